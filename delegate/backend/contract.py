@@ -1,0 +1,151 @@
+"""The contract between the runtime and a backend."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..graph import Array, Graph, Node
+from .options import Options
+
+CONTRACT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Support:
+    """A backend's answer about one node. It is true if the node is supported; a refusal has a reason."""
+
+    reason: str | None
+
+    @classmethod
+    def yes(cls) -> Support:
+        return cls(None)
+
+    @classmethod
+    def no(cls, reason: str) -> Support:
+        return cls(reason)
+
+    def __bool__(self) -> bool:
+        return self.reason is None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One measured step of a run: a kernel, with the names of the nodes fused into it, or a transfer."""
+
+    label: str
+    seconds: float
+    nodes: tuple[str, ...] = ()
+    macs: int = 0
+    transfer: bool = False
+
+
+@dataclass(frozen=True)
+class NativeEntry:
+    """A way to run a workload with no Python, and so without the GIL.
+
+    `function` is the address of `int32_t run(void *context, void **tensors)`, where `tensors` holds the data of
+    the inputs and then of the outputs. It returns 0, or a status for which `explain` gives the message.
+    """
+
+    function: int
+    context: int
+    explain: Callable[[int], str]
+
+
+class Workload(ABC):
+    """A compiled graph. It is run by one thread at a time, while other workloads may run in other threads."""
+
+    native: NativeEntry | None = None
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Fill `outputs` from `inputs`, or raise ExecutionError if the data is at fault.
+
+        The arrays are C-contiguous, have the types and the order of the graph's inputs and outputs, do not
+        overlap, and are valid only during the call. Inputs must not be written.
+        """
+
+    def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
+        """Run once, and say where the time went."""
+        return [_timed("workload", lambda: self.run(inputs, outputs))]
+
+
+class Buffer(ABC):
+    """Memory of a device for one tensor. Transfers may be unfinished until the workload's `wait` returns."""
+
+    @abstractmethod
+    def upload(self, source: Array) -> None: ...
+
+    @abstractmethod
+    def download(self, destination: Array) -> None: ...
+
+
+class DeviceWorkload(Workload):
+    """A workload with memory of its own: a run uploads, launches, downloads and waits once."""
+
+    input_buffers: Sequence[Buffer]
+    output_buffers: Sequence[Buffer]
+
+    @abstractmethod
+    def launch(self) -> None:
+        """Start to compute the output buffers from the input buffers."""
+
+    def wait(self) -> None:
+        """Return when all that was started has finished."""
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._upload(inputs)
+        self.launch()
+        self._download(outputs)
+        self.wait()
+
+    def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
+        return [
+            _timed("upload", lambda: self._upload(inputs), self.wait, transfer=True),
+            _timed("workload", self.launch, self.wait),
+            _timed("download", lambda: self._download(outputs), self.wait, transfer=True),
+        ]
+
+    def _upload(self, inputs: Sequence[Array]) -> None:
+        for buffer, array in zip(self.input_buffers, inputs, strict=True):
+            buffer.upload(array)
+
+    def _download(self, outputs: Sequence[Array]) -> None:
+        for buffer, array in zip(self.output_buffers, outputs, strict=True):
+            buffer.download(array)
+
+
+class Backend(ABC):
+    """Something that runs graphs.
+
+    The constructor raises BackendUnavailableError, naming the cure, if this machine cannot run the backend.
+    """
+
+    contract_version: ClassVar[int] = CONTRACT_VERSION
+    name: ClassVar[str]
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    @abstractmethod
+    def supports(self, node: Node[Any]) -> Support:
+        """Say cheaply whether `compile` would take this node. A node that is supported must compile."""
+
+    @abstractmethod
+    def compile(self, graph: Graph) -> Workload:
+        """Turn a graph of supported nodes into a workload.
+
+        Its outputs are distinct, and each is produced by a node. If the device turns out to be unfit, as by
+        having too little memory, raise BackendUnavailableError, and the next backend takes the nodes.
+        """
+
+
+def _timed(label: str, *actions: Callable[[], None], transfer: bool = False) -> Timing:
+    start = time.perf_counter()
+    for action in actions:
+        action()
+    return Timing(label, time.perf_counter() - start, transfer=transfer)

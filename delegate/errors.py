@@ -1,0 +1,25 @@
+"""Every error that the package raises."""
+
+
+class DelegateError(Exception):
+    """The base of all our errors."""
+
+
+class GraphError(DelegateError):
+    """An op was given types, shapes or attributes for which it is not defined."""
+
+
+class UnsupportedError(DelegateError):
+    """A valid op or model that the chosen backends cannot run."""
+
+
+class BackendUnavailableError(DelegateError):
+    """A backend cannot work on this machine. The message names the cure."""
+
+
+class OptionError(DelegateError):
+    """An unknown option or backend, or a value that an option does not take."""
+
+
+class ExecutionError(DelegateError):
+    """The data of a run is at fault: a wrong input, an index out of range, a division by zero."""

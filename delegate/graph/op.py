@@ -1,0 +1,71 @@
+"""The base of all ops, and the checks that their type rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import GraphError
+from .types import Shape, Tensor, TensorType
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operation and its attributes.
+
+    A subclass defines `infer(self, <one parameter per input>)`. It returns the type of the output, or a tuple
+    of types, and raises GraphError for anything that the op is not defined on. Backends rely on that: they
+    never see a node that `infer` and `check` did not accept. Optional inputs come last and are left out.
+    """
+
+    if TYPE_CHECKING:
+
+        def infer(self, *inputs: Any, **unused: Any) -> TensorType | tuple[TensorType, ...]: ...
+
+    def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        """Raise GraphError unless the outputs' quantisation, which the caller chose, suits the op."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise GraphError(problem)
+
+
+def require_rank(tensor: Tensor, *ranks: int) -> None:
+    if tensor.rank not in ranks:
+        raise GraphError(f"{tensor.name!r} must have rank {' or '.join(map(str, ranks))}")
+
+
+def require_dtype(tensor: Tensor, *dtypes: str) -> None:
+    if tensor.dtype.name not in dtypes:
+        raise GraphError(f"{tensor.name!r} must be {' or '.join(dtypes)}")
+
+
+def require_same_dtype(*tensors: Tensor) -> None:
+    require(len({tensor.dtype for tensor in tensors}) == 1, "the inputs must have the same element type")
+
+
+def require_quantized(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        if tensor.quantization is None or tensor.quantization.per_channel:
+            raise GraphError(f"{tensor.name!r} must be quantised with a single scale")
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    """Count a negative axis from the end."""
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise GraphError("the shapes do not broadcast") from None

@@ -1,0 +1,7 @@
+"""The ops, by family. Each is a frozen dataclass of attributes with its type and shape rule."""
+
+from .arithmetic import *
+from .attributes import *
+from .convolution import *
+from .matmul import *
+from .shape import *

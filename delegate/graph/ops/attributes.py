@@ -1,0 +1,79 @@
+"""Attributes that several families share: fused activations and sliding windows."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..op import require
+
+__all__ = ["Activation", "Padding", "Window"]
+
+Padding = Literal["same", "valid"] | tuple[tuple[int, int], ...]
+"""TFLite's two rules, or the elements added before and after each spatial axis."""
+
+
+class Activation(enum.Enum):
+    """A clamp on an op's result. The value is the pair of bounds."""
+
+    NONE = (-math.inf, math.inf)
+    RELU = (0.0, math.inf)
+    RELU6 = (0.0, 6.0)
+    RELU_N1_TO_1 = (-1.0, 1.0)
+
+    def __repr__(self) -> str:
+        return f"Activation.{self.name}"
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window slides along one axis: tap t of output o reads input o * stride + t * dilation - before."""
+
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    outputs: int = 1
+
+    @property
+    def span(self) -> int:
+        """The inputs from the first tap to the last."""
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> int:
+        """The inputs, padding included, from the first output's first tap to the last output's last."""
+        return (self.outputs - 1) * self.stride + self.span
+
+    def after(self, extent: int) -> int:
+        """The padding that is read past the end of an input of this extent."""
+        return max(self.reach - self.before - extent, 0)
+
+
+def slide(
+    extents: Sequence[int], sizes: Sequence[int], strides: Sequence[int], dilations: Sequence[int], padding: Padding
+) -> tuple[Window, ...]:
+    """The window along each spatial axis of an input."""
+    rank = len(extents)
+    require(len(sizes) == len(strides) == len(dilations) == rank, f"the window needs {rank} values per attribute")
+    require(min(*sizes, *strides, *dilations) >= 1, "window sizes, strides and dilations must be positive")
+    require(
+        padding in ("same", "valid") if isinstance(padding, str) else len(padding) == rank,
+        f"padding must be 'same', 'valid' or {rank} pairs",
+    )
+    windows = []
+    for axis, (extent, size, stride, dilation) in enumerate(zip(extents, sizes, strides, dilations, strict=True)):
+        span = Window(size, stride, dilation).span
+        if padding == "same":
+            outputs = -(-extent // stride)
+            before = max((outputs - 1) * stride + span - extent, 0) // 2
+        else:
+            before, after = (0, 0) if isinstance(padding, str) else padding[axis]
+            require(min(before, after) >= 0, "padding cannot be negative")
+            outputs = (extent + before + after - span) // stride + 1
+            require(outputs >= 0, f"a window of {span} does not fit an extent of {extent}")
+        windows.append(Window(size, stride, dilation, before, outputs))
+    return tuple(windows)

@@ -1,0 +1,26 @@
+"""Ops that read or change a shape and leave the elements as they are."""
+
+import math
+from dataclasses import dataclass
+
+from ..op import Op, require
+from ..types import Tensor, TensorType
+
+__all__ = ["Reshape"]
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    """One extent may be -1, which stands for whatever is left."""
+
+    shape: tuple[int, ...]
+
+    def infer(self, x: Tensor) -> TensorType:
+        shape = list(self.shape)
+        if shape.count(-1) == 1:
+            # As in TFLite, extents of 0 on both sides cancel, so that an empty tensor can be reshaped.
+            known = math.prod(extent for extent in shape if extent > 0)
+            total = math.prod(filter(None, x.shape)) if 0 in shape else x.size
+            shape[shape.index(-1)] = total // known
+        require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, f"cannot reshape to {list(self.shape)}")
+        return x.type.with_shape(shape)

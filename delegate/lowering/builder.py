@@ -1,0 +1,152 @@
+"""What the lowering of an op writes to, and the table of those lowerings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..graph import Node, Op, Shape, Tensor
+from .evaluate import evaluate
+from .expr import Accumulator, Constant, Expr, Load, map_views
+from .primitives import Map, Primitive, Reduce, Reduction, Scatter, identity
+from .view import View
+
+Lowering = Callable[["Builder", Node[Any]], None]
+LoweringT = TypeVar("LoweringT", bound=Lowering)
+LOWERINGS: dict[type[Op], Lowering] = {}
+
+
+def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
+    """Register how to lower these ops. It gives every output a view, or raises UnsupportedError with a reason.
+
+    It is not called if all the outputs are empty. It need not fuse anything: `fusion` does that afterwards.
+    """
+
+    def register(lowering: LoweringT) -> LoweringT:
+        LOWERINGS.update(dict.fromkeys(op_types, lowering))
+        return lowering
+
+    return register
+
+
+def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Expr:
+    """An array that broadcasts like any other operand. Unlike a Constant, it is data and not code."""
+    return Load(View.constant(values, dtype))
+
+
+def along(values: ArrayLike, axis: int, rank: int, dtype: DTypeLike | None = None) -> Expr:
+    """One constant per index of `axis`, in a space of `rank` axes."""
+    return constant(np.reshape(values, (-1, *[1] * (rank - 1 - axis % rank))), dtype)
+
+
+def position(shape: Shape, axis: int) -> Expr:
+    """The int32 index along `axis`."""
+    return along(np.arange(shape[axis]), axis, len(shape), np.int32)
+
+
+def lookup(table: ArrayLike, index: Expr) -> Expr:
+    return Load(View.constant(table).take(0, 0), index.cast(np.int32))
+
+
+def tabulated(x: Expr, function: Callable[[Expr], Expr]) -> Expr:
+    """A function of one 8-bit value, as a table of its 256 results."""
+    results = evaluate(function(constant(np.arange(256, dtype=np.uint8).view(x.dtype))))
+    return lookup(np.broadcast_to(results, 256), x.bitcast(np.uint8))
+
+
+def _spread(expr: Expr, shape: Shape) -> Expr:
+    return map_views(expr, lambda view: view.broadcast_to(shape))
+
+
+class Builder:
+    """Collects primitives, and knows where each tensor lies. Loads broadcast as in NumPy."""
+
+    def __init__(self) -> None:
+        self.primitives: list[Primitive] = []
+        self.node_names: tuple[str, ...] = ()
+        self._views: dict[Tensor, View] = {}
+
+    def view(self, tensor: Tensor) -> View:
+        """Where a tensor lies, with any strides."""
+        if tensor not in self._views:
+            data = tensor.data
+            self._views[tensor] = View.empty(tensor.shape, tensor.dtype) if data is None else View.constant(data)
+        return self._views[tensor]
+
+    def load(self, tensor: Tensor) -> Expr:
+        return Load(self.view(tensor))
+
+    def bind(self, tensor: Tensor, view: View) -> None:
+        """Let `tensor` be the elements of `view`, in row-major order. Nothing moves unless it must."""
+        self._views[tensor] = self.reshape(view, tensor.shape)
+
+    def define(self, tensor: Tensor, value: Expr) -> None:
+        """Compute `tensor` elementwise."""
+        self.store(self.view(tensor), value)
+
+    def store(self, output: View, value: Expr) -> None:
+        assert value.dtype == output.dtype, (value, output)
+        self.emit(Map(output=output, value=_spread(value, output.shape)))
+
+    def scatter(self, output: View, offset: Expr, value: Expr, add: bool = False) -> None:
+        shape = output.shape
+        self.emit(Scatter(output=output, value=_spread(value, shape), offset=_spread(offset, shape), add=add))
+
+    def compute(self, shape: Sequence[int], value: Expr) -> View:
+        output = View.empty(shape, value.dtype)
+        self.store(output, value)
+        return output
+
+    def dense(self, view: View) -> View:
+        return view if view.is_dense else self.compute(view.shape, Load(view))
+
+    def channels_last(self, view: View) -> View:
+        """The view, copied if its last stride is not 1."""
+        if view.shape[-1] == 1:
+            return view.restride(view.shape, (*view.strides[:-1], 1))
+        return view if view.strides[-1] == 1 else self.compute(view.shape, Load(view))
+
+    def reshape(self, view: View, shape: Sequence[int]) -> View:
+        reshaped = view.reshape(shape)
+        return self.reshape(self.dense(view), shape) if reshaped is None else reshaped
+
+    def pad(self, view: View, paddings: Sequence[tuple[int, int]], value: Expr) -> View:
+        """`view` with (before, after) copies of the scalar `value` along each axis."""
+        if not any(before or after for before, after in paddings):
+            return view
+        padded = View.empty([n + sum(pair) for n, pair in zip(view.shape, paddings, strict=True)], view.dtype)
+        inside = padded
+        for axis, (extent, (before, after)) in enumerate(zip(view.shape, paddings, strict=True)):
+            self.store(inside.slice(axis, 0, before), value)
+            self.store(inside.slice(axis, before + extent, after), value)
+            inside = inside.slice(axis, before, extent)
+        self.store(inside, Load(view))
+        return padded
+
+    def reduce(self, kind: Reduction, body: Expr, shape: Shape, axes: Sequence[int], ordered: bool = False) -> View:
+        """Combine `body`, taken over `shape`, along `axes`. These stay in the result, with extent 1."""
+        axes = sorted({axis % len(shape) for axis in axes})
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
+        extents = tuple(shape[axis] for axis in axes)
+        output = View.empty([shape[axis] for axis in kept], body.dtype)
+        body = map_views(body, lambda view: view.broadcast_to(shape).transpose([*kept, *axes]))
+        if not math.prod(extents):
+            self.store(output, Constant(identity(kind, body.dtype), body.dtype))
+        else:
+            value = Accumulator(body.dtype)
+            self.emit(Reduce(output=output, value=value, kind=kind, extents=extents, body=body, ordered=ordered))
+        return self.reshape(output, [1 if axis in axes else extent for axis, extent in enumerate(shape)])
+
+    def accumulate(self, primitive: Callable[..., Primitive], shape: Shape, dtype: DTypeLike, **fields: Any) -> View:
+        """Emit a primitive that stores its bare accumulator, and return where."""
+        output = View.empty(shape, dtype)
+        self.emit(primitive(output=output, value=Accumulator(dtype), **fields))
+        return output
+
+    def emit(self, primitive: Primitive) -> None:
+        if primitive.output.size:
+            self.primitives.append(primitive.replace(nodes=self.node_names))

@@ -1,0 +1,208 @@
+"""Merges primitives, so that fewer values pass through memory. No result changes by a bit.
+
+Reading later is always safe, because an element never changes once it was read. So whenever two primitives
+merge, the result takes the place of the later one.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from .expr import Expr, Load, loads, map_views, transform, walk
+from .primitives import Contraction, Map, Pool, Primitive, Program, Reduce, Scatter
+from .view import Storage, View, rebase
+
+MAX_EXPRESSION_NODES = 160  # bounds compile time and the number of values in registers
+MAX_LOADS = 32
+
+
+class _UnfusableError(Exception):
+    pass
+
+
+def fuse(program: Program) -> Program:
+    steps = _Steps(program)
+    steps.remove_dead()
+    steps.each(steps.absorb_reader)
+    steps.each(lambda index: steps.inline(index, into=(Map, Scatter)))
+    steps.each(steps.absorb_reader)
+    steps.each(lambda index: steps.inline(index, into=(Primitive,)))
+    steps.each(steps.write_in_place, backwards=True)
+    return Program(
+        program.inputs, program.outputs, tuple(steps.primitives[index] for index in sorted(steps.primitives))
+    )
+
+
+class _Steps:
+    """The primitives by position, and who reads and writes each storage."""
+
+    def __init__(self, program: Program) -> None:
+        self.primitives: dict[int, Primitive] = {}
+        self._count = len(program.primitives)
+        self._external = {*program.inputs, *program.outputs}
+        self._readers: dict[Storage, set[int]] = defaultdict(set)
+        self._writers: dict[Storage, set[int]] = defaultdict(set)
+        for index, primitive in enumerate(program.primitives):
+            self._put(index, primitive)
+
+    def each(self, rule: Callable[[int], None], backwards: bool = False) -> None:
+        for index in reversed(range(self._count)) if backwards else range(self._count):
+            if index in self.primitives:
+                try:
+                    rule(index)
+                except _UnfusableError:
+                    continue
+
+    def remove_dead(self) -> None:
+        for index in reversed(range(self._count)):
+            storage = self.primitives[index].output.storage
+            if storage not in self._external and not self._readers[storage]:
+                self._remove(index)
+
+    def absorb_reader(self, index: int) -> None:
+        """Make the one Map that reads a primitive's output, element for element, part of its epilogue."""
+        producer = self.primitives[index]
+        written = producer.output
+        _need(isinstance(producer, Contraction | Pool | Reduce) and self._is_sole_writer(index))
+        _need(len(self._readers[written.storage]) == 1)
+        (position,) = self._readers[written.storage]
+        reader = self.primitives[position]
+        _need(isinstance(reader, Map))
+        own = _loads_of(reader, written.storage)
+        read = own[0].view
+        _need(read.size == written.size and all(load.view == read and not load.args for load in own))
+
+        def moved(view: View) -> View:
+            result = _rebased(written, read, view)
+            # Kernels are wide along the last axis, so a transposition is better left to a Map.
+            _need(written.shape[-1:] in ((), (1,)) or result.strides[-1] in (0, 1))
+            return result
+
+        value = transform(
+            map_views(reader.value, moved), lambda expr: producer.value if _reads(expr, written.storage) else expr
+        )
+        merged = producer.replace(output=moved(reader.output), value=value, nodes=_names(producer, reader))
+        _need(_is_small(merged))
+        self._remove(index)
+        self._put(position, merged)
+
+    def inline(self, index: int, into: tuple[type[Primitive], ...]) -> None:
+        """Compute a Map where it is read, unless that computes some element twice."""
+        producer = self.primitives[index]
+        written = producer.output
+        _need(isinstance(producer, Map) and self._is_sole_writer(index))
+        readers = {position: self.primitives[position] for position in self._readers[written.storage]}
+        _need(all(isinstance(reader, into) for reader in readers.values()))
+        _need(all(view.storage is not written.storage for reader in readers.values() for view in reader.operands))
+        uses = [_loads_of(reader, written.storage) for reader in readers.values()]
+        _need(not any(load.args for own in uses for load in own))
+        views = [view for own in uses for view in {load.view for load in own}]
+        _need(not producer.value.args or sum(view.size for view in views) <= written.size)
+
+        def value_at(read: View) -> Expr:
+            return (
+                producer.value if read == written else map_views(producer.value, lambda v: _rebased(read, written, v))
+            )
+
+        values = {view: value_at(view) for view in views}
+
+        def substitute(root: Expr) -> Expr:
+            return transform(root, lambda expr: values.get(expr.view, expr) if isinstance(expr, Load) else expr)
+
+        merged = {
+            position: reader.map_expressions(substitute).replace(nodes=_names(producer, reader))
+            for position, reader in readers.items()
+        }
+        _need(all(map(_is_small, merged.values())))
+        self._remove(index)
+        for position, primitive in merged.items():
+            self._put(position, primitive)
+
+    def write_in_place(self, index: int) -> None:
+        """Drop a copy of a whole temporary by putting the temporary where it was copied to, as in a concatenation."""
+        copy = self.primitives[index]
+        if not isinstance(copy, Map) or not isinstance(copy.value, Load) or copy.value.args:
+            return
+        source, destination = copy.value.view, copy.output
+        storage = source.storage
+        _need(storage.data is None and storage not in self._external and _covers(source))
+        # A Scatter would change the elements under the temporary's other readers.
+        _need(not any(isinstance(self.primitives[i], Scatter) for i in self._writers[destination.storage]))
+        users = {i: self.primitives[i] for i in self._readers[storage] | self._writers[storage] if i != index}
+        if not (destination.is_dense and source.is_dense):  # only then do offsets keep their meaning
+            _need(not any(isinstance(self.primitives[i], Scatter) for i in self._writers[storage]))
+            _need(not any(load.args for user in users.values() for load in _loads_of(user, storage)))
+
+        def moved(view: View) -> View:
+            if view.storage is not storage:
+                return view
+            result = _rebased(view, source, destination)
+            if view.shape[-1:] == (1,):
+                return result.restride(view.shape, (*result.strides[:-1], 1))
+            _need(view.strides[-1:] != (1,) or result.strides[-1] == 1)
+            return result
+
+        changed = {position: user.map_views(moved) for position, user in users.items()}
+        last = max(self._writers[storage], default=None)
+        if last is not None:
+            changed[last] = changed[last].replace(nodes=_names(changed[last], copy))
+        self._remove(index)
+        for position, primitive in changed.items():
+            self._put(position, primitive)
+
+    def _is_sole_writer(self, index: int) -> bool:
+        output = self.primitives[index].output
+        return output.storage not in self._external and self._writers[output.storage] == {index} and _covers(output)
+
+    def _put(self, index: int, primitive: Primitive) -> None:
+        if index in self.primitives:
+            self._remove(index)
+        self.primitives[index] = primitive
+        self._writers[primitive.output.storage].add(index)
+        for view in primitive.reads:
+            self._readers[view.storage].add(index)
+
+    def _remove(self, index: int) -> None:
+        primitive = self.primitives.pop(index)
+        self._writers[primitive.output.storage].discard(index)
+        for view in primitive.reads:
+            self._readers[view.storage].discard(index)
+
+
+def _need(condition: bool) -> None:
+    if not condition:
+        raise _UnfusableError
+
+
+def _rebased(wanted: View, old: View, new: View) -> View:
+    view = rebase(wanted, old, new)
+    if view is None:
+        raise _UnfusableError
+    return view
+
+
+def _covers(view: View) -> bool:
+    """Whether the view holds each element of its storage exactly once."""
+    in_memory_order = view.transpose(sorted(range(view.rank), key=lambda axis: -view.strides[axis]))
+    return view.size * view.dtype.itemsize == view.storage.nbytes and in_memory_order.is_dense
+
+
+def _reads(expr: Expr, storage: Storage) -> bool:
+    return isinstance(expr, Load) and expr.view.storage is storage
+
+
+def _loads_of(primitive: Primitive, storage: Storage) -> list[Load]:
+    return [load for load in loads(*primitive.expressions) if load.view.storage is storage]
+
+
+def _is_small(primitive: Primitive) -> bool:
+    return len(primitive.reads) <= MAX_LOADS and _length(walk(*primitive.expressions)) <= MAX_EXPRESSION_NODES
+
+
+def _length(items: Iterable[object]) -> int:
+    return sum(1 for _ in items)
+
+
+def _names(first: Primitive, second: Primitive) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*first.nodes, *second.nodes)))

@@ -1,0 +1,214 @@
+"""Strided views of storage. Reshaping, transposing, slicing and broadcasting them moves no data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..graph import Array, DType, Shape
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Storage:
+    """A block of memory. It compares by identity; `data`, its bytes, is set for constants alone."""
+
+    nbytes: int
+    data: Array | None = None
+
+    def __repr__(self) -> str:
+        return f"{'storage' if self.data is None else 'constant'}@{id(self) & 0xFFFFFF:x}"
+
+
+def element_type(dtype: DTypeLike) -> DType:
+    """Primitives know bool, the integers, float32 and float64. Other types are carried as their bits."""
+    dtype = np.dtype(dtype)
+    return dtype if dtype.kind in "biu" or dtype in (np.float32, np.float64) else np.dtype(f"u{dtype.itemsize}")
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class View(NamedTuple):
+    """Element [i, j, ...] is at offset + i * strides[0] + j * strides[1] + ..., counted in elements.
+
+    Strides may be 0 or negative, and mean nothing along an axis of extent 1.
+    """
+
+    storage: Storage
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @staticmethod
+    def empty(shape: Sequence[int], dtype: DTypeLike) -> View:
+        """A dense view of new storage."""
+        shape, dtype = tuple(shape), element_type(dtype)
+        return View(Storage(math.prod(shape) * dtype.itemsize), dtype, shape, dense_strides(shape))
+
+    @staticmethod
+    def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> View:
+        array = np.asarray(values, dtype, order="C")
+        if array.dtype == "int4":
+            array = array.astype(np.int8)
+        storage = Storage(array.nbytes, array.reshape(-1).view(np.uint8))
+        return View(storage, element_type(array.dtype), array.shape, dense_strides(array.shape))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.storage.data is not None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements follow each other in row-major order."""
+        expected = dense_strides(self.shape)
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True))
+
+    def array(self, memory: Array | None = None) -> Array:
+        """The view as a NumPy array over `memory`, the storage's bytes; by default, those of the constant."""
+        width = self.dtype.itemsize
+        strides = [stride * width for stride in self.strides]
+        memory = self.storage.data if memory is None else memory
+        return np.ndarray(self.shape, self.dtype, memory, self.offset * width if self.size else 0, strides)
+
+    def restride(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
+        """Any other walk over the same storage, starting `shift` elements further on."""
+        return View(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
+
+    def transpose(self, order: Sequence[int]) -> View:
+        return self.restride([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def move_axis(self, source: int, destination: int) -> View:
+        order = list(range(self.rank))
+        order.insert(destination % self.rank, order.pop(source))
+        return self.transpose(order)
+
+    def slice(self, axis: int, start: int, count: int, step: int = 1) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return self.restride(shape, strides, start * self.strides[axis])
+
+    def take(self, axis: int, index: int) -> View:
+        """One index along an axis, which goes away."""
+        shape, strides = list(self.shape), list(self.strides)
+        del shape[axis]
+        return self.restride(shape, strides[:axis] + strides[axis:][1:], index * strides[axis])
+
+    def insert_axis(self, axis: int, extent: int = 1, stride: int = 0) -> View:
+        """A new axis, at position `axis` of the result, along which the view repeats by default."""
+        axis %= self.rank + 1
+        return self.restride(
+            (*self.shape[:axis], extent, *self.shape[axis:]), (*self.strides[:axis], stride, *self.strides[axis:])
+        )
+
+    def split_axis(self, axis: int, *extents: int) -> View:
+        """One axis as several, which is always possible."""
+        axis %= self.rank
+        strides = [stride * self.strides[axis] for stride in dense_strides(extents)]
+        return self.restride(
+            (*self.shape[:axis], *extents, *self.shape[axis + 1 :]),
+            (*self.strides[:axis], *strides, *self.strides[axis + 1 :]),
+        )
+
+    def broadcast_to(self, shape: Shape) -> View:
+        if shape == self.shape:
+            return self
+        added = len(shape) - self.rank
+        assert added >= 0, (self, shape)
+        assert all(old in (1, new) for old, new in zip(self.shape, shape[added:], strict=True)), (self, shape)
+        strides = (0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True))
+        return self.restride(shape, (*[0] * added, *strides))
+
+    def reshape(self, shape: Sequence[int]) -> View | None:
+        """The same elements in row-major order, or None if strides cannot express that."""
+        shape = tuple(shape)
+        assert math.prod(shape) == self.size, (self, shape)
+        if not self.size:
+            return self.restride(shape, dense_strides(shape))
+        (merged,) = coalesce([self])
+        runs = list(zip(merged.shape, merged.strides, strict=True))
+        strides, left, stride = [], 1, 1
+        for extent in reversed(shape):
+            if left == 1 and extent > 1:
+                left, stride = runs.pop()
+            if left % extent:
+                return None
+            strides.append(stride)
+            left, stride = left // extent, stride * extent
+        return self.restride(shape, strides[::-1])
+
+    def reinterpret(self, dtype: DTypeLike) -> View:
+        """The same bits as another type: a narrower one adds a last axis, a wider one consumes a dense one."""
+        dtype = element_type(dtype)
+        old, new = self.dtype.itemsize, dtype.itemsize
+        if new > old:
+            ratio = new // old
+            assert self.is_dense, self
+            assert self.shape[-1] == ratio, self
+            assert self.offset % ratio == 0, self
+            return View(self.storage, dtype, self.shape[:-1], dense_strides(self.shape[:-1]), self.offset // ratio)
+        ratio = old // new
+        view = View(self.storage, dtype, self.shape, tuple(step * ratio for step in self.strides), self.offset * ratio)
+        return view.insert_axis(-1, ratio, 1) if ratio > 1 else view
+
+
+def coalesce(views: Sequence[View]) -> list[View]:
+    """Views of one shape, with as few axes as will serve them all. Axes of extent 1 go away."""
+    shape: list[int] = []
+    columns: list[Shape] = []
+    for extent, column in zip(views[0].shape, zip(*(view.strides for view in views), strict=True), strict=True):
+        if extent == 1:
+            continue
+        if columns and all(outer == inner * extent for outer, inner in zip(columns[-1], column, strict=True)):
+            shape[-1] *= extent
+            columns[-1] = column
+        else:
+            shape.append(extent)
+            columns.append(column)
+    return [view.restride(shape, [column[index] for column in columns]) for index, view in enumerate(views)]
+
+
+def rebase(wanted: View, old: View, new: View) -> View | None:
+    """`wanted` picks elements of `old`; return the view that picks those at the same positions of `new`.
+
+    `old` and `new` have one shape, and `old` covers its storage once. The answer is None where it has no strides,
+    as when one step along an axis of `wanted` carries from one axis of `old` into the next.
+    """
+    if wanted == old:
+        return new
+    order = sorted(range(old.rank), key=lambda axis: -old.strides[axis])
+    old, new = coalesce([old.transpose(order), new.transpose(order)])
+    if old.offset or not old.is_dense or wanted.dtype != old.dtype:
+        return None
+
+    def digits(distance: int) -> list[int]:
+        sign = -1 if distance < 0 else 1
+        return [sign * (abs(distance) // step % extent) for extent, step in zip(old.shape, old.strides, strict=True)]
+
+    def moved(position: list[int]) -> int:
+        return sum(index * stride for index, stride in zip(position, new.strides, strict=True))
+
+    start = digits(wanted.offset)
+    steps = [digits(stride if extent > 1 else 0) for extent, stride in zip(wanted.shape, wanted.strides, strict=True)]
+    for axis, extent in enumerate(old.shape):
+        travels = [step[axis] * (count - 1) for step, count in zip(steps, wanted.shape, strict=True)]
+        if (
+            start[axis] + sum(t for t in travels if t < 0) < 0
+            or start[axis] + sum(t for t in travels if t > 0) >= extent
+        ):
+            return None
+    return new.restride(wanted.shape, [moved(step) for step in steps], moved(start))

@@ -1,0 +1,148 @@
+"""A graph, compiled for its backends."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..backend import Backend, Lifetime, Options, Timing, Workload, aligned_bytes, plan_memory
+from ..errors import BackendUnavailableError, ExecutionError
+from ..graph import Array, Graph, Node, Tensor
+from .partition import partition
+from .passes import fold_constants, remove_dead_nodes
+from .placement import Placement, open_backends, place
+
+DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A compiled partition. Its inputs and outputs are the tensors that are transferred through host memory."""
+
+    backend: str
+    nodes: tuple[Node[Any], ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    workload: Workload
+
+
+def load(graph: Graph, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Network:
+    """Compile a graph. Each node goes to the first of `backends` that supports it."""
+    return Network(graph, open_backends(Options.parse({"backends": backends, **options})))
+
+
+class Network:
+    """What `load` returns. Runs from several threads take turns."""
+
+    def __init__(self, graph: Graph, backends: Sequence[Backend]) -> None:
+        self.inputs = dict(graph.inputs)
+        # Lengths are results like any other until `run` applies them.
+        results = [*graph.outputs.values(), *graph.lengths.values()]
+        self._names, self._trimmed = list(graph.outputs), list(graph.lengths)
+        whole = Graph.of(graph.inputs, graph.nodes, {str(index): tensor for index, tensor in enumerate(results)})
+        whole = remove_dead_nodes(fold_constants(whole))
+        self.results = tuple(whole.outputs.values())
+        self.placements, self.stages = _compile(whole, list(backends))
+        self._between = _allocate_between(self.stages, set(self.results))
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The outputs by name, as new arrays."""
+        results = self._new_results()
+        self.execute(self._checked(inputs), results)
+        outputs = dict(zip(self._names, results, strict=False))
+        for name, length in zip(self._trimmed, results[len(self._names) :], strict=True):
+            outputs[name] = outputs[name][: int(length)]
+        return outputs
+
+    def profile(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[Stage, list[Timing]]]:
+        """Run once, and time the steps of each stage."""
+        with self._lock:
+            calls = self._calls(self._checked(inputs), self._new_results())
+            return [(stage, stage.workload.profile(*arrays)) for stage, arrays in calls]
+
+    def execute(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
+        """Fill arrays for `self.results` from arrays for `self.inputs`. They are trusted, as by `Workload.run`."""
+        with self._lock:
+            for stage, arrays in self._calls(inputs, results):
+                stage.workload.run(*arrays)
+
+    def _calls(
+        self, inputs: Sequence[Array], results: Sequence[Array]
+    ) -> Iterator[tuple[Stage, tuple[list[Array], list[Array]]]]:
+        """Each stage with its arrays; afterwards, copy the results that no stage wrote in place."""
+        arrays = {
+            **self._between,
+            **dict(zip(self.results, results, strict=True)),
+            **dict(zip(self.inputs.values(), inputs, strict=True)),
+        }
+        lookup: Callable[[Tensor], Array] = arrays.__getitem__
+        for stage in self.stages:
+            yield stage, (list(map(lookup, stage.inputs)), list(map(lookup, stage.outputs)))
+        for tensor, result in zip(self.results, results, strict=True):
+            source = arrays[tensor] if tensor.data is None else tensor.data
+            if source is not result:
+                np.copyto(result, source)
+
+    def _new_results(self) -> list[Array]:
+        return [np.empty(tensor.shape, tensor.dtype) for tensor in self.results]
+
+    def _checked(self, given: Mapping[str, ArrayLike]) -> list[Array]:
+        if set(given) != set(self.inputs):
+            raise ExecutionError(f"the graph's inputs are {list(self.inputs)}, but {list(given)} were given")
+        return [_as_input(tensor, given[name]) for name, tensor in self.inputs.items()]
+
+
+def _as_input(tensor: Tensor, values: ArrayLike) -> Array:
+    """Arrays must have the input's type; Python numbers and lists are converted if that loses no integer."""
+    try:
+        array = np.asarray(values, order="C")
+    except ValueError as error:
+        raise ExecutionError(f"the values for input {tensor} do not make an array: {error}") from None
+    if not hasattr(values, "dtype") and array.dtype.kind in "biuf":
+        converted = array.astype(tensor.dtype)
+        if tensor.dtype.kind not in "biu" or np.array_equal(converted, array):
+            array = converted
+    if (array.shape, array.dtype) != (tensor.shape, tensor.dtype):
+        raise ExecutionError(f"input {tensor} was given {array.dtype}{list(array.shape)}")
+    return array
+
+
+def _compile(graph: Graph, backends: list[Backend]) -> tuple[dict[Node[Any], Placement], list[Stage]]:
+    placements, stages = place(graph, backends), []
+    for part in partition(graph, placements):
+        try:
+            workload = part.backend.compile(part.graph)
+        except BackendUnavailableError as error:
+            problem = f"{part.backend.name} cannot run this graph: {error}"
+            if len(backends) == 1:
+                raise BackendUnavailableError(problem) from error
+            warnings.warn(problem, stacklevel=4)
+            placements, stages = _compile(graph, [backend for backend in backends if backend is not part.backend])
+            for placement in placements.values():
+                placement.reasons[part.backend.name] = str(error)
+            break
+        inputs, outputs = tuple(part.graph.inputs.values()), tuple(part.graph.outputs.values())
+        stages.append(Stage(part.backend.name, tuple(part.graph.nodes), inputs, outputs, workload))
+    return placements, stages
+
+
+def _allocate_between(stages: Sequence[Stage], results: set[Tensor]) -> dict[Tensor, Array]:
+    """Host arrays, in one arena, for the tensors that pass from one stage to another."""
+    last_use = {tensor: index for index, stage in enumerate(stages) for tensor in stage.inputs}
+    plan = plan_memory(
+        {
+            tensor: Lifetime(tensor.type.nbytes, index, last_use[tensor])
+            for index, stage in enumerate(stages)
+            for tensor in stage.outputs
+            if tensor not in results
+        }
+    )
+    arena = aligned_bytes(plan.nbytes)
+    return {tensor: np.ndarray(tensor.shape, tensor.dtype, arena, offset) for tensor, offset in plan.offsets.items()}

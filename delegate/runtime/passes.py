@@ -1,0 +1,35 @@
+"""Rewrites of a graph that change no bit of its results."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from ..graph import Graph, Node, Tensor
+from .folding import fold
+
+
+def fold_constants(graph: Graph) -> Graph:
+    known: dict[Tensor, Tensor] = {}
+    nodes = []
+    for original in graph.nodes:
+        node = _with_inputs(original, known)
+        if (constants := fold(node)) is None:
+            nodes.append(node)
+        else:
+            known.update(zip(node.outputs, constants, strict=True))
+    return Graph.of(graph.inputs, nodes, {name: known.get(tensor, tensor) for name, tensor in graph.outputs.items()})
+
+
+def remove_dead_nodes(graph: Graph) -> Graph:
+    live, nodes = set(graph.outputs.values()), []
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.outputs):
+            live.update(node.inputs)
+            nodes.append(node)
+    return Graph.of(graph.inputs, reversed(nodes), graph.outputs)
+
+
+def _with_inputs(node: Node[Any], replacements: dict[Tensor, Tensor]) -> Node[Any]:
+    inputs = tuple(replacements.get(tensor, tensor) for tensor in node.inputs)
+    return node if inputs == node.inputs else dataclasses.replace(node, inputs=inputs)

@@ -1,0 +1,20 @@
+"""The conformance suite: small TFLite models that every backend must compute as LiteRT's reference kernels do."""
+
+from .case import Case, all_cases, cases
+from .compare import EXACT, Tolerance, assert_matches
+from .model import Kind, Model
+from .runner import DeclinedError, check, open_interpreter
+
+__all__ = [
+    "EXACT",
+    "Case",
+    "DeclinedError",
+    "Kind",
+    "Model",
+    "Tolerance",
+    "all_cases",
+    "assert_matches",
+    "cases",
+    "check",
+    "open_interpreter",
+]

@@ -1,0 +1,217 @@
+"""Writes small TFLite models, and makes data for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import flatbuffers
+import ml_dtypes
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..graph import Array, DType, Quantization, Shape
+from .compare import EXACT, Tolerance
+
+Values = ArrayLike | Callable[[np.random.Generator], ArrayLike]
+_QUANTIZED = ("uint8", "int8", "int16")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """An element type, its quantisation, and the range from which random elements are drawn."""
+
+    dtype: DType
+    quantization: Quantization | None = None
+    low: float = -4.0
+    high: float = 4.0
+
+    @classmethod
+    def of(cls, dtype: DTypeLike, low: float = -4.3, high: float = 3.9) -> Kind:
+        """Real numbers between `low` and `high`. uint8, int8 and int16 are quantised, and use their whole range."""
+        dtype = np.dtype(dtype)
+        if dtype.name not in _QUANTIZED:
+            return cls(dtype, None, max(low, 0) if dtype.kind == "u" else low, high)
+        limits = np.iinfo(dtype)
+        if dtype == np.int16:
+            return cls.quantized(dtype, Quantization(max(-low, high) / limits.max))
+        scale = (max(high, 0) - min(low, 0)) / 255
+        return cls.quantized(dtype, Quantization(scale, limits.min - round(min(low, 0) / scale)))
+
+    @classmethod
+    def quantized(cls, dtype: DTypeLike, quantization: Quantization | None) -> Kind:
+        """Integers over their whole range."""
+        limits = ml_dtypes.iinfo(dtype)
+        return cls(np.dtype(dtype), quantization, limits.min, limits.max)
+
+    def random(self, shape: Shape, rng: np.random.Generator) -> Array:
+        if self.dtype.kind == "b":
+            return np.asarray(rng.random(shape) < 0.5)
+        if "int" in self.dtype.name:
+            wide = np.uint64 if self.dtype.kind == "u" else np.int64
+            return np.asarray(rng.integers(int(self.low), int(self.high), shape, wide, endpoint=True)).astype(
+                self.dtype
+            )
+        real = rng.uniform(self.low, self.high, shape)
+        imaginary = 1j * rng.uniform(self.low, self.high, shape) if self.dtype.kind == "c" else 0
+        return np.asarray(real + imaginary).astype(self.dtype)
+
+
+@dataclass(eq=False)
+class ModelTensor:
+    index: int
+    kind: Kind
+    shape: Shape | None
+    """None for a result until the reference has said what it is."""
+    values: Values | None = None
+    signature: Shape | None = None
+    variable: bool = False
+    sparsity: Any = None
+
+
+@dataclass(frozen=True)
+class ModelNode:
+    op: str
+    inputs: Sequence[ModelTensor | None]
+    outputs: Sequence[ModelTensor]
+    options: Any
+    version: int
+    intermediates: Sequence[ModelTensor]
+
+
+class Model:
+    """One subgraph. Unless `outputs` is set, its outputs are the results that no node reads."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self.rng = np.random.default_rng(seed)
+        self.tensors: list[ModelTensor] = []
+        self.nodes: list[ModelNode] = []
+        self.inputs: list[ModelTensor] = []
+        self.outputs: list[ModelTensor] = []
+        self.tolerance: Tolerance = EXACT
+        self.expected: Callable[..., Sequence[ArrayLike]] | None = None
+        """From the inputs to the outputs, for a model whose answer is not to come from LiteRT."""
+        self.may_decline = False
+        """Whether a built-in backend other than CpuRef is allowed to decline the model."""
+        self._constants: list[ModelTensor] = []
+
+    def tensor(self, shape: Shape | None, kind: Kind, **details: Any) -> ModelTensor:
+        self.tensors.append(ModelTensor(len(self.tensors), kind, shape, **details))
+        return self.tensors[-1]
+
+    def input(self, shape: Shape, kind: Kind, values: Values | None = None, **details: Any) -> ModelTensor:
+        """Each run draws new elements from `kind`, unless `values` gives them or a function that draws them."""
+        self.inputs.append(self.tensor(shape, kind, values=values, **details))
+        return self.inputs[-1]
+
+    def constant(self, values: ArrayLike, kind: Kind | str = "int32") -> ModelTensor:
+        kind = kind if isinstance(kind, Kind) else Kind(np.dtype(kind))
+        array = np.asarray(values).astype(kind.dtype)
+        self._constants.append(self.tensor(array.shape, kind, values=array))
+        return self._constants[-1]
+
+    def random_constant(self, shape: Shape, kind: Kind) -> ModelTensor:
+        return self.constant(kind.random(shape, self.rng), kind)
+
+    def op(
+        self, op: str, inputs: Sequence[ModelTensor | None], output: Kind, options: Any = None, version: int = 1
+    ) -> ModelTensor:
+        """Add a node. `options` is one of the schema's `...OptionsT` objects, or the bytes of a custom op."""
+        return self.node(op, inputs, [output], options, version)[0]
+
+    def node(
+        self,
+        op: str,
+        inputs: Sequence[ModelTensor | None],
+        outputs: Sequence[Kind],
+        options: Any = None,
+        version: int = 1,
+        intermediates: Sequence[ModelTensor] = (),
+    ) -> list[ModelTensor]:
+        results = [self.tensor(None, kind) for kind in outputs]
+        self.nodes.append(ModelNode(op, inputs, results, options, version, intermediates))
+        return results
+
+    def random_inputs(self) -> list[Array]:
+        arrays = []
+        for tensor in self.inputs:
+            assert tensor.shape is not None
+            values = tensor.values(self.rng) if callable(tensor.values) else tensor.values
+            values = tensor.kind.random(tensor.shape, self.rng) if values is None else values
+            arrays.append(np.asarray(values).astype(tensor.kind.dtype).reshape(tensor.shape))
+        return arrays
+
+    def results(self) -> list[ModelTensor]:
+        read = {tensor for node in self.nodes for tensor in node.inputs}
+        return self.outputs or [tensor for node in self.nodes for tensor in node.outputs if tensor not in read]
+
+    def serialize(self, *other_subgraphs: Model, signatures: Sequence[Any] = ()) -> bytes:
+        model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[], signatureDefs=list(signatures))
+        model.subgraphs = [subgraph._subgraph(model) for subgraph in (self, *other_subgraphs)]
+        builder = flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), b"TFL3")
+        return bytes(builder.Output())
+
+    def _subgraph(self, model: Any) -> Any:
+        return schema.SubGraphT(
+            tensors=[_tensor(model, tensor, tensor in self._constants) for tensor in self.tensors],
+            inputs=_indices(self.inputs),
+            outputs=_indices(self.results()),
+            operators=[_operator(model, node) for node in self.nodes],
+        )
+
+
+def _indices(tensors: Sequence[ModelTensor | None]) -> list[int]:
+    return [-1 if tensor is None else tensor.index for tensor in tensors]
+
+
+def _tensor(model: Any, tensor: ModelTensor, constant: bool) -> Any:
+    result = schema.TensorT(
+        name=f"t{tensor.index}",
+        type=getattr(schema.TensorType, tensor.kind.dtype.name.upper()),
+        shape=list(tensor.shape or ()),
+        shapeSignature=tensor.signature and list(tensor.signature),
+        isVariable=tensor.variable,
+        sparsity=tensor.sparsity,
+    )
+    if quantization := tensor.kind.quantization:
+        result.quantization = schema.QuantizationParametersT(
+            scale=list(quantization.scales),
+            zeroPoint=list(quantization.zero_points),
+            quantizedDimension=quantization.axis,
+        )
+    if constant:
+        data = np.asarray(tensor.values).ravel()
+        if data.dtype == "int4":
+            halves = np.pad(data.astype(np.int8).view(np.uint8) & 15, (0, data.size % 2))
+            data = halves[::2] | halves[1::2] << 4
+        result.buffer = len(model.buffers)
+        model.buffers.append(schema.BufferT(data=data.view(np.uint8)))
+    return result
+
+
+def _operator(model: Any, node: ModelNode) -> Any:
+    custom = not node.op.isupper()
+    code = schema.BuiltinOperator.CUSTOM if custom else getattr(schema.BuiltinOperator, node.op)
+    operator = schema.OperatorT(
+        opcodeIndex=len(model.operatorCodes),
+        inputs=_indices(node.inputs),
+        outputs=_indices(node.outputs),
+        intermediates=_indices(node.intermediates),
+    )
+    model.operatorCodes.append(
+        schema.OperatorCodeT(
+            deprecatedBuiltinCode=min(code, 127),
+            builtinCode=code,
+            customCode=node.op if custom else None,
+            version=node.version,
+        )
+    )
+    if custom:
+        operator.customOptions = list(node.options or b"")
+    elif node.options is not None:
+        operator.builtinOptions = node.options
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(node.options).__name__.removesuffix("T"))
+    return operator

@@ -1,0 +1,87 @@
+"""Runs a model through the delegate and through LiteRT's reference kernels, and compares."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import DelegateError
+from ..graph import Array
+from ..tflite import Delegate
+from .compare import assert_matches
+from .model import Model
+
+REFERENCE_HOST = "ai_edge_litert"
+RUNS = 2
+
+
+class DeclinedError(DelegateError):
+    """The backend did not claim every node. The message is its first reason."""
+
+
+def open_interpreter(
+    content: bytes, delegate: Any = None, host: str = REFERENCE_HOST, resolver: str = "", threads: int = 1
+) -> Any:
+    """With a delegate, the interpreter has no other; without one, it uses the reference kernels."""
+    module = importlib.import_module(f"{host}.interpreter")
+    resolver = resolver or ("BUILTIN_WITHOUT_DEFAULT_DELEGATES" if delegate else "BUILTIN_REF")
+    return module.Interpreter(
+        model_content=content,
+        experimental_delegates=[delegate] if delegate else [],
+        experimental_op_resolver_type=module.OpResolverType[resolver],
+        num_threads=threads,
+    )
+
+
+def invoke(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:
+    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(detail["index"], array)
+    interpreter.invoke()
+    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+
+
+def reference_outputs(model: Model, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
+    """The right outputs of each run. Also fills in the shapes of the model's results, as a converter would have."""
+    if model.expected is not None:
+        results = model.results()
+        outputs = [
+            [np.asarray(values, t.kind.dtype) for values, t in zip(model.expected(*run), results, strict=True)]
+            for run in runs
+        ]
+        for tensor, array in zip(results, outputs[0], strict=True):
+            tensor.shape = array.shape
+        return outputs
+    try:
+        interpreter = open_interpreter(model.serialize())
+    except ValueError:  # the op has no reference kernel, so the ordinary one defines it
+        interpreter = open_interpreter(model.serialize(), resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    interpreter.allocate_tensors()
+    outputs = [invoke(interpreter, run) for run in runs]
+    shapes = {detail["index"]: tuple(detail["shape"].tolist()) for detail in interpreter.get_tensor_details()}
+    for tensor in model.tensors:
+        tensor.shape = shapes.get(tensor.index) if tensor.shape is None else tensor.shape
+    return outputs
+
+
+def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int = 1, **options: object) -> None:
+    """Run the model twice, on different data, wholly on one backend. Raises AssertionError or DeclinedError."""
+    runs = [model.random_inputs() for _ in range(RUNS)]
+    expected = reference_outputs(model, runs)
+    delegate = Delegate([backend], disable_tflite_runtime_fallback=True, **options)
+    try:
+        interpreter = open_interpreter(model.serialize(), delegate, host, threads=threads)
+    except RuntimeError:
+        reasons = [reason for node in delegate.report() for reason in node.reasons.values()]
+        if reasons:
+            raise DeclinedError(reasons[0]) from None
+        raise
+    interpreter.allocate_tensors()
+    for run, (inputs, wanted) in enumerate(zip(runs, expected, strict=True)):
+        for position, pair in enumerate(zip(invoke(interpreter, inputs), wanted, strict=True)):
+            assert_matches(*pair, model.tolerance, f"output {position} of run {run}")
+    placed = [(node.backend or "").lower() for node in delegate.report()]
+    assert placed == [backend.lower()] * len(model.nodes), f"the nodes ran on {placed}"
+    assert any(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details()), "the host kept every node"

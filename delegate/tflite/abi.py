@@ -1,0 +1,194 @@
+"""A ctypes mirror of the parts of TFLite's `common.h` that a delegate needs. The layouts hold from 2.14 on.
+
+All that we call is a function pointer in the context: the hosts export no symbol that we could link to.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+
+import numpy as np
+
+from ..graph import Array
+
+OK, ERROR = 0, 1
+READ_ONLY, DYNAMIC = 1, 4  # TfLiteAllocationType
+AFFINE_QUANTIZATION = 1
+CUSTOM_OP = 32
+ALLOW_DYNAMIC_TENSORS = 1
+
+ELEMENT_TYPES = {
+    1: "float32",
+    2: "int32",
+    3: "uint8",
+    4: "int64",
+    6: "bool",
+    7: "int16",
+    8: "complex64",
+    9: "int8",
+    10: "float16",
+    11: "float64",
+    12: "complex128",
+    13: "uint64",
+    16: "uint32",
+    17: "uint16",
+    18: "int4",
+    19: "bfloat16",
+    22: "float8_e4m3fn",
+    23: "float8_e5m2",
+}
+OTHER_TYPES = {5: "string", 14: "resource", 15: "variant", 20: "int2", 21: "uint4"}
+
+
+class AffineQuantization(Structure):
+    _fields_ = (("scale", c_void_p), ("zero_point", c_void_p), ("quantized_dimension", c_int))
+
+
+class Quantization(Structure):
+    _fields_ = (("type", c_int), ("params", POINTER(AffineQuantization)))
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("data", c_void_p),
+        ("dims", c_void_p),
+        ("scale", c_float),
+        ("zero_point", c_int),
+        ("allocation_type", c_int),
+        ("bytes", c_size_t),
+        ("allocation", c_void_p),
+        ("name", c_char_p),
+        ("delegate", c_void_p),
+        ("buffer_handle", c_int),
+        ("data_is_stale", c_bool),
+        ("is_variable", c_bool),
+        ("quantization", Quantization),
+        ("sparsity", c_void_p),
+        ("dims_signature", c_void_p),
+    )
+
+
+class Node(Structure):
+    _fields_ = (
+        ("inputs", c_void_p),
+        ("outputs", c_void_p),
+        ("intermediates", c_void_p),
+        ("temporaries", c_void_p),
+        ("user_data", c_void_p),
+        ("builtin_data", c_void_p),
+        ("custom_initial_data", c_void_p),
+        ("custom_initial_data_size", c_int),
+    )
+
+
+class Registration(Structure):
+    _fields_ = (
+        ("init", c_void_p),
+        ("free", c_void_p),
+        ("prepare", c_void_p),
+        ("invoke", c_void_p),
+        ("profiling_string", c_void_p),
+        ("builtin_code", c_int),
+        ("custom_name", c_char_p),
+        ("version", c_int),
+        ("registration_external", c_void_p),
+        ("async_kernel", c_void_p),
+        ("inplace_operator", c_int64),
+        ("spare", c_void_p * 8),  # it is passed by value, so a later host must find zeros in any new field
+    )
+
+
+class Delegate(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("prepare", c_void_p),
+        ("copy_from_buffer_handle", c_void_p),
+        ("copy_to_buffer_handle", c_void_p),
+        ("free_buffer_handle", c_void_p),
+        ("flags", c_int64),
+        ("opaque_delegate_builder", c_void_p),
+        ("spare", c_void_p * 8),
+    )
+
+
+class DelegateParams(Structure):
+    _fields_ = (
+        ("delegate", c_void_p),
+        ("nodes_to_replace", c_void_p),
+        ("input_tensors", c_void_p),
+        ("output_tensors", c_void_p),
+    )
+
+
+class Context(Structure):
+    _fields_ = (
+        ("tensors_size", c_size_t),
+        ("GetExecutionPlan", CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))),
+        ("tensors", POINTER(Tensor)),  # moves whenever a kernel adds tensors
+        ("impl", c_void_p),
+        ("ResizeTensor", CFUNCTYPE(c_int, c_void_p, POINTER(Tensor), c_void_p)),
+        ("ReportError", CFUNCTYPE(None, c_void_p, c_char_p)),
+        ("AddTensors", c_void_p),
+        (
+            "GetNodeAndRegistration",
+            CFUNCTYPE(c_int, c_void_p, c_int, POINTER(POINTER(Node)), POINTER(POINTER(Registration))),
+        ),
+        ("ReplaceNodeSubsetsWithDelegateKernels", CFUNCTYPE(c_int, c_void_p, Registration, c_void_p, c_void_p)),
+        ("recommended_num_threads", c_int),
+        ("GetExternalContext", c_void_p),
+        ("SetExternalContext", c_void_p),
+        ("allow_fp32_relax_to_fp16", c_bool),
+        ("profiler", c_void_p),
+        ("AllocatePersistentBuffer", c_void_p),
+        ("AllocateBufferForEval", c_void_p),
+        ("RequestScratchBufferInArena", c_void_p),
+        ("GetScratchBuffer", c_void_p),
+        ("ResizeTensorExplicit", c_void_p),
+        (
+            "PreviewDelegatePartitioning",
+            CFUNCTYPE(c_int, c_void_p, c_void_p, POINTER(POINTER(DelegateParams)), POINTER(c_int)),
+        ),
+        ("GetTensor", c_void_p),
+        ("GetEvalTensor", c_void_p),
+        ("GetModelMetadata", c_void_p),
+        ("AcquireSubgraphContext", CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_void_p))),
+        ("ReleaseSubgraphContext", CFUNCTYPE(c_int, c_void_p, c_int)),
+    )
+
+
+_malloc = CFUNCTYPE(c_void_p, c_size_t)(("malloc", ctypes.CDLL(None)))
+_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_size_t, c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)  # a ctypes array would leave a new type behind for each size
+)
+_WRITABLE = 0x200
+
+
+def read_ints(address: int | None) -> tuple[int, ...]:
+    """A TfLiteIntArray: its length, then its elements."""
+    return tuple((c_int * c_int.from_address(address).value).from_address(address + 4)) if address else ()
+
+
+def read_floats(address: int | None) -> tuple[float, ...]:
+    return tuple((c_float * c_int.from_address(address).value).from_address(address + 4)) if address else ()
+
+
+def int_array(values: Sequence[int]) -> ctypes.Array[c_int]:
+    return (c_int * (len(values) + 1))(len(values), *values)
+
+
+def donated_int_array(values: Sequence[int]) -> int:
+    """A TfLiteIntArray that the host will free."""
+    array = int_array(values)
+    address: int = _malloc(ctypes.sizeof(array))
+    ctypes.memmove(address, array, ctypes.sizeof(array))
+    return address
+
+
+def read_bytes(tensor: Tensor) -> Array:
+    """The tensor's own memory, not a copy."""
+    if not tensor.bytes or not tensor.data:
+        return np.empty(0, np.uint8)
+    return np.frombuffer(_memory_view(tensor.data, tensor.bytes, _WRITABLE), np.uint8)

@@ -1,0 +1,198 @@
+"""Builds a Graph from TFLite nodes, folding whatever is known before a run."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import GraphError, UnsupportedError
+from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
+from ..runtime.folding import fold
+from .subgraph import ABSENT, HostNode, Subgraph
+
+Translate = Callable[["Source"], Sequence[Tensor]]
+StructT = TypeVar("StructT", bound=ctypes.Structure)
+
+
+@dataclass(frozen=True)
+class Row:
+    translate: Translate
+    newest_version: int
+
+
+ROWS: dict[tuple[str, bool], Row] = {}
+
+
+def imports(op: str, newest_version: int, custom: bool = False) -> Callable[[Translate], Translate]:
+    """Register how a TFLite op becomes graph nodes. The function returns the tensors for the node's outputs.
+
+    It raises UnsupportedError for any option that it does not know. Versions past the newest one that was read
+    against LiteRT's kernel are declined.
+    """
+
+    def register(translate: Translate) -> Translate:
+        ROWS[op, custom] = Row(translate, newest_version)
+        return translate
+
+    return register
+
+
+class Importer:
+    """One pass over some nodes of a subgraph, for one set of input shapes.
+
+    A `provisional` pass only asks which nodes can be claimed. It guesses the values that a run would bring, and
+    may try `unknown_extent` for the axes that the model leaves open.
+    """
+
+    def __init__(self, subgraph: Subgraph, provisional: bool = False, unknown_extent: int | None = None) -> None:
+        self.subgraph, self.provisional, self.unknown_extent = subgraph, provisional, unknown_extent
+        self.graph = Graph()
+        self.tensors: dict[int, Tensor] = {}
+        self.inputs: list[int] = []
+        """The host's tensors behind the graph's inputs, in the same order."""
+        self.updated: list[int] = []
+        """The variable tensors that were given a new value."""
+        self.lengths: dict[int, Tensor] = {}
+
+    def fix_value(self, index: int, data: Array) -> None:
+        """Make the graph specific to the present value of one of the host's tensors."""
+        self.tensors[index] = Tensor(self.subgraph.name(index), self.subgraph.type(index), data)
+
+    def tensor(self, index: int) -> Tensor:
+        if index not in self.tensors:
+            self.tensors[index] = self.subgraph.constant(index) or self._new_input(index)
+        return self.tensors[index]
+
+    def add(self, node: HostNode) -> Source:
+        """Translate a node, or raise DelegateError with the reason and leave its outputs to the host."""
+        row = ROWS.get((node.op, node.custom))
+        if row is None:
+            raise UnsupportedError(f"{node.op} is not supported")
+        if node.version > row.newest_version:
+            raise UnsupportedError(f"{node.op} is supported up to version {row.newest_version}, not {node.version}")
+        source = Source(self, node)
+        results = row.translate(source)
+        if len(results) != len(node.outputs):
+            raise GraphError(f"{node.op} has {len(results)} outputs, but the model gives it {len(node.outputs)}")
+        for position, tensor in enumerate(results):
+            declared = source.output_type(position, tensor.shape)
+            if tensor.type != declared:
+                raise UnsupportedError(f"{node.op} gives {tensor.type}, but the model declares {declared}")
+        self.tensors.update(zip(node.outputs, results, strict=True))
+        return source
+
+    def _new_input(self, index: int) -> Tensor:
+        type_ = self.subgraph.type(index, self.subgraph.shape(index, self.unknown_extent))
+        name = self.subgraph.name(index)
+        self.inputs.append(index)
+        unique = name if name not in self.graph.inputs else f"{name} ({index})"
+        return self.graph.input(unique, type_.shape, type_.dtype, type_.quantization)
+
+
+class Source:
+    """A TFLite node, as its translation sees it. Inputs and outputs are named by position."""
+
+    def __init__(self, importer: Importer, host: HostNode) -> None:
+        self.host = host
+        self.name = importer.subgraph.name(host.outputs[0]) if host.outputs else host.op
+        self.nodes: list[Node[Any]] = []
+        """What the translation added to the graph. Nodes that were folded are not among them."""
+        self.read: set[int] = set()
+        """The host's tensors whose elements matter, and not just their shape."""
+        self.static: set[int] = set()
+        """Of those, the ones whose value became an attribute."""
+        self._importer = importer
+
+    def options(self, layout: type[StructT]) -> StructT:
+        """The node's option struct. Read a field added since TFLite 2.14 only if `host.version` vouches for it."""
+        if not self.host.options_address:
+            raise GraphError(f"{self.host.op} has no options")
+        return layout.from_address(self.host.options_address)
+
+    def has_input(self, position: int) -> bool:
+        return position < len(self.host.inputs) and self.host.inputs[position] != ABSENT
+
+    def input(self, position: int) -> Tensor:
+        self.read.add(self._index(position))
+        return self._importer.tensor(self._index(position))
+
+    def inputs(self) -> list[Tensor]:
+        """All the inputs, less those left out at the end."""
+        count = max((position + 1 for position in range(len(self.host.inputs)) if self.has_input(position)), default=0)
+        return [self.input(position) for position in range(count)]
+
+    def input_type(self, position: int) -> TensorType:
+        """For a translation that does not depend on the input's elements."""
+        return self._importer.tensor(self._index(position)).type
+
+    def value(self, position: int, guess: Callable[[], ArrayLike]) -> Array:
+        """A shape-like input that becomes an attribute.
+
+        If the model computes it, the partition is compiled again for each new value. While nodes are being
+        claimed it is then unknown, and `guess` supplies any value with which the node is valid.
+        """
+        tensor = self.input(position)
+        self.static.add(self._index(position))
+        if tensor.data is None and not self._importer.provisional:
+            raise GraphError(f"the value of {tensor} is not known before the run")
+        return np.asarray(guess(), tensor.dtype) if tensor.data is None else tensor.data
+
+    def integers(self, position: int, guess: Callable[[], ArrayLike]) -> tuple[int, ...]:
+        """`value`, flattened."""
+        values = self.value(position, guess)
+        if values.dtype.kind not in "iu":
+            raise GraphError(f"input {position} of {self.host.op} must hold integers")
+        return tuple(values.ravel().tolist())
+
+    def output_type(self, position: int = 0, shape: Shape | None = None) -> TensorType:
+        """What the model declares. Its shape may be out of date, so use that for guesses alone."""
+        if position >= len(self.host.outputs):
+            raise GraphError(f"{self.host.op} lacks output {position}")
+        subgraph, index = self._importer.subgraph, self.host.outputs[position]
+        return subgraph.type(index, subgraph.shape(index, self._importer.unknown_extent) if shape is None else shape)
+
+    def intermediate_type(self, position: int) -> TensorType:
+        if position >= len(self.host.intermediates):
+            raise GraphError(f"{self.host.op} lacks intermediate {position}")
+        return self._importer.subgraph.type(self.host.intermediates[position])
+
+    def constant(self, values: ArrayLike, dtype: Any = None) -> Tensor:
+        return self._importer.graph.constant(values, dtype, name=self.name)
+
+    def apply(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Add the node whose first outputs are this node's, quantised as the model declares."""
+        quantizations = [self.output_type(position).quantization for position in range(len(self.host.outputs))]
+        return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=quantizations, name=self.name))
+
+    def step(self, op: Op, *inputs: Tensor) -> Tensor:
+        """Add a node on the way to that one."""
+        return self._keep(self._importer.graph.add_node(op, *inputs, name=self.name))[0]
+
+    def update(self, position: int, value: Tensor) -> None:
+        """Give a new value to the variable tensor at an input."""
+        index = self._index(position)
+        if not self._importer.subgraph.raw(index).is_variable or value.type.nbytes != self.input(position).type.nbytes:
+            raise GraphError(f"input {position} of {self.host.op} must be a variable tensor that fits {value.type}")
+        self._importer.tensors[index] = value
+        self._importer.updated.append(index)
+
+    def trim(self, position: int, length: Tensor) -> None:
+        """Say that an output has only as many rows as the run leaves in the scalar `length`."""
+        self._importer.lengths[self.host.outputs[position]] = length
+
+    def _index(self, position: int) -> int:
+        if not self.has_input(position):
+            raise GraphError(f"{self.host.op} lacks input {position}")
+        return self.host.inputs[position]
+
+    def _keep(self, node: Node[Any]) -> tuple[Tensor, ...]:
+        if (constants := fold(node)) is not None:
+            self._importer.graph.nodes.pop()
+            return constants
+        self.nodes.append(node)
+        return node.outputs

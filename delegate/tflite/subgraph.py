@@ -1,0 +1,168 @@
+"""A subgraph of the host's model, read from its live context."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import DelegateError, GraphError, UnsupportedError
+from ..graph import Array, Quantization, Shape, Tensor, TensorType
+from . import abi
+
+ABSENT = -1  # the index of an optional input that is left out
+
+
+@dataclass(frozen=True)
+class HostNode:
+    index: int
+    op: str
+    """The builtin's name in the schema, or a custom op's own."""
+    custom: bool
+    version: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    intermediates: tuple[int, ...]
+    options_address: int | None
+    custom_options: bytes
+
+
+@functools.cache
+def _builtin_names() -> dict[int, str]:
+    from ai_edge_litert.schema_py_generated import BuiltinOperator  # a tenth of a second, so not at import
+
+    return {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
+
+
+class Subgraph:
+    """Must be made while the host offers the subgraph to the delegate. Lives no longer than the interpreter."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+        self.context = abi.Context.from_address(address)
+        self.number = self._find_number()
+        plan = ctypes.c_void_p()
+        self.call("GetExecutionPlan", plan)
+        self.nodes = {index: self._read_node(index) for index in abi.read_ints(plan.value)}
+        self.outputs = self._find_outputs()
+        self.constants: dict[int, Tensor] = {}
+        """The model's constants that were asked for, and all that was computed from constants alone."""
+
+    def call(self, function: str, *arguments: object) -> None:
+        if getattr(self.context, function)(self.address, *arguments) != abi.OK:
+            raise DelegateError(f"the interpreter's {function} failed")
+
+    def raw(self, index: int) -> abi.Tensor:
+        """Valid only until control returns to the host."""
+        if not 0 <= index < self.context.tensors_size:
+            raise GraphError(f"there is no tensor {index}")
+        tensor: abi.Tensor = self.context.tensors[index]
+        return tensor
+
+    def name(self, index: int) -> str:
+        return (self.raw(index).name or b"").decode(errors="replace") or f"tensor {index}"
+
+    def shape(self, index: int, unknown_extent: int | None = None) -> Shape:
+        """The present shape; with `unknown_extent`, that stands in for each axis which the model leaves open."""
+        tensor = self.raw(index)
+        shape, signature = abi.read_ints(tensor.dims), abi.read_ints(tensor.dims_signature)
+        if unknown_extent is None or len(signature) != len(shape):
+            return shape
+        return tuple(unknown_extent if open_ < 0 else extent for extent, open_ in zip(shape, signature, strict=True))
+
+    def type(self, index: int, shape: Shape | None = None) -> TensorType:
+        tensor = self.raw(index)
+        if tensor.type not in abi.ELEMENT_TYPES:
+            kind = abi.OTHER_TYPES.get(tensor.type, f"type {tensor.type}")
+            raise UnsupportedError(f"{kind} tensors are not supported")
+        dtype = abi.ELEMENT_TYPES[tensor.type]
+        if dtype == "int4" and tensor.allocation_type != abi.READ_ONLY:
+            raise UnsupportedError("int4 is supported in constants only")
+        shape = abi.read_ints(tensor.dims) if shape is None else shape
+        return TensorType(shape, dtype, _read_quantization(tensor, dtype, len(shape)))
+
+    def constant(self, index: int) -> Tensor | None:
+        if index not in self.constants and self.raw(index).allocation_type == abi.READ_ONLY:
+            type_ = self.type(index)
+            self.constants[index] = Tensor(self.name(index), type_, _read_constant(self.raw(index), type_))
+        return self.constants.get(index)
+
+    def array(self, index: int) -> Array:
+        """The present contents of a tensor, in the host's own memory."""
+        tensor = self.raw(index)
+        return abi.read_bytes(tensor).view(abi.ELEMENT_TYPES[tensor.type]).reshape(abi.read_ints(tensor.dims))
+
+    def resize(self, index: int, shape: Shape) -> None:
+        self.call("ResizeTensor", self.raw(index), abi.donated_int_array(shape))
+
+    def make_dynamic(self, index: int) -> None:
+        """Tell the host that this tensor's shape is known only once its node has run."""
+        tensor = self.raw(index)
+        if tensor.allocation_type != abi.DYNAMIC:
+            tensor.allocation_type, tensor.data = abi.DYNAMIC, None
+
+    def _read_node(self, index: int) -> HostNode:
+        node_pointer, registration_pointer = ctypes.POINTER(abi.Node)(), ctypes.POINTER(abi.Registration)()
+        self.call("GetNodeAndRegistration", index, node_pointer, registration_pointer)
+        node, registration = node_pointer.contents, registration_pointer.contents
+        custom = registration.builtin_code == abi.CUSTOM_OP
+        if custom:
+            op = (registration.custom_name or b"CUSTOM").decode(errors="replace")
+        else:
+            op = _builtin_names().get(registration.builtin_code, f"builtin {registration.builtin_code}")
+        blob = node.custom_initial_data if custom else None
+        return HostNode(
+            index,
+            op,
+            custom,
+            registration.version,
+            *map(abi.read_ints, (node.inputs, node.outputs, node.intermediates)),
+            options_address=node.builtin_data,
+            custom_options=ctypes.string_at(blob, node.custom_initial_data_size) if blob else b"",
+        )
+
+    def _find_number(self) -> int:
+        """The context does not know its own number, but can hand out the context of each one."""
+        number, found = -1, ctypes.c_void_p()
+        while found.value != self.address:
+            number += 1
+            self.call("AcquireSubgraphContext", number, found)
+            self.call("ReleaseSubgraphContext", number)
+        return number
+
+    def _find_outputs(self) -> set[int]:
+        """Nor does it list the outputs; but they are what a delegate that took every node would have to give."""
+        parts, count = ctypes.POINTER(abi.DelegateParams)(), ctypes.c_int()
+        self.call("PreviewDelegatePartitioning", abi.int_array(list(self.nodes)), parts, count)
+        return {index for part in range(count.value) for index in abi.read_ints(parts[part].output_tensors)}
+
+
+def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantization | None:
+    if not tensor.quantization.type or "int" not in dtype:
+        return None
+    if tensor.quantization.type != abi.AFFINE_QUANTIZATION:
+        raise UnsupportedError("only per-tensor and per-channel quantisation is supported")
+    affine = tensor.quantization.params.contents
+    scales = abi.read_floats(affine.scale)
+    # A scale of 0 means none. No kernel reads the scales of a bias, and some converters leave zeros among them.
+    if not any(scales) or (dtype in ("int32", "int64") and not all(scales)):
+        return None
+    # Old converters copy the weights' axis to their bias.
+    return Quantization(scales, abi.read_ints(affine.zero_point), affine.quantized_dimension if rank > 1 else 0)
+
+
+def _read_constant(tensor: abi.Tensor, type_: TensorType) -> Array:
+    if tensor.sparsity:
+        raise UnsupportedError("sparse tensors are not supported")
+    stored = abi.read_bytes(tensor)
+    if stored.size < (math.ceil(type_.size / 2) if type_.dtype == "int4" else type_.nbytes):
+        raise GraphError(f"the data of a constant {type_} is cut short")
+    if type_.dtype == "int4":  # two to a byte, the low half first
+        halves = np.stack([stored << 4, stored], axis=1).view(np.int8) >> 4
+        return halves.ravel()[: type_.size].astype(type_.dtype).reshape(type_.shape)
+    data = stored[: type_.nbytes].view(type_.dtype).reshape(type_.shape)
+    data.flags.writeable = False
+    return data
