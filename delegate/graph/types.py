@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches numpy.dtype the names bfloat16, float8_e4m3fnuz and int4)
+import ml_dtypes  # also teaches numpy.dtype the names bfloat16, float8_e4m3fnuz and int4
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -20,6 +20,12 @@ Shape = tuple[int, ...]
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**31 - 1
+
+
+def integer_range(dtype: DTypeLike) -> tuple[int, int]:
+    """The least and the greatest value of an integer type, int4 included."""
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return int(limits.min), int(limits.max)
 
 
 @dataclass(frozen=True, init=False)
@@ -83,8 +89,8 @@ class TensorType:
         axis, count = quantization.axis, len(quantization.scales)
         if count > 1 and not (0 <= axis < len(self.shape) and self.shape[axis] == count):
             raise GraphError(f"{quantization} do not fit the shape {list(self.shape)}")
-        limits = ml_dtypes.iinfo(self.dtype)
-        if min(quantization.zero_points) < limits.min or max(quantization.zero_points) > limits.max:
+        low, high = integer_range(self.dtype)
+        if min(quantization.zero_points) < low or max(quantization.zero_points) > high:
             raise GraphError(f"a zero point lies outside the range of {self.dtype}")
 
     @property

@@ -115,7 +115,8 @@ def _as_input(tensor: Tensor, values: ArrayLike) -> Array:
 
 
 def _compile(graph: Graph, backends: list[Backend]) -> tuple[dict[Node[Any], Placement], list[Stage]]:
-    placements, stages = place(graph, backends), []
+    placements = place(graph, backends)
+    stages: list[Stage] = []
     for part in partition(graph, placements):
         try:
             workload = part.backend.compile(part.graph)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import flatbuffers
-import ml_dtypes
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..graph import Array, DType, Quantization, Shape
+from ..graph.types import integer_range
 from .compare import EXACT, Tolerance
 
 Values = ArrayLike | Callable[[np.random.Generator], ArrayLike]
@@ -34,17 +34,16 @@ class Kind:
         dtype = np.dtype(dtype)
         if dtype.name not in _QUANTIZED:
             return cls(dtype, None, max(low, 0) if dtype.kind == "u" else low, high)
-        limits = np.iinfo(dtype)
+        least, greatest = integer_range(dtype)
         if dtype == np.int16:
-            return cls.quantized(dtype, Quantization(max(-low, high) / limits.max))
+            return cls.quantized(dtype, Quantization(max(-low, high) / greatest))
         scale = (max(high, 0) - min(low, 0)) / 255
-        return cls.quantized(dtype, Quantization(scale, limits.min - round(min(low, 0) / scale)))
+        return cls.quantized(dtype, Quantization(scale, least - round(min(low, 0) / scale)))
 
     @classmethod
     def quantized(cls, dtype: DTypeLike, quantization: Quantization | None) -> Kind:
         """Integers over their whole range."""
-        limits = ml_dtypes.iinfo(dtype)
-        return cls(np.dtype(dtype), quantization, limits.min, limits.max)
+        return cls(np.dtype(dtype), quantization, *integer_range(dtype))
 
     def random(self, shape: Shape, rng: np.random.Generator) -> Array:
         if self.dtype.kind == "b":

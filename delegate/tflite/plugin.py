@@ -16,7 +16,8 @@ def library_path() -> str:
     if spec is None or spec.origin is None:
         raise DelegateError(
             "the delegate library was not built, because no C compiler or no Python headers were found when "
-            "multidelegate was installed; install them and reinstall it, or use delegate.Delegate(), which needs neither"
+            "multidelegate was installed; install them and reinstall it, "
+            "or use delegate.Delegate(), which needs neither"
         )
     return spec.origin
 

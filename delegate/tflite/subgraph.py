@@ -119,7 +119,9 @@ class Subgraph:
             op,
             custom,
             registration.version,
-            *map(abi.read_ints, (node.inputs, node.outputs, node.intermediates)),
+            inputs=abi.read_ints(node.inputs),
+            outputs=abi.read_ints(node.outputs),
+            intermediates=abi.read_ints(node.intermediates),
             options_address=node.builtin_data,
             custom_options=ctypes.string_at(blob, node.custom_initial_data_size) if blob else b"",
         )

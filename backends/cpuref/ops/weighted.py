@@ -22,4 +22,4 @@ def output_scales(node: Node[Any]) -> Array:
     """From steps of the sum to steps of the output, for each channel or for all."""
     x, weights = node.inputs[:2]
     assert weights.quantization is not None
-    return x.scale * np.array(weights.quantization.scales) / node.output.scale
+    return np.asarray(x.scale * np.array(weights.quantization.scales) / node.output.scale)

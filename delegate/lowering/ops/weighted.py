@@ -25,7 +25,7 @@ def zero_points(x: Tensor, weights: Tensor) -> dict[str, int]:
 def output_scales(x: Tensor, weights: Tensor, output: Tensor) -> Array:
     """From steps of the sum to steps of the output, for each channel or for all."""
     assert weights.quantization is not None
-    return x.scale * np.array(weights.quantization.scales) / output.scale
+    return np.asarray(x.scale * np.array(weights.quantization.scales) / output.scale)
 
 
 def finish(
