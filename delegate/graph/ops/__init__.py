@@ -4,4 +4,5 @@ from .arithmetic import *
 from .attributes import *
 from .convolution import *
 from .matmul import *
+from .padding import *
 from .shape import *

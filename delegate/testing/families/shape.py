@@ -13,6 +13,9 @@ def reshape(model: Model, dtype: str) -> None:
     x = model.input((2, 3, 4), Kind.of(dtype))
     model.op("RESHAPE", [x, model.constant([4, -1])], x.kind)
     model.op("RESHAPE", [x], x.kind, schema.ReshapeOptionsT(newShape=[24]))
+    column = model.input((1, 5, 1, 1), x.kind)
+    for axes in ([], [0], [-1, 2, 2]):
+        model.op("SQUEEZE", [column], x.kind, schema.SqueezeOptionsT(axes))
 
 
 @cases()

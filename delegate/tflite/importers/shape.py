@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from ctypes import Structure, c_int
 
 from ...graph import Shape, Tensor, ops
+from ...graph.op import normalize_axis, require
 from ..importer import Source, imports
 
 
 class ReshapeOptions(Structure):
     _fields_ = (("shape", c_int * 8), ("rank", c_int))
+
+
+class SqueezeOptions(Structure):
+    _fields_ = (("axes", c_int * 8), ("count", c_int))
 
 
 @imports("RESHAPE", newest_version=1)
@@ -22,6 +27,15 @@ def reshape(node: Source) -> Sequence[Tensor]:
         shape = tuple(options.shape[: options.rank])
         shape = () if shape == (0,) else shape  # how old converters wrote a scalar
     return node.apply(ops.Reshape(shape), x)
+
+
+@imports("SQUEEZE", newest_version=2)
+def squeeze(node: Source) -> Sequence[Tensor]:
+    x, options = node.input(0), node.options(SqueezeOptions)
+    ones = {axis for axis, extent in enumerate(x.shape) if extent == 1}
+    axes = {normalize_axis(axis, x.rank) for axis in options.axes[: options.count]} or ones
+    require(axes <= ones, f"the axes {sorted(axes)} of {x} do not all have extent 1")
+    return node.apply(ops.Reshape(tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes)), x)
 
 
 def _plausible_shape(node: Source, size: int) -> Shape:
