@@ -2,6 +2,7 @@
 
 from .arithmetic import *
 from .attributes import *
+from .conversion import *
 from .convolution import *
 from .matmul import *
 from .padding import *
