@@ -1,0 +1,29 @@
+# Each target does its own set-up. It needs Python 3.10 or newer, and nothing else.
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= dev,onnx,pocl
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+
+.PHONY: demo test lint test-tflite-runtime
+
+demo: $(INSTALLED)
+	$(BIN)/python examples/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The tests that go through an interpreter, with tflite-runtime 2.14 and NumPy 1 as the host. Needs Python 3.11 or older.
+test-tflite-runtime:
+	$(MAKE) test VENV=.venv-tflite-runtime EXTRAS=$(EXTRAS),tflite-runtime ARGS="--host tflite_runtime -m hosted $(ARGS)"
+
+$(INSTALLED): pyproject.toml setup.py delegate/tflite/plugin.c
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
+	touch $@
