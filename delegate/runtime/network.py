@@ -94,6 +94,8 @@ class Network:
         return [np.empty(tensor.shape, tensor.dtype) for tensor in self.results]
 
     def _checked(self, given: Mapping[str, ArrayLike]) -> list[Array]:
+        if not isinstance(given, Mapping):
+            raise ExecutionError(f"the inputs {list(self.inputs)} are given by name, in a dict")
         if set(given) != set(self.inputs):
             raise ExecutionError(f"the graph's inputs are {list(self.inputs)}, but {list(given)} were given")
         return [_as_input(tensor, given[name]) for name, tensor in self.inputs.items()]

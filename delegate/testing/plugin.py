@@ -24,6 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "only_on(*backends): a test that needs these backends to be selected")
+    config.addinivalue_line("markers", "hosted: given to each test that uses the `host` fixture")
     asked = [name for option in config.getoption("backend") for name in option.split(",")]
     if not asked and os.environ.get("CI", "").lower() == "true":
         asked = registered_backends()  # so that a backend cannot go untested by going missing
@@ -43,6 +44,11 @@ def pytest_report_header(config: pytest.Config) -> str:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "backend" in metafunc.fixturenames:
         metafunc.parametrize("backend", metafunc.config.stash[_SELECTED])
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if "host" in getattr(item, "fixturenames", ()):
+        item.add_marker("hosted")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -40,7 +40,7 @@ def _guarded(function: Callable[[int, int], None]) -> int:
         except BaseException as error:
             _log.debug("a callback failed", exc_info=True)
             message = str(error) if isinstance(error, DelegateError) else f"{type(error).__name__}: {error}"
-            text = f"multidelegate: {message}".replace("%", "%%")  # it is taken as a printf format
+            text = f"multidelegate: {message}\n".replace("%", "%%")  # it is taken as a printf format
             abi.Context.from_address(context).ReportError(context, text.encode(errors="replace"))
             return abi.ERROR
         return abi.OK

@@ -1,0 +1,64 @@
+"""An exception in any callback becomes the interpreter's error, with our message."""
+
+import ctypes
+import re
+
+import pytest
+from helpers import X, sandwich_model
+
+from delegate import Delegate, ExecutionError
+from delegate.backend import NativeEntry, Workload
+from delegate.testing import open_interpreter
+from delegate.testing.runner import invoke
+from delegate.tflite.kernel import Kernel
+from delegate_backends.cpuref import CpuRef
+from delegate_backends.cpuref.backend import _Interpreter
+
+MESSAGE = "100% wrong: %s %n %d, naïvely"
+CALLBACKS = {
+    "offer": (CpuRef, "supports"),
+    "init": (Kernel, "__init__"),
+    "prepare": (CpuRef, "compile"),
+    "invoke": (_Interpreter, "run"),
+}
+
+
+def run(host, backend="CpuRef"):
+    interpreter = open_interpreter(sandwich_model().serialize(), Delegate([backend]), host)
+    interpreter.allocate_tensors()
+    return invoke(interpreter, [X])[0]
+
+
+@pytest.mark.parametrize("callback", CALLBACKS)
+@pytest.mark.parametrize(
+    ("kind", "prefix"), [(ExecutionError, ""), (OSError, "OSError: "), (KeyboardInterrupt, "KeyboardInterrupt: ")]
+)
+def test_an_exception_becomes_the_interpreters_error(monkeypatch, host, callback, kind, prefix):
+    def fail(*arguments, **keywords):
+        raise kind(MESSAGE)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(*CALLBACKS[callback], fail)
+        with pytest.raises(RuntimeError, match=re.escape(f"multidelegate: {prefix}{MESSAGE}")):
+            run(host)
+    assert run(host).tolist() == [0, 4, 8, 12, 16, 20]
+
+
+def test_a_native_entry_is_used_and_its_status_explained(register, host):
+    function = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(lambda context, tensors: context)
+
+    class Failing(Workload):
+        native = NativeEntry(ctypes.cast(function, ctypes.c_void_p).value, 7, lambda status: f"status {status}")
+
+        def run(self, inputs, outputs):
+            raise AssertionError("the way through Python was taken")
+
+    class Native(CpuRef):
+        name = "Native"
+
+        def compile(self, graph):
+            return Failing()
+
+    register(Native)
+    with pytest.raises(RuntimeError, match="multidelegate: status 7"):
+        run(host, "Native")

@@ -1,0 +1,69 @@
+"""A stock interpreter takes the delegate as an object and as a library."""
+
+import importlib
+import importlib.util
+import shutil
+import subprocess
+
+import pytest
+from helpers import X, run_python, sandwich_model
+
+import delegate
+from delegate.testing import open_interpreter
+from delegate.testing.runner import invoke
+
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="the library needs a C compiler")
+
+
+@pytest.fixture
+def load_delegate(host):
+    return importlib.import_module(f"{host}.interpreter").load_delegate
+
+
+def assert_runs_as_one_partition(ours, host):
+    interpreter = open_interpreter(sandwich_model().serialize(), ours, host)
+    interpreter.allocate_tensors()
+    assert invoke(interpreter, [X])[0].tolist() == [0, 4, 8, 12, 16, 20]
+    (partition,) = [op for op in interpreter._get_ops_details() if op["op_name"] == "DELEGATE"]
+    assert list(partition["outputs"]) == [interpreter.get_output_details()[0]["index"]]
+
+
+def test_as_an_object(backend, host):
+    assert_runs_as_one_partition(delegate.Delegate(backends=[backend]), host)
+
+
+@needs_compiler
+def test_as_a_library(backend, host, load_delegate):
+    options = {"backends": backend, "number-of-threads": "2"}
+    assert_runs_as_one_partition(load_delegate(delegate.library_path(), options), host)
+
+
+@needs_compiler
+def test_the_library_passes_on_the_message_for_a_bad_option(load_delegate):
+    with pytest.raises(ValueError, match="unknown option 'number-of-thread'; did you mean 'number-of-threads'"):
+        load_delegate(delegate.library_path(), {"number-of-thread": "2"})
+
+
+@needs_compiler
+@pytest.mark.parametrize("binding", ["RTLD_NOW", "RTLD_LAZY"])
+def test_a_host_without_python_gets_a_load_error(tmp_path, binding):
+    source = f"""
+        #include <dlfcn.h>
+        #include <stdio.h>
+        int main(int count, char **arguments) {{ puts(dlopen(arguments[1], {binding}) ? "loaded" : dlerror()); }}
+    """
+    subprocess.run(["cc", "-x", "c", "-", "-o", tmp_path / "host", "-ldl"], input=source, text=True, check=True)
+    done = subprocess.run([tmp_path / "host", delegate.library_path()], capture_output=True, text=True, check=True)
+    assert "symbol" in done.stdout
+    assert "Py" in done.stdout
+
+
+def test_a_library_that_was_not_built_is_explained(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(delegate.DelegateError, match="no C compiler"):
+        delegate.library_path()
+
+
+def test_importing_the_package_imports_no_compiler():
+    modules = run_python("import sys, delegate; print(*sys.modules)").split()
+    assert not {"numba", "llvmlite", "pyopencl", "delegate_backends"} & set(modules)
