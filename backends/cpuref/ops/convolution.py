@@ -8,38 +8,59 @@ import numpy as np
 
 from delegate.graph import Array, Node, ops
 
-from ..quantization import activate, rescale, saturate, wrap_int32
 from ..table import reference
 from ..windows import taps
-from .weighted import factors, output_scales, with_bias
+from .weighted import Factors, factors, finish, has_wide_sums, output_scales, rescale_sum
 
 
-@reference(ops.Conv2D)
-def conv_2d(node: Node[ops.Conv2D], x: Array, weights: Array, bias: Array | None = None) -> Array:
-    x, weights = factors(node, x, weights)
-    groups = x.shape[3] // weights.shape[3]
+@reference(ops.Conv2D, ops.Conv3D)
+def conv(node: Node[ops.Conv2D | ops.Conv3D], x: Array, weights: Array, bias: Array | None = None) -> Array:
+    x, weights, step = _factors(node, x, weights)
+    groups = x.shape[-1] // weights.shape[-1]
     total = np.zeros(node.output.shape)
-    for (row, column), seen in taps(x, node.op.windows(*node.inputs[:2])):
-        pairs = zip(np.split(seen, groups, axis=3), np.split(weights[:, row, column], groups), strict=True)
-        total += np.concatenate([np.tensordot(inputs, filters, (3, 1)) for inputs, filters in pairs], axis=3)
-    return _finish(node, with_bias(total, bias))
+    for tap, seen in taps(x, node.op.windows(*node.inputs[:2])):
+        pairs = zip(np.split(seen, groups, axis=-1), np.split(weights[tap], groups), strict=True)
+        total += np.concatenate([np.tensordot(inputs, filters, (-1, 1)) for inputs, filters in pairs], axis=-1)
+    return _finish(node, total, step, bias)
 
 
 @reference(ops.DepthwiseConv2D)
 def depthwise_conv_2d(node: Node[ops.DepthwiseConv2D], x: Array, weights: Array, bias: Array | None = None) -> Array:
-    x, weights = factors(node, x, weights)
-    x = np.repeat(x, weights.shape[3] // x.shape[3], axis=3)
+    x, weights, step = _factors(node, x, weights)
+    x = np.repeat(x, node.output.shape[3] // x.shape[3], axis=3)
     total = np.zeros(node.output.shape)
-    for (row, column), seen in taps(x, node.op.windows(*node.inputs[:2])):
-        total += seen * weights[0, row, column]
-    return _finish(node, with_bias(total, bias))
+    for tap, seen in taps(x, node.op.windows(*node.inputs[:2])):
+        total += seen * weights[tap].ravel()
+    return _finish(node, total, step, bias)
 
 
-def _finish(node: Node[Any], total: Array) -> Array:
-    x, weights, output = *node.inputs[:2], node.output
-    if output.dtype == np.float32:
-        return activate(total.astype(np.float32), node.op.activation)
-    scales = output_scales(node)
-    if x.dtype == np.uint8:  # the older kernels multiply the two scales in float32
-        scales = np.array(float(np.float32(x.scale * weights.scale)) / output.scale)
-    return saturate(rescale(wrap_int32(total.astype(np.int64)), scales), output, node.op.activation)
+@reference(ops.TransposeConv2D, ops.TransposeConv3D)
+def transpose_conv(
+    node: Node[ops.TransposeConv2D | ops.TransposeConv3D], x: Array, weights: Array, bias: Array | None = None
+) -> Array:
+    """Each input adds its weighted value to every output that the forward convolution would have read for it."""
+    x, weights, step = _factors(node, x, weights)
+    windows = node.op.windows(*node.inputs[:2])
+    axes = list(zip(windows, node.op.size, strict=True))
+    padded = np.zeros((len(x), *(w.before + extent + w.after(extent) for w, extent in axes), node.output.shape[-1]))
+    for tap in np.ndindex(*weights.shape[:-2]):
+        starts = [index * w.dilation for index, w in zip(tap, windows, strict=True)]
+        picks = [slice(start, start + w.outputs * w.stride, w.stride) for start, w in zip(starts, windows, strict=True)]
+        padded[(slice(None), *picks)] += np.tensordot(x, weights[tap], (-1, 1))
+    total = padded[(slice(None), *(slice(w.before, w.before + extent) for w, extent in axes))]
+    return _finish(node, total, step, bias)
+
+
+def _factors(node: Node[Any], x: Array, weights: Array) -> Factors:
+    """The weights become [*window, output channels, input channels]."""
+    weights = np.moveaxis(weights.transpose(node.op.weight_axes), 0, -2)
+    tensors = node.inputs[0], node.inputs[1]
+    return factors(x, weights, *tensors, node.op.is_asymmetric(*tensors), axes=x.ndim - 1)
+
+
+def _finish(node: Node[Any], total: Array, step: Array, bias: Array | None) -> Array:
+    def requantize(total: Array) -> Array:
+        scales = output_scales(node, single_precision=node.output.dtype == np.uint8)
+        return rescale_sum(total, scales, has_wide_sums(node))
+
+    return finish(total, step, bias, node.output, node.op.activation, requantize)

@@ -2,24 +2,84 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from delegate.graph import Array, Node
+from delegate.graph import Array, Node, Tensor
+from delegate.graph.ops import Activation
+
+from ..quantization import activate, quantize_multiplier, rescale, round_away, saturate, wrap_int32
 
 
-def factors(node: Node[Any], x: Array, weights: Array) -> tuple[Array, Array]:
-    """The operands less their zero points, in float64, where every sum of quantised products is exact."""
-    return x.astype(np.float64) - node.inputs[0].zero_point, weights.astype(np.float64) - node.inputs[1].zero_point
+class Factors(NamedTuple):
+    """Two operands less their zero points, in float64, where every sum of quantised products is exact."""
+
+    x: Array
+    weights: Array
+    step: Array
+    """What one unit of a sum is worth, if the result is a float."""
 
 
-def with_bias(total: Array, bias: Array | None) -> Array:
-    return total if bias is None else total + bias.ravel()
+def factors(
+    x: Array, weights: Array, x_tensor: Tensor, weights_tensor: Tensor, asymmetric: bool, axes: int = 1
+) -> Factors:
+    """A dynamic-range input is quantised first, with a scale for each block of its last `axes` axes."""
+    step = np.ones((), np.float32)
+    if x.dtype == np.float32 and weights.dtype != np.float32:
+        x, scale = _quantize(x, asymmetric, tuple(range(-axes, 0)))
+        step = scale * weight_scales(weights_tensor).astype(np.float32)
+    return Factors(
+        x.astype(np.float64) - x_tensor.zero_point, weights.astype(np.float64) - weights_tensor.zero_point, step
+    )
 
 
-def output_scales(node: Node[Any]) -> Array:
-    """From steps of the sum to steps of the output, for each channel or for all."""
-    x, weights = node.inputs[:2]
+def _quantize(x: Array, asymmetric: bool, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """The 8-bit values less their zero point, and the scale. The range always includes 0."""
+    low, high = np.fmin.reduce(x, axes, keepdims=True, initial=0), np.fmax.reduce(x, axes, keepdims=True, initial=0)
+    if not asymmetric:
+        reach = np.where(high == low, np.float32(127), np.maximum(-low, high))
+        return np.clip(round_away(x * (np.float32(127) / reach)), -127, 127), reach / np.float32(127)
+    scale = np.where(high == low, np.float32(1), (high - low) / np.float32(255))
+    zero_point = round_away(np.float32(-128) - low / scale)
+    return np.clip(round_away(x * (np.float32(1) / scale)), -128 - zero_point, 127 - zero_point), scale
+
+
+def weight_scales(weights: Tensor) -> Array:
     assert weights.quantization is not None
-    return np.asarray(x.scale * np.array(weights.quantization.scales) / node.output.scale)
+    return np.array(weights.quantization.scales)
+
+
+def output_scales(node: Node[Any], single_precision: bool = False) -> Array:
+    """From steps of the sum to steps of the output. Some kernels multiply the operands' scales in float32."""
+    product = node.inputs[0].scale * weight_scales(node.inputs[1])
+    return (product.astype(np.float32).astype(np.float64) if single_precision else product) / node.output.scale
+
+
+def rescale_sum(total: Array, scales: Array, wide: bool) -> Array:
+    """In fixed point. A `wide` sum is an int64, whose multiplier is cut to 15 bits and which is rounded only once."""
+    if not wide:
+        return rescale(wrap_int32(total), scales)
+    multiplier, shift = quantize_multiplier(scales)
+    multiplier, shift = np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), np.maximum(15 - shift.astype(np.int64), 1)
+    return wrap_int32((total * multiplier + (1 << (shift - 1))) >> shift)
+
+
+def has_wide_sums(node: Node[Any]) -> bool:
+    return node.inputs[0].dtype == np.int16 and all(bias.dtype == np.int64 for bias in node.inputs[2:])
+
+
+def finish(
+    total: Array,
+    step: Array,
+    bias: Array | None,
+    output: Tensor,
+    activation: Activation,
+    requantize: Callable[[Array], Array],
+) -> Array:
+    """The output from the sums, whose last axis is the channels. `requantize` is used if the output is quantised."""
+    bias = np.zeros(1, output.dtype) if bias is None else bias.ravel()
+    if output.dtype == np.float32:
+        return activate(total.astype(np.float32) * step + bias, activation).reshape(output.shape)
+    return saturate(requantize(total.astype(np.int64) + bias), output, activation).reshape(output.shape)

@@ -1,13 +1,17 @@
-"""The type rule of every op that multiplies by weights and adds a bias."""
+"""The type rule of every op that multiplies by weights and adds a bias.
+
+Integer weights with a float input make a dynamic-range op, which quantises its input to 8 bits on each run.
+"""
 
 from ..op import require, require_dtype, require_quantized
 from ..types import Tensor
 
 # For each input type: the types that weights and bias may have.
 _SCHEMES = {
-    "float32": (("float32",), ("float32",)),
+    "float32": (("float32", "int8", "int4"), ("float32",)),
     "uint8": (("uint8",), ("int32",)),
-    "int8": (("int8",), ("int32",)),
+    "int8": (("int8", "int4"), ("int32",)),
+    "int16": (("int8", "int4", "int16"), ("int32", "int64")),
 }
 
 
@@ -16,15 +20,23 @@ def require_weighted(x: Tensor, weights: Tensor, bias: Tensor | None, channel_ax
     require_dtype(x, *_SCHEMES)
     weight_types, bias_types = _SCHEMES[x.dtype.name]
     require_dtype(weights, *weight_types)
+    require(weights.dtype != "int4" or weights.data is not None, "int4 weights must be constant")
     if bias is not None:
         require_dtype(bias, *bias_types)
         require(bias.size == weights.shape[channel_axis], "the bias must have one value per output channel")
     if x.dtype.kind != "f":
         require_quantized(x)
-    if weights.dtype == "uint8":
+        require(x.dtype != "int16" or not x.zero_point, "an int16 input must have a zero point of 0")
+    if weights.dtype == "float32":
+        return
+    quantization = weights.quantization
+    if quantization is not None and quantization.per_channel and weights.dtype != "uint8":
+        require(quantization.axis == channel_axis, "per-channel scales must run along the output channels")
+        require(not any(quantization.zero_points), "per-channel weights must have zero points of 0")
+    else:
         require_quantized(weights)
-    elif weights.dtype.kind != "f":
-        quantization = weights.quantization
-        require(quantization and not any(quantization.zero_points), "signed weights must be quantised symmetrically")
-        if quantization and quantization.per_channel:
-            require(quantization.axis == channel_axis, "per-channel scales must run along the output channels")
+        require(x.dtype.itemsize == 1 or not weights.zero_point, "the weights must have a zero point of 0")
+
+
+def is_dynamic_range(x: Tensor, weights: Tensor) -> bool:
+    return x.dtype == "float32" and weights.dtype != "float32"

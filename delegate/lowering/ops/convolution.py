@@ -2,50 +2,145 @@
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...graph import Node, ops
+from ...graph.ops import Window
 from ..builder import Builder, lowers
-from ..expr import Expr, Load
-from ..primitives import Contraction, Conv, DepthwiseConv
-from ..quantization import rescale
+from ..expr import Constant, Expr, Load, map_views
+from ..primitives import Conv, DepthwiseConv
 from ..view import View
-from .weighted import accumulator_type, finish, output_scales, zero_points
+from .weighted import Factor, contract, finish, input_factor, output_scales, rescale_sum, reshaped
 
 
-@lowers(ops.Conv2D)
-def conv_2d(builder: Builder, node: Node[ops.Conv2D]) -> None:
-    _convolve(builder, node, Conv, builder.view(node.inputs[0]), builder.view(node.inputs[1]))
+@lowers(ops.Conv2D, ops.Conv3D)
+def conv(builder: Builder, node: Node[Any]) -> None:
+    x, weights = _factors(builder, node)
+    total = _convolve(builder, x, weights, node.op.windows(*node.inputs[:2]))
+    builder.define(node.output, _finish(builder, node, x, total))
 
 
 @lowers(ops.DepthwiseConv2D)
 def depthwise_conv_2d(builder: Builder, node: Node[ops.DepthwiseConv2D]) -> None:
-    image, weights = builder.view(node.inputs[0]), builder.view(node.inputs[1])
-    channels = weights.shape[3]
-    if image.shape[3] == 1:  # every output reads the one channel, which is an ordinary convolution
-        _convolve(builder, node, Conv, image, weights.transpose([3, 1, 2, 0]))
+    if node.inputs[0].shape[3] == 1:  # every output reads the one channel, which is an ordinary convolution
+        conv(builder, node)
         return
+    x, weights = _factors(builder, node)
+    image, channels = x.view, node.output.shape[3]
     repeated = builder.reshape(image.insert_axis(-1, channels // image.shape[3]), (*image.shape[:3], channels))
-    _convolve(builder, node, DepthwiseConv, repeated, weights.take(0, 0))
+    x, windows = _ready(builder, replace(x, view=repeated), node.op.windows(*node.inputs[:2]))
+    weights = replace(weights, view=weights.view.take(3, 0).move_axis(0, 2))
+    total = contract(builder, DepthwiseConv, node.output.shape, x, weights, summed=(0, 1), windows=windows)
+    builder.define(node.output, _finish(builder, node, x, total))
 
 
-def _convolve(builder: Builder, node: Node[Any], primitive: type[Contraction], image: View, kernel: View) -> None:
+@lowers(ops.TransposeConv2D, ops.TransposeConv3D)
+def transpose_conv(builder: Builder, node: Node[Any]) -> None:
+    """Outputs a whole number of strides apart use the same taps, so each such phase is an ordinary convolution."""
+    x, weights = _factors(builder, node)
+    axes = list(zip(node.op.windows(*node.inputs[:2]), node.op.size, strict=True))
+    if all(w.size == w.span == w.stride and w.reach == extent and not w.before for w, extent in axes):
+        _tile(builder, node, x, weights)
+        return
+    choices = [[_phase(w, extent, first) for first in range(min(w.stride, extent))] for w, extent in axes]
+    for phases in itertools.product(*choices):
+        image, kernel, output = x.view, weights.view, builder.view(node.output)
+        for axis, phase in enumerate(phases, start=1):
+            image, kernel = _pick(image, axis, phase.inputs), _pick(kernel, axis, phase.taps)
+            output = _pick(output, axis, phase.outputs)
+        total: Expr = Constant(0, np.float32 if image.dtype.kind == "f" else np.int32)
+        if image.size and kernel.size:
+            windows = [phase.window for phase in phases]
+            total = _convolve(builder, replace(x, view=image), replace(weights, view=kernel), windows)
+        builder.store(output, _finish(builder, node, x, total))
+
+
+class _Phase(NamedTuple):
+    """Along one axis: some outputs of a transposed convolution, and the convolution that gives them."""
+
+    outputs: range
+    taps: range
+    inputs: range
+    window: Window
+
+
+def _phase(forward: Window, extent: int, first: int) -> _Phase:
+    """Output o takes tap t from input (o + before - t * dilation) / stride, wherever that is a whole number."""
+    stride, dilation, origin = forward.stride, forward.dilation, first + forward.before
+    common = math.gcd(stride, dilation)
+    last = max((tap for tap in range(forward.size) if (origin - tap * dilation) % stride == 0), default=-1)
+    outputs, taps = range(first, extent, stride), range(last, -1, -stride // common)
+    start = (origin - last * dilation) // stride
+    window = Window(len(taps), 1, dilation // common, max(-start, 0), len(outputs))
+    return _Phase(outputs, taps, range(max(start, 0), forward.outputs), window)
+
+
+def _pick(view: View, axis: int, indices: range) -> View:
+    return view.slice(axis, indices.start, len(indices), indices.step)
+
+
+def _tile(builder: Builder, node: Node[Any], x: Factor, weights: Factor) -> None:
+    """Where the windows tile the output, one pointwise convolution gives each input's whole window."""
+    channels, *sizes, depth = weights.view.shape
+    rank = len(sizes)
+    kernel = reshaped(builder, weights.view.move_axis(0, rank), (math.prod(sizes) * channels, *[1] * rank, depth))
+    total = _convolve(builder, x, replace(weights, view=kernel), [Window(1, outputs=n) for n in x.view.shape[1:-1]])
+    sums = builder.compute((*x.view.shape[:-1], kernel.shape[0]), total).split_axis(-1, *sizes, channels)
+    interleaved = sums.transpose([0, *(axis + shift for axis in range(1, rank + 1) for shift in (0, rank)), -1])
+    if x.scale is not None:
+        x = replace(x, scale=map_views(x.scale, lambda view: builder.reshape(view, view.shape + (1,) * rank)))
+    builder.bind(node.output, builder.compute(interleaved.shape, _finish(builder, node, x, Load(interleaved))))
+
+
+def _factors(builder: Builder, node: Node[Any]) -> tuple[Factor, Factor]:
+    """The weights become [output channels, *window, input channels]."""
     x, weights = node.inputs[:2]
-    total = builder.accumulate(
-        primitive,
-        node.output.shape,
-        accumulator_type(x),
-        input=builder.channels_last(image),
-        weights=kernel,
-        windows=node.op.windows(x, weights),
-        **zero_points(x, weights),
+    return (
+        input_factor(builder, builder.view(x), x, weights, node.op.is_asymmetric(x, weights), axes=x.rank - 1),
+        Factor(builder.view(weights).transpose(node.op.weight_axes), weights.zero_point),
     )
 
-    def requantize(total: Expr) -> Expr:
-        if x.dtype == np.uint8:  # the older kernels multiply the two scales in float32
-            return rescale(total, float(np.float32(x.scale) * np.float32(weights.scale)) / node.output.scale)
-        return rescale(total, output_scales(x, weights, node.output))
 
-    builder.define(node.output, finish(builder, node, Load(total), node.op.activation, requantize))
+def _convolve(builder: Builder, x: Factor, weights: Factor, windows: Sequence[Window]) -> Expr:
+    shape = (x.view.shape[0], *(window.outputs for window in windows), weights.view.shape[0])
+    if len(windows) == 3:
+        planes = _convolve(builder, *_fold_depth(builder, x.view, weights.view, windows[0]), windows[1:])
+        assert isinstance(planes, Load)
+        return Load(planes.view.split_axis(0, *shape[:2]))
+    x, windows = _ready(builder, x, windows)
+    return contract(builder, Conv, shape, x, weights, summed=(1, 2, 3), windows=windows)
+
+
+def _fold_depth(builder: Builder, volume: View, kernel: View, window: Window) -> tuple[Factor, Factor]:
+    """Make each output plane an image of the batch, with the planes that it sees side by side as channels."""
+    batch, depth, height, width, channels = volume.shape
+    paddings = [(0, 0), (window.before, window.after(depth)), (0, 0), (0, 0), (0, 0)]
+    padded = builder.pad(volume, paddings, Constant(0, volume.dtype))
+    seen = padded.slice(1, 0, window.outputs, window.stride)
+    seen = seen.insert_axis(4, window.size, window.dilation * padded.strides[1])
+    images = builder.reshape(seen, (batch * window.outputs, height, width, window.size * channels))
+    kernel = kernel.move_axis(1, 3)
+    return Factor(images), Factor(reshaped(builder, kernel, (*kernel.shape[:3], window.size * channels)))
+
+
+def _ready(builder: Builder, x: Factor, windows: Sequence[Window]) -> tuple[Factor, tuple[Window, ...]]:
+    """The image as the primitives take it. They cannot pad with a zero point that only the run knows."""
+    image = builder.channels_last(x.view)
+    if x.offset is not None:
+        paddings = [(w.before, w.after(extent)) for w, extent in zip(windows, image.shape[1:3], strict=True)]
+        image = builder.pad(image, [(0, 0), *paddings, (0, 0)], x.offset.cast(np.int8))
+        windows = [replace(window, before=0) for window in windows]
+    return replace(x, view=image), tuple(windows)
+
+
+def _finish(builder: Builder, node: Node[Any], x: Factor, total: Expr) -> Expr:
+    def requantize(total: Expr) -> Expr:
+        return rescale_sum(total, output_scales(node, single_precision=node.output.dtype == np.uint8))
+
+    return finish(builder, node, x, total, node.op.activation, requantize)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from ...graph import Node, ops
 from ..builder import Builder, lowers
-from ..expr import Expr, Load
-from ..primitives import MatMul
+from ..expr import Expr
 from ..quantization import rescale_double
-from .weighted import accumulator_type, finish, output_scales, zero_points
+from .weighted import Factor, finish, input_factor, multiply, output_scales, product_shape, rescale_sum, weight_scales
 
 
 @lowers(ops.FullyConnected)
@@ -15,17 +18,34 @@ def fully_connected(builder: Builder, node: Node[ops.FullyConnected]) -> None:
     x, weights = node.inputs[:2]
     units, depth = weights.shape
     rows = builder.reshape(builder.view(x), (x.size // depth, depth))
-    total = builder.accumulate(
-        MatMul,
-        (rows.shape[0], units),
-        accumulator_type(x),
-        input=rows,
-        weights=builder.view(weights).transpose([1, 0]),
-        **zero_points(x, weights),
-    )
+    factor = input_factor(builder, rows, x, weights, node.op.asymmetric)
+    total = multiply(builder, factor, Factor(builder.view(weights).transpose([1, 0]), weights.zero_point))
 
     def requantize(total: Expr) -> Expr:
-        return rescale_double(total, output_scales(x, weights, node.output))
+        if weights.dtype == np.int16:
+            return rescale_sum(total, output_scales(node, single_precision=weight_scales(weights).size == 1))
+        return rescale_double(total, output_scales(node))
 
-    value = finish(builder, node, Load(total), node.op.activation, requantize)
-    builder.bind(node.output, builder.compute(total.shape, value))
+    value = finish(builder, node, factor, total, node.op.activation, requantize)
+    builder.bind(node.output, builder.compute((rows.shape[0], units), value))
+
+
+@lowers(ops.BatchMatMul)
+def batch_matmul(builder: Builder, node: Node[ops.BatchMatMul]) -> None:
+    a, b = node.inputs
+    left = builder.view(a).move_axis(-1, -2) if node.op.transpose_a else builder.view(a)
+    right = builder.view(b).move_axis(-1, -2) if node.op.transpose_b else builder.view(b)
+    if math.prod(right.shape[:-2]) == 1:  # one matrix serves the whole batch, which is then only more rows
+        right = builder.reshape(right, right.shape[-2:])
+        left = left.reshape((math.prod(left.shape[:-1]), left.shape[-1])) or left
+
+    def requantize(total: Expr) -> Expr:
+        return rescale_sum(total, output_scales(node, single_precision=True))
+
+    if node.output.dtype == np.int32:
+        value = multiply(builder, Factor(left), Factor(right))
+    else:
+        factor = input_factor(builder, left, a, b, node.op.asymmetric)
+        total = multiply(builder, factor, Factor(right, b.zero_point))
+        value = finish(builder, node, factor, total, ops.Activation.NONE, requantize)
+    builder.bind(node.output, builder.compute(product_shape(left, right), value))

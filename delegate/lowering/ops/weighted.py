@@ -1,39 +1,162 @@
-"""What follows the sum of products in every op with weights: the bias, the rescaling and the activation."""
+"""What all ops with weights share: preparing the input, the sum of products, and what follows it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...graph import Array, DType, Node, Tensor
+from ...graph import Array, Node, Shape, Tensor
 from ...graph.ops import Activation
-from ..builder import Builder
-from ..expr import Expr, Load
-from ..quantization import activate, saturate
+from ...graph.ops.weighted import is_dynamic_range
+from ..builder import Builder, constant
+from ..expr import Constant, Expr, Load, call, clamp, maximum, select
+from ..primitives import Contraction, MatMul
+from ..quantization import activate, fixed_point, rescale, saturate
+from ..view import View
 
 
-def accumulator_type(x: Tensor) -> DType:
-    return np.dtype(np.float32 if x.dtype.kind == "f" else np.int32)
+@dataclass(frozen=True)
+class Factor:
+    """An operand of a contraction. A dynamic-range input has a `scale`, and maybe an `offset`, from the run."""
+
+    view: View
+    zero_point: int = 0
+    scale: Expr | None = None
+    offset: Expr | None = None
 
 
-def zero_points(x: Tensor, weights: Tensor) -> dict[str, int]:
-    return {"input_zero_point": x.zero_point, "weight_zero_point": weights.zero_point}
+def input_factor(builder: Builder, view: View, x: Tensor, weights: Tensor, asymmetric: bool, axes: int = 1) -> Factor:
+    """A dynamic-range input is quantised to int8, with a scale for each block of its last `axes` axes."""
+    if not is_dynamic_range(x, weights):
+        return Factor(view, x.zero_point)
+    value, block = Load(view), range(-axes, 0)
+
+    def per_block(value: Expr) -> Expr:
+        return Load(builder.compute((*view.shape[:-axes], *[1] * axes), value))
+
+    def largest(body: Expr) -> Expr:
+        return maximum(Load(builder.reduce("maximum", body, view.shape, block)), 0)
+
+    if not asymmetric:
+        reach = largest(abs(value))
+        reach = per_block(select(reach > 0, reach, 127))
+        steps = clamp(_nearest(value * per_block(127 / reach)), -127, 127)
+        return Factor(builder.compute(view.shape, steps.cast(np.int8)), scale=per_block(reach / 127))
+    below = largest(-value)
+    width = largest(value) + below
+    scale = per_block(select(width > 0, width / 255, 1))
+    offset = per_block(_nearest(below / scale - 128))
+    steps = clamp(_nearest(value * per_block(1 / scale)) + offset, -128, 127)
+    return Factor(builder.compute(view.shape, steps.cast(np.int8)), scale=scale, offset=offset)
 
 
-def output_scales(x: Tensor, weights: Tensor, output: Tensor) -> Array:
-    """From steps of the sum to steps of the output, for each channel or for all."""
+def _nearest(x: Expr) -> Expr:
+    return call("round_away", x).cast(np.int32)
+
+
+def reshaped(builder: Builder, view: View, shape: Sequence[int]) -> View:
+    """Like `Builder.reshape`, but constant weights stay constant, so that a backend can pack them once."""
+    return View.constant(view.array().reshape(shape)) if view.is_constant else builder.reshape(view, shape)
+
+
+def contract(
+    builder: Builder,
+    primitive: type[Contraction],
+    shape: Shape,
+    x: Factor,
+    weights: Factor,
+    summed: Sequence[int],
+    **fields: Any,
+) -> Expr:
+    """The sums of the products of two factors, less their zero points. `summed` names axes of the weights."""
+    kernel = weights.view
+    dtype = np.float32 if x.view.dtype.kind == "f" else np.int32 if _fits_int32(x.view, kernel, summed) else np.int64
+    if not kernel.size:
+        return Constant(0, dtype)
+    views = x.view, kernel
+    if primitive is MatMul:
+        views = (
+            x.view.broadcast_to((*shape[:-1], x.view.shape[-1])),
+            kernel.broadcast_to((*shape[:-2], *kernel.shape[-2:])),
+        )
+    zero_points = {"input_zero_point": x.zero_point, "weight_zero_point": weights.zero_point}
+    total = Load(builder.accumulate(primitive, shape, dtype, input=views[0], weights=views[1], **zero_points, **fields))
+    if x.offset is None:
+        return total
+    # The sum of (x - offset) * w is that of x * w, less offset times that of w.
+    if kernel.is_constant:
+        sums = View.constant(kernel.array().sum(tuple(summed), np.int32, keepdims=True))
+    else:
+        sums = builder.reduce("sum", Load(kernel).cast(np.int32), kernel.shape, summed)
+    return total - x.offset * Load(sums if primitive is MatMul else builder.reshape(sums, shape[-1:]))
+
+
+def _fits_int32(x: View, kernel: View, summed: Sequence[int]) -> bool:
+    """Sums of 8-bit products wrap as TFLite's do. Those of an int16 input must provably not need to."""
+    if x.dtype.itemsize == 1:
+        return True
+    if kernel.is_constant:
+        gain = np.abs(kernel.array().astype(np.int32)).sum(tuple(summed), np.int64).max(initial=0)
+    else:
+        gain = math.prod(kernel.shape[axis] for axis in summed) * -np.iinfo(kernel.dtype).min
+    return bool(gain < 2**16)
+
+
+def multiply(builder: Builder, x: Factor, weights: Factor) -> Expr:
+    """[..., M, K] by [..., K, N]."""
+    return contract(builder, MatMul, product_shape(x.view, weights.view), x, weights, summed=[-2])
+
+
+def product_shape(a: View, b: View) -> Shape:
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+
+
+def weight_scales(weights: Tensor) -> Array:
     assert weights.quantization is not None
-    return np.asarray(x.scale * np.array(weights.quantization.scales) / output.scale)
+    return np.array(weights.quantization.scales)
+
+
+def dequantized(total: Expr, x: Factor, scales: Array) -> Expr:
+    """The real value of a dynamic-range sum, given the weights' scales."""
+    assert x.scale is not None
+    return total.cast(np.float32) * (x.scale * constant(scales, np.float32))
+
+
+def output_scales(node: Node[Any], single_precision: bool = False) -> Array:
+    """From steps of the sum to steps of the output. Some kernels multiply the operands' scales in float32."""
+    product = node.inputs[0].scale * weight_scales(node.inputs[1])
+    return product.astype(np.float32 if single_precision else np.float64).astype(np.float64) / node.output.scale
+
+
+def rescale_sum(total: Expr, scales: Array) -> Expr:
+    """In fixed point. An int64 has its multiplier cut to 15 bits, and is rounded only once."""
+    if total.dtype == np.int32:
+        return rescale(total, scales)
+    multiplier, shift = (part.astype(np.int64) for part in fixed_point(scales))
+    short, right = np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), np.maximum(15 - shift, 1)
+    return ((total * constant(short) + constant(1 << (right - 1))) >> constant(right)).cast(np.int32)
 
 
 def finish(
-    builder: Builder, node: Node[Any], total: Expr, activation: Activation, rescale: Callable[[Expr], Expr]
+    builder: Builder,
+    node: Node[Any],
+    x: Factor,
+    total: Expr,
+    activation: Activation,
+    requantize: Callable[[Expr], Expr],
 ) -> Expr:
-    """The node's output from its sums, whose last axis is the channels. `rescale` is used if they are integers."""
-    for bias in node.inputs[2:]:
-        total += Load(builder.reshape(builder.view(bias), [bias.size]))
+    """The node's output from its sums, whose last axis is the channels. `requantize` serves a quantised output."""
+    source, weights, *biases = node.inputs
+    if x.scale is not None:
+        total = dequantized(total, x, weight_scales(weights))
+    elif source.dtype == np.int16:
+        total = total.cast(biases[0].dtype if biases and weights.dtype != np.int16 else np.int64)
+    for bias in biases:
+        total += Load(builder.reshape(builder.view(bias), [bias.size])).cast(total.dtype)
     if node.output.dtype.kind == "f":
         return activate(total, activation)
-    return saturate(rescale(total), node.output, activation)
+    return saturate(requantize(total), node.output, activation)

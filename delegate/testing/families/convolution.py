@@ -4,35 +4,36 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from ...graph import Shape
+from ...graph import Array, Shape
 from ..case import cases
 from ..model import Kind, Model
-from .weighted import weights_and_bias
-
-DTYPES = ("float32", "uint8", "int8")
+from .weighted import BASIC, SCHEMES, Scheme, schemes
 
 
 @dataclass(frozen=True)
 class Layer:
     image: Shape
     weights: Shape
-    stride: tuple[int, int] = (1, 1)
-    dilation: tuple[int, int] = (1, 1)
+    stride: Shape = (1, 1)
+    dilation: Shape = (1, 1)
     padding: str = "SAME"
     activation: str = "NONE"
     constant: bool = True
+    size: Shape = ()
+    """The spatial extents of a transposed convolution's output."""
+    bias: bool = True
 
     def options(self) -> dict[str, int]:
-        return {
+        options = {
             "padding": getattr(schema.Padding, self.padding),
-            "strideH": self.stride[0],
-            "strideW": self.stride[1],
-            "dilationHFactor": self.dilation[0],
-            "dilationWFactor": self.dilation[1],
             "fusedActivationFunction": getattr(schema.ActivationFunctionType, self.activation),
         }
+        options.update(zip(("strideW", "strideH", "strideD"), self.stride[::-1], strict=False))
+        names = ("dilationWFactor", "dilationHFactor", "dilationDFactor")
+        return options | dict(zip(names, self.dilation[::-1], strict=False))
 
 
 CONVOLUTIONS = {
@@ -58,16 +59,118 @@ DEPTHWISE = {
 }
 
 
-@cases(dtype=DTYPES, layer=CONVOLUTIONS)
-def conv_2d(model: Model, dtype: str, layer: Layer) -> None:
-    x = model.input(layer.image, Kind.of(dtype))
-    weights, bias = weights_and_bias(model, x, layer.weights, 0, constant=layer.constant)
-    model.op("CONV_2D", [x, weights, bias], Kind.of(dtype, -5, 7), schema.Conv2DOptionsT(**layer.options()))
+TRANSPOSED = {
+    "tiling": Layer((2, 4, 5, 16), (17, 2, 2, 16), stride=(2, 2), size=(8, 10), activation="RELU"),
+    "overlapping": Layer((2, 5, 4, 7), (20, 3, 4, 7), stride=(2, 2), size=(9, 8)),
+    "valid_with_gaps": Layer((1, 3, 4, 5), (3, 2, 3, 5), stride=(3, 1), padding="VALID", size=(10, 6), bias=False),
+    "computed_weights": Layer((1, 1, 6, 8), (64, 1, 4, 8), stride=(1, 2), size=(1, 12), constant=False),
+}
+VOLUMES = {
+    "same": Layer((2, 4, 5, 6, 3), (3, 3, 3, 3, 17), (1, 1, 1), (1, 1, 1), activation="RELU"),
+    "strided_dilated": Layer((1, 9, 7, 8, 2), (2, 3, 2, 2, 5), (2, 1, 3), (3, 2, 1), "VALID", bias=False),
+    "computed_weights": Layer((1, 5, 4, 4, 4), (2, 1, 2, 4, 3), (2, 2, 1), (1, 1, 1), constant=False),
+}
+TRANSPOSED_VOLUMES = {
+    "overlapping": Layer((2, 2, 3, 3, 4), (3, 2, 3, 17, 4), (2, 1, 2), (1, 1, 1), activation="RELU6", size=(4, 3, 5)),
+    "tiling": Layer((1, 2, 3, 2, 8), (2, 2, 2, 3, 8), (2, 2, 2), (1, 1, 1), size=(4, 6, 4), bias=False),
+    "dilated": Layer((1, 3, 2, 3, 2), (3, 2, 2, 3, 2), (2, 1, 2), (3, 2, 2), "VALID", size=(11, 4, 7)),
+}
 
 
-@cases(dtype=DTYPES, layer=DEPTHWISE)
-def depthwise_conv_2d(model: Model, dtype: str, layer: Layer) -> None:
-    x = model.input(layer.image, Kind.of(dtype))
-    weights, bias = weights_and_bias(model, x, layer.weights, 3, constant=layer.constant)
+def _bias_type(scheme: Scheme) -> int:
+    return int(getattr(schema.TensorType, scheme.bias.upper())) if scheme.x == "int16" else 0
+
+
+@cases(scheme=BASIC, layer=CONVOLUTIONS)
+def conv_2d(model: Model, scheme: Scheme, layer: Layer) -> None:
+    x = scheme.input(model, layer.image)
+    weights, bias = scheme.weights_and_bias(model, x, layer.weights, 0, layer.constant)
+    options = schema.Conv2DOptionsT(quantizedBiasType=_bias_type(scheme), **layer.options())
+    model.op("CONV_2D", [x, weights, bias], scheme.output, options)
+
+
+@cases(scheme={name: scheme for name, scheme in SCHEMES.items() if name not in BASIC and scheme.weights != "int16"})
+def conv_2d_scheme(model: Model, scheme: Scheme) -> None:
+    conv_2d(model, scheme, CONVOLUTIONS["3x3"])
+    conv_2d(model, scheme, CONVOLUTIONS["pointwise_ragged"])
+
+
+@cases(scheme=schemes("int16x8", "dynamic_range"))
+def conv_2d_scheme_geometries(model: Model, scheme: Scheme) -> None:
+    for name in "first_layer", "dilated", "grouped", "computed_weights":
+        conv_2d(model, scheme, CONVOLUTIONS[name])
+
+
+@cases(scheme=BASIC, layer=DEPTHWISE)
+def depthwise_conv_2d(model: Model, scheme: Scheme, layer: Layer) -> None:
+    x = scheme.input(model, layer.image)
+    weights, bias = scheme.weights_and_bias(model, x, layer.weights, 3, layer.constant)
     options = schema.DepthwiseConv2DOptionsT(depthMultiplier=layer.weights[3] // layer.image[3], **layer.options())
-    model.op("DEPTHWISE_CONV_2D", [x, weights, bias], Kind.of(dtype, -5, 7), options)
+    model.op("DEPTHWISE_CONV_2D", [x, weights, bias], scheme.output, options)
+
+
+@cases(scheme=schemes("int8_per_tensor", "int8x4", "int16x8", "dynamic_range"))
+def depthwise_conv_2d_scheme(model: Model, scheme: Scheme) -> None:
+    for name in "3x3_narrow", "strided_ragged", "multiplier":
+        depthwise_conv_2d(model, scheme, DEPTHWISE[name])
+
+
+@cases(layer=VOLUMES)
+def conv_3d(model: Model, layer: Layer) -> None:
+    scheme = SCHEMES["float32"]
+    x = scheme.input(model, layer.image)
+    weights, bias = scheme.weights_and_bias(model, x, layer.weights, 4, layer.constant)
+    model.op("CONV_3D", [x, weights, bias][: 2 + layer.bias], scheme.output, schema.Conv3DOptionsT(**layer.options()))
+
+
+def transposed(model: Model, scheme: Scheme, layer: Layer, computed_shape: bool = False) -> None:
+    x, volume = scheme.input(model, layer.image), len(layer.size) == 3
+    channel_axis = 3 if volume else 0
+    weights, bias = scheme.weights_and_bias(model, x, layer.weights, channel_axis, layer.constant)
+    extents = (layer.image[0], *layer.size, layer.weights[channel_axis])
+    shape = model.input((len(extents),), Kind.of("int32"), extents) if computed_shape else model.constant(extents)
+    inputs = [shape, weights, x, bias][: 3 + layer.bias]
+    if volume:
+        model.op("CONV_3D_TRANSPOSE", inputs, scheme.output, schema.Conv3DOptionsT(**layer.options()))
+        return
+    fields = {name: value for name, value in layer.options().items() if not name.startswith("dilation")}
+    options = schema.TransposeConvOptionsT(quantizedBiasType=_bias_type(scheme), **fields)
+    model.op("TRANSPOSE_CONV", inputs, scheme.output, options, version=5 if scheme is SCHEMES["int16x8_bias32"] else 4)
+
+
+@cases(scheme=BASIC, layer=TRANSPOSED)
+def transpose_conv(model: Model, scheme: Scheme, layer: Layer) -> None:
+    transposed(model, scheme, layer)
+
+
+@cases(scheme=schemes("int16x8", "int16x8_bias32", "dynamic_range"))
+def transpose_conv_scheme(model: Model, scheme: Scheme) -> None:
+    for name in "tiling", "overlapping", "valid_with_gaps":
+        transposed(model, scheme, TRANSPOSED[name])
+
+
+@cases()
+def transpose_conv_computed_shape(model: Model) -> None:
+    transposed(model, SCHEMES["float32"], TRANSPOSED["overlapping"], computed_shape=True)
+
+
+@cases(layer=TRANSPOSED_VOLUMES)
+def conv_3d_transpose(model: Model, layer: Layer) -> None:
+    transposed(model, SCHEMES["float32"], layer)
+
+
+@cases(padding=["SAME", "VALID"])
+def convolution_2d_transpose_bias(model: Model, padding: str) -> None:
+    x = model.input((1, 4, 5, 6), Kind.of("float32"))
+    weights, bias = SCHEMES["float32"].weights_and_bias(model, x, (3, 4, 3, 6), 0)
+    options = np.array([1 if padding == "SAME" else 2, 1, 2], "<i4").tobytes()  # strides of 1 across and 2 down
+    model.op("Convolution2DTransposeBias", [x, weights, bias], Kind.of("float32"), options)
+
+    def expected(image: Array) -> list[Array]:
+        full = np.zeros((1, 10, 7, 3)) + np.asarray(bias.values)
+        for row, column in np.ndindex(4, 5):
+            window = np.einsum("ohwi,i->hwo", np.asarray(weights.values), image[0, row, column])
+            full[0, 2 * row : 2 * row + 4, column : column + 3] += window
+        return [full[:, 1:-1, 1:-1] if padding == "SAME" else full]
+
+    model.expected = expected

@@ -2,27 +2,129 @@
 
 from __future__ import annotations
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from ...graph import Shape
+from ...graph import Quantization, Shape
 from ..case import cases
-from ..model import Kind, Model
-from .weighted import weights_and_bias
-
-DTYPES = ("float32", "uint8", "int8")
+from ..model import Kind, Model, ModelTensor
+from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes
 
 
-@cases(dtype=DTYPES, size=[(1, 1, 1), (1, 256, 130), (13, 37, 19)])
-def fully_connected(model: Model, dtype: str, size: Shape) -> None:
+def dense(
+    model: Model, scheme: Scheme, x: ModelTensor, units: int, constant: bool = True, **options: object
+) -> ModelTensor:
+    assert x.shape is not None
+    weights, bias = scheme.weights_and_bias(model, x, (units, x.shape[-1]), 0, constant)
+    if scheme.x == "int16":
+        options["quantizedBiasType"] = getattr(schema.TensorType, scheme.bias.upper())
+    return model.op("FULLY_CONNECTED", [x, weights, bias], scheme.output, schema.FullyConnectedOptionsT(**options))
+
+
+@cases(scheme=BASIC, size=[(1, 1, 1), (1, 256, 130), (13, 37, 19)])
+def fully_connected(model: Model, scheme: Scheme, size: Shape) -> None:
     rows, depth, units = size
-    x = model.input((rows, depth), Kind.of(dtype))
-    weights, bias = weights_and_bias(model, x, (units, depth), 0)
-    options = schema.FullyConnectedOptionsT(fusedActivationFunction=schema.ActivationFunctionType.RELU6 * (rows > 1))
-    model.op("FULLY_CONNECTED", [x, weights, bias], Kind.of(dtype, -5, 7), options)
+    activation = schema.ActivationFunctionType.RELU6 * (rows > 1)
+    dense(model, scheme, scheme.input(model, (rows, depth)), units, fusedActivationFunction=activation)
 
 
-@cases(dtype=DTYPES)
-def fully_connected_without_bias_keeping_dims(model: Model, dtype: str) -> None:
-    x = model.input((2, 1, 3, 2, 8), Kind.of(dtype))
-    weights, _ = weights_and_bias(model, x, (5, 8), 0, per_channel=False)
-    model.op("FULLY_CONNECTED", [x, weights, None], Kind.of(dtype), schema.FullyConnectedOptionsT(keepNumDims=True))
+@cases(scheme={name: scheme for name, scheme in SCHEMES.items() if name not in BASIC})
+def fully_connected_scheme(model: Model, scheme: Scheme) -> None:
+    dense(model, scheme, scheme.input(model, (5, 37)), 67, fusedActivationFunction=schema.ActivationFunctionType.RELU)
+    dense(model, scheme, scheme.input(model, (1, 64)), 16, asymmetricQuantizeInputs=True)
+
+
+@cases(scheme=schemes("float32", "uint8", "int8_per_tensor", "int16x8"))
+def fully_connected_without_bias_keeping_dims(model: Model, scheme: Scheme) -> None:
+    for shape in (2, 1, 3, 2, 8), (2, 1, 1, 3, 1, 2, 8):
+        weights = model.random_constant((5, 8), scheme.weight_kind(model, (5, 8), 0))
+        options = schema.FullyConnectedOptionsT(keepNumDims=True)
+        model.op("FULLY_CONNECTED", [scheme.input(model, shape), weights, None], scheme.output, options)
+    model.tolerance = TOLERANCE
+
+
+@cases(scheme=schemes("float32", "int8", "int16x8", "dynamic_range"))
+def fully_connected_computed_weights(model: Model, scheme: Scheme) -> None:
+    dense(model, scheme, scheme.input(model, (3, 21)), 18, constant=False, asymmetricQuantizeInputs=True)
+
+
+@cases(asymmetric=[False, True])
+def fully_connected_dynamic_range_rows(model: Model, asymmetric: bool) -> None:
+    """Each row has a range of its own, which may be empty or lie to one side of 0."""
+
+    def rows(rng: np.random.Generator) -> np.typing.ArrayLike:
+        return rng.uniform([[0], [1], [-3], [-0.01], [2]], [[0], [4], [-1], [0.02], [2]], (5, 40))
+
+    x = model.input((5, 40), Kind.of("float32"), rows)
+    dense(model, SCHEMES["dynamic_range"], x, 20, asymmetricQuantizeInputs=asymmetric)
+
+
+@cases()
+def fully_connected_very_different_scales(model: Model) -> None:
+    weights = model.random_constant((3, 24), Kind.quantized("int8", Quantization([1e-6, 2e-3, 0.5])))
+    inputs = [model.input((9, 24), Kind.of("int8")), weights, None]
+    model.op("FULLY_CONNECTED", inputs, Kind.of("int8"), schema.FullyConnectedOptionsT())
+
+
+@cases(dtypes=[("int8", "int8"), ("uint8", "int16")])
+def fully_connected_with_weight_zero_point(model: Model, dtypes: tuple[str, str]) -> None:
+    operands, output = dtypes
+    x, weights = model.input((3, 20), Kind.of(operands)), model.random_constant((17, 20), Kind.of(operands, -0.2, 0.4))
+    bias = model.random_constant((17,), Kind(np.dtype(np.int32), Quantization(8.2 * 0.6 / 255**2), -5000, 5000))
+    model.op("FULLY_CONNECTED", [x, weights, bias], Kind.of(output), schema.FullyConnectedOptionsT())
+
+
+@cases(depth=[511, 512, 1500])
+def fully_connected_int16_sums_around_32_bits(model: Model, depth: int) -> None:
+    x = model.input((2, depth), Kind.of("int16"), np.repeat([-32768, 32767], depth))
+    weights = model.constant(np.repeat([[-128], [127]], depth, 1), Kind.quantized("int8", Quantization(5e-6)))
+    model.op("FULLY_CONNECTED", [x, weights, None], Kind.of("int16"), schema.FullyConnectedOptionsT())
+
+
+def product(
+    model: Model,
+    scheme: Scheme,
+    a: Shape,
+    b: Shape,
+    adjoints: str = "",
+    constant: bool = False,
+    asymmetric: bool = False,
+) -> None:
+    """The shapes are those after the transpositions, which `adjoints` names as "a" and "b"."""
+    depth, axis = a[-1], len(b) - 1 - ("b" in adjoints)
+    a, b = ((*s[:-2], s[-1], s[-2]) if name in adjoints else s for name, s in (("a", a), ("b", b)))
+    kind = scheme.weight_kind(model, b, axis, terms=depth)
+    if scheme.x == "int8" and not constant:
+        kind = Kind.of("int8", -0.3, 0.5)
+    right = (model.random_constant if constant else model.input)(b, kind)
+    options = schema.BatchMatMulOptionsT("a" in adjoints, "b" in adjoints, asymmetric)
+    model.op("BATCH_MATMUL", [scheme.input(model, a), right], scheme.output, options)
+    model.tolerance = TOLERANCE
+
+
+PRODUCTS = schemes("float32", "int8_per_tensor", "int16x16", "int16x8_per_tensor")
+
+
+@cases(scheme=PRODUCTS)
+def batch_matmul_adjoints(model: Model, scheme: Scheme) -> None:
+    for adjoints in "", "a", "b", "ab":
+        product(model, scheme, (2, 7, 19), (2, 19, 67), adjoints)
+
+
+@cases(scheme=PRODUCTS)
+def batch_matmul_broadcasting(model: Model, scheme: Scheme) -> None:
+    product(model, scheme, (2, 1, 3, 4, 16), (3, 1, 16, 5))
+    product(model, scheme, (3, 5, 32), (32, 64), constant=True)
+    product(model, scheme, (1, 9), (4, 9, 1), constant=True)
+
+
+@cases(scheme=schemes("dynamic_range", "dynamic_range_per_tensor"), asymmetric=[False, True])
+def batch_matmul_dynamic_range(model: Model, scheme: Scheme, asymmetric: bool) -> None:
+    product(model, scheme, (3, 5, 32), (32, 20), constant=True, asymmetric=asymmetric)
+    product(model, scheme, (2, 4, 9), (2, 9, 17), "ab", constant=True, asymmetric=asymmetric)
+
+
+@cases()
+def batch_matmul_into_int32(model: Model) -> None:
+    inputs = [model.input(shape, Kind.of("int8")) for shape in ((2, 5, 33), (2, 33, 17))]
+    model.op("BATCH_MATMUL", inputs, Kind.of("int32"), schema.BatchMatMulOptionsT())

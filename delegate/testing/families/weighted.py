@@ -3,32 +3,80 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...graph import Quantization, Shape
+from ...graph.types import integer_range
 from ..compare import Tolerance
 from ..model import Kind, Model, ModelTensor
 
 TOLERANCE = Tolerance(of_largest=1e-5)
 
 
-def weights_and_bias(
-    model: Model, x: ModelTensor, shape: Shape, channel_axis: int, per_channel: bool = True, constant: bool = True
-) -> tuple[ModelTensor, ModelTensor]:
-    """Scaled so that the sums spread about as widely as the input does."""
-    channels = shape[channel_axis]
-    size = math.sqrt(2 * channels / math.prod(shape))
-    weights, bias = Kind.of("float32", -size, size), Kind.of("float32", -1, 1)
-    if x.kind.quantization is not None:
-        if x.kind.dtype == np.uint8:
-            weights = Kind.of("uint8", -size * 0.9, size * 1.1)
-        else:
-            scales = size / 127 * model.rng.uniform(0.3, 1.5, channels if per_channel else 1)
-            weights = Kind(np.dtype(np.int8), Quantization(scales, 0, channel_axis), -127, 127)
-        assert weights.quantization is not None
-        steps = x.kind.quantization.scales[0] * np.array(weights.quantization.scales)
-        bias = Kind(np.dtype(np.int32), Quantization(steps), -1 / steps.max(), 1 / steps.max())
-    make = model.random_constant if constant else model.input
-    model.tolerance = TOLERANCE
-    return make(shape, weights), make((channels,), bias)
+@dataclass(frozen=True)
+class Scheme:
+    """The element types of an op with weights."""
+
+    x: str
+    weights: str
+    bias: str
+    per_channel: bool = False
+
+    def input(self, model: Model, shape: Shape) -> ModelTensor:
+        return model.input(shape, Kind.of(self.x))
+
+    @property
+    def output(self) -> Kind:
+        return Kind.of(self.x, -5, 7)
+
+    def weight_kind(self, model: Model, shape: Shape, channel_axis: int, terms: float | None = None) -> Kind:
+        """Scaled so that sums of so many `terms` spread about as widely as the input does."""
+        channels = shape[channel_axis]
+        size = math.sqrt(2 / max(terms or math.prod(shape) / channels, 1))
+        if self.weights == "float32":
+            return Kind.of("float32", -size, size)
+        if self.weights == "uint8":
+            return Kind.of("uint8", -size * 0.9, size * 1.1)
+        _, greatest = integer_range(self.weights)
+        scales = size / greatest * model.rng.uniform(0.3, 1.5, channels if self.per_channel else 1)
+        return Kind(np.dtype(self.weights), Quantization(scales, 0, channel_axis), -greatest, greatest)
+
+    def weights_and_bias(
+        self, model: Model, x: ModelTensor, shape: Shape, channel_axis: int, constant: bool = True
+    ) -> tuple[ModelTensor, ModelTensor]:
+        weights, bias = self.weight_kind(model, shape, channel_axis), Kind.of("float32", -1, 1)
+        if x.kind.quantization is not None and weights.quantization is not None:
+            steps = x.kind.quantization.scales[0] * np.array(weights.quantization.scales)
+            reach = min(1 / steps.max(), 2**30)
+            bias = Kind(np.dtype(self.bias), Quantization(steps), -reach, reach)
+        make = model.random_constant if constant or self.weights == "int4" else model.input
+        model.tolerance = TOLERANCE
+        return make(shape, weights), make((shape[channel_axis],), bias)
+
+
+SCHEMES = {
+    "float32": Scheme("float32", "float32", "float32"),
+    "uint8": Scheme("uint8", "uint8", "int32"),
+    "int8": Scheme("int8", "int8", "int32", per_channel=True),
+    "int8_per_tensor": Scheme("int8", "int8", "int32"),
+    "int8x4": Scheme("int8", "int4", "int32", per_channel=True),
+    "int16x8": Scheme("int16", "int8", "int64", per_channel=True),
+    "int16x8_per_tensor": Scheme("int16", "int8", "int64"),
+    "int16x8_bias32": Scheme("int16", "int8", "int32", per_channel=True),
+    "int16x4": Scheme("int16", "int4", "int64", per_channel=True),
+    "int16x16": Scheme("int16", "int16", "int64"),
+    "int16x16_per_channel": Scheme("int16", "int16", "int64", per_channel=True),
+    "dynamic_range": Scheme("float32", "int8", "float32", per_channel=True),
+    "dynamic_range_per_tensor": Scheme("float32", "int8", "float32"),
+    "dynamic_range_int4": Scheme("float32", "int4", "float32", per_channel=True),
+    "dynamic_range_uint8": Scheme("float32", "uint8", "float32"),
+}
+
+
+def schemes(*names: str) -> dict[str, Scheme]:
+    return {name: SCHEMES[name] for name in names}
+
+
+BASIC = schemes("float32", "uint8", "int8")

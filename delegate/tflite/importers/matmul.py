@@ -7,6 +7,7 @@ from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ..importer import Source, imports
 from .attributes import activation
+from .weighted import operands
 
 
 class FullyConnectedOptions(Structure):
@@ -18,9 +19,28 @@ class FullyConnectedOptions(Structure):
     )
 
 
+class BatchMatMulOptions(Structure):
+    _fields_ = (("adj_x", c_bool), ("adj_y", c_bool), ("asymmetric_quantize_inputs", c_bool))
+
+
 @imports("FULLY_CONNECTED", newest_version=14)
 def fully_connected(node: Source) -> Sequence[Tensor]:
     options = node.options(FullyConnectedOptions)
     if options.weights_format:
         raise UnsupportedError("shuffled weights are not supported")
-    return node.apply(ops.FullyConnected(options.keep_num_dims, activation(options.activation)), *node.inputs())
+    op = ops.FullyConnected(
+        options.keep_num_dims,
+        activation(options.activation),
+        options.asymmetric_quantize_inputs,
+        node.output_type().dtype.name,
+    )
+    return node.apply(op, *operands(node))
+
+
+@imports("BATCH_MATMUL", newest_version=4)
+def batch_matmul(node: Source) -> Sequence[Tensor]:
+    options = node.options(BatchMatMulOptions)
+    op = ops.BatchMatMul(
+        options.adj_x, options.adj_y, options.asymmetric_quantize_inputs, node.output_type().dtype.name
+    )
+    return node.apply(op, *node.inputs())
