@@ -115,14 +115,15 @@ class Builder:
         return self.reshape(self.dense(view), shape) if reshaped is None else reshaped
 
     def pad(self, view: View, paddings: Sequence[tuple[int, int]], value: Expr) -> View:
-        """`view` with (before, after) copies of the scalar `value` along each axis."""
+        """`view` with (before, after) copies of `value` along each axis. It may vary along unpadded axes."""
         if not any(before or after for before, after in paddings):
             return view
         padded = View.empty([n + sum(pair) for n, pair in zip(view.shape, paddings, strict=True)], view.dtype)
         inside = padded
         for axis, (extent, (before, after)) in enumerate(zip(view.shape, paddings, strict=True)):
-            self.store(inside.slice(axis, 0, before), value)
-            self.store(inside.slice(axis, before + extent, after), value)
+            for start, count in (0, before), (before + extent, after):
+                if count:
+                    self.store(inside.slice(axis, start, count), value)
             inside = inside.slice(axis, before, extent)
         self.store(inside, Load(view))
         return padded

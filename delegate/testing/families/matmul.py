@@ -45,17 +45,15 @@ def fully_connected_without_bias_keeping_dims(model: Model, scheme: Scheme) -> N
 
 @cases(scheme=schemes("float32", "int8", "int16x8", "dynamic_range"))
 def fully_connected_computed_weights(model: Model, scheme: Scheme) -> None:
-    dense(model, scheme, scheme.input(model, (3, 21)), 18, constant=False, asymmetricQuantizeInputs=True)
+    dense(model, scheme, scheme.input(model, (3, 21)), 18, constant=False)
 
 
 @cases(asymmetric=[False, True])
 def fully_connected_dynamic_range_rows(model: Model, asymmetric: bool) -> None:
     """Each row has a range of its own, which may be empty or lie to one side of 0."""
 
-    def rows(rng: np.random.Generator) -> np.typing.ArrayLike:
-        return rng.uniform([[0], [1], [-3], [-0.01], [2]], [[0], [4], [-1], [0.02], [2]], (5, 40))
-
-    x = model.input((5, 40), Kind.of("float32"), rows)
+    ranges = [(0, 0), (1, 4), (-3, -1), (-0.01, 0.02), (2, 2)]
+    x = model.input((5, 40), Kind.of("float32"), lambda rng: [rng.uniform(*bounds, 40) for bounds in ranges])
     dense(model, SCHEMES["dynamic_range"], x, 20, asymmetricQuantizeInputs=asymmetric)
 
 

@@ -37,6 +37,8 @@ class Scheme:
         size = math.sqrt(2 / max(terms or math.prod(shape) / channels, 1))
         if self.weights == "float32":
             return Kind.of("float32", -size, size)
+        if self.weights == "uint8" and self.x == "float32":  # int8 bits under an older name; 128 would be -128
+            return Kind(np.dtype(np.uint8), Quantization(size / 127), 129, 255)
         if self.weights == "uint8":
             return Kind.of("uint8", -size * 0.9, size * 1.1)
         _, greatest = integer_range(self.weights)
