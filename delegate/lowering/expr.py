@@ -265,10 +265,10 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
     return x if high == np.inf else minimum(high, x)
 
 
-def checked_index(index: Expr, limit: int, message: str) -> Expr:
+def checked_index(index: Expr, limit: int | Expr, message: str) -> Expr:
     """`index` as int32 if it lies in [0, limit); otherwise an error, and 0 so that the access is harmless."""
     wide = index if index.dtype == np.int32 else index.cast(np.int64)
-    valid = (wide >= 0) & (wide < limit)
+    valid = (wide >= 0) & (wide < (limit.cast(wide.dtype) if isinstance(limit, Expr) else limit))
     return Require(valid, select(valid, wide.cast(np.int32), 0), message)
 
 

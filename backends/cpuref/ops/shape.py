@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from delegate.graph import Array, Node, Op, ops
 
 from ..table import reference
@@ -10,3 +12,8 @@ from ..table import reference
 @reference(ops.Reshape)
 def reshape(node: Node[Op], x: Array) -> Array:
     return x.reshape(node.output.shape)
+
+
+@reference(ops.BroadcastTo)
+def broadcast_to(node: Node[Op], x: Array) -> Array:
+    return np.broadcast_to(x, node.output.shape)

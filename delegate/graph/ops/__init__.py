@@ -7,3 +7,6 @@ from .convolution import *
 from .matmul import *
 from .padding import *
 from .shape import *
+from .indexing import *
+from .layout import *
+from .slicing import *

@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..op import Op, require, require_same_dtype
 from ..types import Tensor, TensorType
+from .shape import rearranged
 
 __all__ = ["Pad"]
 
@@ -22,7 +23,6 @@ class Pad(Op):
     def infer(self, x: Tensor, value: Tensor | None = None) -> TensorType:
         require(self.mode in ("constant", "reflect", "symmetric", "edge", "wrap"), f"{self.mode!r} is not a mode")
         require([len(pair) for pair in self.paddings] == [2] * x.rank, f"the paddings must be {x.rank} pairs")
-        require(not (x.quantization and x.quantization.per_channel), "the input must have a single scale")
         if value is not None:
             require_same_dtype(x, value)
             require(value.size == 1 and self.mode == "constant", "the value must be one element, in constant mode")
@@ -31,4 +31,4 @@ class Pad(Op):
             if any(pair) and self.mode != "constant":
                 needed = 1 if self.mode == "edge" else max(pair) + (self.mode == "reflect")
                 require(extent >= needed, f"{self.mode} padding of {max(pair)} needs an extent of {needed}")
-        return x.type.with_shape(extent + sum(pair) for extent, pair in zip(x.shape, self.paddings, strict=True))
+        return rearranged(x, (extent + sum(pair) for extent, pair in zip(x.shape, self.paddings, strict=True)))

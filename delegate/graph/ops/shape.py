@@ -1,12 +1,19 @@
 """Ops that read or change a shape and leave the elements as they are."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..op import Op, require
+from ..op import Op, broadcast_shapes, require
 from ..types import Tensor, TensorType
 
-__all__ = ["Reshape"]
+__all__ = ["BroadcastTo", "Reshape"]
+
+
+def rearranged(x: Tensor, shape: Iterable[int]) -> TensorType:
+    """The type of elements of `x` in new places, to which scales by channel could not follow them."""
+    require(not (x.quantization and x.quantization.per_channel), f"{x.name!r} must not have a scale per channel")
+    return x.type.with_shape(shape)
 
 
 @dataclass(frozen=True)
@@ -24,3 +31,13 @@ class Reshape(Op):
             shape[shape.index(-1)] = total // known
         require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, f"cannot reshape to {list(self.shape)}")
         return x.type.with_shape(shape)
+
+
+@dataclass(frozen=True)
+class BroadcastTo(Op):
+    shape: tuple[int, ...]
+
+    def infer(self, x: Tensor) -> TensorType:
+        result = rearranged(x, self.shape)
+        require(broadcast_shapes(x.shape, result.shape) == result.shape, f"cannot broadcast to {list(self.shape)}")
+        return result

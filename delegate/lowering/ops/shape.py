@@ -9,3 +9,8 @@ from ..builder import Builder, lowers
 @lowers(ops.Reshape)
 def reshape(builder: Builder, node: Node[Op]) -> None:
     builder.bind(node.output, builder.view(node.inputs[0]))
+
+
+@lowers(ops.BroadcastTo)
+def broadcast_to(builder: Builder, node: Node[Op]) -> None:
+    builder.bind(node.output, builder.view(node.inputs[0]).broadcast_to(node.output.shape))

@@ -1,11 +1,14 @@
-"""Ops that read or change only a shape."""
+"""Ops that read or change only a shape, or make a tensor from one."""
 
 import math
 from collections.abc import Sequence
 from ctypes import Structure, c_int
 
-from ...graph import Shape, Tensor, ops
-from ...graph.op import normalize_axis, require
+import numpy as np
+
+from ...graph import Shape, Tensor, TensorType, ops
+from ...graph.op import broadcast_shapes, normalize_axis, require, require_dtype
+from ...graph.types import MAX_ELEMENTS
 from ..importer import Source, imports
 
 
@@ -45,3 +48,72 @@ def _plausible_shape(node: Source, size: int) -> Shape:
     tails = (declared[start:] for start in range(1, rank + 1) if len(declared) == rank)
     tail = next((tail for tail in tails if math.prod(tail) and size % math.prod(tail) == 0), ())
     return (*[1] * (rank - len(tail) - 1), -1, *tail)[:rank]
+
+
+@imports("EXPAND_DIMS", newest_version=1)
+def expand_dims(node: Source) -> Sequence[Tensor]:
+    x, axes = node.input(0), node.integers(1, guess=lambda: 0)
+    require(len(axes) == 1, "EXPAND_DIMS takes one axis")
+    axis = normalize_axis(axes[0], x.rank + 1)
+    return node.apply(ops.Reshape((*x.shape[:axis], 1, *x.shape[axis:])), x)
+
+
+@imports("BROADCAST_TO", newest_version=4)
+def broadcast_to(node: Source) -> Sequence[Tensor]:
+    x = node.input(0)
+    shape = node.integers(1, guess=lambda: [*[1] * (node.input_type(1).size - x.rank), *x.shape])
+    return node.apply(ops.BroadcastTo(shape), x)
+
+
+@imports("FILL", newest_version=5)
+def fill(node: Source) -> Sequence[Tensor]:
+    shape = node.integers(0, guess=lambda: np.ones(node.input_type(0).shape))
+    return node.apply(ops.BroadcastTo(shape), node.input(1))
+
+
+@imports("ZEROS_LIKE", newest_version=1)
+def zeros_like(node: Source) -> Sequence[Tensor]:
+    like = node.input_type(0)
+    return node.apply(ops.BroadcastTo(like.shape), node.constant(0, like.dtype))
+
+
+@imports("SHAPE", newest_version=1)
+def shape_of(node: Source) -> Sequence[Tensor]:
+    return [node.constant(node.input_type(0).shape, node.output_type().dtype)]
+
+
+@imports("RANK", newest_version=1)
+def rank_of(node: Source) -> Sequence[Tensor]:
+    return [node.constant(len(node.input_type(0).shape), np.int32)]
+
+
+@imports("BROADCAST_ARGS", newest_version=1)
+def broadcast_args(node: Source) -> Sequence[Tensor]:
+    first = node.integers(0, guess=lambda: np.ones(node.input_type(0).shape))
+    second = node.integers(1, guess=lambda: np.ones(node.input_type(1).shape))
+    return [node.constant(broadcast_shapes(first, second), node.input_type(0).dtype)]
+
+
+@imports("RANGE", newest_version=2)
+def range_(node: Source) -> Sequence[Tensor]:
+    for position in range(3):
+        require_dtype(node.input(position), "int32", "int64", "float32")
+        require(node.input(position).size == 1, "RANGE takes scalars")
+    # Any step leads from a start to a limit that equals it; a known pair needs a step of the right sign.
+    start = node.value(0, guess=lambda: node.value(1, guess=lambda: 0)).ravel()[0]
+    limit = node.value(1, guess=lambda: start).ravel()[0]
+    delta = node.value(2, guess=lambda: 1 if start <= limit else -1).ravel()[0]
+    require(start <= limit if delta > 0 else delta < 0 and start >= limit, f"steps of {delta} never reach {limit}")
+    with np.errstate(all="ignore"):
+        count = np.ceil((limit - start) / delta) if delta.dtype.kind == "f" else -((int(start) - int(limit)) // int(delta))
+    require(count <= MAX_ELEMENTS, f"there are too many steps of {delta} from {start} to {limit}")
+    steps = np.full(int(count), delta)
+    steps[:1] = start
+    return [node.constant(np.cumsum(steps, dtype=delta.dtype))]  # floats gather error step by step, as in TFLite
+
+
+@imports("DENSIFY", newest_version=1)
+def densify(node: Source) -> Sequence[Tensor]:
+    x = node.input(0)  # a sparse constant is made dense as it is read
+    require(x.data is not None, "DENSIFY takes a constant")
+    return [Tensor(node.name, TensorType(x.shape, x.dtype, node.output_type().quantization), x.data)]

@@ -1,0 +1,128 @@
+"""Ops that take their positions from a tensor of indices.
+
+Indices are checked and turned into offsets in a step of their own, once each and not once per element that they move.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...graph import Node, ops
+from ..builder import Builder, constant, lowers, position
+from ..expr import Constant, Expr, Load, call, checked_index, minimum, select
+from ..view import View
+
+
+def as_signed(index: Expr) -> Expr:
+    """As int32 or int64. A uint64 too large for that stays too large for any tensor."""
+    if index.dtype == np.uint64:
+        index = minimum(index, 2**32)
+    return index.cast(np.int32 if np.can_cast(index.dtype, np.int32) else np.int64)
+
+
+def offset_sum(indices: Iterable[Expr], strides: Sequence[int]) -> Expr:
+    terms = [index * constant(stride, np.int32) for index, stride in zip(indices, strides, strict=True)]
+    return sum(terms[1:], terms[0]) if terms else Constant(0, np.int32)
+
+
+@lowers(ops.Gather)
+def gather(builder: Builder, node: Node[ops.Gather]) -> None:
+    x, indices = map(builder.view, node.inputs)
+    axis, batch_dims = node.op.axis % x.rank, node.op.batch_dims
+    if indices.is_constant and indices.size == 1 and 0 <= (index := indices.array().item()) < x.shape[axis]:
+        builder.bind(node.output, x.take(axis, index))
+        return
+    offsets = _offsets(builder, node, indices.insert_axis(-1), x, axis, node.op.negative_indices)
+    table = _insert_axes(x.take(axis, 0), axis, indices.rank - batch_dims)
+    offsets = _insert_axes(offsets, batch_dims, axis - batch_dims)
+    builder.define(node.output, _gathered(table, offsets))
+
+
+@lowers(ops.GatherNd)
+def gather_nd(builder: Builder, node: Node[ops.GatherNd]) -> None:
+    x, indices = map(builder.view, node.inputs)
+    batch_dims = node.op.batch_dims
+    offsets = _offsets(builder, node, indices, x, batch_dims, node.op.negative_indices)
+    table = _insert_axes(_drop_axes(x, batch_dims, indices.shape[-1]), batch_dims, offsets.rank - batch_dims)
+    builder.define(node.output, _gathered(table, offsets))
+
+
+@lowers(ops.GatherElements)
+def gather_elements(builder: Builder, node: Node[ops.GatherElements]) -> None:
+    x, indices = map(builder.view, node.inputs)
+    axis = node.op.axis % x.rank
+    offsets = _offsets(builder, node, indices.insert_axis(-1), x, axis, node.op.negative_indices)
+    table = x.restride(indices.shape, x.take(axis, 0).insert_axis(axis).strides)
+    builder.define(node.output, _gathered(table, offsets))
+
+
+@lowers(ops.EmbeddingLookup)
+def embedding_lookup(builder: Builder, node: Node[ops.EmbeddingLookup]) -> None:
+    table, indices = map(builder.view, node.inputs)
+    quantization = node.inputs[0].quantization
+    assert quantization is not None
+
+    def rows_of(view: View) -> Expr:
+        offsets = _offsets(builder, node, indices.insert_axis(-1), view, 0)
+        return _gathered(_insert_axes(view.take(0, 0), 0, indices.rank), offsets)
+
+    scales = _insert_axes(View.constant(quantization.scales, np.float32), 1, table.rank - 1)
+    scale = rows_of(scales) if quantization.per_channel else constant(quantization.scales[0], np.float32)
+    builder.define(node.output, rows_of(table).bitcast(np.int8).cast(np.float32) * scale)
+
+
+@lowers(ops.ScatterNd)
+def scatter_nd(builder: Builder, node: Node[ops.ScatterNd]) -> None:
+    indices, updates = map(builder.view, node.inputs)
+    logical = updates.dtype == bool  # true ones are counted
+    total = View.empty(node.op.shape, np.int32 if logical else updates.dtype)
+    builder.store(total, Constant(0, total.dtype))
+    if updates.size:
+        count = math.prod(indices.shape[:-1])
+        targets = _drop_axes(total, 0, indices.shape[-1]).insert_axis(0, count)
+        offsets = builder.reshape(_offsets(builder, node, indices, total, 0), (count, *[1] * (targets.rank - 1)))
+        builder.scatter(targets, Load(offsets), Load(builder.reshape(updates, targets.shape)).cast(total.dtype), True)
+    builder.bind(node.output, builder.compute(total.shape, call("not_equal", Load(total), 0)) if logical else total)
+
+
+@lowers(ops.OneHot)
+def one_hot(builder: Builder, node: Node[ops.OneHot]) -> None:
+    indices, on, off = map(builder.view, node.inputs)
+    axis = node.op.axis
+    hot = call("equal", Load(indices.insert_axis(axis)).cast(np.int32), position(node.output.shape, axis))
+    builder.define(node.output, select(hot, Load(builder.reshape(on, ())), Load(builder.reshape(off, ()))))
+
+
+def _offsets(builder: Builder, node: Node[Any], rows: View, x: View, first: int, negative: bool = False) -> View:
+    """How far each row of indices moves along the axes of `x` from `first` on."""
+    axes = range(first, first + rows.shape[-1])
+    message = f"{node}: an index is out of range for the extents {[x.shape[axis] for axis in axes]}"
+
+    def checked(axis: int) -> Expr:
+        index, extent = as_signed(Load(rows.take(rows.rank - 1, axis - first))), constant(x.shape[axis], np.int32)
+        if negative:
+            index = select(index < 0, index + extent.cast(index.dtype), index)
+        return checked_index(index, extent, message)
+
+    return builder.compute(rows.shape[:-1], offset_sum(map(checked, axes), [x.strides[axis] for axis in axes]))
+
+
+def _gathered(table: View, offsets: View) -> Expr:
+    """The offsets' axes are the table's first."""
+    return Load(table, Load(_insert_axes(offsets, offsets.rank, table.rank - offsets.rank)))
+
+
+def _insert_axes(view: View, axis: int, count: int) -> View:
+    for _ in range(count):
+        view = view.insert_axis(axis)
+    return view
+
+
+def _drop_axes(view: View, axis: int, count: int) -> View:
+    for _ in range(count):
+        view = view.take(axis, 0)
+    return view

@@ -1,0 +1,190 @@
+"""Ops that read or replace a regular part of a tensor."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from ctypes import Structure, c_bool, c_int
+from typing import NamedTuple
+
+import numpy as np
+
+from ...graph import Array, Shape, Tensor, ops
+from ...graph.op import normalize_axis, require
+from ..idioms import SET_ITEM
+from ..importer import Source, imports
+
+
+class StridedSliceOptions(Structure):
+    _fields_ = (
+        ("begin_mask", c_int),
+        ("end_mask", c_int),
+        ("ellipsis_mask", c_int),
+        ("new_axis_mask", c_int),
+        ("shrink_axis_mask", c_int),
+        ("end_is_size", c_bool),
+    )
+
+
+class UnpackOptions(Structure):
+    _fields_ = (("count", c_int), ("axis", c_int))
+
+
+class ReverseSequenceOptions(Structure):
+    _fields_ = (("axis", c_int), ("batch_axis", c_int))
+
+
+class _Cut(NamedTuple):
+    """All there is to a slice but where it starts."""
+
+    size: Shape
+    step: tuple[int, ...]
+    result: Shape
+
+
+@imports("SLICE", newest_version=8)
+def slice_(node: Source) -> Sequence[Tensor]:
+    x, begin, size = node.input(0), node.input(1), node.input(2)
+    _require_vectors(x.rank, begin, size)
+    # Which path is taken must not hang on folding, since another partition may do that.
+    if begin.data is None and node.is_model_constant(2) and -1 not in (fixed := node.integers(2, guess=list)):
+        return node.apply(ops.Slice((0,) * x.rank, fixed), x, begin)
+    return _cut(node, x, functools.partial(_locate, x.shape), guesses=([0] * x.rank, [-1] * x.rank))
+
+
+def _locate(shape: Shape, begin: Array, size: Array) -> tuple[_Cut, list[int]]:
+    start = begin.tolist()
+    sizes = tuple(extent - first if n == -1 else n for extent, first, n in zip(shape, start, size.tolist(), strict=True))
+    return _Cut(sizes, (), sizes), start
+
+
+@imports("STRIDED_SLICE", newest_version=8)
+def strided_slice(node: Source) -> Sequence[Tensor]:
+    x, count = node.input(0), node.input(1).size
+    _require_vectors(count, node.input(1), node.input(2), node.input(3))
+    locate = functools.partial(_locate_strided, x.shape, node.options(StridedSliceOptions))
+    return _cut(node, x, locate, guesses=([0] * count, [1] * count, [1] * count))
+
+
+def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array) -> tuple[_Cut, list[int]]:
+    """The masks spell out a Python index, one bit per entry."""
+    entries = list(zip(*(vector.tolist() for vector in vectors), strict=True))
+    ellipses = options.ellipsis_mask & (1 << len(entries)) - 1
+    new_axes = options.new_axis_mask & ~ellipses & (1 << len(entries)) - 1
+    unnamed = len(shape) - len(entries) + (ellipses | new_axes).bit_count()
+    require(unnamed >= 0 and ellipses.bit_count() <= 1, f"the slice does not suit the shape {list(shape)}")
+    if not ellipses:
+        ellipses = 1 << len(entries)
+        entries.append((0, 0, 1))
+    taken: list[range] = []
+    result: list[int] = []
+    for position, (begin, end, step) in enumerate(entries):
+        bit, rest = 1 << position, shape[len(taken) :]
+        if ellipses & bit:
+            taken += map(range, rest[:unnamed])
+            result += rest[:unnamed]
+        elif new_axes & bit:
+            result.append(1)
+        else:
+            require(step, "a stride cannot be 0")
+            start = range(rest[0])[None if options.begin_mask & bit else begin :: step].start
+            if options.shrink_axis_mask & bit:
+                taken.append(range(start, start + 1))
+                continue
+            if options.end_is_size:
+                taken.append(range(start, start + end, step))
+            else:
+                stop = range(rest[0])[: None if options.end_mask & bit else end : step].stop
+                taken.append(range(start, stop, step))
+            result.append(len(taken[-1]))
+    cut = _Cut(tuple(map(len, taken)), tuple(axis.step for axis in taken), tuple(result))
+    return cut, [axis.start for axis in taken]
+
+
+def _require_vectors(length: int, *vectors: Tensor) -> None:
+    for vector in vectors:
+        require(vector.dtype.kind == "i" and vector.shape == (length,), f"{vector} must be {length} integers")
+
+
+def _cut(
+    node: Source, x: Tensor, locate: Callable[..., tuple[_Cut, list[int]]], guesses: Sequence[Sequence[int]]
+) -> Sequence[Tensor]:
+    cut, offsets = node.measure(locate, dict(enumerate(guesses, 1)))
+    if offsets.data is None:
+        op, inputs = ops.Slice((0,) * x.rank, cut.size, cut.step), [x, offsets]
+    else:
+        op, inputs = ops.Slice(tuple(offsets.data.tolist()), cut.size, cut.step), [x]
+    if cut.result == cut.size:
+        return node.apply(op, *inputs)
+    return node.apply(ops.Reshape(cut.result), node.step(op, *inputs))
+
+
+@imports("SPLIT", newest_version=5)
+def split(node: Source) -> Sequence[Tensor]:
+    x, count = node.input(1), len(node.host.outputs)
+    axis = _axis(node, 0, x, fits=lambda extent: extent % count == 0)
+    require(count and x.shape[axis] % count == 0, f"axis {axis} of {x} does not divide into {count} parts")
+    return _split(node, x, axis, [x.shape[axis] // count] * count)
+
+
+@imports("SPLIT_V", newest_version=3)
+def split_v(node: Source) -> Sequence[Tensor]:
+    x = node.input(0)
+    sizes = list(node.integers(1, guess=lambda: [-1, *[0] * (len(node.host.outputs) - 1)]))
+    axis = _axis(node, 2, x, fits=lambda extent: extent > sum(sizes) if -1 in sizes else extent == sum(sizes))
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
+    require(sum(sizes) == x.shape[axis], f"the sizes {sizes} do not add up to axis {axis} of {x}")
+    return _split(node, x, axis, sizes)
+
+
+def _axis(node: Source, position: int, x: Tensor, fits: Callable[[int], bool]) -> int:
+    axes = node.integers(position, guess=lambda: next((axis for axis, n in enumerate(x.shape) if fits(n)), 0))
+    require(len(axes) == 1, f"input {position} of {node.host.op} must be one axis")
+    return normalize_axis(axes[0], x.rank)
+
+
+def _split(node: Source, x: Tensor, axis: int, sizes: Sequence[int]) -> Sequence[Tensor]:
+    parts = enumerate(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
+    return [node.apply(_along(x, axis, start, size), x, first_output=output)[0] for output, (start, size) in parts]
+
+
+@imports("UNPACK", newest_version=6)
+def unpack(node: Source) -> Sequence[Tensor]:
+    x = node.input(0)
+    axis = normalize_axis(node.options(UnpackOptions).axis, x.rank)
+    require(x.shape[axis] == len(node.host.outputs), f"axis {axis} of {x} must have one index per output")
+    squeeze = ops.Reshape((*x.shape[:axis], *x.shape[axis + 1 :]))
+    parts = (node.step(_along(x, axis, index, 1), x) for index in range(x.shape[axis]))
+    return [node.apply(squeeze, part, first_output=output)[0] for output, part in enumerate(parts)]
+
+
+def _along(x: Tensor, axis: int, start: int, size: int) -> ops.Slice:
+    starts = tuple(start if other == axis else 0 for other in range(x.rank))
+    return ops.Slice(starts, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
+
+
+@imports("REVERSE_V2", newest_version=4)
+def reverse(node: Source) -> Sequence[Tensor]:
+    x = node.input(0)
+    axes = {normalize_axis(axis, x.rank) for axis in node.integers(1, guess=lambda: np.arange(node.input(1).size))}
+    start = tuple(extent - 1 if axis in axes else 0 for axis, extent in enumerate(x.shape))
+    return node.apply(ops.Slice(start, x.shape, tuple(-1 if axis in axes else 1 for axis in range(x.rank))), x)
+
+
+@imports("REVERSE_SEQUENCE", newest_version=1)
+def reverse_sequence(node: Source) -> Sequence[Tensor]:
+    options = node.options(ReverseSequenceOptions)
+    return node.apply(ops.ReverseSequence(options.axis, options.batch_axis), *node.inputs())
+
+
+@imports("DYNAMIC_UPDATE_SLICE", newest_version=6)
+def dynamic_update_slice(node: Source) -> Sequence[Tensor]:
+    return node.apply(ops.UpdateSlice(clamp=True), *node.inputs())
+
+
+@imports(SET_ITEM, newest_version=1)
+def set_item(node: Source) -> Sequence[Tensor]:
+    x, item, sizes = node.inputs()
+    require(item.shape == (1, *x.shape[1:]), f"{item} is not a row of {x}")
+    offsets = node.step(ops.Pad(((0, x.rank - 1),)), node.step(ops.Slice((0,), (1,)), sizes))
+    return node.apply(ops.UpdateSlice(), x, item, offsets)

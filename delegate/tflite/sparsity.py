@@ -1,0 +1,51 @@
+"""Reads the sparse format of TFLite's constants."""
+
+from __future__ import annotations
+
+from ctypes import POINTER, Structure, c_int, c_void_p
+
+import numpy as np
+
+from ..errors import GraphError
+from ..graph import Array, Shape
+from . import abi
+
+_DENSE = 0
+
+
+class _Level(Structure):
+    _fields_ = (("format", c_int), ("extent", c_int), ("segments", c_void_p), ("indices", c_void_p))
+
+
+class _Sparsity(Structure):
+    _fields_ = (("order", c_void_p), ("block_axes", c_void_p), ("levels", POINTER(_Level)), ("count", c_int))
+
+
+def stored_positions(address: int, shape: Shape) -> Array:
+    """For each stored element, its row-major position in the whole tensor.
+
+    The elements are the leaves of a tree with one level per axis, in the traversal order, and then one per axis of
+    the blocks. A branch has either every index of the next level or a segment of that level's list of indices.
+    """
+    sparsity = _Sparsity.from_address(address)
+    order, block_axes = abi.read_ints(sparsity.order), abi.read_ints(sparsity.block_axes)
+    axes = [*range(len(shape)), *block_axes]
+    try:
+        if sorted(order) != list(range(len(axes))) or sparsity.count != len(order):
+            raise ValueError("the traversal order must name each axis once")
+        levels = dict(zip(order, sparsity.levels[: sparsity.count], strict=True))
+        steps = [1] * len(axes)
+        for inner, axis in enumerate(block_axes, len(shape)):
+            steps[axis] = levels[inner].extent
+        branches = np.zeros((1, len(shape)), np.int64)
+        for number, level in levels.items():
+            if level.format == _DENSE:
+                counts, indices = np.full(len(branches), level.extent), np.tile(np.arange(level.extent), len(branches))
+            else:
+                counts = np.diff(np.array(abi.read_ints(level.segments), np.int64))
+                indices = np.array(abi.read_ints(level.indices), np.int64)
+            branches = np.repeat(branches, counts, axis=0)
+            branches[:, axes[number]] += indices * steps[number]
+        return np.asarray(np.ravel_multi_index(tuple(branches.T), shape))
+    except (ValueError, IndexError) as error:
+        raise GraphError(f"the layout of a sparse constant {list(shape)} is broken: {error}") from None
