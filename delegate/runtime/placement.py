@@ -39,10 +39,10 @@ def open_backends(options: Options) -> list[Backend]:
 
 
 def place(graph: Graph, backends: Sequence[Backend]) -> dict[Node[Any], Placement]:
-    return {node: _place_node(node, backends) for node in graph.nodes}
+    return {node: place_node(node, backends) for node in graph.nodes}
 
 
-def _place_node(node: Node[Any], backends: Sequence[Backend]) -> Placement:
+def place_node(node: Node[Any], backends: Sequence[Backend]) -> Placement:
     reasons: dict[str, str] = {}
     for backend in backends:
         support = backend.supports(node)

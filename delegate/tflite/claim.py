@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..backend import Backend
 from ..errors import DelegateError, GraphError
-from ..graph import Node
-from ..runtime.placement import Placement, place
+from ..runtime.placement import Placement, place_node
 from . import importers  # noqa: F401  (fills the table of translations)
-from .importer import Importer, Source
+from .importer import Importer
 from .report import NodeReport
-from .subgraph import ABSENT, HostNode, Subgraph
+from .subgraph import ABSENT, HostNode, OpenExtents, Subgraph
 
-# Open axes are stored as 1, which a window may not fit. Nodes that fail are tried again with these extents.
-_TRIAL_EXTENTS = (64, 240)
+_ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
 
 
 @dataclass
@@ -31,17 +28,18 @@ class Verdict:
     trimmed: bool = False
     read: set[int] = field(default_factory=set)
     static: set[int] = field(default_factory=set)
+    measured: set[int] = field(default_factory=set)
 
 
 def judge(subgraph: Subgraph, backends: Sequence[Backend]) -> dict[int, Verdict]:
     """A verdict for each node, by its index."""
-    verdicts = _trial(subgraph, backends, None)
-    for extent in _TRIAL_EXTENTS:
-        invalid = [index for index, verdict in verdicts.items() if verdict.invalid]
-        if not invalid or not _has_open_axes(subgraph):
-            break
-        again = _trial(subgraph, backends, extent)
-        verdicts.update({index: again[index] for index in invalid if not again[index].invalid})
+    importer = Importer(subgraph, provisional=True)
+    verdicts = {}
+    for index, node in subgraph.nodes.items():
+        verdicts[index] = _trial(importer, node, backends)
+        # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
+        if verdicts[index].invalid and not (alone := judge_alone(subgraph, node, backends)).invalid:
+            verdicts[index] = alone
     _leave_constants_that_the_host_reads(subgraph, verdicts, backends)
     return verdicts
 
@@ -57,7 +55,9 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
     groups: dict[int, list[int]] = defaultdict(list)
     for index, node in subgraph.nodes.items():
         verdict = verdicts[index]
-        wave = max([0, *(shape_known[i] for i in node.inputs), *(value_known[i] for i in verdict.static)])
+        wave = max(
+            [0, *(shape_known[i] for i in node.inputs), *(value_known[i] for i in verdict.static | verdict.measured)]
+        )
         for output in node.outputs:
             shape_known[output] = wave + verdict.trimmed
             value_known[output] = wave + (not verdict.folded)
@@ -78,35 +78,40 @@ def combine(placements: Sequence[Placement]) -> tuple[str | None, dict[str, str]
     return (names[-1] if len(names) == len(placements) else None), reasons
 
 
-def _trial(subgraph: Subgraph, backends: Sequence[Backend], unknown_extent: int | None) -> dict[int, Verdict]:
-    importer = Importer(subgraph, provisional=True, unknown_extent=unknown_extent)
-    verdicts: dict[int, Verdict] = {}
-    sources: dict[int, Source] = {}
-    for index, node in subgraph.nodes.items():
-        try:
-            source = sources[index] = importer.add(node)
-        except DelegateError as error:
-            reasons = {backend.name: str(error) for backend in backends}
-            verdicts[index] = Verdict(reasons=reasons, invalid=isinstance(error, GraphError))
-            continue
-        folded = all(importer.tensors[output].data is not None for output in node.outputs) and not source.nodes
-        constant = folded and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
-        trimmed = any(output in importer.lengths for output in node.outputs)
-        verdicts[index] = Verdict(
-            folded=folded, constant=constant and not trimmed, trimmed=trimmed, read=source.read, static=source.static
+def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend]) -> Verdict:
+    """Try a node apart from its neighbours, at the shapes that the model allows, until it is valid for one."""
+    for open_extents in _trial_extents(subgraph, node):
+        verdict = _trial(Importer(subgraph, provisional=True, open_extents=open_extents), node, backends)
+        if not verdict.invalid:
+            break
+    return verdict
+
+
+def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | None]:
+    """Open axes are stored as 1, but may have to hold a window or to match an axis of another tensor."""
+    tensors = [index for index in (*node.inputs, *node.outputs) if index != ABSENT]
+    extents = dict.fromkeys(extent for index in tensors for extent in subgraph.shape(index, (-1, -1)))
+    if -1 not in extents:
+        return [None]
+    likely = [*(extent for extent in extents if extent > 1), *_ROOMY_EXTENTS]
+    return [None, *((other, last) for last in likely for other in (1, last, *_ROOMY_EXTENTS))]
+
+
+def _trial(importer: Importer, node: HostNode, backends: Sequence[Backend]) -> Verdict:
+    subgraph = importer.subgraph
+    try:
+        source = importer.add(node)
+    except DelegateError as error:
+        return Verdict(
+            reasons={backend.name: str(error) for backend in backends}, invalid=isinstance(error, GraphError)
         )
-        if verdicts[index].constant:
-            subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
-    placements: Mapping[Node[Any], Placement] = place(importer.graph, backends)
-    for index, source in sources.items():
-        own = [placements[node] for node in source.nodes] or [Placement(backends[0], {})]
-        verdicts[index].backend, verdicts[index].reasons = combine(own)
-    return verdicts
-
-
-def _has_open_axes(subgraph: Subgraph) -> bool:
-    indices = {index for node in subgraph.nodes.values() for index in node.inputs if index != ABSENT}
-    return any(-1 in subgraph.shape(index, unknown_extent=-1) for index in indices)
+    folded = all(importer.tensors[output].data is not None for output in node.outputs) and not source.nodes
+    trimmed = any(output in importer.lengths for output in node.outputs)
+    constant = folded and not trimmed and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
+    if constant:
+        subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
+    backend, reasons = combine([place_node(own, backends) for own in source.nodes] or [Placement(backends[0], {})])
+    return Verdict(backend, reasons, folded, constant, False, trimmed, source.read, source.static, source.measured)
 
 
 def _leave_constants_that_the_host_reads(

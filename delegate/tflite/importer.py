@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 from ..errors import GraphError, UnsupportedError
 from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
 from ..runtime.folding import fold
-from .subgraph import ABSENT, HostNode, Subgraph
+from .subgraph import ABSENT, HostNode, OpenExtents, Subgraph
 
 Translate = Callable[["Source"], Sequence[Tensor]]
+ResultT = TypeVar("ResultT")
 StructT = TypeVar("StructT", bound=ctypes.Structure)
 
 
@@ -42,19 +43,32 @@ def imports(op: str, newest_version: int, custom: bool = False) -> Callable[[Tra
     return register
 
 
+@dataclass(frozen=True)
+class Probe:
+    """A graph input that is worked out from the host's tensors before each run. See `Source.measure`."""
+
+    read: Callable[[], tuple[object, Sequence[int]]]
+    expected: object
+
+    def present_value(self) -> Array | None:
+        """None if the graph does not suit the present values."""
+        found, values = self.read()
+        return np.array(values, np.int64) if found == self.expected else None
+
+
 class Importer:
     """One pass over some nodes of a subgraph, for one set of input shapes.
 
     A `provisional` pass only asks which nodes can be claimed. It guesses the values that a run would bring, and
-    may try `unknown_extent` for the axes that the model leaves open.
+    may try `open_extents` for the axes that the model leaves open.
     """
 
-    def __init__(self, subgraph: Subgraph, provisional: bool = False, unknown_extent: int | None = None) -> None:
-        self.subgraph, self.provisional, self.unknown_extent = subgraph, provisional, unknown_extent
+    def __init__(self, subgraph: Subgraph, provisional: bool = False, open_extents: OpenExtents | None = None) -> None:
+        self.subgraph, self.provisional, self.open_extents = subgraph, provisional, open_extents
         self.graph = Graph()
         self.tensors: dict[int, Tensor] = {}
-        self.inputs: list[int] = []
-        """The host's tensors behind the graph's inputs, in the same order."""
+        self.inputs: list[int | Probe] = []
+        """What is behind each of the graph's inputs, which is mostly one of the host's tensors."""
         self.updated: list[int] = []
         """The variable tensors that were given a new value."""
         self.lengths: dict[int, Tensor] = {}
@@ -87,7 +101,7 @@ class Importer:
         return source
 
     def _new_input(self, index: int) -> Tensor:
-        type_ = self.subgraph.type(index, self.subgraph.shape(index, self.unknown_extent))
+        type_ = self.subgraph.type(index, self.subgraph.shape(index, self.open_extents))
         name = self.subgraph.name(index)
         self.inputs.append(index)
         unique = name if name not in self.graph.inputs else f"{name} ({index})"
@@ -106,6 +120,8 @@ class Source:
         """The host's tensors whose elements matter, and not just their shape."""
         self.static: set[int] = set()
         """Of those, the ones whose value became an attribute."""
+        self.measured: set[int] = set()
+        """Of those read, the ones that were given to `measure`."""
         self._importer = importer
 
     def options(self, layout: type[StructT]) -> StructT:
@@ -116,6 +132,10 @@ class Source:
 
     def has_input(self, position: int) -> bool:
         return position < len(self.host.inputs) and self.host.inputs[position] != ABSENT
+
+    def is_model_constant(self, position: int) -> bool:
+        """Unlike a value that follows from shapes, it is known to every partition."""
+        return self._index(position) in self._importer.subgraph.constants
 
     def input(self, position: int) -> Tensor:
         self.read.add(self._index(position))
@@ -149,12 +169,45 @@ class Source:
             raise GraphError(f"input {position} of {self.host.op} must hold integers")
         return tuple(values.ravel().tolist())
 
+    def measure(
+        self, function: Callable[..., tuple[ResultT, Sequence[int]]], guesses: Mapping[int, int]
+    ) -> tuple[ResultT, Tensor]:
+        """For inputs of which only some aspect becomes an attribute, such as the distance between two bounds.
+
+        From the values of the inputs at the positions in `guesses`, `function` gives that aspect and a vector of
+        integers. The partition is compiled again for each new aspect, while the vector becomes a tensor.
+        """
+        importer, subgraph = self._importer, self._importer.subgraph
+        tensors = {position: self.input(position) for position in guesses}
+        indices = {position: self._index(position) for position in guesses}
+        unknown = [position for position, tensor in tensors.items() if tensor.data is None]
+        self.measured.update(indices.values())
+        provisional = importer.provisional
+        for position in unknown:
+            if not provisional and indices[position] not in importer.inputs:
+                raise GraphError(f"the value of {tensors[position]} is not known before the run")
+
+        def present(position: int) -> Array:
+            tensor = tensors[position]
+            if tensor.data is not None:
+                return tensor.data
+            return np.full(tensor.shape, guesses[position]) if provisional else subgraph.array(indices[position])
+
+        def read() -> tuple[ResultT, Sequence[int]]:
+            return function(*map(present, guesses))
+
+        aspect, vector = read()
+        if not unknown:
+            return aspect, self.constant(vector, np.int64)
+        importer.inputs.append(Probe(read, aspect))
+        return aspect, importer.graph.input(f"probe of node {self.host.index}", [len(vector)], np.int64)
+
     def output_type(self, position: int = 0, shape: Shape | None = None) -> TensorType:
         """What the model declares. Its shape may be out of date, so use that for guesses alone."""
         if position >= len(self.host.outputs):
             raise GraphError(f"{self.host.op} lacks output {position}")
         subgraph, index = self._importer.subgraph, self.host.outputs[position]
-        return subgraph.type(index, subgraph.shape(index, self._importer.unknown_extent) if shape is None else shape)
+        return subgraph.type(index, subgraph.shape(index, self._importer.open_extents) if shape is None else shape)
 
     def intermediate_type(self, position: int) -> TensorType:
         if position >= len(self.host.intermediates):
@@ -164,9 +217,10 @@ class Source:
     def constant(self, values: ArrayLike, dtype: Any = None) -> Tensor:
         return self._importer.graph.constant(values, dtype, name=self.name)
 
-    def apply(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Add the node whose first outputs are this node's, quantised as the model declares."""
-        quantizations = [self.output_type(position).quantization for position in range(len(self.host.outputs))]
+    def apply(self, op: Op, *inputs: Tensor, only_output: int | None = None) -> tuple[Tensor, ...]:
+        """Add the node whose first outputs are this node's, or one of them, quantised as the model declares."""
+        positions = range(len(self.host.outputs)) if only_output is None else [only_output]
+        quantizations = [self.output_type(position).quantization for position in positions]
         return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=quantizations, name=self.name))
 
     def step(self, op: Op, *inputs: Tensor) -> Tensor:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -12,22 +12,30 @@ from ..backend import Backend
 from ..errors import DelegateError, ExecutionError
 from ..graph import Array
 from ..runtime import Network
-from .claim import Verdict, combine
-from .importer import Importer
+from .claim import Verdict, combine, judge_alone
+from .idioms import set_items
+from .importer import Importer, Probe
 from .native import NativeState
 from .subgraph import Subgraph
 
-_KEPT_SPECIALIZATIONS = 4
+# A few are always kept. Small ones are kept by the hundred, since a loop may bring a new shape in each iteration.
+_FEWEST_KEPT, _MOST_KEPT, _KEPT_BYTES = 4, 256, 32 * 2**20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Specialization:
     """The partition compiled for one set of input shapes. The lists hold indices of the host's tensors."""
 
+    key: Hashable
     network: Network
-    inputs: list[int]
+    inputs: list[int | Probe]
     outputs: list[int]
     trimmed: list[int]
+    nbytes: int
+    """Of all the tensors in the graph, as a measure of the memory that it holds."""
+
+    def suits(self, key: Hashable) -> bool:
+        return key == self.key and all(x.present_value() is not None for x in self.inputs if isinstance(x, Probe))
 
 
 class Kernel:
@@ -46,13 +54,17 @@ class Kernel:
         self.native = NativeState()
         self.current: Specialization | None = None
         self._verdicts, self._backends, self._on_placed = verdicts, backends, on_placed
-        self._nodes = [subgraph.nodes[index] for index in sorted(nodes) if not verdicts[index].constant]
+        self._nodes = {subgraph.nodes[i]: verdicts[i] for i in sorted(nodes) if not verdicts[i].constant}
+        self._merge_idioms()
         self._inputs = [index for index in inputs if index >= 0 and subgraph.constant(index) is None]
         # Our other partitions find constants for themselves.
         self._outputs = [index for index in outputs if index not in subgraph.constants or index in subgraph.outputs]
         self._by_value = self._inputs_needed_by_value()
-        self._dynamic = bool(self._by_value) or any(verdicts[index].trimmed for index in nodes)
-        self._specializations: OrderedDict[Hashable, Specialization] = OrderedDict()
+        self._dynamic = bool(self._by_value) or any(
+            verdict.trimmed or not verdict.measured.isdisjoint(self._inputs) for verdict in self._nodes.values()
+        )
+        self._specializations: list[Specialization] = []
+        """The one used last comes first."""
 
     def prepare(self) -> None:
         """Called whenever the inputs' shapes may have changed. Nobody else will size our outputs."""
@@ -63,7 +75,7 @@ class Kernel:
             return
         compiled = self._specialize()
         self._resize_outputs(compiled)
-        self.native.enable(compiled.network, compiled.inputs, compiled.outputs)
+        self.native.enable(compiled.network, cast(list[int], compiled.inputs), compiled.outputs)
 
     def invoke(self) -> None:
         """The way through Python, for when there is no native one or it has failed."""
@@ -71,16 +83,19 @@ class Kernel:
         compiled = self._specialize()
         if self._dynamic:
             self._resize_outputs(compiled)
-        # A variable tensor is both read and written, and a workload's arrays must not overlap.
-        inputs = [
-            self.subgraph.array(i).copy() if i in compiled.outputs else self.subgraph.array(i) for i in compiled.inputs
-        ]
+        inputs = [self._argument(compiled, source) for source in compiled.inputs]
         results = [self._result(compiled, position) for position in range(len(compiled.network.results))]
         compiled.network.execute(inputs, results)
         for index, length in zip(compiled.trimmed, results[len(compiled.outputs) :], strict=True):
             rows = results[compiled.outputs.index(index)][: int(length)]
             self.subgraph.resize(index, rows.shape)
             self.subgraph.array(index)[...] = rows
+
+    def _argument(self, compiled: Specialization, source: int | Probe) -> Array:
+        if isinstance(source, Probe):
+            return np.asarray(source.present_value())
+        # A variable tensor is both read and written, and a workload's arrays must not overlap.
+        return self.subgraph.array(source).copy() if source in compiled.outputs else self.subgraph.array(source)
 
     def _result(self, compiled: Specialization, position: int) -> Array:
         tensor = compiled.network.results[position]
@@ -96,25 +111,33 @@ class Kernel:
             if index not in compiled.trimmed:
                 self.subgraph.resize(index, tensor.shape)
 
+    def _merge_idioms(self) -> None:
+        for merged, idle in set_items(self.subgraph, {node.index for node in self._nodes}):
+            verdict = judge_alone(self.subgraph, merged, self._backends)
+            if verdict.backend:
+                kept = (item for item in self._nodes.items() if item[0].index not in idle)
+                self._nodes = dict((merged, verdict) if item[0].index == merged.index else item for item in kept)
+
     def _inputs_needed_by_value(self) -> list[int]:
         needed: set[int] = set()
-        for node in reversed(self._nodes):
-            verdict = self._verdicts[node.index]
-            needed |= verdict.static if needed.isdisjoint(node.outputs) else verdict.read
+        inputs = set(self._inputs)
+        for node, verdict in reversed(self._nodes.items()):
+            own = verdict.static | (verdict.measured - inputs)
+            needed |= own if needed.isdisjoint(node.outputs) else verdict.read
         return [index for index in self._inputs if index in needed]
 
     def _specialize(self) -> Specialization:
         key = (*map(self.subgraph.shape, self._inputs), *(self.subgraph.array(i).tobytes() for i in self._by_value))
-        if key not in self._specializations:
-            self._specializations[key] = self._compile()
-            if len(self._specializations) > _KEPT_SPECIALIZATIONS:
-                self.native.disable()
-                self._specializations.popitem(last=False)
-        self._specializations.move_to_end(key)
-        self.current = self._specializations[key]
-        return self.current
+        kept = self._specializations
+        self.current = current = next((known for known in kept if known.suits(key)), None) or self._compile(key)
+        if not kept or kept[0] is not current:
+            self.native.disable()
+            kept[:] = [current, *(other for other in kept if other is not current)][:_MOST_KEPT]
+            while len(kept) > _FEWEST_KEPT and sum(other.nbytes for other in kept) > _KEPT_BYTES:
+                kept.pop()
+        return current
 
-    def _compile(self) -> Specialization:
+    def _compile(self, key: Hashable) -> Specialization:
         importer, sources = Importer(self.subgraph), {}
         for index in self._by_value:
             importer.fix_value(index, self.subgraph.array(index).copy())
@@ -133,4 +156,6 @@ class Kernel:
             if placements and combine(placements) != (verdict.backend, verdict.reasons):
                 verdict.backend, verdict.reasons = combine(placements)
                 self._on_placed(index)
-        return Specialization(network, importer.inputs, outputs, [i for i in outputs if i in importer.lengths])
+        nbytes = sum(tensor.type.nbytes for tensor in importer.tensors.values())
+        trimmed = [index for index in outputs if index in importer.lengths]
+        return Specialization(key, network, importer.inputs, outputs, trimmed, nbytes)

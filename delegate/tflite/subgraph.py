@@ -12,8 +12,11 @@ import numpy as np
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Quantization, Shape, Tensor, TensorType
 from . import abi
+from .sparsity import stored_positions
 
 ABSENT = -1  # the index of an optional input that is left out
+OpenExtents = tuple[int, int]
+"""What stands in for an axis that the model leaves open: if it is not a tensor's last, and if it is."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +68,13 @@ class Subgraph:
     def name(self, index: int) -> str:
         return (self.raw(index).name or b"").decode(errors="replace") or f"tensor {index}"
 
-    def shape(self, index: int, unknown_extent: int | None = None) -> Shape:
-        """The present shape; with `unknown_extent`, that stands in for each axis which the model leaves open."""
+    def shape(self, index: int, open_extents: OpenExtents | None = None) -> Shape:
+        """The present shape; with `open_extents`, another one that the model allows."""
         tensor = self.raw(index)
         shape, signature = abi.read_ints(tensor.dims), abi.read_ints(tensor.dims_signature)
-        if unknown_extent is None or len(signature) != len(shape):
+        if open_extents is None or len(signature) != len(shape):
             return shape
-        return tuple(unknown_extent if open_ < 0 else extent for extent, open_ in zip(shape, signature, strict=True))
+        return tuple(open_extents[axis == len(shape) - 1] if signature[axis] < 0 else n for axis, n in enumerate(shape))
 
     def type(self, index: int, shape: Shape | None = None) -> TensorType:
         tensor = self.raw(index)
@@ -158,13 +161,21 @@ def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantizatio
 
 def _read_constant(tensor: abi.Tensor, type_: TensorType) -> Array:
     if tensor.sparsity:
-        raise UnsupportedError("sparse tensors are not supported")
+        positions = stored_positions(tensor.sparsity, type_.shape)
+        data = np.zeros(type_.size, type_.dtype)
+        data[positions] = _read_elements(tensor, type_, positions.size)
+    else:
+        data = _read_elements(tensor, type_, type_.size)
+    data.flags.writeable = False
+    return data.reshape(type_.shape)
+
+
+def _read_elements(tensor: abi.Tensor, type_: TensorType, count: int) -> Array:
     stored = abi.read_bytes(tensor)
-    if stored.size < (math.ceil(type_.size / 2) if type_.dtype == "int4" else type_.nbytes):
+    nbytes = math.ceil(count / 2) if type_.dtype == "int4" else count * type_.dtype.itemsize
+    if stored.size < nbytes:
         raise GraphError(f"the data of a constant {type_} is cut short")
     if type_.dtype == "int4":  # two to a byte, the low half first
         halves = np.stack([stored << 4, stored], axis=1).view(np.int8) >> 4
-        return halves.ravel()[: type_.size].astype(type_.dtype).reshape(type_.shape)
-    data = stored[: type_.nbytes].view(type_.dtype).reshape(type_.shape)
-    data.flags.writeable = False
-    return data
+        return halves.ravel()[:count].astype(type_.dtype)
+    return stored[:nbytes].view(type_.dtype)

@@ -32,7 +32,7 @@ def gather_nd(node: Node[ops.GatherNd], x: Array, indices: Array) -> Array:
 
 @reference(ops.GatherElements)
 def gather_elements(node: Node[ops.GatherElements], x: Array, indices: Array) -> Array:
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[node.op.axis] = _checked(indices, x.shape[node.op.axis], node.op.negative_indices)
     return np.asarray(x[tuple(positions)])
 

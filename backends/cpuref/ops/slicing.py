@@ -25,7 +25,9 @@ def slice_(node: Node[ops.Slice], x: Array, offsets: Array | None = None) -> Arr
 @reference(ops.UpdateSlice)
 def update_slice(node: Node[ops.UpdateSlice], x: Array, update: Array, offsets: Array) -> Array:
     wanted = offsets.tolist()
-    starts = [min(max(start, 0), whole - part) for start, whole, part in zip(wanted, x.shape, update.shape, strict=True)]
+    starts = [
+        min(max(start, 0), whole - part) for start, whole, part in zip(wanted, x.shape, update.shape, strict=True)
+    ]
     if starts != wanted and update.size and not node.op.clamp:
         raise ExecutionError(f"the offsets {wanted} put the update out of range for the shape {list(x.shape)}")
     result = x.copy()

@@ -4,9 +4,9 @@ from .arithmetic import *
 from .attributes import *
 from .conversion import *
 from .convolution import *
+from .indexing import *
+from .layout import *
 from .matmul import *
 from .padding import *
 from .shape import *
-from .indexing import *
-from .layout import *
 from .slicing import *

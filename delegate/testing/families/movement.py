@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
+import itertools
 
-from ..model import Kind
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..model import Kind, Model, ModelTensor
 
 WIDTHS = {
     "8bit": ("int8", "uint8"),
@@ -12,12 +15,19 @@ WIDTHS = {
     "32bit": ("float32", "int32"),
     "64bit": ("int64",),
 }
-"""The types for which every such op has a kernel in every host. One case serves all those of one width."""
+"""The types for which most such ops have a kernel. One case serves all those of one width."""
+COMMON = {width: dtypes for width, dtypes in WIDTHS.items() if width != "16bit"}
 
 
 def kinds(dtypes: tuple[str, ...]) -> list[Kind]:
     """Integers fill their whole range, so that a byte that is lost shows."""
     return [Kind.quantized(dtype, None) if _is_wide_integer(dtype) else Kind.of(dtype) for dtype in dtypes]
+
+
+def in_turn(model: Model, *values: ArrayLike, dtype: str = "int32") -> ModelTensor:
+    """An input that has the next of `values` in each run."""
+    turns = itertools.cycle(values)
+    return model.input(np.shape(values[0]), Kind.of(dtype), lambda _: next(turns))
 
 
 def _is_wide_integer(dtype: str) -> bool:

@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ..case import cases
 from ..model import Kind, Model
-from .movement import WIDTHS, kinds
+from .movement import WIDTHS, in_turn, kinds
 
 
 @cases(dtypes=WIDTHS)
@@ -27,8 +27,8 @@ def pad_every_axis(model: Model) -> None:
 
 @cases()
 def pad_by_a_computed_amount(model: Model) -> None:
-    x, amounts = model.input((2, 3), Kind.of("int8")), iter([[[1, 0], [0, 2]], [[0, 0], [3, 1]]])
-    model.op("PAD", [x, model.input((2, 2), Kind.of("int32"), lambda _: next(amounts))], x.kind)
+    x = model.input((2, 3), Kind.of("int8"))
+    model.op("PAD", [x, in_turn(model, [[1, 0], [0, 2]], [[0, 0], [3, 1]])], x.kind)
 
 
 @cases(dtypes=WIDTHS)

@@ -36,7 +36,9 @@ def embedding_lookup(node: Source) -> Sequence[Tensor]:
     require_rank(indices, 1)
     if table.dtype == "int4" and math.prod(table.shape[1:]) % 2:
         raise UnsupportedError("int4 rows must fill whole bytes")
-    return node.apply(ops.Gather() if table.dtype == node.output_type().dtype else ops.EmbeddingLookup(), table, indices)
+    return node.apply(
+        ops.Gather() if table.dtype == node.output_type().dtype else ops.EmbeddingLookup(), table, indices
+    )
 
 
 @imports("SCATTER_ND", newest_version=1)

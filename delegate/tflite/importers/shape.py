@@ -105,7 +105,9 @@ def range_(node: Source) -> Sequence[Tensor]:
     delta = node.value(2, guess=lambda: 1 if start <= limit else -1).ravel()[0]
     require(start <= limit if delta > 0 else delta < 0 and start >= limit, f"steps of {delta} never reach {limit}")
     with np.errstate(all="ignore"):
-        count = np.ceil((limit - start) / delta) if delta.dtype.kind == "f" else -((int(start) - int(limit)) // int(delta))
+        count = (
+            np.ceil((limit - start) / delta) if delta.dtype.kind == "f" else -((int(start) - int(limit)) // int(delta))
+        )
     require(count <= MAX_ELEMENTS, f"there are too many steps of {delta} from {start} to {limit}")
     steps = np.full(int(count), delta)
     steps[:1] = start

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...errors import UnsupportedError
 from ...graph import Array, Shape, Tensor, ops
 from ...graph.op import normalize_axis, require
 from ..idioms import SET_ITEM
@@ -45,24 +46,25 @@ class _Cut(NamedTuple):
 def slice_(node: Source) -> Sequence[Tensor]:
     x, begin, size = node.input(0), node.input(1), node.input(2)
     _require_vectors(x.rank, begin, size)
-    # Which path is taken must not hang on folding, since another partition may do that.
-    if begin.data is None and node.is_model_constant(2) and -1 not in (fixed := node.integers(2, guess=list)):
-        return node.apply(ops.Slice((0,) * x.rank, fixed), x, begin)
-    return _cut(node, x, functools.partial(_locate, x.shape), guesses=([0] * x.rank, [-1] * x.rank))
+    if node.is_model_constant(2) and -1 not in (fixed := node.integers(2, guess=list)):
+        return _apply_cut(node, x, _Cut(fixed, (), fixed), begin)
+    return _apply_cut(node, x, *node.measure(functools.partial(_locate, x.shape), {1: 0, 2: -1}))
 
 
 def _locate(shape: Shape, begin: Array, size: Array) -> tuple[_Cut, list[int]]:
     start = begin.tolist()
-    sizes = tuple(extent - first if n == -1 else n for extent, first, n in zip(shape, start, size.tolist(), strict=True))
+    sizes = tuple(
+        extent - first if n == -1 else n for extent, first, n in zip(shape, start, size.tolist(), strict=True)
+    )
     return _Cut(sizes, (), sizes), start
 
 
 @imports("STRIDED_SLICE", newest_version=8)
 def strided_slice(node: Source) -> Sequence[Tensor]:
-    x, count = node.input(0), node.input(1).size
-    _require_vectors(count, node.input(1), node.input(2), node.input(3))
+    x = node.input(0)
+    _require_vectors(node.input(1).size, node.input(1), node.input(2), node.input(3))
     locate = functools.partial(_locate_strided, x.shape, node.options(StridedSliceOptions))
-    return _cut(node, x, locate, guesses=([0] * count, [1] * count, [1] * count))
+    return _apply_cut(node, x, *node.measure(locate, {1: 0, 2: 1, 3: 1}))
 
 
 def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array) -> tuple[_Cut, list[int]]:
@@ -72,6 +74,8 @@ def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array)
     new_axes = options.new_axis_mask & ~ellipses & (1 << len(entries)) - 1
     unnamed = len(shape) - len(entries) + (ellipses | new_axes).bit_count()
     require(unnamed >= 0 and ellipses.bit_count() <= 1, f"the slice does not suit the shape {list(shape)}")
+    if not unnamed and 0 < ellipses.bit_length() < len(entries):
+        raise UnsupportedError("TFLite has a reading of its own for an ellipsis that stands for no axis")
     if not ellipses:
         ellipses = 1 << len(entries)
         entries.append((0, 0, 1))
@@ -105,10 +109,7 @@ def _require_vectors(length: int, *vectors: Tensor) -> None:
         require(vector.dtype.kind == "i" and vector.shape == (length,), f"{vector} must be {length} integers")
 
 
-def _cut(
-    node: Source, x: Tensor, locate: Callable[..., tuple[_Cut, list[int]]], guesses: Sequence[Sequence[int]]
-) -> Sequence[Tensor]:
-    cut, offsets = node.measure(locate, dict(enumerate(guesses, 1)))
+def _apply_cut(node: Source, x: Tensor, cut: _Cut, offsets: Tensor) -> Sequence[Tensor]:
     if offsets.data is None:
         op, inputs = ops.Slice((0,) * x.rank, cut.size, cut.step), [x, offsets]
     else:
@@ -145,7 +146,7 @@ def _axis(node: Source, position: int, x: Tensor, fits: Callable[[int], bool]) -
 
 def _split(node: Source, x: Tensor, axis: int, sizes: Sequence[int]) -> Sequence[Tensor]:
     parts = enumerate(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
-    return [node.apply(_along(x, axis, start, size), x, first_output=output)[0] for output, (start, size) in parts]
+    return [node.apply(_along(x, axis, start, size), x, only_output=output)[0] for output, (start, size) in parts]
 
 
 @imports("UNPACK", newest_version=6)
@@ -155,7 +156,7 @@ def unpack(node: Source) -> Sequence[Tensor]:
     require(x.shape[axis] == len(node.host.outputs), f"axis {axis} of {x} must have one index per output")
     squeeze = ops.Reshape((*x.shape[:axis], *x.shape[axis + 1 :]))
     parts = (node.step(_along(x, axis, index, 1), x) for index in range(x.shape[axis]))
-    return [node.apply(squeeze, part, first_output=output)[0] for output, part in enumerate(parts)]
+    return [node.apply(squeeze, part, only_output=output)[0] for output, part in enumerate(parts)]
 
 
 def _along(x: Tensor, axis: int, start: int, size: int) -> ops.Slice:
