@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from flatbuffers import flexbuffers
 from numpy.typing import ArrayLike
 
 from ..errors import GraphError, UnsupportedError
@@ -18,6 +19,7 @@ from .subgraph import ABSENT, HostNode, OpenExtents, Subgraph
 Translate = Callable[["Source"], Sequence[Tensor]]
 ResultT = TypeVar("ResultT")
 StructT = TypeVar("StructT", bound=ctypes.Structure)
+ValueT = TypeVar("ValueT")
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,14 @@ class Source:
             raise GraphError(f"{self.host.op} has no options")
         return layout.from_address(self.host.options_address)
 
+    def custom_option(self, key: str, convert: Callable[[Any], ValueT], default: ValueT | None = None) -> ValueT:
+        """An entry of a custom op's FlexBuffers map. It must be there unless it has a default."""
+        try:
+            options = flexbuffers.Loads(self.host.custom_options)
+            return default if default is not None and options.get(key) is None else convert(options[key])
+        except Exception:  # the decoder has no error type of its own
+            raise GraphError(f"{self.host.op} has no valid option {key!r}") from None
+
     def has_input(self, position: int) -> bool:
         return position < len(self.host.inputs) and self.host.inputs[position] != ABSENT
 
@@ -201,6 +211,13 @@ class Source:
             return aspect, self.constant(vector, np.int64)
         importer.inputs.append(Probe(read, aspect))
         return aspect, importer.graph.input(f"probe of node {self.host.index}", [len(vector)], np.int64)
+
+    def integer(self, position: int, guess: int) -> int:
+        """`value`, of an input that holds one integer."""
+        values = self.integers(position, lambda: guess)
+        if len(values) != 1:
+            raise GraphError(f"input {position} of {self.host.op} must hold one integer")
+        return values[0]
 
     def output_type(self, position: int = 0, shape: Shape | None = None) -> TensorType:
         """What the model declares. Its shape may be out of date, so use that for guesses alone."""

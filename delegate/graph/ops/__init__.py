@@ -7,6 +7,9 @@ from .convolution import *
 from .indexing import *
 from .layout import *
 from .matmul import *
+from .normalization import *
 from .padding import *
+from .pooling import *
+from .reduction import *
 from .shape import *
 from .slicing import *

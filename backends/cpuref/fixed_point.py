@@ -1,0 +1,98 @@
+"""Transcendental functions as TFLite approximates them in integers.
+
+Qn is an int32 with n integer bits, a sign and 31 - n fractional bits. The product of a Qm and a Qn is a Q(m + n).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from delegate.graph import Array
+
+from .quantization import doubling_high_multiply as times
+from .quantization import round_away, rounding_shift_right
+
+ONE = 2**31 - 1  # as near as Q0 gets
+
+
+def fixed(real: float, integer_bits: int = 0) -> int:
+    return round(math.ldexp(real, 31 - integer_bits))
+
+
+def leading_zeros(x: Array) -> Array:
+    """Of a 32-bit word."""
+    return np.asarray(32 - np.frexp(x)[1], np.int64)
+
+
+def saturating_shift_left(x: Array, shift: ArrayLike) -> Array:
+    return np.asarray(np.clip(x << np.asarray(shift, np.int64), -(2**31), ONE))
+
+
+def exp_of_negative(x: Array, integer_bits: int) -> Array:
+    """e^x in Q0, for x ≤ 0: a Taylor series for a part in [-1/4, 0), and a factor for each bit of the rest."""
+    quarter = fixed(1 / 4, integer_bits)
+    part = x % quarter - quarter
+    t = (part << integer_bits) + fixed(1 / 8)
+    square = times(t, t)
+    cubic_and_quartic = times(times(square, t) + rounding_shift_right(times(square, square), 2), fixed(1 / 3))
+    series = t + rounding_shift_right(square + cubic_and_quartic, 1)
+    result = fixed(math.exp(-1 / 8)) + times(series, fixed(math.exp(-1 / 8)))
+    for bit in range(min(integer_bits, 5) + 2):
+        result = np.where((part - x) & (quarter << bit), times(result, fixed(math.exp(-(2**bit) / 4))), result)
+    return np.where(x == 0, ONE, np.where(x < fixed(-32, integer_bits), 0, result))
+
+
+def reciprocal_of_one_plus(x: Array) -> Array:
+    """1 / (1 + x) in Q0, for x in [0, 1), by three Newton steps on half the denominator."""
+    half = rounding_shift_right(x + ONE, 1)
+    estimate = fixed(48 / 17, 2) + times(half, fixed(-32 / 17, 2))
+    for _ in range(3):
+        estimate = estimate + saturating_shift_left(times(estimate, fixed(1, 2) - times(half, estimate)), 2)
+    return saturating_shift_left(estimate, 1)
+
+
+def inverse_sqrt(x: Array) -> tuple[Array, Array]:
+    """The (multiplier, shift) of 1 / sqrt(x), for a whole number x, by five Newton steps. Below 2 it is one."""
+    fours = 15 - (leading_zeros(x) - 1) // 2  # x / 4^fours lies in [1/2, 2)
+    scaled = (x << 28) >> 2 * fours
+    half = rounding_shift_right(scaled >> 1, 1)
+    estimate = np.full_like(x, fixed(1, 3))
+    for _ in range(5):
+        cube = saturating_shift_left(times(times(estimate, estimate), estimate), 6)
+        estimate = saturating_shift_left(times(estimate, fixed(1.5, 3)) - times(half, cube), 3)
+    multiplier = times(estimate, fixed(math.sqrt(0.5))) << np.maximum(3 - fours, 0)
+    return np.where(x <= 1, ONE, multiplier), np.where(x <= 1, 0, np.minimum(3 - fours, 0))
+
+
+def log_of_q12(x: Array) -> Array:
+    """ln(x) in Q5, for x ≥ 1: a whole number of half octaves, and a rational function of what is left."""
+    root_half, fourth_root_two = fixed(math.sqrt(0.5)), 2**0.25
+    zeros, lowered_zeros = leading_zeros(x), leading_zeros(times(x, root_half))
+    rest = np.minimum(
+        saturating_shift_left(times(x << (zeros - 1), root_half), 1), saturating_shift_left(x, lowered_zeros - 1)
+    )
+    octaves = np.maximum(((12 - zeros) << 25) + fixed(1 / 4, 6), ((13 - lowered_zeros) << 25) - fixed(1 / 4, 6))
+    center = fixed(1 / fourth_root_two)
+    mean, gap = rounding_shift_right(rest + center, 1), 2 * (rest - center)
+    square = times(gap, gap)
+    numerator = times(gap, rest) + times(times(gap, square), fixed(11 / 240 * fourth_root_two))
+    factor = fixed(2 / fourth_root_two - fourth_root_two) + gap + times(square, fixed(fourth_root_two / 20))
+    reciprocal = reciprocal_of_one_plus(times(mean, factor) + times(gap, fixed(fourth_root_two / 4)))
+    return np.asarray(2 * (times(octaves, fixed(math.log(2))) + times(rounding_shift_right(numerator, 6), reciprocal)))
+
+
+def interpolated(function: Callable[[Array], Array], low: float, high: float, x: Array) -> Array:
+    """A function onto [-1, 1] with 15 fractional bits, as 512 line segments. The int16 `x` spans [low, high].
+
+    Each knot is moved by half the error at the middle of the segment that it starts.
+    """
+    exact = function(np.linspace(low, high, 1025)) * 32768
+    knots, middles = round_away(exact[::2]), round_away(exact[1::2])
+    knots[:-1] -= round_away((round_away((exact[2::2] + knots[:-1]) / 2) - middles) / 2)
+    table = np.clip(knots, -32768, 32767).astype(np.int64)
+    segment, along = np.divmod(np.clip(x, -32768, 32767) + 32768, 128)
+    return np.asarray(table[segment] + (((table[segment + 1] - table[segment]) * along + 64) >> 7))

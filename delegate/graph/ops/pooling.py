@@ -1,0 +1,74 @@
+"""Pools over the spatial axes of [batch, ..., channels]."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ..op import Op, require, require_dtype, require_quantized
+from ..types import Array, Tensor, TensorType
+from .attributes import Activation, Padding, Window, slide
+
+__all__ = ["AveragePool", "L2Pool", "MaxPool"]
+
+
+@dataclass(frozen=True)
+class Pooling(Op):
+    """`size` has one extent per spatial axis. Strides and dilations are 1 unless given.
+
+    Integers are pooled as they are stored. As in TFLite, an infinite result becomes the nearest finite float.
+    """
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...] = ()
+    dilation: tuple[int, ...] = ()
+    padding: Padding = "valid"
+    activation: Activation = Activation.NONE
+
+    dtypes: ClassVar[tuple[str, ...]] = ("float32", "uint8", "int8", "int16")
+
+    def windows(self, x: Tensor) -> tuple[Window, ...]:
+        ones = (1,) * len(self.size)
+        return slide(x.shape[1:-1], self.size, self.stride or ones, self.dilation or ones, self.padding)
+
+    def counts(self, x: Tensor) -> list[Array]:
+        """For each spatial axis, how many taps of each window take part."""
+        counts = []
+        for window, extent in zip(self.windows(x), x.shape[1:-1], strict=True):
+            starts = np.arange(window.outputs) * window.stride - window.before
+            first, end = (np.clip(-((starts - edge) // window.dilation), 0, window.size) for edge in (0, extent))
+            counts.append(end - first)
+        return counts
+
+    def infer(self, x: Tensor) -> TensorType:
+        require(x.rank >= 3, "the input needs a batch axis, a spatial axis and a channel axis")
+        require_dtype(x, *self.dtypes)
+        if x.dtype.kind != "f":
+            require_quantized(x)
+        result = x.type.with_shape((x.shape[0], *(window.outputs for window in self.windows(x)), x.shape[-1]))
+        require(all(counts.all() for counts in self.counts(x)), "a window lies wholly in the padding")
+        return result
+
+
+@dataclass(frozen=True)
+class AveragePool(Pooling):
+    """The padding is left out, unless `count_padding` has it count as zeros."""
+
+    count_padding: bool = False
+
+    def counts(self, x: Tensor) -> list[Array]:
+        if self.count_padding:
+            return [np.full(window.outputs, window.size) for window in self.windows(x)]
+        return super().counts(x)
+
+
+@dataclass(frozen=True)
+class MaxPool(Pooling):
+    """Passes over NaN."""
+
+
+@dataclass(frozen=True)
+class L2Pool(Pooling):
+    """The root of the mean square."""
+
+    dtypes = ("float32",)

@@ -1,0 +1,120 @@
+"""Reductions and running sums."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..op import Op, normalize_axis, require, require_dtype, require_quantized
+from ..types import Tensor, TensorType
+
+__all__ = ["CumSum", "Mean", "ReduceAll", "ReduceAny", "ReduceMax", "ReduceMin", "ReduceProd", "Sum"]
+
+_WIDE = ("float32", "float64", "int32", "int64")
+
+
+@dataclass(frozen=True)
+class Reduction(Op):
+    """Combines the elements along `axes`, or all of them if it is None. An axis may be named twice."""
+
+    axes: tuple[int, ...] | None = None
+    keep_dims: bool = False
+
+    dtypes: ClassVar[tuple[str, ...]] = (*_WIDE, "uint8", "int8", "int16")
+
+    def reduced(self, x: Tensor) -> tuple[int, ...]:
+        """The axes, in order and counted from the first. As in TFLite, a scalar takes any."""
+        if self.axes is None or not x.rank:
+            return tuple(range(x.rank))
+        return tuple(sorted({normalize_axis(axis, x.rank) for axis in self.axes}))
+
+    def count(self, x: Tensor) -> int:
+        """How many elements go into each result."""
+        return math.prod(x.shape[axis] for axis in self.reduced(x))
+
+    def infer(self, x: Tensor) -> TensorType:
+        require_dtype(x, *self.dtypes)
+        axes = self.reduced(x)
+        return x.type.with_shape(
+            1 if axis in axes else extent for axis, extent in enumerate(x.shape) if self.keep_dims or axis not in axes
+        )
+
+
+@dataclass(frozen=True)
+class Accumulation(Reduction):
+    """Narrow integers are quantised, and the result may have another scale. Wide ones wrap around."""
+
+    def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        if inputs[0].dtype.name not in _WIDE:
+            require_quantized(*inputs, *outputs)
+        else:
+            require(inputs[0].quantization == outputs[0].quantization, "only narrow integers can change their scale")
+
+
+@dataclass(frozen=True)
+class Sum(Accumulation):
+    pass
+
+
+@dataclass(frozen=True)
+class Mean(Accumulation):
+    """The mean of wide integers is rounded towards zero. That of nothing is NaN, or a stored 0."""
+
+
+@dataclass(frozen=True)
+class ReduceProd(Accumulation):
+    """A quantised product is rescaled and rounded after each factor."""
+
+    dtypes = (*_WIDE, "int8", "int16")
+
+    def step_scale(self, x: Tensor, output: Tensor) -> float:
+        """That rescaling."""
+        return float(x.scale / output.scale ** (1 / self.count(x)))
+
+    def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        super().check(inputs, outputs)
+        if inputs[0].dtype.name not in _WIDE:
+            require(self.count(inputs[0]), "a quantised product needs at least one factor")
+            require(self.step_scale(inputs[0], outputs[0]) < 128, "the output's scale is too small for the input's")
+
+
+@dataclass(frozen=True)
+class Extremum(Reduction):
+    """As in TFLite, it passes over NaN and starts from a finite bound; but over all axes, from the first element."""
+
+    def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        require(inputs[0].quantization == outputs[0].quantization, "the output must be quantised like the input")
+
+
+@dataclass(frozen=True)
+class ReduceMax(Extremum):
+    pass
+
+
+@dataclass(frozen=True)
+class ReduceMin(Extremum):
+    pass
+
+
+@dataclass(frozen=True)
+class ReduceAll(Reduction):
+    dtypes = ("bool",)
+
+
+@dataclass(frozen=True)
+class ReduceAny(Reduction):
+    dtypes = ("bool",)
+
+
+@dataclass(frozen=True)
+class CumSum(Op):
+    """Each element plus those before it, or after it if `reverse`. `exclusive` leaves out the element itself."""
+
+    axis: int = 0
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: Tensor) -> TensorType:
+        require_dtype(x, *_WIDE)
+        normalize_axis(self.axis, x.rank)
+        return x.type

@@ -1,0 +1,136 @@
+"""Ops that scale each element by a statistic of its row."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ...graph import Array, Node, ops
+from ..builder import Builder, constant, lookup, lowers
+from ..evaluate import evaluate
+from ..expr import Expr, Load, call, maximum, minimum, select
+from ..fixed_point import (
+    exp_of_negative,
+    interpolated,
+    inverse_sqrt,
+    log_of_q12,
+    reciprocal_of_one_plus,
+    rounding_shift_right,
+    times,
+)
+from ..primitives import Reduction
+from ..quantization import centered, fixed_point, rescale, saturate
+
+
+class _Rows:
+    """The rows of a node's input, along its op's axis."""
+
+    def __init__(self, builder: Builder, node: Node[Any]) -> None:
+        self._builder, self._shape, self._axis = builder, node.inputs[0].shape, node.op.axis
+        self.x = builder.load(node.inputs[0])
+
+    def reduce(self, kind: Reduction, body: Expr) -> Expr:
+        return Load(self._builder.reduce(kind, body, self._shape, [self._axis]))
+
+    def bounded_sum(self, terms: Expr, largest_term: int) -> Expr:
+        """Of int32 terms that are not negative. It saturates."""
+        if self._shape[self._axis] * largest_term < 2**31:
+            return self.reduce("sum", terms)
+        return minimum(self.reduce("sum", terms.cast(np.int64)), 2**31 - 1).cast(np.int32)
+
+    def per_row(self, value: Expr) -> Expr:
+        """Computed once for each row."""
+        shape = list(self._shape)
+        shape[self._axis] = 1
+        return Load(self._builder.compute(shape, value))
+
+    def per_element(self, value: Expr) -> Expr:
+        """Computed once, however often it is used."""
+        return Load(self._builder.compute(self._shape, value))
+
+    def below_maximum(self) -> Expr:
+        """How far each element lies below the greatest of its row."""
+        dtype = self.x.dtype if self.x.dtype.kind == "f" else np.int32
+        return self.reduce("maximum", self.x).cast(dtype) - self.x.cast(dtype)
+
+
+@lowers(ops.Softmax)
+def softmax(builder: Builder, node: Node[ops.Softmax]) -> None:
+    (x,), output, rows = node.inputs, node.output, _Rows(builder, node)
+    if x.dtype.kind == "f":
+        powers = rows.per_element(call("exp", rows.below_maximum() * -node.op.beta))
+        builder.define(output, powers * rows.per_row(1 / rows.reduce("sum", powers)))
+        return
+    if x.dtype == np.int16:
+        steps = rescale(-rows.below_maximum(), float(np.float32(x.scale * node.op.beta)) / (10 / 65535))
+        powers = rows.per_element(interpolated(np.exp, -10, 0, steps + 32767))
+        total = rows.bounded_sum(powers, 2**15)
+        zeros = call("leading_zeros", total)
+        fraction = ((((total << (zeros - 1)) >> 13) + 1) >> 1) - 3 * 2**15
+        product = powers * rows.per_row(interpolated(lambda t: 1 / (1 + t), 0, 1, fraction))
+        shift = 31 - zeros
+    else:
+        powers = rows.per_element(lookup(_exponentials(node.op.beta * x.scale)[1], rows.below_maximum()))
+        total = _sum_in_q12(rows, powers)
+        zeros = call("leading_zeros", total)
+        product = times(powers, rows.per_row(reciprocal_of_one_plus((total << zeros) & (2**31 - 1))))
+        shift = 12 - zeros + 31 - 8 * output.dtype.itemsize
+    # Nothing is negative, so rounding is the last bit shifted out. Past 32 bits the result is 0 all the same.
+    builder.define(output, saturate(((product >> rows.per_row(minimum(shift - 1, 31))) + 1) >> 1, output))
+
+
+@lowers(ops.LogSoftmax)
+def log_softmax(builder: Builder, node: Node[ops.LogSoftmax]) -> None:
+    (x,), output, rows = node.inputs, node.output, _Rows(builder, node)
+    below = rows.below_maximum()
+    if x.dtype.kind == "f":
+        builder.define(output, -below - rows.per_row(call("log", rows.reduce("sum", call("exp", -below)))))
+        return
+    exponents, powers = _exponentials(x.scale)
+    logarithm = rows.per_row(log_of_q12(_sum_in_q12(rows, lookup(powers, below))))
+    exponent = lookup(np.maximum(exponents, -17 << 26), below)  # the output ends at -16, and this cannot overflow
+    builder.define(output, saturate(rounding_shift_right(exponent - logarithm, 22), output))
+
+
+@lowers(ops.L2Normalization)
+def l2_normalization(builder: Builder, node: Node[ops.L2Normalization]) -> None:
+    (x,), output, rows = node.inputs, node.output, _Rows(builder, node)
+    if x.dtype.kind == "f":
+        norm = call("sqrt", rows.reduce("sum", rows.x * rows.x))
+        builder.define(output, rows.x / rows.per_row(maximum(node.op.epsilon, norm)))
+        return
+    values = centered(rows.x, x)
+    multiplier, shift = inverse_sqrt(rows.bounded_sum(values * values, 255**2))
+    values, shift = (values << 7, shift) if x.dtype == np.uint8 else (values, shift + 7)
+    builder.define(output, saturate(call("rescale", values, rows.per_row(multiplier), rows.per_row(shift)), output))
+
+
+@lowers(ops.LocalResponseNormalization)
+def local_response_normalization(builder: Builder, node: Node[ops.LocalResponseNormalization]) -> None:
+    (x,), op = node.inputs, node.op
+    channels, value = x.shape[-1], builder.load(x)
+    before, after = min(op.before, channels), min(op.size - op.before, channels)
+    paddings = [(0, 0)] * (x.rank - 1) + [(before, after)]
+    squares = builder.pad(builder.compute(x.shape, value * value), paddings, constant(0, x.dtype))
+    windows = squares.slice(-1, 0, channels).insert_axis(0, before + after, squares.strides[-1])
+    total = Load(builder.reduce("sum", Load(windows), windows.shape, [0]).take(0, 0))
+    builder.define(node.output, value * call("power", total * op.alpha + op.bias, -op.beta))
+
+
+@functools.lru_cache(maxsize=256)
+def _exponentials(scale: float) -> tuple[Array, Array]:
+    """For each distance below the maximum: the exponent in Q5, and its power in Q0.
+
+    An exponent that Q5 might not hold is taken to be -32, and its power to be 0.
+    """
+    scale = min(scale * 2**26, 2**31 - 1)
+    distances = constant(np.arange(256), np.int32)
+    in_range = distances <= (31 << 26) >> int(fixed_point(scale)[1])
+    exponents = select(in_range, rescale(-distances, scale), -(2**31))
+    return evaluate(exponents), evaluate(select(in_range, exp_of_negative(exponents, 5), 0))
+
+
+def _sum_in_q12(rows: _Rows, powers: Expr) -> Expr:
+    return rows.bounded_sum(((powers >> 11) + 1) >> 1, 2**19)

@@ -1,0 +1,46 @@
+"""Ops that scale each element by a statistic of its row."""
+
+from collections.abc import Sequence
+from ctypes import Structure, c_float, c_int
+
+from ...errors import UnsupportedError
+from ...graph import Tensor, ops
+from ..importer import Source, imports
+
+
+class SoftmaxOptions(Structure):
+    _fields_ = (("beta", c_float),)
+
+
+class L2NormOptions(Structure):
+    _fields_ = (("activation", c_int),)
+
+
+class LocalResponseOptions(Structure):
+    _fields_ = (("radius", c_int), ("bias", c_float), ("alpha", c_float), ("beta", c_float))
+
+
+@imports("SOFTMAX", newest_version=4)
+def softmax(node: Source) -> Sequence[Tensor]:
+    op = ops.Softmax(beta=node.options(SoftmaxOptions).beta, dtype=node.output_type().dtype.name)
+    return node.apply(op, node.input(0))
+
+
+@imports("LOG_SOFTMAX", newest_version=2)
+def log_softmax(node: Source) -> Sequence[Tensor]:
+    return node.apply(ops.LogSoftmax(), node.input(0))
+
+
+@imports("L2_NORMALIZATION", newest_version=2)
+def l2_normalization(node: Source) -> Sequence[Tensor]:
+    if node.options(L2NormOptions).activation:
+        raise UnsupportedError("L2_NORMALIZATION takes no fused activation")
+    return node.apply(ops.L2Normalization(), node.input(0))
+
+
+@imports("LOCAL_RESPONSE_NORMALIZATION", newest_version=1)
+def local_response_normalization(node: Source) -> Sequence[Tensor]:
+    options = node.options(LocalResponseOptions)
+    size = 2 * options.radius  # the reference kernel stops one channel short of the radius; the optimised one does not
+    op = ops.LocalResponseNormalization(size, options.radius, options.bias, options.alpha, options.beta)
+    return node.apply(op, node.input(0))
