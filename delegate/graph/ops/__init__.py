@@ -10,6 +10,7 @@ from .matmul import *
 from .normalization import *
 from .padding import *
 from .pooling import *
+from .recurrent import *
 from .reduction import *
 from .shape import *
 from .slicing import *

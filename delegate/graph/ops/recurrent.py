@@ -1,0 +1,186 @@
+"""Ops with state. They take it as inputs, and return its next value after their result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ..op import Op, require, require_dtype, require_quantized, require_rank
+from ..types import Quantization, Shape, Tensor, TensorType
+from .attributes import Activation
+
+__all__ = ["Lstm", "Svdf"]
+
+Nonlinearity = Activation | Literal["tanh", "logistic"]
+
+
+class Gate(NamedTuple):
+    input_weights: Tensor
+    recurrent_weights: Tensor
+    bias: Tensor
+    peephole: Tensor | None
+    norm: Tensor | None
+
+
+class LstmInputs(NamedTuple):
+    x: Tensor
+    output_state: Tensor
+    cell_state: Tensor
+    gates: dict[str, Gate]
+    projection: Tensor | None
+    projection_bias: Tensor | None
+
+    @property
+    def cells(self) -> int:
+        return self.gates["forget"].input_weights.shape[0]
+
+    @property
+    def units(self) -> int:
+        return self.gates["forget"].recurrent_weights.shape[1]
+
+    @property
+    def cell_integer_bits(self) -> int:
+        """Of an int16 cell state, whose scale is a power of two."""
+        return 15 + round(math.log2(self.cell_state.scale))
+
+
+@dataclass(frozen=True)
+class Lstm(Op):
+    """A long short-term memory over [batch, time, depth], or one step of it on [batch, depth].
+
+    The inputs are x, the output state [batch, units] and the cell state [batch, cells]. Each of `gates` follows, with
+    its input weights [cells, depth], recurrent weights [cells, units] and bias; its peephole weights, if `peephole`
+    is set and it is not the cell gate; and its coefficients, if `layer_norm` is set. A projection [units, cells] and
+    its bias come last, and are optional. The outputs are the sequence of output states and the two final states.
+
+    A float x may have int8 weights, which make the op dynamic-range. An int8 x has an int16 cell state.
+    """
+
+    activation: Nonlinearity = "tanh"
+    coupled: bool = False
+    """The input gate is 1 less the forget gate, and has no weights."""
+    peephole: bool = False
+    layer_norm: bool = False
+    cell_clip: float = 0.0
+    """This and `projection_clip` bound a size, unless they are 0."""
+    projection_clip: float = 0.0
+    time_major: bool = False
+    asymmetric: bool = False
+    """Whether dynamic-range rows are given a zero point."""
+    gate_scales: tuple[float, ...] = ()
+    """For int8 with `layer_norm`: the scale of each gate's sum before it is normalised."""
+    hidden: Quantization | None = None
+    """For int8: that of the gated cell state, before any projection."""
+
+    @property
+    def gates(self) -> tuple[str, ...]:
+        return ("input", "forget", "cell", "output")[self.coupled :]
+
+    def unpack(self, inputs: Sequence[Tensor]) -> LstmInputs:
+        count = 3 + len(self.gates) * (3 + self.peephole + self.layer_norm) - self.peephole
+        require(count <= len(inputs) <= count + 2, f"these attributes need {count} inputs before any projection")
+        rest = iter(inputs[3:])
+        gates = {}
+        for name in self.gates:
+            weights_and_bias = next(rest), next(rest), next(rest)
+            peephole = next(rest) if self.peephole and name != "cell" else None
+            gates[name] = Gate(*weights_and_bias, peephole, next(rest) if self.layer_norm else None)
+        return LstmInputs(inputs[0], inputs[1], inputs[2], gates, next(rest, None), next(rest, None))
+
+    def infer(self, *inputs: Tensor) -> tuple[TensorType, ...]:
+        parts = self.unpack(inputs)
+        x, first = parts.x, parts.gates["forget"]
+        _require_nonlinearity(self.activation)
+        require(min(self.cell_clip, self.projection_clip) >= 0, "a clip cannot be negative")
+        require_rank(x, 2, 3)
+        require_dtype(x, "float32", "int8")
+        require_rank(first.input_weights, 2)
+        require_rank(first.recurrent_weights, 2)
+        integer, cells, units = x.dtype == "int8", parts.cells, parts.units
+        require(cells and units and x.shape[-1], "the weights cannot be empty")
+        weights = "float32" if first.input_weights.dtype == "float32" and not integer else "int8"
+        bias, peephole, norm = ("int32", "int16", "int16") if integer else ("float32", weights, "float32")
+        for gate in parts.gates.values():
+            _require_parameter(gate.input_weights, (cells, x.shape[-1]), weights)
+            _require_parameter(gate.recurrent_weights, (cells, units), weights)
+            for tensor, dtype in (gate.bias, bias), (gate.peephole, peephole), (gate.norm, norm):
+                _require_parameter(tensor, (cells,), dtype)
+        _require_parameter(parts.projection, (units, cells), weights)
+        _require_parameter(parts.projection_bias, (units,), bias)
+        require(parts.projection or units == cells, "without a projection there must be as many units as cells")
+        batch = x.shape[-2 if self.time_major else 0]
+        _require_state(parts.output_state, batch * units, x.dtype.name)
+        _require_state(parts.cell_state, batch * cells, "int16" if integer else "float32")
+        if integer:
+            self._require_integer(parts)
+        return parts.output_state.type.with_shape((*x.shape[:-1], units)), inputs[1].type, inputs[2].type
+
+    def _require_integer(self, parts: LstmInputs) -> None:
+        require_quantized(parts.x)
+        require(self.activation == "tanh", "the activation of an int8 LSTM must be tanh")
+        require(self.hidden and not self.hidden.per_channel, "an int8 LSTM needs one scale as `hidden`")
+        scales = len(self.gates) * self.layer_norm
+        require(len(self.gate_scales) == scales, f"these attributes need {scales} gate scales")
+        require(all(0 < scale < math.inf for scale in self.gate_scales), "a gate scale must be positive and finite")
+        bits = parts.cell_integer_bits
+        exact = abs(math.log2(parts.cell_state.scale) + 15 - bits) < 1e-3
+        require(exact and 0 <= bits <= 6, "the cell state's scale must be a power of two from 2^-15 to 2^-9")
+
+
+@dataclass(frozen=True)
+class Svdf(Op):
+    """One step of a low-rank filter over time.
+
+    Each row of `features` [filters, depth] makes one value from x [batch, depth]. The state [batch, filters * memory]
+    holds each filter's latest values, oldest first, which `times` [filters, memory] weighs. A unit sums `rank` filters.
+    An int8 x has an int16 state and int16 `times`.
+    """
+
+    rank: int = 1
+    activation: Nonlinearity = Activation.NONE
+    asymmetric: bool = False
+    """Whether dynamic-range rows are given a zero point."""
+
+    def infer(
+        self, x: Tensor, state: Tensor, features: Tensor, times: Tensor, bias: Tensor | None = None
+    ) -> tuple[TensorType, ...]:
+        _require_nonlinearity(self.activation)
+        for tensor in x, features, times:
+            require_rank(tensor, 2)
+        require_dtype(x, "float32", "int8")
+        (batch, depth), (filters, memory), integer = x.shape, times.shape, x.dtype == "int8"
+        require(depth and times.size, "the weights cannot be empty")
+        require(self.rank > 0 and filters % self.rank == 0, f"the rank must divide the {filters} filters")
+        weights = "float32" if features.dtype == "float32" and not integer else "int8"
+        _require_parameter(features, (filters, depth), weights)
+        _require_parameter(times, times.shape, "int16" if integer else weights)
+        _require_parameter(bias, (filters // self.rank,), "int32" if integer else "float32")
+        _require_state(state, batch * filters * memory, "int16" if integer else "float32")
+        if integer:
+            require_quantized(x)
+            require(self.activation == Activation.NONE, "an int8 SVDF has no activation")
+        return x.type.with_shape((batch, filters // self.rank)), state.type
+
+
+def _require_nonlinearity(function: Nonlinearity) -> None:
+    known = isinstance(function, Activation) or function in ("tanh", "logistic")
+    require(known, f"the activation must be an Activation, 'tanh' or 'logistic', not {function!r}")
+
+
+def _require_parameter(tensor: Tensor | None, shape: Shape, dtype: str) -> None:
+    if tensor is None:
+        return
+    require_dtype(tensor, dtype)
+    require(tensor.shape == shape, f"{tensor.name!r} must have the shape {list(shape)}")
+    if dtype in ("int8", "int16"):
+        require_quantized(tensor)
+        require(not tensor.zero_point, f"{tensor.name!r} must have a zero point of 0")
+
+
+def _require_state(tensor: Tensor, size: int, dtype: str) -> None:
+    require_dtype(tensor, dtype)
+    require(tensor.size == size, f"the state {tensor.name!r} must have {size} elements")
+    if dtype != "float32":
+        require_quantized(tensor)

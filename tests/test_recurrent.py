@@ -1,0 +1,37 @@
+"""State in variable tensors, and the arithmetic of integer gates."""
+
+import numpy as np
+import pytest
+
+from delegate import Delegate
+from delegate.lowering import evaluate, gates
+from delegate.lowering.builder import constant
+from delegate.testing import Model, assert_matches, open_interpreter
+from delegate.testing.families import recurrent
+from delegate.testing.runner import invoke, reference_outputs
+from delegate_backends.cpuref import gates as reference_gates
+
+
+@pytest.mark.parametrize("scheme", ["float32", "int8"])
+def test_state_carries_over_until_it_is_reset(scheme, backend, host):
+    model = Model()
+    recurrent.lstm(model, recurrent.RECURRENT[scheme], recurrent.LAYERS["plain"])
+    inputs = model.random_inputs()
+    (first,), (second,) = reference_outputs(model, [inputs, inputs])
+    assert not np.allclose(first, second, atol=0.01)
+
+    delegate = Delegate([backend], disable_tflite_runtime_fallback=True)
+    interpreter = open_interpreter(model.serialize(), delegate, host)
+    interpreter.allocate_tensors()
+    for _ in range(2):
+        for expected in first, second:
+            assert_matches(invoke(interpreter, inputs)[0], expected, model.tolerance)
+        interpreter.reset_all_variables()
+
+
+def test_gate_tables_match_the_reference_on_every_input():
+    every = np.arange(-(2**15), 2**15, dtype=np.int64)
+    x = constant(every, np.int32)
+    np.testing.assert_array_equal(evaluate(gates.logistic(x)), reference_gates.logistic(every))
+    for bits in range(7):
+        np.testing.assert_array_equal(evaluate(gates.tanh(x, bits)), reference_gates.tanh(every, bits))
