@@ -40,7 +40,10 @@ def invoke(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:
     for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(detail["index"], array)
     interpreter.invoke()
-    return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+    return [  # the interpreter refuses to hand out an empty tensor that was sized during the run
+        interpreter.get_tensor(detail["index"]) if all(detail["shape"]) else np.empty(detail["shape"], detail["dtype"])
+        for detail in interpreter.get_output_details()
+    ]
 
 
 def reference_outputs(model: Model, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:

@@ -4,6 +4,7 @@ from .arithmetic import *
 from .attributes import *
 from .conversion import *
 from .convolution import *
+from .detection import *
 from .indexing import *
 from .layout import *
 from .matmul import *
@@ -12,5 +13,8 @@ from .padding import *
 from .pooling import *
 from .recurrent import *
 from .reduction import *
+from .resize import *
+from .search import *
 from .shape import *
+from .signal import *
 from .slicing import *

@@ -1,0 +1,52 @@
+"""Ops that resample [batch, height, width, channels] to another height and width."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..op import Op, require, require_dtype, require_rank
+from ..types import Tensor, TensorType
+
+__all__ = ["ResizeBilinear", "ResizeNearestNeighbor"]
+
+
+@dataclass(frozen=True)
+class Resize(Op):
+    """`size` is the new (height, width). Integers are resampled as they are stored.
+
+    `align_corners` makes the first and the last samples coincide with the input's. `half_pixel_centers` puts a sample
+    in the middle of its pixel, and not at its corner.
+    """
+
+    size: tuple[int, ...]
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def spans(self, extent: int, size: int) -> tuple[int, int]:
+        """So many steps of the input are as long as so many of the output."""
+        return (extent - 1, size - 1) if self.align_corners and size > 1 else (extent, size)
+
+    def step(self, extent: int, size: int) -> np.float32:
+        """The distance between samples, in pixels of the input."""
+        old, new = self.spans(extent, size)
+        return np.float32(old) / np.float32(new)
+
+    def infer(self, x: Tensor) -> TensorType:
+        require_rank(x, 4)
+        require(len(self.size) == 2 and min(self.size) > 0, "the size must be a positive height and width")
+        require(min(x.shape[1:3]) > 0, "the input has no pixels")
+        require(not (x.quantization and x.quantization.per_channel), "the input cannot be quantised per channel")
+        return x.type.with_shape((x.shape[0], *self.size, x.shape[3]))
+
+
+@dataclass(frozen=True)
+class ResizeBilinear(Resize):
+    def infer(self, x: Tensor) -> TensorType:
+        require_dtype(x, "float32", "uint8", "int8", "int16")
+        require(not (self.align_corners and self.half_pixel_centers), "aligned corners exclude half-pixel centres")
+        return super().infer(x)
+
+
+@dataclass(frozen=True)
+class ResizeNearestNeighbor(Resize):
+    pass

@@ -1,0 +1,70 @@
+"""Ops that find elements. Of equals the earliest wins, and NaN loses to every number."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..op import Op, normalize_axis, require, require_dtype
+from ..types import Tensor, TensorType, integer_range
+
+__all__ = ["ArgMax", "ArgMin", "NonZero", "TopK"]
+
+_ORDERED = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class ArgExtremum(Op):
+    """An index along `axis`, which goes away."""
+
+    axis: int = -1
+    dtype: DTypeLike = "int64"
+
+    def infer(self, x: Tensor) -> TensorType:
+        axis = normalize_axis(self.axis, x.rank)
+        _require_searchable(x, axis, self.dtype)
+        require(x.shape[axis], "there is nothing to choose from")
+        return TensorType(x.shape[:axis] + x.shape[axis + 1 :], self.dtype)
+
+
+@dataclass(frozen=True)
+class ArgMax(ArgExtremum):
+    pass
+
+
+@dataclass(frozen=True)
+class ArgMin(ArgExtremum):
+    pass
+
+
+@dataclass(frozen=True)
+class TopK(Op):
+    """The `k` greatest along the last axis, in falling order, and their indices as `dtype`."""
+
+    k: int
+    dtype: DTypeLike = "int32"
+
+    def infer(self, x: Tensor) -> tuple[TensorType, TensorType]:
+        _require_searchable(x, normalize_axis(-1, x.rank), self.dtype)
+        require(0 <= self.k <= x.shape[-1], f"cannot take {self.k} of {x.shape[-1]} elements")
+        shape = (*x.shape[:-1], self.k)
+        return x.type.with_shape(shape), TensorType(shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class NonZero(Op):
+    """A row of coordinates for each element that is not stored as 0, then rows of zeros; and the count of the first.
+
+    Pass that count to `Graph.output` as the length, to get those rows alone.
+    """
+
+    def infer(self, x: Tensor) -> tuple[TensorType, TensorType]:
+        require_dtype(x, *_ORDERED)
+        return TensorType((x.size, x.rank), "int64"), TensorType((), "int32")
+
+
+def _require_searchable(x: Tensor, axis: int, index_type: DTypeLike) -> None:
+    require_dtype(x, *_ORDERED)
+    require(not (x.quantization and x.quantization.per_channel), "the input cannot be quantised per channel")
+    require(np.dtype(index_type).name in ("int16", "int32", "int64"), "indices must be int16, int32 or int64")
+    require(x.shape[axis] - 1 <= integer_range(index_type)[1], f"{np.dtype(index_type)} cannot hold every index")

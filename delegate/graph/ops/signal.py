@@ -1,0 +1,46 @@
+"""The Fourier transform, and the parts of complex numbers."""
+
+from dataclasses import dataclass
+
+from ..op import Op, require, require_dtype
+from ..types import Tensor, TensorType
+
+__all__ = ["ComplexAbs", "Imag", "Real", "Rfft2D"]
+
+
+@dataclass(frozen=True)
+class Rfft2D(Op):
+    """The transform of the last two axes, cut or padded with zeros to `lengths`, which are powers of two.
+
+    The last axis keeps only the frequencies from 0 to half its length, since the others mirror them.
+    """
+
+    lengths: tuple[int, ...]
+
+    def infer(self, x: Tensor) -> TensorType:
+        require_dtype(x, "float32")
+        require(x.rank >= 2 and len(self.lengths) == 2, "the transform takes two axes and two lengths")
+        require(all(n > 0 and n & (n - 1) == 0 for n in self.lengths), "the lengths must be powers of two")
+        return TensorType((*x.shape[:-2], self.lengths[0], self.lengths[1] // 2 + 1), "complex64")
+
+
+@dataclass(frozen=True)
+class ComplexPart(Op):
+    def infer(self, x: Tensor) -> TensorType:
+        require_dtype(x, "complex64", "complex128")
+        return TensorType(x.shape, f"f{x.dtype.itemsize // 2}")
+
+
+@dataclass(frozen=True)
+class Real(ComplexPart):
+    pass
+
+
+@dataclass(frozen=True)
+class Imag(ComplexPart):
+    pass
+
+
+@dataclass(frozen=True)
+class ComplexAbs(ComplexPart):
+    pass

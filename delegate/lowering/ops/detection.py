@@ -1,0 +1,192 @@
+"""Ops that choose among overlapping boxes.
+
+Greedy suppression is unrolled: each step finds the best score with one reduction, and makes the next scores with one
+pass over the boxes. A box that is out of the running has the score NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from ...graph import Node, Tensor, ops
+from ..builder import Builder, constant, lowers, position
+from ..expr import Constant, Expr, Load, Require, call, maximum, minimum, select
+from ..quantization import centered
+from ..view import View
+from .search import greatest, ranked, ranked_index, ranked_key, sort_key
+
+_MAX_SUPPRESSION_STEPS = 256
+
+
+class _Choices(NamedTuple):
+    """For each step: whether a box was left to choose, and if so which, and with what score."""
+
+    found: Expr
+    box: Expr
+    score: Expr
+
+
+@lowers(ops.NonMaxSuppression)
+def non_max_suppression(builder: Builder, node: Node[ops.NonMaxSuppression]) -> None:
+    boxes, scores = map(builder.view, node.inputs[:2])
+    iou_threshold, score_threshold, *sigma = map(builder.load, node.inputs[2:])
+    steps = min(node.op.max_outputs, scores.size)
+    if steps > _MAX_SUPPRESSION_STEPS:
+        raise UnsupportedError(f"no kernel that chooses more than {_MAX_SUPPRESSION_STEPS} boxes")
+    corners = View.empty((2, 2, scores.size), np.float32)
+    a, b = (Load(boxes.slice(1, start, 2).transpose([1, 0])) for start in (0, 2))
+    builder.store(corners.take(0, 0), minimum(a, b))
+    builder.store(corners.take(0, 1), maximum(a, b))
+
+    def competing(score: Expr) -> Expr:
+        return select(score > score_threshold, score, np.nan)
+
+    def after(score: Expr, box: Expr) -> Expr:
+        overlap = _overlaps(corners, box)
+        if sigma:
+            score = competing(score * call("exp", select(sigma[0] > 0, -0.5 / sigma[0], 0) * overlap * overlap))
+        return select(overlap >= iou_threshold, np.nan, score)
+
+    choices = _choose(builder, builder.compute(scores.shape, competing(Load(scores))), steps, after)
+    candidates = builder.reduce("sum", (Load(scores) > score_threshold).cast(np.int32), scores.shape, [0])
+    found = choices.found & (position((steps,), 0) < Load(candidates))
+    for output, value in zip(node.outputs, (choices.box, choices.score), strict=False):
+        builder.bind(output, _padded(builder, builder.compute((steps,), select(found, value, 0)), 0, output.size))
+    count = _count(builder, found, steps)
+    if sigma:
+        count = Require(~(sigma[0] < 0), count, "the sigma of a soft suppression cannot be negative")
+    builder.define(node.outputs[2], count)
+
+
+@lowers(ops.DetectionPostProcess)
+def detection_post_process(builder: Builder, node: Node[ops.DetectionPostProcess]) -> None:
+    op, tensor = node.op, node.inputs[1]
+    corners, steps = _decode(builder, node), op.max_detections
+    scores = builder.view(tensor).take(0, 0).slice(1, tensor.shape[2] - op.classes, op.classes)
+    anchors = scores.shape[0]
+
+    def competing(stored: View) -> Expr:
+        score = _real(Load(stored), tensor)
+        return select(score >= op.score_threshold, score, np.nan)
+
+    def after(score: Expr, box: Expr) -> Expr:
+        dropped = (_overlaps(corners, box) > op.iou_threshold) | call("equal", position((anchors,), 0), box)
+        return select(dropped, np.nan, score)
+
+    labels: Expr  # like the other results, laid out as [rank of the class, step]
+    if op.detections_per_class is None:
+        best = builder.reduce("maximum", Load(scores), scores.shape, [1]).take(1, 0)
+        found, box, _ = _choose(builder, builder.compute((anchors,), competing(best)), steps, after)
+        rows = builder.compute((op.classes, steps), Load(scores.take(0, 0).insert_axis(1), box * scores.strides[0]))
+        ranks = min(op.classes_per_detection, op.classes)
+        stored, labels = (
+            Load(builder.compute((steps, ranks), value).transpose([1, 0]))
+            for value in greatest(builder, rows.transpose([1, 0]), ranks)
+        )
+        score, reserved = _real(stored, tensor), op.classes_per_detection
+    else:
+        by_class = competing(scores.transpose([1, 0]))
+        (found, box, score), labels = _choose_by_class(builder, op, by_class, anchors, after)
+        ranks = reserved = 1
+    coordinates = Load(builder.reshape(corners, (4, 1, anchors)).slice(2, 0, 1), box)
+    for output, value in zip(node.outputs, (coordinates, labels.cast(np.float32), score), strict=False):
+        width = 4 if value is coordinates else 1
+        result = View.empty((steps, ranks, width), np.float32)
+        builder.store(result.transpose([2, 1, 0]), select(found, value, 0))
+        listed = builder.reshape(_padded(builder, result, 1, reserved), (steps * reserved, width))
+        builder.bind(output, _padded(builder, listed, 0, output.shape[1]))
+    builder.define(node.outputs[3], _count(builder, found, steps).cast(np.float32))
+
+
+def _decode(builder: Builder, node: Node[ops.DetectionPostProcess]) -> View:
+    """The corners of the boxes, as [first or second corner, y or x, anchor]."""
+    encodings, _, anchors = node.inputs
+
+    def halves(tensor: Tensor) -> list[Expr]:
+        columns = builder.reshape(builder.view(tensor), tensor.shape[-2:]).transpose([1, 0])
+        return [_real(Load(columns.slice(0, start, 2)), tensor) for start in (0, 2)]
+
+    (shift, growth), (center, size) = halves(encodings), halves(anchors)
+    shift_scale, growth_scale = (constant(pair, np.float32) for pair in np.reshape(node.op.scales, (2, 2, 1)))
+    size = Require(~(size < 0), size, "an anchor has a negative size")
+    reach = call("exp", growth / growth_scale) * size * constant([[[-0.5]], [[0.5]]], np.float32)
+    return builder.compute((2, 2, anchors.shape[0]), shift / shift_scale * size + center + reach)
+
+
+def _choose(builder: Builder, scores: View, steps: int, after: Callable[[Expr, Expr], Expr]) -> _Choices:
+    """`after(scores, box)` gives the scores that are left once that box is chosen."""
+    winners = View.empty((steps,), np.int64)
+    for step in range(steps):
+        winner = winners.take(0, step)
+        builder.store(winner, Load(_best(builder, scores)))
+        scores = builder.compute(scores.shape, after(Load(scores), ranked_index(Load(winner))))
+    return _unpack(Load(winners))
+
+
+def _choose_by_class(
+    builder: Builder, op: ops.DetectionPostProcess, scores: Expr, anchors: int, after: Callable[[Expr, Expr], Expr]
+) -> tuple[_Choices, Expr]:
+    """Merges the suppressions of all classes, advancing only the one whose turn it is. Also gives those classes.
+
+    Memory is never overwritten, so each step appends that class's new scores to a table. Per class, `rows` says where
+    its latest scores are, `leaders` holds their best and `quotas` how many more it may give.
+    """
+    classes, steps = (op.classes,), op.max_detections
+    table = View.empty((op.classes + steps, anchors), np.float32)
+    builder.store(table.slice(0, 0, op.classes), scores)
+    leaders = _best(builder, table.slice(0, 0, op.classes))
+    rows = View.constant(np.arange(op.classes), np.int32)
+    quotas = View.constant(np.full(classes, min(op.detections_per_class or steps, steps)), np.int32)
+    winners, labels = View.empty((steps,), np.int64), View.empty((steps,), np.int32)
+    for step in range(steps):
+        turn = builder.reduce("maximum", ranked(ranked_key(Load(leaders)), classes, 0), classes, [0]).take(0, 0)
+        builder.store(labels.take(0, step), ranked_index(Load(turn)))
+        label, row = Load(labels.take(0, step)), op.classes + step
+        leader, latest, quota = (Load(view.take(0, 0), label) for view in (leaders, rows, quotas))
+        builder.store(winners.take(0, step), leader)
+        remaining = after(Load(table.take(0, 0), latest * anchors), ranked_index(leader))
+        builder.store(table.take(0, row), select(quota > 1, remaining, np.nan))
+        changes = (Load(_best(builder, table.take(0, row))), constant(row, np.int32), quota - 1)
+        leaders, rows, quotas = (
+            builder.compute(classes, select(call("equal", position(classes, 0), label), new, Load(old)))
+            for new, old in zip(changes, (leaders, rows, quotas), strict=True)
+        )
+    return _unpack(Load(winners)), Load(labels)
+
+
+def _best(builder: Builder, scores: View) -> View:
+    """The greatest along the last axis, packed with its index."""
+    return builder.reduce("maximum", ranked(sort_key(Load(scores)), scores.shape, -1), scores.shape, [-1]).take(-1, 0)
+
+
+def _unpack(winners: Expr) -> _Choices:
+    key = ranked_key(winners)
+    size = abs(key).bitcast(np.float32)
+    return _Choices(key > -(2**31), ranked_index(winners), select(key < 0, -size, size))
+
+
+def _overlaps(corners: View, box: Expr) -> Expr:
+    """The intersection over union of one box with each. It is 0 if either has no area."""
+    planes = [corners.take(0, corner).take(0, axis) for corner in range(2) for axis in range(2)]
+    one, each = [Load(plane.slice(0, 0, 1), box) for plane in planes], [Load(plane) for plane in planes]
+    area, areas = ((bottom - top) * (right - left) for top, left, bottom, right in (one, each))
+    height, width = (maximum(0, minimum(one[i + 2], each[i + 2]) - maximum(one[i], each[i])) for i in range(2))
+    shared = height * width
+    return select((area <= 0) | (areas <= 0), 0, shared / (area + areas - shared))
+
+
+def _real(stored: Expr, tensor: Tensor) -> Expr:
+    return stored if tensor.quantization is None else centered(stored, tensor).cast(np.float32) * tensor.scale
+
+
+def _count(builder: Builder, found: Expr, steps: int) -> Expr:
+    return Load(builder.reduce("sum", found.cast(np.int32), (steps,), [0]).take(0, 0))
+
+
+def _padded(builder: Builder, view: View, axis: int, extent: int) -> View:
+    paddings = [(0, extent - old if index == axis else 0) for index, old in enumerate(view.shape)]
+    return builder.pad(view, paddings, Constant(0, view.dtype))

@@ -1,0 +1,23 @@
+"""Resampling of images."""
+
+import functools
+from collections.abc import Sequence
+from ctypes import Structure, c_bool
+
+from ...graph import Tensor, ops
+from ...graph.ops.resize import Resize
+from ..importer import Source, imports
+
+
+class ResizeOptions(Structure):
+    _fields_ = (("align_corners", c_bool), ("half_pixel_centers", c_bool))
+
+
+def resize(op: type[Resize], node: Source) -> Sequence[Tensor]:
+    options = node.options(ResizeOptions)
+    size = node.integers(1, guess=lambda: [max(extent, 1) for extent in node.output_type().shape[1:3]] or (1, 1))
+    return node.apply(op(size, options.align_corners, options.half_pixel_centers), node.input(0))
+
+
+imports("RESIZE_BILINEAR", newest_version=4)(functools.partial(resize, ops.ResizeBilinear))
+imports("RESIZE_NEAREST_NEIGHBOR", newest_version=4)(functools.partial(resize, ops.ResizeNearestNeighbor))
