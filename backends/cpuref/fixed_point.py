@@ -93,6 +93,10 @@ def interpolated(function: Callable[[Array], Array], low: float, high: float, x:
     exact = function(np.linspace(low, high, 1025)) * 32768
     knots, middles = round_away(exact[::2]), round_away(exact[1::2])
     knots[:-1] -= round_away((round_away((exact[2::2] + knots[:-1]) / 2) - middles) / 2)
-    table = np.clip(knots, -32768, 32767).astype(np.int64)
-    segment, along = np.divmod(np.clip(x, -32768, 32767) + 32768, 128)
-    return np.asarray(table[segment] + (((table[segment + 1] - table[segment]) * along + 64) >> 7))
+    return between_knots(np.clip(knots, -32768, 32767).astype(np.int64), np.clip(x, -32768, 32767))
+
+
+def between_knots(knots: Array, x: Array) -> Array:
+    """The value at `x` on the straight lines between 513 knots that span the range of int16. A rise is an int16."""
+    segment, along = np.divmod(x + 32768, 128)
+    return np.asarray(knots[segment] + ((np.diff(knots).astype(np.int16)[segment] * along + 64) >> 7))

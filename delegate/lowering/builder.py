@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..graph import Node, Op, Shape, Tensor
 from .evaluate import evaluate
-from .expr import Accumulator, Constant, Expr, Load, map_views
+from .expr import Accumulator, Constant, Expr, Load, Require, map_views, transform, walk
 from .primitives import Map, Primitive, Reduce, Reduction, Scatter, identity
 from .view import View
 
@@ -53,9 +53,18 @@ def lookup(table: ArrayLike, index: Expr) -> Expr:
 
 
 def tabulated(x: Expr, function: Callable[[Expr], Expr]) -> Expr:
-    """A function of one 8-bit value, as a table of its 256 results."""
-    results = evaluate(function(constant(np.arange(256, dtype=np.uint8).view(x.dtype))))
-    return lookup(np.broadcast_to(results, 256), x.bitcast(np.uint8))
+    """A function of one 8-bit value, as a table of its 256 results. What it requires is checked only of `x`."""
+
+    def table(expr: Expr) -> Expr:
+        unchecked = transform(expr, lambda part: part.args[1] if isinstance(part, Require) else part)
+        return lookup(np.broadcast_to(evaluate(unchecked), 256), x.bitcast(np.uint8))
+
+    results = function(constant(np.arange(256, dtype=np.uint8).view(x.dtype)))
+    value = table(results)
+    for part in walk(results):
+        if isinstance(part, Require):
+            value = Require(table(part.args[0]), value, part.message)
+    return value
 
 
 def _spread(expr: Expr, shape: Shape) -> Expr:

@@ -25,10 +25,11 @@ def _leading_zeros(x: Array) -> Any:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "abs", "floor", "ceil", "sqrt", "power")},
+    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "abs", "floor", "ceil", "sqrt")},
     **{name: getattr(np, name) for name in ("equal", "not_equal", "less", "less_equal")},
     **{name: getattr(np, name) for name in ("exp", "log", "tanh", "sin", "cos")},
     "divide": _divide,
+    "power": np.float_power,  # np.power takes a square root for an exponent of 0.5, which differs at -inf
     "remainder": np.fmod,
     "negate": np.negative,
     "minimum": lambda a, b: np.where(a < b, a, b),

@@ -27,8 +27,8 @@ def times(a: Expr, b: Expr | int) -> Expr:
 
 
 def rounding_shift_right(x: Expr, shift: int) -> Expr:
-    """x / 2^shift with halves away from zero, for a positive shift and an x that is not near its type's limits."""
-    return (x + (x >> (8 * x.dtype.itemsize - 1)) + (1 << (shift - 1))) >> shift
+    """x / 2^shift with halves away from zero, for an x that is not near its type's limits."""
+    return (x + (x >> (8 * x.dtype.itemsize - 1)) + (1 << (shift - 1))) >> shift if shift else x
 
 
 def saturating_shift_left(x: Expr, shift: Expr | int) -> Expr:
@@ -100,7 +100,16 @@ def interpolated(function: Callable[[Array], Array], low: float, high: float, x:
     knots, middles = np.floor(exact[::2] + 0.5), np.floor(exact[1::2] + 0.5)
     errors = np.floor((exact[2::2] + knots[:-1]) / 2 + 0.5) - middles
     knots[:-1] -= np.sign(errors) * np.ceil(np.abs(errors) / 2)
-    table = np.minimum(knots, 32767).astype(np.int32)
-    x = clamp(x, -32768, 32767)
-    segment = (x >> 7) + 256
-    return lookup(table, segment) + ((lookup(np.diff(table), segment) * (x & 127) + 64) >> 7)
+    return between_knots(np.minimum(knots, 32767), clamp(x, -32768, 32767))
+
+
+def between_knots(knots: Array, x: Expr) -> Expr:
+    """The int32 at `x` on the straight lines between 513 int16 knots that span the range of int16."""
+    start, rise = segment(knots.astype(np.int16), (x >> 7) + 256)
+    return start + ((rise * (x & 127) + 64) >> 7)
+
+
+def segment(knots: Array, index: Expr) -> tuple[Expr, Expr]:
+    """A 16-bit knot and the rise to the next one, packed so that one lookup finds both."""
+    packed = lookup(np.stack([knots[:-1], np.diff(knots)], axis=1).view(np.int32).ravel(), index)
+    return packed.cast(knots.dtype).cast(np.int32), packed >> 16

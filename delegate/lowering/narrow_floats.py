@@ -6,13 +6,14 @@ import ml_dtypes
 import numpy as np
 
 from ..graph import DType
+from ..graph.ops.elementwise import NARROW_FLOATS
 from .builder import lookup
 from .expr import Expr, minimum, select
 from .view import element_type
 
 
 def is_narrow_float(dtype: DType) -> bool:
-    return "float" in dtype.name and dtype.itemsize < 4
+    return dtype.name in NARROW_FLOATS
 
 
 def widen(bits: Expr, dtype: DType) -> Expr:

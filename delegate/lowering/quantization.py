@@ -38,9 +38,14 @@ def centered(x: Expr, tensor: Tensor) -> Expr:
 
 def activation_range(output: Tensor, activation: Activation = Activation.NONE) -> tuple[int, int]:
     """The least and the greatest value that a quantised output may store."""
+    return stored_range(output, *activation.value)
+
+
+def stored_range(output: Tensor, low: float, high: float) -> tuple[int, int]:
+    """Two real bounds, as a quantised output stores them."""
     limits = np.iinfo(output.dtype)
     with np.errstate(over="ignore"):
-        steps = (np.array(activation.value, np.float32) / np.float32(output.scale)).astype(np.float64)
+        steps = (np.array([low, high], np.float32) / np.float32(output.scale)).astype(np.float64)
     low, high = np.clip(np.trunc(steps + np.copysign(0.5, steps)) + output.zero_point, limits.min, limits.max)
     return int(low), int(high)
 

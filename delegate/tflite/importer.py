@@ -45,6 +45,11 @@ def imports(op: str, newest_version: int, custom: bool = False) -> Callable[[Tra
     return register
 
 
+def imports_as(op: str, newest_version: int, translation: Op) -> None:
+    """Register a TFLite op that has no options, and is one op of ours on the same inputs."""
+    imports(op, newest_version)(lambda node: node.apply(translation, *node.inputs()))
+
+
 @dataclass(frozen=True)
 class Probe:
     """A graph input that is worked out from the host's tensors before each run. See `Source.measure`."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from delegate.graph import Array, Node, Tensor, ops
+from delegate.graph.ops.elementwise import NARROW_FLOATS
 
+from ..elementwise import widen
 from ..quantization import centered, rescale, round_away, saturate
 from ..table import reference
 
@@ -28,7 +30,23 @@ def dequantize(node: Node[ops.Dequantize], x: Array) -> Array:
 
 @reference(ops.Cast)
 def cast(node: Node[ops.Cast], x: Array) -> Array:
-    return x.astype(node.output.dtype)
+    dtype = node.output.dtype
+    if x.dtype == dtype:
+        return x
+    x = x.astype(np.int8) if x.dtype == "int4" else widen(x).real
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        fits = x < float(limits.max + 1)
+        whole = np.where(fits, np.maximum(x, x.dtype.type(limits.min)), 0).astype(dtype)
+        return np.where(fits, whole, dtype.type(limits.max))
+    if dtype.name in NARROW_FLOATS and (x.dtype.name, dtype.name) != ("float64", "float16"):
+        x = x.astype(np.float32)
+    return x.astype(dtype)
+
+
+@reference(ops.Bitcast)
+def bitcast(node: Node[ops.Bitcast], x: Array) -> Array:
+    return np.frombuffer(x.tobytes(), node.output.dtype).reshape(node.output.shape)
 
 
 def _channels(tensor: Tensor) -> tuple[Array, Array]:

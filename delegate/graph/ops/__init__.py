@@ -1,12 +1,15 @@
 """The ops, by family. Each is a frozen dataclass of attributes with its type and shape rule."""
 
+from .activation import *
 from .arithmetic import *
 from .attributes import *
+from .comparison import *
 from .conversion import *
 from .convolution import *
 from .detection import *
 from .indexing import *
 from .layout import *
+from .logic import *
 from .matmul import *
 from .normalization import *
 from .padding import *
@@ -18,3 +21,4 @@ from .search import *
 from .shape import *
 from .signal import *
 from .slicing import *
+from .unary import *

@@ -1,24 +1,156 @@
 """Elementwise arithmetic on operands that broadcast."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..op import Op, broadcast_shapes, require, require_dtype, require_quantized, require_same_dtype
-from ..types import Tensor, TensorType
-from .attributes import Activation
+import ml_dtypes
 
-__all__ = ["Add"]
+from ..op import require, require_dtype
+from ..types import DType, Tensor, TensorType
+from .attributes import Activation
+from .elementwise import NUMBERS, STORED_NUMBERS, Binary, Elements, Elementwise, exponent_of, is_float
+
+__all__ = [
+    "Add",
+    "Atan2",
+    "Div",
+    "FloorDiv",
+    "FloorMod",
+    "Maximum",
+    "Minimum",
+    "Mul",
+    "Pow",
+    "Remainder",
+    "SquaredDifference",
+    "Sub",
+]
 
 
 @dataclass(frozen=True)
-class Add(Op):
-    """The sum of one or more inputs, from left to right; of exactly two, if they are quantised."""
+class Clamped(Elementwise):
+    """Arithmetic with a fused activation. With `finite`, infinity becomes the greatest float, as it does in TFLite."""
 
     activation: Activation = Activation.NONE
+    finite: bool = False
+
+    def infer(self, a: Tensor, b: Tensor) -> TensorType:
+        return self.result_type(a, b)
+
+    def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        super().check(inputs, outputs)
+        require(inputs[0].dtype.kind != "c" or self.activation is Activation.NONE, "complex numbers have no order")
+
+    def bounds(self, dtype: DType) -> tuple[float, float]:
+        """The least and the greatest result that is not quantised."""
+        low, high = self.activation.value
+        if not (self.finite and is_float(dtype)):
+            return low, high
+        greatest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        return max(low, -greatest), min(high, greatest)
+
+
+@dataclass(frozen=True)
+class Additive(Clamped):
+    """With `round_operands`, quantised operands are first rounded to the output's scale.
+
+    That is TFLite's rule for int16 with scales that are powers of two, and it needs such scales.
+    """
+
+    round_operands: bool = False
+
+    takes = NUMBERS
+
+    def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        super().check(inputs, outputs)
+        require(len(inputs) == 2 or not self.rescales(inputs[0]), "a quantised sum takes two inputs")
+        require(
+            not self.round_operands or operand_shifts(inputs, outputs[0].scale),
+            "round_operands needs scales that are powers of two, and none coarser than the output's",
+        )
+
+
+def operand_shifts(inputs: Sequence[Tensor], scale: float) -> list[int]:
+    """The right shift that takes each input to `scale`; nothing, unless shifts can do that."""
+    target = exponent_of(scale)
+    exponents = [exponent_of(tensor.scale) for tensor in inputs]
+    shifts = [-1 if target is None or exponent is None else target - exponent for exponent in exponents]
+    return shifts if all(0 <= shift < 31 for shift in shifts) else []
+
+
+class Add(Additive):
+    """The sum of one or more inputs, from left to right; of exactly two, if they are quantised."""
+
+    def infer(self, a: Tensor, *rest: Tensor) -> TensorType:
+        return self.result_type(a, *rest)
+
+
+class Sub(Additive):
+    """a - b."""
+
+
+class Mul(Clamped):
+    """a * b."""
+
+    takes = NUMBERS | Elements.COMPLEX64
+
+
+class Div(Clamped):
+    """a / b. Integers round towards zero. Unless they are floats, a divisor of zero is an error."""
+
+    takes = NUMBERS
+
+
+class Pow(Clamped):
+    """a to the power b. For integers, a negative exponent is an error."""
+
+    takes = Elements.FLOAT | Elements.INTEGER
+
+
+class FloorDiv(Binary):
+    """a / b, rounded down. A divisor of zero is an error."""
+
+    takes = STORED_NUMBERS
+
+
+class FloorMod(Binary):
+    """What FloorDiv leaves, which has the sign of b. For integers, a divisor of zero is an error."""
+
+    takes = STORED_NUMBERS
+
+
+class Remainder(Binary):
+    """What is left of a / b rounded towards zero, which has the sign of a. Otherwise like FloorMod."""
+
+    takes = Elements.FLOAT | Elements.INTEGER
+
+
+class Atan2(Binary):
+    """The angle of the point (x, y) = (b, a)."""
+
+    takes = Elements.FLOAT
+
+
+class SquaredDifference(Binary):
+    """(a - b)²."""
+
+    takes = NUMBERS
+
+    def infer(self, a: Tensor, b: Tensor) -> TensorType:
+        if self.rescales(a):
+            require_dtype(a, "uint8", "int8")
+        return self.result_type(a, b)
+
+
+class Extremum(Elementwise):
+    takes = STORED_NUMBERS
 
     def infer(self, first: Tensor, *rest: Tensor) -> TensorType:
-        require_same_dtype(first, *rest)
-        require_dtype(first, "float32", "uint8", "int8")
-        if first.dtype.kind != "f":
-            require_quantized(first, *rest)
-            require(len(rest) == 1, "a quantised sum takes two inputs")
-        return first.type.with_shape(broadcast_shapes(first.shape, *(tensor.shape for tensor in rest)))
+        return self.result_type(first, *rest)
+
+
+class Maximum(Extremum):
+    """The greatest of one or more inputs: `a if a > b else b`, from left to right."""
+
+
+class Minimum(Extremum):
+    """The least of one or more inputs: `a if a < b else b`, from left to right."""

@@ -7,8 +7,9 @@ from numpy.typing import DTypeLike
 
 from ..op import Op, require, require_dtype, require_quantized
 from ..types import Tensor, TensorType
+from .elementwise import Elements
 
-__all__ = ["Cast", "Dequantize", "Quantize"]
+__all__ = ["Bitcast", "Cast", "Dequantize", "Quantize"]
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,32 @@ class Dequantize(Op):
 
 @dataclass(frozen=True)
 class Cast(Op):
-    """The stored values as `dtype`, whatever their quantisation."""
+    """The stored values as `dtype`, whatever their quantisation.
+
+    Integers wrap around. A float becomes an integer by rounding towards zero and saturating, and NaN becomes the
+    greatest integer. Floats round to the nearest. A complex number loses its imaginary part.
+    """
 
     dtype: DTypeLike
 
     def infer(self, x: Tensor) -> TensorType:
-        return TensorType(x.shape, self.dtype)
+        result = TensorType(x.shape, self.dtype)
+        require(Elements.of(x) or x.dtype == "int4", f"there is no cast from {x.dtype}")
+        require(Elements.of(Tensor("", result)), f"there is no cast to {result.dtype}")
+        return result
+
+
+@dataclass(frozen=True)
+class Bitcast(Op):
+    """The same bytes as `dtype`. A narrower type adds a last axis, and a wider one consumes it."""
+
+    dtype: DTypeLike
+
+    def infer(self, x: Tensor) -> TensorType:
+        dtype = TensorType((), self.dtype).dtype
+        require(dtype.name not in ("bool", "int4") and x.dtype != "int4", "bool and int4 do not use a whole byte")
+        old, new = x.dtype.itemsize, dtype.itemsize
+        if new <= old:
+            return TensorType(x.shape if new == old else (*x.shape, old // new), dtype)
+        require(x.shape[-1:] == (new // old,), f"the last extent must be {new // old} to make {dtype}")
+        return TensorType(x.shape[:-1], dtype)

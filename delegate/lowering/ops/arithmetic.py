@@ -4,20 +4,174 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from ...graph import Node, ops
-from ..builder import Builder, lowers
-from ..quantization import activate, centered, rescale, saturate
+from ...graph.ops.arithmetic import Additive, Clamped, operand_shifts
+from ..builder import constant
+from ..elementwise import (
+    Recipe,
+    complex_number,
+    complex_parts,
+    elementwise,
+    hold_between,
+    simply,
+    with_sign,
+)
+from ..expr import Constant, Expr, Require, call, clamp, maximum, minimum, select
+from ..fixed_point import ONE, reciprocal_of_one_plus, rounding_shift_right, times
+from ..narrow_floats import narrow, widen
+from ..quantization import centered, fixed_point, rescale, saturate
 
-_HEADROOM = 20  # bits by which 8-bit operands are raised before they are brought to a common scale
+_ZERO_DIVISOR = "division by zero"
+_MOST_FACTORS = 4  # beyond this power, the errors of a float product outgrow those of the power function
 
 
-@lowers(ops.Add)
-def add(builder: Builder, node: Node[ops.Add]) -> None:
-    output, activation = node.output, node.op.activation
-    if output.quantization is None:
-        builder.define(output, activate(functools.reduce(operator.add, map(builder.load, node.inputs)), activation))
-        return
-    common = 2 * max(x.scale for x in node.inputs)
-    a, b = (rescale(centered(builder.load(x), x) << _HEADROOM, x.scale / common) for x in node.inputs)
-    builder.define(output, saturate(rescale(a + b, common / (2**_HEADROOM * output.scale)), output, activation))
+def _activated(node: Node[Clamped], x: Expr) -> Expr:
+    return hold_between(x, *node.op.bounds(node.output.dtype))
+
+
+def clamped(function: Callable[[Expr, Expr], Expr]) -> Recipe:
+    """Fold the inputs from left to right, and apply the fused activation."""
+
+    def recipe(node: Node[Clamped], result: Expr, *rest: Expr) -> Expr:
+        dtype = node.output.dtype
+        for position, operand in enumerate(rest):
+            result = function(widen(narrow(result, dtype), dtype) if position else result, operand)
+        return _activated(node, result)
+
+    return recipe
+
+
+def _on_common_scale(node: Node[Any], values: tuple[Expr, ...], headroom: int) -> tuple[Expr, Expr, float]:
+    """Both operands, raised by `headroom` bits and brought to twice the greater scale; and their scale after that."""
+    common = 2 * max(tensor.scale for tensor in node.inputs)
+    a, b = (rescale(centered(x, t) << headroom, t.scale / common) for x, t in zip(values, node.inputs, strict=True))
+    return a, b, common / 2**headroom
+
+
+def quantized_sum(node: Node[Additive], *values: Expr) -> Expr:
+    output, combine = node.output, operator.sub if isinstance(node.op, ops.Sub) else operator.add
+    if node.op.round_operands:
+        operands = map(centered, values, node.inputs)
+        steps = combine(*map(rounding_shift_right, operands, operand_shifts(node.inputs, output.scale)))
+    else:
+        a, b, scale = _on_common_scale(node, values, 15 if output.dtype == np.int16 else 20)
+        steps = rescale(combine(a, b), scale / output.scale)
+    return saturate(steps, output, node.op.activation)
+
+
+def squared_difference(a: Expr, b: Expr) -> Expr:
+    difference = a - b
+    return difference * difference
+
+
+def quantized_squared_difference(node: Node[ops.SquaredDifference], *values: Expr) -> Expr:
+    a, b, scale = _on_common_scale(node, values, 7)
+    return saturate(rescale(squared_difference(a, b), scale * scale / node.output.scale), node.output)
+
+
+def product(node: Node[ops.Mul], a: Expr, b: Expr) -> Expr:
+    if node.output.dtype.kind != "c":
+        return _activated(node, a * b)
+    (a_real, a_imaginary), (b_real, b_imaginary) = complex_parts(a), complex_parts(b)
+    return complex_number(a_real * b_real - a_imaginary * b_imaginary, a_real * b_imaginary + a_imaginary * b_real)
+
+
+def quantized_product(node: Node[ops.Mul], a: Expr, b: Expr) -> Expr:
+    (left, right), output = node.inputs, node.output
+    scale = left.scale * right.scale / output.scale
+    return saturate(rescale(centered(a, left) * centered(b, right), scale), output, node.op.activation)
+
+
+def quantized_quotient(node: Node[ops.Div], a: Expr, b: Expr) -> Expr:
+    (left, right), output = node.inputs, node.output
+    b = _nonzero(centered(b, right))
+    a, b = with_sign(centered(a, left), b), abs(b)
+    zeros = call("leading_zeros", b)
+    inverse = reciprocal_of_one_plus((b << zeros) & ONE)
+    headroom = call("leading_zeros", a ^ (a >> 31)) - 1
+    multiplier, shift = map(constant, fixed_point(left.scale / (right.scale * output.scale)))
+    shift += zeros - 31 - headroom
+    steps = call("rescale", times(a << headroom, inverse), multiplier, clamp(shift, -31, 0))
+    return saturate(select(shift < -31, 0, clamp(steps, -(2**30), 2**30)), output, node.op.activation)
+
+
+def _nonzero(divisor: Expr) -> Expr:
+    """The divisor; or an error, and 1 so that the division is harmless."""
+    valid = call("not_equal", divisor, 0)
+    return Require(valid, select(valid, divisor, 1), _ZERO_DIVISOR)
+
+
+def _integer_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The quotient towards zero, and what is left. The least integer over -1 wraps around instead of trapping."""
+    b = _nonzero(b)
+    if a.dtype.kind == "u":
+        quotient = a / b
+    else:
+        negates = call("equal", b, -1)
+        quotient = select(negates, -a, a / select(negates, 1, b))
+    return quotient, a - quotient * b
+
+
+def divide(a: Expr, b: Expr) -> Expr:
+    return a / b if a.dtype.kind == "f" else _integer_division(a, b)[0]
+
+
+def remainder(a: Expr, b: Expr) -> Expr:
+    return call("remainder", a, b) if a.dtype.kind == "f" else _integer_division(a, b)[1]
+
+
+def _rounded_up(left: Expr, b: Expr) -> Expr:
+    """Whether a division towards zero, which left this, went up."""
+    return call("not_equal", left, 0) & ((left < 0) ^ (b < 0))
+
+
+def floor_modulus(a: Expr, b: Expr) -> Expr:
+    left = remainder(a, b)
+    return select(_rounded_up(left, b), left + b, left)
+
+
+def floor_divide(a: Expr, b: Expr) -> Expr:
+    if a.dtype.kind != "f":
+        quotient, left = _integer_division(a, b)
+        return quotient - _rounded_up(left, b).cast(a.dtype)
+    quotient = a / _nonzero(b)
+    whole = call("floor", quotient)
+    if a.dtype == np.float64:
+        return whole
+    # TFLite divides in float64. A float32 quotient has another floor only if it was rounded up to a whole number,
+    # and then the exact one lies in the upper half of the way between two, as the remainder shows.
+    left = remainder(a, b)
+    upper_half = _rounded_up(left, b) ^ (abs(left) * 2 > abs(b))
+    is_whole = call("equal", whole, quotient) & (abs(whole) <= 2.0**24) & (abs(b) < np.inf)
+    return select(is_whole & upper_half, whole - 1, whole)
+
+
+def power(node: Node[ops.Pow], base: Expr, exponent: Expr) -> Expr:
+    known = node.inputs[1].data
+    if known is not None and known.size == 1 and known.item() in range(1, _MOST_FACTORS + 1):
+        return _activated(node, functools.reduce(operator.mul, [base] * int(known.item())))
+    if base.dtype.kind == "f":
+        return _activated(node, call("power", base, exponent))
+    result: Expr = Constant(1, base.dtype)
+    for bit in range(int(np.iinfo(base.dtype).max if known is None else known.max()).bit_length()):
+        result, base = select(call("equal", exponent & (1 << bit), 0), result, result * base), base * base
+    return _activated(node, Require(exponent >= 0, result, "an integer cannot be raised to a negative power"))
+
+
+elementwise(ops.Add, clamped(operator.add), quantized_sum)
+elementwise(ops.Sub, clamped(operator.sub), quantized_sum)
+elementwise(ops.Mul, product, quantized_product)
+elementwise(ops.Div, clamped(divide), quantized_quotient)
+elementwise(ops.Pow, power)
+elementwise(ops.FloorDiv, simply(floor_divide))
+elementwise(ops.FloorMod, simply(floor_modulus))
+elementwise(ops.Remainder, simply(remainder))
+elementwise(ops.Atan2, simply("atan2"))
+elementwise(ops.SquaredDifference, simply(squared_difference), quantized_squared_difference)
+elementwise(ops.Maximum, lambda node, *values: functools.reduce(maximum, values))
+elementwise(ops.Minimum, lambda node, *values: functools.reduce(minimum, values))

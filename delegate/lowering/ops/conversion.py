@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...graph import Array, Node, Tensor, ops
+from ...graph import Array, DType, Node, Tensor, ops
 from ...graph.types import integer_range
 from ..builder import Builder, along, constant, lowers
-from ..expr import Expr, call, maximum, minimum
-from ..narrow_floats import widen
+from ..elementwise import complex_number, complex_parts
+from ..expr import Constant, Expr, Load, call, maximum, minimum, select
+from ..narrow_floats import is_narrow_float, narrow, widen
 from ..quantization import centered, rescale, saturate
+from ..view import View, element_type
 
 
 @lowers(ops.Quantize)
@@ -43,14 +48,57 @@ def _requantize(x: Expr, source: Tensor, output: Tensor) -> Expr:
 def dequantize(builder: Builder, node: Node[ops.Dequantize]) -> None:
     (x,) = node.inputs
     assert x.quantization
-    steps = builder.load(x).cast(np.int32) - _channels(np.array(x.quantization.zero_points), x, np.int32)
+    steps = _stored(builder, x).cast(np.int32) - _channels(np.array(x.quantization.zero_points), x, np.int32)
     builder.define(node.output, steps.cast(np.float32) * _channels(np.array(x.quantization.scales), x, np.float32))
 
 
 @lowers(ops.Cast)
 def cast(builder: Builder, node: Node[ops.Cast]) -> None:
     (x,) = node.inputs
-    builder.define(node.output, widen(builder.load(x), x.dtype).cast(node.output.dtype))
+    dtype = node.output.dtype
+    if x.dtype == dtype:
+        builder.bind(node.output, builder.view(x))
+        return
+    value = _stored(builder, x)
+    value = complex_parts(value)[0] if x.dtype.kind == "c" else widen(value, x.dtype)
+    builder.define(node.output, _convert(value, dtype))
+
+
+def _convert(x: Expr, dtype: DType) -> Expr:
+    if dtype.kind == "b":
+        return call("not_equal", x, 0)
+    if dtype.kind == "c":
+        return complex_number(x.cast(np.float32), Constant(0, np.float32))
+    if is_narrow_float(dtype):
+        return narrow(x if (x.dtype.name, dtype.name) == ("float64", "float16") else x.cast(np.float32), dtype)
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        low, high = integer_range(dtype)
+        return select(x < float(high + 1), maximum(x, float(low)).cast(dtype), high)
+    return x.cast(dtype)
+
+
+@lowers(ops.Bitcast)
+def bitcast(builder: Builder, node: Node[ops.Bitcast]) -> None:
+    view, dtype = builder.view(node.inputs[0]), element_type(node.output.dtype)
+    old, new = (np.dtype(f"u{side.itemsize}") for side in (view.dtype, dtype))
+    if old.itemsize > new.itemsize:
+        shifts = constant(8 * np.arange(0, old.itemsize, new.itemsize), old)
+        bits = (_unsigned(view.insert_axis(-1)) >> shifts).cast(new)
+    elif old.itemsize < new.itemsize:
+        pieces = (_unsigned(view.take(-1, i)).cast(new) << (8 * old.itemsize * i) for i in range(view.shape[-1]))
+        bits = functools.reduce(operator.or_, pieces)
+    else:
+        bits = _unsigned(view)
+    builder.define(node.output, bits.bitcast(dtype))
+
+
+def _unsigned(view: View) -> Expr:
+    return Load(view).cast(np.uint8) if view.dtype == bool else Load(view).bitcast(f"u{view.dtype.itemsize}")
+
+
+def _stored(builder: Builder, x: Tensor) -> Expr:
+    """An int4 takes up the lower half of a byte, and here gets its sign."""
+    return (builder.load(x).bitcast(np.int8) << 4) >> 4 if x.dtype == "int4" else builder.load(x)
 
 
 def _channels(values: Array, tensor: Tensor, dtype: DTypeLike) -> Expr:

@@ -8,9 +8,10 @@ from ai_edge_litert import schema_py_generated as schema
 from ...graph import Quantization
 from ..case import cases
 from ..model import Kind, Model
+from .elementwise import BOOL, FLOAT, QUANTIZED, plain, sweep
 
-QUANTIZED = ("uint8", "int8", "int16")
-FLOAT = Kind.of("float32")
+_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
+_CASTABLE = (*_INTEGERS, "float16", "float32", "float64", "bool", "complex64")
 
 
 def _per_channel(dtype: str, axis: int, count: int) -> Kind:
@@ -53,6 +54,7 @@ def dequantize(model: Model, dtype: str) -> None:
 @cases()
 def dequantize_every_float16(model: Model) -> None:
     values = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    values[np.isnan(values)] = np.nan
     model.op("DEQUANTIZE", [model.input(values.shape, Kind.of("float16"), values)], FLOAT, version=3)
 
 
@@ -60,3 +62,28 @@ def dequantize_every_float16(model: Model) -> None:
 def dequantize_weights(model: Model, kind: Kind) -> None:
     weights = model.op("DEQUANTIZE", [model.random_constant((3, 17), kind)], FLOAT, version=3)
     model.op("ADD", [model.input((3, 17), FLOAT), weights], FLOAT, schema.AddOptionsT())
+
+
+@cases(dtype=_CASTABLE)
+def cast(model: Model, dtype: str) -> None:
+    x = model.input((67,), BOOL) if dtype == "bool" else sweep(model, plain(dtype))
+    for output in _CASTABLE:
+        model.op("CAST", [x], Kind(np.dtype(output)))
+
+
+@cases()
+def cast_quantized(model: Model) -> None:
+    model.op("CAST", [sweep(model, Kind.of("uint8"))], FLOAT)
+    model.op("CAST", [model.input((67,), plain("float32", 0, 255))], Kind.of("uint8"))
+
+
+@cases()
+def bitcast(model: Model) -> None:
+    for source, shape, target in (
+        ("float32", (67,), "int32"),
+        ("uint32", (3, 17), "uint8"),
+        ("int64", (), "int16"),
+        ("int8", (19, 4), "uint32"),
+        ("int32", (2,), "int64"),
+    ):
+        model.op("BITCAST", [model.input(shape, plain(source))], plain(target))

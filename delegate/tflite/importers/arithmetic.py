@@ -1,17 +1,52 @@
 """Elementwise arithmetic."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_int
+from ctypes import Structure, c_bool, c_int
 
 from ...graph import Tensor, ops
-from ..importer import Source, imports
+from ...graph.ops.arithmetic import Additive, Clamped, operand_shifts
+from ..importer import Source, imports, imports_as
 from .attributes import activation
+
+imports_as("ADD_N", 1, ops.Add(finite=True))
+imports_as("ATAN2", 1, ops.Atan2())
+imports_as("FLOOR_DIV", 3, ops.FloorDiv())
+imports_as("FLOOR_MOD", 2, ops.FloorMod())
+imports_as("MAXIMUM", 4, ops.Maximum())
+imports_as("MINIMUM", 4, ops.Minimum())
+imports_as("SQUARED_DIFFERENCE", 2, ops.SquaredDifference())
 
 
 class ArithmeticOptions(Structure):
     _fields_ = (("activation", c_int),)
 
 
+class AdditiveOptions(Structure):
+    _fields_ = (("activation", c_int), ("power_of_two_scales", c_bool))
+
+
 @imports("ADD", newest_version=6)
-def add(node: Source) -> Sequence[Tensor]:
-    return node.apply(ops.Add(activation(node.options(ArithmeticOptions).activation)), node.input(0), node.input(1))
+@imports("SUB", newest_version=5)
+def additive(node: Source) -> Sequence[Tensor]:
+    op: type[Additive] = ops.Add if node.host.op == "ADD" else ops.Sub
+    options, inputs, quantization = node.options(AdditiveOptions), node.inputs(), node.output_type().quantization
+    round_operands = False
+    if options.power_of_two_scales and quantization and inputs[0].dtype == "int16":
+        round_operands = 0 in operand_shifts(inputs, quantization.scales[0])
+    return node.apply(op(activation(options.activation), finite=True, round_operands=round_operands), *inputs)
+
+
+@imports("MUL", newest_version=8)
+@imports("DIV", newest_version=2)
+def multiplicative(node: Source) -> Sequence[Tensor]:
+    op: type[Clamped] = ops.Mul if node.host.op == "MUL" else ops.Div
+    return node.apply(op(activation(node.options(ArithmeticOptions).activation), finite=True), *node.inputs())
+
+
+@imports("POW", newest_version=1)
+def power(node: Source) -> Sequence[Tensor]:
+    base, exponent = node.input(0), node.input(1)
+    # TFLite hands a single whole exponent to its MUL kernel.
+    single = exponent.data.item() if exponent.data is not None and exponent.size == 1 else 0
+    multiplies = exponent.shape != base.shape and single >= 2 and single % 1 == 0
+    return node.apply(ops.Pow(finite=multiplies), base, exponent)

@@ -1,0 +1,37 @@
+"""Elementwise logic, on truth values and on the bits of integers."""
+
+from .elementwise import Binary, Elements, Unary
+
+__all__ = ["And", "Not", "Or", "RightShift", "Xor"]
+
+_BITS = Elements.BOOL | Elements.STORED
+
+
+class And(Binary):
+    """a & b."""
+
+    takes = _BITS
+
+
+class Or(Binary):
+    """a | b."""
+
+    takes = _BITS
+
+
+class Xor(Binary):
+    """a ^ b."""
+
+    takes = _BITS
+
+
+class Not(Unary):
+    """~x."""
+
+    takes = _BITS
+
+
+class RightShift(Binary):
+    """a >> b, keeping the sign. The count is held between 0 and the type's width less one."""
+
+    takes = Elements.STORED

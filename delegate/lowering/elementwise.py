@@ -1,0 +1,89 @@
+"""What the lowerings of the elementwise families share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..graph import Node, Op, Tensor
+from ..graph.ops.elementwise import whole_bounds
+from ..graph.types import integer_range
+from .builder import Builder, constant, lowers, tabulated
+from .evaluate import evaluate
+from .expr import Expr, Function, call, clamp, loads, select, walk
+from .narrow_floats import narrow, widen
+from .quantization import centered
+
+Recipe = Callable[..., Expr]
+"""From a node and the values of its inputs to the value of its output."""
+
+_CHEAPER_THAN_A_TABLE = 6  # expression nodes: a load, and a clamp
+
+
+def elementwise(op_type: type[Op], plain: Recipe, quantized: Recipe | None = None) -> None:
+    """Register the recipe for plain numbers, which never sees a narrow float, and the one for quantised inputs."""
+
+    @lowers(op_type)
+    def lower(builder: Builder, node: Node[Any]) -> None:
+        values = [widen(builder.load(x), x.dtype) for x in node.inputs]
+        if quantized and node.op.rescales(node.inputs[0]):
+            builder.define(node.output, _tabulated_if_possible(quantized, node, values))
+        else:
+            builder.define(node.output, narrow(plain(node, *values), node.output.dtype))
+
+
+def _tabulated_if_possible(recipe: Recipe, node: Node[Any], values: list[Expr]) -> Expr:
+    direct = recipe(node, *values)
+    varying = [position for position, x in enumerate(node.inputs) if x.data is None or x.size > 1]
+    if len(varying) != 1 or values[varying[0]].dtype.itemsize > 1 or len(list(walk(direct))) <= _CHEAPER_THAN_A_TABLE:
+        return direct
+
+    def function(every: Expr) -> Expr:
+        return recipe(node, *(every if x.data is None or x.size > 1 else constant(x.data.ravel()) for x in node.inputs))
+
+    return tabulated(values[varying[0]], function)
+
+
+def simply(function: Function | Callable[..., Expr]) -> Recipe:
+    """A recipe that needs nothing of its node."""
+    return lambda node, *values: call(function, *values) if isinstance(function, str) else function(*values)
+
+
+def rounded_once(function: Callable[[Expr], Expr], x: Expr) -> Expr:
+    """A function that is not exact. Of constants it is computed now, in float64, so that tables agree everywhere."""
+    if all(load.view.is_constant for load in loads(x)):
+        return constant(evaluate(function(x.cast(np.float64)).cast(x.dtype)))
+    return function(x)
+
+
+def real_value(x: Expr, tensor: Tensor) -> Expr:
+    return centered(x, tensor).cast(np.float32) * tensor.scale
+
+
+def store_float(steps: Expr, output: Tensor) -> Expr:
+    """From float32 steps of the output's scale, however many, to what it stores. A fraction is dropped."""
+    low, high = (bound - output.zero_point for bound in integer_range(output.dtype))
+    return (clamp(steps, low, high).cast(np.int32) + output.zero_point).cast(output.dtype)
+
+
+def hold_between(x: Expr, low: float, high: float) -> Expr:
+    """`clamp` for any type. Integers are held between the whole numbers that lie within the bounds."""
+    if x.dtype.kind == "f":
+        return clamp(x, low, high)
+    (low, high), (least, greatest) = whole_bounds(low, high, x.dtype), integer_range(x.dtype)
+    return clamp(x, low if low > least else -np.inf, high if high < greatest else np.inf)
+
+
+def with_sign(size: Expr, sign: Expr) -> Expr:
+    return select(sign < 0, -size, size)
+
+
+def complex_parts(bits: Expr) -> tuple[Expr, Expr]:
+    """The real and the imaginary part of a complex64, which primitives carry as a uint64."""
+    return bits.cast(np.uint32).bitcast(np.float32), (bits >> 32).cast(np.uint32).bitcast(np.float32)
+
+
+def complex_number(real: Expr, imaginary: Expr) -> Expr:
+    return real.bitcast(np.uint32).cast(np.uint64) | (imaginary.bitcast(np.uint32).cast(np.uint64) << 32)
