@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -30,6 +31,18 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(part.strip() for part in parts if part.strip())
 
 
+def _level(value: object) -> int:
+    if str(value).strip() not in ("0", "1", "2", "3"):
+        raise ValueError("0, 1, 2 or 3")
+    return int(str(value))
+
+
+def _path(value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a path")
+    return os.fsdecode(value)
+
+
 def _option(default: object, parse: Callable[[Any], object]) -> Any:
     return field(default=default, metadata={"parse": parse})
 
@@ -49,6 +62,21 @@ class Options:
 
     disable_tflite_runtime_fallback: bool = _option(False, _flag)
     """Fail if a node would stay with the interpreter."""
+
+    gpu_device: str = _option("", str)
+    """The OpenCL device: a part of its name, or `platform:device` as in PYOPENCL_CTX, which is the default."""
+
+    reduce_fp32_to_fp16: bool = _option(False, _flag)
+    """Let backends store float32 weights and activations as float16. Sums are still taken in float32."""
+
+    gpu_tuning_level: int = _option(0, _level)
+    """How hard to search for the fastest tiles while loading: 0 (not at all), 1 (rapid), 2 or 3 (exhaustive)."""
+
+    gpu_tuning_file: str = _option("", _path)
+    """Where the results of tuning are kept; by default, in the cache."""
+
+    gpu_enable_profiling: bool = _option(False, _flag)
+    """Have OpenCL time the commands of every run, and not only those of a profile."""
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -1,0 +1,141 @@
+"""Finds an OpenCL device that works, and asks it for its limits."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyopencl as cl
+
+from delegate.errors import BackendUnavailableError
+
+from . import forks
+from .compiler import Compiler
+from .target import Target, floor_power_of_two
+
+_INSTALL = (
+    "install the OpenCL driver of your GPU or, to run on the CPU, PoCL: "
+    "`pip install 'multidelegate[pocl]'` or `apt install pocl-opencl-icd`"
+)
+_OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
+MEMORY_CURE = "use a smaller batch or reduce-fp32-to-fp16, free the device's memory, or choose another gpu-device"
+_opening = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Device:
+    """An open device. All workloads on it share the context and the compiler."""
+
+    name: str
+    handle: cl.Device
+    context: cl.Context
+    compiler: Compiler
+    target: Target
+    memory_bytes: int
+    buffer_limit: int
+    shares_host_memory: bool
+    checks_bounds: bool
+    """A simulator that reports a stray access only if it leaves a buffer, so that each tensor should have its own."""
+
+
+def open_device(choice: str) -> Device:
+    """The first device that fits `choice`, or else PYOPENCL_CTX, and can build a program. GPUs come first."""
+    forks.claim_process()
+    problems = []
+    with _opening:
+        for handle in _candidates(choice or os.environ.get("PYOPENCL_CTX", "")):
+            opened = _open(handle)
+            if isinstance(opened, Device):
+                return opened
+            problems.append(opened)
+    raise BackendUnavailableError(f"{'; '.join(problems)}; choose another gpu-device, or {_INSTALL}")
+
+
+@contextlib.contextmanager
+def driver_errors(device_name: str) -> Iterator[None]:
+    """Turn what PyOpenCL raises into an error of ours."""
+    forks.claim_process()
+    try:
+        yield
+    except cl.Error as error:
+        out_of_memory = any(status in str(error) for status in _OUT_OF_MEMORY)
+        cure = MEMORY_CURE if out_of_memory else "update its driver, or choose another gpu-device"
+        raise BackendUnavailableError(f"{device_name} failed ({error}); {cure}") from error
+
+
+def _candidates(choice: str) -> list[cl.Device]:
+    devices = _all_devices()
+    if not devices:
+        raise BackendUnavailableError(f"there is no OpenCL device; {_INSTALL}")
+    platform_choice, colon, device_choice = choice.lower().partition(":")
+
+    def fits(part: str, index: int, name: str) -> bool:
+        return int(part) == index if part.isdecimal() else part in name.lower()
+
+    chosen = [
+        device
+        for (platform_index, index), device in devices.items()
+        if (fits(platform_choice, platform_index, device.platform.name) and fits(device_choice, index, device.name))
+        or (not colon and not choice.isdecimal() and choice.lower() in device.name.lower())
+    ]
+    if not chosen:
+        listed = ", ".join(f"{platform}:{index} ({device.name})" for (platform, index), device in devices.items())
+        raise BackendUnavailableError(f"no OpenCL device fits {choice!r}; set gpu-device to one of {listed}")
+    return sorted(chosen, key=lambda device: (not device.type & cl.device_type.GPU, bool(device.host_unified_memory)))
+
+
+def _all_devices() -> dict[tuple[int, int], cl.Device]:
+    """By the index of the platform and the index within it. OpenCL reports an empty list as an error."""
+    devices = {}
+    with contextlib.suppress(cl.Error):
+        for platform_index, platform in enumerate(cl.get_platforms()):
+            with contextlib.suppress(cl.Error):
+                devices.update({(platform_index, index): each for index, each in enumerate(platform.get_devices())})
+    return devices
+
+
+@functools.cache
+def _open(handle: cl.Device) -> Device | str:
+    """The device, or what is wrong with it."""
+    name = handle.name.strip()
+    if not handle.endian_little:
+        return f"{name} is big-endian"
+    try:
+        context, target = cl.Context([handle]), _describe(handle)
+        compiler = Compiler(context, handle, target.divides_exactly)
+    except cl.Error as error:
+        return f"{name} cannot build a program ({' '.join(str(error).split())})"
+    is_simulator = handle.platform.name == "Oclgrind"
+    return Device(
+        name,
+        handle,
+        context,
+        compiler,
+        target,
+        memory_bytes=handle.global_mem_size,
+        buffer_limit=handle.max_mem_alloc_size,
+        shares_host_memory=bool(handle.host_unified_memory) and not is_simulator,
+        checks_bounds=is_simulator,
+    )
+
+
+def _describe(handle: cl.Device) -> Target:
+    is_cpu = not handle.type & cl.device_type.GPU
+    floats = cl.device_fp_config
+    exact = floats.CORRECTLY_ROUNDED_DIVIDE_SQRT | floats.DENORM
+    return Target(
+        is_cpu=is_cpu,
+        compute_units=handle.max_compute_units,
+        lanes=min(max(floor_power_of_two(handle.native_vector_width_float), 4), 16) if is_cpu else 4,
+        group_limit=floor_power_of_two(min(handle.max_work_group_size, handle.max_work_item_sizes[0], 256)),
+        local_bytes=handle.local_mem_size,
+        has_fast_local_memory=not is_cpu and handle.local_mem_type == cl.device_local_mem_type.LOCAL,
+        has_doubles="cl_khr_fp64" in handle.extensions.split(),
+        has_fused_multiply_add=bool(handle.single_fp_config & floats.FMA),
+        divides_exactly=handle.single_fp_config & exact == exact,
+        heavy_work=1 << 16 if is_cpu else 1 << 14,
+    )

@@ -1,0 +1,189 @@
+"""Conv and MatMul, which become one kind of product with packed weights."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from delegate.graph import DType
+from delegate.graph.ops import Window
+from delegate.lowering import Conv, Expr, Load, Map, MatMul, Primitive, View
+from delegate.lowering.expr import map_views
+
+from ..expressions import define_address, define_store, is_aligned, read
+from ..functions import convert, type_name
+from ..source import Launch, Source
+from ..target import Target, ceil_divide, ceil_power_of_two
+from . import tiles
+from .kernel import Kernel
+from .tiles import Problem, Tile
+from .window import define_windows, is_padded
+
+_PANEL = 32  # columns; as floats, a GPU's cache line
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product(Primitive):
+    """For each batch, a convolution. The batch is any number of leading axes, which all the views have.
+
+    `input` is [..., N, H, W, C] and the output [..., N, H, W, columns]. `weights` is [..., panels, height, width,
+    C, columns of a panel], dense in the last four and less its zero point. `padding` is C input zero points.
+    """
+
+    input: View
+    weights: View
+    windows: tuple[Window, ...]
+    zero_point: int
+    padding: View | None
+
+    @property
+    def macs(self) -> int:
+        return self.output.size * math.prod(self.weights.shape[-4:-1])
+
+
+def rewrite_convolution(conv: Conv, target: Target) -> Iterator[Primitive]:
+    """The groups become the batch."""
+
+    def by_group(view: View, axis: int = 3) -> View:
+        return view.split_axis(axis, conv.groups, view.shape[axis] // conv.groups).move_axis(axis, 0)
+
+    image, windows = by_group(conv.input), conv.windows
+    if all(w == Window(1, 1, w.dilation, 0, n) for w, n in zip(windows, conv.input.shape[1:3], strict=True)):
+        pixels = math.prod(image.shape[1:4])
+        if matrix := image.reshape((conv.groups, 1, 1, pixels, image.shape[4])):
+            image, windows = matrix, (Window(1), Window(1, outputs=pixels))
+    weights = by_group(conv.weights, 0).move_axis(1, -1)
+    return _product(conv, by_group(conv.output), map_views(conv.value, by_group), image, weights, windows)
+
+
+def rewrite_matmul(matmul: MatMul, target: Target) -> Iterator[Primitive]:
+    """The rows become the pixels of one line."""
+
+    def as_image(view: View) -> View:
+        return view.insert_axis(-3).insert_axis(-3)
+
+    windows = (Window(1), Window(1, outputs=matmul.input.shape[-2]))
+    output, image, weights = map(as_image, (matmul.output, matmul.input, matmul.weights))
+    return _product(matmul, output, map_views(matmul.value, as_image), image, weights, windows)
+
+
+def _product(
+    origin: Conv | MatMul, output: View, value: Expr, image: View, weights: View, windows: tuple[Window, ...]
+) -> Iterator[Primitive]:
+    """`weights` is [..., height, width, C, columns]. If they are not constant, a Map packs them in each run."""
+    batch, columns = weights.shape[:-4], weights.shape[-1]
+    distinct = [extent if stride else 1 for extent, stride in zip(batch, weights.strides, strict=False)]
+    weights = weights.restride((*distinct, *weights.shape[-4:]), weights.strides)
+    panel = min(ceil_power_of_two(columns), _PANEL)
+    panels, zero_point = ceil_divide(columns, panel), origin.weight_zero_point
+    taken = np.minimum(np.arange(panels * panel), columns - 1).reshape(panels, panel)
+    dtype = np.dtype(np.int16) if zero_point else weights.dtype
+    if weights.is_constant:
+        values = np.moveaxis(weights.array()[..., taken], -2, -5).astype(dtype, order="C")
+        packed = View.constant(values - dtype.type(zero_point) if zero_point else values)
+    else:
+        packed = View.empty((*distinct, panels, *weights.shape[-4:-1], panel), dtype)
+        first_column = weights.slice(-1, 0, 1).insert_axis(-5).broadcast_to(packed.shape)
+        offsets = View.constant(taken[:, None, None, None] * weights.strides[-1], np.int32).broadcast_to(packed.shape)
+        gathered = Load(first_column, Load(offsets)).cast(dtype)
+        yield Map(output=packed, value=gathered - zero_point if zero_point else gathered, nodes=origin.nodes)
+    padding = np.full(image.shape[-1], origin.input_zero_point, image.dtype)
+    yield Product(
+        output=output,
+        value=value,
+        nodes=origin.nodes,
+        input=image,
+        weights=packed.broadcast_to((*batch, *packed.shape[-5:])),
+        windows=windows,
+        zero_point=origin.input_zero_point,
+        padding=View.constant(padding) if is_padded(image, windows) else None,
+    )
+
+
+class ProductKernel(Kernel[Product, Tile]):
+    name = "product"
+
+    def default(self) -> Tile:
+        return tiles.default(self._shape, self.target) if self.is_heavy else tiles.simplest(self._shape, self.target)
+
+    def alternatives(self) -> list[Tile]:
+        return tiles.candidates(self._shape, self.target)
+
+    def rank(self, schedule: Tile, default: Tile) -> float:
+        return tiles.cost(schedule, self._shape, self.target)
+
+    def write(self, source: Source, schedule: Tile) -> Launch:
+        product, shape, tile = self.primitive, self._shape, schedule
+        image, weights, batch = product.input, product.weights, {"batch": product.input.rank - 4}
+        result_lanes = math.gcd(tile.lanes, shape.columns)
+        define_store(source, product.output, product.value, {**batch, "row": 3, "column": 1}, result_lanes)
+        define_address(source, "INPUT_AT", image, {**batch, "image": 1, "y": 1, "x": 1})
+        define_address(source, "PANEL_AT", weights, {**batch, "panel": 1})
+        define_windows(source, image, product.windows)
+        if product.padding:
+            source.define(PADDING=source.pointer(product.padding))
+        source.extents(ROWS=shape.rows, COLUMNS=shape.columns)
+
+        dtype = self._sum_type
+        channel = "(channel)" if image.strides[-1] == 1 else f"(int)(channel) * {source.number(image.strides[-1])}"
+        inputs = convert(read(source, image, f"(pixel) + {channel}", shape.step, True), dtype, shape.step)
+        if dtype.kind != "f":
+            inputs = f"{inputs} - ({type_name(dtype)}){source.number(product.zero_point)}"
+        unroll = 1 if not self.is_heavy else 2 if self.target.is_cpu else max(16 // (tile.rows * tile.vectors), 2)
+        source.define(
+            **{
+                "READ_INPUTS(pixel, channel)": f"({inputs})",
+                "READ_WEIGHTS(pointer)": convert(read(source, weights, "pointer", tile.lanes, True), dtype, tile.lanes),
+            },
+            INPUT=source.element(image),
+            WEIGHT=source.element(weights),
+            SUM=type_name(dtype),
+            INPUTS=type_name(dtype, shape.step),
+            SUMS=type_name(dtype, tile.lanes),
+            RESULTS=type_name(dtype, result_lanes),
+            SIGNED=f"as_{type_name(product.accumulator_type, result_lanes)}",
+            IS_MATRIX=product.windows == (Window(1), Window(1, outputs=shape.rows)),
+            PANEL=shape.panel,
+            STEP=shape.step,
+            LANES=tile.lanes,
+            RESULT_LANES=result_lanes,
+            ITEM_ROWS=tile.rows,
+            ITEM_VECTORS=tile.vectors,
+            GROUP_ROWS=tile.group_rows,
+            GROUP_COLUMNS=tile.group_columns,
+            SLICES=tile.slices,
+            STAGE=tile.stage,
+            UNROLL_CHANNELS=f'_Pragma("unroll {unroll}")',
+            # A GPU cannot index its registers. A CPU can spill them, and then compiles the epilogue only once.
+            UNROLL_RESULTS='_Pragma("unroll 1")' if self.target.is_cpu else '_Pragma("unroll")',
+        )
+        return source.launch("contraction", tile.groups(shape) * tile.group_size, tile.group_size)
+
+    @property
+    def _sum_type(self) -> DType:
+        """Integers are summed unsigned, where they may wrap."""
+        dtype = self.primitive.accumulator_type
+        return dtype if dtype.kind == "f" else np.dtype(f"u{dtype.itemsize}")
+
+    @functools.cached_property
+    def _shape(self) -> Problem:
+        product = self.primitive
+        image, output = product.input, product.output
+        channels = image.shape[-1]
+        step = 1
+        if self.is_heavy and not self.target.is_cpu and image.strides[-1] == 1:
+            step = next(step for step in (4, 2, 1) if channels % step == 0 and is_aligned(image, step))
+        return Problem(
+            batches=math.prod(output.shape[:-4]),
+            rows=math.prod(output.shape[-4:-1]),
+            columns=output.shape[-1],
+            taps=math.prod(window.size for window in product.windows),
+            channels=channels,
+            step=step,
+            panel=product.weights.shape[-1],
+            sum_bytes=self._sum_type.itemsize,
+        )

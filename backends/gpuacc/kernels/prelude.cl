@@ -1,0 +1,17 @@
+// The start of every program. Upper-case names that a template does not define come from the Python file beside it.
+
+// Some integers are reached through floats, so each operation must round on its own.
+#pragma OPENCL FP_CONTRACT OFF
+
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void OWN(run)(PARAMETERS)
+#define CEIL_DIVIDE(a, b) (((a) + (b) - 1) / (b))
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define CLAMP(index, extent) ((index) < 0 ? 0 : LESSER(index, (extent) - 1))
+
+// The order of a top-k: the greater key first, and of equal keys the one with the lower index.
+#define PRECEDES(key, index, other_key, other) ((key) > (other_key) || ((key) == (other_key) && (index) < (other)))

@@ -1,0 +1,129 @@
+"""The tiles of contraction.cl, and a rough model of their speed that chooses among them without running any."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from dataclasses import dataclass
+
+from ..target import Target, ceil_divide, ceil_power_of_two
+
+
+@dataclass(frozen=True)
+class Problem:
+    batches: int
+    rows: int
+    columns: int
+    taps: int
+    channels: int
+    step: int
+    """Channels that are read at once."""
+    panel: int
+    sum_bytes: int
+
+    @property
+    def steps(self) -> int:
+        return self.taps * self.channels // self.step
+
+
+@dataclass(frozen=True)
+class Tile:
+    lanes: int
+    rows: int = 1
+    vectors: int = 1
+    """A work-item holds `rows` by `vectors` vectors of `lanes` columns."""
+    group_rows: int = 1
+    group_columns: int = 1
+    slices: int = 1
+    """Work-items that share the depth of one sum."""
+    stage: int = 0
+    """Steps per slice that go through local memory at a time; 0 reads operands from global memory."""
+
+    @property
+    def group_size(self) -> int:
+        return self.group_rows * self.group_columns * self.slices
+
+    @property
+    def height(self) -> int:
+        return self.rows * self.group_rows
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors * self.group_columns
+
+    def groups(self, problem: Problem) -> int:
+        return problem.batches * ceil_divide(problem.rows, self.height) * ceil_divide(problem.columns, self.width)
+
+    def local_bytes(self, problem: Problem) -> int:
+        steps = self.slices * self.stage
+        staged = problem.step * (self.height * (steps + 1) + steps * self.width) if steps else 0
+        return problem.sum_bytes * max(staged, self.slices * self.height * self.width if self.slices > 1 else 0)
+
+
+def simplest(problem: Problem, target: Target) -> Tile:
+    """For so little work that the time to compile matters more."""
+    lanes = min(target.lanes, problem.panel)
+    if target.is_cpu:
+        return Tile(lanes)
+    return Tile(lanes, group_columns=min(4, target.group_limit), slices=min(8, ceil_divide(target.group_limit, 4)))
+
+
+@functools.lru_cache(1024)
+def default(problem: Problem, target: Target) -> Tile:
+    return min(candidates(problem, target), key=lambda tile: cost(tile, problem, target))
+
+
+def candidates(problem: Problem, target: Target) -> list[Tile]:
+    lanes = min(target.lanes, problem.panel)
+    if target.is_cpu:
+        registers = (32 if target.lanes == 16 else 16) * 4 // problem.sum_bytes
+        shapes = itertools.product((1, 2, 3, 4, 6, 8, 12), (1, 2, 3, 4))
+        return [Tile(lanes, rows, vectors) for rows, vectors in shapes if (rows + 1) * vectors + 2 <= registers]
+    tiles = [simplest(problem, target)]
+    size_choices = {min(size, target.group_limit) for size in (64, 128, 256)}
+    for (rows, vectors), group_columns, slices, size in itertools.product(
+        ((1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)), (1, 2, 4, 8, 16), (1, 2, 4, 8, 16, 32, 64), size_choices
+    ):
+        if group_rows := size // (group_columns * slices):
+            for stage in (0, 2, 4, 8) if target.has_fast_local_memory and problem.rows > 4 else (0,):
+                tiles.append(Tile(lanes, rows, vectors, group_rows, group_columns, slices, stage))
+    return [tile for tile in tiles if tile == tiles[0] or _suits(tile, problem, target)]
+
+
+def _suits(tile: Tile, problem: Problem, target: Target) -> bool:
+    columns = ceil_power_of_two(problem.columns)
+    if tile.height > ceil_power_of_two(problem.rows) or not min(columns, 16) <= tile.width <= columns:
+        return False
+    if tile.local_bytes(problem) > target.local_bytes - 1024:  # a compiler may keep some for itself
+        return False
+    if not tile.stage:
+        return tile.slices <= problem.channels // problem.step
+    steps = tile.slices * tile.stage
+    return (
+        tile.rows > 1
+        and steps <= min(tile.group_size, problem.steps)
+        and tile.vectors * tile.group_columns <= tile.group_size
+    )
+
+
+def cost(tile: Tile, problem: Problem, target: Target) -> float:
+    """Cycles, roughly."""
+    return _cpu_cost(tile, problem) if target.is_cpu else _gpu_cost(tile, problem, target)
+
+
+def _cpu_cost(tile: Tile, problem: Problem) -> float:
+    """Two multiply-adds start per cycle and take four, and their operands have to be loaded."""
+    per_step = max(tile.rows * tile.vectors / 2, 4) + (tile.rows + 2 * tile.vectors) / 4
+    return tile.groups(problem) * (per_step * problem.steps + 20)
+
+
+def _gpu_cost(tile: Tile, problem: Problem, target: Target) -> float:
+    groups = ceil_divide(tile.groups(problem), target.compute_units)
+    warps = groups * ceil_divide(tile.group_size, 32)
+    steps = ceil_divide(problem.steps, tile.slices)
+    products = tile.rows * tile.vectors * tile.lanes * problem.step
+    loads = tile.rows + tile.vectors * problem.step
+    traffic = groups * (tile.height + tile.width) * problem.steps * problem.step * 4 / 32
+    throughput = warps * steps * (products / 4 + loads * (2 if tile.stage else 4))
+    latency = steps * (products + (600 / tile.stage if tile.stage else 300))
+    return throughput + latency + traffic + 30 * tile.slices

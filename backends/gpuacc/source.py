@@ -1,0 +1,154 @@
+"""The text of one kernel and its arguments.
+
+A kernel is a template from a .cl file, preceded by macros that fill it in. The text holds nothing from a model but
+numbers, and no place in memory, so primitives of the same form have the same text and share one compiled kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+import numpy as np
+
+from delegate.lowering import Storage, View
+
+from .functions import type_name
+from .target import Target, ceil_divide
+
+STATUS = Storage(4)
+"""An int that stays 0 until a requirement fails."""
+
+PARAMETER_LIMIT = 1024  # bytes; every device takes this much
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """Two arguments: a buffer, and the index in it of the view's first element."""
+
+    view: View
+    element_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel with its arguments: the pointers, the numbers, and if it has `messages`, the status and a code."""
+
+    text: str
+    pointers: tuple[Pointer, ...]
+    numbers: tuple[int, ...]
+    messages: tuple[str, ...]
+    items: int
+    group_size: int
+
+    @property
+    def parameter_bytes(self) -> int:
+        return 16 * (len(self.pointers) + 1) + 4 * len(self.numbers)
+
+
+class Source:
+    """Collects what goes before a template. If `specialised`, extents and strides are constants and not arguments."""
+
+    def __init__(self, target: Target, halves: frozenset[Storage], specialised: bool) -> None:
+        self.target, self.specialised = target, specialised
+        self._halves = halves
+        self._macros: list[str] = []
+        self._functions: list[str] = []
+        self._pointers: dict[View, int] = {}
+        self._written: set[View] = set()
+        self._numbers: list[int] = []
+        self._messages: list[str] = []
+
+    def define(self, **macros: str | int) -> None:
+        """Macros that shape the code, such as types and tile sizes."""
+        self._macros += [
+            f"#define {name} {text if isinstance(text, str) else int(text)}" for name, text in macros.items()
+        ]
+
+    def extents(self, **values: int) -> None:
+        """Macros that the template must take as possibly unknown until it runs."""
+        self.define(**{name: self.number(value) for name, value in values.items()})
+
+    def number(self, value: int) -> str:
+        return f"({value})" if self.specialised else self.argument(value)
+
+    def argument(self, value: int) -> str:
+        self._numbers.append(value)
+        return f"number{len(self._numbers) - 1}"
+
+    def pointer(self, view: View, writable: bool = False) -> str:
+        """The address of the view's first element."""
+        if writable:
+            self._written.add(view)
+        index = self._pointers.setdefault(view, len(self._pointers))
+        return f"(buffer{index} + start{index})"
+
+    def is_half(self, view: View) -> bool:
+        return view.storage in self._halves
+
+    def element(self, view: View) -> str:
+        """The type that the view has in memory."""
+        return "half" if self.is_half(view) else type_name(view.dtype)
+
+    def failure(self, message: str) -> str:
+        """A statement that reports the message, unless an earlier one was reported."""
+        self._messages.append(message)
+        return f"atomic_cmpxchg(status + status_start, 0, first_code + {len(self._messages) - 1});"
+
+    def function(self, name: str, result: str, parameters: dict[str, str], body: Iterable[str]) -> None:
+        """A function that sees the kernel's arguments, and a macro `name` by which the template calls it."""
+        names, own = ", ".join(parameters), f"OWN({name.lower()})"
+        declared = ", ".join(f"{kind} const {parameter}" for parameter, kind in parameters.items())
+        statements = "".join(f"    {line}\n" for line in body)
+        self._macros.append(f"#define {name}({names}) {own}(ARGUMENTS, {names})")
+        self._functions.append(f"INLINE {result} {own}(PARAMETERS, {declared}) {{\n{statements}}}")
+
+    def launch(self, template: str, items: int, group_size: int) -> Launch:
+        """The finished kernel, for at least `items` work-items."""
+        parameters = {}
+        for view, index in self._pointers.items():
+            access = "global" if view in self._written else "global const"
+            parameters[f"buffer{index}"] = f"{access} {self.element(view)} *restrict"
+            parameters[f"start{index}"] = "const int"
+        parameters.update({f"number{index}": "const int" for index in range(len(self._numbers))})
+        if self._messages:
+            parameters.update(status="global int *", status_start="const int", first_code="const int")
+        self.define(
+            GROUP_SIZE=group_size,
+            PARAMETERS=", ".join(f"{kind} {name}" for name, kind in parameters.items()),
+            ARGUMENTS=", ".join(parameters),
+        )
+        return Launch(
+            "\n".join((*self._macros, *self._functions, _read(template))),
+            tuple(Pointer(view, 2 if self.is_half(view) else view.dtype.itemsize) for view in self._pointers),
+            tuple(self._numbers),
+            tuple(self._messages),
+            ceil_divide(items, group_size) * group_size,
+            group_size,
+        )
+
+
+def program_text(kernels: Sequence[str], target: Target) -> str:
+    """One program with these kernels, which are named by `kernel_name`."""
+    parts = [_read("prelude")] + [_read("exact")] * (not target.divides_exactly)
+    for index, text in enumerate(kernels):
+        parts += [f"#define OWN(name) name##_{index}", text]
+        parts += [f"#undef {name}" for name in ("OWN", *re.findall(r"^#define (\w+)", text, re.MULTILINE))]
+    return "\n".join(parts) + "\n"
+
+
+def kernel_name(index: int) -> str:
+    return f"run_{index}"
+
+
+def as_int(value: np.generic) -> int:
+    """The bits of a 32-bit value, as a kernel's argument."""
+    return int(value.view(np.int32))
+
+
+@functools.cache
+def _read(template: str) -> str:
+    return (resources.files(__package__) / "kernels" / f"{template}.cl").read_text(encoding="utf-8")

@@ -1,0 +1,55 @@
+"""What the writer of a kernel needs to know about a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    is_cpu: bool
+    """A CPU wants few work-items with wide vectors; a GPU wants many with narrow ones."""
+
+    compute_units: int
+    lanes: int
+    """The widest vector worth using."""
+
+    group_limit: int
+    """The most work-items in a group; a power of two."""
+
+    local_bytes: int
+    """Local memory that a group may use."""
+
+    has_fast_local_memory: bool
+    """False where local memory is only more global memory, as on CPUs and on Mali."""
+
+    has_doubles: bool
+    has_fused_multiply_add: bool
+    divides_exactly: bool
+    """Whether float32 division and square root can be correctly rounded, subnormal numbers included."""
+
+    heavy_work: int
+    """From this many operations on, a primitive earns a kernel of its own, with its extents as constants."""
+
+    @property
+    def busy_items(self) -> int:
+        """About how many work-items it takes to keep the device busy."""
+        return self.compute_units * (4 if self.is_cpu else 512)
+
+
+def floor_power_of_two(number: int) -> int:
+    """At least 1."""
+    return 1 << max(number, 1).bit_length() - 1
+
+
+def ceil_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def ceil_divide(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def powers_of_two(limit: int) -> list[int]:
+    """From 1 up to and including `limit`."""
+    return [1 << exponent for exponent in range(limit.bit_length())]
