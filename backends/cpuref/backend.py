@@ -18,6 +18,7 @@ from .table import REFERENCES
 
 class CpuRef(Backend):
     name = "CpuRef"
+    wants_simplified_graphs = False  # so that it can catch a faulty rewrite
 
     def supports(self, node: Node[Any]) -> Support:
         return Support.yes() if type(node.op) in REFERENCES else Support.no(f"no reference for {node.op.name}")

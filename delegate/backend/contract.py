@@ -127,6 +127,8 @@ class Backend(ABC):
 
     contract_version: ClassVar[int] = CONTRACT_VERSION
     name: ClassVar[str]
+    wants_simplified_graphs: ClassVar[bool] = True
+    """Whether `compile` may get, in place of the nodes that were placed here, supported ones with the same result."""
 
     def __init__(self, options: Options) -> None:
         self.options = options

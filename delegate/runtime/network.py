@@ -15,7 +15,7 @@ from ..backend import Backend, Lifetime, Options, Timing, Workload, aligned_byte
 from ..errors import BackendUnavailableError, ExecutionError
 from ..graph import Array, Graph, Node, Tensor
 from .partition import partition
-from .passes import fold_constants, remove_dead_nodes
+from .passes import fold_constants, remove_dead_nodes, simplify
 from .placement import Placement, open_backends, place
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
@@ -121,7 +121,8 @@ def _compile(graph: Graph, backends: list[Backend]) -> tuple[dict[Node[Any], Pla
     stages: list[Stage] = []
     for part in partition(graph, placements):
         try:
-            workload = part.backend.compile(part.graph)
+            simplified = simplify(part.graph, part.backend) if part.backend.wants_simplified_graphs else part.graph
+            workload = part.backend.compile(simplified)
         except BackendUnavailableError as error:
             problem = f"{part.backend.name} cannot run this graph: {error}"
             if len(backends) == 1:

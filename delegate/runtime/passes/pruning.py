@@ -1,12 +1,12 @@
-"""Rewrites of a graph that change no bit of its results."""
+"""Leaves out the nodes that need not run."""
 
 from __future__ import annotations
 
 import dataclasses
 from typing import Any
 
-from ..graph import Graph, Node, Tensor
-from .folding import fold
+from ...graph import Graph, Node, Tensor
+from ..folding import fold
 
 
 def fold_constants(graph: Graph) -> Graph:

@@ -1,0 +1,25 @@
+"""Rewrites of a graph that change no bit of its results. Each takes time in proportion to the number of nodes."""
+
+from __future__ import annotations
+
+from ...backend import Backend
+from ...graph import Graph
+from .activations import fold_activations
+from .convolutions import fold_paddings, restore_dilations
+from .layout import cancel_rearrangements
+from .pruning import fold_constants, remove_dead_nodes
+
+__all__ = ["fold_constants", "remove_dead_nodes", "simplify"]
+
+_REWRITES = (cancel_rearrangements, restore_dilations, fold_paddings, fold_activations)
+
+
+def simplify(graph: Graph, backend: Backend) -> Graph:
+    """A partition with the same input and output tensors, by every rewrite whose result the backend supports."""
+    for rewrite in _REWRITES:
+        rewritten = remove_dead_nodes(rewrite(graph))
+        # A node that kept its op and outputs has at most been given another tensor of the same type.
+        accepted = {node.outputs: node.op for node in graph.nodes}
+        if all(accepted.get(node.outputs) is node.op or backend.supports(node) for node in rewritten.nodes):
+            graph = rewritten
+    return graph
