@@ -153,7 +153,9 @@ def random_node(draw, graph, x, others):
             sizes = tuple(draw(st.integers(1, extent)) for extent in x.shape)
             return graph.apply(ops.Slice(tuple(n - 1 for n in x.shape), sizes, (-1,) * x.rank), x)
         case "join":
-            return graph.apply(ops.Concatenate(axis), x, draw(st.sampled_from([y for y in others if y.shape == x.shape])))
+            return graph.apply(
+                ops.Concatenate(axis), x, draw(st.sampled_from([y for y in others if y.shape == x.shape]))
+            )
     return graph.apply(ops.Sum(tuple(order[:2]), keep_dims=x.rank < 3 or draw(st.booleans())), x)
 
 

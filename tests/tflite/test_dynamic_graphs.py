@@ -95,9 +95,9 @@ def test_arithmetic_on_shapes_is_folded_for_each_shape(backend, host):
     model = Model()
     x = model.input((1, 2, 3), FLOAT, signature=(-1, -1, 3))
     shape = model.op("SHAPE", [x], INT, schema.ShapeOptionsT(schema.TensorType.INT32))
-    batch, time, _ = model.node("UNPACK", [shape], [INT] * 3, schema.UnpackOptionsT(3, 0))
+    batch, time, channels = model.node("UNPACK", [shape], [INT] * 3, schema.UnpackOptionsT(3, 0))
     rows = model.op("MUL", [batch, time], INT, schema.MulOptionsT())
-    model.op("RESHAPE", [x, model.op("PACK", [model.constant(3), rows], INT, schema.PackOptionsT(2, 0))], FLOAT)
+    model.op("RESHAPE", [x, model.op("PACK", [channels, rows], INT, schema.PackOptionsT(2, 0))], FLOAT)
     delegate = Delegate([backend], disable_tflite_runtime_fallback=True)
     interpreter = open_interpreter(model.serialize(), delegate, host)
     for x in (floats(2, 5, 3), floats(1, 2, 3)):
@@ -199,8 +199,7 @@ def test_a_loop_that_fills_a_list_compiles_nothing_per_iteration(delegated, comp
         head = body.op("SLICE", [x, body.constant([0, 0]), vector(i, -1)], FLOAT)
         tail = body.op("SLICE", [x, vector(following, 0), body.constant([-1, -1])], FLOAT)
         for node in body.nodes:
-            if node.op in ("RESHAPE", "CONCATENATION"):
-                node.outputs[0].shape = (1,) if node.op == "RESHAPE" else (2,)
+            node.outputs[0].shape = {"RESHAPE": (1,), "CONCATENATION": (2,), "EXPAND_DIMS": (1, 3)}.get(node.op)
         return concatenate(body, [head, item, tail])
 
     assert_like_the_reference(delegated, loop(step, (20, 3)), [[ints(count), floats(20, 3)] for count in (20, 0, 7)])
@@ -245,7 +244,10 @@ def accumulator():
     peek.op("MUL", [read(peek)[1], peek.input((3,), FLOAT)], FLOAT, schema.MulOptionsT())
     signatures = [
         schema.SignatureDefT(
-            [schema.TensorMapT("x", model.inputs[0].index)], [schema.TensorMapT("y", model.results()[0].index)], key, number
+            [schema.TensorMapT("x", model.inputs[0].index)],
+            [schema.TensorMapT("y", model.results()[0].index)],
+            key,
+            number,
         )
         for number, (key, model) in enumerate({"push": push, "peek": peek}.items())
     ]

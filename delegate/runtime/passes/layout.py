@@ -6,6 +6,7 @@ two of them work as well on channels-last operands, so the one that was put off 
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import itertools
 import operator
@@ -130,11 +131,13 @@ def _regrouped(old: Shape, order: Order, new: Shape) -> Order | None:
     shared = sorted({*old_ends} & {*new_ends})
 
     def group(end: int) -> int:
-        return next(bound for bound in shared if bound >= end)
+        return bisect.bisect_left(shared, end)
 
     in_memory = [axis for axis in order if old[axis] != 1]
-    runs = [(end, list(axes)) for end, axes in itertools.groupby(in_memory, lambda axis: group(old_ends[axis]))]
+    runs = [(number, list(axes)) for number, axes in itertools.groupby(in_memory, lambda axis: group(old_ends[axis]))]
     if len(dict(runs)) < len(runs) or any(axes != sorted(axes) for _, axes in runs):
         return None
-    long = (axis for end, _ in runs for axis, extent in enumerate(new) if extent != 1 and group(new_ends[axis]) == end)
+    long = (
+        axis for number, _ in runs for axis, extent in enumerate(new) if extent != 1 and group(new_ends[axis]) == number
+    )
     return tuple(axis if extent == 1 else next(long) for axis, extent in enumerate(new))
