@@ -75,7 +75,9 @@ def quantized_quotient(node: Node[ops.Div], a: Array, b: Array) -> Array:
     headroom = leading_zeros(np.where(a < 0, ~a, a)) - 1
     multiplier, shift = quantize_multiplier(left.scale / (right.scale * output.scale))
     quotient = doubling_high_multiply(doubling_high_multiply(a << headroom, inverse), multiplier)
-    steps = rounding_shift_right(quotient, np.clip(headroom - inverse_shift - shift, 0, 62))
+    # TFLite does not keep this count within [0, 31]. Outside, its result is what x86's shifts make of it.
+    count = (headroom - inverse_shift - shift) % 64
+    steps = np.where(count < 32, rounding_shift_right(quotient, count % 32), (quotient >> count % 32) + (quotient >= 0))
     return saturate(steps, output, node.op.activation)
 
 

@@ -95,7 +95,11 @@ class Mul(Clamped):
 
 
 class Div(Clamped):
-    """a / b. Integers round towards zero. Unless they are floats, a divisor of zero is an error."""
+    """a / b. Integers round towards zero. Unless they are floats, a divisor of zero is an error.
+
+    A quantised quotient is TFLite's, fault included: one that is far below a step of the output can come out as
+    any value. Dividing the dequantised tensors avoids that.
+    """
 
     takes = NUMBERS
 

@@ -21,7 +21,7 @@ from ..elementwise import (
     simply,
     with_sign,
 )
-from ..expr import Constant, Expr, Require, call, clamp, maximum, minimum, select
+from ..expr import Constant, Expr, Require, call, maximum, minimum, select
 from ..fixed_point import ONE, reciprocal_of_one_plus, rounding_shift_right, times
 from ..narrow_floats import narrow, widen
 from ..quantization import centered, fixed_point, rescale, saturate
@@ -95,9 +95,12 @@ def quantized_quotient(node: Node[ops.Div], a: Expr, b: Expr) -> Expr:
     inverse = reciprocal_of_one_plus((b << zeros) & ONE)
     headroom = call("leading_zeros", a ^ (a >> 31)) - 1
     multiplier, shift = map(constant, fixed_point(left.scale / (right.scale * output.scale)))
-    shift += zeros - 31 - headroom
-    steps = call("rescale", times(a << headroom, inverse), multiplier, clamp(shift, -31, 0))
-    return saturate(select(shift < -31, 0, clamp(steps, -(2**30), 2**30)), output, node.op.activation)
+    quotient = times(a << headroom, inverse)
+    # TFLite does not keep this count within [0, 31]. Outside, its result is what x86's shifts make of it.
+    count, product = (headroom + 31 - zeros - shift) & 63, times(quotient, multiplier)
+    overrun = (product >> (count & 31)) + (product >= 0).cast(np.int32)
+    steps = select(count < 32, call("rescale", quotient, multiplier, -(count & 31)), overrun)
+    return saturate(steps, output, node.op.activation)
 
 
 def _nonzero(divisor: Expr) -> Expr:

@@ -75,6 +75,7 @@ def quantized_div(model: Model, dtype: str) -> None:
     a, b = model.input((301, 1), left), _divisors(model, right)
     for activation in (0, 1):
         model.op("DIV", [a, b], Kind.of(dtype, -3, 3), _options("DIV", activation))
+    model.op("DIV", [a, b], Kind.of(dtype, -900, 900), _options("DIV"))  # LiteRT's final shift overruns 31 bits
     model.op("DIV", [a, model.constant(right.high, right)], Kind.of(dtype, -3, 3), _options("DIV"))
     model.op("DIV", [model.constant(left.high, left), b], Kind.of(dtype, -3, 3), _options("DIV"))
 

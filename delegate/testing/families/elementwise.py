@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...graph import Shape
+from ...graph import Array, Shape
 from ...graph.types import integer_range
 from ..compare import Tolerance
 from ..model import Kind, Model, ModelTensor
@@ -69,11 +69,18 @@ def broadcast_pairs(model: Model, left: Kind, right: Kind) -> Iterator[list[Mode
             yield [model.input(first, left), model.input(second, right)]
 
 
+def given(model: Model, values: Array, kind: Kind) -> ModelTensor:
+    """Values that arrive at run time. tflite-runtime cannot be handed uint16, so that comes through a cast."""
+    if kind.dtype == np.uint16:
+        return model.op("CAST", [given(model, values, plain("int32"))], kind)
+    return model.input(values.shape, kind, values)
+
+
 def sweep(model: Model, kind: Kind, shape: Shape = (-1,)) -> ModelTensor:
     """An input with every value of a type of up to 16 bits, or else with the special ones among random ones."""
     if kind.dtype.kind in "iu" and kind.dtype.itemsize <= 2:
         values = np.arange(kind.low, kind.high + 1).reshape(shape)
-        return model.input(values.shape, kind, values)
+        return given(model, values, kind)
     edges = np.array([kind.low, kind.high, 0, 1] if kind.dtype.kind in "iu" else SPECIAL, object)
     with np.errstate(over="ignore"):
         edges = edges.astype(kind.dtype)
@@ -87,7 +94,7 @@ def every_pair(model: Model, left: Kind, right: Kind) -> list[ModelTensor]:
     for kind, shape in ((left, (-1, 1)), (right, (-1,))):
         if kind.dtype.kind in "iu" and kind.dtype.itemsize == 2:
             values = np.append([kind.low, kind.high], kind.random((129,), model.rng)).reshape(shape)
-            operands.append(model.input(values.shape, kind, values))
+            operands.append(given(model, values, kind))
         else:
             operands.append(sweep(model, kind, shape))
     return operands

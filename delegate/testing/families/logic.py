@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..case import cases
 from ..model import Model
-from .elementwise import BOOL, every_pair, plain
+from .elementwise import BOOL, every_pair, given, plain
 
 
 @cases()
@@ -20,5 +22,5 @@ def bitwise(model: Model, dtype: str) -> None:
     kind = plain(dtype)
     a, b = every_pair(model, kind, kind)
     model.op("BITWISE_XOR", [a, b], kind)
-    for counts in (b, model.input((36,), kind, range(36))):
+    for counts in (b, given(model, np.arange(36), kind)):
         model.op("RIGHT_SHIFT", [a, counts], kind)
