@@ -3,15 +3,18 @@
 A backend that wants this answers `supports` with `support(node)`, and compiles `lower(graph)`.
 """
 
+from .builder import Builder
 from .composites import expand
 from .evaluate import evaluate
 from .expr import Accumulator, Call, Constant, Expr, Load, Require, loads, transform, walk
+from .fusion import fuse
 from .lower import lower, support
 from .primitives import Conv, DepthwiseConv, Map, MatMul, Pool, Primitive, Program, Reduce, Scan, Scatter, TopK
 from .view import Storage, View, coalesce
 
 __all__ = [
     "Accumulator",
+    "Builder",
     "Call",
     "Constant",
     "Conv",
@@ -33,6 +36,7 @@ __all__ = [
     "coalesce",
     "evaluate",
     "expand",
+    "fuse",
     "loads",
     "lower",
     "support",

@@ -1,0 +1,30 @@
+"""The backend."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from delegate.backend import Backend, DiskCache, Options, Support, Workload
+from delegate.graph import Graph, Node
+from delegate.lowering import lower, support
+
+from .codegen.target import chosen_target
+from .prepare import prepare
+from .steps import steps_of
+from .workload import CpuWorkload
+
+
+class CpuAcc(Backend):
+    name = "CpuAcc"
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.target = chosen_target()
+
+    def supports(self, node: Node[Any]) -> Support:
+        return support(node)
+
+    def compile(self, graph: Graph) -> Workload:
+        program = prepare(lower(graph), self.target, self.options.enable_fast_math)
+        steps = [step for primitive in program.primitives for step in steps_of(primitive, self.target)]
+        return CpuWorkload(program, steps, self.target, self.options.number_of_threads, DiskCache())

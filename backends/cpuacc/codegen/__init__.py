@@ -1,0 +1,1 @@
+"""Writes kernels as LLVM vector code, and compiles them."""

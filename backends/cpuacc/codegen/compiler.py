@@ -1,0 +1,85 @@
+"""From a kernel's text to its address. The text is the key of both caches, so nothing stale can be found."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import threading
+import weakref
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from delegate.backend import DiskCache
+
+from .target import Target
+
+_lock = threading.RLock()  # a target machine serves one thread at a time
+_loaded: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Kernel:
+    """Executable code, which lasts as long as this object."""
+
+    def __init__(self, object_code: bytes) -> None:
+        # An engine takes its target machine with it when it goes, and cannot unload a part of its code.
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address("kernel")
+
+
+def load_kernel(source: str, target: Target, cache: DiskCache) -> Kernel:
+    key = f"{_describe(target)} {hashlib.sha256(source.encode()).hexdigest()}"
+    with _lock:
+        kernel = _loaded.get(key)
+        if kernel is None:
+            machine = _machine(target)
+            object_code = cache.get(key)
+            if object_code is None:
+                object_code = machine.emit_object(_parse(source, machine))
+                cache.put(key, object_code)
+            kernel = _loaded[key] = Kernel(object_code)
+        _keep_recent(kernel)
+        return kernel
+
+
+def assembly(source: str, target: Target) -> str:
+    """The kernel's instructions, for any target."""
+    with _lock:
+        return str(_machine(target).emit_assembly(_parse(source, _machine(target))))
+
+
+@functools.lru_cache(512)
+def _keep_recent(kernel: Kernel) -> None:
+    """Holds on to the kernels used last, which a new input shape is likely to need again."""
+
+
+def _parse(source: str, machine: Any) -> Any:
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    return module
+
+
+@functools.cache
+def _describe(target: Target) -> str:
+    return f"CpuAcc {llvmlite.__version__} {target.triple} {target.cpu} {','.join(sorted(target.features))}"
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # A CPU's name implies features that a virtual machine may hide, so those that are missing are named too.
+    missing = {name for name, present in llvm.get_host_cpu_features().items() if not present}
+    off = sorted(missing - target.features) if target.cpu == llvm.get_host_cpu_name() else []
+    features = ",".join([*(f"-{name}" for name in off), *(f"+{name}" for name in sorted(target.features))])
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )

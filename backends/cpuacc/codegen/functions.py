@@ -1,0 +1,80 @@
+"""float32 exp, log, tanh and erf on vectors, each within a few units in the last place.
+
+The coefficients are minimax fits, highest power first. NaN passes through all four.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from .vector import FLOAT32, INT32, Operand, Value, maximum, minimum, select, unify
+
+_EXPM1 = (0.00139464786, 0.00836660173, 0.0416662816, 0.166665429, 0.5)  # (e^r - 1 - r) / r², |r| <= ln(2) / 2
+_ATANH = (0.298745997, 0.399774433, 0.666667771)  # (2 atanh(s) / s - 2) / s² in s², |s| <= 0.172
+_ERF = (7.8891195e-05, -0.000802084127, 0.00518953534, -0.0268544446, 0.112836002, -0.376126271, 1.12837917)
+_LOG_ERFC = (0.000185574893, -0.00293961574, 0.0218053512, -0.103037436, -0.638225602, -1.12704008, -0.000353708928)
+_LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's lowest bits
+
+
+def _multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
+    first, *rest = unify(a, b, c)
+    return first.intrinsic("fmuladd", *rest)
+
+
+def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    result = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        result = _multiply_add(result, x, coefficient)
+    return result
+
+
+def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
+    """With x = n ln(2) + r: 2^(n + bias), and e^r - 1."""
+    rounded = _multiply_add(x, math.log2(math.e), _ROUNDER + 127 + bias)
+    n = rounded - (_ROUNDER + 127 + bias)
+    r = _multiply_add(n, -_LN2_LOW, _multiply_add(n, -_LN2_HIGH, x))
+    return (rounded.bitcast(INT32) << 23).bitcast(FLOAT32), _multiply_add(_polynomial(_EXPM1, r), r * r, r)
+
+
+def exp(x: Value) -> Value:
+    """Results below 2e-38 are 0, since subnormal numbers are very slow on some CPUs."""
+    half_power, rest = _reduced(minimum(88.73, maximum(-87.3, x)), bias=-1)  # 2^128 itself is no float
+    return _multiply_add(rest, 2.0, 2.0) * half_power
+
+
+def logistic(x: Value) -> Value:
+    return x.like(1).apply("divide", exp(x * -1.0) + 1.0)
+
+
+def tanh(x: Value) -> Value:
+    """e / (e + 2) for e = expm1(2|x|), which keeps its accuracy near 0."""
+    power, rest = _reduced(minimum(20.0, x.intrinsic("fabs") * 2.0), bias=0)
+    e = _multiply_add(power, rest, power - 1.0)
+    return e.apply("divide", e + 2.0).intrinsic("copysign", x)
+
+
+def erf(x: Value) -> Value:
+    size = minimum(4.0, x.intrinsic("fabs"))
+    power, rest = _reduced(_polynomial(_LOG_ERFC, size), bias=0)
+    far = x.like(1) - _multiply_add(power, rest, power)
+    return select(size < 1.0, _polynomial(_ERF, size * size) * size, far).intrinsic("copysign", x)
+
+
+def log(x: Value) -> Value:
+    """With x = m 2^n and m between √½ and √2: n ln(2) + 2 atanh((m - 1) / (m + 1))."""
+    subnormal = x < 2.0**-126
+    bits = select(subnormal, x * 2.0**23, x).bitcast(INT32)
+    exponent = (bits - 0x3F3504F3) >> 23
+    m = (bits - (exponent << 23)).bitcast(FLOAT32)
+    n = select(subnormal, exponent - 23, exponent).cast(FLOAT32)
+    s = (m - 1.0).apply("divide", m + 1.0)
+    tail = _multiply_add(_polynomial(_ATANH, s * s), s * s * s, n * _LN2_LOW)
+    result = _multiply_add(n, _LN2_HIGH, _multiply_add(s, 2.0, tail))
+    edge = select(x.apply("equal", 0.0), x.like(-math.inf), select(x < 0.0, math.nan, x))
+    return select((x > 0.0) & (x < math.inf), result, edge)
+
+
+VECTOR_FUNCTIONS: dict[str, Callable[[Value], Value]] = {f.__name__: f for f in (exp, logistic, tanh, erf, log)}

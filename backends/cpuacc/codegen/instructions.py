@@ -1,0 +1,202 @@
+"""The operations for which each architecture has instructions of its own. No other file names an instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from delegate.graph import DType
+
+from .memory import gather
+from .target import Target
+from .vector import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Code, Pointer, Value, join, maximum, minimum, select
+
+BFLOAT16 = np.dtype(np.uint16)  # as its bits
+
+
+@dataclass(frozen=True)
+class Dot:
+    """Adds to each lane of an accumulator the products of `group` neighbouring inputs and weights."""
+
+    group: int
+    input: DType
+    weight: DType
+    accumulator: DType
+    accumulate: Callable[[Value, Value, Value], Value]
+    """(accumulator, inputs, weights)"""
+    spare_registers: int = 0
+
+
+def choose_dot(target: Target, input_type: DType, accumulator: DType) -> Dot:
+    """The fastest exact way. 8-bit inputs must then be brought to `input`, and weights to `weight`."""
+    if accumulator == FLOAT32:
+        fused = "fma" in target.features or target.architecture == "aarch64"
+        return Dot(1, FLOAT32, FLOAT32, FLOAT32, lambda total, x, w: x.intrinsic("fmuladd", w, total), not fused)
+    if accumulator == INT32 and input_type.itemsize == 1:
+        # Not vpmaddubsw where VNNI is missing: it saturates, so those CPUs take the 16-bit way below.
+        if target.has_vnni:
+            return Dot(4, UINT8, INT8, INT32, _packed("llvm.x86.avx512.vpdpbusd.{bits}"))
+        if "dotprod" in target.features:
+            return Dot(4, INT8, INT8, INT32, _sdot)
+    if accumulator == INT32 and target.architecture == "x86_64":
+        if target.has_vnni:
+            return Dot(2, INT16, INT16, INT32, _packed("llvm.x86.avx512.vpdpwssd.{bits}"))
+        return Dot(2, INT16, INT16, INT32, _pmaddwd, spare_registers=1)
+    return Dot(
+        1, INT16, INT16, accumulator, lambda total, x, w: total + (x.cast(INT32) * w.cast(INT32)).cast(accumulator)
+    )
+
+
+def bfloat16_dot(target: Target) -> Dot | None:
+    if not target.has_masks or "avx512bf16" not in target.features:
+        return None
+
+    def accumulate(total: Value, x: Value, w: Value) -> Value:
+        pairs = [f"<32 x bfloat> {x.code.assign(f'bitcast {value} to <32 x bfloat>')}" for value in (x, w)]
+        return x.code.call("llvm.x86.avx512bf16.dpbf16ps.512", FLOAT32, 16, total, *pairs)
+
+    return Dot(2, BFLOAT16, BFLOAT16, FLOAT32, accumulate)
+
+
+def _packed(name: str) -> Callable[[Value, Value, Value], Value]:
+    def accumulate(total: Value, x: Value, w: Value) -> Value:
+        operands = (total, x.bitcast(INT32), w.bitcast(INT32))
+        return x.code.call(name.format(bits=32 * total.lanes), INT32, total.lanes, *operands)
+
+    return accumulate
+
+
+def _sdot(total: Value, x: Value, w: Value) -> Value:
+    return x.code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", INT32, 4, total, w, x)
+
+
+def _x86(code: Code, sse2: str, avx2: str, avx512: str) -> str:
+    """The intrinsic of the target's width."""
+    return "llvm.x86." + {16: sse2, 32: f"avx2.{avx2}", 64: f"avx512.{avx512}.512"}[code.target.vector_bytes]
+
+
+def _pmaddwd(total: Value, x: Value, w: Value) -> Value:
+    return total + x.code.call(_x86(x.code, "sse2.pmadd.wd", "pmadd.wd", "pmaddw.d"), INT32, total.lanes, x, w)
+
+
+def narrow(x: Value, offset: int, low: int, high: int, dtype: DType) -> Value:
+    """clamp(x + offset, low, high), from int32 to an 8-bit type. The sum does not wrap."""
+    code, limits = x.code, np.iinfo(dtype)
+    width = code.target.lanes
+    if code.target.architecture != "x86_64" or x.lanes % width:
+        words = minimum(maximum(x, -(2**15)), 2**15 - 1).cast(INT16)
+        words = words.intrinsic("sadd.sat", offset) if offset else words
+        result = minimum(maximum(words, limits.min), limits.max).cast(dtype)
+    else:
+        parts = x.parts(width)
+        packed = [_pack(parts[start : start + 4], offset, dtype) for start in range(0, len(parts), 4)]
+        result = join(packed).part(0, x.lanes)
+    result = maximum(result, low) if low > limits.min else result
+    return minimum(result, high) if high < limits.max else result
+
+
+def _pack(parts: list[Value], offset: int, dtype: DType) -> Value:
+    """Up to four registers into one. The instructions work within each 16 bytes, so a shuffle restores the order."""
+    code, width = parts[0].code, parts[0].lanes
+
+    def pack(name: str, result: DType, pair: list[Value]) -> Value:
+        return code.call(_x86(code, f"sse2.{name}.128", name, name), result, 2 * pair[0].lanes, pair[0], pair[-1])
+
+    words = [pack("packssdw", INT16, parts[start : start + 2]) for start in range(0, len(parts), 2)]
+    words = [word.intrinsic("sadd.sat", offset) if offset else word for word in words]
+    quads = pack("packuswb" if dtype == UINT8 else "packsswb", dtype, words).bitcast(INT32)
+    return quads.shuffle([4 * block + part for part in range(4) for block in range(width // 4)]).bitcast(dtype)
+
+
+def widening_products(x: Value, multipliers: tuple[Value, Value]) -> tuple[Value, Value]:
+    """Two int64 vectors that between them hold each lane of `x` times its multiplier; see `product_lanes`.
+
+    On x86 the multipliers are read from the even lanes of int32 vectors; elsewhere, from their first halves.
+    """
+    half = x.lanes // 2
+    if x.code.target.architecture == "x86_64":
+        even, odd = x, x.shuffle([lane | 1 for lane in range(x.lanes)])
+        a, b = (
+            (value.bitcast(INT64) << 32 >> 32) * (multiplier.bitcast(INT64) << 32 >> 32)
+            for value, multiplier in zip((even, odd), multipliers, strict=True)
+        )
+    else:
+        a, b = (
+            value.cast(INT64) * multiplier.part(0, half).cast(INT64)
+            for value, multiplier in zip(x.parts(half), multipliers, strict=True)
+        )
+    return a, b
+
+
+def product_lanes(target: Target, lanes: int) -> tuple[range, range]:
+    """The lanes whose products are in the first and in the second result of `widening_products`."""
+    if target.architecture == "x86_64":
+        return range(0, lanes, 2), range(1, lanes, 2)
+    return range(lanes // 2), range(lanes // 2, lanes)
+
+
+def halves(products: tuple[Value, Value], high: bool) -> Value:
+    """The high or the low 32 bits of such products, back in the order of the lanes."""
+    a, b = (product.bitcast(INT32) for product in products)
+    source = {lane: place for place, lane in enumerate(sum(map(list, product_lanes(a.code.target, a.lanes)), []))}
+    return a.shuffle([2 * source[lane] + high for lane in range(a.lanes)], b)
+
+
+def has_byte_lookup(target: Target) -> bool:
+    return target.vector_bytes > 16 or target.architecture == "aarch64"
+
+
+def lookup_bytes(table: Pointer, index: Value) -> Value:
+    """table[index] for uint8 indices and a table of 256 bytes."""
+    code, width = index.code, index.code.target.vector_bytes
+    if not has_byte_lookup(code.target) or index.lanes < 8:
+        return gather(table, index.cast(INT32))
+    parts = index.padded(-(-index.lanes // width) * width).parts(width)
+    if code.target.architecture == "aarch64":
+        lookup = _lookup_neon
+    else:
+        lookup = _lookup_vbmi if width == 64 and "avx512vbmi" in code.target.features else _lookup_pshufb
+    return join([lookup(table, part) for part in parts]).part(0, index.lanes)
+
+
+def _lookup_vbmi(table: Pointer, index: Value) -> Value:
+    quarters = [table.moved(start).load(64) for start in range(0, 256, 64)]
+    low, high = (
+        index.code.call("llvm.x86.avx512.vpermi2var.qi.512", table.dtype, 64, first, index, second)
+        for first, second in (quarters[:2], quarters[2:])
+    )
+    return select(index.bitcast(INT8) < 0, high, low)
+
+
+def _lookup_pshufb(table: Pointer, index: Value) -> Value:
+    """Each shuffle serves 16 entries, and gives 0 where the index has its top bit set."""
+    code, result = index.code, index.like(0).bitcast(table.dtype)
+    for start in range(0, 256, 16):
+        row = table.moved(start).load(16).shuffle([lane % 16 for lane in range(index.lanes)])
+        inside = (index ^ start).intrinsic("uadd.sat", 0x70)
+        result |= code.call(_x86(code, "", "pshuf.b", "pshuf.b"), table.dtype, index.lanes, row, inside)
+    return result
+
+
+def _lookup_neon(table: Pointer, index: Value) -> Value:
+    """Each step serves 64 entries, and keeps the lanes whose index is beyond them."""
+    result = index.like(0).bitcast(table.dtype)
+    for start in range(0, 256, 64):
+        rows = [table.moved(start + offset).load(16) for offset in range(0, 64, 16)]
+        result = index.code.call("llvm.aarch64.neon.tbx4.v16i8", table.dtype, 16, result, *rows, index - start)
+    return result
+
+
+def round_to_int32(x: Value) -> Value:
+    """To the nearest, for floats that int32 can hold."""
+    return x.intrinsic("roundeven").cast(INT32)
+
+
+def pause(code: Code) -> None:
+    """Tell the core that this is a spin loop."""
+    if code.target.architecture == "x86_64":
+        code.perform("llvm.x86.sse2.pause")
+    elif code.target.architecture == "aarch64":
+        code.perform("llvm.aarch64.hint", "i32 1")

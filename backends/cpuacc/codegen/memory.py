@@ -1,0 +1,84 @@
+"""Loads and stores of partial and strided vectors. None of them touches a byte that is not asked for."""
+
+from __future__ import annotations
+
+from .vector import BOOL, INT32, Index, Pointer, Value, type_suffix
+
+MAX_SHUFFLED_STRIDE = 4  # up to here, loading all that lies between and picking lanes beats a gather
+
+
+def power_of_two(count: int) -> int:
+    """The least that is not below `count`."""
+    return 1 << (count - 1).bit_length()
+
+
+def first_lanes(like: Pointer | Value, count: int, lanes: int) -> Value:
+    """The mask of the first `count` lanes."""
+    return like.code.vector([lane < count for lane in range(lanes)], BOOL)
+
+
+def load(pointer: Pointer, count: int, lanes: int) -> Value:
+    """`count` consecutive elements, and zeros in the lanes that are left."""
+    code = pointer.code
+    if count == power_of_two(count) or count % code.target.lanes == 0 or not code.target.has_masks:
+        return pointer.load(count).padded(lanes)
+    whole = power_of_two(count)
+    name = f"llvm.masked.load.{type_suffix(pointer.dtype, whole)}.p0"
+    mask, zeros = first_lanes(pointer, count, whole), code.constant(0, pointer.dtype, whole)
+    return code.call(name, pointer.dtype, whole, pointer, "i32 1", mask, zeros).padded(lanes)
+
+
+def store(pointer: Pointer, value: Value, count: int) -> None:
+    """The first `count` lanes, to consecutive elements."""
+    code = pointer.code
+    if count == power_of_two(count) or count % code.target.lanes == 0 or not code.target.has_masks:
+        pointer.store(value.part(0, count))
+    else:
+        _masked_store(pointer, value.padded(power_of_two(count)), first_lanes(pointer, count, power_of_two(count)))
+
+
+def load_strided(pointer: Pointer, stride: int, count: int, lanes: int) -> Value:
+    if stride == 1 or count == 1:
+        return load(pointer, count, lanes)
+    if abs(stride) <= MAX_SHUFFLED_STRIDE:
+        span, lowest = (count - 1) * abs(stride) + 1, min((count - 1) * stride, 0)
+        picks = [min(lane, count - 1) * stride - lowest for lane in range(lanes)]
+        return load(pointer.moved(lowest), span, power_of_two(span)).shuffle(picks)
+    return gather(pointer, lane_offsets(pointer, stride, count, lanes))
+
+
+def store_strided(pointer: Pointer, stride: int, value: Value, count: int) -> None:
+    code = pointer.code
+    if stride == 1 or count == 1:
+        store(pointer, value, count)
+    elif 1 < stride <= MAX_SHUFFLED_STRIDE and code.target.has_masks:
+        lanes = range(power_of_two((count - 1) * stride + 1))
+        mask = code.vector([lane % stride == 0 and lane < count * stride for lane in lanes], BOOL)
+        _masked_store(pointer, value.shuffle([min(lane // stride, count - 1) for lane in lanes]), mask)
+    else:
+        step: Index = code.parameter(stride)
+        for lane in range(count):
+            pointer.store(value.part(lane, 1))
+            pointer = pointer.moved(step)
+
+
+def lane_offsets(pointer: Pointer, stride: int, count: int, lanes: int) -> Value:
+    """lane * stride, as int32. The lanes past `count` repeat the last."""
+    code = pointer.code
+    return code.vector([min(lane, count - 1) for lane in range(lanes)], INT32) * code.parameter(stride).cast(INT32)
+
+
+def gather(pointer: Pointer, offsets: Value) -> Value:
+    code, lanes = pointer.code, offsets.lanes
+    addresses = code.assign(f"getelementptr i{8 * pointer.dtype.itemsize}, {pointer}, {offsets}")
+    name = f"llvm.masked.gather.{type_suffix(pointer.dtype, lanes)}.v{lanes}p0"
+    operands = (f"<{lanes} x ptr> {addresses}", "i32 1", code.constant(1, BOOL, lanes))
+    return code.call(name, pointer.dtype, lanes, *operands, code.constant(0, pointer.dtype, lanes))
+
+
+def prefetch(pointer: Pointer) -> None:
+    pointer.code.perform("llvm.prefetch.p0", pointer, "i32 0", "i32 3", "i32 1")
+
+
+def _masked_store(pointer: Pointer, value: Value, mask: Value) -> None:
+    pointer.code.perform(f"llvm.masked.store.{type_suffix(value.dtype, value.lanes)}.p0", value, pointer, "i32 1", mask)

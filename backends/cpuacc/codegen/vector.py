@@ -1,0 +1,427 @@
+"""A typed layer over LLVM's text, so that a kernel reads as loops over vectors.
+
+Running a kernel's Python function writes its code. Python numbers become constants of that code, while
+`Code.parameter` and `Code.address` become arguments, so that layers which differ only in those share one kernel.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from delegate.graph import DType
+from delegate.lowering import Storage, View
+
+from .target import Target
+
+BOOL, INT8, UINT8, INT16, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"])
+SCALAR = 0  # the `lanes` of an index, which is no vector
+
+# The instruction for floats, for signed integers and for all others.
+_ARITHMETIC = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "sdiv", "udiv"),
+    "remainder": ("frem", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+BINARY_FUNCTIONS = frozenset(_ARITHMETIC)
+
+
+@functools.cache
+def type_text(dtype: DType, lanes: int) -> str:
+    element = {"f4": "float", "f8": "double", "b1": "i1"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
+    return f"<{lanes} x {element}>" if lanes else element
+
+
+def type_suffix(dtype: DType, lanes: int) -> str:
+    """How a type is spelt in the name of an intrinsic."""
+    element = "i1" if dtype == BOOL else f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
+    return f"v{lanes}{element}" if lanes else element
+
+
+def _literal(number: float, dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "0x" + struct.pack(">d", dtype.type(number)).hex()
+    return str(bool(number)).lower() if dtype == BOOL else str(int(number))
+
+
+@functools.lru_cache(4096)
+def _lane_list(picks: tuple[int, ...]) -> str:
+    return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+
+
+class Value:
+    """A vector, or an index. In arithmetic, numbers and vectors of one lane are spread to fit."""
+
+    __slots__ = ("code", "dtype", "lanes", "text", "type")
+
+    def __init__(self, code: Code, dtype: DType, lanes: int, text: str) -> None:
+        self.code, self.dtype, self.lanes, self.text = code, dtype, lanes, text
+        self.type = type_text(dtype, lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def apply(self, function: str, other: Operand) -> Value:
+        """One of BINARY_FUNCTIONS."""
+        a, b = unify(self, other)
+        instruction = _ARITHMETIC[function][{"f": 0, "i": 1}.get(a.dtype.kind, 2)]
+        return self.code.emit(BOOL if "cmp" in instruction else a.dtype, a.lanes, f"{instruction} {a}, {b.text}")
+
+    def __add__(self, other: Operand) -> Value:
+        return self if other == 0 and not self.lanes else self.apply("add", other)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self if other == 1 else self.apply("multiply", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.apply("subtract", other)
+
+    def __and__(self, other: Operand) -> Value:
+        return self.apply("and", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.apply("or", other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self.apply("xor", other)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self.apply("shift_left", other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self.apply("shift_right", other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.apply("less", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        a, b = unify(self, other)
+        return b < a
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def spread(self, lanes: int) -> Value:
+        """An index or a single lane, in every lane."""
+        if lanes == self.lanes:
+            return self
+        if self.text.startswith("splat"):
+            return Value(self.code, self.dtype, lanes, self.text)
+        one = self if self.lanes else self.bitcast(self.dtype, 1)
+        return one.shuffle([0] * lanes)
+
+    def cast(self, dtype: DTypeLike) -> Value:
+        old, new = self.dtype, np.dtype(dtype)
+        if old == new:
+            return self
+        if new == BOOL:
+            return self.apply("not_equal", 0)
+        sign, wider = "s" if old.kind == "i" else "u", new.itemsize > old.itemsize or old == BOOL
+        if old.kind == "f":
+            instruction = ("fpext" if wider else "fptrunc") if new.kind == "f" else f"fpto{'su'[new.kind == 'u']}i"
+        elif new.kind == "f":
+            instruction = f"{sign}itofp"
+        elif old.itemsize == new.itemsize and not wider:
+            return self.bitcast(new)
+        else:
+            instruction = {"s": "sext", "u": "zext"}[sign] if wider else "trunc"
+        result = self.code.emit(new, self.lanes, f"{instruction} {self} to {type_text(new, self.lanes)}")
+        # A float out of range would give poison, which may take more than its own lane with it.
+        return self.code.emit(new, self.lanes, f"freeze {result}") if instruction.startswith("fpto") else result
+
+    def bitcast(self, dtype: DTypeLike, lanes: int | None = None) -> Value:
+        dtype = np.dtype(dtype)
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize if lanes is None else lanes
+        if type_text(dtype, lanes) == self.type:
+            return Value(self.code, dtype, lanes, self.text)
+        return self.code.emit(dtype, lanes, f"bitcast {self} to {type_text(dtype, lanes)}")
+
+    def index(self) -> Value:
+        """A single lane, as an index."""
+        return self.bitcast(self.dtype, SCALAR).cast(INT64)
+
+    def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
+        """Lanes by number; those of `other`, which is as long, are numbered after ours."""
+        picks = tuple(picks)
+        if picks == tuple(range(self.lanes)):
+            return self
+        second = f"{self.type} poison" if other is None else other
+        return self.code.emit(self.dtype, len(picks), f"shufflevector {self}, {second}, {_lane_list(picks)}")
+
+    def part(self, start: int, count: int) -> Value:
+        return self.shuffle(range(start, start + count))
+
+    def parts(self, lanes: int) -> list[Value]:
+        return [self.part(start, lanes) for start in range(0, self.lanes, lanes)]
+
+    def padded(self, lanes: int) -> Value:
+        """With zeros in further lanes."""
+        return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], self.like(0))
+
+    def like(self, number: float) -> Value:
+        return self.code.constant(number, self.dtype, self.lanes)
+
+    def intrinsic(self, name: str, *others: Operand, flags: str = "") -> Value:
+        """One of LLVM's own functions, whose operands and result have one type."""
+        values = unify(self, *others)
+        first = values[0]
+        full_name = f"llvm.{name}.{type_suffix(first.dtype, first.lanes)}"
+        return self.code.call(full_name, first.dtype, first.lanes, *values, *([flags] if flags else []))
+
+
+Operand = Value | int | float
+Index = Value | int
+
+
+def unify(*operands: Operand) -> list[Value]:
+    widest = max((operand for operand in operands if isinstance(operand, Value)), key=lambda value: value.lanes)
+    return [x.spread(widest.lanes) if isinstance(x, Value) else widest.like(x) for x in operands]
+
+
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    a, b = unify(if_true, if_false)
+    lanes = max(a.lanes, condition.lanes)
+    return a.code.emit(a.dtype, lanes, f"select {condition.spread(lanes)}, {a.spread(lanes)}, {b.spread(lanes)}")
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    """a if a < b else b."""
+    a, b = unify(a, b)
+    return select(a < b, a, b) if a.dtype.kind in "fb" else a.intrinsic("smin" if a.dtype.kind == "i" else "umin", b)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    """a if a > b else b."""
+    a, b = unify(a, b)
+    return select(a > b, a, b) if a.dtype.kind in "fb" else a.intrinsic("smax" if a.dtype.kind == "i" else "umax", b)
+
+
+def lesser(a: Index, b: Index) -> Index:
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else minimum(a, b)
+
+
+def join(values: Sequence[Value]) -> Value:
+    """Vectors end to end."""
+    if len(values) == 1:
+        return values[0]
+    half = 1 << (len(values) - 1).bit_length() - 1
+    a, b = join(values[:half]), join(values[half:])
+    width = max(a.lanes, b.lanes)
+    return a.padded(width).shuffle([*range(a.lanes), *range(width, width + b.lanes)], b.padded(width))
+
+
+class Pointer(NamedTuple):
+    """An address. It moves by elements of `dtype`."""
+
+    code: Code
+    dtype: DType
+    base: str
+    shift: int = 0
+    """Bytes that are yet to be added to `base`."""
+
+    def moved(self, elements: Index) -> Pointer:
+        if isinstance(elements, int):
+            return Pointer(self.code, self.dtype, self.base, self.shift + elements * self.dtype.itemsize)
+        base = self.code.assign(f"getelementptr i{8 * self.dtype.itemsize}, ptr {self.base}, {elements}")
+        return Pointer(self.code, self.dtype, base, self.shift)
+
+    def cast(self, dtype: DTypeLike) -> Pointer:
+        return self._replace(dtype=np.dtype(dtype))
+
+    def __str__(self) -> str:
+        moved = self.shift and self.code.assign(f"getelementptr i8, ptr {self.base}, i64 {self.shift}")
+        return f"ptr {moved or self.base}"
+
+    def load(self, lanes: int = SCALAR) -> Value:
+        return self.code.emit(self.dtype, lanes, f"load {type_text(self.dtype, lanes)}, {self}, align 1")
+
+    def store(self, value: Value) -> None:
+        self.code.write(f"store {value}, {self}, align 1")
+
+    def otherwise(self, condition: Value, other: Pointer) -> Pointer:
+        """This address if the condition holds, and the other if not."""
+        return Pointer(self.code, self.dtype, self.code.assign(f"select {condition}, {self}, {other}"))
+
+
+@dataclass
+class Loop:
+    index: Index
+    carried: list[Value]
+    """Assign to it for the next round. After the loop it holds the results."""
+
+
+class Address(NamedTuple):
+    storage: Storage
+    nbytes: int
+
+
+class Failure(NamedTuple):
+    """Stands for the status number of a message."""
+
+    message: str
+
+
+Argument = int | Address | Failure
+STATUS = Storage(8)  # stands for the word in which a run records a failure
+
+
+class Code:
+    """The function `i32 kernel(i64 *arguments, i64 begin, i64 end, void *scratch)`, which does a range of tasks."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.arguments: list[Argument] = []
+        self.begin, self.end = (Value(self, INT64, SCALAR, name) for name in ("%begin", "%end"))
+        self.scratch_bytes = 0
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, str] = {}
+        self._count = 0
+        self._block = "entry"
+
+    def source(self, result: str = "i32 0") -> str:
+        return "\n".join(
+            [
+                *self._declarations.values(),
+                "define i32 @kernel(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) nounwind #0 {\nentry:",
+                *self._entry,
+                *self._lines,
+                f"ret {result}\n}}",
+                'attributes #0 = { "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
+            ]
+        )
+
+    def write(self, line: str) -> None:
+        self._lines.append(line)
+
+    def assign(self, instruction: str) -> str:
+        self._count += 1
+        self._lines.append(f"%v{self._count} = {instruction}")
+        return f"%v{self._count}"
+
+    def emit(self, dtype: DType, lanes: int, instruction: str) -> Value:
+        return Value(self, dtype, lanes, self.assign(instruction))
+
+    def call(self, name: str, dtype: DType, lanes: int, *operands: object) -> Value:
+        return self.emit(dtype, lanes, self._declared_call(name, type_text(dtype, lanes), operands))
+
+    def perform(self, name: str, *operands: object) -> None:
+        """Call a function that has no result."""
+        self.write(self._declared_call(name, "void", operands))
+
+    def constant(self, number: float, dtype: DTypeLike, lanes: int = 1) -> Value:
+        dtype = np.dtype(dtype)
+        literal = _literal(number, dtype)
+        return Value(self, dtype, lanes, f"splat ({type_text(dtype, SCALAR)} {literal})" if lanes else literal)
+
+    def vector(self, numbers: Sequence[float], dtype: DTypeLike) -> Value:
+        dtype = np.dtype(dtype)
+        elements = ", ".join(f"{type_text(dtype, SCALAR)} {_literal(number, dtype)}" for number in numbers)
+        return Value(self, dtype, len(numbers), f"<{elements}>")
+
+    def as_index(self, index: Index) -> Value:
+        return self.constant(index, INT64, SCALAR) if isinstance(index, int) else index
+
+    def parameter(self, value: int | Failure) -> Value:
+        """An index that is not part of the code."""
+        return Value(self, INT64, SCALAR, self._argument(value, "i64"))
+
+    def address(self, view: View) -> Pointer:
+        """Where a view starts. Bools lie in memory as bytes."""
+        base = self._argument(Address(view.storage, view.offset * view.dtype.itemsize), "ptr")
+        return Pointer(self, UINT8 if view.dtype == BOOL else view.dtype, base)
+
+    def scratch(self, dtype: DTypeLike, count: int) -> Pointer:
+        """Memory of the running thread's own. Only the size asked for last may vary without changing the code."""
+        pointer = Pointer(self, np.dtype(dtype), "%scratch", self.scratch_bytes)
+        self.scratch_bytes += -(-count * pointer.dtype.itemsize // 64) * 64
+        return pointer
+
+    def local(self, dtype: DType) -> Pointer:
+        """A variable on the stack."""
+        self._count += 1
+        self._entry.append(f"%v{self._count} = alloca {type_text(dtype, SCALAR)}")
+        return Pointer(self, dtype, f"%v{self._count}")
+
+    @contextlib.contextmanager
+    def loop(self, start: Index, stop: Index, step: int = 1, carry: Sequence[Value] = ()) -> Iterator[Loop]:
+        """A loop that runs at least once, and carries some values from round to round."""
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+            yield Loop(start, list(carry))
+            return
+        with self.repeat([self.as_index(start), *carry]) as state:
+            loop = Loop(state.carried[0], state.carried[1:])
+            yield loop
+            following = state.carried[0] + step
+            state.carried, state.again = [following, *loop.carried], following < stop
+
+    @contextlib.contextmanager
+    def repeat(self, carry: Sequence[Value] = ()) -> Iterator[Repetition]:
+        """A loop that goes on while the condition which its body leaves in `again` holds."""
+        before, head = self._block, self._label()
+        self._jump(f"br label %{head}", head)
+        position = len(self._lines)
+        phis = [self.emit(value.dtype, value.lanes, "") for value in carry]
+        state = Repetition(list(phis))
+        yield state
+        for offset, (first, later) in enumerate(zip(carry, state.carried, strict=True)):
+            incoming = f"[{first.text}, %{before}], [{later.text}, %{self._block}]"
+            self._lines[position + offset] += f"phi {first.type} {incoming}"
+        after = self._label()
+        self._jump(f"br {state.again}, label %{head}, label %{after}", after)
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Values made inside cannot be used after it."""
+        body, after = self._label(), self._label()
+        self._jump(f"br {condition}, label %{body}, label %{after}", body)
+        yield
+        self._jump(f"br label %{after}", after)
+
+    def _label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def _jump(self, branch: str, next_block: str) -> None:
+        self._lines.append(f"{branch}\n{next_block}:")
+        self._block = next_block
+
+    def _argument(self, value: Argument, type_: str) -> str:
+        name = f"%a{len(self.arguments)}"
+        self._entry.append(f"{name}p = getelementptr i64, ptr %arguments, i64 {len(self.arguments)}")
+        self._entry.append(f"{name} = load {type_}, ptr {name}p")
+        self.arguments.append(value)
+        return name
+
+    def _declared_call(self, name: str, result: str, operands: Sequence[object]) -> str:
+        texts = list(map(str, operands))
+        if name not in self._declarations:
+            types = (text[: text.index(">") + 1] if text[0] == "<" else text.split()[0] for text in texts)
+            self._declarations[name] = f"declare {result} @{name}({', '.join(types)})"
+        return f"call {result} @{name}({', '.join(texts)})"
+
+
+@dataclass
+class Repetition:
+    carried: list[Value]
+    again: Value | None = None

@@ -1,0 +1,1 @@
+"""One writer of code per kind of primitive."""

@@ -1,0 +1,215 @@
+"""Depthwise convolution: weights stay in registers while a row of pixels goes by.
+
+Each column of the input is loaded once and added to every output that sees it. Where the dot instruction sums
+several products in a lane, the rows of the window are interleaved to be that group. Padding costs nothing: rows
+outside the image are read from a row of zero points, and the pixels near either side have code of their own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from delegate.graph import Array
+from delegate.lowering import DepthwiseConv, View
+
+from ..codegen import memory
+from ..codegen.instructions import Dot
+from ..codegen.vector import FLOAT32, Code, Index, Pointer, Value, join
+from .epilogue import Epilogue
+from .evaluator import lanes_for
+from .packing import Blocks, aligned_constant, pack_tables
+from .space import Cursor, Kernel, Tasks, Tiling, axis_at, move, start
+
+MOST_EDGE_PIXELS = 8
+_PRODUCTS_PER_ROUND = 72
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Depthwise(DepthwiseConv):
+    """Its weights are constant, and its input is of the dot's type or narrower."""
+
+    dot: Dot
+    approximate: bool
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """What stays the same along a row of one block of channels."""
+
+    cursor: Cursor
+    rows: list[Pointer]
+    weights: dict[tuple[int, ...], Value]
+    """By register, part, group of rows and column."""
+    tables: list[list[Value]]
+
+
+class DepthwiseWriter:
+    def __init__(self, code: Code, primitive: Depthwise) -> None:
+        self.code, self.primitive, self.dot = code, primitive, primitive.dot
+        self.width, channels = code.target.lanes, primitive.output.shape[3]
+        self.centered = primitive.weights.array()
+        if self.dot.accumulator != FLOAT32:
+            self.centered = self.centered.astype(np.int32) - primitive.weight_zero_point
+        self.epilogue = Epilogue(
+            primitive.output, primitive.value, code.target, self._per_channel, self._bound, primitive.approximate
+        )
+        # Two registers share the work of interleaving, if that wastes few lanes.
+        paired = self.dot.group == 4 and (-channels % (2 * self.width) < self.width or channels > 8 * self.width)
+        self.vectors = 2 if paired else 1
+        self.blocks = Blocks(channels, min(channels, self.vectors * self.width), self.vectors * self.width)
+        self.weights = self._pack_weights()
+        self.tables = self._pack_tables()
+        self.batch, self.rows, self.pixels, self.channels = (axis_at(self.epilogue.views, axis) for axis in range(4))
+
+    def write(self) -> Kernel:
+        code, image = self.code, self.primitive.input
+        products = int(np.prod(self.weights.shape[2:5]))
+        strip_cycles = self.pixels.extent * self.vectors * (products / 2 + self.epilogue.instructions / 3 + 1) + 20
+        channels = Tiling(self.channels, self.blocks.size)
+        tasks = Tasks.sized([self.batch.extent, self.rows.extent, channels.count], strip_cycles)
+        origin, pixel_data = start(code, self.epilogue.views), code.address(image)
+        weights, tables = code.address(self.weights), code.address(self.tables)
+        with tasks.each(code) as ((item, _), row_range, block_range), code.loop(*row_range) as row:
+            at_row = move(move(origin, self.batch, item), self.rows, row.index)
+            rows = self._input_rows(pixel_data.moved(item * code.parameter(image.strides[0])), row.index)
+            with code.loop(*block_range) as block:
+                first = channels.first(code, block.index)
+                self._row(
+                    _Strip(
+                        move(at_row, self.channels, first),
+                        [pointer.moved(first) for pointer in rows],
+                        self._load_weights(weights.moved(block.index * self.weights.strides[0])),
+                        self._load_tables(tables.moved(block.index * self.tables.strides[0])),
+                    )
+                )
+        return Kernel(len(tasks), strip_cycles * self.batch.extent * self.rows.extent * channels.count)
+
+    def _input_rows(self, item: Pointer, row: Index) -> list[Pointer]:
+        code, image, window = self.code, self.primitive.input, self.primitive.windows[0]
+        indices = [
+            code.as_index(row * window.stride + (tap * window.dilation - window.before)) for tap in range(window.size)
+        ]
+        stride = code.parameter(image.strides[1])
+        rows = [item.moved(index * stride) for index in indices]
+        if not window.before and not window.after(image.shape[1]):
+            return rows
+        span = (image.shape[2] - 1) * image.strides[2]
+        blank = aligned_constant((abs(span) + image.shape[3],), image.dtype)
+        blank.array()[...] = self.primitive.input_zero_point
+        outside, height = code.address(blank._replace(offset=max(-span, 0))), code.parameter(image.shape[1]).cast("u8")
+        return [
+            pointer.otherwise(index.cast("u8") < height, outside) for pointer, index in zip(rows, indices, strict=True)
+        ]
+
+    def _row(self, strip: _Strip) -> None:
+        """The left edge, whole rounds of pixels that see no padding, and what is left."""
+        window, count = self.primitive.windows[1], self.pixels.extent
+        together = self.epilogue.pixels_together(self.blocks.lanes, self.code.target)
+        products = self.vectors * int(np.prod(self.weights.shape[2:5]))
+        size = min(max(_PRODUCTS_PER_ROUND // products // together, 1) * together, 8)
+        left = -(-window.before // (window.stride * together)) * together
+        right = -(-window.after(self.primitive.input.shape[2]) // window.stride)
+        rounds = (count - left - right) // size
+        if rounds < 2:
+            self._pixels(strip, range(count), 0)
+            return
+        self._pixels(strip, range(left), 0)
+        end = self.code.parameter(rounds * size)
+        with self.code.loop(0, end, size) as loop:
+            self._pixels(strip, range(left, left + size), loop.index)
+        self._pixels(strip, range(left + rounds * size, count), end, less=rounds * size)
+
+    def _pixels(self, strip: _Strip, pixels: range, shift: Index, less: int = 0) -> None:
+        """The code for these pixels, run `shift - less` pixels further on."""
+        image, window, group = self.primitive.input, self.primitive.windows[1], self.dot.group
+        step = image.strides[2]
+        rows = [row.moved(shift * (window.stride * step)).moved(-less * window.stride * step) for row in strip.rows]
+        cursor = move(strip.cursor, self.pixels, shift, fixed=True)
+        seen_by = defaultdict(list)
+        for pixel in pixels:
+            for tap in range(window.size):
+                seen_by[pixel * window.stride + tap * window.dilation - window.before].append((pixel, tap))
+        sums = {pixel: [tables[0] for tables in strip.tables] for pixel in pixels}
+        together, ready = self.epilogue.pixels_together(self.blocks.lanes, self.code.target), []
+        for column, users in sorted(seen_by.items()):
+            for first in range(0, len(rows), group):
+                inside = 0 <= column < image.shape[2]
+                inputs = self._interleaved([row.moved(column * step) for row in rows[first : first + group]] * inside)
+                for pixel, tap in users:
+                    for vector, part in np.ndindex(self.vectors, self.weights.shape[2]):
+                        factor = strip.weights[vector, part, first // group, tap]
+                        sums[pixel][vector] = self.dot.accumulate(sums[pixel][vector], inputs[vector], factor)
+            ready += [pixel for pixel, tap in users if tap == window.size - 1]
+            if ready and (len(ready) == together or ready[-1] == pixels[-1]):
+                results = [self._scaled(sums.pop(pixel), strip) for pixel in ready]
+                here = move(cursor, self.pixels, ready[0] - less, fixed=True)
+                self.epilogue.finish(self.code, results, here, self.pixels, self.channels, self.blocks.size)
+                ready = []
+
+    def _interleaved(self, rows: list[Pointer]) -> list[Value]:
+        """For each register of channels, a group with one element of each row. No rows stand for padding."""
+        group, lanes = self.dot.group, self.blocks.lanes
+        if not rows:
+            return [
+                self.code.constant(self.primitive.input_zero_point, self.dot.input, self.width * group)
+            ] * self.vectors
+        parts = [memory.load(row, self.blocks.size, lanes).cast(self.dot.input) for row in rows]
+        # A group's spare places have weights of 0, so any lane will do for them.
+        picks = [min(row, len(rows) - 1) * lanes + lane for lane in range(lanes) for row in range(group)]
+        stacked, size = join(parts), self.width * group
+        return [stacked.shuffle(picks[first : first + size]) for first in range(0, len(picks), size)]
+
+    def _scaled(self, sums: list[Value], strip: _Strip) -> Value:
+        if scaling := self.epilogue.scaling:
+            sums = [scaling.apply([total], tables[1:])[0] for total, tables in zip(sums, strip.tables, strict=True)]
+        return join(sums).part(0, lanes_for(self.blocks.size, self.code.target))
+
+    def _load_weights(self, block: Pointer) -> dict[tuple[int, ...], Value]:
+        lanes = self.width * self.dot.group
+        return {
+            key: block.moved(index * lanes).load(lanes) for index, key in enumerate(np.ndindex(self.weights.shape[1:5]))
+        }
+
+    def _load_tables(self, block: Pointer) -> list[list[Value]]:
+        rows = self.tables.shape[2]
+        return [
+            [block.moved((vector * rows + row) * self.width).load(self.width) for row in range(rows)]
+            for vector in range(self.vectors)
+        ]
+
+    def _per_channel(self, view: View) -> Array | None:
+        moves = any(stride and extent > 1 for extent, stride in zip(view.shape[:3], view.strides, strict=False))
+        return None if moves or not view.is_constant else view.restride(view.shape[3:], view.strides[3:]).array()
+
+    def _bound(self) -> Array:
+        return np.asarray(2 ** (8 * self.primitive.input.dtype.itemsize) * np.abs(self.centered).sum((0, 1), np.int64))
+
+    def _blocked(self, values: Array) -> Array:
+        return self.blocks.spread(values).reshape(*values.shape[:-1], self.blocks.count, self.vectors, self.width)
+
+    def _pack_weights(self) -> View:
+        """[blocks, registers, parts, groups of rows, columns, lanes, group].
+
+        A weight that the dot's type cannot hold, as uint8 less its zero point, is the sum of several parts.
+        """
+        group, parts, rest = self.dot.group, [], self.centered
+        while not parts or rest.any():
+            floats = self.dot.weight == FLOAT32
+            parts.append(
+                rest if floats else np.clip(rest, np.iinfo(self.dot.weight).min, np.iinfo(self.dot.weight).max)
+            )
+            rest = np.zeros(1) if floats else rest - parts[-1]
+        padded = np.pad(np.stack(parts), [(0, 0), (0, -len(self.centered) % group), (0, 0), (0, 0)])
+        grouped = self._blocked(padded.reshape(len(parts), -1, group, *padded.shape[2:])).transpose(4, 5, 0, 1, 3, 6, 2)
+        packed = aligned_constant(grouped.shape, self.dot.weight)
+        packed.array()[...] = grouped
+        return packed
+
+    def _pack_tables(self) -> View:
+        bias, scaling = self.epilogue.bias, self.epilogue.scaling
+        if self.primitive.input_zero_point:
+            bias = (bias - self.primitive.input_zero_point * self.centered.sum((0, 1), np.int64)).astype(bias.dtype)
+        return pack_tables([self._blocked(bias), *(scaling.tables(self.code.target, self._blocked) if scaling else [])])

@@ -1,0 +1,75 @@
+"""Map and Scatter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from delegate.lowering import Load, Map, Scatter, View
+
+from ..codegen.memory import MAX_SHUFFLED_STRIDE
+from ..codegen.target import Target
+from ..codegen.vector import Code
+from .evaluator import Evaluator, Formula
+from .space import SINGLE, Axis, Kernel, Tasks, Tiling, axes_of, move, start
+
+
+def write_map(code: Code, primitive: Map | Scatter) -> Kernel:
+    output, target = primitive.output, code.target
+    scatter = primitive if isinstance(primitive, Scatter) else None
+    adds = scatter is not None and scatter.add
+    value = Formula(primitive.value + Load(output, scatter.offset) if scatter and adds else primitive.value, target)
+    offset = Formula(scatter.offset, target) if scatter else None
+    views = [output, *value.views, *(offset.views if offset else ())]
+    order = range(output.rank) if adds else sorted(range(output.rank), key=lambda axis: -abs(output.strides[axis]))
+    axes = axes_of(views, order)
+
+    # A vector is stored to one place, and an overlapping tile would add twice.
+    possible = [axis for axis in axes if not adds and not (offset and offset.root in offset.varying(axis))]
+    along = min(reversed(possible), key=lambda axis: cycles_along(axis, [value], output, target), default=SINGLE)
+    *outer, rows = [SINGLE, *(axis for axis in axes if axis is not along)]
+    tiling = Tiling(along, tile_size(along, [value], output, target))
+    cycles = cycles_along(along, [value], output, target)
+    tasks = Tasks.sized([*(axis.extent for axis in outer), rows.extent, tiling.count], cycles * tiling.size)
+    varying = value.varying(along)
+
+    origin = start(code, views)
+    with tasks.each(code) as (*outer_ranges, row_range, tile_range):
+        for axis, (index, _) in zip(outer, outer_ranges, strict=True):
+            origin = move(origin, axis, index)
+        with code.loop(*row_range) as row:
+            at_row = move(origin, rows, row.index)
+            fixed = Evaluator(code, [at_row], along, tiling.size)
+            fixed.compute(expr for expr in value.order if expr not in varying)
+            shift = Evaluator(code, [at_row], SINGLE, 1).run(offset) if offset else None
+            with code.loop(*tile_range) as tile:
+                evaluator = Evaluator(code, [move(at_row, along, tiling.first(code, tile.index))], along, tiling.size)
+                evaluator.known.update(fixed.known)
+                evaluator.store(output, evaluator.run(value), shift)
+    return Kernel(len(tasks), 0 if adds else cycles * output.size)  # no cycles, no threads: additions keep their order
+
+
+def cycles_along(axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target) -> float:
+    """Roughly what one element costs if vectors run along this axis."""
+    stride = axis.stride(output) if output else 0
+    shuffled = target.has_masks and 1 < stride <= MAX_SHUFFLED_STRIDE
+    lanewise = sum(formula.lanewise_steps(axis) for formula in formulas) + (stride not in (0, 1) and not shuffled)
+    skipping = sum(abs(step) for step in axis.strides.values() if 1 < abs(step) <= MAX_SHUFFLED_STRIDE)
+    instructions = sum(formula.instructions for formula in formulas) + 2 * skipping + 2
+    registers = math.ceil(axis.extent / target.lanes)
+    return lanewise * 1.2 + (instructions * registers / 2.5 + 3) / axis.extent
+
+
+def tile_size(axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target) -> int:
+    """Several registers at a time: four make one register of bytes, and two or more hide each other's latency."""
+    awkward = any(formula.lanewise_steps(axis) for formula in formulas) or (
+        output and axis.stride(output) not in (0, 1)
+    )
+    light = sum(formula.instructions for formula in formulas) < 24
+    most = target.lanes * (1 if awkward else 4 if light or any(formula.has_bytes for formula in formulas) else 2)
+    if axis.extent <= most:
+        return axis.extent
+    if axis.extent > 4 * most:
+        return most
+    sizes = range(most, 0, -target.lanes)
+    return min(sizes, key=lambda size: math.ceil(axis.extent / size) * (size + target.lanes / 2))

@@ -1,0 +1,257 @@
+"""Writes the vector code of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from delegate.lowering import Accumulator, Call, Constant, Expr, Load, Require, View, loads, walk
+
+from ..codegen import memory
+from ..codegen.functions import VECTOR_FUNCTIONS
+from ..codegen.instructions import halves, has_byte_lookup, lookup_bytes, narrow, widening_products
+from ..codegen.target import Target
+from ..codegen.vector import (
+    BINARY_FUNCTIONS,
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    SCALAR,
+    STATUS,
+    UINT8,
+    Code,
+    Failure,
+    Value,
+    join,
+    maximum,
+    minimum,
+    select,
+    type_suffix,
+)
+from ..simplify import Narrow, Rescale, is_byte_table, simplify
+from .space import Axis, Cursor
+
+_INTRINSICS = {
+    **{name: name for name in ("floor", "ceil", "sqrt", "exp", "log", "tanh", "sin", "cos", "atan2")},
+    "truncate": "trunc",
+    "round_even": "roundeven",
+    "round_away": "round",
+    "multiply_add": "fmuladd",
+    "power": "pow",
+}
+_SCALAR_FUNCTIONS = ("sin", "cos", "atan2", "power", "remainder")  # a call or a division for each lane
+_INSTRUCTIONS = {"exp": 14, "logistic": 22, "tanh": 22, "log": 28, "erf": 30, "divide": 6, "sqrt": 8, "round_away": 3}
+
+
+class Formula:
+    """A simplified expression, and what a kernel needs to know to lay out its loops."""
+
+    def __init__(self, expr: Expr, target: Target) -> None:
+        self.root = simplify(expr, fast_tables="avx512vbmi" in target.features or target.architecture == "aarch64")
+        self.order = list(walk(self.root))
+        self.views = list(dict.fromkeys(load.view for load in loads(self.root)))
+        self.has_bytes = any(expr.dtype.itemsize == 1 for expr in self.order if expr.dtype != BOOL)
+        self.instructions = sum(map(_instructions, self.order))
+        """Roughly, for one register of results."""
+        self._target = target
+
+    def varying(self, axis: Axis) -> set[Expr]:
+        """The nodes whose value changes along an axis."""
+        found: set[Expr] = set()
+        for expr in self.order:
+            own = isinstance(expr, Accumulator) or (isinstance(expr, Load) and axis.stride(expr.view))
+            if own or not found.isdisjoint(expr.args):
+                found.add(expr)
+        return found
+
+    def lanewise_steps(self, axis: Axis) -> int:
+        """How many nodes would go lane by lane, if vectors ran along this axis."""
+        varying = self.varying(axis)
+
+        def is_lanewise(expr: Expr) -> bool:
+            if isinstance(expr, Load):
+                gathers = not varying.isdisjoint(expr.args) and not (
+                    is_byte_table(expr) and has_byte_lookup(self._target)
+                )
+                return gathers or abs(axis.stride(expr.view)) > memory.MAX_SHUFFLED_STRIDE
+            if not isinstance(expr, Call):
+                return False
+            exact = expr.function in VECTOR_FUNCTIONS and expr.dtype == FLOAT64
+            return exact or expr.function in _SCALAR_FUNCTIONS or (expr.function == "divide" and expr.dtype.kind != "f")
+
+        return sum(map(is_lanewise, varying))
+
+
+def _instructions(expr: Expr) -> int:
+    if isinstance(expr, Rescale) or (isinstance(expr, Call) and expr.function == "rescale_double"):
+        return 12
+    return _INSTRUCTIONS.get(expr.function, 1) if isinstance(expr, Call) else int(not isinstance(expr, Constant))
+
+
+def lanes_for(count: int, target: Target) -> int:
+    """The length of the vector that holds `count` elements."""
+    return memory.power_of_two(count) if count < target.lanes else -(-count // target.lanes) * target.lanes
+
+
+class Evaluator:
+    """Computes `count` positions along `axis` from each of the cursors, all side by side in one vector.
+
+    A value that is the same in all lanes is kept in a single one.
+    """
+
+    def __init__(self, code: Code, cursors: Sequence[Cursor], axis: Axis, count: int) -> None:
+        self.code, self.cursors, self.axis, self.count = code, cursors, axis, count
+        self.width = lanes_for(count, code.target)
+        self.lanes = self.width * len(cursors)
+        self.known: dict[Expr, Value] = {}
+        self._accumulator: Value | None = None
+
+    def run(self, formula: Formula, accumulator: Value | None = None) -> Value:
+        self._accumulator = accumulator
+        self.compute(formula.order)
+        return self.known[formula.root].spread(self.lanes)
+
+    def compute(self, order: Iterable[Expr]) -> None:
+        for expr in order:
+            if expr not in self.known:
+                self.known[expr] = self._node(expr, [self.known[arg] for arg in expr.args])
+
+    def store(self, view: View, value: Value, offset: Value | None = None) -> None:
+        value = value.cast(UINT8) if value.dtype == BOOL else value
+        pointers = [cursor[view] for cursor in self.cursors]
+        if self._is_one_run(view):
+            pointers[0].store(value) if offset is None else pointers[0].moved(offset.index()).store(value)
+            return
+        for pointer, part in zip(pointers, value.parts(self.width), strict=True):
+            moved = pointer if offset is None else pointer.moved(offset.index())
+            memory.store_strided(moved, self.axis.stride(view), part, self.count)
+
+    def _is_one_run(self, view: View) -> bool:
+        first = self.cursors[0][view]
+        follow = all(cursor[view] == first.moved(index * self.count) for index, cursor in enumerate(self.cursors))
+        return follow and self.count == self.width and self.axis.stride(view) == 1
+
+    def _node(self, expr: Expr, args: list[Value]) -> Value:
+        match expr:
+            case Constant():
+                return self.code.constant(expr.value, expr.dtype)
+            case Accumulator():
+                assert self._accumulator is not None
+                return self._accumulator
+            case Load():
+                value = self._gather(expr, args[0]) if args else self._load(expr.view)
+                return value.cast(BOOL) if expr.dtype == BOOL else value
+            case Narrow():
+                return narrow(args[0], expr.offset, expr.low, expr.high, expr.dtype)
+            case Rescale():
+                return _rescale(args[0], expr.multiplier, expr.right)
+            case Require():
+                self._require(args[0], expr.message)
+                return args[1]
+        assert isinstance(expr, Call)
+        return self._call(expr, args)
+
+    def _load(self, view: View, offset: Value | None = None) -> Value:
+        if offset is None and self._is_one_run(view):
+            return self.cursors[0][view].load(self.lanes)
+        pointers = [cursor[view] if offset is None else cursor[view].moved(offset.index()) for cursor in self.cursors]
+        stride = self.axis.stride(view)
+        if not stride and len({cursor[view] for cursor in self.cursors}) == 1:
+            return pointers[0].load(1)
+        parts = {
+            pointer: memory.load_strided(pointer, stride, self.count, self.width)
+            if stride
+            else pointer.load(1).spread(self.width)
+            for pointer in dict.fromkeys(pointers)
+        }
+        return join([parts[pointer] for pointer in pointers])
+
+    def _gather(self, load: Load, offset: Value) -> Value:
+        view = load.view
+        if offset.lanes == 1:
+            return self._load(view, offset)
+        if is_byte_table(load):
+            return lookup_bytes(self.cursors[0][view], self.known[load.args[0].args[0]])
+        # The spare lanes may hold anything, so they fetch what the last real one does.
+        real = [min(lane, self.count - 1) for lane in range(self.width)]
+        parts = []
+        for cursor, part in zip(self.cursors, offset.parts(self.width), strict=True):
+            offsets = part.shuffle(real)
+            if stride := self.axis.stride(view):
+                offsets += memory.lane_offsets(cursor[view], stride, self.count, self.width)
+            parts.append(memory.gather(cursor[view], offsets))
+        return join(parts)
+
+    def _in_real_lanes(self, value: Value, otherwise: int) -> Value:
+        if value.lanes == 1 or self.count == self.width:
+            return value
+        real = self.code.vector([lane % self.width < self.count for lane in range(self.lanes)], BOOL)
+        return select(real, value, otherwise)
+
+    def _require(self, condition: Value, message: str) -> None:
+        failed = ~self._in_real_lanes(condition, 1)
+        anywhere = self.code.call(f"llvm.vector.reduce.or.{type_suffix(BOOL, failed.lanes)}", BOOL, SCALAR, failed)
+        with self.code.when(anywhere):
+            self.code.address(View(STATUS, INT64, (), ())).store(self.code.parameter(Failure(message)))
+
+    def _call(self, call: Call, args: list[Value]) -> Value:
+        function, x = call.function, args[0]
+        if function in ("divide", "remainder") and x.dtype.kind != "f":
+            return x.apply(function, self._in_real_lanes(args[1], 1))
+        if function in BINARY_FUNCTIONS:
+            return x.apply(function, args[1])
+        if function in ("cast", "bitcast"):
+            return x.cast(call.dtype) if function == "cast" else x.bitcast(call.dtype)
+        if function in VECTOR_FUNCTIONS and x.dtype == FLOAT32:
+            return VECTOR_FUNCTIONS[function](x)
+        return x.intrinsic(_INTRINSICS[function], *args[1:]) if function in _INTRINSICS else _OTHERS[function](*args)
+
+
+def _negate(x: Value) -> Value:
+    return x.code.emit(x.dtype, x.lanes, f"fneg {x}") if x.dtype.kind == "f" else x.like(0) - x
+
+
+def _abs(x: Value) -> Value:
+    if x.dtype.kind == "f":
+        return x.intrinsic("fabs")
+    return x.intrinsic("abs", flags="i1 false") if x.dtype.kind == "i" else x
+
+
+def _erf_double(x: Value) -> Value:
+    lanes = (x.code.call("erf", FLOAT64, SCALAR, lane.bitcast(FLOAT64, SCALAR)) for lane in x.parts(1))
+    return join([lane.spread(1) for lane in lanes])
+
+
+def _rescale_double(x: Value, scale_bits: Value) -> Value:
+    product = minimum(maximum(x.cast(FLOAT64) * scale_bits.bitcast(FLOAT64), -(2.0**30)), 2.0**30)
+    below_half = product.like(float(np.nextafter(0.5, 0)))  # adding a whole half would also lift the value below it
+    return (product + below_half.intrinsic("copysign", product)).cast(INT32)
+
+
+def _rescale(x: Value, multiplier: int, right: int) -> Value:
+    width = x.code.target.lanes
+    if x.lanes % width:
+        high = ((x.cast(INT64) * multiplier + 2**30) >> 31).cast(INT32)
+    else:
+        factor = x.code.constant(multiplier, INT32, width)
+        pairs = (widening_products(part, (factor, factor)) for part in x.parts(width))
+        high = join([halves(((a + 2**30) << 1, (b + 2**30) << 1), high=True) for a, b in pairs])
+    # Halves go away from zero: less 1 if negative, then halves upwards, in two shifts so that nothing overflows.
+    return (((high + (high >> 31)) >> (right - 1)) + 1) >> 1 if right else high
+
+
+_OTHERS: dict[str, Callable[..., Value]] = {
+    "negate": _negate,
+    "abs": _abs,
+    "minimum": minimum,
+    "maximum": maximum,
+    "not": Value.__invert__,
+    "leading_zeros": lambda x: x.intrinsic("ctlz", flags="i1 false"),
+    "select": select,
+    "erf": _erf_double,
+    "logistic": lambda x: x.like(1).apply("divide", _negate(x).intrinsic("exp") + 1.0),
+    "rescale_double": _rescale_double,
+}

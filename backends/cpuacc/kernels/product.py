@@ -1,0 +1,267 @@
+"""Convolution and matrix multiplication: a tile of pixels by output channels is summed in registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from delegate.graph import Array
+from delegate.lowering import Constant, Load, Map, View
+from delegate.lowering.primitives import Contraction
+
+from ..codegen import memory
+from ..codegen.instructions import Dot
+from ..codegen.vector import FLOAT32, INT32, Code, Pointer, Value, join
+from .epilogue import Epilogue
+from .evaluator import lanes_for
+from .packing import Blocks, aligned_constant, pack_tables, weight_copies
+from .space import SINGLE, TASK_CYCLES, Axis, Cursor, Kernel, Tasks, Tiling, axes_of, axis_at, move, start
+from .tiles import Tile, choose_tile
+
+_WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
+_UNROLLED_PRODUCTS = 100
+_LONG_SEQUENCE = 32
+Sums = list[Value]  # a tile's accumulators, pixel after pixel
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product(Contraction):
+    """input [..., *taps, run] by weights [..., *taps, run, channels]; the run is dense, and of the dot's type.
+
+    Weights with a zero point, or not constant, have been brought to a form that the dot takes as it is.
+    """
+
+    dot: Dot
+    approximate: bool
+    image: bool
+    """Whether the extents are an image's, and worth a tile of their own. A sequence's length tends to vary."""
+
+    @property
+    def macs(self) -> int:
+        return self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
+
+
+class ProductWriter:
+    def __init__(self, code: Code, product: Product) -> None:
+        self.code, self.product, self.dot = code, product, product.dot
+        target, output, lead = code.target, product.output, product.output.rank - 1
+        self.lead, self.run, channels = lead, product.input.shape[-1], output.shape[-1]
+        self.taps = list(zip(product.input.shape[lead:-1], product.input.strides[lead:-1], strict=True))
+        # A bank is one set of weights: there are several for groups, or for a batch of matrices.
+        banks = [
+            extent if stride else 1 for extent, stride in zip(output.shape[:-1], product.weights.strides, strict=False)
+        ]
+        self.weights = product.weights.restride((*banks, *product.weights.shape[lead:]), product.weights.strides)
+        self.epilogue = Epilogue(
+            output, product.value, target, self._per_channel, self._bound, product.approximate, pixel_terms=True
+        )
+
+        # Few float channels would leave lanes idle, so each then has several lanes, for neighbouring products.
+        self.width = target.vector_bytes // self.dot.accumulator.itemsize
+        self.folds = 1
+        if self.dot.input == FLOAT32:
+            self.folds = max(min(self.width // memory.power_of_two(channels), 1 << self.run.bit_length() - 1), 1)
+        self.group = self.dot.group * self.folds
+        self.steps = -(-self.run // self.group)
+        self.depth = self.steps * math.prod(extent for extent, _ in self.taps)
+        self.tail_overlaps = self.dot.accumulator != FLOAT32 and self.run > self.group  # 0 * infinity is not 0
+
+        self.input = product.input.restride(output.shape[:-1], product.input.strides[:lead])
+        self.pixels, self.tile = self._choose_tile(-(-channels * self.folds // self.width))
+        size = min(channels, self.tile.vectors * self.width)
+        self.blocks = Blocks(channels, size, self.tile.vectors * self.width // self.folds)
+        self.preparation: list[Map] = []
+        """What must run first, to pack weights that are not constant."""
+        self.packed = self._pack_weights()
+        self.tables = self._pack_tables()
+
+    def write(self) -> Kernel:
+        code, output, lead = self.code, self.product.output, self.lead
+        packed, tables = (self._over_pixels(view) for view in (self.packed, self.tables))
+        views = [*self.epilogue.views, self.input, packed, tables]
+        axes = axes_of(views, range(lead))
+        pixels = axes.pop(self.pixels) if self.pixels is not None else SINGLE
+        tiling = Tiling(pixels, self.tile.pixels)
+        channels = Tiling(axis_at(self.epilogue.views, -1), self.blocks.size)
+        by_block = Axis(channels.count, {packed: self.packed.strides[lead], tables: self.tables.strides[lead]})
+
+        tile_cycles = self.tile.cycles * pixels.extent / tiling.count / channels.count
+        block_bytes = self.packed.strides[lead] * self.packed.dtype.itemsize
+        passes = -(-channels.count * block_bytes // _WEIGHT_BYTES_PER_PASS)
+        tiles = tiling.count * math.prod(axis.extent for axis in axes)
+        if tiles < 8:  # too few to share out, so the channels are
+            passes = max(passes, min(int(channels.count * tile_cycles * tiles / TASK_CYCLES), 8))
+        blocks_per_pass = -(-channels.count // passes)
+        within = Tasks.sized([*(axis.extent for axis in axes), tiling.count], tile_cycles * blocks_per_pass, inner=1)
+        tasks = Tasks([channels.count, *within.counts], [blocks_per_pass, *within.grains])
+
+        origin = start(code, views)
+        with tasks.each(code) as (block_range, *outer_ranges, tile_range):
+            for axis, (index, _) in zip(axes, outer_ranges, strict=True):
+                origin = move(origin, axis, index)
+            with code.loop(*tile_range) as tile:
+                at_tile = move(origin, pixels, tiling.first(code, tile.index), fixed=True)
+                with code.loop(*block_range) as block:
+                    cursor = move(at_tile, by_block, block.index, fixed=True)
+                    cursor = move(cursor, channels.axis, channels.first(code, block.index))
+                    sums = self._initial(cursor, cursor[tables], pixels)
+                    sums = self._over_taps(sums, cursor[self.input], cursor[packed], pixels, self.taps)
+                    results = self._scaled(sums, cursor[tables])
+                    self.epilogue.finish(code, results, cursor, pixels, channels.axis, self.blocks.size)
+        return Kernel(len(tasks), tile_cycles * tiles * channels.count)
+
+    def _initial(self, cursor: Cursor, tables: Pointer, pixels: Axis) -> Sums:
+        bias = [self._table(tables, vector, 0) for vector in range(self.tile.vectors)]
+        sums = []
+        for pixel in range(self.tile.pixels):
+            here = move(cursor, pixels, pixel, fixed=True)
+            terms = [here[view].load(1) for view in self.epilogue.pixel_terms]
+            sums += [sum(terms, register) for register in bias]
+        return sums
+
+    def _over_taps(
+        self, sums: Sums, x: Pointer, weights: Pointer, pixels: Axis, taps: Sequence[tuple[int, int]]
+    ) -> Sums:
+        if not taps:
+            return self._over_run(sums, x, weights, pixels)
+        (extent, stride), *inner = taps
+        steps = self.steps * math.prod(count for count, _ in inner)
+        size = steps * self.blocks.lanes * self.group
+        step = self.code.parameter(stride) if extent > 1 else 0
+        if extent * steps * len(sums) <= _UNROLLED_PRODUCTS:
+            for tap in range(extent):
+                sums = self._over_taps(sums, x.moved(tap and step * tap), weights.moved(tap * size), pixels, inner)
+            return sums
+        with self.code.loop(0, extent, carry=sums) as loop:
+            here = x.moved(loop.index * step), weights.moved(loop.index * size)
+            loop.carried = self._over_taps(loop.carried, *here, pixels, inner)
+        return loop.carried
+
+    def _over_run(self, sums: Sums, x: Pointer, weights: Pointer, pixels: Axis) -> Sums:
+        group, size = self.group, self.blocks.lanes * self.group
+        whole, tail = divmod(self.run, group)
+        unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums), 1)
+        looped = whole // unrolled * unrolled if whole else 0
+        if looped:
+            with self.code.loop(0, looped, unrolled, sums) as loop:
+                here, these = x.moved(loop.index * group), weights.moved(loop.index * size)
+                for step in range(unrolled):
+                    loop.carried = self._step(
+                        loop.carried, here.moved(step * group), these.moved(step * size), pixels, group
+                    )
+            sums = loop.carried
+        for step in range(looped, whole):
+            sums = self._step(sums, x.moved(step * group), weights.moved(step * size), pixels, group)
+        if tail:
+            count = group if self.tail_overlaps else tail
+            sums = self._step(sums, x.moved(self.run - count), weights.moved(whole * size), pixels, count)
+        return sums
+
+    def _step(self, sums: Sums, x: Pointer, weights: Pointer, pixels: Axis, count: int) -> Sums:
+        """Add `count` inputs of each pixel, times their weights for each channel."""
+        lanes, vectors = self.width * self.dot.group, self.tile.vectors
+        factors = [weights.moved(vector * lanes).load(lanes) for vector in range(vectors)]
+        results = []
+        for pixel in range(self.tile.pixels):
+            inputs = _repeated(x.moved(pixel * pixels.stride(self.input)), count, self.group, lanes)
+            own = sums[pixel * vectors : (pixel + 1) * vectors]
+            results += [self.dot.accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
+        return results
+
+    def _scaled(self, sums: Sums, tables: Pointer) -> list[Value]:
+        """One vector for each pixel."""
+        vectors = self.tile.vectors
+        columns = [sums[vector::vectors] for vector in range(vectors)]
+        if scaling := self.epilogue.scaling:
+            rows = range(1, self.tables.shape[-2])
+            columns = [
+                scaling.apply(column, [self._table(tables, vector, row) for row in rows])
+                for vector, column in enumerate(columns)
+            ]
+        results = [join(registers) for registers in zip(*columns, strict=True)]
+        for _ in range(self.folds.bit_length() - 1):
+            results = [x.shuffle(range(0, x.lanes, 2)) + x.shuffle(range(1, x.lanes, 2)) for x in results]
+        return [x.padded(lanes_for(self.blocks.size, self.code.target)) for x in results]
+
+    def _table(self, tables: Pointer, vector: int, row: int) -> Value:
+        return tables.moved((vector * self.tables.shape[-2] + row) * self.width).load(self.width)
+
+    def _choose_tile(self, vectors: int) -> tuple[int | None, Tile]:
+        """Which of the leading axes holds a tile's pixels, and the tile."""
+        weights = self._over_pixels(self.weights)
+        axes = axes_of([*self.epilogue.views, self.input, weights], range(self.lead))
+        options: dict[int | None, int | None] = {
+            position: axis.extent if self.product.image or axis.extent < _LONG_SEQUENCE else None
+            for position, axis in reversed(list(enumerate(axes)))
+            if not axis.stride(weights)
+        }
+        tiles = {
+            position: choose_tile(
+                self.code.target, extent, vectors, self.depth, self.epilogue.instructions, self.dot.spare_registers
+            )
+            for position, extent in (options or {None: 1}).items()
+        }
+        first = next(iter(tiles))  # its pixels are neighbours in memory, which the model does not count
+        return min(tiles.items(), key=lambda item: item[1].cycles * (1 if item[0] == first else 1.15))
+
+    def _over_pixels(self, banked: View) -> View:
+        """The start of each position's bank."""
+        shape = self.product.output.shape[:-1]
+        return banked.restride(banked.shape[: self.lead], banked.strides[: self.lead]).broadcast_to(shape)
+
+    def _per_channel(self, view: View) -> Array | None:
+        banks = self.weights.shape[: self.lead]
+        moves = (
+            stride and extent > bank for extent, stride, bank in zip(view.shape, view.strides, banks, strict=False)
+        )
+        return (
+            None
+            if not view.is_constant or any(moves)
+            else view.restride((*banks, view.shape[-1]), view.strides).array()
+        )
+
+    def _over_depth(self, values: Array) -> Array:
+        return np.asarray(values.sum(tuple(range(self.lead, values.ndim - 1)), np.int64))
+
+    def _bound(self) -> Array:
+        if not self.weights.is_constant or self.product.input.dtype.itemsize > 1:
+            return np.array(np.inf)
+        return 255 * self._over_depth(np.abs(self.weights.array().astype(np.int16)))
+
+    def _pack_weights(self) -> View:
+        banks, taps = self.weights.shape[: self.lead], self.weights.shape[self.lead : -2]
+        shape = (*banks, self.blocks.count, *taps, self.steps, self.blocks.lanes, self.group)
+        packed = (aligned_constant if self.weights.is_constant else View.empty)(shape, self.dot.weight)
+        copies = weight_copies(self.weights, packed.move_axis(self.lead, -4), self.blocks, self.tail_overlaps)
+        for destination, source in copies:
+            if destination.size and not packed.is_constant:
+                value = Constant(0, packed.dtype) if source is None else Load(source)
+                self.preparation.append(Map(output=destination, value=value, nodes=self.product.nodes))
+            elif destination.size and source is not None:
+                destination.array()[...] = source.array()
+        return packed
+
+    def _pack_tables(self) -> View:
+        """[*banks, blocks, registers, rows, lanes]. Row 0 is what the sums start from."""
+        bias = self.epilogue.bias
+        if self.product.input_zero_point:
+            bias = (bias - self.product.input_zero_point * self._over_depth(self.weights.array())).astype(bias.dtype)
+
+        def blocked(values: Array) -> Array:
+            spread = self.blocks.spread(np.broadcast_to(values, (*self.weights.shape[: self.lead], values.shape[-1])))
+            folded = np.zeros((*spread.shape, self.folds), spread.dtype)
+            folded[..., 0] = spread
+            return folded.reshape(*spread.shape[:-1], self.tile.vectors, self.width)
+
+        scaling = self.epilogue.scaling
+        return pack_tables([blocked(bias), *(scaling.tables(self.code.target, blocked) if scaling else [])])
+
+
+def _repeated(x: Pointer, count: int, group: int, lanes: int) -> Value:
+    """`count` elements, filled up with zeros to a group, over and over."""
+    if count == group and group * x.dtype.itemsize == 4:
+        return x.cast(INT32).load(1).spread(lanes // group).bitcast(x.dtype)
+    return memory.load(x, count, group).shuffle([lane % group for lane in range(lanes)])

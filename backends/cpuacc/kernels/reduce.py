@@ -1,0 +1,148 @@
+"""Reduce, with vectors either across the outputs or along what is combined."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+from delegate.lowering import Reduce
+from delegate.lowering.primitives import identity
+
+from ..codegen.memory import first_lanes
+from ..codegen.vector import INT32, Code, Value, maximum, minimum, select
+from .elementwise import cycles_along, tile_size
+from .evaluator import Evaluator, Formula, lanes_for
+from .space import SINGLE, Axis, Cursor, Kernel, Tasks, Tiling, axes_of, move, start
+
+# The new value comes first, so that a NaN is passed over.
+_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+    "sum": operator.add,
+    "product": operator.mul,
+    "minimum": minimum,
+    "maximum": maximum,
+}
+_UNROLLED_INSTRUCTIONS = 100
+Step = Callable[[Cursor, list[Value]], list[Value]]
+
+
+def write_reduce(code: Code, primitive: Reduce) -> Kernel:
+    return _Reduction(code, primitive).write()
+
+
+class _Reduction:
+    def __init__(self, code: Code, primitive: Reduce) -> None:
+        self.code, self.primitive, self.output = code, primitive, primitive.output
+        self.body, self.value = Formula(primitive.body, code.target), Formula(primitive.value, code.target)
+        self.combine = _COMBINE[primitive.kind]
+        self.identity = identity(primitive.kind, primitive.body.dtype)
+        self.views = [self.output, *self.value.views, *self.body.views]
+        rank = self.output.rank
+        self.kept = axes_of(self.views, range(rank))
+        whole = self.output.restride((*self.output.shape, *primitive.extents), (0,) * (rank + len(primitive.extents)))
+        self.combined = axes_of([whole, *self.body.views], range(rank, whole.rank))
+
+    def write(self) -> Kernel:
+        code, target, count = self.code, self.code.target, math.prod(self.primitive.extents)
+
+        def cycles_across(axis: Axis) -> float:
+            latency = 3 / min(axis.extent, 4 * target.lanes)
+            each = max(cycles_along(axis, [self.body], None, target), latency)
+            return each * count + cycles_along(axis, [self.value], self.output, target)
+
+        def cycles_within(axis: Axis) -> float:
+            return cycles_along(axis, [self.body], None, target) * count + 2
+
+        across = min(reversed(self.kept), key=cycles_across, default=SINGLE)
+        within = min(reversed(self.combined), key=cycles_within, default=SINGLE)
+        cycles = cycles_across(across)
+        if self.primitive.ordered or cycles <= cycles_within(within):
+            size, reduce = tile_size(across, [self.body, self.value], self.output, target), self._across
+        else:
+            cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
+            heavy = self.body.instructions > 16 or self.body.lanewise_steps(within)
+            most = min(across.extent, 2 if heavy else target.lanes if within.extent <= 2 * target.lanes else 4)
+            size, reduce = 1 << most.bit_length() - 1, functools.partial(self._within, within)
+        *outer, rows = [SINGLE, *(axis for axis in self.kept if axis is not across)]
+        tiling = Tiling(across, size)
+        tasks = Tasks.sized([*(axis.extent for axis in outer), rows.extent, tiling.count], cycles * size)
+
+        origin = start(code, self.views)
+        with tasks.each(code) as (*outer_ranges, row_range, tile_range):
+            for axis, (index, _) in zip(outer, outer_ranges, strict=True):
+                origin = move(origin, axis, index)
+            with code.loop(*row_range) as row, code.loop(*tile_range) as tile:
+                cursor = move(move(origin, rows, row.index), across, tiling.first(code, tile.index))
+                evaluator = Evaluator(code, [cursor], across, size)
+                evaluator.store(self.output, evaluator.run(self.value, reduce(cursor, across, size)))
+        return Kernel(len(tasks), cycles * self.output.size)
+
+    def _initial(self, lanes: int) -> Value:
+        return self.code.constant(self.identity, self.primitive.body.dtype, lanes)
+
+    def _across(self, cursor: Cursor, across: Axis, size: int) -> Value:
+        """Each lane is one output, and takes its elements in order."""
+
+        def step(here: Cursor, totals: list[Value]) -> list[Value]:
+            return [self.combine(Evaluator(self.code, [here], across, size).run(self.body), totals[0])]
+
+        totals = [self._initial(lanes_for(size, self.code.target))]
+        if math.prod(self.primitive.extents) * (self.body.instructions + 1) > _UNROLLED_INSTRUCTIONS:
+            return self._loops(cursor, self.combined, totals, step)[0]
+        for position in itertools.product(*(range(axis.extent) for axis in self.combined)):
+            here = cursor
+            for axis, index in zip(self.combined, position, strict=True):
+                here = move(here, axis, index, fixed=axis is self.combined[-1])
+            totals = step(here, totals)
+        return totals[0]
+
+    def _within(self, within: Axis, cursor: Cursor, across: Axis, rows: int) -> Value:
+        """Each of several outputs has a vector of partial results; these are then folded into one vector."""
+        code, target = self.code, self.code.target
+        registers = 1 if self.body.lanewise_steps(within) else max(4 // rows, 1)
+        size = max(target.lanes, target.vector_bytes // self.primitive.body.dtype.itemsize) * registers
+        size = within.extent if within.extent <= max(size, 2 * target.lanes) else size
+        lanes = lanes_for(size, target)
+
+        def add(here: Cursor, totals: list[Value], real: Value | None) -> list[Value]:
+            cursors = (move(here, across, row, fixed=within.extent == size) for row in range(rows))
+            values = (Evaluator(code, [at], within, size).run(self.body) for at in cursors)
+            values = values if real is None else (select(real, value, self._initial(lanes)) for value in values)
+            return [self.combine(value, total) for value, total in zip(values, totals, strict=True)]
+
+        def step(here: Cursor, totals: list[Value]) -> list[Value]:
+            if within.extent == size:
+                return add(here, totals, first_lanes(totals[0], size, lanes) if size < lanes else None)
+            last = code.parameter(within.extent - size)
+            with code.loop(0, last, size, totals) as loop:
+                loop.carried = add(move(here, within, loop.index), loop.carried, None)
+            counted = code.parameter(-within.extent % size).cast(INT32)  # the last vector overlaps the one before
+            return add(move(here, within, last), loop.carried, ~(code.vector(range(size), INT32) < counted))
+
+        others = [axis for axis in self.combined if axis is not within]
+        return self._fold(self._loops(cursor, others, [self._initial(lanes)] * rows, step))
+
+    def _loops(self, cursor: Cursor, axes: Sequence[Axis], totals: list[Value], step: Step) -> list[Value]:
+        if not axes:
+            return step(cursor, totals)
+        with self.code.loop(0, self.code.parameter(axes[0].extent), carry=totals) as loop:
+            loop.carried = self._loops(move(cursor, axes[0], loop.index), axes[1:], loop.carried, step)
+        return loop.carried
+
+    def _fold(self, vectors: list[Value]) -> Value:
+        """One lane from each vector. Every step halves the lanes that an output has, for two vectors at once."""
+        rows, width = len(vectors), min(vectors[0].lanes, self.code.target.lanes)
+        vectors = [functools.reduce(self.combine, vector.parts(width)) for vector in vectors]
+        while len(vectors) > 1 or vectors[0].lanes > rows:
+            paired = len(vectors) > 1
+            picks = range(vectors[0].lanes * (1 + paired))
+            pairs = zip(vectors[::2], vectors[1::2] if paired else [None], strict=True)
+            if width == 1:
+                vectors = [a.shuffle(picks, b) for a, b in pairs]
+                continue
+            width //= 2
+            low, high = ([pick for pick in picks if pick // width % 2 == side] for side in (0, 1))
+            vectors = [self.combine(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
+        return vectors[0]
