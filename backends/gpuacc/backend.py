@@ -31,7 +31,7 @@ class GpuAcc(Backend):
     def _accepts(self, primitive: lowering.Primitive) -> Support:
         if self.device.target.has_doubles:
             return Support.yes()
-        values = (*lowering.walk(*primitive.expressions), *primitive.operands)
-        if any(value.dtype == np.float64 for value in values):
+        types = {expr.dtype for expr in lowering.walk(*primitive.expressions)}
+        if np.dtype(np.float64) in types.union(view.dtype for view in primitive.operands):
             return Support.no(f"{self.device.name} has no float64")
         return Support.yes()

@@ -48,4 +48,5 @@ class Compiler:
     def _built(self, program: cl.Program) -> cl.Program:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every build
-            return program.build(self._options, cache_dir=False)
+            program.build(self._options, cache_dir=False)  # type: ignore[arg-type]  # not in PyOpenCL's cache too
+        return program

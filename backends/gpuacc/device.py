@@ -18,8 +18,8 @@ from .compiler import Compiler
 from .target import Target, floor_power_of_two
 
 _INSTALL = (
-    "install the OpenCL driver of your GPU or, to run on the CPU, PoCL: "
-    "`pip install 'multidelegate[pocl]'` or `apt install pocl-opencl-icd`"
+    "install the OpenCL driver of your GPU or, to run on the CPU, PoCL: `apt install pocl-opencl-icd`, "
+    "or `pip install 'multidelegate[pocl]'`, whose PoCL is too old for the newest CPUs"
 )
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 MEMORY_CURE = "use a smaller batch or reduce-fp32-to-fp16, free the device's memory, or choose another gpu-device"
@@ -40,6 +40,11 @@ class Device:
     shares_host_memory: bool
     checks_bounds: bool
     """A simulator that reports a stray access only if it leaves a buffer, so that each tensor should have its own."""
+
+    def new_queue(self, profiling: bool) -> cl.CommandQueue:
+        if not profiling:
+            return cl.CommandQueue(self.context)
+        return cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
 
 def open_device(choice: str) -> Device:

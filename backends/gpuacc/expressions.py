@@ -40,7 +40,7 @@ def define_store(
 def define_address(source: Source, name: str, view: View, indices: Indices) -> None:
     """`name(indices...)` points to that element of the view."""
     body = _Body(source, [view], indices, 1, "")
-    body.lines.append(f"return {source.pointer(view)} + {body.places[view].index};")
+    body.lines.append(f"return {source.pointer(view)} + {body.places[view].position};")
     source.function(name, f"global const {source.element(view)} *", dict.fromkeys(indices, "int"), body.lines)
 
 
@@ -78,7 +78,7 @@ def run_length(views: Sequence[View]) -> int:
 
 
 class _Place(NamedTuple):
-    index: str
+    position: str
     """Of the first lane, in elements from the start of the view."""
     lane_stride: int
     aligned: bool
@@ -203,7 +203,7 @@ class _Body:
         stride = self._source.number(place.lane_stride) if count > 1 and place.lane_stride else ""
         addresses = []
         for index in range(count):
-            terms = [place.index] + [f"{index} * {stride}"] * bool(stride)
+            terms = [place.position] + [f"{index} * {stride}"] * bool(stride)
             if offset:
                 terms.append(lane(offset.text, index) if offset.is_vector else offset.text)
             addresses.append(f"{pointer} + ({' + '.join(terms)})")

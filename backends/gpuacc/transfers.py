@@ -99,5 +99,6 @@ class PortBuffer(Buffer):
         return np.ndarray(array.shape, array.dtype, self._port.host, self._offset)
 
 
-def _map(queue: cl.CommandQueue, buffer: cl.Buffer, flags: int) -> tuple[Array, cl.Event]:
-    return cl.enqueue_map_buffer(queue, buffer, flags, 0, (buffer.size,), np.uint8, is_blocking=False)
+def _map(queue: cl.CommandQueue, buffer: cl.Buffer, flags: Any) -> Any:
+    """The bytes, and the event after which they may be used."""
+    return cl.enqueue_map_buffer(queue, buffer, flags, 0, (buffer.size,), np.dtype(np.uint8), is_blocking=False)

@@ -54,7 +54,7 @@ class Tuner:
         """
         if not any(map(self._is_wanted, kernels)):
             return False
-        queue = cl.CommandQueue(self._device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        queue = self._device.new_queue(profiling=True)
         for block in memory.inputs:
             cl.enqueue_copy(queue, block.buffer, np.zeros(block.buffer.size, np.uint8))
         found = {}

@@ -24,7 +24,6 @@ from .source import STATUS, Launch
 from .transfers import MappedPort, PortBuffer, StagedPort
 from .tuning import Tuner
 
-_PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _NO_FAILURE = np.zeros((), np.int32)
 
 
@@ -34,8 +33,8 @@ class GpuWorkload(DeviceWorkload):
     output_buffers: Sequence[PortBuffer]
 
     def __init__(self, program: Program, device: Device, options: Options) -> None:
-        self._device = device
-        self._queue = cl.CommandQueue(device.context, properties=_PROFILING if options.gpu_enable_profiling else 0)
+        self._device, self._is_profiling = device, options.gpu_enable_profiling
+        self._queue = device.new_queue(options.gpu_enable_profiling)
         forks.never_release_in_child(self)
         program = prepare(program, device.target)
         halves = half_storages(program) if options.reduce_fp32_to_fp16 else frozenset()
@@ -79,9 +78,7 @@ class GpuWorkload(DeviceWorkload):
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
         with driver_errors(self._device.name):
-            queue = self._queue
-            if not queue.properties & _PROFILING:
-                queue = cl.CommandQueue(self._device.context, properties=_PROFILING)
+            queue = self._queue if self._is_profiling else self._device.new_queue(profiling=True)
             self._upload(inputs)
             uploads, kernels, downloads = self._enqueue(queue)
             self._download(outputs)

@@ -1,0 +1,136 @@
+"""A small case of every kernel, as each kind of device gets it. .ci/oclgrind runs this file in the simulator."""
+
+import itertools
+
+import numpy as np
+import pytest
+from gpuacc.devices import KINDS, compare_with_reference, random_array, use
+
+from delegate import ExecutionError, Graph, ops
+from delegate.graph import Quantization
+from delegate.testing import Tolerance
+from delegate_backends.gpuacc.kernels.contraction import ProductKernel
+from delegate_backends.gpuacc.kernels.tiles import Tile
+
+pytestmark = pytest.mark.only_on("GpuAcc")
+
+SUMS = Tolerance(of_largest=1e-5)
+HALVES = Tolerance(of_largest=3e-3)
+
+
+@pytest.fixture(params=KINDS)
+def kind(request, monkeypatch):
+    use(monkeypatch, KINDS[request.param])
+
+
+class Sketch:
+    """A graph in which every node is an output, in float32 or quantised."""
+
+    def __init__(self, dtype="float32"):
+        self.graph, self.dtype = Graph(), np.dtype(dtype)
+        self._rng, self._names = np.random.default_rng(1), map(str, itertools.count())
+
+    def quantization(self, scale, zero_point):
+        return Quantization(scale, zero_point) if self.dtype.itemsize == 1 else None
+
+    def input(self, *shape):
+        return self.graph.input(next(self._names), shape, self.dtype, self.quantization(0.02, 3))
+
+    def weights(self, *shape):
+        values = random_array(self._rng, shape, self.dtype)
+        return self.graph.constant(values, quantization=self.quantization(0.01, 120 * (self.dtype == np.uint8)))
+
+    def add(self, op, *inputs):
+        for result in self.graph.add_node(op, *inputs, quantizations=[self.quantization(0.2, 100)]).outputs:
+            self.graph.output(next(self._names), result)
+
+
+def products(dtype):
+    sketch = Sketch(dtype)
+    sketch.add(ops.Conv2D(stride=(2, 1), padding="same"), sketch.input(2, 5, 4, 12), sketch.weights(36, 3, 2, 12))
+    sketch.add(ops.FullyConnected(), sketch.input(9, 7), sketch.weights(17, 7))
+    return sketch.graph
+
+
+TILES = {
+    "direct": Tile(4, rows=4, vectors=2, group_rows=2, group_columns=4),
+    "sliced": Tile(4, rows=2, group_rows=2, group_columns=4, slices=4),
+    "staged": Tile(4, rows=4, vectors=2, group_rows=4, group_columns=2, stage=4),
+    "staged_and_sliced": Tile(4, rows=2, group_rows=4, group_columns=4, slices=2, stage=2),
+    "staged_with_idle_fetchers": Tile(4, rows=1, group_rows=8, group_columns=8, stage=1),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("tile", TILES)
+def test_each_form_of_tile(monkeypatch, tile, dtype):
+    use(monkeypatch, KINDS["gpu"])
+    monkeypatch.setattr(ProductKernel, "default", lambda kernel: TILES[tile])
+    compare_with_reference(products(dtype), SUMS)
+
+
+def test_products(kind):
+    compare_with_reference(products("int8"))
+
+
+def test_products_with_computed_weights(kind):
+    sketch = Sketch()
+    sketch.add(ops.BatchMatMul(transpose_a=True), sketch.input(2, 3, 6, 5), sketch.input(3, 6, 9))
+    sketch.add(ops.Conv2D(dilation=(1, 2), padding="same"), sketch.input(1, 3, 5, 8), sketch.input(6, 2, 2, 4))
+    compare_with_reference(sketch.graph, SUMS)
+
+
+def test_windows(kind):
+    quantised, floats = Sketch("uint8"), Sketch()
+    image = quantised.input(2, 6, 19, 32)
+    quantised.add(ops.DepthwiseConv2D(stride=(2, 1), padding="same"), image, quantised.weights(1, 3, 3, 32))
+    floats.add(ops.MaxPool((2, 3), stride=(1, 2), padding="same"), floats.input(1, 5, 9, 6))
+    floats.add(ops.AveragePool((6, 6)), floats.input(1, 6, 7, 4))
+    compare_with_reference(quantised.graph)
+    compare_with_reference(floats.graph, SUMS)
+
+
+def test_reductions(kind):
+    sketch = Sketch()
+    sketch.add(ops.Softmax(), sketch.input(3, 80))
+    sketch.add(ops.Sum((0, 1)), sketch.input(70, 60, 4))
+    sketch.add(ops.ReduceMax((0, 2)), sketch.input(5, 7, 3))
+    compare_with_reference(sketch.graph, SUMS)
+
+
+def test_maps(kind):
+    sketch = Sketch()
+    sketch.add(ops.Div(), sketch.input(20, 64), sketch.input(20, 1))
+    sketch.add(ops.Add(), sketch.input(3, 21), sketch.input(21))
+    sketch.add(ops.Transpose((1, 0)), sketch.input(32, 35))
+    compare_with_reference(sketch.graph)
+
+
+def test_scans_and_searches(kind):
+    sketch = Sketch("int32")
+    x = sketch.input(2, 70)
+    for op in (ops.CumSum(1), ops.TopK(3), ops.TopK(40)):
+        sketch.add(op, x)
+    compare_with_reference(sketch.graph, given={x.name: np.arange(140, dtype=np.int32).reshape(2, 70) * 7 % 23})
+
+
+def test_an_index_out_of_range_is_an_error_and_no_stray_access(kind):
+    graph = Graph()
+    x, indices = graph.input("x", (5, 8), "float32"), graph.input("indices", (5, 1), "int32")
+    graph.output("gathered", graph.apply(ops.GatherNd(), x, indices))
+    graph.output("scattered", graph.apply(ops.ScatterNd((5, 8)), indices, x))
+    good = np.array([[4], [0], [4], [2], [4]], np.int32)
+    network = compare_with_reference(graph, given={"indices": good})
+    ones = np.ones((5, 8), np.float32)
+    with pytest.raises(ExecutionError, match="range"):
+        network.run({"x": ones, "indices": good + 1000})
+    assert network.run({"x": ones, "indices": good})["scattered"][:, 0].tolist() == [1, 0, 1, 0, 3]
+
+
+def test_half_storage(kind):
+    sketch = Sketch()
+    graph = sketch.graph
+    x = graph.apply(ops.Conv2D(padding="same"), sketch.input(1, 4, 5, 3), sketch.weights(16, 2, 2, 3))
+    x = graph.apply(ops.DepthwiseConv2D(padding="same"), x, sketch.weights(1, 2, 2, 16))
+    sketch.add(ops.Conv2D(padding="same"), x, sketch.weights(5, 1, 2, 16))
+    compare_with_reference(graph, HALVES, reduce_fp32_to_fp16=True)
