@@ -1,7 +1,15 @@
 """A TFLite delegate, and a graph API, over pluggable backends."""
 
 from .backend import Options, available_backends, register_backend
-from .errors import BackendUnavailableError, DelegateError, ExecutionError, GraphError, OptionError, UnsupportedError
+from .errors import (
+    BackendUnavailableError,
+    DelegateError,
+    ExecutionError,
+    GraphError,
+    InputError,
+    OptionError,
+    UnsupportedError,
+)
 from .graph import Graph, Node, Quantization, Tensor, TensorType, ops
 from .runtime import Network, load
 from .tflite import Delegate, NodeReport, library_path
@@ -13,6 +21,7 @@ __all__ = [
     "ExecutionError",
     "Graph",
     "GraphError",
+    "InputError",
     "Network",
     "Node",
     "NodeReport",

@@ -23,3 +23,7 @@ class OptionError(DelegateError):
 
 class ExecutionError(DelegateError):
     """The data of a run is at fault: a wrong input, an index out of range, a division by zero."""
+
+
+class InputError(DelegateError):
+    """A file or a value that was given to a tool cannot be used."""

@@ -10,7 +10,7 @@ from delegate import lowering
 from delegate.backend import Backend, Options, Support, Workload
 from delegate.graph import Graph, Node
 
-from .device import driver_errors, open_device
+from .device import describe_devices, driver_errors, open_device
 from .workload import GpuWorkload
 
 
@@ -20,6 +20,9 @@ class GpuAcc(Backend):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.device = open_device(options.gpu_device)
+
+    def describe(self) -> dict[str, str]:
+        return describe_devices(self.device)
 
     def supports(self, node: Node[Any]) -> Support:
         return lowering.support(node, self._accepts)

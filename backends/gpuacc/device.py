@@ -60,6 +60,17 @@ def open_device(choice: str) -> Device:
     raise BackendUnavailableError(f"{'; '.join(problems)}; choose another gpu-device, or {_INSTALL}")
 
 
+def describe_devices(chosen: Device) -> dict[str, str]:
+    """Every device, under the name that `gpu-device` takes."""
+    described = {}
+    for (platform, index), device in _all_devices().items():
+        kind = "a GPU" if device.type & cl.device_type.GPU else "not a GPU"
+        facts = f"{kind}, {device.global_mem_size >> 20} MiB, {device.platform.name}"
+        use = ", in use" if device == chosen.handle else ""
+        described[f"device {platform}:{index}"] = f"{device.name.strip()} ({facts}){use}"
+    return described
+
+
 @contextlib.contextmanager
 def driver_errors(device_name: str) -> Iterator[None]:
     """Turn what PyOpenCL raises into an error of ours."""

@@ -133,6 +133,10 @@ class Backend(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
 
+    def describe(self) -> dict[str, str]:
+        """Facts for `delegate backends`, such as the device, each under a short label."""
+        return {}
+
     @abstractmethod
     def supports(self, node: Node[Any]) -> Support:
         """Say cheaply whether `compile` would take this node. A node that is supported must compile."""

@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
-import difflib
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..errors import OptionError
+from ..text import nearest
+
+# Arm NN's keys that mean nothing here.
+IGNORED_OPTIONS = (
+    "allow_expanded_dims",
+    "counter_capture_period",
+    "dynamic_backends_path",
+    "enable_external_profiling",
+    "file_only_external_profiling",
+    "gpu_kernel_profiling_enabled",
+    "gpu_mlgo_tuning_file",
+    "incoming_capture_file",
+    "infer_output_shape",
+    "internal_profiling_detail",
+    "memory_import",
+    "outgoing_capture_file",
+    "profiling_file_format",
+    "reduce_fp32_to_bf16",
+    "timeline_profiling",
+)
+_SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 
 
 def _flag(value: object) -> bool:
@@ -41,6 +62,18 @@ def _path(value: object) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ValueError("a path")
     return os.fsdecode(value)
+
+
+def _nodes(value: object) -> tuple[str, ...]:
+    parts = value if isinstance(value, list | tuple | range) else str(value).split(",")
+    return _names([str(part) for part in parts])
+
+
+def _severity(value: object) -> str:
+    text = str(value).strip().lower()
+    if text and text not in _SEVERITIES:
+        raise ValueError(f"one of {', '.join(_SEVERITIES)}")
+    return text
 
 
 def _option(default: object, parse: Callable[[Any], object]) -> Any:
@@ -76,7 +109,31 @@ class Options:
     """Where the results of tuning are kept; by default, in the cache."""
 
     gpu_enable_profiling: bool = _option(False, _flag)
-    """Have OpenCL time the commands of every run, and not only those of a profile."""
+    """As `enable_internal_profiling`, with OpenCL timing the commands of every run."""
+
+    exclude_ops: tuple[str, ...] = _option((), _names)
+    """Op types to keep off every backend, as "SOFTMAX", or off one, as "GpuAcc:SOFTMAX"."""
+
+    exclude_nodes: tuple[str, ...] = _option((), _nodes)
+    """Likewise for nodes: a name, a number, a range such as "3-7", or "1/3" for node 3 of subgraph 1."""
+
+    logging_severity: str = _option("", _severity)
+    """The level of the logger "delegate"."""
+
+    serialize_to_dot: str = _option("", _path)
+    """Draw the placement into this file."""
+
+    debug_data: bool = _option(False, _flag)
+    """Print each node's results in each run."""
+
+    enable_internal_profiling: bool = _option(False, _flag)
+    """Time each step of each run, and print the totals when the delegate or the network goes away."""
+
+    cached_network_filepath: str = _option("", _path)
+    """Take compiled code from this file."""
+
+    save_cached_network: bool = _option(False, _flag)
+    """Write that file, and do not read it."""
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -85,14 +142,19 @@ class Options:
                 object.__setattr__(self, option.name, option.metadata["parse"](value))
             except ValueError as expected:
                 raise OptionError(f"{option.name.replace('_', '-')} takes {expected}, not {value!r}") from None
+        if self.save_cached_network and not self.cached_network_filepath:
+            raise OptionError("save-cached-network needs cached-network-filepath")
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Options:
         """Keys may be spelt with hyphens or with underscores."""
         known = [option.name for option in fields(cls)]
-        for key in values:
-            if key.replace("-", "_") not in known:
-                nearest = difflib.get_close_matches(key.replace("-", "_"), known, 1, 0)[0]
-                spelt = nearest if "_" in key else nearest.replace("_", "-")
+        names = {key: key.replace("-", "_") for key in values}
+        for key, name in names.items():
+            if name not in (*known, *IGNORED_OPTIONS):
+                meant = nearest(name, (*known, *IGNORED_OPTIONS))
+                spelt = meant if "_" in key else meant.replace("_", "-")
                 raise OptionError(f"unknown option {key!r}; did you mean {spelt!r}?")
-        return cls(**{key.replace("-", "_"): value for key, value in values.items()})
+        if ignored := [key for key, name in names.items() if name in IGNORED_OPTIONS]:
+            warnings.warn(f"these Arm NN options have no effect here: {', '.join(ignored)}", stacklevel=3)
+        return cls(**{name: values[key] for key, name in names.items() if name in known})

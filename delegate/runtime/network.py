@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backend import Backend, Lifetime, Options, Timing, Workload, aligned_bytes, plan_memory
+from ..backend.bundle import save_bundle
 from ..errors import BackendUnavailableError, ExecutionError
-from ..graph import Array, Graph, Node, Tensor
+from ..graph import Array, Graph, Node, Tensor, ops
+from .diagnostics import Profile, log, print_tensor
+from .drawing import Box, Wire, serialize_to_dot
+from .exclusion import Candidate, barred_backends, check_excluded_ops
 from .partition import partition
 from .passes import fold_constants, remove_dead_nodes, simplify
-from .placement import Placement, open_backends, place
+from .placement import Barred, Placement, describe_reasons, open_backends, place
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 
@@ -34,23 +39,42 @@ class Stage:
 
 def load(graph: Graph, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Network:
     """Compile a graph. Each node goes to the first of `backends` that supports it."""
-    return Network(graph, open_backends(Options.parse({"backends": backends, **options})))
+    parsed = Options.parse({"backends": backends, **options})
+    check_excluded_ops(parsed, [name for name in dir(ops) if name[0].isupper()])
+    barred = barred_backends(parsed, dict(enumerate(Candidate(node.op.name, node.name) for node in graph.nodes)))
+    network = Network(graph, open_backends(parsed), {graph.nodes[index].output: barred[index] for index in barred})
+    network.totals = Profile.if_enabled(parsed, network)
+    if parsed.serialize_to_dot:
+        serialize_to_dot(network.boxes(), parsed.serialize_to_dot)
+    return network
 
 
 class Network:
     """What `load` returns. Runs from several threads take turns."""
 
-    def __init__(self, graph: Graph, backends: Sequence[Backend]) -> None:
+    def __init__(self, graph: Graph, backends: Sequence[Backend], barred: Barred | None = None) -> None:
+        options = backends[0].options
         self.inputs = dict(graph.inputs)
+        self.totals: Profile | None = None
+        """If set, every run is timed step by step and added to it."""
         # Lengths are results like any other until `run` applies them.
         results = [*graph.outputs.values(), *graph.lengths.values()]
         self._names, self._trimmed = list(graph.outputs), list(graph.lengths)
         whole = Graph.of(graph.inputs, graph.nodes, {str(index): tensor for index, tensor in enumerate(results)})
         whole = remove_dead_nodes(fold_constants(whole))
         self.results = tuple(whole.outputs.values())
-        self.placements, self.stages = _compile(whole, list(backends))
+        self._printed = {tensor for node in whole.nodes for tensor in node.outputs} if options.debug_data else set()
+        whole.outputs.update({f"printed {index}": tensor for index, tensor in enumerate(self._printed)})
+        self.placements, self.stages = _compile(whole, list(backends), barred or {})
         self._between = _allocate_between(self.stages, set(self.results))
         self._lock = threading.Lock()
+        if options.save_cached_network:
+            save_bundle(options.cached_network_filepath)
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether `execute` does more than run the workloads, so that it must not be bypassed."""
+        return self.totals is not None or bool(self._printed)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, as new arrays."""
@@ -71,7 +95,26 @@ class Network:
         """Fill arrays for `self.results` from arrays for `self.inputs`. They are trusted, as by `Workload.run`."""
         with self._lock:
             for stage, arrays in self._calls(inputs, results):
-                stage.workload.run(*arrays)
+                if self.totals is None:
+                    stage.workload.run(*arrays)
+                else:
+                    self.totals.add(stage.backend, stage.workload.profile(*arrays))
+                if self._printed:
+                    for tensor, array in zip(stage.outputs, arrays[1], strict=True):
+                        print_tensor(stage.backend, tensor, array)
+
+    def boxes(self) -> list[Box]:
+        """The nodes that a run computes, for a drawing."""
+
+        def wires(tensors: Sequence[Tensor]) -> tuple[Wire, ...]:
+            return tuple(Wire(tensor, tensor.name, tensor.type) for tensor in tensors if tensor.data is None)
+
+        why = {node: describe_reasons(placement.reasons) for node, placement in self.placements.items()}
+        return [
+            Box(node.op.name, node.name, stage.backend, why[node], wires(node.inputs), wires(node.outputs))
+            for stage in self.stages
+            for node in stage.nodes
+        ]
 
     def _calls(
         self, inputs: Sequence[Array], results: Sequence[Array]
@@ -116,10 +159,11 @@ def _as_input(tensor: Tensor, values: ArrayLike) -> Array:
     return array
 
 
-def _compile(graph: Graph, backends: list[Backend]) -> tuple[dict[Node[Any], Placement], list[Stage]]:
-    placements = place(graph, backends)
+def _compile(graph: Graph, backends: list[Backend], barred: Barred) -> tuple[dict[Node[Any], Placement], list[Stage]]:
+    placements = place(graph, backends, barred)
     stages: list[Stage] = []
     for part in partition(graph, placements):
+        start = time.perf_counter()
         try:
             simplified = simplify(part.graph, part.backend) if part.backend.wants_simplified_graphs else part.graph
             workload = part.backend.compile(simplified)
@@ -128,10 +172,13 @@ def _compile(graph: Graph, backends: list[Backend]) -> tuple[dict[Node[Any], Pla
             if len(backends) == 1:
                 raise BackendUnavailableError(problem) from error
             warnings.warn(problem, stacklevel=4)
-            placements, stages = _compile(graph, [backend for backend in backends if backend is not part.backend])
+            placements, stages = _compile(graph, [other for other in backends if other is not part.backend], barred)
             for placement in placements.values():
                 placement.reasons[part.backend.name] = str(error)
             break
+        log.info(
+            "%s compiled %d nodes in %.3f s", part.backend.name, len(part.graph.nodes), time.perf_counter() - start
+        )
         inputs, outputs = tuple(part.graph.inputs.values()), tuple(part.graph.outputs.values())
         stages.append(Stage(part.backend.name, tuple(part.graph.nodes), inputs, outputs, workload))
     return placements, stages
@@ -142,7 +189,7 @@ def _allocate_between(stages: Sequence[Stage], results: set[Tensor]) -> dict[Ten
     last_use = {tensor: index for index, stage in enumerate(stages) for tensor in stage.inputs}
     plan = plan_memory(
         {
-            tensor: Lifetime(tensor.type.nbytes, index, last_use[tensor])
+            tensor: Lifetime(tensor.type.nbytes, index, last_use.get(tensor, index))
             for index, stage in enumerate(stages)
             for tensor in stage.outputs
             if tensor not in results

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..backend import Backend, Options, create_backend
+from ..backend.bundle import load_bundle
 from ..errors import BackendUnavailableError, OptionError
-from ..graph import Graph, Node
+from ..graph import Graph, Node, Tensor
+from .diagnostics import start_logging
+
+Barred = Mapping[Tensor, Mapping[str, str]]
+"""By a node's first output, which outlasts rewrites of the node: the backends to pass over, with reasons."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,9 @@ def open_backends(options: Options) -> list[Backend]:
     """The chosen backends that work here. Each one that does not is a warning, and none at all is an error."""
     if not options.backends:
         raise OptionError("the list of backends is empty")
+    start_logging(options)
+    if options.cached_network_filepath and not options.save_cached_network:
+        load_bundle(options.cached_network_filepath)
     backends, problems = {}, []
     for name in options.backends:
         try:
@@ -38,17 +46,17 @@ def open_backends(options: Options) -> list[Backend]:
     return list(backends.values())
 
 
-def place(graph: Graph, backends: Sequence[Backend]) -> dict[Node[Any], Placement]:
-    return {node: place_node(node, backends) for node in graph.nodes}
+def place(graph: Graph, backends: Sequence[Backend], barred: Barred) -> dict[Node[Any], Placement]:
+    return {node: place_node(node, backends, barred.get(node.output, {})) for node in graph.nodes}
 
 
-def place_node(node: Node[Any], backends: Sequence[Backend]) -> Placement:
+def place_node(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:
     reasons: dict[str, str] = {}
     for backend in backends:
-        support = backend.supports(node)
-        if support.reason is None:
+        reason = barred.get(backend.name) or backend.supports(node).reason
+        if reason is None:
             return Placement(backend, reasons)
-        reasons[backend.name] = support.reason
+        reasons[backend.name] = reason
     return Placement(None, reasons)
 
 

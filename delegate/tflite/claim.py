@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ..backend import Backend
 from ..errors import DelegateError, GraphError
+from ..runtime.exclusion import Candidate, barred_backends
 from ..runtime.placement import Placement, place_node
 from . import importers  # noqa: F401  (fills the table of translations)
 from .importer import Importer
@@ -29,16 +30,20 @@ class Verdict:
     read: set[int] = field(default_factory=set)
     static: set[int] = field(default_factory=set)
     measured: set[int] = field(default_factory=set)
+    barred: Mapping[str, str] = field(default_factory=dict)
+    """The backends that the options keep the node off, with the reasons."""
 
 
 def judge(subgraph: Subgraph, backends: Sequence[Backend]) -> dict[int, Verdict]:
     """A verdict for each node, by its index."""
     importer = Importer(subgraph, provisional=True)
+    candidates = {index: Candidate(node.op, _name(subgraph, node)) for index, node in subgraph.nodes.items()}
+    barred = barred_backends(backends[0].options, candidates, subgraph.number)
     verdicts = {}
     for index, node in subgraph.nodes.items():
-        verdicts[index] = _trial(importer, node, backends)
+        verdicts[index] = _trial(importer, node, backends, barred[index])
         # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
-        if verdicts[index].invalid and not (alone := judge_alone(subgraph, node, backends)).invalid:
+        if verdicts[index].invalid and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
     _leave_constants_that_the_host_reads(subgraph, verdicts, backends)
     return verdicts
@@ -67,7 +72,7 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
 
 
 def node_report(subgraph: Subgraph, node: HostNode, verdict: Verdict) -> NodeReport:
-    name = subgraph.name(node.outputs[0]) if node.outputs and node.outputs[0] != ABSENT else ""
+    name = _name(subgraph, node)
     return NodeReport(subgraph.number, node.index, node.op, name, verdict.backend, verdict.reasons, verdict.folded)
 
 
@@ -78,13 +83,17 @@ def combine(placements: Sequence[Placement]) -> tuple[str | None, dict[str, str]
     return (names[-1] if len(names) == len(placements) else None), reasons
 
 
-def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend]) -> Verdict:
+def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:
     """Try a node apart from its neighbours, at the shapes that the model allows, until it is valid for one."""
     for open_extents in _trial_extents(subgraph, node):
-        verdict = _trial(Importer(subgraph, provisional=True, open_extents=open_extents), node, backends)
+        verdict = _trial(Importer(subgraph, provisional=True, open_extents=open_extents), node, backends, barred)
         if not verdict.invalid:
             break
     return verdict
+
+
+def _name(subgraph: Subgraph, node: HostNode) -> str:
+    return subgraph.name(node.outputs[0]) if node.outputs and node.outputs[0] != ABSENT else ""
 
 
 def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | None]:
@@ -97,8 +106,11 @@ def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | Non
     return [None, *((other, last) for last in likely for other in (1, last, *_ROOMY_EXTENTS))]
 
 
-def _trial(importer: Importer, node: HostNode, backends: Sequence[Backend]) -> Verdict:
+def _trial(importer: Importer, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:
     subgraph = importer.subgraph
+    allowed = [backend for backend in backends if backend.name not in barred]
+    if not allowed:
+        return Verdict(reasons={backend.name: barred[backend.name] for backend in backends})
     try:
         source = importer.add(node)
     except DelegateError as error:
@@ -110,8 +122,12 @@ def _trial(importer: Importer, node: HostNode, backends: Sequence[Backend]) -> V
     constant = folded and not trimmed and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
     if constant:
         subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
-    backend, reasons = combine([place_node(own, backends) for own in source.nodes] or [Placement(backends[0], {})])
-    return Verdict(backend, reasons, folded, constant, False, trimmed, source.read, source.static, source.measured)
+    backend, reasons = combine(
+        [place_node(own, backends, barred) for own in source.nodes] or [Placement(allowed[0], {})]
+    )
+    return Verdict(
+        backend, reasons, folded, constant, False, trimmed, source.read, source.static, source.measured, barred
+    )
 
 
 def _leave_constants_that_the_host_reads(

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 from ..backend import Options
-from ..errors import UnsupportedError
+from ..runtime.diagnostics import Profile
+from ..runtime.drawing import Box, serialize_to_dot
+from ..runtime.exclusion import check_excluded_ops
 from ..runtime.placement import open_backends
 from .callbacks import callbacks
-from .claim import judge, node_report, waves
-from .kernel import Kernel
+from .claim import waves
+from .importer import ROWS
+from .offer import Offer
 from .report import NodeReport
-from .subgraph import Subgraph
+from .subgraph import Subgraph, builtin_names
 
 DEFAULT_BACKENDS = ("CpuAcc",)  # what it declines stays with TFLite, whose kernels beat NumPy
 
@@ -28,7 +30,11 @@ class Delegate:
 
     def __init__(self, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> None:
         self.options = Options.parse({"backends": backends, **options})
+        if self.options.exclude_ops:
+            check_excluded_ops(self.options, [*builtin_names().values(), *(op for op, _ in ROWS)])
         self._backends = open_backends(self.options)
+        self._profile = Profile.if_enabled(self.options, self)
+        self._boxes: list[Box] = []
         self._reports: dict[tuple[int, int], NodeReport] = {}
         self._callbacks = callbacks()
         self._struct = self._callbacks.new_delegate(self._take)
@@ -42,25 +48,19 @@ class Delegate:
         return ctypes.addressof(self._struct)
 
     def _take(self, subgraph: Subgraph) -> None:
+        if subgraph.number == 0:
+            self._reports, self._boxes = {}, []
+        offer = self._consider(subgraph)
+        if self.options.serialize_to_dot:
+            self._boxes += offer.boxes()
+            serialize_to_dot(self._boxes, self.options.serialize_to_dot)
+        if self.options.disable_tflite_runtime_fallback:
+            offer.require_every_node()
+        for nodes in waves(subgraph, offer.verdicts):
+            self._callbacks.replace(subgraph, self._struct, nodes, offer.make_kernel)
+
+    def _consider(self, subgraph: Subgraph) -> Offer:
         threads = self.options.number_of_threads or max(subgraph.context.recommended_num_threads, 1)
         options = dataclasses.replace(self.options, number_of_threads=threads)
         backends = [type(backend)(options) for backend in self._backends]
-        verdicts = judge(subgraph, backends)
-        if subgraph.number == 0:
-            self._reports = {}
-        reports = self._reports
-
-        def record(index: int) -> None:
-            # This function also keeps `self`, and so the struct, alive for as long as a kernel is.
-            assert self._struct
-            reports[subgraph.number, index] = node_report(subgraph, subgraph.nodes[index], verdicts[index])
-
-        for index in verdicts:
-            record(index)
-        declined = [index for index, verdict in verdicts.items() if not verdict.backend and not verdict.constant]
-        if declined and options.disable_tflite_runtime_fallback:
-            first = reports[subgraph.number, declined[0]]
-            raise UnsupportedError(f"fallback is disabled, but {len(declined)} node(s) were declined, first {first}")
-        make_kernel = functools.partial(Kernel, subgraph, verdicts, backends, on_placed=record)
-        for nodes in waves(subgraph, verdicts):
-            self._callbacks.replace(subgraph, self._struct, nodes, make_kernel)
+        return Offer(subgraph, backends, self._reports, self._profile, owner=self)  # the host points into our struct

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..backend import Backend
 from ..errors import DelegateError, ExecutionError
-from ..graph import Array
+from ..graph import Array, Tensor, TensorType
 from ..runtime import Network
+from ..runtime.diagnostics import Profile
 from .claim import Verdict, combine, judge_alone
 from .idioms import set_items
 from .importer import Importer, Probe
@@ -33,6 +34,10 @@ class Specialization:
     trimmed: list[int]
     nbytes: int
     """Of all the tensors in the graph, as a measure of the memory that it holds."""
+    types: dict[int, TensorType]
+    """Of each of the host's tensors that the partition touches."""
+    origins: dict[Tensor, int]
+    """For the first output of each of the network's nodes, the index of the host's node."""
 
     def suits(self, key: Hashable) -> bool:
         return key == self.key and all(x.present_value() is not None for x in self.inputs if isinstance(x, Probe))
@@ -48,12 +53,13 @@ class Kernel:
         inputs: Sequence[int],
         outputs: Sequence[int],
         on_placed: Callable[[int], None],
+        profile: Profile | None,
     ) -> None:
         """`on_placed` is told the index of each node whose verdict a compilation has changed."""
         self.subgraph = subgraph
         self.native = NativeState()
         self.current: Specialization | None = None
-        self._verdicts, self._backends, self._on_placed = verdicts, backends, on_placed
+        self._verdicts, self._backends, self._on_placed, self._profile = verdicts, backends, on_placed, profile
         self._nodes = {subgraph.nodes[i]: verdicts[i] for i in sorted(nodes) if not verdicts[i].constant}
         self._merge_idioms()
         self._inputs = [index for index in inputs if index >= 0 and subgraph.constant(index) is None]
@@ -113,7 +119,7 @@ class Kernel:
 
     def _merge_idioms(self) -> None:
         for merged, idle in set_items(self.subgraph, {node.index for node in self._nodes}):
-            verdict = judge_alone(self.subgraph, merged, self._backends)
+            verdict = judge_alone(self.subgraph, merged, self._backends, self._verdicts[merged.index].barred)
             if verdict.backend:
                 kept = (item for item in self._nodes.items() if item[0].index not in idle)
                 self._nodes = dict((merged, verdict) if item[0].index == merged.index else item for item in kept)
@@ -149,7 +155,10 @@ class Kernel:
         outputs = list(dict.fromkeys([*self._outputs, *importer.updated]))
         for index in outputs:
             importer.graph.output(str(index), importer.tensor(index), importer.lengths.get(index))
-        network = Network(importer.graph, self._backends)
+        origins = {node.output: index for index, source in sources.items() for node in source.nodes}
+        barred = {output: self._verdicts[index].barred for output, index in origins.items()}
+        network = Network(importer.graph, self._backends, barred)
+        network.totals = self._profile
         for index, source in sources.items():
             placements = [network.placements[node] for node in source.nodes if node in network.placements]
             verdict = self._verdicts[index]
@@ -158,4 +167,5 @@ class Kernel:
                 self._on_placed(index)
         nbytes = sum(tensor.type.nbytes for tensor in importer.tensors.values())
         trimmed = [index for index in outputs if index in importer.lengths]
-        return Specialization(key, network, importer.inputs, outputs, trimmed, nbytes)
+        types = {index: tensor.type for index, tensor in importer.tensors.items()}
+        return Specialization(key, network, importer.inputs, outputs, trimmed, nbytes, types, origins)

@@ -106,7 +106,7 @@ class NativeState:
 
     def enable(self, network: Network, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """Has no effect unless the network is one native workload that writes each result itself."""
-        if len(network.stages) != 1:
+        if len(network.stages) != 1 or network.is_observed:
             return
         (stage,) = network.stages
         entry = stage.workload.native

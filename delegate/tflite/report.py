@@ -22,6 +22,11 @@ class NodeReport:
     folded: bool = False
     """Whether its result follows from constants and shapes, so that it is computed once and not in each run."""
 
+    @property
+    def number(self) -> str:
+        """As `exclude-nodes` takes it."""
+        return f"{self.subgraph}/{self.index}" if self.subgraph else str(self.index)
+
     def __str__(self) -> str:
         where = (self.backend or "TFLite") + (", folded" if self.folded else "")
         why = f" ({describe_reasons(self.reasons)})" if self.reasons else ""

@@ -34,7 +34,7 @@ class HostNode:
 
 
 @functools.cache
-def _builtin_names() -> dict[int, str]:
+def builtin_names() -> dict[int, str]:
     from ai_edge_litert.schema_py_generated import BuiltinOperator  # a tenth of a second, so not at import
 
     return {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
@@ -87,8 +87,11 @@ class Subgraph:
         shape = abi.read_ints(tensor.dims) if shape is None else shape
         return TensorType(shape, dtype, _read_quantization(tensor, dtype, len(shape)))
 
+    def is_read_only(self, index: int) -> bool:
+        return bool(self.raw(index).allocation_type == abi.READ_ONLY)
+
     def constant(self, index: int) -> Tensor | None:
-        if index not in self.constants and self.raw(index).allocation_type == abi.READ_ONLY:
+        if index not in self.constants and self.is_read_only(index):
             type_ = self.type(index)
             self.constants[index] = Tensor(self.name(index), type_, _read_constant(self.raw(index), type_))
         return self.constants.get(index)
@@ -115,7 +118,7 @@ class Subgraph:
         if custom:
             op = (registration.custom_name or b"CUSTOM").decode(errors="replace")
         else:
-            op = _builtin_names().get(registration.builtin_code, f"builtin {registration.builtin_code}")
+            op = builtin_names().get(registration.builtin_code, f"builtin {registration.builtin_code}")
         blob = node.custom_initial_data if custom else None
         return HostNode(
             index,

@@ -9,6 +9,7 @@ from delegate.backend import DiskCache
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("delegate.backend.cache._in_memory", {})
     return tmp_path / "cache"
 
 
@@ -41,8 +42,9 @@ def test_a_folder_that_others_can_write_is_not_used(folder):
 
 def test_nowhere_to_write_is_no_error(folder):
     folder.write_text("a file in the folder's place")
-    DiskCache().put("key", b"code")
     assert DiskCache().get("key") is None
+    DiskCache().put("key", b"code")
+    assert DiskCache().get("key") == b"code"
 
 
 def test_the_least_recently_used_entries_go_first(folder):

@@ -1,0 +1,81 @@
+"""What the options for logging, profiling and debugging print. It all goes to standard error."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import Options, Timing
+from ..graph import Array, Tensor
+from ..text import printable
+
+log = logging.getLogger("delegate")
+_LEVELS = {"trace": "DEBUG", "debug": "DEBUG", "info": "INFO", "warning": "WARNING", "error": "ERROR", "fatal": "FATAL"}
+
+
+def start_logging(options: Options) -> None:
+    """Where the program has set up no logging of its own, records go to standard error."""
+    if options.logging_severity:
+        log.setLevel(_LEVELS[options.logging_severity])
+        if not log.hasHandlers():
+            handler = logging.StreamHandler()
+            handler.setFormatter(logging.Formatter("multidelegate %(levelname)s: %(message)s"))
+            log.addHandler(handler)
+
+
+class StepKey(NamedTuple):
+    """`position` tells apart the steps of one workload that look alike."""
+
+    backend: str
+    position: int
+    label: str
+    nodes: tuple[str, ...]
+    macs: int
+    transfer: bool
+
+
+class Profile:
+    """The total time and the number of calls of each step, in the order in which the steps first ran."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[StepKey, float] = {}
+        self.calls: Counter[StepKey] = Counter()
+        self._lock = threading.Lock()
+
+    @classmethod
+    def if_enabled(cls, options: Options, owner: object) -> Profile | None:
+        """A profile that is printed when its owner goes away, if the options ask for one."""
+        if not (options.enable_internal_profiling or options.gpu_enable_profiling):
+            return None
+        profile = cls()
+        weakref.finalize(owner, profile.print)
+        return profile
+
+    def add(self, backend: str, timings: Iterable[Timing]) -> None:
+        with self._lock:
+            for position, timing in enumerate(timings):
+                key = StepKey(backend, position, timing.label, timing.nodes, timing.macs, timing.transfer)
+                self.seconds[key] = self.seconds.get(key, 0.0) + timing.seconds
+                self.calls[key] += 1
+
+    def print(self) -> None:
+        print(f"multidelegate profile\n{'calls':>8} {'mean µs':>12}  step", file=sys.stderr)
+        for key, seconds in self.seconds.items():
+            step = printable(f"{key.backend} {key.label} {', '.join(key.nodes)}")
+            print(f"{self.calls[key]:8} {seconds / self.calls[key] * 1e6:12.1f}  {step}", file=sys.stderr)
+
+
+def print_tensor(backend: str, tensor: Tensor, array: Array) -> None:
+    """One line of JSON, for `debug-data`."""
+    values = array if array.dtype.kind in "biu" else np.real(array).astype(np.float64)
+    low, high = (values.min().item(), values.max().item()) if values.size else (None, None)
+    record = {"name": tensor.name, "backend": backend, "dtype": array.dtype.name, "shape": array.shape}
+    print(json.dumps({**record, "min": low, "max": high, "data": values.tolist()}), file=sys.stderr)

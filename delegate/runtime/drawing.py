@@ -1,0 +1,73 @@
+"""Draws where each node runs, in Graphviz's DOT language."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..backend import registered_backends
+from ..errors import OptionError
+from ..graph import TensorType
+from ..text import printable, shortened
+
+HOST = "TFLite"
+_HOST_COLOUR = "#dddddd"
+_COLOURS = ("#a6d8a8", "#ffe49c", "#a9cdf5", "#f5b5c8", "#d3bdf0", "#ffc59c")
+_NAME_WIDTH = 36
+
+
+@dataclass(frozen=True)
+class Wire:
+    """A tensor that a run computes or is given. Wires with the same key are the same tensor."""
+
+    key: Hashable
+    name: str
+    type: TensorType | None
+
+
+@dataclass(frozen=True)
+class Box:
+    """A node. `backend` is None if it stays with the interpreter, and `why` is shown as a tooltip."""
+
+    title: str
+    name: str
+    backend: str | None
+    why: str
+    inputs: tuple[Wire, ...]
+    outputs: tuple[Wire, ...]
+
+
+def to_dot(boxes: Sequence[Box]) -> str:
+    import graphviz  # few programs draw, so not at import
+
+    colours = {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(registered_backends())}
+    font = {"fontname": "Helvetica", "fontsize": "10"}
+    dot = graphviz.Digraph(
+        graph_attr={"ranksep": "0.2"}, node_attr={**font, "shape": "box", "style": "rounded,filled"}, edge_attr=font
+    )
+    sources = {wire.key: f"node{index}" for index, box in enumerate(boxes) for wire in box.outputs}
+    for index, box in enumerate(boxes):
+        label = _lines(f"{box.title} · {box.backend or HOST}", shortened(box.name, _NAME_WIDTH))
+        colour = colours.get(box.backend or HOST, _HOST_COLOUR)
+        dot.node(f"node{index}", label, fillcolor=colour, tooltip=_lines(box.name, box.why))
+        for wire in box.inputs:
+            if wire.key not in sources:
+                sources[wire.key] = f"input{len(sources)}"
+                dot.node(sources[wire.key], _lines(shortened(wire.name, _NAME_WIDTH)), shape="oval", style="")
+            label = f" {wire.type.dtype}{list(wire.type.shape)}" if wire.type else ""
+            dot.edge(sources[wire.key], f"node{index}", label)
+    return str(dot.source)
+
+
+def serialize_to_dot(boxes: Sequence[Box], path: str) -> None:
+    try:
+        Path(path).write_text(to_dot(boxes), encoding="utf-8")
+    except OSError as error:
+        raise OptionError(f"serialize-to-dot: cannot write {path}: {error.strerror}") from None
+
+
+def _lines(*lines: str) -> str:
+    """Graphviz reads backslashes, entities and angle brackets as markup, even within quotes."""
+    plain = (printable(line).replace("\\", "\\\\").replace("&", "&amp;").replace("<", "&lt;") for line in lines)
+    return "\\n".join(filter(None, plain))

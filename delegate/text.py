@@ -1,0 +1,20 @@
+"""Small helpers for messages."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters spelt out so that no terminal or viewer acts on them."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    spellings = {name.lower(): name for name in known}
+    return spellings[difflib.get_close_matches(word.lower(), spellings, 1, 0)[0]]
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
