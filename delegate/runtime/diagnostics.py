@@ -32,9 +32,10 @@ def start_logging(options: Options) -> None:
 
 
 class StepKey(NamedTuple):
-    """`position` tells apart the steps of one workload that look alike."""
+    """`partition`, the name of its first node, and `position` within it tell apart steps that look alike."""
 
     backend: str
+    partition: str
     position: int
     label: str
     nodes: tuple[str, ...]
@@ -59,10 +60,10 @@ class Profile:
         weakref.finalize(owner, profile.print)
         return profile
 
-    def add(self, backend: str, timings: Iterable[Timing]) -> None:
+    def add(self, backend: str, partition: str, timings: Iterable[Timing]) -> None:
         with self._lock:
             for position, timing in enumerate(timings):
-                key = StepKey(backend, position, timing.label, timing.nodes, timing.macs, timing.transfer)
+                key = StepKey(backend, partition, position, timing.label, timing.nodes, timing.macs, timing.transfer)
                 self.seconds[key] = self.seconds.get(key, 0.0) + timing.seconds
                 self.calls[key] += 1
 

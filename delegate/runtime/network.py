@@ -98,7 +98,7 @@ class Network:
                 if self.totals is None:
                     stage.workload.run(*arrays)
                 else:
-                    self.totals.add(stage.backend, stage.workload.profile(*arrays))
+                    self.totals.add(stage.backend, stage.nodes[0].name, stage.workload.profile(*arrays))
                 if self._printed:
                     for tensor, array in zip(stage.outputs, arrays[1], strict=True):
                         print_tensor(stage.backend, tensor, array)

@@ -1,0 +1,111 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .parameters import with_job, with_options
+
+if TYPE_CHECKING:
+    from ..tools import Job
+
+MISMATCH = 1
+Settings = dict[str, Any]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="multidelegate")
+def commands() -> None:
+    """Run, explain, verify, time and profile a model under multidelegate."""
+
+
+@commands.command()
+@with_options
+@with_job
+@click.option("-l", "--labels", metavar="FILE", help="Class names, one a line.")
+@click.option("--top", default=5, type=click.IntRange(0), metavar="N", show_default=True, help="Classes to show.")
+@click.option("-o", "--output", "saved", metavar="FILE", help="Save the outputs as .npz.")
+def run(job: Job, options: Settings, as_json: bool, labels: str | None, top: int, saved: str | None) -> None:
+    """Run MODEL once, and show its outputs and top classes."""
+    from .. import tools
+    from . import output, views
+
+    result = tools.run(job, labels=labels, top=top, **options)
+    if saved:
+        result.save(saved)
+    output.show(result, as_json, views.inference(result, job.model.signatures), [saved])
+
+
+@commands.command()
+@with_options
+@with_job
+@click.option("--graph", metavar="FILE", help="Draw the placement: .dot, and .svg if Graphviz is installed.")
+@click.option("--all", "everything", is_flag=True, help="Do not shorten the tables.")
+def explain(job: Job, options: Settings, as_json: bool, graph: str | None, everything: bool) -> None:
+    """Show which nodes of MODEL run where, and why."""
+    from .. import tools
+    from . import output, views
+
+    result = tools.explain(job, **options)
+    with job.progress("Drawing"):
+        files = result.draw(graph) if graph else []
+    output.show(result, as_json, views.explanation(result, everything, lacks_graphviz=len(files) == 1), files)
+
+
+@commands.command()
+@with_options
+@with_job
+@click.option("--runs", default=3, type=click.IntRange(1), metavar="N", show_default=True, help="Runs to compare.")
+@click.option("--tolerance", type=click.FloatRange(0), metavar="X", help="The relative L2 error to allow anywhere.")
+def verify(job: Job, options: Settings, as_json: bool, runs: int, tolerance: float | None) -> int:
+    """Check MODEL against TFLite, and name the first wrong node."""
+    from .. import tools
+    from . import output, views
+
+    result = tools.verify(job, runs=runs, tolerance=tolerance, **options)
+    output.show(result, as_json, views.verification(result))
+    return 0 if result.ok else MISMATCH
+
+
+@commands.command()
+@with_options
+@with_job
+@click.option("--seconds", default=1.0, type=click.FloatRange(0), metavar="S", help="For each backend.  [default: 1]")
+def bench(job: Job, options: Settings, as_json: bool, seconds: float) -> None:
+    """Time MODEL on each backend (by default, all) beside XNNPACK."""
+    from .. import tools
+    from . import output, views
+
+    result = tools.bench(job, seconds=seconds, **options)
+    output.show(result, as_json, views.benchmark(result))
+
+
+@commands.command()
+@with_options
+@with_job
+@click.option("--runs", default=20, type=click.IntRange(1), metavar="N", show_default=True, help="Runs to time.")
+@click.option("--trace", metavar="FILE", help="Write a trace for Perfetto.")
+@click.option("--all", "everything", is_flag=True, help="Show every step in order, and not the slowest.")
+def profile(job: Job, options: Settings, as_json: bool, runs: int, trace: str | None, everything: bool) -> None:
+    """Show where the time of MODEL goes, step by step."""
+    from .. import tools
+    from . import output, views
+
+    result = tools.profile(job, runs=runs, **options)
+    if trace:
+        result.save_trace(trace)
+    output.show(result, as_json, views.breakdown(result, everything), [trace])
+
+
+@commands.command()
+@with_options
+@click.option("--clear-cache", is_flag=True, help="Delete all compiled code.")
+def backends(options: Settings, as_json: bool, clear_cache: bool) -> None:
+    """Show what works on this machine, and the cure for what does not."""
+    from .. import tools
+    from . import output, views
+
+    result = tools.backends(clear_cache=clear_cache, **options)
+    output.show(result, as_json, views.installation(result))

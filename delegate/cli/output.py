@@ -1,0 +1,82 @@
+"""Prints results. Names and labels never pass through Rich's markup."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from ..text import printable
+
+Part = str | Text | Table
+_UNLIMITED_WIDTH = 10_000
+
+
+def show(result: object, as_json: bool, view: Iterable[Part], written: Sequence[object] = ()) -> None:
+    if as_json:
+        print(json.dumps(_plain(result), indent=2))
+        return
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    with console.capture() as captured:
+        for part in (*view, *(f"Wrote {file}" for file in written if file)):
+            console.print(text(part) if isinstance(part, str) else part)
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
+
+
+def text(content: str, style: str = "") -> Text:
+    return Text(printable(content), style)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """A heading that starts with ">" is that of a column of numbers."""
+    result = Table(box=None, pad_edge=False, show_header=any(heading.strip(">") for heading in headings))
+    for heading in headings:
+        numbers = heading.startswith(">")
+        result.add_column(heading.lstrip(">"), justify="right" if numbers else "left", no_wrap=numbers, overflow="fold")
+    for row in rows:
+        result.add_row(*map(text, row))
+    return result
+
+
+@contextlib.contextmanager
+def progress(description: str) -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        bar.add_task(description, total=None)
+        yield
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    unit, size = next((pair for pair in (("s", 1.0), ("ms", 1e-3)) if seconds >= pair[1]), ("µs", 1e-6))
+    return f"{seconds / size:.{2 if seconds < 10 * size else 1}f} {unit}"
+
+
+def size(count: int | None) -> str:
+    if count is None:
+        return "-"
+    unit, step = next((pair for pair in (("MB", 1e6), ("kB", 1e3)) if count >= pair[1]), ("B", 1))
+    return f"{count / step:.{int(step > 1)}f} {unit}"
+
+
+def _plain(value: object) -> object:
+    """Fields that are too bulky for a repr stay out of JSON too. JSON has no NaN or infinity, so they are null."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

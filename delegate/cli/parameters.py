@@ -1,0 +1,112 @@
+"""The arguments that the commands share."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from ..backend import Options
+
+Command = Callable[..., Any]
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number, or one for each channel like 124,116,104") from None
+
+
+def _shape(text: str) -> list[int] | tuple[str, list[int]]:
+    name, _, extents = text.rpartition("=")
+    try:
+        shape = [int(part) for part in re.split("[,x×]", extents.strip("[](), "))]
+    except ValueError:
+        raise ValueError(f"{text!r} is not a shape like 1,224,224,3 or NAME=1,224,224,3") from None
+    return (name, shape) if name else shape
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not KEY=VALUE")
+    return key.strip(), value
+
+
+def _decorate(command: Command, *decorators: Callable[[Command], Command]) -> Command:
+    return functools.reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
+
+
+def with_options(command: Command) -> Command:
+    """The command gets `options`, keywords for a tool, and `as_json`."""
+
+    @functools.wraps(command)
+    def gather(
+        backend: list[str],
+        threads: int | None,
+        exclude_op: list[str],
+        exclude_node: list[str],
+        option: list[tuple[str, str]],
+        **rest: Any,
+    ) -> Any:
+        settings = dict(option)
+        lists = {"backends": backend, "exclude-ops": exclude_op, "exclude-nodes": exclude_node}
+        for key, values in lists.items():
+            if values:
+                settings[key] = ",".join([*values, settings.get(key, "")])
+        if threads is not None:
+            settings["number-of-threads"] = str(threads)
+        options = Options.parse(settings)
+        return command(
+            options={key: value for key, value in vars(options).items() if key != "backends" or value}, **rest
+        )
+
+    return _decorate(
+        gather,
+        click.option("-b", "--backend", multiple=True, metavar="NAME", help="Repeated or comma-separated."),
+        click.option("-t", "--threads", type=click.IntRange(1), metavar="N", help="CPU threads.  [default: 1]"),
+        click.option("--exclude-op", multiple=True, metavar="[BACKEND:]OP", help="Keep an op type off a backend."),
+        click.option("--exclude-node", multiple=True, metavar="[BACKEND:]NODE", help="A name, a number or a range."),
+        click.option("--option", multiple=True, type=_setting, metavar="KEY=VALUE", help="Any delegate option."),
+        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+    )
+
+
+def with_job(command: Command) -> Command:
+    """The command gets `job`: the model and its inputs."""
+
+    @functools.wraps(command)
+    def gather(model: str, more: list[str], inputs: list[str], **rest: Any) -> Any:
+        from ..tools import prepare
+        from .output import progress
+
+        if more and len(inputs) != 1:  # in `--input a b`, b arrives as a further argument
+            raise click.UsageError(f"Got an unexpected argument {more[0]!r}; put --input before each file.")
+        details = {key: rest.pop(key) for key in ("shapes", "signature", "mean", "scale", "sample_rate", "seed")}
+        return command(job=prepare(model, [*inputs, *more], progress=progress, **details), **rest)
+
+    return _decorate(
+        gather,
+        click.argument("model"),
+        click.argument("more", nargs=-1, metavar=""),
+        click.option(
+            "-i",
+            "--input",
+            "inputs",
+            multiple=True,
+            metavar="[NAME=]FILE",
+            help="A .npy, .npz, image or .wav file. Inputs that get none are random.",
+        ),
+        click.option(
+            "--shape", "shapes", multiple=True, type=_shape, metavar="[NAME=]1,8,8,3", help="Resize an input."
+        ),
+        click.option("--signature", metavar="NAME", help="The entry point.  [default: the first]"),
+        click.option("--mean", type=_numbers, metavar="M[,M,M]", help="An image becomes (pixel - mean) / scale."),
+        click.option("--scale", type=_numbers, metavar="S[,S,S]", help="Without either, floats span -1 to 1."),
+        click.option("--sample-rate", default=16000, metavar="HZ", show_default=True, help="What the model expects."),
+        click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="For random inputs."),
+    )

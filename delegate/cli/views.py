@@ -1,0 +1,172 @@
+"""How each tool's result reads on a screen."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..runtime.drawing import HOST
+from ..runtime.placement import describe_reasons
+from ..text import shortened
+from ..tools import Benchmark, Breakdown, Explanation, Inference, Installation, Verification
+from .output import Part, duration, size, table, text
+
+_PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 8, 15, 4  # as many as fit a screen
+_NAMES, _NAMES_WIDTH = 2, 72
+
+
+def inference(result: Inference, signatures: Sequence[str]) -> Iterator[Part]:
+    if len(signatures) > 1:
+        yield f"Signature {result.signature}, of {', '.join(signatures)}"
+    for name, note in result.inputs.items():
+        yield f"Input {name}: {note}"
+    yield _placement(result.placement)
+    for output in result.outputs:
+        span = "" if output.minimum is None else f", from {output.minimum:.4g} to {output.maximum:.4g}"
+        yield text(f"Output {output.name}: {output.dtype}{list(output.shape)}{span}", "bold")
+        if output.top:
+            rows = [(f"{each.index:6}", f"{each.score:.4f}", each.label or "") for each in output.top]
+            yield table([">", ">", ""], rows)
+
+
+def explanation(result: Explanation, everything: bool, lacks_graphviz: bool) -> Iterator[Part]:
+    partitions, groups = result.partitions, result.declined
+    bytes_in, bytes_out = sum(each.bytes_in for each in partitions), sum(each.bytes_out for each in partitions)
+    yield text(_placement(result.placement), "bold")
+    yield f"{_count(len(partitions), 'partition')}; {size(bytes_in)} go in and {size(bytes_out)} come out."
+    shown = sorted(range(len(partitions)), key=lambda i: -len(partitions[i].nodes))[
+        : None if everything else _PARTITIONS
+    ]
+    if partitions:
+        yield ""
+        rows = []
+        for index in sorted(shown):
+            each = partitions[index]
+            numbers = _ranges([f"{each.subgraph}/{n}".removeprefix("0/") for n in each.nodes], everything)
+            rows.append(
+                (str(index), each.backend, str(len(each.nodes)), size(each.bytes_in), size(each.bytes_out), numbers)
+            )
+        yield table([">partition", "backend", ">nodes", ">in", ">out", "numbers"], rows)
+        yield from _more(len(partitions) - len(shown), "smaller partition")
+    if groups:
+        yield ""
+        listed = groups[: None if everything else _GROUPS]
+        yield table(
+            [">declined", "op", "runs on", "numbers", "why"],
+            [
+                (str(len(g.nodes)), g.op, g.backend or HOST, _ranges(g.nodes, everything), describe_reasons(g.reasons))
+                for g in listed
+            ],
+        )
+        yield from _more(len(groups) - len(listed), "smaller group")
+    if lacks_graphviz:
+        yield "Install Graphviz to get a picture as well."
+
+
+def verification(result: Verification) -> Iterator[Part]:
+    for each in result.backends:
+        word, colour = ("matches", "green") if each.ok else ("does NOT match", "red")
+        yield text(f"{each.backend} {word} {result.reference} over {_count(result.runs, 'run')}.", f"bold {colour}")
+        yield f"  {_placement(each.placement)}"
+        for name, output in each.outputs.items():
+            error = f"relative error {output.error:.2g}, {output.allowed:.2g} allowed" if output.error else "exact"
+            within = "; within one quantisation step" if output.error > output.allowed else ""
+            yield f"  Output {name}: {error}{f'; {output.mismatch}' if output.mismatch else within}"
+        if first := each.first_divergence:
+            node = first.node
+            yield text(f"  First to diverge: node {node.number}, {node.op} {node.name!r}: {first.mismatch}", "bold")
+
+
+def benchmark(result: Benchmark) -> Iterator[Part]:
+    yield table(
+        [_count(result.threads, "thread"), ">median", ">p90", ">speed", ">runs", ">first load", ">load", ">memory"],
+        [
+            (
+                each.name,
+                *map(duration, (each.median_seconds, each.p90_seconds)),
+                f"{each.speedup:.3g}×" if each.speedup else "-",
+                str(each.runs),
+                *map(duration, (each.first_load_seconds, each.load_seconds)),
+                size(each.memory_bytes),
+            )
+            for each in result.measurements
+        ],
+    )
+    yield ""
+    yield from (text(verdict, "bold") for verdict in result.verdicts)
+
+
+def breakdown(result: Breakdown, everything: bool) -> Iterator[Part]:
+    yield _placement(result.placement)
+    total = result.compute_seconds + result.transfer_seconds or 1
+    for transfer, title in ((False, "kernel"), (True, "transfer")):
+        steps = [step for step in result.steps if step.transfer == transfer]
+        shown = steps if everything else sorted(steps, key=lambda step: -step.seconds)[:_STEPS]
+        if steps:
+            yield ""
+            yield table(
+                [">time", ">share", ">GMAC/s", "backend", title, "nodes"],
+                [
+                    (
+                        duration(step.seconds),
+                        f"{step.seconds / total:.1%}",
+                        f"{step.gmacs_per_second:.1f}" if step.gmacs_per_second else "-",
+                        step.backend,
+                        step.label + (f" ×{step.calls}" if step.calls > 1 else ""),
+                        _names(step.nodes or [f"(the partition from {step.partition})"], everything),
+                    )
+                    for step in shown
+                ],
+            )
+            yield from _more(len(steps) - len(shown), "faster step")
+    yield ""
+    yield text(
+        f"Medians of {_count(result.runs, 'run')}: kernels {duration(result.compute_seconds)}, "
+        f"transfers {duration(result.transfer_seconds)}, "
+        f"{'TFLite and ' if HOST in result.placement else ''}measuring {duration(result.other_seconds)}.",
+        "bold",
+    )
+
+
+def installation(result: Installation) -> Iterator[Part]:
+    yield f"multidelegate {result.version}"
+    for backend in result.backends:
+        state, colour = ("available", "green") if backend.available else (f"unavailable: {backend.problem}", "red")
+        yield text(f"{backend.name}: ", "bold") + text(state, colour)
+        yield from (f"  {label}: {fact}" for label, fact in backend.details.items())
+    yield f"Library: {result.library or result.library_problem}"
+    yield f"Cache: {result.cache_folder} ({size(result.cache_bytes)}; --clear-cache empties it)"
+
+
+def _placement(counts: Mapping[str, int]) -> str:
+    places = ", ".join(f"{count} on {where}" for where, count in counts.items())
+    return f"{_count(sum(counts.values()), 'node')}: {places or 'nothing to run'}."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _more(hidden: int, noun: str) -> Iterator[Part]:
+    if hidden:
+        yield text(f"… and {_count(hidden, noun)}; --all shows everything.", "dim")
+
+
+def _names(names: Sequence[str], everything: bool) -> str:
+    if everything:
+        return ", ".join(names)
+    shown = names[:_NAMES]
+    more = f" and {len(names) - len(shown)} more" if len(names) > len(shown) else ""
+    return ", ".join(shortened(name, _NAMES_WIDTH // len(shown)) for name in shown) + more
+
+
+def _ranges(numbers: Sequence[str], everything: bool) -> str:
+    """Node numbers as `--exclude-node` takes them."""
+
+    def run_of(item: tuple[int, str]) -> tuple[str, int]:
+        subgraph, _, index = item[1].rpartition("/")
+        return subgraph, int(index) - item[0]
+
+    runs = [[number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), run_of)]
+    ranges = [run[0] if len(run) == 1 else f"{run[0]}-{run[-1].rpartition('/')[2]}" for run in runs]
+    return ",".join(ranges if everything or len(ranges) <= _RANGES else [*ranges[:_RANGES], "…"])

@@ -1,0 +1,123 @@
+"""`delegate explain`: what runs where, and why?"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import graphviz
+
+from ..errors import InputError
+from ..graph import Tensor
+from ..runtime.drawing import Box, to_dot
+from ..runtime.placement import describe_reasons
+from ..tflite import NodeReport
+from ..tflite.delegate import DEFAULT_BACKENDS
+from ..tflite.offer import Offer
+from .files import File, blaming
+from .inference import count_placement
+from .inspected import InspectedDelegate
+from .job import Job, as_job
+
+_PARTICULARS = re.compile(r"'[^']*'|\[[^]]*\]|\(scale [^)]*\)")  # names, shapes and scales
+_PICTURES = (".svg", ".png", ".pdf")
+
+
+@dataclass(frozen=True)
+class Transfer:
+    name: str
+    type: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Nodes that one backend runs in one go. Its inputs and outputs cross its boundary in each run."""
+
+    backend: str
+    subgraph: int
+    nodes: list[int]
+    bytes_in: int
+    bytes_out: int
+    inputs: list[Transfer]
+    outputs: list[Transfer]
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Nodes of one op that were declined for the same reasons, here worded as for the first of them."""
+
+    op: str
+    backend: str | None
+    """Where they run instead; None for the interpreter."""
+    reasons: dict[str, str]
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    placement: dict[str, int]
+    partitions: list[Partition]
+    """Those that one run of the model compiles."""
+    declined: list[Declined]
+    nodes: list[NodeReport]
+    boxes: list[Box] = field(repr=False)
+
+    def draw(self, path: File) -> list[Path]:
+        """Write a .dot file and, where Graphviz is installed, a picture: .svg unless `path` ends in .png or .pdf.
+
+        Returns the files that were written.
+        """
+        path = Path(path)
+        if not path.name:
+            raise InputError(f"{path}: it is a folder, and the drawing needs a file name")
+        dot = path.with_suffix(".dot") if path.suffix.lower() in ("", *_PICTURES) else path
+        picture = path if path.suffix.lower() in _PICTURES else path.with_suffix(".svg")
+        source = to_dot(self.boxes).encode()
+        with blaming(dot, "it cannot be written"):
+            dot.write_bytes(source)
+        try:
+            with blaming(picture, "Graphviz failed to draw it", graphviz.CalledProcessError):
+                picture.write_bytes(graphviz.pipe("dot", picture.suffix[1:].lower(), source, quiet=True))
+        except graphviz.ExecutableNotFound:
+            return [dot]
+        return [dot, picture]
+
+
+def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Explanation:
+    """The model is compiled and run once, so that the answer holds for these shapes on this machine."""
+    delegate = InspectedDelegate(backends, **options)
+    _session, _ = as_job(model).start(delegate)  # the offers need it alive
+    partitions = [partition for offer in delegate.offers for partition in _partitions(offer)]
+    boxes = [box for offer in delegate.offers for box in offer.boxes()]
+    report = delegate.report()
+    return Explanation(count_placement(report), partitions, _group(report), report, boxes)
+
+
+def _partitions(offer: Offer) -> Iterator[Partition]:
+    compiled = [kernel.current for kernel in offer.kernels if kernel.current]
+    for each in sorted(compiled, key=lambda each: min(each.origins.values(), default=0)):
+        for stage in each.network.stages:
+            nodes = sorted({each.origins[node.output] for node in stage.nodes})
+            inputs, outputs = _transfers(stage.inputs), _transfers(stage.outputs)
+            bytes_in, bytes_out = (sum(transfer.bytes for transfer in side) for side in (inputs, outputs))
+            yield Partition(stage.backend, offer.subgraph.number, nodes, bytes_in, bytes_out, inputs, outputs)
+
+
+def _transfers(tensors: Iterable[Tensor]) -> list[Transfer]:
+    return [Transfer(tensor.name, f"{tensor.dtype}{list(tensor.shape)}", tensor.type.nbytes) for tensor in tensors]
+
+
+def _group(report: Iterable[NodeReport]) -> list[Declined]:
+    """The largest groups first."""
+    groups: dict[object, list[NodeReport]] = defaultdict(list)
+    for node in report:
+        if node.reasons:
+            groups[node.op, node.backend, _PARTICULARS.sub("", describe_reasons(node.reasons))].append(node)
+    return [
+        Declined(nodes[0].op, nodes[0].backend, nodes[0].reasons, [node.number for node in nodes])
+        for nodes in sorted(groups.values(), key=len, reverse=True)
+    ]

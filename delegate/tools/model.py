@@ -1,0 +1,165 @@
+"""The one place where model files are opened. The other tools know only `Model` and `Session`."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from ..errors import ExecutionError, InputError
+from ..graph import Array, DType, Shape
+from ..tflite import Delegate
+from .files import File, blaming, one_line
+
+_OUTPUTS_FIELD = 8  # where a SubGraph's vtable says that its list of outputs is
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. `name` is the signature's for it, if there is a signature."""
+
+    name: str
+    tensor_name: str
+    index: int
+    shape: Shape
+    dtype: DType
+    scale: float
+    """0 where nothing is quantised."""
+    zero_point: int
+    open_axes: tuple[int, ...]
+
+    def quantize(self, real: Array) -> Array:
+        if not self.scale:
+            return real.astype(self.dtype)
+        limits = np.iinfo(self.dtype)
+        stored: Array = np.clip(np.rint(real / self.scale) + self.zero_point, limits.min, limits.max)
+        return stored.astype(self.dtype)
+
+    def dequantize(self, stored: Array) -> Array:
+        return (stored.astype(np.float64) - self.zero_point) * self.scale if self.scale else stored
+
+    def __str__(self) -> str:
+        extents = ", ".join("?" if axis in self.open_axes else str(extent) for axis, extent in enumerate(self.shape))
+        return f"{self.name!r} ({self.dtype}[{extents}])"
+
+
+class Model:
+    """One entry point of a model file: the named signature, or else the first, or else the main subgraph."""
+
+    def __init__(self, path: File, signature: str | None = None) -> None:
+        self.path = Path(path)
+        with blaming(path, "it cannot be read"):
+            self.content = self.path.read_bytes()
+        if not schema.Model.ModelBufferHasIdentifier(self.content, 0):
+            raise InputError(f"{path}: it is not a TFLite model")
+        with blaming(path, "it is truncated, damaged, or too new for this interpreter", ValueError, RuntimeError):
+            interpreter = Interpreter(model_content=self.content)  # it verifies the file, which we can then trust
+        root = schema.Model.GetRootAs(self.content)
+        signatures = {_text(each.SignatureKey()): each for each in _items(root, "SignatureDefs")}
+        if signature is not None and signature not in signatures:
+            raise InputError(f"{path}: there is no signature {signature!r}; it has {list(signatures) or 'none'}")
+        self.signatures = list(signatures)
+        self.signature = next(iter(signatures), None) if signature is None else signature
+        chosen = None if self.signature is None else signatures[self.signature]
+        self.subgraph: int = chosen.SubgraphIndex() if chosen else 0
+        self._table = root.Subgraphs(self.subgraph)
+        with blaming(path, "an input or an output has a type that NumPy lacks", ValueError):
+            self.inputs, self.outputs = (self._ports(interpreter, chosen, side) for side in ("Inputs", "Outputs"))
+
+    def exposing(self, tensors: Sequence[int]) -> Model:
+        """A copy whose outputs are also these tensors, each named by its index.
+
+        A flatbuffer's offsets point forwards, so a new list of outputs can simply go at the end.
+        """
+        indices = list(dict.fromkeys([*(port.index for port in self.outputs), *tensors]))
+        content = bytearray(self.content + bytes(-len(self.content) % 4))
+        field = self._table._tab.Pos + self._table._tab.Offset(_OUTPUTS_FIELD)
+        struct.pack_into("<I", content, field, len(content) - field)
+        other = copy.copy(self)
+        other.content = bytes(content) + struct.pack(f"<I{len(indices)}i", len(indices), *indices)
+        interpreter = Interpreter(model_content=other.content)
+        other.outputs = [self._port(interpreter, index, str(index)) for index in indices]
+        return other
+
+    def _ports(self, interpreter: Any, signature: Any, side: str) -> list[Port]:
+        names = {each.TensorIndex(): _text(each.Name()) for each in _items(signature, side)} if signature else {}
+        ports: dict[str, Port] = {}
+        for index in dict.fromkeys(_items(self._table, side)):
+            name = names.get(index) or _text(self._table.Tensors(index).Name())
+            name = name if name and name not in ports else f"{name}#{index}"
+            ports[name] = self._port(interpreter, index, name)
+        return list(ports.values())
+
+    def _port(self, interpreter: Any, index: int, name: str) -> Port:
+        detail = interpreter._get_tensor_details(index, self.subgraph)
+        dtype = np.dtype(detail["dtype"])
+        scale, zero_point = detail["quantization"] if dtype.kind in "iu" else (0.0, 0)
+        open_axes = tuple(np.flatnonzero(detail["shape_signature"] < 0).tolist())
+        return Port(name, detail["name"], index, tuple(detail["shape"].tolist()), dtype, scale, zero_point, open_axes)
+
+
+class Session:
+    """A model in an interpreter. What `delegate` leaves goes to the kernels of `resolver`, by default XNNPACK's."""
+
+    def __init__(
+        self, model: Model, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
+    ) -> None:
+        self._model, self._shapes = model, shapes
+        with self._explained():
+            self._interpreter = Interpreter(
+                model_content=model.content,
+                experimental_delegates=[delegate] if delegate else [],
+                experimental_op_resolver_type=OpResolverType[resolver],
+                num_threads=threads,
+            )
+            # Its public methods reach other subgraphs only through a runner, which allocates again on every call.
+            self._wrapper = self._interpreter._interpreter
+            for port in model.inputs:
+                if shapes[port.name] != port.shape:
+                    shape = np.array(shapes[port.name], np.int32)
+                    self._wrapper.ResizeInputTensor(port.index, shape, False, model.subgraph)
+            self._wrapper.AllocateTensors(model.subgraph)
+
+    def feed(self, inputs: Mapping[str, Array]) -> None:
+        for port in self._model.inputs:
+            self._wrapper.SetTensor(port.index, inputs[port.name], self._model.subgraph)
+
+    def invoke(self) -> None:
+        self._wrapper.Invoke(self._model.subgraph)
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with self._explained():
+            self.feed(inputs)
+            self.invoke()
+            return {port.name: self._output(port) for port in self._model.outputs}
+
+    def _output(self, port: Port) -> Array:
+        return np.asarray(self._wrapper.GetTensor(port.index, self._model.subgraph))
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            ours = [line for line in str(error).splitlines() if line.startswith("multidelegate: ")]
+            cause = ours[0].removeprefix("multidelegate: ") if ours else one_line(error)
+            chosen = [port for port in self._model.inputs if port.open_axes or self._shapes[port.name] != port.shape]
+            shapes = ", ".join(f"{port} of shape {list(self._shapes[port.name])}" for port in chosen)
+            context = f"with {shapes} (see --shape): " if chosen else ""
+            raise ExecutionError(f"{self._model.path}: {context}{cause}") from None
+
+
+def _items(table: Any, field: str) -> list[Any]:
+    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"").decode(errors="replace")

@@ -1,0 +1,198 @@
+"""`delegate verify`: is the answer right, and if not, which node is wrong?
+
+Each backend runs the model twice over: as it is, and with every node's result made an output. The second way shows
+a fault at its source, even one that the outputs hide. It also prevents fusion and cannot see into a loop's body, so
+a fault that it does not place is found by bisection: ever fewer nodes are delegated until the outputs are right.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..backend import Options
+from ..errors import ExecutionError, InputError
+from ..graph import Array
+from ..tflite import Delegate, NodeReport, abi
+from ..tflite.delegate import DEFAULT_BACKENDS
+from ..tflite.offer import Offer
+from ..tflite.subgraph import HostNode
+from .comparison import Comparison, compare, tolerance_beside
+from .files import File
+from .inference import count_placement
+from .inspected import InspectedDelegate
+from .job import Job, as_job
+from .model import Session
+
+# In order of authority. The later ones serve models with an op that the earlier ones lack.
+_REFERENCES = {
+    "BUILTIN_REF": "TFLite's reference kernels",
+    "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "TFLite's ordinary kernels",
+    "AUTO": "XNNPACK",
+}
+_READ_OTHER_SUBGRAPHS = ("WHILE", "IF", "READ_VARIABLE", "STABLEHLO_COMPOSITE")
+_COMPARABLE = ("float32", "float64", "float16", "complex64", "bool", "int8", "uint8", "int16", "int32", "int64")
+
+
+@dataclass(frozen=True)
+class Divergence:
+    node: NodeReport
+    mismatch: str
+
+
+@dataclass(frozen=True)
+class BackendVerification:
+    backend: str
+    ok: bool
+    placement: dict[str, int]
+    outputs: dict[str, Comparison]
+    """For each output, its worst run."""
+    first_divergence: Divergence | None
+
+
+@dataclass(frozen=True)
+class Verification:
+    ok: bool
+    reference: str
+    runs: int
+    backends: list[BackendVerification]
+
+
+def verify(
+    model: Job | File,
+    backends: Sequence[str] | str = DEFAULT_BACKENDS,
+    *,
+    runs: int = 3,
+    tolerance: float | None = None,
+    **options: object,
+) -> Verification:
+    """Check each backend on its own, with the reference kernels running whatever it declines.
+
+    A tensor with no float arithmetic behind it must be exact. `tolerance`, a relative L2 error, replaces every limit.
+    """
+    job, parsed = as_job(model), Options.parse({"backends": backends, **options})
+    if not parsed.backends or runs < 1:
+        raise InputError("there is nothing to verify without a backend and a run")
+    whole = _Oracle(job, runs, tolerance)
+    checked = [_verify_backend(whole, {**dataclasses.asdict(parsed), "backends": [name]}) for name in parsed.backends]
+    return Verification(all(each.ok for each in checked), _REFERENCES[whole.resolver], runs, checked)
+
+
+class _Oracle:
+    """The right outputs of a job's runs."""
+
+    def __init__(self, job: Job, runs: int, tolerance: float | None) -> None:
+        self.job, self.runs, self.tolerance = job, runs, tolerance
+        self.resolver, self._expected = self._best_reference()
+        self._peer: list[dict[str, Array]] = [{}] * runs
+        with contextlib.suppress(ExecutionError):  # then the narrowest tolerance applies
+            _, self._peer = self.run(None, "AUTO")
+
+    def run(self, delegate: Delegate | None, resolver: str) -> tuple[Session, list[dict[str, Array]]]:
+        session, first = self.job.start(delegate, resolver=resolver)
+        return session, [first, *(session.run(self.job.inputs(run)) for run in range(1, self.runs))]
+
+    def check(self, delegate: Delegate, inexact: set[int]) -> dict[str, Comparison]:
+        return self.judge(self.run(delegate, self.resolver)[1], inexact)
+
+    def judge(self, found: Sequence[dict[str, Array]], inexact: set[int]) -> dict[str, Comparison]:
+        results = {}
+        for port in self.job.model.outputs:
+            exact = port.index not in inexact and self.resolver != "AUTO"
+            comparisons = []
+            for actual, expected, peer in zip(found, self._expected, self._peer, strict=True):
+                allowed = 0.0 if exact else tolerance_beside(peer.get(port.name), expected[port.name])
+                allowed = allowed if self.tolerance is None else self.tolerance
+                comparisons.append(compare(actual[port.name], expected[port.name], allowed, bool(port.scale)))
+            results[port.name] = max(comparisons, key=lambda each: (each.mismatch is not None, each.error))
+        return results
+
+    def _best_reference(self) -> tuple[str, list[dict[str, Array]]]:
+        *preferred, last = _REFERENCES
+        for resolver in preferred:
+            with contextlib.suppress(ExecutionError):
+                return resolver, self.run(None, resolver)[1]
+        return last, self.run(None, last)[1]
+
+
+def _verify_backend(whole: _Oracle, options: dict[str, Any]) -> BackendVerification:
+    delegate = InspectedDelegate(**options)
+    _session, found = whole.run(delegate, whole.resolver)  # the offers need it alive
+    (entry,) = (offer for offer in delegate.offers if offer.subgraph.number == whole.job.model.subgraph)
+    inexact = _behind_float_arithmetic(entry, delegate.offers)
+    outputs = whole.judge(found, inexact)
+    wrong, report = _first_mismatch(outputs), delegate.report()
+
+    producers = _producers(entry, report)
+    model = whole.job.model.exposing(list(producers))
+    inner = _Oracle(dataclasses.replace(whole.job, model=model), whole.runs, whole.tolerance)
+    tensors = inner.check(Delegate(**options), inexact)
+    # Rounding noise in a float tensor is no fault as long as the outputs are right.
+    divergences = (
+        Divergence(node, mismatch)
+        for index, node in producers.items()
+        if (mismatch := tensors[str(index)].mismatch) and (wrong or index not in inexact)
+    )
+    divergence = next(divergences, None)
+    if wrong and not (divergence and divergence.node.backend):
+        divergence = _bisect(whole, options, report, inexact) or divergence
+    ok = not wrong and not divergence
+    return BackendVerification(delegate.first_backend, ok, count_placement(report), outputs, divergence)
+
+
+def _producers(offer: Offer, report: Sequence[NodeReport]) -> dict[int, NodeReport]:
+    """The node behind each tensor that a run computes, in the order in which they run."""
+    subgraph = offer.subgraph
+    return {
+        index: node
+        for node in report
+        if node.subgraph == subgraph.number and not offer.verdicts[node.index].constant
+        for index in subgraph.nodes[node.index].outputs
+        if _dtype(offer, index) in _COMPARABLE
+    }
+
+
+def _behind_float_arithmetic(entry: Offer, offers: Sequence[Offer]) -> set[int]:
+    def rounds(offer: Offer, node: HostNode) -> bool:
+        return node.op != "DEQUANTIZE" and any(_dtype(offer, i).startswith(("float", "complex")) for i in node.outputs)
+
+    anywhere = any(rounds(offer, node) for offer in offers for node in offer.subgraph.nodes.values())
+    inexact: set[int] = set()
+    for node in entry.subgraph.nodes.values():
+        if (
+            rounds(entry, node)
+            or not inexact.isdisjoint(node.inputs)
+            or (anywhere and node.op in _READ_OTHER_SUBGRAPHS)
+        ):
+            inexact.update(node.outputs)
+    return inexact
+
+
+def _dtype(offer: Offer, index: int) -> str:
+    return abi.ELEMENT_TYPES.get(offer.subgraph.raw(index).type, "") if index >= 0 else ""
+
+
+def _bisect(
+    whole: _Oracle, options: dict[str, Any], report: Sequence[NodeReport], inexact: set[int]
+) -> Divergence | None:
+    claimed = [node for node in report if node.backend and not node.folded]
+
+    def mismatch_up_to(last: int) -> str | None:
+        later = [list(nodes) for _, nodes in itertools.groupby(claimed[last + 1 :], lambda node: node.subgraph)]
+        excluded = [*options["exclude_nodes"], *(f"{nodes[0].number}-{nodes[-1].index}" for nodes in later)]
+        changed = {**options, "exclude_nodes": excluded, "disable_tflite_runtime_fallback": False}
+        return _first_mismatch(whole.check(Delegate(**changed), inexact))
+
+    last = bisect.bisect_left(range(len(claimed)), True, key=lambda last: mismatch_up_to(last) is not None)
+    if last == len(claimed):  # the fault does not show every time
+        return None
+    return Divergence(claimed[last], f"once it is delegated too, {mismatch_up_to(last)}")
+
+
+def _first_mismatch(outputs: dict[str, Comparison]) -> str | None:
+    return next((f"in output {name!r}, {each.mismatch}" for name, each in outputs.items() if each.mismatch), None)
