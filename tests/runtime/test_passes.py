@@ -94,8 +94,8 @@ def test_a_padding_that_a_convolution_cannot_imitate_stays(pad, weights):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_a_dilated_convolution_over_time_is_restored(backend, dtype):
-    start = ops.Pad(((0, 0), (0, 0), (3, 3))), ops.Transpose((0, 2, 1)), ops.SpaceToBatch((3,), ((0, 1),))
-    middle = ops.Reshape((6, 1, 6, 5)), convolution((1, 3)), ops.Reshape((6, 4, 4))
+    start = ops.Pad(((0, 0), (0, 0), (3, 3))), ops.Transpose((0, 2, 1)), ops.Slice((0, 0, 0), (2, 17, 5))
+    middle = ops.SpaceToBatch((3,), ((0, 1),)), ops.Reshape((6, 1, 6, 5)), convolution((1, 3)), ops.Reshape((6, 4, 4))
     graph = chain((2, 5, 11), *start, *middle, ops.BatchToSpace((3,), ((0, 1),)), dtype=dtype)
     assert simplified(graph, backend) == ["Transpose", "Conv2D"]
 

@@ -43,13 +43,15 @@ class _Rewriter:
         self._made: dict[tuple[Tensor, ops.Reshape | ops.Transpose], Tensor] = {}
 
     def put_off(self, node: Node[Any]) -> bool:
-        if not isinstance(node.op, ops.Transpose | ops.Reshape) or not keeps_quantization(node) or not node.output.size:
+        if not _only_rearranges(node) or not keeps_quantization(node) or not node.output.size:
             return False
         x, output = node.inputs[0], node.output
         source, order = self._holding(x)
         if isinstance(node.op, ops.Transpose):
             axes = [axis % x.rank for axis in node.op.order]
             self._held[output] = _Held(source, tuple(map(axes.index, order)))
+        elif x.shape == output.shape:
+            self._held[output] = _Held(source, order)
         elif (regrouped := _regrouped(x.shape, order, output.shape)) is not None:
             self._held[output] = _Held(source, regrouped)
         else:
@@ -114,6 +116,18 @@ class _Rewriter:
                 result = Tensor(name, type_, np.asarray(data, order="C"))
             self._made[x, op] = result
         return self._made[x, op]
+
+
+def _only_rearranges(node: Node[Any]) -> bool:
+    """Converters leave splits into one part and the like, which are reshapes in all but name."""
+    match node.op:
+        case ops.Transpose() | ops.Reshape():
+            return True
+        case ops.Slice() if len(node.inputs) > 1 or set(node.op.step) - {1}:
+            return False
+        case ops.Slice() | ops.Pad() | ops.Concatenate() | ops.BroadcastTo():
+            return node.inputs[0].size == node.output.size
+    return False
 
 
 def _plain(rank: int) -> Order:
