@@ -9,8 +9,6 @@ from typing import Any
 
 import click
 
-from ..backend import Options
-
 Command = Callable[..., Any]
 
 
@@ -53,6 +51,8 @@ def with_options(command: Command) -> Command:
         option: list[tuple[str, str]],
         **rest: Any,
     ) -> Any:
+        from ..backend import Options
+
         settings = dict(option)
         lists = {"backends": backend, "exclude-ops": exclude_op, "exclude-nodes": exclude_node}
         for key, values in lists.items():

@@ -65,5 +65,5 @@ def test_a_library_that_was_not_built_is_explained(monkeypatch):
 
 
 def test_importing_the_package_imports_no_compiler():
-    modules = run_python("import sys, delegate; print(*sys.modules)").split()
+    modules = run_python("import sys; from delegate import *; print(*sys.modules)").split()
     assert not {"numba", "llvmlite", "pyopencl", "delegate_backends"} & set(modules)

@@ -1,0 +1,168 @@
+"""Ordinary files give the same inputs as clean ones."""
+
+import re
+
+import numpy as np
+import pytest
+import soundfile
+from helpers import FLOAT, X
+from PIL import Image
+
+from delegate import InputError, Quantization
+from delegate.testing import Kind, Model
+from delegate.tools import prepare
+from delegate.tools.labels import read_labels
+
+GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
+COLOUR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
+WAVE = np.arange(-4, 4) / 8
+
+
+@pytest.fixture
+def taking(saved):
+    """A model with inputs t0, t1, ... of these shapes."""
+
+    def build(*shapes, kind=FLOAT, **details):
+        model = Model()
+        for x in [model.input(shape, kind, **details) for shape in shapes]:
+            model.op("RESHAPE", [x, model.constant([-1])], kind)
+        return saved(model)
+
+    return build
+
+
+def rotated_by_exif(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(COLOUR)).save(path, exif=exif)
+
+
+IMAGES = {
+    "rgb": (lambda path: Image.fromarray(COLOUR).save(path), COLOUR),
+    "rgba": (lambda path: Image.fromarray(COLOUR).convert("RGBA").save(path), COLOUR),
+    "palette": (lambda path: Image.fromarray(COLOUR).quantize(24).save(path), COLOUR),
+    "cmyk": (lambda path: Image.fromarray(COLOUR).convert("CMYK").save(path, "TIFF"), COLOUR),
+    "exif": (rotated_by_exif, COLOUR),
+    "grey": (lambda path: Image.fromarray(GREY).save(path), np.dstack([GREY] * 3)),
+    "grey16": (lambda path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path), np.dstack([GREY] * 3)),
+    "transparent": (lambda path: Image.new("RGBA", (12, 8)).save(path), np.full((4, 6, 3), 255)),
+}
+
+
+@pytest.mark.parametrize("form", IMAGES)
+def test_forms_of_image(taking, tmp_path, form):
+    write, expected = IMAGES[form]
+    write(tmp_path / "photo.png")
+    job = prepare(taking((1, 4, 6, 3), kind=Kind.of("uint8")), [tmp_path / "photo.png"])
+    assert job.given["t0"].tolist() == [expected.tolist()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "details", "expected", "note"),
+    [
+        (FLOAT, {}, COLOUR / 127.5 - 1, "(pixel - 127.5) / 127.5"),
+        (FLOAT, {"scale": 255}, COLOUR / 255, "(pixel - 0) / 255"),
+        (FLOAT, {"mean": [1, 2, 3], "scale": 2}, (COLOUR - [1, 2, 3]) / 2, "(pixel - 1,2,3) / 2"),
+        (Kind.of("int8"), {}, COLOUR - 128.0, "pixel - 128"),
+        (Kind.quantized("int8", Quantization(0.5, -9)), {"scale": 2}, np.minimum(COLOUR - 9.0, 127), "then quantised"),
+    ],
+)
+def test_scaling_of_pixels(taking, tmp_path, kind, details, expected, note):
+    Image.fromarray(COLOUR).save(tmp_path / "photo.bmp")
+    job = prepare(taking((1, 4, 6, 3), kind=kind), [tmp_path / "photo.bmp"], **details)
+    np.testing.assert_allclose(job.given["t0"][0], expected, atol=1e-6)
+    assert job.notes["t0"].endswith(note)
+
+
+@pytest.mark.parametrize(
+    ("shape", "signature", "expected"),
+    [
+        ((1, 3, 4, 6), None, np.stack([GREY] * 3)[None]),
+        ((2, 4, 6, 1), None, np.stack([GREY] * 2)[..., None]),
+        ((1, 4, 6), None, GREY[None]),
+        ((1, 1, 1, 1), (1, -1, -1, 1), GREY[None, ..., None]),
+    ],
+)
+def test_layouts_of_image(taking, tmp_path, shape, signature, expected):
+    Image.fromarray(GREY).save(tmp_path / "photo.png")
+    job = prepare(taking(shape, kind=Kind.of("uint8"), signature=signature), [tmp_path / "photo.png"])
+    np.testing.assert_array_equal(job.given["t0"], expected, strict=True)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "FLOAT"])
+@pytest.mark.parametrize("channels", [WAVE, np.stack([WAVE + 0.25, WAVE - 0.25], axis=1)], ids=["mono", "stereo"])
+def test_forms_of_sound(taking, tmp_path, subtype, channels):
+    soundfile.write(tmp_path / "sound.WAV", channels, 16000, subtype)
+    for length, expected in {6: WAVE[:6], 10: [*WAVE, 0, 0]}.items():
+        assert prepare(taking((1, length)), [tmp_path / "sound.WAV"]).given["t0"].tolist() == [list(expected)]
+
+
+def test_a_wrong_sample_rate_is_named(taking, tmp_path):
+    soundfile.write(tmp_path / "sound.wav", WAVE, 44100)
+    with pytest.raises(InputError, match=r"sound.wav: its sample rate is 44100 Hz and not 16000 Hz"):
+        prepare(taking((8,)), [tmp_path / "sound.wav"])
+    assert prepare(taking((8,)), [tmp_path / "sound.wav"], sample_rate=44100).given["t0"].tolist() == list(WAVE)
+
+
+@pytest.mark.parametrize(
+    "inputs", [["a.npy", "b=.npy"], ["t1=b=.npy", "a.npy"], ["named.npz"], ["listed.npz"], {"t1": -X, "t0": X}]
+)
+def test_inputs_go_by_name_or_by_position(taking, tmp_path, monkeypatch, inputs):
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", X.astype(">f8"))
+    np.save("b=.npy", np.asfortranarray(-X))
+    np.savez("named.npz", t1=-X, t0=X)
+    np.savez("listed.npz", X, -X)
+    np.testing.assert_equal(prepare(taking((1, 2, 3), (2, 3)), inputs).inputs(), {"t0": X[None], "t1": -X})
+
+
+def test_floats_are_quantised_and_integers_must_fit(taking):
+    path = taking((2, 3), kind=Kind.quantized("uint8", Quantization(0.5, 3)))
+    assert prepare(path, [X]).given["t0"].tolist() == [[3, 5, 7], [9, 11, 13]]
+    with pytest.raises(InputError, match="its int64 values do not fit"):
+        prepare(path, [-X.astype(np.int64)])
+
+
+def test_random_inputs_follow_the_seed(taking):
+    first, again, other = (prepare(taking((2, 3)), seed=seed).inputs()["t0"].tolist() for seed in (1, 1, 2))
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "cat\n2 dogs\nnaïve, bird\n",
+        "\ufeffcat\r\n2 dogs \r\nnaïve, bird",
+        "cat\n\n2 dogs\n\nnaïve, bird\n\n",
+        "0 cat\n1  2 dogs\n2\tnaïve, bird\n",
+        "\ufeff0:cat\r\n1: 2 dogs\r\n2:naïve, bird\r\n",
+        "1. cat\n2. 2 dogs\n3. naïve, bird\n",
+        "2,naïve, bird\n0,cat\n1,2 dogs\n",
+    ],
+)
+def test_forms_of_label_file(tmp_path, content):
+    (tmp_path / "labels.txt").write_bytes(content.encode())
+    assert read_labels(tmp_path / "labels.txt", [3]) == {3: {0: "cat", 1: "2 dogs", 2: "naïve, bird"}}
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("0 cat\n2 dog", {0: "cat", 2: "dog"}),
+        ("1 euro\n5 euros\n10 euros", {0: "1 euro", 1: "5 euros", 2: "10 euros"}),
+        ("0\n1\n2", {0: "0", 1: "1", 2: "2"}),
+    ],
+)
+def test_numbers_in_labels(tmp_path, content, expected):
+    (tmp_path / "labels.txt").write_text(content)
+    assert read_labels(tmp_path / "labels.txt", [3])[3] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"a\nb", "2 labels, but the model has 3 classes; if its class 0"), ("a\nb\nc".encode("utf-16"), "not UTF-8")],
+)
+def test_labels_that_do_not_fit_are_not_guessed_at(tmp_path, content, message):
+    (tmp_path / "labels.txt").write_bytes(content)
+    with pytest.raises(InputError, match=re.escape(message)):
+        read_labels(tmp_path / "labels.txt", [3])
