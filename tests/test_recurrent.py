@@ -35,3 +35,17 @@ def test_gate_tables_match_the_reference_on_every_input():
     np.testing.assert_array_equal(evaluate(gates.logistic(x)), reference_gates.logistic(every))
     for bits in range(7):
         np.testing.assert_array_equal(evaluate(gates.tanh(x, bits)), reference_gates.tanh(every, bits))
+
+
+def test_the_number_of_steps_can_change(backend, host):
+    model = Model()
+    recurrent.lstm(model, recurrent.RECURRENT["int8"], recurrent.LAYERS["plain"])
+    reference_outputs(model, [model.random_inputs()])
+    delegate = Delegate([backend], disable_tflite_runtime_fallback=True)
+    interpreters = open_interpreter(model.serialize(), delegate, host), open_interpreter(model.serialize())
+    for steps in 5, 1, 3:
+        x = model.inputs[0].kind.random((2, steps, 19), model.rng)
+        for interpreter in interpreters:
+            interpreter.resize_tensor_input(0, x.shape)
+            interpreter.allocate_tensors()
+        assert_matches(*(invoke(interpreter, [x])[0] for interpreter in interpreters))

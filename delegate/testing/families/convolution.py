@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ...graph import Array, Shape
 from ..case import cases
 from ..model import Kind, Model
-from .weighted import BASIC, SCHEMES, Scheme, schemes
+from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,17 @@ def depthwise_conv_2d(model: Model, scheme: Scheme, layer: Layer) -> None:
 def depthwise_conv_2d_scheme(model: Model, scheme: Scheme) -> None:
     for name in "3x3_narrow", "strided_ragged", "multiplier":
         depthwise_conv_2d(model, scheme, DEPTHWISE[name])
+
+
+@cases()
+def conv_2d_float16_weights(model: Model) -> None:
+    real, half = Kind.of("float32"), Kind.of("float16", -0.3, 0.3)
+    weights, bias = (
+        model.op("DEQUANTIZE", [model.random_constant(s, half)], real, version=3) for s in ((17, 3, 3, 5), (17,))
+    )
+    options = schema.Conv2DOptionsT(**CONVOLUTIONS["3x3"].options())
+    model.op("CONV_2D", [model.input((1, 6, 7, 5), real), weights, bias], real, options)
+    model.tolerance = TOLERANCE
 
 
 @cases(layer=VOLUMES)
