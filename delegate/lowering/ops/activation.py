@@ -61,9 +61,19 @@ def elu(node: Node[ops.Elu], x: Expr) -> Expr:
     return select(x < 0, rounded_once(_exp_minus_one, x), x)
 
 
+def _gelu_cubic(x: Expr) -> Expr:
+    return math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+
+
 def gelu(node: Node[ops.Gelu], x: Expr) -> Expr:
+    """(1 + tanh(z)) / 2 is logistic(2z), which does not cancel, so a large negative x has no error to magnify."""
+    return x * call("logistic", 2 * _gelu_cubic(x)) if node.op.approximate else stepwise_gelu(node, x)
+
+
+def stepwise_gelu(node: Node[ops.Gelu], x: Expr) -> Expr:
+    """With the roundings that TFLite's tables have."""
     if node.op.approximate:
-        return 0.5 * x * (1 + tanh(node, math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * (1 + tanh(node, _gelu_cubic(x)))
     return 0.5 * x * rounded_once(lambda z: 1 + call("erf", z), x * math.sqrt(0.5))
 
 
@@ -109,7 +119,7 @@ elementwise(ops.Clamp, lambda node, x: hold_between(x, node.op.low, node.op.high
 elementwise(ops.LeakyRelu, lambda node, x: select(x > 0, x, x * node.op.alpha), quantized_leaky_relu)
 elementwise(ops.Prelu, simply(lambda x, alpha: select(x < 0, x * alpha, x)), quantized_prelu)
 elementwise(ops.Elu, elu, through_table(elu))
-elementwise(ops.Gelu, gelu, through_table(gelu))
+elementwise(ops.Gelu, gelu, through_table(stepwise_gelu))
 elementwise(ops.HardSwish, simply(lambda x: x * clamp(x + 3, 0, 6) * (1 / 6)), quantized_hard_swish)
 elementwise(ops.Logistic, simply("logistic"), sigmoidal(stepwise_logistic, logistic_int16))
 elementwise(ops.Tanh, tanh, sigmoidal(tanh, tanh_int16))
