@@ -60,7 +60,6 @@ def _factors(node: Node[Any], x: Array, weights: Array) -> Factors:
 
 def _finish(node: Node[Any], total: Array, step: Array, bias: Array | None) -> Array:
     def requantize(total: Array) -> Array:
-        scales = output_scales(node, single_precision=node.output.dtype == np.uint8)
-        return rescale_sum(total, scales, has_wide_sums(node))
+        return rescale_sum(total, output_scales(node), has_wide_sums(node))
 
     return finish(total, step, bias, node.output, node.op.activation, requantize)

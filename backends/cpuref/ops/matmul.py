@@ -8,7 +8,7 @@ from delegate.graph import Array, Node, ops
 
 from ..quantization import round_away, wrap_int32
 from ..table import reference
-from .weighted import factors, finish, has_wide_sums, output_scales, rescale_sum, weight_scales
+from .weighted import factors, finish, has_wide_sums, output_scales, rescale_sum
 
 
 @reference(ops.FullyConnected)
@@ -19,7 +19,7 @@ def fully_connected(node: Node[ops.FullyConnected], x: Array, weights: Array, bi
 
     def requantize(total: Array) -> Array:
         if node.inputs[1].dtype == np.int16:
-            return rescale_sum(total, output_scales(node, weight_scales(node.inputs[1]).size == 1), wide=True)
+            return rescale_sum(total, output_scales(node), wide=True)
         # Unlike the convolutions, this op rescales in float64 and rounds once.
         return round_away((total if has_wide_sums(node) else wrap_int32(total)) * output_scales(node))
 
@@ -35,6 +35,6 @@ def batch_matmul(node: Node[ops.BatchMatMul], a: Array, b: Array) -> Array:
     a, b, step = factors(a, b, node.inputs[0], node.inputs[1], node.op.asymmetric)
 
     def requantize(total: Array) -> Array:
-        return rescale_sum(total, output_scales(node, single_precision=True), has_wide_sums(node))
+        return rescale_sum(total, output_scales(node), has_wide_sums(node))
 
     return finish(a @ b, step, None, node.output, ops.Activation.NONE, requantize)

@@ -51,10 +51,9 @@ def weight_scales(weights: Tensor) -> Array:
     return np.array(weights.quantization.scales)
 
 
-def output_scales(node: Node[Any], single_precision: bool = False) -> Array:
-    """From steps of the sum to steps of the output. Some kernels multiply the operands' scales in float32."""
-    product = node.inputs[0].scale * weight_scales(node.inputs[1])
-    return (product.astype(np.float32).astype(np.float64) if single_precision else product) / node.output.scale
+def output_scales(node: Node[Any]) -> Array:
+    """From steps of the sum to steps of the output."""
+    return node.inputs[0].scale * weight_scales(node.inputs[1]) / node.output.scale
 
 
 def rescale_sum(total: Array, scales: Array, wide: bool) -> Array:

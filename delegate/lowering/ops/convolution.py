@@ -141,6 +141,6 @@ def _ready(builder: Builder, x: Factor, windows: Sequence[Window]) -> tuple[Fact
 
 def _finish(builder: Builder, node: Node[Any], x: Factor, total: Expr) -> Expr:
     def requantize(total: Expr) -> Expr:
-        return rescale_sum(total, output_scales(node, single_precision=node.output.dtype == np.uint8))
+        return rescale_sum(total, output_scales(node))
 
     return finish(builder, node, x, total, node.op.activation, requantize)

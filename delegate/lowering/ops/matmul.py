@@ -10,7 +10,7 @@ from ...graph import Node, ops
 from ..builder import Builder, lowers
 from ..expr import Expr
 from ..quantization import rescale_double
-from .weighted import Factor, finish, input_factor, multiply, output_scales, product_shape, rescale_sum, weight_scales
+from .weighted import Factor, finish, input_factor, multiply, output_scales, product_shape, rescale_sum
 
 
 @lowers(ops.FullyConnected)
@@ -23,7 +23,7 @@ def fully_connected(builder: Builder, node: Node[ops.FullyConnected]) -> None:
 
     def requantize(total: Expr) -> Expr:
         if weights.dtype == np.int16:
-            return rescale_sum(total, output_scales(node, single_precision=weight_scales(weights).size == 1))
+            return rescale_sum(total, output_scales(node))
         return rescale_double(total, output_scales(node))
 
     value = finish(builder, node, factor, total, node.op.activation, requantize)
@@ -40,7 +40,7 @@ def batch_matmul(builder: Builder, node: Node[ops.BatchMatMul]) -> None:
         left = left.reshape((math.prod(left.shape[:-1]), left.shape[-1])) or left
 
     def requantize(total: Expr) -> Expr:
-        return rescale_sum(total, output_scales(node, single_precision=True))
+        return rescale_sum(total, output_scales(node))
 
     if node.output.dtype == np.int32:
         value = multiply(builder, Factor(left), Factor(right))

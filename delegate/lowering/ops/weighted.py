@@ -126,10 +126,9 @@ def dequantized(total: Expr, x: Factor, scales: Array) -> Expr:
     return total.cast(np.float32) * (x.scale * constant(scales, np.float32))
 
 
-def output_scales(node: Node[Any], single_precision: bool = False) -> Array:
-    """From steps of the sum to steps of the output. Some kernels multiply the operands' scales in float32."""
-    product = node.inputs[0].scale * weight_scales(node.inputs[1])
-    return product.astype(np.float32 if single_precision else np.float64).astype(np.float64) / node.output.scale
+def output_scales(node: Node[Any]) -> Array:
+    """From steps of the sum to steps of the output."""
+    return node.inputs[0].scale * weight_scales(node.inputs[1]) / node.output.scale
 
 
 def rescale_sum(total: Expr, scales: Array) -> Expr:

@@ -126,3 +126,19 @@ def batch_matmul_dynamic_range(model: Model, scheme: Scheme, asymmetric: bool) -
 def batch_matmul_into_int32(model: Model) -> None:
     inputs = [model.input(shape, Kind.of("int8")) for shape in ((2, 5, 33), (2, 33, 17))]
     model.op("BATCH_MATMUL", inputs, Kind.of("int32"), schema.BatchMatMulOptionsT())
+
+
+@cases(dtype=("uint8", "int8"))
+def product_of_scales_is_exact(model: Model, dtype: str) -> None:
+    """31 * 126 rounds the other way if the operands' scales are multiplied in float32."""
+    x_kind, weight_kind, output = (Kind.quantized(dtype, Quantization(scale)) for scale in (0.017, 4.6, 13))
+    x, weights = model.input((1, 1, 1, 1), x_kind, [31]), model.constant([[[[126]]]], weight_kind)
+    bias = model.constant([0], Kind.quantized("int32", Quantization(0.017 * 4.6)))
+    window = {"padding": schema.Padding.VALID, "strideH": 1, "strideW": 1}
+    model.op("CONV_2D", [x, weights, bias], output, schema.Conv2DOptionsT(**window))
+    model.op(
+        "DEPTHWISE_CONV_2D", [x, weights, bias], output, schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **window)
+    )
+    model.op("TRANSPOSE_CONV", [model.constant([1] * 4), weights, x], output, schema.TransposeConvOptionsT(**window))
+    if dtype == "int8":
+        model.op("BATCH_MATMUL", [x, weights], output, schema.BatchMatMulOptionsT())
