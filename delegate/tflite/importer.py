@@ -152,6 +152,10 @@ class Source:
         """Unlike a value that follows from shapes, it is known to every partition."""
         return self._index(position) in self._importer.subgraph.constants
 
+    def is_sparse(self, position: int) -> bool:
+        """Whether the model stores this input sparsely. Its tensor is dense all the same."""
+        return bool(self._importer.subgraph.raw(self._index(position)).sparsity)
+
     def input(self, position: int) -> Tensor:
         self.read.add(self._index(position))
         return self._importer.tensor(self._index(position))

@@ -21,7 +21,9 @@ from delegate.lowering import Storage, View
 
 from .target import Target
 
-BOOL, INT8, UINT8, INT16, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"])
+BOOL, INT8, UINT8, INT16, INT32, INT64, FLOAT32, FLOAT64 = map(
+    np.dtype, ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"]
+)
 SCALAR = 0  # the `lanes` of an index, which is no vector
 
 # The instruction for floats, for signed integers and for all others.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import ArrayLike
 
-from ...graph import Shape
+from ...graph import Quantization, Shape
 from ..case import cases
 from ..compare import Tolerance
 from ..model import Kind, Model, ModelTensor
@@ -49,3 +51,15 @@ def sparse_weights(model: Model) -> None:
     weights = model.op("DENSIFY", [_sparse(model, (16, 1, 1, 8), kind, (4, 1))], kind)
     options = schema.Conv2DOptionsT(strideW=1, strideH=1)
     model.op("CONV_2D", [image, weights, model.random_constant((16,), kind)], kind, options)
+
+
+@cases(dtype=("int8", "float32"), scales={"per_tensor": 0.011, "per_channel": np.linspace(0.004, 0.02, 33)})
+def sparse_int8_weights(model: Model, dtype: str, scales: ArrayLike) -> None:
+    model.tolerance = Tolerance(of_largest=_SUM_ERROR)
+    x = model.input((40, 48), Kind.of(dtype))
+    weights = _sparse(model, (33, 48), Kind(np.dtype(np.int8), Quantization(scales), -127, 127), (1, 16))
+    bias = x.kind
+    if x.kind.quantization:
+        bias = Kind(np.dtype(np.int32), Quantization(np.multiply(scales, x.kind.quantization.scales)), -999, 999)
+    inputs = [x, weights, model.random_constant((33,), bias)]
+    model.op("FULLY_CONNECTED", inputs, Kind.of(dtype, -9, 8), schema.FullyConnectedOptionsT(), version=8)

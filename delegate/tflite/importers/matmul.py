@@ -34,7 +34,20 @@ def fully_connected(node: Source) -> Sequence[Tensor]:
         options.asymmetric_quantize_inputs,
         node.output_type().dtype.name,
     )
+    if node.is_sparse(1) and node.input(0).dtype == "int8":
+        return _as_convolution(node, op, *operands(node))
     return node.apply(op, *operands(node))
+
+
+def _as_convolution(
+    node: Source, op: ops.FullyConnected, x: Tensor, weights: Tensor, *bias: Tensor
+) -> Sequence[Tensor]:
+    """The kernel for sparse int8 weights rounds as the convolutions do, and not as the dense one."""
+    shape = op.infer(x, weights, *bias).shape
+    units, depth = weights.shape
+    image = node.step(ops.Reshape((1, 1, x.size // depth, depth)), x)
+    kernel = node.step(ops.Reshape((units, 1, 1, depth)), weights)
+    return node.apply(ops.Reshape(shape), *node.apply(ops.Conv2D(activation=op.activation), image, kernel, *bias))
 
 
 @imports("BATCH_MATMUL", newest_version=4)
