@@ -12,7 +12,9 @@ from delegate.lowering import Call, Constant, Expr, Load, Require, evaluate, exp
 from delegate.lowering.builder import constant, lookup
 from delegate.lowering.expr import clamp
 
-INT32 = np.dtype(np.int32)
+from .linear_sums import as_linear_sum
+from .patterns import INT32, is_byte, is_call, is_fixed, saturation_of, scalar_of, without_offset
+
 _TABLE_WORTH_NODES = 8
 
 
@@ -48,79 +50,28 @@ def flip(x: Expr) -> Expr:
 
 
 def simplify(root: Expr, fast_tables: bool) -> Expr:
-    root = transform(_collapse_tables(root, fast_tables), _rewrite)
+    root = transform(transform(_collapse_tables(root, fast_tables), as_linear_sum), _rewrite)
     return expand(root, keep=("logistic", "round_away", "rescale_double"))
-
-
-def is_call(expr: Expr, function: str) -> bool:
-    return isinstance(expr, Call) and expr.function == function
-
-
-def scalar_of(expr: Expr) -> Any:
-    """The one value that the expression has everywhere, if that is plain to see; otherwise None."""
-    if isinstance(expr, Constant):
-        return expr.value
-    if isinstance(expr, Load) and expr.view.is_constant and not expr.args and not _varies(expr):
-        return expr.view.restride((), ()).array()[()]
-    return None
-
-
-def without_offset(expr: Expr) -> tuple[Expr, int]:
-    """An integer expression as something plus a number."""
-    if isinstance(expr, Call) and expr.function in ("add", "subtract") and isinstance(expr.args[1], Constant):
-        return expr.args[0], int(expr.args[1].value) * (1 if expr.function == "add" else -1)
-    return expr, 0
-
-
-def bound_of(expr: Expr, function: str) -> tuple[Expr, int] | None:
-    """(x, bound) if the expression is `function(bound, x)`, as `clamp` writes it."""
-    if is_call(expr, function) and isinstance(expr.args[0], Constant) and expr.dtype == INT32:
-        return expr.args[1], int(expr.args[0].value)
-    return None
-
-
-def is_byte_table(expr: Expr) -> bool:
-    if not (isinstance(expr, Load) and expr.args and expr.view.is_constant) or _varies(expr):
-        return False
-    index = expr.args[0]
-    whole = expr.view.storage.nbytes - expr.view.offset >= 256
-    return (
-        expr.dtype.kind != "b"
-        and expr.dtype.itemsize == 1
-        and whole
-        and is_call(index, "cast")
-        and index.args[0].dtype == np.uint8
-    )
-
-
-def _varies(load: Load) -> bool:
-    return any(stride and extent > 1 for extent, stride in zip(load.view.shape, load.view.strides, strict=True))
-
-
-def _is_byte(expr: Expr) -> bool:
-    return expr.dtype.itemsize == 1 and expr.dtype.kind != "b"
 
 
 def _collapse_tables(root: Expr, fast_tables: bool) -> Expr:
     """Make one table of any chain that leads from one byte to another, if it is long or has a table already."""
     order = list(walk(root))
-    if sum(map(_is_byte, order)) < 2:
+    if sum(map(is_byte, order)) < 2:
         return root
     source: dict[Expr, Expr | None] = {}  # the one node that decides each; constants are left out
     for expr in order:
         sources = {source[arg] for arg in expr.args if arg in source}
-        fixed = not isinstance(expr, Require) and (
-            not isinstance(expr, Load) or (expr.view.is_constant and not _varies(expr))
-        )
+        fixed = not isinstance(expr, Require) and (not isinstance(expr, Load) or (is_fixed(expr)))
         if fixed and len(sources) == 1 and None not in sources:
             source[expr] = sources.pop()
         elif sources or not (fixed and isinstance(expr, Constant | Load | Call)):
-            source[expr] = expr if _is_byte(expr) else None
+            source[expr] = expr if is_byte(expr) else None
     tables: dict[Expr, Any] = {}
     needed = {root}
     for expr in reversed(order):
         byte = source.get(expr)
-        if expr in needed and _is_byte(expr) and byte is not None and byte is not expr:
+        if expr in needed and is_byte(expr) and byte is not None and byte is not expr:
             chain = _over_all_bytes(expr, byte)
             steps = [step for step in walk(chain) if step.args]
             if any(isinstance(step, Load) for step in steps) or (fast_tables and len(steps) > _TABLE_WORTH_NODES):
@@ -155,7 +106,7 @@ def _unflipped(expr: Expr) -> Expr | None:
         return None
     x = inner.args[0]
     x = x.args[0] if is_call(x, "bitcast") else x
-    return x if _is_byte(x) and x.dtype != expr.dtype else None
+    return x if is_byte(x) and x.dtype != expr.dtype else None
 
 
 def _flip(expr: Call) -> Expr:
@@ -174,11 +125,8 @@ def _cast(expr: Call) -> Expr:
             return clamp(x.args[0], x.low - x.offset, x.high - x.offset) + x.offset
         if (stored := _unflipped(x)) is not None:
             return stored.cast(INT32) + (128 if stored.dtype == np.int8 else -128)
-    if _is_byte(expr) and (upper := bound_of(x, "minimum")) and (lower := bound_of(upper[0], "maximum")):
-        (inner, offset), limits = without_offset(lower[0]), np.iinfo(expr.dtype)
-        if limits.min <= lower[1] <= upper[1] <= limits.max and abs(offset) < 2**14:
-            return Narrow(inner, offset, lower[1], upper[1], expr.dtype)
-    return expr
+    saturation = saturation_of(expr)
+    return expr if saturation is None else Narrow(*saturation, expr.dtype)
 
 
 def _sum(expr: Call) -> Expr:

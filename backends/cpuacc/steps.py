@@ -49,7 +49,7 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
             assert isinstance(primitive, TopK)
             yield _top_k(primitive)
             return
-    yield Step(code.source(), code.arguments, *kernel, code.scratch_bytes, *_description(primitive))
+    yield Step(code.source(), code.arguments, kernel.tasks, kernel.cycles, code.scratch_bytes, *_description(primitive))
 
 
 def _top_k(primitive: TopK) -> Step:

@@ -64,6 +64,9 @@ def _parse(source: str, machine: Any) -> Any:
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    passes = llvm.create_new_module_pass_manager()  # kernels are written as they should run, and need no other
+    passes.add_always_inliner_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from .routines import routine
 from .vector import FLOAT32, INT32, Operand, Value, maximum, minimum, select, unify
 
 _EXPM1 = (0.00139464786, 0.00836660173, 0.0416662816, 0.166665429, 0.5)  # (e^r - 1 - r) / r², |r| <= ln(2) / 2
@@ -77,4 +78,6 @@ def log(x: Value) -> Value:
     return select((x > 0.0) & (x < math.inf), result, edge)
 
 
-VECTOR_FUNCTIONS: dict[str, Callable[[Value], Value]] = {f.__name__: f for f in (exp, logistic, tanh, erf, log)}
+VECTOR_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    f.__name__: routine(f) for f in (exp, logistic, tanh, erf, log)
+}

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delegate.graph import DType
+from delegate.graph import Array, DType
 
 from .memory import gather
+from .routines import routine
 from .target import Target
 from .vector import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Code, Pointer, Value, join, maximum, minimum, select
 
@@ -81,6 +82,7 @@ def _pmaddwd(total: Value, x: Value, w: Value) -> Value:
     return total + x.code.call(_x86(x.code, "sse2.pmadd.wd", "pmadd.wd", "pmaddw.d"), INT32, total.lanes, x, w)
 
 
+@routine
 def narrow(x: Value, offset: int, low: int, high: int, dtype: DType) -> Value:
     """clamp(x + offset, low, high), from int32 to an 8-bit type. The sum does not wrap."""
     code, limits = x.code, np.iinfo(dtype)
@@ -111,10 +113,7 @@ def _pack(parts: list[Value], offset: int, dtype: DType) -> Value:
 
 
 def widening_products(x: Value, multipliers: tuple[Value, Value]) -> tuple[Value, Value]:
-    """Two int64 vectors that between them hold each lane of `x` times its multiplier; see `product_lanes`.
-
-    On x86 the multipliers are read from the even lanes of int32 vectors; elsewhere, from their first halves.
-    """
+    """Two int64 vectors that between them hold each lane of `x` times its multiplier; see `product_lanes`."""
     half = x.lanes // 2
     if x.code.target.architecture == "x86_64":
         even, odd = x, x.shuffle([lane | 1 for lane in range(x.lanes)])
@@ -137,10 +136,16 @@ def product_lanes(target: Target, lanes: int) -> tuple[range, range]:
     return range(lanes // 2), range(lanes // 2, lanes)
 
 
+def as_multipliers(target: Target, values: Array) -> Array:
+    """Half a register of multipliers, as the whole one of int32 that `widening_products` takes."""
+    return (np.repeat(values, 2, -1) if target.architecture == "x86_64" else np.tile(values, 2)).astype(np.int32)
+
+
 def halves(products: tuple[Value, Value], high: bool) -> Value:
     """The high or the low 32 bits of such products, back in the order of the lanes."""
     a, b = (product.bitcast(INT32) for product in products)
-    source = {lane: place for place, lane in enumerate(sum(map(list, product_lanes(a.code.target, a.lanes)), []))}
+    first, second = product_lanes(a.code.target, a.lanes)
+    source = {lane: place for place, lane in enumerate((*first, *second))}
     return a.shuffle([2 * source[lane] + high for lane in range(a.lanes)], b)
 
 

@@ -21,9 +21,8 @@ from delegate.lowering import Storage, View
 
 from .target import Target
 
-BOOL, INT8, UINT8, INT16, INT32, INT64, FLOAT32, FLOAT64 = map(
-    np.dtype, ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"]
-)
+BOOL, INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("?", "i1", "u1", "i2", "i4", "i8"))
+FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")
 SCALAR = 0  # the `lanes` of an index, which is no vector
 
 # The instruction for floats, for signed integers and for all others.
@@ -178,6 +177,8 @@ class Value:
 
     def padded(self, lanes: int) -> Value:
         """With zeros in further lanes."""
+        if lanes == self.lanes:
+            return self
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], self.like(0))
 
     def like(self, number: float) -> Value:
@@ -297,21 +298,22 @@ class Code:
         self.scratch_bytes = 0
         self._entry: list[str] = []
         self._lines: list[str] = []
-        self._declarations: dict[str, str] = {}
+        self.definitions: dict[str, str] = {}
+        """The functions that the code calls, by name."""
         self._count = 0
         self._block = "entry"
 
     def source(self, result: str = "i32 0") -> str:
         return "\n".join(
             [
-                *self._declarations.values(),
-                "define i32 @kernel(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) nounwind #0 {\nentry:",
-                *self._entry,
-                *self._lines,
-                f"ret {result}\n}}",
-                'attributes #0 = { "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
+                *self.definitions.values(),
+                f"define i32 @kernel(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) #0 {self.body(result)}",
+                'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
             ]
         )
+
+    def body(self, result: str) -> str:
+        return "\n".join(["{", "entry:", *self._entry, *self._lines, f"ret {result}", "}"])
 
     def write(self, line: str) -> None:
         self._lines.append(line)
@@ -417,9 +419,9 @@ class Code:
 
     def _declared_call(self, name: str, result: str, operands: Sequence[object]) -> str:
         texts = list(map(str, operands))
-        if name not in self._declarations:
+        if name not in self.definitions:
             types = (text[: text.index(">") + 1] if text[0] == "<" else text.split()[0] for text in texts)
-            self._declarations[name] = f"declare {result} @{name}({', '.join(types)})"
+            self.definitions[name] = f"declare {result} @{name}({', '.join(types)})"
         return f"call {result} @{name}({', '.join(texts)})"
 
 

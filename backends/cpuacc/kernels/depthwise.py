@@ -164,7 +164,7 @@ class DepthwiseWriter:
 
     def _scaled(self, sums: list[Value], strip: _Strip) -> Value:
         if scaling := self.epilogue.scaling:
-            sums = [scaling.apply([total], tables[1:])[0] for total, tables in zip(sums, strip.tables, strict=True)]
+            sums = [scaling.apply(total, tables[1:]) for total, tables in zip(sums, strip.tables, strict=True)]
         return join(sums).part(0, lanes_for(self.blocks.size, self.code.target))
 
     def _load_weights(self, block: Pointer) -> dict[tuple[int, ...], Value]:
@@ -195,7 +195,8 @@ class DepthwiseWriter:
 
         A weight that the dot's type cannot hold, as uint8 less its zero point, is the sum of several parts.
         """
-        group, parts, rest = self.dot.group, [], self.centered
+        group, rest = self.dot.group, self.centered
+        parts: list[Array] = []
         while not parts or rest.any():
             floats = self.dot.weight == FLOAT32
             parts.append(

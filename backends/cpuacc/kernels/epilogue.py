@@ -11,10 +11,11 @@ import numpy as np
 from delegate.graph import Array
 from delegate.lowering import Accumulator, Expr, Load, View, transform, walk
 
-from ..codegen.instructions import halves, product_lanes, round_to_int32, widening_products
+from ..codegen.instructions import as_multipliers, halves, product_lanes, round_to_int32, widening_products
+from ..codegen.routines import routine
 from ..codegen.target import Target
 from ..codegen.vector import FLOAT32, INT32, INT64, Code, Value, join, select
-from ..simplify import bound_of, is_call, without_offset
+from ..patterns import bound_of, is_call, without_offset
 from .evaluator import Evaluator, Formula
 from .space import Axis, Cursor, move
 
@@ -43,37 +44,40 @@ class Scaling:
             return [np.ldexp(multiplier, shift - 31).astype(np.float32).view(np.int32)]
         right = np.maximum(-shift, 0)
         addend = np.where(right > 0, 2**30 + (1 << (30 + right)), 2**31)
-        halves_ = [list(lanes) for lanes in product_lanes(target, multiplier.shape[-1])]
-        spread = (lambda a: np.repeat(a, 2, -1)) if target.architecture == "x86_64" else (lambda a: np.tile(a, 2))
-        tables = [spread(multiplier[..., lanes]).astype(np.int32) for lanes in halves_]
-        tables += [np.ascontiguousarray(addend[..., lanes]).view(np.int32) for lanes in halves_]
+        pair = [list(lanes) for lanes in product_lanes(target, multiplier.shape[-1])]
+
+        def wide(values: Array) -> list[Array]:
+            return [np.ascontiguousarray(values[..., lanes]).view(np.int32) for lanes in pair]
+
+        tables = [*(as_multipliers(target, multiplier[..., lanes]) for lanes in pair), *wide(addend)]
         tables.append(np.maximum(right - 1, 0).astype(np.int32))
         if self._raises:
             tables.append(np.where(right > 0, 0, shift + 1).astype(np.int32))
         if self._raises and self.signed:
-            negative = addend - 2**31 * (right > 0)
-            tables += [np.ascontiguousarray(negative[..., lanes]).view(np.int32) for lanes in halves_]
+            tables += wide(addend - 2**31 * (right > 0))
         return tables
 
-    def apply(self, sums: Sequence[Value], tables: Sequence[Value]) -> list[Value]:
-        """For registers that all hold the same channels."""
+    def apply(self, sums: Value, tables: Sequence[Value]) -> Value:
         if self.approximate:
-            return [round_to_int32(x.cast(FLOAT32) * tables[0].bitcast(FLOAT32)) for x in sums]
-        addends = [table.bitcast(INT64) for table in tables[2:4]]
-        negative = [table.bitcast(INT64) for table in tables[6:]] or [addend - 2**31 for addend in addends]
-        results = []
-        for x in sums:
-            products = widening_products(x << tables[5] if self._raises else x, (tables[0], tables[1]))
-            a, b = (
-                product + (select(product < 0, below, above) if self.signed else above)
-                for product, above, below in zip(products, addends, negative, strict=True)
-            )
-            results.append(halves((a, b), high=True) >> tables[4])
-        return results
+            return round_to_int32(sums.cast(FLOAT32) * tables[0].bitcast(FLOAT32))
+        return _scale(sums, self.signed, *tables)
 
     @property
     def _raises(self) -> bool:
         return bool((self.shift >= 0).any())
+
+
+@routine
+def _scale(x: Value, signed: bool, *tables: Value) -> Value:
+    """The tables are two of multipliers, two of addends and the shift; then the raise, and addends for negatives."""
+    addends = [table.bitcast(INT64) for table in tables[2:4]]
+    negative = [table.bitcast(INT64) for table in tables[6:]] or [addend - 2**31 for addend in addends]
+    products = widening_products(x << tables[5] if tables[5:] else x, (tables[0], tables[1]))
+    a, b = (
+        product + (select(product < 0, below, above) if signed else above)
+        for product, above, below in zip(products, addends, negative, strict=True)
+    )
+    return halves((a, b), high=True) >> tables[4]
 
 
 class Epilogue:

@@ -11,6 +11,7 @@ from delegate.lowering import Accumulator, Call, Constant, Expr, Load, Require, 
 from ..codegen import memory
 from ..codegen.functions import VECTOR_FUNCTIONS
 from ..codegen.instructions import halves, has_byte_lookup, lookup_bytes, narrow, widening_products
+from ..codegen.routines import routine
 from ..codegen.target import Target
 from ..codegen.vector import (
     BINARY_FUNCTIONS,
@@ -31,7 +32,8 @@ from ..codegen.vector import (
     select,
     type_suffix,
 )
-from ..simplify import Narrow, Rescale, is_byte_table, simplify
+from ..patterns import is_byte_table
+from ..simplify import Narrow, Rescale, simplify
 from .space import Axis, Cursor
 
 _INTRINSICS = {
@@ -225,12 +227,14 @@ def _erf_double(x: Value) -> Value:
     return join([lane.spread(1) for lane in lanes])
 
 
+@routine
 def _rescale_double(x: Value, scale_bits: Value) -> Value:
     product = minimum(maximum(x.cast(FLOAT64) * scale_bits.bitcast(FLOAT64), -(2.0**30)), 2.0**30)
     below_half = product.like(float(np.nextafter(0.5, 0)))  # adding a whole half would also lift the value below it
     return (product + below_half.intrinsic("copysign", product)).cast(INT32)
 
 
+@routine
 def _rescale(x: Value, multiplier: int, right: int) -> Value:
     width = x.code.target.lanes
     if x.lanes % width:

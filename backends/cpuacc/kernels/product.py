@@ -14,7 +14,7 @@ from delegate.lowering.primitives import Contraction
 
 from ..codegen import memory
 from ..codegen.instructions import Dot
-from ..codegen.vector import FLOAT32, INT32, Code, Pointer, Value, join
+from ..codegen.vector import FLOAT32, Code, Pointer, Value, join
 from .epilogue import Epilogue
 from .evaluator import lanes_for
 from .packing import Blocks, aligned_constant, pack_tables, weight_copies
@@ -59,11 +59,12 @@ class ProductWriter:
             output, product.value, target, self._per_channel, self._bound, product.approximate, pixel_terms=True
         )
 
-        # Few float channels would leave lanes idle, so each then has several lanes, for neighbouring products.
+        # Few channels would leave lanes idle, so each then has several lanes, for neighbouring products.
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
         self.folds = 1
-        if self.dot.input == FLOAT32:
-            self.folds = max(min(self.width // memory.power_of_two(channels), 1 << self.run.bit_length() - 1), 1)
+        if self.dot.group > 1 or self.dot.accumulator == FLOAT32:
+            most = self.width // memory.power_of_two(channels)
+            self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
         self.group = self.dot.group * self.folds
         self.steps = -(-self.run // self.group)
         self.depth = self.steps * math.prod(extent for extent, _ in self.taps)
@@ -79,7 +80,7 @@ class ProductWriter:
         self.tables = self._pack_tables()
 
     def write(self) -> Kernel:
-        code, output, lead = self.code, self.product.output, self.lead
+        code, lead = self.code, self.lead
         packed, tables = (self._over_pixels(view) for view in (self.packed, self.tables))
         views = [*self.epilogue.views, self.input, packed, tables]
         axes = axes_of(views, range(lead))
@@ -107,20 +108,11 @@ class ProductWriter:
                 with code.loop(*block_range) as block:
                     cursor = move(at_tile, by_block, block.index, fixed=True)
                     cursor = move(cursor, channels.axis, channels.first(code, block.index))
-                    sums = self._initial(cursor, cursor[tables], pixels)
+                    sums = [self._table(cursor[tables], vector, 0) for vector in range(self.tile.vectors)] * tiling.size
                     sums = self._over_taps(sums, cursor[self.input], cursor[packed], pixels, self.taps)
-                    results = self._scaled(sums, cursor[tables])
+                    results = self._scaled(sums, cursor, cursor[tables], pixels)
                     self.epilogue.finish(code, results, cursor, pixels, channels.axis, self.blocks.size)
         return Kernel(len(tasks), tile_cycles * tiles * channels.count)
-
-    def _initial(self, cursor: Cursor, tables: Pointer, pixels: Axis) -> Sums:
-        bias = [self._table(tables, vector, 0) for vector in range(self.tile.vectors)]
-        sums = []
-        for pixel in range(self.tile.pixels):
-            here = move(cursor, pixels, pixel, fixed=True)
-            terms = [here[view].load(1) for view in self.epilogue.pixel_terms]
-            sums += [sum(terms, register) for register in bias]
-        return sums
 
     def _over_taps(
         self, sums: Sums, x: Pointer, weights: Pointer, pixels: Axis, taps: Sequence[tuple[int, int]]
@@ -171,20 +163,32 @@ class ProductWriter:
             results += [self.dot.accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
         return results
 
-    def _scaled(self, sums: Sums, tables: Pointer) -> list[Value]:
-        """One vector for each pixel."""
-        vectors = self.tile.vectors
-        columns = [sums[vector::vectors] for vector in range(vectors)]
+    def _scaled(self, sums: Sums, cursor: Cursor, tables: Pointer, pixels: Axis) -> list[Value]:
+        """One vector for each pixel. A column at a time, so that few tables are in registers at once."""
+        vectors, count, lanes = self.tile.vectors, self.tile.pixels, self.width // self.folds
+        columns = [self._folded(sums[vector::vectors]) for vector in range(vectors)]
+        for view in self.epilogue.pixel_terms:
+            terms = [cursor[view].moved(pixel * pixels.stride(view)).load(1).spread(lanes) for pixel in range(count)]
+            terms = [join(group) for group in self._in_folds(terms)]
+            columns = [[total + term for total, term in zip(column, terms, strict=True)] for column in columns]
         if scaling := self.epilogue.scaling:
-            rows = range(1, self.tables.shape[-2])
-            columns = [
-                scaling.apply(column, [self._table(tables, vector, row) for row in rows])
-                for vector, column in enumerate(columns)
-            ]
-        results = [join(registers) for registers in zip(*columns, strict=True)]
+            for vector, column in enumerate(columns):
+                own = [self._table(tables, vector, row) for row in range(1, self.tables.shape[-2])]
+                columns[vector] = [scaling.apply(total, own) for total in column]
+        results = [part for row in zip(*columns, strict=True) for part in join(row).parts(lanes * vectors)]
+        return [x.padded(lanes_for(self.blocks.size, self.code.target)) for x in results[:count]]
+
+    def _folded(self, column: Sums) -> Sums:
+        """Add up the lanes of each channel. That leaves room for `folds` pixels in a register."""
+        column = [register for group in self._in_folds(column) for register in group]
+        evens, odds = range(0, 2 * self.width, 2), range(1, 2 * self.width, 2)
         for _ in range(self.folds.bit_length() - 1):
-            results = [x.shuffle(range(0, x.lanes, 2)) + x.shuffle(range(1, x.lanes, 2)) for x in results]
-        return [x.padded(lanes_for(self.blocks.size, self.code.target)) for x in results]
+            column = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in zip(column[::2], column[1::2], strict=True)]
+        return column
+
+    def _in_folds(self, values: list[Value]) -> list[list[Value]]:
+        filled = values + values[-1:] * (-len(values) % self.folds)
+        return [filled[first : first + self.folds] for first in range(0, len(filled), self.folds)]
 
     def _table(self, tables: Pointer, vector: int, row: int) -> Value:
         return tables.moved((vector * self.tables.shape[-2] + row) * self.width).load(self.width)
@@ -250,18 +254,24 @@ class ProductWriter:
         if self.product.input_zero_point:
             bias = (bias - self.product.input_zero_point * self._over_depth(self.weights.array())).astype(bias.dtype)
 
-        def blocked(values: Array) -> Array:
-            spread = self.blocks.spread(np.broadcast_to(values, (*self.weights.shape[: self.lead], values.shape[-1])))
-            folded = np.zeros((*spread.shape, self.folds), spread.dtype)
-            folded[..., 0] = spread
-            return folded.reshape(*spread.shape[:-1], self.tile.vectors, self.width)
+        def by_block(values: Array) -> Array:
+            return self.blocks.spread(np.broadcast_to(values, (*self.weights.shape[: self.lead], values.shape[-1])))
 
-        scaling = self.epilogue.scaling
-        return pack_tables([blocked(bias), *(scaling.tables(self.code.target, blocked) if scaling else [])])
+        def in_registers(values: Array) -> Array:
+            return values.reshape(*self.weights.shape[: self.lead], self.blocks.count, self.tile.vectors, self.width)
+
+        start = np.zeros((*by_block(bias).shape, self.folds), bias.dtype)
+        start[..., 0] = by_block(bias)
+        tables = [in_registers(start)]
+        if scaling := self.epilogue.scaling:
+            tables += scaling.tables(
+                self.code.target, lambda values: in_registers(np.tile(by_block(values), self.folds))
+            )
+        return pack_tables(tables)
 
 
 def _repeated(x: Pointer, count: int, group: int, lanes: int) -> Value:
     """`count` elements, filled up with zeros to a group, over and over."""
-    if count == group and group * x.dtype.itemsize == 4:
-        return x.cast(INT32).load(1).spread(lanes // group).bitcast(x.dtype)
+    if count == group and (nbytes := group * x.dtype.itemsize) in (4, 8):
+        return x.cast(f"i{nbytes}").load(1).spread(lanes // group).bitcast(x.dtype)
     return memory.load(x, count, group).shuffle([lane % group for lane in range(lanes)])

@@ -1,0 +1,78 @@
+"""Recognises the shapes that lowering gives to expressions."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from delegate.lowering import Call, Constant, Expr, Load
+
+INT32 = np.dtype(np.int32)
+
+
+def is_call(expr: Expr, function: str) -> bool:
+    return isinstance(expr, Call) and expr.function == function
+
+
+def is_byte(expr: Expr) -> bool:
+    return expr.dtype.itemsize == 1 and expr.dtype.kind != "b"
+
+
+def is_fixed(load: Load) -> bool:
+    """Whether a load reads a constant, at a place that does not depend on the position."""
+    view = load.view
+    return view.is_constant and not any(
+        step and extent > 1 for extent, step in zip(view.shape, view.strides, strict=True)
+    )
+
+
+def is_byte_table(expr: Expr) -> bool:
+    """Whether the expression is table[uint8], for a table of 256 bytes."""
+    if not (isinstance(expr, Load) and expr.args and is_fixed(expr) and is_byte(expr)):
+        return False
+    index = expr.args[0]
+    whole = expr.view.storage.nbytes - expr.view.offset >= 256
+    return whole and is_call(index, "cast") and index.args[0].dtype == np.uint8
+
+
+def scalar_of(expr: Expr) -> Any:
+    """The one value that the expression has everywhere, if that is plain to see; otherwise None."""
+    if isinstance(expr, Constant):
+        return expr.value
+    if isinstance(expr, Load) and not expr.args and is_fixed(expr):
+        return expr.view.restride((), ()).array()[()]
+    return None
+
+
+def without_offset(expr: Expr) -> tuple[Expr, int]:
+    """An integer expression as something plus a number."""
+    if isinstance(expr, Call) and expr.function in ("add", "subtract") and isinstance(expr.args[1], Constant):
+        return expr.args[0], int(expr.args[1].value) * (1 if expr.function == "add" else -1)
+    return expr, 0
+
+
+def bound_of(expr: Expr, function: str) -> tuple[Expr, int] | None:
+    """(x, bound) if the expression is `function(bound, x)`, as `clamp` writes it."""
+    if is_call(expr, function) and isinstance(expr.args[0], Constant) and expr.dtype == INT32:
+        return expr.args[1], int(expr.args[0].value)
+    return None
+
+
+class Saturation(NamedTuple):
+    """clamp(value + offset, low, high), cast from int32 to an 8-bit type that holds it."""
+
+    value: Expr
+    offset: int
+    low: int
+    high: int
+
+
+def saturation_of(expr: Expr) -> Saturation | None:
+    upper = bound_of(expr.args[0], "minimum") if is_call(expr, "cast") and is_byte(expr) else None
+    lower = upper and bound_of(upper[0], "maximum")
+    if upper is None or lower is None:
+        return None
+    (value, offset), limits = without_offset(lower[0]), np.iinfo(expr.dtype)
+    valid = limits.min <= lower[1] <= upper[1] <= limits.max and abs(offset) < 2**14
+    return Saturation(value, offset, lower[1], upper[1]) if valid else None
