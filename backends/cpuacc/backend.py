@@ -21,6 +21,9 @@ class CpuAcc(Backend):
         super().__init__(options)
         self.target = chosen_target()
 
+    def describe(self) -> dict[str, str]:
+        return {"target": str(self.target)}
+
     def supports(self, node: Node[Any]) -> Support:
         return support(node)
 

@@ -11,7 +11,7 @@ from ..text import shortened
 from ..tools import Benchmark, Breakdown, Explanation, Inference, Installation, Verification
 from .output import Part, duration, size, table, text
 
-_PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 8, 15, 4  # as many as fit a screen
+_PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 7, 15, 4  # as many as fit a screen
 _NAMES, _NAMES_WIDTH = 2, 72
 
 
@@ -34,6 +34,8 @@ def explanation(result: Explanation, everything: bool, lacks_graphviz: bool) -> 
     bytes_in, bytes_out = sum(each.bytes_in for each in partitions), sum(each.bytes_out for each in partitions)
     yield text(_placement(result.placement), "bold")
     yield f"{_count(len(partitions), 'partition')}; {size(bytes_in)} go in and {size(bytes_out)} come out."
+    if idle := sum(bool(node.backend) for node in result.nodes) - sum(len(each.nodes) for each in partitions):
+        yield f"In no partition: {_count(idle, 'node')}, computed while loading or not reached by this run."
     shown = sorted(range(len(partitions)), key=lambda i: -len(partitions[i].nodes))[
         : None if everything else _PARTITIONS
     ]

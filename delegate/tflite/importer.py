@@ -29,6 +29,7 @@ class Row:
 
 
 ROWS: dict[tuple[str, bool], Row] = {}
+LEFT_TO_THE_HOST = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "WHILE", "IF")
 
 
 def imports(op: str, newest_version: int, custom: bool = False) -> Callable[[Translate], Translate]:
@@ -92,6 +93,8 @@ class Importer:
     def add(self, node: HostNode) -> Source:
         """Translate a node, or raise DelegateError with the reason and leave its outputs to the host."""
         row = ROWS.get((node.op, node.custom))
+        if node.op in LEFT_TO_THE_HOST:
+            raise UnsupportedError("variables and control flow always stay with the interpreter")
         if row is None:
             raise UnsupportedError(f"{node.op} is not supported")
         if node.version > row.newest_version:

@@ -62,7 +62,7 @@ def draw_step(data, builder, view, array):
     return joined, expected
 
 
-@settings(deadline=None, max_examples=400)
+@settings(max_examples=400)
 @given(st.data(), array_shapes(max_dims=3, max_side=4))
 def test_random_programs_give_what_numpy_gives(data, shape):
     builder, source = Builder(), View.empty(shape, np.int32)

@@ -11,7 +11,7 @@ from delegate.lowering import View, coalesce
 from delegate.lowering.view import rebase
 
 shapes = array_shapes(min_dims=1, max_dims=4, max_side=4)
-examples = settings(deadline=None, max_examples=300)
+examples = settings(max_examples=300)
 
 
 def numbered(shape):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from helpers import OnlyAdd, X, sandwich_graph
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import delegate
@@ -20,7 +20,6 @@ def backend_of_nodes_named(letter):
     return Lettered(Options())
 
 
-@settings(deadline=None)
 @given(st.data())
 def test_any_graph_is_cut_so_that_data_flows_forwards(data):
     graph = Graph()
