@@ -19,7 +19,7 @@ from .target import Target, floor_power_of_two
 
 _INSTALL = (
     "install the OpenCL driver of your GPU or, to run on the CPU, PoCL: `apt install pocl-opencl-icd`, "
-    "or `pip install 'multidelegate[pocl]'`, whose PoCL is too old for the newest CPUs"
+    "or `pip install 'pyopencl[pocl]'`, whose PoCL is too old for the newest CPUs"
 )
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 MEMORY_CURE = "use a smaller batch or reduce-fp32-to-fp16, free the device's memory, or choose another gpu-device"

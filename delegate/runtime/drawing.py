@@ -25,6 +25,10 @@ class Wire:
     name: str
     type: TensorType | None
 
+    @property
+    def label(self) -> str:
+        return f" {self.type.dtype}{list(self.type.shape)}" if self.type else ""
+
 
 @dataclass(frozen=True)
 class Box:
@@ -47,16 +51,23 @@ def to_dot(boxes: Sequence[Box]) -> str:
         graph_attr={"ranksep": "0.2"}, node_attr={**font, "shape": "box", "style": "rounded,filled"}, edge_attr=font
     )
     sources = {wire.key: f"node{index}" for index, box in enumerate(boxes) for wire in box.outputs}
+    read = {wire.key for box in boxes for wire in box.inputs}
+
+    def end(identifier: str, wire: Wire) -> str:
+        dot.node(identifier, _lines(shortened(wire.name, _NAME_WIDTH)), shape="oval", style="")
+        return identifier
+
     for index, box in enumerate(boxes):
         label = _lines(f"{box.title} · {box.backend or HOST}", shortened(box.name, _NAME_WIDTH))
         colour = colours.get(box.backend or HOST, _HOST_COLOUR)
         dot.node(f"node{index}", label, fillcolor=colour, tooltip=_lines(box.name, box.why))
         for wire in box.inputs:
             if wire.key not in sources:
-                sources[wire.key] = f"input{len(sources)}"
-                dot.node(sources[wire.key], _lines(shortened(wire.name, _NAME_WIDTH)), shape="oval", style="")
-            label = f" {wire.type.dtype}{list(wire.type.shape)}" if wire.type else ""
-            dot.edge(sources[wire.key], f"node{index}", label)
+                sources[wire.key] = end(f"input{len(sources)}", wire)
+            dot.edge(sources[wire.key], f"node{index}", wire.label)
+        for position, wire in enumerate(box.outputs):
+            if wire.key not in read:
+                dot.edge(f"node{index}", end(f"output{index}_{position}", wire), wire.label)
     return str(dot.source)
 
 

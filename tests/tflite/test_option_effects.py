@@ -78,7 +78,7 @@ def test_excluding_a_node_that_is_not_there_is_an_error(run, target):
 def test_serialize_to_dot(run, tmp_path):
     run(["OnlyAdd", "CpuRef"], serialize_to_dot=tmp_path / "graph.dot")
     dot = (tmp_path / "graph.dot").read_text(encoding="utf-8").lower()
-    assert (dot.count("add · onlyadd"), dot.count("reshape · cpuref"), dot.count("float32[6]")) == (2, 1, 2)
+    assert (dot.count("add · onlyadd"), dot.count("reshape · cpuref"), dot.count("float32[6]")) == (2, 1, 3)
 
 
 def test_debug_data_prints_every_node_of_every_run(run, backend, capsys):

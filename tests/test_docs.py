@@ -1,0 +1,37 @@
+"""The manual's examples run, and its tables are complete."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from delegate import Options
+from delegate.backend.options import IGNORED_OPTIONS
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.only_on("CpuAcc", "GpuAcc")
+@pytest.mark.parametrize("name", ["README.md", "docs/delegate.md", "docs/command-line.md"])
+def test_examples_run(name, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    examples = re.findall(r"^```python\n(.*?)^```", page(name), re.DOTALL | re.MULTILINE)
+    assert examples
+    for example in examples:
+        exec(example, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("docs/delegate.md", [option.name for option in fields(Options)]),
+        ("docs/coming-from-arm-nn.md", IGNORED_OPTIONS),
+    ],
+)
+def test_every_option_is_documented(name, options):
+    assert [option for option in options if f"`{option.replace('_', '-')}`" not in page(name)] == []
