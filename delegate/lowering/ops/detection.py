@@ -65,9 +65,10 @@ def non_max_suppression(builder: Builder, node: Node[ops.NonMaxSuppression]) -> 
 @lowers(ops.DetectionPostProcess)
 def detection_post_process(builder: Builder, node: Node[ops.DetectionPostProcess]) -> None:
     op, tensor = node.op, node.inputs[1]
-    corners, steps = _decode(builder, node), op.max_detections
+    corners = _decode(builder, node)
     scores = builder.view(tensor).take(0, 0).slice(1, tensor.shape[2] - op.classes, op.classes)
     anchors = scores.shape[0]
+    steps = min(op.max_detections, anchors if op.detections_per_class is None else scores.size)
 
     def competing(stored: View) -> Expr:
         score = _real(Load(stored), tensor)
@@ -90,7 +91,7 @@ def detection_post_process(builder: Builder, node: Node[ops.DetectionPostProcess
         score, reserved = _real(stored, tensor), op.classes_per_detection
     else:
         by_class = competing(scores.transpose([1, 0]))
-        (found, box, score), labels = _choose_by_class(builder, op, by_class, anchors, after)
+        (found, box, score), labels = _choose_by_class(builder, op, by_class, anchors, steps, after)
         ranks = reserved = 1
     coordinates = Load(builder.reshape(corners, (4, 1, anchors)).slice(2, 0, 1), box)
     for output, value in zip(node.outputs, (coordinates, labels.cast(np.float32), score), strict=False):
@@ -128,14 +129,19 @@ def _choose(builder: Builder, scores: View, steps: int, after: Callable[[Expr, E
 
 
 def _choose_by_class(
-    builder: Builder, op: ops.DetectionPostProcess, scores: Expr, anchors: int, after: Callable[[Expr, Expr], Expr]
+    builder: Builder,
+    op: ops.DetectionPostProcess,
+    scores: Expr,
+    anchors: int,
+    steps: int,
+    after: Callable[[Expr, Expr], Expr],
 ) -> tuple[_Choices, Expr]:
     """Merges the suppressions of all classes, advancing only the one whose turn it is. Also gives those classes.
 
     Memory is never overwritten, so each step appends that class's new scores to a table. Per class, `rows` says where
     its latest scores are, `leaders` holds their best and `quotas` how many more it may give.
     """
-    classes, steps = (op.classes,), op.max_detections
+    classes = (op.classes,)
     table = View.empty((op.classes + steps, anchors), np.float32)
     builder.store(table.slice(0, 0, op.classes), scores)
     leaders = _best(builder, table.slice(0, 0, op.classes))

@@ -51,16 +51,16 @@ class _Rows:
         return Load(self._builder.compute(self._shape, value))
 
     def below_maximum(self) -> Expr:
-        """How far each element lies below the greatest of its row."""
-        dtype = self.x.dtype if self.x.dtype.kind == "f" else np.int32
-        return self.reduce("maximum", self.x).cast(dtype) - self.x.cast(dtype)
+        """How far each integer lies below the greatest of its row."""
+        return self.reduce("maximum", self.x).cast(np.int32) - self.x.cast(np.int32)
 
 
 @lowers(ops.Softmax)
 def softmax(builder: Builder, node: Node[ops.Softmax]) -> None:
     (x,), output, rows = node.inputs, node.output, _Rows(builder, node)
     if x.dtype.kind == "f":
-        powers = rows.per_element(call("exp", rows.below_maximum() * -node.op.beta))
+        exponents = rows.x - rows.reduce("maximum", rows.x)
+        powers = rows.per_element(call("exp", exponents if node.op.beta == 1 else exponents * node.op.beta))
         builder.define(output, powers * rows.per_row(1 / rows.reduce("sum", powers)))
         return
     if x.dtype == np.int16:
@@ -84,11 +84,11 @@ def softmax(builder: Builder, node: Node[ops.Softmax]) -> None:
 @lowers(ops.LogSoftmax)
 def log_softmax(builder: Builder, node: Node[ops.LogSoftmax]) -> None:
     (x,), output, rows = node.inputs, node.output, _Rows(builder, node)
-    below = rows.below_maximum()
     if x.dtype.kind == "f":
-        builder.define(output, -below - rows.per_row(call("log", rows.reduce("sum", call("exp", -below)))))
+        shifted = rows.x - rows.reduce("maximum", rows.x)
+        builder.define(output, shifted - rows.per_row(call("log", rows.reduce("sum", call("exp", shifted)))))
         return
-    exponents, powers = _exponentials(x.scale)
+    below, (exponents, powers) = rows.below_maximum(), _exponentials(x.scale)
     logarithm = rows.per_row(log_of_q12(_sum_in_q12(rows, lookup(powers, below))))
     exponent = lookup(np.maximum(exponents, -17 << 26), below)  # the output ends at -16, and this cannot overflow
     builder.define(output, saturate(rounding_shift_right(exponent - logarithm, 22), output))

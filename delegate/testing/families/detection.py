@@ -69,5 +69,5 @@ def detection_post_process_pads_with_zeros(model: Model) -> None:
     """LiteRT leaves these rows as it found them."""
     encodings, scores = model.input((1, 3, 4), FLOAT, np.zeros(12)), model.input((1, 3, 1), FLOAT, [0.5, 0.75, 0.25])
     anchors = model.constant([[1, 1, 2, 2], [1, 1, 2, 4], [9, 9, 2, 2]], FLOAT)
-    detect(model, encodings, scores, anchors, num_classes=1, max_detections=2, max_classes_per_detection=2)
-    model.expected = lambda *_: [[[[0, -1, 2, 3], *[[0] * 4] * 3]], [[0] * 4], [[0.75, 0, 0, 0]], [1]]
+    detect(model, encodings, scores, anchors, num_classes=1, max_detections=4, max_classes_per_detection=2)
+    model.expected = lambda *_: [[[[0, -1, 2, 3], *[[0] * 4] * 7]], [[0] * 8], [[0.75, *[0] * 7]], [1]]
