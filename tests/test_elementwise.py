@@ -245,3 +245,10 @@ def test_what_is_not_defined_is_refused(op, types, message):
     graph = delegate.Graph()
     with pytest.raises(GraphError, match=message):
         graph.apply(op, *(graph.input(str(index), (3,), *type_) for index, type_ in enumerate(types)))
+
+
+def test_a_constant_negative_exponent_is_an_error_too(backend):
+    graph = delegate.Graph()
+    graph.output("y", graph.apply(ops.Pow(), graph.input("x", (3,), "int8"), graph.constant(-128, "int8")))
+    with pytest.raises(ExecutionError, match="negative power"):
+        delegate.load(graph, backends=[backend]).run({"x": np.ones(3, np.int8)})

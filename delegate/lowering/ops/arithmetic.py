@@ -161,7 +161,7 @@ def power(node: Node[ops.Pow], base: Expr, exponent: Expr) -> Expr:
     if base.dtype.kind == "f":
         return _activated(node, call("power", base, exponent))
     result: Expr = Constant(1, base.dtype)
-    for bit in range(int(np.iinfo(base.dtype).max if known is None else known.max()).bit_length()):
+    for bit in range(int(np.iinfo(base.dtype).max if known is None else known.max(initial=0)).bit_length()):
         result, base = select(call("equal", exponent & (1 << bit), 0), result, result * base), base * base
     return _activated(node, Require(exponent >= 0, result, "an integer cannot be raised to a negative power"))
 
