@@ -1,4 +1,4 @@
-# Each target does its own set-up. It needs Python 3.10 or newer, and nothing else.
+# Each target does its own set-up. It needs Python 3.10 or newer.
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= dev,onnx,pocl
@@ -23,7 +23,12 @@ lint: $(INSTALLED)
 test-tflite-runtime:
 	$(MAKE) test VENV=.venv-tflite-runtime EXTRAS=$(EXTRAS),tflite-runtime ARGS="--host tflite_runtime -m hosted $(ARGS)"
 
+# The PoCL from pip cannot compile for CPUs newer than itself, such as Zen 5. There, root gets Debian's, and others the cure.
 $(INSTALLED): pyproject.toml setup.py delegate/tflite/plugin.c
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
+	$(BIN)/python -c 'import delegate; delegate.Delegate("GpuAcc")' 2>/dev/null || { \
+		[ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends pocl-opencl-icd; \
+	} || $(BIN)/delegate backends --backend GpuAcc
 	touch $@

@@ -49,8 +49,12 @@ def main() -> None:
     print(f"{len(images)} held-out digits; bit-exact counts those whose scores equal TFLite's reference kernels'.\n")
     print(f"{'truth':8} {' '.join(map(str, labels[:SHOWN]))}  right  bit-exact  {'time':>10}  placement")
     show("XNNPACK", open_model(), "TFLite's default")
-    for name in delegate.available_backends():
-        ours = delegate.Delegate(backends=[name])
+    for name in ("CpuAcc", "GpuAcc", "CpuRef"):
+        try:
+            ours = delegate.Delegate(backends=[name])
+        except delegate.BackendUnavailableError as reason:
+            print(reason)
+            continue
         interpreter = open_model(experimental_delegates=[ours])
         placed = collections.Counter(node.backend or "TFLite" for node in ours.report())
         show(name, interpreter, ", ".join(f"{count} nodes on {where}" for where, count in placed.items()))

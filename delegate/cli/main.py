@@ -18,6 +18,7 @@ from .commands import commands
 
 BAD_INPUT = 2  # 1 is for a mismatch
 INTERRUPTED = 130
+_NOTICES = ("INFO: ", "ERROR: ", "WARNING: Read-only tensor")  # the last is about alignment, once per interpreter
 
 
 def main() -> int:
@@ -60,4 +61,4 @@ def _native_notices_dropped() -> Iterator[None]:
         finally:
             os.dup2(ours.fileno(), 2)
             native.seek(0)
-            original.writelines(line for line in native if line.strip() and not line.startswith(("INFO: ", "ERROR: ")))
+            original.writelines(line for line in native if line.strip() and not line.startswith(_NOTICES))

@@ -59,7 +59,7 @@ def random_array(port: Port, generator: np.random.Generator) -> Array:
     if port.dtype.kind in "SU":
         return generator.integers(0, 100, port.shape).astype("S")
     if port.dtype.kind in "fc":
-        return np.asarray(generator.random(port.shape), port.dtype)
+        return np.asarray(generator.uniform(-1, 1, port.shape), port.dtype)
     if port.dtype.kind in "iu" and (port.scale or port.dtype.itemsize <= 2):
         limits = np.iinfo(port.dtype)
         return np.asarray(generator.integers(limits.min, limits.max, port.shape, endpoint=True), port.dtype)

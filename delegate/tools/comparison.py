@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,10 +22,18 @@ class Comparison:
     mismatch: str | None
 
 
-def tolerance_beside(peer: Array | None, expected: Array) -> float:
-    """For a tensor behind float arithmetic: twice the error of TFLite's own fast kernels, within bounds."""
-    usual = relative_error(peer, expected) if peer is not None else 0.0
-    return float(np.clip(2 * usual if np.isfinite(usual) else 0, _FLOAT_TOLERANCE, _WIDEST_TOLERANCE))
+def tolerance_beside(rounding_errors: Iterable[float]) -> float:
+    """For a tensor behind float arithmetic: four times the largest error that rounding alone was seen to cause."""
+    largest = max(filter(np.isfinite, rounding_errors), default=0.0)
+    return float(np.clip(4 * largest, _FLOAT_TOLERANCE, _WIDEST_TOLERANCE))
+
+
+def nudged(array: Array, generator: np.random.Generator) -> Array:
+    """Floats moved up or down by one unit in the last place, to show how much a model magnifies rounding."""
+    if array.dtype.kind != "f":
+        return array
+    moved = np.nextafter(array, generator.choice(np.array([-np.inf, np.inf], array.dtype), array.shape))
+    return np.where(array == np.rint(array), array, moved)  # whole numbers may be indices or masks
 
 
 def relative_error(actual: Array, expected: Array) -> float:

@@ -50,4 +50,5 @@ def _status(name: str, options: Options) -> BackendStatus:
         backend = create_backend(name, options)
         return BackendStatus(backend.name, True, backend.describe())
     except BackendUnavailableError as error:
-        return BackendStatus(name, False, {}, str(error))
+        spelt = next(known for known in registered_backends() if known.lower() == name.lower())
+        return BackendStatus(spelt, False, {}, str(error))

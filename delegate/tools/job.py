@@ -48,14 +48,18 @@ class Job:
         return {**{port.name: random_array(port, generator) for port in self.ports}, **self.given}
 
     def start(
-        self, delegate: Delegate | None, threads: int = 0, resolver: str = "AUTO"
+        self,
+        delegate: Delegate | None,
+        threads: int = 0,
+        resolver: str = "AUTO",
+        inputs: Mapping[str, Array] | None = None,
     ) -> tuple[Session, dict[str, Array]]:
         """A session and the outputs of its first run, since some partitions are compiled only then."""
         what = f"Compiling for {', '.join(delegate.options.backends)}" if delegate else "Running in TFLite"
         threads = delegate.options.number_of_threads if delegate else threads
         with self.progress(what):
             session = Session(self.model, self.shapes, delegate, threads or 1, resolver)
-            return session, session.run(self.inputs())
+            return session, session.run(inputs or self.inputs())
 
 
 def prepare(

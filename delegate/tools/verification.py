@@ -15,6 +15,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..backend import Options
 from ..errors import ExecutionError, InputError
 from ..graph import Array
@@ -22,12 +24,14 @@ from ..tflite import Delegate, NodeReport, abi
 from ..tflite.delegate import DEFAULT_BACKENDS
 from ..tflite.offer import Offer
 from ..tflite.subgraph import HostNode
-from .comparison import Comparison, compare, tolerance_beside
+from .comparison import Comparison, compare, nudged, relative_error, tolerance_beside
 from .files import File
 from .inference import count_placement
 from .inspected import InspectedDelegate
 from .job import Job, as_job
 from .model import Session
+
+Runs = list[dict[str, Array]]
 
 # In order of authority. The later ones serve models with an op that the earlier ones lack.
 _REFERENCES = {
@@ -88,31 +92,39 @@ class _Oracle:
 
     def __init__(self, job: Job, runs: int, tolerance: float | None) -> None:
         self.job, self.runs, self.tolerance = job, runs, tolerance
+        self._inputs = [job.inputs(run) for run in range(runs)]
         self.resolver, self._expected = self._best_reference()
-        self._peer: list[dict[str, Array]] = [{}] * runs
-        with contextlib.suppress(ExecutionError):  # then the narrowest tolerance applies
-            _, self._peer = self.run(None, "AUTO")
+        self._rounding_errors: dict[str, list[float]] = {port.name: [] for port in job.model.outputs}
+        generator = np.random.default_rng(0)
+        moved = [{name: nudged(array, generator) for name, array in run.items()} for run in self._inputs]
+        for resolver, inputs in (("AUTO", self._inputs), (self.resolver, moved)):
+            with contextlib.suppress(ExecutionError):  # then a narrower tolerance applies
+                for found, expected in zip(self.run(None, resolver, inputs)[1], self._expected, strict=True):
+                    for name, errors in self._rounding_errors.items():
+                        errors.append(relative_error(found[name], expected[name]))
 
-    def run(self, delegate: Delegate | None, resolver: str) -> tuple[Session, list[dict[str, Array]]]:
-        session, first = self.job.start(delegate, resolver=resolver)
-        return session, [first, *(session.run(self.job.inputs(run)) for run in range(1, self.runs))]
+    def run(self, delegate: Delegate | None, resolver: str, inputs: Runs | None = None) -> tuple[Session, Runs]:
+        first, *rest = inputs or self._inputs
+        session, outputs = self.job.start(delegate, resolver=resolver, inputs=first)
+        return session, [outputs, *map(session.run, rest)]
 
     def check(self, delegate: Delegate, inexact: set[int]) -> dict[str, Comparison]:
         return self.judge(self.run(delegate, self.resolver)[1], inexact)
 
-    def judge(self, found: Sequence[dict[str, Array]], inexact: set[int]) -> dict[str, Comparison]:
+    def judge(self, found: Runs, inexact: set[int]) -> dict[str, Comparison]:
         results = {}
         for port in self.job.model.outputs:
             exact = port.index not in inexact and self.resolver != "AUTO"
-            comparisons = []
-            for actual, expected, peer in zip(found, self._expected, self._peer, strict=True):
-                allowed = 0.0 if exact else tolerance_beside(peer.get(port.name), expected[port.name])
-                allowed = allowed if self.tolerance is None else self.tolerance
-                comparisons.append(compare(actual[port.name], expected[port.name], allowed, bool(port.scale)))
+            allowed = 0.0 if exact else tolerance_beside(self._rounding_errors[port.name])
+            allowed = allowed if self.tolerance is None else self.tolerance
+            comparisons = [
+                compare(actual[port.name], expected[port.name], allowed, bool(port.scale))
+                for actual, expected in zip(found, self._expected, strict=True)
+            ]
             results[port.name] = max(comparisons, key=lambda each: (each.mismatch is not None, each.error))
         return results
 
-    def _best_reference(self) -> tuple[str, list[dict[str, Array]]]:
+    def _best_reference(self) -> tuple[str, Runs]:
         *preferred, last = _REFERENCES
         for resolver in preferred:
             with contextlib.suppress(ExecutionError):

@@ -107,3 +107,13 @@ def test_a_fault_inside_a_branch_is_found(plant, saved):
 )
 def test_what_counts_as_a_mismatch(actual, expected, allowed, mismatch):
     assert compare(np.array(actual), np.array(expected), allowed, quantized=False).mismatch == mismatch
+
+
+def test_a_model_that_magnifies_rounding_gets_a_wider_tolerance(saved):
+    model = Model()
+    model.op("SUB", [model.input((64,), FLOAT), model.constant(1, FLOAT)], FLOAT, schema.SubOptionsT())
+    allowed = [
+        tools.verify(tools.prepare(saved(model), [np.full(64, x)]), "CpuRef").backends[0].outputs["t2"].allowed
+        for x in (1.5, 1 + 2**-15)
+    ]
+    assert allowed == pytest.approx([1e-4, 4 * 2**-23 / 2**-15])
