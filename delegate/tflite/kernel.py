@@ -74,14 +74,14 @@ class Kernel:
 
     def prepare(self) -> None:
         """Called whenever the inputs' shapes may have changed. Nobody else will size our outputs."""
-        self.native.disable()
         if self._dynamic:
             for index in self._outputs:
                 self.subgraph.make_dynamic(index)
             return
         compiled = self._specialize()
         self._resize_outputs(compiled)
-        self.native.enable(compiled.network, cast(list[int], compiled.inputs), compiled.outputs)
+        if not self.native.enabled:  # a loop prepares its body on every invoke, mostly with the same shapes
+            self.native.enable(compiled.network, cast(list[int], compiled.inputs), compiled.outputs)
 
     def invoke(self) -> None:
         """The way through Python, for when there is no native one or it has failed."""
@@ -135,9 +135,10 @@ class Kernel:
     def _specialize(self) -> Specialization:
         key = (*map(self.subgraph.shape, self._inputs), *(self.subgraph.array(i).tobytes() for i in self._by_value))
         kept = self._specializations
-        self.current = current = next((known for known in kept if known.suits(key)), None) or self._compile(key)
-        if not kept or kept[0] is not current:
+        current = next((known for known in kept if known.suits(key)), None)
+        if current is None or current is not self.current:
             self.native.disable()
+            self.current = current = current or self._compile(key)
             kept[:] = [current, *(other for other in kept if other is not current)][:_MOST_KEPT]
             while len(kept) > _FEWEST_KEPT and sum(other.nbytes for other in kept) > _KEPT_BYTES:
                 kept.pop()

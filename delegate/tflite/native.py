@@ -101,6 +101,10 @@ class NativeState:
         self._explain: Callable[[int], str] = str
         self.address = ctypes.addressof(self._state)
 
+    @property
+    def enabled(self) -> bool:
+        return bool(self._state.function)
+
     def disable(self) -> None:
         self._state.function = None
 

@@ -102,7 +102,11 @@ class Subgraph:
         return abi.read_bytes(tensor).view(abi.ELEMENT_TYPES[tensor.type]).reshape(abi.read_ints(tensor.dims))
 
     def resize(self, index: int, shape: Shape) -> None:
-        self.call("ResizeTensor", self.raw(index), abi.donated_int_array(shape))
+        tensor = self.raw(index)
+        if (
+            tensor.allocation_type == abi.DYNAMIC or abi.read_ints(tensor.dims) != shape
+        ):  # a dynamic one may lack memory
+            self.call("ResizeTensor", tensor, abi.donated_int_array(shape))
 
     def make_dynamic(self, index: int) -> None:
         """Tell the host that this tensor's shape is known only once its node has run."""
