@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from delegate.graph import DType
-from delegate.lowering import Call, Constant, Expr, Load, Require, evaluate, expand, transform, walk
+from delegate.lowering import Call, Constant, Expr, Load, Require, View, evaluate, expand, transform, walk
 from delegate.lowering.builder import constant, lookup
 from delegate.lowering.expr import clamp
 
 from .linear_sums import as_linear_sum
-from .patterns import INT32, is_byte, is_call, is_fixed, saturation_of, scalar_of, without_offset
+from .patterns import INT32, is_byte, is_byte_table, is_call, is_fixed, saturation_of, scalar_of, without_offset
 
 _TABLE_WORTH_NODES = 8
 
@@ -44,13 +44,26 @@ class Rescale(Expr):
         return Rescale(args[0], self.multiplier, self.right)
 
 
+class Lookup(Load):
+    """A Load from a table of 256 bytes, whose one argument is the uint8 index."""
+
+    __slots__ = ()
+
+    def __init__(self, view: View, index: Expr) -> None:
+        super().__init__(view)
+        self.args = (index,)
+
+    def with_args(self, *args: Expr) -> Expr:
+        return Lookup(self.view, args[0])
+
+
 def flip(x: Expr) -> Expr:
     """int8 as the uint8 that is 128 more, or the reverse."""
     return (x.bitcast(np.uint8) ^ 0x80).bitcast(np.uint8 if x.dtype == np.int8 else np.int8)
 
 
 def simplify(root: Expr, fast_tables: bool) -> Expr:
-    root = transform(transform(_collapse_tables(root, fast_tables), as_linear_sum), _rewrite)
+    root = transform(transform(_collapse_tables(root, fast_tables), _recognize), _rewrite)
     return expand(root, keep=("logistic", "round_away", "rescale_double"))
 
 
@@ -154,6 +167,13 @@ _RULES: dict[str, Callable[[Call], Expr]] = {
     "subtract": _sum,
     "rescale": _rescale,
 }
+
+
+def _recognize(expr: Expr) -> Expr:
+    """The forms that `_rewrite` would take apart."""
+    if isinstance(expr, Load) and is_byte_table(expr):
+        return Lookup(expr.view, expr.args[0].args[0])
+    return as_linear_sum(expr)
 
 
 def _rewrite(expr: Expr) -> Expr:

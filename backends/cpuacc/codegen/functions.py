@@ -47,7 +47,8 @@ def exp(x: Value) -> Value:
 
 
 def logistic(x: Value) -> Value:
-    return x.like(1).apply("divide", exp(x * -1.0) + 1.0)
+    half_power, rest = _reduced(minimum(88.73, maximum(-20.0, x * -1.0)), bias=-1)
+    return x.like(0.5).apply("divide", _multiply_add(rest + 1.0, half_power, 0.5))
 
 
 def tanh(x: Value) -> Value:

@@ -77,7 +77,8 @@ def gather(pointer: Pointer, offsets: Value) -> Value:
 
 
 def prefetch(pointer: Pointer) -> None:
-    pointer.code.perform("llvm.prefetch.p0", pointer, "i32 0", "i32 3", "i32 1")
+    """Ask for a line to be brought to the second cache. Any address is harmless."""
+    pointer.code.perform("llvm.prefetch.p0", pointer, "i32 0", "i32 2", "i32 1")
 
 
 def _masked_store(pointer: Pointer, value: Value, mask: Value) -> None:

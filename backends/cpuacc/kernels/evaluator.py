@@ -32,8 +32,7 @@ from ..codegen.vector import (
     select,
     type_suffix,
 )
-from ..patterns import is_byte_table
-from ..simplify import Narrow, Rescale, simplify
+from ..simplify import Lookup, Narrow, Rescale, simplify
 from .space import Axis, Cursor
 
 _INTRINSICS = {
@@ -76,7 +75,7 @@ class Formula:
         def is_lanewise(expr: Expr) -> bool:
             if isinstance(expr, Load):
                 gathers = not varying.isdisjoint(expr.args) and not (
-                    is_byte_table(expr) and has_byte_lookup(self._target)
+                    isinstance(expr, Lookup) and has_byte_lookup(self._target)
                 )
                 return gathers or abs(axis.stride(expr.view)) > memory.MAX_SHUFFLED_STRIDE
             if not isinstance(expr, Call):
@@ -143,6 +142,8 @@ class Evaluator:
             case Accumulator():
                 assert self._accumulator is not None
                 return self._accumulator
+            case Lookup():
+                return lookup_bytes(self.cursors[0][expr.view], args[0])
             case Load():
                 value = self._gather(expr, args[0]) if args else self._load(expr.view)
                 return value.cast(BOOL) if expr.dtype == BOOL else value
@@ -175,8 +176,6 @@ class Evaluator:
         view = load.view
         if offset.lanes == 1:
             return self._load(view, offset)
-        if is_byte_table(load):
-            return lookup_bytes(self.cursors[0][view], self.known[load.args[0].args[0]])
         # The spare lanes may hold anything, so they fetch what the last real one does.
         real = [min(lane, self.count - 1) for lane in range(self.width)]
         parts = []

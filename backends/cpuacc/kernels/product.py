@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from delegate.lowering.primitives import Contraction
 
 from ..codegen import memory
 from ..codegen.instructions import Dot
-from ..codegen.vector import FLOAT32, Code, Pointer, Value, join
+from ..codegen.vector import FLOAT32, Code, Index, Pointer, Value, join
 from .epilogue import Epilogue
 from .evaluator import lanes_for
 from .packing import Blocks, aligned_constant, pack_tables, weight_copies
@@ -22,6 +23,7 @@ from .space import SINGLE, TASK_CYCLES, Axis, Cursor, Kernel, Tasks, Tiling, axe
 from .tiles import Tile, choose_tile
 
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
+_CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
 _UNROLLED_PRODUCTS = 100
 _LONG_SEQUENCE = 32
 Sums = list[Value]  # a tile's accumulators, pixel after pixel
@@ -42,6 +44,13 @@ class Product(Contraction):
     @property
     def macs(self) -> int:
         return self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
+
+
+class _Operands(NamedTuple):
+    input: Pointer
+    weights: Pointer
+    ahead: Pointer | None
+    """What to fetch for the next pass."""
 
 
 class ProductWriter:
@@ -91,74 +100,91 @@ class ProductWriter:
 
         tile_cycles = self.tile.cycles * pixels.extent / tiling.count / channels.count
         block_bytes = self.packed.strides[lead] * self.packed.dtype.itemsize
-        passes = -(-channels.count * block_bytes // _WEIGHT_BYTES_PER_PASS)
         tiles = tiling.count * math.prod(axis.extent for axis in axes)
+        input_stays = self.product.input.storage.nbytes <= _CACHED_INPUT_BYTES
+        passes = -(-channels.count * block_bytes // (_WEIGHT_BYTES_PER_PASS // (8 if input_stays else 1)))
         if tiles < 8:  # too few to share out, so the channels are
             passes = max(passes, min(int(channels.count * tile_cycles * tiles / TASK_CYCLES), 8))
         blocks_per_pass = -(-channels.count // passes)
         within = Tasks.sized([*(axis.extent for axis in axes), tiling.count], tile_cycles * blocks_per_pass, inner=1)
         tasks = Tasks([channels.count, *within.counts], [blocks_per_pass, *within.grains])
 
+        # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
+        fetches_ahead = blocks_per_pass < channels.count and tiles >= self.tile.vectors
+        pass_size = blocks_per_pass * self.packed.strides[lead]
+        step_size = self.blocks.lanes * self.group
+        share = self._share = max(step_size >> min(tiles.bit_length() - 1, 4), 1)
+        self._pixel_stride = pixels.stride(self.input)
+
         origin = start(code, views)
         with tasks.each(code) as (block_range, *outer_ranges, tile_range):
             for axis, (index, _) in zip(axes, outer_ranges, strict=True):
                 origin = move(origin, axis, index)
             with code.loop(*tile_range) as tile:
+                turn = tile.index + (
+                    outer_ranges[-1][0] * code.parameter(tiling.count) if axes and fetches_ahead else 0
+                )
                 at_tile = move(origin, pixels, tiling.first(code, tile.index), fixed=True)
                 with code.loop(*block_range) as block:
                     cursor = move(at_tile, by_block, block.index, fixed=True)
                     cursor = move(cursor, channels.axis, channels.first(code, block.index))
                     sums = [self._table(cursor[tables], vector, 0) for vector in range(self.tile.vectors)] * tiling.size
-                    sums = self._over_taps(sums, cursor[self.input], cursor[packed], pixels, self.taps)
+                    ahead = None
+                    if fetches_ahead:
+                        ahead = cursor[packed].moved(
+                            turn * code.parameter(self.depth * share) + code.parameter(pass_size)
+                        )
+                    sums = self._over_taps(sums, _Operands(cursor[self.input], cursor[packed], ahead), self.taps)
                     results = self._scaled(sums, cursor, cursor[tables], pixels)
                     self.epilogue.finish(code, results, cursor, pixels, channels.axis, self.blocks.size)
         return Kernel(len(tasks), tile_cycles * tiles * channels.count)
 
-    def _over_taps(
-        self, sums: Sums, x: Pointer, weights: Pointer, pixels: Axis, taps: Sequence[tuple[int, int]]
-    ) -> Sums:
+    def _over_taps(self, sums: Sums, at: _Operands, taps: Sequence[tuple[int, int]]) -> Sums:
         if not taps:
-            return self._over_run(sums, x, weights, pixels)
+            return self._over_run(sums, at)
         (extent, stride), *inner = taps
         steps = self.steps * math.prod(count for count, _ in inner)
-        size = steps * self.blocks.lanes * self.group
-        step = self.code.parameter(stride) if extent > 1 else 0
+        distance = self.code.parameter(stride) if extent > 1 else 0
         if extent * steps * len(sums) <= _UNROLLED_PRODUCTS:
             for tap in range(extent):
-                sums = self._over_taps(sums, x.moved(tap and step * tap), weights.moved(tap * size), pixels, inner)
+                sums = self._over_taps(sums, self._moved(at, tap and distance * tap, tap * steps), inner)
             return sums
         with self.code.loop(0, extent, carry=sums) as loop:
-            here = x.moved(loop.index * step), weights.moved(loop.index * size)
-            loop.carried = self._over_taps(loop.carried, *here, pixels, inner)
+            here = self._moved(at, loop.index * distance, loop.index * steps)
+            loop.carried = self._over_taps(loop.carried, here, inner)
         return loop.carried
 
-    def _over_run(self, sums: Sums, x: Pointer, weights: Pointer, pixels: Axis) -> Sums:
-        group, size = self.group, self.blocks.lanes * self.group
+    def _over_run(self, sums: Sums, at: _Operands) -> Sums:
+        group = self.group
         whole, tail = divmod(self.run, group)
         unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums), 1)
         looped = whole // unrolled * unrolled if whole else 0
         if looped:
             with self.code.loop(0, looped, unrolled, sums) as loop:
-                here, these = x.moved(loop.index * group), weights.moved(loop.index * size)
+                here = self._moved(at, loop.index * group, loop.index)
                 for step in range(unrolled):
-                    loop.carried = self._step(
-                        loop.carried, here.moved(step * group), these.moved(step * size), pixels, group
-                    )
+                    loop.carried = self._step(loop.carried, self._moved(here, step * group, step), group)
             sums = loop.carried
         for step in range(looped, whole):
-            sums = self._step(sums, x.moved(step * group), weights.moved(step * size), pixels, group)
+            sums = self._step(sums, self._moved(at, step * group, step), group)
         if tail:
             count = group if self.tail_overlaps else tail
-            sums = self._step(sums, x.moved(self.run - count), weights.moved(whole * size), pixels, count)
+            sums = self._step(sums, self._moved(at, self.run - count, whole), count)
         return sums
 
-    def _step(self, sums: Sums, x: Pointer, weights: Pointer, pixels: Axis, count: int) -> Sums:
+    def _moved(self, at: _Operands, inputs: Index, steps: Index) -> _Operands:
+        weights = at.weights.moved(steps * (self.blocks.lanes * self.group))
+        return _Operands(at.input.moved(inputs), weights, at.ahead and at.ahead.moved(steps * self._share))
+
+    def _step(self, sums: Sums, at: _Operands, count: int) -> Sums:
         """Add `count` inputs of each pixel, times their weights for each channel."""
         lanes, vectors = self.width * self.dot.group, self.tile.vectors
-        factors = [weights.moved(vector * lanes).load(lanes) for vector in range(vectors)]
+        factors = [at.weights.moved(vector * lanes).load(lanes) for vector in range(vectors)]
+        if at.ahead:
+            memory.prefetch(at.ahead)
         results = []
         for pixel in range(self.tile.pixels):
-            inputs = _repeated(x.moved(pixel * pixels.stride(self.input)), count, self.group, lanes)
+            inputs = _repeated(at.input.moved(pixel * self._pixel_stride), count, self.group, lanes)
             own = sums[pixel * vectors : (pixel + 1) * vectors]
             results += [self.dot.accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
         return results
