@@ -20,6 +20,7 @@ class CpuAcc(Backend):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.target = chosen_target()
+        self._seen: set[str] = set()
 
     def describe(self) -> dict[str, str]:
         return {"target": str(self.target)}
@@ -29,5 +30,8 @@ class CpuAcc(Backend):
 
     def compile(self, graph: Graph) -> Workload:
         program = prepare(lower(graph), self.target, self.options.enable_fast_math)
-        steps = [step for primitive in program.primitives for step in steps_of(primitive, self.target)]
+        # A graph that comes again was resized, and will be again. Its kernels then favour reuse over a perfect fit.
+        resized = graph.nodes[-1].name in self._seen
+        self._seen.add(graph.nodes[-1].name)
+        steps = [step for primitive in program.primitives for step in steps_of(primitive, self.target, resized)]
         return CpuWorkload(program, steps, self.target, self.options.number_of_threads, DiskCache())

@@ -11,7 +11,6 @@ import numpy as np
 from delegate.graph import DType
 from delegate.graph.ops import Window
 from delegate.lowering import (
-    Accumulator,
     Builder,
     Constant,
     Conv,
@@ -26,16 +25,15 @@ from delegate.lowering import (
     TopK,
     View,
     fuse,
-    transform,
 )
-from delegate.lowering.expr import map_views, select
+from delegate.lowering.expr import select
 from delegate.lowering.primitives import Contraction, identity
 
 from .codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot
 from .codegen.target import Target
 from .codegen.vector import FLOAT32, INT16, INT32, INT64
 from .kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
-from .kernels.product import Product
+from .products import contraction_fields, emit_product, window_view, winograd_size
 from .signedness import flip_storage
 from .simplify import flip
 
@@ -77,7 +75,7 @@ class _Preparer:
             case Pool():
                 dtype = primitive.accumulator_type
                 blank = identity(primitive.kind, primitive.input.dtype if dtype == primitive.input.dtype else dtype)
-                body = Load(_windows(self._padded(primitive.input, primitive.windows, blank), primitive.windows))
+                body = Load(window_view(self._padded(primitive.input, primitive.windows, blank), primitive.windows))
                 self._reduce(primitive, primitive.kind, primitive.windows, body.cast(dtype))
             case DepthwiseConv():
                 self._depthwise(primitive)
@@ -94,9 +92,7 @@ class _Preparer:
             indices = builder.accumulate(TopK, primitive.output.shape, INT32, input=keys)
             builder.store(primitive.output, Load(indices))
         elif isinstance(primitive, Conv | MatMul):
-            product = _from_conv(primitive) if isinstance(primitive, Conv) else self._from_matmul(primitive)
-            product.update(dot=self.dot(primitive), approximate=self.fast_math)
-            builder.emit(self._with_fitting_weights(Product(**{**_shared_fields(primitive), **product})))
+            emit_product(builder, primitive, self.dot(primitive), self.fast_math)
         else:
             builder.emit(primitive)
 
@@ -107,7 +103,7 @@ class _Preparer:
     def _depthwise(self, conv: DepthwiseConv) -> None:
         accumulator, (rows, columns) = conv.accumulator_type, conv.windows
         if not conv.weights.is_constant or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
-            seen = _windows(self._padded(conv.input, conv.windows, conv.input_zero_point), conv.windows)
+            seen = window_view(self._padded(conv.input, conv.windows, conv.input_zero_point), conv.windows)
             weights = conv.weights.transpose([2, 0, 1]).broadcast_to(seen.shape)
             x, w = Load(seen).cast(accumulator), Load(weights).cast(accumulator)
             body = x * w if accumulator == FLOAT32 else (x - conv.input_zero_point) * (w - conv.weight_zero_point)
@@ -118,7 +114,7 @@ class _Preparer:
             conv = self._with_input_type(conv, dot.input)
         if max(columns.before, columns.after(conv.input.shape[2])) > MOST_EDGE_PIXELS * columns.stride:
             conv = self._without_padding(conv)
-        fields = _shared_fields(conv)
+        fields = contraction_fields(conv)
         self.builder.emit(Depthwise(**fields, windows=conv.windows, dot=dot, approximate=self.fast_math))
 
     def _contraction(self, contraction: Conv | MatMul) -> None:
@@ -163,82 +159,12 @@ class _Preparer:
         windows = tuple(dataclasses.replace(window, before=0) for window in conv.windows)
         return conv.replace(input=self._padded(conv.input, conv.windows, conv.input_zero_point), windows=windows)
 
-    def _from_matmul(self, matmul: MatMul) -> dict[str, Any]:
-        weights = matmul.weights.insert_axis(-3, matmul.output.shape[-2])
-        return {"input": self.builder.channels_last(matmul.input), "weights": weights, "image": False}
-
-    def _with_fitting_weights(self, product: Product) -> Product:
-        """Constant weights less their zero point, in the dot's type.
-
-        uint8 weights may then not fit int8. They are taken less 128 instead, and what that leaves out, which is
-        (128 - zero point) times the sum of a pixel's inputs, is added to each of its channels.
-        """
-        weights, dtype, zero_point = product.weights, product.dot.weight, product.weight_zero_point
-        if not weights.is_constant or (dtype != BFLOAT16 and not zero_point and np.can_cast(weights.dtype, dtype)):
-            return product
-        stored = weights.restride((weights.storage.nbytes // weights.dtype.itemsize,), (1,), -weights.offset).array()
-        if dtype == BFLOAT16:
-            return product.replace(weights=_laid_like(weights, stored.astype("bfloat16")))
-        limits = np.iinfo(dtype)
-        fits = limits.min <= int(stored.min()) - zero_point and int(stored.max()) - zero_point <= limits.max
-        middle = zero_point if fits else int(np.iinfo(weights.dtype).min) + 128
-        product = product.replace(
-            weights=_laid_like(weights, (stored.astype(np.int16) - middle).astype(dtype)), weight_zero_point=0
-        )
-        if fits:
-            return product
-        x, lead = product.input, product.output.rank - 1
-        count = int(np.prod(x.shape[lead:]))
-        sums = View.empty(x.shape[:lead], INT32)
-        term = (Accumulator(INT32) - count * product.input_zero_point) * (middle - zero_point)
-        self.builder.emit(Reduce(output=sums, value=term, kind="sum", extents=x.shape[lead:], body=Load(x).cast(INT32)))
-        missing = Load(sums.insert_axis(-1, product.output.shape[-1]))
-        return product.replace(
-            value=transform(product.value, lambda e: e + missing if isinstance(e, Accumulator) else e)
-        )
-
-
-def _laid_like(view: View, elements: Any) -> View:
-    return View.constant(elements).restride(view.shape, view.strides, view.offset)
-
-
-def _shared_fields(contraction: Contraction) -> dict[str, Any]:
-    return {field.name: getattr(contraction, field.name) for field in dataclasses.fields(Contraction)}
-
-
-def _windows(image: View, windows: Sequence[Window]) -> View:
-    """[N, rows, columns, C, window's rows, window's columns] of an image that has its padding."""
-    (rows, columns), (item, row, column, channel) = windows, image.strides
-    return image.restride(
-        (image.shape[0], rows.outputs, columns.outputs, image.shape[3], rows.size, columns.size),
-        (item, row * rows.stride, column * columns.stride, channel, row * rows.dilation, column * columns.dilation),
-    )
-
-
-def _from_conv(conv: Conv) -> dict[str, Any]:
-    groups, (items, rows, columns, channels) = conv.groups, conv.output.shape
-    x = _windows(conv.input, conv.windows).split_axis(3, groups, conv.weights.shape[3]).move_axis(4, -1)
-    weights = conv.weights.split_axis(0, groups, channels // groups).move_axis(1, -1)
-    weights = weights.broadcast_to((items, rows, columns, *weights.shape))
-    for _ in conv.windows:  # the taps that follow each other in memory make one run
-        run = x.shape[-2] * x.shape[-1]
-        longer, its_weights = x.reshape((*x.shape[:-2], run)), weights.reshape((*x.shape[:-2], run, weights.shape[-1]))
-        if longer is None or its_weights is None or (run > 1 and longer.strides[-1] != 1):
-            break
-        x, weights = longer, its_weights
-
-    def by_group(view: View) -> View:
-        return view.split_axis(3, groups, channels // groups)
-
-    output, value = by_group(conv.output), map_views(conv.value, by_group)
-    return {"input": x, "weights": weights, "output": output, "value": value, "image": min(rows, columns) > 1}
-
 
 def _gains_from_bfloat16(contraction: Contraction) -> bool:
     if contraction.input.dtype == BFLOAT16:
         return True
     wide = contraction.output.shape[-1] >= 16 and contraction.input.shape[-1] >= 16
-    return wide and not isinstance(contraction, DepthwiseConv)
+    return wide and not isinstance(contraction, DepthwiseConv) and not winograd_size(contraction)
 
 
 def _bfloat16(x: Expr) -> Expr:

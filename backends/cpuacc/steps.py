@@ -14,6 +14,8 @@ from .kernels.elementwise import write_map
 from .kernels.product import Product, ProductWriter
 from .kernels.reduce import write_reduce
 from .kernels.scan import write_scan
+from .kernels.winograd import Transform, write_transform
+from .products import Redo
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,16 @@ class Step:
     macs: int
 
 
-def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
+def steps_of(primitive: Primitive, target: Target, any_extent: bool = False) -> Iterator[Step]:
     code = Code(target)
     match primitive:
         case Map() | Scatter():
             kernel = write_map(code, primitive)
+        case Redo():
+            with code.when(code.address(primitive.trouble).load() > 0):
+                kernel = write_reduce(code, primitive)._replace(cycles=0)
+        case Transform():
+            kernel = write_transform(code, primitive)
         case Reduce():
             kernel = write_reduce(code, primitive)
         case Scan():
@@ -41,7 +48,7 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
         case Depthwise():
             kernel = DepthwiseWriter(code, primitive).write()
         case Product():
-            writer = ProductWriter(code, primitive)
+            writer = ProductWriter(code, primitive, any_extent)
             for packing in writer.preparation:
                 yield from steps_of(packing, target)
             kernel = writer.write()

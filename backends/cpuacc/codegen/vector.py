@@ -181,6 +181,10 @@ class Value:
             return self
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], self.like(0))
 
+    def anywhere(self) -> Value:
+        """Whether any lane of a mask is set, as a condition for a branch."""
+        return self.code.call(f"llvm.vector.reduce.or.{type_suffix(BOOL, self.lanes)}", BOOL, SCALAR, self)
+
     def like(self, number: float) -> Value:
         return self.code.constant(number, self.dtype, self.lanes)
 

@@ -30,7 +30,6 @@ from ..codegen.vector import (
     maximum,
     minimum,
     select,
-    type_suffix,
 )
 from ..simplify import Lookup, Narrow, Rescale, simplify
 from .space import Axis, Cursor
@@ -193,9 +192,7 @@ class Evaluator:
         return select(real, value, otherwise)
 
     def _require(self, condition: Value, message: str) -> None:
-        failed = ~self._in_real_lanes(condition, 1)
-        anywhere = self.code.call(f"llvm.vector.reduce.or.{type_suffix(BOOL, failed.lanes)}", BOOL, SCALAR, failed)
-        with self.code.when(anywhere):
+        with self.code.when((~self._in_real_lanes(condition, 1)).anywhere()):
             self.code.address(View(STATUS, INT64, (), ())).store(self.code.parameter(Failure(message)))
 
     def _call(self, call: Call, args: list[Value]) -> Value:

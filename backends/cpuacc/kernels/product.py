@@ -25,7 +25,7 @@ from .tiles import Tile, choose_tile
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
 _CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
 _UNROLLED_PRODUCTS = 100
-_LONG_SEQUENCE = 32
+_MANY_PIXELS = 16
 Sums = list[Value]  # a tile's accumulators, pixel after pixel
 
 
@@ -37,13 +37,13 @@ class Product(Contraction):
     """
 
     dot: Dot
-    approximate: bool
-    image: bool
-    """Whether the extents are an image's, and worth a tile of their own. A sequence's length tends to vary."""
+    approximate: bool = False
+    useful_macs: int = 0
+    """If set, those of the convolution that this product stands in for."""
 
     @property
     def macs(self) -> int:
-        return self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
+        return self.useful_macs or self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
 
 
 class _Operands(NamedTuple):
@@ -54,7 +54,9 @@ class _Operands(NamedTuple):
 
 
 class ProductWriter:
-    def __init__(self, code: Code, product: Product) -> None:
+    def __init__(self, code: Code, product: Product, any_extent: bool) -> None:
+        """With `any_extent`, the tile is not fitted to the number of pixels, so that other shapes share the code."""
+        self._any_extent = any_extent
         self.code, self.product, self.dot = code, product, product.dot
         target, output, lead = code.target, product.output, product.output.rank - 1
         self.lead, self.run, channels = lead, product.input.shape[-1], output.shape[-1]
@@ -98,46 +100,53 @@ class ProductWriter:
         channels = Tiling(axis_at(self.epilogue.views, -1), self.blocks.size)
         by_block = Axis(channels.count, {packed: self.packed.strides[lead], tables: self.tables.strides[lead]})
 
+        banks = [axis for axis in axes if axis.stride(packed)]
+        others = [axis for axis in axes if not axis.stride(packed)]
         tile_cycles = self.tile.cycles * pixels.extent / tiling.count / channels.count
-        block_bytes = self.packed.strides[lead] * self.packed.dtype.itemsize
-        tiles = tiling.count * math.prod(axis.extent for axis in axes)
-        input_stays = self.product.input.storage.nbytes <= _CACHED_INPUT_BYTES
-        passes = -(-channels.count * block_bytes // (_WEIGHT_BYTES_PER_PASS // (8 if input_stays else 1)))
-        if tiles < 8:  # too few to share out, so the channels are
-            passes = max(passes, min(int(channels.count * tile_cycles * tiles / TASK_CYCLES), 8))
-        blocks_per_pass = -(-channels.count // passes)
-        within = Tasks.sized([*(axis.extent for axis in axes), tiling.count], tile_cycles * blocks_per_pass, inner=1)
-        tasks = Tasks([channels.count, *within.counts], [blocks_per_pass, *within.grains])
+        tiles = tiling.count * math.prod(axis.extent for axis in others)
+        per_pass = self._blocks_per_pass(tiles * math.prod(axis.extent for axis in banks), tile_cycles)
+        within = Tasks.sized([*(axis.extent for axis in others), tiling.count], tile_cycles * per_pass, inner=1)
+        counts = [*(axis.extent for axis in banks), channels.count, *within.counts]
+        tasks = Tasks(counts, [*[1] * len(banks), per_pass, *within.grains])
 
         # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
-        fetches_ahead = blocks_per_pass < channels.count and tiles >= self.tile.vectors
-        pass_size = blocks_per_pass * self.packed.strides[lead]
-        step_size = self.blocks.lanes * self.group
-        share = self._share = max(step_size >> min(tiles.bit_length() - 1, 4), 1)
+        several = banks or per_pass < channels.count
+        fetches = several and self.packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS and tiles >= self.tile.vectors
+        self._share = max(self.blocks.lanes * self.group >> min(tiles.bit_length() - 1, 3), 1)
         self._pixel_stride = pixels.stride(self.input)
 
         origin = start(code, views)
-        with tasks.each(code) as (block_range, *outer_ranges, tile_range):
-            for axis, (index, _) in zip(axes, outer_ranges, strict=True):
+        with tasks.each(code) as (*outer_ranges, tile_range):
+            block_range = outer_ranges.pop(len(banks))
+            for axis, (index, _) in zip((*banks, *others), outer_ranges, strict=True):
                 origin = move(origin, axis, index)
+            earlier_tiles = outer_ranges[-1][0] * code.parameter(tiling.count) if others and fetches else 0
             with code.loop(*tile_range) as tile:
-                turn = tile.index + (
-                    outer_ranges[-1][0] * code.parameter(tiling.count) if axes and fetches_ahead else 0
-                )
                 at_tile = move(origin, pixels, tiling.first(code, tile.index), fixed=True)
                 with code.loop(*block_range) as block:
                     cursor = move(at_tile, by_block, block.index, fixed=True)
                     cursor = move(cursor, channels.axis, channels.first(code, block.index))
-                    sums = [self._table(cursor[tables], vector, 0) for vector in range(self.tile.vectors)] * tiling.size
                     ahead = None
-                    if fetches_ahead:
-                        ahead = cursor[packed].moved(
-                            turn * code.parameter(self.depth * share) + code.parameter(pass_size)
-                        )
+                    if fetches:
+                        turn = code.as_index(tile.index + earlier_tiles) & 7
+                        next_pass = cursor[packed].moved(code.parameter(per_pass * self.packed.strides[lead]))
+                        ahead = next_pass.moved(turn * (self.depth * self._share))
+                    sums = [self._table(cursor[tables], vector, 0) for vector in range(self.tile.vectors)] * tiling.size
                     sums = self._over_taps(sums, _Operands(cursor[self.input], cursor[packed], ahead), self.taps)
                     results = self._scaled(sums, cursor, cursor[tables], pixels)
                     self.epilogue.finish(code, results, cursor, pixels, channels.axis, self.blocks.size)
-        return Kernel(len(tasks), tile_cycles * tiles * channels.count)
+        return Kernel(len(tasks), tile_cycles * math.prod(counts))
+
+    def _blocks_per_pass(self, tiles: int, tile_cycles: float) -> int:
+        """How many blocks of channels each tile of pixels goes through before the next tile has its turn."""
+        block_bytes = self.packed.strides[self.lead] * self.packed.dtype.itemsize
+        input_stays = self.product.input.storage.nbytes <= _CACHED_INPUT_BYTES
+        large = self.packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS
+        budget = _WEIGHT_BYTES_PER_PASS // (8 if input_stays and large else 1)
+        passes = -(-self.blocks.count * block_bytes // budget)
+        if tiles < 8:  # too few to share among threads, so the channels are
+            passes = max(passes, min(int(self.blocks.count * tile_cycles * tiles / TASK_CYCLES), 8))
+        return -(-self.blocks.count // passes)
 
     def _over_taps(self, sums: Sums, at: _Operands, taps: Sequence[tuple[int, int]]) -> Sums:
         if not taps:
@@ -224,7 +233,7 @@ class ProductWriter:
         weights = self._over_pixels(self.weights)
         axes = axes_of([*self.epilogue.views, self.input, weights], range(self.lead))
         options: dict[int | None, int | None] = {
-            position: axis.extent if self.product.image or axis.extent < _LONG_SEQUENCE else None
+            position: None if self._any_extent and axis.extent >= _MANY_PIXELS else axis.extent
             for position, axis in reversed(list(enumerate(axes)))
             if not axis.stride(weights)
         }
