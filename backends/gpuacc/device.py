@@ -87,7 +87,7 @@ def _candidates(choice: str) -> list[cl.Device]:
     devices = _all_devices()
     if not devices:
         raise BackendUnavailableError(f"there is no OpenCL device; {_INSTALL}")
-    platform_choice, colon, device_choice = choice.lower().partition(":")
+    platform_choice, _, device_choice = choice.lower().partition(":")
 
     def fits(part: str, index: int, name: str) -> bool:
         return int(part) == index if part.isdecimal() else part in name.lower()
@@ -96,7 +96,7 @@ def _candidates(choice: str) -> list[cl.Device]:
         device
         for (platform_index, index), device in devices.items()
         if (fits(platform_choice, platform_index, device.platform.name) and fits(device_choice, index, device.name))
-        or (not colon and not choice.isdecimal() and choice.lower() in device.name.lower())
+        or (not set(choice) <= set("0123456789:") and choice.lower() in device.name.lower())
     ]
     if not chosen:
         listed = ", ".join(f"{platform}:{index} ({device.name})" for (platform, index), device in devices.items())

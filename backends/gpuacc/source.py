@@ -116,9 +116,11 @@ class Source:
         parameters.update({f"number{index}": "const int" for index in range(len(self._numbers))})
         if self._messages:
             parameters.update(status="global int *", status_start="const int", first_code="const int")
+        declared = ", ".join(f"{kind} {name}" for name, kind in parameters.items())
         self.define(
             GROUP_SIZE=group_size,
-            PARAMETERS=", ".join(f"{kind} {name}" for name, kind in parameters.items()),
+            KERNEL_PARAMETERS=declared,
+            PARAMETERS=declared.replace("restrict ", ""),  # of inlined functions, where it would say nothing new
             ARGUMENTS=", ".join(parameters),
         )
         return Launch(

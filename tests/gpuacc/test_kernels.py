@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from gpuacc.devices import KINDS, compare_with_reference, random_array, use
 
@@ -16,6 +17,14 @@ pytestmark = pytest.mark.only_on("GpuAcc")
 
 SUMS = Tolerance(of_largest=1e-5)
 HALVES = Tolerance(of_largest=3e-3)
+BUFFERS = []
+
+
+@pytest.fixture(autouse=True)
+def keep_buffers(monkeypatch):
+    """Oclgrind takes a new buffer for the freed one whose number it got, and misjudges what is initialised."""
+    create = cl.Buffer
+    monkeypatch.setattr(cl, "Buffer", lambda *arguments: BUFFERS.append(create(*arguments)) or BUFFERS[-1])
 
 
 @pytest.fixture(params=KINDS)
@@ -57,7 +66,7 @@ TILES = {
     "sliced": Tile(4, rows=2, group_rows=2, group_columns=4, slices=4),
     "staged": Tile(4, rows=4, vectors=2, group_rows=4, group_columns=2, stage=4),
     "staged_and_sliced": Tile(4, rows=2, group_rows=4, group_columns=4, slices=2, stage=2),
-    "staged_with_idle_fetchers": Tile(4, rows=1, group_rows=8, group_columns=8, stage=1),
+    "staged_with_idle_fetchers": Tile(4, rows=1, group_rows=8, group_columns=2, stage=1),
 }
 
 
