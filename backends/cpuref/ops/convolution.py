@@ -62,4 +62,4 @@ def _finish(node: Node[Any], total: Array, step: Array, bias: Array | None) -> A
     def requantize(total: Array) -> Array:
         return rescale_sum(total, output_scales(node), has_wide_sums(node))
 
-    return finish(total, step, bias, node.output, node.op.activation, requantize)
+    return finish(total, step, bias, node.output, node.op.activation, requantize, node.op.finite)

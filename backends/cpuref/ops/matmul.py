@@ -23,7 +23,7 @@ def fully_connected(node: Node[ops.FullyConnected], x: Array, weights: Array, bi
         # Unlike the convolutions, this op rescales in float64 and rounds once.
         return round_away((total if has_wide_sums(node) else wrap_int32(total)) * output_scales(node))
 
-    return finish(x @ weights.T, step, bias, node.output, node.op.activation, requantize)
+    return finish(x @ weights.T, step, bias, node.output, node.op.activation, requantize, node.op.finite)
 
 
 @reference(ops.BatchMatMul)

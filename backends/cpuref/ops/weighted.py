@@ -10,7 +10,8 @@ import numpy as np
 from delegate.graph import Array, Node, Tensor
 from delegate.graph.ops import Activation
 
-from ..quantization import activate, quantize_multiplier, rescale, round_away, saturate, wrap_int32
+from ..elementwise import clamp
+from ..quantization import quantize_multiplier, rescale, round_away, saturate, wrap_int32
 
 
 class Factors(NamedTuple):
@@ -76,9 +77,11 @@ def finish(
     output: Tensor,
     activation: Activation,
     requantize: Callable[[Array], Array],
+    finite: bool = False,
 ) -> Array:
     """The output from the sums, whose last axis is the channels. `requantize` is used if the output is quantised."""
     bias = np.zeros(1, output.dtype) if bias is None else bias.ravel()
     if output.dtype == np.float32:
-        return activate(total.astype(np.float32) * step + bias, activation).reshape(output.shape)
+        real = total.astype(np.float32) * step + bias
+        return clamp(real, *activation.bounds(output.dtype, finite)).reshape(output.shape)
     return saturate(requantize(total.astype(np.int64) + bias), output, activation).reshape(output.shape)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
-
 from ..op import require, require_dtype
 from ..types import DType, Tensor, TensorType
 from .attributes import Activation
@@ -42,11 +40,7 @@ class Clamped(Elementwise):
 
     def bounds(self, dtype: DType) -> tuple[float, float]:
         """The least and the greatest result that is not quantised."""
-        low, high = self.activation.value
-        if not (self.finite and is_float(dtype)):
-            return low, high
-        greatest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
-        return max(low, -greatest), min(high, greatest)
+        return self.activation.bounds(dtype, self.finite and is_float(dtype))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import ml_dtypes
+
 from ..op import require
+from ..types import DType
 
 __all__ = ["Activation", "Padding", "Window"]
 
@@ -26,6 +29,12 @@ class Activation(enum.Enum):
 
     def __repr__(self) -> str:
         return f"Activation.{self.name}"
+
+    def bounds(self, dtype: DType, finite: bool) -> tuple[float, float]:
+        """With `finite`, they lie within the range of a float type, as those of TFLite's kernels do."""
+        low, high = self.value
+        greatest = float(ml_dtypes.finfo(dtype).max) if finite else math.inf  # type: ignore[no-untyped-call]
+        return max(low, -greatest), min(high, greatest)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ class Convolution(Op):
     dilation: tuple[int, ...] = (1, 1)
     padding: Padding = "valid"
     activation: Activation = Activation.NONE
+    finite: bool = field(default=False, kw_only=True)
+    """Whether infinity becomes the greatest float, as it does in TFLite."""
 
     weight_axes: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)
     """The transposition that brings the weights to [output channels, *window, input channels]."""

@@ -17,12 +17,14 @@ class FullyConnected(Op):
     """Weights are [units, depth]. The input is read as rows of `depth`, unless `keep_dims` keeps its shape.
 
     `asymmetric` gives each row of a dynamic-range input a zero point. `dtype` may widen a uint8 result to int16.
+    With `finite`, infinity becomes the greatest float, as it does in TFLite.
     """
 
     keep_dims: bool = False
     activation: Activation = Activation.NONE
     asymmetric: bool = False
     dtype: DTypeLike | None = None
+    finite: bool = False
 
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> TensorType:
         require_rank(weights, 2)

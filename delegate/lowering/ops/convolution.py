@@ -143,4 +143,4 @@ def _finish(builder: Builder, node: Node[Any], x: Factor, total: Expr) -> Expr:
     def requantize(total: Expr) -> Expr:
         return rescale_sum(total, output_scales(node))
 
-    return finish(builder, node, x, total, node.op.activation, requantize)
+    return finish(builder, node, x, total, node.op.activation, requantize, node.op.finite)

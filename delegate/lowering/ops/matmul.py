@@ -26,7 +26,7 @@ def fully_connected(builder: Builder, node: Node[ops.FullyConnected]) -> None:
             return rescale_sum(total, output_scales(node))
         return rescale_double(total, output_scales(node))
 
-    value = finish(builder, node, factor, total, node.op.activation, requantize)
+    value = finish(builder, node, factor, total, node.op.activation, requantize, node.op.finite)
     builder.bind(node.output, builder.compute((rows.shape[0], units), value))
 
 

@@ -15,7 +15,7 @@ from ...graph.ops.weighted import is_dynamic_range
 from ..builder import Builder, constant
 from ..expr import Constant, Expr, Load, call, clamp, maximum, select
 from ..primitives import Contraction, MatMul
-from ..quantization import activate, fixed_point, rescale, saturate
+from ..quantization import fixed_point, rescale, saturate
 from ..view import View
 
 
@@ -147,6 +147,7 @@ def finish(
     total: Expr,
     activation: Activation,
     requantize: Callable[[Expr], Expr],
+    finite: bool = False,
 ) -> Expr:
     """The node's output from its sums, whose last axis is the channels. `requantize` serves a quantised output."""
     source, weights, *biases = node.inputs
@@ -157,5 +158,5 @@ def finish(
     for bias in biases:
         total += Load(builder.reshape(builder.view(bias), [bias.size])).cast(total.dtype)
     if node.output.dtype.kind == "f":
-        return activate(total, activation)
+        return clamp(total, *activation.bounds(total.dtype, finite))
     return saturate(requantize(total), node.output, activation)

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ...graph import Array, Shape
 from ..case import cases
 from ..model import Kind, Model
-from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes
+from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes, spoil
 
 
 @dataclass(frozen=True)
@@ -168,6 +168,18 @@ def transpose_conv_computed_shape(model: Model) -> None:
 @cases(layer=TRANSPOSED_VOLUMES)
 def conv_3d_transpose(model: Model, layer: Layer) -> None:
     transposed(model, SCHEMES["float32"], layer)
+
+
+@cases()
+def convolutions_not_finite(model: Model) -> None:
+    real = SCHEMES["float32"]
+    for layer in CONVOLUTIONS["pointwise_ragged"], CONVOLUTIONS["3x3"], Layer((1, 12, 12, 16), (16, 3, 3, 16)):
+        conv_2d(model, real, layer)  # the last suits Winograd's method
+    depthwise_conv_2d(model, real, DEPTHWISE["3x3_narrow"])
+    conv_3d(model, VOLUMES["strided_dilated"])
+    transposed(model, real, TRANSPOSED["valid_with_gaps"])
+    transposed(model, real, TRANSPOSED_VOLUMES["tiling"])
+    spoil(model)
 
 
 @cases(padding=["SAME", "VALID"])

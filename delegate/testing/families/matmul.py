@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ...graph import Quantization, Shape
 from ..case import cases
 from ..model import Kind, Model, ModelTensor
-from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes
+from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes, spoil
 
 
 def dense(
@@ -32,6 +32,17 @@ def fully_connected(model: Model, scheme: Scheme, size: Shape) -> None:
 def fully_connected_scheme(model: Model, scheme: Scheme) -> None:
     dense(model, scheme, scheme.input(model, (5, 37)), 67, fusedActivationFunction=schema.ActivationFunctionType.RELU)
     dense(model, scheme, scheme.input(model, (1, 64)), 16, asymmetricQuantizeInputs=True)
+
+
+@cases()
+def products_not_finite(model: Model) -> None:
+    """FULLY_CONNECTED turns infinity into the greatest float, and BATCH_MATMUL does not."""
+    real = SCHEMES["float32"]
+    x = real.input(model, (13, 37))
+    dense(model, real, x, 19)
+    weights = model.random_constant((37, 19), real.weight_kind(model, (37, 19), 1))
+    model.op("BATCH_MATMUL", [x, weights], real.output, schema.BatchMatMulOptionsT())
+    spoil(model)
 
 
 @cases(scheme=schemes("float32", "uint8", "int8_per_tensor", "int16x8"))

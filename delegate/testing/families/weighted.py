@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...graph import Quantization, Shape
+from ...graph import Array, Quantization, Shape
 from ...graph.types import integer_range
 from ..compare import Tolerance
 from ..model import Kind, Model, ModelTensor
@@ -75,6 +75,19 @@ SCHEMES = {
     "dynamic_range_int4": Scheme("float32", "int4", "float32", per_channel=True),
     "dynamic_range_uint8": Scheme("float32", "uint8", "float32"),
 }
+
+
+def spoil(model: Model) -> None:
+    """Put both infinities and a NaN into each input. The greatest float, which results, is not to set the tolerance."""
+    for tensor in model.inputs:
+
+        def draw(rng: np.random.Generator, tensor: ModelTensor = tensor) -> Array:
+            values = tensor.kind.random(tensor.shape or (), rng)
+            values.flat[[0, values.size // 2, -1]] = np.inf, -np.inf, np.nan
+            return values
+
+        tensor.values = draw
+    model.tolerance = Tolerance(absolute=4 * TOLERANCE.of_largest)  # the other results reach 4 or more
 
 
 def schemes(*names: str) -> dict[str, Scheme]:

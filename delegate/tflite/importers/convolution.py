@@ -72,12 +72,13 @@ def depthwise_conv_2d(node: Source) -> Sequence[Tensor]:
 
 def _convolution(node: Source, op: type[ops.Conv2D | ops.DepthwiseConv2D], options: Structure) -> Sequence[Tensor]:
     stride, dilation = (options.stride_height, options.stride_width), (options.dilation_height, options.dilation_width)
-    return node.apply(op(stride, dilation, padding(options.padding), activation(options.activation)), *operands(node))
+    convolution = op(stride, dilation, padding(options.padding), activation(options.activation), finite=True)
+    return node.apply(convolution, *operands(node))
 
 
 @imports("CONV_3D", newest_version=1)
 def conv_3d(node: Source) -> Sequence[Tensor]:
-    return node.apply(ops.Conv3D(*_volume_attributes(node)), *node.inputs())
+    return node.apply(ops.Conv3D(*_volume_attributes(node), finite=True), *node.inputs())
 
 
 @imports("TRANSPOSE_CONV", newest_version=5)
@@ -89,7 +90,9 @@ def transpose_conv(node: Source) -> Sequence[Tensor]:
     size = _requested_size(node, x, weights.shape[0], natural)
     if not bias and x.dtype == np.int16 and node.host.version >= 5 and options.bias_type == _INT32:
         bias = [node.constant(np.zeros(weights.shape[0]), np.int32)]  # the bias's type decides how sums are rounded
-    op = ops.TransposeConv2D(forward.stride, (1, 1), forward.padding, activation(options.activation), size=size)
+    op = ops.TransposeConv2D(
+        forward.stride, (1, 1), forward.padding, activation(options.activation), size=size, finite=True
+    )
     return node.apply(op, x, weights, *bias)
 
 
@@ -100,7 +103,8 @@ def transpose_conv_with_bias(node: Source) -> Sequence[Tensor]:
     code, stride_width, stride_height = np.frombuffer(node.host.custom_options, "<i4", 3).tolist()
     forward = ops.Conv2D((stride_height, stride_width), padding=padding(code))
     size = _natural_size(forward, node.input(0), node.input(1))
-    return node.apply(ops.TransposeConv2D(forward.stride, padding=forward.padding, size=size), *node.inputs())
+    op = ops.TransposeConv2D(forward.stride, padding=forward.padding, size=size, finite=True)
+    return node.apply(op, *node.inputs())
 
 
 @imports("CONV_3D_TRANSPOSE", newest_version=1)
@@ -109,7 +113,7 @@ def conv_3d_transpose(node: Source) -> Sequence[Tensor]:
     x, weights, *bias = operands(node, x=2, bias=3)
     natural = _natural_size(ops.Conv3D(*attributes), x, weights)
     size = _requested_size(node, x, weights.shape[3], natural)
-    return node.apply(ops.TransposeConv3D(*attributes, size=size), x, weights, *bias)
+    return node.apply(ops.TransposeConv3D(*attributes, size=size, finite=True), x, weights, *bias)
 
 
 def _volume_attributes(node: Source) -> tuple[Shape, Shape, ops.Padding, ops.Activation]:

@@ -33,6 +33,7 @@ def fully_connected(node: Source) -> Sequence[Tensor]:
         activation(options.activation),
         options.asymmetric_quantize_inputs,
         node.output_type().dtype.name,
+        finite=True,
     )
     if node.is_sparse(1) and node.input(0).dtype == "int8":
         return _as_convolution(node, op, *operands(node))
