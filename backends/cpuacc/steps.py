@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from delegate.lowering import Map, Primitive, Reduce, Scan, Scatter, TopK
+from delegate.lowering import Map, Primitive, Reduce, Scan, Scatter, Storage, TopK
 
 from .codegen.target import Target
 from .codegen.vector import Address, Argument, Code
@@ -14,6 +14,7 @@ from .kernels.elementwise import write_map
 from .kernels.product import Product, ProductWriter
 from .kernels.reduce import write_reduce
 from .kernels.scan import write_scan
+from .kernels.space import Kernel
 from .kernels.winograd import Transform, write_transform
 from .products import Redo
 
@@ -26,6 +27,9 @@ class Step:
     tasks: int
     cycles: float
     scratch_bytes: int
+    needs: frozenset[Storage]
+    """What earlier steps must have finished writing."""
+    output: Storage
     label: str
     nodes: tuple[str, ...]
     macs: int
@@ -56,7 +60,7 @@ def steps_of(primitive: Primitive, target: Target, any_extent: bool = False) -> 
             assert isinstance(primitive, TopK)
             yield _top_k(primitive)
             return
-    yield Step(code.source(), code.arguments, kernel.tasks, kernel.cycles, code.scratch_bytes, *_description(primitive))
+    yield _step(primitive, code.source(), code.arguments, kernel, code.scratch_bytes)
 
 
 def _top_k(primitive: TopK) -> Step:
@@ -65,11 +69,24 @@ def _top_k(primitive: TopK) -> Step:
     keys, indices = primitive.input, primitive.output
     addresses = [Address(view.storage, view.offset * view.dtype.itemsize) for view in (keys, indices)]
     arguments: list[Argument] = [*addresses, keys.shape[-1], indices.shape[-1]]
+    return _step(primitive, top_k_function().address, arguments, Kernel(keys.size // keys.shape[-1], 4 * keys.size))
+
+
+def _step(primitive: Primitive, code: str | int, arguments: list[Argument], kernel: Kernel, scratch: int = 0) -> Step:
+    output = primitive.output
+    touched = frozenset(argument.storage for argument in arguments if isinstance(argument, Address))
+    in_place = isinstance(primitive, Scatter | Redo) or any(view.storage is output.storage for view in primitive.reads)
+    needs = touched if in_place else touched - {output.storage}
+    label = f"{type(primitive).__name__} {output.dtype}{list(output.shape)}"
     return Step(
-        top_k_function().address, arguments, keys.size // keys.shape[-1], 4 * keys.size, 0, *_description(primitive)
+        code,
+        arguments,
+        kernel.tasks,
+        kernel.cycles,
+        scratch,
+        needs,
+        output.storage,
+        label,
+        primitive.nodes,
+        primitive.macs,
     )
-
-
-def _description(primitive: Primitive) -> tuple[str, tuple[str, ...], int]:
-    label = f"{type(primitive).__name__} {primitive.output.dtype}{list(primitive.output.shape)}"
-    return label, primitive.nodes, primitive.macs

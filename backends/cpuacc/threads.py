@@ -6,17 +6,22 @@ import functools
 from typing import Any
 
 import numba
+from numba import types
 
 from .jit import call_kernel, compile_function
+
+# Numba's own wrappers of these two hold an address, and would keep the region out of its cache.
+_get_thread_count = types.ExternalFunction("get_num_threads", types.intp())
+_set_thread_count = types.ExternalFunction("set_num_threads", types.void(types.intp))
 
 
 def _region(_arguments: Any, worker: int, worker_arguments: int, count: int) -> int:
     """Call the kernel `worker` on `count` threads, each with its number."""
-    before = numba.get_num_threads()
-    numba.set_num_threads(count)
+    before = _get_thread_count()
+    _set_thread_count(count)
     for number in numba.prange(count):
         call_kernel(worker, worker_arguments, number, count)
-    numba.set_num_threads(before)
+    _set_thread_count(before)
     return 0
 
 

@@ -76,9 +76,9 @@ def gather(pointer: Pointer, offsets: Value) -> Value:
     return code.call(name, pointer.dtype, lanes, *operands, code.constant(0, pointer.dtype, lanes))
 
 
-def prefetch(pointer: Pointer) -> None:
+def prefetch(pointer: Pointer, for_writing: bool = False) -> None:
     """Ask for a line to be brought to the second cache. Any address is harmless."""
-    pointer.code.perform("llvm.prefetch.p0", pointer, "i32 0", "i32 2", "i32 1")
+    pointer.code.perform("llvm.prefetch.p0", pointer, f"i32 {for_writing:d}", "i32 2", "i32 1")
 
 
 def _masked_store(pointer: Pointer, value: Value, mask: Value) -> None:

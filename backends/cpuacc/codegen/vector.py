@@ -82,7 +82,7 @@ class Value:
 
     def apply(self, function: str, other: Operand) -> Value:
         """One of BINARY_FUNCTIONS."""
-        a, b = unify(self, other)
+        a, b = (self, other) if isinstance(other, Value) and other.lanes == self.lanes else unify(self, other)
         instruction = _ARITHMETIC[function][{"f": 0, "i": 1}.get(a.dtype.kind, 2)]
         return self.code.emit(BOOL if "cmp" in instruction else a.dtype, a.lanes, f"{instruction} {a}, {b.text}")
 
@@ -201,7 +201,11 @@ Index = Value | int
 
 
 def unify(*operands: Operand) -> list[Value]:
-    widest = max((operand for operand in operands if isinstance(operand, Value)), key=lambda value: value.lanes)
+    widest = None
+    for operand in operands:
+        if isinstance(operand, Value) and (widest is None or operand.lanes > widest.lanes):
+            widest = operand
+    assert widest is not None
     return [x.spread(widest.lanes) if isinstance(x, Value) else widest.like(x) for x in operands]
 
 

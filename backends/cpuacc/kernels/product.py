@@ -24,6 +24,7 @@ from .tiles import Tile, choose_tile
 
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
 _CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
+_FETCHING_TILES = 8
 _UNROLLED_PRODUCTS = 100
 _MANY_PIXELS = 16
 Sums = list[Value]  # a tile's accumulators, pixel after pixel
@@ -106,17 +107,25 @@ class ProductWriter:
         tiles = tiling.count * math.prod(axis.extent for axis in others)
         per_pass = self._blocks_per_pass(tiles * math.prod(axis.extent for axis in banks), tile_cycles)
         within = Tasks.sized([*(axis.extent for axis in others), tiling.count], tile_cycles * per_pass, inner=1)
-        counts = [*(axis.extent for axis in banks), channels.count, *within.counts]
-        tasks = Tasks(counts, [*[1] * len(banks), per_pass, *within.grains])
+        loops = [*(axis.extent for axis in banks), channels.count, *within.counts]
+        grains = [*[1] * len(banks), per_pass, *within.grains]
+        # The outermost loop is the one that threads split, and each reads whole whatever that does not move.
+        inputs_first = bool(banks) and self.product.input.storage.nbytes > 2 * self.packed.storage.nbytes
+        turn = len(banks) + 1 if inputs_first else 0
+        if inputs_first:
+            grains[-1] = min(grains[-1], -(-tiling.count // 4))
+        tasks = Tasks(loops[turn:] + loops[:turn], grains[turn:] + grains[:turn])
 
         # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
-        several = banks or per_pass < channels.count
-        fetches = several and self.packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS and tiles >= self.tile.vectors
-        self._share = max(self.blocks.lanes * self.group >> min(tiles.bit_length() - 1, 3), 1)
+        several = (banks or per_pass < channels.count) and not inputs_first
+        sharers = _FETCHING_TILES if self._any_extent else min(tiles, _FETCHING_TILES)
+        fetches = several and self.packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS and sharers >= self.tile.vectors
+        self._share = max(self.blocks.lanes * self.group >> sharers.bit_length() - 1, 1)
         self._pixel_stride = pixels.stride(self.input)
 
         origin = start(code, views)
-        with tasks.each(code) as (*outer_ranges, tile_range):
+        with tasks.each(code) as ranges:
+            *outer_ranges, tile_range = ranges[-turn:] + ranges[:-turn]
             block_range = outer_ranges.pop(len(banks))
             for axis, (index, _) in zip((*banks, *others), outer_ranges, strict=True):
                 origin = move(origin, axis, index)
@@ -128,14 +137,14 @@ class ProductWriter:
                     cursor = move(cursor, channels.axis, channels.first(code, block.index))
                     ahead = None
                     if fetches:
-                        turn = code.as_index(tile.index + earlier_tiles) & 7
+                        share = code.as_index(tile.index + earlier_tiles) & _FETCHING_TILES - 1
                         next_pass = cursor[packed].moved(code.parameter(per_pass * self.packed.strides[lead]))
-                        ahead = next_pass.moved(turn * (self.depth * self._share))
+                        ahead = next_pass.moved(share * (self.depth * self._share))
                     sums = [self._table(cursor[tables], vector, 0) for vector in range(self.tile.vectors)] * tiling.size
                     sums = self._over_taps(sums, _Operands(cursor[self.input], cursor[packed], ahead), self.taps)
                     results = self._scaled(sums, cursor, cursor[tables], pixels)
                     self.epilogue.finish(code, results, cursor, pixels, channels.axis, self.blocks.size)
-        return Kernel(len(tasks), tile_cycles * math.prod(counts))
+        return Kernel(len(tasks), tile_cycles * math.prod(loops))
 
     def _blocks_per_pass(self, tiles: int, tile_cycles: float) -> int:
         """How many blocks of channels each tile of pixels goes through before the next tile has its turn."""
