@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import GraphError
 from .op import Op
+from .printing import format_graph
 from .types import Quantization, Tensor, TensorType
 
 OpT_co = TypeVar("OpT_co", bound=Op, covariant=True)
@@ -110,6 +111,60 @@ class Graph:
                 raise GraphError(f"{length} cannot count the rows of {tensor}")
             self.lengths[name] = length
         self.outputs[name] = tensor
+
+    def clone(self, node: Node[Any], *inputs: Tensor, name: str = "") -> Node[Any]:
+        """Add a node like one of any graph, on these inputs. Its outputs' shapes follow from theirs.
+
+        Where the element types are as they were, so is the quantisation of the outputs.
+        """
+        alike = [getattr(x, "dtype", None) for x in inputs] == [x.dtype for x in node.inputs]
+        quantizations = [output.quantization for output in node.outputs] if alike else []
+        return self.add_node(node.op, *inputs, quantizations=quantizations, name=name or node.name)
+
+    def inline(self, graph: Graph, inputs: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
+        """Clone all of a graph into this one, on these tensors for its inputs, and return its outputs.
+
+        The nodes' names get `prefix`. Constants are shared.
+        """
+        if set(inputs) != set(graph.inputs):
+            raise GraphError(f"the graph's inputs are {list(graph.inputs)}, but {list(inputs)} were given")
+        if graph.lengths:
+            raise GraphError(f"the outputs {list(graph.lengths)} have a length, which only a whole graph can apply")
+        clones = {tensor: inputs[name] for name, tensor in graph.inputs.items()}
+        nodes, variables = list(self.nodes), set(self._variables)
+        try:
+            for node in list(graph.nodes):
+                clone = self.clone(node, *(clones.get(x, x) for x in node.inputs), name=prefix + node.name)
+                clones.update(zip(node.outputs, clone.outputs, strict=True))
+        except GraphError:
+            self.nodes, self._variables = nodes, variables
+            raise
+        return {name: clones.get(tensor, tensor) for name, tensor in graph.outputs.items()}
+
+    def subgraph(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> Graph:
+        """The part of this graph that computes `outputs` from `inputs`, as a graph to load or to inline."""
+        for name, tensor in (*inputs.items(), *outputs.items()):
+            self._require_own(tensor, f"the subgraph's {name!r}")
+        given = set(inputs.values())
+        if len(given) < len(inputs) or any(tensor.data is not None for tensor in given):
+            raise GraphError("the inputs of a subgraph must be distinct, and cannot be constants")
+        missing, nodes = set(outputs.values()) - given, []
+        for node in reversed(self.nodes):
+            if not missing.isdisjoint(node.outputs):
+                if not given.isdisjoint(node.outputs):
+                    raise GraphError(f"the subgraph needs {node}, so none of that node's outputs can be an input")
+                missing.difference_update(node.outputs)
+                missing.update(set(node.inputs) - given)
+                nodes.append(node)
+        if needed := [tensor for tensor in self.inputs.values() if tensor in missing]:
+            raise GraphError(f"the subgraph also needs {', '.join(map(str, needed))} among its inputs")
+        return Graph.of(inputs, reversed(nodes), outputs)
+
+    def __str__(self) -> str:
+        return format_graph(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self.nodes)} nodes from {list(self.inputs)} to {list(self.outputs)}>"
 
     def _require_own(self, tensor: object, user: str) -> None:
         if not isinstance(tensor, Tensor):
