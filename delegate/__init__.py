@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from .errors import (
     BackendUnavailableError,
+    BackendWarning,
     DelegateError,
     ExecutionError,
     GraphError,
@@ -33,6 +34,7 @@ else:
 
 __all__ = [
     "BackendUnavailableError",
+    "BackendWarning",
     "Delegate",
     "DelegateError",
     "ExecutionError",

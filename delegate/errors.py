@@ -1,4 +1,4 @@
-"""Every error that the package raises."""
+"""Every error that the package raises, and its warning."""
 
 
 class DelegateError(Exception):
@@ -27,3 +27,7 @@ class ExecutionError(DelegateError):
 
 class InputError(DelegateError):
     """A file or a value that was given to a tool cannot be used."""
+
+
+class BackendWarning(UserWarning):
+    """A backend was passed over because it cannot work here or is at fault. The message names it."""

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_PARTICULARS = re.compile(r"'[^']*'|\[[^]]*\]|\(scale [^)]*\)")
+
+
+def generalized(reason: str) -> str:
+    """A reason without its names, shapes and scales, so that those of one kind are equal."""
+    return _PARTICULARS.sub("…", reason)
 
 
 def printable(text: str) -> str:

@@ -14,7 +14,7 @@ settings.load_profile("project")
 @pytest.fixture
 def register(monkeypatch):
     """Register backends for one test. OnlyAdd is among them from the start."""
-    loaders = dict(registry._loaders())
-    monkeypatch.setattr(registry, "_loaders", lambda: loaders)
+    entries = dict(registry._entries())
+    monkeypatch.setattr(registry, "_entries", lambda: entries)
     register_backend(OnlyAdd)
     return register_backend

@@ -1,22 +1,3 @@
-"""Every conformance case on every selected backend."""
+"""The conformance suite, which lives in the package so that plugins can run it too."""
 
-import pytest
-
-from delegate.testing import DeclinedError, all_cases, check, open_interpreter
-from delegate.testing.runner import REFERENCE_HOST
-
-
-@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
-def test_case(case, backend, host):
-    model = case.model()
-    if host != REFERENCE_HOST:
-        try:
-            open_interpreter(model.serialize(), host=host, resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
-        except ValueError as reason:  # an op, a version or a type that is newer than the host
-            pytest.skip(f"{host} cannot open the model even without a delegate: {reason}")
-    try:
-        check(model, backend, host)
-    except DeclinedError as reason:
-        if backend == "CpuRef" or not model.may_decline:
-            raise
-        pytest.skip(f"{backend} declines: {reason}")
+from delegate.testing.conformance import test_case  # noqa: F401

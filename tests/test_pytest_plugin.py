@@ -9,8 +9,8 @@ from delegate.backend import registry
 @pytest.fixture
 def collect(pytester, register, monkeypatch):
     register(Absent)
-    for name in set(registry._loaders()) - {"CpuRef", "OnlyAdd", "Absent"}:
-        del registry._loaders()[name]
+    for name in set(registry._entries()) - {"cpuref", "onlyadd", "absent"}:
+        del registry._entries()[name]
     monkeypatch.delenv("CI", raising=False)
     pytester.makepyfile("""
         import pytest

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..graph import Array, Graph, Node
+from ..graph import Array, Graph, Node, Op, Tensor
 from .options import Options
 
 CONTRACT_VERSION = 1
@@ -125,13 +125,18 @@ class Backend(ABC):
     The constructor raises BackendUnavailableError, naming the cure, if this machine cannot run the backend.
     """
 
-    contract_version: ClassVar[int] = CONTRACT_VERSION
     name: ClassVar[str]
+    contract_version: ClassVar[int] = 1
+    """The CONTRACT_VERSION that the backend was written for, as a number. One that does not say is from the first."""
+    options_type: ClassVar[type[Options]] = Options
+    """The type of `self.options`: a frozen dataclass derived from Options, if the backend has options of its own."""
+    custom_ops: ClassVar[Mapping[str, Callable[[bytes], Op]]] = {}
+    """By the name of a custom TFLite op: how its option bytes become an op of the backend's, on the same inputs."""
     wants_simplified_graphs: ClassVar[bool] = True
     """Whether `compile` may get, in place of the nodes that were placed here, supported ones with the same result."""
 
     def __init__(self, options: Options) -> None:
-        self.options = options
+        self.options = options.as_type(self.options_type)
 
     def describe(self) -> dict[str, str]:
         """Facts for `delegate backends`, such as the device, each under a short label."""
@@ -141,9 +146,18 @@ class Backend(ABC):
     def supports(self, node: Node[Any]) -> Support:
         """Say cheaply whether `compile` would take this node. A node that is supported must compile."""
 
+    def match(self, node: Node[Any], producers: Mapping[Tensor, Node[Any]]) -> Sequence[Node[Any]]:
+        """The nodes of a pattern that ends in `node`, itself included, or else none.
+
+        The backend need not support them one by one: `compile` gets them together, unchanged and with no others.
+        `producers` has the nodes that are still to be had, by their outputs. A match is dropped if a result of any
+        node but the last is needed elsewhere.
+        """
+        return ()
+
     @abstractmethod
     def compile(self, graph: Graph) -> Workload:
-        """Turn a graph of supported nodes into a workload.
+        """Turn a graph of supported nodes, or of one match, into a workload.
 
         Its outputs are distinct, and each is produced by a node. If the device turns out to be unfit, as by
         having too little memory, raise BackendUnavailableError, and the next backend takes the nodes.

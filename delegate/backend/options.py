@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
 
 from ..errors import OptionError
 from ..text import nearest
@@ -29,6 +29,7 @@ IGNORED_OPTIONS = (
     "reduce_fp32_to_bf16",
     "timeline_profiling",
 )
+OptionsT = TypeVar("OptionsT", bound="Options")
 _SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 
 
@@ -76,13 +77,42 @@ def _severity(value: object) -> str:
     return text
 
 
+def _number(kind: Callable[[str], object], expected: str) -> Callable[[object], object]:
+    def parse(value: object) -> object:
+        try:
+            return kind(str(value))
+        except ValueError:
+            raise ValueError(expected) from None
+
+    return parse
+
+
+def _mapping(value: object) -> dict[str, object]:
+    if not isinstance(value, Mapping):
+        raise ValueError("a dict")
+    return dict(value)
+
+
+# A backend's own options are read by the type of their default.
+_PARSERS: dict[type, Callable[[Any], object]] = {
+    bool: _flag,
+    int: _number(int, "a whole number"),
+    float: _number(float, "a number"),
+    tuple: _names,
+}
+
+
 def _option(default: object, parse: Callable[[Any], object]) -> Any:
     return field(default=default, metadata={"parse": parse})
 
 
 @dataclass(frozen=True)
 class Options:
-    """Each value may also be given as a string, the way `load_delegate` passes it."""
+    """Each value may also be given as a string, the way `load_delegate` passes it.
+
+    A backend declares options of its own in a subclass, each with a default: a bool, an int, a float, a str or a
+    tuple of names.
+    """
 
     backends: tuple[str, ...] = _option((), _names)
     """The order of preference."""
@@ -135,11 +165,15 @@ class Options:
     save_cached_network: bool = _option(False, _flag)
     """Write that file, and do not read it."""
 
+    backend_options: Mapping[str, object] = field(default_factory=dict, hash=False, metadata={"parse": _mapping})
+    """The values that were given for options which only some backend declares."""
+
     def __post_init__(self) -> None:
         for option in fields(self):
             value = getattr(self, option.name)
             try:
-                object.__setattr__(self, option.name, option.metadata["parse"](value))
+                parse = option.metadata.get("parse") or _PARSERS.get(type(option.default), str)
+                object.__setattr__(self, option.name, parse(value))
             except ValueError as expected:
                 raise OptionError(f"{option.name.replace('_', '-')} takes {expected}, not {value!r}") from None
         if self.save_cached_network and not self.cached_network_filepath:
@@ -148,8 +182,11 @@ class Options:
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Options:
         """Keys may be spelt with hyphens or with underscores."""
-        known = [option.name for option in fields(cls)]
+        common = [option.name for option in fields(cls)]
         names = {key: key.replace("-", "_") for key in values}
+        options = cls(**{name: values[key] for key, name in names.items() if name in common})
+        own = {name: values[key] for key, name in names.items() if name not in (*common, *IGNORED_OPTIONS)}
+        known = [*common, *_declared(own, options.backends)]
         for key, name in names.items():
             if name not in (*known, *IGNORED_OPTIONS):
                 meant = nearest(name, (*known, *IGNORED_OPTIONS))
@@ -157,4 +194,20 @@ class Options:
                 raise OptionError(f"unknown option {key!r}; did you mean {spelt!r}?")
         if ignored := [key for key, name in names.items() if name in IGNORED_OPTIONS]:
             warnings.warn(f"these Arm NN options have no effect here: {', '.join(ignored)}", stacklevel=3)
-        return cls(**{name: values[key] for key, name in names.items() if name in known})
+        return replace(options, backend_options={**options.backend_options, **own})
+
+    def as_type(self, kind: type[OptionsT]) -> OptionsT:
+        """These options as a backend sees them, with those that it declares among the fields."""
+        values = {**vars(self), **self.backend_options}
+        return kind(**{option.name: values[option.name] for option in fields(kind) if option.name in values})
+
+
+def _declared(wanted: Collection[str], backends: Sequence[str]) -> set[str]:
+    """The names of backends' options. No more backends are imported than it takes to find those wanted."""
+    from .registry import options_types  # it imports this module
+
+    declared: set[str] = set()
+    kinds = options_types(backends)
+    while not declared.issuperset(wanted) and (kind := next(kinds, None)):
+        declared.update(option.name for option in fields(kind))
+    return declared

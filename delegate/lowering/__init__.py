@@ -3,23 +3,56 @@
 A backend that wants this answers `supports` with `support(node)`, and compiles `lower(graph)`.
 """
 
-from .builder import Builder
+from .builder import Builder, constant, lookup
 from .composites import expand
 from .evaluate import evaluate
-from .expr import Accumulator, Call, Constant, Expr, Load, Require, loads, transform, walk
+from .expr import (
+    Accumulator,
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Load,
+    Require,
+    clamp,
+    loads,
+    map_views,
+    maximum,
+    minimum,
+    select,
+    transform,
+    walk,
+)
 from .fusion import fuse
 from .lower import lower, support
-from .primitives import Conv, DepthwiseConv, Map, MatMul, Pool, Primitive, Program, Reduce, Scan, Scatter, TopK
-from .view import Storage, View, coalesce
+from .primitives import (
+    Contraction,
+    Conv,
+    DepthwiseConv,
+    Map,
+    MatMul,
+    Pool,
+    Primitive,
+    Program,
+    Reduce,
+    Reduction,
+    Scan,
+    Scatter,
+    TopK,
+    identity,
+)
+from .view import Storage, View, coalesce, dense_strides
 
 __all__ = [
     "Accumulator",
     "Builder",
     "Call",
     "Constant",
+    "Contraction",
     "Conv",
     "DepthwiseConv",
     "Expr",
+    "Function",
     "Load",
     "Map",
     "MatMul",
@@ -27,18 +60,28 @@ __all__ = [
     "Primitive",
     "Program",
     "Reduce",
+    "Reduction",
     "Require",
     "Scan",
     "Scatter",
     "Storage",
     "TopK",
     "View",
+    "clamp",
     "coalesce",
+    "constant",
+    "dense_strides",
     "evaluate",
     "expand",
     "fuse",
+    "identity",
     "loads",
+    "lookup",
     "lower",
+    "map_views",
+    "maximum",
+    "minimum",
+    "select",
     "support",
     "transform",
     "walk",

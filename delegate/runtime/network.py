@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from ..backend import Backend, Lifetime, Options, Timing, Workload, aligned_bytes, plan_memory
 from ..backend.bundle import save_bundle
-from ..errors import BackendUnavailableError, ExecutionError
+from ..errors import BackendUnavailableError, BackendWarning, ExecutionError
 from ..graph import Array, Graph, Node, Tensor, ops
 from .diagnostics import Profile, log, print_tensor
 from .drawing import Box, Wire, serialize_to_dot
@@ -40,7 +40,9 @@ class Stage:
 def load(graph: Graph, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Network:
     """Compile a graph. Each node goes to the first of `backends` that supports it."""
     parsed = Options.parse({"backends": backends, **options})
-    check_excluded_ops(parsed, [name for name in dir(ops) if name[0].isupper()])
+    check_excluded_ops(
+        parsed, {*(name for name in dir(ops) if name[0].isupper()), *(node.op.name for node in graph.nodes)}
+    )
     barred = barred_backends(parsed, dict(enumerate(Candidate(node.op.name, node.name) for node in graph.nodes)))
     network = Network(graph, open_backends(parsed), {graph.nodes[index].output: barred[index] for index in barred})
     network.totals = Profile.if_enabled(parsed, network)
@@ -165,13 +167,14 @@ def _compile(graph: Graph, backends: list[Backend], barred: Barred) -> tuple[dic
     for part in partition(graph, placements):
         start = time.perf_counter()
         try:
-            simplified = simplify(part.graph, part.backend) if part.backend.wants_simplified_graphs else part.graph
+            may_change = part.backend.wants_simplified_graphs and not part.is_match
+            simplified = simplify(part.graph, part.backend) if may_change else part.graph
             workload = part.backend.compile(simplified)
         except BackendUnavailableError as error:
             problem = f"{part.backend.name} cannot run this graph: {error}"
             if len(backends) == 1:
                 raise BackendUnavailableError(problem) from error
-            warnings.warn(problem, stacklevel=4)
+            warnings.warn(problem, BackendWarning, stacklevel=4)
             placements, stages = _compile(graph, [other for other in backends if other is not part.backend], barred)
             for placement in placements.values():
                 placement.reasons[part.backend.name] = str(error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..backend import Backend
 from ..errors import UnsupportedError
@@ -16,29 +16,40 @@ from .placement import Placement, describe_reasons
 class Partition:
     backend: Backend
     graph: Graph
+    is_match: bool
+
+
+class _Group(NamedTuple):
+    backend: Backend
+    nodes: list[Node[Any]]
+    is_match: bool
 
 
 def partition(graph: Graph, placements: Mapping[Node[Any], Placement]) -> list[Partition]:
     """Partitions in the order in which they run.
 
     A node joins the earliest partition of its backend that is not before any of its producers. Data thus only
-    flows forwards through the list, which rules out cycles.
+    flows forwards through the list, which rules out cycles. A pattern is a partition of its own, at its last node.
     """
-    groups: list[tuple[Backend, list[Node[Any]]]] = []
+    groups: list[_Group] = []
     home: dict[Tensor, int] = {}
     exported = set(graph.outputs.values())
-    for node in graph.nodes:
-        backend = placements[node].backend
+    for last in graph.nodes:
+        backend, match = placements[last].backend, placements[last].match
         if backend is None:
-            raise UnsupportedError(f"no backend supports {node} ({describe_reasons(placements[node].reasons)})")
-        earliest = max((home.get(tensor, 0) for tensor in node.inputs), default=0)
-        index = next((i for i in range(earliest, len(groups)) if groups[i][0] is backend), len(groups))
+            raise UnsupportedError(f"no backend supports {last} ({describe_reasons(placements[last].reasons)})")
+        if match and last is not match.nodes[-1]:
+            continue
+        earliest = len(groups) if match else max((home.get(tensor, 0) for tensor in last.inputs), default=0)
+        joinable = (i for i in range(earliest, len(groups)) if groups[i].backend is backend and not groups[i].is_match)
+        index = next(joinable, len(groups))
         if index == len(groups):
-            groups.append((backend, []))
-        groups[index][1].append(node)
-        exported.update(tensor for tensor in node.inputs if home.get(tensor) != index)
-        home.update(dict.fromkeys(node.outputs, index))
-    return [Partition(backend, _extract(nodes, exported)) for backend, nodes in groups]
+            groups.append(_Group(backend, [], match is not None))
+        for node in match.nodes if match else [last]:
+            groups[index].nodes.append(node)
+            exported.update(tensor for tensor in node.inputs if home.get(tensor) != index)
+            home.update(dict.fromkeys(node.outputs, index))
+    return [Partition(group.backend, _extract(group.nodes, exported), group.is_match) for group in groups]
 
 
 def _extract(nodes: list[Node[Any]], exported: set[Tensor]) -> Graph:

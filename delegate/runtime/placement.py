@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,11 @@ from typing import Any
 
 from ..backend import Backend, Options, create_backend
 from ..backend.bundle import load_bundle
-from ..errors import BackendUnavailableError, OptionError
+from ..errors import BackendUnavailableError, BackendWarning, OptionError
 from ..graph import Graph, Node, Tensor
 from .diagnostics import start_logging
+from .matching import Match, find_matches
+from .support import ask
 
 Barred = Mapping[Tensor, Mapping[str, str]]
 """By a node's first output, which outlasts rewrites of the node: the backends to pass over, with reasons."""
@@ -23,6 +26,8 @@ class Placement:
 
     backend: Backend | None
     reasons: dict[str, str]
+    match: Match | None = None
+    """The pattern as part of which the backend takes the node."""
 
 
 def open_backends(options: Options) -> list[Backend]:
@@ -42,18 +47,34 @@ def open_backends(options: Options) -> list[Backend]:
     if not backends:
         raise BackendUnavailableError("; ".join(problems))
     for problem in problems:
-        warnings.warn(problem, stacklevel=3)
+        warnings.warn(problem, BackendWarning, stacklevel=3)
     return list(backends.values())
 
 
 def place(graph: Graph, backends: Sequence[Backend], barred: Barred) -> dict[Node[Any], Placement]:
-    return {node: place_node(node, backends, barred.get(node.output, {})) for node in graph.nodes}
+    placements = {node: place_node(node, backends, barred.get(node.output, {})) for node in graph.nodes}
+
+    def is_candidate(node: Node[Any], backend: Backend) -> bool:
+        return is_open(placements[node], backend, barred.get(node.output, {}))
+
+    matches = find_matches(graph, backends, is_candidate)
+    return placements | {node: matched(placements[node], match) for match in matches for node in match.nodes}
+
+
+def is_open(placement: Placement, backend: Backend, barred: Mapping[str, str]) -> bool:
+    """Whether a pattern of this backend may have the node, which it may unless a preferred backend wants it."""
+    return backend.name not in barred and (placement.backend is backend or backend.name in placement.reasons)
+
+
+def matched(placement: Placement, match: Match) -> Placement:
+    preferred = itertools.takewhile(lambda item: item[0] != match.backend.name, placement.reasons.items())
+    return Placement(match.backend, dict(preferred), match)
 
 
 def place_node(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:
     reasons: dict[str, str] = {}
     for backend in backends:
-        reason = barred.get(backend.name) or backend.supports(node).reason
+        reason = barred.get(backend.name) or ask(backend, node).reason
         if reason is None:
             return Placement(backend, reasons)
         reasons[backend.name] = reason

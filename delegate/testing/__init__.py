@@ -4,6 +4,7 @@ from .case import Case, all_cases, cases
 from .compare import EXACT, Tolerance, assert_matches
 from .model import Kind, Model
 from .runner import DeclinedError, check, open_interpreter
+from .verification import verify
 
 __all__ = [
     "EXACT",
@@ -17,4 +18,5 @@ __all__ = [
     "cases",
     "check",
     "open_interpreter",
+    "verify",
 ]

@@ -12,6 +12,7 @@ import pytest
 from ..backend import Options, available_backends, create_backend, registered_backends
 from ..errors import DelegateError
 from .runner import REFERENCE_HOST
+from .tally import Tally
 
 _SELECTED = pytest.StashKey[list[str]]()
 
@@ -35,6 +36,7 @@ def pytest_configure(config: pytest.Config) -> None:
         except DelegateError as error:
             raise pytest.UsageError(f"the backend {name} cannot be tested: {error}") from None
     config.stash[_SELECTED] = list(dict.fromkeys(names)) or available_backends()
+    config.pluginmanager.register(Tally())
 
 
 def pytest_report_header(config: pytest.Config) -> str:

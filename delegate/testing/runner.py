@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
-from collections.abc import Sequence
-from typing import Any
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DelegateError
+from ..errors import BackendWarning, DelegateError
 from ..graph import Array
+from ..runtime.folding import REFERENCE_BACKEND
 from ..tflite import Delegate
+from ..tflite.inspected import InspectedDelegate
 from .compare import assert_matches
 from .model import Model
 
@@ -69,22 +73,53 @@ def reference_outputs(model: Model, runs: Sequence[Sequence[Array]]) -> list[lis
     return outputs
 
 
+@contextlib.contextmanager
+def faults_as_errors() -> Iterator[None]:
+    """A user's run goes on without a backend that is at fault, but a test of that backend must not."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", BackendWarning)
+        yield
+
+
 def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int = 1, **options: object) -> None:
     """Run the model twice, on different data, wholly on one backend. Raises AssertionError or DeclinedError."""
-    runs = [model.random_inputs() for _ in range(RUNS)]
-    expected = reference_outputs(model, runs)
     delegate = Delegate([backend], disable_tflite_runtime_fallback=True, **options)
-    try:
-        interpreter = open_interpreter(model.serialize(), delegate, host, threads=threads)
-    except RuntimeError:
-        reasons = [reason for node in delegate.report() for reason in node.reasons.values()]
-        if reasons:
-            raise DeclinedError(reasons[0]) from None
-        raise
-    interpreter.allocate_tensors()
-    for run, (inputs, wanted) in enumerate(zip(runs, expected, strict=True)):
-        for position, pair in enumerate(zip(invoke(interpreter, inputs), wanted, strict=True)):
-            assert_matches(*pair, model.tolerance, f"output {position} of run {run}")
+    interpreter = _compare(model, delegate, host, threads)
     placed = [(node.backend or "").lower() for node in delegate.report()]
     assert placed == [backend.lower()] * len(model.nodes), f"the nodes ran on {placed}"
     assert any(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details()), "the host kept every node"
+
+
+class Claims(NamedTuple):
+    nodes: int
+    """How many the backend ran. Those that are folded, and so reach no backend, do not count."""
+    refusals: list[str]
+    """The reason for each one that it declined."""
+
+
+def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST) -> Claims:
+    """Like `check`, for a backend that may take any part of the model. CpuRef runs the rest."""
+    delegate = InspectedDelegate([backend, REFERENCE_BACKEND], disable_tflite_runtime_fallback=True)
+    _interpreter = _compare(model, delegate, host, threads=1)  # the offers need it alive
+    networks = [kernel.current.network for offer in delegate.offers for kernel in offer.kernels if kernel.current]
+    placements = [placement for network in networks for placement in network.placements.values()]
+    refusals = [placement.reasons[backend] for placement in placements if backend in placement.reasons]
+    return Claims(len(placements) - len(refusals), refusals)
+
+
+def _compare(model: Model, delegate: Delegate, host: str, threads: int) -> Any:
+    runs = [model.random_inputs() for _ in range(RUNS)]
+    expected = reference_outputs(model, runs)
+    with faults_as_errors():
+        try:
+            interpreter = open_interpreter(model.serialize(), delegate, host, threads=threads)
+        except RuntimeError:
+            reasons = [reason for node in delegate.report() if not node.backend for reason in node.reasons.values()]
+            if reasons:
+                raise DeclinedError(reasons[0]) from None
+            raise
+        interpreter.allocate_tensors()
+        for run, (inputs, wanted) in enumerate(zip(runs, expected, strict=True)):
+            for position, pair in enumerate(zip(invoke(interpreter, inputs), wanted, strict=True)):
+                assert_matches(*pair, model.tolerance, f"output {position} of run {run}")
+    return interpreter

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..backend import Backend
 from ..errors import DelegateError, GraphError
+from ..graph import Node
 from ..runtime.exclusion import Candidate, barred_backends
+from ..runtime.matching import has_patterns
 from ..runtime.placement import Placement, place_node
 from . import importers  # noqa: F401  (fills the table of translations)
 from .importer import Importer
+from .patterns import claim_patterns
 from .report import NodeReport
 from .subgraph import ABSENT, HostNode, OpenExtents, Subgraph
 
@@ -32,11 +36,19 @@ class Verdict:
     measured: set[int] = field(default_factory=set)
     barred: Mapping[str, str] = field(default_factory=dict)
     """The backends that the options keep the node off, with the reasons."""
+    placements: Mapping[Node[Any], Placement] = field(default_factory=dict)
+    """Those of the graph nodes that the node became."""
+    pattern: tuple[int, ...] = ()
+    """The indices of the nodes that are claimed together, this one among them."""
+
+    def place(self, placements: Mapping[Node[Any], Placement]) -> None:
+        self.placements = placements
+        self.backend, self.reasons = combine(list(placements.values()))
 
 
 def judge(subgraph: Subgraph, backends: Sequence[Backend]) -> dict[int, Verdict]:
     """A verdict for each node, by its index."""
-    importer = Importer(subgraph, provisional=True)
+    importer = Importer(subgraph, backends, provisional=True)
     candidates = {index: Candidate(node.op, _name(subgraph, node)) for index, node in subgraph.nodes.items()}
     barred = barred_backends(backends[0].options, candidates, subgraph.number)
     verdicts = {}
@@ -45,6 +57,8 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend]) -> dict[int, Verdict]
         # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
         if verdicts[index].invalid and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
+    if any(map(has_patterns, backends)):
+        claim_patterns(importer, verdicts, _wave_numbers(subgraph, verdicts), backends)
     _leave_constants_that_the_host_reads(subgraph, verdicts, backends)
     return verdicts
 
@@ -55,20 +69,26 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
     A partition's shapes are settled before it runs. So a node whose shape hangs on a value that the run computes
     belongs to a later wave than the node that computes it.
     """
+    groups: dict[int, list[int]] = defaultdict(list)
+    for index, wave in _wave_numbers(subgraph, verdicts).items():
+        if verdicts[index].backend:
+            groups[wave].append(index)
+    return [groups[wave] for wave in sorted(groups)]
+
+
+def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[int, int]:
     shape_known: dict[int, int] = defaultdict(int)  # by tensor: the first wave that can know its shape
     value_known: dict[int, int] = defaultdict(int)
-    groups: dict[int, list[int]] = defaultdict(list)
+    numbers = {}
     for index, node in subgraph.nodes.items():
         verdict = verdicts[index]
-        wave = max(
+        numbers[index] = wave = max(
             [0, *(shape_known[i] for i in node.inputs), *(value_known[i] for i in verdict.static | verdict.measured)]
         )
         for output in node.outputs:
             shape_known[output] = wave + verdict.trimmed
             value_known[output] = wave + (not verdict.folded)
-        if verdict.backend:
-            groups[wave].append(index)
-    return [groups[wave] for wave in sorted(groups)]
+    return numbers
 
 
 def node_report(subgraph: Subgraph, node: HostNode, verdict: Verdict) -> NodeReport:
@@ -86,7 +106,9 @@ def combine(placements: Sequence[Placement]) -> tuple[str | None, dict[str, str]
 def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:
     """Try a node apart from its neighbours, at the shapes that the model allows, until it is valid for one."""
     for open_extents in _trial_extents(subgraph, node):
-        verdict = _trial(Importer(subgraph, provisional=True, open_extents=open_extents), node, backends, barred)
+        verdict = _trial(
+            Importer(subgraph, backends, provisional=True, open_extents=open_extents), node, backends, barred
+        )
         if not verdict.invalid:
             break
     return verdict
@@ -122,12 +144,12 @@ def _trial(importer: Importer, node: HostNode, backends: Sequence[Backend], barr
     constant = folded and not trimmed and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
     if constant:
         subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
-    backend, reasons = combine(
-        [place_node(own, backends, barred) for own in source.nodes] or [Placement(allowed[0], {})]
+    verdict = Verdict(
+        allowed[0].name, {}, folded, constant, False, trimmed, source.read, source.static, source.measured, barred
     )
-    return Verdict(
-        backend, reasons, folded, constant, False, trimmed, source.read, source.static, source.measured, barred
-    )
+    if source.nodes:
+        verdict.place({own: place_node(own, backends, barred) for own in source.nodes})
+    return verdict
 
 
 def _leave_constants_that_the_host_reads(

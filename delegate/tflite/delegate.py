@@ -15,6 +15,7 @@ from .callbacks import callbacks
 from .claim import waves
 from .importer import ROWS
 from .offer import Offer
+from .patterns import held_together
 from .report import NodeReport
 from .subgraph import Subgraph, builtin_names
 
@@ -30,9 +31,10 @@ class Delegate:
 
     def __init__(self, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> None:
         self.options = Options.parse({"backends": backends, **options})
-        if self.options.exclude_ops:
-            check_excluded_ops(self.options, [*builtin_names().values(), *(op for op, _ in ROWS)])
         self._backends = open_backends(self.options)
+        if self.options.exclude_ops:
+            custom = (op for backend in self._backends for op in backend.custom_ops)
+            check_excluded_ops(self.options, [*builtin_names().values(), *(op for op, _ in ROWS), *custom])
         self._profile = Profile.if_enabled(self.options, self)
         self._boxes: list[Box] = []
         self._reports: dict[tuple[int, int], NodeReport] = {}
@@ -57,7 +59,8 @@ class Delegate:
         if self.options.disable_tflite_runtime_fallback:
             offer.require_every_node()
         for nodes in waves(subgraph, offer.verdicts):
-            self._callbacks.replace(subgraph, self._struct, nodes, offer.make_kernel)
+            with held_together(subgraph, offer.verdicts, nodes):
+                self._callbacks.replace(subgraph, self._struct, nodes, offer.make_kernel)
 
     def _consider(self, subgraph: Subgraph) -> Offer:
         threads = self.options.number_of_threads or max(subgraph.context.recommended_num_threads, 1)

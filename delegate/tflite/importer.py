@@ -11,7 +11,8 @@ import numpy as np
 from flatbuffers import flexbuffers
 from numpy.typing import ArrayLike
 
-from ..errors import GraphError, UnsupportedError
+from ..backend import Backend
+from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
 from ..runtime.folding import fold
 from .subgraph import ABSENT, HostNode, OpenExtents, Subgraph
@@ -51,6 +52,23 @@ def imports_as(op: str, newest_version: int, translation: Op) -> None:
     imports(op, newest_version)(lambda node: node.apply(translation, *node.inputs()))
 
 
+def _backends_row(host: HostNode, backends: Sequence[Backend]) -> Row | None:
+    """The translation of a custom op, from the first backend that brings one."""
+    backend = next((backend for backend in backends if host.custom and host.op in backend.custom_ops), None)
+    if backend is None:
+        return None
+
+    def translate(node: Source) -> Sequence[Tensor]:
+        try:
+            return node.apply(backend.custom_ops[host.op](host.custom_options), *node.inputs())
+        except DelegateError:
+            raise
+        except Exception as error:
+            raise UnsupportedError(f"{backend.name} cannot read this {host.op}: {error!r}") from error
+
+    return Row(translate, newest_version=1)
+
+
 @dataclass(frozen=True)
 class Probe:
     """A graph input that is worked out from the host's tensors before each run. See `Source.measure`."""
@@ -71,7 +89,14 @@ class Importer:
     may try `open_extents` for the axes that the model leaves open.
     """
 
-    def __init__(self, subgraph: Subgraph, provisional: bool = False, open_extents: OpenExtents | None = None) -> None:
+    def __init__(
+        self,
+        subgraph: Subgraph,
+        backends: Sequence[Backend],
+        provisional: bool = False,
+        open_extents: OpenExtents | None = None,
+    ) -> None:
+        self._backends = backends
         self.subgraph, self.provisional, self.open_extents = subgraph, provisional, open_extents
         self.graph = Graph()
         self.tensors: dict[int, Tensor] = {}
@@ -92,7 +117,7 @@ class Importer:
 
     def add(self, node: HostNode) -> Source:
         """Translate a node, or raise DelegateError with the reason and leave its outputs to the host."""
-        row = ROWS.get((node.op, node.custom))
+        row = ROWS.get((node.op, node.custom)) or _backends_row(node, self._backends)
         if node.op in LEFT_TO_THE_HOST:
             raise UnsupportedError("variables and control flow always stay with the interpreter")
         if row is None:

@@ -145,7 +145,7 @@ class Kernel:
         return current
 
     def _compile(self, key: Hashable) -> Specialization:
-        importer, sources = Importer(self.subgraph), {}
+        importer, sources = Importer(self.subgraph, self._backends), {}
         for index in self._by_value:
             importer.fix_value(index, self.subgraph.array(index).copy())
         for node in self._nodes:

@@ -114,10 +114,14 @@ class Subgraph:
         if tensor.allocation_type != abi.DYNAMIC:
             tensor.allocation_type, tensor.data = abi.DYNAMIC, None
 
-    def _read_node(self, index: int) -> HostNode:
+    def raw_node(self, index: int) -> tuple[abi.Node, abi.Registration]:
+        """Valid only until the host adds a node."""
         node_pointer, registration_pointer = ctypes.POINTER(abi.Node)(), ctypes.POINTER(abi.Registration)()
         self.call("GetNodeAndRegistration", index, node_pointer, registration_pointer)
-        node, registration = node_pointer.contents, registration_pointer.contents
+        return node_pointer.contents, registration_pointer.contents
+
+    def _read_node(self, index: int) -> HostNode:
+        node, registration = self.raw_node(index)
         custom = registration.builtin_code == abi.CUSTOM_OP
         if custom:
             op = (registration.custom_name or b"CUSTOM").decode(errors="replace")

@@ -12,10 +12,10 @@ from ..backend import Options, available_backends
 from ..errors import ExecutionError
 from ..graph import Array
 from ..runtime.drawing import HOST
+from ..tflite.inspected import InspectedDelegate
 from .files import File
 from .footprint import measure_footprint
 from .inference import count_placement
-from .inspected import InspectedDelegate
 from .job import Job, as_job
 from .model import Session
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,15 +13,15 @@ from ..errors import InputError
 from ..graph import Tensor
 from ..runtime.drawing import Box, to_dot
 from ..runtime.placement import describe_reasons
+from ..text import generalized
 from ..tflite import NodeReport
 from ..tflite.delegate import DEFAULT_BACKENDS
+from ..tflite.inspected import InspectedDelegate
 from ..tflite.offer import Offer
 from .files import File, blaming
 from .inference import count_placement
-from .inspected import InspectedDelegate
 from .job import Job, as_job
 
-_PARTICULARS = re.compile(r"'[^']*'|\[[^]]*\]|\(scale [^)]*\)")  # names, shapes and scales
 _PICTURES = (".svg", ".png", ".pdf")
 
 
@@ -116,7 +115,7 @@ def _group(report: Iterable[NodeReport]) -> list[Declined]:
     groups: dict[object, list[NodeReport]] = defaultdict(list)
     for node in report:
         if node.reasons:
-            groups[node.op, node.backend, _PARTICULARS.sub("", describe_reasons(node.reasons))].append(node)
+            groups[node.op, node.backend, generalized(describe_reasons(node.reasons))].append(node)
     return [
         Declined(nodes[0].op, nodes[0].backend, nodes[0].reasons, [node.number for node in nodes])
         for nodes in sorted(groups.values(), key=len, reverse=True)

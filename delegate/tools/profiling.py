@@ -12,9 +12,9 @@ from statistics import median
 
 from ..runtime.diagnostics import StepKey
 from ..tflite.delegate import DEFAULT_BACKENDS
+from ..tflite.inspected import InspectedDelegate
 from .files import File, blaming
 from .inference import count_placement
-from .inspected import InspectedDelegate
 from .job import Job, as_job
 
 

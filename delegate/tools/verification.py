@@ -22,12 +22,12 @@ from ..errors import ExecutionError, InputError
 from ..graph import Array
 from ..tflite import Delegate, NodeReport, abi
 from ..tflite.delegate import DEFAULT_BACKENDS
+from ..tflite.inspected import InspectedDelegate
 from ..tflite.offer import Offer
 from ..tflite.subgraph import HostNode
 from .comparison import Comparison, compare, nudged, relative_error, tolerance_beside
 from .files import File
 from .inference import count_placement
-from .inspected import InspectedDelegate
 from .job import Job, as_job
 from .model import Session
 

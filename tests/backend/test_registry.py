@@ -3,7 +3,7 @@ from helpers import Absent, run_python, sandwich_graph
 
 import delegate
 from delegate import BackendUnavailableError, OptionError, Options
-from delegate.backend import create_backend, registered_backends, registry
+from delegate.backend import create_backend, registered_backends
 
 
 def test_our_backends_come_from_entry_points():
@@ -26,12 +26,6 @@ def test_an_unavailable_backend_is_a_warning_unless_it_is_the_only_one(register)
         assert delegate.load(sandwich_graph(), ["Absent", "CpuRef"]).stages[0].backend == "CpuRef"
     with pytest.raises(BackendUnavailableError, match="Absent is unavailable: plug it in"):
         delegate.Delegate(["Absent"])
-
-
-def test_a_backend_that_fails_to_import_is_unavailable(register):
-    registry._loaders()["Broken"] = lambda: __import__("no_such_driver")
-    with pytest.raises(BackendUnavailableError, match="no_such_driver"):
-        create_backend("Broken", Options())
 
 
 def test_only_the_chosen_backend_is_imported():

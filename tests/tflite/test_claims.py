@@ -70,12 +70,14 @@ def test_threads_default_to_the_interpreters(register, host, options, expected):
     seen = set()
 
     class Counting(OnlyAdd):
+        name = "Counting"
+
         def compile(self, graph):
             seen.add(self.options.number_of_threads)
             return super().compile(graph)
 
     register(Counting)
-    run_sandwich(Delegate(["OnlyAdd"], **options), host, threads=3)
+    run_sandwich(Delegate(["Counting"], **options), host, threads=3)
     assert seen == {expected}
 
 

@@ -11,12 +11,13 @@ from delegate.backend import NativeEntry, Workload
 from delegate.testing import open_interpreter
 from delegate.testing.runner import invoke
 from delegate.tflite.kernel import Kernel
+from delegate.tflite.offer import Offer
 from delegate_backends.cpuref import CpuRef
 from delegate_backends.cpuref.backend import _Interpreter
 
 MESSAGE = "100% wrong: %s %n %d, naïvely"
 CALLBACKS = {
-    "offer": (CpuRef, "supports"),
+    "offer": (Offer, "__init__"),
     "init": (Kernel, "__init__"),
     "prepare": (CpuRef, "compile"),
     "invoke": (_Interpreter, "run"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...backend import Backend
 from ...graph import Graph
+from ..support import ask
 from .activations import fold_activations
 from .convolutions import fold_paddings, restore_dilations
 from .layout import cancel_rearrangements
@@ -20,6 +21,6 @@ def simplify(graph: Graph, backend: Backend) -> Graph:
         rewritten = remove_dead_nodes(rewrite(graph))
         # A node that kept its op and outputs has at most been given another tensor of the same type.
         accepted = {node.outputs: node.op for node in graph.nodes}
-        if all(accepted.get(node.outputs) is node.op or backend.supports(node) for node in rewritten.nodes):
+        if all(accepted.get(node.outputs) is node.op or ask(backend, node) for node in rewritten.nodes):
             graph = rewritten
     return graph

@@ -1,13 +1,13 @@
-"""A delegate that lets the tools look inside."""
+"""A delegate that lets the tools and the conformance suite look inside."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ..runtime.diagnostics import Profile
-from ..tflite import Delegate
-from ..tflite.offer import Offer
-from ..tflite.subgraph import Subgraph
+from .delegate import Delegate
+from .offer import Offer
+from .subgraph import Subgraph
 
 
 class InspectedDelegate(Delegate):

@@ -1,0 +1,37 @@
+"""Every conformance case on every selected backend. From any project:
+
+pytest -p delegate.testing.plugin --pyargs delegate.testing.conformance --backend TheirName
+"""
+
+from __future__ import annotations
+
+import pytest
+
+from ..backend.registry import is_built_in
+from ..runtime.folding import REFERENCE_BACKEND
+from .case import Case, all_cases
+from .runner import REFERENCE_HOST, DeclinedError, check, check_claims, open_interpreter
+from .tally import record
+
+
+@pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+def test_case(case: Case, backend: str, host: str, request: pytest.FixtureRequest) -> None:
+    """Our own backends must take each case whole. One from outside must be right about whatever it takes."""
+    model = case.model()
+    if host != REFERENCE_HOST:
+        try:
+            open_interpreter(model.serialize(), host=host, resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+        except ValueError as reason:  # an op, a version or a type that is newer than the host
+            pytest.skip(f"{host} cannot open the model even without a delegate: {reason}")
+    if not is_built_in(backend):
+        claims = check_claims(model, backend, host)
+        record(request.node, backend, claims)
+        if not claims.nodes:
+            pytest.skip(f"{backend} takes no node")
+        return
+    try:
+        check(model, backend, host)
+    except DeclinedError as reason:
+        if backend == REFERENCE_BACKEND or not model.may_decline:
+            raise
+        pytest.skip(f"{backend} declines: {reason}")

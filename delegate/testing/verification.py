@@ -1,0 +1,69 @@
+"""Compares a backend with CpuRef on any graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import ExecutionError, UnsupportedError
+from ..graph import Array, Graph, Tensor
+from ..runtime import Network, load
+from ..runtime.folding import REFERENCE_BACKEND
+from .compare import Tolerance, assert_matches
+from .model import Kind
+from .runner import RUNS, DeclinedError, faults_as_errors
+
+WHOLE_GRAPH = Tolerance(relative=1e-4, of_largest=1e-5)
+# An integer may be an index or a divisor, so the ranges narrow until the graph takes what is drawn from them.
+_INTEGER_RANGES = ((-100, 100), (1, 100), (0, 3), (0, 1), (1, 1), (0, 0))
+
+
+def verify(
+    graph: Graph,
+    backend: str,
+    *,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    tolerance: Tolerance = WHOLE_GRAPH,
+    fallback: bool = False,
+    seed: int = 0,
+    **options: object,
+) -> None:
+    """Run the graph on the backend and on CpuRef, and raise AssertionError where they differ.
+
+    Inputs that are not given are random, and differ between two runs. DeclinedError is raised unless the backend
+    takes every node; or with `fallback`, which leaves the others to CpuRef, at least one.
+    """
+    with faults_as_errors():
+        try:
+            network = load(graph, [backend, REFERENCE_BACKEND] if fallback else [backend], **options)
+        except UnsupportedError as error:
+            raise DeclinedError(str(error)) from None
+    if network.stages and all(stage.backend.lower() != backend.lower() for stage in network.stages):
+        raise DeclinedError(f"{backend} takes no node of the graph")
+    reference, rng = load(graph, [REFERENCE_BACKEND]), np.random.default_rng(seed)
+    for run in range(RUNS):
+        feed, expected = _reference_run(reference, inputs or {}, rng)
+        for name, actual in network.run(feed).items():
+            assert_matches(actual, expected[name], tolerance, f"output {name!r} of run {run} on {backend}")
+
+
+def _reference_run(
+    reference: Network, given: Mapping[str, ArrayLike], rng: np.random.Generator
+) -> tuple[dict[str, ArrayLike], dict[str, Array]]:
+    for integers in _INTEGER_RANGES:
+        feed = {**{name: _kind(x, *integers).random(x.shape, rng) for name, x in reference.inputs.items()}, **given}
+        try:
+            return feed, reference.run(feed)
+        except ExecutionError as error:
+            problem = error
+    raise ExecutionError(f"CpuRef takes none of the inputs that were tried, so pass valid `inputs`: {problem}")
+
+
+def _kind(tensor: Tensor, low: int, high: int) -> Kind:
+    if tensor.quantization is not None:
+        return Kind.quantized(tensor.dtype, tensor.quantization)
+    if tensor.dtype.kind in "iu":
+        return Kind(tensor.dtype, None, max(low, 0) if tensor.dtype.kind == "u" else low, high)
+    return Kind(tensor.dtype)

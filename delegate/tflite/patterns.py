@@ -1,0 +1,68 @@
+"""Lets backends claim patterns of several TFLite nodes, and keeps the host from pulling them apart."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..backend import Backend
+from ..graph import Graph, Node
+from ..runtime.matching import find_matches
+from ..runtime.placement import is_open, matched
+from . import abi
+from .importer import Importer
+from .subgraph import ABSENT, Subgraph
+
+if TYPE_CHECKING:
+    from .claim import Verdict
+
+
+def claim_patterns(
+    importer: Importer, verdicts: Mapping[int, Verdict], waves: Mapping[int, int], backends: Sequence[Backend]
+) -> None:
+    """Amend the verdicts, which were reached node by node with this importer."""
+    subgraph, own = importer.subgraph, set(importer.graph.nodes)
+    origins = {node: index for index, verdict in verdicts.items() for node in verdict.placements if node in own}
+    # The graph does not show what is read by a node without a translation, nor for a shape or an attribute.
+    shown = {(index, tensor) for node, index in origins.items() for tensor in node.inputs}
+    reads = ((index, tensor) for index, node in subgraph.nodes.items() for tensor in node.inputs)
+    elsewhere = (tensor for index, tensor in reads if (index, importer.tensors.get(tensor)) not in shown)
+    exported = {str(i): importer.tensors[i] for i in (*subgraph.outputs, *elsewhere) if i in importer.tensors}
+
+    def is_candidate(node: Node[Any], backend: Backend) -> bool:
+        verdict = verdicts[origins[node]]
+        return is_open(verdict.placements[node], backend, verdict.barred)
+
+    for match in list(find_matches(Graph.of({}, origins, exported), backends, is_candidate)):
+        members = tuple(dict.fromkeys(origins[node] for node in match.nodes))
+        placements = (item for index in members for item in verdicts[index].placements.items())
+        is_whole = all(placement.backend or node in match.nodes for node, placement in placements)
+        if is_whole and len({waves[index] for index in members}) == 1:
+            for node in match.nodes:
+                verdict = verdicts[origins[node]]
+                verdict.place({**verdict.placements, node: matched(verdict.placements[node], match)})
+                verdict.pattern = members
+
+
+@contextlib.contextmanager
+def held_together(subgraph: Subgraph, verdicts: Mapping[int, Verdict], nodes: Sequence[int]) -> Iterator[None]:
+    """While the host groups `nodes`, each node of a pattern appears to read all that the pattern reads.
+
+    The host puts a node in the first partition that has its inputs. Left alone, it would cut a pattern in two
+    wherever a later node also needs a result of the host's.
+    """
+    lists, originals = [], {}
+    for index in (index for index in nodes if verdicts[index].pattern):
+        members = [subgraph.nodes[member] for member in verdicts[index].pattern]
+        inner = {ABSENT, *(tensor for member in members for tensor in member.outputs)}
+        outer = [tensor for member in members for tensor in member.inputs if tensor not in inner]
+        lists.append(abi.int_array([*subgraph.nodes[index].inputs, *outer]))
+        node, _ = subgraph.raw_node(index)
+        originals[index], node.inputs = node.inputs, ctypes.addressof(lists[-1])
+    try:
+        yield
+    finally:
+        for index, inputs in originals.items():
+            subgraph.raw_node(index)[0].inputs = inputs  # looked up again, as the host's nodes may have moved

@@ -1,0 +1,5 @@
+"""A backend for an imaginary accelerator. It knows no op, only the primitives, and so runs whole models."""
+
+from .backend import ToyNpu
+
+__all__ = ["ToyNpu"]
