@@ -5,47 +5,33 @@ from __future__ import annotations
 import ctypes
 import functools
 import logging
+import sys
 import threading
 import weakref
 from collections.abc import Callable
-from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
-from typing import Any
 
 from ..errors import DelegateError
 from . import abi
+from .bridge import Callback, compile_callbacks, immortal, raise_in
 from .kernel import Kernel
-from .native import compile_invoke
+from .native import invoke_source
 from .subgraph import Subgraph
 
 _log = logging.getLogger("delegate")
+_MESSAGE_BYTES = 900  # the host cuts a message at 1024, even within a character, and then cannot decode it
 MakeKernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[int, ...]], Kernel]
 
 
-def _immortal(value: Any) -> Any:
-    """The host may still call us while Python clears its modules at exit."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    return value
-
-
-def _address(signature: Any, function: Callable[..., object]) -> int:
-    return ctypes.cast(_immortal(signature(function)), c_void_p).value or 0
-
-
-def _guarded(function: Callable[[int, int], None]) -> int:
-    """A C function of (context, pointer) that turns an exception into the host's error."""
-
-    def guarded(context: int, pointer: int) -> int:
-        try:
-            function(context, pointer)
-        except BaseException as error:
-            _log.debug("a callback failed", exc_info=True)
-            message = str(error) if isinstance(error, DelegateError) else f"{type(error).__name__}: {error}"
-            text = f"multidelegate: {message}\n".replace("%", "%%")  # it is taken as a printf format
-            abi.Context.from_address(context).ReportError(context, text.encode(errors="replace"))
-            return abi.ERROR
-        return abi.OK
-
-    return _address(CFUNCTYPE(c_int, c_void_p, c_void_p), guarded)
+def _report(context: int, error: BaseException) -> None:
+    """An error becomes the host's, while a request to stop, such as Ctrl-C, reaches the host's caller as it is."""
+    if not isinstance(error, Exception):
+        raise_in(sys._getframe(1), error)
+    _log.debug("a callback failed", exc_info=error)
+    kind = "out of memory" if isinstance(error, MemoryError) else f"unexpected {type(error).__name__}"
+    message = str(error) if isinstance(error, DelegateError) else f"{kind}: {error}"
+    message = message.encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
+    text = f"multidelegate: {message}\n".replace("%", "%%")  # it is taken as a printf format
+    abi.Context.from_address(context).ReportError(context, text.encode())
 
 
 class Callbacks:
@@ -55,13 +41,20 @@ class Callbacks:
         self._delegates: dict[int, weakref.WeakMethod[Callable[[Subgraph], None]]] = {}
         self._kernels: dict[int, Kernel] = {}
         self._replacing = threading.local()
-        self._offer = _guarded(self._on_offer)
-        invoke, self._engine = compile_invoke(_guarded(lambda _, node: self._kernel(node).invoke()))
+        functions = {
+            "offer": Callback(self._on_offer, _report, abi.ERROR),
+            "init": Callback(self._on_init, self._on_init_error, 0),
+            "release": Callback(self._on_free, _report, 0),
+            "prepare": Callback(self._on_prepare, _report, abi.ERROR),
+            "python_invoke": Callback(self._on_invoke, _report, abi.ERROR),
+        }
+        address = compile_callbacks(functions, invoke_source())
+        self._offer = address("offer")
         self._registration = abi.Registration(
-            init=_address(CFUNCTYPE(c_void_p, c_void_p, c_void_p, c_size_t), self._on_init),
-            free=_address(CFUNCTYPE(None, c_void_p, c_void_p), self._on_free),
-            prepare=_guarded(lambda _, node: self._kernel(node).prepare()),
-            invoke=invoke,
+            init=address("init"),
+            free=address("release"),
+            prepare=address("prepare"),
+            invoke=address("invoke"),
             custom_name=b"multidelegate",
             version=1,
         )
@@ -89,24 +82,34 @@ class Callbacks:
         finally:
             state.make_kernel = state.error = None
 
-    def _on_offer(self, context: int, delegate: int) -> None:
+    def _on_offer(self, context: int, delegate: int) -> int:
         on_offer = self._delegates[delegate]()
         assert on_offer is not None
         on_offer(Subgraph(context))
+        return abi.OK
 
-    def _on_init(self, _context: int, buffer: int, _length: int) -> int:
-        try:
-            params = abi.DelegateParams.from_address(buffer)
-            lists = map(abi.read_ints, (params.nodes_to_replace, params.input_tensors, params.output_tensors))
-            kernel: Kernel = self._replacing.make_kernel(*lists)
-        except BaseException as error:
-            self._replacing.error = error  # `init` has no way to fail, so `replace` does
-            return 0
+    def _on_init(self, _context: int, buffer: int) -> int:
+        params = abi.DelegateParams.from_address(buffer)
+        lists = map(abi.read_ints, (params.nodes_to_replace, params.input_tensors, params.output_tensors))
+        kernel: Kernel = self._replacing.make_kernel(*lists)
         self._kernels[kernel.native.address] = kernel
         return kernel.native.address
 
-    def _on_free(self, _context: int, user_data: int) -> None:
+    def _on_init_error(self, _context: int, error: BaseException) -> None:
+        """`init` has no way to fail, so `replace` does."""
+        self._replacing.error = error
+
+    def _on_free(self, _context: int, user_data: int) -> int:
         self._kernels.pop(user_data, None)
+        return abi.OK
+
+    def _on_prepare(self, _context: int, node: int) -> int:
+        self._kernel(node).prepare()
+        return abi.OK
+
+    def _on_invoke(self, _context: int, node: int) -> int:
+        self._kernel(node).invoke()
+        return abi.OK
 
     def _kernel(self, node: int) -> Kernel:
         return self._kernels[abi.Node.from_address(node).user_data]
@@ -114,5 +117,4 @@ class Callbacks:
 
 @functools.cache
 def callbacks() -> Callbacks:
-    instance: Callbacks = _immortal(Callbacks())
-    return instance
+    return immortal(Callbacks())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from ..backend import Options
@@ -44,6 +45,10 @@ class Delegate:
     def report(self) -> list[NodeReport]:
         """For each node of the newest interpreter: its backend, or each backend's reason for declining it."""
         return list(self._reports.values())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A delegate pickles as its options, so that each process builds its own."""
+        return functools.partial(type(self), **dataclasses.asdict(self.options)), ()
 
     def _get_native_delegate_pointer(self) -> int:
         """This is what an Interpreter asks of the objects in `experimental_delegates`."""

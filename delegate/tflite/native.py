@@ -1,7 +1,4 @@
-"""The `invoke` that the host calls. It runs a workload's native entry without Python wherever it can.
-
-The function is a few lines of LLVM, so that it needs no C compiler.
-"""
+"""The `invoke` that the host calls. It runs a workload's native entry without Python wherever it can."""
 
 from __future__ import annotations
 
@@ -75,7 +72,8 @@ failed:
   store i64 %wide, ptr %status_at
   br label %python
 python:
-  %result = call i32 inttoptr (i64 {python} to ptr)(ptr %context, ptr %node)
+  %word = call i64 @python_invoke(ptr %context, ptr %node)
+  %result = trunc i64 %word to i32
   ret i32 %result
 }}
 """
@@ -136,21 +134,12 @@ class NativeState:
             raise ExecutionError(self._explain(status))
 
 
-def compile_invoke(python_invoke: int) -> tuple[int, object]:
-    """The function's address, and what keeps it alive. It calls `python_invoke` for all that it cannot do."""
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    source = _INVOKE.format(
+def invoke_source() -> str:
+    """LLVM text for `invoke`. It calls `python_invoke` for all that it cannot do."""
+    return _INVOKE.format(
         user_data=abi.Node.user_data.offset,
         tensors=abi.Context.tensors.offset,
         tensor_size=ctypes.sizeof(abi.Tensor),
         data=abi.Tensor.data.offset,
         bytes=abi.Tensor.bytes.offset,
-        python=python_invoke,
     )
-    module = llvm.parse_assembly(source, llvm.create_context())  # the global context is not safe among threads
-    engine = llvm.create_mcjit_compiler(module, llvm.Target.from_default_triple().create_target_machine(opt=1))
-    engine.finalize_object()
-    return engine.get_function_address("invoke"), engine

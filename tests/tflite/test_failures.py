@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 
 import pytest
 from helpers import X, sandwich_model
@@ -32,7 +33,7 @@ def run(host, backend="CpuRef"):
 
 @pytest.mark.parametrize("callback", CALLBACKS)
 @pytest.mark.parametrize(
-    ("kind", "prefix"), [(ExecutionError, ""), (OSError, "OSError: "), (KeyboardInterrupt, "KeyboardInterrupt: ")]
+    ("kind", "prefix"), [(ExecutionError, ""), (OSError, "unexpected OSError: "), (MemoryError, "out of memory: ")]
 )
 def test_an_exception_becomes_the_interpreters_error(monkeypatch, host, callback, kind, prefix):
     def fail(*arguments, **keywords):
@@ -43,6 +44,30 @@ def test_an_exception_becomes_the_interpreters_error(monkeypatch, host, callback
         with pytest.raises(RuntimeError, match=re.escape(f"multidelegate: {prefix}{MESSAGE}")):
             run(host)
     assert run(host).tolist() == [0, 4, 8, 12, 16, 20]
+
+
+@pytest.mark.parametrize("callback", CALLBACKS)
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, SystemExit])
+def test_a_request_to_stop_reaches_the_caller_as_it_is(monkeypatch, host, callback, kind):
+    def stop(*arguments, **keywords):
+        raise kind(3)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(*CALLBACKS[callback], stop)
+        with pytest.raises(kind, match="3"):
+            run(host)
+    assert sys.gettrace() is None
+    assert run(host).tolist() == [0, 4, 8, 12, 16, 20]
+
+
+@pytest.mark.parametrize("start", ["", "x"])
+def test_a_long_message_is_cut_between_characters(monkeypatch, host, start):
+    def fail(*arguments):
+        raise ExecutionError(start + "é" * 2000)
+
+    monkeypatch.setattr(CpuRef, "compile", fail)
+    with pytest.raises(RuntimeError, match=f"multidelegate: {start}ééé"):
+        run(host)
 
 
 def test_a_native_entry_is_used_and_its_status_explained(register, host):
