@@ -17,6 +17,7 @@ from delegate.lowering import (
     DepthwiseConv,
     Expr,
     Load,
+    Map,
     MatMul,
     Pool,
     Primitive,
@@ -34,6 +35,7 @@ from .codegen.target import Target
 from .codegen.vector import FLOAT32, INT16, INT32, INT64
 from .kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
 from .products import contraction_fields, emit_product, window_view, winograd_size
+from .short_rows import with_long_rows
 from .signedness import flip_storage
 from .simplify import flip
 
@@ -91,6 +93,8 @@ class _Preparer:
             keys = builder.compute(primitive.input.shape, _sort_key(Load(primitive.input)))
             indices = builder.accumulate(TopK, primitive.output.shape, INT32, input=keys)
             builder.store(primitive.output, Load(indices))
+        elif isinstance(primitive, Map):
+            builder.emit(with_long_rows(builder, primitive, self.target.lanes))
         elif isinstance(primitive, Conv | MatMul):
             emit_product(builder, primitive, self.dot(primitive), self.fast_math)
         else:

@@ -12,6 +12,7 @@ from . import ops  # noqa: F401  (fills LOWERINGS)
 from .builder import LOWERINGS, Builder
 from .fusion import fuse
 from .primitives import Primitive, Program
+from .repeats import share_repeats
 from .view import View
 
 
@@ -35,8 +36,8 @@ def lower(graph: Graph) -> Program:
     outputs = [View.empty(tensor.shape, tensor.dtype) for tensor in graph.outputs.values()]
     for output, tensor in zip(outputs, graph.outputs.values(), strict=True):
         builder.store(output, builder.load(tensor))
-    storages = (tuple(view.storage for view in views) for views in (inputs, outputs))
-    return fuse(Program(next(storages), next(storages), tuple(builder.primitives)))
+    program = Program(tuple(x.storage for x in inputs), tuple(x.storage for x in outputs), tuple(builder.primitives))
+    return fuse(share_repeats(program))
 
 
 def _lower_node(builder: Builder, node: Node[Any]) -> None:

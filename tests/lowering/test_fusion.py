@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from delegate import Graph, ops
+from delegate import Graph, Quantization, ops
 from delegate.backend import plan_memory
 from delegate.lowering import Constant, Load, Map, MatMul, Program, Reduce, View, evaluate, lower
 from delegate.lowering.builder import Builder
@@ -95,3 +95,14 @@ def test_a_long_chain_becomes_a_few_maps_of_bounded_size():
     maps = lower(graph).primitives
     assert len(maps) <= 5
     assert all(isinstance(step, Map) and len(step.reads) <= MAX_LOADS for step in maps)
+
+
+def test_projections_of_one_input_quantise_it_once():
+    graph = Graph()
+    x = graph.input("x", (4, 8), "float32")
+    counts = []
+    for index in range(3):
+        weights = graph.constant(np.full((8, 8), index), "int8", Quantization(0.5))
+        graph.output(f"y{index}", graph.apply(ops.FullyConnected(), x, weights))
+        counts.append(sum(isinstance(step, Reduce) for step in lower(graph).primitives))
+    assert counts == [1, 1, 1]

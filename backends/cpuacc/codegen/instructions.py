@@ -196,7 +196,7 @@ def _lookup_neon(table: Pointer, index: Value) -> Value:
 
 def round_to_int32(x: Value) -> Value:
     """To the nearest, for floats that int32 can hold."""
-    return x.intrinsic("roundeven").cast(INT32)
+    return x.code.call(f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32", INT32, x.lanes, x)
 
 
 def pause(code: Code) -> None:

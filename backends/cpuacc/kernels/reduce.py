@@ -48,7 +48,7 @@ class _Reduction:
         code, target, count = self.code, self.code.target, math.prod(self.primitive.extents)
 
         def cycles_across(axis: Axis) -> float:
-            latency = 3 / min(axis.extent, 4 * target.lanes)
+            latency = (3 if self.primitive.ordered else 1.5) / min(axis.extent, 4 * target.lanes)
             each = max(cycles_along(axis, [self.body], None, target), latency)
             return each * count + cycles_along(axis, [self.value], self.output, target)
 
@@ -90,13 +90,25 @@ class _Reduction:
 
         totals = [self._initial(lanes_for(size, self.code.target))]
         if math.prod(self.primitive.extents) * (self.body.instructions + 1) > _UNROLLED_INSTRUCTIONS:
-            return self._loops(cursor, self.combined, totals, step)[0]
+            return self._in_chains(cursor, totals[0], step)
         for position in itertools.product(*(range(axis.extent) for axis in self.combined)):
             here = cursor
             for axis, index in zip(self.combined, position, strict=True):
                 here = move(here, axis, index, fixed=axis is self.combined[-1])
             totals = step(here, totals)
         return totals[0]
+
+    def _in_chains(self, cursor: Cursor, initial: Value, step: Step) -> Value:
+        """A narrow vector would wait for its own last result, so neighbouring elements go to different totals."""
+        *outer, last = self.combined or [SINGLE]
+        most = 1 if self.primitive.ordered else 4 * self.code.target.vector_bytes // (initial.lanes * initial.dtype.itemsize)
+        chains = next(count for count in (4, 2, 1) if count <= max(most, 1) and last.extent % count == 0)
+        longer = Axis(last.extent // chains, {view: stride * chains for view, stride in last.strides.items()})
+
+        def steps(here: Cursor, totals: list[Value]) -> list[Value]:
+            return [step(move(here, last, chain), [total])[0] for chain, total in enumerate(totals)]
+
+        return functools.reduce(self.combine, self._loops(cursor, [*outer, longer], [initial] * chains, steps))
 
     def _within(self, within: Axis, cursor: Cursor, across: Axis, rows: int) -> Value:
         """Each of several outputs has a vector of partial results; these are then folded into one vector."""

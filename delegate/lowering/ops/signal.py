@@ -13,7 +13,7 @@ from ..expr import Constant, Load, call, maximum, select
 from ..primitives import MatMul
 from ..view import View
 
-_LONGEST_MATRIX = 512  # a longer transform is split into two shorter ones
+_LONGEST_MATRIX = 128  # a longer transform is split into two shorter ones
 
 
 @lowers(ops.Real, ops.Imag)

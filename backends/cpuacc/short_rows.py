@@ -1,0 +1,40 @@
+"""Lengthens the rows of a Map over few channels, such as one that subtracts a mean from each colour of an image.
+
+What keeps pixels and channels from being one long axis is the operands that repeat for each pixel. Written out for
+a few pixels in a row, they no longer do.
+"""
+
+from __future__ import annotations
+
+from delegate.lowering import Builder, Load, Map, View, coalesce, loads
+
+_MOST_PIXELS = 64
+_LEAST_REPEATS = 8  # of the longer rows, for the copies to pay
+
+
+def with_long_rows(builder: Builder, primitive: Map, lanes: int) -> Map:
+    if primitive.output.size < _LEAST_REPEATS * lanes:
+        return primitive
+    views = list(dict.fromkeys([primitive.output, *primitive.reads]))
+    merged = dict(zip(views, coalesce(views), strict=True))
+    output = merged[primitive.output]
+    if output.rank < 2 or output.shape[-1] % lanes == 0 or output.shape[-1] > 2 * lanes:
+        return primitive
+    count, channels = output.shape[-2:]
+    pixels = max(n for n in range(1, _MOST_PIXELS + 1) if count % n == 0 and (n == 1 or count // n >= _LEAST_REPEATS))
+    repeating = {view for view in merged.values() if view.strides[-2] != view.strides[-1] * channels}
+    gathered = {merged[load.view] for load in loads(primitive.value) if load.args}
+    if pixels == 1 or any(view.strides[-2] or view in gathered for view in repeating):
+        return primitive
+
+    def lengthened(view: View) -> View:
+        split = view.split_axis(-2, count // pixels, pixels)
+        if view not in repeating:
+            return split
+        shape = [extent if stride else 1 for extent, stride in zip(split.shape[:-2], split.strides, strict=False)]
+        once = split.restride((*shape, pixels, channels), split.strides)
+        copy = View.constant(once.array()) if view.is_constant else builder.compute(once.shape, Load(once))
+        return copy.broadcast_to(split.shape)
+
+    changed = {view: lengthened(merged[view]) for view in views}
+    return primitive.map_views(changed.__getitem__)

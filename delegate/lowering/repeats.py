@@ -1,0 +1,57 @@
+"""Computes only once what several nodes each ask for, as when three projections quantise the same input."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Hashable
+
+from .expr import Call, Constant, Expr, Load, Require, walk
+from .primitives import Primitive, Program
+from .view import Storage, View
+
+
+def share_repeats(program: Program) -> Program:
+    """Drop each primitive that fills a temporary just as an earlier one has."""
+    writers = Counter(primitive.output.storage for primitive in program.primitives)
+    first: dict[Hashable, Storage] = {}
+    same: dict[Storage, Storage] = {}
+    kept = []
+    for primitive in program.primitives:
+        if any(view.storage in same for view in primitive.reads):
+            primitive = primitive.map_views(lambda view: view._replace(storage=same.get(view.storage, view.storage)))
+        storage = primitive.output.storage
+        if writers[storage] == 1 and storage not in program.outputs:
+            earlier = first.setdefault(_work_of(primitive), storage)
+            if earlier is not storage:
+                same[storage] = earlier
+                continue
+        kept.append(primitive)
+    return dataclasses.replace(program, primitives=tuple(kept))
+
+
+def _work_of(primitive: Primitive) -> Hashable:
+    fields = (getattr(primitive, name) for name in primitive.__dataclass_fields__ if name not in ("output", "nodes"))
+    output: View = primitive.output
+    place = (output.storage.nbytes, *output[1:])
+    return type(primitive), place, *(_structure(field) if isinstance(field, Expr) else field for field in fields)
+
+
+def _structure(root: Expr) -> Hashable:
+    numbers: dict[Expr, int] = {}
+    nodes = []
+    for expr in walk(root):
+        numbers[expr] = len(nodes)
+        nodes.append((type(expr), expr.dtype, _detail(expr), *map(numbers.__getitem__, expr.args)))
+    return tuple(nodes)
+
+
+def _detail(expr: Expr) -> Hashable:
+    match expr:
+        case Constant():
+            return bytes(expr.value.tobytes())
+        case Load():
+            return expr.view
+        case Call():
+            return expr.function
+    return expr.message if isinstance(expr, Require) else None
