@@ -1,6 +1,6 @@
-"""float32 exp, log, tanh and erf on vectors, each within a few units in the last place.
+"""The common float32 functions on vectors, each within a few units in the last place.
 
-The coefficients are minimax fits, highest power first. NaN passes through all four.
+The coefficients are minimax fits, highest power first. NaN passes through all of them.
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ import math
 from collections.abc import Callable, Sequence
 
 from .routines import routine
-from .vector import FLOAT32, INT32, Operand, Value, maximum, minimum, select, unify
+from .vector import FLOAT32, FLOAT64, INT32, INT64, Operand, Value, maximum, minimum, select, unify
 
 _EXPM1 = (0.00139464786, 0.00836660173, 0.0416662816, 0.166665429, 0.5)  # (e^r - 1 - r) / r², |r| <= ln(2) / 2
 _ATANH = (0.298745997, 0.399774433, 0.666667771)  # (2 atanh(s) / s - 2) / s² in s², |s| <= 0.172
 _ERF = (7.8891195e-05, -0.000802084127, 0.00518953534, -0.0268544446, 0.112836002, -0.376126271, 1.12837917)
 _LOG_ERFC = (0.000185574893, -0.00293961574, 0.0218053512, -0.103037436, -0.638225602, -1.12704008, -0.000353708928)
+_SINE = (2.60576052e-06, -0.000198095943, 0.00833306614, -0.166666595)  # (sin(r) / r - 1) / r² in r², |r| <= π / 2
+_PI_LOW = 1.2246467991473532e-16  # what a double leaves out of π
 _LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's lowest bits
@@ -79,6 +81,31 @@ def log(x: Value) -> Value:
     return select((x > 0.0) & (x < math.inf), result, edge)
 
 
+def sin(x: Value) -> Value:
+    return _periodic(x, "sin", quarter_turn=False)
+
+
+def cos(x: Value) -> Value:
+    return _periodic(x, "cos", quarter_turn=True)
+
+
+def _periodic(x: Value, name: str, quarter_turn: bool) -> Value:
+    """±sin(r), where x = (n - ½) π + r for the cosine and n π + r for the sine. Huge arguments go to the C library."""
+    wide, rounder, offset = x.cast(FLOAT64), 1.5 * 2**52, 0.5 if quarter_turn else 0.0
+    rounded = _multiply_add(wide, 1 / math.pi, offset) + rounder
+    turns = rounded - rounder - offset
+    high = math.ldexp(round(math.ldexp(math.pi, 28)), -28)  # so few bits that its multiples are exact
+    r = _multiply_add(turns, high - math.pi - _PI_LOW, _multiply_add(turns, -high, wide)).cast(FLOAT32)
+    sine = r * _multiply_add(_polynomial(_SINE, r * r), r * r, 1.0)
+    signed = (sine.bitcast(INT32) ^ (rounded.bitcast(INT64).cast(INT32) << 31)).bitcast(FLOAT32)
+    result = x.code.local(FLOAT32, x.lanes)
+    result.store(select(x.apply("equal", 0.0), 1.0 if quarter_turn else x, signed))
+    huge = x.intrinsic("fabs") > 2.0**22
+    with x.code.when(huge.anywhere()):
+        result.store(select(huge, x.intrinsic(name), result.load(x.lanes)))
+    return result.load(x.lanes)
+
+
 VECTOR_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
-    f.__name__: routine(f) for f in (exp, logistic, tanh, erf, log)
+    function.__name__: routine(function) for function in (exp, logistic, tanh, erf, log, sin, cos)
 }

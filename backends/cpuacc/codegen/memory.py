@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from .vector import BOOL, INT32, Index, Pointer, Value, type_suffix
+from .vector import BOOL, INT32, Index, Pointer, Value, power_of_two, type_suffix
 
 MAX_SHUFFLED_STRIDE = 4  # up to here, loading all that lies between and picking lanes beats a gather
-
-
-def power_of_two(count: int) -> int:
-    """The least that is not below `count`."""
-    return 1 << (count - 1).bit_length()
 
 
 def first_lanes(like: Pointer | Value, count: int, lanes: int) -> Value:

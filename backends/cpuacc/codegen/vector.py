@@ -57,6 +57,11 @@ def type_suffix(dtype: DType, lanes: int) -> str:
     return f"v{lanes}{element}" if lanes else element
 
 
+def power_of_two(count: int) -> int:
+    """The least that is not below `count`."""
+    return 1 << (count - 1).bit_length()
+
+
 def _literal(number: float, dtype: DType) -> str:
     if dtype.kind == "f":
         return "0x" + struct.pack(">d", dtype.type(number)).hex()
@@ -369,10 +374,10 @@ class Code:
         self.scratch_bytes += -(-count * pointer.dtype.itemsize // 64) * 64
         return pointer
 
-    def local(self, dtype: DType) -> Pointer:
+    def local(self, dtype: DType, lanes: int = SCALAR) -> Pointer:
         """A variable on the stack."""
         self._count += 1
-        self._entry.append(f"%v{self._count} = alloca {type_text(dtype, SCALAR)}")
+        self._entry.append(f"%v{self._count} = alloca {type_text(dtype, lanes)}")
         return Pointer(self, dtype, f"%v{self._count}")
 
     @contextlib.contextmanager
@@ -386,21 +391,28 @@ class Code:
             yield loop
             following = state.carried[0] + step
             state.carried, state.again = [following, *loop.carried], following < stop
+        loop.carried = state.carried[1:]
 
     @contextlib.contextmanager
     def repeat(self, carry: Sequence[Value] = ()) -> Iterator[Repetition]:
         """A loop that goes on while the condition which its body leaves in `again` holds."""
+        # LLVM would carry a vector whose length is no power of two lane by lane.
+        firsts = [value.padded(power_of_two(value.lanes)) if value.lanes else value for value in carry]
         before, head = self._block, self._label()
         self._jump(f"br label %{head}", head)
         position = len(self._lines)
-        phis = [self.emit(value.dtype, value.lanes, "") for value in carry]
-        state = Repetition(list(phis))
+        phis = [self.emit(value.dtype, value.lanes, "") for value in firsts]
+        state = Repetition(
+            [phi.part(0, value.lanes) if phi.lanes else phi for phi, value in zip(phis, carry, strict=True)]
+        )
         yield state
-        for offset, (first, later) in enumerate(zip(carry, state.carried, strict=True)):
+        laters = [later.padded(phi.lanes) for later, phi in zip(state.carried, phis, strict=True)]
+        for offset, (first, later) in enumerate(zip(firsts, laters, strict=True)):
             incoming = f"[{first.text}, %{before}], [{later.text}, %{self._block}]"
             self._lines[position + offset] += f"phi {first.type} {incoming}"
         after = self._label()
         self._jump(f"br {state.again}, label %{head}, label %{after}", after)
+        state.carried = [x.part(0, value.lanes) if x.lanes else x for x, value in zip(laters, carry, strict=True)]
 
     @contextlib.contextmanager
     def when(self, condition: Value) -> Iterator[None]:

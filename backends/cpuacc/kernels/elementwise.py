@@ -12,6 +12,7 @@ from ..codegen.target import Target
 from ..codegen.vector import Code
 from .evaluator import Evaluator, Formula
 from .space import SINGLE, Axis, Kernel, Tasks, Tiling, axes_of, move, start
+from .transposing import find_crossing, write_transposing
 
 
 def write_map(code: Code, primitive: Map | Scatter) -> Kernel:
@@ -23,6 +24,8 @@ def write_map(code: Code, primitive: Map | Scatter) -> Kernel:
     views = [output, *value.views, *(offset.views if offset else ())]
     order = range(output.rank) if adds else sorted(range(output.rank), key=lambda axis: -abs(output.strides[axis]))
     axes = axes_of(views, order)
+    if not scatter and (crossing := find_crossing(axes, value, output, target.lanes)):
+        return write_transposing(code, axes, value, output, crossing)
 
     # A vector is stored to one place, and an overlapping tile would add twice.
     possible = [axis for axis in axes if not adds and not (offset and offset.root in offset.varying(axis))]

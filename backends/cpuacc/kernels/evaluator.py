@@ -29,6 +29,7 @@ from ..codegen.vector import (
     join,
     maximum,
     minimum,
+    power_of_two,
     select,
 )
 from ..simplify import Lookup, Narrow, Rescale, simplify
@@ -42,8 +43,19 @@ _INTRINSICS = {
     "multiply_add": "fmuladd",
     "power": "pow",
 }
-_SCALAR_FUNCTIONS = ("sin", "cos", "atan2", "power", "remainder")  # a call or a division for each lane
-_INSTRUCTIONS = {"exp": 14, "logistic": 22, "tanh": 22, "log": 28, "erf": 30, "divide": 6, "sqrt": 8, "round_away": 3}
+_SCALAR_FUNCTIONS = ("atan2", "power", "remainder")  # a call or a division for each lane
+_INSTRUCTIONS = {
+    "exp": 14,
+    "logistic": 22,
+    "tanh": 22,
+    "log": 28,
+    "erf": 30,
+    "sin": 30,
+    "cos": 30,
+    "divide": 6,
+    "sqrt": 8,
+    "round_away": 3,
+}
 
 
 class Formula:
@@ -93,7 +105,7 @@ def _instructions(expr: Expr) -> int:
 
 def lanes_for(count: int, target: Target) -> int:
     """The length of the vector that holds `count` elements."""
-    return memory.power_of_two(count) if count < target.lanes else -(-count // target.lanes) * target.lanes
+    return power_of_two(count) if count < target.lanes else -(-count // target.lanes) * target.lanes
 
 
 class Evaluator:

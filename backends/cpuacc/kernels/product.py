@@ -15,7 +15,7 @@ from delegate.lowering.primitives import Contraction
 
 from ..codegen import memory
 from ..codegen.instructions import Dot
-from ..codegen.vector import FLOAT32, Code, Index, Pointer, Value, join
+from ..codegen.vector import FLOAT32, Code, Index, Pointer, Value, join, power_of_two
 from .epilogue import Epilogue
 from .evaluator import lanes_for
 from .packing import Blocks, aligned_constant, pack_tables, weight_copies
@@ -75,7 +75,7 @@ class ProductWriter:
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
         self.folds = 1
         if self.dot.group > 1 or self.dot.accumulator == FLOAT32:
-            most = self.width // memory.power_of_two(channels)
+            most = self.width // power_of_two(channels)
             self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
         self.group = self.dot.group * self.folds
         self.steps = -(-self.run // self.group)

@@ -101,7 +101,11 @@ class _Reduction:
     def _in_chains(self, cursor: Cursor, initial: Value, step: Step) -> Value:
         """A narrow vector would wait for its own last result, so neighbouring elements go to different totals."""
         *outer, last = self.combined or [SINGLE]
-        most = 1 if self.primitive.ordered else 4 * self.code.target.vector_bytes // (initial.lanes * initial.dtype.itemsize)
+        most = (
+            1
+            if self.primitive.ordered
+            else 4 * self.code.target.vector_bytes // (initial.lanes * initial.dtype.itemsize)
+        )
         chains = next(count for count in (4, 2, 1) if count <= max(most, 1) and last.extent % count == 0)
         longer = Axis(last.extent // chains, {view: stride * chains for view, stride in last.strides.items()})
 
