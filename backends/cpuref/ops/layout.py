@@ -31,6 +31,11 @@ def _rescaled(values: Array, x: Tensor, output: Tensor) -> Array:
     return saturate(round_away(values.astype(np.float32) * scale + np.float32(-x.zero_point) * scale), output)
 
 
+@reference(ops.MatrixDiag)
+def matrix_diag(node: Node[ops.MatrixDiag], x: Array) -> Array:
+    return np.where(np.eye(x.shape[-1], dtype=bool), x[..., None], np.zeros((), x.dtype))
+
+
 @reference(ops.SpaceToBatch)
 def space_to_batch(node: Node[ops.SpaceToBatch], x: Array) -> Array:
     paddings = [(0, 0), *node.op.paddings, *[(0, 0)] * (x.ndim - 1 - len(node.op.block))]

@@ -8,7 +8,7 @@ from ..op import Op, normalize_axis, require, require_same_dtype
 from ..types import Quantization, Tensor, TensorType
 from .shape import rearranged
 
-__all__ = ["BatchToSpace", "Concatenate", "SpaceToBatch", "Transpose"]
+__all__ = ["BatchToSpace", "Concatenate", "MatrixDiag", "SpaceToBatch", "Transpose"]
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,15 @@ class BatchToSpace(Op):
         extents = [n * size - sum(pair) for n, size, pair in zip(x.shape[1:], self.block, self.crops, strict=False)]
         require(min(extents) >= 0, "the crops are larger than the result")
         return rearranged(x, (batch, *extents, *x.shape[1 + len(extents) :]))
+
+
+@dataclass(frozen=True)
+class MatrixDiag(Op):
+    """Each row of the input becomes the diagonal of a square matrix. The rest is stored as 0, even if quantised."""
+
+    def infer(self, x: Tensor) -> TensorType:
+        require(x.rank > 0, "the input must have an axis")
+        return rearranged(x, (*x.shape, x.shape[-1]))
 
 
 def _require_blocks(x: Tensor, block: Sequence[int], margins: Sequence[Sequence[int]]) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...graph import Node, Tensor, ops
-from ..builder import Builder, constant, lowers, tabulated
-from ..expr import Expr, Load, call, clamp
+from ..builder import Builder, constant, lowers, position, tabulated
+from ..expr import Constant, Expr, Load, call, clamp, select
 from ..view import View
 
 
@@ -33,6 +33,13 @@ def _rescaled(value: Expr, x: Tensor, output: Tensor) -> Expr:
     scale = np.float32(x.scale) * (np.float32(1) / np.float32(output.scale))
     steps = call("round_away", value.cast(np.float32) * scale + np.float32(-x.zero_point) * scale)
     return clamp(steps + output.zero_point, 0, 255).cast(np.uint8)
+
+
+@lowers(ops.MatrixDiag)
+def matrix_diag(builder: Builder, node: Node[ops.MatrixDiag]) -> None:
+    rows, shape = builder.view(node.inputs[0]).insert_axis(-2), node.output.shape
+    on_diagonal = call("equal", position(shape, -2), position(shape, -1))
+    builder.define(node.output, select(on_diagonal, Load(rows), Constant(0, rows.dtype)))
 
 
 @lowers(ops.SpaceToBatch)

@@ -71,3 +71,10 @@ def between_space_and_batch(model: Model, dtypes: tuple[str, ...]) -> None:
             inputs = [model.input(shape, kind), model.constant(block), model.constant(margins)]
             model.op("SPACE_TO_BATCH_ND", inputs, kind)
             model.op("BATCH_TO_SPACE_ND", inputs, kind)
+
+
+@cases(dtypes=WIDTHS)
+def matrix_diag(model: Model, dtypes: tuple[str, ...]) -> None:
+    for kind in kinds(dtypes):
+        for shape in (1,), (2, 3, 16), (2, 67):
+            model.op("MATRIX_DIAG", [model.input(shape, kind)], kind)

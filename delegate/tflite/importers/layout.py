@@ -8,8 +8,10 @@ import numpy as np
 from ...errors import UnsupportedError
 from ...graph import Shape, Tensor, ops
 from ...graph.op import normalize_axis, require, require_rank
-from ..importer import Source, imports
+from ..importer import Source, imports, imports_as
 from .padding import pairs
+
+imports_as("MATRIX_DIAG", 1, ops.MatrixDiag())
 
 
 class ConcatenationOptions(Structure):
