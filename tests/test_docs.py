@@ -35,3 +35,9 @@ def test_examples_run(name, monkeypatch):
 )
 def test_every_option_is_documented(name, options):
     assert [option for option in options if f"`{option.replace('_', '-')}`" not in page(name)] == []
+
+
+def test_the_guide_to_adding_an_op_quotes_the_source():
+    excerpts = re.findall(r"^\*\*\d\..*? in `(.*?)`.*?^```py\n(.*?)^```", page("docs/contributing.md"), re.S | re.M)
+    assert len(excerpts) == 5
+    assert [folder for folder, excerpt in excerpts if excerpt not in page(f"{folder}layout.py")] == []

@@ -1,0 +1,86 @@
+"""Works out the table in docs/operators.md from the conformance cases. Run this file to bring the page up to date."""
+
+import functools
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from delegate import Delegate
+from delegate.testing import all_cases, open_interpreter
+from delegate.testing.runner import reference_outputs
+from delegate.tflite.importer import ROWS
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")
+# The inputs whose types name a kernel, where that is not the first alone.
+OPERANDS = {
+    **dict.fromkeys(("EMBEDDING_LOOKUP", "FILL", "SCATTER_ND", "SELECT", "SELECT_V2", "SPLIT"), (1,)),
+    **dict.fromkeys(("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "SVDF"), (0, 1)),
+    **dict.fromkeys(("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"), (0, 2)),
+    **dict.fromkeys(("CONV_3D_TRANSPOSE", "TRANSPOSE_CONV"), (2, 1)),
+    "ONE_HOT": (2,),
+}
+
+
+class Asking(Delegate):
+    """Asks its backend about each node and takes none, so that nothing is compiled."""
+
+    def _take(self, subgraph):
+        self._consider(subgraph)
+
+
+def type_name(node):
+    """Such as "f32", or "i16×i8" where the weights differ from the input."""
+    names = (node.inputs[position].kind.dtype.name for position in OPERANDS.get(node.op, (0,)))
+    return "×".join(dict.fromkeys(re.sub("loat|nt|omplex", "", name).replace("ui", "u") for name in names))
+
+
+@functools.cache
+def survey(backend):
+    """By op and type: whether the backend takes every such node of the cases."""
+    taken = defaultdict(dict)
+    for model, content in _models():
+        delegate = Asking([backend])
+        open_interpreter(content, delegate)
+        for node, report in zip(model.nodes, delegate.report(), strict=True):
+            types = taken[node.op]
+            types[type_name(node)] = types.get(type_name(node), True) and report.backend is not None
+    return dict(taken)
+
+
+@functools.cache
+def _models():
+    models = [case.model() for case in all_cases()]
+    for model in models:
+        reference_outputs(model, [model.random_inputs()])  # which fills in the shapes
+    return [(model, model.serialize()) for model in models]
+
+
+def _in_order(types):
+    def key(name):
+        return [("fuicb".index(part[0]), int(re.sub(r"\D", "", part) or 0)) for part in name.split("×")]
+
+    return " ".join(sorted(types, key=key))
+
+
+def _cell(types):
+    declined = [name for name, taken in types.items() if not taken]
+    return f"not {_in_order(declined)}" if declined else "all"
+
+
+def table():
+    rows = [("Operator", "Up to version", "Types", *BACKENDS), ("---",) * (3 + len(BACKENDS))]
+    for custom, op in sorted((not op.isupper(), op) for op in survey("CpuRef")):
+        answers = [survey(backend)[op] for backend in BACKENDS]
+        version = "custom" if custom else str(ROWS[op, custom].newest_version)
+        rows.append((op, version, _in_order(answers[0]), *map(_cell, answers)))
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def current_page():
+    """The table is the last thing on the page."""
+    return PAGE.read_text(encoding="utf-8").partition("| Operator |")[0] + table()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page(), encoding="utf-8")
