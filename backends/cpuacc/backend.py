@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from delegate.backend import Backend, DiskCache, Options, Support, Workload
 from delegate.graph import Graph, Node
 from delegate.lowering import lower, support
 
+from .batches import split_batch
 from .codegen.target import chosen_target
 from .prepare import prepare
 from .steps import steps_of
@@ -29,9 +31,12 @@ class CpuAcc(Backend):
         return support(node)
 
     def compile(self, graph: Graph) -> Workload:
-        program = prepare(lower(graph), self.target, self.options.enable_fast_math)
+        threads = max(self.options.number_of_threads, 1)
+        batch = math.gcd(*(x.shape[0] if x.shape else 1 for x in (*graph.inputs.values(), *graph.outputs.values())))
+        program, rounds = split_batch(lower(graph), batch, threads)
+        program = prepare(program, self.target, self.options.enable_fast_math)
         # A graph that comes again was resized, and will be again. Its kernels then favour reuse over a perfect fit.
         resized = graph.nodes[-1].name in self._seen
         self._seen.add(graph.nodes[-1].name)
         steps = [step for primitive in program.primitives for step in steps_of(primitive, self.target, resized)]
-        return CpuWorkload(program, steps, self.target, self.options.number_of_threads, DiskCache())
+        return CpuWorkload(program, steps, self.target, threads, DiskCache(), rounds)

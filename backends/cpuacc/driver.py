@@ -38,6 +38,8 @@ class Patch(NamedTuple):
     argument: int
     tensor: int
     offset: int
+    stride: int
+    """From one round to the next."""
 
 
 def _pointer(address: Value) -> Pointer:
@@ -146,14 +148,20 @@ class Team(NamedTuple):
     """How many more runs may enter the thread pool now."""
 
 
-def write_entry(code: Code, patches: View, sequence: Call, scratch: View, team: Team | None) -> str:
+def write_entry(code: Code, patches: View, sequence: Call, scratch: View, team: Team | None, rounds: int) -> str:
     """The NativeEntry, which finds the tensors' addresses in `begin`. Returns the function's result."""
     tensors, table = _pointer(code.begin), code.address(patches)
-    with code.loop(0, code.parameter(patches.shape[0])) as loop:
-        argument, tensor, offset = _fields(table, loop.index, len(Patch._fields))
-        _pointer(argument).store(tensors.moved(tensor).load() + offset)
     status = code.address(View(STATUS, INT64, (), ()))
     status.store(code.as_index(0))
+    with code.loop(0, code.parameter(rounds)) as round_:
+        with code.loop(0, code.parameter(patches.shape[0])) as loop:
+            argument, tensor, offset, stride = _fields(table, loop.index, len(Patch._fields))
+            _pointer(argument).store(tensors.moved(tensor).load() + offset + stride * round_.index)
+        _run(code, sequence, scratch, team)
+    return str(status.load().cast(INT32))
+
+
+def _run(code: Code, sequence: Call, scratch: View, team: Team | None) -> None:
     alone = code.constant(1, BOOL, SCALAR)
     if team is not None:
         vacancies, runs = code.address(team.vacancies), code.address(team.runs)
@@ -167,4 +175,3 @@ def write_entry(code: Code, patches: View, sequence: Call, scratch: View, team: 
     with code.when(alone):
         function, arguments, steps = map(code.parameter, (sequence.function, sequence.arguments, sequence.tasks))
         _call(function, arguments, 0, steps, code.address(scratch))
-    return str(status.load().cast(INT32))

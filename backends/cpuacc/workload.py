@@ -27,7 +27,11 @@ _Function = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
 
 
 class CpuWorkload(Workload):
-    def __init__(self, program: Program, steps: Sequence[Step], target: Target, threads: int, cache: DiskCache) -> None:
+    def __init__(
+        self, program: Program, steps: Sequence[Step], target: Target, threads: int, cache: DiskCache, rounds: int = 1
+    ) -> None:
+        """The program runs `rounds` times, each on the next part of every input and output."""
+        self._rounds = rounds
         self._target, self._cache = target, cache
         self._alive: list[Array | Kernel] = []
         self._messages: list[str] = []
@@ -50,7 +54,9 @@ class CpuWorkload(Workload):
         self._scratch = aligned_constant((workers, max(step.scratch_bytes for step in steps) + 128), UINT8)
         team = self._team(plan.jobs, calls, region, workers) if plan.jobs else None
         code = Code(target)
-        result = driver.write_entry(code, View.constant(self._patches, INT64), self._sequence, self._scratch, team)
+        result = driver.write_entry(
+            code, View.constant(self._patches, INT64), self._sequence, self._scratch, team, rounds
+        )
         self.native = NativeEntry(
             self._load(code.source(result)), self._bind(code.arguments), _explainer(self._messages)
         )
@@ -63,14 +69,14 @@ class CpuWorkload(Workload):
                 raise ExecutionError(self.native.explain(status))
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
-        """Times each kernel on one thread."""
+        """Times each kernel on one thread, in the last round."""
         self.run(inputs, outputs)
         timings = []
         for index, (label, nodes, macs) in enumerate(self._descriptions):
             sequence, scratch = _Function(self._sequence.function), self._scratch.array().ctypes.data
             start = time.perf_counter()
             sequence(self._sequence.arguments, index, index + 1, scratch)
-            timings.append(Timing(label, time.perf_counter() - start, nodes, macs))
+            timings.append(Timing(label, (time.perf_counter() - start) * self._rounds, nodes, macs * self._rounds))
         return timings
 
     def _load(self, kernel: str | int) -> int:
@@ -97,7 +103,10 @@ class CpuWorkload(Workload):
                 self._alive.append(argument.storage.data)
                 words[index] = argument.storage.data.ctypes.data + argument.nbytes
             elif argument.storage in self._tensors:
-                self._patches.append(Patch(address + 8 * index, self._tensors[argument.storage], argument.nbytes))
+                storage = argument.storage
+                self._patches.append(
+                    Patch(address + 8 * index, self._tensors[storage], argument.nbytes, storage.nbytes)
+                )
             else:
                 words[index] = self._addresses[argument.storage] + argument.nbytes
         return address
