@@ -74,12 +74,11 @@ class Model:
         with blaming(path, "an input or an output has a type that NumPy lacks", ValueError):
             self.inputs, self.outputs = (self._ports(interpreter, chosen, side) for side in ("Inputs", "Outputs"))
 
-    def exposing(self, tensors: Sequence[int]) -> Model:
-        """A copy whose outputs are also these tensors, each named by its index.
+    def exposing(self, indices: Sequence[int]) -> Model:
+        """A copy whose outputs are these tensors, each named by its index.
 
         A flatbuffer's offsets point forwards, so a new list of outputs can simply go at the end.
         """
-        indices = list(dict.fromkeys([*(port.index for port in self.outputs), *tensors]))
         content = bytearray(self.content + bytes(-len(self.content) % 4))
         field = self._table._tab.Pos + self._table._tab.Offset(_OUTPUTS_FIELD)
         struct.pack_into("<I", content, field, len(content) - field)

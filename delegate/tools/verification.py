@@ -10,6 +10,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,13 +21,12 @@ import numpy as np
 from ..backend import Options
 from ..errors import ExecutionError, InputError
 from ..graph import Array
-from ..tflite import Delegate, NodeReport, abi
+from ..tflite import Delegate, NodeReport
 from ..tflite.delegate import DEFAULT_BACKENDS
 from ..tflite.inspected import InspectedDelegate
-from ..tflite.offer import Offer
-from ..tflite.subgraph import HostNode
 from .comparison import Comparison, compare, nudged, relative_error, tolerance_beside
 from .files import File
+from .flow import FlowNode, behind_float_arithmetic, trace
 from .inference import count_placement
 from .job import Job, as_job
 from .model import Session
@@ -39,8 +39,6 @@ _REFERENCES = {
     "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "TFLite's ordinary kernels",
     "AUTO": "XNNPACK",
 }
-_READ_OTHER_SUBGRAPHS = ("WHILE", "IF", "READ_VARIABLE", "STABLEHLO_COMPOSITE")
-_COMPARABLE = ("float32", "float64", "float16", "complex64", "bool", "int8", "uint8", "int16", "int32", "int64")
 
 
 @dataclass(frozen=True)
@@ -94,14 +92,6 @@ class _Oracle:
         self.job, self.runs, self.tolerance = job, runs, tolerance
         self._inputs = [job.inputs(run) for run in range(runs)]
         self.resolver, self._expected = self._best_reference()
-        self._rounding_errors: dict[str, list[float]] = {port.name: [] for port in job.model.outputs}
-        generator = np.random.default_rng(0)
-        moved = [{name: nudged(array, generator) for name, array in run.items()} for run in self._inputs]
-        for resolver, inputs in (("AUTO", self._inputs), (self.resolver, moved)):
-            with contextlib.suppress(ExecutionError):  # then a narrower tolerance applies
-                for found, expected in zip(self.run(None, resolver, inputs)[1], self._expected, strict=True):
-                    for name, errors in self._rounding_errors.items():
-                        errors.append(relative_error(found[name], expected[name]))
 
     def run(self, delegate: Delegate | None, resolver: str, inputs: Runs | None = None) -> tuple[Session, Runs]:
         first, *rest = inputs or self._inputs
@@ -124,6 +114,19 @@ class _Oracle:
             results[port.name] = max(comparisons, key=lambda each: (each.mismatch is not None, each.error))
         return results
 
+    @functools.cached_property
+    def _rounding_errors(self) -> dict[str, list[float]]:
+        """By output: how far off it is with TFLite's fast kernels, and with inputs that differ in the last place."""
+        errors: dict[str, list[float]] = {port.name: [] for port in self.job.model.outputs}
+        generator = np.random.default_rng(0)
+        moved = [{name: nudged(array, generator) for name, array in run.items()} for run in self._inputs]
+        for resolver, inputs in (("AUTO", self._inputs), (self.resolver, moved)):
+            with contextlib.suppress(ExecutionError):  # then a narrower tolerance applies
+                for found, expected in zip(self.run(None, resolver, inputs)[1], self._expected, strict=True):
+                    for name, seen in errors.items():
+                        seen.append(relative_error(found[name], expected[name]))
+        return errors
+
     def _best_reference(self) -> tuple[str, Runs]:
         *preferred, last = _REFERENCES
         for resolver in preferred:
@@ -135,58 +138,36 @@ class _Oracle:
 def _verify_backend(whole: _Oracle, options: dict[str, Any]) -> BackendVerification:
     delegate = InspectedDelegate(**options)
     _session, found = whole.run(delegate, whole.resolver)  # the offers need it alive
-    (entry,) = (offer for offer in delegate.offers if offer.subgraph.number == whole.job.model.subgraph)
-    inexact = _behind_float_arithmetic(entry, delegate.offers)
+    flow, report = trace(delegate, whole.job.model.subgraph), delegate.report()
+    inexact = behind_float_arithmetic(flow)
     outputs = whole.judge(found, inexact)
-    wrong, report = _first_mismatch(outputs), delegate.report()
-
-    producers = _producers(entry, report)
-    model = whole.job.model.exposing(list(producers))
-    inner = _Oracle(dataclasses.replace(whole.job, model=model), whole.runs, whole.tolerance)
-    tensors = inner.check(Delegate(**options), inexact)
-    # Rounding noise in a float tensor is no fault as long as the outputs are right.
-    divergences = (
-        Divergence(node, mismatch)
-        for index, node in producers.items()
-        if (mismatch := tensors[str(index)].mismatch) and (wrong or index not in inexact)
-    )
-    divergence = next(divergences, None)
+    wrong = _first_mismatch(outputs)
+    divergence = _first_divergence(whole, options, flow, outputs_wrong=bool(wrong))
     if wrong and not (divergence and divergence.node.backend):
         divergence = _bisect(whole, options, report, inexact) or divergence
     ok = not wrong and not divergence
     return BackendVerification(delegate.first_backend, ok, count_placement(report), outputs, divergence)
 
 
-def _producers(offer: Offer, report: Sequence[NodeReport]) -> dict[int, NodeReport]:
-    """The node behind each tensor that a run computes, in the order in which they run."""
-    subgraph = offer.subgraph
-    return {
-        index: node
-        for node in report
-        if node.subgraph == subgraph.number and not offer.verdicts[node.index].constant
-        for index in subgraph.nodes[node.index].outputs
-        if _dtype(offer, index) in _COMPARABLE
-    }
-
-
-def _behind_float_arithmetic(entry: Offer, offers: Sequence[Offer]) -> set[int]:
-    def rounds(offer: Offer, node: HostNode) -> bool:
-        return node.op != "DEQUANTIZE" and any(_dtype(offer, i).startswith(("float", "complex")) for i in node.outputs)
-
-    anywhere = any(rounds(offer, node) for offer in offers for node in offer.subgraph.nodes.values())
-    inexact: set[int] = set()
-    for node in entry.subgraph.nodes.values():
-        if (
-            rounds(entry, node)
-            or not inexact.isdisjoint(node.inputs)
-            or (anywhere and node.op in _READ_OTHER_SUBGRAPHS)
-        ):
-            inexact.update(node.outputs)
-    return inexact
-
-
-def _dtype(offer: Offer, index: int) -> str:
-    return abi.ELEMENT_TYPES.get(offer.subgraph.raw(index).type, "") if index >= 0 else ""
+def _first_divergence(
+    whole: _Oracle, options: dict[str, Any], flow: Sequence[FlowNode], outputs_wrong: bool
+) -> Divergence | None:
+    """A node that does not round must be exact if its inputs are. Any other matters only if the outputs are wrong."""
+    indices = [index for node in flow for index in node.comparable]
+    if not indices or not (outputs_wrong or any(node.comparable and not node.rounds for node in flow)):
+        return None
+    job = dataclasses.replace(whole.job, model=whole.job.model.exposing(indices))
+    oracle = _Oracle(job, whole.runs, whole.tolerance)
+    _, found = oracle.run(Delegate(**options), oracle.resolver)
+    strict = oracle.judge(found, inexact=set())
+    lenient = oracle.judge(found, inexact=set(indices)) if outputs_wrong else {}
+    for node in flow:
+        excused = node.rounds or any(strict[key].error for key in map(str, node.inputs) if key in strict)
+        for key in map(str, node.comparable):
+            comparison = lenient.get(key) if excused else strict[key]
+            if comparison and comparison.mismatch:
+                return Divergence(node.report, comparison.mismatch)
+    return None
 
 
 def _bisect(

@@ -61,14 +61,15 @@ def test_a_fault_in_floats_is_placed_and_a_tolerance_can_allow_it(plant, saved):
     assert tools.verify(path, "Faulty", tolerance=0.5).ok
 
 
-def test_a_fault_that_the_outputs_hide_is_found(plant, saved):
+def test_a_fault_that_the_outputs_hide_is_found_even_behind_floats(plant, saved):
     model, kind = Model(), Kind.of("int8")
-    x = model.input((64,), kind)
+    real = model.input((64,), FLOAT)
+    x = model.op("QUANTIZE", [add(model, real, real)], kind)
     model.op("RELU", [model.op("RESHAPE", [x, model.constant([64])], kind)], kind)
     plant(lambda node, _: isinstance(node.op, ops.Reshape), ops.Clamp(-1, np.inf))
     (result,) = tools.verify(saved(model), "Faulty").backends
     assert [output.mismatch for output in result.outputs.values()] == [None]
-    assert (result.ok, result.first_divergence.node.index) == (False, 0)
+    assert (result.ok, result.first_divergence.node.op) == (False, "RESHAPE")
 
 
 def test_a_fault_that_needs_fusion_is_found_by_bisection(plant, saved):

@@ -1,0 +1,54 @@
+"""The nodes of a subgraph as `verify` sees them: what they read and write, and whether they round."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..tflite import NodeReport, abi
+from ..tflite.inspected import InspectedDelegate
+from ..tflite.subgraph import ABSENT, HostNode, Subgraph
+
+_READ_OTHER_SUBGRAPHS = ("WHILE", "IF", "READ_VARIABLE", "STABLEHLO_COMPOSITE")
+_COMPARABLE = ("float32", "float64", "float16", "complex64", "bool", "int8", "uint8", "int16", "int32", "int64")
+
+
+@dataclass(frozen=True)
+class FlowNode:
+    report: NodeReport
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    comparable: tuple[int, ...]
+    """The outputs that a run computes and that NumPy can hold."""
+    rounds: bool
+    """Whether float arithmetic may let its results differ from the reference's, even for the same inputs."""
+
+
+def trace(delegate: InspectedDelegate, subgraph_number: int) -> list[FlowNode]:
+    """In the order in which the nodes run."""
+    subgraphs = [offer.subgraph for offer in delegate.offers]
+    anywhere = any(_rounds(subgraph, node) for subgraph in subgraphs for node in subgraph.nodes.values())
+    (offer,) = (offer for offer in delegate.offers if offer.subgraph.number == subgraph_number)
+    flow = []
+    for report in (report for report in delegate.report() if report.subgraph == subgraph_number):
+        node, constant = offer.subgraph.nodes[report.index], offer.verdicts[report.index].constant
+        comparable = tuple(i for i in node.outputs if not constant and _dtype(offer.subgraph, i) in _COMPARABLE)
+        rounds = _rounds(offer.subgraph, node) or (anywhere and node.op in _READ_OTHER_SUBGRAPHS)
+        flow.append(FlowNode(report, node.inputs, node.outputs, comparable, rounds))
+    return flow
+
+
+def behind_float_arithmetic(flow: Sequence[FlowNode]) -> set[int]:
+    inexact: set[int] = set()
+    for node in flow:
+        if node.rounds or not inexact.isdisjoint(node.inputs):
+            inexact.update(node.outputs)
+    return inexact
+
+
+def _rounds(subgraph: Subgraph, node: HostNode) -> bool:
+    return node.op != "DEQUANTIZE" and any(_dtype(subgraph, i).startswith(("float", "complex")) for i in node.outputs)
+
+
+def _dtype(subgraph: Subgraph, index: int) -> str:
+    return "" if index == ABSENT else abi.ELEMENT_TYPES.get(subgraph.raw(index).type, "")
