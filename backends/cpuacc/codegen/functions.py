@@ -49,8 +49,9 @@ def exp(x: Value) -> Value:
 
 
 def logistic(x: Value) -> Value:
+    """The divisor overflows where e^-x does, so the result is then exactly 0."""
     half_power, rest = _reduced(minimum(88.73, maximum(-20.0, x * -1.0)), bias=-1)
-    return x.like(0.5).apply("divide", _multiply_add(rest + 1.0, half_power, 0.5))
+    return x.like(1).apply("divide", _multiply_add(_multiply_add(rest, 2.0, 2.0), half_power, 1.0))
 
 
 def tanh(x: Value) -> Value:
