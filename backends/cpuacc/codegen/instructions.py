@@ -33,7 +33,7 @@ class Dot:
 def choose_dot(target: Target, input_type: DType, accumulator: DType) -> Dot:
     """The fastest exact way. 8-bit inputs must then be brought to `input`, and weights to `weight`."""
     if accumulator == FLOAT32:
-        fused = "fma" in target.features or target.architecture == "aarch64"
+        fused = "fma" in target.features or target.is_arm
         return Dot(1, FLOAT32, FLOAT32, FLOAT32, lambda total, x, w: x.intrinsic("fmuladd", w, total), not fused)
     if accumulator == INT32 and input_type.itemsize == 1:
         # Not vpmaddubsw where VNNI is missing: it saturates, so those CPUs take the 16-bit way below.
@@ -64,7 +64,8 @@ def bfloat16_dot(target: Target) -> Dot | None:
 def _packed(name: str) -> Callable[[Value, Value, Value], Value]:
     def accumulate(total: Value, x: Value, w: Value) -> Value:
         operands = (total, x.bitcast(INT32), w.bitcast(INT32))
-        return x.code.call(name.format(bits=32 * total.lanes), INT32, total.lanes, *operands)
+        total = x.code.call(name.format(bits=32 * total.lanes), INT32, total.lanes, *operands)
+        return total if x.code.target.has_masks else _in_order(total)
 
     return accumulate
 
@@ -79,7 +80,13 @@ def _x86(code: Code, sse2: str, avx2: str, avx512: str) -> str:
 
 
 def _pmaddwd(total: Value, x: Value, w: Value) -> Value:
-    return total + x.code.call(_x86(x.code, "sse2.pmadd.wd", "pmadd.wd", "pmaddw.d"), INT32, total.lanes, x, w)
+    name = _x86(x.code, "sse2.pmadd.wd", "pmadd.wd", "pmaddw.d")
+    return _in_order(total + x.code.call(name, INT32, total.lanes, x, w))
+
+
+def _in_order(total: Value) -> Value:
+    """Empty assembly, which keeps LLVM from regrouping sums and hoisting loads until it runs out of registers."""
+    return total.code.emit(total.dtype, total.lanes, f'call {total.type} asm sideeffect "", "=v,0"({total})')
 
 
 @routine
@@ -110,6 +117,13 @@ def _pack(parts: list[Value], offset: int, dtype: DType) -> Value:
     words = [word.intrinsic("sadd.sat", offset) if offset else word for word in words]
     quads = pack("packuswb" if dtype == UINT8 else "packsswb", dtype, words).bitcast(INT32)
     return quads.shuffle([4 * block + part for part in range(4) for block in range(width // 4)]).bitcast(dtype)
+
+
+def rescale_neon(x: Value, multiplier: Value, shift: Value, signed: bool = True) -> Value:
+    """TFLite's two roundings, for a `shift` of 0 or less. The instruction takes halves up, so negatives lose 1."""
+    high = x.code.call("llvm.aarch64.neon.sqrdmulh.v4i32", INT32, 4, x, multiplier)
+    high = high + ((high & shift) >> 31) if signed else high
+    return x.code.call("llvm.aarch64.neon.srshl.v4i32", INT32, 4, high, shift)
 
 
 def widening_products(x: Value, multipliers: tuple[Value, Value]) -> tuple[Value, Value]:
@@ -150,7 +164,7 @@ def halves(products: tuple[Value, Value], high: bool) -> Value:
 
 
 def has_byte_lookup(target: Target) -> bool:
-    return target.vector_bytes > 16 or target.architecture == "aarch64"
+    return target.vector_bytes > 16 or target.is_arm
 
 
 def lookup_bytes(table: Pointer, index: Value) -> Value:
@@ -159,7 +173,7 @@ def lookup_bytes(table: Pointer, index: Value) -> Value:
     if not has_byte_lookup(code.target) or index.lanes < 8:
         return gather(table, index.cast(INT32))
     parts = index.padded(-(-index.lanes // width) * width).parts(width)
-    if code.target.architecture == "aarch64":
+    if code.target.is_arm:
         lookup = _lookup_neon
     else:
         lookup = _lookup_vbmi if width == 64 and "avx512vbmi" in code.target.features else _lookup_pshufb
@@ -203,5 +217,5 @@ def pause(code: Code) -> None:
     """Tell the core that this is a spin loop."""
     if code.target.architecture == "x86_64":
         code.perform("llvm.x86.sse2.pause")
-    elif code.target.architecture == "aarch64":
+    elif code.target.is_arm:
         code.perform("llvm.aarch64.hint", "i32 1")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
@@ -12,6 +14,7 @@ from delegate.errors import OptionError
 
 TARGET_VARIABLE = "DELEGATE_CPU_TARGET"
 
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 _AVX2 = ("avx", "avx2", "fma", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 # For each name: the architecture, the model that LLVM schedules for, and the features beyond the baseline.
@@ -53,7 +56,12 @@ class Target:
 
     @property
     def registers(self) -> int:
-        return 32 if self.has_masks or self.architecture == "aarch64" else 16
+        return 32 if self.has_masks or self.is_arm else 16
+
+    @property
+    def is_arm(self) -> bool:
+        """NEON, whose multiplications can take one lane of a register as a factor, and can round as TFLite does."""
+        return self.architecture == "aarch64"
 
     @property
     def has_vnni(self) -> bool:
@@ -67,7 +75,14 @@ class Target:
 @functools.cache
 def host_target() -> Target:
     features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    host = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    return replace(host, features=features | _arm_features()) if host.is_arm else host
+
+
+def _arm_features() -> set[str]:
+    """LLVM does not report the dot product. Linux does, and every Mac has it."""
+    has_dot = ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_ASIMDDP if sys.platform == "linux" else False
+    return {"neon", "dotprod"} if has_dot or sys.platform == "darwin" else {"neon"}
 
 
 def named_target(name: str) -> Target:

@@ -175,6 +175,8 @@ class Value:
         return self.code.emit(self.dtype, len(picks), f"shufflevector {self}, {second}, {_lane_list(picks)}")
 
     def part(self, start: int, count: int) -> Value:
+        if self.code.target.is_arm and self.dtype in (INT8, UINT8) and count == 4 and not (start | self.lanes) % 4:
+            return self.bitcast(INT32).part(start // 4, 1).bitcast(self.dtype)  # LLVM would move them one by one
         return self.shuffle(range(start, start + count))
 
     def parts(self, lanes: int) -> list[Value]:
@@ -272,6 +274,8 @@ class Pointer(NamedTuple):
         return self.code.emit(self.dtype, lanes, f"load {type_text(self.dtype, lanes)}, {self}, align 1")
 
     def store(self, value: Value) -> None:
+        if self.code.target.is_arm and value.type == "<4 x i8>":  # NEON has no such vector
+            value = value.bitcast(INT32, SCALAR)
         self.code.write(f"store {value}, {self}, align 1")
 
     def otherwise(self, condition: Value, other: Pointer) -> Pointer:

@@ -17,7 +17,7 @@ from delegate.lowering import DepthwiseConv, View
 
 from ..codegen import memory
 from ..codegen.instructions import Dot
-from ..codegen.vector import FLOAT32, Code, Index, Pointer, Value, join
+from ..codegen.vector import FLOAT32, INT32, Code, Index, Pointer, Value, join
 from .epilogue import Epilogue
 from .evaluator import lanes_for
 from .packing import Blocks, aligned_constant, pack_tables
@@ -156,11 +156,15 @@ class DepthwiseWriter:
             return [
                 self.code.constant(self.primitive.input_zero_point, self.dot.input, self.width * group)
             ] * self.vectors
-        parts = [memory.load(row, self.blocks.size, lanes).cast(self.dot.input) for row in rows]
+        parts = [memory.load(row, self.blocks.size, lanes) for row in rows]
         # A group's spare places have weights of 0, so any lane will do for them.
+        if len(parts) == 1 and group > 1:
+            return parts[0].cast(INT32).bitcast(self.dot.input).parts(self.width * group)
         picks = [min(row, len(rows) - 1) * lanes + lane for lane in range(lanes) for row in range(group)]
         stacked, size = join(parts), self.width * group
-        return [stacked.shuffle(picks[first : first + size]) for first in range(0, len(picks), size)]
+        return [
+            stacked.shuffle(picks[first : first + size]).cast(self.dot.input) for first in range(0, len(picks), size)
+        ]
 
     def _scaled(self, sums: list[Value], strip: _Strip) -> Value:
         if scaling := self.epilogue.scaling:

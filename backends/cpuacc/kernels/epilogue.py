@@ -11,7 +11,14 @@ import numpy as np
 from delegate.graph import Array
 from delegate.lowering import Accumulator, Expr, Load, View, transform, walk
 
-from ..codegen.instructions import as_multipliers, halves, product_lanes, round_to_int32, widening_products
+from ..codegen.instructions import (
+    as_multipliers,
+    halves,
+    product_lanes,
+    rescale_neon,
+    round_to_int32,
+    widening_products,
+)
 from ..codegen.routines import routine
 from ..codegen.target import Target
 from ..codegen.vector import FLOAT32, INT32, INT64, Code, Value, join, select
@@ -43,6 +50,8 @@ class Scaling:
         if self.approximate:
             return [np.ldexp(multiplier, shift - 31).astype(np.float32).view(np.int32)]
         right = np.maximum(-shift, 0)
+        if target.is_arm:
+            return [table.astype(np.int32) for table in (multiplier, -right, *[shift + right] * self._raises)]
         addend = np.where(right > 0, 2**30 + (1 << (30 + right)), 2**31)
         pair = [list(lanes) for lanes in product_lanes(target, multiplier.shape[-1])]
 
@@ -60,6 +69,8 @@ class Scaling:
     def apply(self, sums: Value, tables: Sequence[Value]) -> Value:
         if self.approximate:
             return round_to_int32(sums.cast(FLOAT32) * tables[0].bitcast(FLOAT32))
+        if sums.code.target.is_arm:
+            return rescale_neon(sums << tables[2] if tables[2:] else sums, tables[0], tables[1], self.signed)
         return _scale(sums, self.signed, *tables)
 
     @property

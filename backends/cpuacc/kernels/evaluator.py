@@ -10,7 +10,7 @@ from delegate.lowering import Accumulator, Call, Constant, Expr, Load, Require, 
 
 from ..codegen import memory
 from ..codegen.functions import VECTOR_FUNCTIONS
-from ..codegen.instructions import halves, has_byte_lookup, lookup_bytes, narrow, widening_products
+from ..codegen.instructions import halves, has_byte_lookup, lookup_bytes, narrow, rescale_neon, widening_products
 from ..codegen.routines import routine
 from ..codegen.target import Target
 from ..codegen.vector import (
@@ -62,7 +62,7 @@ class Formula:
     """A simplified expression, and what a kernel needs to know to lay out its loops."""
 
     def __init__(self, expr: Expr, target: Target) -> None:
-        self.root = simplify(expr, fast_tables="avx512vbmi" in target.features or target.architecture == "aarch64")
+        self.root = simplify(expr, fast_tables="avx512vbmi" in target.features or target.is_arm)
         self.order = list(walk(self.root))
         self.views = list(dict.fromkeys(load.view for load in loads(self.root)))
         self.has_bytes = any(expr.dtype.itemsize == 1 for expr in self.order if expr.dtype != BOOL)
@@ -245,6 +245,8 @@ def _rescale_double(x: Value, scale_bits: Value) -> Value:
 @routine
 def _rescale(x: Value, multiplier: int, right: int) -> Value:
     width = x.code.target.lanes
+    if x.code.target.is_arm and not x.lanes % width:
+        return join([rescale_neon(part, part.like(multiplier), part.like(-right)) for part in x.parts(width)])
     if x.lanes % width:
         high = ((x.cast(INT64) * multiplier + 2**30) >> 31).cast(INT32)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from .epilogue import Epilogue
 from .evaluator import lanes_for
 from .packing import Blocks, aligned_constant, pack_tables, weight_copies
 from .space import SINGLE, TASK_CYCLES, Axis, Cursor, Kernel, Tasks, Tiling, axes_of, axis_at, move, start
-from .tiles import Tile, choose_tile
+from .tiles import STEPS_PER_LOAD, Tile, choose_tile
 
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
 _CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
@@ -73,6 +73,7 @@ class ProductWriter:
 
         # Few channels would leave lanes idle, so each then has several lanes, for neighbouring products.
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
+        self._lanes = self.width * self.dot.group
         self.folds = 1
         if self.dot.group > 1 or self.dot.accumulator == FLOAT32:
             most = self.width // power_of_two(channels)
@@ -175,34 +176,48 @@ class ProductWriter:
     def _over_run(self, sums: Sums, at: _Operands) -> Sums:
         group = self.group
         whole, tail = divmod(self.run, group)
-        unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums), 1)
+        together = STEPS_PER_LOAD if self.code.target.is_arm and self.folds == 1 else 1
+        unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums) // together, 1) * together
         looped = whole // unrolled * unrolled if whole else 0
         if looped:
             with self.code.loop(0, looped, unrolled, sums) as loop:
                 here = self._moved(at, loop.index * group, loop.index)
-                for step in range(unrolled):
-                    loop.carried = self._step(loop.carried, self._moved(here, step * group, step), group)
+                loop.carried = self._whole_steps(loop.carried, here, range(unrolled), together)
             sums = loop.carried
-        for step in range(looped, whole):
-            sums = self._step(sums, self._moved(at, step * group, step), group)
+        sums = self._whole_steps(sums, at, range(looped, whole), together)
         if tail:
             count = group if self.tail_overlaps else tail
-            sums = self._step(sums, self._moved(at, self.run - count, whole), count)
+            here = self._moved(at, self.run - count, whole)
+            sums = self._step(sums, here, (_repeated(x, count, group, self._lanes) for x in self._pixel_inputs(here)))
         return sums
+
+    def _whole_steps(self, sums: Sums, at: _Operands, steps: range, together: int) -> Sums:
+        """Each pixel's inputs are loaded for up to `together` steps at once."""
+        group = self.group
+        for first in steps[::together]:
+            count, pixels = min(together, steps.stop - first), self._pixel_inputs(self._moved(at, first * group, first))
+            loaded = [memory.load(x, count * group, together * group) for x in pixels] if count > 1 else []
+            for step in range(count):
+                picked = (_picked(x, step, group, self._lanes) for x in loaded)
+                inputs = picked if loaded else (_repeated(x, group, group, self._lanes) for x in pixels)
+                sums = self._step(sums, self._moved(at, 0, first + step), inputs)
+        return sums
+
+    def _pixel_inputs(self, at: _Operands) -> list[Pointer]:
+        return [at.input.moved(pixel * self._pixel_stride) for pixel in range(self.tile.pixels)]
 
     def _moved(self, at: _Operands, inputs: Index, steps: Index) -> _Operands:
         weights = at.weights.moved(steps * (self.blocks.lanes * self.group))
         return _Operands(at.input.moved(inputs), weights, at.ahead and at.ahead.moved(steps * self._share))
 
-    def _step(self, sums: Sums, at: _Operands, count: int) -> Sums:
-        """Add `count` inputs of each pixel, times their weights for each channel."""
-        lanes, vectors = self.width * self.dot.group, self.tile.vectors
+    def _step(self, sums: Sums, at: _Operands, pixels: Iterable[Value]) -> Sums:
+        """Add the inputs of each pixel, times their weights for each channel."""
+        lanes, vectors = self._lanes, self.tile.vectors
         factors = [at.weights.moved(vector * lanes).load(lanes) for vector in range(vectors)]
         if at.ahead:
             memory.prefetch(at.ahead)
         results = []
-        for pixel in range(self.tile.pixels):
-            inputs = _repeated(at.input.moved(pixel * self._pixel_stride), count, self.group, lanes)
+        for pixel, inputs in enumerate(pixels):
             own = sums[pixel * vectors : (pixel + 1) * vectors]
             results += [self.dot.accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
         return results
@@ -312,6 +327,12 @@ class ProductWriter:
                 self.code.target, lambda values: in_registers(np.tile(by_block(values), self.folds))
             )
         return pack_tables(tables)
+
+
+def _picked(x: Value, index: int, group: int, lanes: int) -> Value:
+    """One of a vector's groups, over and over."""
+    groups = x if group == 1 else x.bitcast(f"i{group * x.dtype.itemsize}")
+    return groups.shuffle([index] * (lanes // group)).bitcast(x.dtype)
 
 
 def _repeated(x: Pointer, count: int, group: int, lanes: int) -> Value:
