@@ -1,0 +1,102 @@
+"""Runs conformance cases on CpuAcc with every buffer against a page that cannot be touched.
+
+A buffer can be flush with only one of its two guards, so each case runs both ways. A stray access kills the process.
+"""
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import mmap
+from unittest import mock
+
+import numpy as np
+
+from delegate.lowering import Storage
+from delegate.testing import DeclinedError, check, runner
+from delegate.tflite import abi
+from delegate.tflite.callbacks import callbacks
+from delegate_backends.cpuacc import backend, workload
+from delegate_backends.cpuacc.codegen.vector import STATUS, Address
+from delegate_backends.cpuacc.kernels.packing import aligned_constant
+
+SIDES = ("start", "end")
+GUARD_BYTES = 1 << 20  # wide, so that a stride too many lands in it too
+IN_ARENA = (2, 3)  # the TfLiteAllocationTypes of memory that the interpreter neither frees nor maps from the file
+mprotect = ctypes.CDLL(None).mprotect
+mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def guarded(nbytes, side, content=None, writable=True):
+    """Bytes that touch a guard on that side. Without content they hold a pattern, as nothing may count on zeros."""
+    size = -(-max(nbytes, 1) // mmap.PAGESIZE) * mmap.PAGESIZE
+    block = np.frombuffer(mmap.mmap(-1, size + 2 * GUARD_BYTES), np.uint8)
+    inside = block[GUARD_BYTES:-GUARD_BYTES]
+    array = inside[:nbytes] if side == "start" else inside[size - nbytes :]
+    array[...] = 0xA5 if content is None else content.reshape(-1).view(np.uint8)
+    assert mprotect(block.ctypes.data, block.size, 0) == 0
+    assert mprotect(inside.ctypes.data, size, mmap.PROT_READ | mmap.PROT_WRITE * writable) == 0
+    return array
+
+
+class GuardedWorkload(workload.CpuWorkload):
+    """Each temporary has memory of its own, and constants cannot be written."""
+
+    def __init__(self, program, steps, *rest, side):
+        self.side = side
+
+        @functools.cache
+        def moved(storage):
+            if storage in (STATUS, *program.inputs, *program.outputs):
+                return storage
+            return Storage(storage.nbytes, guarded(storage.nbytes, side, storage.data, storage.data is None))
+
+        def with_guards(step):
+            arguments = [x._replace(storage=moved(x.storage)) if isinstance(x, Address) else x for x in step.arguments]
+            return dataclasses.replace(step, arguments=arguments)
+
+        def scratch(shape, dtype):
+            view = aligned_constant(shape, dtype)
+            return view._replace(storage=Storage(view.storage.nbytes, guarded(view.storage.nbytes, side)))
+
+        with mock.patch.object(workload, "aligned_constant", scratch):
+            super().__init__(program, [with_guards(step) for step in steps], *rest)
+
+    def run(self, inputs, outputs):
+        """The way through Python, whose arrays are not always the interpreter's."""
+        results = [guarded(array.nbytes, self.side) for array in outputs]
+        super().run([guarded(array.nbytes, self.side, array, writable=False) for array in inputs], results)
+        for array, result in zip(outputs, results, strict=True):
+            array[...] = result.view(array.dtype).reshape(array.shape)
+
+
+@contextlib.contextmanager
+def guards(side):
+    """Also moves the interpreter's tensors out of its arena before each run, since the native entry uses them."""
+    alive, plain_invoke, earlier = [], runner.invoke, list(callbacks()._kernels.values())
+
+    def invoke(interpreter, inputs):
+        for subgraph in {kernel.subgraph for kernel in callbacks()._kernels.values() if kernel not in earlier}:
+            for tensor in map(subgraph.raw, range(subgraph.context.tensors_size)):
+                if tensor.allocation_type in IN_ARENA and tensor.data and tensor.bytes:
+                    alive.append(guarded(tensor.bytes, side, abi.read_bytes(tensor)))
+                    tensor.data = alive[-1].ctypes.data
+        return plain_invoke(interpreter, inputs)
+
+    with (
+        mock.patch.object(runner, "invoke", invoke),
+        mock.patch.object(backend, "CpuWorkload", functools.partial(GuardedWorkload, side=side)),
+    ):
+        yield
+
+
+def check_case(case):
+    for side in SIDES:
+        model = case.model()
+        print(case.name, "against the", side, flush=True)  # the last line names what crashed
+        try:
+            with guards(side):
+                check(model, "CpuAcc")
+        except DeclinedError:
+            if not model.may_decline:
+                raise

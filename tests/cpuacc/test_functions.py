@@ -1,0 +1,50 @@
+"""The vector functions, against float64."""
+
+import math
+
+import numpy as np
+import pytest
+
+import delegate
+from delegate import ops
+
+pytestmark = pytest.mark.only_on("CpuAcc")
+
+TINIEST = 2.1e-38  # exp gives 0 for less
+# Each op's meaning, and its greatest error in units in the last place.
+FUNCTIONS = {
+    "Exp": (np.exp, 2),
+    "Log": (np.log, 2),
+    "Tanh": (np.tanh, 3),
+    "Erf": (np.vectorize(math.erf, otypes=[float]), 3),
+    "Logistic": (lambda x: 1 / (1 + np.exp(-x)), 3),
+}
+
+
+def computed(name, x):
+    graph = delegate.Graph()
+    graph.output("y", graph.apply(getattr(ops, name)(), graph.input("x", x.shape, "float32")))
+    with np.errstate(all="ignore"):
+        return delegate.load(graph, ["CpuAcc"]).run({"x": x})["y"], FUNCTIONS[name][0](x.astype(np.float64))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_error_over_all_magnitudes(name):
+    sizes = np.arange(1, 0x7F800000, 8191, np.int32).view(np.float32)
+    x = np.concatenate([sizes, -sizes, np.linspace(-90, 90, 100_001), np.linspace(-4, 4, 100_001)], dtype=np.float32)
+    actual, exact = computed(name, x)
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float32)
+    tiny, finite = np.abs(exact) < TINIEST, np.isfinite(rounded)
+    np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+    np.testing.assert_allclose(actual[tiny], exact[tiny], rtol=0, atol=TINIEST)
+    rest = finite & ~tiny
+    errors = np.abs(actual[rest] - exact[rest]) / np.spacing(np.abs(rounded[rest]))
+    assert errors.max() <= FUNCTIONS[name][1], f"at {x[rest][errors.argmax()]}"
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_special_values_are_exact(name):
+    actual, exact = computed(name, np.array([0.0, -0.0, np.inf, -np.inf, np.nan], np.float32))
+    np.testing.assert_array_equal(actual, exact)
+    np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))

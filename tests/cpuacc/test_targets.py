@@ -1,0 +1,99 @@
+"""The hot kernels compile for each target to the instructions that they were written for. Nothing is run."""
+
+import re
+
+import pytest
+from cpuacc.layers import Layers
+
+import delegate
+from delegate import OptionError, ops
+from delegate.backend import Options, create_backend
+from delegate_backends.cpuacc import backend
+from delegate_backends.cpuacc.codegen.compiler import assembly
+from delegate_backends.cpuacc.codegen.target import TARGET_VARIABLE, host_target, named_target
+
+pytestmark = pytest.mark.only_on("CpuAcc")
+
+LAYERS = {
+    "pointwise": lambda net: net.conv(net.input, 96),
+    "3x3": lambda net: net.conv(net.input, 64, 3),
+    "depthwise": lambda net: net.depthwise(net.input),
+    "tanh": lambda net: net.graph.apply(ops.Tanh(), net.input, quantization=TANH if net.kind.quantization else None),
+}
+TANH = delegate.Quantization(1 / 128)
+BY_LANE = r"\s+v\d+\.4s, v\d+\.\w+, v\d+\.\w+\[\d\]"
+YMM = r"\s.*%ymm"
+PRODUCTS = {
+    ("neon", "float32"): "fmla" + BY_LANE,
+    ("neon", "int8"): "smlal2?" + BY_LANE,
+    ("neon-dot", "float32"): "fmla" + BY_LANE,
+    ("neon-dot", "int8"): "sdot" + BY_LANE,
+    ("avx2", "float32"): "vfmadd...ps" + YMM,
+    ("avx2", "int8"): "vpmaddwd" + YMM,
+    ("avx-vnni", "int8"): "vpdpbusd" + YMM,
+}
+VECTOR_ON_STACK = r"\b[qd]\d+, \[sp|%ymm.*\(%rsp\)|\(%rsp\).*%ymm"
+LANE_BY_LANE = r"\b([us]mov|vpextr[bw]|vpinsr[bw])\b"
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The assembly of the kernel that does most of a layer's work."""
+
+    def compile_layer(target, dtype, layer):
+        steps = []
+        monkeypatch.setattr(backend, "chosen_target", lambda: named_target(target))
+        monkeypatch.setattr(backend, "CpuWorkload", lambda _program, own, *_: steps.extend(own))
+        net = Layers((1, 14, 14, 128), dtype)
+        create_backend("CpuAcc", Options()).compile(net.finished(LAYERS[layer](net)))
+        return assembly(max(steps, key=lambda step: step.cycles).kernel, named_target(target))
+
+    return compile_layer
+
+
+def innermost_loops(text):
+    """The blocks that branch back to their own label."""
+    return [match[0] for match in re.finditer(r"^(\.?LBB\w+):(?:\n\t.*)*?\n\t\S+\t\1$", text, re.MULTILINE)]
+
+
+@pytest.mark.parametrize("layer", ["pointwise", "3x3"])
+@pytest.mark.parametrize(("target", "dtype"), PRODUCTS)
+def test_products_stay_in_registers(compiled, target, dtype, layer):
+    text = compiled(target, dtype, layer)
+    loops = [loop for loop in innermost_loops(text) if len(re.findall(PRODUCTS[target, dtype], loop)) >= 8]
+    assert loops
+    assert not any(re.search(VECTOR_ON_STACK, loop) for loop in loops)
+    assert not re.search(LANE_BY_LANE, text)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "layer", "expected"),
+    [
+        ("neon", "float32", "depthwise", "fmla"),
+        ("neon", "float32", "tanh", "fmla fdiv"),
+        ("neon", "int8", "pointwise", "sqrdmulh srshl sqxtn"),
+        ("neon", "int8", "depthwise", "smlal sqrdmulh srshl sqxtn"),
+        ("neon", "int8", "tanh", "tbx"),
+        ("neon-dot", "int8", "pointwise", "sqrdmulh srshl sqxtn"),
+        ("neon-dot", "int8", "depthwise", "sdot sqrdmulh srshl sqxtn"),
+        ("avx2", "float32", "depthwise", "vfmadd231ps"),
+        ("avx2", "int8", "depthwise", "vpmaddwd vpmuldq vpackssdw"),
+        ("avx2", "int8", "tanh", "vpshufb"),
+    ],
+)
+def test_other_kernels_use_vectors(compiled, target, dtype, layer, expected):
+    text = compiled(target, dtype, layer)
+    assert [name for name in expected.split() if not re.search(rf"\t{name}\t(v\d|.*%ymm)", text)] == []
+    assert not re.search(LANE_BY_LANE, text)
+
+
+def test_the_variable_lowers_the_target(monkeypatch):
+    monkeypatch.setenv(TARGET_VARIABLE, "NEON" if host_target().is_arm else "SSE2")
+    assert create_backend("CpuAcc", Options()).describe()["target"].endswith("128-bit vectors, 16-bit dot products")
+
+
+@pytest.mark.parametrize("name", ["avx3", "avx2" if host_target().is_arm else "neon"])
+def test_a_target_that_cannot_run_is_an_error(monkeypatch, name):
+    monkeypatch.setenv(TARGET_VARIABLE, name)
+    with pytest.raises(OptionError, match=f"'{name}', but this CPU can run only (sse2|neon)"):
+        delegate.Delegate(["CpuAcc"])
