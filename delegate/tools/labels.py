@@ -20,9 +20,11 @@ def read_labels(path: File, class_counts: Collection[int]) -> dict[int, dict[int
     fitting = {count: labels for count in class_counts if (labels := _fit(lines, count))}
     if not fitting:
         found = sum(map(bool, lines))
-        counts = " or ".join(map(str, sorted(class_counts))) or "no"
-        cure = "; if its class 0 is the background, add a line for that" if found + 1 in class_counts else ""
-        raise InputError(f"{path}: it has {found} labels, but the model has {counts} classes{cure}")
+        if len(class_counts) != 1:
+            raise InputError(f"{path}: no output has a score for each of its {found} labels, as a classifier's would")
+        (count,) = class_counts
+        cure = "; if its class 0 is the background, add a line for that" if found + 1 == count else ""
+        raise InputError(f"{path}: it has {found} labels, but the model has {count} classes{cure}")
     return fitting
 
 

@@ -166,3 +166,9 @@ def test_labels_that_do_not_fit_are_not_guessed_at(tmp_path, content, message):
     (tmp_path / "labels.txt").write_bytes(content)
     with pytest.raises(InputError, match=re.escape(message)):
         read_labels(tmp_path / "labels.txt", [3])
+
+
+def test_labels_are_not_put_on_a_detectors_outputs(tmp_path):
+    (tmp_path / "labels.txt").write_text("a\nb\nc")
+    with pytest.raises(InputError, match="no output has a score for each of its 3 labels"):
+        read_labels(tmp_path / "labels.txt", [4, 10])
