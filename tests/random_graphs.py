@@ -119,7 +119,7 @@ class Grower:
         """`rounds` says that a float result may differ in its last places, so that it must never be quantised."""
         need(min(shape, default=1) > 0 and math.prod(shape) <= MOST_ELEMENTS)
         result = self.model.op(op, inputs, kind or inputs[0].kind, options, version)
-        result.shape = tuple(shape)
+        result.shape = tuple(map(int, shape))
         if result.kind.dtype.kind == "f" and (rounds or self.rounded.intersection(inputs)):
             self.rounded.add(result)
         return result
@@ -144,7 +144,10 @@ class Grower:
     def weights(self, x, shape, channel_axis):
         """The weights, the bias, and the type of the bias as an option."""
         scheme = SCHEMES[self.pick(*WEIGHTED[x.kind.dtype.name])]
-        weights, bias = scheme.weights_and_bias(self.model, x, shape, channel_axis, constant=self.chance(0.93))
+        if scheme.x == "float32" and x not in self.rounded and self.chance(0.2):
+            scheme = SCHEMES["dynamic_range"]
+        constant = self.chance(0.93) or scheme is SCHEMES["dynamic_range"]
+        weights, bias = scheme.weights_and_bias(self.model, x, shape, channel_axis, constant)
         return weights, bias, getattr(schema.TensorType, scheme.bias.upper()) if scheme.x == "int16" else 0
 
     def sum_of_products(self, op, inputs, x, shape, terms, options, version=1):
@@ -180,6 +183,19 @@ class Grower:
         fields = convolution.Layer((), (), strides, dilations, padding, self.activation()).options()
         options = schema.DepthwiseConv2DOptionsT(depthMultiplier=multiplier, **fields)
         return self.sum_of_products("DEPTHWISE_CONV_2D", [x, weights, bias], x, shape, math.prod(sizes), options)
+
+    @layer(1)
+    def conv_between_blocks(self, x):
+        """How converters write a dilation."""
+        block = np.array([self.pick(1, 2, 3), self.pick(2, 3)])
+        margins = np.array([[self.pick(0, 1, 2, 3), 0] for _ in block])
+        margins[:, 1] = -(x.shape[1:3] + margins[:, 0]) % block + block * self.pick(0, 1)
+        shape = (x.shape[0] * block.prod(), *(x.shape[1:3] + margins.sum(1)) // block, x.shape[3])
+        x = self.add("SPACE_TO_BATCH_ND", [x, *map(self.model.constant, (block, margins))], shape)
+        x = self.pick(self.conv, self.depthwise)(x)
+        crops = np.array([[self.pick(0, 0, 1), self.pick(0, 1, 2)] for _ in block])
+        shape = (x.shape[0] // block.prod(), *x.shape[1:3] * block - crops.sum(1), x.shape[3])
+        return self.add("BATCH_TO_SPACE_ND", [x, *map(self.model.constant, (block, crops))], shape)
 
     @layer(2)
     def transposed_conv(self, x):
@@ -229,7 +245,7 @@ class Grower:
         need(op != "MIRROR_PAD" or (widths.max(1) < x.shape).all())
         inputs = [x, self.model.constant(widths), *([self.model.random_constant((), x.kind)] if op == "PADV2" else [])]
         options = schema.MirrorPadOptionsT(self.pick(0, 1)) if op == "MIRROR_PAD" else None
-        return self.add(op, inputs, (x.shape + widths.sum(1)).tolist(), options=options)
+        return self.add(op, inputs, x.shape + widths.sum(1), options=options)
 
     @layer(4)
     def concatenate(self, x):
@@ -292,6 +308,28 @@ class Grower:
         indices = [self.rng.randrange(x.shape[axis]) for _ in range(self.extent())]
         shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
         return self.add("GATHER", [x, self.model.constant(indices)], shape, options=schema.GatherOptionsT(axis))
+
+    @layer(1)
+    def repeat(self, x):
+        need(x.kind.dtype != np.int16)
+        multiples = np.array([self.pick(1, 1, 1, 2, 3) for _ in x.shape])
+        return self.add("TILE", [x, self.model.constant(multiples)], multiples * x.shape)
+
+    @layer(1)
+    def choose(self, x):
+        other = self.operand(x, x.shape, x.kind)
+        need(other.kind == x.kind)
+        shape = tuple(extent if self.chance(0.5) else 1 for extent in x.shape)
+        mask = self.model.input(shape, Kind.of("bool"))
+        return self.add("SELECT_V2", [mask, *self.rng.sample([x, other], 2)], x.shape, x.kind)
+
+    @layer(1)
+    def softmax(self, x):
+        dtype = x.kind.dtype
+        need(x.shape[3] < 512)  # past that, LiteRT's 8-bit kernel can abort
+        kind = x.kind if dtype.kind == "f" else Kind.quantized(dtype, Quantization(1 / 256, np.iinfo(dtype).min))
+        kind = Kind.quantized(dtype, Quantization(2**-15)) if dtype == np.int16 else kind
+        return self.add("SOFTMAX", [x], x.shape, kind, schema.SoftmaxOptionsT(1), rounds=True)
 
     @layer(2)
     def resize(self, x):
