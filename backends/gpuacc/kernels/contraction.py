@@ -19,7 +19,7 @@ from ..functions import convert, type_name
 from ..source import Launch, Source
 from ..target import Target, ceil_divide, ceil_power_of_two
 from . import tiles
-from .kernel import Kernel
+from .kernel import Kernel, centered
 from .tiles import Problem, Tile
 from .window import define_windows, is_padded
 
@@ -89,8 +89,8 @@ def _product(
         packed = View.empty((*distinct, panels, *weights.shape[-4:-1], panel), dtype)
         first_column = weights.slice(-1, 0, 1).insert_axis(-5).broadcast_to(packed.shape)
         offsets = View.constant(taken[:, None, None, None] * weights.strides[-1], np.int32).broadcast_to(packed.shape)
-        gathered = Load(first_column, Load(offsets)).cast(dtype)
-        yield Map(output=packed, value=gathered - zero_point if zero_point else gathered, nodes=origin.nodes)
+        gathered = centered(Load(first_column, Load(offsets)), dtype, zero_point)
+        yield Map(output=packed, value=gathered, nodes=origin.nodes)
     padding = np.full(image.shape[-1], origin.input_zero_point, image.dtype)
     yield Product(
         output=output,

@@ -9,15 +9,17 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, TypeVar
 
 from delegate.graph import DType
-from delegate.lowering import Constant, Primitive, Storage, View, loads, walk
+from delegate.lowering import Call, Constant, Expr, Primitive, Storage, View, loads, walk
+from delegate.lowering.expr import Function
 from delegate.lowering.primitives import Reduction, identity
 
-from ..functions import literal, type_name
+from ..functions import literal, spell, type_name
 from ..source import PARAMETER_LIMIT, Launch, Source
 from ..target import Target
 
 PrimitiveT = TypeVar("PrimitiveT", bound=Primitive)
 ScheduleT = TypeVar("ScheduleT")
+_STEPS: dict[Reduction, Function] = {"sum": "add", "product": "multiply", "minimum": "minimum", "maximum": "maximum"}
 
 
 class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
@@ -76,23 +78,20 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
         return [self.primitive.output, *(load.view for load in loads(self.primitive.value))]
 
 
+def centered(x: Expr, dtype: DType, zero_point: int) -> Expr:
+    return x.cast(dtype) - zero_point if zero_point else x.cast(dtype)
+
+
 def define_reduction(source: Source, kind: Reduction, dtype: DType, lanes: int) -> None:
     """SUM is the accumulator's type and SUMS a vector of it. COMBINE(total, next) passes over a NaN in `next`."""
-    combine = {
-        "sum": "((a) + (b))",
-        "product": "((a) * (b))",
-        "minimum": "((b) < (a) ? (b) : (a))",
-        "maximum": "((b) > (a) ? (b) : (a))",
-    }[kind]
-    wraps = dtype.kind != "f" and kind in ("sum", "product")
-    for name, width in (("COMBINE", lanes), ("COMBINE_SCALARS", 1)):
-        text = combine
-        if wraps:  # unsigned, since signed overflow is undefined, and at least as wide as C's promotions
-            unsigned = "u" + type_name(dtype, width).removeprefix("u")
-            to_unsigned = f"as_{unsigned}" if width > 1 else "(ulong)" if dtype.itemsize == 8 else "(uint)"
-            back = f"as_{type_name(dtype, width)}" if width > 1 else f"({type_name(dtype)})"
-            text = back + combine.replace("(a)", f"{to_unsigned}(a)").replace("(b)", f"{to_unsigned}(b)")
-        source.define(**{f"{name}(a, b)": text})
+    step, scalar = Call(_STEPS[kind], dtype), type_name(dtype)
+    vectors, scalars = (spell(step, ["(next)", "(total)"], width, source.target) for width in (lanes, 1))
     source.define(
-        SUM=type_name(dtype), SUMS=type_name(dtype, lanes), IDENTITY=literal(Constant(identity(kind, dtype), dtype))
+        **{
+            "COMBINE_SCALARS(total, next)": f"(({scalar})({scalars}))",
+            "COMBINE(total, next)": f"({vectors})" if lanes > 1 else "COMBINE_SCALARS(total, next)",
+        },
+        SUM=scalar,
+        SUMS=type_name(dtype, lanes),
+        IDENTITY=literal(Constant(identity(kind, dtype), dtype)),
     )

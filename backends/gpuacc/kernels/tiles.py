@@ -77,7 +77,7 @@ def candidates(problem: Problem, target: Target) -> list[Tile]:
     lanes = min(target.lanes, problem.panel)
     if target.is_cpu:
         registers = (32 if target.lanes == 16 else 16) * 4 // problem.sum_bytes
-        shapes = itertools.product((1, 2, 3, 4, 6, 8, 12), (1, 2, 3, 4))
+        shapes = itertools.product((1, 2, 3, 4, 6, 8), (1, 2, 3, 4))  # more rows would spill their pointers
         return [Tile(lanes, rows, vectors) for rows, vectors in shapes if (rows + 1) * vectors + 2 <= registers]
     tiles = [simplest(problem, target)]
     size_choices = {min(size, target.group_limit) for size in (64, 128, 256)}

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from delegate.graph.ops import Window
-from delegate.lowering import DepthwiseConv, Load, Pool, Primitive, Reduce, View
+from delegate.lowering import Constant, DepthwiseConv, Load, Pool, Primitive, Reduce, View
 
 from ..expressions import define_store, define_value
 from ..source import Launch, Source
 from ..target import Target, ceil_divide, powers_of_two
 from . import reduce
-from .kernel import Kernel, define_reduction
+from .kernel import Kernel, centered, define_reduction
 
 WindowedT = TypeVar("WindowedT", Pool, DepthwiseConv)
 _MANY_TAPS = 32  # too many to unroll, and enough to share between work-items
@@ -77,9 +77,10 @@ class _WindowKernel(Kernel[WindowedT, Schedule]):
     def _write(self, source: Source, schedule: Schedule, zero_point: int) -> Launch:
         primitive, lanes = self.primitive, schedule.lanes
         images, height, width, channels = primitive.output.shape
-        centered = Load(primitive.input).cast(primitive.accumulator_type)
-        centered = centered - zero_point if zero_point else centered
-        define_value(source, "INPUT", centered, {"image": 1, "y": 1, "x": 1, "channel": 1}, lanes)
+        pixel = centered(Load(primitive.input), primitive.accumulator_type, zero_point)
+        if not primitive.input.size:  # all taps are in the padding, and there is no nearest pixel to read
+            pixel = Constant(0, pixel.dtype)
+        define_value(source, "INPUT", pixel, {"image": 1, "y": 1, "x": 1, "channel": 1}, lanes)
         define_store(source, primitive.output, primitive.value, {"pixel": 3, "channel": 1}, lanes)
         define_windows(source, primitive.input, primitive.windows)
         items = images * height * ceil_divide(width, schedule.pixels) * channels // lanes
@@ -113,8 +114,7 @@ class DepthwiseKernel(_WindowKernel[DepthwiseConv]):
 
     def write(self, source: Source, schedule: Schedule) -> Launch:
         primitive = self.primitive
-        weight = Load(primitive.weights).cast(primitive.accumulator_type)
-        weight = weight - primitive.weight_zero_point if primitive.weight_zero_point else weight
+        weight = centered(Load(primitive.weights), primitive.accumulator_type, primitive.weight_zero_point)
         define_value(source, "WEIGHT", weight, {"tap_y": 1, "tap_x": 1, "channel": 1}, schedule.lanes)
         define_reduction(source, "sum", primitive.accumulator_type, schedule.lanes)
         return self._write(source, schedule, primitive.input_zero_point)
