@@ -15,6 +15,7 @@ from .printing import format_graph
 from .types import Quantization, Tensor, TensorType
 
 OpT_co = TypeVar("OpT_co", bound=Op, covariant=True)
+MAX_NODES = 2**16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -179,6 +180,8 @@ class Graph:
             raise GraphError(f"{op!r} is not an op; make one like ops.Add()")
         for tensor in inputs:
             self._require_own(tensor, op.name)
+        if len(self.nodes) >= MAX_NODES:
+            raise GraphError(f"a graph may have at most {MAX_NODES:,} nodes")
         name = name or f"{op.name}_{len(self.nodes)}"
         try:
             inferred = op.infer(*inputs)

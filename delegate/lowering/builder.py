@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..errors import UnsupportedError
 from ..graph import Node, Op, Shape, Tensor
 from .evaluate import evaluate
 from .expr import Accumulator, Constant, Expr, Load, Require, map_views, transform, walk
@@ -18,6 +19,7 @@ from .view import View
 Lowering = Callable[["Builder", Node[Any]], None]
 LoweringT = TypeVar("LoweringT", bound=Lowering)
 LOWERINGS: dict[type[Op], Lowering] = {}
+_MOST_UNROLLED = 4096
 
 
 def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
@@ -31,6 +33,13 @@ def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
         return lowering
 
     return register
+
+
+def unrolled(count: int, what: str) -> range:
+    """The turns of a loop that emits primitives. Loading takes time in proportion, so there is a limit."""
+    if count > _MOST_UNROLLED:
+        raise UnsupportedError(f"no kernel for {count:,} {what}; the limit is {_MOST_UNROLLED:,}")
+    return range(count)
 
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Expr:

@@ -48,6 +48,8 @@ class Verdict:
 
 def judge(subgraph: Subgraph, backends: Sequence[Backend]) -> dict[int, Verdict]:
     """A verdict for each node, by its index."""
+    if flaw := subgraph.flaw:
+        return {index: Verdict(reasons={backend.name: flaw for backend in backends}) for index in subgraph.nodes}
     importer = Importer(subgraph, backends, provisional=True)
     candidates = {index: Candidate(node.op, _name(subgraph, node)) for index, node in subgraph.nodes.items()}
     barred = barred_backends(backends[0].options, candidates, subgraph.number)

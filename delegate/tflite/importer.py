@@ -14,13 +14,15 @@ from numpy.typing import ArrayLike
 from ..backend import Backend
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
-from ..runtime.folding import fold
+from ..runtime.folding import Allowance, fold
+from .scales import require_moderate_scales
 from .subgraph import ABSENT, HostNode, OpenExtents, Subgraph
 
 Translate = Callable[["Source"], Sequence[Tensor]]
 ResultT = TypeVar("ResultT")
 StructT = TypeVar("StructT", bound=ctypes.Structure)
 ValueT = TypeVar("ValueT")
+_LARGEST_REAL_OPTION = 2.0**30
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Importer:
     ) -> None:
         self._backends = backends
         self.subgraph, self.provisional, self.open_extents = subgraph, provisional, open_extents
-        self.graph = Graph()
+        self.graph, self.allowance = Graph(), Allowance()
         self.tensors: dict[int, Tensor] = {}
         self.inputs: list[int | Probe] = []
         """What is behind each of the graph's inputs, which is mostly one of the host's tensors."""
@@ -124,8 +126,12 @@ class Importer:
             raise UnsupportedError(f"{node.op} is not supported")
         if node.version > row.newest_version:
             raise UnsupportedError(f"{node.op} is supported up to version {row.newest_version}, not {node.version}")
+        if not node.outputs or any(self.subgraph.raw(index).is_variable for index in node.outputs):
+            raise GraphError(f"{node.op} must have outputs, and no variable tensor among them")
         source = Source(self, node)
         results = row.translate(source)
+        for added in source.nodes:
+            require_moderate_scales(added)
         if len(results) != len(node.outputs):
             raise GraphError(f"{node.op} has {len(results)} outputs, but the model gives it {len(node.outputs)}")
         for position, tensor in enumerate(results):
@@ -163,7 +169,11 @@ class Source:
         """The node's option struct. Read a field added since TFLite 2.14 only if `host.version` vouches for it."""
         if not self.host.options_address:
             raise GraphError(f"{self.host.op} has no options")
-        return layout.from_address(self.host.options_address)
+        options = layout.from_address(self.host.options_address)
+        for name, kind, *_ in layout._fields_:
+            if kind is ctypes.c_float and not abs(value := getattr(options, name)) <= _LARGEST_REAL_OPTION:
+                raise UnsupportedError(f"the {name} of {self.host.op}, {value:g}, is past the limit of 2^30")
+        return options
 
     def custom_option(self, key: str, convert: Callable[[Any], ValueT], default: ValueT | None = None) -> ValueT:
         """An entry of a custom op's FlexBuffers map. It must be there unless it has a default."""
@@ -271,6 +281,15 @@ class Source:
     def constant(self, values: ArrayLike, dtype: Any = None) -> Tensor:
         return self._importer.graph.constant(values, dtype, name=self.name)
 
+    def generated(self, type_: TensorType, make: Callable[[], Array]) -> Tensor:
+        """A constant that may be far larger than what describes it."""
+        allowance = self._importer.allowance
+        if self._importer.provisional and not allowance.grants(type_.nbytes):
+            raise UnsupportedError(f"{type_} is too large to compute while loading")
+        tensor = Tensor(self.name, type_, make())
+        allowance.made([tensor])
+        return tensor
+
     def apply(self, op: Op, *inputs: Tensor, only_output: int | None = None) -> tuple[Tensor, ...]:
         """Add the node whose first outputs are this node's, or one of them, quantised as the model declares."""
         positions = range(len(self.host.outputs)) if only_output is None else [only_output]
@@ -299,7 +318,7 @@ class Source:
         return self.host.inputs[position]
 
     def _keep(self, node: Node[Any]) -> tuple[Tensor, ...]:
-        if (constants := fold(node)) is not None:
+        if (constants := fold(node, self._importer.allowance)) is not None:
             self._importer.graph.nodes.pop()
             return constants
         self.nodes.append(node)

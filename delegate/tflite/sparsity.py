@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from ctypes import POINTER, Structure, c_int, c_void_p
 
 import numpy as np
@@ -40,10 +41,14 @@ def stored_positions(address: int, shape: Shape) -> Array:
         branches = np.zeros((1, len(shape)), np.int64)
         for number, level in levels.items():
             if level.format == _DENSE:
+                if level.extent * max(len(branches), 1) > math.prod(shape):
+                    raise ValueError("a level has more branches than the tensor has elements")
                 counts, indices = np.full(len(branches), level.extent), np.tile(np.arange(level.extent), len(branches))
             else:
                 counts = np.diff(np.array(abi.read_ints(level.segments), np.int64))
                 indices = np.array(abi.read_ints(level.indices), np.int64)
+                if counts.min(initial=0) < 0 or counts.sum() != len(indices):
+                    raise ValueError("the segments of a level do not add up to its indices")
             branches = np.repeat(branches, counts, axis=0)
             branches[:, axes[number]] += indices * steps[number]
         return np.asarray(np.ravel_multi_index(tuple(branches.T), shape))

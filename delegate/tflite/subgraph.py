@@ -11,10 +11,12 @@ import numpy as np
 
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Quantization, Shape, Tensor, TensorType
+from ..graph.graph import MAX_NODES
 from . import abi
 from .sparsity import stored_positions
 
 ABSENT = -1  # the index of an optional input that is left out
+_SPARSE_BASE_BYTES, _SPARSEST = 16 << 20, 1000
 OpenExtents = tuple[int, int]
 """What stands in for an axis that the model leaves open: if it is not a tensor's last, and if it is."""
 
@@ -50,7 +52,9 @@ class Subgraph:
         plan = ctypes.c_void_p()
         self.call("GetExecutionPlan", plan)
         self.nodes = {index: self._read_node(index) for index in abi.read_ints(plan.value)}
-        self.outputs = self._find_outputs()
+        self.flaw = self._find_flaw()
+        """Why no node can be claimed, if so."""
+        self.outputs = set() if self.flaw else self._find_outputs()
         self.constants: dict[int, Tensor] = {}
         """The model's constants that were asked for, and all that was computed from constants alone."""
 
@@ -149,6 +153,19 @@ class Subgraph:
             self.call("ReleaseSubgraphContext", number)
         return number
 
+    def _find_flaw(self) -> str | None:
+        """The host runs its nodes in turn on shared memory, which is a graph only if each tensor has one value."""
+        if len(self.nodes) > MAX_NODES:
+            return f"the subgraph has {len(self.nodes):,} nodes, past the limit of {MAX_NODES:,}"
+        used: set[int] = set()
+        for node in self.nodes.values():
+            used.update(node.inputs)
+            for index in node.outputs:
+                if index != ABSENT and (index in used or self.is_read_only(index)):
+                    return f"node {node.index} overwrites tensor {index}, which is constant or already in use"
+                used.add(index)
+        return None
+
     def _find_outputs(self) -> set[int]:
         """Nor does it list the outputs; but they are what a delegate that took every node would have to give."""
         parts, count = ctypes.POINTER(abi.DelegateParams)(), ctypes.c_int()
@@ -172,6 +189,8 @@ def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantizatio
 
 def _read_constant(tensor: abi.Tensor, type_: TensorType) -> Array:
     if tensor.sparsity:
+        if type_.nbytes > _SPARSE_BASE_BYTES + _SPARSEST * tensor.bytes:
+            raise UnsupportedError(f"a sparse {type_} of only {tensor.bytes} bytes is too large to make dense")
         positions = stored_positions(tensor.sparsity, type_.shape)
         data = np.zeros(type_.size, type_.dtype)
         data[positions] = _read_elements(tensor, type_, positions.size)

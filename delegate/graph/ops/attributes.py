@@ -17,6 +17,7 @@ __all__ = ["Activation", "Padding", "Window"]
 
 Padding = Literal["same", "valid"] | tuple[tuple[int, int], ...]
 """TFLite's two rules, or the elements added before and after each spatial axis."""
+_FREE_PADDING = 2**18  # positions; backends write the padding out, so it must stay in proportion to the input
 
 
 class Activation(enum.Enum):
@@ -85,4 +86,8 @@ def slide(
             outputs = (extent + before + after - span) // stride + 1
             require(outputs >= 0, f"a window of {span} does not fit an extent of {extent}")
         windows.append(Window(size, stride, dilation, before, outputs))
+    require(
+        math.prod(window.reach for window in windows if window.outputs) <= 64 * math.prod(extents) + _FREE_PADDING,
+        f"windows of {list(sizes)} with dilations {list(dilations)} reach too far past an input of {list(extents)}",
+    )
     return tuple(windows)

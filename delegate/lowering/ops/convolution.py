@@ -12,7 +12,7 @@ import numpy as np
 
 from ...graph import Node, ops
 from ...graph.ops import Window
-from ..builder import Builder, lowers
+from ..builder import Builder, lowers, unrolled
 from ..expr import Constant, Expr, Load, map_views
 from ..primitives import Conv, DepthwiseConv
 from ..view import View
@@ -48,6 +48,7 @@ def transpose_conv(builder: Builder, node: Node[Any]) -> None:
     if all(w.size == w.span == w.stride and w.reach == extent and not w.before for w, extent in axes):
         _tile(builder, node, x, weights)
         return
+    unrolled(math.prod(min(w.stride, extent) for w, extent in axes), "phases of a transposed convolution")
     choices = [[_phase(w, extent, first) for first in range(min(w.stride, extent))] for w, extent in axes]
     for phases in itertools.product(*choices):
         image, kernel, output = x.view, weights.view, builder.view(node.output)

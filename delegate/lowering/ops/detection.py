@@ -13,7 +13,7 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...graph import Node, Tensor, ops
-from ..builder import Builder, constant, lowers, position
+from ..builder import Builder, constant, lowers, position, unrolled
 from ..expr import Constant, Expr, Load, Require, call, maximum, minimum, select
 from ..quantization import centered
 from ..view import View
@@ -121,7 +121,7 @@ def _decode(builder: Builder, node: Node[ops.DetectionPostProcess]) -> View:
 def _choose(builder: Builder, scores: View, steps: int, after: Callable[[Expr, Expr], Expr]) -> _Choices:
     """`after(scores, box)` gives the scores that are left once that box is chosen."""
     winners = View.empty((steps,), np.int64)
-    for step in range(steps):
+    for step in unrolled(steps, "boxes to choose"):
         winner = winners.take(0, step)
         builder.store(winner, Load(_best(builder, scores)))
         scores = builder.compute(scores.shape, after(Load(scores), ranked_index(Load(winner))))
@@ -148,7 +148,7 @@ def _choose_by_class(
     rows = View.constant(np.arange(op.classes), np.int32)
     quotas = View.constant(np.full(classes, min(op.detections_per_class or steps, steps)), np.int32)
     winners, labels = View.empty((steps,), np.int64), View.empty((steps,), np.int32)
-    for step in range(steps):
+    for step in unrolled(steps, "boxes to choose"):
         turn = builder.reduce("maximum", ranked(ranked_key(Load(leaders)), classes, 0), classes, [0]).take(0, 0)
         builder.store(labels.take(0, step), ranked_index(Load(turn)))
         label, row = Load(labels.take(0, step)), op.classes + step

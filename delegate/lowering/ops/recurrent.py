@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from ...graph import Array, Node, Tensor, ops
 from ...graph.ops.recurrent import Gate, Nonlinearity
 from .. import gates
-from ..builder import Builder, constant, lowers
+from ..builder import Builder, constant, lowers, unrolled
 from ..expr import Constant, Expr, Load, call, clamp, select
 from ..fixed_point import inverse_sqrt, rounding_shift_right
 from ..quantization import activate, rescale, saturate
@@ -37,7 +37,7 @@ def lstm(builder: Builder, node: Node[ops.Lstm]) -> None:
     steps, batch, _ = inputs.shape
     state = builder.reshape(builder.view(layer.parts.output_state), (batch, units))
     cell = builder.reshape(builder.view(layer.parts.cell_state), (batch, cells))
-    for time in range(steps):
+    for time in unrolled(steps, "time steps"):
         sums = builder.compute(inputs.shape[1:], layer.with_state(Load(inputs.take(0, time)), state))
         by_gate = {name: sums.slice(1, index * cells, cells) for index, name in enumerate(node.op.gates)}
         cell = builder.compute(cell.shape, layer.next_cell(by_gate, cell))

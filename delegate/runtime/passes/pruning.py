@@ -6,15 +6,15 @@ import dataclasses
 from typing import Any
 
 from ...graph import Graph, Node, Tensor
-from ..folding import fold
+from ..folding import Allowance, fold
 
 
 def fold_constants(graph: Graph) -> Graph:
     known: dict[Tensor, Tensor] = {}
-    nodes = []
+    nodes, allowance = [], Allowance()
     for original in graph.nodes:
         node = _with_inputs(original, known)
-        if (constants := fold(node)) is None:
+        if (constants := fold(node, allowance)) is None:
             nodes.append(node)
         else:
             known.update(zip(node.outputs, constants, strict=True))

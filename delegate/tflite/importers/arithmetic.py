@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from ctypes import Structure, c_bool, c_int
 
+from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.ops.arithmetic import Additive, Clamped, operand_shifts
 from ..importer import Source, imports, imports_as
@@ -40,7 +41,10 @@ def additive(node: Source) -> Sequence[Tensor]:
 @imports("DIV", newest_version=2)
 def multiplicative(node: Source) -> Sequence[Tensor]:
     op: type[Clamped] = ops.Mul if node.host.op == "MUL" else ops.Div
-    return node.apply(op(activation(node.options(ArithmeticOptions).activation), finite=True), *node.inputs())
+    clamp = activation(node.options(ArithmeticOptions).activation)
+    if clamp is ops.Activation.RELU_N1_TO_1 and node.output_type().dtype == "uint32":
+        raise UnsupportedError("uint32 has no -1 to clamp to")
+    return node.apply(op(clamp, finite=True), *node.inputs())
 
 
 @imports("POW", newest_version=1)

@@ -1,19 +1,23 @@
 """Ops that find elements."""
 
 from collections.abc import Sequence
+from ctypes import Structure, c_int
 
 from ...graph import Tensor, ops
+from ..abi import ELEMENT_TYPES
 from ..importer import Source, imports
 
 
+class ArgOptions(Structure):
+    _fields_ = (("output_type", c_int),)
+
+
 @imports("ARG_MAX", newest_version=3)
-def arg_max(node: Source) -> Sequence[Tensor]:
-    return node.apply(ops.ArgMax(node.integer(1, guess=-1), node.output_type().dtype.name), node.input(0))
-
-
 @imports("ARG_MIN", newest_version=3)
-def arg_min(node: Source) -> Sequence[Tensor]:
-    return node.apply(ops.ArgMin(node.integer(1, guess=-1), node.output_type().dtype.name), node.input(0))
+def arg_extremum(node: Source) -> Sequence[Tensor]:
+    op = ops.ArgMax if node.host.op == "ARG_MAX" else ops.ArgMin
+    dtype = ELEMENT_TYPES.get(node.options(ArgOptions).output_type, "unknown")
+    return node.apply(op(node.integer(1, guess=-1), dtype), node.input(0))
 
 
 @imports("TOPK_V2", newest_version=3)

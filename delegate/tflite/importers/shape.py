@@ -6,7 +6,7 @@ from ctypes import Structure, c_int
 
 import numpy as np
 
-from ...graph import Shape, Tensor, TensorType, ops
+from ...graph import Array, Shape, Tensor, TensorType, ops
 from ...graph.op import broadcast_shapes, normalize_axis, require, require_dtype
 from ...graph.types import MAX_ELEMENTS
 from ..importer import Source, imports
@@ -109,9 +109,13 @@ def range_(node: Source) -> Sequence[Tensor]:
             np.ceil((limit - start) / delta) if delta.dtype.kind == "f" else -((int(start) - int(limit)) // int(delta))
         )
     require(count <= MAX_ELEMENTS, f"there are too many steps of {delta} from {start} to {limit}")
-    steps = np.full(int(count), delta)
-    steps[:1] = start
-    return [node.constant(np.cumsum(steps, dtype=delta.dtype))]  # floats gather error step by step, as in TFLite
+
+    def values() -> Array:
+        steps = np.full(int(count), delta)
+        steps[:1] = start
+        return np.cumsum(steps, out=steps)  # floats gather error step by step, as in TFLite
+
+    return [node.generated(TensorType([int(count)], delta.dtype), values)]
 
 
 @imports("DENSIFY", newest_version=1)

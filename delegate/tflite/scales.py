@@ -1,0 +1,36 @@
+"""Finds the scales at which TFLite's own arithmetic overflows, so that there is no right answer to give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import UnsupportedError
+from ..graph import Node, Op, ops
+
+# Past this, a 16-bit input leaves int32 when it is rescaled. Long before it, any input but zero saturates the result.
+_LARGEST_GAIN = 2.0**16
+
+
+def _product(scales: list[float]) -> float:
+    return scales[0] * scales[1] if len(scales) > 1 else scales[0]
+
+
+# From the scales of the inputs, the real value of the least step of the result. For other ops it is the largest scale.
+_STEPS: dict[type[Op], Callable[[list[float]], float]] = {
+    **dict.fromkeys((ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv2D), _product),
+    **dict.fromkeys((ops.FullyConnected, ops.BatchMatMul, ops.Mul), _product),
+    ops.Prelu: lambda scales: max(scales[0], _product(scales)),
+    ops.SquaredDifference: lambda scales: max(scales) ** 2,
+    ops.Div: lambda scales: scales[0] / scales[1],
+    # Attention masks bring huge scales to it, and TFLite caps its multiplier.
+    ops.Softmax: lambda scales: 0.0,
+}
+
+
+def require_moderate_scales(node: Node[Any]) -> None:
+    scales = [max(x.quantization.scales) for x in node.inputs if x.quantization]
+    if scales and node.output.quantization:
+        gain = _STEPS.get(type(node.op), max)(scales) / min(node.output.quantization.scales)
+        if gain > _LARGEST_GAIN:
+            raise UnsupportedError(f"the scales magnify by {gain:.3g}, past the 2^16 where TFLite's kernels overflow")
