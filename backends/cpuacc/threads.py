@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing
 from typing import Any
 
 import numba
 from numba import types
+
+from delegate.backend.shield import LOCK
 
 from .jit import call_kernel, compile_function
 
@@ -27,7 +30,10 @@ def _region(_arguments: Any, worker: int, worker_arguments: int, count: int) -> 
 
 @functools.cache
 def region_function() -> Any:
-    numba.get_num_threads()  # starts the pool, whose symbols cached code needs
+    with LOCK:
+        start_method = multiprocessing.get_start_method(allow_none=True)
+        numba.get_num_threads()  # starts the pool, whose symbols cached code needs
+        multiprocessing.set_start_method(start_method, force=True)  # Numba fixes it, so the program could not
     return compile_function(_region, parallel=True)
 
 

@@ -30,7 +30,6 @@ class DiskCache:
     def __init__(self, limit_bytes: int = _LIMIT_BYTES) -> None:
         self.folder = Path(os.environ.get("DELEGATE_CACHE_DIR") or platformdirs.user_cache_dir("multidelegate"))
         self._limit_bytes = limit_bytes
-        self._room = -1  # bytes that can be added before the folder is measured again
 
     def get(self, key: str) -> bytes | None:
         path = self._path(key)
@@ -84,11 +83,11 @@ class DiskCache:
         if not self._is_private():
             raise PermissionError(f"others can write to {self.folder}")
         with tempfile.NamedTemporaryFile(dir=self.folder, suffix=_SUFFIX, delete=False) as file:
-            self._room -= file.write(entry)
+            file.write(entry)
         os.replace(file.name, path)
-        if self._room < 0:
+        # Measuring a full folder is slow. With the name as a die, it happens once for each 64th of the limit written.
+        if int(path.stem, 16) % (self._limit_bytes // 64 + 1) < len(entry):
             self._evict(self._limit_bytes * 7 // 8)
-            self._room = self._limit_bytes // 8
 
     def _files(self) -> list[tuple[float, int, Path]]:
         files = []

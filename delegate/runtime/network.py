@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 import warnings
@@ -69,7 +70,7 @@ class Network:
         whole.outputs.update({f"printed {index}": tensor for index, tensor in enumerate(self._printed)})
         self.placements, self.stages = _compile(whole, list(backends), barred or {})
         self._between = _allocate_between(self.stages, set(self.results))
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
         if options.save_cached_network:
             save_bundle(options.cached_network_filepath)
 
@@ -117,6 +118,11 @@ class Network:
             for stage in self.stages
             for node in stage.nodes
         ]
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process, since a forked child would wait for ever for a run that its parent had begun."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _calls(
         self, inputs: Sequence[Array], results: Sequence[Array]

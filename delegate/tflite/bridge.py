@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
+from ..backend.shield import shielded
+
 ValueT = TypeVar("ValueT")
 
 _CALL = """
@@ -94,8 +96,9 @@ def immortal(value: ValueT) -> ValueT:
     return value
 
 
-def compile_callbacks(callbacks: Mapping[str, Callback], callers: str) -> Callable[[str], int]:
-    """A way to find each function's address by its name. `callers` is the LLVM text of more, which may call them."""
+@shielded
+def compile_callbacks(callbacks: Mapping[str, Callback], callers: str) -> dict[str, int]:
+    """The address of each function, by its name. `callers` is the LLVM text of more, which may call them."""
     import llvmlite.binding as llvm
 
     entries = (
@@ -108,7 +111,9 @@ def compile_callbacks(callbacks: Mapping[str, Callback], callers: str) -> Callab
     module = llvm.parse_assembly(source, llvm.create_context())  # the global context is not safe among threads
     engine = llvm.create_mcjit_compiler(module, llvm.Target.from_default_triple().create_target_machine(opt=1))
     engine.finalize_object()
-    return lambda name: int(immortal(engine).get_function_address(name))
+    names = [function.name for function in module.functions if not function.is_declaration]
+    immortal(engine)
+    return {name: engine.get_function_address(name) for name in names}
 
 
 def raise_in(frame: FrameType, error: BaseException) -> None:

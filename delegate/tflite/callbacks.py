@@ -7,8 +7,8 @@ import functools
 import logging
 import sys
 import threading
-import weakref
 from collections.abc import Callable
+from typing import Protocol
 
 from ..errors import DelegateError
 from . import abi
@@ -20,6 +20,10 @@ from .subgraph import Subgraph
 _log = logging.getLogger("delegate")
 _MESSAGE_BYTES = 900  # the host cuts a message at 1024, even within a character, and then cannot decode it
 MakeKernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[int, ...]], Kernel]
+
+
+class Taker(Protocol):
+    def _take(self, subgraph: Subgraph) -> None: ...
 
 
 def _report(context: int, error: BaseException) -> None:
@@ -38,7 +42,6 @@ class Callbacks:
     """Finds the Python object behind each pointer that the host passes."""
 
     def __init__(self) -> None:
-        self._delegates: dict[int, weakref.WeakMethod[Callable[[Subgraph], None]]] = {}
         self._kernels: dict[int, Kernel] = {}
         self._replacing = threading.local()
         functions = {
@@ -48,25 +51,22 @@ class Callbacks:
             "prepare": Callback(self._on_prepare, _report, abi.ERROR),
             "python_invoke": Callback(self._on_invoke, _report, abi.ERROR),
         }
-        address = compile_callbacks(functions, invoke_source())
-        self._offer = address("offer")
+        addresses = compile_callbacks(functions, invoke_source())
+        self._offer = addresses["offer"]
         self._registration = abi.Registration(
-            init=address("init"),
-            free=address("release"),
-            prepare=address("prepare"),
-            invoke=address("invoke"),
+            init=addresses["init"],
+            free=addresses["release"],
+            prepare=addresses["prepare"],
+            invoke=addresses["invoke"],
             custom_name=b"multidelegate",
             version=1,
         )
 
-    def new_delegate(self, on_offer: Callable[[Subgraph], None]) -> abi.Delegate:
-        """A TfLiteDelegate that calls the method `on_offer` with each subgraph, for as long as its object lives."""
+    def new_delegate(self, owner: Taker) -> abi.Delegate:
+        """A TfLiteDelegate that offers each subgraph to `owner`. It points at `owner`, and must not outlive it."""
         # Without this flag, a graph with any dynamic tensor refuses the delegate. With any other flag, so does
         # a graph with a custom op that the host lacks, even if we claim that node.
-        struct = abi.Delegate(prepare=self._offer, flags=abi.ALLOW_DYNAMIC_TENSORS)
-        address = ctypes.addressof(struct)
-        self._delegates[address] = weakref.WeakMethod(on_offer, lambda _: self._delegates.pop(address, None))
-        return struct
+        return abi.Delegate(data=id(owner), prepare=self._offer, flags=abi.ALLOW_DYNAMIC_TENSORS)
 
     def replace(self, subgraph: Subgraph, delegate: abi.Delegate, nodes: list[int], make_kernel: MakeKernel) -> None:
         """Have the host group `nodes` into partitions; `make_kernel` gets the nodes, inputs and outputs of each."""
@@ -83,9 +83,8 @@ class Callbacks:
             state.make_kernel = state.error = None
 
     def _on_offer(self, context: int, delegate: int) -> int:
-        on_offer = self._delegates[delegate]()
-        assert on_offer is not None
-        on_offer(Subgraph(context))
+        owner: Taker = ctypes.cast(abi.Delegate.from_address(delegate).data, ctypes.py_object).value
+        owner._take(Subgraph(context))
         return abi.OK
 
     def _on_init(self, _context: int, buffer: int) -> int:

@@ -40,7 +40,7 @@ class Delegate:
         self._boxes: list[Box] = []
         self._reports: dict[tuple[int, int], NodeReport] = {}
         self._callbacks = callbacks()
-        self._struct = self._callbacks.new_delegate(self._take)
+        self._struct = self._callbacks.new_delegate(self)
 
     def report(self) -> list[NodeReport]:
         """For each node of the newest interpreter: its backend, or each backend's reason for declining it."""

@@ -217,7 +217,7 @@ class Source:
         self.static.add(self._index(position))
         if tensor.data is None and not self._importer.provisional:
             raise GraphError(f"the value of {tensor} is not known before the run")
-        return np.asarray(guess(), tensor.dtype) if tensor.data is None else tensor.data
+        return np.asarray(guess()).astype(tensor.dtype) if tensor.data is None else tensor.data
 
     def integers(self, position: int, guess: Callable[[], ArrayLike]) -> tuple[int, ...]:
         """`value`, flattened."""

@@ -10,6 +10,7 @@ from ..graph import Node, Op, ops
 
 # Past this, a 16-bit input leaves int32 when it is rescaled. Long before it, any input but zero saturates the result.
 _LARGEST_GAIN = 2.0**16
+_COMPARISONS = ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual
 
 
 def _product(scales: list[float]) -> float:
@@ -22,15 +23,18 @@ _STEPS: dict[type[Op], Callable[[list[float]], float]] = {
     **dict.fromkeys((ops.FullyConnected, ops.BatchMatMul, ops.Mul), _product),
     ops.Prelu: lambda scales: max(scales[0], _product(scales)),
     ops.SquaredDifference: lambda scales: max(scales) ** 2,
-    ops.Div: lambda scales: scales[0] / scales[1],
+    ops.Div: lambda scales: scales[0] / scales[-1],
     # Attention masks bring huge scales to it, and TFLite caps its multiplier.
     ops.Softmax: lambda scales: 0.0,
+    # They shift 8 bits up by 8 more, and then multiply by the scale itself.
+    **dict.fromkeys(_COMPARISONS, lambda scales: max(scales) * 2**9),
 }
 
 
 def require_moderate_scales(node: Node[Any]) -> None:
     scales = [max(x.quantization.scales) for x in node.inputs if x.quantization]
-    if scales and node.output.quantization:
-        gain = _STEPS.get(type(node.op), max)(scales) / min(node.output.quantization.scales)
-        if gain > _LARGEST_GAIN:
+    quantization = node.output.quantization
+    if scales and (quantization or type(node.op) in _STEPS):
+        gain = _STEPS.get(type(node.op), max)(scales) / (min(quantization.scales) if quantization else 1)
+        if gain >= _LARGEST_GAIN:
             raise UnsupportedError(f"the scales magnify by {gain:.3g}, past the 2^16 where TFLite's kernels overflow")

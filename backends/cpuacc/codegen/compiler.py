@@ -4,55 +4,67 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
-import threading
 import weakref
+from dataclasses import dataclass
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from delegate.backend import DiskCache
+from delegate.backend.shield import shielded
 
 from .target import Target
 
-_lock = threading.RLock()  # a target machine serves one thread at a time
-_loaded: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
-
+@dataclass(frozen=True, eq=False)
 class Kernel:
-    """Executable code, which lasts as long as this object."""
+    """Executable code, which lasts at least as long as this object."""
 
-    def __init__(self, object_code: bytes) -> None:
-        # An engine takes its target machine with it when it goes, and cannot unload a part of its code.
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
-        self._engine.finalize_object()
-        self.address: int = self._engine.get_function_address("kernel")
+    address: int
+
+
+# An engine is not its kernel's to hold: the collector may finalise its parts in any order, and at any moment.
+_engines: dict[str, tuple[weakref.ref[Kernel], Any]] = {}
 
 
 def load_kernel(source: str, target: Target, cache: DiskCache) -> Kernel:
     key = f"{_describe(target)} {hashlib.sha256(source.encode()).hexdigest()}"
-    with _lock:
-        kernel = _loaded.get(key)
-        if kernel is None:
-            machine = _machine(target)
-            object_code = cache.get(key)
-            if object_code is None:
-                object_code = machine.emit_object(_parse(source, machine))
-                cache.put(key, object_code)
-            kernel = _loaded[key] = Kernel(object_code)
-        _keep_recent(kernel)
-        return kernel
+    kernel = _loaded(key) or _load(key, source, target, cache)
+    _keep_recent(kernel)
+    return kernel
 
 
+@shielded
 def assembly(source: str, target: Target) -> str:
     """The kernel's instructions, for any target."""
-    with _lock:
-        return str(_machine(target).emit_assembly(_parse(source, _machine(target))))
+    return str(_machine(target).emit_assembly(_parse(source, _machine(target))))
+
+
+def _loaded(key: str) -> Kernel | None:
+    entry = _engines.get(key)
+    return entry[0]() if entry else None
+
+
+@shielded
+def _load(key: str, source: str, target: Target, cache: DiskCache) -> Kernel:
+    if kernel := _loaded(key):  # by another thread, meanwhile
+        return kernel
+    for unused in [other for other, (reference, _) in _engines.items() if reference() is None]:
+        del _engines[unused]
+    machine = _machine(target)
+    object_code = cache.get(key)
+    if object_code is None:
+        object_code = machine.emit_object(_parse(source, machine))
+        cache.put(key, object_code)
+    # An engine takes its target machine with it when it goes, and cannot unload a part of its code.
+    own_machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), own_machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+    engine.finalize_object()
+    kernel = Kernel(engine.get_function_address("kernel"))
+    _engines[key] = weakref.ref(kernel), engine
+    return kernel
 
 
 @functools.lru_cache(512)

@@ -5,12 +5,12 @@ from ctypes import Structure, c_bool, c_int
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
+from ...graph.op import require
 from ...graph.ops.arithmetic import Additive, Clamped, operand_shifts
 from ..importer import Source, imports, imports_as
 from .attributes import activation
 
 imports_as("ADD_N", 1, ops.Add(finite=True))
-imports_as("ATAN2", 1, ops.Atan2())
 imports_as("FLOOR_DIV", 3, ops.FloorDiv())
 imports_as("FLOOR_MOD", 2, ops.FloorMod())
 imports_as("MAXIMUM", 4, ops.Maximum())
@@ -54,3 +54,9 @@ def power(node: Source) -> Sequence[Tensor]:
     single = exponent.data.item() if exponent.data is not None and exponent.size == 1 else 0
     multiplies = exponent.shape != base.shape and single >= 2 and single % 1 == 0
     return node.apply(ops.Pow(finite=multiplies), base, exponent)
+
+
+@imports("ATAN2", newest_version=1)
+def atan2(node: Source) -> Sequence[Tensor]:
+    require(node.input(0).shape == node.input(1).shape, "TFLite's ATAN2 does not broadcast")
+    return node.apply(ops.Atan2(), *node.inputs())

@@ -9,6 +9,7 @@ import numpy as np
 from ...graph import Array, Shape, Tensor, TensorType, ops
 from ...graph.op import broadcast_shapes, normalize_axis, require, require_dtype
 from ...graph.types import MAX_ELEMENTS
+from ..abi import ELEMENT_TYPES
 from ..importer import Source, imports
 
 
@@ -18,6 +19,10 @@ class ReshapeOptions(Structure):
 
 class SqueezeOptions(Structure):
     _fields_ = (("axes", c_int * 8), ("count", c_int))
+
+
+class ShapeOptions(Structure):
+    _fields_ = (("output_type", c_int),)
 
 
 @imports("RESHAPE", newest_version=1)
@@ -79,7 +84,9 @@ def zeros_like(node: Source) -> Sequence[Tensor]:
 
 @imports("SHAPE", newest_version=1)
 def shape_of(node: Source) -> Sequence[Tensor]:
-    return [node.constant(node.input_type(0).shape, node.output_type().dtype)]
+    dtype = ELEMENT_TYPES.get(node.options(ShapeOptions).output_type)
+    require(dtype in ("int32", "int64"), "SHAPE gives int32 or int64")
+    return [node.constant(node.input_type(0).shape, dtype)]
 
 
 @imports("RANK", newest_version=1)
