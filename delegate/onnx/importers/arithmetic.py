@@ -1,0 +1,41 @@
+"""Elementwise arithmetic on operands that broadcast."""
+
+import numpy as np
+
+from ...graph import Tensor, ops
+from ...graph.ops.elementwise import is_float
+from ..source import Source, imports, imports_as
+
+imports_as({"Add": ops.Add(), "Sub": ops.Sub(), "Mul": ops.Mul(), "Div": ops.Div(), "Sum": ops.Add()})
+
+
+@imports("Mean", widens=True)
+def mean(node: Source) -> Tensor:
+    inputs = node.inputs()
+    return node.apply(ops.Div(), node.apply(ops.Add(), *inputs), len(inputs))
+
+
+@imports("Max", "Min")
+def extremum(node: Source) -> Tensor:
+    """A NaN in any input is the result, while our ops keep only one in the last."""
+    inputs = node.inputs()
+    result = node.apply(ops.Maximum() if node.op == "Max" else ops.Minimum(), *inputs)
+    for x in inputs[:-1]:
+        if is_float(x.dtype) and (x.data is None or np.isnan(x.data).any()):
+            result = node.apply(ops.Select(), node.apply(ops.NotEqual(), x, x), x, result)
+    return result
+
+
+@imports("Pow", widens=True)
+def power(node: Source) -> Tensor:
+    """The exponent has a type of its own."""
+    base, exponent = node.inputs()
+    if exponent.data is not None and not exponent.shape and exponent.data == 2:
+        return node.apply(ops.Square(), base)
+    dtype = "float64" if is_float(exponent.dtype) and not is_float(base.dtype) else base.dtype
+    return node.cast(node.apply(ops.Pow(), node.cast(base, dtype), node.cast(exponent, dtype)), base.dtype)
+
+
+@imports("Mod")
+def modulo(node: Source) -> Tensor:
+    return node.apply(node.choice("fmod", 0, {0: ops.FloorMod(), 1: ops.Remainder()}), *node.inputs())

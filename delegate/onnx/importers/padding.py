@@ -1,0 +1,32 @@
+"""Padding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...graph import Tensor, ops
+from ...graph.op import normalize_axis, require
+from ..source import Source, imports
+
+_MODES: dict[str, Any] = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
+
+
+@imports("Pad", since=2)
+def pad(node: Source) -> Tensor:
+    x, pads, mode = node.input(0), node.integers(1, "pads"), node.choice("mode", "constant", _MODES)
+    axes = [normalize_axis(axis, x.rank) for axis in node.integers(3, default=range(x.rank))]
+    require(len(pads) == 2 * len(axes), f"there must be {2 * len(axes)} pads")
+    pairs = dict(zip(axes, zip(pads, pads[len(axes) :], strict=False), strict=True))
+    margins = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
+    op = ops.Pad(tuple((max(before, 0), max(after, 0)) for before, after in margins), mode)
+    value = node.optional(2) or node.constant(node.attribute("value", 0), x.dtype)
+    if mode != "constant":
+        return node.apply(op, _crop(node, x, margins))
+    is_zero = value.data is not None and not any(value.data.tobytes())  # as the passes fold it into a convolution
+    return _crop(node, node.apply(op, x) if is_zero else node.apply(op, x, value), margins)
+
+
+def _crop(node: Source, x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
+    """What negative padding does."""
+    kept = [range(max(-before, 0), n + min(after, 0)) for n, (before, after) in zip(x.shape, margins, strict=True)]
+    require(all(each.start <= each.stop for each in kept), "it crops more than there is")
+    return node.slice(x, dict(enumerate(kept)))

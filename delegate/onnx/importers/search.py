@@ -1,0 +1,36 @@
+"""Ops that find elements."""
+
+from collections.abc import Sequence
+
+from ...graph import Tensor, ops
+from ...graph.ops.elementwise import is_float
+from ..source import Source, imports
+
+
+@imports("ArgMax", "ArgMin")
+def arg_extremum(node: Source) -> Tensor:
+    x = _searchable(node, node.input(0))
+    axis = node.axis(x.rank, 0)
+    op, last = (ops.ArgMax if node.op == "ArgMax" else ops.ArgMin)(axis), x.shape[axis] - 1
+    if node.attribute("select_last_index", 0):
+        index = node.apply(ops.Sub(), last, node.apply(op, node.slice(x, {axis: range(last, -1, -1)})))
+    else:
+        index = node.apply(op, x)
+    return node.reshape(index, (*x.shape[:axis], 1, *x.shape[axis + 1 :])) if node.attribute("keepdims", 1) else index
+
+
+@imports("TopK")
+def top_k(node: Source) -> Sequence[Tensor]:
+    """For the least, the order is turned round: ~x does that to every integer, without overflow."""
+    x = node.input(0)
+    axis, (k,) = node.axis(x.rank, -1), node.integers(1, default=None) or (node.attribute("k"),)
+    node.attribute("sorted", 1)  # if it is not set, any order will do
+    keys = _searchable(node, x)
+    if not node.attribute("largest", 1):
+        keys = node.apply(ops.Neg() if is_float(x.dtype) else ops.Not(), keys)
+    indices = node.move_axis(node.add(ops.TopK(k, "int64"), node.move_axis(keys, axis, -1))[1], -1, axis)
+    return node.apply(ops.GatherElements(axis), x, indices), indices
+
+
+def _searchable(node: Source, x: Tensor) -> Tensor:
+    return node.cast(x, "float32") if is_float(x.dtype) and x.dtype.itemsize < 4 else x

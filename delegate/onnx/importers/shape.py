@@ -1,0 +1,106 @@
+"""Ops that read or change a shape, or make a constant."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from ...graph import Tensor, TensorType, ops
+from ...graph.op import broadcast_shapes, normalize_axis, require
+from ..source import Source, imports
+from ..tensors import read_tensor
+
+_LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
+
+
+@imports("Identity")
+def identity(node: Source) -> Tensor:
+    return node.input(0)
+
+
+@imports("Dropout", since=7)
+def dropout(node: Source) -> Sequence[Tensor]:
+    """Outside training it keeps every element, whatever the ratio and the seed."""
+    x = node.input(0)
+    if node.optional(2) and node.value(2).any():
+        raise UnsupportedError("training is not supported")
+    node.optional(1)
+    node.attribute("ratio", 0.5)
+    node.attribute("seed", 0)
+    if node.output_count == 1:
+        return [x]
+    return x, node.constant(np.ones(x.shape), bool if node.opset >= 10 else x.dtype)
+
+
+@imports("Constant")
+def constant(node: Source) -> Tensor:
+    for name, dtype in _LITERALS.items():
+        if (literal := node.attribute(name, None)) is not None:
+            return node.constant(literal, dtype)
+    if (tensor := node.attribute("value", None)) is None:
+        raise UnsupportedError("only dense numbers are supported")
+    return node.constant(read_tensor(tensor))
+
+
+@imports("ConstantOfShape")
+def constant_of_shape(node: Source) -> Tensor:
+    value = node.attribute("value", None)
+    element = node.constant(np.float32(0) if value is None else read_tensor(value).reshape(()))
+    return node.apply(ops.BroadcastTo(node.integers(0)), element)
+
+
+@imports("Range")
+def arithmetic_range(node: Source) -> Tensor:
+    node.expect("stash_type", 1)
+    start, limit, delta = (node.value(position).item() for position in range(3))
+    dtype = node.input(0).dtype
+    counted = TensorType([max(math.ceil((limit - start) / delta), 0)], dtype)
+    return node.constant(start + np.arange(counted.size) * delta, dtype)
+
+
+@imports("Shape")
+def shape(node: Source) -> Tensor:
+    return node.constant(node.input(0).shape[node.attribute("start", 0) : node.attribute("end", None)], "int64")
+
+
+@imports("Size")
+def size(node: Source) -> Tensor:
+    return node.constant(node.input(0).size, "int64")
+
+
+@imports("Reshape", since=5)
+def reshape(node: Source) -> Tensor:
+    x, zero_is_literal = node.input(0), node.attribute("allowzero", 0)
+    return node.reshape(x, [n if n or zero_is_literal else x.shape[axis] for axis, n in enumerate(node.integers(1))])
+
+
+@imports("Flatten")
+def flatten(node: Source) -> Tensor:
+    x, axis = node.input(0), node.attribute("axis", 1)
+    require(abs(axis) <= x.rank, f"axis {axis} is out of range for {x}")
+    return node.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@imports("Squeeze")
+def squeeze(node: Source) -> Tensor:
+    x = node.input(0)
+    ones = [axis for axis, extent in enumerate(x.shape) if extent == 1]
+    axes = {normalize_axis(axis, x.rank) for axis in node.integers(1, "axes", ()) or ones}
+    require(axes.issubset(ones), f"the axes {sorted(axes)} of {x} must have extent 1")
+    return node.reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
+
+
+@imports("Unsqueeze")
+def unsqueeze(node: Source) -> Tensor:
+    x, given = node.input(0), node.integers(1, "axes")
+    rank, extents = x.rank + len(given), iter(x.shape)
+    axes = {normalize_axis(axis, rank) for axis in given}
+    require(len(axes) == len(given), "an axis is named twice")
+    return node.reshape(x, [1 if axis in axes else next(extents) for axis in range(rank)])
+
+
+@imports("Expand")
+def expand(node: Source) -> Tensor:
+    x = node.input(0)
+    return node.apply(ops.BroadcastTo(broadcast_shapes(x.shape, node.integers(1))), x)

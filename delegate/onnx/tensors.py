@@ -1,0 +1,36 @@
+"""ONNX's element types and constants."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from ..errors import InputError, UnsupportedError
+from ..graph import Array, DType
+
+_ELEMENT_TYPES = {
+    "BOOL": "bool",
+    **{f"{kind}{bits}".upper(): f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    "FLOAT": "float32",
+    "DOUBLE": "float64",
+    "FLOAT16": "float16",
+    "BFLOAT16": "bfloat16",
+    "FLOAT8E4M3FN": "float8_e4m3fn",
+    "FLOAT8E4M3FNUZ": "float8_e4m3fnuz",
+    "FLOAT8E5M2": "float8_e5m2",
+    "FLOAT8E5M2FNUZ": "float8_e5m2fnuz",
+}
+
+
+def element_type(code: int) -> DType:
+    name = onnx.TensorProto.DataType.Name(code) if code in onnx.TensorProto.DataType.values() else str(code)
+    if name not in _ELEMENT_TYPES:
+        raise UnsupportedError(f"the type {name} is not supported")
+    return np.dtype(_ELEMENT_TYPES[name])
+
+
+def read_tensor(tensor: onnx.TensorProto) -> Array:
+    dtype = element_type(tensor.data_type)
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise InputError("its data is in another file; load the model by its path")
+    return onnx.numpy_helper.to_array(tensor).view(dtype)
