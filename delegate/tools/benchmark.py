@@ -17,7 +17,7 @@ from .files import File
 from .footprint import measure_footprint
 from .inference import count_placement
 from .job import Job, as_job
-from .model import Session
+from .onnx_model import AnySession
 
 BASELINE = "XNNPACK"
 _ROUNDS = 10
@@ -100,7 +100,7 @@ def verdict(name: str, speedup: float, placement: Mapping[str, int]) -> str:
     return f"{name} is level with {BASELINE}{left}."
 
 
-def _sample(session: Session, inputs: Mapping[str, Array], seconds: float) -> list[float]:
+def _sample(session: AnySession, inputs: Mapping[str, Array], seconds: float) -> list[float]:
     """The first run only warms the caches, unless there is time for no other."""
     times: list[float] = []
     deadline = time.perf_counter() + seconds

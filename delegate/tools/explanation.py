@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import graphviz
 
 from ..errors import InputError
 from ..graph import Tensor
+from ..runtime import Network
 from ..runtime.drawing import Box, to_dot
 from ..runtime.placement import describe_reasons
 from ..text import generalized
@@ -92,6 +93,10 @@ def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS,
     _session, _ = as_job(model).start(delegate)  # the offers need it alive
     partitions = [partition for offer in delegate.offers for partition in _partitions(offer)]
     boxes = [box for offer in delegate.offers for box in offer.boxes()]
+    if delegate.compiled:
+        graph, network = delegate.compiled
+        origins = {node.output: index for index, node in enumerate(graph.nodes)}
+        partitions, boxes = list(_stages(network, origins, subgraph=0)), network.boxes()
     report = delegate.report()
     return Explanation(count_placement(report), partitions, _group(report), report, boxes)
 
@@ -99,11 +104,15 @@ def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS,
 def _partitions(offer: Offer) -> Iterator[Partition]:
     compiled = [kernel.current for kernel in offer.kernels if kernel.current]
     for each in sorted(compiled, key=lambda each: min(each.origins.values(), default=0)):
-        for stage in each.network.stages:
-            nodes = sorted({each.origins[node.output] for node in stage.nodes})
-            inputs, outputs = _transfers(stage.inputs), _transfers(stage.outputs)
-            bytes_in, bytes_out = (sum(transfer.bytes for transfer in side) for side in (inputs, outputs))
-            yield Partition(stage.backend, offer.subgraph.number, nodes, bytes_in, bytes_out, inputs, outputs)
+        yield from _stages(each.network, each.origins, offer.subgraph.number)
+
+
+def _stages(network: Network, origins: Mapping[Tensor, int], subgraph: int) -> Iterator[Partition]:
+    for stage in network.stages:
+        nodes = sorted({origins[node.output] for node in stage.nodes})
+        inputs, outputs = _transfers(stage.inputs), _transfers(stage.outputs)
+        bytes_in, bytes_out = (sum(transfer.bytes for transfer in side) for side in (inputs, outputs))
+        yield Partition(stage.backend, subgraph, nodes, bytes_in, bytes_out, inputs, outputs)
 
 
 def _transfers(tensors: Iterable[Tensor]) -> list[Transfer]:

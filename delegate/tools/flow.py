@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..graph.ops.elementwise import is_float
 from ..tflite import NodeReport, abi
 from ..tflite.inspected import InspectedDelegate
 from ..tflite.subgraph import ABSENT, HostNode, Subgraph
+from .onnx_model import computed_tensors
 
 _READ_OTHER_SUBGRAPHS = ("WHILE", "IF", "READ_VARIABLE", "STABLEHLO_COMPOSITE")
 _COMPARABLE = ("float32", "float64", "float16", "complex64", "bool", "int8", "uint8", "int16", "int32", "int64")
@@ -35,6 +37,20 @@ def trace(delegate: InspectedDelegate, subgraph_number: int) -> list[FlowNode]:
         comparable = tuple(i for i in node.outputs if not constant and _dtype(offer.subgraph, i) in _COMPARABLE)
         rounds = _rounds(offer.subgraph, node) or (anywhere and node.op in _READ_OTHER_SUBGRAPHS)
         flow.append(FlowNode(report, node.inputs, node.outputs, comparable, rounds))
+    return flow
+
+
+def trace_graph(delegate: InspectedDelegate) -> list[FlowNode]:
+    """The same for an ONNX model, whose tensors are numbered as by `OnnxModel`."""
+    assert delegate.compiled
+    graph, _ = delegate.compiled
+    numbers = {tensor: index for index, tensor in enumerate(computed_tensors(graph))}
+    flow = []
+    for report in delegate.report():
+        node = graph.nodes[report.index]
+        inputs, outputs = (tuple(numbers[x] for x in side if x in numbers) for side in (node.inputs, node.outputs))
+        ports = (~position for position, tensor in enumerate(graph.outputs.values()) if tensor in node.outputs)
+        flow.append(FlowNode(report, inputs, (*outputs, *ports), outputs, is_float(node.output.dtype)))
     return flow
 
 

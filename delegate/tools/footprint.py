@@ -19,7 +19,7 @@ from ..errors import ExecutionError
 from ..graph import Array
 from ..tflite import Delegate
 from .job import Job
-from .model import Model, Session
+from .onnx_model import AnyModel, open_model
 
 
 def measure_footprint(job: Job, options: Options | None, threads: int) -> tuple[float, int] | tuple[None, None]:
@@ -43,12 +43,14 @@ def measure_footprint(job: Job, options: Options | None, threads: int) -> tuple[
 
 def serve() -> None:
     path, signature, *rest = pickle.load(sys.stdin.buffer)
-    print("", *_load(Model(path, signature), *rest))
+    print("", *_load(open_model(path, signature), *rest))
 
 
-def _load(model: Model, inputs: Mapping[str, Array], options: dict[str, Any] | None, threads: int) -> tuple[float, int]:
+def _load(
+    model: AnyModel, inputs: Mapping[str, Array], options: dict[str, Any] | None, threads: int
+) -> tuple[float, int]:
     before, start = psutil.Process().memory_info().rss, time.perf_counter()
     shapes = {name: array.shape for name, array in inputs.items()}
-    session = Session(model, shapes, Delegate(**options) if options else None, threads)
+    session = model.open(shapes, Delegate(**options) if options else None, threads)
     session.run(inputs)
     return time.perf_counter() - start, psutil.Process().memory_info().rss - before

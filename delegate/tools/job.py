@@ -18,7 +18,8 @@ from ..tflite import Delegate
 from .arrays import fit, random_array, read_arrays
 from .files import File
 from .media import Levels, read_audio, read_image
-from .model import Model, Port, Session
+from .model import Port
+from .onnx_model import AnyModel, AnySession, open_model
 
 T = TypeVar("T")
 Progress = Callable[[str], contextlib.AbstractContextManager[object]]
@@ -29,7 +30,7 @@ _SOUNDS = (".wav", ".flac", ".ogg")
 
 @dataclass
 class Job:
-    model: Model
+    model: AnyModel
     ports: list[Port]
     """The model's inputs, in the shapes that were asked for."""
     seed: int
@@ -53,12 +54,12 @@ class Job:
         threads: int = 0,
         resolver: str = "AUTO",
         inputs: Mapping[str, Array] | None = None,
-    ) -> tuple[Session, dict[str, Array]]:
+    ) -> tuple[AnySession, dict[str, Array]]:
         """A session and the outputs of its first run, since some partitions are compiled only then."""
-        what = f"Compiling for {', '.join(delegate.options.backends)}" if delegate else "Running in TFLite"
+        what = f"Compiling for {', '.join(delegate.options.backends)}" if delegate else "Running without the delegate"
         threads = delegate.options.number_of_threads if delegate else threads
         with self.progress(what):
-            session = Session(self.model, self.shapes, delegate, threads or 1, resolver)
+            session = self.model.open(self.shapes, delegate, threads or 1, resolver)
             return session, session.run(inputs or self.inputs())
 
 
@@ -79,7 +80,7 @@ def prepare(
     An image becomes (pixel - mean) / scale, and sound must have `sample_rate`. Each slow step of a tool runs in the
     context `progress(description)`.
     """
-    opened = Model(model, signature)
+    opened = open_model(model, signature)
     ports = {port.name: port for port in opened.inputs}
     for port, shape in _assign(opened, _pairs(shapes), "shapes"):
         if len(shape) != len(port.shape) or min(shape, default=1) < 1:
@@ -112,7 +113,7 @@ def _pairs(values: ByPort[T]) -> list[tuple[str | None, T]]:
 
 
 def _sources(
-    model: Model, name: str | None, value: File | Array
+    model: AnyModel, name: str | None, value: File | Array
 ) -> Iterator[tuple[str | None, tuple[str, Path | Array]]]:
     """Each array or media file in `value`, with its input's name, if it has one, and its origin."""
     if not isinstance(value, str | os.PathLike):
@@ -136,7 +137,7 @@ def _sources(
         yield name or (None if nameless else key), (f"{path}[{key}]" if key else str(path), array)
 
 
-def _split(model: Model, text: str) -> tuple[str | None, str]:
+def _split(model: AnyModel, text: str) -> tuple[str | None, str]:
     """NAME=FILE or FILE, where either may hold an equals sign of its own."""
     for cut in (index for index, char in enumerate(text) if char == "="):
         if _find(model, text[:cut]):
@@ -145,7 +146,7 @@ def _split(model: Model, text: str) -> tuple[str | None, str]:
     return (name, path) if name and not os.path.exists(text) and os.path.exists(path) else (None, text)
 
 
-def _assign(model: Model, values: Sequence[tuple[str | None, T]], what: str) -> list[tuple[Port, T]]:
+def _assign(model: AnyModel, values: Sequence[tuple[str | None, T]], what: str) -> list[tuple[Port, T]]:
     assigned: dict[Port, T] = {}
     for name, value in sorted(values, key=lambda pair: pair[0] is None):
         port = (
@@ -160,10 +161,10 @@ def _assign(model: Model, values: Sequence[tuple[str | None, T]], what: str) -> 
     return list(assigned.items())
 
 
-def _find(model: Model, name: str) -> Port | None:
+def _find(model: AnyModel, name: str) -> Port | None:
     by_name = {port.tensor_name: port for port in model.inputs} | {port.name: port for port in model.inputs}
     return by_name.get(name) if name else None
 
 
-def _listed(model: Model) -> str:
+def _listed(model: AnyModel) -> str:
     return ", ".join(map(str, model.inputs)) or "none"

@@ -1,4 +1,4 @@
-"""The one place where model files are opened. The other tools know only `Model` and `Session`."""
+"""A .tflite file as the tools' model, and an interpreter as their session."""
 
 from __future__ import annotations
 
@@ -87,6 +87,11 @@ class Model:
         interpreter = Interpreter(model_content=other.content)
         other.outputs = [self._port(interpreter, index, str(index)) for index in indices]
         return other
+
+    def open(
+        self, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
+    ) -> Session:
+        return Session(self, shapes, delegate, threads, resolver)
 
     def _ports(self, interpreter: Any, signature: Any, side: str) -> list[Port]:
         names = {each.TensorIndex(): _text(each.Name()) for each in _items(signature, side)} if signature else {}

@@ -21,15 +21,17 @@ import numpy as np
 from ..backend import Options
 from ..errors import ExecutionError, InputError
 from ..graph import Array
+from ..runtime.folding import REFERENCE_BACKEND
 from ..tflite import Delegate, NodeReport
 from ..tflite.delegate import DEFAULT_BACKENDS
 from ..tflite.inspected import InspectedDelegate
 from .comparison import Comparison, compare, nudged, relative_error, tolerance_beside
 from .files import File
-from .flow import FlowNode, behind_float_arithmetic, trace
+from .flow import FlowNode, behind_float_arithmetic, trace, trace_graph
 from .inference import count_placement
 from .job import Job, as_job
-from .model import Session
+from .model import Model
+from .onnx_model import AnySession
 
 Runs = list[dict[str, Array]]
 
@@ -82,7 +84,8 @@ def verify(
         raise InputError("there is nothing to verify without a backend and a run")
     whole = _Oracle(job, runs, tolerance)
     checked = [_verify_backend(whole, {**dataclasses.asdict(parsed), "backends": [name]}) for name in parsed.backends]
-    return Verification(all(each.ok for each in checked), _REFERENCES[whole.resolver], runs, checked)
+    reference = _REFERENCES[whole.resolver] if isinstance(job.model, Model) else REFERENCE_BACKEND
+    return Verification(all(each.ok for each in checked), reference, runs, checked)
 
 
 class _Oracle:
@@ -93,7 +96,7 @@ class _Oracle:
         self._inputs = [job.inputs(run) for run in range(runs)]
         self.resolver, self._expected = self._best_reference()
 
-    def run(self, delegate: Delegate | None, resolver: str, inputs: Runs | None = None) -> tuple[Session, Runs]:
+    def run(self, delegate: Delegate | None, resolver: str, inputs: Runs | None = None) -> tuple[AnySession, Runs]:
         first, *rest = inputs or self._inputs
         session, outputs = self.job.start(delegate, resolver=resolver, inputs=first)
         return session, [outputs, *map(session.run, rest)]
@@ -138,7 +141,8 @@ class _Oracle:
 def _verify_backend(whole: _Oracle, options: dict[str, Any]) -> BackendVerification:
     delegate = InspectedDelegate(**options)
     _session, found = whole.run(delegate, whole.resolver)  # the offers need it alive
-    flow, report = trace(delegate, whole.job.model.subgraph), delegate.report()
+    model, report = whole.job.model, delegate.report()
+    flow = trace(delegate, model.subgraph) if isinstance(model, Model) else trace_graph(delegate)
     inexact = behind_float_arithmetic(flow)
     outputs = whole.judge(found, inexact)
     wrong = _first_mismatch(outputs)
