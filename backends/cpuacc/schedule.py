@@ -77,7 +77,7 @@ def _phases(steps: Sequence[Step]) -> list[int]:
 
 
 def place(steps: Sequence[Step], plan: Schedule, external: Container[Storage]) -> MemoryPlan[Storage]:
-    """With threads, a buffer only takes the place of one of its own size, which was split among them in the same way."""
+    """With threads, a buffer takes the place only of one of its own size, which was split among them likewise."""
     uses: dict[Storage, list[int]] = {STATUS: [0, len(steps)]}
     for step, phase in zip(steps, plan.phases, strict=True):
         for argument in step.arguments:

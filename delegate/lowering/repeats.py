@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Hashable
 
 from .expr import Call, Constant, Expr, Load, Require, walk
 from .primitives import Primitive, Program
@@ -14,7 +13,7 @@ from .view import Storage, View
 def share_repeats(program: Program) -> Program:
     """Drop each primitive that fills a temporary just as an earlier one has."""
     writers = Counter(primitive.output.storage for primitive in program.primitives)
-    first: dict[Hashable, Storage] = {}
+    first: dict[object, Storage] = {}
     same: dict[Storage, Storage] = {}
     kept = []
     for primitive in program.primitives:
@@ -30,23 +29,23 @@ def share_repeats(program: Program) -> Program:
     return dataclasses.replace(program, primitives=tuple(kept))
 
 
-def _work_of(primitive: Primitive) -> Hashable:
+def _work_of(primitive: Primitive) -> object:
     fields = (getattr(primitive, name) for name in primitive.__dataclass_fields__ if name not in ("output", "nodes"))
     output: View = primitive.output
     place = (output.storage.nbytes, *output[1:])
     return type(primitive), place, *(_structure(field) if isinstance(field, Expr) else field for field in fields)
 
 
-def _structure(root: Expr) -> Hashable:
+def _structure(root: Expr) -> object:
     numbers: dict[Expr, int] = {}
-    nodes = []
+    nodes: list[object] = []
     for expr in walk(root):
         numbers[expr] = len(nodes)
         nodes.append((type(expr), expr.dtype, _detail(expr), *map(numbers.__getitem__, expr.args)))
     return tuple(nodes)
 
 
-def _detail(expr: Expr) -> Hashable:
+def _detail(expr: Expr) -> object:
     match expr:
         case Constant():
             return bytes(expr.value.tobytes())
