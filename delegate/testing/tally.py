@@ -24,7 +24,7 @@ class Tally:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         claims = dict(report.user_properties).get(_PROPERTY)
-        if report.when == "call" and isinstance(claims, tuple):
+        if report.when == "call" and isinstance(claims, tuple | list):
             backend, nodes, refusals = claims
             self._taken[backend] += nodes
             self._refusals[backend].update(map(generalized, refusals))

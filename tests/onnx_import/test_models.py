@@ -159,6 +159,18 @@ def test_local_functions_and_external_data(tmp_path):
         ("y = Cast<to=8>(x)", 21, UnsupportedError, "Cast 'y': the type STRING"),
         ("y, z = MaxPool<kernel_shape=[1]>(x)", 21, UnsupportedError, "MaxPool 'y': output 1"),
         ("y = MaxPool<kernel_shape=[1, 1]>(x)", 21, GraphError, "MaxPool 'y': the window needs"),
+        (
+            "y = AveragePool<kernel_shape=[2], pads=[1, 0], strides=[2], ceil_mode=1, count_include_pad=1>(x)",
+            21,
+            UnsupportedError,
+            "AveragePool 'y'.*disagree",
+        ),
+        (
+            'y = ConvTranspose<strides=[3], auto_pad="SAME_UPPER">(x, w)',
+            21,
+            UnsupportedError,
+            "ConvTranspose.*disagree",
+        ),
         ("y = Reshape(x, i)", 21, UnsupportedError, "Reshape 'y': input 1 .*'i'.*initialisers"),
         ("y = Add(x, i)", 21, GraphError, "Add 'y'.*same element type"),
         ("y = Add(x, later)", 21, GraphError, "Add 'y': nothing before it produces 'later'"),
@@ -167,7 +179,7 @@ def test_local_functions_and_external_data(tmp_path):
 )
 def test_a_refusal_names_the_node(body, opset, error, message):
     with pytest.raises(error, match=f"^node 0, {message}"):
-        delegate.onnx.load(model("float[1, 2, 2] x, int64[1] i", body, opset))
+        delegate.onnx.load(model("float[1, 2, 2] x, int64[1] i, float[2, 1, 1] w", body, opset))
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def auto_pad(node: Source) -> str:
 
 def share_out(totals: Sequence[int], mode: str) -> Margins:
     """An odd element goes to the end for SAME_UPPER, and otherwise to the start."""
-    befores = [max(total // 2 if mode == "SAME_UPPER" else total - total // 2, 0) for total in totals]
+    befores = [total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals]
     return tuple((before, total - before) for before, total in zip(befores, totals, strict=True))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...errors import UnsupportedError
 from ...graph import Op, Shape, Tensor, ops
 from ...graph.op import require, require_rank
 from ..source import Source, imports
@@ -29,13 +30,13 @@ def transposed_convolution(node: Source) -> Tensor:
     extents, stride = np.array(x.shape[2:]), np.array(sliding.stride)
     whole = (extents - 1) * stride + sliding.spans + node.attribute("output_padding", 0)
     margins = read_margins(node, (whole - extents * stride).tolist())
-    size = node.attribute("output_shape", None) or (
-        None if auto_pad(node) in ("NOTSET", "VALID") else (extents * stride).tolist()
-    )
-    if size is None:
-        size = (whole - np.sum(margins, axis=1)).tolist()
-    else:
-        margins = tuple((before, max(after, 0)) for before, after in share_out((whole - size).tolist(), auto_pad(node)))
+    size = (whole - np.sum(margins, axis=1)).tolist()
+    if asked := node.attribute("output_shape", None):
+        size, margins = asked, share_out((whole - asked).tolist(), auto_pad(node))
+    falls_short = not asked and auto_pad(node).startswith("SAME") and (size != extents * stride).any()
+    if falls_short or any(before < 0 for before, _ in margins):
+        raise UnsupportedError("an output that is larger than the windows cover, where runtimes disagree")
+    margins = tuple((before, max(after, 0)) for before, after in margins)
     if x.rank == 5:
         return _apply(node, ops.TransposeConv3D(*_attributes(sliding, margins), size=tuple(size)), (2, 3, 4, 1, 0))
     return _apply(node, ops.TransposeConv2D(*_attributes(sliding, margins), size=(1, *size)[-2:]), (1, 2, 3, 0))
