@@ -87,7 +87,6 @@ def prepare(
             raise InputError(f"input {port} takes {len(port.shape)} positive extents, not the shape {list(shape)}")
         ports[port.name] = dataclasses.replace(port, shape=TensorType(shape, "uint8").shape, open_axes=())
     job = Job(opened, list(ports.values()), seed, progress)
-    job.notes = {port.name: f"random {port.dtype}{list(port.shape)}, seed {seed}" for port in job.ports}
     sources = [each for name, value in _pairs(inputs) for each in _sources(opened, name, value)]
     for declared, (origin, value) in _assign(opened, sources, "inputs"):
         port = ports[declared.name]
@@ -98,7 +97,23 @@ def prepare(
         else:
             array, note = read_image(value, port, mean, scale)
         job.given[port.name], job.notes[port.name] = array, f"{origin}: {note}"
+    _share_named_extents(job)
+    job.notes = {
+        port.name: job.notes.get(port.name) or f"random {port.dtype}{list(port.shape)}, seed {seed}"
+        for port in job.ports
+    }
     return job
+
+
+def _share_named_extents(job: Job) -> None:
+    """An input that is left open follows those that were given or resized."""
+    settled = [port for port in job.ports if port.name in job.given or not port.open_axes]
+    extents = {symbol: job.shapes[port.name][axis] for port in settled for axis, symbol in port.symbols}
+    for position, port in enumerate(job.ports):
+        if port not in settled:
+            named = {axis: extents[symbol] for axis, symbol in port.symbols if symbol in extents}
+            shape = tuple(named.get(axis, extent) for axis, extent in enumerate(port.shape))
+            job.ports[position] = dataclasses.replace(port, shape=shape)
 
 
 def as_job(model: Job | File) -> Job:

@@ -35,6 +35,8 @@ class Port:
     """0 where nothing is quantised."""
     zero_point: int
     open_axes: tuple[int, ...]
+    symbols: tuple[tuple[int, str], ...] = ()
+    """The open axes that have names. Those of one name have one extent, in every input."""
 
     def quantize(self, real: Array) -> Array:
         if not self.scale:

@@ -43,8 +43,9 @@ class OnnxModel:
                 raise InputError(f"{path}: input {value.name!r} is not a tensor of a known rank")
             shape = tuple(extent if isinstance(extent, int) else 1 for extent in declared)
             open_axes = tuple(axis for axis, extent in enumerate(declared) if not isinstance(extent, int))
+            symbols = tuple((axis, extent) for axis, extent in enumerate(declared) if isinstance(extent, str))
             dtype = element_type(value.type.tensor_type.elem_type)
-            self.inputs.append(Port(value.name, value.name, len(self.inputs), shape, dtype, 0.0, 0, open_axes))
+            self.inputs.append(Port(value.name, value.name, len(self.inputs), shape, dtype, 0.0, 0, open_axes, symbols))
         self.outputs = [_output(value.name, ~position) for position, value in enumerate(self._proto.graph.output)]
 
     def exposing(self, tensors: Sequence[int]) -> OnnxModel:

@@ -82,7 +82,7 @@ MODELS = {
     ),
     "broadcast": model(
         "float[batch, 1, 3] a, float[4, 1] b, float c",
-        "s = Sum(a, b, c, a)  m = Mean(c, b, a)  high = Max(c, a, b)  low = Min(b, c, a)",
+        "s = Sum(a, b, c, a)  m = Mean(s, b, c)  high = Max(c, a, b)  low = Min(b, c, a)",
         outputs="s, m, high, low",
     ),
     "attributes of old opsets": model(

@@ -15,6 +15,8 @@ import delegate.onnx
 from delegate.onnx.source import ROWS
 from delegate.testing import Tolerance, assert_matches
 
+pytest.importorskip("onnx", "1.24", reason="the cases are those of onnx 1.24, which needs Python 3.11")
+
 # The suite feeds shape-like inputs at run time. From this position on, an op's inputs are bound as initialisers.
 BOUND_FROM = {
     **dict.fromkeys(["ConstantOfShape", "Range"], 0),
@@ -63,7 +65,7 @@ def test_how_many_are_taken():
     translated, refused = suite()
     assert set(translated) == set(ROWS)
     assert TAKEN_IN_FULL.isdisjoint(refused)
-    assert sum(map(len, translated.values())) >= (850 if onnx.__version__.startswith("1.24") else 350)
+    assert sum(map(len, translated.values())) >= 861
 
 
 # GpuAcc gets the same graphs as CpuAcc, but would take minutes to build their kernels.

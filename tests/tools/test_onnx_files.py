@@ -72,3 +72,9 @@ def test_a_refusal_names_the_file_and_the_node(command, path):
     result = command("run", path, "-b", "CpuRef")
     assert result.status == 2
     assert "model.onnx: node 1, Det 'rectified': the op is not supported" in result.err
+
+
+def test_inputs_share_a_named_dimension(command, path):
+    onnx.save(onnx.parser.parse_model(TEXT.replace("3] x)", "3] x, float[n, 1] z)").replace("(b, x)", "(b, z)")), path)
+    result = command("run", path, "--shape", "4,3", "--json", "-b", "CpuRef").json()
+    assert result["inputs"]["z"].startswith("random float32[4, 1]")
