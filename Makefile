@@ -23,7 +23,6 @@ lint: $(INSTALLED)
 test-tflite-runtime:
 	$(MAKE) test VENV=.venv-tflite-runtime EXTRAS=$(EXTRAS),tflite-runtime ARGS="--host tflite_runtime -m hosted $(ARGS)"
 
-# The PoCL from pip cannot compile for CPUs newer than itself, such as Zen 5. There, root gets Debian's, and others the cure.
 # As a plugin's author would: the built wheel and the two example packages in a clean environment, away from the sources.
 test-plugins:
 	rm -rf .venv-plugins
@@ -32,6 +31,7 @@ test-plugins:
 	.venv-plugins/bin/pip install --quiet --disable-pip-version-check .venv-plugins/*.whl ai-edge-litert==2.4.1 pytest
 	cd .venv-plugins && bin/pytest -c /dev/null --rootdir . -q -p delegate.testing.plugin --pyargs delegate.testing.conformance --backend Tiny,ToyNpu
 
+# The PoCL from pip cannot compile for CPUs newer than itself, such as Zen 5. There, root gets Debian's, and others the cure.
 $(INSTALLED): pyproject.toml setup.py delegate/tflite/plugin.c
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
