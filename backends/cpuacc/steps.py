@@ -11,7 +11,7 @@ from .codegen.target import Target
 from .codegen.vector import Address, Argument, Code
 from .kernels.depthwise import Depthwise, DepthwiseWriter
 from .kernels.elementwise import write_map
-from .kernels.product import Product, ProductWriter
+from .kernels.product import Layout, Product, write_product
 from .kernels.reduce import write_reduce
 from .kernels.scan import write_scan
 from .kernels.space import Kernel
@@ -52,10 +52,10 @@ def steps_of(primitive: Primitive, target: Target, any_extent: bool = False) -> 
         case Depthwise():
             kernel = DepthwiseWriter(code, primitive).write()
         case Product():
-            writer = ProductWriter(code, primitive, any_extent)
-            for packing in writer.preparation:
+            layout = Layout(primitive, target, any_extent)
+            for packing in layout.preparation:
                 yield from steps_of(packing, target)
-            kernel = writer.write()
+            kernel = write_product(code, layout)
         case _:
             assert isinstance(primitive, TopK)
             yield _top_k(primitive)

@@ -6,7 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from ..codegen.target import Target
+from ...codegen.target import Target
 
 STEPS_PER_LOAD = 4  # on Arm, where each of them multiplies by one lane of what was loaded
 _MOST_PIXELS = 14

@@ -1,0 +1,146 @@
+"""How a product is cut into register tiles, and its weights and tables packed to suit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from delegate.graph import Array
+from delegate.lowering import Constant, Load, Map, View
+from delegate.lowering.primitives import Contraction
+
+from ...codegen.instructions import Dot
+from ...codegen.target import Target
+from ...codegen.vector import FLOAT32, INT32, power_of_two
+from ..epilogue import Epilogue
+from ..packing import Blocks, aligned_constant, pack_tables, weight_copies
+from ..space import SINGLE, Axis, axes_of
+from .tiles import Tile, choose_tile
+
+_MANY_PIXELS = 16
+_SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product(Contraction):
+    """input [..., *taps, run] by weights [..., *taps, run, channels]; the run is dense, and of the dot's type.
+
+    Weights with a zero point, or not constant, have been brought to a form that the dot takes as it is.
+    """
+
+    dot: Dot
+    approximate: bool = False
+    useful_macs: int = 0
+    """If set, those of the convolution that this product stands in for."""
+
+    @property
+    def macs(self) -> int:
+        return self.useful_macs or self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
+
+
+class Layout:
+    """With `any_extent`, the tile is not fitted to the number of pixels, so that other shapes share the code.
+
+    A bank is one set of weights: there are several for groups, or for a batch of matrices. A step is one dot
+    instruction's share of the run. Where few channels would leave lanes idle, each has `folds` lanes, for neighbouring
+    products, which are added up at the end.
+    """
+
+    def __init__(self, product: Product, target: Target, any_extent: bool) -> None:
+        self.product, self.dot, self.target, self.any_extent = product, product.dot, target, any_extent
+        x, weights, (*leading, channels) = product.input, product.weights, product.output.shape
+        self.lead, self.run = len(leading), x.shape[-1]
+        self.taps = list(zip(x.shape[self.lead : -1], x.strides[self.lead : -1], strict=True))
+        self._banks = tuple(extent if stride else 1 for extent, stride in zip(leading, weights.strides, strict=False))
+        self._weights = weights.restride((*self._banks, *weights.shape[self.lead :]), weights.strides)
+        self.epilogue = Epilogue(
+            product.output, product.value, target, self._per_channel, self._bound, product.approximate, pixel_terms=True
+        )
+
+        self.width = target.vector_bytes // self.dot.accumulator.itemsize
+        self.folds = 1
+        if self.dot.group > 1 or self.dot.accumulator == FLOAT32:
+            most = self.width // power_of_two(channels)
+            self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
+        self.group = self.dot.group * self.folds
+        self.steps = -(-self.run // self.group)
+        self.depth = self.steps * math.prod(extent for extent, _ in self.taps)
+        self.tail_overlaps = self.dot.accumulator != FLOAT32 and self.run > self.group  # 0 * infinity is not 0
+
+        self.input = x.restride(leading, x.strides[: self.lead])
+        bank = View.empty(self._banks, INT32).broadcast_to(tuple(leading))  # stands for the bank's number
+        axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
+        shared = [axis for axis in axes if not axis.stride(bank)]
+        self.pixels, self.tile = self._choose_tile(shared, -(-channels * self.folds // self.width))
+        lanes = self.tile.vectors * self.width
+        self.blocks = Blocks(channels, min(channels, lanes), lanes // self.folds)
+
+        self.preparation: list[Map] = []
+        """What must run first, to pack weights that are not constant."""
+        self.packed, self.tables = self._pack_weights(), self._pack_tables()
+        per_block = {view: view.strides[self.lead] for view in (self.packed, self.tables)}
+        self.block_axis = Axis(self.blocks.count, per_block)
+        self.other_axes = [axis for axis in shared if axis is not self.pixels]
+        self.bank_axes = [
+            Axis(axis.extent, {**axis.strides, **{view: blocks * size for view, size in per_block.items()}})
+            for axis in axes
+            if (blocks := axis.stride(bank) * self.blocks.count)
+        ]
+
+    def _choose_tile(self, axes: list[Axis], vectors: int) -> tuple[Axis, Tile]:
+        """The axis that holds a tile's pixels, and the tile."""
+        options: list[tuple[float, Axis, Tile]] = []
+        for axis in reversed(axes or [SINGLE]):
+            extent = None if self.any_extent and axis.extent >= _MANY_PIXELS else axis.extent
+            instructions, spare = self.epilogue.instructions, self.dot.spare_registers
+            tile = choose_tile(self.target, extent, vectors, self.depth, instructions, spare)
+            options.append((tile.cycles * (_SCATTERED_PIXELS_PENALTY if options else 1), axis, tile))
+        return min(options, key=lambda option: option[0])[1:]
+
+    def _per_channel(self, view: View) -> Array | None:
+        walks = zip(view.shape, view.strides, self._banks, strict=False)
+        if not view.is_constant or any(stride and extent > banks for extent, stride, banks in walks):
+            return None
+        return view.restride((*self._banks, view.shape[-1]), view.strides).array()
+
+    def _over_depth(self, values: Array) -> Array:
+        return np.asarray(values.sum(tuple(range(self.lead, values.ndim - 1)), np.int64))
+
+    def _bound(self) -> Array:
+        if not self._weights.is_constant or self.product.input.dtype.itemsize > 1:
+            return np.array(np.inf)
+        return 255 * self._over_depth(np.abs(self._weights.array().astype(np.int16)))
+
+    def _pack_weights(self) -> View:
+        banks, taps = self._banks, self._weights.shape[self.lead : -2]
+        shape = (*banks, self.blocks.count, *taps, self.steps, self.blocks.lanes, self.group)
+        packed = (aligned_constant if self._weights.is_constant else View.empty)(shape, self.dot.weight)
+        copies = weight_copies(self._weights, packed.move_axis(self.lead, -4), self.blocks, self.tail_overlaps)
+        for destination, source in copies:
+            if destination.size and not packed.is_constant:
+                value = Constant(0, packed.dtype) if source is None else Load(source)
+                self.preparation.append(Map(output=destination, value=value, nodes=self.product.nodes))
+            elif destination.size and source is not None:
+                destination.array()[...] = source.array()
+        return packed
+
+    def _pack_tables(self) -> View:
+        """[*banks, blocks, registers, rows, lanes]. Row 0 is what the sums start from."""
+        bias = self.epilogue.bias
+        if self.product.input_zero_point:
+            bias = (bias - self.product.input_zero_point * self._over_depth(self._weights.array())).astype(bias.dtype)
+
+        def by_block(values: Array) -> Array:
+            return self.blocks.spread(np.broadcast_to(values, (*self._banks, values.shape[-1])))
+
+        def in_registers(values: Array) -> Array:
+            return values.reshape(*self._banks, self.blocks.count, self.tile.vectors, self.width)
+
+        start = np.zeros((*by_block(bias).shape, self.folds), bias.dtype)
+        start[..., 0] = by_block(bias)
+        tables = [in_registers(start)]
+        if scaling := self.epilogue.scaling:
+            tables += scaling.tables(self.target, lambda values: in_registers(np.tile(by_block(values), self.folds)))
+        return pack_tables(tables)

@@ -1,0 +1,77 @@
+"""The order in which a product's tiles are taken, which decides what stays in the cache.
+
+A pass takes all pixels through some of the blocks of channels, so that those weights are read from memory only once.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ...codegen.vector import Code
+from ..space import TASK_CYCLES, Kernel, Tasks, Tiling, axis_at, move, start
+from .layout import Layout
+from .sums import TileWriter
+
+_WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
+_CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
+_FETCHING_TILES = 8
+_FEW_TILES = 8
+
+
+def write_product(code: Code, layout: Layout) -> Kernel:
+    banks, others, packed = layout.bank_axes, layout.other_axes, layout.packed
+    pixels = Tiling(layout.pixels, layout.tile.pixels)
+    channels = Tiling(axis_at(layout.epilogue.views, -1), layout.blocks.size)
+    tile_cycles = layout.tile.cycles * pixels.axis.extent / pixels.count / channels.count
+    tiles = pixels.count * math.prod(axis.extent for axis in others)
+    per_pass = _blocks_per_pass(layout, tiles * math.prod(axis.extent for axis in banks), tile_cycles)
+    within = Tasks.sized([*(axis.extent for axis in others), pixels.count], tile_cycles * per_pass, inner=1)
+    counts = [*(axis.extent for axis in banks), channels.count, *within.counts]
+    grains = [*[1] * len(banks), per_pass, *within.grains]
+
+    # Threads split the outermost loop, and each reads the whole of whatever that loop does not move.
+    pixels_first = bool(banks) and layout.input.storage.nbytes > 2 * packed.storage.nbytes
+    turn = len(banks) + 1 if pixels_first else 0
+    if pixels_first:
+        grains[-1] = min(grains[-1], -(-pixels.count // 4))
+    tasks = Tasks(counts[turn:] + counts[:turn], grains[turn:] + grains[:turn])
+
+    # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
+    several_passes = (banks or per_pass < channels.count) and not pixels_first
+    sharers = _FETCHING_TILES if layout.any_extent else min(tiles, _FETCHING_TILES)
+    fetches = several_passes and packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS and sharers >= layout.tile.vectors
+    share = max(layout.blocks.lanes * layout.group >> sharers.bit_length() - 1, 1)
+    writer = TileWriter(code, layout, share)
+
+    origin = start(code, [*layout.epilogue.views, layout.input, packed, layout.tables])
+    with tasks.each(code) as ranges:
+        *outer_ranges, tile_range = ranges[-turn:] + ranges[:-turn]
+        block_range = outer_ranges.pop(len(banks))
+        for axis, (index, _) in zip((*banks, *others), outer_ranges, strict=True):
+            origin = move(origin, axis, index)
+        earlier_tiles = outer_ranges[-1][0] * code.parameter(pixels.count) if others and fetches else 0
+        with code.loop(*tile_range) as tile:
+            at_tile = move(origin, pixels.axis, pixels.first(code, tile.index), fixed=True)
+            with code.loop(*block_range) as block:
+                cursor = move(at_tile, layout.block_axis, block.index, fixed=True)
+                cursor = move(cursor, channels.axis, channels.first(code, block.index))
+                ahead = None
+                if fetches:
+                    sharer = code.as_index(tile.index + earlier_tiles) & _FETCHING_TILES - 1
+                    next_pass = cursor[packed].moved(code.parameter(per_pass * layout.block_axis.strides[packed]))
+                    ahead = next_pass.moved(sharer * (layout.depth * share))
+                layout.epilogue.finish(
+                    code, writer.sums(cursor, ahead), cursor, pixels.axis, channels.axis, channels.size
+                )
+    return Kernel(len(tasks), tile_cycles * math.prod(counts))
+
+
+def _blocks_per_pass(layout: Layout, tiles: int, tile_cycles: float) -> int:
+    packed, blocks = layout.packed, layout.blocks.count
+    input_stays = layout.input.storage.nbytes <= _CACHED_INPUT_BYTES
+    large = packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS
+    budget = _WEIGHT_BYTES_PER_PASS // (8 if input_stays and large else 1)
+    passes = -(-blocks * layout.block_axis.strides[packed] * packed.dtype.itemsize // budget)
+    if tiles < _FEW_TILES:  # too few to share among threads, so the channels are
+        passes = max(passes, min(int(blocks * tile_cycles * tiles / TASK_CYCLES), _FEW_TILES))
+    return -(-blocks // passes)

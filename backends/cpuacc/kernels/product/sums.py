@@ -1,0 +1,155 @@
+"""The sums of one register tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...codegen import memory
+from ...codegen.vector import Code, Index, Pointer, Value, join
+from ..evaluator import lanes_for
+from ..space import Cursor
+from .layout import Layout
+from .tiles import STEPS_PER_LOAD
+
+_UNROLLED_PRODUCTS = 100
+Sums = list[Value]  # a tile's accumulators, pixel after pixel
+
+
+class _Operands(NamedTuple):
+    input: Pointer
+    weights: Pointer
+    ahead: Pointer | None
+    """What to fetch for the next pass."""
+
+
+class TileWriter:
+    def __init__(self, code: Code, layout: Layout, share: int) -> None:
+        """Each step fetches ahead `share` elements further on than the one before."""
+        self.code, self.layout, self._share = code, layout, share
+        self._lanes = layout.width * layout.dot.group
+
+    def sums(self, cursor: Cursor, ahead: Pointer | None) -> list[Value]:
+        """One vector of scaled sums for each pixel."""
+        layout = self.layout
+        biases = [self._table(cursor[layout.tables], vector, 0) for vector in range(layout.tile.vectors)]
+        operands = _Operands(cursor[layout.input], cursor[layout.packed], ahead)
+        return self._scaled(self._over_taps(biases * layout.tile.pixels, operands, layout.taps), cursor)
+
+    def _over_taps(self, sums: Sums, at: _Operands, taps: Sequence[tuple[int, int]]) -> Sums:
+        if not taps:
+            return self._over_run(sums, at)
+        (extent, stride), *inner = taps
+        steps = self.layout.steps * math.prod(count for count, _ in inner)
+        distance = self.code.parameter(stride) if extent > 1 else 0
+        if extent * steps * len(sums) <= _UNROLLED_PRODUCTS:
+            for tap in range(extent):
+                sums = self._over_taps(sums, self._moved(at, tap and distance * tap, tap * steps), inner)
+            return sums
+        with self.code.loop(0, extent, carry=sums) as loop:
+            here = self._moved(at, loop.index * distance, loop.index * steps)
+            loop.carried = self._over_taps(loop.carried, here, inner)
+        return loop.carried
+
+    def _over_run(self, sums: Sums, at: _Operands) -> Sums:
+        group = self.layout.group
+        whole, tail = divmod(self.layout.run, group)
+        together = STEPS_PER_LOAD if self.code.target.is_arm and self.layout.folds == 1 else 1
+        unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums) // together, 1) * together
+        looped = whole // unrolled * unrolled if whole else 0
+        if looped:
+            with self.code.loop(0, looped, unrolled, sums) as loop:
+                here = self._moved(at, loop.index * group, loop.index)
+                loop.carried = self._whole_steps(loop.carried, here, range(unrolled), together)
+            sums = loop.carried
+        sums = self._whole_steps(sums, at, range(looped, whole), together)
+        if tail:
+            count = group if self.layout.tail_overlaps else tail
+            here = self._moved(at, self.layout.run - count, whole)
+            sums = self._step(sums, here, (_repeated(x, count, group, self._lanes) for x in self._pixel_inputs(here)))
+        return sums
+
+    def _whole_steps(self, sums: Sums, at: _Operands, steps: range, together: int) -> Sums:
+        """Each pixel's inputs are loaded for up to `together` steps at once."""
+        group = self.layout.group
+        for first in steps[::together]:
+            count, pixels = min(together, steps.stop - first), self._pixel_inputs(self._moved(at, first * group, first))
+            loaded = [memory.load(x, count * group, together * group) for x in pixels] if count > 1 else []
+            for step in range(count):
+                picked = (_picked(x, step, group, self._lanes) for x in loaded)
+                inputs = picked if loaded else (_repeated(x, group, group, self._lanes) for x in pixels)
+                sums = self._step(sums, self._moved(at, 0, first + step), inputs)
+        return sums
+
+    def _pixel_inputs(self, at: _Operands) -> list[Pointer]:
+        return [
+            at.input.moved(pixel * self.layout.pixels.stride(self.layout.input))
+            for pixel in range(self.layout.tile.pixels)
+        ]
+
+    def _moved(self, at: _Operands, inputs: Index, steps: Index) -> _Operands:
+        weights = at.weights.moved(steps * (self.layout.blocks.lanes * self.layout.group))
+        return _Operands(at.input.moved(inputs), weights, at.ahead and at.ahead.moved(steps * self._share))
+
+    def _step(self, sums: Sums, at: _Operands, pixels: Iterable[Value]) -> Sums:
+        """Add the inputs of each pixel, times their weights for each channel."""
+        lanes, vectors = self._lanes, self.layout.tile.vectors
+        factors = [at.weights.moved(vector * lanes).load(lanes) for vector in range(vectors)]
+        if at.ahead:
+            memory.prefetch(at.ahead)
+        results = []
+        for pixel, inputs in enumerate(pixels):
+            own = sums[pixel * vectors : (pixel + 1) * vectors]
+            results += [
+                self.layout.dot.accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)
+            ]
+        return results
+
+    def _scaled(self, sums: Sums, cursor: Cursor) -> list[Value]:
+        """A column at a time, so that few tables are in registers at once."""
+        tables, pixels = cursor[self.layout.tables], self.layout.pixels
+        vectors, count, lanes = (
+            self.layout.tile.vectors,
+            self.layout.tile.pixels,
+            self.layout.width // self.layout.folds,
+        )
+        columns = [self._folded(sums[vector::vectors]) for vector in range(vectors)]
+        for view in self.layout.epilogue.pixel_terms:
+            terms = [cursor[view].moved(pixel * pixels.stride(view)).load(1).spread(lanes) for pixel in range(count)]
+            terms = [join(group) for group in self._in_folds(terms)]
+            columns = [[total + term for total, term in zip(column, terms, strict=True)] for column in columns]
+        if scaling := self.layout.epilogue.scaling:
+            for vector, column in enumerate(columns):
+                own = [self._table(tables, vector, row) for row in range(1, self.layout.tables.shape[-2])]
+                columns[vector] = [scaling.apply(total, own) for total in column]
+        results = [part for row in zip(*columns, strict=True) for part in join(row).parts(lanes * vectors)]
+        return [x.padded(lanes_for(self.layout.blocks.size, self.code.target)) for x in results[:count]]
+
+    def _folded(self, column: Sums) -> Sums:
+        """Add up the lanes of each channel. That leaves room for `folds` pixels in a register."""
+        column = [register for group in self._in_folds(column) for register in group]
+        evens, odds = range(0, 2 * self.layout.width, 2), range(1, 2 * self.layout.width, 2)
+        for _ in range(self.layout.folds.bit_length() - 1):
+            column = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in zip(column[::2], column[1::2], strict=True)]
+        return column
+
+    def _in_folds(self, values: list[Value]) -> list[list[Value]]:
+        filled = values + values[-1:] * (-len(values) % self.layout.folds)
+        return [filled[first : first + self.layout.folds] for first in range(0, len(filled), self.layout.folds)]
+
+    def _table(self, tables: Pointer, vector: int, row: int) -> Value:
+        return tables.moved((vector * self.layout.tables.shape[-2] + row) * self.layout.width).load(self.layout.width)
+
+
+def _picked(x: Value, index: int, group: int, lanes: int) -> Value:
+    """One of a vector's groups, over and over."""
+    groups = x if group == 1 else x.bitcast(f"i{group * x.dtype.itemsize}")
+    return groups.shuffle([index] * (lanes // group)).bitcast(x.dtype)
+
+
+def _repeated(x: Pointer, count: int, group: int, lanes: int) -> Value:
+    """`count` elements, filled up with zeros to a group, over and over."""
+    if count == group and (nbytes := group * x.dtype.itemsize) in (4, 8):
+        return x.cast(f"i{nbytes}").load(1).spread(lanes // group).bitcast(x.dtype)
+    return memory.load(x, count, group).shuffle([lane % group for lane in range(lanes)])
