@@ -26,7 +26,7 @@ def rewrite(primitive: Map, target: Target) -> Iterator[Map]:
     order = sorted(range(output.rank), key=lambda axis: -abs(output.strides[axis]))
     if order != sorted(order):
         primitive = primitive.map_views(lambda view: view.transpose(order))
-    if not target.is_cpu or output.size < target.heavy_work:
+    if not target.is_cpu or output.size < target.heavy_work // 4:
         yield primitive
         return
     views = [primitive.output, *primitive.reads]
