@@ -23,6 +23,7 @@ _INSTALL = (
 )
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 MEMORY_CURE = "use a smaller batch or reduce-fp32-to-fp16, free the device's memory, or choose another gpu-device"
+_IEEE_FLOATS = cl.device_fp_config.ROUND_TO_NEAREST | cl.device_fp_config.INF_NAN  # the embedded profile may lack them
 _opening = threading.Lock()
 
 
@@ -120,6 +121,8 @@ def _open(handle: cl.Device) -> Device | str:
     name = handle.name.strip()
     if not handle.endian_little:
         return f"{name} is big-endian"
+    if handle.single_fp_config & _IEEE_FLOATS != _IEEE_FLOATS:
+        return f"{name} does not round to nearest, or has no infinity and NaN"
     try:
         context, target = cl.Context([handle]), _describe(handle)
         compiler = Compiler(context, handle, target.divides_exactly)

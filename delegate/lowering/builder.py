@@ -19,7 +19,7 @@ from .view import View
 Lowering = Callable[["Builder", Node[Any]], None]
 LoweringT = TypeVar("LoweringT", bound=Lowering)
 LOWERINGS: dict[type[Op], Lowering] = {}
-_MOST_UNROLLED = 4096
+_MOST_UNROLLED, _LONGEST_TABLE = 4096, 2**24
 
 
 def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
@@ -42,6 +42,13 @@ def unrolled(count: int, what: str) -> range:
     return range(count)
 
 
+def table_length(count: int) -> int:
+    """Of a table that is computed while loading, and so must not grow with whatever a model's shapes ask for."""
+    if count > _LONGEST_TABLE:
+        raise UnsupportedError(f"no kernel that needs a table of {count:,} entries; the limit is {_LONGEST_TABLE:,}")
+    return count
+
+
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Expr:
     """An array that broadcasts like any other operand. Unlike a Constant, it is data and not code."""
     return Load(View.constant(values, dtype))
@@ -54,7 +61,7 @@ def along(values: ArrayLike, axis: int, rank: int, dtype: DTypeLike | None = Non
 
 def position(shape: Shape, axis: int) -> Expr:
     """The int32 index along `axis`."""
-    return along(np.arange(shape[axis]), axis, len(shape), np.int32)
+    return along(np.arange(table_length(shape[axis])), axis, len(shape), np.int32)
 
 
 def lookup(table: ArrayLike, index: Expr) -> Expr:

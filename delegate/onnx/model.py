@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from ..errors import DelegateError, GraphError, InputError, UnsupportedError
 from ..graph import Graph, Shape, Tensor
+from ..runtime.folding import Allowance
 from ..text import nearest
 from . import importers  # noqa: F401  (fills the table of translations)
 from .source import ROWS, Source
@@ -38,7 +39,7 @@ def load(
     `shapes` gives whole shapes by the name of the input.
     """
     proto = read_model(model)
-    graph = Graph()
+    graph, allowance = Graph(), Allowance()
     tensors = {}
     for initializer in proto.graph.initializer:
         with _naming(f"initialiser {initializer.name!r}"):
@@ -51,7 +52,7 @@ def load(
         with _naming(f"node {index}, {node.op_type} {node.name or next(iter(node.output), '')!r}"):
             _check(node, max(opsets, default=0))
             inputs = [_find(tensors, name) if name else None for name in node.input]
-            tensors.update(Source(graph, node, inputs, max(opsets)).translate())
+            tensors.update(Source(graph, allowance, node, inputs, max(opsets)).translate())
     for value in proto.graph.output:
         with _naming(f"output {value.name!r}"):
             tensor, declared = _find(tensors, value.name), value.type.tensor_type.elem_type

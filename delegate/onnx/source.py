@@ -11,10 +11,10 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import GraphError, UnsupportedError
-from ..graph import Array, Graph, Op, Tensor, ops
+from ..graph import Array, Graph, Op, Tensor, TensorType, ops
 from ..graph.op import normalize_axis
 from ..graph.ops.elementwise import NARROW_FLOATS
-from ..runtime.folding import fold
+from ..runtime.folding import Allowance, fold
 
 Translate = Callable[["Source"], Tensor | Sequence[Tensor]]
 TranslateT = TypeVar("TranslateT", bound=Translate)
@@ -53,9 +53,12 @@ def imports_as(translations: Mapping[str, Op], since: int = 1) -> None:
 class Source:
     """It notes what the translation reads, so that no attribute, input or output can be passed over in silence."""
 
-    def __init__(self, graph: Graph, node: onnx.NodeProto, inputs: Sequence[Tensor | None], opset: int) -> None:
+    def __init__(
+        self, graph: Graph, allowance: Allowance, node: onnx.NodeProto, inputs: Sequence[Tensor | None], opset: int
+    ) -> None:
         self.op, self.opset, self.output_count = node.op_type, opset, len(node.output)
         self._graph, self._outputs, self._name = graph, list(node.output), node.name or node.output[0]
+        self._allowance = allowance
         self._inputs = {position: tensor for position, tensor in enumerate(inputs) if tensor is not None}
         self._attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         self._unread: dict[int | str, None] = dict.fromkeys([*self._attributes, *self._inputs])
@@ -129,6 +132,11 @@ class Source:
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         return self._graph.constant(values, dtype, name=self._name)
 
+    def reserve(self, type_: TensorType) -> None:
+        """Before making a constant that may be far larger than what describes it."""
+        if not self._allowance.grants(type_.nbytes):
+            raise UnsupportedError(f"{type_} is too large to compute while loading")
+
     def apply(self, op: Op, *operands: Tensor | float | Array) -> Tensor:
         """Numbers and arrays take the type of the last tensor among the operands."""
         dtype = [x.dtype for x in operands if isinstance(x, Tensor)][-1]
@@ -143,7 +151,7 @@ class Source:
     def add(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
         """All the outputs of a new node; or constants, if its inputs are."""
         node = self._graph.add_node(op, *inputs, name=self._name)
-        if (constants := fold(node)) is None:
+        if (constants := fold(node, self._allowance)) is None:
             return node.outputs
         self._graph.nodes.pop()
         return constants

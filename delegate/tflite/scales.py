@@ -17,10 +17,12 @@ def _product(scales: list[float]) -> float:
     return scales[0] * scales[1] if len(scales) > 1 else scales[0]
 
 
-# From the scales of the inputs, the real value of the least step of the result. For other ops it is the largest scale.
+# From the scales of the inputs, the real value of the least step of the result. For other ops it is the largest scale,
+# and matters only if the result is quantised.
 _STEPS: dict[type[Op], Callable[[list[float]], float]] = {
     **dict.fromkeys((ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv2D), _product),
     **dict.fromkeys((ops.FullyConnected, ops.BatchMatMul, ops.Mul), _product),
+    **dict.fromkeys((ops.Lstm, ops.Svdf), max),
     ops.Prelu: lambda scales: max(scales[0], _product(scales)),
     ops.SquaredDifference: lambda scales: max(scales) ** 2,
     ops.Div: lambda scales: scales[0] / scales[-1],
@@ -34,6 +36,8 @@ _STEPS: dict[type[Op], Callable[[list[float]], float]] = {
 def require_moderate_scales(node: Node[Any]) -> None:
     scales = [max(x.quantization.scales) for x in node.inputs if x.quantization]
     quantization = node.output.quantization
+    if quantization and quantization.per_channel and type(node.op) in _STEPS:
+        raise UnsupportedError(f"{node.output} must be quantised with a single scale")
     if scales and (quantization or type(node.op) in _STEPS):
         gain = _STEPS.get(type(node.op), max)(scales) / (min(quantization.scales) if quantization else 1)
         if gain >= _LARGEST_GAIN:

@@ -45,12 +45,16 @@ def stored_positions(address: int, shape: Shape) -> Array:
                     raise ValueError("a level has more branches than the tensor has elements")
                 counts, indices = np.full(len(branches), level.extent), np.tile(np.arange(level.extent), len(branches))
             else:
-                counts = np.diff(np.array(abi.read_ints(level.segments), np.int64))
+                first, *ends = abi.read_ints(level.segments)
+                counts = np.diff(np.array([first, *ends], np.int64))
                 indices = np.array(abi.read_ints(level.indices), np.int64)
-                if counts.min(initial=0) < 0 or counts.sum() != len(indices):
+                if first or counts.min(initial=0) < 0 or counts.sum() != len(indices):
                     raise ValueError("the segments of a level do not add up to its indices")
             branches = np.repeat(branches, counts, axis=0)
             branches[:, axes[number]] += indices * steps[number]
-        return np.asarray(np.ravel_multi_index(tuple(branches.T), shape))
+        positions = np.asarray(np.ravel_multi_index(tuple(branches.T), shape))
+        if not np.diff(np.sort(positions)).all():
+            raise ValueError("an element is stored twice")
+        return positions
     except (ValueError, IndexError) as error:
         raise GraphError(f"the layout of a sparse constant {list(shape)} is broken: {error}") from None

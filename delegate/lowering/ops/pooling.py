@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...graph import Array, Node, ops
-from ..builder import Builder, constant, lowers
+from ...graph import Array, Node, Tensor, ops
+from ..builder import Builder, constant, lowers, table_length
 from ..expr import Expr, Load, call, clamp, select
 from ..primitives import Pool, Reduction
 from ..quantization import activation_range
@@ -26,13 +27,13 @@ def max_pool(builder: Builder, node: Node[ops.MaxPool]) -> None:
 @lowers(ops.AveragePool)
 def average_pool(builder: Builder, node: Node[ops.AveragePool]) -> None:
     (x,) = node.inputs
-    counts = _counts(node.op.counts(x))
+    counts = _counts(node.op.counts, node)
     if x.quantization is None:
         _finish(builder, node, _pool(builder, node, "sum", builder.view(x), x.dtype) / constant(counts, x.dtype))
         return
     total = _pool(builder, node, "sum", builder.view(x), np.int32)
     if node.op.count_padding:
-        total += constant((counts - _counts(super(ops.AveragePool, node.op).counts(x))) * x.zero_point, np.int32)
+        total += constant((counts - _counts(super(ops.AveragePool, node.op).counts, node)) * x.zero_point, np.int32)
     size = total if x.dtype.kind == "u" else abs(total)
     if counts.max() << 8 * x.dtype.itemsize <= 2**20:
         # Few machines divide vectors of integers. The added half keeps the quotient 1 / (2 * count) away from any
@@ -48,7 +49,7 @@ def average_pool(builder: Builder, node: Node[ops.AveragePool]) -> None:
 def l2_pool(builder: Builder, node: Node[ops.L2Pool]) -> None:
     (x,) = node.inputs
     total = _pool(builder, node, "sum", builder.compute(x.shape, builder.load(x) * builder.load(x)), x.dtype)
-    _finish(builder, node, call("sqrt", total / constant(_counts(node.op.counts(x)), x.dtype)))
+    _finish(builder, node, call("sqrt", total / constant(_counts(node.op.counts, node), x.dtype)))
 
 
 def _pool(builder: Builder, node: Node[Any], kind: Reduction, x: View, dtype: DTypeLike) -> Expr:
@@ -67,9 +68,11 @@ def _pool(builder: Builder, node: Node[Any], kind: Reduction, x: View, dtype: DT
     return Load(builder.reshape(x, shape))
 
 
-def _counts(per_axis: list[Array]) -> Array:
+def _counts(per_axis: Callable[[Tensor], list[Array]], node: Node[Any]) -> Array:
     """The taps of each window, as an array that broadcasts to the output and is no larger than it must be."""
-    axes = [counts if np.ptp(counts) else counts[:1] for counts in per_axis]
+    table_length(max(node.output.shape[1:-1]))
+    axes = [counts if np.ptp(counts) else counts[:1] for counts in per_axis(node.inputs[0])]
+    table_length(math.prod(map(len, axes)))
     return functools.reduce(np.multiply.outer, axes)[..., np.newaxis]
 
 

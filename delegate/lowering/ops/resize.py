@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...graph import Array, Node, ops
-from ..builder import Builder, along, constant, lowers
+from ..builder import Builder, along, constant, lowers, table_length
 from ..expr import Expr, Load, call
 from ..fixed_point import rounding_shift_right
 from ..view import View
@@ -46,12 +46,12 @@ def resize_nearest_neighbor(builder: Builder, node: Node[ops.ResizeNearestNeighb
 
 
 def _nearest(op: ops.ResizeNearestNeighbor, extent: int, size: int) -> Array:
-    places = (np.arange(size, dtype=np.float32) + 0.5 * op.half_pixel_centers) * op.step(extent, size)
+    places = (np.arange(table_length(size), dtype=np.float32) + 0.5 * op.half_pixel_centers) * op.step(extent, size)
     return np.asarray(np.minimum(places.astype(np.float64) + 0.5 * op.align_corners, extent - 1), np.int32)
 
 
 def _repeats(indices: Array, extent: int) -> bool:
-    return np.array_equal(indices, np.arange(extent).repeat(len(indices) // extent))
+    return len(indices) >= extent and np.array_equal(indices, np.arange(extent).repeat(len(indices) // extent))
 
 
 @lowers(ops.ResizeBilinear)
@@ -83,9 +83,9 @@ def _samples(op: ops.ResizeBilinear, image: View, axis: int) -> _Samples:
     if image.dtype.kind == "i":
         old, new = op.spans(extent, size)
         step = ((old << _FIXED_BITS) + new // 2) // new
-        places = (np.arange(size) * step + step // 2 * op.half_pixel_centers) / 2**_FIXED_BITS - shift
+        places = (np.arange(table_length(size)) * step + step // 2 * op.half_pixel_centers) / 2**_FIXED_BITS - shift
     else:
-        places = (np.arange(size, dtype=np.float32) + shift) * op.step(extent, size) - shift
+        places = (np.arange(table_length(size), dtype=np.float32) + shift) * op.step(extent, size) - shift
     before, after = (np.clip(rounded(places), 0, extent - 1) for rounded in (np.floor, np.ceil))
     return _Samples(before.astype(np.int32), after.astype(np.int32), places - before)
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ...graph import Array, Node, ops
-from ..builder import Builder, constant, lowers
+from ..builder import Builder, constant, lowers, table_length
 from ..expr import Constant, Load, call, maximum, select
 from ..primitives import MatMul
 from ..view import View
@@ -73,5 +73,5 @@ def _transform(builder: Builder, x: View, length: int, count: int) -> View:
 
 @functools.lru_cache(maxsize=8)
 def _roots(length: int, samples: int, frequencies: int) -> Array:
-    circle = np.exp(-2j * np.pi * np.arange(length) / length).astype(np.complex64)
+    circle = np.exp(-2j * np.pi * np.arange(table_length(length)) / length).astype(np.complex64)
     return np.asarray(circle[np.outer(np.arange(samples), np.arange(frequencies)) % length])

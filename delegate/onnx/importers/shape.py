@@ -56,6 +56,7 @@ def arithmetic_range(node: Source) -> Tensor:
     start, limit, delta = (node.value(position).item() for position in range(3))
     dtype = node.input(0).dtype
     counted = TensorType([max(math.ceil((limit - start) / delta), 0)], dtype)
+    node.reserve(counted)
     return node.constant(start + np.arange(counted.size) * delta, dtype)
 
 

@@ -76,6 +76,8 @@ def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array)
     require(unnamed >= 0 and ellipses.bit_count() <= 1, f"the slice does not suit the shape {list(shape)}")
     if not unnamed and 0 < ellipses.bit_length() < len(entries):
         raise UnsupportedError("TFLite has a reading of its own for an ellipsis that stands for no axis")
+    if options.end_is_size and (unnamed or ellipses or new_axes):
+        raise UnsupportedError("TFLite takes sizes only for a slice that names each axis in turn")
     if not ellipses:
         ellipses = 1 << len(entries)
         entries.append((0, 0, 1))
@@ -92,6 +94,7 @@ def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array)
             require(step, "a stride cannot be 0")
             start = range(rest[0])[None if options.begin_mask & bit else begin :: step].start
             if options.shrink_axis_mask & bit:
+                require(step > 0, "an axis that is dropped must have a positive stride")
                 taken.append(range(start, start + 1))
                 continue
             if options.end_is_size:
