@@ -49,7 +49,7 @@ class _Cache(NullCache):  # type: ignore[misc]
 def compile_function(function: Callable[..., int], parallel: bool = False) -> Any:
     """The result has an `address`."""
     options = {"parallel": parallel, "error_model": "numpy"}
-    compiled = CFunc(function, (_SIGNATURE.args, _SIGNATURE.return_type), locals={}, options=options)
+    compiled: Any = CFunc(function, (_SIGNATURE.args, _SIGNATURE.return_type), locals={}, options=options)
     compiled._cache = _Cache(function)
     compiled.compile()
     return compiled

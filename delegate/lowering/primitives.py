@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from ..backend import Lifetime
+from ..caching import cached_property
 from ..graph import DType, Shape
 from ..graph.ops import Window
 from .expr import Accumulator, Expr, loads, map_views, walk
@@ -35,16 +35,16 @@ class Primitive:
     nodes: tuple[str, ...] = ()
     """The names of the graph's nodes that this primitive serves."""
 
-    @functools.cached_property
+    @cached_property
     def expressions(self) -> list[Expr]:
         return [field for field in self._fields().values() if isinstance(field, Expr)]
 
-    @functools.cached_property
+    @cached_property
     def operands(self) -> list[View]:
         """The views that the primitive reads by a rule of its own, and not through loads."""
         return [field for name, field in self._fields().items() if isinstance(field, View) and name != "output"]
 
-    @functools.cached_property
+    @cached_property
     def reads(self) -> list[View]:
         return [*self.operands, *(load.view for load in loads(*self.expressions))]
 

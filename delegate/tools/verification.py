@@ -10,7 +10,6 @@ from __future__ import annotations
 import bisect
 import contextlib
 import dataclasses
-import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import Options
+from ..caching import cached_property
 from ..errors import ExecutionError, InputError
 from ..graph import Array
 from ..runtime.folding import REFERENCE_BACKEND
@@ -117,7 +117,7 @@ class _Oracle:
             results[port.name] = max(comparisons, key=lambda each: (each.mismatch is not None, each.error))
         return results
 
-    @functools.cached_property
+    @cached_property
     def _rounding_errors(self) -> dict[str, list[float]]:
         """By output: how far off it is with TFLite's fast kernels, and with inputs that differ in the last place."""
         errors: dict[str, list[float]] = {port.name: [] for port in self.job.model.outputs}

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
+from delegate.caching import cached_property
 from delegate.errors import OptionError
 
 TARGET_VARIABLE = "DELEGATE_CPU_TARGET"
@@ -36,16 +37,16 @@ class Target:
     cpu: str
     features: frozenset[str]
 
-    @functools.cached_property
+    @cached_property
     def architecture(self) -> str:
         return self.triple.split("-")[0].replace("arm64", "aarch64")
 
-    @functools.cached_property
+    @cached_property
     def has_masks(self) -> bool:
         """AVX-512, whose loads and stores can leave out lanes at no cost."""
         return self.features.issuperset(_AVX512)
 
-    @functools.cached_property
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has_masks else 32 if "avx2" in self.features else 16
 

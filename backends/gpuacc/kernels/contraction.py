@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from delegate.caching import cached_property
 from delegate.graph import DType
 from delegate.graph.ops import Window
 from delegate.lowering import Conv, Expr, Load, Map, MatMul, Primitive, View
@@ -169,7 +169,7 @@ class ProductKernel(Kernel[Product, Tile]):
         dtype = self.primitive.accumulator_type
         return dtype if dtype.kind == "f" else np.dtype(f"u{dtype.itemsize}")
 
-    @functools.cached_property
+    @cached_property
     def _shape(self) -> Problem:
         product = self.primitive
         image, output = product.input, product.output

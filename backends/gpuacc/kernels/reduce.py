@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from delegate.caching import cached_property
 from delegate.lowering import Accumulator, Load, Reduce, View, loads
 from delegate.lowering.expr import map_views
 
@@ -86,11 +86,11 @@ class ReduceKernel(Kernel[Reduce, Schedule]):
     def _steps(self) -> int:
         return math.prod(self.primitive.extents)
 
-    @functools.cached_property
+    @cached_property
     def _body_views(self) -> list[View]:
         return [load.view for load in loads(self.primitive.body)]
 
-    @functools.cached_property
+    @cached_property
     def _along_steps(self) -> bool:
         """Whether the body's largest operand is denser along the steps than along the outputs."""
         if self.primitive.ordered or not self._body_views or self._steps == 1:

@@ -65,8 +65,6 @@ def sequence_lstm(node: Source) -> Sequence[Tensor]:
 
 
 def _lstm(node: Source, options: Structure, time_major: bool) -> Sequence[Tensor]:
-    if not options.activation and node.input(0).dtype == np.float32:
-        raise UnsupportedError("TFLite's LSTM multiplies by stale memory unless it has an activation")
     op = ops.Lstm(
         _nonlinearity(options.activation),
         coupled=not node.has_input(_INPUT_GATE),
