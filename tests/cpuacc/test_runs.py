@@ -29,7 +29,7 @@ alone = [delegate.load(graph, ["CpuAcc"]).run(each) for each in feeds]
 for threads in (2, 5):
     with mock.patch.object(driver, "write_entry", wraps=driver.write_entry) as write_entry:
         network = delegate.load(graph, ["CpuAcc"], number_of_threads=threads)
-    print(write_entry.call_args.args[-1].workers)
+    print(*(x.workers for x in write_entry.call_args.args if isinstance(x, driver.Team)))
     for turn in range(4):
         for name, result in network.run(feeds[turn % 2]).items():
             np.testing.assert_array_equal(result, alone[turn % 2][name])
