@@ -18,3 +18,12 @@ def register(monkeypatch):
     monkeypatch.setattr(registry, "_entries", lambda: entries)
     register_backend(OnlyAdd)
     return register_backend
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the tests of robustness at full length")
+
+
+@pytest.fixture
+def long(request):
+    return request.config.getoption("long")

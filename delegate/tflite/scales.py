@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,12 @@ _STEPS: dict[type[Op], Callable[[list[float]], float]] = {
     **dict.fromkeys(_COMPARISONS, lambda scales: max(scales) * 2**9),
 }
 
+# From the input's scale, the output scale at which the kernel's right shift becomes as wide as its type.
+_COARSEST: dict[type[Op], Callable[[float], float]] = {
+    ops.HardSwish: lambda scale: 2**8 * scale,
+    ops.Rsqrt: lambda scale: 2**11 / math.sqrt(scale),
+}
+
 
 def require_moderate_scales(node: Node[Any]) -> None:
     scales = [max(x.quantization.scales) for x in node.inputs if x.quantization]
@@ -42,3 +49,9 @@ def require_moderate_scales(node: Node[Any]) -> None:
         gain = _STEPS.get(type(node.op), max)(scales) / (min(quantization.scales) if quantization else 1)
         if gain >= _LARGEST_GAIN:
             raise UnsupportedError(f"the scales magnify by {gain:.3g}, past the 2^16 where TFLite's kernels overflow")
+    if scales and quantization and type(node.op) in _COARSEST:
+        coarsest = _COARSEST[type(node.op)](scales[0])
+        if max(quantization.scales) >= coarsest:
+            raise UnsupportedError(
+                f"the output's scale is coarser than {coarsest:.3g}, where TFLite's kernel overflows"
+            )

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from ctypes import Structure, c_bool, c_float
 
-from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ..importer import Source, imports, imports_as
 
 imports_as("ELU", 1, ops.Elu())
+imports_as("HARD_SWISH", 1, ops.HardSwish())
 imports_as("LOGISTIC", 3, ops.Logistic())
 imports_as("PRELU", 1, ops.Prelu())
 imports_as("RELU", 3, ops.Clamp(0))
@@ -33,11 +33,3 @@ def leaky_relu(node: Source) -> Sequence[Tensor]:
 @imports("GELU", newest_version=3)
 def gelu(node: Source) -> Sequence[Tensor]:
     return node.apply(ops.Gelu(node.options(GeluOptions).approximate), node.input(0))
-
-
-@imports("HARD_SWISH", newest_version=1)
-def hard_swish(node: Source) -> Sequence[Tensor]:
-    (y,) = node.apply(ops.HardSwish(), *node.inputs())
-    if y.quantization and y.scale >= 256 * node.input(0).scale:
-        raise UnsupportedError("for an output this much coarser than the input, TFLite shifts an int16 by 16 or more")
-    return [y]
