@@ -162,15 +162,25 @@ class Grower:
         return self.pick(self.model.input, self.model.random_constant)(shape, kind)
 
     @layer(9)
-    def conv(self, x):
-        sizes, strides, dilations = self.geometry()
+    def conv(self, x, geometry=None, channels=None):
+        sizes, strides, dilations = geometry or self.geometry()
         padding, extents = self.windows(x, sizes, strides, dilations)
         groups = self.divisor(x.shape[3]) if self.chance(0.15) else 1
-        shape = (max(self.channels() // groups, 1) * groups, *sizes, x.shape[3] // groups)
+        shape = (max((channels or self.channels()) // groups, 1) * groups, *sizes, x.shape[3] // groups)
         weights, bias, bias_type = self.weights(x, shape, 0)
         fields = convolution.Layer((), (), strides, dilations, padding, self.activation()).options()
         options, result = schema.Conv2DOptionsT(quantizedBiasType=bias_type, **fields), (x.shape[0], *extents, shape[0])
         return self.sum_of_products("CONV_2D", [x, weights, bias], x, result, math.prod(shape[1:]), options)
+
+    @layer(5)
+    def roomy_conv(self, x):
+        """One that suits Winograd's method, which chance alone would hardly ever draw."""
+        need(x.kind.dtype.kind == "f")
+        if not 16 <= x.shape[3] <= 70:
+            x = self.conv(x, ((1, 1), (1, 1), (1, 1)), self.rng.randint(16, 40))
+        if x.shape[1] % 2 or x.shape[2] % 2 or x.shape[1] * x.shape[2] < 144:
+            x = self.resize(x, [self.pick(12, 14, 24, 26), self.pick(12, 14, 24, 26)])
+        return self.conv(x, ((3, 3), (1, 1), (1, 1)), self.rng.randint(16, 50))
 
     @layer(6)
     def depthwise(self, x):
@@ -332,8 +342,8 @@ class Grower:
         return self.add("SOFTMAX", [x], x.shape, kind, schema.SoftmaxOptionsT(1), rounds=True)
 
     @layer(2)
-    def resize(self, x):
-        size = [self.pick(2 * extent, 2 * extent, self.extent()) for extent in x.shape[1:3]]
+    def resize(self, x, size=None):
+        size = size or [self.pick(2 * extent, 2 * extent, self.extent()) for extent in x.shape[1:3]]
         flags = self.pick((False, False), (True, False), (False, True))
         op, options = self.pick(
             ("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT),
