@@ -10,7 +10,7 @@ from delegate import lowering
 from delegate.backend import Backend, Options, Support, Workload
 from delegate.graph import Graph, Node
 
-from .device import describe_devices, driver_errors, open_device
+from .device import describe_devices, driver_calls, open_device
 from .workload import GpuWorkload
 
 
@@ -28,7 +28,7 @@ class GpuAcc(Backend):
         return lowering.support(node, self._accepts)
 
     def compile(self, graph: Graph) -> Workload:
-        with driver_errors(self.device.name):
+        with driver_calls(self.device.name):
             return GpuWorkload(lowering.lower(graph), self.device, self.options)
 
     def _accepts(self, primitive: lowering.Primitive) -> Support:

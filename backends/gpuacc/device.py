@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from delegate.errors import BackendUnavailableError
 
-from . import forks
+from . import exits, forks
 from .compiler import Compiler
 from .target import Target, floor_power_of_two
 
@@ -52,7 +52,7 @@ def open_device(choice: str) -> Device:
     """The first device that fits `choice`, or else PYOPENCL_CTX, and can build a program. GPUs come first."""
     forks.claim_process()
     problems = []
-    with _opening:
+    with exits.delayed(), _opening:
         for handle in _candidates(choice or os.environ.get("PYOPENCL_CTX", "")):
             opened = _open(handle)
             if isinstance(opened, Device):
@@ -73,11 +73,12 @@ def describe_devices(chosen: Device) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def driver_errors(device_name: str) -> Iterator[None]:
-    """Turn what PyOpenCL raises into an error of ours."""
+def driver_calls(device_name: str) -> Iterator[None]:
+    """Goes around any use of an open device. What PyOpenCL raises becomes an error of ours."""
     forks.claim_process()
     try:
-        yield
+        with exits.delayed():
+            yield
     except cl.Error as error:
         out_of_memory = any(status in str(error) for status in _OUT_OF_MEMORY)
         cure = MEMORY_CURE if out_of_memory else "update its driver, or choose another gpu-device"

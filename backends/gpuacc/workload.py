@@ -15,7 +15,7 @@ from delegate.graph import Array
 from delegate.lowering import Program, Storage
 
 from . import forks
-from .device import Device, driver_errors
+from .device import Device, driver_calls
 from .kernels import Kernel, kernel_for, prepare
 from .linker import Command, link
 from .memory import Memory
@@ -62,7 +62,7 @@ class GpuWorkload(DeviceWorkload):
         self._has_failed = False
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        with driver_errors(self._device.name):
+        with driver_calls(self._device.name):
             super().run(inputs, outputs)
 
     def launch(self) -> None:
@@ -77,7 +77,7 @@ class GpuWorkload(DeviceWorkload):
             raise ExecutionError(self._messages[code - 1])
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
-        with driver_errors(self._device.name):
+        with driver_calls(self._device.name):
             queue = self._queue if self._is_profiling else self._device.new_queue(profiling=True)
             self._upload(inputs)
             uploads, kernels, downloads = self._enqueue(queue)

@@ -65,7 +65,9 @@ def new_delegate(threads=2):
 
 
 def resident():
+    """Without the free pages that malloc holds on to, whose number depends on how the threads were scheduled."""
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     return psutil.Process().memory_info().rss
 
 
@@ -152,18 +154,29 @@ def pickled():
 
 
 def exit_with_all_alive():
-    """A daemon thread is still invoking, too."""
-    model, started = sample(LARGE), threading.Event()
-    sys.kept = [model.open(), model.open()]
+    """Daemon threads are still invoking and compiling, too, and come back for the GIL while Python is finalising."""
+    model, started, rng = sample(LARGE), threading.Barrier(3), random.Random()
+    sys.kept = [model.open(), model.open(), sample(SMALL).open()]
     sys.kept.append(sys.kept)
 
-    def forever(interpreter):
-        while True:
-            model.check(interpreter)
-            started.set()
+    def compile_anew(interpreter):
+        interpreter.resize_tensor_input(0, (1, 4, rng.randrange(5, 500), 8))
+        interpreter.allocate_tensors()
 
-    threading.Thread(target=forever, args=[sys.kept[0]], daemon=True).start()
+    def forever(action, interpreter):
+        started.wait()
+        while True:
+            action(interpreter)
+
+    class SlowToGo:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.5)
+
+    sys.slow = SlowToGo()
+    for work in (model.check, sys.kept[0]), (compile_anew, sys.kept[2]):
+        threading.Thread(target=forever, args=work, daemon=True).start()
     started.wait()
+    time.sleep(0.1)
 
 
 def threads():
