@@ -1,4 +1,4 @@
-"""Functions compiled by Numba that have the signature of a kernel. Importing Numba is slow, so few modules do."""
+"""Parallel functions with the signature of a kernel. Importing Numba is slow, so few modules do."""
 
 from __future__ import annotations
 
@@ -46,21 +46,13 @@ class _Cache(NullCache):  # type: ignore[misc]
 
 
 @shielded
-def compile_function(function: Callable[..., int], parallel: bool = False) -> Any:
+def compile_function(function: Callable[..., int]) -> Any:
     """The result has an `address`."""
-    options = {"parallel": parallel, "error_model": "numpy"}
+    options = {"parallel": True, "error_model": "numpy"}
     compiled: Any = CFunc(function, (_SIGNATURE.args, _SIGNATURE.return_type), locals={}, options=options)
     compiled._cache = _Cache(function)
     compiled.compile()
     return compiled
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def as_pointer(_typing: Any, address: Any) -> Any:
-    def write(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], ir.IntType(8).as_pointer())
-
-    return types.voidptr(types.int64), write
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -15,14 +15,15 @@ from .kernels.product import Layout, Product, write_product
 from .kernels.reduce import write_reduce
 from .kernels.scan import write_scan
 from .kernels.space import Kernel
+from .kernels.top_k import write_top_k
 from .kernels.winograd import Transform, write_transform
 from .products import Redo
 
 
 @dataclass(frozen=True)
 class Step:
-    kernel: str | int
-    """LLVM text, or the address of a function that is compiled already."""
+    kernel: str
+    """LLVM text."""
     arguments: list[Argument]
     tasks: int
     cycles: float
@@ -58,32 +59,22 @@ def steps_of(primitive: Primitive, target: Target, any_extent: bool = False) -> 
             kernel = write_product(code, layout)
         case _:
             assert isinstance(primitive, TopK)
-            yield _top_k(primitive)
-            return
-    yield _step(primitive, code.source(), code.arguments, kernel, code.scratch_bytes)
+            kernel = write_top_k(code, primitive)
+    yield _step(primitive, code, kernel)
 
 
-def _top_k(primitive: TopK) -> Step:
-    from .kernels.top_k import top_k_function
-
-    keys, indices = primitive.input, primitive.output
-    addresses = [Address(view.storage, view.offset * view.dtype.itemsize) for view in (keys, indices)]
-    arguments: list[Argument] = [*addresses, keys.shape[-1], indices.shape[-1]]
-    return _step(primitive, top_k_function().address, arguments, Kernel(keys.size // keys.shape[-1], 4 * keys.size))
-
-
-def _step(primitive: Primitive, code: str | int, arguments: list[Argument], kernel: Kernel, scratch: int = 0) -> Step:
+def _step(primitive: Primitive, code: Code, kernel: Kernel) -> Step:
     output = primitive.output
-    touched = frozenset(argument.storage for argument in arguments if isinstance(argument, Address))
+    touched = frozenset(argument.storage for argument in code.arguments if isinstance(argument, Address))
     in_place = isinstance(primitive, Scatter | Redo) or any(view.storage is output.storage for view in primitive.reads)
     needs = touched if in_place else touched - {output.storage}
     label = f"{type(primitive).__name__} {output.dtype}{list(output.shape)}"
     return Step(
-        code,
-        arguments,
+        code.source(),
+        code.arguments,
         kernel.tasks,
         kernel.cycles,
-        scratch,
+        code.scratch_bytes,
         needs,
         output.storage,
         label,

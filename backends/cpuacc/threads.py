@@ -34,7 +34,7 @@ def region_function() -> Any:
         start_method = multiprocessing.get_start_method(allow_none=True)
         numba.get_num_threads()  # starts the pool, whose symbols cached code needs
         multiprocessing.set_start_method(start_method, force=True)  # Numba fixes it, so the program could not
-    return compile_function(_region, parallel=True)
+    return compile_function(_region)
 
 
 def pool_size() -> int:

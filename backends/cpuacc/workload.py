@@ -79,9 +79,7 @@ class CpuWorkload(Workload):
             timings.append(Timing(label, (time.perf_counter() - start) * self._rounds, nodes, macs * self._rounds))
         return timings
 
-    def _load(self, kernel: str | int) -> int:
-        if isinstance(kernel, int):
-            return kernel
+    def _load(self, kernel: str) -> int:
         if kernel not in self._functions:
             loaded = load_kernel(kernel, self._target, self._cache)
             self._alive.append(loaded)

@@ -1,55 +1,65 @@
-"""TopK, which branches too much for vectors and so is written for Numba."""
+"""TopK. Each row of the output is a heap whose top is the index that ranks last, until it is sorted in place."""
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+from dataclasses import dataclass
 
-import numba
-from numba import types
+from delegate.lowering import TopK
 
-from ..jit import as_pointer, compile_function
-
-
-@numba.extending.register_jitable  # type: ignore[untyped-decorator]
-def _is_behind(keys: Any, a: int, b: int) -> Any:
-    return keys[a] < keys[b] or (keys[a] == keys[b] and a > b)
+from ..codegen.vector import INT32, INT64, Code, Index, Pointer, Value, minimum, select
+from .space import Kernel
 
 
-@numba.extending.register_jitable  # type: ignore[untyped-decorator]
-def _sink(heap: Any, size: int, keys: Any, parent: int) -> None:
-    """Restore a heap whose top is the index that ranks last."""
-    while 2 * parent + 1 < size:
-        child = 2 * parent + 1
-        if child + 1 < size and _is_behind(keys, heap[child + 1], heap[child]):
-            child += 1
-        if not _is_behind(keys, heap[child], heap[parent]):
-            break
-        heap[parent], heap[child] = heap[child], heap[parent]
-        parent = child
+def write_top_k(code: Code, top: TopK) -> Kernel:
+    """The keys are dense int64, and the indices dense int32."""
+    n, k = code.parameter(top.input.shape[-1]), code.parameter(top.output.shape[-1])
+    keys, indices = code.address(top.input), code.address(top.output)
+    with code.loop(code.begin, code.end) as row:
+        heap = _Heap(keys.moved(n * row.index), indices.moved(k * row.index))
+        with code.loop(0, k) as filling:
+            heap.put(filling.index, code.as_index(filling.index))
+        with code.loop(0, k) as ordering:
+            place = k - 1 - ordering.index
+            heap.sink(heap.at(place), place, k)
+        with code.when(k < n), code.loop(k, n) as rest:
+            index = code.as_index(rest.index)
+            with code.when(heap.key(index) > heap.key(heap.at(0))):
+                heap.sink(index, 0, k)
+        with code.when(k > 1), code.loop(1, k) as sorting:
+            size = k - sorting.index
+            displaced = heap.at(size)
+            heap.put(size, heap.at(0))
+            heap.sink(displaced, 0, size)
+    return Kernel(top.input.size // top.input.shape[-1], 4 * top.input.size)
 
 
-def _top_k(arguments: Any, begin: int, end: int, _scratch: Any) -> int:
-    """The arguments are the addresses of dense int64 keys [rows, n] and int32 indices [rows, k], then n and k."""
-    n, k = arguments[2], arguments[3]
-    all_keys = numba.carray(as_pointer(arguments[0]), (end, n), types.int64)
-    heaps = numba.carray(as_pointer(arguments[1]), (end, k), types.int32)
-    for row in range(begin, end):
-        keys, heap = all_keys[row], heaps[row]
-        for index in range(k):
-            heap[index] = index
-        for parent in range(k // 2, -1, -1):
-            _sink(heap, k, keys, parent)
-        for index in range(k, n):
-            if keys[index] > keys[heap[0]]:
-                heap[0] = index
-                _sink(heap, k, keys, 0)
-        for size in range(k - 1, 0, -1):
-            heap[0], heap[size] = heap[size], heap[0]
-            _sink(heap, size, keys, 0)
-    return 0
+@dataclass(frozen=True)
+class _Heap:
+    keys: Pointer
+    indices: Pointer
 
+    def at(self, place: Index) -> Value:
+        return self.indices.moved(place).load().cast(INT64)
 
-@functools.cache
-def top_k_function() -> Any:
-    return compile_function(_top_k)
+    def put(self, place: Index, index: Value) -> None:
+        self.indices.moved(place).store(index.cast(INT32))
+
+    def key(self, index: Value) -> Value:
+        return self.keys.moved(index).load()
+
+    def sink(self, index: Value, place: Index, size: Value) -> None:
+        """Put an index at this place or below, moving up those that rank behind it."""
+        code = index.code
+        with code.repeat([code.as_index(place)]) as descent:
+            (hole,) = descent.carried
+            first = 2 * hole + 1
+            left, right = (self.at(minimum(child, size - 1)) for child in (first, first + 1))
+            takes_right = self._is_behind(right, left)
+            child = select(takes_right, right, left)
+            descent.again = (first < size) & self._is_behind(child, index)
+            self.put(hole, select(descent.again, child, index))
+            descent.carried = [first + takes_right.cast(INT64)]
+
+    def _is_behind(self, a: Value, b: Value) -> Value:
+        own, other = self.key(a), self.key(b)
+        return (own < other) | (own.apply("equal", other) & (a > b))
