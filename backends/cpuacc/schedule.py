@@ -17,11 +17,11 @@ from delegate.lowering import Storage
 from .codegen.vector import STATUS, Address
 from .steps import Step
 
-_CYCLES_PER_WORKER = 3000  # a share of a step must be worth its barrier
+_CYCLES_PER_WORKER = 1000  # a share of a step must be worth its barrier
 _CYCLES_PER_CHUNK = 16_000
 _CHUNKS_PER_WORKER = 8
-_BARRIER_CYCLES = 7000  # with the lines that cross between cores after it
-_REGION_CYCLES = 30_000
+_BARRIER_CYCLES = 2000  # with the lines that cross between cores after it, if those share a cache
+_REGION_CYCLES = 10_000
 _LEAST_GAIN = 1.2
 
 
