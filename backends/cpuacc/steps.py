@@ -11,7 +11,7 @@ from .codegen.target import Target
 from .codegen.vector import Address, Argument, Code
 from .kernels.depthwise import Depthwise, DepthwiseWriter
 from .kernels.elementwise import write_map
-from .kernels.product import Layout, Product, write_product
+from .kernels.product import Layout, Product, Varying, write_product
 from .kernels.reduce import write_reduce
 from .kernels.scan import write_scan
 from .kernels.space import Kernel
@@ -36,7 +36,7 @@ class Step:
     macs: int
 
 
-def steps_of(primitive: Primitive, target: Target, any_extent: bool = False) -> Iterator[Step]:
+def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NONE) -> Iterator[Step]:
     code = Code(target)
     match primitive:
         case Map() | Scatter():
@@ -53,7 +53,7 @@ def steps_of(primitive: Primitive, target: Target, any_extent: bool = False) -> 
         case Depthwise():
             kernel = DepthwiseWriter(code, primitive).write()
         case Product():
-            layout = Layout(primitive, target, any_extent)
+            layout = Layout(primitive, target, varying)
             for packing in layout.preparation:
                 yield from steps_of(packing, target)
             kernel = write_product(code, layout)

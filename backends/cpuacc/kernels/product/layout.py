@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from dataclasses import dataclass
 
@@ -40,16 +41,24 @@ class Product(Contraction):
         return self.useful_macs or self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
 
 
+class Varying(enum.Enum):
+    """Which extents are expected to change. A tile is not fitted to those, so that other shapes share the code."""
+
+    NONE = enum.auto()
+    BATCH = enum.auto()
+    ALL = enum.auto()
+
+
 class Layout:
-    """With `any_extent`, the tile is not fitted to the number of pixels, so that other shapes share the code.
+    """The tile of a product, the axes that it moves along, and the packed operands.
 
     A bank is one set of weights: there are several for groups, or for a batch of matrices. A step is one dot
     instruction's share of the run. Where few channels would leave lanes idle, each has `folds` lanes, for neighbouring
     products, which are added up at the end.
     """
 
-    def __init__(self, product: Product, target: Target, any_extent: bool) -> None:
-        self.product, self.dot, self.target, self.any_extent = product, product.dot, target, any_extent
+    def __init__(self, product: Product, target: Target, varying: Varying) -> None:
+        self.product, self.dot, self.target, self.varying = product, product.dot, target, varying
         x, weights, (*leading, channels) = product.input, product.weights, product.output.shape
         self.lead, self.run = len(leading), x.shape[-1]
         self.taps = list(zip(x.shape[self.lead : -1], x.strides[self.lead : -1], strict=True))
@@ -73,6 +82,7 @@ class Layout:
         bank = View.empty(self._banks, INT32).broadcast_to(tuple(leading))  # stands for the bank's number
         axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
         shared = [axis for axis in axes if not axis.stride(bank)]
+        self._varying_axes = {Varying.NONE: [], Varying.BATCH: axes[:1], Varying.ALL: axes}[varying]
         self.pixels, self.tile = self._choose_tile(shared, -(-channels * self.folds // self.width))
         lanes = self.tile.vectors * self.width
         self.blocks = Blocks(channels, min(channels, lanes), lanes // self.folds)
@@ -93,7 +103,7 @@ class Layout:
         """The axis that holds a tile's pixels, and the tile."""
         options: list[tuple[float, Axis, Tile]] = []
         for axis in reversed(axes or [SINGLE]):
-            extent = None if self.any_extent and axis.extent >= _MANY_PIXELS else axis.extent
+            extent = None if axis in self._varying_axes and axis.extent >= _MANY_PIXELS else axis.extent
             instructions, spare = self.epilogue.instructions, self.dot.spare_registers
             tile = choose_tile(self.target, extent, vectors, self.depth, instructions, spare)
             options.append((tile.cycles * (_SCATTERED_PIXELS_PENALTY if options else 1), axis, tile))

@@ -9,7 +9,7 @@ import math
 
 from ...codegen.vector import Code
 from ..space import TASK_CYCLES, Kernel, Tasks, Tiling, axis_at, move, start
-from .layout import Layout
+from .layout import Layout, Varying
 from .sums import TileWriter
 
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
@@ -38,7 +38,7 @@ def write_product(code: Code, layout: Layout) -> Kernel:
 
     # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
     several_passes = (banks or per_pass < channels.count) and not pixels_first
-    sharers = _FETCHING_TILES if layout.any_extent else min(tiles, _FETCHING_TILES)
+    sharers = min(tiles, _FETCHING_TILES) if layout.varying is Varying.NONE else _FETCHING_TILES
     fetches = several_passes and packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS and sharers >= layout.tile.vectors
     share = max(layout.blocks.lanes * layout.group >> sharers.bit_length() - 1, 1)
     writer = TileWriter(code, layout, share)
