@@ -81,6 +81,8 @@ class _Preparer:
                 self._reduce(primitive, primitive.kind, primitive.windows, body.cast(dtype))
             case DepthwiseConv():
                 self._depthwise(primitive)
+            case Conv() if _is_filter(primitive):
+                self._filter(primitive)
             case Conv() | MatMul():
                 self._contraction(primitive)
             case _:
@@ -100,9 +102,20 @@ class _Preparer:
         else:
             builder.emit(primitive)
 
-    def _reduce(self, primitive: Primitive, kind: Any, windows: Sequence[Window], body: Expr) -> None:
-        extents = tuple(window.size for window in windows)
-        self.builder.emit(Reduce(output=primitive.output, value=primitive.value, kind=kind, extents=extents, body=body))
+    def _reduce(
+        self, primitive: Primitive, kind: Any, windows: Sequence[Window], body: Expr, ordered: bool = False
+    ) -> None:
+        output, value, extents = primitive.output, primitive.value, tuple(window.size for window in windows)
+        self.builder.emit(Reduce(output=output, value=value, kind=kind, extents=extents, body=body, ordered=ordered))
+
+    def _filter(self, conv: Conv) -> None:
+        """Takes the taps in the reference's order, where a Product would deal them out to its lanes.
+
+        In a filter's stop band little but rounding error is left, and audio models go on to take its logarithm.
+        """
+        seen = window_view(self._padded(conv.input, conv.windows, 0), conv.windows)
+        taps = conv.weights.move_axis(3, 0).broadcast_to(seen.shape)
+        self._reduce(conv, "sum", conv.windows, Load(seen) * Load(taps), ordered=True)
 
     def _depthwise(self, conv: DepthwiseConv) -> None:
         accumulator, (rows, columns) = conv.accumulator_type, conv.windows
@@ -162,6 +175,10 @@ class _Preparer:
     def _without_padding(self, conv: Any) -> Any:
         windows = tuple(dataclasses.replace(window, before=0) for window in conv.windows)
         return conv.replace(input=self._padded(conv.input, conv.windows, conv.input_zero_point), windows=windows)
+
+
+def _is_filter(conv: Conv) -> bool:
+    return conv.input.dtype == FLOAT32 and conv.input.shape[3] == conv.output.shape[3] == 1
 
 
 def _gains_from_bfloat16(contraction: Contraction) -> bool:
