@@ -41,7 +41,7 @@ def mutant(seed):
         if change := mutation(rng, model, node):
             changes.append(f"{mutation.__name__}: {change}")
     op = builtin_names()[model.operatorCodes[-1].builtinCode]
-    tolerance = None if _is_wrong_in_litert(op, model, node) else tolerance
+    tolerance = None if _is_wrong_in_litert(op, model, node) or _is_left_unwritten(op, model, node) else tolerance
     return Mutant(f"{case.name}; {'; '.join(changes)}", op, serialize(model), inputs, tolerance)
 
 
@@ -51,6 +51,13 @@ def _is_wrong_in_litert(op, model, node):
         return not 1 <= getattr(node.builtinOptions, "fusedActivationFunction", 0) <= 5
     scales = (scale for t in model.subgraphs[0].tensors if _is_quantized(t) for scale in t.quantization.scale)
     return op.startswith(("EQUAL", "NOT_EQUAL", "LESS", "GREATER")) and any(scale >= 1 for scale in scales)
+
+
+def _is_left_unwritten(op, model, node):
+    """LiteRT's RESHAPE copies its input's bytes without a look at the types, which may fill only part of the output."""
+    tensors = dict(enumerate(model.subgraphs[0].tensors))
+    ends = [*node.inputs[:1], *node.outputs[:1]]
+    return op == "RESHAPE" and len({tensors[index].type for index in ends if index in tensors}) > 1
 
 
 def serialize(model):

@@ -70,6 +70,14 @@ def test_a_subgraph_of_too_many_nodes_stays_with_the_interpreter(monkeypatch, ho
     assert reasons(model, host) == ["the subgraph has 2 nodes, past the limit of 1"] * 2
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "int64", "int32", "bool"])
+def test_a_reshape_to_another_type_stays_with_the_interpreter(dtype, host):
+    model = Model()
+    model.op("RESHAPE", [model.input((2, 3), FLOAT), model.input((2,), Kind.of("int32"))], Kind.of(dtype))
+    model.op("RESHAPE", [model.input((2, 3), FLOAT), model.constant([3, 2])], Kind.of(dtype))
+    assert all(f"the model declares {dtype}" in reason for reason in reasons(model, host))
+
+
 def test_a_subgraph_that_overwrites_a_tensor_keeps_its_answer(backend, host):
     model = Model()
     x = model.input((2, 3), FLOAT)
