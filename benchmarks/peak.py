@@ -7,14 +7,12 @@ in `int8` is set against the 8-bit instruction, and any other against the float 
 that are still counted, so a share can pass 100%.
 """
 
-import ctypes
-
 import harness
 import numpy as np
 
 from delegate import Delegate, tools
 from delegate.backend import DiskCache
-from delegate_backends.cpuacc.codegen.compiler import load_kernel
+from delegate_backends.cpuacc.codegen.compiler import KernelFunction, load_kernel
 from delegate_backends.cpuacc.codegen.instructions import choose_dot
 from delegate_backends.cpuacc.codegen.target import chosen_target
 from delegate_backends.cpuacc.codegen.vector import FLOAT32, INT8, INT32, Code
@@ -35,8 +33,7 @@ def peak_loop(is_8_bit):
     for place, total in zip(places, loop.carried, strict=True):
         place.store(total)
     kernel, scratch = load_kernel(code.source(), target, DiskCache()), np.zeros(code.scratch_bytes, np.uint8)
-    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
-    return lambda: prototype(kernel.address)(0, 0, TURNS, scratch.ctypes.data), TURNS * SUMS * products
+    return lambda: KernelFunction(kernel.address)(0, 0, TURNS, scratch.ctypes.data), TURNS * SUMS * products
 
 
 def main():

@@ -77,7 +77,7 @@ class _Preparer:
             case Pool():
                 dtype = primitive.accumulator_type
                 blank = identity(primitive.kind, primitive.input.dtype if dtype == primitive.input.dtype else dtype)
-                body = Load(window_view(self._padded(primitive.input, primitive.windows, blank), primitive.windows))
+                body = Load(self._windows(primitive, blank))
                 self._reduce(primitive, primitive.kind, primitive.windows, body.cast(dtype))
             case DepthwiseConv():
                 self._depthwise(primitive)
@@ -113,14 +113,14 @@ class _Preparer:
 
         In a filter's stop band little but rounding error is left, and audio models go on to take its logarithm.
         """
-        seen = window_view(self._padded(conv.input, conv.windows, 0), conv.windows)
+        seen = self._windows(conv, 0)
         taps = conv.weights.move_axis(3, 0).broadcast_to(seen.shape)
         self._reduce(conv, "sum", conv.windows, Load(seen) * Load(taps), ordered=True)
 
     def _depthwise(self, conv: DepthwiseConv) -> None:
         accumulator, (rows, columns) = conv.accumulator_type, conv.windows
         if not conv.weights.is_constant or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
-            seen = window_view(self._padded(conv.input, conv.windows, conv.input_zero_point), conv.windows)
+            seen = self._windows(conv, conv.input_zero_point)
             weights = conv.weights.transpose([2, 0, 1]).broadcast_to(seen.shape)
             x, w = Load(seen).cast(accumulator), Load(weights).cast(accumulator)
             body = x * w if accumulator == FLOAT32 else (x - conv.input_zero_point) * (w - conv.weight_zero_point)
@@ -171,6 +171,9 @@ class _Preparer:
             (window.before, window.after(extent)) for window, extent in zip(windows, image.shape[1:3], strict=True)
         ]
         return self.builder.pad(image, [(0, 0), *paddings, (0, 0)], Constant(blank, image.dtype))
+
+    def _windows(self, primitive: Pool | Conv | DepthwiseConv, blank: Any) -> View:
+        return window_view(self._padded(primitive.input, primitive.windows, blank), primitive.windows)
 
     def _without_padding(self, conv: Any) -> Any:
         windows = tuple(dataclasses.replace(window, before=0) for window in conv.windows)

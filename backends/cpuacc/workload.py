@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import time
 from collections.abc import Callable, Sequence
 
@@ -14,7 +13,7 @@ from delegate.graph import Array
 from delegate.lowering import Program, View
 
 from . import driver
-from .codegen.compiler import Kernel, load_kernel
+from .codegen.compiler import Kernel, KernelFunction, load_kernel
 from .codegen.target import Target
 from .codegen.vector import INT64, UINT8, Address, Argument, Code, Failure
 from .driver import LINE_WORDS, Call, Patch, Team
@@ -22,8 +21,6 @@ from .kernels.packing import aligned_constant
 from .pool import POOL
 from .schedule import Job, place, schedule
 from .steps import Step
-
-_Function = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
 
 
 class CpuWorkload(Workload):
@@ -65,7 +62,7 @@ class CpuWorkload(Workload):
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         if self.native is not None:
             tensors = np.array([array.ctypes.data for array in (*inputs, *outputs)], np.int64)
-            if status := _Function(self.native.function)(self.native.context, tensors.ctypes.data, 0, 0):
+            if status := KernelFunction(self.native.function)(self.native.context, tensors.ctypes.data, 0, 0):
                 raise ExecutionError(self.native.explain(status))
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
@@ -73,7 +70,7 @@ class CpuWorkload(Workload):
         self.run(inputs, outputs)
         timings = []
         for index, (label, nodes, macs) in enumerate(self._descriptions):
-            sequence, scratch = _Function(self._sequence.function), self._scratch.array().ctypes.data
+            sequence, scratch = KernelFunction(self._sequence.function), self._scratch.array().ctypes.data
             start = time.perf_counter()
             sequence(self._sequence.arguments, index, index + 1, scratch)
             timings.append(Timing(label, (time.perf_counter() - start) * self._rounds, nodes, macs * self._rounds))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
 import weakref
@@ -15,6 +16,9 @@ from delegate.backend import DiskCache
 from delegate.backend.shield import shielded
 
 from .target import Target
+
+KernelFunction = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
+"""Makes a kernel's address callable from Python."""
 
 
 @dataclass(frozen=True, eq=False)
