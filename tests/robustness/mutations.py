@@ -3,6 +3,7 @@
 import copy
 import functools
 import random
+import re
 from typing import NamedTuple
 
 import flatbuffers
@@ -54,10 +55,15 @@ def _is_wrong_in_litert(op, model, node):
 
 
 def _is_left_unwritten(op, model, node):
-    """LiteRT's RESHAPE copies its input's bytes without a look at the types, which may fill only part of the output."""
-    tensors = dict(enumerate(model.subgraphs[0].tensors))
-    ends = [*node.inputs[:1], *node.outputs[:1]]
-    return op == "RESHAPE" and len({tensors[index].type for index in ends if index in tensors}) > 1
+    """LiteRT's RESHAPE copies its input's bytes whatever the types, which fills only part of a wider output."""
+    tensors = model.subgraphs[0].tensors
+    ends = [tensors[index] for index in (*node.inputs[:1], *node.outputs[:1]) if 0 <= index < len(tensors)]
+    return op == "RESHAPE" and len(ends) == 2 and _bits(ends[0]) < _bits(ends[1])
+
+
+def _bits(tensor):
+    digits = re.search(r"\d+", TYPE_NAMES.get(tensor.type, ""))
+    return int(digits[0]) if digits else 8
 
 
 def serialize(model):
