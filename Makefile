@@ -32,7 +32,7 @@ test-plugins:
 	cd .venv-plugins && bin/pytest -c /dev/null --rootdir . -q -p delegate.testing.plugin --pyargs delegate.testing.conformance --backend Tiny,ToyNpu
 
 # The PoCL from pip cannot compile for CPUs newer than itself, such as Zen 5. There, root gets Debian's, and others the cure.
-$(INSTALLED): pyproject.toml setup.py delegate/tflite/plugin.c
+$(INSTALLED): pyproject.toml setup.py $(wildcard native/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
 	$(BIN)/python -c 'import delegate; delegate.Delegate("GpuAcc")' 2>/dev/null || { \

@@ -1,5 +1,7 @@
 """What pyproject.toml cannot say: the two package roots and the optional C library."""
 
+from pathlib import Path
+
 from setuptools import Extension, find_packages, setup
 
 ROOTS = {"delegate": "delegate", "delegate_backends": "backends"}
@@ -10,8 +12,11 @@ setup(
     ext_modules=[
         Extension(
             "delegate.tflite._plugin",
-            ["delegate/tflite/plugin.c"],
-            optional=True,  # without a compiler, only library_path() is lost
+            sorted(str(path) for path in Path("native").glob("*.c") if path.name != "example.c"),
+            depends=sorted(map(str, Path("native").glob("*.h"))),
+            libraries=["dl", "m", "pthread"],
+            extra_compile_args=["-fvisibility=hidden"],
+            optional=True,  # without a compiler, library_path() is lost, and hashing a model is slower
             py_limited_api=True,
         )
     ],

@@ -11,11 +11,11 @@ import harness
 import numpy as np
 
 from delegate import Delegate, tools
-from delegate.backend import DiskCache
-from delegate_backends.cpuacc.codegen.compiler import KernelFunction, load_kernel
+from delegate.backend.machine_code import MappedCode, compile_image
 from delegate_backends.cpuacc.codegen.instructions import choose_dot
-from delegate_backends.cpuacc.codegen.target import chosen_target
 from delegate_backends.cpuacc.codegen.vector import FLOAT32, INT8, INT32, Code
+from delegate_backends.cpuacc.runtime.executable import KernelFunction
+from delegate_backends.cpuacc.target import chosen_target
 
 TURNS = 200_000
 SUMS = 12  # enough to hide the instruction's latency, and few enough for the registers of any target
@@ -32,8 +32,13 @@ def peak_loop(is_8_bit):
         loop.carried = [dot.accumulate(total, x, total.bitcast(dot.weight).part(0, products)) for total in loop.carried]
     for place, total in zip(places, loop.carried, strict=True):
         place.store(total)
-    kernel, scratch = load_kernel(code.source(), target, DiskCache()), np.zeros(code.scratch_bytes, np.uint8)
-    return lambda: KernelFunction(kernel.address)(0, 0, TURNS, scratch.ctypes.data), TURNS * SUMS * products
+    image, (offsets,) = compile_image([code.source()], target.machine)
+    mapped, scratch = MappedCode(image), np.zeros(code.scratch_bytes, np.uint8)
+
+    def run():
+        KernelFunction(mapped.address + offsets["kernel"])(0, 0, TURNS, scratch.ctypes.data)
+
+    return run, TURNS * SUMS * products
 
 
 def main():

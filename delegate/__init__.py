@@ -17,16 +17,25 @@ from .errors import (
 if TYPE_CHECKING:
     from .backend import Options, available_backends, register_backend
     from .graph import Graph, Node, Quantization, Tensor, TensorType, ops
-    from .runtime import Network, load
+    from .runtime.network import Network, load
     from .tflite import Delegate, NodeReport, library_path
 else:
-    # These names are imported on first use, so that `delegate --help` does not wait for NumPy.
+    # These names are imported on first use, so that a program pays only for those that it needs.
+    _NAMES_BY_MODULE = {
+        ".backend": ("Options", "available_backends", "register_backend"),
+        ".graph": ("Graph", "Node", "Quantization", "Tensor", "TensorType", "ops"),
+        ".runtime.network": ("Network", "load"),
+        ".tflite": ("Delegate", "NodeReport", "library_path"),
+    }
+
     def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        layers = (importlib.import_module(f".{layer}", __name__) for layer in ("graph", "backend", "runtime", "tflite"))
-        globals()[name] = next(getattr(layer, name) for layer in layers if name in layer.__all__)
-        return globals()[name]
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(module, __name__), name)
+                return globals()[name]
+        if name in ("backend", "graph"):
+            return importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return list({*globals(), *__all__})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterable
 
@@ -20,9 +19,15 @@ def printable(text: str) -> str:
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
+    import difflib
+
     spellings = {name.lower(): name for name in known}
     return spellings[difflib.get_close_matches(word.lower(), spellings, 1, 0)[0]]
 
 
 def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def describe_reasons(reasons: dict[str, str]) -> str:
+    return "; ".join(f"{who}: {reason}" for who, reason in reasons.items())

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from helpers import OnlyAdd
 from hypothesis import HealthCheck, settings
@@ -9,6 +11,23 @@ pytest_plugins = ["pytester"]
 # No test depends on the speed of the machine, or on luck.
 settings.register_profile("project", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("project")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_of_this_run(tmp_path_factory):
+    """Tests patch the compiler, and what it then makes must not reach the user's cache."""
+    folder = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(
+            "DELEGATE_CACHE_DIR", str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
+        )
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _partitions_of_this_test(request, monkeypatch):
+    """Nor may it reach another test. Kernels are still shared, as their text is their key."""
+    monkeypatch.setattr("delegate.runtime.partition_cache.source_hash", lambda package: request.node.nodeid)
 
 
 @pytest.fixture

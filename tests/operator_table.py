@@ -8,6 +8,7 @@ from pathlib import Path
 from delegate import Delegate
 from delegate.testing import all_cases, open_interpreter
 from delegate.testing.runner import reference_outputs
+from delegate.tflite.fingerprint import fingerprint_of
 from delegate.tflite.importer import ROWS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
@@ -26,7 +27,7 @@ class Asking(Delegate):
     """Asks its backend about each node and takes none, so that nothing is compiled."""
 
     def _take(self, subgraph):
-        self._consider(subgraph)
+        self._claims[subgraph.number] = self._delegation(subgraph, fingerprint_of(subgraph)).claim
 
 
 def type_name(node):

@@ -1,20 +1,21 @@
-"""The backend."""
+"""The backend. It imports the compiler only when there is something to compile."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
-from delegate.backend import Backend, DiskCache, Options, Support, Workload
-from delegate.graph import Graph, Node
-from delegate.lowering import lower, support
+from delegate.backend import Backend, Blob, Options, Support, Workload
+from delegate.backend.sources import source_hash
+from delegate.caching import cached_property
 
-from .batches import split_batch
-from .codegen.target import chosen_target
-from .kernels.product import Varying
-from .prepare import prepare
-from .steps import steps_of
-from .workload import CpuWorkload
+from .runtime.team import Team
+from .runtime.workload import CpuWorkload
+from .target import Target, chosen_target, host_target, named_target
+
+if TYPE_CHECKING:
+    from delegate.graph import Array, Graph, Node
 
 
 class CpuAcc(Backend):
@@ -22,31 +23,49 @@ class CpuAcc(Backend):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self.target = chosen_target()
-        self._item_shapes: dict[str, list[tuple[int, ...]] | None] = {}
+        self.target = named_target(options.cpu_target) if options.cpu_target else chosen_target()
+        self._team = Team(options.number_of_threads)
 
     def describe(self) -> dict[str, str]:
         return {"target": str(self.target)}
 
     def supports(self, node: Node[Any]) -> Support:
+        from delegate.lowering import support
+
         return support(node)
 
     def compile(self, graph: Graph) -> Workload:
-        threads = max(self.options.number_of_threads, 1)
-        batch = math.gcd(*(x.shape[0] if x.shape else 1 for x in (*graph.inputs.values(), *graph.outputs.values())))
-        program, rounds = split_batch(lower(graph), batch, threads)
-        program = prepare(program, self.target, self.options.enable_fast_math)
-        varying = self._varying(graph)
-        steps = [step for primitive in program.primitives for step in steps_of(primitive, self.target, varying)]
-        return CpuWorkload(program, steps, self.target, threads, DiskCache(), rounds)
+        if host_target().can_run(self.target):
+            return self._load(graph, self.target)
+        return _ForAnotherCpu(self._compile(graph, self.target), functools.partial(self._load, graph, chosen_target()))
 
-    def _varying(self, graph: Graph) -> Varying:
-        """A graph that comes again was resized, and will be again in the same way."""
-        name, shapes = graph.nodes[-1].name, [x.shape[1:] for x in graph.inputs.values()]
-        if name not in self._item_shapes:
-            self._item_shapes[name] = shapes
-            return Varying.NONE
-        if self._item_shapes[name] == shapes:
-            return Varying.BATCH
-        self._item_shapes[name] = None
-        return Varying.ALL
+    def cache_key(self) -> str:
+        return f"{source_hash(__package__)} {self.target.architecture} {sorted(self.target.features)}"
+
+    def restore(self, blobs: Sequence[Blob]) -> Workload | None:
+        return CpuWorkload(blobs, self._team) if host_target().can_run(self.target) else None
+
+    def _load(self, graph: Graph, target: Target) -> Workload:
+        return CpuWorkload(self._compile(graph, target), self._team)
+
+    def _compile(self, graph: Graph, target: Target) -> list[Blob]:
+        from .compiler import compile_graph
+
+        return compile_graph(graph, target, self.options.enable_fast_math)
+
+
+class _ForAnotherCpu(Workload):
+    """It saves code that cannot run here. If it is run all the same, it is compiled for this CPU too."""
+
+    def __init__(self, blobs: Sequence[Blob], compile_for_this_cpu: Callable[[], Workload]) -> None:
+        self._blobs, self._compile_for_this_cpu = blobs, compile_for_this_cpu
+
+    @cached_property
+    def _stand_in(self) -> Workload:
+        return self._compile_for_this_cpu()
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._stand_in.run(inputs, outputs)
+
+    def save(self) -> Sequence[Blob]:
+        return self._blobs

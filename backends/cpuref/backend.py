@@ -1,19 +1,14 @@
-"""Runs a graph one node at a time."""
+"""The backend. As the last of a list it may never be asked anything, so it imports its ops only when it is."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from delegate.backend import Backend, Support, Workload
+from delegate.backend.sources import source_hash
 
-from delegate.backend import Backend, Support, Timing, Workload
-from delegate.errors import ExecutionError
-from delegate.graph import Array, Graph, Node, Tensor
-
-from . import ops  # noqa: F401  (fills REFERENCES)
-from .table import REFERENCES
+if TYPE_CHECKING:
+    from delegate.graph import Graph, Node
 
 
 class CpuRef(Backend):
@@ -21,48 +16,15 @@ class CpuRef(Backend):
     wants_simplified_graphs = False  # so that it can catch a faulty rewrite
 
     def supports(self, node: Node[Any]) -> Support:
-        return Support.yes() if type(node.op) in REFERENCES else Support.no(f"no reference for {node.op.name}")
+        from .interpreter import has_reference
+
+        return Support.yes() if has_reference(node) else Support.no(f"no reference for {node.op.name}")
 
     def compile(self, graph: Graph) -> Workload:
-        return _Interpreter(graph)
+        from .interpreter import Interpreter
 
+        return Interpreter(graph)
 
-class _Interpreter(Workload):
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._last_reader: dict[Tensor, Node[Any] | None] = {x: node for node in graph.nodes for x in node.inputs}
-        self._last_reader.update(dict.fromkeys(graph.outputs.values()))
-
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        for _ in self._steps(inputs, outputs):
-            pass
-
-    def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
-        return [Timing(node.op.name, seconds, (node.name,)) for node, seconds in self._steps(inputs, outputs)]
-
-    def _steps(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Iterator[tuple[Node[Any], float]]:
-        values = dict(zip(self._graph.inputs.values(), inputs, strict=True))
-        for node in self._graph.nodes:
-            start = time.perf_counter()
-            arguments = [values[x] if x.data is None else x.data for x in node.inputs]
-            values.update(zip(node.outputs, _evaluate(node, arguments), strict=True))
-            for tensor in node.inputs:
-                if self._last_reader[tensor] is node:
-                    values.pop(tensor, None)
-            yield node, time.perf_counter() - start
-        for tensor, output in zip(self._graph.outputs.values(), outputs, strict=True):
-            output[...] = values[tensor]
-
-
-def _evaluate(node: Node[Any], arguments: list[Array]) -> list[Array]:
-    if not any(tensor.size for tensor in node.outputs):
-        return [np.empty(tensor.shape, tensor.dtype) for tensor in node.outputs]
-    try:
-        with np.errstate(all="ignore"):  # infinities, NaNs and wrapped integers are results like any other
-            result = REFERENCES[type(node.op)](node, *arguments)
-    except ExecutionError as error:
-        raise ExecutionError(f"{node}: {error}") from None
-    arrays = [np.asarray(array) for array in (result if isinstance(result, tuple) else [result])]
-    for array, tensor in zip(arrays, node.outputs, strict=True):
-        assert (array.shape, array.dtype) == (tensor.shape, tensor.dtype), f"{node} gave {array.dtype}{array.shape}"
-    return arrays
+    def cache_key(self) -> str:
+        """Its workloads are never saved. But without a key, the other backends of a list could not be cached."""
+        return source_hash(__package__)

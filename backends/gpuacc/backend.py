@@ -1,17 +1,24 @@
-"""The backend: what it takes, and the way from a graph to a workload."""
+"""The backend: what it takes, and the way to a workload. It imports the compiler only when that is needed."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from delegate import lowering
-from delegate.backend import Backend, Options, Support, Workload
-from delegate.graph import Graph, Node
+from delegate.backend import Backend, Blob, Options, Support, Workload
+from delegate.backend.sources import source_hash
+from delegate.errors import OptionError
 
 from .device import describe_devices, driver_calls, open_device
+from .executable import Executable, allocate
+from .tuning_file import TuningFile
 from .workload import GpuWorkload
+
+if TYPE_CHECKING:
+    from delegate.graph import Graph, Node
+    from delegate.lowering import Primitive
 
 
 class GpuAcc(Backend):
@@ -25,16 +32,41 @@ class GpuAcc(Backend):
         return describe_devices(self.device)
 
     def supports(self, node: Node[Any]) -> Support:
-        return lowering.support(node, self._accepts)
+        from delegate.lowering import support
+
+        return support(node, self._accepts)
 
     def compile(self, graph: Graph) -> Workload:
-        with driver_calls(self.device.name):
-            return GpuWorkload(lowering.lower(graph), self.device, self.options)
+        from delegate.lowering import lower
 
-    def _accepts(self, primitive: lowering.Primitive) -> Support:
+        from .building import build_workload
+
+        with driver_calls(self.device.name):
+            return build_workload(lower(graph), self.device, self.options)
+
+    def cache_key(self) -> str | None:
+        """None while tuning, which has to see each kernel, and for a bad tuning file, which `compile` reports."""
+        device = self.device
+        try:
+            tuned = TuningFile(self.options).read().get(device.compiler.identity)
+        except OptionError:
+            return None
+        limits = device.memory_bytes, device.buffer_limit, device.checks_bounds
+        key = source_hash(__package__), device.compiler.identity, device.target, limits, tuned
+        return None if self.options.gpu_tuning_level else repr(key)
+
+    def restore(self, blobs: Sequence[Blob]) -> Workload:
+        executable, constants = Executable.from_blob(blobs[0]), blobs[1:]
+        with driver_calls(self.device.name):
+            buffers = allocate(executable.blocks, constants, self.device)
+            return GpuWorkload(executable, constants, buffers, self.device, self.options)
+
+    def _accepts(self, primitive: Primitive) -> Support:
+        from delegate.lowering import walk
+
         if self.device.target.has_doubles:
             return Support.yes()
-        types = {expr.dtype for expr in lowering.walk(*primitive.expressions)}
+        types = {expr.dtype for expr in walk(*primitive.expressions)}
         if np.dtype(np.float64) in types.union(view.dtype for view in primitive.operands):
             return Support.no(f"{self.device.name} has no float64")
         return Support.yes()

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
-import pyopencl as cl
 
-from delegate.backend import Lifetime, MemoryPlan, plan_memory
+from delegate.backend import Blob, Lifetime, MemoryPlan, plan_memory
 from delegate.errors import BackendUnavailableError
 from delegate.graph import Array
 from delegate.lowering import Program, Storage
 
 from .device import MEMORY_CURE, Device
+from .executable import Block, Location, Role, allocate
 from .source import STATUS
 
 _ALIGNMENT = 128  # of the widest vector
 _INDEX_LIMIT = 2**31 - 1  # kernels count elements from the start of a buffer in an int
-
-
-@dataclass(frozen=True)
-class Block:
-    """One OpenCL buffer, and the byte offsets of what it holds."""
-
-    buffer: cl.Buffer
-    offsets: Mapping[Storage, int]
 
 
 class Memory:
@@ -34,7 +25,7 @@ class Memory:
     Where one of them would be larger than the device allows, its contents get a buffer each.
     """
 
-    def __init__(self, program: Program, halves: frozenset[Storage], device: Device, queue: cl.CommandQueue) -> None:
+    def __init__(self, program: Program, halves: frozenset[Storage], device: Device) -> None:
         self._device, self._halves = device, halves
         reads = (view for primitive in program.primitives for view in primitive.reads)
         constants = dict.fromkeys(view.storage for view in reads if view.is_constant)
@@ -42,28 +33,22 @@ class Memory:
             storage: Lifetime(self._size(storage), life.first, life.last)
             for storage, life in program.temporaries().items()
         }
-        plans = [
-            self._plan(self._for_ever(constants)),
-            self._plan(lifetimes),
-            self._plan(self._for_ever(program.inputs)),
-            self._plan(self._for_ever((*program.outputs, STATUS))),
-        ]
-        self._check_room([plan for group in plans for plan in group])
-        flags = cl.mem_flags
-        shared = flags.ALLOC_HOST_PTR if device.shares_host_memory else 0
-        fixed = self._allocate(plans[0], flags.READ_ONLY)
-        temporaries = self._allocate(plans[1], flags.READ_WRITE)
-        self.inputs = self._allocate(plans[2], flags.READ_ONLY | shared)
-        self.outputs = self._allocate(plans[3], flags.READ_WRITE | shared)
-        for block in fixed:
-            cl.enqueue_copy(queue, block.buffer, self._contents(block))
-        blocks = (*fixed, *temporaries, *self.inputs, *self.outputs)
-        self._blocks = {storage: block for block in blocks for storage in block.offsets}
-
-    def locate(self, storage: Storage) -> tuple[cl.Buffer, int]:
-        """The buffer, and the offset in bytes."""
-        block = self._blocks[storage]
-        return block.buffer, block.offsets[storage]
+        by_role: dict[Role, Mapping[Storage, Lifetime]] = {
+            "constants": self._for_ever(constants),
+            "temporaries": lifetimes,
+            "inputs": self._for_ever(program.inputs),
+            "outputs": self._for_ever((*program.outputs, STATUS)),
+        }
+        plans = [(role, plan) for role, contents in by_role.items() for plan in self._plan(contents)]
+        self._check_room([plan for _, plan in plans])
+        self.blocks = [Block(role, plan.nbytes) for role, plan in plans]
+        self.locations = {
+            storage: Location(block, offset)
+            for block, (_, plan) in enumerate(plans)
+            for storage, offset in plan.offsets.items()
+        }
+        self.constants = [Blob.of(self._contents(plan)) for role, plan in plans if role == "constants"]
+        self.buffers = allocate(self.blocks, self.constants, device)
 
     def _size(self, storage: Storage) -> int:
         return storage.nbytes // 2 if storage in self._halves else storage.nbytes
@@ -88,12 +73,9 @@ class Memory:
                     f"it needs {needed:,} bytes {what}, and {device.name} allows {limit:,}; {MEMORY_CURE}"
                 )
 
-    def _allocate(self, plans: Sequence[MemoryPlan[Storage]], flags: int) -> list[Block]:
-        return [Block(cl.Buffer(self._device.context, flags, plan.nbytes), plan.offsets) for plan in plans]
-
-    def _contents(self, block: Block) -> Array:
-        contents = np.zeros(block.buffer.size, np.uint8)
-        for storage, offset in block.offsets.items():
+    def _contents(self, plan: MemoryPlan[Storage]) -> Array:
+        contents = np.zeros(plan.nbytes, np.uint8)
+        for storage, offset in plan.offsets.items():
             assert storage.data is not None
             data = storage.data.view(np.float32).astype(np.float16) if storage in self._halves else storage.data
             contents[offset : offset + data.nbytes] = data.view(np.uint8)

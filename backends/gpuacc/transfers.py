@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
 
 from delegate.backend import Buffer
-from delegate.graph import Array
 
 from .device import Device
-from .memory import Block
+
+if TYPE_CHECKING:
+    from delegate.graph import Array
 
 
 class Port(ABC):
@@ -21,8 +22,8 @@ class Port(ABC):
 
     host: Array
 
-    def __init__(self, block: Block, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
-        self.block, self._is_input = block, is_input
+    def __init__(self, buffer: cl.Buffer, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
+        self.buffer, self._is_input = buffer, is_input
 
     @abstractmethod
     def hand_over(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
@@ -36,8 +37,8 @@ class Port(ABC):
 class MappedPort(Port):
     """For a device that shares the host's memory: the block itself is mapped while no kernel runs."""
 
-    def __init__(self, block: Block, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
-        super().__init__(block, is_input, device, queue)
+    def __init__(self, buffer: cl.Buffer, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
+        super().__init__(buffer, is_input, device, queue)
         self._mapping: Any = None
         self.take_back(queue)
 
@@ -48,7 +49,7 @@ class MappedPort(Port):
     def take_back(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
         if self._mapping:
             return []
-        self.host, event = _map(queue, self.block.buffer, cl.map_flags.WRITE if self._is_input else cl.map_flags.READ)
+        self.host, event = _map(queue, self.buffer, cl.map_flags.WRITE if self._is_input else cl.map_flags.READ)
         self._mapping = self.host.base
         return [event]
 
@@ -56,22 +57,22 @@ class MappedPort(Port):
 class StagedPort(Port):
     """For a device with memory of its own: copies go through pinned host memory, which it can reach directly."""
 
-    def __init__(self, block: Block, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
-        super().__init__(block, is_input, device, queue)
-        pinned = cl.Buffer(device.context, cl.mem_flags.ALLOC_HOST_PTR, block.buffer.size)
+    def __init__(self, buffer: cl.Buffer, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
+        super().__init__(buffer, is_input, device, queue)
+        pinned = cl.Buffer(device.context, cl.mem_flags.ALLOC_HOST_PTR, buffer.size)
         self.host, _ = _map(queue, pinned, cl.map_flags.READ | cl.map_flags.WRITE)
         self._copy: Sequence[cl.Event] = []  # PyOpenCL waits for a copy when its event is dropped
 
     def hand_over(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
         if not self._is_input:
             return []
-        self._copy = [cl.enqueue_copy(queue, self.block.buffer, self.host, is_blocking=False)]
+        self._copy = [cl.enqueue_copy(queue, self.buffer, self.host, is_blocking=False)]
         return self._copy
 
     def take_back(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
         if self._is_input:
             return []
-        self._copy = [cl.enqueue_copy(queue, self.host, self.block.buffer, is_blocking=False)]
+        self._copy = [cl.enqueue_copy(queue, self.host, self.buffer, is_blocking=False)]
         return self._copy
 
 

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyopencl as cl
 
-from delegate.backend import DeviceWorkload, Options, Timing
-from delegate.errors import BackendUnavailableError, ExecutionError
-from delegate.graph import Array
-from delegate.lowering import Program, Storage
+from delegate.backend import Blob, DeviceWorkload, Options, Timing
+from delegate.errors import ExecutionError
 
 from . import forks
 from .device import Device, driver_calls
-from .kernels import Kernel, kernel_for, prepare
-from .linker import Command, link
-from .memory import Memory
-from .precision import half_storages
-from .source import STATUS, Launch
+from .executable import Executable, commands_of
 from .transfers import MappedPort, PortBuffer, StagedPort
-from .tuning import Tuner
+
+if TYPE_CHECKING:
+    from delegate.graph import Array
 
 _NO_FAILURE = np.zeros((), np.int32)
 
@@ -32,34 +28,38 @@ class GpuWorkload(DeviceWorkload):
 
     output_buffers: Sequence[PortBuffer]
 
-    def __init__(self, program: Program, device: Device, options: Options) -> None:
+    def __init__(
+        self,
+        executable: Executable,
+        constants: Sequence[Blob],
+        buffers: Sequence[cl.Buffer],
+        device: Device,
+        options: Options,
+    ) -> None:
+        """`buffers` are those that `allocate` gives for the executable's blocks and these constants."""
+        self._executable, self._constants, self._buffers = executable, constants, buffers
         self._device, self._is_profiling = device, options.gpu_enable_profiling
         self._queue = device.new_queue(options.gpu_enable_profiling)
         forks.never_release_in_child(self)
-        program = prepare(program, device.target)
-        halves = half_storages(program) if options.reduce_fp32_to_fp16 else frozenset()
-        self._memory = Memory(program, halves, device, self._queue)
-
-        kernels = [kernel_for(primitive, device.target, halves) for primitive in program.primitives]
-        tuner = Tuner(device, options)
-        launches, self._commands = self._link(kernels, tuner)
-        if tuner.search(kernels, self._commands, self._memory):
-            launches, self._commands = self._link(kernels, tuner)
-        self._steps = [Timing(kernel.name, 0, kernel.primitive.nodes, kernel.primitive.macs) for kernel in kernels]
-        self._messages = [message for launch in launches for message in launch.messages]
+        self._commands = commands_of(executable.source, executable.launches, buffers, device)
+        self._steps = [Timing(label, 0, tuple(nodes), macs) for label, nodes, macs in executable.steps]
+        self._messages = executable.messages
         self._clear_status()
 
         port = MappedPort if device.shares_host_memory else StagedPort
-        self._ports = [port(block, True, device, self._queue) for block in self._memory.inputs]
-        self._ports += [port(block, False, device, self._queue) for block in self._memory.outputs]
-        self._queue.finish()
-        buffers: dict[Storage, PortBuffer] = {
-            storage: PortBuffer(port, offset) for port in self._ports for storage, offset in port.block.offsets.items()
+        ports = {
+            position: port(buffers[position], block.role == "inputs", device, self._queue)
+            for position, block in enumerate(executable.blocks)
+            if block.role in ("inputs", "outputs")
         }
-        self.input_buffers = [buffers[storage] for storage in program.inputs]
-        self.output_buffers = [buffers[storage] for storage in program.outputs]
-        self._status = buffers[STATUS]
-        self._has_failed = False
+        self._ports = list(ports.values())
+        self._queue.finish()
+        self.input_buffers = [PortBuffer(ports[block], offset) for block, offset in executable.inputs]
+        self.output_buffers = [PortBuffer(ports[block], offset) for block, offset in executable.outputs]
+        self._status = PortBuffer(ports[executable.status.block], executable.status.offset)
+
+    def save(self) -> Sequence[Blob]:
+        return [self._executable.to_blob(), *self._constants]
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         with driver_calls(self._device.name):
@@ -102,25 +102,9 @@ class GpuWorkload(DeviceWorkload):
         return uploads, kernels, downloads
 
     def _clear_status(self, queue: cl.CommandQueue | None = None) -> None:
-        buffer, offset = self._memory.locate(STATUS)
-        cl.enqueue_copy(queue or self._queue, buffer, _NO_FAILURE, dst_offset=offset)
+        block, offset = self._executable.status
+        cl.enqueue_copy(queue or self._queue, self._buffers[block], _NO_FAILURE, dst_offset=offset)
         self._has_failed = False
-
-    def _link(self, kernels: Sequence[Kernel[Any, Any]], tuner: Tuner) -> tuple[list[Launch], list[Command]]:
-        """Only a compiled kernel knows how large its groups may be. One that asks too much is written again."""
-        launches = [kernel.launch(tuner.choose(kernel)) for kernel in kernels]
-        while None in (commands := link(launches, self._device, self._memory)):
-            for index in (index for index, command in enumerate(commands) if command is None):
-                kernel, limit = kernels[index], launches[index].group_size // 2
-                if not limit:
-                    raise BackendUnavailableError(
-                        f"{self._device.name} cannot run a {kernel.name} kernel; choose another gpu-device"
-                    )
-                smaller = kernel_for(
-                    kernel.primitive, dataclasses.replace(kernel.target, group_limit=limit), kernel.halves
-                )
-                launches[index] = smaller.launch(smaller.default())
-        return launches, [command for command in commands if command]
 
 
 def _seconds(*events: cl.Event) -> float:

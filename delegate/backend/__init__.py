@@ -1,5 +1,6 @@
 """What a backend implements, and what it may use."""
 
+from .blobs import Blob
 from .cache import DiskCache
 from .contract import CONTRACT_VERSION, Backend, Buffer, DeviceWorkload, NativeEntry, Support, Timing, Workload
 from .memory import ALIGNMENT, Lifetime, MemoryPlan, aligned_bytes, plan_memory
@@ -10,6 +11,7 @@ __all__ = [
     "ALIGNMENT",
     "CONTRACT_VERSION",
     "Backend",
+    "Blob",
     "Buffer",
     "DeviceWorkload",
     "DiskCache",

@@ -5,19 +5,79 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import tempfile
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import platformdirs
-
 _HEADER = b"multidelegate cache 1\n"
-_SUFFIX = ".entry"
-_LIMIT_BYTES = 512 << 20
+_ENTRY_SUFFIX, _DRAFT_SUFFIX = ".entry", ".draft"
+BLOB_SUFFIX = ".blob1"  # a blob has no header, so its name has the version
+_LIMIT_BYTES = 2 << 30
 
-# By file name, for bundles: the entries that came from one or could not be written, and those used by this process.
+# By file name, for cached networks: the entries that came from one or could not be written, and those that were used.
 _in_memory: dict[str, bytes] = {}
 _used: dict[str, Path] = {}
+_unwritable: set[Path] = set()
+
+
+class CacheFolder:
+    """The files of the cache. Those that were used least recently go first."""
+
+    def __init__(self, limit_bytes: int = _LIMIT_BYTES) -> None:
+        self.path, self._limit_bytes = Path(os.environ.get("DELEGATE_CACHE_DIR") or _default_folder()), limit_bytes
+
+    def find(self, name: str) -> Path | None:
+        path = self.path / name
+        if not (self._is_private() and path.exists()):
+            return None
+        with contextlib.suppress(OSError):  # a folder that is read-only can still be used
+            os.utime(path)
+        return path
+
+    def write(self, name: str, content: bytes | memoryview) -> bool:
+        """`name` starts with a hash. The first failure in a folder is a warning."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self._is_private():
+                raise PermissionError(0, "other users can write there")
+            write_whole(self.path / name, [content])
+        except OSError as error:
+            if self.path not in _unwritable:
+                _unwritable.add(self.path)
+                warnings.warn(
+                    f"the cache {self.path} cannot be written ({error.strerror}), so each process will compile again; "
+                    "set DELEGATE_CACHE_DIR to a folder of your own",
+                    stacklevel=2,
+                )
+            return False
+        # Measuring a full folder is slow. With the name as a die, it happens once for each 64th of the limit written.
+        if int(name[:16], 16) % (self._limit_bytes // 64 + 1) < len(content):
+            self.evict(self._limit_bytes * 7 // 8)
+        return True
+
+    def files(self) -> list[tuple[float, int, Path]]:
+        """The time of last use, the size and the path of each."""
+        files = []
+        for path in self.path.glob("*"):
+            if path.suffix in (_ENTRY_SUFFIX, BLOB_SUFFIX, _DRAFT_SUFFIX):  # a killed process leaves its draft
+                with contextlib.suppress(FileNotFoundError):  # another process may be evicting too
+                    status = path.stat()
+                    files.append((status.st_mtime, status.st_size, path))
+        return files
+
+    def evict(self, keep_bytes: int) -> None:
+        for _, size, path in sorted(self.files(), reverse=True):
+            keep_bytes -= size
+            if keep_bytes <= 0:
+                path.unlink(missing_ok=True)
+
+    def _is_private(self) -> bool:
+        """Entries are executed, so a folder that another user can write is not used."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return False
+        return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
 
 
 class DiskCache:
@@ -28,27 +88,18 @@ class DiskCache:
     """
 
     def __init__(self, limit_bytes: int = _LIMIT_BYTES) -> None:
-        self.folder = Path(os.environ.get("DELEGATE_CACHE_DIR") or platformdirs.user_cache_dir("multidelegate"))
-        self._limit_bytes = limit_bytes
+        self._files = CacheFolder(limit_bytes)
+        self.folder = self._files.path
 
     def get(self, key: str) -> bytes | None:
-        path = self._path(key)
-        content = _content(key, _in_memory.get(path.name, b""))
-        if content is None:
-            with contextlib.suppress(OSError):
-                content = _content(key, path.read_bytes()) if self._is_private() else None
-                os.utime(path)  # eviction goes by last use
+        content = read_entry(key, self._files)
         if content is not None:
-            _used[path.name] = path
+            _used[entry_name(key)] = self.folder
         return content
 
     def put(self, key: str, content: bytes) -> None:
-        path, entry = self._path(key), _entry(key, content)
-        _used[path.name] = path
-        try:
-            self._write(path, entry)
-        except OSError:
-            _in_memory[path.name] = entry
+        _used[entry_name(key)] = self.folder
+        write_entry(key, content, self._files)
 
     @staticmethod
     def preload(entries: Mapping[str, bytes]) -> None:
@@ -58,56 +109,62 @@ class DiskCache:
     @staticmethod
     def used_entries() -> dict[str, bytes]:
         entries = {}
-        for name, path in list(_used.items()):
+        for name, folder in list(_used.items()):
             with contextlib.suppress(OSError):  # it was evicted
-                entries[name] = _in_memory.get(name) or path.read_bytes()
+                entries[name] = _in_memory.get(name) or (folder / name).read_bytes()
         return entries
 
     def size(self) -> int:
         """The bytes on disk."""
-        return sum(size for _, size, _ in self._files())
+        return sum(size for _, size, _ in self._files.files())
 
     def clear(self) -> None:
-        self._evict(0)
-
-    def _path(self, key: str) -> Path:
-        return self.folder / (hashlib.sha256(key.encode()).hexdigest()[:40] + _SUFFIX)
-
-    def _is_private(self) -> bool:
-        """Entries are executed, so a folder that another user can write is not used."""
-        status = self.folder.stat()
-        return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
-
-    def _write(self, path: Path, entry: bytes) -> None:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self._is_private():
-            raise PermissionError(f"others can write to {self.folder}")
-        with tempfile.NamedTemporaryFile(dir=self.folder, suffix=_SUFFIX, delete=False) as file:
-            file.write(entry)
-        os.replace(file.name, path)
-        # Measuring a full folder is slow. With the name as a die, it happens once for each 64th of the limit written.
-        if int(path.stem, 16) % (self._limit_bytes // 64 + 1) < len(entry):
-            self._evict(self._limit_bytes * 7 // 8)
-
-    def _files(self) -> list[tuple[float, int, Path]]:
-        files = []
-        for path in self.folder.glob("*" + _SUFFIX):
-            with contextlib.suppress(FileNotFoundError):  # another process may be evicting too
-                status = path.stat()
-                files.append((status.st_mtime, status.st_size, path))
-        return files
-
-    def _evict(self, keep_bytes: int) -> None:
-        for _, size, path in sorted(self._files(), reverse=True):
-            keep_bytes -= size
-            if keep_bytes <= 0:
-                path.unlink(missing_ok=True)
+        self._files.evict(0)
 
 
-def _entry(key: str, content: bytes) -> bytes:
+def read_entry(key: str, folder: CacheFolder) -> bytes | None:
+    """Unlike `DiskCache.get`, it does not add the entry to those that every cached network gets."""
+    name = entry_name(key)
+    content = _content(key, _in_memory.get(name, b""))
+    if content is None and (path := folder.find(name)):
+        with contextlib.suppress(OSError):
+            content = _content(key, path.read_bytes())
+    return content
+
+
+def write_entry(key: str, content: bytes, folder: CacheFolder) -> None:
+    name, entry = entry_name(key), entry_bytes(key, content)
+    if not folder.write(name, entry) or name in _in_memory:
+        _in_memory[name] = entry
+
+
+def entry_name(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:40] + _ENTRY_SUFFIX
+
+
+def entry_bytes(key: str, content: bytes) -> bytes:
     return _HEADER + hashlib.sha256(key.encode() + content).digest() + content
+
+
+def write_whole(path: Path, parts: Iterable[bytes | memoryview]) -> None:
+    """Readers see the old file or the new one. A failure leaves the old one, and nothing else."""
+    draft = path.parent / f"{path.name}.{os.urandom(8).hex()}{_DRAFT_SUFFIX}"
+    try:
+        with open(draft, "xb") as file:
+            file.writelines(parts)
+        os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise
 
 
 def _content(key: str, entry: bytes) -> bytes | None:
     content = entry[len(_HEADER) + hashlib.sha256().digest_size :]
-    return content if entry == _entry(key, content) else None
+    return content if entry == entry_bytes(key, content) else None
+
+
+def _default_folder() -> str:
+    import platformdirs
+
+    return platformdirs.user_cache_dir("multidelegate")

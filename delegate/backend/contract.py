@@ -6,10 +6,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..graph import Array, Graph, Node, Op, Tensor
 from .options import Options
+
+if TYPE_CHECKING:
+    from ..graph import Array, Graph, Node, Op, Tensor
+    from .blobs import Blob
 
 CONTRACT_VERSION = 1
 
@@ -72,6 +75,10 @@ class Workload(ABC):
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
         """Run once, and say where the time went."""
         return [_timed("workload", lambda: self.run(inputs, outputs))]
+
+    def save(self) -> Sequence[Blob] | None:
+        """All that `Backend.restore` needs to make this workload again in another process; None if it cannot."""
+        return None
 
 
 class Buffer(ABC):
@@ -162,6 +169,19 @@ class Backend(ABC):
         Its outputs are distinct, and each is produced by a node. If the device turns out to be unfit, as by
         having too little memory, raise BackendUnavailableError, and the next backend takes the nodes.
         """
+
+    def cache_key(self) -> str | None:
+        """Return text to have verdicts and saved workloads cached, so that a later start builds no graph.
+
+        It must name all that they depend on, such as the backend's version and the device. The model and the options
+        are in the key already, except `number_of_threads`. A class that only inherits this method is not cached,
+        as it may compile differently.
+        """
+        return None
+
+    def restore(self, blobs: Sequence[Blob]) -> Workload | None:
+        """The workload whose `save` gave these, under the same key. After None, the graph is compiled again."""
+        return None
 
 
 def _timed(label: str, *actions: Callable[[], None], transfer: bool = False) -> Timing:

@@ -6,11 +6,12 @@ import bisect
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
-from ..graph import Array
+if TYPE_CHECKING:
+    from ..graph import Array
 
 ALIGNMENT = 64
 Key = TypeVar("Key")

@@ -168,6 +168,9 @@ class Options:
     backend_options: Mapping[str, object] = field(default_factory=dict, hash=False, metadata={"parse": _mapping})
     """The values that were given for options which only some backend declares."""
 
+    cpu_target: str = _option("", str)
+    """The CPU for which CpuAcc compiles a cached network, such as "neon-dot"; by default, this one."""
+
     def __post_init__(self) -> None:
         for option in fields(self):
             value = getattr(self, option.name)
@@ -178,6 +181,10 @@ class Options:
                 raise OptionError(f"{option.name.replace('_', '-')} takes {expected}, not {value!r}") from None
         if self.save_cached_network and not self.cached_network_filepath:
             raise OptionError("save-cached-network needs cached-network-filepath")
+        if self.cpu_target and not self.save_cached_network:
+            raise OptionError(
+                "cpu-target needs save-cached-network; to run on less of this CPU, set DELEGATE_CPU_TARGET"
+            )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Options:
@@ -186,7 +193,7 @@ class Options:
         names = {key: key.replace("-", "_") for key in values}
         options = cls(**{name: values[key] for key, name in names.items() if name in common})
         own = {name: values[key] for key, name in names.items() if name not in (*common, *IGNORED_OPTIONS)}
-        known = [*common, *_declared(own, options.backends)]
+        known = [*common, *(_declared(own, options.backends) if own else ())]
         for key, name in names.items():
             if name not in (*known, *IGNORED_OPTIONS):
                 meant = nearest(name, (*known, *IGNORED_OPTIONS))

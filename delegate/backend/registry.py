@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
 
 from ..errors import BackendUnavailableError, BackendWarning, DelegateError, OptionError
 from .contract import CONTRACT_VERSION, Backend
@@ -14,6 +15,7 @@ from .options import Options
 
 ENTRY_POINT_GROUP = "delegate.backends"
 _BUILT_IN = "delegate_backends."
+_OURS = ("CpuAcc", "CpuRef", "GpuAcc")
 
 
 class _FaultyBackendError(BackendUnavailableError):
@@ -30,13 +32,21 @@ class _Entry:
     """The origins of the other backends that have this name."""
 
 
+def _our_entries() -> dict[str, _Entry]:
+    def entry(name: str) -> _Entry:
+        module = _BUILT_IN + name.lower()
+        return _Entry(name, f"{module}:{name}", lambda: getattr(importlib.import_module(module), name))
+
+    return {name.lower(): entry(name) for name in _OURS}
+
+
 @functools.cache
 def _entries() -> dict[str, _Entry]:
     """By name in lower case. Ours come first, and then the order is one that does not depend on the installation."""
-    entries: dict[str, _Entry] = {}
-    for point in sorted(
-        entry_points(group=ENTRY_POINT_GROUP), key=lambda p: (not p.value.startswith(_BUILT_IN), p.value)
-    ):
+    from importlib.metadata import entry_points
+
+    entries = _our_entries()
+    for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda point: point.value):
         first = entries.setdefault(point.name.lower(), _Entry(point.name, point.value, point.load))
         if first.origin != point.value:
             first.shadowed.append(point.value)
@@ -100,6 +110,9 @@ def options_types(first: Sequence[str]) -> Iterator[type[Options]]:
 
 
 def _entry(name: str) -> _Entry:
+    # To import what searches the installed packages would take longer than all the rest of a warm start.
+    if "importlib.metadata" not in sys.modules and name.lower() in _our_entries():
+        return _our_entries()[name.lower()]
     if name.lower() not in _entries():
         raise OptionError(f"unknown backend {name!r}; the installed ones are {', '.join(registered_backends())}")
     return _entries()[name.lower()]

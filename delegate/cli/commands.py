@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .parameters import with_job, with_options
+from .parameters import with_entry_point, with_job, with_options
 
 if TYPE_CHECKING:
     from ..tools import Job
@@ -18,7 +18,7 @@ Settings = dict[str, Any]
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="multidelegate")
 def commands() -> None:
-    """Run, explain, verify, time and profile a model under multidelegate."""
+    """Run, explain, verify, time, profile and compile a model under multidelegate."""
 
 
 @commands.command()
@@ -97,6 +97,21 @@ def profile(job: Job, options: Settings, as_json: bool, runs: int, trace: str | 
     if trace:
         result.save_trace(trace)
     output.show(result, as_json, views.breakdown(result, everything), [trace])
+
+
+@commands.command("compile")
+@with_options
+@click.argument("model")
+@with_entry_point
+@click.option("-o", "--output", "path", required=True, metavar="FILE", help="The cached network to write.")
+@click.option("--target", metavar="NAME", help="A CPU such as avx2, neon or neon-dot.  [default: this one]")
+def compile_model(model: str, options: Settings, as_json: bool, path: str, **choices: Any) -> None:
+    """Compile MODEL to a file that runs without Python."""
+    from .. import tools
+    from . import output, views
+
+    result = tools.compile(model, path, progress=output.progress, **choices, **options)
+    output.show(result, as_json, views.cached_network(result))
 
 
 @commands.command()

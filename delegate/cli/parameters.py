@@ -76,6 +76,17 @@ def with_options(command: Command) -> Command:
     )
 
 
+def with_entry_point(command: Command) -> Command:
+    """The command gets `shapes` and `signature`."""
+    return _decorate(
+        command,
+        click.option(
+            "--shape", "shapes", multiple=True, type=_shape, metavar="[NAME=]1,8,8,3", help="Resize an input."
+        ),
+        click.option("--signature", metavar="NAME", help="The entry point.  [default: the first]"),
+    )
+
+
 def with_job(command: Command) -> Command:
     """The command gets `job`: the model and its inputs."""
 
@@ -101,10 +112,7 @@ def with_job(command: Command) -> Command:
             metavar="[NAME=]FILE",
             help="A .npy, .npz, image or .wav file. Inputs that get none are random.",
         ),
-        click.option(
-            "--shape", "shapes", multiple=True, type=_shape, metavar="[NAME=]1,8,8,3", help="Resize an input."
-        ),
-        click.option("--signature", metavar="NAME", help="The entry point.  [default: the first]"),
+        with_entry_point,
         click.option("--mean", type=_numbers, metavar="M[,M,M]", help="An image becomes (pixel - mean) / scale."),
         click.option("--scale", type=_numbers, metavar="S[,S,S]", help="Without either, floats span -1 to 1."),
         click.option("--sample-rate", default=16000, metavar="HZ", show_default=True, help="What the model expects."),

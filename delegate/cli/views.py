@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..runtime.drawing import HOST
-from ..runtime.placement import describe_reasons
-from ..text import shortened
-from ..tools import Benchmark, Breakdown, Explanation, Inference, Installation, Verification
+from ..text import describe_reasons, shortened
+from ..tools import Benchmark, Breakdown, CachedNetwork, Explanation, Inference, Installation, Verification
+from ..tools.explanation import Declined
 from .output import Part, duration, size, table, text
 
 _PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 7, 15, 4  # as many as fit a screen
@@ -30,7 +30,7 @@ def inference(result: Inference, signatures: Sequence[str]) -> Iterator[Part]:
 
 
 def explanation(result: Explanation, everything: bool, lacks_graphviz: bool) -> Iterator[Part]:
-    partitions, groups = result.partitions, result.declined
+    partitions = result.partitions
     bytes_in, bytes_out = sum(each.bytes_in for each in partitions), sum(each.bytes_out for each in partitions)
     yield text(_placement(result.placement), "bold")
     yield f"{_count(len(partitions), 'partition')}; {size(bytes_in)} go in and {size(bytes_out)} come out."
@@ -50,6 +50,12 @@ def explanation(result: Explanation, everything: bool, lacks_graphviz: bool) -> 
             )
         yield table([">partition", "backend", ">nodes", ">in", ">out", "numbers"], rows)
         yield from _more(len(partitions) - len(shown), "smaller partition")
+    yield from _declined(result.declined, everything)
+    if lacks_graphviz:
+        yield "Install Graphviz to get a picture as well."
+
+
+def _declined(groups: Sequence[Declined], everything: bool) -> Iterator[Part]:
     if groups:
         yield ""
         listed = groups[: None if everything else _GROUPS]
@@ -61,8 +67,22 @@ def explanation(result: Explanation, everything: bool, lacks_graphviz: bool) -> 
             ],
         )
         yield from _more(len(groups) - len(listed), "smaller group")
-    if lacks_graphviz:
-        yield "Install Graphviz to get a picture as well."
+
+
+def cached_network(result: CachedNetwork) -> Iterator[Part]:
+    yield text(
+        f"Wrote {result.path}, {size(result.bytes)}" + (f", for {result.target}" if result.target else ""), "bold"
+    )
+    for shapes in result.shapes:
+        yield "Inputs: " + ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+    yield _placement(result.placement)
+    yield from _declined(result.declined, everything=True)
+    if result.needs_python:
+        yield f"It needs Python and this package, since {result.needs_python}."
+    elif result.needs_interpreter:
+        yield f"It runs without Python, but needs an interpreter, since {result.needs_interpreter}."
+    else:
+        yield "Nothing stays with the interpreter: it runs without Python, and also without TFLite."
 
 
 def verification(result: Verification) -> Iterator[Part]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..dtypes import as_dtype
 from ..errors import GraphError
 from .op import Op
 from .printing import format_graph
@@ -36,6 +38,14 @@ class Node(Generic[OpT_co]):
         return f"{self.op.name} {self.name!r}"
 
 
+class Varying(enum.Enum):
+    """Which extents of a graph's inputs the runtime has seen change, and so expects to change again."""
+
+    NONE = enum.auto()
+    BATCH = enum.auto()
+    ALL = enum.auto()
+
+
 class Graph:
     """Nodes in an order in which they can run, with named inputs and outputs.
 
@@ -51,6 +61,8 @@ class Graph:
         self.outputs: dict[str, Tensor] = {}
         self.lengths: dict[str, Tensor] = {}
         self.nodes: list[Node[Any]] = []
+        self.varying = Varying.NONE
+        """A hint for `Backend.compile`, which may then prefer code that other shapes can share."""
         self._variables: set[Tensor] = set()
 
     @classmethod
@@ -66,9 +78,7 @@ class Graph:
     ) -> Tensor:
         if name in self.inputs:
             raise GraphError(f"the graph already has an input {name!r}")
-        self.inputs[name] = tensor = Tensor(name, TensorType(shape, dtype, quantization))
-        self._variables.add(tensor)
-        return tensor
+        return self._add_input(name, Tensor(name, TensorType(shape, dtype, quantization)))
 
     def constant(
         self,
@@ -79,7 +89,7 @@ class Graph:
     ) -> Tensor:
         """A tensor that holds a copy of `values`."""
         try:
-            data = np.array(values, dtype, order="C")
+            data = np.array(values, None if dtype is None else as_dtype(dtype), order="C")
         except (TypeError, ValueError, OverflowError) as error:
             raise GraphError(f"the values of {name!r} do not make an array: {error}") from None
         data.flags.writeable = False
@@ -194,6 +204,16 @@ class Graph:
         except (GraphError, TypeError) as error:  # TypeError: too few or too many inputs
             raise GraphError(f"{op.name} of {', '.join(map(str, inputs)) or 'nothing'}: {error}") from None
         return Node(op, inputs, outputs, name)
+
+    def _add_input(self, name: str, tensor: Tensor) -> Tensor:
+        self.inputs[name] = tensor
+        self._variables.add(tensor)
+        return tensor
+
+    def _extend(self, nodes: Iterable[Node[Any]]) -> None:
+        """Add nodes of another graph, whose inputs this one has too."""
+        for node in nodes:
+            self._append(node)
 
     def _append(self, node: Node[Any]) -> Node[Any]:
         self.nodes.append(node)

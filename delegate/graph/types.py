@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes  # also teaches numpy.dtype the names bfloat16, float8_e4m3fnuz and int4
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from ..dtypes import as_dtype, integer_range
 from ..errors import GraphError
 
 Array = NDArray[Any]
@@ -20,12 +20,6 @@ Shape = tuple[int, ...]
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**31 - 1
-
-
-def integer_range(dtype: DTypeLike) -> tuple[int, int]:
-    """The least and the greatest value of an integer type, int4 included."""
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return int(limits.min), int(limits.max)
 
 
 @dataclass(frozen=True, init=False)
@@ -70,7 +64,7 @@ class TensorType:
     def __init__(self, shape: Iterable[int], dtype: DTypeLike, quantization: Quantization | None = None) -> None:
         try:
             object.__setattr__(self, "shape", tuple(map(operator.index, shape)))
-            object.__setattr__(self, "dtype", np.dtype(dtype))
+            object.__setattr__(self, "dtype", as_dtype(dtype))
         except TypeError as error:
             raise GraphError(f"{shape!r} and {dtype!r} are not a shape and an element type: {error}") from None
         object.__setattr__(self, "quantization", quantization)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..dtypes import integer_range
 from ..graph import Node, Op, Tensor
 from ..graph.ops.elementwise import whole_bounds
-from ..graph.types import integer_range
 from .builder import Builder, constant, lowers, tabulated
 from .evaluate import evaluate
 from .expr import Expr, Function, call, clamp, loads, select, walk

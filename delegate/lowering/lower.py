@@ -1,50 +1,95 @@
-"""From nodes to a program."""
+"""From nodes to a program.
+
+To say whether a node is supported is to lower it. The result is kept, and `lower` takes it over if the node's inputs
+still lie where they did then. So each node is lowered once, unless a rewrite of the graph has changed it.
+"""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..backend import Support
 from ..errors import UnsupportedError
-from ..graph import Graph, Node
+from ..graph import Graph, Node, Tensor
 from . import ops  # noqa: F401  (fills LOWERINGS)
 from .builder import LOWERINGS, Builder
+from .expr import Load
 from .fusion import fuse
 from .primitives import Primitive, Program
 from .repeats import share_repeats
 from .view import View
 
 
+class _Lowered(NamedTuple):
+    """It refers to no tensor, and so goes away with the node's."""
+
+    source: tuple[object, ...]
+    """All that the lowering depended on."""
+    primitives: list[Primitive]
+    outputs: list[View]
+
+
+_own_views: weakref.WeakKeyDictionary[Tensor, View] = weakref.WeakKeyDictionary()
+"""Where a tensor lies unless it is a view of another. It is the same for `support` and `lower`."""
+_lowered: weakref.WeakKeyDictionary[Tensor, tuple[_Lowered, int]] = weakref.WeakKeyDictionary()
+"""By each output of a node that `support` has seen and `lower` has not, with that output's position."""
+
+
 def support(node: Node[Any], accepts: Callable[[Primitive], Support] = lambda _: Support.yes()) -> Support:
     """Whether the node can be lowered, to primitives that the backend `accepts`."""
-    builder = Builder()
+
+    def likely_view(tensor: Tensor) -> View:
+        producer, position = _lowered.get(tensor, (None, 0))
+        return _own_view(tensor) if producer is None else producer.outputs[position]
+
     try:
-        _lower_node(builder, node)
+        lowered = _lower_once(node, likely_view)
     except UnsupportedError as error:
         return Support.no(str(error))
-    return next((answer for answer in map(accepts, builder.primitives) if not answer), Support.yes())
+    _lowered.update({tensor: (lowered, position) for position, tensor in enumerate(node.outputs)})
+    return next((answer for answer in map(accepts, lowered.primitives) if not answer), Support.yes())
 
 
 def lower(graph: Graph) -> Program:
     """The fused program of a graph of supported nodes."""
+    views: dict[Tensor, View] = {}
+
+    def view_of(tensor: Tensor) -> View:
+        return views.get(tensor) or _own_view(tensor)
+
     builder = Builder()
-    inputs = [builder.view(tensor) for tensor in graph.inputs.values()]
     for node in graph.nodes:
-        _lower_node(builder, node)
-    builder.node_names = ()
+        lowered = _lower_once(node, view_of)
+        builder.primitives += lowered.primitives
+        views.update(zip(node.outputs, lowered.outputs, strict=True))
+    for tensor in views:
+        _lowered.pop(tensor, None)
     outputs = [View.empty(tensor.shape, tensor.dtype) for tensor in graph.outputs.values()]
     for output, tensor in zip(outputs, graph.outputs.values(), strict=True):
-        builder.store(output, builder.load(tensor))
-    program = Program(tuple(x.storage for x in inputs), tuple(x.storage for x in outputs), tuple(builder.primitives))
-    return fuse(share_repeats(program))
+        builder.store(output, Load(view_of(tensor)))
+    inputs = tuple(_own_view(tensor).storage for tensor in graph.inputs.values())
+    return fuse(share_repeats(Program(inputs, tuple(x.storage for x in outputs), tuple(builder.primitives))))
 
 
-def _lower_node(builder: Builder, node: Node[Any]) -> None:
+def _own_view(tensor: Tensor) -> View:
+    if tensor.dtype.itemsize > 8:
+        raise UnsupportedError("no kernel for elements wider than 64 bits")
+    return _own_views.get(tensor) or _own_views.setdefault(tensor, Builder().view(tensor))
+
+
+def _lower_once(node: Node[Any], view_of: Callable[[Tensor], View]) -> _Lowered:
     if type(node.op) not in LOWERINGS:
         raise UnsupportedError(f"no kernel for {node.op.name}")
-    if any(tensor.dtype.itemsize > 8 for tensor in (*node.inputs, *node.outputs)):
-        raise UnsupportedError("no kernel for elements wider than 64 bits")
+    views = {tensor: view_of(tensor) for tensor in node.inputs} | {x: _own_view(x) for x in node.outputs}
+    source = (id(node.op), node.op, node.name, *map(views.get, node.inputs), *(tensor.type for tensor in views))
+    earlier, _ = _lowered.get(node.output, (None, 0))
+    if earlier is not None and earlier.source == source:
+        return earlier
+    builder = Builder()
+    builder._views.update(views)
     if any(tensor.size for tensor in node.outputs):
         builder.node_names = (node.name,)
         LOWERINGS[type(node.op)](builder, node)
+    return _Lowered(source, builder.primitives, list(map(builder.view, node.outputs)))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
+from ..dtypes import float_limits
 from ..graph import DType
 from ..graph.ops.elementwise import NARROW_FLOATS
 from .builder import lookup
@@ -36,7 +36,7 @@ def narrow(x: Expr, dtype: DType) -> Expr:
     """The bits of the narrow float nearest to a float32 or float64, ties to even. Other types are left as they are."""
     if not is_narrow_float(dtype):
         return x
-    source, target = np.finfo(x.dtype), ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    source, target = np.finfo(x.dtype), float_limits(dtype)
     special = np.array([float(target.max), np.inf, np.nan, -0.0], np.float32).astype(dtype)
     greatest, overflow, nan, negative_zero = special.view(element_type(dtype)).tolist()
     integer, dropped = np.dtype(f"i{x.dtype.itemsize}"), source.nmant - target.nmant

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ml_dtypes  # noqa: F401  (teaches NumPy the names below)
 import numpy as np
 import onnx
 

@@ -1,5 +1,5 @@
-"""From a graph and a list of backends to something that runs."""
+"""From a graph and a list of backends to something that runs.
 
-from .network import Network, load
-
-__all__ = ["Network", "load"]
+A start from the cache needs only `opening`, `pipeline`, `specialization`, `partition_cache` and `diagnostics`. So they
+import no graph, and this file imports nothing.
+"""

@@ -9,13 +9,15 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..backend import Options, Timing
-from ..graph import Array, Tensor
 from ..text import printable
+
+if TYPE_CHECKING:
+    from ..graph import Array
 
 log = logging.getLogger("delegate")
 _LEVELS = {"trace": "DEBUG", "debug": "DEBUG", "info": "INFO", "warning": "WARNING", "error": "ERROR", "fatal": "FATAL"}
@@ -74,9 +76,9 @@ class Profile:
             print(f"{self.calls[key]:8} {seconds / self.calls[key] * 1e6:12.1f}  {step}", file=sys.stderr)
 
 
-def print_tensor(backend: str, tensor: Tensor, array: Array) -> None:
+def print_tensor(backend: str, name: str, array: Array) -> None:
     """One line of JSON, for `debug-data`."""
     values = array if array.dtype.kind in "biu" else np.real(array).astype(np.float64)
     low, high = (values.min().item(), values.max().item()) if values.size else (None, None)
-    record = {"name": tensor.name, "backend": backend, "dtype": array.dtype.name, "shape": array.shape}
+    record = {"name": name, "backend": backend, "dtype": array.dtype.name, "shape": array.shape}
     print(json.dumps({**record, "min": low, "max": high, "data": values.tolist()}), file=sys.stderr)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from ..backend import Backend
 from ..errors import UnsupportedError
 from ..graph import Graph, Node, Tensor
-from .placement import Placement, describe_reasons
+from ..text import describe_reasons
+from .placement import Placement
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend import Backend, Options, create_backend
-from ..backend.bundle import load_bundle
-from ..errors import BackendUnavailableError, BackendWarning, OptionError
+from ..backend import Backend
 from ..graph import Graph, Node, Tensor
-from .diagnostics import start_logging
 from .matching import Match, find_matches
 from .support import ask
 
@@ -28,27 +24,6 @@ class Placement:
     reasons: dict[str, str]
     match: Match | None = None
     """The pattern as part of which the backend takes the node."""
-
-
-def open_backends(options: Options) -> list[Backend]:
-    """The chosen backends that work here. Each one that does not is a warning, and none at all is an error."""
-    if not options.backends:
-        raise OptionError("the list of backends is empty")
-    start_logging(options)
-    if options.cached_network_filepath and not options.save_cached_network:
-        load_bundle(options.cached_network_filepath)
-    backends, problems = {}, []
-    for name in options.backends:
-        try:
-            backend = create_backend(name, options)
-            backends[backend.name] = backend
-        except BackendUnavailableError as error:
-            problems.append(f"{name} is unavailable: {error}")
-    if not backends:
-        raise BackendUnavailableError("; ".join(problems))
-    for problem in problems:
-        warnings.warn(problem, BackendWarning, stacklevel=3)
-    return list(backends.values())
 
 
 def place(graph: Graph, backends: Sequence[Backend], barred: Barred) -> dict[Node[Any], Placement]:
@@ -79,7 +54,3 @@ def place_node(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str
             return Placement(backend, reasons)
         reasons[backend.name] = reason
     return Placement(None, reasons)
-
-
-def describe_reasons(reasons: dict[str, str]) -> str:
-    return "; ".join(f"{who}: {reason}" for who, reason in reasons.items())

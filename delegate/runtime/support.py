@@ -9,6 +9,8 @@ from ..backend import Backend, Support
 from ..errors import BackendWarning
 from ..graph import Node
 
+CHECK_RAISED = "its support check raised"
+
 
 def ask(backend: Backend, node: Node[Any]) -> Support:
     """A check that fails is a warning and a refusal, so that the other backends still get their turn."""
@@ -18,5 +20,5 @@ def ask(backend: Backend, node: Node[Any]) -> Support:
             raise TypeError(f"the answer must be Support.yes() or Support.no(reason), not {answer!r}")
     except Exception as error:
         warnings.warn(f"the support check of {backend.name} raised {error!r}", BackendWarning, stacklevel=2)
-        return Support.no(f"its support check raised {error!r}")
+        return Support.no(f"{CHECK_RAISED} {error!r}")
     return answer

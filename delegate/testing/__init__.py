@@ -1,5 +1,7 @@
 """The conformance suite: small TFLite models that every backend must compute as LiteRT's reference kernels do."""
 
+import ml_dtypes  # noqa: F401  (the cases name its types to NumPy)
+
 from .case import Case, all_cases, cases
 from .compare import EXACT, Tolerance, assert_matches
 from .model import Kind, Model

@@ -11,8 +11,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..dtypes import integer_range
 from ..graph import Array, DType, Quantization, Shape
-from ..graph.types import integer_range
 from .compare import EXACT, Tolerance
 
 Values = ArrayLike | Callable[[np.random.Generator], ArrayLike]

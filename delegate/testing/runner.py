@@ -14,7 +14,7 @@ from ..errors import BackendWarning, DelegateError
 from ..graph import Array
 from ..runtime.folding import REFERENCE_BACKEND
 from ..tflite import Delegate
-from ..tflite.inspected import InspectedDelegate
+from ..tflite.inspectable import InspectableDelegate
 from .compare import assert_matches
 from .model import Model
 
@@ -99,10 +99,10 @@ class Claims(NamedTuple):
 
 def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST) -> Claims:
     """Like `check`, for a backend that may take any part of the model. CpuRef runs the rest."""
-    delegate = InspectedDelegate([backend, REFERENCE_BACKEND], disable_tflite_runtime_fallback=True)
-    _interpreter = _compare(model, delegate, host, threads=1)  # the offers need it alive
-    networks = [kernel.current.network for offer in delegate.offers for kernel in offer.kernels if kernel.current]
-    placements = [placement for network in networks for placement in network.placements.values()]
+    delegate = InspectableDelegate([backend, REFERENCE_BACKEND], disable_tflite_runtime_fallback=True)
+    delegate.keep_graphs()
+    _interpreter = _compare(model, delegate, host, threads=1)  # the graphs go with it
+    placements = [placement for _, graphs in delegate.graphs() for placement in graphs.compilation.placements.values()]
     refusals = [placement.reasons[backend] for placement in placements if backend in placement.reasons]
     return Claims(len(placements) - len(refusals), refusals)
 

@@ -6,12 +6,15 @@ All that we call is a function pointer in the context: the hosts export no symbo
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..graph import Array
+if TYPE_CHECKING:
+    from ..graph import Array
 
 OK, ERROR = 0, 1
 READ_ONLY, DYNAMIC = 1, 4  # TfLiteAllocationType
@@ -48,6 +51,14 @@ class AffineQuantization(Structure):
 
 class Quantization(Structure):
     _fields_ = (("type", c_int), ("params", POINTER(AffineQuantization)))
+
+
+class SparseLevel(Structure):
+    _fields_ = (("format", c_int), ("extent", c_int), ("segments", c_void_p), ("indices", c_void_p))
+
+
+class Sparsity(Structure):
+    _fields_ = (("order", c_void_p), ("block_axes", c_void_p), ("levels", POINTER(SparseLevel)), ("count", c_int))
 
 
 class Tensor(Structure):
@@ -123,6 +134,9 @@ class DelegateParams(Structure):
     )
 
 
+GetNode = CFUNCTYPE(c_int, c_void_p, c_int, POINTER(POINTER(Node)), POINTER(POINTER(Registration)))
+
+
 class Context(Structure):
     _fields_ = (
         ("tensors_size", c_size_t),
@@ -132,10 +146,7 @@ class Context(Structure):
         ("ResizeTensor", CFUNCTYPE(c_int, c_void_p, POINTER(Tensor), c_void_p)),
         ("ReportError", CFUNCTYPE(None, c_void_p, c_char_p)),
         ("AddTensors", c_void_p),
-        (
-            "GetNodeAndRegistration",
-            CFUNCTYPE(c_int, c_void_p, c_int, POINTER(POINTER(Node)), POINTER(POINTER(Registration))),
-        ),
+        ("GetNodeAndRegistration", GetNode),
         ("ReplaceNodeSubsetsWithDelegateKernels", CFUNCTYPE(c_int, c_void_p, Registration, c_void_p, c_void_p)),
         ("recommended_num_threads", c_int),
         ("GetExternalContext", c_void_p),
@@ -159,11 +170,26 @@ class Context(Structure):
     )
 
 
-_malloc = CFUNCTYPE(c_void_p, c_size_t)(("malloc", ctypes.CDLL(None)))
 _memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_size_t, c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)  # a ctypes array would leave a new type behind for each size
 )
 _WRITABLE = 0x200
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = c_void_p, (c_size_t,), (c_void_p,)
+    return libc
+
+
+def free(address: int | None) -> None:
+    _libc().free(address)
+
+
+def memory_at(address: int, nbytes: int) -> memoryview:
+    view: memoryview = _memory_view(address, nbytes, _WRITABLE)
+    return view
 
 
 def read_ints(address: int | None) -> tuple[int, ...]:
@@ -182,7 +208,7 @@ def int_array(values: Sequence[int]) -> ctypes.Array[c_int]:
 def donated_int_array(values: Sequence[int]) -> int:
     """A TfLiteIntArray that the host will free."""
     array = int_array(values)
-    address: int = _malloc(ctypes.sizeof(array))
+    address: int = _libc().malloc(ctypes.sizeof(array))
     ctypes.memmove(address, array, ctypes.sizeof(array))
     return address
 
@@ -191,4 +217,4 @@ def read_bytes(tensor: Tensor) -> Array:
     """The tensor's own memory, not a copy."""
     if not tensor.bytes or not tensor.data:
         return np.empty(0, np.uint8)
-    return np.frombuffer(_memory_view(tensor.data, tensor.bytes, _WRITABLE), np.uint8)
+    return np.frombuffer(memory_at(tensor.data, tensor.bytes), np.uint8)

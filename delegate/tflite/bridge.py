@@ -1,7 +1,8 @@
 """Turns Python functions into C functions, and loses no exception on the way.
 
 A ctypes callback will not do. Ctrl-C may strike before its first `try`; ctypes then prints the exception, forgets
-it, and returns an arbitrary value. These functions are a few lines of LLVM, so that they need no C compiler.
+it, and returns an arbitrary value. These functions are a few lines of LLVM, so that they need no C compiler. The
+Python functions are among their imports, so the code is the same in every process and comes from the cache.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
-from ..backend.shield import shielded
+from ..backend.machine_code import Machine, MappedCode, compile_image, host_architecture
 
 ValueT = TypeVar("ValueT")
 
@@ -29,7 +30,7 @@ declare void @PyErr_WriteUnraisable(ptr)
 @two_words = private constant [3 x i8] c"KK\\00"
 @with_object = private constant [3 x i8] c"KN\\00"
 
-define private i64 @call(ptr %function, ptr %on_error, i64 %failure, ptr %context, ptr %pointer) {
+define private i64 @call(ptr %function, ptr %on_error, i64 %failure, ptr %context, ptr %pointer) #0 {
 start:
   %type = alloca ptr
   %value = alloca ptr
@@ -73,10 +74,10 @@ end:
 }
 """
 _ENTRY = """
-define i64 @{name}(ptr %context, ptr %pointer) {{
-  %function = inttoptr i64 {function} to ptr
-  %on_error = inttoptr i64 {on_error} to ptr
-  %status = call i64 @call(ptr %function, ptr %on_error, i64 {failure}, ptr %context, ptr %pointer)
+@{name}.function = external global i8
+@{name}.on_error = external global i8
+define i64 @{name}(ptr %context, ptr %pointer) #0 {{
+  %status = call i64 @call(ptr @{name}.function, ptr @{name}.on_error, i64 {failure}, ptr %context, ptr %pointer)
   ret i64 %status
 }}
 """
@@ -96,24 +97,17 @@ def immortal(value: ValueT) -> ValueT:
     return value
 
 
-@shielded
 def compile_callbacks(callbacks: Mapping[str, Callback], callers: str) -> dict[str, int]:
     """The address of each function, by its name. `callers` is the LLVM text of more, which may call them."""
-    import llvmlite.binding as llvm
-
-    entries = (
-        _ENTRY.format(name=name, function=id(immortal(function)), on_error=id(immortal(on_error)), failure=failure)
-        for name, (function, on_error, failure) in callbacks.items()
-    )
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    source = "".join([_CALL, *entries, callers])
-    module = llvm.parse_assembly(source, llvm.create_context())  # the global context is not safe among threads
-    engine = llvm.create_mcjit_compiler(module, llvm.Target.from_default_triple().create_target_machine(opt=1))
-    engine.finalize_object()
-    names = [function.name for function in module.functions if not function.is_declaration]
-    immortal(engine)
-    return {name: engine.get_function_address(name) for name in names}
+    entries = (_ENTRY.format(name=name, failure=callback.failure) for name, callback in callbacks.items())
+    image, (offsets,) = compile_image(["".join([_CALL, *entries, callers])], Machine(host_architecture()))
+    functions = {
+        f"{name}.{role}": id(immortal(getattr(callback, role)))
+        for name, callback in callbacks.items()
+        for role in ("function", "on_error")
+    }
+    code = immortal(MappedCode(image, functions))
+    return {name: code.address + offset for name, offset in offsets.items()}
 
 
 def raise_in(frame: FrameType, error: BaseException) -> None:

@@ -7,23 +7,23 @@ import functools
 import logging
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ..errors import DelegateError
 from . import abi
 from .bridge import Callback, compile_callbacks, immortal, raise_in
-from .kernel import Kernel
-from .native import invoke_source
-from .subgraph import Subgraph
+from .delegate_node import DelegateNode
+from .host import HostSubgraph
+from .native_invoke import invoke_source
 
 _log = logging.getLogger("delegate")
 _MESSAGE_BYTES = 900  # the host cuts a message at 1024, even within a character, and then cannot decode it
-MakeKernel = Callable[[tuple[int, ...], tuple[int, ...], tuple[int, ...]], Kernel]
+MakeNode = Callable[[tuple[int, ...], tuple[int, ...], tuple[int, ...]], DelegateNode]
 
 
 class Taker(Protocol):
-    def _take(self, subgraph: Subgraph) -> None: ...
+    def _take(self, subgraph: HostSubgraph) -> None: ...
 
 
 def _report(context: int, error: BaseException) -> None:
@@ -42,7 +42,7 @@ class Callbacks:
     """Finds the Python object behind each pointer that the host passes."""
 
     def __init__(self) -> None:
-        self._kernels: dict[int, Kernel] = {}
+        self._nodes: dict[int, DelegateNode] = {}
         self._replacing = threading.local()
         functions = {
             "offer": Callback(self._on_offer, _report, abi.ERROR),
@@ -53,7 +53,7 @@ class Callbacks:
         }
         addresses = compile_callbacks(functions, invoke_source())
         self._offer = addresses["offer"]
-        self._registration = abi.Registration(
+        self.registration = abi.Registration(
             init=addresses["init"],
             free=addresses["release"],
             prepare=addresses["prepare"],
@@ -68,50 +68,55 @@ class Callbacks:
         # a graph with a custom op that the host lacks, even if we claim that node.
         return abi.Delegate(data=id(owner), prepare=self._offer, flags=abi.ALLOW_DYNAMIC_TENSORS)
 
-    def replace(self, subgraph: Subgraph, delegate: abi.Delegate, nodes: list[int], make_kernel: MakeKernel) -> None:
-        """Have the host group `nodes` into partitions; `make_kernel` gets the nodes, inputs and outputs of each."""
+    def replace(
+        self, subgraph: HostSubgraph, delegate: abi.Delegate, nodes: Sequence[int], make_node: MakeNode
+    ) -> None:
+        """Have the host group `nodes` into partitions; `make_node` gets the nodes, inputs and outputs of each."""
         state = self._replacing
-        state.make_kernel, state.error = make_kernel, None
+        state.make_node, state.error = make_node, None
         try:
             nodes_array = abi.int_array(nodes)
             subgraph.call(
-                "ReplaceNodeSubsetsWithDelegateKernels", self._registration, nodes_array, ctypes.byref(delegate)
+                "ReplaceNodeSubsetsWithDelegateKernels", self.registration, nodes_array, ctypes.byref(delegate)
             )
             if state.error is not None:
                 raise state.error
         finally:
-            state.make_kernel = state.error = None
+            state.make_node = state.error = None
+
+    def add_node(self, params_address: int, make_node: MakeNode) -> int:
+        """Returns the `user_data` under which the host may call it, until it frees it."""
+        params = abi.DelegateParams.from_address(params_address)
+        node = make_node(*map(abi.read_ints, (params.nodes_to_replace, params.input_tensors, params.output_tensors)))
+        self._nodes[node.native.address] = node
+        return node.native.address
 
     def _on_offer(self, context: int, delegate: int) -> int:
         owner: Taker = ctypes.cast(abi.Delegate.from_address(delegate).data, ctypes.py_object).value
-        owner._take(Subgraph(context))
+        owner._take(HostSubgraph.on_offer(context))
         return abi.OK
 
     def _on_init(self, _context: int, buffer: int) -> int:
-        params = abi.DelegateParams.from_address(buffer)
-        lists = map(abi.read_ints, (params.nodes_to_replace, params.input_tensors, params.output_tensors))
-        kernel: Kernel = self._replacing.make_kernel(*lists)
-        self._kernels[kernel.native.address] = kernel
-        return kernel.native.address
+        return self.add_node(buffer, self._replacing.make_node)
 
     def _on_init_error(self, _context: int, error: BaseException) -> None:
         """`init` has no way to fail, so `replace` does."""
         self._replacing.error = error
 
     def _on_free(self, _context: int, user_data: int) -> int:
-        self._kernels.pop(user_data, None)
+        self._nodes.pop(user_data, None)
         return abi.OK
 
     def _on_prepare(self, _context: int, node: int) -> int:
-        self._kernel(node).prepare()
+        self._node(node).prepare()
         return abi.OK
 
     def _on_invoke(self, _context: int, node: int) -> int:
-        self._kernel(node).invoke()
+        self._node(node).invoke()
         return abi.OK
 
-    def _kernel(self, node: int) -> Kernel:
-        return self._kernels[abi.Node.from_address(node).user_data]
+    def _node(self, node: int) -> DelegateNode:
+        return self._nodes[abi.Node.from_address(node).user_data]
 
 
 @functools.cache

@@ -14,12 +14,13 @@ from ..runtime.exclusion import Candidate, barred_backends
 from ..runtime.matching import has_patterns
 from ..runtime.placement import Placement, place_node
 from . import importers  # noqa: F401  (fills the table of translations)
-from .importer import Importer
+from .host import ABSENT
+from .importer import ROWS, Importer, Source
 from .patterns import claim_patterns
-from .report import NodeReport
-from .subgraph import ABSENT, HostNode, OpenExtents, Subgraph
+from .subgraph import HostNode, OpenExtents, Subgraph, builtin_names
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
+_SETS = ("read", "static", "measured")
 
 
 @dataclass
@@ -45,17 +46,32 @@ class Verdict:
         self.placements = placements
         self.backend, self.reasons = combine(list(placements.values()))
 
+    def to_row(self) -> dict[str, Any]:
+        """For JSON, without the placements."""
+        fields = {name: sorted(value) if name in _SETS else value for name, value in vars(self).items()}
+        del fields["placements"]
+        return fields
 
-def judge(subgraph: Subgraph, backends: Sequence[Backend]) -> dict[int, Verdict]:
-    """A verdict for each node, by its index."""
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Verdict:
+        fields = {name: value for name, value in row.items() if name in cls.__dataclass_fields__}
+        return cls(**{**fields, **{name: set(row[name]) for name in _SETS}})
+
+
+def known_ops() -> list[str]:
+    return [*builtin_names().values(), *(op for op, _ in ROWS)]
+
+
+def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Source]) -> dict[int, Verdict]:
+    """A verdict for each node, by its index. `trials` gets the translations that were made on the way."""
     if flaw := subgraph.flaw:
         return {index: Verdict(reasons={backend.name: flaw for backend in backends}) for index in subgraph.nodes}
     importer = Importer(subgraph, backends, provisional=True)
-    candidates = {index: Candidate(node.op, _name(subgraph, node)) for index, node in subgraph.nodes.items()}
+    candidates = {index: Candidate(node.op, node_name(subgraph, node)) for index, node in subgraph.nodes.items()}
     barred = barred_backends(backends[0].options, candidates, subgraph.number)
     verdicts = {}
     for index, node in subgraph.nodes.items():
-        verdicts[index] = _trial(importer, node, backends, barred[index])
+        verdicts[index] = _trial(importer, node, backends, barred[index], trials)
         # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
         if verdicts[index].invalid and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
@@ -93,11 +109,6 @@ def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[i
     return numbers
 
 
-def node_report(subgraph: Subgraph, node: HostNode, verdict: Verdict) -> NodeReport:
-    name = _name(subgraph, node)
-    return NodeReport(subgraph.number, node.index, node.op, name, verdict.backend, verdict.reasons, verdict.folded)
-
-
 def combine(placements: Sequence[Placement]) -> tuple[str | None, dict[str, str]]:
     """The backend and the reasons for a TFLite node that became one or more graph nodes."""
     reasons = {who: reason for placement in placements for who, reason in placement.reasons.items()}
@@ -109,14 +120,14 @@ def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend],
     """Try a node apart from its neighbours, at the shapes that the model allows, until it is valid for one."""
     for open_extents in _trial_extents(subgraph, node):
         verdict = _trial(
-            Importer(subgraph, backends, provisional=True, open_extents=open_extents), node, backends, barred
+            Importer(subgraph, backends, provisional=True, open_extents=open_extents), node, backends, barred, {}
         )
         if not verdict.invalid:
             break
     return verdict
 
 
-def _name(subgraph: Subgraph, node: HostNode) -> str:
+def node_name(subgraph: Subgraph, node: HostNode) -> str:
     return subgraph.name(node.outputs[0]) if node.outputs and node.outputs[0] != ABSENT else ""
 
 
@@ -130,13 +141,19 @@ def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | Non
     return [None, *((other, last) for last in likely for other in (1, last, *_ROOMY_EXTENTS))]
 
 
-def _trial(importer: Importer, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:
+def _trial(
+    importer: Importer,
+    node: HostNode,
+    backends: Sequence[Backend],
+    barred: Mapping[str, str],
+    trials: dict[int, Source],
+) -> Verdict:
     subgraph = importer.subgraph
     allowed = [backend for backend in backends if backend.name not in barred]
     if not allowed:
         return Verdict(reasons={backend.name: barred[backend.name] for backend in backends})
     try:
-        source = importer.add(node)
+        source = trials[node.index] = importer.add(node)
     except DelegateError as error:
         return Verdict(
             reasons={backend.name: str(error) for backend in backends}, invalid=isinstance(error, GraphError)

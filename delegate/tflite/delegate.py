@@ -5,20 +5,25 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import functools
+import threading
+import weakref
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from ..backend import Options
+from ..backend import Backend, Options
+from ..backend.machine_code import host_architecture
 from ..runtime.diagnostics import Profile
-from ..runtime.drawing import Box, serialize_to_dot
-from ..runtime.exclusion import check_excluded_ops
-from ..runtime.placement import open_backends
+from ..runtime.opening import open_backends
 from .callbacks import callbacks
-from .claim import waves
-from .importer import ROWS
-from .offer import Offer
-from .patterns import held_together
+from .claim_record import ClaimRecord
+from .delegation import Delegation
+from .fingerprint import Fingerprint, fingerprint_of
+from .host import HostSubgraph
 from .report import NodeReport
-from .subgraph import Subgraph, builtin_names
+
+if TYPE_CHECKING:
+    from ..runtime.drawing import Box
+    from .recorder import Recorder
 
 DEFAULT_BACKENDS = ("CpuAcc",)  # what it declines stays with TFLite, whose kernels beat NumPy
 
@@ -30,21 +35,28 @@ class Delegate:
     The keywords are the fields of `Options`.
     """
 
+    _keeps_graphs = False
+
     def __init__(self, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> None:
+        host_architecture()  # raises where we cannot work
         self.options = Options.parse({"backends": backends, **options})
         self._backends = open_backends(self.options)
         if self.options.exclude_ops:
-            custom = (op for backend in self._backends for op in backend.custom_ops)
-            check_excluded_ops(self.options, [*builtin_names().values(), *(op for op, _ in ROWS), *custom])
+            self._check_excluded_ops()
         self._profile = Profile.if_enabled(self.options, self)
+        self._recorder: Recorder | None = None
+        if self.options.save_cached_network:
+            from .recorder import recorder_for
+
+            self._recorder = recorder_for(self.options.cached_network_filepath)
         self._boxes: list[Box] = []
-        self._reports: dict[tuple[int, int], NodeReport] = {}
-        self._callbacks = callbacks()
-        self._struct = self._callbacks.new_delegate(self)
+        self._claims: dict[int, ClaimRecord] = {}
+        self._latest = threading.local()
+        self._struct = callbacks().new_delegate(self)
 
     def report(self) -> list[NodeReport]:
         """For each node of the newest interpreter: its backend, or each backend's reason for declining it."""
-        return list(self._reports.values())
+        return [report for number, claim in list(self._claims.items()) for report in claim.reports(number)]
 
     def __reduce__(self) -> tuple[object, ...]:
         """A delegate pickles as its options, so that each process builds its own."""
@@ -54,21 +66,39 @@ class Delegate:
         """This is what an Interpreter asks of the objects in `experimental_delegates`."""
         return ctypes.addressof(self._struct)
 
-    def _take(self, subgraph: Subgraph) -> None:
+    def _take(self, subgraph: HostSubgraph) -> None:
         if subgraph.number == 0:
-            self._reports, self._boxes = {}, []
-        offer = self._consider(subgraph)
+            self._claims, self._boxes = {}, []
+        delegation = self._delegation(subgraph, fingerprint_of(subgraph))
+        self._claims[subgraph.number] = delegation.claim
         if self.options.serialize_to_dot:
-            self._boxes += offer.boxes()
-            serialize_to_dot(self._boxes, self.options.serialize_to_dot)
-        if self.options.disable_tflite_runtime_fallback:
-            offer.require_every_node()
-        for nodes in waves(subgraph, offer.verdicts):
-            with held_together(subgraph, offer.verdicts, nodes):
-                self._callbacks.replace(subgraph, self._struct, nodes, offer.make_kernel)
+            from ..runtime.drawing import serialize_to_dot
+            from .drawing import boxes_of
 
-    def _consider(self, subgraph: Subgraph) -> Offer:
+            self._boxes += boxes_of(delegation)
+            serialize_to_dot(self._boxes, self.options.serialize_to_dot)
+        delegation.replace_nodes(self._struct)
+
+    def _delegation(self, subgraph: HostSubgraph, fingerprint: Fingerprint | None) -> Delegation:
+        backends = self._backends_for(subgraph)
+        # It holds on to us, since the host points into our struct.
+        delegation = Delegation(
+            subgraph, fingerprint, backends, self, self._profile, self._recorder, self._keeps_graphs
+        )
+        self._latest.backends = [weakref.ref(backend) for backend in backends]
+        return delegation
+
+    def _backends_for(self, subgraph: HostSubgraph) -> list[Backend]:
+        """An interpreter offers its subgraphs in turn, on one thread. They share backends, and so helper threads."""
         threads = self.options.number_of_threads or max(subgraph.context.recommended_num_threads, 1)
+        earlier = [reference() for reference in getattr(self._latest, "backends", ())] if subgraph.number else []
+        if earlier and all(backend and backend.options.number_of_threads == threads for backend in earlier):
+            return earlier
         options = dataclasses.replace(self.options, number_of_threads=threads)
-        backends = [type(backend)(options) for backend in self._backends]
-        return Offer(subgraph, backends, self._reports, self._profile, owner=self)  # the host points into our struct
+        return [type(backend)(options) for backend in self._backends]
+
+    def _check_excluded_ops(self) -> None:
+        from ..runtime.exclusion import check_excluded_ops
+        from .claim import known_ops
+
+        check_excluded_ops(self.options, [*known_ops(), *(op for each in self._backends for op in each.custom_ops)])

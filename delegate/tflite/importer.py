@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from flatbuffers import flexbuffers
 from numpy.typing import ArrayLike
 
 from ..backend import Backend
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
 from ..runtime.folding import Allowance, fold
+from .host import ABSENT
+from .option_extents import OPTION_EXTENTS
 from .scales import require_moderate_scales
-from .subgraph import ABSENT, HostNode, OpenExtents, Subgraph
+from .subgraph import HostNode, OpenExtents, Subgraph
 
 Translate = Callable[["Source"], Sequence[Tensor]]
 ResultT = TypeVar("ResultT")
@@ -112,13 +113,27 @@ class Importer:
         """Make the graph specific to the present value of one of the host's tensors."""
         self.tensors[index] = Tensor(self.subgraph.name(index), self.subgraph.type(index), data)
 
-    def tensor(self, index: int) -> Tensor:
+    def tensor(self, index: int, preferred: Tensor | None = None) -> Tensor:
+        """If it becomes a new input of the graph, and `preferred` has the right type, then it is that."""
         if index not in self.tensors:
-            self.tensors[index] = self.subgraph.constant(index) or self._new_input(index)
+            self.tensors[index] = self.subgraph.constant(index) or self._new_input(index, preferred)
         return self.tensors[index]
 
-    def add(self, node: HostNode) -> Source:
-        """Translate a node, or raise DelegateError with the reason and leave its outputs to the host."""
+    def add(self, node: HostNode, trial: Source | None = None) -> Source:
+        """Translate a node, or raise DelegateError with the reason and leave its outputs to the host.
+
+        `trial` is a provisional pass's translation of it, which is taken over if it was made from the same inputs.
+        """
+        is_as_tried = trial is not None and trial.host is node and not trial.has_guessed and self._has_inputs_of(trial)
+        source = trial if trial and is_as_tried else self._translate(node)
+        if is_as_tried:
+            self.graph._extend(source.nodes)
+        self.tensors.update(source.results)
+        self.updated += source.updated
+        self.lengths.update(source.lengths)
+        return source
+
+    def _translate(self, node: HostNode) -> Source:
         row = ROWS.get((node.op, node.custom)) or _backends_row(node, self._backends)
         if node.op in LEFT_TO_THE_HOST:
             raise UnsupportedError("variables and control flow always stay with the interpreter")
@@ -138,14 +153,20 @@ class Importer:
             declared = source.output_type(position, tensor.shape)
             if tensor.type != declared:
                 raise UnsupportedError(f"{node.op} gives {tensor.type}, but the model declares {declared}")
-        self.tensors.update(zip(node.outputs, results, strict=True))
+        source.results.update(zip(node.outputs, results, strict=True))
+        del source._importer  # a trial that is kept must not keep the whole graph
         return source
 
-    def _new_input(self, index: int) -> Tensor:
+    def _has_inputs_of(self, trial: Source) -> bool:
+        return all(self.tensor(index, seen) is seen for index, seen in trial.seen.items())
+
+    def _new_input(self, index: int, preferred: Tensor | None) -> Tensor:
         type_ = self.subgraph.type(index, self.subgraph.shape(index, self.open_extents))
         name = self.subgraph.name(index)
-        self.inputs.append(index)
         unique = name if name not in self.graph.inputs else f"{name} ({index})"
+        self.inputs.append(index)
+        if preferred and preferred.data is None and preferred.type == type_ and preferred not in self.graph._variables:
+            return self.graph._add_input(unique, preferred)
         return self.graph.input(unique, type_.shape, type_.dtype, type_.quantization)
 
 
@@ -163,12 +184,22 @@ class Source:
         """Of those, the ones whose value became an attribute."""
         self.measured: set[int] = set()
         """Of those read, the ones that were given to `measure`."""
+        self.seen: dict[int, Tensor] = {}
+        """What the host's tensors stood for when the translation asked for them."""
+        self.results: dict[int, Tensor] = {}
+        """What they stand for afterwards: the outputs, and the variables that were `updated`."""
+        self.updated: list[int] = []
+        self.lengths: dict[int, Tensor] = {}
+        self.has_guessed = False
+        """Whether a value was needed that only a run has."""
         self._importer = importer
 
     def options(self, layout: type[StructT]) -> StructT:
         """The node's option struct. Read a field added since TFLite 2.14 only if `host.version` vouches for it."""
         if not self.host.options_address:
             raise GraphError(f"{self.host.op} has no options")
+        extent = OPTION_EXTENTS[self.host.op]
+        assert ctypes.sizeof(layout) <= extent.nbytes + extent.growth, "the cache's key must cover all that is read"
         options = layout.from_address(self.host.options_address)
         for name, kind, *_ in layout._fields_:
             if kind is ctypes.c_float and not abs(value := getattr(options, name)) <= _LARGEST_REAL_OPTION:
@@ -177,6 +208,8 @@ class Source:
 
     def custom_option(self, key: str, convert: Callable[[Any], ValueT], default: ValueT | None = None) -> ValueT:
         """An entry of a custom op's FlexBuffers map. It must be there unless it has a default."""
+        from flatbuffers import flexbuffers
+
         try:
             options = flexbuffers.Loads(self.host.custom_options)
             return default if default is not None and options.get(key) is None else convert(options[key])
@@ -196,7 +229,7 @@ class Source:
 
     def input(self, position: int) -> Tensor:
         self.read.add(self._index(position))
-        return self._importer.tensor(self._index(position))
+        return self._tensor(position)
 
     def inputs(self) -> list[Tensor]:
         """All the inputs, less those left out at the end."""
@@ -205,7 +238,7 @@ class Source:
 
     def input_type(self, position: int) -> TensorType:
         """For a translation that does not depend on the input's elements."""
-        return self._importer.tensor(self._index(position)).type
+        return self._tensor(position).type
 
     def value(self, position: int, guess: Callable[[], ArrayLike]) -> Array:
         """A shape-like input that becomes an attribute.
@@ -215,6 +248,7 @@ class Source:
         """
         tensor = self.input(position)
         self.static.add(self._index(position))
+        self.has_guessed |= tensor.data is None
         if tensor.data is None and not self._importer.provisional:
             raise GraphError(f"the value of {tensor} is not known before the run")
         return np.asarray(guess()).astype(tensor.dtype) if tensor.data is None else tensor.data
@@ -239,6 +273,7 @@ class Source:
         indices = {position: self._index(position) for position in guesses}
         unknown = [position for position, tensor in tensors.items() if tensor.data is None]
         self.measured.update(indices.values())
+        self.has_guessed |= bool(unknown)
         provisional = importer.provisional
         for position in unknown:
             if not provisional and indices[position] not in importer.inputs:
@@ -305,12 +340,16 @@ class Source:
         index = self._index(position)
         if not self._importer.subgraph.raw(index).is_variable or value.type.nbytes != self.input(position).type.nbytes:
             raise GraphError(f"input {position} of {self.host.op} must be a variable tensor that fits {value.type}")
-        self._importer.tensors[index] = value
-        self._importer.updated.append(index)
+        self.results[index] = value
+        self.updated.append(index)
 
     def trim(self, position: int, length: Tensor) -> None:
         """Say that an output has only as many rows as the run leaves in the scalar `length`."""
-        self._importer.lengths[self.host.outputs[position]] = length
+        self.lengths[self.host.outputs[position]] = length
+
+    def _tensor(self, position: int) -> Tensor:
+        index = self._index(position)
+        return self.results.get(index) or self.seen.setdefault(index, self._importer.tensor(index))
 
     def _index(self, position: int) -> int:
         if not self.has_input(position):

@@ -1,19 +1,17 @@
-"""Lets backends claim patterns of several TFLite nodes, and keeps the host from pulling them apart."""
+"""Lets backends claim patterns of several TFLite nodes."""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..backend import Backend
 from ..graph import Graph, Node
 from ..runtime.matching import find_matches
 from ..runtime.placement import is_open, matched
-from . import abi
+from .host import ABSENT
 from .importer import Importer
-from .subgraph import ABSENT, Subgraph
+from .subgraph import Subgraph
 
 if TYPE_CHECKING:
     from .claim import Verdict
@@ -46,23 +44,12 @@ def claim_patterns(
                 verdict.pattern = members
 
 
-@contextlib.contextmanager
-def held_together(subgraph: Subgraph, verdicts: Mapping[int, Verdict], nodes: Sequence[int]) -> Iterator[None]:
-    """While the host groups `nodes`, each node of a pattern appears to read all that the pattern reads.
-
-    The host puts a node in the first partition that has its inputs. Left alone, it would cut a pattern in two
-    wherever a later node also needs a result of the host's.
-    """
-    lists, originals = [], {}
-    for index in (index for index in nodes if verdicts[index].pattern):
+def pattern_inputs(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[tuple[int, Sequence[int]]]:
+    """Each node of a pattern, with its own inputs and then all that the pattern reads from outside."""
+    rows: list[tuple[int, Sequence[int]]] = []
+    for index in (index for index, verdict in verdicts.items() if verdict.pattern):
         members = [subgraph.nodes[member] for member in verdicts[index].pattern]
         inner = {ABSENT, *(tensor for member in members for tensor in member.outputs)}
         outer = [tensor for member in members for tensor in member.inputs if tensor not in inner]
-        lists.append(abi.int_array([*subgraph.nodes[index].inputs, *outer]))
-        node, _ = subgraph.raw_node(index)
-        originals[index], node.inputs = node.inputs, ctypes.addressof(lists[-1])
-    try:
-        yield
-    finally:
-        for index, inputs in originals.items():
-            subgraph.raw_node(index)[0].inputs = inputs  # looked up again, as the host's nodes may have moved
+        rows.append((index, [*subgraph.nodes[index].inputs, *outer]))
+    return rows

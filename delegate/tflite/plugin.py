@@ -1,33 +1,70 @@
-"""The Python side of the shared library that `load_delegate` opens."""
+"""What the C library calls in a Python process, for all that it cannot do with a cached network alone.
+
+Each function takes two addresses; `native/python.c` has the other side.
+"""
 
 from __future__ import annotations
 
-import importlib.util
+import ctypes
+import os
+import weakref
+from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_void_p
 
-from ..errors import DelegateError
+from . import abi
+from .callbacks import callbacks
 from .delegate import DEFAULT_BACKENDS, Delegate
+from .delegation import Delegation
+from .fingerprint import Description
+from .host import HostSubgraph
 
-_loaded: dict[int, Delegate] = {}
-
-
-def library_path() -> str:
-    """The library to pass to `load_delegate`. It works only in a host that is a Python process."""
-    spec = importlib.util.find_spec(f"{__package__}._plugin")
-    if spec is None or spec.origin is None:
-        raise DelegateError(
-            "the delegate library was not built, because no C compiler or no Python headers were found when "
-            "multidelegate was installed; install them and reinstall it, "
-            "or use delegate.Delegate(), which needs neither"
-        )
-    return spec.origin
+_delegates: dict[int, Delegate] = {}
+_delegations: weakref.WeakValueDictionary[int, Delegation] = weakref.WeakValueDictionary()
 
 
-def create(options: dict[str, str]) -> int:
+class _Options(Structure):
+    _fields_ = (("keys", POINTER(c_char_p)), ("values", POINTER(c_char_p)), ("count", c_int))
+
+
+class _Offer(Structure):
+    """What the library noted of a subgraph while the host offered it."""
+
+    _fields_ = (
+        ("serial", c_int64),
+        ("context", c_void_p),
+        ("get_node", c_void_p),
+        ("number", c_int),
+        ("plan", c_void_p),
+        ("description", Description),
+    )
+
+
+class _Handover(Structure):
+    _fields_ = (("offer", POINTER(_Offer)), ("partition", abi.DelegateParams), ("registration", abi.Registration))
+
+
+def create(options_address: int, _unused: int) -> int:
+    """Returns a TfLiteDelegate. Of two options with one key, the later counts."""
+    given = _Options.from_address(options_address)
+    options = {os.fsdecode(given.keys[i]).replace("_", "-"): os.fsdecode(given.values[i]) for i in range(given.count)}
     delegate = Delegate(options.pop("backends", DEFAULT_BACKENDS), **options)
     address = delegate._get_native_delegate_pointer()
-    _loaded[address] = delegate
+    _delegates[address] = delegate
     return address
 
 
-def destroy(address: int) -> None:
-    _loaded.pop(address, None)
+def destroy(delegate_address: int, _unused: int) -> int:
+    _delegates.pop(delegate_address, None)
+    return 1
+
+
+def take_over(delegate_address: int, handover_address: int) -> int:
+    """Stand in for a node of the library's that has met a new shape. Sets the functions, returns `user_data`."""
+    handover = _Handover.from_address(handover_address)
+    offer = handover.offer.contents
+    delegation = _delegations.get(offer.serial)
+    if delegation is None:
+        subgraph = HostSubgraph(offer.context, offer.number, abi.read_ints(offer.plan), offer.get_node)
+        delegation = _delegates[delegate_address]._delegation(subgraph, offer.description.fingerprint())
+        _delegations[offer.serial] = delegation
+    handover.registration = callbacks().registration
+    return callbacks().add_node(ctypes.addressof(handover.partition), delegation.make_node)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..runtime.placement import describe_reasons
+from ..text import describe_reasons
 
 
 @dataclass(frozen=True)

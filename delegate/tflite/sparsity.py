@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from ctypes import POINTER, Structure, c_int, c_void_p
 
 import numpy as np
 
@@ -14,21 +13,13 @@ from . import abi
 _DENSE = 0
 
 
-class _Level(Structure):
-    _fields_ = (("format", c_int), ("extent", c_int), ("segments", c_void_p), ("indices", c_void_p))
-
-
-class _Sparsity(Structure):
-    _fields_ = (("order", c_void_p), ("block_axes", c_void_p), ("levels", POINTER(_Level)), ("count", c_int))
-
-
 def stored_positions(address: int, shape: Shape) -> Array:
     """For each stored element, its row-major position in the whole tensor.
 
     The elements are the leaves of a tree with one level per axis, in the traversal order, and then one per axis of
     the blocks. A branch has either every index of the next level or a segment of that level's list of indices.
     """
-    sparsity = _Sparsity.from_address(address)
+    sparsity = abi.Sparsity.from_address(address)
     order, block_axes = abi.read_ints(sparsity.order), abi.read_ints(sparsity.block_axes)
     axes = [*range(len(shape)), *block_axes]
     try:

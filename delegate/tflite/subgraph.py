@@ -5,17 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import DelegateError, GraphError, UnsupportedError
+from ..errors import GraphError, UnsupportedError
 from ..graph import Array, Quantization, Shape, Tensor, TensorType
 from ..graph.graph import MAX_NODES
 from . import abi
+from .host import ABSENT, HostSubgraph
 from .sparsity import stored_positions
 
-ABSENT = -1  # the index of an optional input that is left out
 _SPARSE_BASE_BYTES, _SPARSEST = 16 << 20, 1000
 OpenExtents = tuple[int, int]
 """What stands in for an axis that the model leaves open: if it is not a tensor's last, and if it is."""
@@ -37,40 +38,22 @@ class HostNode:
 
 @functools.cache
 def builtin_names() -> dict[int, str]:
-    from ai_edge_litert.schema_py_generated import BuiltinOperator  # a tenth of a second, so not at import
+    from ai_edge_litert.schema_py_generated import BuiltinOperator  # it is slow to import
 
     return {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
 
 
-class Subgraph:
-    """Must be made while the host offers the subgraph to the delegate. Lives no longer than the interpreter."""
+class Subgraph(HostSubgraph):
+    """With its nodes, and its tensors in the terms of a graph."""
 
-    def __init__(self, address: int) -> None:
-        self.address = address
-        self.context = abi.Context.from_address(address)
-        self.number = self._find_number()
-        plan = ctypes.c_void_p()
-        self.call("GetExecutionPlan", plan)
-        self.nodes = {index: self._read_node(index) for index in abi.read_ints(plan.value)}
+    def __init__(self, host: HostSubgraph, outputs: Iterable[int]) -> None:
+        super().__init__(host.address, host.number, host.plan, host.get_node)
+        self.nodes = {index: self._read_node(index) for index in self.plan}
         self.flaw = self._find_flaw()
         """Why no node can be claimed, if so."""
-        self.outputs = set() if self.flaw else self._find_outputs()
+        self.outputs = set(outputs)
         self.constants: dict[int, Tensor] = {}
         """The model's constants that were asked for, and all that was computed from constants alone."""
-
-    def call(self, function: str, *arguments: object) -> None:
-        if getattr(self.context, function)(self.address, *arguments) != abi.OK:
-            raise DelegateError(f"the interpreter's {function} failed")
-
-    def raw(self, index: int) -> abi.Tensor:
-        """Valid only until control returns to the host."""
-        if not 0 <= index < self.context.tensors_size:
-            raise GraphError(f"there is no tensor {index}")
-        tensor: abi.Tensor = self.context.tensors[index]
-        return tensor
-
-    def name(self, index: int) -> str:
-        return (self.raw(index).name or b"").decode(errors="replace") or f"tensor {index}"
 
     def shape(self, index: int, open_extents: OpenExtents | None = None) -> Shape:
         """The present shape; with `open_extents`, another one that the model allows."""
@@ -91,38 +74,11 @@ class Subgraph:
         shape = abi.read_ints(tensor.dims) if shape is None else shape
         return TensorType(shape, dtype, _read_quantization(tensor, dtype, len(shape)))
 
-    def is_read_only(self, index: int) -> bool:
-        return bool(self.raw(index).allocation_type == abi.READ_ONLY)
-
     def constant(self, index: int) -> Tensor | None:
         if index not in self.constants and self.is_read_only(index):
             type_ = self.type(index)
             self.constants[index] = Tensor(self.name(index), type_, _read_constant(self.raw(index), type_))
         return self.constants.get(index)
-
-    def array(self, index: int) -> Array:
-        """The present contents of a tensor, in the host's own memory."""
-        tensor = self.raw(index)
-        return abi.read_bytes(tensor).view(abi.ELEMENT_TYPES[tensor.type]).reshape(abi.read_ints(tensor.dims))
-
-    def resize(self, index: int, shape: Shape) -> None:
-        tensor = self.raw(index)
-        if (
-            tensor.allocation_type == abi.DYNAMIC or abi.read_ints(tensor.dims) != shape
-        ):  # a dynamic one may lack memory
-            self.call("ResizeTensor", tensor, abi.donated_int_array(shape))
-
-    def make_dynamic(self, index: int) -> None:
-        """Tell the host that this tensor's shape is known only once its node has run."""
-        tensor = self.raw(index)
-        if tensor.allocation_type != abi.DYNAMIC:
-            tensor.allocation_type, tensor.data = abi.DYNAMIC, None
-
-    def raw_node(self, index: int) -> tuple[abi.Node, abi.Registration]:
-        """Valid only until the host adds a node."""
-        node_pointer, registration_pointer = ctypes.POINTER(abi.Node)(), ctypes.POINTER(abi.Registration)()
-        self.call("GetNodeAndRegistration", index, node_pointer, registration_pointer)
-        return node_pointer.contents, registration_pointer.contents
 
     def _read_node(self, index: int) -> HostNode:
         node, registration = self.raw_node(index)
@@ -144,15 +100,6 @@ class Subgraph:
             custom_options=ctypes.string_at(blob, node.custom_initial_data_size) if blob else b"",
         )
 
-    def _find_number(self) -> int:
-        """The context does not know its own number, but can hand out the context of each one."""
-        number, found = -1, ctypes.c_void_p()
-        while found.value != self.address:
-            number += 1
-            self.call("AcquireSubgraphContext", number, found)
-            self.call("ReleaseSubgraphContext", number)
-        return number
-
     def _find_flaw(self) -> str | None:
         """The host runs its nodes in turn on shared memory, which is a graph only if each tensor has one value."""
         if len(self.nodes) > MAX_NODES:
@@ -165,12 +112,6 @@ class Subgraph:
                     return f"node {node.index} overwrites tensor {index}, which is constant or already in use"
                 used.add(index)
         return None
-
-    def _find_outputs(self) -> set[int]:
-        """Nor does it list the outputs; but they are what a delegate that took every node would have to give."""
-        parts, count = ctypes.POINTER(abi.DelegateParams)(), ctypes.c_int()
-        self.call("PreviewDelegatePartitioning", abi.int_array(list(self.nodes)), parts, count)
-        return {index for part in range(count.value) for index in abi.read_ints(parts[part].output_tensors)}
 
 
 def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantization | None:

@@ -4,6 +4,7 @@ Each takes a model's path, or a `Job` from `prepare` to choose the inputs. Furth
 """
 
 from .benchmark import Benchmark, bench
+from .compilation import CachedNetwork, compile
 from .explanation import Explanation, explain
 from .inference import Inference, run
 from .installation import Installation, backends
@@ -14,6 +15,7 @@ from .verification import Verification, verify
 __all__ = [
     "Benchmark",
     "Breakdown",
+    "CachedNetwork",
     "Explanation",
     "Inference",
     "Installation",
@@ -21,6 +23,7 @@ __all__ = [
     "Verification",
     "backends",
     "bench",
+    "compile",
     "explain",
     "prepare",
     "profile",

@@ -12,7 +12,7 @@ from ..backend import Options, available_backends
 from ..errors import ExecutionError
 from ..graph import Array
 from ..runtime.drawing import HOST
-from ..tflite.inspected import InspectedDelegate
+from ..tflite.inspectable import InspectableDelegate
 from .files import File
 from .footprint import measure_footprint
 from .inference import count_placement
@@ -57,7 +57,7 @@ def bench(
     """
     job, parsed = as_job(model), Options.parse({"backends": backends, **options})
     threads = parsed.number_of_threads or 1
-    ours = [InspectedDelegate([name], **options) for name in parsed.backends or available_backends()]
+    ours = [InspectableDelegate([name], **options) for name in parsed.backends or available_backends()]
     delegates = {BASELINE: None, **{delegate.first_backend: delegate for delegate in ours}}
     sessions, first_loads, verdicts = {}, {}, []
     for name, delegate in delegates.items():

@@ -11,14 +11,13 @@ import graphviz
 
 from ..errors import InputError
 from ..graph import Tensor
-from ..runtime import Network
+from ..runtime.compilation import Stage
 from ..runtime.drawing import Box, to_dot
-from ..runtime.placement import describe_reasons
-from ..text import generalized
+from ..text import describe_reasons, generalized
 from ..tflite import NodeReport
 from ..tflite.delegate import DEFAULT_BACKENDS
-from ..tflite.inspected import InspectedDelegate
-from ..tflite.offer import Offer
+from ..tflite.drawing import boxes_of
+from ..tflite.inspectable import InspectableDelegate
 from .files import File, blaming
 from .inference import count_placement
 from .job import Job, as_job
@@ -89,26 +88,22 @@ class Explanation:
 
 def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Explanation:
     """The model is compiled and run once, so that the answer holds for these shapes on this machine."""
-    delegate = InspectedDelegate(backends, **options)
-    _session, _ = as_job(model).start(delegate)  # the offers need it alive
-    partitions = [partition for offer in delegate.offers for partition in _partitions(offer)]
-    boxes = [box for offer in delegate.offers for box in offer.boxes()]
+    delegate = InspectableDelegate(backends, **options)
+    delegate.keep_graphs()
+    _session, _ = as_job(model).start(delegate)  # the graphs go with it
+    in_order = sorted(delegate.graphs(), key=lambda item: (item[0], min(item[1].origins.values(), default=0)))
+    partitions = [each for number, x in in_order for each in _partitions(x.compilation.stages, x.origins, number)]
+    boxes = [box for delegation in delegate.delegations for box in boxes_of(delegation)]
     if delegate.compiled:
         graph, network = delegate.compiled
         origins = {node.output: index for index, node in enumerate(graph.nodes)}
-        partitions, boxes = list(_stages(network, origins, subgraph=0)), network.boxes()
+        partitions, boxes = list(_partitions(network.stages, origins, subgraph=0)), network.boxes()
     report = delegate.report()
-    return Explanation(count_placement(report), partitions, _group(report), report, boxes)
+    return Explanation(count_placement(report), partitions, group_declined(report), report, boxes)
 
 
-def _partitions(offer: Offer) -> Iterator[Partition]:
-    compiled = [kernel.current for kernel in offer.kernels if kernel.current]
-    for each in sorted(compiled, key=lambda each: min(each.origins.values(), default=0)):
-        yield from _stages(each.network, each.origins, offer.subgraph.number)
-
-
-def _stages(network: Network, origins: Mapping[Tensor, int], subgraph: int) -> Iterator[Partition]:
-    for stage in network.stages:
+def _partitions(stages: Iterable[Stage], origins: Mapping[Tensor, int], subgraph: int) -> Iterator[Partition]:
+    for stage in stages:
         nodes = sorted({origins[node.output] for node in stage.nodes})
         inputs, outputs = _transfers(stage.inputs), _transfers(stage.outputs)
         bytes_in, bytes_out = (sum(transfer.bytes for transfer in side) for side in (inputs, outputs))
@@ -119,7 +114,7 @@ def _transfers(tensors: Iterable[Tensor]) -> list[Transfer]:
     return [Transfer(tensor.name, f"{tensor.dtype}{list(tensor.shape)}", tensor.type.nbytes) for tensor in tensors]
 
 
-def _group(report: Iterable[NodeReport]) -> list[Declined]:
+def group_declined(report: Iterable[NodeReport]) -> list[Declined]:
     """The largest groups first."""
     groups: dict[object, list[NodeReport]] = defaultdict(list)
     for node in report:

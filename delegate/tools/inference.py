@@ -12,7 +12,7 @@ from ..graph import Array
 from ..runtime.drawing import HOST
 from ..tflite import NodeReport
 from ..tflite.delegate import DEFAULT_BACKENDS
-from ..tflite.inspected import InspectedDelegate
+from ..tflite.inspectable import InspectableDelegate
 from .arrays import save_arrays
 from .files import File
 from .job import Job, as_job
@@ -62,7 +62,7 @@ def run(
     **options: object,
 ) -> Inference:
     """Run once. An output that is one vector, or whose last axis fits the labels, is ranked as class scores."""
-    job, delegate = as_job(model), InspectedDelegate(backends, **options)
+    job, delegate = as_job(model), InspectableDelegate(backends, **options)
     _, arrays = job.start(delegate)
     reals = {port.name: port.dequantize(arrays[port.name]) for port in job.model.outputs}
     scores = {name: np.squeeze(real) for name, real in reals.items() if real.dtype.kind in "iuf" and real.size > 1}

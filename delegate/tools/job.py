@@ -82,12 +82,12 @@ def prepare(
     """
     opened = open_model(model, signature)
     ports = {port.name: port for port in opened.inputs}
-    for port, shape in _assign(opened, _pairs(shapes), "shapes"):
+    for port, shape in _assign(opened, as_pairs(shapes), "shapes"):
         if len(shape) != len(port.shape) or min(shape, default=1) < 1:
             raise InputError(f"input {port} takes {len(port.shape)} positive extents, not the shape {list(shape)}")
         ports[port.name] = dataclasses.replace(port, shape=TensorType(shape, "uint8").shape, open_axes=())
     job = Job(opened, list(ports.values()), seed, progress)
-    sources = [each for name, value in _pairs(inputs) for each in _sources(opened, name, value)]
+    sources = [each for name, value in as_pairs(inputs) for each in _sources(opened, name, value)]
     for declared, (origin, value) in _assign(opened, sources, "inputs"):
         port = ports[declared.name]
         if not isinstance(value, Path):
@@ -120,7 +120,7 @@ def as_job(model: Job | File) -> Job:
     return model if isinstance(model, Job) else prepare(model)
 
 
-def _pairs(values: ByPort[T]) -> list[tuple[str | None, T]]:
+def as_pairs(values: ByPort[T]) -> list[tuple[str | None, T]]:
     if isinstance(values, Mapping):
         return list(values.items())
     listed = [values] if isinstance(values, str | os.PathLike | np.ndarray) else values

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..errors import DelegateError, ExecutionError, InputError
 from ..graph import Array, Graph, Shape, Tensor
-from ..runtime import load
 from ..runtime.folding import REFERENCE_BACKEND
+from ..runtime.network import load
 from ..tflite import Delegate
-from ..tflite.inspected import InspectedDelegate
+from ..tflite.inspectable import InspectableDelegate
 from .files import File
 from .model import Model, Port, Session
 
@@ -84,7 +84,7 @@ class OnnxSession:
         options["enable_internal_profiling"] = False  # the delegate has the profile
         self._network = load(graph, **options)
         self._inputs: Mapping[str, Array] = {}
-        if isinstance(delegate, InspectedDelegate):
+        if isinstance(delegate, InspectableDelegate):
             delegate.adopt(graph, self._network)
 
     def feed(self, inputs: Mapping[str, Array]) -> None:

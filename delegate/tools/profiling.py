@@ -12,7 +12,7 @@ from statistics import median
 
 from ..runtime.diagnostics import StepKey
 from ..tflite.delegate import DEFAULT_BACKENDS
-from ..tflite.inspected import InspectedDelegate
+from ..tflite.inspectable import InspectableDelegate
 from .files import File, blaming
 from .inference import count_placement
 from .job import Job, as_job
@@ -67,7 +67,7 @@ class Breakdown:
 def profile(
     model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS, *, runs: int = 20, **options: object
 ) -> Breakdown:
-    job, delegate = as_job(model), InspectedDelegate(backends, **options)
+    job, delegate = as_job(model), InspectableDelegate(backends, **options)
     totals = delegate.time_steps()
     session, _ = job.start(delegate)
     inputs, runs = job.inputs(), max(runs, 1)

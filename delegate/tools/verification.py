@@ -24,10 +24,10 @@ from ..graph import Array
 from ..runtime.folding import REFERENCE_BACKEND
 from ..tflite import Delegate, NodeReport
 from ..tflite.delegate import DEFAULT_BACKENDS
-from ..tflite.inspected import InspectedDelegate
+from ..tflite.inspectable import InspectableDelegate
 from .comparison import Comparison, compare, nudged, relative_error, tolerance_beside
+from .dataflow import FlowNode, behind_float_arithmetic, trace, trace_graph
 from .files import File
-from .flow import FlowNode, behind_float_arithmetic, trace, trace_graph
 from .inference import count_placement
 from .job import Job, as_job
 from .model import Model
@@ -139,8 +139,8 @@ class _Oracle:
 
 
 def _verify_backend(whole: _Oracle, options: dict[str, Any]) -> BackendVerification:
-    delegate = InspectedDelegate(**options)
-    _session, found = whole.run(delegate, whole.resolver)  # the offers need it alive
+    delegate = InspectableDelegate(**options)
+    _session, found = whole.run(delegate, whole.resolver)  # the delegations need it alive
     model, report = whole.job.model, delegate.report()
     flow = trace(delegate, model.subgraph) if isinstance(model, Model) else trace_graph(delegate)
     inexact = behind_float_arithmetic(flow)

@@ -1,9 +1,13 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
+from helpers import run_python
 
-from delegate.backend import DiskCache
+from delegate.backend import Blob, DiskCache
+from delegate.backend.blobs import find_blob
 
 
 @pytest.fixture(autouse=True)
@@ -40,11 +44,44 @@ def test_a_folder_that_others_can_write_is_not_used(folder):
     assert DiskCache().get("key") is None
 
 
-def test_nowhere_to_write_is_no_error(folder):
+def test_nowhere_to_write_is_one_warning(folder):
     folder.write_text("a file in the folder's place")
     assert DiskCache().get("key") is None
-    DiskCache().put("key", b"code")
-    assert DiskCache().get("key") == b"code"
+    with pytest.warns(UserWarning, match="the cache .*cache cannot be written .*DELEGATE_CACHE_DIR") as caught:
+        DiskCache().put("key", b"code"), DiskCache().put("other", b"more"), (blob := Blob.of(b"unwritable"))
+    assert len(caught) == 1
+    assert (DiskCache().get("key"), blob.data.tobytes()) == (b"code", b"unwritable")
+
+
+def test_a_write_that_fails_half_way_leaves_no_file(folder):
+    full_disk = "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)); signal.signal(signal.SIGXFSZ, signal.SIG_IGN)"
+    writes = "DiskCache().put('key', bytes(50_000)); print(Blob.of(bytes(50_000)).data.size)"
+    imports = "import resource, signal; from delegate.backend import Blob, DiskCache"
+    assert run_python(f"{imports}; {full_disk}; {writes}") == "50000\n"
+    assert list(folder.iterdir()) == []
+
+
+def test_a_blob_exists_once_and_is_mapped_from_its_file(folder):
+    content = np.arange(5000, dtype=np.int32)
+    blob = Blob.of(content)
+    assert Blob.of(content.tobytes()) is blob
+    assert not blob.data.flags.writeable
+    (path,) = folder.iterdir()
+    assert str(path) in Path("/proc/self/maps").read_text()
+    DiskCache().clear()
+    assert blob.data.tobytes() == content.tobytes()
+    del blob
+    assert str(path) not in Path("/proc/self/maps").read_text()
+
+
+@pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-1], lambda old: old.replace(b"g", b"G")])
+def test_a_damaged_blob_is_not_found_and_is_written_again(folder, damage):
+    name = Blob.of(b"weights").name
+    (path,) = folder.iterdir()
+    assert find_blob(name).data.tobytes() == b"weights"
+    path.write_bytes(damage(b"weights"))
+    assert find_blob(name) is None
+    assert Blob.of(b"weights").data.tobytes() == path.read_bytes() == b"weights"
 
 
 def test_the_least_recently_used_entries_go_first(folder):

@@ -5,20 +5,19 @@ A buffer can be flush with only one of its two guards, so each case runs both wa
 
 import contextlib
 import ctypes
-import dataclasses
 import functools
 import mmap
 from unittest import mock
 
 import numpy as np
 
-from delegate.lowering import Storage
+from delegate.backend import Blob
 from delegate.testing import DeclinedError, check, runner
 from delegate.tflite import abi
 from delegate.tflite.callbacks import callbacks
-from delegate_backends.cpuacc import backend, workload
-from delegate_backends.cpuacc.codegen.vector import STATUS, Address
-from delegate_backends.cpuacc.kernels.packing import aligned_constant
+from delegate_backends.cpuacc import backend, compiler
+from delegate_backends.cpuacc.link import linker
+from delegate_backends.cpuacc.runtime import workload
 
 SIDES = ("start", "end")
 GUARD_BYTES = 1 << 20  # wide, so that a stride too many lands in it too
@@ -39,28 +38,24 @@ def guarded(nbytes, side, content=None, writable=True):
     return array
 
 
+class GuardedLinker(linker.Linker):
+    """Each temporary, each constant and the scratch memory is a blob of its own. Constants cannot be written."""
+
+    def __init__(self, *arguments, side):
+        super().__init__(*arguments)
+        self.side, self._places = side, {}
+
+    def place_of(self, storage):
+        if storage not in self._places:
+            data = guarded(storage.nbytes, self.side, storage.data, writable=storage.data is None)
+            self._places[storage] = self._add_blob(Blob("guarded", data))
+        return self._places[storage]
+
+
 class GuardedWorkload(workload.CpuWorkload):
-    """Each temporary has memory of its own, and constants cannot be written."""
-
-    def __init__(self, program, steps, *rest, side):
+    def __init__(self, *arguments, side):
+        super().__init__(*arguments)
         self.side = side
-
-        @functools.cache
-        def moved(storage):
-            if storage in (STATUS, *program.inputs, *program.outputs):
-                return storage
-            return Storage(storage.nbytes, guarded(storage.nbytes, side, storage.data, storage.data is None))
-
-        def with_guards(step):
-            arguments = [x._replace(storage=moved(x.storage)) if isinstance(x, Address) else x for x in step.arguments]
-            return dataclasses.replace(step, arguments=arguments)
-
-        def scratch(shape, dtype):
-            view = aligned_constant(shape, dtype)
-            return view._replace(storage=Storage(view.storage.nbytes, guarded(view.storage.nbytes, side)))
-
-        with mock.patch.object(workload, "aligned_constant", scratch):
-            super().__init__(program, [with_guards(step) for step in steps], *rest)
 
     def run(self, inputs, outputs):
         """The way through Python, whose arrays are not always the interpreter's."""
@@ -73,10 +68,10 @@ class GuardedWorkload(workload.CpuWorkload):
 @contextlib.contextmanager
 def guards(side):
     """Also moves the interpreter's tensors out of its arena before each run, since the native entry uses them."""
-    alive, plain_invoke, earlier = [], runner.invoke, list(callbacks()._kernels.values())
+    alive, plain_invoke, earlier = [], runner.invoke, list(callbacks()._nodes.values())
 
     def invoke(interpreter, inputs):
-        for subgraph in {kernel.subgraph for kernel in callbacks()._kernels.values() if kernel not in earlier}:
+        for subgraph in {node.subgraph for node in callbacks()._nodes.values() if node not in earlier}:
             for tensor in map(subgraph.raw, range(subgraph.context.tensors_size)):
                 if tensor.allocation_type in IN_ARENA and tensor.data and tensor.bytes:
                     alive.append(guarded(tensor.bytes, side, abi.read_bytes(tensor)))
@@ -85,6 +80,8 @@ def guards(side):
 
     with (
         mock.patch.object(runner, "invoke", invoke),
+        mock.patch.object(backend.CpuAcc, "cache_key", return_value=None),
+        mock.patch.object(compiler, "Linker", functools.partial(GuardedLinker, side=side)),
         mock.patch.object(backend, "CpuWorkload", functools.partial(GuardedWorkload, side=side)),
     ):
         yield

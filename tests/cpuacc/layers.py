@@ -1,10 +1,13 @@
 """Graphs of the layers in which most models spend their time."""
 
+from unittest import mock
+
 import numpy as np
 
 from delegate import Graph, Quantization, ops
 from delegate.graph.ops import Activation
 from delegate.testing import Kind
+from delegate_backends.cpuacc import compiler
 
 WINDOW = {"padding": "same", "activation": Activation.RELU6}
 
@@ -42,6 +45,12 @@ class Layers:
             scales = Quantization(size / 127 * self.rng.uniform(0.5, 1.5, shape[channel_axis]), 0, channel_axis)
             weights = self.graph.constant(self.rng.integers(-127, 128, shape, np.int8), quantization=scales)
         return self.apply(op, x, weights)
+
+
+def steps_for(graph, target):
+    with mock.patch.object(compiler, "Linker") as linker:
+        compiler.compile_graph(graph, target, fast_math=False)
+    return linker.call_args.args[1]
 
 
 def small_network(dtype):

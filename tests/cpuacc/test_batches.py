@@ -6,7 +6,7 @@ import pytest
 import delegate
 from delegate import ops
 from delegate.lowering import lower
-from delegate_backends.cpuacc.batches import split_batch
+from delegate_backends.cpuacc.passes.batches import split_batch
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 BATCH, SHAPE = 6, (6, 64, 64, 16)
@@ -45,7 +45,7 @@ def numbered(graph, x):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_results_do_not_depend_on_the_rounds(last, separable, threads):
     graph = ending_in(last)
-    assert (split_batch(lower(graph), BATCH, threads)[1] > 1) == separable
+    assert (split_batch(lower(graph), BATCH)[1] > 1) == separable
     feed = {"x": np.random.default_rng(1).normal(size=SHAPE).astype(np.float32)}
     expected = delegate.load(graph, "CpuRef").run(feed)["y"]
     actual = delegate.load(graph, "CpuAcc", number_of_threads=threads).run(feed)["y"]

@@ -17,7 +17,6 @@ for case in all_cases()[{share}::{shares}]:
 # Moves one kind of buffer by an element, in the last kernel of a convolution with padding.
 STRAY = """
 from delegate_backends.cpuacc.codegen.vector import Address
-from delegate_backends.cpuacc import backend
 
 def straying(program, steps, *rest, side):
     arguments = steps[-1].arguments
@@ -28,7 +27,7 @@ def straying(program, steps, *rest, side):
             arguments[index] = x._replace(nbytes=x.nbytes + {shift} * (kind == "{kind}"))
     return plain(program, steps, *rest, side=side)
 
-plain, guards.GuardedWorkload = guards.GuardedWorkload, straying
+plain, guards.GuardedLinker = guards.GuardedLinker, straying
 with guards.guards("{side}"):
     guards.check(next(case for case in all_cases() if case.name == "conv_2d-float32-3x3").model(), "CpuAcc")
 """

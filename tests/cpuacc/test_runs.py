@@ -17,35 +17,29 @@ TESTS = Path(__file__).parents[1]
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "int8"])
 ON_THREADS = """
 import sys
-from unittest import mock
 import numpy as np
 import delegate
 from cpuacc.layers import small_network
-from delegate_backends.cpuacc import driver
 
 graph, feed = small_network(sys.argv[1])
 feeds = [feed, {"x": feed["x"][:, ::-1]}]  # in turn, so that a task left undone leaves a wrong value behind
 alone = [delegate.load(graph, ["CpuAcc"]).run(each) for each in feeds]
 for threads in (2, 5):
-    with mock.patch.object(driver, "write_entry", wraps=driver.write_entry) as write_entry:
-        network = delegate.load(graph, ["CpuAcc"], number_of_threads=threads)
-    print(*(x.workers for x in write_entry.call_args.args if isinstance(x, driver.Team)))
-    for turn in range(4):
+    network = delegate.load(graph, ["CpuAcc"], number_of_threads=threads)
+    print(network.stages[0].workload._team.size)
+    for turn in range(20):
         for name, result in network.run(feeds[turn % 2]).items():
             np.testing.assert_array_equal(result, alone[turn % 2][name])
 """
 COUNTING_COMPILATIONS = """
 import zlib
-from unittest import mock
-import llvmlite.binding as llvm
+import sys
 import delegate
 from cpuacc.layers import small_network
 
 graph, feed = small_network("int8")
-machine = llvm.TargetMachine
-with mock.patch.object(machine, "emit_object", autospec=True, side_effect=machine.emit_object) as emit:
-    results = delegate.load(graph, ["CpuAcc"]).run(feed)
-print(emit.call_count, zlib.crc32(b"".join(result.tobytes() for result in results.values())))
+results = delegate.load(graph, ["CpuAcc"]).run(feed)
+print(int("llvmlite" in sys.modules), zlib.crc32(b"".join(result.tobytes() for result in results.values())))
 """
 
 

@@ -3,14 +3,13 @@
 import re
 
 import pytest
-from cpuacc.layers import Layers
+from cpuacc.layers import Layers, steps_for
 
 import delegate
 from delegate import OptionError, ops
 from delegate.backend import Options, create_backend
-from delegate_backends.cpuacc import backend
-from delegate_backends.cpuacc.codegen.compiler import assembly
-from delegate_backends.cpuacc.codegen.target import TARGET_VARIABLE, host_target, named_target
+from delegate.backend.machine_code.llvm import assembly
+from delegate_backends.cpuacc.target import TARGET_VARIABLE, host_target, named_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -36,19 +35,11 @@ VECTOR_ON_STACK = r"\b[qd]\d+, \[sp|%ymm.*\(%rsp\)|\(%rsp\).*%ymm"
 LANE_BY_LANE = r"\b([us]mov|vpextr[bw]|vpinsr[bw])\b"
 
 
-@pytest.fixture
-def compiled(monkeypatch):
+def compiled(target, dtype, layer):
     """The assembly of the kernel that does most of a layer's work."""
-
-    def compile_layer(target, dtype, layer):
-        steps = []
-        monkeypatch.setattr(backend, "chosen_target", lambda: named_target(target))
-        monkeypatch.setattr(backend, "CpuWorkload", lambda _program, own, *_: steps.extend(own))
-        net = Layers((1, 14, 14, 128), dtype)
-        create_backend("CpuAcc", Options()).compile(net.finished(LAYERS[layer](net)))
-        return assembly(max(steps, key=lambda step: step.cycles).kernel, named_target(target))
-
-    return compile_layer
+    net = Layers((1, 14, 14, 128), dtype)
+    steps = steps_for(net.finished(LAYERS[layer](net)), named_target(target))
+    return assembly(max(steps, key=lambda step: step.cycles).kernel, named_target(target).machine)
 
 
 def innermost_loops(text):
@@ -58,7 +49,7 @@ def innermost_loops(text):
 
 @pytest.mark.parametrize("layer", ["pointwise", "3x3"])
 @pytest.mark.parametrize(("target", "dtype"), PRODUCTS)
-def test_products_stay_in_registers(compiled, target, dtype, layer):
+def test_products_stay_in_registers(target, dtype, layer):
     text = compiled(target, dtype, layer)
     loops = [loop for loop in innermost_loops(text) if len(re.findall(PRODUCTS[target, dtype], loop)) >= 8]
     assert loops
@@ -81,7 +72,7 @@ def test_products_stay_in_registers(compiled, target, dtype, layer):
         ("avx2", "int8", "tanh", "vpshufb"),
     ],
 )
-def test_other_kernels_use_vectors(compiled, target, dtype, layer, expected):
+def test_other_kernels_use_vectors(target, dtype, layer, expected):
     text = compiled(target, dtype, layer)
     assert [name for name in expected.split() if not re.search(rf"\t{name}\t(v\d|.*%ymm)", text)] == []
     assert not re.search(LANE_BY_LANE, text)

@@ -9,7 +9,7 @@ from delegate.backend import Options
 from delegate.lowering import Program
 from delegate.testing import EXACT, assert_matches
 from delegate_backends.gpuacc import backend, device
-from delegate_backends.gpuacc.workload import GpuWorkload
+from delegate_backends.gpuacc.building import build_workload
 
 # With `heavy_work` at 0, small tensors get the kernels that large ones would.
 CPU = {"is_cpu": True, "lanes": 16, "has_fast_local_memory": False, "heavy_work": 0}
@@ -57,5 +57,5 @@ def run_primitives(primitives, on):
     outputs = [primitive.output for primitive in primitives]
     arrays = [np.empty(view.shape, view.dtype) for view in outputs]
     program = Program((), tuple(view.storage for view in outputs), tuple(primitives))
-    GpuWorkload(program, on, Options()).run([], arrays)
+    build_workload(program, on, Options()).run([], arrays)
     return arrays

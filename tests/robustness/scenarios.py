@@ -28,6 +28,7 @@ from delegate import ops
 from delegate.testing import Kind, Model, open_interpreter
 from delegate.testing.families.weighted import SCHEMES
 from delegate.testing.runner import invoke, reference_outputs
+from delegate.tflite.callbacks import callbacks
 
 BACKEND, HOST = sys.argv[1:3]
 SMALL, LARGE = (1, 4, 4, 8), (1, 40, 40, 48)  # CpuAcc shares a large one among its threads
@@ -132,15 +133,13 @@ def destruction_in_any_order():
 
 
 def code_is_unloaded_from_a_cycle():
-    """The collector finalises in any order, while LLVM's objects must go in one."""
+    """The collector finalises in any order, while helper threads may still be in the code."""
     graph = delegate.Graph()
     graph.output("y", graph.apply(ops.Neg(), graph.input("x", (7,), "float32")))
     for _ in range(5):
         network = delegate.load(graph, [BACKEND])
         assert network.run({"x": np.ones(7, np.float32)})["y"].sum() == -7
         network.itself = network
-        if BACKEND == "CpuAcc":
-            sys.modules["delegate_backends.cpuacc.codegen.compiler"]._keep_recent.cache_clear()
         del network
         gc.collect()
 
@@ -198,6 +197,8 @@ def pool_is_used():
     """Numba's threads run, and leave the program's own settings alone."""
     model = sample(LARGE)
     interpreter = model.open()
+    while "numba" not in sys.modules or not all(node.native.enabled for node in callbacks()._nodes.values()):
+        model.check(interpreter)
     import numba
 
     assert numba.threading_layer() == os.environ["NUMBA_THREADING_LAYER"]
@@ -314,6 +315,8 @@ def invoke_runs_no_python():
     """So it allocates nothing of Python's, and never asks for the GIL."""
     for model in (sample(SMALL), sample(LARGE)):
         interpreter, events = model.open(), []
+        while not all(node.native.enabled for node in callbacks()._nodes.values()):  # until the helpers have come
+            model.check(interpreter)
         model.check(interpreter)
         native_invoke = interpreter._interpreter.Invoke
         sys.setprofile(lambda frame, event, _, events=events: events.append(event))
@@ -331,19 +334,21 @@ def invoke_allocates_nothing():
     counter = ctypes.c_long.in_dll(ctypes.CDLL(None), "allocations")
 
     def count(interpreter):
+        """The least of several rounds, since helpers allocate while they start."""
         interpreter.allocate_tensors()
-        interpreter.invoke()
-        before = counter.value
-        for _ in range(100):
-            interpreter.invoke()
-        return counter.value - before
+        totals = [counter.value]
+        for _ in range(10):
+            for _ in range(100):
+                interpreter.invoke()
+            totals.append(counter.value)
+        return np.diff(totals).min()
 
     idle = Model()
     idle.op("NEG", [idle.input((1,), Kind.of("float32"))], Kind.of("float32"))
     baseline = count(open_interpreter(idle.serialize(), host=HOST))
     counts = [count(sample(LARGE).open(new_delegate(threads))) for threads in (1, 2)]
     print(f"allocations in 100 invokes: {baseline} without the delegate, {counts} on one thread and on two")
-    assert counts[0] <= baseline
+    assert max(counts) <= baseline
 
 
 def invoke_releases_the_gil():
@@ -404,7 +409,7 @@ def interrupts(count=12):
 
 def interrupted_while_compiling():
     backend = type(new_delegate()._backends[0])
-    compile_ = backend.compile
+    compile_, backend.cache_key = backend.compile, lambda _: None
     backend.compile = lambda *arguments: (compile_(*arguments), os.kill(os.getpid(), signal.SIGINT), time.sleep(600))
     sample(SMALL).open()
 
@@ -421,7 +426,7 @@ def compiles_nothing():
     def refuse(*_):
         raise AssertionError("something was not in the cache")
 
-    delegate.backend.DiskCache.put = refuse
+    delegate.backend.cache.CacheFolder.write = refuse
     answers()
 
 

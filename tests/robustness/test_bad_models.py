@@ -4,7 +4,6 @@ import ast
 import contextlib
 import subprocess
 import sys
-import types
 from pathlib import Path
 
 import numpy as np
@@ -125,7 +124,7 @@ def test_folding_stops_at_its_allowance_and_the_run_does_the_rest(monkeypatch, b
 @pytest.mark.parametrize(
     ("name", "gate"),
     [
-        pytest.param("CpuAcc", "cpuacc.workload.load_kernel", marks=pytest.mark.only_on("CpuAcc")),
+        pytest.param("CpuAcc", "cpuacc.link.linker.compile_image", marks=pytest.mark.only_on("CpuAcc")),
         pytest.param("GpuAcc", "gpuacc.linker.program_text", marks=pytest.mark.only_on("GpuAcc")),
     ],
 )
@@ -134,10 +133,8 @@ def test_no_text_of_a_model_reaches_generated_code(monkeypatch, name, gate):
     texts = []
 
     def catch(text, *_):
-        texts.append(str(text))
-        if name == "GpuAcc":
-            raise delegate.UnsupportedError("there is no need to build it")
-        return types.SimpleNamespace(address=0)
+        texts.extend(text)
+        raise delegate.UnsupportedError("there is no need to build it")
 
     monkeypatch.setattr(f"delegate_backends.{gate}", catch)
     monkeypatch.setattr(Subgraph, "name", lambda self, index: f'PAYLOAD{index} */ "; }}\n#error')

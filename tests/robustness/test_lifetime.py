@@ -100,6 +100,7 @@ def test_the_cache_survives_all_that_can_happen_to_it(play, tmp_path):
     with ThreadPoolExecutor(2) as writers:
         list(writers.map(run, ["answers"] * 2))
     run("compiles_nothing")
+    assert any(path.suffix == ".blob1" for path in cache.iterdir())
     entries = {path: path.read_bytes() for path in sorted(cache.iterdir(), key=lambda path: -path.stat().st_size)}
     damages = (
         lambda entry: entry[:200] + b"\xcc" * (len(entry) - 200),  # an instruction that traps

@@ -9,7 +9,7 @@ from helpers import FLOAT, add
 from delegate import Delegate
 from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import invoke
-from delegate.tflite.kernel import Kernel
+from delegate.tflite.delegation import Delegation
 
 INT, BOOL = Kind.of("int32"), Kind.of("bool")
 HOST_OPS = {"WHILE", "IF", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
@@ -41,9 +41,10 @@ def delegated(backend, host):
 
 @pytest.fixture
 def compilations(monkeypatch):
-    keys, compile_ = [], Kernel._compile
-    monkeypatch.setattr(Kernel, "_compile", lambda kernel, key: keys.append(key) or compile_(kernel, key))
-    return keys
+    """Each time that a partition was compiled, or restored from the cache."""
+    calls, obtain = [], Delegation._obtain
+    monkeypatch.setattr(Delegation, "_obtain", lambda *arguments: calls.append(arguments) or obtain(*arguments))
+    return calls
 
 
 def assert_like_the_reference(delegated, content, runs):

@@ -11,17 +11,17 @@ from delegate import Delegate, ExecutionError
 from delegate.backend import NativeEntry, Workload
 from delegate.testing import open_interpreter
 from delegate.testing.runner import invoke
-from delegate.tflite.kernel import Kernel
-from delegate.tflite.offer import Offer
+from delegate.tflite.delegate_node import DelegateNode
+from delegate.tflite.delegation import Delegation
 from delegate_backends.cpuref import CpuRef
-from delegate_backends.cpuref.backend import _Interpreter
+from delegate_backends.cpuref.interpreter import Interpreter
 
 MESSAGE = "100% wrong: %s %n %d, naïvely"
 CALLBACKS = {
-    "offer": (Offer, "__init__"),
-    "init": (Kernel, "__init__"),
+    "offer": (Delegation, "__init__"),
+    "init": (DelegateNode, "__init__"),
     "prepare": (CpuRef, "compile"),
-    "invoke": (_Interpreter, "run"),
+    "invoke": (Interpreter, "run"),
 }
 
 

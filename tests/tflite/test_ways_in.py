@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import shutil
-import subprocess
 
 import pytest
 from helpers import X, run_python, sandwich_model
@@ -42,20 +41,6 @@ def test_as_a_library(backend, host, load_delegate):
 def test_the_library_passes_on_the_message_for_a_bad_option(load_delegate):
     with pytest.raises(ValueError, match="unknown option 'number-of-thread'; did you mean 'number-of-threads'"):
         load_delegate(delegate.library_path(), {"number-of-thread": "2"})
-
-
-@needs_compiler
-@pytest.mark.parametrize("binding", ["RTLD_NOW", "RTLD_LAZY"])
-def test_a_host_without_python_gets_a_load_error(tmp_path, binding):
-    source = f"""
-        #include <dlfcn.h>
-        #include <stdio.h>
-        int main(int count, char **arguments) {{ puts(dlopen(arguments[1], {binding}) ? "loaded" : dlerror()); }}
-    """
-    subprocess.run(["cc", "-x", "c", "-", "-o", tmp_path / "host", "-ldl"], input=source, text=True, check=True)
-    done = subprocess.run([tmp_path / "host", delegate.library_path()], capture_output=True, text=True, check=True)
-    assert "symbol" in done.stdout
-    assert "Py" in done.stdout
 
 
 def test_a_library_that_was_not_built_is_explained(monkeypatch):

@@ -1,1 +1,1 @@
-"""Writes kernels as LLVM vector code, and compiles them."""
+"""Writes kernels as LLVM vector code."""

@@ -9,10 +9,25 @@ import numpy as np
 
 from delegate.graph import Array, DType
 
+from ..target import Target
 from .memory import gather
 from .routines import routine
-from .target import Target
-from .vector import FLOAT32, INT8, INT16, INT32, INT64, UINT8, Code, Pointer, Value, join, maximum, minimum, select
+from .vector import (
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    SCALAR,
+    UINT8,
+    Code,
+    Pointer,
+    Value,
+    join,
+    maximum,
+    minimum,
+    select,
+)
 
 BFLOAT16 = np.dtype(np.uint16)  # as its bits
 
@@ -219,3 +234,22 @@ def pause(code: Code) -> None:
         code.perform("llvm.x86.sse2.pause")
     elif code.target.is_arm:
         code.perform("llvm.aarch64.hint", "i32 1")
+
+
+def float_mode(code: Code) -> Value:
+    """How this thread rounds, and whether it flushes subnormal numbers to zero."""
+    if code.target.is_arm:
+        return code.call("llvm.aarch64.get.fpcr", INT64, SCALAR)
+    register = code.local(INT32)
+    code.perform("llvm.x86.sse.stmxcsr", register)
+    return register.load().cast(INT64)
+
+
+def set_float_mode(mode: Value) -> None:
+    code = mode.code
+    if code.target.is_arm:
+        code.perform("llvm.aarch64.set.fpcr", mode)
+    else:
+        register = code.local(INT32)
+        register.store(mode.cast(INT32))
+        code.perform("llvm.x86.sse.ldmxcsr", register)

@@ -1,6 +1,6 @@
 """Sequences of instructions that are written once and inlined by LLVM.
 
-A kernel's text must be written even when its code is in the cache, so keeping the text short keeps start-up short.
+Writing a kernel's text is a large part of a compilation, so the text is kept short.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from delegate.graph import DType
 
-from .target import Target
+from ..target import Target
 from .vector import Code, Value
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Value])

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 from delegate.graph import DType
 from delegate.lowering import Storage, View
 
-from .target import Target
+from ..target import Target
 
 BOOL, INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("?", "i1", "u1", "i2", "i4", "i8"))
 FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")
@@ -325,7 +325,6 @@ class Code:
             [
                 *self.definitions.values(),
                 f"define i32 @kernel(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) #0 {self.body(result)}",
-                'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
             ]
         )
 

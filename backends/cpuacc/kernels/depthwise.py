@@ -20,8 +20,8 @@ from ..codegen.instructions import Dot
 from ..codegen.vector import FLOAT32, INT32, Code, Index, Pointer, Value, join
 from .epilogue import Epilogue
 from .evaluator import lanes_for
+from .loop_nest import Cursor, Tasks, Tiling, Work, axis_at, move, start
 from .packing import Blocks, aligned_constant, pack_tables
-from .space import Cursor, Kernel, Tasks, Tiling, axis_at, move, start
 
 MOST_EDGE_PIXELS = 8
 _PRODUCTS_PER_ROUND = 72
@@ -64,7 +64,7 @@ class DepthwiseWriter:
         self.tables = self._pack_tables()
         self.batch, self.rows, self.pixels, self.channels = (axis_at(self.epilogue.views, axis) for axis in range(4))
 
-    def write(self) -> Kernel:
+    def write(self) -> Work:
         code, image = self.code, self.primitive.input
         products = int(np.prod(self.weights.shape[2:5]))
         strip_cycles = self.pixels.extent * self.vectors * (products / 2 + self.epilogue.instructions / 3 + 1) + 20
@@ -85,7 +85,7 @@ class DepthwiseWriter:
                         self._load_tables(tables.moved(block.index * self.tables.strides[0])),
                     )
                 )
-        return Kernel(len(tasks), strip_cycles * self.batch.extent * self.rows.extent * channels.count)
+        return Work(len(tasks), strip_cycles * self.batch.extent * self.rows.extent * channels.count)
 
     def _input_rows(self, item: Pointer, row: Index) -> list[Pointer]:
         code, image, window = self.code, self.primitive.input, self.primitive.windows[0]

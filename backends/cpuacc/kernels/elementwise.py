@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from delegate.lowering import Load, Map, Scatter, View
 
 from ..codegen.memory import MAX_SHUFFLED_STRIDE
-from ..codegen.target import Target
 from ..codegen.vector import Code
+from ..target import Target
 from .evaluator import Evaluator, Formula
-from .space import SINGLE, Axis, Kernel, Tasks, Tiling, axes_of, move, start
+from .loop_nest import SINGLE, Axis, Tasks, Tiling, Work, axes_of, move, start
 from .transposing import find_crossing, write_transposing
 
 
-def write_map(code: Code, primitive: Map | Scatter) -> Kernel:
+def write_map(code: Code, primitive: Map | Scatter) -> Work:
     output, target = primitive.output, code.target
     scatter = primitive if isinstance(primitive, Scatter) else None
     adds = scatter is not None and scatter.add
@@ -49,7 +49,7 @@ def write_map(code: Code, primitive: Map | Scatter) -> Kernel:
                 evaluator = Evaluator(code, [move(at_row, along, tiling.first(code, tile.index))], along, tiling.size)
                 evaluator.known.update(fixed.known)
                 evaluator.store(output, evaluator.run(value), shift)
-    return Kernel(len(tasks), 0 if adds else cycles * output.size)  # no cycles, no threads: additions keep their order
+    return Work(len(tasks), 0 if adds else cycles * output.size)  # no cycles, no threads: additions keep their order
 
 
 def cycles_along(axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target) -> float:

@@ -20,11 +20,11 @@ from ..codegen.instructions import (
     widening_products,
 )
 from ..codegen.routines import routine
-from ..codegen.target import Target
 from ..codegen.vector import FLOAT32, INT32, INT64, Code, Value, join, select
-from ..patterns import bound_of, is_call, without_offset
+from ..expressions.recognizers import bound_of, is_call, without_offset
+from ..target import Target
 from .evaluator import Evaluator, Formula
-from .space import Axis, Cursor, move
+from .loop_nest import Axis, Cursor, move
 
 _UNROLLED_INSTRUCTIONS = 700  # past this, a tile's epilogue is a loop over its pixels
 

@@ -12,7 +12,6 @@ from ..codegen import memory
 from ..codegen.functions import VECTOR_FUNCTIONS
 from ..codegen.instructions import halves, has_byte_lookup, lookup_bytes, narrow, rescale_neon, widening_products
 from ..codegen.routines import routine
-from ..codegen.target import Target
 from ..codegen.vector import (
     BINARY_FUNCTIONS,
     BOOL,
@@ -32,8 +31,9 @@ from ..codegen.vector import (
     power_of_two,
     select,
 )
-from ..simplify import Lookup, Narrow, Rescale, simplify
-from .space import Axis, Cursor
+from ..expressions.simplify import Lookup, Narrow, Rescale, simplify
+from ..target import Target
+from .loop_nest import Axis, Cursor
 
 _INTRINSICS = {
     **{name: name for name in ("floor", "ceil", "sqrt", "exp", "log", "tanh", "sin", "cos", "atan2")},

@@ -7,10 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delegate.backend import aligned_bytes
+from delegate.backend import Blob, aligned_bytes
 from delegate.graph import Array, DType, Shape
 from delegate.lowering import Storage, View
 from delegate.lowering.view import dense_strides
+
+LEAST_BLOB_BYTES = 8 << 10  # a smaller constant is not worth a file of its own, and stays in its executable
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BlobStorage(Storage):
+    """Packed weights that are already in their blob."""
+
+    blob: Blob
+    packing: str
+    """Their key in PACKED_WEIGHTS."""
 
 
 def aligned_constant(shape: Shape, dtype: DType) -> View:

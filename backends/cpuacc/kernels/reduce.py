@@ -15,7 +15,7 @@ from ..codegen.memory import first_lanes
 from ..codegen.vector import INT32, Code, Value, maximum, minimum, select
 from .elementwise import cycles_along, tile_size
 from .evaluator import Evaluator, Formula, lanes_for
-from .space import SINGLE, Axis, Cursor, Kernel, Tasks, Tiling, axes_of, move, start
+from .loop_nest import SINGLE, Axis, Cursor, Tasks, Tiling, Work, axes_of, move, start
 
 # The new value comes first, so that a NaN is passed over.
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
@@ -28,7 +28,7 @@ _UNROLLED_INSTRUCTIONS = 100
 Step = Callable[[Cursor, list[Value]], list[Value]]
 
 
-def write_reduce(code: Code, primitive: Reduce) -> Kernel:
+def write_reduce(code: Code, primitive: Reduce) -> Work:
     return _Reduction(code, primitive).write()
 
 
@@ -44,7 +44,7 @@ class _Reduction:
         whole = self.output.restride((*self.output.shape, *primitive.extents), (0,) * (rank + len(primitive.extents)))
         self.combined = axes_of([whole, *self.body.views], range(rank, whole.rank))
 
-    def write(self) -> Kernel:
+    def write(self) -> Work:
         code, target, count = self.code, self.code.target, math.prod(self.primitive.extents)
 
         def cycles_across(axis: Axis) -> float:
@@ -77,7 +77,7 @@ class _Reduction:
                 cursor = move(move(origin, rows, row.index), across, tiling.first(code, tile.index))
                 evaluator = Evaluator(code, [cursor], across, size)
                 evaluator.store(self.output, evaluator.run(self.value, reduce(cursor, across, size)))
-        return Kernel(len(tasks), cycles * self.output.size)
+        return Work(len(tasks), cycles * self.output.size)
 
     def _initial(self, lanes: int) -> Value:
         return self.code.constant(self.identity, self.primitive.body.dtype, lanes)

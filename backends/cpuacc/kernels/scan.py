@@ -7,10 +7,10 @@ from delegate.lowering import Scan
 from ..codegen import memory
 from ..codegen.vector import Code
 from .evaluator import lanes_for
-from .space import SINGLE, Kernel, Tasks, Tiling, axes_of, axis_at, move, start
+from .loop_nest import SINGLE, Tasks, Tiling, Work, axes_of, axis_at, move, start
 
 
-def write_scan(code: Code, scan: Scan) -> Kernel:
+def write_scan(code: Code, scan: Scan) -> Work:
     """The sums are in order, so vectors can only run across rows."""
     x, output = views = scan.input, scan.output
     axes = axes_of(views, range(output.rank - 1))
@@ -31,4 +31,4 @@ def write_scan(code: Code, scan: Scan) -> Kernel:
                 here = move(row, along, loop.index)
                 loop.carried = [loop.carried[0] + memory.load(here[x], tiling.size, lanes)]
                 memory.store(here[output], loop.carried[0], tiling.size)
-    return Kernel(len(tasks), 4 * output.size / tiling.size)
+    return Work(len(tasks), 4 * output.size / tiling.size)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from delegate.lowering import TopK
 
 from ..codegen.vector import INT32, INT64, Code, Index, Pointer, Value, minimum, select
-from .space import Kernel
+from .loop_nest import Work
 
 
-def write_top_k(code: Code, top: TopK) -> Kernel:
+def write_top_k(code: Code, top: TopK) -> Work:
     """The keys are dense int64, and the indices dense int32."""
     n, k = code.parameter(top.input.shape[-1]), code.parameter(top.output.shape[-1])
     keys, indices = code.address(top.input), code.address(top.output)
@@ -30,7 +30,7 @@ def write_top_k(code: Code, top: TopK) -> Kernel:
             displaced = heap.at(size)
             heap.put(size, heap.at(0))
             heap.sink(displaced, 0, size)
-    return Kernel(top.input.size // top.input.shape[-1], 4 * top.input.size)
+    return Work(top.input.size // top.input.shape[-1], 4 * top.input.size)
 
 
 @dataclass(frozen=True)

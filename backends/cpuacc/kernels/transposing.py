@@ -10,7 +10,7 @@ from delegate.lowering import Load, View
 from ..codegen.memory import MAX_SHUFFLED_STRIDE
 from ..codegen.vector import BOOL, Code, Value
 from .evaluator import Evaluator, Formula
-from .space import Axis, Kernel, Tasks, Tiling, move, start
+from .loop_nest import Axis, Tasks, Tiling, Work, move, start
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def find_crossing(axes: list[Axis], value: Formula, output: View, lanes: int) ->
     return None
 
 
-def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View, crossing: Crossing) -> Kernel:
+def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View, crossing: Crossing) -> Work:
     side = crossing.side
     rows, columns = Tiling(crossing.rows, side), Tiling(crossing.columns, side)
     outer = [axis for axis in axes if axis is not rows.axis and axis is not columns.axis]
@@ -61,7 +61,7 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
                 evaluator = Evaluator(code, [move(corner, rows.axis, line.index)], columns.axis, side)
                 evaluator.known.update({load: at.moved(line.index * side).load(side) for load, at in squares.items()})
                 evaluator.store(output, evaluator.run(value))
-    return Kernel(len(tasks), cycles * math.prod(tasks.counts))
+    return Work(len(tasks), cycles * math.prod(tasks.counts))
 
 
 def _transposed(vectors: list[Value]) -> list[Value]:

@@ -21,7 +21,7 @@ from delegate.lowering import Primitive, View
 from ..codegen import memory
 from ..codegen.vector import INT32, SCALAR, Code, Value
 from .evaluator import Evaluator, Formula, lanes_for
-from .space import Kernel, Tasks, Tiling, axes_of, axis_at, move, start
+from .loop_nest import Tasks, Tiling, Work, axes_of, axis_at, move, start
 
 _P, _Q = math.sqrt(0.5), math.sqrt(2)
 _POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, _P, -_P, _Q, -_Q)}
@@ -67,7 +67,7 @@ def _out_of(m: Sequence[Value]) -> list[Value]:
     return [m[0] + even_p + even_q, _plus(odd_p * _P, _Q, odd_q), _plus(even_p * 0.5, 2.0, even_q), cubes]
 
 
-def write_transform(code: Code, primitive: Transform) -> Kernel:
+def write_transform(code: Code, primitive: Transform) -> Work:
     source, output, formula = primitive.input, primitive.output, Formula(primitive.value, code.target)
     views, n = [output, source, *formula.views], source.shape[-2]
     apply: Callable[[Sequence[Value]], list[Value]] = _into if output.shape[-2] == n else _out_of
@@ -99,4 +99,4 @@ def write_transform(code: Code, primitive: Transform) -> Kernel:
                 finite = functools.reduce(operator.add, sums).intrinsic("fabs") < math.inf
                 with code.when((~finite).anywhere()):
                     code.address(primitive.trouble).store(code.constant(1, INT32, SCALAR))
-    return Kernel(len(tasks), cycles * math.prod(tasks.counts))
+    return Work(len(tasks), cycles * math.prod(tasks.counts))

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import ml_dtypes
-
+from ...dtypes import float_limits
 from ..op import require
 from ..types import DType
 
@@ -34,7 +33,7 @@ class Activation(enum.Enum):
     def bounds(self, dtype: DType, finite: bool) -> tuple[float, float]:
         """With `finite`, they lie within the range of a float type, as those of TFLite's kernels do."""
         low, high = self.value
-        greatest = float(ml_dtypes.finfo(dtype).max) if finite else math.inf  # type: ignore[no-untyped-call]
+        greatest = float(float_limits(dtype).max) if finite else math.inf
         return max(low, -greatest), min(high, greatest)
 
 

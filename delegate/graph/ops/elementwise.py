@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ...dtypes import integer_range
 from ..op import Op, broadcast_shapes, require, require_quantized, require_same_dtype
-from ..types import DType, Tensor, TensorType, integer_range
+from ..types import DType, Tensor, TensorType
 
 NARROW_FLOATS = ("float16", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 """Arithmetic on these is done in float32, and each result is rounded to the type."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...dtypes import integer_range
 from ..op import Op, normalize_axis, require, require_dtype, require_quantized
-from ..types import Quantization, Tensor, TensorType, integer_range
+from ..types import Quantization, Tensor, TensorType
 
 __all__ = ["L2Normalization", "LocalResponseNormalization", "LogSoftmax", "Softmax"]
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...dtypes import integer_range
 from ..op import Op, normalize_axis, require, require_dtype
-from ..types import Tensor, TensorType, integer_range
+from ..types import Tensor, TensorType
 
 __all__ = ["ArgMax", "ArgMin", "NonZero", "TopK"]
 

@@ -8,8 +8,8 @@ import operator
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...dtypes import integer_range
 from ...graph import Array, DType, Node, Tensor, ops
-from ...graph.types import integer_range
 from ..builder import Builder, along, constant, lowers
 from ..elementwise import complex_number, complex_parts
 from ..expr import Constant, Expr, Load, call, maximum, minimum, select

@@ -9,7 +9,7 @@ from typing import Any
 from ...graph import Graph, Node, ops
 from ...graph.ops.convolution import Convolution
 from ...graph.ops.elementwise import is_quantized
-from .patterns import Links, keeps_quantization, replace_nodes
+from .rewriting import Links, keeps_quantization, replace_nodes
 
 _ACTIVATIONS = {activation.value: activation for activation in ops.Activation}
 _FUSING = (Convolution, ops.FullyConnected, ops.Add, ops.Sub, ops.Mul)

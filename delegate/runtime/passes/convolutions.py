@@ -10,7 +10,7 @@ import numpy as np
 
 from ...graph import Graph, Node, Tensor, ops
 from ...graph.ops.weighted import is_dynamic_range
-from .patterns import Axes, Links, keeps_quantization, rearrange, replace_nodes
+from .rewriting import Axes, Links, keeps_quantization, rearrange, replace_nodes
 
 ValueT = TypeVar("ValueT")
 _CONVOLUTIONS = (ops.Conv2D, ops.DepthwiseConv2D, ops.Conv3D)

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...graph import Graph, Node, Shape, Tensor, ops
-from .patterns import is_in_order, keeps_quantization
 from .reordering import Order, operand_count, permuted, reordered
+from .rewriting import is_in_order, keeps_quantization
 
 
 class _Held(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...dtypes import integer_range
 from ...graph import Array, Shape
-from ...graph.types import integer_range
 from ..compare import Tolerance
 from ..model import Kind, Model, ModelTensor
 

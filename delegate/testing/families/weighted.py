@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...dtypes import integer_range
 from ...graph import Array, Quantization, Shape
-from ...graph.types import integer_range
 from ..compare import Tolerance
 from ..model import Kind, Model, ModelTensor
 

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 
-from delegate.graph import Array
-from delegate.lowering import Constant, Load, Map, View
+from delegate.backend import Blob
+from delegate.graph import Array, Varying
+from delegate.lowering import Constant, Load, Map, View, dense_strides
 from delegate.lowering.primitives import Contraction
 
 from ...codegen.instructions import Dot
-from ...codegen.target import Target
 from ...codegen.vector import FLOAT32, INT32, power_of_two
+from ...runtime.executable import PACKED_WEIGHTS
+from ...target import Target
 from ..epilogue import Epilogue
-from ..packing import Blocks, aligned_constant, pack_tables, weight_copies
-from ..space import SINGLE, Axis, axes_of
-from .tiles import Tile, choose_tile
+from ..loop_nest import SINGLE, Axis, axes_of
+from ..packing import LEAST_BLOB_BYTES, BlobStorage, Blocks, aligned_constant, pack_tables, weight_copies
+from .tiles import Tile, best_tiles
 
 _MANY_PIXELS = 16
 _SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
+# A tile's width decides how weights are packed. So that shapes share one copy, a width that is in use may be slower by:
+_SHARING_ALLOWANCE, _RESIZING_ALLOWANCE = 1.05, 1.35
+_UNCACHED_BYTES, _UNCACHED_BYTES_PER_CYCLE = 1 << 20, 12  # such weights come no faster, whatever the tile
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,14 +44,6 @@ class Product(Contraction):
     @property
     def macs(self) -> int:
         return self.useful_macs or self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
-
-
-class Varying(enum.Enum):
-    """Which extents are expected to change. A tile is not fitted to those, so that other shapes share the code."""
-
-    NONE = enum.auto()
-    BATCH = enum.auto()
-    ALL = enum.auto()
 
 
 class Layout:
@@ -83,6 +80,7 @@ class Layout:
         axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
         shared = [axis for axis in axes if not axis.stride(bank)]
         self._varying_axes = {Varying.NONE: [], Varying.BATCH: axes[:1], Varying.ALL: axes}[varying]
+        self._source_hash = self._hash_of_weights()
         self.pixels, self.tile = self._choose_tile(shared, -(-channels * self.folds // self.width))
         lanes = self.tile.vectors * self.width
         self.blocks = Blocks(channels, min(channels, lanes), lanes // self.folds)
@@ -101,13 +99,40 @@ class Layout:
 
     def _choose_tile(self, axes: list[Axis], vectors: int) -> tuple[Axis, Tile]:
         """The axis that holds a tile's pixels, and the tile."""
-        options: list[tuple[float, Axis, Tile]] = []
-        for axis in reversed(axes or [SINGLE]):
+
+        def tiles_for(extent: int | None) -> tuple[Tile, ...]:
+            spare = self.dot.spare_registers
+            return best_tiles(self.target, extent, vectors, self.depth, self.epilogue.instructions, spare)
+
+        usual_width = min(tiles_for(None), key=lambda tile: tile.cycles).vectors
+        allowance = _SHARING_ALLOWANCE if self.varying is Varying.NONE else _RESIZING_ALLOWANCE
+        nbytes, pixels = vectors * self.depth * self.target.vector_bytes, math.prod(axis.extent for axis in axes)
+        least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if nbytes > _UNCACHED_BYTES and self._source_hash else 0
+        options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
+        for position, axis in enumerate(reversed(axes or [SINGLE])):
+            # A tile is not fitted to an extent that varies, so that other shapes share the code.
             extent = None if axis in self._varying_axes and axis.extent >= _MANY_PIXELS else axis.extent
-            instructions, spare = self.epilogue.instructions, self.dot.spare_registers
-            tile = choose_tile(self.target, extent, vectors, self.depth, instructions, spare)
-            options.append((tile.cycles * (_SCATTERED_PIXELS_PENALTY if options else 1), axis, tile))
+            for tile in tiles_for(extent):
+                cycles = tile.cycles * (_SCATTERED_PIXELS_PENALTY if position else 1)
+                cost = max(cycles, least) / (allowance if self._packing(tile.vectors) in PACKED_WEIGHTS else 1)
+                options.append(((cost, cycles < least and tile.vectors != usual_width, cycles), axis, tile))
         return min(options, key=lambda option: option[0])[1:]
+
+    def _hash_of_weights(self) -> str | None:
+        """None for weights that get no blob."""
+        weights = self._weights
+        if not weights.is_constant or weights.size * self.dot.weight.itemsize < LEAST_BLOB_BYTES:
+            return None
+        assert weights.storage.data is not None
+        return xxhash.xxh3_128_hexdigest(weights.storage.data.data)
+
+    def _packing(self, tile_width: int) -> str:
+        """A hash of all that the packed weights depend on."""
+        if self._source_hash is None:
+            return ""
+        form = self.lead, self.dot.weight.str, self.group, self.tail_overlaps, self.width * tile_width, self.folds
+        _, dtype, *walk = self._weights
+        return xxhash.xxh3_128_hexdigest(repr((self._source_hash, dtype.str, walk, form)).encode())
 
     def _per_channel(self, view: View) -> Array | None:
         walks = zip(view.shape, view.strides, self._banks, strict=False)
@@ -126,7 +151,14 @@ class Layout:
     def _pack_weights(self) -> View:
         banks, taps = self._banks, self._weights.shape[self.lead : -2]
         shape = (*banks, self.blocks.count, *taps, self.steps, self.blocks.lanes, self.group)
-        packed = (aligned_constant if self._weights.is_constant else View.empty)(shape, self.dot.weight)
+        if not (packing := self._packing(self.tile.vectors)):
+            return self._fill((aligned_constant if self._weights.is_constant else View.empty)(shape, self.dot.weight))
+        blob = PACKED_WEIGHTS.get(packing) or Blob.of(self._fill(aligned_constant(shape, self.dot.weight)).array())
+        PACKED_WEIGHTS[packing] = blob
+        storage = BlobStorage(blob.data.size, blob.data, blob=blob, packing=packing)
+        return View(storage, self.dot.weight, shape, dense_strides(shape))
+
+    def _fill(self, packed: View) -> View:
         copies = weight_copies(self._weights, packed.move_axis(self.lead, -4), self.blocks, self.tail_overlaps)
         for destination, source in copies:
             if destination.size and not packed.is_constant:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import math
 
+from delegate.graph import Varying
+
 from ...codegen.vector import Code
-from ..space import TASK_CYCLES, Kernel, Tasks, Tiling, axis_at, move, start
-from .layout import Layout, Varying
+from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
+from .layout import Layout
 from .sums import TileWriter
 
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
@@ -18,7 +20,7 @@ _FETCHING_TILES = 8
 _FEW_TILES = 8
 
 
-def write_product(code: Code, layout: Layout) -> Kernel:
+def write_product(code: Code, layout: Layout) -> Work:
     banks, others, packed = layout.bank_axes, layout.other_axes, layout.packed
     pixels = Tiling(layout.pixels, layout.tile.pixels)
     channels = Tiling(axis_at(layout.epilogue.views, -1), layout.blocks.size)
@@ -63,7 +65,7 @@ def write_product(code: Code, layout: Layout) -> Kernel:
                 layout.epilogue.finish(
                     code, writer.sums(cursor, ahead), cursor, pixels.axis, channels.axis, channels.size
                 )
-    return Kernel(len(tasks), tile_cycles * math.prod(counts))
+    return Work(len(tasks), tile_cycles * math.prod(counts))
 
 
 def _blocks_per_pass(layout: Layout, tiles: int, tile_cycles: float) -> int:

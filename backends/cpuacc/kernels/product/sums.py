@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...codegen import memory
 from ...codegen.vector import Code, Index, Pointer, Value, join
 from ..evaluator import lanes_for
-from ..space import Cursor
+from ..loop_nest import Cursor
 from .layout import Layout
 from .tiles import STEPS_PER_LOAD
 

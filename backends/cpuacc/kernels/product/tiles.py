@@ -6,7 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from ...codegen.target import Target
+from ...target import Target
 
 STEPS_PER_LOAD = 4  # on Arm, where each of them multiplies by one lane of what was loaded
 _MOST_PIXELS = 14
@@ -25,17 +25,18 @@ class Tile(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def choose_tile(
+def best_tiles(
     target: Target, extent: int | None, vectors: int, steps: int, epilogue: int, spare_registers: int
-) -> Tile:
-    """The best for `extent` pixels, or for a great many, of `vectors` registers each, and `steps` products deep."""
-    tiles = []
+) -> tuple[Tile, ...]:
+    """The best of each width for `extent` pixels, or a great many, of `vectors` registers, `steps` products deep."""
+    best = []
     for wide in range(1, min(vectors, _MOST_VECTORS) + 1):
         # Beside the accumulators, a step holds its weights and one input; with one pixel, only the input.
         most = max((target.registers - spare_registers - wide - 1) // wide, 1)
         if target.is_arm:  # every pixel holds a register with its inputs for several steps
             most = (target.registers - wide - 3) // (wide + 1)
         most = most if target.has_masks else min(most, _MOST_NARROW_PIXELS)
+        tiles = []
         for high in range(1, min(most, _MOST_PIXELS, extent or _MOST_PIXELS) + 1):
             streamed = vectors * steps * target.vector_bytes > _L1_BYTES
             loads = wide + (high / STEPS_PER_LOAD if target.is_arm else high)
@@ -44,4 +45,5 @@ def choose_tile(
             each = steps * step + high * wide * epilogue / 3 + _TILE_CYCLES
             per_pixel = math.ceil(extent / high) / extent if extent else 1 / high
             tiles.append(Tile(high, wide, each * math.ceil(vectors / wide) * per_pixel))
-    return min(tiles, key=lambda tile: tile.cycles)
+        best.append(min(tiles, key=lambda tile: tile.cycles))
+    return tuple(best)

@@ -1,0 +1,1 @@
+"""From an expression to one that costs fewer instructions."""

@@ -1,0 +1,134 @@
+"""The loops around a kernel: the axes that its views share, and their division into tasks."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from delegate.lowering import View
+
+from ..codegen.vector import Code, Index, Pointer, lesser
+
+TASK_CYCLES = 2000  # long enough to hide the divisions that find a task, short enough to share out evenly
+Cursor = Mapping[View, Pointer]
+"""Where each view is, at one position of the loops."""
+
+
+class Axis(NamedTuple):
+    extent: int
+    strides: Mapping[View, int]
+    """A view that is not listed stands still."""
+
+    def stride(self, view: View) -> int:
+        return self.strides.get(view, 0) if self.extent > 1 else 0
+
+
+SINGLE = Axis(1, {})
+
+
+def axis_at(views: Sequence[View], position: int) -> Axis:
+    """The first view gives the extent. A view of rank 0, such as a table, has no axes."""
+    return Axis(views[0].shape[position], {view: view.strides[position] for view in views if view.shape})
+
+
+def axes_of(views: Sequence[View], positions: Iterable[int]) -> list[Axis]:
+    """The views' axes at these positions, with neighbours merged where all views allow, and none of extent 1."""
+    axes: list[Axis] = []
+    for position in positions:
+        axis = axis_at(views, position)
+        if axes and all(axes[-1].strides[view] == stride * axis.extent for view, stride in axis.strides.items()):
+            axes[-1] = Axis(axes[-1].extent * axis.extent, axis.strides)
+        elif axis.extent > 1:
+            axes.append(axis)
+    return axes
+
+
+def start(code: Code, views: Iterable[View]) -> Cursor:
+    return {view: code.address(view) for view in dict.fromkeys(views)}
+
+
+def move(cursor: Cursor, axis: Axis, index: Index, fixed: bool = False) -> Cursor:
+    """Strides other than 1 are parameters, unless they are `fixed` in the code."""
+    if isinstance(index, int) and not index:
+        return cursor
+    moved, steps = dict(cursor), dict[int, Index]()
+    for view, pointer in cursor.items():
+        if stride := axis.stride(view):
+            if stride not in steps or not fixed:
+                steps[stride] = index * (stride if fixed or stride == 1 else pointer.code.parameter(stride))
+            moved[view] = pointer.moved(steps[stride])
+    return moved
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Cuts nested loops of `counts` rounds into tasks of `grains` rounds each."""
+
+    counts: Sequence[int]
+    grains: Sequence[int]
+
+    @classmethod
+    def sized(cls, counts: Sequence[int], cycles: float, inner: int = 2) -> Tasks:
+        """Tasks of a good length, given the cycles of one round. Only the `inner` last loops run within a task."""
+        grains = [1] * len(counts)
+        for position in range(len(counts) - 1, max(len(counts) - 1 - inner, -1), -1):
+            pieces = max(min(int(counts[position] * cycles // TASK_CYCLES), counts[position]), 1)
+            grains[position] = -(-counts[position] // pieces)
+            cycles *= grains[position]
+        return cls(counts, grains)
+
+    @property
+    def pieces(self) -> list[int]:
+        return [-(-count // grain) for count, grain in zip(self.counts, self.grains, strict=True)]
+
+    def __len__(self) -> int:
+        return math.prod(self.pieces)
+
+    @contextlib.contextmanager
+    def each(self, code: Code) -> Iterator[list[tuple[Index, Index]]]:
+        """Loop over the kernel's share of the tasks, giving the first round and the end of each loop."""
+        varying = [position for position, count in enumerate(self.counts) if count > 1]
+        ranges: list[tuple[Index, Index]] = [(0, 1)] * len(self.counts)
+        if not varying:
+            yield ranges
+            return
+        with code.loop(code.begin, code.end) as task:
+            rest = code.as_index(task.index).cast("u4")
+            for position in reversed(varying):
+                piece = rest
+                if position != varying[0]:
+                    pieces = code.parameter(self.pieces[position]).cast("u4")
+                    piece, rest = rest.apply("remainder", pieces), rest.apply("divide", pieces)
+                grain = code.parameter(self.grains[position])
+                first = piece.cast("i8") * grain
+                ranges[position] = first, lesser(first + grain, code.parameter(self.counts[position]))
+            yield ranges
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """An axis in tiles of `size`. The last tile moves back to end with the axis, so none needs code of its own.
+
+    It then computes some elements a second time, and stores the same values again.
+    """
+
+    axis: Axis
+    size: int
+
+    @property
+    def count(self) -> int:
+        return -(-self.axis.extent // self.size)
+
+    def first(self, code: Code, tile: Index) -> Index:
+        return 0 if self.count == 1 else lesser(tile * self.size, code.parameter(self.axis.extent - self.size))
+
+
+class Work(NamedTuple):
+    """How much a kernel has to do, which its writer returns."""
+
+    tasks: int
+    cycles: float
+    """A rough estimate, which decides whether threads are worth it."""

@@ -1,0 +1,208 @@
+"""The native loops that call a program's kernels. They are the same for all programs, and have a kernel's signature.
+
+With several threads, a job's tasks are cut into an equal number of chunks for each worker. A worker takes its own
+chunks first, which keeps data in the cache of the same core from layer to layer. At a barrier it takes those that
+others have left; so one worker alone can finish, however late the rest are.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from typing import NamedTuple
+
+from ..codegen.instructions import float_mode, pause, set_float_mode
+from ..codegen.memory import prefetch
+from ..codegen.vector import BOOL, INT32, INT64, SCALAR, UINT8, Code, Index, Pointer, Value, maximum, minimum, select
+from ..runtime.executable import TEAM_WORD, THREADS_WORD
+from ..runtime.team import Word
+from ..target import Target
+from .atomics import as_pointer, atomic_add, atomic_load, atomic_store, call, first_argument, take_ticket
+from .team_code import WORKER_WORD, announce, write_dismiss, write_serve
+
+LINE_BYTES = 128  # counters lie this far apart, so that no two share a cache line or its neighbour
+_CHUNKS_PER_WORKER = 8
+_PATIENCE = 200  # spins before another worker's chunks are taken, since their data would have to follow
+_SPINS_BEFORE_YIELD = 2000
+
+
+class Header(enum.IntEnum):
+    """The first words of an executable's data, which is the first argument of each function here."""
+
+    TEAM = TEAM_WORD
+    THREADS = THREADS_WORD
+    WORKER = WORKER_WORD
+    RUN_STEPS = enum.auto()
+    SCRATCH = enum.auto()
+    """That of the first thread."""
+    QUEUES = enum.auto()
+    """Those of the first thread: a line that says which run it has joined, and then one for each job."""
+    THREAD_BYTES = enum.auto()
+    """From one thread's scratch and queues to the next one's."""
+    ROUNDS = enum.auto()
+    PATCHES = enum.auto()
+    PATCH_COUNT = enum.auto()
+    CALLS = enum.auto()
+    CALL_COUNT = enum.auto()
+    JOBS = enum.auto()
+    JOB_COUNT = enum.auto()
+    SHARED_RUNS = 16
+    """How many have begun. From here on, words change with each run."""
+    FLOAT_MODE = enum.auto()
+    STATUS = enum.auto()
+
+
+class Call(NamedTuple):
+    """A kernel and its range of tasks."""
+
+    function: object
+    arguments: object
+    first: int
+    tasks: int
+
+
+class JobRow(NamedTuple):
+    function: object
+    arguments: object
+    first: int
+    tasks: int
+    most_workers: int
+    most_chunks: int
+    awaited: int
+    """The first job that must be done before the next one begins; none if that is the next one itself."""
+
+
+class Patch(NamedTuple):
+    """An argument that points into an input or an output, and so is set anew for each run."""
+
+    argument: object
+    tensor: int
+    offset: int
+    stride: int
+    """From one round to the next."""
+
+
+class Driver(NamedTuple):
+    """The LLVM text of each function."""
+
+    run: str
+    run_steps: str
+    serve: str
+    dismiss: str
+    worker: str
+
+
+@functools.cache
+def write_driver(architecture: str) -> Driver:
+    codes = [Code(Target(architecture, frozenset())) for _ in Driver._fields]
+    writers = _write_run, _write_run_steps, write_serve, write_dismiss, _write_worker
+    return Driver(*(code.source(write(code) or "i32 0") for write, code in zip(writers, codes, strict=True)))
+
+
+def _read(code: Code, word: Header) -> Value:
+    return first_argument(code).moved(word).load()
+
+
+def _row(table: Value, index: Index, width: int) -> list[Value]:
+    row = as_pointer(table).moved(index * width)
+    return [row.moved(field).load() for field in range(width)]
+
+
+def _write_run(code: Code) -> str:
+    """`run(data, tensors)`, the NativeEntry. Each round takes the next part of every input and output."""
+    data, tensors = first_argument(code), as_pointer(code.begin)
+    data.moved(Header.STATUS).store(code.as_index(0))
+    team, is_shared = _read(code, Header.TEAM), code.local(BOOL)
+    is_shared.store(code.constant(0, BOOL, SCALAR))
+    with code.when(team.apply("not_equal", 0)):
+        is_shared.store(as_pointer(team).moved(Word.IS_OPEN).load() > 0)
+    with code.when(_read(code, Header.CALL_COUNT) > 0), code.loop(0, _read(code, Header.ROUNDS)) as round_:
+        with code.loop(0, _read(code, Header.PATCH_COUNT)) as patch:
+            argument, tensor, offset, stride = _row(_read(code, Header.PATCHES), patch.index, len(Patch._fields))
+            as_pointer(argument).store(tensors.moved(tensor).load() + offset + stride * round_.index)
+        with code.when(is_shared.load()):
+            data.moved(Header.FLOAT_MODE).store(float_mode(code))
+            atomic_store(data.moved(Header.SHARED_RUNS), _read(code, Header.SHARED_RUNS) + 1)
+            announce(as_pointer(team), data)
+            call(_read(code, Header.WORKER), data, 0, 0, 0)
+        with code.when(~is_shared.load()):
+            call(_read(code, Header.RUN_STEPS), data, 0, _read(code, Header.CALL_COUNT), 0)
+    return str(_read(code, Header.STATUS).cast(INT32))
+
+
+def _write_run_steps(code: Code) -> None:
+    """Run the steps from `begin` to `end`, each whole. Without scratch memory, it takes the first thread's."""
+    given = code.emit(INT64, SCALAR, f"ptrtoint {code.scratch(INT64, 0)} to i64")
+    scratch, calls = select(given.apply("equal", 0), _read(code, Header.SCRATCH), given), _read(code, Header.CALLS)
+    with code.loop(code.begin, code.end) as loop:
+        function, arguments, first, tasks = _row(calls, loop.index, len(Call._fields))
+        call(function, arguments, first, first + tasks, scratch)
+
+
+def _write_worker(code: Code) -> None:
+    """Be worker `begin` of the latest run.
+
+    Each job has a queue for each worker, which counts the chunks that were taken and those that are done. The counts
+    go on from run to run. So a helper that is still in a run which is over finds nothing to do, and need not be
+    waited for.
+    """
+    me, this_run = code.begin, atomic_load(first_argument(code).moved(Header.SHARED_RUNS))
+    threads, jobs, stride = (_read(code, word) for word in (Header.THREADS, Header.JOBS, Header.THREAD_BYTES))
+    scratch, queues = _read(code, Header.SCRATCH) + me * stride, as_pointer(_read(code, Header.QUEUES)).cast(UINT8)
+
+    def queue_of(job: Index, owner: Index) -> Pointer:
+        return queues.moved(stride * owner + (job + 1) * LINE_BYTES).cast(INT64)
+
+    def shares_of(job: Index) -> tuple[Value, Value]:
+        """Its workers, and the chunks of each."""
+        *_, most_workers, most_chunks, _awaited = _row(jobs, job, len(JobRow._fields))
+        workers = minimum(threads, most_workers)
+        return workers, maximum(minimum(_divided(most_chunks, workers), _CHUNKS_PER_WORKER), 1)
+
+    def drain(job: Index, owner: Value) -> None:
+        function, arguments, first, tasks, *_ = _row(jobs, job, len(JobRow._fields))
+        (workers, chunks), queue = shares_of(job), queue_of(job, owner)
+        with code.repeat([code.as_index(0)]) as attempt:
+            seen = atomic_load(queue)
+            chunk = seen - (this_run - 1) * chunks
+            taken = take_ticket(queue, seen, chunk < chunks)
+            with code.when(taken):
+                index, total = owner * chunks + chunk, workers * chunks
+                begin, end = ((tasks * edge).apply("divide", total) + first for edge in (index, index + 1))
+                with code.when(begin < end):
+                    call(function, arguments, begin, end, scratch)
+            attempt.carried, attempt.again = [attempt.carried[0] + taken.cast(INT64)], chunk + 1 < chunks
+        with code.when(attempt.carried[0] > 0):
+            atomic_add(queue.moved(1), attempt.carried[0])
+
+    def see_done(job: Index) -> None:
+        workers, chunks = shares_of(job)
+        with code.loop(0, workers) as turn:
+            owner = (me + turn.index + 1).apply("remainder", workers)
+            done, goal = queue_of(job, owner).moved(1), this_run * chunks
+            with code.when(atomic_load(done) < goal):
+                has_joined = atomic_load(queue_of(-1, owner)).apply("equal", this_run)
+                with code.repeat([select(has_joined, code.as_index(0), _PATIENCE)]) as spin:
+                    (count,) = spin.carried
+                    pause(code)
+                    with code.when(count.apply("equal", _PATIENCE)):
+                        drain(job, owner)
+                    with code.when(count > _SPINS_BEFORE_YIELD):  # the worker that we wait for may need this core
+                        code.call("sched_yield", INT32, SCALAR)
+                    spin.carried, spin.again = [count + 1], atomic_load(done) < goal
+
+    atomic_store(queue_of(-1, me), this_run)
+    with code.when(me > 0):
+        set_float_mode(_read(code, Header.FLOAT_MODE))
+    with code.loop(0, _read(code, Header.JOB_COUNT)) as job:
+        *_, most_workers, _most_chunks, awaited = _row(jobs, job.index, len(JobRow._fields))
+        prefetch(queue_of(job.index + 1, me), for_writing=True)
+        with code.when(me < most_workers):
+            drain(job.index, me)
+        with code.when(awaited < job.index + 1), code.loop(awaited, job.index + 1) as earlier:
+            see_done(earlier.index)
+
+
+def _divided(dividend: Value, divisor: Value) -> Value:
+    """Of small counts, for which the narrow instruction is faster."""
+    return dividend.cast("u4").apply("divide", divisor.cast("u4")).cast(INT64)

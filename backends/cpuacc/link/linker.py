@@ -1,0 +1,159 @@
+"""Gathers steps into an Executable: one image of their code, and tables in which every address is relative."""
+
+from __future__ import annotations
+
+import array
+import json
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from delegate.backend import ALIGNMENT, Blob
+from delegate.backend.machine_code import compile_image
+from delegate.lowering import Program, Storage
+
+from ..codegen.vector import STATUS, Address, Argument, Failure
+from ..kernels.packing import LEAST_BLOB_BYTES, BlobStorage
+from ..runtime.cpu_features import required_words
+from ..runtime.executable import Executable, Functions, Region, Sizes
+from ..target import Target
+from .driver import LINE_BYTES, Call, Header, JobRow, Patch, write_driver
+from .schedule import schedule
+from .steps import Step
+
+_WORD_BYTES = 8
+
+
+class Place(NamedTuple):
+    region: int
+    offset: int
+
+    def moved(self, nbytes: int) -> Place:
+        return Place(self.region, self.offset + nbytes)
+
+
+class Linker:
+    def __init__(self, program: Program, steps: Sequence[Step], target: Target, rounds: int) -> None:
+        """The program runs `rounds` times, each on the next part of every input and output."""
+        self._steps, self._target, self._rounds = steps, target, rounds
+        self._tensors = {storage: index for index, storage in enumerate((*program.inputs, *program.outputs))}
+        self._schedule = schedule(steps, self._tensors)
+        self._data = array.array("q", [0] * (max(Header) + 1))
+        self._relocations = array.array("q")
+        self._blobs: dict[Blob, int] = {}
+        self._packings: dict[str, int] = {}
+        self._messages: dict[str, int] = {}
+        self._patches: list[Patch] = []
+        self._small_constants: dict[bytes, Place] = {}
+        self._scratch = Storage(_in_lines(max((step.scratch_bytes for step in steps), default=0)) + LINE_BYTES)
+        self._arena_bytes = _in_lines(self._schedule.memory.nbytes)
+        self._places = {storage: Place(Region.MEMORY, at) for storage, at in self._schedule.memory.offsets.items()}
+        self._places[self._scratch] = Place(Region.MEMORY, self._arena_bytes)
+
+    def link(self) -> list[Blob]:
+        """The Executable, and then the weights that it refers to."""
+        target, driver = self._target, write_driver(self._target.architecture)
+        image, offsets = compile_image([*driver, *(step.kernel for step in self._steps)], target.machine)
+        run, run_steps, serve, dismiss, worker, *kernels = (Place(Region.CODE, each["kernel"]) for each in offsets)
+        calls = [
+            Call(kernel, self._add_arguments(step.arguments), 0, step.tasks)
+            for kernel, step in zip(kernels, self._steps, strict=True)
+        ]
+        jobs = self._job_rows(calls, run_steps)
+        thread_bytes = self._scratch.nbytes + (len(jobs) + 2) * LINE_BYTES
+        header = {
+            Header.WORKER: worker,
+            Header.RUN_STEPS: run_steps,
+            Header.SCRATCH: self.place_of(self._scratch),
+            Header.QUEUES: Place(Region.MEMORY, self._arena_bytes + self._scratch.nbytes),
+            Header.THREAD_BYTES: thread_bytes,
+            Header.ROUNDS: self._rounds,
+            Header.PATCHES: self._add_table(self._patches),
+            Header.PATCH_COUNT: len(self._patches),
+            Header.CALLS: self._add_table(calls),
+            Header.CALL_COUNT: len(calls),
+            Header.JOBS: self._add_table(jobs),
+            Header.JOB_COUNT: len(jobs),
+        }
+        for word, value in header.items():
+            self._set(word, value)
+        cycles = int(self._rounds * sum(step.cycles for step in self._steps))
+        executable = Executable(
+            str(target),
+            target.architecture,
+            required_words(target.architecture, target.features),
+            image,
+            Functions(run.offset, run_steps.offset, serve.offset, dismiss.offset),
+            Sizes(self._arena_bytes, thread_bytes, self._schedule.least_threads, cycles),
+            self._data.tobytes(),
+            self._relocations.tobytes(),
+            tuple(self._messages),
+            json.dumps([self._rounds, [(step.label, step.nodes, step.macs) for step in self._steps]]).encode(),
+            self._packings,
+        )
+        return [Blob.of(executable.to_bytes()), *self._blobs]
+
+    def place_of(self, storage: Storage) -> Place:
+        if storage not in self._places:
+            self._places[storage] = self._add_constant(storage)
+        return self._places[storage]
+
+    def _add_constant(self, storage: Storage) -> Place:
+        assert storage.data is not None
+        if isinstance(storage, BlobStorage):
+            self._packings[storage.packing] = self._blobs.setdefault(storage.blob, len(self._blobs))
+            return self._add_blob(storage.blob)
+        if storage.nbytes >= LEAST_BLOB_BYTES:
+            return self._add_blob(Blob.of(storage.data))
+        content = storage.data.tobytes()
+        if content not in self._small_constants:
+            alignment = ALIGNMENT if len(content) >= ALIGNMENT // 2 else _WORD_BYTES
+            self._data.frombytes(bytes(-len(self._data) * _WORD_BYTES % alignment))
+            self._small_constants[content] = Place(Region.DATA, len(self._data) * _WORD_BYTES)
+            self._data.frombytes(content + bytes(-len(content) % _WORD_BYTES))
+        return self._small_constants[content]
+
+    def _add_blob(self, blob: Blob) -> Place:
+        return Place(Region.FIRST_BLOB + self._blobs.setdefault(blob, len(self._blobs)), 0)
+
+    def _add_arguments(self, arguments: Sequence[Argument]) -> Place:
+        start = self._add_table([[self._value_of(argument) for argument in arguments]])
+        for index, argument in enumerate(arguments):
+            if isinstance(argument, Address) and (storage := argument.storage) in self._tensors:
+                word = start.moved(index * _WORD_BYTES)
+                self._patches.append(Patch(word, self._tensors[storage], argument.nbytes, storage.nbytes))
+        return start
+
+    def _value_of(self, argument: Argument) -> int | Place:
+        if isinstance(argument, Failure):
+            return self._messages.setdefault(argument.message, len(self._messages) + 1)
+        if not isinstance(argument, Address):
+            return argument
+        if argument.storage is STATUS:
+            return Place(Region.DATA, Header.STATUS * _WORD_BYTES)
+        return 0 if argument.storage in self._tensors else self.place_of(argument.storage).moved(argument.nbytes)
+
+    def _job_rows(self, calls: Sequence[Call], run_steps: Place) -> list[JobRow]:
+        rows, since_barrier = [], 0
+        for index, job in enumerate(self._schedule.jobs):
+            in_order = Call(run_steps, Place(Region.DATA, 0), job.steps.start, len(job.steps))
+            call = calls[job.steps.start] if job.most_workers > 1 else in_order
+            rows.append(JobRow(*call, job.most_workers, job.most_chunks, since_barrier if job.barrier else index + 1))
+            since_barrier = index + 1 if job.barrier else since_barrier
+        return rows
+
+    def _add_table(self, rows: Iterable[Sequence[object]]) -> Place:
+        values, first = [value for row in rows for value in row], len(self._data)
+        self._data.extend([0] * len(values))
+        for word, value in enumerate(values, first):
+            self._set(word, value)
+        return Place(Region.DATA, first * _WORD_BYTES)
+
+    def _set(self, word: int, value: object) -> None:
+        if isinstance(value, Place):
+            self._relocations.extend((word, value.region))
+            value = value.offset
+        self._data[word] = value  # type: ignore[call-overload]
+
+
+def _in_lines(nbytes: int) -> int:
+    return nbytes + -nbytes % LINE_BYTES

@@ -1,0 +1,84 @@
+"""From primitives to the kernels that compute them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from delegate.graph import Varying
+from delegate.lowering import Map, Primitive, Reduce, Scan, Scatter, Storage, TopK
+
+from ..codegen.vector import Address, Argument, Code
+from ..kernels.depthwise import Depthwise, DepthwiseWriter
+from ..kernels.elementwise import write_map
+from ..kernels.loop_nest import Work
+from ..kernels.product import Layout, Product, write_product
+from ..kernels.reduce import write_reduce
+from ..kernels.scan import write_scan
+from ..kernels.top_k import write_top_k
+from ..kernels.winograd import Transform, write_transform
+from ..passes.contractions import Redo
+from ..target import Target
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: str
+    """LLVM text."""
+    arguments: list[Argument]
+    tasks: int
+    cycles: float
+    scratch_bytes: int
+    needs: frozenset[Storage]
+    """What earlier steps must have finished writing."""
+    output: Storage
+    label: str
+    nodes: tuple[str, ...]
+    macs: int
+
+
+def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NONE) -> Iterator[Step]:
+    code = Code(target)
+    match primitive:
+        case Map() | Scatter():
+            work = write_map(code, primitive)
+        case Redo():
+            with code.when(code.address(primitive.trouble).load() > 0):
+                work = write_reduce(code, primitive)._replace(cycles=0)
+        case Transform():
+            work = write_transform(code, primitive)
+        case Reduce():
+            work = write_reduce(code, primitive)
+        case Scan():
+            work = write_scan(code, primitive)
+        case Depthwise():
+            work = DepthwiseWriter(code, primitive).write()
+        case Product():
+            layout = Layout(primitive, target, varying)
+            for packing in layout.preparation:
+                yield from steps_of(packing, target)
+            work = write_product(code, layout)
+        case _:
+            assert isinstance(primitive, TopK)
+            work = write_top_k(code, primitive)
+    yield _step(primitive, code, work)
+
+
+def _step(primitive: Primitive, code: Code, work: Work) -> Step:
+    output = primitive.output
+    touched = frozenset(argument.storage for argument in code.arguments if isinstance(argument, Address))
+    in_place = isinstance(primitive, Scatter | Redo) or any(view.storage is output.storage for view in primitive.reads)
+    needs = touched if in_place else touched - {output.storage}
+    label = f"{type(primitive).__name__} {output.dtype}{list(output.shape)}"
+    return Step(
+        code.source(),
+        code.arguments,
+        work.tasks,
+        work.cycles,
+        code.scratch_bytes,
+        needs,
+        output.storage,
+        label,
+        primitive.nodes,
+        primitive.macs,
+    )

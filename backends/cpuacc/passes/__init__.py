@@ -1,0 +1,1 @@
+"""From a program to a program whose primitives the kernels can take."""

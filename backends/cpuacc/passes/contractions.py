@@ -1,0 +1,144 @@
+"""Writes convolutions and matrix multiplications, whose operands are padded and of the right type, as Products."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from delegate.graph import Array
+from delegate.graph.ops import Window
+from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, MatMul, Reduce, View, transform
+from delegate.lowering.expr import map_views
+from delegate.lowering.primitives import Contraction
+
+from ..codegen.instructions import BFLOAT16, Dot
+from ..codegen.vector import FLOAT32, INT32
+from ..kernels.product import Product
+from ..kernels.winograd import Transform, transformed_weights
+
+_LEAST_WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost more than they save
+_LEAST_WINOGRAD_TILES = 36  # with fewer, reading the larger weights does
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Redo(Reduce):
+    """Runs only if the int32 `trouble` is set, and then writes over what is there."""
+
+    trouble: View
+
+
+def contraction_fields(contraction: Contraction) -> dict[str, Any]:
+    return {field.name: getattr(contraction, field.name) for field in dataclasses.fields(Contraction)}
+
+
+def window_view(image: View, windows: Sequence[Window]) -> View:
+    """[N, rows, columns, C, window's rows, window's columns] of an image that has its padding."""
+    (rows, columns), (item, row, column, channel) = windows, image.strides
+    return image.restride(
+        (image.shape[0], rows.outputs, columns.outputs, image.shape[3], rows.size, columns.size),
+        (item, row * rows.stride, column * columns.stride, channel, row * rows.dilation, column * columns.dilation),
+    )
+
+
+def winograd_size(conv: Contraction) -> int:
+    """The side of the output tiles with which Winograd's method pays, or 0."""
+    if not isinstance(conv, Conv) or conv.weights.dtype != FLOAT32 or not conv.weights.is_constant or conv.groups > 1:
+        return 0
+    (_, rows, columns, outputs), channels = conv.output.shape, conv.input.shape[3]
+    plain = all((window.size, window.stride, window.dilation) == (3, 1, 1) for window in conv.windows)
+    if not plain or min(outputs, channels) < _LEAST_WINOGRAD_CHANNELS:
+        return 0
+    # The batch does not count, so that an item's result does not depend on how many there are.
+    fitting = (n for n in (4, 2) if rows % n == columns % n == 0 and rows * columns >= _LEAST_WINOGRAD_TILES * n * n)
+    return next(fitting, 0)
+
+
+def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, approximate: bool) -> None:
+    fields = {**contraction_fields(contraction), "dot": dot, "approximate": approximate}
+    if isinstance(contraction, MatMul):
+        weights = contraction.weights.insert_axis(-3, contraction.output.shape[-2])
+        fields.update(input=builder.channels_last(contraction.input), weights=weights)
+    elif size := winograd_size(contraction):
+        _emit_winograd(builder, contraction, size, dot)
+        return
+    else:
+        fields.update(_as_runs(contraction))
+    builder.emit(_with_fitting_weights(builder, Product(**fields)))
+
+
+def _as_runs(conv: Conv) -> dict[str, Any]:
+    groups, (items, rows, columns, channels) = conv.groups, conv.output.shape
+    x = window_view(conv.input, conv.windows).split_axis(3, groups, conv.weights.shape[3]).move_axis(4, -1)
+    weights = conv.weights.split_axis(0, groups, channels // groups).move_axis(1, -1)
+    weights = weights.broadcast_to((items, rows, columns, *weights.shape))
+    for _ in conv.windows:  # the taps that follow each other in memory make one run
+        shape = (*x.shape[:-2], x.shape[-2] * x.shape[-1])
+        longer, its_weights = x.reshape(shape), weights.reshape((*shape, weights.shape[-1]))
+        if longer is None or its_weights is None or (shape[-1] > 1 and longer.strides[-1] != 1):
+            break
+        x, weights = longer, its_weights
+
+    def by_group(view: View) -> View:
+        return view.split_axis(3, groups, channels // groups)
+
+    return {"input": x, "weights": weights, "output": by_group(conv.output), "value": map_views(conv.value, by_group)}
+
+
+def _emit_winograd(builder: Builder, conv: Conv, size: int, dot: Dot) -> None:
+    """The transforms would spread an infinity or a NaN over a whole tile, so then the plain sums are taken too."""
+    windows = [Window(size + 2, size, outputs=window.outputs // size) for window in conv.windows]
+    tiles = window_view(conv.input, windows).move_axis(3, -1)
+    x = builder.accumulate(Transform, tiles.shape, FLOAT32, input=tiles)
+    weights = View.constant(transformed_weights(conv.weights.array(), size))
+    weights = weights.broadcast_to((*tiles.shape[:3], *weights.shape))
+    shape = (*tiles.shape[:-1], conv.output.shape[3])
+    sums = builder.accumulate(Product, shape, FLOAT32, input=x, weights=weights, dot=dot, useful_macs=conv.macs)
+
+    def by_tile(view: View) -> View:
+        return view.split_axis(2, shape[2], size).split_axis(1, shape[1], size).move_axis(2, 3)
+
+    trouble = builder.compute((), Constant(0, INT32))
+    builder.emit(
+        Transform(output=by_tile(conv.output), value=map_views(conv.value, by_tile), input=sums, trouble=trouble)
+    )
+    seen = window_view(conv.input, conv.windows).move_axis(3, -1).insert_axis(3, shape[-1])
+    body = Load(seen) * Load(conv.weights.broadcast_to(seen.shape))
+    builder.emit(
+        Redo(output=conv.output, value=conv.value, kind="sum", extents=seen.shape[4:], body=body, trouble=trouble)
+    )
+
+
+def _with_fitting_weights(builder: Builder, product: Product) -> Product:
+    """Constant weights less their zero point, in the dot's type.
+
+    uint8 weights may then not fit int8. They are taken less 128 instead, and what that leaves out, which is
+    (128 - zero point) times the sum of a pixel's inputs, is added to each of its channels.
+    """
+    weights, dtype, zero_point = product.weights, product.dot.weight, product.weight_zero_point
+    if not weights.is_constant or (dtype != BFLOAT16 and not zero_point and np.can_cast(weights.dtype, dtype)):
+        return product
+    stored = weights.restride((weights.storage.nbytes // weights.dtype.itemsize,), (1,), -weights.offset).array()
+
+    def with_elements(elements: Array) -> Product:
+        view = View.constant(elements).restride(weights.shape, weights.strides, weights.offset)
+        return product.replace(weights=view, weight_zero_point=0)
+
+    if dtype == BFLOAT16:
+        return with_elements(stored.astype("bfloat16"))
+    limits = np.iinfo(dtype)
+    fits = limits.min <= int(stored.min()) - zero_point and int(stored.max()) - zero_point <= limits.max
+    middle = zero_point if fits else int(np.iinfo(weights.dtype).min) + 128
+    product = with_elements((stored.astype(np.int16) - middle).astype(dtype))
+    if fits:
+        return product
+    x, lead = product.input, product.output.rank - 1
+    sums = View.empty(x.shape[:lead], INT32)
+    term = (Accumulator(INT32) - math.prod(x.shape[lead:]) * product.input_zero_point) * (middle - zero_point)
+    builder.emit(Reduce(output=sums, value=term, kind="sum", extents=x.shape[lead:], body=Load(x).cast(INT32)))
+    missing = Load(sums.insert_axis(-1, product.output.shape[-1]))
+    return product.replace(value=transform(product.value, lambda e: e + missing if isinstance(e, Accumulator) else e))

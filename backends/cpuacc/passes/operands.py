@@ -1,0 +1,205 @@
+"""Brings a program to the primitives that our kernels take."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from delegate.graph import DType
+from delegate.graph.ops import Window
+from delegate.lowering import (
+    Builder,
+    Constant,
+    Conv,
+    DepthwiseConv,
+    Expr,
+    Load,
+    Map,
+    MatMul,
+    Pool,
+    Primitive,
+    Program,
+    Reduce,
+    TopK,
+    View,
+    fuse,
+)
+from delegate.lowering.expr import select
+from delegate.lowering.primitives import Contraction, identity
+
+from ..codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot
+from ..codegen.vector import FLOAT32, INT16, INT32, INT64
+from ..expressions.simplify import flip
+from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
+from ..target import Target
+from .contractions import contraction_fields, emit_product, window_view, winograd_size
+from .short_rows import with_long_rows
+from .signedness import flip_storage
+
+_MOST_DEPTHWISE_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
+
+
+def prepare(program: Program, target: Target, fast_math: bool) -> Program:
+    preparer = _Preparer(target, fast_math)
+    program = flip_storage(program, lambda contraction: preparer.dot(contraction).input)
+    for primitive in program.primitives:
+        preparer.add(primitive)
+    program = fuse(dataclasses.replace(program, primitives=tuple(preparer.builder.primitives)))
+    # Fusion may still move an input, so only now are its strides final.
+    preparer.builder = Builder()
+    for primitive in program.primitives:
+        preparer.finish(primitive)
+    return dataclasses.replace(program, primitives=tuple(preparer.builder.primitives))
+
+
+class _Preparer:
+    def __init__(self, target: Target, fast_math: bool) -> None:
+        self.target, self.fast_math = target, fast_math
+        self.builder = Builder()
+        self._converted: dict[tuple[View, DType, int], View] = {}
+
+    def dot(self, contraction: Contraction) -> Dot:
+        accumulator, constant = contraction.accumulator_type, contraction.weights.is_constant
+        if self.fast_math and accumulator == FLOAT32 and constant and _gains_from_bfloat16(contraction):
+            return bfloat16_dot(self.target) or choose_dot(self.target, FLOAT32, FLOAT32)
+        # Nothing can be worked out beforehand about weights that are not constant, so they are centred in int16.
+        narrow = constant and contraction.weights.dtype.itemsize == 1
+        return choose_dot(self.target, contraction.input.dtype if narrow else INT16, accumulator)
+
+    def add(self, primitive: Primitive) -> None:
+        """Convert and pad the operands, in Maps that fusion can then hand to whatever produces them."""
+        builder = self.builder
+        builder.node_names = primitive.nodes
+        match primitive:
+            case Pool():
+                dtype = primitive.accumulator_type
+                blank = identity(primitive.kind, primitive.input.dtype if dtype == primitive.input.dtype else dtype)
+                body = Load(self._windows(primitive, blank))
+                self._reduce(primitive, primitive.kind, primitive.windows, body.cast(dtype))
+            case DepthwiseConv():
+                self._depthwise(primitive)
+            case Conv() if _is_filter(primitive):
+                self._filter(primitive)
+            case Conv() | MatMul():
+                self._contraction(primitive)
+            case _:
+                builder.emit(primitive)
+
+    def finish(self, primitive: Primitive) -> None:
+        builder = self.builder
+        builder.node_names = primitive.nodes
+        if isinstance(primitive, TopK):
+            keys = builder.compute(primitive.input.shape, _sort_key(Load(primitive.input)))
+            indices = builder.accumulate(TopK, primitive.output.shape, INT32, input=keys)
+            builder.store(primitive.output, Load(indices))
+        elif isinstance(primitive, Map):
+            builder.emit(with_long_rows(builder, primitive, self.target.lanes))
+        elif isinstance(primitive, Conv | MatMul):
+            emit_product(builder, primitive, self.dot(primitive), self.fast_math)
+        else:
+            builder.emit(primitive)
+
+    def _reduce(
+        self, primitive: Primitive, kind: Any, windows: Sequence[Window], body: Expr, ordered: bool = False
+    ) -> None:
+        output, value, extents = primitive.output, primitive.value, tuple(window.size for window in windows)
+        self.builder.emit(Reduce(output=output, value=value, kind=kind, extents=extents, body=body, ordered=ordered))
+
+    def _filter(self, conv: Conv) -> None:
+        """Takes the taps in the reference's order, where a Product would deal them out to its lanes.
+
+        In a filter's stop band little but rounding error is left, and audio models go on to take its logarithm.
+        """
+        seen = self._windows(conv, 0)
+        taps = conv.weights.move_axis(3, 0).broadcast_to(seen.shape)
+        self._reduce(conv, "sum", conv.windows, Load(seen) * Load(taps), ordered=True)
+
+    def _depthwise(self, conv: DepthwiseConv) -> None:
+        accumulator, (rows, columns) = conv.accumulator_type, conv.windows
+        if not conv.weights.is_constant or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
+            seen = self._windows(conv, conv.input_zero_point)
+            weights = conv.weights.transpose([2, 0, 1]).broadcast_to(seen.shape)
+            x, w = Load(seen).cast(accumulator), Load(weights).cast(accumulator)
+            body = x * w if accumulator == FLOAT32 else (x - conv.input_zero_point) * (w - conv.weight_zero_point)
+            self._reduce(conv, "sum", conv.windows, body)
+            return
+        dot = self.dot(conv)
+        if dot.input.itemsize == conv.input.dtype.itemsize:  # the kernel widens as it loads, but does not flip
+            conv = self._with_input_type(conv, dot.input)
+        if max(columns.before, columns.after(conv.input.shape[2])) > MOST_EDGE_PIXELS * columns.stride:
+            conv = self._without_padding(conv)
+        fields = contraction_fields(conv)
+        self.builder.emit(Depthwise(**fields, windows=conv.windows, dot=dot, approximate=self.fast_math))
+
+    def _contraction(self, contraction: Conv | MatMul) -> None:
+        dot = self.dot(contraction)
+        if dot.accumulator != FLOAT32 and not contraction.weights.is_constant:
+            contraction = contraction.replace(
+                input=self._convert(contraction.input, INT16, contraction.input_zero_point),
+                weights=self._convert(contraction.weights, INT16, contraction.weight_zero_point),
+                input_zero_point=0,
+                weight_zero_point=0,
+            )
+        contraction = self._with_input_type(contraction, dot.input)
+        self.builder.emit(self._without_padding(contraction) if isinstance(contraction, Conv) else contraction)
+
+    def _with_input_type(self, contraction: Any, dtype: DType) -> Any:
+        old = contraction.input.dtype
+        shift = 0 if old == dtype or dtype.itemsize > 1 else 128 if old == np.int8 else -128
+        converted = self._convert(contraction.input, dtype)
+        return contraction.replace(input=converted, input_zero_point=contraction.input_zero_point + shift)
+
+    def _convert(self, view: View, dtype: DType, zero_point: int = 0) -> View:
+        if view.dtype == dtype and not zero_point:
+            return view
+        if (view, dtype, zero_point) not in self._converted:
+            once = view.restride(
+                [n if step else 1 for n, step in zip(view.shape, view.strides, strict=True)], view.strides
+            )
+            x = Load(once)
+            value = (
+                flip(x) if dtype.itemsize == 1 else _bfloat16(x) if dtype == BFLOAT16 else x.cast(dtype) - zero_point
+            )
+            self._converted[view, dtype, zero_point] = self.builder.compute(once.shape, value).broadcast_to(view.shape)
+        return self._converted[view, dtype, zero_point]
+
+    def _padded(self, image: View, windows: Sequence[Window], blank: Any) -> View:
+        paddings = [
+            (window.before, window.after(extent)) for window, extent in zip(windows, image.shape[1:3], strict=True)
+        ]
+        return self.builder.pad(image, [(0, 0), *paddings, (0, 0)], Constant(blank, image.dtype))
+
+    def _windows(self, primitive: Pool | Conv | DepthwiseConv, blank: Any) -> View:
+        return window_view(self._padded(primitive.input, primitive.windows, blank), primitive.windows)
+
+    def _without_padding(self, conv: Any) -> Any:
+        windows = tuple(dataclasses.replace(window, before=0) for window in conv.windows)
+        return conv.replace(input=self._padded(conv.input, conv.windows, conv.input_zero_point), windows=windows)
+
+
+def _is_filter(conv: Conv) -> bool:
+    return conv.input.dtype == FLOAT32 and conv.input.shape[3] == conv.output.shape[3] == 1
+
+
+def _gains_from_bfloat16(contraction: Contraction) -> bool:
+    if contraction.input.dtype == BFLOAT16:
+        return True
+    wide = contraction.output.shape[-1] >= 16 and contraction.input.shape[-1] >= 16
+    return wide and not isinstance(contraction, DepthwiseConv) and not winograd_size(contraction)
+
+
+def _bfloat16(x: Expr) -> Expr:
+    """The upper half of a float32, rounded."""
+    bits = x.bitcast(np.uint32)
+    return (select(abs(x) < np.inf, bits + 0x8000, bits) >> 16).cast(BFLOAT16)
+
+
+def _sort_key(x: Expr) -> Expr:
+    """int64 that compare as the values do."""
+    if x.dtype.kind != "f":
+        return (x ^ 2**63).bitcast(INT64) if x.dtype == np.uint64 else x.cast(INT64)
+    bits = (x.cast(np.float64) + 0.0).bitcast(INT64)  # the sum turns -0 into 0
+    return select(bits < 0, bits ^ (2**63 - 1), bits)

@@ -1,0 +1,1 @@
+"""Loads an Executable and runs it. Nothing here knows of ops, or imports the compiler."""

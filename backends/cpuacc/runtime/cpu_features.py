@@ -1,0 +1,83 @@
+"""The features that kernels may use, as bits of what the CPU reports. `native/executable.c` reads the same bits."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+from collections.abc import Iterable
+
+from delegate.backend.machine_code import Machine, MappedCode, compile_image, host_architecture
+
+WORDS = 6
+# On x86-64, the first bit of each 32-bit word: registers of CPUID's leaves, and the registers that the system saves.
+_LEAF_1_ECX, _LEAF_7_EBX, _LEAF_7_ECX, _LEAF_7_1_EAX, _EXTENDED_ECX, _XCR0 = range(0, 32 * WORDS, 32)
+_YMM, _ZMM = 0x06 << _XCR0, 0xE6 << _XCR0
+_HAS_XCR0 = 1 << 27
+_AT_HWCAP = 16  # on Arm, the one word
+
+_BITS = {
+    "x86_64": {
+        "ssse3": 1 << _LEAF_1_ECX + 9,
+        "sse4.2": 1 << _LEAF_1_ECX + 20,
+        "popcnt": 1 << _LEAF_1_ECX + 23,
+        "lzcnt": 1 << _EXTENDED_ECX + 5,
+        "bmi": 1 << _LEAF_7_EBX + 3,
+        "bmi2": 1 << _LEAF_7_EBX + 8,
+        "avx": 1 << _LEAF_1_ECX + 28 | _YMM,
+        "fma": 1 << _LEAF_1_ECX + 12 | _YMM,
+        "avx2": 1 << _LEAF_7_EBX + 5 | _YMM,
+        "avxvnni": 1 << _LEAF_7_1_EAX + 4 | _YMM,
+        "avx512f": 1 << _LEAF_7_EBX + 16 | _ZMM,
+        "avx512dq": 1 << _LEAF_7_EBX + 17 | _ZMM,
+        "avx512cd": 1 << _LEAF_7_EBX + 28 | _ZMM,
+        "avx512bw": 1 << _LEAF_7_EBX + 30 | _ZMM,
+        "avx512vl": 1 << _LEAF_7_EBX + 31 | _ZMM,
+        "avx512vbmi": 1 << _LEAF_7_ECX + 1 | _ZMM,
+        "avx512vnni": 1 << _LEAF_7_ECX + 11 | _ZMM,
+        "avx512bf16": 1 << _LEAF_7_1_EAX + 5 | _ZMM,
+    },
+    "aarch64": {"neon": 1 << 1, "dotprod": 1 << 20},
+}
+# /proc/cpuinfo will not do: under an emulator or Valgrind it describes another CPU.
+_PROBES = """
+define void @cpuid(i32 %leaf, i32 %subleaf, ptr %registers) #0 {
+  %result = call {i32, i32, i32, i32} asm "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}"(i32 %leaf, i32 %subleaf)
+  store {i32, i32, i32, i32} %result, ptr %registers
+  ret void
+}
+define i32 @xcr0() #0 {
+  %result = call i32 asm "xgetbv", "={ax},{cx},~{dx}"(i32 0)
+  ret i32 %result
+}
+"""
+
+
+def host_features() -> frozenset[str]:
+    architecture = host_architecture()
+    report = _x86_report() if architecture == "x86_64" else ctypes.CDLL(None).getauxval(_AT_HWCAP)
+    return frozenset(name for name, bits in _BITS[architecture].items() if report & bits == bits)
+
+
+def required_words(architecture: str, features: Iterable[str]) -> list[int]:
+    """The bits that a CPU with these features reports."""
+    bits = functools.reduce(operator.or_, (_BITS[architecture][name] for name in features), 0)
+    return [bits >> 32 * word & 0xFFFFFFFF for word in range(WORDS)]
+
+
+def _x86_report() -> int:
+    image, (offsets,) = compile_image([_PROBES], Machine("x86_64"))
+    code = MappedCode(image)
+    ask = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_uint32, ctypes.c_void_p)(code.address + offsets["cpuid"])
+
+    def cpuid(leaf: int, subleaf: int = 0) -> list[int]:
+        registers = (ctypes.c_uint32 * 4)()
+        ask(leaf, subleaf, registers)
+        return list(registers)
+
+    report = cpuid(1)[2] << _LEAF_1_ECX | cpuid(0x80000001)[2] << _EXTENDED_ECX
+    if cpuid(0)[0] >= 7:
+        report |= cpuid(7)[1] << _LEAF_7_EBX | cpuid(7)[2] << _LEAF_7_ECX | cpuid(7, 1)[0] << _LEAF_7_1_EAX
+    if report & _HAS_XCR0:
+        report |= ctypes.CFUNCTYPE(ctypes.c_uint32)(code.address + offsets["xcr0"])() << _XCR0
+    return report

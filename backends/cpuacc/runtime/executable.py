@@ -1,0 +1,104 @@
+"""A compiled graph as plain data. `native/executable.c` reads it too, and docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import json
+import weakref
+from typing import NamedTuple
+
+from delegate.backend import Blob
+from delegate.backend.machine_code import Image
+from delegate.backend.records import fields_of, integers, integers_of, record, texts_of
+
+KernelFunction = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
+"""Makes a function of the code callable from Python."""
+
+TEAM_WORD, THREADS_WORD = 0, 1
+"""The words of the data that the loader fills in."""
+
+PACKED_WEIGHTS: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
+"""Those in use in this process, by a hash of what they were packed from and how, so that a new shape can find them."""
+
+
+class Region(enum.IntEnum):
+    """What a word of the data may point into."""
+
+    DATA = 0
+    CODE = 1
+    MEMORY = 2
+    """The arena, and after it a block for each thread."""
+    FIRST_BLOB = 3
+
+
+class Sizes(NamedTuple):
+    arena_bytes: int
+    thread_bytes: int
+    least_threads: int
+    """With fewer than these, a run is faster on one. 0 if it always is."""
+    cycles: int
+    """A rough estimate for a run on one thread."""
+
+
+class Functions(NamedTuple):
+    """Offsets in the code; `link/driver.py` and `link/team_code.py` say what each does."""
+
+    run: int
+    run_steps: int
+    serve: int
+    dismiss: int
+
+
+class Executable(NamedTuple):
+    target: str
+    """For messages."""
+    architecture: str
+    required_cpu_bits: list[int]
+    image: Image
+    functions: Functions
+    sizes: Sizes
+    data: bytes
+    """The driver's tables, the kernels' arguments and the small constants. Each loaded copy has its own."""
+    relocations: bytes
+    """Pairs of a word of the data and a Region, whose address the loader adds to that word."""
+    messages: tuple[str, ...]
+    """For each status from 1 on."""
+    steps: bytes
+    """JSON, for profiles: the label, the nodes and the multiply-accumulates of each step."""
+    packings: dict[str, int]
+    """The keys of PACKED_WEIGHTS, with the positions of their blobs."""
+
+    def to_bytes(self) -> bytes:
+        return record(
+            self.target,
+            self.architecture,
+            integers(self.required_cpu_bits),
+            self.image.code,
+            record(*self.image.imports),
+            integers(self.functions),
+            integers(self.sizes),
+            self.data,
+            self.relocations,
+            record(*self.messages),
+            self.steps,
+            json.dumps(self.packings),
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Executable:
+        target, architecture, bits, code, imports, functions, sizes, data, relocations, *rest = fields_of(content)
+        messages, steps, packings = rest
+        return cls(
+            target.decode(),
+            architecture.decode(),
+            list(integers_of(bits)),
+            Image(code, texts_of(imports)),
+            Functions(*integers_of(functions)),
+            Sizes(*integers_of(sizes)),
+            data,
+            relocations,
+            texts_of(messages),
+            steps,
+            json.loads(packings),
+        )

@@ -1,0 +1,60 @@
+"""From a lowered program to a workload."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from delegate.backend import Options
+from delegate.errors import BackendUnavailableError
+from delegate.lowering import Program
+
+from .device import Device
+from .executable import Executable
+from .kernels import Kernel, kernel_for, prepare
+from .linker import Linked, link
+from .memory import Memory
+from .precision import half_storages
+from .source import STATUS, Launch
+from .tuning import Tuner
+from .workload import GpuWorkload
+
+
+def build_workload(program: Program, device: Device, options: Options) -> GpuWorkload:
+    program = prepare(program, device.target)
+    halves = half_storages(program) if options.reduce_fp32_to_fp16 else frozenset()
+    memory = Memory(program, halves, device)
+    kernels = [kernel_for(primitive, device.target, halves) for primitive in program.primitives]
+    tuner = Tuner(device, options)
+    launches, linked = _link(kernels, tuner, device, memory)
+    if tuner.search(kernels, [command for command in linked.commands if command], memory):
+        launches, linked = _link(kernels, tuner, device, memory)
+    executable = Executable(
+        linked.source,
+        linked.launches,
+        memory.blocks,
+        [memory.locations[storage] for storage in program.inputs],
+        [memory.locations[storage] for storage in program.outputs],
+        memory.locations[STATUS],
+        [message for launch in launches for message in launch.messages],
+        [(kernel.name, kernel.primitive.nodes, kernel.primitive.macs) for kernel in kernels],
+    )
+    return GpuWorkload(executable, memory.constants, memory.buffers, device, options)
+
+
+def _link(
+    kernels: Sequence[Kernel[Any, Any]], tuner: Tuner, device: Device, memory: Memory
+) -> tuple[list[Launch], Linked]:
+    """Only a compiled kernel knows how large its groups may be. One that asks too much is written again."""
+    launches = [kernel.launch(tuner.choose(kernel)) for kernel in kernels]
+    while None in (linked := link(launches, device, memory)).commands:
+        for index in (index for index, command in enumerate(linked.commands) if command is None):
+            kernel, limit = kernels[index], launches[index].group_size // 2
+            if not limit:
+                raise BackendUnavailableError(
+                    f"{device.name} cannot run a {kernel.name} kernel; choose another gpu-device"
+                )
+            smaller = kernel_for(kernel.primitive, dataclasses.replace(kernel.target, group_limit=limit), kernel.halves)
+            launches[index] = smaller.launch(smaller.default())
+    return launches, linked

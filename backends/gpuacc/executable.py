@@ -1,0 +1,106 @@
+"""A compiled graph as plain data, and the OpenCL objects that are made from it."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import pyopencl as cl
+
+from delegate.backend import Blob
+
+from .device import Device
+
+_INT = struct.Struct("<i")
+Role = Literal["constants", "temporaries", "inputs", "outputs"]
+
+
+class Block(NamedTuple):
+    """One OpenCL buffer."""
+
+    role: Role
+    nbytes: int
+
+
+class Location(NamedTuple):
+    block: int
+    offset: int
+
+
+class BoundLaunch(NamedTuple):
+    kernel: str
+    arguments: Sequence[int | Sequence[int]]
+    """Numbers, and for a buffer a list of its block's position."""
+    items: int
+    group_size: int
+
+
+class Executable(NamedTuple):
+    source: str
+    launches: Sequence[BoundLaunch]
+    blocks: Sequence[Block]
+    inputs: Sequence[Location]
+    outputs: Sequence[Location]
+    status: Location
+    messages: Sequence[str]
+    """For each status from 1 on."""
+    steps: Sequence[tuple[str, Sequence[str], int]]
+    """For profiles: the label, the nodes and the multiply-accumulates of each launch."""
+
+    def to_blob(self) -> Blob:
+        return Blob.of(json.dumps(self).encode())
+
+    @classmethod
+    def from_blob(cls, blob: Blob) -> Executable:
+        source, launches, blocks, inputs, outputs, status, messages, steps = json.loads(blob.data.tobytes())
+        return cls(
+            source,
+            [BoundLaunch(*fields) for fields in launches],
+            [Block(*fields) for fields in blocks],
+            [Location(*fields) for fields in inputs],
+            [Location(*fields) for fields in outputs],
+            Location(*status),
+            messages,
+            steps,
+        )
+
+
+class Command(NamedTuple):
+    """The arguments of `enqueue_nd_range_kernel`. Each command has a kernel object of its own, bound once."""
+
+    kernel: cl.Kernel
+    items: tuple[int]
+    group_size: tuple[int]
+
+
+def allocate(blocks: Sequence[Block], constants: Sequence[Blob], device: Device) -> list[cl.Buffer]:
+    """A buffer for each block. `constants` has the contents of the first ones."""
+    flags, queue = cl.mem_flags, device.new_queue(profiling=False)
+    shared = flags.ALLOC_HOST_PTR if device.shares_host_memory else 0
+    by_role = {
+        "constants": flags.READ_ONLY,
+        "temporaries": flags.READ_WRITE,
+        "inputs": flags.READ_ONLY | shared,
+        "outputs": flags.READ_WRITE | shared,
+    }
+    buffers = [cl.Buffer(device.context, by_role[block.role], block.nbytes) for block in blocks]
+    for buffer, blob in zip(buffers, constants, strict=False):
+        cl.enqueue_copy(queue, buffer, blob.data)
+    queue.finish()
+    return buffers
+
+
+def commands_of(
+    source: str, launches: Sequence[BoundLaunch], buffers: Sequence[cl.Buffer], device: Device
+) -> list[Command]:
+    if not launches:
+        return []
+    program, commands = device.compiler.build(source), []
+    for launch in launches:
+        kernel = cl.Kernel(program, launch.kernel)
+        for index, argument in enumerate(launch.arguments):
+            kernel.set_arg(index, _INT.pack(argument) if isinstance(argument, int) else buffers[argument[0]])
+        commands.append(Command(kernel, (launch.items,), (launch.group_size,)))
+    return commands

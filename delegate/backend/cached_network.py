@@ -1,0 +1,97 @@
+"""A cached network: one file with all the compiled code of a model, to carry to another machine.
+
+docs/formats.md gives the layout. Its cache entries serve only the keys that they were made for, so a file from another
+model, CPU or release is harmless.
+"""
+
+from __future__ import annotations
+
+import mmap
+import struct
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import xxhash
+
+from ..errors import OptionError
+from .blobs import Blob, Location, in_cached_networks
+from .cache import DiskCache, write_whole
+from .memory import ALIGNMENT
+from .records import fields_of, integers, integers_of, record, texts_of
+
+_MAGIC = b"multidelegate cached network 2\n\0"
+_HEADER = struct.Struct("<32s4Q")  # the magic; the size; the checksum of what follows it; the index's offset and size
+_CHECKED_FROM = 48
+_VERSION_1_COMMENT = b"multidelegate cached network 1"
+
+
+def load_cached_network(path: str) -> None:
+    """Offer the file's contents to the caches. It only saves time, so one that cannot be read is a warning."""
+    try:
+        with open(path, "rb") as file:
+            start = file.read(_HEADER.size)
+            if start.startswith(b"PK"):
+                _load_version_1(path)
+            elif len(start) == _HEADER.size and start.startswith(_MAGIC):
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                    _load_version_2(Path(path).absolute(), content)
+            else:
+                raise ValueError("it is cut short, or of another format or version")
+    except (OSError, ValueError) as error:
+        warnings.warn(f"the cached network {path} is not used: {error}", stacklevel=4)
+
+
+def save_cached_network(
+    path: str, entries: Mapping[str, bytes], blobs: Iterable[Blob] = (), for_library: bytes = b""
+) -> None:
+    """`for_library` is what the C library reads. It refers to the blobs by their positions."""
+    parts: list[bytes | memoryview] = []
+    places: list[int] = []
+    names, offset = [], _HEADER.size
+    for blob in blobs:
+        names.append(blob.name)
+        places += offset, blob.data.size
+        parts += blob.data.data, bytes(-blob.data.size % ALIGNMENT)
+        offset += blob.data.size + len(parts[-1])
+    index = record(integers(places), for_library, record(*names), record(*entries), record(*entries.values()))
+    parts = [integers([offset, len(index)]), *parts, index]
+    start = struct.pack("<32s2Q", _MAGIC, offset + len(index), _checksum(parts))
+    try:
+        write_whole(Path(path), [start, *parts])
+    except OSError as error:
+        raise OptionError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _load_version_2(path: Path, content: mmap.mmap) -> None:
+    _, size, checksum, index_offset, index_size = _HEADER.unpack_from(content)
+    if len(content) < size:
+        raise ValueError(f"it is cut short, at {len(content):,} of {size:,} bytes")
+    with memoryview(content)[_CHECKED_FROM:] as checked:
+        if len(content) != size or _checksum([checked]) != checksum:
+            raise ValueError("it is damaged")
+    places, _, blob_names, entry_names, entries = fields_of(content[index_offset : index_offset + index_size])
+    numbers = integers_of(places)
+    for name, offset, nbytes in zip(texts_of(blob_names), numbers[::2], numbers[1::2], strict=True):
+        in_cached_networks[name] = Location(path, offset, nbytes)
+    DiskCache.preload(dict(zip(texts_of(entry_names), fields_of(entries), strict=True)))
+
+
+def _load_version_1(path: str) -> None:
+    """A zip archive of cache entries."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.comment != _VERSION_1_COMMENT:
+                raise ValueError("it is of another format or version")
+            DiskCache.preload({name: archive.read(name) for name in archive.namelist()})
+    except (EOFError, RuntimeError, zipfile.BadZipFile) as error:
+        raise ValueError(error) from None
+
+
+def _checksum(parts: Sequence[bytes | memoryview]) -> int:
+    digest = xxhash.xxh64()
+    for part in parts:
+        digest.update(part)
+    return digest.intdigest()

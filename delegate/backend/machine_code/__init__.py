@@ -1,0 +1,6 @@
+"""From LLVM text to machine code that is plain data, and from that data to addresses that can be called."""
+
+from .image import Image, MappedCode
+from .objects import Machine, compile_image, host_architecture
+
+__all__ = ["Image", "Machine", "MappedCode", "compile_image", "host_architecture"]

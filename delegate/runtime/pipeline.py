@@ -1,0 +1,103 @@
+"""Workloads in the order in which they run, and the host memory between them. It knows nothing of graphs."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ..backend import Lifetime, Timing, Workload, aligned_bytes, plan_memory
+from ..dtypes import as_dtype
+from .diagnostics import Profile, print_tensor
+
+if TYPE_CHECKING:
+    from ..graph import Array, Shape
+
+
+class Slot(NamedTuple):
+    """A tensor that passes through host memory. Everything here names one by its position among the slots."""
+
+    shape: Shape
+    dtype: str
+    nbytes: int
+
+
+class Call(NamedTuple):
+    backend: str
+    name: str
+    """That of its first node."""
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    workload: Workload
+
+
+class Pipeline:
+    """Its inputs are the first slots. Runs from several threads take turns."""
+
+    def __init__(
+        self, slots: Sequence[Slot], calls: Sequence[Call], results: Sequence[int], constants: Mapping[int, Array]
+    ) -> None:
+        """A result that no call writes is an input, or one of `constants`."""
+        self.slots, self.calls, self.results, self.constants = slots, calls, results, constants
+        self.printed: Mapping[int, str] = {}
+        """For `debug-data`, the name under which each slot is printed."""
+        self._between = self._allocate_between()
+        self._locks: dict[int, threading.Lock] = {}
+
+    def execute(self, inputs: Sequence[Array], results: Sequence[Array], totals: Profile | None = None) -> None:
+        """The arrays are trusted, as by `Workload.run`. With `totals`, each step is timed and added to it."""
+        with self._lock:
+            for call, sources, destinations in self._with_arrays(inputs, results):
+                if totals is None:
+                    call.workload.run(sources, destinations)
+                else:
+                    totals.add(call.backend, call.name, call.workload.profile(sources, destinations))
+                if self.printed:
+                    for slot, array in zip(call.outputs, destinations, strict=True):
+                        print_tensor(call.backend, self.printed[slot], array)
+
+    def profile(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[list[Timing]]:
+        with self._lock:
+            return [call.workload.profile(*arrays) for call, *arrays in self._with_arrays(inputs, results)]
+
+    def new_result(self, position: int) -> Array:
+        slot = self.slots[self.results[position]]
+        return np.empty(slot.shape, as_dtype(slot.dtype))
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process, since a forked child would wait for ever for a run that its parent had begun."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def _with_arrays(
+        self, inputs: Sequence[Array], results: Sequence[Array]
+    ) -> Iterator[tuple[Call, list[Array], list[Array]]]:
+        """Each call with its arrays; afterwards, copy the results that no call wrote in place."""
+        arrays = dict(zip(self.results, results, strict=True))
+        arrays.update({**self._between, **dict(enumerate(inputs)), **self.constants})
+        for call in self.calls:
+            yield call, [arrays[slot] for slot in call.inputs], [arrays[slot] for slot in call.outputs]
+        for slot, result in zip(self.results, results, strict=True):
+            if arrays[slot] is not result:
+                np.copyto(result, arrays[slot])
+
+    def _allocate_between(self) -> dict[int, Array]:
+        """Arrays, in one arena, for the slots that pass from one call to another."""
+        last_use = {slot: index for index, call in enumerate(self.calls) for slot in call.inputs}
+        results = set(self.results)
+        plan = plan_memory(
+            {
+                slot: Lifetime(self.slots[slot].nbytes, index, last_use.get(slot, index))
+                for index, call in enumerate(self.calls)
+                for slot in call.outputs
+                if slot not in results
+            }
+        )
+        arena = aligned_bytes(plan.nbytes)
+        return {
+            slot: np.ndarray(self.slots[slot].shape, as_dtype(self.slots[slot].dtype), arena, offset)
+            for slot, offset in plan.offsets.items()
+        }

@@ -1,0 +1,70 @@
+"""A partition, compiled for one set of inputs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..runtime.partition_cache import PartitionCache, SavedPipeline, save_pipeline, to_json
+from ..runtime.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from .claim_record import Move
+    from .compiler import Graphs
+    from .importer import Probe
+
+
+class Argument(NamedTuple):
+    """One of the host's tensors, as a workload gets it."""
+
+    tensor: int
+    nbytes: int
+    needs_copy: bool
+    """A variable tensor is both read and written, and a workload's arrays must not overlap."""
+
+
+class CompiledPartition(NamedTuple):
+    """The lists hold indices of the host's tensors."""
+
+    pipeline: Pipeline
+    inputs: Sequence[int | Probe]
+    outputs: Sequence[int]
+    trimmed: Sequence[int]
+    """The outputs of which only some rows count. The pipeline's last results say how many."""
+    nbytes: int
+    """Of all the tensors in the graph."""
+    moves: Mapping[int, Move]
+    may_be_cached: bool = True
+    graphs: Graphs | None = None
+    """Kept only for the tools."""
+
+    def suits_present_values(self) -> bool:
+        return all(isinstance(source, int) or source.present_value() is not None for source in self.inputs)
+
+    def tensors_by_slot(self) -> dict[int, int]:
+        """The host's tensor that holds each of the pipeline's inputs and results."""
+        inputs = {slot: source for slot, source in enumerate(self.inputs) if isinstance(source, int)}
+        return {**dict(zip(self.pipeline.results, self.outputs, strict=False)), **inputs}
+
+    def arguments(self) -> list[Argument]:
+        """For a pipeline of one call, with no probe and no trimmed output: what that call takes."""
+        (call,), tensors, slots = self.pipeline.calls, self.tensors_by_slot(), self.pipeline.slots
+        return [
+            Argument(tensors[slot], slots[slot].nbytes, slot < len(self.inputs) and tensors[slot] in self.outputs)
+            for slot in (*call.inputs, *call.outputs)
+        ]
+
+    def save(self) -> tuple[bytes, SavedPipeline] | None:
+        """The cache entry, and what it refers to. A probe is a Python function, and so cannot be saved."""
+        is_data = self.may_be_cached and all(isinstance(source, int) for source in self.inputs)
+        if not is_data or (saved := save_pipeline(self.pipeline)) is None:
+            return None
+        fields = saved.description, self.inputs, self.outputs, self.trimmed, self.nbytes, list(self.moves.items())
+        return to_json(fields), saved
+
+    @classmethod
+    def restore(cls, entry: bytes, cache: PartitionCache) -> CompiledPartition | None:
+        description, inputs, outputs, trimmed, nbytes, moves = json.loads(entry)
+        pipeline = cache.restore(description)
+        return None if pipeline is None else cls(pipeline, inputs, outputs, trimmed, nbytes, dict(moves))

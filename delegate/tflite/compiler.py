@@ -1,0 +1,138 @@
+"""All that is done for a subgraph when the cache has no answer: judging its nodes, and compiling its partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..backend import Backend
+from ..errors import DelegateError
+from ..graph import Tensor, TensorType, Varying
+from ..runtime.compilation import Compilation
+from ..runtime.partition_cache import to_json
+from ..runtime.support import CHECK_RAISED
+from .claim import Verdict, combine, judge, judge_alone, node_name, waves
+from .claim_record import ClaimRecord, Move, Partition
+from .compiled import CompiledPartition
+from .idioms import set_items
+from .importer import Importer, Source
+from .patterns import pattern_inputs
+from .subgraph import HostNode, Subgraph
+
+
+class Graphs(NamedTuple):
+    compilation: Compilation
+    types: dict[int, TensorType]
+    """Of each of the host's tensors that the partition touches."""
+    origins: dict[Tensor, int]
+    """For the first output of each of the graph's nodes, the index of the host's node."""
+
+
+class SubgraphCompiler:
+    def __init__(self, subgraph: Subgraph, backends: Sequence[Backend], claim: ClaimRecord | None) -> None:
+        """Without a claim from the cache, it judges the nodes."""
+        self.subgraph, self._backends = subgraph, backends
+        self._members: dict[int, dict[HostNode, Verdict]] = {}
+        self._trials: dict[int, Source] = {}
+        """What judging made of each node. The first compilation takes it over, unless shapes have changed since."""
+        if claim is None:
+            self.verdicts = judge(subgraph, backends, self._trials)
+            self.claim = self._new_claim()
+        else:
+            self.verdicts = {row["index"]: Verdict.from_row(row) for row in claim.nodes()}
+            self.claim = claim
+            self._fold_constants()
+
+    @property
+    def verdicts_may_be_cached(self) -> bool:
+        """A backend's fault must be a warning at each start."""
+        return not any(
+            x.startswith(CHECK_RAISED) for verdict in self.verdicts.values() for x in verdict.reasons.values()
+        )
+
+    def partition(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> Partition:
+        """From the lists that the host gives."""
+        subgraph, members = self.subgraph, self._members_of(nodes)
+        inputs = [index for index in inputs if index >= 0 and subgraph.constant(index) is None]
+        # Our other partitions find constants for themselves.
+        outputs = [index for index in outputs if index not in subgraph.constants or index in subgraph.outputs]
+        by_value = _inputs_needed_by_value(members, inputs)
+        is_dynamic = bool(by_value) or any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
+        return Partition(nodes, inputs, outputs, by_value, is_dynamic)
+
+    def compile(self, partition: Partition, varying: str) -> CompiledPartition:
+        """For the present shapes and values of its inputs."""
+        importer, sources = Importer(self.subgraph, self._backends), {}
+        for index in partition.by_value:
+            importer.fix_value(index, self.subgraph.array(index).copy())
+        for node in self._members_of(partition.nodes):
+            try:
+                sources[node.index] = importer.add(node, self._trials.pop(node.index, None))
+            except DelegateError as error:
+                raise type(error)(f"node {node.index} ({node.op}): {error}") from None
+        outputs = list(dict.fromkeys([*partition.outputs, *importer.updated]))
+        for index in outputs:
+            importer.graph.output(str(index), importer.tensor(index), importer.lengths.get(index))
+        importer.graph.varying = Varying[varying]
+        origins = {node.output: index for index, source in sources.items() for node in source.nodes}
+        barred = {output: self.verdicts[index].barred for output, index in origins.items()}
+        compilation = Compilation(importer.graph, self._backends, barred)
+        return CompiledPartition(
+            compilation.pipeline,
+            importer.inputs,
+            outputs,
+            trimmed=[index for index in outputs if index in importer.lengths],
+            nbytes=sum(tensor.type.nbytes for tensor in importer.tensors.values()),
+            moves=self._moves(sources, compilation),
+            may_be_cached=not compilation.lost_a_backend,
+            graphs=Graphs(compilation, {index: tensor.type for index, tensor in importer.tensors.items()}, origins),
+        )
+
+    def _new_claim(self) -> ClaimRecord:
+        subgraph = self.subgraph
+        rows = [
+            {"index": index, "op": node.op, "name": node_name(subgraph, node), **self.verdicts[index].to_row()}
+            for index, node in subgraph.nodes.items()
+        ]
+        for index, verdict in self.verdicts.items():
+            verdict.placements = {}  # they hold the graph
+            if not verdict.backend or verdict.constant:
+                self._trials.pop(index, None)
+        return ClaimRecord(waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts), to_json(rows))
+
+    def _fold_constants(self) -> None:
+        """As judging would have."""
+        importer = Importer(self.subgraph, self._backends, provisional=True)
+        for index, node in self.subgraph.nodes.items():
+            if self.verdicts[index].constant:
+                importer.add(node)
+                self.subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
+
+    def _members_of(self, nodes: Sequence[int]) -> dict[HostNode, Verdict]:
+        """The nodes of a partition that a run computes, with each idiom as one."""
+        if nodes[0] not in self._members:
+            members = {i: (self.subgraph.nodes[i], self.verdicts[i]) for i in nodes if not self.verdicts[i].constant}
+            for merged, idle in set_items(self.subgraph, set(members)):
+                verdict = judge_alone(self.subgraph, merged, self._backends, self.verdicts[merged.index].barred)
+                if verdict.backend:
+                    members = {index: member for index, member in members.items() if index not in idle}
+                    members[merged.index] = merged, verdict
+            self._members[nodes[0]] = dict(members.values())
+        return self._members[nodes[0]]
+
+    def _moves(self, sources: Mapping[int, Source], compilation: Compilation) -> dict[int, Move]:
+        moves = {}
+        for index, source in sources.items():
+            placements = [compilation.placements[node] for node in source.nodes if node in compilation.placements]
+            if placements and combine(placements) != (self.verdicts[index].backend, self.verdicts[index].reasons):
+                moves[index] = combine(placements)
+        return moves
+
+
+def _inputs_needed_by_value(members: Mapping[HostNode, Verdict], inputs: Sequence[int]) -> list[int]:
+    needed: set[int] = set()
+    given = set(inputs)
+    for node, verdict in reversed(list(members.items())):
+        own = verdict.static | (verdict.measured - given)
+        needed |= own if needed.isdisjoint(node.outputs) else verdict.read
+    return [index for index in inputs if index in needed]

@@ -1,0 +1,105 @@
+"""The node that the host calls in place of a partition."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import ExecutionError
+from ..runtime.diagnostics import Profile
+from ..runtime.specialization import Inputs, Specializations, VaryingName
+from .claim_record import Partition
+from .compiled import CompiledPartition
+from .host import HostSubgraph
+from .native_invoke import NativeState
+
+if TYPE_CHECKING:
+    from ..graph import Array
+    from .importer import Probe
+
+
+class DelegateNode:
+    def __init__(
+        self,
+        subgraph: HostSubgraph,
+        partition: Partition,
+        obtain: Callable[[Inputs, VaryingName], CompiledPartition],
+        profile: Profile | None,
+    ) -> None:
+        """`obtain` restores or compiles the partition for the inputs that it has now."""
+        self.subgraph, self.partition, self._obtain, self._profile = subgraph, partition, obtain, profile
+        self.native = NativeState()
+        self.current: CompiledPartition | None = None
+        self.specializations = Specializations[CompiledPartition]()
+
+    def prepare(self) -> None:
+        """Called whenever the inputs' shapes may have changed. Nobody else will size our outputs."""
+        if self.partition.is_dynamic:
+            for index in self.partition.outputs:
+                self.subgraph.make_dynamic(index)
+        else:
+            compiled = self._specialize()
+            self._resize_outputs(compiled)
+            self._bypass_python(compiled)
+
+    def invoke(self) -> None:
+        """The way through Python, for when there is no native one or it has failed."""
+        self.native.raise_failure()
+        compiled = self._specialize()
+        if self.partition.is_dynamic:
+            self._resize_outputs(compiled)
+        inputs = [self._argument(compiled, source) for source in compiled.inputs]
+        results = [self._result(compiled, position) for position in range(len(compiled.pipeline.results))]
+        compiled.pipeline.execute(inputs, results, self._profile)
+        for index, length in zip(compiled.trimmed, results[len(compiled.outputs) :], strict=True):
+            rows = results[compiled.outputs.index(index)][: int(length)]
+            self.subgraph.resize(index, rows.shape)
+            self.subgraph.array(index)[...] = rows
+        if not self.partition.is_dynamic:
+            self._bypass_python(compiled)  # a workload may get its native entry after some runs
+
+    def _specialize(self) -> CompiledPartition:
+        subgraph, partition = self.subgraph, self.partition
+        shapes = [subgraph.present_shape(index) for index in partition.inputs]
+        values = [subgraph.array(index).tobytes() for index in partition.by_value]
+        compiled = None
+        try:
+            compiled = self.specializations.select(Inputs(shapes, values), self._obtain)
+        finally:
+            if compiled is not self.current:
+                self.native.disable()
+                self.current = compiled
+        return compiled
+
+    def _bypass_python(self, compiled: CompiledPartition) -> None:
+        """That takes a pipeline of one native workload, which writes each result itself, and which nobody watches."""
+        pipeline = compiled.pipeline
+        if self.native.enabled or len(pipeline.calls) != 1 or self._profile or pipeline.printed:
+            return
+        (call,) = pipeline.calls
+        if (entry := call.workload.native) and sorted(call.outputs) == sorted(pipeline.results):
+            self.native.enable(entry, compiled.arguments())
+
+    def _argument(self, compiled: CompiledPartition, source: int | Probe) -> Array:
+        if not isinstance(source, int):
+            return np.asarray(source.present_value())
+        # A variable tensor is both read and written, and a workload's arrays must not overlap.
+        return self.subgraph.array(source).copy() if source in compiled.outputs else self.subgraph.array(source)
+
+    def _result(self, compiled: CompiledPartition, position: int) -> Array:
+        pipeline = compiled.pipeline
+        if position >= len(compiled.outputs) or compiled.outputs[position] in compiled.trimmed:
+            return pipeline.new_result(position)
+        index, slot = compiled.outputs[position], pipeline.slots[pipeline.results[position]]
+        array = self.subgraph.array(index)
+        if array.nbytes != slot.nbytes:
+            name = self.subgraph.name(index)
+            raise ExecutionError(f"the interpreter changed an input of {name!r} without preparing the graph again")
+        return array.reshape(slot.shape)
+
+    def _resize_outputs(self, compiled: CompiledPartition) -> None:
+        for index, slot in zip(self.partition.outputs, compiled.pipeline.results, strict=False):
+            if index not in compiled.trimmed:
+                self.subgraph.resize(index, compiled.pipeline.slots[slot].shape)

@@ -1,0 +1,133 @@
+"""Hashes a subgraph as the host holds it, for the keys of the cache. No node is imported for that.
+
+`native/fingerprint.c` computes the same numbers. It is used where it was built, being a hundred times faster.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from typing import NamedTuple
+
+import xxhash
+
+from . import abi
+from .host import ABSENT, HostSubgraph
+from .library import built_library
+from .option_extents import EXTENT_TABLE, option_bytes
+
+
+class Fingerprint(NamedTuple):
+    computation: int
+    """Of the nodes, the types and the constants. With the inputs' shapes, it decides what compiled code computes."""
+    details: int
+    """Of the names and the declared shapes, on which verdicts and messages depend too."""
+    outputs: tuple[int, ...]
+    """The subgraph's outputs, which are found on the way."""
+
+
+class Description(ctypes.Structure):
+    """`description` of `native/fingerprint.h`."""
+
+    _fields_ = (
+        ("computation", ctypes.c_uint64),
+        ("details", ctypes.c_uint64),
+        ("outputs", ctypes.c_void_p),
+    )
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.computation, self.details, abi.read_ints(self.outputs))
+
+
+def fingerprint_of(subgraph: HostSubgraph) -> Fingerprint | None:
+    """To be called while the subgraph is offered. None if a node overwrites a tensor, so that it is no graph."""
+    if (library := built_library()) is None:
+        return fingerprint_in_python(subgraph)
+    description, context = Description(), ctypes.c_void_p(subgraph.address)
+    if not library.multidelegate_describe(context, EXTENT_TABLE, len(EXTENT_TABLE), ctypes.byref(description)):
+        return None
+    try:
+        return description.fingerprint()
+    finally:
+        abi.free(description.outputs)
+
+
+def fingerprint_in_python(subgraph: HostSubgraph) -> Fingerprint | None:
+    computation, details, used = _Hash(), _Hash(), set[int]()
+    intermediates: set[int] = set()
+    for index in subgraph.plan:
+        node, registration = subgraph.raw_node(index)
+        code = registration.builtin_code
+        computation.add_integers(index, code, registration.version)
+        for indices in node.inputs, node.outputs, node.intermediates:
+            computation.add_array(indices)
+        if code == abi.CUSTOM_OP:
+            computation.add(registration.custom_name or b"")
+            computation.add_memory(node.custom_initial_data, node.custom_initial_data_size)
+        else:
+            computation.add_memory(node.builtin_data, option_bytes(code, registration.version))
+        used.update(abi.read_ints(node.inputs))
+        intermediates.update(abi.read_ints(node.intermediates))
+        for output in abi.read_ints(node.outputs):
+            if output != ABSENT and (output in used or subgraph.is_read_only(output)):
+                return None
+            used.add(output)
+    for index in sorted(index for index in used | intermediates if 0 <= index < subgraph.context.tensors_size):
+        tensor = subgraph.raw(index)
+        _add_tensor(computation, tensor)
+        details.add(tensor.name or b"")
+        details.add_array(tensor.dims)
+        details.add_array(tensor.dims_signature)
+    outputs = _outputs_of(subgraph)
+    computation.add_integers(*outputs)
+    return Fingerprint(computation.value, details.value, outputs)
+
+
+class _Hash:
+    """Each piece is hashed with XXH64, and the hash so far is the seed."""
+
+    def __init__(self) -> None:
+        self.value = 0
+
+    def add(self, piece: bytes | memoryview) -> None:
+        self.value = xxhash.xxh64_intdigest(piece, self.value)
+
+    def add_integers(self, *integers: int) -> None:
+        self.add(struct.pack(f"<{len(integers)}i", *integers))
+
+    def add_memory(self, address: int | None, nbytes: int) -> None:
+        self.add(abi.memory_at(address, nbytes) if address and nbytes > 0 else b"")
+
+    def add_array(self, address: int | None) -> None:
+        """The elements of a TfLiteIntArray or a TfLiteFloatArray."""
+        self.add_memory(address and address + 4, 4 * ctypes.c_int.from_address(address).value if address else 0)
+
+
+def _add_tensor(digest: _Hash, tensor: abi.Tensor) -> None:
+    is_constant = tensor.allocation_type == abi.READ_ONLY
+    digest.add_integers(tensor.type, is_constant, tensor.is_variable, tensor.quantization.type)
+    if tensor.quantization.type == abi.AFFINE_QUANTIZATION:
+        affine = tensor.quantization.params.contents
+        zero_points = abi.read_ints(affine.zero_point)
+        digest.add_array(affine.scale)
+        # Newer hosts keep one of zero points that are all equal.
+        digest.add_integers(*(zero_points[:1] if len(set(zero_points)) == 1 else zero_points))
+        digest.add_integers(affine.quantized_dimension)
+    if is_constant:
+        digest.add_array(tensor.dims)
+        digest.add_memory(tensor.data, tensor.bytes)
+    if tensor.sparsity:
+        sparsity = abi.Sparsity.from_address(tensor.sparsity)
+        digest.add_array(sparsity.order)
+        digest.add_array(sparsity.block_axes)
+        for level in sparsity.levels[: sparsity.count]:
+            digest.add_integers(level.format, level.extent)
+            digest.add_array(level.segments)
+            digest.add_array(level.indices)
+
+
+def _outputs_of(subgraph: HostSubgraph) -> tuple[int, ...]:
+    """The context does not list them; but they are what a delegate that took every node would have to give."""
+    parts, count = ctypes.POINTER(abi.DelegateParams)(), ctypes.c_int()
+    subgraph.call("PreviewDelegatePartitioning", abi.int_array(subgraph.plan), parts, count)
+    return tuple(sorted({index for part in range(count.value) for index in abi.read_ints(parts[part].output_tensors)}))

@@ -1,0 +1,68 @@
+"""A delegate that lets the tools and the conformance suite look inside."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..graph import Graph
+from ..runtime.diagnostics import Profile
+from ..runtime.network import Network
+from .compiler import Graphs
+from .delegate import Delegate
+from .delegation import Delegation
+from .fingerprint import Fingerprint
+from .host import HostSubgraph
+from .recorder import Recorder
+from .report import NodeReport
+
+
+class InspectableDelegate(Delegate):
+    """For one interpreter. `delegations` may be used only while that lives."""
+
+    def __init__(self, backends: Sequence[str] | str, **options: object) -> None:
+        super().__init__(backends, **options)
+        self.delegations: list[Delegation] = []
+        self.compiled: tuple[Graph, Network] | None = None
+        """What `adopt` was given."""
+        self.first_backend = self._backends[0].name
+
+    def time_steps(self) -> Profile:
+        """To be called before an interpreter gets the delegate."""
+        self._profile = Profile()
+        return self._profile
+
+    def keep_graphs(self) -> None:
+        """To be called before an interpreter gets the delegate, if `graphs` is to be used."""
+        self._keeps_graphs = True
+
+    def record_into(self, recorder: Recorder) -> None:
+        """To be called before an interpreter gets the delegate."""
+        self._recorder = recorder
+
+    def describe(self, backend: str) -> dict[str, str]:
+        """Nothing, if it is not among ours."""
+        return next((each.describe() for each in self._backends if each.name == backend), {})
+
+    def graphs(self) -> list[tuple[int, Graphs]]:
+        """Those of each partition that has been compiled, with the number of its subgraph."""
+        nodes = [node for delegation in self.delegations for node in delegation.nodes]
+        return [(node.subgraph.number, node.current.graphs) for node in nodes if node.current and node.current.graphs]
+
+    def adopt(self, graph: Graph, network: Network) -> None:
+        """Report on, and time, a graph that was loaded under these options and has no interpreter."""
+        self.compiled, network.totals = (graph, network), self._profile
+
+    def report(self) -> list[NodeReport]:
+        if self.compiled is None:
+            return super().report()
+        graph, network = self.compiled
+        placements = {node.output: placement for node, placement in network.placements.items()}
+        return [
+            NodeReport(0, index, node.op.name, node.name, placement.backend.name, placement.reasons)
+            for index, node in enumerate(graph.nodes)
+            if (placement := placements.get(node.output)) and placement.backend
+        ]
+
+    def _delegation(self, subgraph: HostSubgraph, fingerprint: Fingerprint | None) -> Delegation:
+        self.delegations.append(super()._delegation(subgraph, fingerprint))
+        return self.delegations[-1]

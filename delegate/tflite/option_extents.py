@@ -1,0 +1,77 @@
+"""How much of each builtin's option struct the importers read, and so a fingerprint must cover.
+
+The host does not tell a struct's size. `Source.options` refuses a layout that is longer than its entry here.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Extent(NamedTuple):
+    code: int
+    """The builtin's, in the schema."""
+    nbytes: int
+    """What TFLite 2.14 has of it."""
+    growth: int = 0
+    grown_in_version: int = 0
+    """Only an op of this version or a later one proves that the host's struct has `growth` bytes more."""
+
+
+OPTION_EXTENTS = {
+    "ADD": Extent(0, 8),
+    "ARG_MAX": Extent(56, 4),
+    "ARG_MIN": Extent(79, 4),
+    "AVERAGE_POOL_2D": Extent(1, 24),
+    "BATCH_MATMUL": Extent(126, 3),
+    "CONCATENATION": Extent(2, 8),
+    "CONV_2D": Extent(3, 24),
+    "CONV_3D": Extent(132, 32),
+    "CONV_3D_TRANSPOSE": Extent(141, 32),
+    "CUMSUM": Extent(128, 2),
+    "DEPTHWISE_CONV_2D": Extent(4, 28),
+    "DEPTH_TO_SPACE": Extent(5, 4),
+    "DIV": Extent(42, 4),
+    "FULLY_CONNECTED": Extent(9, 12),
+    "GATHER": Extent(36, 8),
+    "GELU": Extent(150, 1),
+    "L2_NORMALIZATION": Extent(11, 4),
+    "L2_POOL_2D": Extent(12, 24),
+    "LEAKY_RELU": Extent(98, 4),
+    "LOCAL_RESPONSE_NORMALIZATION": Extent(13, 16),
+    "LSTM": Extent(16, 20),
+    "MAX_POOL_2D": Extent(17, 24),
+    "MEAN": Extent(40, 1),
+    "MIRROR_PAD": Extent(100, 4),
+    "MUL": Extent(18, 4),
+    "ONE_HOT": Extent(85, 4),
+    "PACK": Extent(83, 8),
+    "REDUCE_ALL": Extent(140, 1),
+    "REDUCE_ANY": Extent(91, 1),
+    "REDUCE_MAX": Extent(82, 1),
+    "REDUCE_MIN": Extent(89, 1),
+    "REDUCE_PROD": Extent(81, 1),
+    "RESHAPE": Extent(22, 36),
+    "RESIZE_BILINEAR": Extent(23, 2),
+    "RESIZE_NEAREST_NEIGHBOR": Extent(97, 2),
+    "REVERSE_SEQUENCE": Extent(112, 8),
+    "SHAPE": Extent(77, 4),
+    "SOFTMAX": Extent(25, 4),
+    "SPACE_TO_DEPTH": Extent(26, 4),
+    "SQUEEZE": Extent(43, 36),
+    "STRIDED_SLICE": Extent(45, 24),
+    "SUB": Extent(41, 8),
+    "SUM": Extent(74, 1),
+    "SVDF": Extent(27, 12),
+    "TRANSPOSE_CONV": Extent(67, 16, growth=4, grown_in_version=5),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Extent(44, 16),
+    "UNPACK": Extent(88, 8),
+}
+_BY_CODE = {extent.code: extent for extent in OPTION_EXTENTS.values()}
+EXTENT_TABLE = bytes(field for code in range(max(_BY_CODE) + 1) for field in _BY_CODE.get(code, Extent(code, 0))[1:])
+"""For the C library: the last three fields, for each code."""
+
+
+def option_bytes(code: int, version: int) -> int:
+    extent = _BY_CODE.get(code, Extent(code, 0))
+    return extent.nbytes + extent.growth * (version >= extent.grown_in_version)

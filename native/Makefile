@@ -1,0 +1,15 @@
+# `make` builds the library and the example for this machine, and `make CC=aarch64-linux-gnu-gcc` for a 64-bit Arm one.
+OUT ?= build
+CFLAGS ?= -O2 -Wall -Wextra -Wno-missing-field-initializers
+WHOLE_MODELS := xxh64.c network.c team.c executable.c variant.c model.c
+DELEGATE := fingerprint.c python.c delegate.c delegate_node.c
+
+all: $(OUT)/libmultidelegate.so $(OUT)/example
+
+$(OUT)/libmultidelegate.so: $(WHOLE_MODELS) $(DELEGATE) *.h
+	mkdir -p $(OUT)
+	$(CC) $(CFLAGS) -shared -fPIC -fvisibility=hidden -o $@ $(WHOLE_MODELS) $(DELEGATE) -pthread -ldl -lm
+
+$(OUT)/example: example.c $(WHOLE_MODELS) *.h
+	mkdir -p $(OUT)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ example.c $(WHOLE_MODELS) -pthread -lm

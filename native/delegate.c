@@ -1,0 +1,216 @@
+/* TFLite's external-delegate entry points. With a cached network that matches, no Python is involved. */
+
+#define _GNU_SOURCE
+#include "delegate.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "python.h"
+
+#define PATH_OPTION "cached-network-filepath"
+#define THREADS_OPTION "number-of-threads"
+
+int report(tflite_context *context, const problem *why) {
+    context->ReportError(context, "multidelegate: %s\n", why->text);
+    return ERROR;
+}
+
+static void destroy_in_python(tflite_delegate *delegate) {
+    void *unused;
+    if (delegate) python_call("destroy", delegate, NULL, &unused, &(problem){0});
+}
+
+tflite_delegate *delegate_in_python(library_delegate *self, bool as_compiled, problem *why) {
+    tflite_delegate **kept = &self->in_python[as_compiled], *existing = __atomic_load_n(kept, __ATOMIC_ACQUIRE);
+    if (existing) return existing;
+    option_list options = self->options;
+    if (!as_compiled) options.count = self->given_count;
+    const problem cause = *why;
+    void *made = NULL;
+    if (python_call("create", &options, NULL, &made, why) == PYTHON_ABSENT) {
+        const char *cure = "To compile here would take a Python process with the package multidelegate.";
+        if (!self->path) (void)FAIL(why, "give " PATH_OPTION ", a file from `delegate compile`. %s", cure);
+        else (void)FAIL(why, "cannot use the cached network %.200s: %.450s. %s", self->path, cause.text, cure);
+    }
+    if (!made || __atomic_compare_exchange_n(kept, &existing, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        return made;
+    destroy_in_python(made); /* another thread was quicker */
+    return existing;
+}
+
+static void delegate_release(library_delegate *self) {
+    if (__atomic_sub_fetch(&self->users, 1, __ATOMIC_ACQ_REL)) return;
+    destroy_in_python(self->in_python[false]);
+    destroy_in_python(self->in_python[true]);
+    for (int i = 0; i < self->options.count; i++) {
+        free(self->options.keys[i]);
+        free(self->options.values[i]);
+    }
+    free(self->options.keys);
+    free(self->options.values);
+    network_close(&self->file);
+    free(self);
+}
+
+void offer_release(offer *self) {
+    if (--self->users) return;
+    team_free(self->team);
+    delegate_release(self->delegate);
+    free(self->plan);
+    free(self->description.outputs);
+    free(self);
+}
+
+/* Every executable must suit the CPU, since the choice between the file and Python is made only once. */
+static bool suits_cpu(const network *file, problem *why) {
+    for (span subgraphs = file->subgraphs; subgraphs.size;) {
+        span subgraph = take(&subgraphs);
+        for (int before_the_partitions = 0; before_the_partitions < 3; before_the_partitions++) take(&subgraph);
+        for (span partitions = take(&subgraph); partitions.size;) {
+            span partition = take(&partitions);
+            for (int before_the_variants = 0; before_the_variants < 2; before_the_variants++) take(&partition);
+            for (span variants = take(&partition); variants.size;) {
+                span blobs = variant_read(take(&variants)).blobs;
+                if (blobs.size && !executable_suits_cpu(file, blobs, why)) return false;
+            }
+        }
+    }
+    return true;
+}
+
+static bool find_in_file(offer *self, span *waves, problem *why) {
+    tflite_context *context = self->context, *found = NULL;
+    const network *file = &self->delegate->file;
+    for (self->number = -1; found != context;) { /* the context does not know its number, but can hand out each one's */
+        if (context->AcquireSubgraphContext(context, ++self->number, &found) != OK)
+            return FAIL(why, "the interpreter does not know its own subgraph");
+        context->ReleaseSubgraphContext(context, self->number);
+    }
+    tflite_array *plan;
+    bool is_described = context->GetExecutionPlan(context, &plan) == OK && (self->plan = array_copy(plan)) &&
+                        multidelegate_describe(context, file->option_extents.start, file->option_extents.size,
+                                               &self->description);
+    for (span subgraphs = file->subgraphs; is_described && subgraphs.size;) {
+        span subgraph = take(&subgraphs), key = take(&subgraph), obstacle = take(&subgraph);
+        if ((uint64_t)integer(key, 0) != self->description.computation || integer(key, 1) != self->number) continue;
+        *waves = take(&subgraph);
+        self->partitions = take(&subgraph);
+        return !obstacle.size || FAIL(why, "%.*s", TEXT(obstacle));
+    }
+    return FAIL(why, "it was compiled for another model");
+}
+
+static int replace_waves(offer *self, span waves) {
+    int status = OK;
+    while (status == OK && waves.size) {
+        span wave = take(&waves);
+        tflite_array *nodes = array_new(integer_count(wave));
+        if (!nodes) return report(self->context, &(problem){"out of memory"});
+        for (int i = 0; i < nodes->size; i++) nodes->data[i] = (int)integer(wave, i);
+        status = replace_nodes(self, nodes);
+        free(nodes);
+    }
+    return status;
+}
+
+static int on_offer(tflite_context *context, tflite_delegate *base) {
+    static int64_t offers;
+    library_delegate *self = base->data;
+    problem why = {"out of memory"};
+    offer *subgraph = calloc(1, sizeof *subgraph);
+    if (!subgraph) return report(context, &why);
+    *subgraph = (offer){.serial = __atomic_add_fetch(&offers, 1, __ATOMIC_RELAXED), .context = context,
+                        .get_node = context->GetNodeAndRegistration, .delegate = self, .users = 1};
+    __atomic_add_fetch(&self->users, 1, __ATOMIC_RELAXED);
+    span waves = {0};
+    int status;
+    if (find_in_file(subgraph, &waves, &why)) {
+        int interpreters = context->recommended_num_threads;
+        subgraph->team = team_new(self->threads ? self->threads : interpreters > 0 ? interpreters : self->file.threads);
+        status = replace_waves(subgraph, waves);
+    } else {
+        tflite_delegate *other = delegate_in_python(self, false, &why);
+        status = other ? other->prepare(context, other) : report(context, &why);
+    }
+    offer_release(subgraph);
+    return status;
+}
+
+static bool add_option(option_list *list, const char *key, const char *value) {
+    char **keys = realloc(list->keys, (list->count + 1) * sizeof(char *));
+    if (keys) list->keys = keys;
+    char **values = realloc(list->values, (list->count + 1) * sizeof(char *));
+    if (values) list->values = values;
+    if (!keys || !values) return false;
+    keys[list->count] = strdup(key);
+    values[list->count] = strdup(value);
+    for (char *next = keys[list->count]; next && (next = strchr(next, '_'));) *next = '-';
+    list->count++;
+    return keys[list->count - 1] && values[list->count - 1];
+}
+
+static const char *as_flag(const char *value) {
+    return !strcmp(value, "1") ? "true" : !strcmp(value, "0") ? "false" : value;
+}
+
+/* Whether the file can serve under an option that was given. */
+static bool accept_option(library_delegate *self, const char *key, const char *value, problem *why) {
+    if (!strcmp(key, PATH_OPTION)) return true;
+    if (!strcmp(key, "save-cached-network") && !strcasecmp(as_flag(value), "false")) return true;
+    if (!strcmp(key, THREADS_OPTION)) {
+        self->threads = atoi(value);
+        return (*value && strlen(value) < 9 && !value[strspn(value, "0123456789")]) ||
+               FAIL(why, THREADS_OPTION " takes a whole number, not '%.100s'", value);
+    }
+    for (span options = self->file.options; options.size;) {
+        const char *its_key = string(take(&options)), *its_value = string(take(&options));
+        if (!strcmp(key, its_key))
+            return !strcasecmp(as_flag(value), as_flag(its_value)) ||
+                   FAIL(why, "it was compiled with %.100s='%.100s', not '%.100s'", key, its_value, value);
+    }
+    return FAIL(why, "the option %.100s is unknown, or needs Python", key);
+}
+
+static bool use_file(library_delegate *self, problem *why) {
+    option_list *options = &self->options;
+    const int given = self->given_count = options->count;
+    for (int i = 0; i < given; i++)
+        if (!strcmp(options->keys[i], PATH_OPTION) && *options->values[i]) self->path = options->values[i];
+    if (!self->path || !network_open(&self->file, self->path, why) || !suits_cpu(&self->file, why)) return false;
+    for (int i = 0; i < given; i++)
+        if (!accept_option(self, options->keys[i], options->values[i], why)) return false;
+    /* If Python has to compile another shape, it does so with these. */
+    for (span own = self->file.options; own.size;) {
+        const char *key = string(take(&own)), *value = string(take(&own));
+        if (!add_option(options, key, value)) return FAIL(why, "out of memory");
+    }
+    return true;
+}
+
+static int offer_to_python(tflite_context *context, tflite_delegate *base) {
+    tflite_delegate *other = ((library_delegate *)base->data)->in_python[false];
+    return other->prepare(context, other);
+}
+
+/* The count is a size_t in TFLite's header and an int in its Python caller; only the low half can be trusted. */
+EXPORT void *tflite_plugin_create_delegate(char **keys, char **values, int count, void (*report_error)(const char *)) {
+    problem why = {"out of memory"};
+    library_delegate *self = calloc(1, sizeof *self);
+    bool ok = self;
+    if (ok) *self = (library_delegate){.base = {self, on_offer, .flags = ALLOW_DYNAMIC_TENSORS}, .users = 1};
+    for (int i = 0; ok && i < count; i++) ok = add_option(&self->options, keys[i], values[i]);
+    if (ok && !use_file(self, &why)) {
+        network_close(&self->file);
+        self->base.prepare = offer_to_python;
+        ok = delegate_in_python(self, false, &why);
+    }
+    if (ok) return &self->base;
+    if (report_error) report_error(why.text);
+    if (self) delegate_release(self);
+    return NULL;
+}
+
+EXPORT void tflite_plugin_destroy_delegate(void *delegate) {
+    if (delegate) delegate_release(((tflite_delegate *)delegate)->data);
+}

@@ -1,0 +1,132 @@
+#include "fingerprint.h"
+
+#include <stdlib.h>
+
+#include "records.h"
+
+enum { USED = 1, INTERMEDIATE = 2, OUTPUT = 4 }; /* what is known of a tensor */
+
+tflite_array *array_new(size_t size) {
+    tflite_array *array = malloc(sizeof(tflite_array) + size * sizeof(int));
+    if (array) array->size = (int)size;
+    return array;
+}
+
+tflite_array *array_copy(const tflite_array *array) {
+    tflite_array *copy = array_new(array->size);
+    if (copy) memcpy(copy->data, array->data, array->size * sizeof(int));
+    return copy;
+}
+
+static void add(uint64_t *hash, const void *bytes, size_t size) { *hash = xxh64(bytes, bytes ? size : 0, *hash); }
+
+#define ADD_INTEGERS(hash, ...) add(hash, (int[]){__VA_ARGS__}, sizeof((int[]){__VA_ARGS__}))
+
+static void add_text(uint64_t *hash, const char *text) { add(hash, text, text ? strlen(text) : 0); }
+
+static void add_array(uint64_t *hash, const tflite_array *array) {
+    add(hash, array ? array->data : NULL, array ? array->size * sizeof(int) : 0);
+}
+
+static void add_zero_points(uint64_t *hash, const tflite_array *points) {
+    int equal = 0;
+    while (points && equal < points->size && points->data[equal] == points->data[0]) equal++;
+    if (equal && equal == points->size) ADD_INTEGERS(hash, points->data[0]);
+    else add_array(hash, points);
+}
+
+static void add_tensor(uint64_t *hash, const tflite_tensor *tensor) {
+    bool is_constant = tensor->allocation_type == READ_ONLY;
+    ADD_INTEGERS(hash, tensor->type, is_constant, tensor->is_variable, tensor->quantization.type);
+    if (tensor->quantization.type == AFFINE_QUANTIZATION) {
+        const tflite_affine *affine = tensor->quantization.params;
+        add_array(hash, affine->scale);
+        add_zero_points(hash, affine->zero_point);
+        ADD_INTEGERS(hash, affine->quantized_dimension);
+    }
+    if (is_constant) {
+        add_array(hash, tensor->dims);
+        add(hash, tensor->data, tensor->bytes);
+    }
+    const tflite_sparsity *sparsity = tensor->sparsity;
+    if (!sparsity) return;
+    add_array(hash, sparsity->order);
+    add_array(hash, sparsity->block_axes);
+    for (const tflite_sparse_level *level = sparsity->levels; level < sparsity->levels + sparsity->count; level++) {
+        ADD_INTEGERS(hash, level->format, level->extent);
+        add_array(hash, level->segments);
+        add_array(hash, level->indices);
+    }
+}
+
+static void mark(const tflite_context *context, uint8_t *marks, const tflite_array *indices, int flag) {
+    for (int i = 0; indices && i < indices->size; i++)
+        if ((size_t)indices->data[i] < context->tensors_size) marks[indices->data[i]] |= flag;
+}
+
+static size_t option_bytes(span extents, size_t code, int version) {
+    enum { BYTES, GROWTH, GROWN_IN_VERSION, FIELDS };
+    if (code >= extents.size / FIELDS) return 0;
+    const uint8_t *extent = extents.start + FIELDS * code;
+    return extent[BYTES] + (version >= extent[GROWN_IN_VERSION] ? extent[GROWTH] : 0);
+}
+
+static bool add_node(uint64_t *hash, tflite_context *context, int index, span extents, uint8_t *marks) {
+    tflite_node *node;
+    tflite_registration *registration;
+    if (context->GetNodeAndRegistration(context, index, &node, &registration) != OK) return false;
+    int code = registration->builtin_code;
+    ADD_INTEGERS(hash, index, code, registration->version);
+    add_array(hash, node->inputs);
+    add_array(hash, node->outputs);
+    add_array(hash, node->intermediates);
+    if (code == CUSTOM_OP) {
+        add_text(hash, registration->custom_name);
+        add(hash, node->custom_initial_data, node->custom_initial_data_size);
+    } else {
+        add(hash, node->builtin_data, option_bytes(extents, code, registration->version));
+    }
+    mark(context, marks, node->inputs, USED);
+    mark(context, marks, node->intermediates, INTERMEDIATE);
+    for (int i = 0; i < node->outputs->size; i++) {
+        size_t output = node->outputs->data[i];
+        if (output >= context->tensors_size) continue;
+        if (marks[output] & USED || context->tensors[output].allocation_type == READ_ONLY) return false;
+        marks[output] |= USED;
+    }
+    return true;
+}
+
+static tflite_array *find_outputs(tflite_context *context, const tflite_array *plan, uint8_t *marks) {
+    tflite_partition *parts;
+    int count;
+    if (context->PreviewDelegatePartitioning(context, plan, &parts, &count) != OK) return NULL;
+    for (int i = 0; i < count; i++) mark(context, marks, parts[i].outputs, OUTPUT);
+    tflite_array *outputs = array_new(context->tensors_size);
+    if (!outputs) return NULL;
+    outputs->size = 0;
+    for (size_t index = 0; index < context->tensors_size; index++)
+        if (marks[index] & OUTPUT) outputs->data[outputs->size++] = (int)index;
+    return outputs;
+}
+
+int multidelegate_describe(tflite_context *context, const uint8_t *extents, int extents_size, description *result) {
+    *result = (description){0};
+    tflite_array *plan;
+    uint8_t *marks = calloc(context->tensors_size + 1, 1);
+    bool ok = marks && context->GetExecutionPlan(context, &plan) == OK;
+    for (int i = 0; ok && i < plan->size; i++)
+        ok = add_node(&result->computation, context, plan->data[i], (span){extents, extents_size}, marks);
+    for (size_t index = 0; ok && index < context->tensors_size; index++) {
+        if (!marks[index]) continue;
+        const tflite_tensor *tensor = &context->tensors[index];
+        add_tensor(&result->computation, tensor);
+        add_text(&result->details, tensor->name);
+        add_array(&result->details, tensor->dims);
+        add_array(&result->details, tensor->dims_signature);
+    }
+    ok = ok && (result->outputs = find_outputs(context, plan, marks));
+    if (ok) add_array(&result->computation, result->outputs);
+    free(marks);
+    return ok;
+}

@@ -1,0 +1,61 @@
+/* Runs a model that `delegate compile` has compiled whole, with neither TFLite nor Python. See docs/without-python.md.
+
+   A model serves one thread at a time. Any number of models may run at once. */
+
+#ifndef MULTIDELEGATE_H
+#define MULTIDELEGATE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef struct multidelegate_model multidelegate_model;
+
+/* The commonest element types. All have the numbers that TfLiteType gives them. */
+enum {
+    MULTIDELEGATE_FLOAT32 = 1,
+    MULTIDELEGATE_INT32 = 2,
+    MULTIDELEGATE_UINT8 = 3,
+    MULTIDELEGATE_INT64 = 4,
+    MULTIDELEGATE_BOOL = 6,
+    MULTIDELEGATE_INT16 = 7,
+    MULTIDELEGATE_INT8 = 9,
+    MULTIDELEGATE_FLOAT16 = 10
+};
+
+/* An input or an output. It and all that it points to belong to the model. */
+typedef struct {
+    const char *name;
+    int type;
+    int rank;
+    const int64_t *shape;
+    double scale; /* real = scale * (stored - zero_point); the scale is 0 where nothing is quantised */
+    int64_t zero_point;
+    size_t size; /* in bytes */
+    void *data;  /* in row-major order */
+} multidelegate_tensor;
+
+/* Returns NULL on failure, and puts the cause into `error`. With 0 threads, it takes the number that the file suggests.
+   The file holds machine code, so open only one that you trust, and do not write to it while it is open. */
+multidelegate_model *multidelegate_open(const char *path, int threads, char *error, size_t error_size);
+
+/* In the model's order. Past the last, they return NULL. */
+const multidelegate_tensor *multidelegate_input(const multidelegate_model *model, int index);
+const multidelegate_tensor *multidelegate_output(const multidelegate_model *model, int index);
+
+/* Fills the outputs from the inputs, and carries a recurrent model's state on. Returns NULL, or what is wrong with the
+   data, such as an index out of range. That text lasts until the next call. */
+const char *multidelegate_run(multidelegate_model *model);
+
+void multidelegate_close(multidelegate_model *model);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

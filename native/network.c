@@ -1,0 +1,74 @@
+#define _GNU_SOURCE
+#include "network.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FORMAT "multidelegate cached network "
+
+typedef struct {
+    char magic[32];
+    uint64_t size;
+    uint64_t checksum; /* of all that follows it */
+    uint64_t index_offset, index_size;
+} header;
+
+static bool map_file(span *file, const char *path, problem *why) {
+    struct stat status;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    bool ok = (descriptor >= 0 && !fstat(descriptor, &status)) || FAIL(why, "%s", strerror(errno));
+    if (ok && !S_ISREG(status.st_mode)) ok = FAIL(why, "it is not a file");
+    if (ok && (size_t)status.st_size < sizeof(header)) ok = FAIL(why, "it is cut short, at %ld bytes", status.st_size);
+    if (ok) {
+        void *start = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+        ok = start != MAP_FAILED || FAIL(why, "%s", strerror(errno));
+        if (ok) *file = (span){start, status.st_size};
+    }
+    if (descriptor >= 0) close(descriptor);
+    return ok;
+}
+
+static span part_of(span file, uint64_t offset, uint64_t size) {
+    bool fits = offset % 8 == 0 && offset <= file.size && size <= file.size - offset;
+    return fits ? (span){file.start + offset, size} : (span){NULL, 0};
+}
+
+bool network_open(network *self, const char *path, problem *why) {
+    *self = (network){0};
+    if (!map_file(&self->file, path, why)) return false;
+    span file = self->file;
+    const header *head = (const header *)file.start;
+    const size_t unchecked = offsetof(header, index_offset);
+    if (!memcmp(head->magic, "PK", 2)) return FAIL(why, "it is of version 1, which needs Python; compile it again");
+    if (memcmp(head->magic, FORMAT, strlen(FORMAT))) return FAIL(why, "it is damaged, or no cached network at all");
+    if (memcmp(head->magic, FORMAT "2\n", sizeof head->magic))
+        return FAIL(why, "it is damaged, or of a later version than this library");
+    if (file.size < head->size) return FAIL(why, "it is cut short, at %zu of %lu bytes", file.size, head->size);
+    if (file.size > head->size || xxh64(file.start + unchecked, file.size - unchecked, 0) != head->checksum)
+        return DAMAGED(why);
+
+    span index = part_of(file, head->index_offset, head->index_size);
+    if (!index.start) return DAMAGED(why);
+    self->blob_places = take(&index);
+    span ours = take(&index);
+    if (!ours.size) return FAIL(why, "it was saved from a graph, and not from a TFLite model");
+    self->options = take(&ours);
+    self->threads = (int)integer(take(&ours), 0);
+    self->option_extents = take(&ours);
+    self->subgraphs = take(&ours);
+    self->whole_model = take(&ours);
+    return true;
+}
+
+void network_close(network *self) {
+    if (self->file.start) munmap((void *)self->file.start, self->file.size);
+    *self = (network){0};
+}
+
+span network_blob(const network *self, int64_t position) {
+    if ((uint64_t)position >= integer_count(self->blob_places) / 2) return (span){NULL, 0};
+    return part_of(self->file, integer(self->blob_places, 2 * position), integer(self->blob_places, 2 * position + 1));
+}

@@ -1,0 +1,25 @@
+/* A cached-network file, mapped. docs/formats.md gives its layout. */
+
+#ifndef NETWORK_H
+#define NETWORK_H
+
+#include "records.h"
+
+typedef struct {
+    span file;
+    span blob_places; /* an offset and a size for each */
+    span options;     /* keys and values in turn */
+    int threads;
+    span option_extents;
+    span subgraphs;
+    span whole_model;
+} network;
+
+/* Checks that the file is whole. */
+bool network_open(network *self, const char *path, problem *why);
+void network_close(network *self);
+
+/* Its start is NULL if there is no such blob. */
+span network_blob(const network *self, int64_t position);
+
+#endif

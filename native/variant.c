@@ -1,0 +1,63 @@
+#include "variant.h"
+
+#include <stdlib.h>
+
+enum { TENSOR, SIZE, NEEDS_COPY, ARGUMENT_FIELDS };
+enum { DESTINATION, SOURCE, COPY_SIZE, COPY_FIELDS };
+
+static size_t argument_count(const variant *self) { return integer_count(self->fields.arguments) / ARGUMENT_FIELDS; }
+
+static int64_t argument(const variant *self, size_t index, int field) {
+    return integer(self->fields.arguments, index * ARGUMENT_FIELDS + field);
+}
+
+variant_fields variant_read(span record) {
+    variant_fields fields;
+    fields.input_shapes = take(&record);
+    fields.outputs = take(&record);
+    fields.output_shapes = take(&record);
+    fields.blobs = take(&record);
+    fields.arguments = take(&record);
+    fields.copies = take(&record);
+    return fields;
+}
+
+bool variant_load(variant *self, const network *file, variant_fields fields, team *helpers, problem *why) {
+    *self = (variant){.file = file, .fields = fields};
+    if (!(self->pointers = calloc(argument_count(self) + 1, sizeof(void *)))) return FAIL(why, "out of memory");
+    return !fields.blobs.size || executable_load(&self->executable, file, fields.blobs, helpers, why);
+}
+
+static bool misfit(problem *why, int64_t tensor) {
+    return FAIL(why, "tensor %ld does not have the size for which the model was prepared", tensor);
+}
+
+bool variant_run(variant *self, find_tensor find, void *host, problem *why) {
+    for (size_t i = 0; i < argument_count(self); i++) {
+        int64_t size = argument(self, i, SIZE);
+        void *data = find(host, argument(self, i, TENSOR), size);
+        if (!data) return misfit(why, argument(self, i, TENSOR));
+        if (!argument(self, i, NEEDS_COPY)) self->pointers[i] = data;
+        else if (self->pointers[i] || (self->pointers[i] = malloc(size + 1))) memcpy(self->pointers[i], data, size);
+        else return FAIL(why, "out of memory");
+    }
+    if (self->executable.run && !executable_run(&self->executable, self->pointers, why)) return false;
+    span copies = self->fields.copies;
+    for (size_t i = 0; i < integer_count(copies); i += COPY_FIELDS) {
+        int64_t tensor = integer(copies, i + DESTINATION), from = integer(copies, i + SOURCE);
+        int64_t size = integer(copies, i + COPY_SIZE);
+        span source = from < 0 ? network_blob(self->file, ~from) : (span){find(host, from, size), size};
+        void *destination = find(host, tensor, size);
+        if (!destination || !source.start || source.size != (size_t)size) return misfit(why, tensor);
+        memmove(destination, source.start, size);
+    }
+    return true;
+}
+
+void variant_unload(variant *self) {
+    executable_unload(&self->executable);
+    for (size_t i = 0; self->pointers && i < argument_count(self); i++)
+        if (argument(self, i, NEEDS_COPY)) free(self->pointers[i]);
+    free(self->pointers);
+    *self = (variant){0};
+}
