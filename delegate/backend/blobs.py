@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 import weakref
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -21,9 +19,10 @@ if TYPE_CHECKING:
 
 
 class Location(NamedTuple):
-    path: Path
-    offset: int
-    nbytes: int
+    path: str
+    offset: int = 0
+    nbytes: int | None = None
+    """None for the whole file."""
 
 
 class Blob:
@@ -34,48 +33,67 @@ class Blob:
 
     def __init__(self, name: str, data: Array) -> None:
         self.name, self.data = name, data
+        self._file: tuple[str, os.stat_result] | None = None
 
     @classmethod
     def of(cls, content: bytes | Array) -> Blob:
         """The blob with these bytes. An array must be C-contiguous, and is not needed afterwards."""
         data = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content.reshape(-1).view(np.uint8)
-        name = _name_of(data)
-        blob = find_blob(name)
-        if blob is None and data.size and CacheFolder().write(name + BLOB_SUFFIX, data.data):
-            blob = _mapped(name, Location(CacheFolder().path / (name + BLOB_SUFFIX), 0, data.size), verified=True)
+        name, folder = _name_of(data), CacheFolder()
+        blob, path = find_blob(name, folder), folder.file(name + BLOB_SUFFIX)
+        if blob is not None and (not data.size or os.path.exists(path) or name in in_cached_networks):
+            return blob
+        if data.size and folder.write(name + BLOB_SUFFIX, data.data):
+            blob = blob or _mapped(name, Location(path))
         if blob is None:
             copy = aligned_bytes(data.size)
             copy[...] = data
             copy.flags.writeable = False
-            blob = _in_use.setdefault(name, cls(name, copy))
+            blob = _in_use[name] = cls(name, copy)
         return blob
+
+    def _is_intact(self) -> bool:
+        """We replace files and never write into one, but someone else may have."""
+        if self._file is None:
+            return True
+        path, then = self._file
+        try:
+            now = os.stat(path)
+        except OSError:
+            return True
+        if now.st_ino != then.st_ino:
+            return True
+        return now.st_size == then.st_size and (now.st_mtime_ns == then.st_mtime_ns or _name_of(self.data) == self.name)
 
 
 _in_use: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
 in_cached_networks: dict[str, Location] = {}
 
 
-def find_blob(name: str) -> Blob | None:
+def find_blob(name: str, folder: CacheFolder) -> Blob | None:
     """None if it is nowhere to be had undamaged."""
-    blob = _in_use.get(name)
-    if blob is None and name in in_cached_networks:
-        blob = _mapped(name, in_cached_networks[name])
-    if blob is None and (path := CacheFolder().find(name + BLOB_SUFFIX)):
-        with contextlib.suppress(OSError):  # another process has evicted it
-            blob = _mapped(name, Location(path, 0, path.stat().st_size))
-    return blob
+    if (blob := _in_use.get(name)) and blob._is_intact():
+        return blob
+    if name in in_cached_networks and (blob := _mapped(name, in_cached_networks[name])):
+        return blob
+    path = folder.find(name + BLOB_SUFFIX)
+    return _mapped(name, Location(path)) if path else None
 
 
-def _mapped(name: str, location: Location, verified: bool = False) -> Blob | None:
-    path, offset, nbytes = location
+def _mapped(name: str, location: Location) -> Blob | None:
     try:
-        with open(path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size < offset + nbytes:  # to read past its end would kill the process
+        with open(location.path, "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            nbytes = status.st_size if location.nbytes is None else location.nbytes
+            if status.st_size < location.offset + nbytes:  # to read past its end would kill the process
                 return None
-            data = np.asarray(Pages(nbytes, mmap.PROT_READ, file.fileno(), offset))
+            blob = Blob(name, np.asarray(Pages(nbytes, mmap.PROT_READ, file.fileno(), location.offset)))
     except OSError:
         return None
-    return _in_use.setdefault(name, Blob(name, data)) if verified or _name_of(data) == name else None
+    if _name_of(blob.data) != name:
+        return None
+    blob._file, _in_use[name] = (location.path, status), blob
+    return blob
 
 
 def _name_of(data: Array) -> str:

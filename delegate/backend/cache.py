@@ -25,14 +25,22 @@ class CacheFolder:
 
     def __init__(self, limit_bytes: int = _LIMIT_BYTES) -> None:
         self.path, self._limit_bytes = Path(os.environ.get("DELEGATE_CACHE_DIR") or _default_folder()), limit_bytes
+        self._is_known_private = False
 
-    def find(self, name: str) -> Path | None:
-        path = self.path / name
-        if not (self._is_private() and path.exists()):
+    def file(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    def find(self, name: str) -> str | None:
+        """The path of a file that is there, and now counts as just used."""
+        if not self._is_private():
             return None
-        with contextlib.suppress(OSError):  # a folder that is read-only can still be used
-            os.utime(path)
-        return path
+        try:
+            os.utime(self.file(name))
+        except FileNotFoundError:
+            return None
+        except OSError:  # a folder that is read-only can still be used
+            pass
+        return self.file(name)
 
     def write(self, name: str, content: bytes | memoryview) -> bool:
         """`name` starts with a hash. The first failure in a folder is a warning."""
@@ -73,11 +81,12 @@ class CacheFolder:
 
     def _is_private(self) -> bool:
         """Entries are executed, so a folder that another user can write is not used."""
-        try:
-            status = self.path.stat()
-        except OSError:
-            return False
-        return os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+        if not self._is_known_private:
+            with contextlib.suppress(OSError):
+                status = self.path.stat()
+                is_ours = os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+                self._is_known_private = is_ours
+        return self._is_known_private
 
 
 class DiskCache:
@@ -128,7 +137,7 @@ def read_entry(key: str, folder: CacheFolder) -> bytes | None:
     content = _content(key, _in_memory.get(name, b""))
     if content is None and (path := folder.find(name)):
         with contextlib.suppress(OSError):
-            content = _content(key, path.read_bytes())
+            content = _content(key, Path(path).read_bytes())
     return content
 
 

@@ -7,6 +7,7 @@ model, CPU or release is harmless.
 from __future__ import annotations
 
 import mmap
+import os
 import struct
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -35,7 +36,7 @@ def load_cached_network(path: str) -> None:
                 _load_version_1(path)
             elif len(start) == _HEADER.size and start.startswith(_MAGIC):
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                    _load_version_2(Path(path).absolute(), content)
+                    _load_version_2(os.path.abspath(path), content)
             else:
                 raise ValueError("it is cut short, or of another format or version")
     except (OSError, ValueError) as error:
@@ -63,7 +64,7 @@ def save_cached_network(
         raise OptionError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _load_version_2(path: Path, content: mmap.mmap) -> None:
+def _load_version_2(path: str, content: mmap.mmap) -> None:
     _, size, checksum, index_offset, index_size = _HEADER.unpack_from(content)
     if len(content) < size:
         raise ValueError(f"it is cut short, at {len(content):,} of {size:,} bytes")

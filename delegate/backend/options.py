@@ -201,10 +201,12 @@ class Options:
                 raise OptionError(f"unknown option {key!r}; did you mean {spelt!r}?")
         if ignored := [key for key, name in names.items() if name in IGNORED_OPTIONS]:
             warnings.warn(f"these Arm NN options have no effect here: {', '.join(ignored)}", stacklevel=3)
-        return replace(options, backend_options={**options.backend_options, **own})
+        return replace(options, backend_options={**options.backend_options, **own}) if own else options
 
     def as_type(self, kind: type[OptionsT]) -> OptionsT:
         """These options as a backend sees them, with those that it declares among the fields."""
+        if type(self) is kind and not self.backend_options:
+            return self
         values = {**vars(self), **self.backend_options}
         return kind(**{option.name: values[option.name] for option in fields(kind) if option.name in values})
 

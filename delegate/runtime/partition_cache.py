@@ -45,12 +45,8 @@ class PartitionCache:
 
     def __init__(self, model: str, backends: Sequence[Backend], backend_keys: Sequence[str]) -> None:
         self._backends = {backend.name: backend for backend in backends}
-        options = [
-            (name, value)
-            for backend in backends
-            for name, value in vars(backend.options).items()
-            if name not in (*OPTIONS_OUTSIDE_THE_KEY, "backends")
-        ]
+        options = [item for x in backends for item in vars(x.options).items() if item[0] not in OPTIONS_OUTSIDE_THE_KEY]
+        options = [item for item in options if item[0] != "backends"]  # their names may be spelt in any case
         self._prefix = repr((source_hash("delegate"), model, list(self._backends), backend_keys, options))
         self._folder = CacheFolder()
 
@@ -73,7 +69,7 @@ class PartitionCache:
     def restore(self, description: dict[str, Any]) -> Pipeline | None:
         """None if a blob is gone, or a backend now declines."""
         names = [*(name for *_, blobs in description["calls"] for name in blobs), *description["constants"].values()]
-        found = {name: blob for name in names if (blob := find_blob(name))}
+        found = {name: blob for name in names if (blob := find_blob(name, self._folder))}
         if not found.keys() >= set(names):
             return None
         calls = []

@@ -15,7 +15,7 @@ from . import abi
 from .bridge import Callback, compile_callbacks, immortal, raise_in
 from .delegate_node import DelegateNode
 from .host import HostSubgraph
-from .native_invoke import invoke_source
+from .native_calls import native_source
 
 _log = logging.getLogger("delegate")
 _MESSAGE_BYTES = 900  # the host cuts a message at 1024, even within a character, and then cannot decode it
@@ -48,10 +48,10 @@ class Callbacks:
             "offer": Callback(self._on_offer, _report, abi.ERROR),
             "init": Callback(self._on_init, self._on_init_error, 0),
             "release": Callback(self._on_free, _report, 0),
-            "prepare": Callback(self._on_prepare, _report, abi.ERROR),
+            "python_prepare": Callback(self._on_prepare, _report, abi.ERROR),
             "python_invoke": Callback(self._on_invoke, _report, abi.ERROR),
         }
-        addresses = compile_callbacks(functions, invoke_source())
+        addresses = compile_callbacks(functions, native_source())
         self._offer = addresses["offer"]
         self.registration = abi.Registration(
             init=addresses["init"],

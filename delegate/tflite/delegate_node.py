@@ -13,7 +13,7 @@ from ..runtime.specialization import Inputs, Specializations, VaryingName
 from .claim_record import Partition
 from .compiled import CompiledPartition
 from .host import HostSubgraph
-from .native_invoke import NativeState
+from .native_calls import NativeState
 
 if TYPE_CHECKING:
     from ..graph import Array
@@ -74,13 +74,18 @@ class DelegateNode:
         return compiled
 
     def _bypass_python(self, compiled: CompiledPartition) -> None:
-        """That takes a pipeline of one native workload, which writes each result itself, and which nobody watches."""
+        """That takes a pipeline of one native workload, which writes each computed result, and which nobody watches."""
         pipeline = compiled.pipeline
         if self.native.enabled or len(pipeline.calls) != 1 or self._profile or pipeline.printed:
             return
-        (call,) = pipeline.calls
-        if (entry := call.workload.native) and sorted(call.outputs) == sorted(pipeline.results):
-            self.native.enable(entry, compiled.arguments())
+        (call,), constants = pipeline.calls, pipeline.constants
+        computed = [slot for slot in pipeline.results if slot not in constants]
+        if (entry := call.workload.native) and sorted(call.outputs) == sorted(computed):
+            results = zip(compiled.outputs, pipeline.results, strict=True)
+            stored = [(index, constants[slot]) for index, slot in results if slot in constants]
+            inputs = {index: self.subgraph.present_shape(index) for index in self.partition.inputs}
+            outputs = {index: self.subgraph.present_shape(index) for index in self.partition.outputs}
+            self.native.enable(entry, compiled.arguments(), stored, inputs, outputs)
 
     def _argument(self, compiled: CompiledPartition, source: int | Probe) -> Array:
         if not isinstance(source, int):

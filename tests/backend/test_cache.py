@@ -8,6 +8,7 @@ from helpers import run_python
 
 from delegate.backend import Blob, DiskCache
 from delegate.backend.blobs import find_blob
+from delegate.backend.cache import CacheFolder
 
 
 @pytest.fixture(autouse=True)
@@ -75,12 +76,15 @@ def test_a_blob_exists_once_and_is_mapped_from_its_file(folder):
 
 
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: old[:-1], lambda old: old.replace(b"g", b"G")])
-def test_a_damaged_blob_is_not_found_and_is_written_again(folder, damage):
-    name = Blob.of(b"weights").name
+@pytest.mark.parametrize("in_use", [False, True])
+def test_a_damaged_blob_is_not_found_and_is_written_again(folder, damage, in_use):
+    held = [Blob.of(b"weights")]
+    name = (held[0] if in_use else held.pop()).name
     (path,) = folder.iterdir()
-    assert find_blob(name).data.tobytes() == b"weights"
+    assert find_blob(name, CacheFolder()).data.tobytes() == b"weights"
     path.write_bytes(damage(b"weights"))
-    assert find_blob(name) is None
+    os.utime(path, (0, 0))  # the file system's clock need not have ticked
+    assert find_blob(name, CacheFolder()) is None
     assert Blob.of(b"weights").data.tobytes() == path.read_bytes() == b"weights"
 
 

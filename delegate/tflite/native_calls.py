@@ -1,0 +1,214 @@
+"""The `prepare` and `invoke` that the host calls. They do without Python wherever they can."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_int64, c_void_p
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..backend import NativeEntry, aligned_bytes
+from ..errors import ExecutionError
+from . import abi
+from .compiled import Argument
+
+if TYPE_CHECKING:
+    from ..graph import Array, Shape
+
+_INVOKE = """
+%State = type {{ ptr, ptr, i64, ptr, ptr, i64, ptr }}
+%Slot = type {{ i64, i64, ptr, ptr }}
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+
+define i32 @invoke(ptr %context, ptr %node) #0 {{
+start:
+  %state_at = getelementptr i8, ptr %node, i64 {user_data}
+  %state_address = load ptr, ptr %state_at
+  %state = load %State, ptr %state_address
+  %function = extractvalue %State %state, 0
+  %count = extractvalue %State %state, 2
+  %slots = extractvalue %State %state, 3
+  %pointers = extractvalue %State %state, 4
+  %tensors_at = getelementptr i8, ptr %context, i64 {tensors}
+  %tensors = load ptr, ptr %tensors_at
+  %disabled = icmp eq ptr %function, null
+  br i1 %disabled, label %python, label %check
+check:
+  %i = phi i64 [0, %start], [%next, %record]
+  %slot_at = getelementptr %Slot, ptr %slots, i64 %i
+  %slot = load %Slot, ptr %slot_at
+  %index = extractvalue %Slot %slot, 0
+  %expected = extractvalue %Slot %slot, 1
+  %staging = extractvalue %Slot %slot, 2
+  %constant = extractvalue %Slot %slot, 3
+  %tensor = getelementptr [{tensor_size} x i8], ptr %tensors, i64 %index
+  %data_at = getelementptr i8, ptr %tensor, i64 {data}
+  %data = load ptr, ptr %data_at
+  %bytes_at = getelementptr i8, ptr %tensor, i64 {bytes}
+  %bytes = load i64, ptr %bytes_at
+  %fits = icmp eq i64 %bytes, %expected
+  br i1 %fits, label %classify, label %python
+classify:
+  %computed = icmp eq ptr %constant, null
+  br i1 %computed, label %choose, label %fill
+fill:
+  call void @llvm.memcpy.p0.p0.i64(ptr %data, ptr %constant, i64 %bytes, i1 false)
+  br label %choose
+choose:
+  %direct = icmp eq ptr %staging, null
+  br i1 %direct, label %record, label %stage
+stage:
+  call void @llvm.memcpy.p0.p0.i64(ptr %staging, ptr %data, i64 %bytes, i1 false)
+  br label %record
+record:
+  %pointer = phi ptr [%data, %choose], [%staging, %stage]
+  %pointer_at = getelementptr ptr, ptr %pointers, i64 %i
+  store ptr %pointer, ptr %pointer_at
+  %next = add i64 %i, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %check, label %run
+run:
+  %argument = extractvalue %State %state, 1
+  %status = call i32 %function(ptr %argument, ptr %pointers)
+  %good = icmp eq i32 %status, 0
+  br i1 %good, label %done, label %failed
+done:
+  ret i32 0
+failed:
+  %status_at = getelementptr %State, ptr %state_address, i32 0, i32 5
+  %wide = sext i32 %status to i64
+  store i64 %wide, ptr %status_at
+  br label %python
+python:
+  %word = call i64 @python_invoke(ptr %context, ptr %node)
+  %result = trunc i64 %word to i32
+  ret i32 %result
+}}
+"""
+# A loop prepares its body again in each run, mostly with the shapes that it had.
+_PREPARE = """
+%Shape = type {{ i64, i64, i64, ptr }}
+declare i32 @memcmp(ptr, ptr, i64)
+
+define i32 @prepare(ptr %context, ptr %node) #0 {{
+start:
+  %state_at = getelementptr i8, ptr %node, i64 {user_data}
+  %state_address = load ptr, ptr %state_at
+  %state = load %State, ptr %state_address
+  %function = extractvalue %State %state, 0
+  %shapes = extractvalue %State %state, 6
+  %tensors_at = getelementptr i8, ptr %context, i64 {tensors}
+  %tensors = load ptr, ptr %tensors_at
+  %disabled = icmp eq ptr %function, null
+  br i1 %disabled, label %python, label %next
+next:
+  %shape_at = phi ptr [%shapes, %start], [%following, %extents]
+  %shape = load %Shape, ptr %shape_at
+  %index = extractvalue %Shape %shape, 0
+  %unwanted = extractvalue %Shape %shape, 1
+  %bytes = extractvalue %Shape %shape, 2
+  %expected = extractvalue %Shape %shape, 3
+  %ended = icmp eq ptr %expected, null
+  br i1 %ended, label %unchanged, label %kind
+kind:
+  %tensor = getelementptr [{tensor_size} x i8], ptr %tensors, i64 %index
+  %allocation_at = getelementptr i8, ptr %tensor, i64 {allocation_type}
+  %allocation = load i32, ptr %allocation_at
+  %wide = sext i32 %allocation to i64
+  %dims_at = getelementptr i8, ptr %tensor, i64 {dims}
+  %dims = load ptr, ptr %dims_at
+  %is_unwanted = icmp eq i64 %wide, %unwanted
+  %shapeless = icmp eq ptr %dims, null
+  %unfit = or i1 %is_unwanted, %shapeless
+  br i1 %unfit, label %python, label %rank
+rank:
+  %present_rank = load i32, ptr %dims
+  %expected_rank = load i32, ptr %expected
+  %same_rank = icmp eq i32 %present_rank, %expected_rank
+  br i1 %same_rank, label %extents, label %python
+extents:
+  %difference = call i32 @memcmp(ptr %dims, ptr %expected, i64 %bytes)
+  %same = icmp eq i32 %difference, 0
+  %following = getelementptr %Shape, ptr %shape_at, i64 1
+  br i1 %same, label %next, label %python
+unchanged:
+  ret i32 0
+python:
+  %word = call i64 @python_prepare(ptr %context, ptr %node)
+  %result = trunc i64 %word to i32
+  ret i32 %result
+}}
+"""
+
+
+class _State(ctypes.Structure):
+    _fields_ = (
+        ("function", c_void_p),
+        ("context", c_void_p),
+        ("count", c_int64),
+        ("slots", c_void_p),
+        ("pointers", c_void_p),
+        ("status", c_int64),
+        ("shapes", c_void_p),
+    )
+
+
+class NativeState:
+    """What those two know of one partition. Its address is the node's `user_data`."""
+
+    def __init__(self) -> None:
+        self._state = _State()
+        self._alive: object = None
+        self._explain: Callable[[int], str] = str
+        self.address = ctypes.addressof(self._state)
+
+    @property
+    def enabled(self) -> bool:
+        return bool(self._state.function)
+
+    def disable(self) -> None:
+        self._state.function = None
+
+    def enable(
+        self,
+        entry: NativeEntry,
+        arguments: Sequence[Argument],
+        constants: Sequence[tuple[int, Array]],
+        input_shapes: Mapping[int, Shape],
+        output_shapes: Mapping[int, Shape],
+    ) -> None:
+        """`constants` has the outputs that the workload does not write. The shapes are by the tensors' indices."""
+        staging = {x: aligned_bytes(x.nbytes) for x in arguments if x.needs_copy}
+        rows = [(x.tensor, x.nbytes, staging[x].ctypes.data if x.needs_copy else 0, 0) for x in arguments]
+        contents = [np.ascontiguousarray(data) for _, data in constants]
+        rows += [(index, x.nbytes, 0, x.ctypes.data) for (index, _), x in zip(constants, contents, strict=True)]
+        slots, pointers = np.array(rows, np.int64), np.zeros(len(rows), np.int64)
+        # A dynamic output has to be resized even to the shape that it has, since it may lack memory.
+        sides = (input_shapes, -1), (output_shapes, abi.DYNAMIC)
+        arrays = [(index, unwanted, abi.int_array(x)) for side, unwanted in sides for index, x in side.items()]
+        shapes = np.array([*((*row, ctypes.sizeof(x), ctypes.addressof(x)) for *row, x in arrays), (0,) * 4], np.int64)
+        self._alive, self._explain = (slots, pointers, staging, contents, arrays, shapes), entry.explain
+        state = self._state
+        state.context, state.count = entry.context, len(rows)
+        state.slots, state.pointers, state.shapes = slots.ctypes.data, pointers.ctypes.data, shapes.ctypes.data
+        state.function = entry.function
+
+    def raise_failure(self) -> None:
+        status, self._state.status = self._state.status, 0
+        if status:
+            raise ExecutionError(self._explain(status))
+
+
+def native_source() -> str:
+    """LLVM text. The functions call `python_prepare` and `python_invoke` for all that they cannot do."""
+    return (_INVOKE + _PREPARE).format(
+        dims=abi.Tensor.dims.offset,
+        allocation_type=abi.Tensor.allocation_type.offset,
+        user_data=abi.Node.user_data.offset,
+        tensors=abi.Context.tensors.offset,
+        tensor_size=ctypes.sizeof(abi.Tensor),
+        data=abi.Tensor.data.offset,
+        bytes=abi.Tensor.bytes.offset,
+    )
