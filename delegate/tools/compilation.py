@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from ..backend import Options
 from ..errors import ExecutionError, InputError
 from ..tflite import NodeReport
@@ -22,6 +24,7 @@ from .files import File
 from .inference import count_placement
 from .job import ByPort, Job, Progress, as_pairs, prepare
 from .model import Model
+from .onnx_model import AnySession
 
 _TRIAL_RUNS = 3
 _DEPENDS_ON_DATA = "its shapes depend on the data, so it cannot be compiled ahead"
@@ -112,15 +115,29 @@ def _compile(job: Job, options: Options, recorder: Recorder, depending_on_data: 
     recorder.ports = [port.index for port in job.model.inputs], [port.index for port in job.model.outputs]
     with job.progress(f"Compiling for {', '.join(options.backends)}"):
         session = job.model.open(job.shapes, delegate, options.number_of_threads or 1)
-        if recorder.needs_interpreter:  # then some partitions may learn their shapes only in a run
-            try:
-                for run in range(_TRIAL_RUNS):
-                    session.run(job.inputs(run))
-            except ExecutionError as error:
-                warnings.warn(f"a run on random inputs failed, so the file may lack code: {error}", stacklevel=3)
+        nodes = [node for delegation in delegate.delegations for node in delegation.nodes]
+        called = {node.subgraph.number for node in nodes} - job.model.entry_subgraphs
+        is_unprepared = any(node.subgraph.number == job.model.subgraph and not node.current for node in nodes)
+        if (called or is_unprepared) and not any(node.partition.is_dynamic for node in nodes):
+            _try_out(job, session)
     for delegation in delegate.delegations:
         depending_on_data.update(_depending_on_data(delegation))
     return delegate
+
+
+def _try_out(job: Job, session: AnySession) -> None:
+    """A loop's body, and whatever follows a loop or a branch, learns its shapes only in a run."""
+    for run in range(_TRIAL_RUNS):
+        inputs = job.inputs(run)
+        counts = {name: x + run for name, x in inputs.items() if x.dtype in ("int32", "int64")}  # for longer loops
+        try:
+            session.run({**inputs, **{name: np.asarray(x) for name, x in counts.items()}})
+        except ExecutionError as error:
+            if not run:
+                cure = "to compile on your own inputs, run the model with save-cached-network"
+                warnings.warn(
+                    f"the file may lack code, as a run on random inputs failed ({error}); {cure}", stacklevel=4
+                )
 
 
 def _depending_on_data(delegation: Delegation) -> Iterator[str]:

@@ -72,6 +72,7 @@ class Model:
         self.signature = next(iter(signatures), None) if signature is None else signature
         chosen = None if self.signature is None else signatures[self.signature]
         self.subgraph: int = chosen.SubgraphIndex() if chosen else 0
+        self.entry_subgraphs: set[int] = {0, *(each.SubgraphIndex() for each in signatures.values())}
         self._table = root.Subgraphs(self.subgraph)
         with blaming(path, "an input or an output has a type that NumPy lacks", ValueError):
             self.inputs, self.outputs = (self._ports(interpreter, chosen, side) for side in ("Inputs", "Outputs"))

@@ -1,0 +1,106 @@
+"""When helper threads come, what they do between runs, and what they cost."""
+
+import os
+from pathlib import Path
+
+import pytest
+from cpuacc.layers import Layers
+from helpers import run_python
+
+import delegate
+from delegate import ops
+
+pytestmark = pytest.mark.only_on("CpuAcc")
+
+PRELUDE = """
+import ctypes, gc, os, sys, threading, time
+import numpy as np
+import psutil
+import delegate
+from cpuacc.layers import small_network
+
+def eventually(condition):
+    deadline = time.monotonic() + 120  # only so that a failure ends
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+def helpers():
+    return [thread for thread in threading.enumerate() if thread.name == "multidelegate helper"]
+
+graph, feed = small_network("float32")
+alone, shared = (delegate.load(graph, "CpuAcc", number_of_threads=threads) for threads in (1, 3))
+
+def until_helpers_have_come():
+    eventually(lambda: shared.run(feed) and shared.stages[0].workload.native)
+"""
+
+
+def play(source, **environment):
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1", **environment}
+    return run_python(PRELUDE + source, cwd=Path(__file__).parents[1], env=environment).split()
+
+
+def test_numba_is_imported_only_for_a_second_run_on_several_threads():
+    source = """
+for network in alone, alone, shared:
+    network.run(feed)
+print("numba" in sys.modules, len(helpers()))
+before = dict(os.environ)
+until_helpers_have_come()
+print("numba" in sys.modules, sys.modules["numba"].threading_layer(), os.environ == before)
+"""
+    assert play(source, NUMBA_THREADING_LAYER="omp") == ["False", "0", "True", "omp", "True"]
+
+
+@pytest.mark.parametrize("layer", ["omp", "workqueue"])
+def test_helpers_sleep_between_runs_and_end_with_their_network(layer):
+    source = """
+from delegate_backends.cpuacc.runtime.team import Word
+until_helpers_have_come()
+words = shared.stages[0].workload._team._words
+for _ in range(3):
+    shared.run(feed)
+    eventually(lambda: words[Word.SLEEPERS] == 2)
+running = psutil.Process().num_threads()
+del shared
+gc.collect()
+eventually(lambda: not helpers() and psutil.Process().num_threads() <= running - 2)
+print("ended")
+"""
+    assert play(source, NUMBA_THREADING_LAYER=layer) == ["ended"]
+
+
+@pytest.mark.parametrize("layer", ["omp", "workqueue"])
+def test_the_programs_own_parallel_numba_code_runs_beside_the_helpers(layer):
+    source = """
+until_helpers_have_come()
+import numba
+total = numba.njit(parallel=True)(lambda x: x.sum())
+print(*{shared.run(feed) and total(np.ones(1000)) for _ in range(50)})
+"""
+    assert play(source, NUMBA_THREADING_LAYER=layer) == ["1000.0"]
+
+
+def test_helpers_round_as_the_caller_does():
+    source = """
+until_helpers_have_come()
+usual = alone.run(feed)["0"]
+assert ctypes.CDLL(None).fesetround(0x800 if os.uname().machine == "x86_64" else 0x400000) == 0  # upwards
+expected = alone.run(feed)["0"]
+print(np.array_equal(usual, expected), all(np.array_equal(shared.run(feed)["0"], expected) for _ in range(300)))
+"""
+    assert play(source) == ["False", "True"]
+
+
+def test_a_thread_adds_its_scratch_and_no_more(monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "4")
+    net = Layers((1, 90, 100, 16), "float32")
+    x = net.input
+    for _ in range(12):  # each result has another size
+        x = net._weighted(ops.Conv2D(), x, (16, 3, 3, 16), 0)
+    graph = net.finished(x)
+    one, two, four = (
+        delegate.load(graph, "CpuAcc", number_of_threads=count).stages[0].workload.memory.nbytes for count in (1, 2, 4)
+    )
+    assert 0 < two - one == (four - one) / 3 < 32 << 10

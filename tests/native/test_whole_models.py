@@ -1,0 +1,181 @@
+"""multidelegate.h and its example: a compiled model runs with neither TFLite nor Python."""
+
+import random
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+import xxhash
+from helpers import DIGITS, EXAMPLES, FLOAT, sandwich_model
+from native.models import answers_in_python, int8_network, written
+
+from delegate import tools
+from delegate.testing import Kind, Model, all_cases
+
+pytestmark = pytest.mark.only_on("CpuAcc")
+
+OPEN_EACH = r"""
+#include <stdio.h>
+#include "multidelegate.h"
+int main(int count, char **paths) {
+    for (int i = 1; i < count; i++) {
+        char error[1024] = "opened";
+        multidelegate_close(multidelegate_open(paths[i], 2, error, sizeof error));
+        for (char *next = error; *next; next++) if (*next < ' ') *next = '?';
+        puts(error);
+    }
+}
+"""
+RUN_THRICE = r"""
+#include <stdio.h>
+#include "multidelegate.h"
+int main(int count, char **arguments) {
+    multidelegate_model *model = multidelegate_open(arguments[count - 1], 0, NULL, 0);
+    const multidelegate_tensor *tensor;
+    for (int run = 0; run < 3; run++) {
+        for (int i = 0; (tensor = multidelegate_input(model, i)); i++)
+            if (fread(tensor->data, 1, tensor->size, stdin) != tensor->size) return 1;
+        if (multidelegate_run(model)) return 2;
+        for (int i = 0; (tensor = multidelegate_output(model, i)); i++) fwrite(tensor->data, 1, tensor->size, stdout);
+    }
+    multidelegate_close(model);
+}
+"""
+
+
+def run_example(command, network, inputs, folder):
+    paths = [folder / f"input {index}" for index in range(len(inputs))]
+    for path, array in zip(paths, inputs, strict=True):
+        path.write_bytes(array.tobytes())
+    return subprocess.run([*command, network, *paths, folder / "output"], capture_output=True, text=True)
+
+
+def messages(program, paths):
+    done = subprocess.run(
+        [program, *paths],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env={"ASAN_OPTIONS": "allocator_may_return_null=1"},
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_example_gives_the_references_bytes(sanitized, tmp_path, threads):
+    inputs, (expected,) = written(int8_network(), tmp_path / "model.tflite")
+    assert not tools.compile(tmp_path / "model.tflite", tmp_path / "file", number_of_threads=threads).needs_interpreter
+    done = run_example([sanitized / "example"], tmp_path / "file", inputs, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (tmp_path / "output").read_bytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("target", "cpu"), [("neon", "cortex-a53"), ("neon", "cortex-a72"), ("neon-dot", "cortex-a76")]
+)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_int8_model_gives_the_same_bytes_on_arm(for_arm, tmp_path, target, cpu, threads):
+    inputs, (expected,) = written(int8_network(), tmp_path / "model.tflite")
+    tools.compile(tmp_path / "model.tflite", tmp_path / "file", target=target, number_of_threads=threads)
+    done = run_example(["qemu-aarch64", "-cpu", cpu, for_arm / "example"], tmp_path / "file", inputs, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (tmp_path / "output").read_bytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("target", ["neon", "neon-dot"])
+def test_the_guides_digit_is_recognised_on_arm(for_arm, tmp_path, target):
+    with np.load(EXAMPLES / "digits_held_out.npz") as data:
+        image, digit = np.int8(np.round(data["images"][0] * 255) - 128), data["labels"][0]
+    tools.compile(DIGITS, tmp_path / "file", target=target)
+    done = run_example(["qemu-aarch64", for_arm / "example"], tmp_path / "file", [image], tmp_path)
+    assert done.stdout.endswith(f"10 bytes, greatest at {digit}\n")
+    assert (tmp_path / "output").read_bytes() == answers_in_python(DIGITS.read_bytes(), [[image[None]]])[0][0]
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"), [("neon-dot", "with instructions that this one lacks"), ("sse2", "and this one is aarch64")]
+)
+def test_a_file_for_another_cpu_is_refused(for_arm, tmp_path, target, cause):
+    tools.compile(DIGITS, tmp_path / "file", target=target)
+    done = run_example(["qemu-aarch64", "-cpu", "cortex-a72", for_arm / "example"], tmp_path / "file", [], tmp_path)
+    assert done.returncode == 1
+    assert "compiled for another CPU" in done.stderr
+    assert cause in done.stderr
+
+
+def test_every_kind_of_op_runs_as_in_python_and_carries_its_state(built_against, tmp_path):
+    program, whole = built_against(RUN_THRICE), []
+    for case in {case.build: case for case in all_cases()}.values():
+        written(model := case.model(), tmp_path / "model.tflite")
+        if any(tensor.kind.dtype.kind == "V" or "8_e" in tensor.kind.dtype.name for tensor in model.tensors):
+            continue  # the tools take no model with ports that NumPy lacks
+        if not tools.compile(tmp_path / "model.tflite", tmp_path / "file").needs_interpreter:
+            runs = [model.random_inputs() for _ in range(3)]
+            given = b"".join(x.tobytes() for inputs in runs for x in inputs)
+            done = subprocess.run([program, tmp_path / "file"], input=given, capture_output=True)
+            assert done.returncode == 0, (case.name, done.stderr)
+            assert done.stdout == b"".join(b"".join(x) for x in answers_in_python(model.serialize(), runs)), case.name
+            whole += [node.op for node in model.nodes]
+    assert {"CONV_2D", "SHAPE", "SVDF", "LSTM", "POW"} <= set(whole)
+
+
+def test_bad_data_is_an_error_with_its_cause(sanitized, tmp_path):
+    model = Model()
+    index = model.input((1,), Kind.of("int32", 0, 2))
+    model.op("EMBEDDING_LOOKUP", [index, model.random_constant((3, 4), FLOAT)], FLOAT)
+    written(model, tmp_path / "model.tflite")
+    tools.compile(tmp_path / "model.tflite", tmp_path / "file")
+    done = run_example([sanitized / "example"], tmp_path / "file", [np.int32([3])], tmp_path)
+    assert done.returncode == 1
+    assert "out of range" in done.stderr
+
+
+def test_a_model_that_needs_an_interpreter_says_why(built_against, tmp_path):
+    (tmp_path / "model.tflite").write_bytes(sandwich_model().serialize())
+    tools.compile(tmp_path / "model.tflite", tmp_path / "file", exclude_ops="RESHAPE")
+    (message,) = messages(built_against(OPEN_EACH), [tmp_path / "file"])
+    assert message.endswith(
+        "needs an interpreter, since 1 of its 3 nodes stay with the interpreter, the first a RESHAPE"
+    )
+
+
+def test_a_file_that_is_missing_cut_or_damaged_is_refused(built_against, tmp_path):
+    tools.compile(DIGITS, tmp_path / "file")
+    good, rng = (tmp_path / "file").read_bytes(), random.Random(0)
+    places = [*range(64), *rng.sample(range(len(good)), 100)]
+    contents = {
+        "cut short": [good[:size] for size in (0, 1, 63, 64, 65, len(good) // 2, len(good) - 1)],
+        "": [good[:at] + bytes([good[at] ^ 1 << rng.randrange(8)]) + good[at + 1 :] for at in places],
+        "damaged": [good + b"\0", DIGITS.read_bytes()],
+        "later version": [good.replace(b"network 2", b"network 3")],
+    }
+    causes = {tmp_path / "absent": "No such file", tmp_path: "not a file"}
+    for cause, content in ((cause, content) for cause, listed in contents.items() for content in listed):
+        (path := tmp_path / str(len(causes))).write_bytes(content)
+        causes[path] = cause
+    for (path, cause), message in zip(causes.items(), messages(built_against(OPEN_EACH), causes), strict=True):
+        assert message.startswith(f"{path}: ")
+        assert cause in message
+
+
+def test_a_damaged_file_with_the_right_checksum_makes_the_loader_touch_nothing_else(built_against, tmp_path):
+    """The checksum does not let such a file through, so this reaches the checks behind it. It is opened, not run."""
+    written(int8_network(), tmp_path / "model.tflite")
+    tools.compile(tmp_path / "model.tflite", tmp_path / "file")
+    good, rng = (tmp_path / "file").read_bytes(), random.Random(0)
+    words = np.frombuffer(good, np.int64)
+    lengths_and_indices = np.flatnonzero((words > 0) & (words < len(good)))[1:]
+    near_an_end = lengths_and_indices[np.r_[:150, -150:0]]
+    index_start = struct.unpack_from("<Q", good, 48)[0] // 8
+    in_the_index = lengths_and_indices[lengths_and_indices >= index_start][:400]
+    paths = []
+    for word in [*near_an_end, *in_the_index, *rng.sample(list(lengths_and_indices), 300)]:
+        changed = words.copy()
+        changed[word] = rng.choice([0, -1, -8, 2**62, 2**31, len(good), int(words[word]) + 8, int(words[word]) - 1])
+        changed.view(np.uint64)[5] = xxhash.xxh64_intdigest(changed[6:].tobytes())
+        paths.append(tmp_path / str(len(paths)))
+        paths[-1].write_bytes(changed.tobytes())
+    outcomes = {message.partition(": ")[2] for message in messages(built_against(OPEN_EACH), paths)}
+    assert {"", "it is damaged"} <= outcomes

@@ -1,0 +1,60 @@
+"""What users stored with a release still opens. Each folder of `released/` was written by the commit that names it."""
+
+import json
+import shutil
+import warnings
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import DIGITS, X, sandwich_graph
+
+import delegate
+from delegate.backend import DiskCache, Options
+
+FIRST = Path(__file__).parent / "released" / "7fb62ab"
+KEY, CONTENT = "a plugin's key", b"a plugin's code"
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    (tmp_path / "cache").mkdir(mode=0o700)
+    monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("delegate.backend.cache._in_memory", {})
+    monkeypatch.setattr("delegate.backend.cache._used", {})
+
+
+def test_cache_entry_1(tmp_path):
+    assert DiskCache().get(KEY) is None
+    shutil.copy(*FIRST.glob("*.entry"), tmp_path / "cache")
+    assert DiskCache().get(KEY) == CONTENT
+
+
+def test_cached_network_1(backend):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        network = delegate.load(sandwich_graph(), [backend], cached_network_filepath=FIRST / "cached_network")
+    assert network.run({"x": X})["y"].tolist() == [0, 4, 8, 12, 16, 20]
+    assert DiskCache().get(KEY) == CONTENT
+    with zipfile.ZipFile(FIRST / "cached_network") as archive:
+        assert delegate.backend.cache._in_memory == {name: archive.read(name) for name in archive.namelist()}
+
+
+@pytest.mark.only_on("CpuAcc")
+@pytest.mark.skipif(not shutil.which("cc"), reason="the library needs a C compiler")
+def test_cached_network_1_through_the_library():
+    from ai_edge_litert.interpreter import Interpreter, load_delegate
+
+    library = load_delegate(delegate.library_path(), {"cached-network-filepath": FIRST / "cached_network"})
+    interpreter = Interpreter(str(DIGITS), experimental_delegates=[library])
+    assert interpreter._get_ops_details()[-1]["op_name"] == "DELEGATE"
+    assert DiskCache().get(KEY) == CONTENT
+
+
+@pytest.mark.only_on("GpuAcc")
+def test_tuning_file_1():
+    from delegate_backends.gpuacc.tuning_file import TuningFile
+
+    results = TuningFile(Options(gpu_tuning_file=FIRST / "tuning.json")).read()
+    assert results
+    assert results == json.loads((FIRST / "tuning.json").read_text())["devices"]

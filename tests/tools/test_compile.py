@@ -1,0 +1,67 @@
+"""`delegate compile`. What its files do in C is tested in tests/native."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import DIGITS, sandwich_model
+from tflite.test_dynamic_graphs import accumulator
+
+import delegate
+from delegate.testing import open_interpreter
+from delegate.tflite.compiler import SubgraphCompiler
+
+pytestmark = pytest.mark.only_on("CpuAcc")
+
+
+def test_it_says_what_it_wrote(command):
+    wrote, inputs, placement, verdict = command(
+        "compile", DIGITS, "-o", "file", "--target", "NEON-dot"
+    ).out.splitlines()
+    assert wrote.startswith("Wrote file, ")
+    assert wrote.endswith("for aarch64, 128-bit vectors, SDOT dot products")
+    assert (inputs, placement) == ("Inputs: image [1, 8, 8, 1]", "9 nodes: 9 on CpuAcc.")
+    assert verdict.startswith("Nothing stays with the interpreter")
+    assert Path("file").read_bytes().startswith(b"multidelegate cached network 2\n")
+
+
+def test_it_says_what_stays_with_the_interpreter(command):
+    arguments = "compile", DIGITS, "-o", "file", "--exclude-op", "SOFTMAX"
+    assert "1  SOFTMAX  TFLite" in command(*arguments).out
+    result = command(*arguments, "--json").json()
+    assert (result["placement"], result["needs_python"]) == ({"CpuAcc": 8, "TFLite": 1}, None)
+    assert "the first a SOFTMAX" in result["needs_interpreter"]
+
+
+def test_an_input_may_get_several_shapes(command, saved):
+    result = command("compile", saved(sandwich_model()), "-o", "file", "--shape", "4,3", "--shape", "t0=5,3", "--json")
+    assert result.json()["shapes"] == [{"t0": [4, 3]}, {"t0": [5, 3]}]
+
+
+def test_every_signature_is_in_the_file(command, monkeypatch):
+    Path("model.tflite").write_bytes(accumulator())
+    assert command("compile", "model.tflite", "-o", "file").status == 0
+    monkeypatch.setenv("DELEGATE_CACHE_DIR", "empty")
+    monkeypatch.delattr(SubgraphCompiler, "compile")
+    interpreter = open_interpreter(accumulator(), delegate.Delegate(cached_network_filepath="file"))
+    answers = [interpreter.get_signature_runner(name)(x=np.float32([1, 2, 3]))["y"] for name in ("push", "peek")]
+    assert [answer.tolist() for answer in answers] == [[2, 3, 4], [2, 6, 12]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "file", "--target", "riscv"], "there is no CPU target 'riscv'; the targets are sse2, avx2"),
+        (["-o", "absent/file"], "cannot write absent/file: No such file"),
+        (["-o", "."], "cannot write ."),
+        (["-o", "model.tflite"], "that is the model itself"),
+        (["-o", "file", "--shape", "7"], "takes 2 positive extents"),
+        ([], "Missing option '-o'"),
+    ],
+)
+def test_bad_arguments_are_one_line_and_lose_nothing(command, saved, arguments, message):
+    content = saved(sandwich_model()).read_bytes()
+    status, _, error = command("compile", "model.tflite", *arguments)
+    assert (status, error.count("\n")) == (2, 1)
+    assert message in error
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"model.tflite": content}
