@@ -40,29 +40,33 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-class Runner:
-    """A model that has run once on random data. Without a delegate, XNNPACK runs it.
+def manifest_shapes(path):
+    """A manifest.json beside a model may shape its first input: [{"file": "x.tflite", "input_shape": [1, 8]}]."""
+    manifest = path.with_name("manifest.json")
+    entries = json.loads(manifest.read_text(encoding="utf-8")) if manifest.exists() else []
+    return [entry["input_shape"] for entry in entries if entry["file"] == path.name and "input_shape" in entry]
 
-    A manifest.json beside the model may give its first input a shape: [{"file": "x.tflite", "input_shape": [1, 8]}].
-    """
+
+def allocate(interpreter, shapes):
+    for detail, shape in zip(interpreter.get_input_details(), shapes, strict=False):
+        interpreter.resize_tensor_input(detail["index"], shape)
+    interpreter.allocate_tensors()
+
+
+class Runner:
+    """A model that has run once on random data. Without a delegate, XNNPACK runs it."""
 
     def __init__(self, path, threads, delegate=None):
         self.interpreter = Interpreter(
             str(path), experimental_delegates=[delegate] if delegate else [], num_threads=threads
         )
         self.invoke = self.interpreter.invoke
-        manifest = path.with_name("manifest.json")
-        entries = json.loads(manifest.read_text(encoding="utf-8")) if manifest.exists() else []
-        self.resize(
-            [entry["input_shape"] for entry in entries if entry["file"] == path.name and "input_shape" in entry]
-        )
+        self.resize(manifest_shapes(path))
 
     def resize(self, shapes):
         """Give the first inputs these shapes, and run once."""
         interpreter, rng = self.interpreter, np.random.default_rng(0)
-        for detail, shape in zip(interpreter.get_input_details(), shapes, strict=False):
-            interpreter.resize_tensor_input(detail["index"], shape)
-        interpreter.allocate_tensors()
+        allocate(interpreter, shapes)
         self.inputs = {}
         for detail in interpreter.get_input_details():
             self.inputs[detail["name"]] = _random(detail["shape"], np.dtype(detail["dtype"]), rng)

@@ -1,64 +1,79 @@
-"""Measure what CpuAcc costs besides running: loading, memory, resizing and larger batches.
+"""Measure what CpuAcc costs besides running, beside XNNPACK: starting, memory, idling, resizing and larger batches.
 
     python benchmarks/startup.py FOLDER ... [--threads 2]
 
-Each model is loaded in two new processes, with an empty cache and then with a filled one. Both run a model of one op
-first; that fixed cost is reported apart. The table is Markdown:
+The table is Markdown. Pairs are XNNPACK's figure and then ours.
 
-  Cold, Warm  seconds from the file's name to the first answer
-  Memory      the growth of resident memory by then, in the warm process, with the mapped file
-  Budget      twice the weights (the file's size), plus the arena that was planned, plus 20 MB
-  Resize      for a model with open axes: the longest time to get ready for new extents, once it has seen a few,
-              and how many kernels those compiled
-  Batch 10    the time per item over that at batch 1, for a model that takes a batch
+  Start     seconds for a whole process that opens the model and answers once: XNNPACK, then we with a filled cache
+            (the best of three), then with an empty one
+  Memory    that process's peak resident size
+  Second    milliseconds until a second interpreter in one process has allocated its tensors
+  Frame     milliseconds of processor time for each answer, at 30 answers a second
+  Resize    for a model with open axes: the longest time to get ready for new extents, once it has seen a few
+  Batch 10  the time per item over that at batch 1, for a model that takes a batch
 """
 
+import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import harness
-import psutil
+from ai_edge_litert.interpreter import Interpreter
 
-MB = 1e6
-SLACK_BYTES = 20 * MB
-BATCH = 10
+from delegate import Delegate
+
+BATCH, FRAMES = 10, 30
 SEEN, NEW = (7, 21, 34, 48), (25, 41, 61)  # what is added to each open axis
+ONE_ANSWER = """
+import json, re, sys
+from ai_edge_litert.interpreter import Interpreter
+path, threads, shapes, ours = json.loads(sys.argv[1])
+delegates = [__import__("delegate").Delegate()] if ours else []
+interpreter = Interpreter(path, experimental_delegates=delegates, num_threads=threads)
+for detail, shape in zip(interpreter.get_input_details(), shapes):
+    interpreter.resize_tensor_input(detail["index"], shape)
+interpreter.allocate_tensors()
+for detail in interpreter.get_input_details():
+    interpreter.tensor(detail["index"])().fill(1)
+interpreter.invoke()
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
 
 
-def write_one_op_model(path, threads):
-    """With threads, it is large enough to start their pool."""
-    from ai_edge_litert.schema_py_generated import AddOptionsT
-
-    from delegate.testing import Kind, Model
-
-    model, kind = Model(), Kind.of("float32")
-    x = model.input((1 << 20 if threads > 1 else 4,), kind)
-    model.op("ADD", [x, x], kind, AddOptionsT()).shape = x.shape
-    path.write_bytes(model.serialize())
+def one_answer(path, threads, ours):
+    """Seconds and megabytes."""
+    request = json.dumps([str(path), threads, harness.manifest_shapes(path), ours])
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", ONE_ANSWER, request], capture_output=True, check=True)
+    return time.perf_counter() - start, int(done.stdout) / 1024
 
 
-def load(path, threads):
-    """The runner, the seconds that it took and the bytes that it added. The first call imports."""
-    before, start = psutil.Process().memory_info().rss, time.perf_counter()
-    from delegate import Delegate
+def second_interpreter(path, threads, ours):
+    def open_another():
+        delegates = [Delegate()] if ours else []
+        harness.allocate(
+            Interpreter(str(path), experimental_delegates=delegates, num_threads=threads), harness.manifest_shapes(path)
+        )
 
-    runner = harness.Runner(path, threads, Delegate(["CpuAcc"]))
-    return runner, time.perf_counter() - start, psutil.Process().memory_info().rss - before
-
-
-def arena_bytes():
-    """Of every partition that is loaded."""
-    from delegate.tflite.callbacks import callbacks
-
-    networks = [kernel.current.network for kernel in callbacks()._kernels.values() if kernel.current]
-    return sum(stage.workload.arena.nbytes for network in networks for stage in network.stages)
+    return statistics.median(harness.seconds_of(open_another) for _ in range(9))
 
 
-def resizing(runner, cache):
+def processor_time_of_a_frame(runner):
+    for _ in range(3):
+        runner.invoke()
+    time.sleep(harness.SETTLING_SECONDS)
+    start = time.process_time()
+    for _ in range(FRAMES):
+        runner.invoke()
+        time.sleep(1 / FRAMES)
+    return (time.process_time() - start) / FRAMES
+
+
+def resizing(runner):
     details = runner.interpreter.get_input_details()
     opened = [[axis and extent < 0 for axis, extent in enumerate(each["shape_signature"])] for each in details]
     if not any(map(any, opened)):
@@ -73,12 +88,11 @@ def resizing(runner, cache):
 
     for extra in SEEN:
         seconds_with(extra)
-    known = set(cache.iterdir())
-    return f"{max(map(seconds_with, NEW)):.2f} s, {len(set(cache.iterdir()) - known)} compiled"
+    return f"{max(map(seconds_with, NEW)):.2f}"
 
 
 def batch_growth(path, threads):
-    one, many = load(path, threads)[0], load(path, threads)[0]
+    one, many = (harness.Runner(path, threads, Delegate()) for _ in range(2))
     shapes = [array.shape for array in one.inputs.values()]
     if any(shape[:1] != (1,) for shape in shapes):
         return None
@@ -97,48 +111,37 @@ def if_it_resizes(path, function, *arguments):
         return None
 
 
-def measure(path, one_op, cache, threads, warm):
-    os.environ["DELEGATE_CACHE_DIR"] = str(cache)
-    _first, fixed_seconds, fixed_bytes = load(one_op, threads)  # kept, so that the model cannot reuse its memory
-    earlier_arena = arena_bytes()
-    runner, seconds, growth = load(path, threads)
-    result = {"fixed_seconds": fixed_seconds, "fixed_bytes": fixed_bytes, "seconds": seconds, "growth": growth}
-    if warm:
-        result["arena"] = arena_bytes() - earlier_arena
-        result["resize"] = if_it_resizes(path, resizing, runner, cache)
-        result["batch"] = if_it_resizes(path, batch_growth, path, threads)
-    return result
-
-
-def print_model(path, cold, warm):
-    weights = path.stat().st_size
-    sizes = (weights, warm["arena"], warm["growth"], 2 * weights + warm["arena"] + SLACK_BYTES)
-    seconds = [f"{each['seconds']:.2f}" for each in (cold, warm)]
-    harness.print_row([path.stem, *seconds, *(f"{size / MB:.1f}" for size in sizes), warm["resize"], warm["batch"]])
+def in_a_running_process(path, threads):
+    runners = [harness.Runner(path, threads), harness.Runner(path, threads, Delegate())]
+    return [
+        ", ".join(f"{1e3 * second_interpreter(path, threads, ours):.1f}" for ours in (False, True)),
+        ", ".join(f"{1e3 * processor_time_of_a_frame(runner):.2f}" for runner in runners),
+        if_it_resizes(path, resizing, runners[1]),
+        if_it_resizes(path, batch_growth, path, threads),
+    ]
 
 
 def main():
     arguments = harness.argument_parser(__doc__).parse_args()
-    paths, threads, results = harness.find_models(arguments), arguments.threads, []
-    sizes = [f"{name}, MB" for name in ("Weights", "Arena", "Memory", "Budget")]
-    harness.print_heading(["Model", "Cold, s", "Warm, s", *sizes, "Resize", f"Batch {BATCH}"], threads)
-    with tempfile.TemporaryDirectory() as folder:
-        one_op = Path(folder, "add.tflite")
-        write_one_op_model(one_op, threads)
-        for index, path in enumerate(paths):
-            cache = Path(folder, str(index))
-            try:
-                pair = [harness.in_new_process(measure, path, one_op, cache, threads, warm) for warm in (False, True)]
-            except (RuntimeError, ValueError) as error:
-                print(f"{path.stem}: {harness.first_line(error)}", file=sys.stderr)
-                continue
-            results.append(pair)
-            print_model(path, *pair)
-    for name, runs in zip(("an empty", "a filled"), zip(*results, strict=True), strict=False):
-        seconds, growth = (statistics.median(run[key] for run in runs) for key in ("fixed_seconds", "fixed_bytes"))
-        print(f"\nFixed cost with {name} cache, imports included: {seconds:.2f} s and {growth / MB:.0f} MB.")
-    return 0 if len(results) == len(paths) else 1
+    threads, ratios = arguments.threads, []
+    columns = ["Model", "Start, s", "Memory, MB", "Second, ms", "Frame, ms", "Resize, s", f"Batch {BATCH}"]
+    harness.print_heading(columns, threads)
+    for path in harness.find_models(arguments):
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["DELEGATE_CACHE_DIR"] = cache
+            cold, _ = one_answer(path, threads, ours=True)
+            pairs = [[one_answer(path, threads, ours) for ours in (False, True)] for _ in range(3)]
+            (plain, plain_memory), (warm, memory) = map(min, zip(*pairs, strict=True))
+            rest = harness.in_new_process(in_a_running_process, path, threads)
+        ratios.append((warm / plain, cold / plain))
+        harness.print_row(
+            [path.stem, f"{plain:.2f}, {warm:.2f}, {cold:.2f}", f"{plain_memory:.0f}, {memory:.0f}", *rest]
+        )
+    warm, cold = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(
+        f"\nThe start takes {warm:.1f} times XNNPACK's warm (at worst {max(ratios)[0]:.1f}), and {cold:.1f} times cold."
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

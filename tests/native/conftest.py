@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 NATIVE = Path(__file__).parents[2] / "native"
-SANITIZED = "-O1 -g -Wall -Wextra -Wno-missing-field-initializers -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
+WARNINGS = "-Wall -Wextra -Wno-missing-field-initializers -Werror"
+SANITIZED = f"-O1 -g {WARNINGS} -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
 def need(*programs):

@@ -28,7 +28,7 @@ if not has_package:
 def outcome(content, options, runs):
     ours = module.load_delegate(library, options)
     resolver = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = module.Interpreter(model_content=content, experimental_delegates=[ours], experimental_op_resolver_type=resolver)
+    interpreter = module.Interpreter(None, content, [ours], experimental_op_resolver_type=resolver)
     answers = []
     for inputs in runs:
         for detail, array in zip(interpreter.get_input_details(), inputs):
@@ -37,7 +37,7 @@ def outcome(content, options, runs):
         for detail, array in zip(interpreter.get_input_details(), inputs):
             interpreter.set_tensor(detail["index"], array)
         interpreter.invoke()
-        answers.append([interpreter.get_tensor(detail["index"]).tolist() for detail in interpreter.get_output_details()])
+        answers.append([interpreter.get_tensor(each["index"]).tolist() for each in interpreter.get_output_details()])
     return answers
 
 outcomes = []
@@ -63,7 +63,7 @@ int main(int count, char **arguments) {
 
 @pytest.fixture
 def hosted(sanitized, host):
-    """In a new process with the sanitised library: the answers or the error of each case, and whether we were imported."""
+    """In a new process with the sanitised library: each case's answers or error, and whether we were imported."""
     runtime = [subprocess.getoutput(f"cc -print-file-name={name}") for name in ("libasan.so", "libstdc++.so.6")]
 
     def run(*cases, has_package=False):
