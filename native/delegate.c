@@ -126,8 +126,8 @@ static int on_offer(tflite_context *context, tflite_delegate *base) {
     span waves = {0};
     int status;
     if (find_in_file(subgraph, &waves, &why)) {
-        int interpreters = context->recommended_num_threads;
-        subgraph->team = team_new(self->threads ? self->threads : interpreters > 0 ? interpreters : self->file.threads);
+        int host_threads = context->recommended_num_threads;
+        subgraph->team = team_new(self->threads ? self->threads : host_threads > 0 ? host_threads : self->file.threads);
         status = replace_waves(subgraph, waves);
     } else {
         tflite_delegate *other = delegate_in_python(self, false, &why);

@@ -112,6 +112,7 @@ static tflite_array *find_outputs(tflite_context *context, const tflite_array *p
 
 int multidelegate_describe(tflite_context *context, const uint8_t *extents, int extents_size, description *result) {
     *result = (description){0};
+    add(&result->details, extents, extents_size);
     tflite_array *plan;
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
     bool ok = marks && context->GetExecutionPlan(context, &plan) == OK;

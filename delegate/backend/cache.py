@@ -58,7 +58,8 @@ class CacheFolder:
                     stacklevel=2,
                 )
             return False
-        # Measuring a full folder is slow. With the name as a die, it happens once for each 64th of the limit written.
+        # Listing the folder is slow, so it is done at random, with the name's hash as the random number: about once
+        # for each 64th of the limit that is written.
         if int(name[:16], 16) % (self._limit_bytes // 64 + 1) < len(content):
             self.evict(self._limit_bytes * 7 // 8)
         return True

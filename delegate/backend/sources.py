@@ -15,10 +15,20 @@ _NO_BEARING_ON_COMPILED_CODE = {"__pycache__", "cli", "onnx", "testing", "tools"
 def source_hash(package: str) -> str:
     """Of the source files of a package that has been imported. It is the same wherever they are installed."""
     digest = xxhash.xxh3_128()
-    for folder, inner, names in os.walk(sys.modules[package].__path__[0]):
-        inner[:] = sorted(set(inner) - _NO_BEARING_ON_COMPILED_CODE)
-        for name in sorted(names):
-            if name.endswith((".py", ".pyc", ".cl")):  # a frozen program has only the bytecode
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    digest.update(file.read())
+    for path in _source_files(sys.modules[package].__path__[0]) or [_archive_of(package)]:
+        with open(path, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.hexdigest()
+
+
+def _source_files(root: str) -> list[str]:
+    paths: list[str] = []
+    for folder, inner, names in os.walk(root):
+        inner[:] = sorted(set(inner) - _NO_BEARING_ON_COMPILED_CODE)
+        paths += (os.path.join(folder, name) for name in sorted(names) if name.endswith((".py", ".pyc", ".cl")))
+    return paths
+
+
+def _archive_of(package: str) -> str:
+    """For a package that has no files of its own: the zip file that holds it, or else the frozen program."""
+    return getattr(sys.modules[package].__loader__, "archive", sys.executable)

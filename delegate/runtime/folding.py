@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..backend import Backend, Options, create_backend
 from ..errors import ExecutionError
 from ..graph import Graph, Node, Tensor
+from .opening import reference_backend
 
-REFERENCE_BACKEND = "CpuRef"
 _FREE_BYTES = 1024  # shapes are this small, and must always be known
 _BASE_BYTES, _BYTES_PER_STORED_BYTE = 64 << 20, 16
 
@@ -41,14 +39,9 @@ class Allowance:
         self._counted.update(tensors)
 
 
-@functools.cache
-def _reference() -> Backend:
-    return create_backend(REFERENCE_BACKEND, Options())
-
-
 def fold(node: Node[Any], allowance: Allowance | None = None) -> tuple[Tensor, ...] | None:
     """The node's outputs as constants, or None if they must wait for a run."""
-    if any(tensor.data is None for tensor in node.inputs) or not _reference().supports(node):
+    if any(tensor.data is None for tensor in node.inputs) or not reference_backend().supports(node):
         return None
     allowance = allowance or Allowance()
     if not allowance.grants(sum(tensor.type.nbytes for tensor in node.outputs), node.inputs):
@@ -56,7 +49,7 @@ def fold(node: Node[Any], allowance: Allowance | None = None) -> tuple[Tensor, .
     arrays = [np.empty(tensor.shape, tensor.dtype) for tensor in node.outputs]
     graph = Graph.of({}, [node], {str(index): tensor for index, tensor in enumerate(node.outputs)})
     try:
-        _reference().compile(graph).run([], arrays)
+        reference_backend().compile(graph).run([], arrays)
     except ExecutionError:
         return None  # the same error comes from the run, if the node is ever reached
     constants = tuple(Tensor(x.name, x.type, array) for x, array in zip(node.outputs, arrays, strict=True))

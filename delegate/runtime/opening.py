@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 
 from ..backend import Backend, Options, create_backend
 from ..errors import BackendUnavailableError, BackendWarning, OptionError
 from .diagnostics import start_logging
+
+REFERENCE_BACKEND = "CpuRef"
+
+
+@functools.cache
+def reference_backend() -> Backend:
+    return create_backend(REFERENCE_BACKEND, Options())
 
 
 def open_backends(options: Options) -> list[Backend]:

@@ -14,6 +14,7 @@ from ..backend.cache import CacheFolder, read_entry, write_entry
 from ..backend.sources import source_hash
 from ..dtypes import as_dtype
 from ..errors import BackendUnavailableError
+from .opening import reference_backend
 from .pipeline import Call, Pipeline, Slot
 
 # Every other option is part of the key. A backend's own key covers the last two if its code depends on them.
@@ -47,7 +48,8 @@ class PartitionCache:
         self._backends = {backend.name: backend for backend in backends}
         options = [item for x in backends for item in vars(x.options).items() if item[0] not in OPTIONS_OUTSIDE_THE_KEY]
         options = [item for item in options if item[0] != "backends"]  # their names may be spelt in any case
-        self._prefix = repr((source_hash("delegate"), model, list(self._backends), backend_keys, options))
+        sources = source_hash("delegate"), reference_backend().cache_key()  # that backend folds the constants
+        self._prefix = repr((sources, model, list(self._backends), backend_keys, options))
         self._folder = CacheFolder()
 
     @classmethod

@@ -25,7 +25,7 @@ class Compiled(Protocol):
         """A measure of the memory that it holds."""
 
     def suits_present_values(self) -> bool:
-        """A last word, for code that depends on more than `Inputs` can say."""
+        """False if the code also depends on values of the inputs that have changed since."""
 
 
 CompiledT = TypeVar("CompiledT", bound=Compiled)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import pytest
 
 from ..backend.registry import is_built_in
-from ..runtime.folding import REFERENCE_BACKEND
+from ..runtime.opening import REFERENCE_BACKEND
 from .case import Case, all_cases
 from .runner import REFERENCE_HOST, DeclinedError, check, check_claims, open_interpreter
 from .tally import record

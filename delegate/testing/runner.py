@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import BackendWarning, DelegateError
 from ..graph import Array
-from ..runtime.folding import REFERENCE_BACKEND
+from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
 from ..tflite.inspectable import InspectableDelegate
 from .compare import assert_matches

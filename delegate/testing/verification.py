@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from ..errors import ExecutionError, UnsupportedError
 from ..graph import Array, Graph, Tensor
-from ..runtime.folding import REFERENCE_BACKEND
 from ..runtime.network import Network, load
+from ..runtime.opening import REFERENCE_BACKEND
 from .compare import Tolerance, assert_matches
 from .model import Kind
 from .runner import RUNS, DeclinedError, faults_as_errors

@@ -101,7 +101,7 @@ class SubgraphCompiler:
         return ClaimRecord(waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts), to_json(rows))
 
     def _fold_constants(self) -> None:
-        """As judging would have."""
+        """Compute the folded constants again, since a cached claim does not hold them."""
         importer = Importer(self.subgraph, self._backends, provisional=True)
         for index, node in self.subgraph.nodes.items():
             if self.verdicts[index].constant:

@@ -74,7 +74,7 @@ class DelegateNode:
         return compiled
 
     def _bypass_python(self, compiled: CompiledPartition) -> None:
-        """That takes a pipeline of one native workload, which writes each computed result, and which nobody watches."""
+        """Let the host call the workload directly, if it is the only one, is native, and is not being profiled."""
         pipeline = compiled.pipeline
         if self.native.enabled or len(pipeline.calls) != 1 or self._profile or pipeline.printed:
             return

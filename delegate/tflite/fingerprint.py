@@ -54,6 +54,7 @@ def fingerprint_of(subgraph: HostSubgraph) -> Fingerprint | None:
 
 def fingerprint_in_python(subgraph: HostSubgraph) -> Fingerprint | None:
     computation, details, used = _Hash(), _Hash(), set[int]()
+    details.add(EXTENT_TABLE)  # the C library may hash by the table of an older release's file
     intermediates: set[int] = set()
     for index in subgraph.plan:
         node, registration = subgraph.raw_node(index)

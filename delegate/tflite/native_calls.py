@@ -156,7 +156,7 @@ class _State(ctypes.Structure):
 
 
 class NativeState:
-    """What those two know of one partition. Its address is the node's `user_data`."""
+    """What the native `prepare` and `invoke` read for one partition. Its address is the node's `user_data`."""
 
     def __init__(self) -> None:
         self._state = _State()

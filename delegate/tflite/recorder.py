@@ -54,6 +54,8 @@ class Recorder:
         self._options, self._threads = b"", 0
         self._subgraphs: dict[tuple[int, int], _Subgraph] = {}
         self._whole_model = b""
+        self._is_behind = False
+        """Whether the file lacks something that was recorded."""
         self.needs_interpreter = _NOT_YET
         """Why the file cannot run without TFLite; empty if it can."""
         self.entry_subgraph = 0
@@ -73,6 +75,7 @@ class Recorder:
         elif any(partition.is_dynamic for partition in partitions):
             problem = "some shapes depend on the data; `delegate compile` leaves such nodes to the interpreter"
         with self._lock:
+            self._is_behind = True
             self._add_entry(delegation, CLAIM, claim.to_bytes())
             if _spelt_out(options) != self._options:
                 self._options, self._subgraphs = _spelt_out(options), {}
@@ -91,6 +94,7 @@ class Recorder:
     ) -> None:
         fingerprint, number, saved = delegation.fingerprint, delegation.subgraph.number, compiled.save()
         with self._lock:
+            is_news = bool(saved) or not self.needs_python
             if saved:
                 self._add_entry(delegation, (partition, inputs), saved[0])
                 self._positions(saved[1].blobs)
@@ -103,7 +107,8 @@ class Recorder:
                         self._add_whole_model(delegation.subgraph, partition, compiled, variant)
                 else:
                     subgraph.problem = f"not all of it could be saved as code of {LIBRARY_BACKEND}"
-            if self._writes_as_it_goes and not self._is_waiting(delegation, besides=partition):
+            self._is_behind |= is_news
+            if self._writes_as_it_goes and self._is_behind and not self._is_waiting(delegation, besides=partition):
                 self.write()
 
     def write(self) -> None:
@@ -112,6 +117,7 @@ class Recorder:
             whole_model = record(self.needs_interpreter, self._whole_model)
             for_library = record(self._options, integers([self._threads]), EXTENT_TABLE, subgraphs, whole_model)
             save_cached_network(self._path, {**DiskCache.used_entries(), **self._entries}, self._blobs, for_library)
+            self._is_behind = False
 
     def _is_waiting(self, delegation: Delegation, besides: Partition | None = None) -> bool:
         """Whether more of the subgraph is about to be compiled, so that a large file would be written many times."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from ..errors import DelegateError, ExecutionError, InputError
 from ..graph import Array, Graph, Shape, Tensor
-from ..runtime.folding import REFERENCE_BACKEND
 from ..runtime.network import load
+from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
 from ..tflite.inspectable import InspectableDelegate
 from .files import File

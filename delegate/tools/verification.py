@@ -21,7 +21,7 @@ from ..backend import Options
 from ..caching import cached_property
 from ..errors import ExecutionError, InputError
 from ..graph import Array
-from ..runtime.folding import REFERENCE_BACKEND
+from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate, NodeReport
 from ..tflite.delegate import DEFAULT_BACKENDS
 from ..tflite.inspectable import InspectableDelegate

@@ -104,3 +104,19 @@ def test_a_thread_adds_its_scratch_and_no_more(monkeypatch):
         delegate.load(graph, "CpuAcc", number_of_threads=count).stages[0].workload.memory.nbytes for count in (1, 2, 4)
     )
     assert 0 < two - one == (four - one) / 3 < 32 << 10
+
+
+def test_a_program_may_still_run_models_as_it_exits():
+    first = "import atexit; atexit.register(lambda: print(sum(bool(shared.run(feed)) for _ in range(5))))"
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "3"}
+    assert run_python(first + PRELUDE, cwd=Path(__file__).parents[1], env=environment).split() == ["5"]
+
+
+def test_loading_numba_never_fixes_the_start_method():
+    source = """
+import multiprocessing
+multiprocessing.set_start_method = None  # so that nothing can undo it
+until_helpers_have_come()
+print(multiprocessing.get_start_method(allow_none=True), sys.modules["numba"].threading_layer())
+"""
+    assert play(source, NUMBA_THREADING_LAYER="omp") == ["None", "omp"]

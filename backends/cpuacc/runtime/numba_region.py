@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import multiprocessing
 import pickle
 import sys
 from pathlib import Path
@@ -18,6 +18,7 @@ from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
 from numba.extending import intrinsic
+from numba.np.ufunc import parallel
 
 from delegate.backend import DiskCache
 
@@ -32,10 +33,9 @@ def region_address() -> int | None:
 
     Under its other layers, a region that stays open would take the threads that the program's own Numba code needs.
     """
-    start_method = multiprocessing.get_start_method(allow_none=True)
+    # To make this lock, Numba would fix multiprocessing's start method, which is the program's to choose.
+    parallel._backend_init_process_lock = parallel._backend_init_process_lock or contextlib.nullcontext()
     numba.get_num_threads()  # starts the threading layer, whose symbols cached code needs
-    if start_method is None:
-        multiprocessing.set_start_method(None, force=True)  # Numba fixes it, so the program could not
     return int(_compiled_region().address) if numba.threading_layer() == "omp" else None
 
 

@@ -58,7 +58,7 @@ class Team:
 
     def start(self, code: MappedCode, functions: Functions) -> None:
         """Returns at once. Helpers join whatever run is under way when they arrive."""
-        if self._arrived is not None:
+        if self._arrived is not None or not threading.main_thread().is_alive():  # the program is ending
             return
         self._arrived = threading.Event()
         _started.add(self)
@@ -73,7 +73,7 @@ class Team:
             warnings.warn(f"CpuAcc runs on one thread: {error}", BackendWarning, stacklevel=2)
 
     def wait(self) -> None:
-        if self._arrived is not None:
+        if self._arrived is not None and threading.main_thread().is_alive():  # at exit, nothing may load Numba
             self._arrived.wait()
 
     def retire(self, data_address: int, memory: object) -> None:

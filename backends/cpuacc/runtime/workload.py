@@ -55,7 +55,7 @@ class CpuWorkload(Workload):
 
     @property
     def native(self) -> NativeEntry | None:  # type: ignore[override]
-        """Runs go through `run` for as long as it has to see to the helpers."""
+        """None until the helper threads have started, since it is `run` that starts them."""
         return self._entry if self._team is None or self._team.is_complete else None
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:

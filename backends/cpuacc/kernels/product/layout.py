@@ -80,7 +80,7 @@ class Layout:
         axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
         shared = [axis for axis in axes if not axis.stride(bank)]
         self._varying_axes = {Varying.NONE: [], Varying.BATCH: axes[:1], Varying.ALL: axes}[varying]
-        self._source_hash = self._hash_of_weights()
+        self._weights_hash = self._hash_of_weights()
         self.pixels, self.tile = self._choose_tile(shared, -(-channels * self.folds // self.width))
         lanes = self.tile.vectors * self.width
         self.blocks = Blocks(channels, min(channels, lanes), lanes // self.folds)
@@ -107,7 +107,7 @@ class Layout:
         usual_width = min(tiles_for(None), key=lambda tile: tile.cycles).vectors
         allowance = _SHARING_ALLOWANCE if self.varying is Varying.NONE else _RESIZING_ALLOWANCE
         nbytes, pixels = vectors * self.depth * self.target.vector_bytes, math.prod(axis.extent for axis in axes)
-        least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if nbytes > _UNCACHED_BYTES and self._source_hash else 0
+        least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if nbytes > _UNCACHED_BYTES and self._weights_hash else 0
         options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
             # A tile is not fitted to an extent that varies, so that other shapes share the code.
@@ -128,11 +128,11 @@ class Layout:
 
     def _packing(self, tile_width: int) -> str:
         """A hash of all that the packed weights depend on."""
-        if self._source_hash is None:
+        if self._weights_hash is None:
             return ""
         form = self.lead, self.dot.weight.str, self.group, self.tail_overlaps, self.width * tile_width, self.folds
         _, dtype, *walk = self._weights
-        return xxhash.xxh3_128_hexdigest(repr((self._source_hash, dtype.str, walk, form)).encode())
+        return xxhash.xxh3_128_hexdigest(repr((self._weights_hash, dtype.str, walk, form)).encode())
 
     def _per_channel(self, view: View) -> Array | None:
         walks = zip(view.shape, view.strides, self._banks, strict=False)
