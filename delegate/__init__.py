@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from .backend import Options, available_backends, register_backend
     from .graph import Graph, Node, Quantization, Tensor, TensorType, ops
     from .runtime.network import Network, load
-    from .tflite import Delegate, NodeReport, library_path
+    from .tflite import Delegate, NodeReport, compiled_model, library_path
 else:
     # These names are imported on first use, so that a program pays only for those that it needs.
     _NAMES_BY_MODULE = {
         ".backend": ("Options", "available_backends", "register_backend"),
         ".graph": ("Graph", "Node", "Quantization", "Tensor", "TensorType", "ops"),
         ".runtime.network": ("Network", "load"),
-        ".tflite": ("Delegate", "NodeReport", "library_path"),
+        ".tflite": ("Delegate", "NodeReport", "compiled_model", "library_path"),
     }
 
     def __getattr__(name: str) -> object:
@@ -60,6 +60,7 @@ __all__ = [
     "TensorType",
     "UnsupportedError",
     "available_backends",
+    "compiled_model",
     "library_path",
     "load",
     "ops",

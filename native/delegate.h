@@ -36,6 +36,10 @@ typedef struct {
     int users; /* its nodes, and the call that makes them */
 } offer;
 
+/* TFLite's external-delegate entry points. */
+EXPORT void *tflite_plugin_create_delegate(char **keys, char **values, int count, void (*report_error)(const char *));
+EXPORT void tflite_plugin_destroy_delegate(void *delegate);
+
 /* For a file that cannot be used because of `why`. If there is no Python to stand in, it completes that message. */
 tflite_delegate *delegate_in_python(library_delegate *self, bool as_compiled, problem *why);
 

@@ -1,7 +1,8 @@
 """The delegate that a stock TFLite interpreter calls through its C ABI."""
 
+from .accelerator import compiled_model
 from .delegate import Delegate
 from .library import library_path
 from .report import NodeReport
 
-__all__ = ["Delegate", "NodeReport", "library_path"]
+__all__ = ["Delegate", "NodeReport", "compiled_model", "library_path"]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 import weakref
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_void_p
 
@@ -18,6 +19,8 @@ from .fingerprint import Description
 from .host import HostSubgraph
 
 _delegates: dict[int, Delegate] = {}
+_loans: dict[int, Loan] = {}
+_this_thread = threading.local()
 _delegations: weakref.WeakValueDictionary[int, Delegation] = weakref.WeakValueDictionary()
 
 
@@ -42,8 +45,46 @@ class _Handover(Structure):
     _fields_ = (("offer", POINTER(_Offer)), ("partition", abi.DelegateParams), ("registration", abi.Registration))
 
 
+class Loan:
+    """Within a `with` block, the library gets this delegate where it would have made one from its options.
+
+    The library then keeps it alive until the host destroys the library's own delegate.
+    """
+
+    def __init__(self, delegate: Delegate) -> None:
+        self._delegate = delegate
+        self._struct = callbacks().new_delegate(self)
+        self.was_taken = False
+        self.error: Exception | None = None
+        """What the delegate raised when it was offered a subgraph. The host passes on only that it failed."""
+
+    def __enter__(self) -> Loan:
+        _this_thread.loan = self
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        _this_thread.loan = None
+
+    def hand_over(self) -> int:
+        """Returns a TfLiteDelegate."""
+        _this_thread.loan, self.was_taken = None, True
+        address = ctypes.addressof(self._struct)
+        _loans[address] = self
+        return address
+
+    def _take(self, subgraph: HostSubgraph) -> None:
+        try:
+            self._delegate._take(subgraph)
+        except Exception as error:
+            self.error = error
+            raise
+
+
 def create(options_address: int, _unused: int) -> int:
     """Returns a TfLiteDelegate. Of two options with one key, the later counts."""
+    loan: Loan | None = getattr(_this_thread, "loan", None)
+    if loan:
+        return loan.hand_over()
     given = _Options.from_address(options_address)
     options = {os.fsdecode(given.keys[i]).replace("_", "-"): os.fsdecode(given.values[i]) for i in range(given.count)}
     delegate = Delegate(options.pop("backends", DEFAULT_BACKENDS), **options)
@@ -54,6 +95,7 @@ def create(options_address: int, _unused: int) -> int:
 
 def destroy(delegate_address: int, _unused: int) -> int:
     _delegates.pop(delegate_address, None)
+    _loans.pop(delegate_address, None)
     return 1
 
 
