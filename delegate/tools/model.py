@@ -1,4 +1,4 @@
-"""A .tflite file as the tools' model, and an interpreter as their session."""
+"""A .tflite file or a .litertlm bundle as the tools' model, and an interpreter as their session."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from ..errors import ExecutionError, InputError
 from ..graph import Array, DType, Shape
 from ..tflite import Delegate
+from ..tflite.bundle import is_bundle, main_model
 from .files import File, blaming, one_line
 
 _OUTPUTS_FIELD = 8  # where a SubGraph's vtable says that its list of outputs is
@@ -59,7 +60,7 @@ class Model:
     def __init__(self, path: File, signature: str | None = None) -> None:
         self.path = Path(path)
         with blaming(path, "it cannot be read"):
-            self.content = self.path.read_bytes()
+            self.content = main_model(path) if is_bundle(path) else self.path.read_bytes()
         if not schema.Model.ModelBufferHasIdentifier(self.content, 0):
             raise InputError(f"{path}: it is not a TFLite model")
         with blaming(path, "it is truncated, damaged, or too new for this interpreter", ValueError, RuntimeError):
