@@ -1,4 +1,4 @@
-/* The library as an accelerator of LiteRT's CompiledModel, which looks for it under the name libLiteRtGpuAccelerator.so.
+/* The library as an accelerator of LiteRT's CompiledModel, which loads it by the name libLiteRtGpuAccelerator.so.
    An accelerator only has to supply a TFLite delegate, so this wraps the one of delegate.c. */
 
 #define _GNU_SOURCE
@@ -91,16 +91,16 @@ static int create_delegate(litert_runtime *runtime, void *environment, const voi
                            void **wrapper) {
     (void)environment, (void)accelerator;
     if (runtime->header.major != ABI_MAJOR || runtime->header.size < sizeof *runtime) {
-        print_error("this LiteRT has another version of the interface for accelerators; use LiteRT 2.4");
+        print_error("this LiteRT has another version of the interface for accelerators; use LiteRT 2.2 to 2.4");
         return WRONG_VERSION;
     }
     char *text = strdup(our_options(runtime, options)), *keys[MOST_OPTIONS], *values[MOST_OPTIONS];
     if (!text) return OUT_OF_MEMORY;
     option_list given = {keys, values, 0};
     problem why;
-    void *delegate = NULL;
-    if (split_options(text, &given, &why)) delegate = tflite_plugin_create_delegate(keys, values, given.count, print_error);
-    else print_error(why.text);
+    bool is_split = split_options(text, &given, &why);
+    if (!is_split) print_error(why.text);
+    void *delegate = is_split ? tflite_plugin_create_delegate(keys, values, given.count, print_error) : NULL;
     free(text);
     if (!delegate) return INVALID_ARGUMENT;
     int status = runtime->wrap_delegate(delegate, tflite_plugin_destroy_delegate, wrapper);
