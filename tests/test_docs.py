@@ -17,7 +17,7 @@ def page(name):
 
 
 @pytest.mark.only_on("CpuAcc", "GpuAcc")
-@pytest.mark.parametrize("name", ["README.md", "docs/delegate.md", "docs/command-line.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/delegate.md", "docs/command-line.md", "docs/compiled-model.md"])
 def test_examples_run(name, monkeypatch):
     monkeypatch.chdir(ROOT)
     examples = re.findall(r"^```python\n(.*?)^```", page(name), re.DOTALL | re.MULTILINE)
