@@ -25,6 +25,7 @@ from .expr import (
 )
 from .fusion import fuse
 from .lower import lower, support
+from .optional import Attention, BlockwiseMatMul
 from .primitives import (
     Contraction,
     Conv,
@@ -45,6 +46,8 @@ from .view import Storage, View, coalesce, dense_strides
 
 __all__ = [
     "Accumulator",
+    "Attention",
+    "BlockwiseMatMul",
     "Builder",
     "Call",
     "Constant",

@@ -83,7 +83,7 @@ def tabulated(x: Expr, function: Callable[[Expr], Expr]) -> Expr:
     return value
 
 
-def _spread(expr: Expr, shape: Shape) -> Expr:
+def spread(expr: Expr, shape: Shape) -> Expr:
     return map_views(expr, lambda view: view.broadcast_to(shape))
 
 
@@ -115,11 +115,11 @@ class Builder:
 
     def store(self, output: View, value: Expr) -> None:
         assert value.dtype == output.dtype, (value, output)
-        self.emit(Map(output=output, value=_spread(value, output.shape)))
+        self.emit(Map(output=output, value=spread(value, output.shape)))
 
     def scatter(self, output: View, offset: Expr, value: Expr, add: bool = False) -> None:
         shape = output.shape
-        self.emit(Scatter(output=output, value=_spread(value, shape), offset=_spread(offset, shape), add=add))
+        self.emit(Scatter(output=output, value=spread(value, shape), offset=spread(offset, shape), add=add))
 
     def compute(self, shape: Sequence[int], value: Expr) -> View:
         output = View.empty(shape, value.dtype)

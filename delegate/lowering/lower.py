@@ -7,7 +7,7 @@ still lie where they did then. So each node is lowered once, unless a rewrite of
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from ..backend import Support
@@ -17,6 +17,7 @@ from . import ops  # noqa: F401  (fills LOWERINGS)
 from .builder import LOWERINGS, Builder
 from .expr import Load
 from .fusion import fuse
+from .optional import expand_primitives
 from .primitives import Primitive, Program
 from .repeats import share_repeats
 from .view import View
@@ -37,8 +38,12 @@ _lowered: weakref.WeakKeyDictionary[Tensor, tuple[_Lowered, int]] = weakref.Weak
 """By each output of a node that `support` has seen and `lower` has not, with that output's position."""
 
 
-def support(node: Node[Any], accepts: Callable[[Primitive], Support] = lambda _: Support.yes()) -> Support:
-    """Whether the node can be lowered, to primitives that the backend `accepts`."""
+def support(
+    node: Node[Any],
+    accepts: Callable[[Primitive], Support] = lambda _: Support.yes(),
+    keep: Container[type[Primitive]] = (),
+) -> Support:
+    """Whether the node can be lowered, to primitives that the backend `accepts`. `keep` is as for `lower`."""
 
     def likely_view(tensor: Tensor) -> View:
         producer, position = _lowered.get(tensor, (None, 0))
@@ -49,11 +54,12 @@ def support(node: Node[Any], accepts: Callable[[Primitive], Support] = lambda _:
     except UnsupportedError as error:
         return Support.no(str(error))
     _lowered.update({tensor: (lowered, position) for position, tensor in enumerate(node.outputs)})
-    return next((answer for answer in map(accepts, lowered.primitives) if not answer), Support.yes())
+    answers = map(accepts, expand_primitives(lowered.primitives, keep))
+    return next((answer for answer in answers if not answer), Support.yes())
 
 
-def lower(graph: Graph) -> Program:
-    """The fused program of a graph of supported nodes."""
+def lower(graph: Graph, keep: Container[type[Primitive]] = ()) -> Program:
+    """The fused program of a graph of supported nodes. Of the optional primitives, it has only those to `keep`."""
     views: dict[Tensor, View] = {}
 
     def view_of(tensor: Tensor) -> View:
@@ -62,7 +68,7 @@ def lower(graph: Graph) -> Program:
     builder = Builder()
     for node in graph.nodes:
         lowered = _lower_once(node, view_of)
-        builder.primitives += lowered.primitives
+        builder.primitives += expand_primitives(lowered.primitives, keep)
         views.update(zip(node.outputs, lowered.outputs, strict=True))
     for tensor in views:
         _lowered.pop(tensor, None)

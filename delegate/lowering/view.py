@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..bit_packing import NARROW_INTEGERS
 from ..graph import Array, DType, Shape
 
 
@@ -55,7 +56,7 @@ class View(NamedTuple):
     @staticmethod
     def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> View:
         array = np.asarray(values, dtype, order="C")
-        if array.dtype == "int4":
+        if array.dtype.name in NARROW_INTEGERS:
             array = array.astype(np.int8)
         storage = Storage(array.nbytes, array.reshape(-1).view(np.uint8))
         return View(storage, element_type(array.dtype), array.shape, dense_strides(array.shape))

@@ -15,7 +15,7 @@ from ..table import reference
 @reference(ops.Gather)
 def gather(node: Node[ops.Gather], x: Array, indices: Array) -> Array:
     op, axis = node.op, node.op.axis % x.ndim
-    indices = _checked(indices, x.shape[axis], op.negative_indices)
+    indices = checked(indices, x.shape[axis], op.negative_indices)
     result = np.empty(node.output.shape, x.dtype)
     for batch in np.ndindex(x.shape[: op.batch_dims]):
         result[batch] = np.take(x[batch], indices[batch], axis - op.batch_dims)
@@ -33,13 +33,13 @@ def gather_nd(node: Node[ops.GatherNd], x: Array, indices: Array) -> Array:
 @reference(ops.GatherElements)
 def gather_elements(node: Node[ops.GatherElements], x: Array, indices: Array) -> Array:
     positions: list[Array] = list(np.indices(indices.shape, sparse=True))
-    positions[node.op.axis] = _checked(indices, x.shape[node.op.axis], node.op.negative_indices)
+    positions[node.op.axis] = checked(indices, x.shape[node.op.axis], node.op.negative_indices)
     return np.asarray(x[tuple(positions)])
 
 
 @reference(ops.EmbeddingLookup)
 def embedding_lookup(node: Node[ops.EmbeddingLookup], table: Array, indices: Array) -> Array:
-    quantization, rows = node.inputs[0].quantization, _checked(indices, len(table))
+    quantization, rows = node.inputs[0].quantization, checked(indices, len(table))
     assert quantization is not None
     scales = np.broadcast_to(np.array(quantization.scales, np.float32), len(table))[rows]
     values = table[rows].astype(np.int8).astype(np.float32)
@@ -62,7 +62,7 @@ def one_hot(node: Node[ops.OneHot], indices: Array, on: Array, off: Array) -> Ar
     return np.moveaxis(np.where(hot, on.reshape(()), off.reshape(())), -1, node.op.axis)
 
 
-def _checked(indices: Array, extent: int, negative: bool = False) -> Array:
+def checked(indices: Array, extent: int, negative: bool = False) -> Array:
     for index in (int(indices.min()), int(indices.max())):
         if not (-extent if negative else 0) <= index < extent:
             raise ExecutionError(f"the index {index} is out of range for an extent of {extent}")
@@ -70,4 +70,4 @@ def _checked(indices: Array, extent: int, negative: bool = False) -> Array:
 
 
 def _columns(rows: Array, shape: Shape, negative: bool = False) -> list[Array]:
-    return [_checked(rows[..., axis], shape[axis], negative) for axis in range(rows.shape[-1])]
+    return [checked(rows[..., axis], shape[axis], negative) for axis in range(rows.shape[-1])]

@@ -71,6 +71,20 @@ def l2_normalization(node: Node[ops.L2Normalization], x: Array) -> Array:
     return saturate(multiply_by_quantized(values, multiplier, shift + 7), node.output)
 
 
+@reference(ops.RmsNormalization)
+def rms_normalization(node: Node[Any], x: Array) -> Array:
+    return np.asarray(x / np.sqrt(_row_mean(x * x) + np.float32(node.op.epsilon)))
+
+
+@reference(ops.LayerNormalization)
+def layer_normalization(node: Node[ops.LayerNormalization], x: Array) -> Array:
+    return rms_normalization(node, x - _row_mean(x))
+
+
+def _row_mean(x: Array) -> Array:
+    return np.asarray(x.sum(-1, np.float64, keepdims=True).astype(np.float32) / np.float32(x.shape[-1]))
+
+
 @reference(ops.LocalResponseNormalization)
 def local_response_normalization(node: Node[ops.LocalResponseNormalization], x: Array) -> Array:
     op, total = node.op, np.empty_like(x)

@@ -29,14 +29,14 @@ def factors(
     """A dynamic-range input is quantised first, with a scale for each block of its last `axes` axes."""
     step = np.ones((), np.float32)
     if x.dtype == np.float32 and weights.dtype != np.float32:
-        x, scale = _quantize(x, asymmetric, tuple(range(-axes, 0)))
+        x, scale = quantize_dynamically(x, asymmetric, tuple(range(-axes, 0)))
         step = scale * weight_scales(weights_tensor).astype(np.float32)
     return Factors(
         x.astype(np.float64) - x_tensor.zero_point, weights.astype(np.float64) - weights_tensor.zero_point, step
     )
 
 
-def _quantize(x: Array, asymmetric: bool, axes: tuple[int, ...]) -> tuple[Array, Array]:
+def quantize_dynamically(x: Array, asymmetric: bool, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """The 8-bit values less their zero point, and the scale. The range always includes 0."""
     low, high = np.fmin.reduce(x, axes, keepdims=True, initial=0), np.fmax.reduce(x, axes, keepdims=True, initial=0)
     if not asymmetric:

@@ -2,7 +2,9 @@
 
 from .activation import *
 from .arithmetic import *
+from .attention import *
 from .attributes import *
+from .blockwise import *
 from .comparison import *
 from .conversion import *
 from .convolution import *

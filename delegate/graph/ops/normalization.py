@@ -11,7 +11,14 @@ from ...dtypes import integer_range
 from ..op import Op, normalize_axis, require, require_dtype, require_quantized
 from ..types import Quantization, Tensor, TensorType
 
-__all__ = ["L2Normalization", "LocalResponseNormalization", "LogSoftmax", "Softmax"]
+__all__ = [
+    "L2Normalization",
+    "LayerNormalization",
+    "LocalResponseNormalization",
+    "LogSoftmax",
+    "RmsNormalization",
+    "Softmax",
+]
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,28 @@ class L2Normalization(Normalization):
         if not self._is_quantized(x, "uint8", "int8"):
             return x.type
         return TensorType(x.shape, x.dtype, Quantization(1 / 128, integer_range(x.dtype)[0] + 128))
+
+
+@dataclass(frozen=True)
+class Standardization(Op):
+    """Along the last axis. A gain and a bias are nodes of their own."""
+
+    epsilon: float = 1e-5
+
+    def infer(self, x: Tensor) -> TensorType:
+        require_dtype(x, "float32")
+        require(x.rank, "the input cannot be a scalar")
+        return x.type
+
+
+@dataclass(frozen=True)
+class RmsNormalization(Standardization):
+    """x / sqrt(mean(x²) + epsilon)."""
+
+
+@dataclass(frozen=True)
+class LayerNormalization(Standardization):
+    """The RmsNormalization of x - mean(x)."""
 
 
 @dataclass(frozen=True)

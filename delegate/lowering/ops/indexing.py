@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ...bit_packing import NARROW_INTEGERS, pack
 from ...graph import Node, ops
 from ..builder import Builder, constant, lowers, position
 from ..expr import Constant, Expr, Load, call, checked_index, minimum, select
+from ..optional import unpacked
 from ..view import View
 
 
@@ -62,17 +64,30 @@ def gather_elements(builder: Builder, node: Node[ops.GatherElements]) -> None:
 
 @lowers(ops.EmbeddingLookup)
 def embedding_lookup(builder: Builder, node: Node[ops.EmbeddingLookup]) -> None:
-    table, indices = map(builder.view, node.inputs)
-    quantization = node.inputs[0].quantization
-    assert quantization is not None
+    table, indices = node.inputs
+    assert table.quantization is not None
+    shape = table.shape[0], math.prod(table.shape[1:])
+    scales = View.constant(table.quantization.scales, np.float32).insert_axis(1).broadcast_to((shape[0], 1))
+    rows, bits = builder.reshape(builder.view(table), shape), NARROW_INTEGERS.get(table.dtype.name, 8)
+    if bits < 8 and rows.is_constant and shape[1] * bits % 8 == 0:
+        rows = View.constant(pack(rows.array(), bits))
+    else:
+        bits = 8
+    look_up_packed_rows(builder, node, rows, bits, scales, builder.view(indices))
+
+
+def look_up_packed_rows(builder: Builder, node: Node[Any], table: View, bits: int, scales: View, indices: View) -> None:
+    """The real values of a table [rows, bytes], whose rows have the `scales` [rows, blocks]."""
+    blocks = scales.shape[1]
+    extents = blocks, table.shape[1] // blocks, 8 // bits
 
     def rows_of(view: View) -> Expr:
         offsets = _offsets(builder, node, indices.insert_axis(-1), view, 0)
         return _gathered(_insert_axes(view.take(0, 0), 0, indices.rank), offsets)
 
-    scales = _insert_axes(View.constant(quantization.scales, np.float32), 1, table.rank - 1)
-    scale = rows_of(scales) if quantization.per_channel else constant(quantization.scales[0], np.float32)
-    builder.define(node.output, rows_of(table).bitcast(np.int8).cast(np.float32) * scale)
+    values = unpacked(rows_of(table.split_axis(1, *extents[:2], 1)), bits).cast(np.float32)
+    real = values * rows_of(scales.split_axis(1, blocks, 1, 1))
+    builder.bind(node.output, builder.compute((*indices.shape, *extents), real))
 
 
 @lowers(ops.ScatterNd)

@@ -25,10 +25,10 @@ from ..quantization import centered, fixed_point, rescale, saturate
 
 
 class _Rows:
-    """The rows of a node's input, along its op's axis."""
+    """The rows of a node's input, along its op's axis, or else the last."""
 
     def __init__(self, builder: Builder, node: Node[Any]) -> None:
-        self._builder, self._shape, self._axis = builder, node.inputs[0].shape, node.op.axis
+        self._builder, self._shape, self._axis = builder, node.inputs[0].shape, getattr(node.op, "axis", -1)
         self.x = builder.load(node.inputs[0])
 
     def reduce(self, kind: Reduction, body: Expr) -> Expr:
@@ -105,6 +105,16 @@ def l2_normalization(builder: Builder, node: Node[ops.L2Normalization]) -> None:
     multiplier, shift = inverse_sqrt(rows.bounded_sum(values * values, 255**2))
     values, shift = (values << 7, shift) if x.dtype == np.uint8 else (values, shift + 7)
     builder.define(output, saturate(call("rescale", values, rows.per_row(multiplier), rows.per_row(shift)), output))
+
+
+@lowers(ops.RmsNormalization, ops.LayerNormalization)
+def standardization(builder: Builder, node: Node[Any]) -> None:
+    rows, count = _Rows(builder, node), node.output.shape[-1]
+    x = rows.x
+    if isinstance(node.op, ops.LayerNormalization):
+        x = x - rows.per_row(rows.reduce("sum", x) / count)
+    deviation = call("sqrt", rows.reduce("sum", x * x) / count + node.op.epsilon)
+    builder.define(node.output, x * rows.per_row(1 / deviation))
 
 
 @lowers(ops.LocalResponseNormalization)

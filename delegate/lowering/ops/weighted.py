@@ -30,9 +30,13 @@ class Factor:
 
 
 def input_factor(builder: Builder, view: View, x: Tensor, weights: Tensor, asymmetric: bool, axes: int = 1) -> Factor:
-    """A dynamic-range input is quantised to int8, with a scale for each block of its last `axes` axes."""
-    if not is_dynamic_range(x, weights):
-        return Factor(view, x.zero_point)
+    if is_dynamic_range(x, weights):
+        return quantize_dynamically(builder, view, asymmetric, axes)
+    return Factor(view, x.zero_point)
+
+
+def quantize_dynamically(builder: Builder, view: View, asymmetric: bool, axes: int = 1) -> Factor:
+    """To int8, with a scale for each block of the last `axes` axes."""
     value, block = Load(view), range(-axes, 0)
 
     def per_block(value: Expr) -> Expr:

@@ -1,4 +1,7 @@
-"""Rewrites of a graph that change no bit of its results. Each takes time in proportion to the number of nodes."""
+"""Rewrites of a graph. Each takes time in proportion to the number of nodes.
+
+Finding attention and normalisations changes how floats round. The others change no bit of the results.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,22 @@ from ...backend import Backend
 from ...graph import Graph
 from ..support import ask
 from .activations import fold_activations
+from .attention import find_attention
 from .convolutions import fold_paddings, restore_dilations
 from .layout import cancel_rearrangements
+from .normalization import find_normalizations
 from .pruning import fold_constants, remove_dead_nodes
 
 __all__ = ["fold_constants", "remove_dead_nodes", "simplify"]
 
-_REWRITES = (cancel_rearrangements, restore_dilations, fold_paddings, fold_activations)
+_REWRITES = (
+    find_normalizations,
+    find_attention,
+    cancel_rearrangements,
+    restore_dilations,
+    fold_paddings,
+    fold_activations,
+)
 
 
 def simplify(graph: Graph, backend: Backend) -> Graph:

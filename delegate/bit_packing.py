@@ -1,0 +1,29 @@
+"""Signed integers of 2, 4 or 8 bits, as models store them: several to a byte, the first in its lowest bits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+NARROW_INTEGERS = {"int4": 4, "int2": 2}
+"""The bits of the element types that are stored so. In an array, each element has a byte to itself."""
+
+
+def unpack(packed: NDArray[np.uint8], bits: int) -> NDArray[np.int8]:
+    """From uint8 to int8, along the last axis."""
+    values = np.empty((*packed.shape, 8 // bits), np.int8)
+    for position, low in enumerate(range(0, 8, bits)):
+        values[..., position] = (packed * np.uint8(1 << 8 - bits - low)).view(np.int8) >> 8 - bits
+    return values.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
+
+
+def pack(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    """From integers to uint8, along the last axis. Zeros fill up the last byte."""
+    per_byte = 8 // bits
+    packed = np.zeros((*values.shape[:-1], -(-values.shape[-1] // per_byte)), np.uint8)
+    for position in range(per_byte):
+        part = values[..., position::per_byte].astype(np.int8).view(np.uint8) & np.uint8(2**bits - 1)
+        packed[..., : part.shape[-1]] |= part * np.uint8(1 << position * bits)
+    return packed

@@ -1,0 +1,101 @@
+"""Follows a tensor's axes through reshapes and transpositions, which merge, split and reorder them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ...graph import Node, Op, Shape, Tensor, TensorType, ops
+
+
+class MismatchError(Exception):
+    """The nodes do not compute what is being looked for."""
+
+
+def need(condition: object) -> None:
+    if not condition:
+        raise MismatchError
+
+
+class Factor:
+    """An axis, or a part of one. Once it is split, its parts stand for it wherever it is listed."""
+
+    def __init__(self, extent: int) -> None:
+        self.extent = extent
+        self.parts: tuple[Factor, ...] = ()
+
+
+def leaves(factors: Iterable[Factor]) -> list[Factor]:
+    """The finest parts, less those of extent 1."""
+    return [leaf for x in factors for leaf in (leaves(x.parts) if x.parts else [x] * (x.extent != 1))]
+
+
+def by_axis(factors: Iterable[Factor], shape: Shape) -> list[list[Factor]]:
+    """The factors that make up each axis of a shape. Those that straddle two axes are split."""
+    rest, axes = leaves(factors)[::-1], []
+    for extent in shape:
+        axes.append(own := list[Factor]())
+        while extent != 1:
+            factor = rest.pop()
+            if factor.extent > extent:
+                need(factor.extent % extent == 0)
+                factor.parts = Factor(extent), Factor(factor.extent // extent)
+                rest += factor.parts[::-1]
+            else:
+                need(extent % factor.extent == 0)
+                own.append(factor)
+                extent //= factor.extent
+    return axes
+
+
+def joined(axes: Iterable[Sequence[Factor]]) -> list[Factor]:
+    return leaves(factor for axis in axes for factor in axis)
+
+
+class Factored(NamedTuple):
+    """A tensor, whatever its shape, with the factors that its elements count through in row-major order."""
+
+    tensor: Tensor
+    factors: Sequence[Factor]
+
+    @classmethod
+    def broadcasting(cls, tensor: Tensor, axes: Sequence[Sequence[Factor]]) -> Factored:
+        """For a tensor that broadcasts to a shape with these axes."""
+        pairs = zip(tensor.shape, axes[len(axes) - tensor.rank :], strict=True)
+        return cls(tensor, joined(axis for extent, axis in pairs if extent != 1))
+
+    @property
+    def axes(self) -> list[list[Factor]]:
+        return by_axis(self.factors, self.tensor.shape)
+
+
+class Arranger:
+    """Collects the nodes that bring tensors into the shapes that an op wants."""
+
+    def __init__(self, name: str) -> None:
+        self.nodes: list[Node[Any]] = []
+        self._name = name
+
+    def apply(self, op: Op, *inputs: Tensor, result: Tensor | None = None) -> Tensor:
+        type_ = op.infer(*inputs)
+        assert isinstance(type_, TensorType)
+        self.nodes.append(Node(op, inputs, (result or Tensor(self._name, type_),), self._name))
+        return self.nodes[-1].output
+
+    def arrange(self, source: Factored, axes: Sequence[Sequence[Factor]], filled: int = 0) -> Tensor:
+        """With these axes. One that the source lacks has extent 1, unless it is among the last `filled`."""
+        own, wanted = leaves(source.factors), [leaves(axis) for axis in axes]
+        for position, axis in enumerate(wanted[: len(wanted) - filled]):
+            wanted[position] = axis if any(factor in own for factor in axis) else []
+        order = joined(wanted)
+        x = self._reshaped(source.tensor, [factor.extent for factor in own])
+        if (moved := [own.index(factor) for factor in order if factor in own]) != sorted(moved):
+            x = self.apply(ops.Transpose(tuple(moved)), x)
+        if len(own) < len(order):
+            x = self._reshaped(x, [factor.extent if factor in own else 1 for factor in order])
+            x = self.apply(ops.BroadcastTo(tuple(factor.extent for factor in order)), x)
+        return self._reshaped(x, [math.prod(factor.extent for factor in axis) for axis in wanted])
+
+    def _reshaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x)
