@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { TENSOR, SIZE, NEEDS_COPY, ARGUMENT_FIELDS };
+enum { TENSOR, SIZE, IS_OUTPUT, PARTNER, ARGUMENT_FIELDS };
 enum { DESTINATION, SOURCE, COPY_SIZE, COPY_FIELDS };
 
 static size_t argument_count(const variant *self) { return integer_count(self->fields.arguments) / ARGUMENT_FIELDS; }
@@ -24,7 +24,8 @@ variant_fields variant_read(span record) {
 
 bool variant_load(variant *self, const network *file, variant_fields fields, team *helpers, problem *why) {
     *self = (variant){.file = file, .fields = fields};
-    if (!(self->pointers = calloc(argument_count(self) + 1, sizeof(void *)))) return FAIL(why, "out of memory");
+    if (!(self->pointers = calloc(2 * argument_count(self) + 1, sizeof(void *)))) return FAIL(why, "out of memory");
+    self->staging = self->pointers + argument_count(self);
     return !fields.blobs.size || executable_load(&self->executable, file, fields.blobs, helpers, why);
 }
 
@@ -32,14 +33,21 @@ static bool misfit(problem *why, int64_t tensor) {
     return FAIL(why, "tensor %ld does not have the size for which the model was prepared", tensor);
 }
 
+/* Whether an input is the same memory as an output that the code cannot update in place. */
+static bool clashes(const variant *self, size_t input) {
+    for (size_t i = argument_count(self); i-- && argument(self, i, IS_OUTPUT);)
+        if (self->pointers[i] == self->pointers[input] && (int64_t)i != argument(self, input, PARTNER)) return true;
+    return false;
+}
+
 bool variant_run(variant *self, find_tensor find, void *host, problem *why) {
-    for (size_t i = 0; i < argument_count(self); i++) {
+    for (size_t i = argument_count(self); i--;) { /* the outputs first */
         int64_t size = argument(self, i, SIZE);
-        void *data = find(host, argument(self, i, TENSOR), size);
-        if (!data) return misfit(why, argument(self, i, TENSOR));
-        if (!argument(self, i, NEEDS_COPY)) self->pointers[i] = data;
-        else if (self->pointers[i] || (self->pointers[i] = malloc(size + 1))) memcpy(self->pointers[i], data, size);
-        else return FAIL(why, "out of memory");
+        if (!(self->pointers[i] = find(host, argument(self, i, TENSOR), size)))
+            return misfit(why, argument(self, i, TENSOR));
+        if (argument(self, i, IS_OUTPUT) || !clashes(self, i)) continue;
+        if (!self->staging[i] && !(self->staging[i] = malloc(size + 1))) return FAIL(why, "out of memory");
+        self->pointers[i] = memcpy(self->staging[i], self->pointers[i], size);
     }
     if (self->executable.run && !executable_run(&self->executable, self->pointers, why)) return false;
     span copies = self->fields.copies;
@@ -56,8 +64,7 @@ bool variant_run(variant *self, find_tensor find, void *host, problem *why) {
 
 void variant_unload(variant *self) {
     executable_unload(&self->executable);
-    for (size_t i = 0; self->pointers && i < argument_count(self); i++)
-        if (argument(self, i, NEEDS_COPY)) free(self->pointers[i]);
+    for (size_t i = 0; self->pointers && i < argument_count(self); i++) free(self->staging[i]);
     free(self->pointers);
     *self = (variant){0};
 }

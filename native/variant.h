@@ -12,7 +12,7 @@ typedef void *(*find_tensor)(void *host, int64_t index, int64_t size);
 typedef struct {
     span input_shapes, outputs, output_shapes;
     span blobs;     /* none, if there are only copies */
-    span arguments; /* for each: a tensor, its size, and whether it is read from a copy */
+    span arguments; /* for each: the fields of `Argument` in delegate/tflite/compiled.py */
     span copies;    /* for each: the tensor, its source, and the size; a negative source is ~(a blob's position) */
 } variant_fields;
 
@@ -20,7 +20,8 @@ typedef struct {
     const network *file;
     variant_fields fields;
     executable executable;
-    void **pointers; /* for the arguments; those that are read from a copy point to memory of their own */
+    void **pointers; /* for the arguments */
+    void **staging;  /* for each of them, memory for a copy once one was needed */
 } variant;
 
 variant_fields variant_read(span record);

@@ -10,6 +10,7 @@ from delegate.backend import Backend, Blob, Options, Support, Workload
 from delegate.backend.sources import source_hash
 from delegate.caching import cached_property
 
+from .runtime.executable import Executable
 from .runtime.team import Team
 from .runtime.workload import CpuWorkload
 from .target import Target, chosen_target, host_target, named_target
@@ -32,7 +33,9 @@ class CpuAcc(Backend):
     def supports(self, node: Node[Any]) -> Support:
         from delegate.lowering import support
 
-        return support(node)
+        from .compiler import OPTIONAL_PRIMITIVES
+
+        return support(node, keep=OPTIONAL_PRIMITIVES)
 
     def compile(self, graph: Graph) -> Workload:
         if host_target().can_run(self.target):
@@ -59,6 +62,7 @@ class _ForAnotherCpu(Workload):
 
     def __init__(self, blobs: Sequence[Blob], compile_for_this_cpu: Callable[[], Workload]) -> None:
         self._blobs, self._compile_for_this_cpu = blobs, compile_for_this_cpu
+        self.in_place = Executable.from_bytes(blobs[0].data.tobytes()).in_place
 
     @cached_property
     def _stand_in(self) -> Workload:

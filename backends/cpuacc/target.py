@@ -14,7 +14,7 @@ from .runtime.cpu_features import host_features
 
 TARGET_VARIABLE = "DELEGATE_CPU_TARGET"
 
-_AVX2 = ("avx", "avx2", "fma", "bmi2")
+_AVX2 = ("avx", "avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 # For each name: the architecture, and the features beyond its baseline.
 _NAMED = {
@@ -61,6 +61,11 @@ class Target:
     @property
     def has_vnni(self) -> bool:
         return ("avx512vnni" if self.has_masks else "avxvnni") in self.features
+
+    @property
+    def has_half_floats(self) -> bool:
+        """Whether one instruction widens float16."""
+        return "f16c" in self.features or self.is_arm
 
     @property
     def machine(self) -> Machine:

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .options import Options
@@ -63,6 +64,8 @@ class Workload(ABC):
     """A compiled graph. It is run by one thread at a time, while other workloads may run in other threads."""
 
     native: NativeEntry | None = None
+    in_place: Mapping[int, int] = MappingProxyType({})
+    """By the position of an input, that of an output for which `native` may be given the very same memory."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:

@@ -16,12 +16,17 @@ if TYPE_CHECKING:
 
 
 class Argument(NamedTuple):
-    """One of the host's tensors, as a workload gets it."""
+    """One of the host's tensors, as a workload gets it.
+
+    An input may be the same memory as an output: a variable tensor always is, and a user may give one buffer for both.
+    The workload then gets a copy of the input, unless that output is its `partner`.
+    """
 
     tensor: int
     nbytes: int
-    needs_copy: bool
-    """A variable tensor is both read and written, and a workload's arrays must not overlap."""
+    is_output: bool
+    partner: int
+    """A position among the arguments, or -1."""
 
 
 class CompiledPartition(NamedTuple):
@@ -50,9 +55,10 @@ class CompiledPartition(NamedTuple):
     def arguments(self) -> list[Argument]:
         """For a pipeline of one call, with no probe and no trimmed output: what that call takes."""
         (call,), tensors, slots = self.pipeline.calls, self.tensors_by_slot(), self.pipeline.slots
+        partners = {source: len(call.inputs) + output for source, output in call.workload.in_place.items()}
         return [
-            Argument(tensors[slot], slots[slot].nbytes, slot < len(self.inputs) and tensors[slot] in self.outputs)
-            for slot in (*call.inputs, *call.outputs)
+            Argument(tensors[slot], slots[slot].nbytes, position >= len(call.inputs), partners.get(position, -1))
+            for position, slot in enumerate((*call.inputs, *call.outputs))
         ]
 
     def save(self) -> tuple[bytes, SavedPipeline] | None:

@@ -50,7 +50,8 @@ class DelegateNode:
         compiled = self._specialize()
         if self.partition.is_dynamic:
             self._resize_outputs(compiled)
-        inputs = [self._argument(compiled, source) for source in compiled.inputs]
+        written = {self.subgraph.raw(index).data for index in compiled.outputs}
+        inputs = [self._argument(source, written) for source in compiled.inputs]
         results = [self._result(compiled, position) for position in range(len(compiled.pipeline.results))]
         compiled.pipeline.execute(inputs, results, self._profile)
         for index, length in zip(compiled.trimmed, results[len(compiled.outputs) :], strict=True):
@@ -87,11 +88,12 @@ class DelegateNode:
             outputs = {index: self.subgraph.present_shape(index) for index in self.partition.outputs}
             self.native.enable(entry, compiled.arguments(), stored, inputs, outputs)
 
-    def _argument(self, compiled: CompiledPartition, source: int | Probe) -> Array:
+    def _argument(self, source: int | Probe, written: set[int | None]) -> Array:
+        """`written` has the addresses of the outputs, which a workload's inputs must not share."""
         if not isinstance(source, int):
             return np.asarray(source.present_value())
-        # A variable tensor is both read and written, and a workload's arrays must not overlap.
-        return self.subgraph.array(source).copy() if source in compiled.outputs else self.subgraph.array(source)
+        array = self.subgraph.array(source)
+        return array.copy() if self.subgraph.raw(source).data in written else array
 
     def _result(self, compiled: CompiledPartition, position: int) -> Array:
         pipeline = compiled.pipeline

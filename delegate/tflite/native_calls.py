@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ..graph import Array, Shape
 
 _INVOKE = """
-%State = type {{ ptr, ptr, i64, ptr, ptr, i64, ptr }}
-%Slot = type {{ i64, i64, ptr, ptr }}
+%State = type {{ ptr, ptr, i64, ptr, ptr, i64, ptr, i64 }}
+%Slot = type {{ i64, i64, ptr, ptr, i64 }}
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
 define i32 @invoke(ptr %context, ptr %node) #0 {{
@@ -31,18 +31,20 @@ start:
   %count = extractvalue %State %state, 2
   %slots = extractvalue %State %state, 3
   %pointers = extractvalue %State %state, 4
+  %inputs = extractvalue %State %state, 7
   %tensors_at = getelementptr i8, ptr %context, i64 {tensors}
   %tensors = load ptr, ptr %tensors_at
   %disabled = icmp eq ptr %function, null
   br i1 %disabled, label %python, label %check
-check:
-  %i = phi i64 [0, %start], [%next, %record]
+check:  ; each slot, from the last to the first, so that an input finds the outputs' addresses
+  %left = phi i64 [%count, %start], [%i, %record]
+  %i = sub i64 %left, 1
   %slot_at = getelementptr %Slot, ptr %slots, i64 %i
   %slot = load %Slot, ptr %slot_at
   %index = extractvalue %Slot %slot, 0
   %expected = extractvalue %Slot %slot, 1
   %staging = extractvalue %Slot %slot, 2
-  %constant = extractvalue %Slot %slot, 3
+  %partner = extractvalue %Slot %slot, 4
   %tensor = getelementptr [{tensor_size} x i8], ptr %tensors, i64 %index
   %data_at = getelementptr i8, ptr %tensor, i64 {data}
   %data = load ptr, ptr %data_at
@@ -51,24 +53,48 @@ check:
   %fits = icmp eq i64 %bytes, %expected
   br i1 %fits, label %classify, label %python
 classify:
-  %computed = icmp eq ptr %constant, null
-  br i1 %computed, label %choose, label %fill
-fill:
-  call void @llvm.memcpy.p0.p0.i64(ptr %data, ptr %constant, i64 %bytes, i1 false)
-  br label %choose
-choose:
-  %direct = icmp eq ptr %staging, null
-  br i1 %direct, label %record, label %stage
+  %is_input = icmp ult i64 %i, %inputs
+  %has_bytes = icmp ne i64 %bytes, 0
+  %is_at_risk = and i1 %is_input, %has_bytes
+  br i1 %is_at_risk, label %compare, label %record
+compare:
+  %output = phi i64 [%inputs, %classify], [%next_output, %harmless]
+  %written_at = getelementptr ptr, ptr %pointers, i64 %output
+  %written = load ptr, ptr %written_at
+  %is_same = icmp eq ptr %written, %data
+  %is_stranger = icmp ne i64 %output, %partner
+  %clashes = and i1 %is_same, %is_stranger
+  br i1 %clashes, label %clash, label %harmless
+harmless:
+  %next_output = add i64 %output, 1
+  %more_outputs = icmp ult i64 %next_output, %count
+  br i1 %more_outputs, label %compare, label %record
+clash:
+  %has_staging = icmp ne ptr %staging, null
+  br i1 %has_staging, label %stage, label %python
 stage:
   call void @llvm.memcpy.p0.p0.i64(ptr %staging, ptr %data, i64 %bytes, i1 false)
   br label %record
 record:
-  %pointer = phi ptr [%data, %choose], [%staging, %stage]
+  %pointer = phi ptr [%data, %classify], [%data, %harmless], [%staging, %stage]
   %pointer_at = getelementptr ptr, ptr %pointers, i64 %i
   store ptr %pointer, ptr %pointer_at
-  %next = add i64 %i, 1
-  %more = icmp ult i64 %next, %count
-  br i1 %more, label %check, label %run
+  %more = icmp ne i64 %i, 0
+  br i1 %more, label %check, label %constants
+constants:  ; they are the last slots
+  %after = phi i64 [%count, %record], [%k, %fill]
+  %k = sub i64 %after, 1
+  %its_slot_at = getelementptr %Slot, ptr %slots, i64 %k
+  %its_slot = load %Slot, ptr %its_slot_at
+  %constant = extractvalue %Slot %its_slot, 3
+  %is_computed = icmp eq ptr %constant, null
+  br i1 %is_computed, label %run, label %fill
+fill:
+  %its_bytes = extractvalue %Slot %its_slot, 1
+  %its_data_at = getelementptr ptr, ptr %pointers, i64 %k
+  %its_data = load ptr, ptr %its_data_at
+  call void @llvm.memcpy.p0.p0.i64(ptr %its_data, ptr %constant, i64 %its_bytes, i1 false)
+  br label %constants
 run:
   %argument = extractvalue %State %state, 1
   %status = call i32 %function(ptr %argument, ptr %pointers)
@@ -152,6 +178,7 @@ class _State(ctypes.Structure):
         ("pointers", c_void_p),
         ("status", c_int64),
         ("shapes", c_void_p),
+        ("inputs", c_int64),
     )
 
 
@@ -180,10 +207,11 @@ class NativeState:
         output_shapes: Mapping[int, Shape],
     ) -> None:
         """`constants` has the outputs that the workload does not write. The shapes are by the tensors' indices."""
-        staging = {x: aligned_bytes(x.nbytes) for x in arguments if x.needs_copy}
-        rows = [(x.tensor, x.nbytes, staging[x].ctypes.data if x.needs_copy else 0, 0) for x in arguments]
+        written = {x.tensor for x in arguments if x.is_output} | {index for index, _ in constants}
+        staging = {x: aligned_bytes(x.nbytes) for x in arguments if not x.is_output and x.tensor in written}
+        rows = [(x.tensor, x.nbytes, staging[x].ctypes.data if x in staging else 0, 0, x.partner) for x in arguments]
         contents = [np.ascontiguousarray(data) for _, data in constants]
-        rows += [(index, x.nbytes, 0, x.ctypes.data) for (index, _), x in zip(constants, contents, strict=True)]
+        rows += [(index, x.nbytes, 0, x.ctypes.data, -1) for (index, _), x in zip(constants, contents, strict=True)]
         slots, pointers = np.array(rows, np.int64), np.zeros(len(rows), np.int64)
         # A dynamic output has to be resized even to the shape that it has, since it may lack memory.
         sides = (input_shapes, -1), (output_shapes, abi.DYNAMIC)
@@ -191,7 +219,7 @@ class NativeState:
         shapes = np.array([*((*row, ctypes.sizeof(x), ctypes.addressof(x)) for *row, x in arrays), (0,) * 4], np.int64)
         self._alive, self._explain = (slots, pointers, staging, contents, arrays, shapes), entry.explain
         state = self._state
-        state.context, state.count = entry.context, len(rows)
+        state.context, state.count, state.inputs = entry.context, len(rows), sum(not x.is_output for x in arguments)
         state.slots, state.pointers, state.shapes = slots.ctypes.data, pointers.ctypes.data, shapes.ctypes.data
         state.function = entry.function
 

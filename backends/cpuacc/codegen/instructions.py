@@ -43,19 +43,24 @@ class Dot:
     accumulate: Callable[[Value, Value, Value], Value]
     """(accumulator, inputs, weights)"""
     spare_registers: int = 0
+    most_products: int | None = None
+    """If set, an accumulator can take only so many, and is a sum only after `finish`."""
+    finish: Callable[[Value], Value] = lambda total: total
 
 
-def choose_dot(target: Target, input_type: DType, accumulator: DType) -> Dot:
+def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bits: int = 8) -> Dot:
     """The fastest exact way. 8-bit inputs must then be brought to `input`, and weights to `weight`."""
     if accumulator == FLOAT32:
         fused = "fma" in target.features or target.is_arm
         return Dot(1, FLOAT32, FLOAT32, FLOAT32, lambda total, x, w: x.intrinsic("fmuladd", w, total), not fused)
     if accumulator == INT32 and input_type.itemsize == 1:
-        # Not vpmaddubsw where VNNI is missing: it saturates, so those CPUs take the 16-bit way below.
         if target.has_vnni:
             return Dot(4, UINT8, INT8, INT32, _packed("llvm.x86.avx512.vpdpbusd.{bits}"))
         if "dotprod" in target.features:
             return Dot(4, INT8, INT8, INT32, _sdot)
+        # vpmaddubsw sums in int16, where products by 8-bit weights would saturate. Those take the 16-bit way below.
+        if weight_bits < 8 and "avx2" in target.features:
+            return Dot(4, UINT8, INT8, INT32, _pmaddubsw, 1, most_products=512 >> weight_bits, finish=_sum_of_halves)
     if accumulator == INT32 and target.architecture == "x86_64":
         if target.has_vnni:
             return Dot(2, INT16, INT16, INT32, _packed("llvm.x86.avx512.vpdpwssd.{bits}"))
@@ -97,6 +102,17 @@ def _x86(code: Code, sse2: str, avx2: str, avx512: str) -> str:
 def _pmaddwd(total: Value, x: Value, w: Value) -> Value:
     name = _x86(x.code, "sse2.pmadd.wd", "pmadd.wd", "pmaddw.d")
     return _in_order(total + x.code.call(name, INT32, total.lanes, x, w))
+
+
+def _pmaddubsw(total: Value, x: Value, w: Value) -> Value:
+    """Each half of a lane has a sum of its own."""
+    products = x.code.call(_x86(x.code, "", "pmadd.ub.sw", "pmaddubs.w"), INT16, 2 * total.lanes, x, w)
+    return _in_order((total.bitcast(INT16) + products).bitcast(INT32))
+
+
+def _sum_of_halves(total: Value) -> Value:
+    halves = total.bitcast(INT16)
+    return total.code.call(_x86(total.code, "", "pmadd.wd", "pmaddw.d"), INT32, total.lanes, halves, halves.like(1))
 
 
 def _in_order(total: Value) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .vector import BOOL, INT32, Index, Pointer, Value, power_of_two, type_suffix
 
+LINE_BYTES = 64
 MAX_SHUFFLED_STRIDE = 4  # up to here, loading all that lies between and picking lanes beats a gather
 
 
@@ -74,6 +75,11 @@ def gather(pointer: Pointer, offsets: Value) -> Value:
 def prefetch(pointer: Pointer, for_writing: bool = False) -> None:
     """Ask for a line to be brought to the second cache. Any address is harmless."""
     pointer.code.perform("llvm.prefetch.p0", pointer, f"i32 {for_writing:d}", "i32 2", "i32 1")
+
+
+def prefetch_run(first: Pointer, count: int) -> None:
+    for start in range(0, count, LINE_BYTES // first.dtype.itemsize):
+        prefetch(first.moved(start))
 
 
 def _masked_store(pointer: Pointer, value: Value, mask: Value) -> None:

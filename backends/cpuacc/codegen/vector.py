@@ -47,7 +47,7 @@ BINARY_FUNCTIONS = frozenset(_ARITHMETIC)
 
 @functools.cache
 def type_text(dtype: DType, lanes: int) -> str:
-    element = {"f4": "float", "f8": "double", "b1": "i1"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
+    element = {"f2": "half", "f4": "float", "f8": "double", "b1": "i1"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
     return f"<{lanes} x {element}>" if lanes else element
 
 
@@ -101,6 +101,9 @@ class Value:
 
     def __sub__(self, other: Operand) -> Value:
         return self.apply("subtract", other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
 
     def __and__(self, other: Operand) -> Value:
         return self.apply("and", other)
@@ -277,6 +280,9 @@ class Pointer(NamedTuple):
         if self.code.target.is_arm and value.type == "<4 x i8>":  # NEON has no such vector
             value = value.bitcast(INT32, SCALAR)
         self.code.write(f"store {value}, {self}, align 1")
+
+    def differs_from(self, other: Pointer) -> Value:
+        return self.code.emit(BOOL, SCALAR, f"icmp ne {self}, {str(other).removeprefix('ptr ')}")
 
     def otherwise(self, condition: Value, other: Pointer) -> Pointer:
         """This address if the condition holds, and the other if not."""

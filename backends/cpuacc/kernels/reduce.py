@@ -138,7 +138,7 @@ class _Reduction:
             return add(move(here, within, last), loop.carried, ~(code.vector(range(size), INT32) < counted))
 
         others = [axis for axis in self.combined if axis is not within]
-        return self._fold(self._loops(cursor, others, [self._initial(lanes)] * rows, step))
+        return fold(self._loops(cursor, others, [self._initial(lanes)] * rows, step), self.combine)
 
     def _loops(self, cursor: Cursor, axes: Sequence[Axis], totals: list[Value], step: Step) -> list[Value]:
         if not axes:
@@ -147,18 +147,19 @@ class _Reduction:
             loop.carried = self._loops(move(cursor, axes[0], loop.index), axes[1:], loop.carried, step)
         return loop.carried
 
-    def _fold(self, vectors: list[Value]) -> Value:
-        """One lane from each vector. Every step halves the lanes that an output has, for two vectors at once."""
-        rows, width = len(vectors), min(vectors[0].lanes, self.code.target.lanes)
-        vectors = [functools.reduce(self.combine, vector.parts(width)) for vector in vectors]
-        while len(vectors) > 1 or vectors[0].lanes > rows:
-            paired = len(vectors) > 1
-            picks = range(vectors[0].lanes * (1 + paired))
-            pairs = zip(vectors[::2], vectors[1::2] if paired else [None], strict=True)
-            if width == 1:
-                vectors = [a.shuffle(picks, b) for a, b in pairs]
-                continue
-            width //= 2
-            low, high = ([pick for pick in picks if pick // width % 2 == side] for side in (0, 1))
-            vectors = [self.combine(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
-        return vectors[0]
+
+def fold(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:
+    """One lane from each vector. Every step halves the lanes that an output has, for two vectors at once."""
+    rows, width = len(vectors), min(vectors[0].lanes, vectors[0].code.target.lanes)
+    vectors = [functools.reduce(combine, vector.parts(width)) for vector in vectors]
+    while len(vectors) > 1 or vectors[0].lanes > rows:
+        paired = len(vectors) > 1
+        picks = range(vectors[0].lanes * (1 + paired))
+        pairs = zip(vectors[::2], vectors[1::2] if paired else [None], strict=True)
+        if width == 1:
+            vectors = [a.shuffle(picks, b) for a, b in pairs]
+            continue
+        width //= 2
+        low, high = ([pick for pick in picks if pick // width % 2 == side] for side in (0, 1))
+        vectors = [combine(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
+    return vectors[0]

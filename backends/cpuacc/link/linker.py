@@ -13,6 +13,7 @@ from delegate.lowering import Program, Storage
 
 from ..codegen.vector import STATUS, Address, Argument, Failure
 from ..kernels.packing import LEAST_BLOB_BYTES, BlobStorage
+from ..passes.in_place import in_place_pairs
 from ..runtime.cpu_features import required_words
 from ..runtime.executable import Executable, Functions, Region, Sizes
 from ..target import Target
@@ -36,6 +37,7 @@ class Linker:
         """The program runs `rounds` times, each on the next part of every input and output."""
         self._steps, self._target, self._rounds = steps, target, rounds
         self._tensors = {storage: index for index, storage in enumerate((*program.inputs, *program.outputs))}
+        self._in_place = in_place_pairs(program)
         self._schedule = schedule(steps, self._tensors)
         self._data = array.array("q", [0] * (max(Header) + 1))
         self._relocations = array.array("q")
@@ -89,6 +91,7 @@ class Linker:
             tuple(self._messages),
             json.dumps([self._rounds, [(step.label, step.nodes, step.macs) for step in self._steps]]).encode(),
             self._packings,
+            self._in_place,
         )
         return [Blob.of(executable.to_bytes()), *self._blobs]
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from delegate.graph import Varying
-from delegate.lowering import Map, Primitive, Reduce, Scan, Scatter, Storage, TopK
+from delegate.lowering import Attention, Map, Primitive, Reduce, Scan, Scatter, Storage, TopK
 
 from ..codegen.vector import Address, Argument, Code
+from ..kernels.attention import write_attention
 from ..kernels.depthwise import Depthwise, DepthwiseWriter
 from ..kernels.elementwise import write_map
 from ..kernels.loop_nest import Work
@@ -17,7 +18,9 @@ from ..kernels.reduce import write_reduce
 from ..kernels.scan import write_scan
 from ..kernels.top_k import write_top_k
 from ..kernels.winograd import Transform, write_transform
+from ..passes.blockwise import PackedProduct
 from ..passes.contractions import Redo
+from ..passes.in_place import CarryOver
 from ..target import Target
 
 
@@ -40,6 +43,9 @@ class Step:
 def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NONE) -> Iterator[Step]:
     code = Code(target)
     match primitive:
+        case CarryOver():
+            with code.when(code.address(primitive.source).differs_from(code.address(primitive.output))):
+                work = write_map(code, primitive)
         case Map() | Scatter():
             work = write_map(code, primitive)
         case Redo():
@@ -51,8 +57,13 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
             work = write_reduce(code, primitive)
         case Scan():
             work = write_scan(code, primitive)
+        case Attention():
+            work = write_attention(code, primitive)
         case Depthwise():
             work = DepthwiseWriter(code, primitive).write()
+        case PackedProduct():
+            yield from steps_of(primitive.unpacked(), target, varying)
+            return
         case Product():
             layout = Layout(primitive, target, varying)
             for packing in layout.preparation:

@@ -15,14 +15,18 @@ class _InseparableError(Exception):
     pass
 
 
+def constant_bytes(program: Program) -> int:
+    constants = {view.storage for primitive in program.primitives for view in primitive.reads if view.is_constant}
+    return sum(storage.nbytes for storage in constants)
+
+
 def split_batch(program: Program, batch: int) -> tuple[Program, int]:
     """A program for an equal part of the first axis of every input and output, and how many such parts there are."""
     if batch < 2:
         return program, 1
     nbytes = plan_memory(program.temporaries()).nbytes
-    weights = {view.storage for primitive in program.primitives for view in primitive.reads if view.is_constant}
     # Each round reads all the weights again, which must not outweigh what it saves.
-    budget = max(_CACHE_BYTES, sum(storage.nbytes for storage in weights) // 4)
+    budget = max(_CACHE_BYTES, constant_bytes(program) // 4)
     divisors = (count for count in range(1, batch + 1) if batch % count == 0)
     rounds = next((count for count in divisors if nbytes <= count * budget), batch)
     if rounds == 1 or nbytes < rounds * budget // 8:
@@ -60,16 +64,16 @@ def _first_part(program: Program, rounds: int) -> Program:
         shares = isinstance(primitive, Contraction) and (
             not isinstance(primitive, MatMul) or primitive.output.rank == 2
         )
-        shared = primitive.operands[1] if shares else None
+        shared = primitive.operands[1:] if shares else []
         along_batch = isinstance(primitive, Scan | TopK) and primitive.output.rank == 1
         if (
             isinstance(primitive, Scatter)
             or along_batch
             or _wanders(primitive)
-            or (shared is not None and not shared.is_constant)
+            or not all(view.is_constant for view in shared)
         ):
             raise _InseparableError
-        return primitive.map_views(lambda view: view if view is shared else first_part(view))
+        return primitive.map_views(lambda view: view if any(view is own for own in shared) else first_part(view))
 
     inputs, outputs = tuple(map(part_of, program.inputs)), tuple(map(part_of, program.outputs))
     return Program(inputs, outputs, tuple(map(on_first_part, program.primitives)))

@@ -58,8 +58,9 @@ def winograd_size(conv: Contraction) -> int:
     return next(fitting, 0)
 
 
-def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, approximate: bool) -> None:
-    fields = {**contraction_fields(contraction), "dot": dot, "approximate": approximate}
+def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **details: Any) -> None:
+    """The details are further fields of the Product."""
+    fields = {**contraction_fields(contraction), "dot": dot, **details}
     if isinstance(contraction, MatMul):
         weights = contraction.weights.insert_axis(-3, contraction.output.shape[-2])
         fields.update(input=builder.channels_last(contraction.input), weights=weights)
@@ -68,7 +69,18 @@ def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, approxi
         return
     else:
         fields.update(_as_runs(contraction))
-    builder.emit(_with_fitting_weights(builder, Product(**fields)))
+    product = _with_fitting_weights(builder, Product(**fields))
+    builder.emit(in_parts(product, blocks=1) if product.is_summed_in_parts else product)
+
+
+def in_parts(product: Product, blocks: int) -> Product:
+    """Cut the run of a matrix product into taps: its blocks, or equal parts of those that the dot can sum at once."""
+    length = product.input.shape[-1] // blocks
+    run = next(count for count in range(min(product.dot.most_products or length, length), 0, -1) if length % count == 0)
+    extents = blocks * length // run, run
+    return product.replace(
+        input=product.input.split_axis(-1, *extents), weights=product.weights.split_axis(-2, *extents)
+    )
 
 
 def _as_runs(conv: Conv) -> dict[str, Any]:

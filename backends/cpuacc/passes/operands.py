@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 from delegate.graph import DType
 from delegate.graph.ops import Window
 from delegate.lowering import (
+    Attention,
+    BlockwiseMatMul,
     Builder,
     Constant,
     Conv,
@@ -31,19 +34,25 @@ from delegate.lowering.expr import select
 from delegate.lowering.primitives import Contraction, identity
 
 from ..codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot
-from ..codegen.vector import FLOAT32, INT16, INT32, INT64
+from ..codegen.vector import FLOAT32, INT8, INT16, INT32, INT64
 from ..expressions.simplify import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
+from ..kernels.product.narrow import bits_needed
 from ..target import Target
+from .attention import emit_attention
+from .batches import constant_bytes
+from .blockwise import PackedProduct
 from .contractions import contraction_fields, emit_product, window_view, winograd_size
 from .short_rows import with_long_rows
 from .signedness import flip_storage
 
 _MOST_DEPTHWISE_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
+_CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep from one run to the next
+_WHOLE_PART = 32  # products; rows that do not divide into these keep the dot for 8-bit weights
 
 
 def prepare(program: Program, target: Target, fast_math: bool) -> Program:
-    preparer = _Preparer(target, fast_math)
+    preparer = _Preparer(target, fast_math, streamed=constant_bytes(program) > _CACHED_WEIGHT_BYTES)
     program = flip_storage(program, lambda contraction: preparer.dot(contraction).input)
     for primitive in program.primitives:
         preparer.add(primitive)
@@ -56,18 +65,32 @@ def prepare(program: Program, target: Target, fast_math: bool) -> Program:
 
 
 class _Preparer:
-    def __init__(self, target: Target, fast_math: bool) -> None:
-        self.target, self.fast_math = target, fast_math
+    def __init__(self, target: Target, fast_math: bool, streamed: bool) -> None:
+        self.target, self.fast_math, self.streamed = target, fast_math, streamed
+        self._bits_needed = functools.cache(lambda weights: bits_needed(weights.array()))
         self.builder = Builder()
         self._converted: dict[tuple[View, DType, int], View] = {}
+        self._copies: dict[View, View] = {}
+
+    def bits(self, contraction: Contraction) -> int | None:
+        """Those in which the weights are worth storing."""
+        weights = contraction.weights
+        if not weights.is_constant or weights.dtype != INT8 or contraction.weight_zero_point:
+            return None
+        bits = self._bits_needed(_without_repeats(weights))
+        return bits if bits < 8 or self.streamed else None
 
     def dot(self, contraction: Contraction) -> Dot:
+        if isinstance(contraction, BlockwiseMatMul):
+            return choose_dot(self.target, INT8, INT32, contraction.bits)
         accumulator, constant = contraction.accumulator_type, contraction.weights.is_constant
         if self.fast_math and accumulator == FLOAT32 and constant and _gains_from_bfloat16(contraction):
             return bfloat16_dot(self.target) or choose_dot(self.target, FLOAT32, FLOAT32)
         # Nothing can be worked out beforehand about weights that are not constant, so they are centred in int16.
         narrow = constant and contraction.weights.dtype.itemsize == 1
-        return choose_dot(self.target, contraction.input.dtype if narrow else INT16, accumulator)
+        divides = isinstance(contraction, MatMul) and contraction.input.shape[-1] % _WHOLE_PART == 0
+        bits = self.bits(contraction) if divides else None
+        return choose_dot(self.target, contraction.input.dtype if narrow else INT16, accumulator, bits or 8)
 
     def add(self, primitive: Primitive) -> None:
         """Convert and pad the operands, in Maps that fusion can then hand to whatever produces them."""
@@ -83,7 +106,7 @@ class _Preparer:
                 self._depthwise(primitive)
             case Conv() if _is_filter(primitive):
                 self._filter(primitive)
-            case Conv() | MatMul():
+            case Conv() | MatMul() | BlockwiseMatMul():
                 self._contraction(primitive)
             case _:
                 builder.emit(primitive)
@@ -98,9 +121,26 @@ class _Preparer:
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, primitive, self.target.lanes))
         elif isinstance(primitive, Conv | MatMul):
-            emit_product(builder, primitive, self.dot(primitive), self.fast_math)
+            details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.bits(primitive)}
+            emit_product(builder, primitive, self.dot(primitive), **details)
+        elif isinstance(primitive, BlockwiseMatMul):
+            fields = contraction_fields(primitive.replace(input=builder.channels_last(primitive.input)))
+            fields.update(scales=primitive.scales, bits=primitive.bits, streamed=self.streamed)
+            builder.emit(PackedProduct(**fields, dot=self.dot(primitive)))
+        elif isinstance(primitive, Attention):
+            emit_attention(builder, primitive, self._dense_along)
         else:
             builder.emit(primitive)
+
+    def _dense_along(self, view: View, axis: int) -> View:
+        moved = view.move_axis(axis, -1)
+        if moved.strides[-1] == 1:
+            return view
+        once = _without_repeats(moved).broadcast_to((*_without_repeats(moved).shape[:-1], moved.shape[-1]))
+        if once not in self._copies:
+            self._copies[once] = View.constant(once.array()) if once.is_constant else self.builder.channels_last(once)
+        copy = self._copies[once]
+        return copy.restride(moved.shape, (*copy.broadcast_to(moved.shape).strides[:-1], 1)).move_axis(-1, axis)
 
     def _reduce(
         self, primitive: Primitive, kind: Any, windows: Sequence[Window], body: Expr, ordered: bool = False
@@ -134,7 +174,7 @@ class _Preparer:
         fields = contraction_fields(conv)
         self.builder.emit(Depthwise(**fields, windows=conv.windows, dot=dot, approximate=self.fast_math))
 
-    def _contraction(self, contraction: Conv | MatMul) -> None:
+    def _contraction(self, contraction: Contraction) -> None:
         dot = self.dot(contraction)
         if dot.accumulator != FLOAT32 and not contraction.weights.is_constant:
             contraction = contraction.replace(
@@ -156,9 +196,7 @@ class _Preparer:
         if view.dtype == dtype and not zero_point:
             return view
         if (view, dtype, zero_point) not in self._converted:
-            once = view.restride(
-                [n if step else 1 for n, step in zip(view.shape, view.strides, strict=True)], view.strides
-            )
+            once = _without_repeats(view)
             x = Load(once)
             value = (
                 flip(x) if dtype.itemsize == 1 else _bfloat16(x) if dtype == BFLOAT16 else x.cast(dtype) - zero_point
@@ -178,6 +216,10 @@ class _Preparer:
     def _without_padding(self, conv: Any) -> Any:
         windows = tuple(dataclasses.replace(window, before=0) for window in conv.windows)
         return conv.replace(input=self._padded(conv.input, conv.windows, conv.input_zero_point), windows=windows)
+
+
+def _without_repeats(view: View) -> View:
+    return view.restride([n if step else 1 for n, step in zip(view.shape, view.strides, strict=True)], view.strides)
 
 
 def _is_filter(conv: Conv) -> bool:

@@ -26,6 +26,7 @@ _BITS = {
         "bmi2": 1 << _LEAF_7_EBX + 8,
         "avx": 1 << _LEAF_1_ECX + 28 | _YMM,
         "fma": 1 << _LEAF_1_ECX + 12 | _YMM,
+        "f16c": 1 << _LEAF_1_ECX + 29 | _YMM,
         "avx2": 1 << _LEAF_7_EBX + 5 | _YMM,
         "avxvnni": 1 << _LEAF_7_1_EAX + 4 | _YMM,
         "avx512f": 1 << _LEAF_7_EBX + 16 | _ZMM,

@@ -68,6 +68,8 @@ class Executable(NamedTuple):
     """JSON, for profiles: the label, the nodes and the multiply-accumulates of each step."""
     packings: dict[str, int]
     """The keys of PACKED_WEIGHTS, with the positions of their blobs."""
+    in_place: dict[int, int]
+    """As in `Workload`."""
 
     def to_bytes(self) -> bytes:
         return record(
@@ -83,12 +85,13 @@ class Executable(NamedTuple):
             record(*self.messages),
             self.steps,
             json.dumps(self.packings),
+            json.dumps(list(self.in_place.items())),
         )
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Executable:
         target, architecture, bits, code, imports, functions, sizes, data, relocations, *rest = fields_of(content)
-        messages, steps, packings = rest
+        messages, steps, packings, in_place = rest
         return cls(
             target.decode(),
             architecture.decode(),
@@ -101,4 +104,5 @@ class Executable(NamedTuple):
             texts_of(messages),
             steps,
             json.loads(packings),
+            dict(json.loads(in_place)),
         )

@@ -29,6 +29,7 @@ class CpuWorkload(Workload):
         """The first blob is the Executable, and the others are the weights that it refers to."""
         executable, weights = Executable.from_bytes(blobs[0].data.tobytes()), blobs[1:]
         self._blobs, self._functions, self._sizes = blobs, executable.functions, executable.sizes
+        self.in_place = executable.in_place
         PACKED_WEIGHTS.update({key: weights[position] for key, position in executable.packings.items()})
 
         threads = team.size if 0 < self._sizes.least_threads <= team.size else 1

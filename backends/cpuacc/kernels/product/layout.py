@@ -14,12 +14,13 @@ from delegate.lowering import Constant, Load, Map, View, dense_strides
 from delegate.lowering.primitives import Contraction
 
 from ...codegen.instructions import Dot
-from ...codegen.vector import FLOAT32, INT32, power_of_two
+from ...codegen.vector import FLOAT32, INT8, INT32, power_of_two
 from ...runtime.executable import PACKED_WEIGHTS
 from ...target import Target
 from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
 from ..packing import LEAST_BLOB_BYTES, BlobStorage, Blocks, aligned_constant, pack_tables, weight_copies
+from .narrow import narrowed
 from .tiles import Tile, best_tiles
 
 _MANY_PIXELS = 16
@@ -40,6 +41,17 @@ class Product(Contraction):
     approximate: bool = False
     useful_macs: int = 0
     """If set, those of the convolution that this product stands in for."""
+    streamed: bool = False
+    """Whether the model has too many weights for the caches, so that these come from memory in each run."""
+    bits: int | None = None
+    """If set, constant int8 weights need no more than these, and may be stored in them."""
+    scales: View | None = None
+    """float32 [blocks, channels]. If set, the sums over equal parts of the one axis of taps are scaled by these."""
+
+    @property
+    def is_summed_in_parts(self) -> bool:
+        """Whether each tap has sums of its own, which are then added up."""
+        return self.scales is not None or self.dot.most_products is not None
 
     @property
     def macs(self) -> int:
@@ -67,13 +79,17 @@ class Layout:
 
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
         self.folds = 1
-        if self.dot.group > 1 or self.dot.accumulator == FLOAT32:
+        if (self.dot.group > 1 or self.dot.accumulator == FLOAT32) and not product.is_summed_in_parts:
             most = self.width // power_of_two(channels)
             self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
         self.group = self.dot.group * self.folds
         self.steps = -(-self.run // self.group)
         self.depth = self.steps * math.prod(extent for extent, _ in self.taps)
         self.tail_overlaps = self.dot.accumulator != FLOAT32 and self.run > self.group  # 0 * infinity is not 0
+
+        self.bits = self._stored_bits()
+        """None if the weights are stored as the dot takes them."""
+        self.steps_per_byte = 8 // (self.bits or 8)
 
         self.input = x.restride(leading, x.strides[: self.lead])
         bank = View.empty(self._banks, INT32).broadcast_to(tuple(leading))  # stands for the bank's number
@@ -88,7 +104,9 @@ class Layout:
         self.preparation: list[Map] = []
         """What must run first, to pack weights that are not constant."""
         self.packed, self.tables = self._pack_weights(), self._pack_tables()
-        per_block = {view: view.strides[self.lead] for view in (self.packed, self.tables)}
+        self.scales = product.scales and self._pack_scales(product.scales.array())
+        self.constants = [self.packed, self.tables, *([self.scales] if self.scales else [])]
+        per_block = {view: view.strides[self.lead] for view in self.constants}
         self.block_axis = Axis(self.blocks.count, per_block)
         self.other_axes = [axis for axis in shared if axis is not self.pixels]
         self.bank_axes = [
@@ -96,6 +114,12 @@ class Layout:
             for axis in axes
             if (blocks := axis.stride(bank) * self.blocks.count)
         ]
+
+    def _stored_bits(self) -> int | None:
+        if self.product.bits is None or math.prod(self._banks) > 1:
+            return None
+        fitting = next(bits for bits in (2, 4, 8) if bits >= self.product.bits and self.steps * bits % 8 == 0)
+        return fitting if fitting < 8 * self.dot.weight.itemsize else None
 
     def _choose_tile(self, axes: list[Axis], vectors: int) -> tuple[Axis, Tile]:
         """The axis that holds a tile's pixels, and the tile."""
@@ -105,9 +129,11 @@ class Layout:
             return best_tiles(self.target, extent, vectors, self.depth, self.epilogue.instructions, spare)
 
         usual_width = min(tiles_for(None), key=lambda tile: tile.cycles).vectors
-        allowance = _SHARING_ALLOWANCE if self.varying is Varying.NONE else _RESIZING_ALLOWANCE
+        is_fixed = self.varying is Varying.NONE and not self.product.streamed
+        allowance = _SHARING_ALLOWANCE if is_fixed else _RESIZING_ALLOWANCE
         nbytes, pixels = vectors * self.depth * self.target.vector_bytes, math.prod(axis.extent for axis in axes)
-        least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if nbytes > _UNCACHED_BYTES and self._weights_hash else 0
+        is_uncached = self._weights_hash and (self.product.streamed or nbytes > _UNCACHED_BYTES)
+        least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if is_uncached else 0
         options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
             # A tile is not fitted to an extent that varies, so that other shapes share the code.
@@ -130,7 +156,15 @@ class Layout:
         """A hash of all that the packed weights depend on."""
         if self._weights_hash is None:
             return ""
-        form = self.lead, self.dot.weight.str, self.group, self.tail_overlaps, self.width * tile_width, self.folds
+        form = (
+            self.lead,
+            self.dot.weight.str,
+            self.bits,
+            self.group,
+            self.tail_overlaps,
+            self.width * tile_width,
+            self.folds,
+        )
         _, dtype, *walk = self._weights
         return xxhash.xxh3_128_hexdigest(repr((self._weights_hash, dtype.str, walk, form)).encode())
 
@@ -143,6 +177,14 @@ class Layout:
     def _over_depth(self, values: Array) -> Array:
         return np.asarray(values.sum(tuple(range(self.lead, values.ndim - 1)), np.int64))
 
+    def _weight_sums(self) -> Array:
+        weights, scales = self._weights.array(), self.product.scales
+        if scales is None:
+            return self._over_depth(weights)
+        return np.asarray(
+            (weights.reshape(scales.shape[0], -1, scales.shape[1]).sum(1, np.int32) * scales.array()).sum(0)
+        )
+
     def _bound(self) -> Array:
         if not self._weights.is_constant or self.product.input.dtype.itemsize > 1:
             return np.array(np.inf)
@@ -151,12 +193,29 @@ class Layout:
     def _pack_weights(self) -> View:
         banks, taps = self._banks, self._weights.shape[self.lead : -2]
         shape = (*banks, self.blocks.count, *taps, self.steps, self.blocks.lanes, self.group)
+        if not self._weights.is_constant:
+            return self._fill(View.empty(shape, self.dot.weight))
+        dtype, stored = (
+            INT8 if self.bits else self.dot.weight,
+            (*shape[:-3], self.steps // self.steps_per_byte, *shape[-2:]),
+        )
+
+        def content() -> Array:
+            packed = self._fill(aligned_constant(shape, dtype)).array()
+            return narrowed(packed, self.bits).view(dtype).reshape(stored) if self.bits else packed
+
         if not (packing := self._packing(self.tile.vectors)):
-            return self._fill((aligned_constant if self._weights.is_constant else View.empty)(shape, self.dot.weight))
-        blob = PACKED_WEIGHTS.get(packing) or Blob.of(self._fill(aligned_constant(shape, self.dot.weight)).array())
-        PACKED_WEIGHTS[packing] = blob
+            return View.constant(content())
+        blob = PACKED_WEIGHTS[packing] = PACKED_WEIGHTS.get(packing) or Blob.of(content())
         storage = BlobStorage(blob.data.size, blob.data, blob=blob, packing=packing)
-        return View(storage, self.dot.weight, shape, dense_strides(shape))
+        return View(storage, dtype, stored, dense_strides(stored))
+
+    def _pack_scales(self, scales: Array) -> View:
+        """[*banks, blocks of channels, blocks of weights, lanes], as float16 if that loses nothing."""
+        with np.errstate(over="ignore"):
+            halves = scales.astype(np.float16)
+        stored = halves if self.target.has_half_floats and np.array_equal(halves, scales) else scales
+        return View.constant(self.blocks.spread(stored).swapaxes(0, 1)[(None,) * self.lead])
 
     def _fill(self, packed: View) -> View:
         copies = weight_copies(self._weights, packed.move_axis(self.lead, -4), self.blocks, self.tail_overlaps)
@@ -172,7 +231,7 @@ class Layout:
         """[*banks, blocks, registers, rows, lanes]. Row 0 is what the sums start from."""
         bias = self.epilogue.bias
         if self.product.input_zero_point:
-            bias = (bias - self.product.input_zero_point * self._over_depth(self._weights.array())).astype(bias.dtype)
+            bias = (bias - self.product.input_zero_point * self._weight_sums()).astype(bias.dtype)
 
         def by_block(values: Array) -> Array:
             return self.blocks.spread(np.broadcast_to(values, (*self._banks, values.shape[-1])))

@@ -5,19 +5,23 @@ A pass takes all pixels through some of the blocks of channels, so that those we
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from delegate.graph import Varying
 
-from ...codegen.vector import Code
+from ...codegen.vector import INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
 from .layout import Layout
+from .narrow import widened
 from .sums import TileWriter
 
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
 _CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
 _FETCHING_TILES = 8
 _FEW_TILES = 8
+_MOST_TILES_THAT_WIDEN = 2  # narrow weights for themselves; more share a panel
+_BYTES_AHEAD = 2048
 
 
 def write_product(code: Code, layout: Layout) -> Work:
@@ -39,41 +43,82 @@ def write_product(code: Code, layout: Layout) -> Work:
     tasks = Tasks(counts[turn:] + counts[:turn], grains[turn:] + grains[:turn])
 
     # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
+    # A lone tile fetches its own, a little ahead.
     several_passes = (banks or per_pass < channels.count) and not pixels_first
     sharers = min(tiles, _FETCHING_TILES) if layout.varying is Varying.NONE else _FETCHING_TILES
-    fetches = several_passes and packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS and sharers >= layout.tile.vectors
-    share = max(layout.blocks.lanes * layout.group >> sharers.bit_length() - 1, 1)
-    writer = TileWriter(code, layout, share)
+    is_large = layout.product.streamed or packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS
+    is_lone = is_large and tiles == 1
+    fetches = several_passes and is_large and sharers >= layout.tile.vectors and not is_lone
+    step_size = layout.blocks.lanes * layout.group // layout.steps_per_byte
+    share = step_size if is_lone else max(step_size >> sharers.bit_length() - 1, 1)
+    panel = _Panel(code, layout, per_pass) if layout.bits and tiles > _MOST_TILES_THAT_WIDEN else None
+    writer = TileWriter(code, layout, share, None if panel else layout.bits)
 
-    origin = start(code, [*layout.epilogue.views, layout.input, packed, layout.tables])
+    origin = start(code, [*layout.epilogue.views, layout.input, *layout.constants])
     with tasks.each(code) as ranges:
         *outer_ranges, tile_range = ranges[-turn:] + ranges[:-turn]
         block_range = outer_ranges.pop(len(banks))
         for axis, (index, _) in zip((*banks, *others), outer_ranges, strict=True):
             origin = move(origin, axis, index)
+        if panel:
+            panel.hold(origin[packed], *block_range)
         earlier_tiles = outer_ranges[-1][0] * code.parameter(pixels.count) if others and fetches else 0
         with code.loop(*tile_range) as tile:
             at_tile = move(origin, pixels.axis, pixels.first(code, tile.index), fixed=True)
             with code.loop(*block_range) as block:
                 cursor = move(at_tile, layout.block_axis, block.index, fixed=True)
                 cursor = move(cursor, channels.axis, channels.first(code, block.index))
-                ahead = None
+                ahead = cursor[packed].moved(_BYTES_AHEAD // packed.dtype.itemsize) if is_lone else None
                 if fetches:
                     sharer = code.as_index(tile.index + earlier_tiles) & _FETCHING_TILES - 1
                     next_pass = cursor[packed].moved(code.parameter(per_pass * layout.block_axis.strides[packed]))
                     ahead = next_pass.moved(sharer * (layout.depth * share))
+                if panel:
+                    cursor = {**cursor, packed: panel.block(block.index - block_range[0])}
                 layout.epilogue.finish(
                     code, writer.sums(cursor, ahead), cursor, pixels.axis, channels.axis, channels.size
                 )
     return Work(len(tasks), tile_cycles * math.prod(counts))
 
 
+class _Panel:
+    """The narrow weights of one pass, widened in scratch memory once for all its tiles."""
+
+    def __init__(self, code: Code, layout: Layout, blocks: int) -> None:
+        self._code, self._layout = code, layout
+        self._step_size = layout.blocks.lanes * layout.group
+        self._memory = code.scratch(layout.dot.weight, blocks * layout.depth * self._step_size)
+        self._first_block = code.local(INT64)
+        self._first_block.store(code.as_index(-1))
+
+    def hold(self, weights: Pointer, first: Index, end: Index) -> None:
+        """Fill it with these blocks, unless the task before has."""
+        code, layout, size = self._code, self._layout, self._step_size
+        assert layout.bits is not None
+        lanes, rows = size // layout.tile.vectors, layout.depth // layout.steps_per_byte
+        with code.when(self._first_block.load().apply("not_equal", first)):
+            self._first_block.store(code.as_index(first))
+            weights = weights.moved(first * (rows * size))
+            with code.loop(0, (end - first) * rows) as row:
+                source, wide = (
+                    weights.moved(row.index * size),
+                    self._memory.moved(row.index * (size * layout.steps_per_byte)),
+                )
+                for start_lane, field in itertools.product(range(0, size, lanes), range(layout.steps_per_byte)):
+                    stored = source.moved(start_lane).load(lanes)
+                    wide.moved(field * size + start_lane).store(widened(stored, field, layout.bits, wide.dtype))
+
+    def block(self, index: Index) -> Pointer:
+        return self._memory.moved(index * (self._layout.depth * self._step_size))
+
+
 def _blocks_per_pass(layout: Layout, tiles: int, tile_cycles: float) -> int:
-    packed, blocks = layout.packed, layout.blocks.count
+    blocks = layout.blocks.count
     input_stays = layout.input.storage.nbytes <= _CACHED_INPUT_BYTES
-    large = packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS
+    nbytes = blocks * layout.depth * layout.tile.vectors * layout.target.vector_bytes
+    large = nbytes * math.prod(axis.extent for axis in layout.bank_axes) > _WEIGHT_BYTES_PER_PASS
     budget = _WEIGHT_BYTES_PER_PASS // (8 if input_stays and large else 1)
-    passes = -(-blocks * layout.block_axis.strides[packed] * packed.dtype.itemsize // budget)
+    passes = -(-nbytes // budget)
     if tiles < _FEW_TILES:  # too few to share among threads, so the channels are
         passes = max(passes, min(int(blocks * tile_cycles * tiles / TASK_CYCLES), _FEW_TILES))
     return -(-blocks // passes)

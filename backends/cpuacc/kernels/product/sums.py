@@ -7,13 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...codegen import memory
-from ...codegen.vector import Code, Index, Pointer, Value, join
+from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer, Value, join
 from ..evaluator import lanes_for
 from ..loop_nest import Cursor
 from .layout import Layout
+from .narrow import widened
 from .tiles import STEPS_PER_LOAD
 
 _UNROLLED_PRODUCTS = 100
+_SCALES_AHEAD = 256
 Sums = list[Value]  # a tile's accumulators, pixel after pixel
 
 
@@ -21,13 +23,16 @@ class _Operands(NamedTuple):
     input: Pointer
     weights: Pointer
     ahead: Pointer | None
-    """What to fetch for the next pass."""
+    """What to fetch for later."""
+    field: int = 0
+    """Which of the steps that share the bytes at `weights` this is."""
 
 
 class TileWriter:
-    def __init__(self, code: Code, layout: Layout, share: int) -> None:
-        """Each step fetches ahead `share` elements further on than the one before."""
-        self.code, self.layout, self._share = code, layout, share
+    def __init__(self, code: Code, layout: Layout, share: int, bits: int | None) -> None:
+        """Each step fetches ahead the next `share` elements. The weights that it is given are stored in `bits`."""
+        self.code, self.layout, self._share, self._bits = code, layout, share, bits
+        self._steps_per_byte = 8 // (bits or 8)
         self._lanes = layout.width * layout.dot.group
 
     def sums(self, cursor: Cursor, ahead: Pointer | None) -> list[Value]:
@@ -35,7 +40,38 @@ class TileWriter:
         layout = self.layout
         biases = [self._table(cursor[layout.tables], vector, 0) for vector in range(layout.tile.vectors)]
         operands = _Operands(cursor[layout.input], cursor[layout.packed], ahead)
-        return self._scaled(self._over_taps(biases * layout.tile.pixels, operands, layout.taps), cursor)
+        if layout.product.is_summed_in_parts:
+            sums = self._in_parts(biases * layout.tile.pixels, operands, layout.scales and cursor[layout.scales])
+        else:
+            sums = self._over_taps(biases * layout.tile.pixels, operands, layout.taps)
+        return self._scaled(sums, cursor)
+
+    def _in_parts(self, initial: Sums, at: _Operands, scales: Pointer | None) -> Sums:
+        """The totals wait in memory, since the sums of a part fill the registers."""
+        code, layout, width = self.code, self.layout, self.layout.width
+        ((parts, stride),), vectors = layout.taps, layout.tile.vectors
+        totals = code.scratch(initial[0].dtype, len(initial) * width)
+        for position, total in enumerate(initial):
+            totals.moved(position * width).store(total)
+        with code.loop(0, code.parameter(parts)) as loop:
+            zeros = [code.constant(0, layout.dot.accumulator, width)] * len(initial)
+            sums = self._over_run(zeros, self._moved(at, loop.index * stride, loop.index * layout.steps))
+            for vector in range(vectors):
+                scale = scales and self._scale(scales, code.as_index(loop.index), vector)
+                for position in range(vector, len(sums), vectors):
+                    part, place = layout.dot.finish(sums[position]), totals.moved(position * width)
+                    total = place.load(width)
+                    place.store(part.cast(FLOAT32).intrinsic("fmuladd", scale, total) if scale else total + part)
+        return [totals.moved(position * width).load(width) for position in range(len(initial))]
+
+    def _scale(self, scales: Pointer, part: Value, vector: int) -> Value:
+        layout = self.layout
+        assert layout.scales is not None
+        block = part.cast("u8").apply("divide", layout.taps[0][0] // layout.scales.shape[-2]).cast(INT64)
+        here = scales.moved(block * layout.blocks.lanes).moved(vector * layout.width)
+        if vector * layout.width * here.dtype.itemsize % memory.LINE_BYTES == 0:
+            memory.prefetch(here.moved(_SCALES_AHEAD))
+        return here.cast(f"f{here.dtype.itemsize}").load(layout.width).cast(FLOAT32)
 
     def _over_taps(self, sums: Sums, at: _Operands, taps: Sequence[tuple[int, int]]) -> Sums:
         if not taps:
@@ -56,7 +92,8 @@ class TileWriter:
         group = self.layout.group
         whole, tail = divmod(self.layout.run, group)
         together = STEPS_PER_LOAD if self.code.target.is_arm and self.layout.folds == 1 else 1
-        unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums) // together, 1) * together
+        least = max(together, self._steps_per_byte)
+        unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums) // least, 1) * least
         looped = whole // unrolled * unrolled if whole else 0
         if looped:
             with self.code.loop(0, looped, unrolled, sums) as loop:
@@ -89,15 +126,23 @@ class TileWriter:
         ]
 
     def _moved(self, at: _Operands, inputs: Index, steps: Index) -> _Operands:
-        weights = at.weights.moved(steps * (self.layout.blocks.lanes * self.layout.group))
-        return _Operands(at.input.moved(inputs), weights, at.ahead and at.ahead.moved(steps * self._share))
+        """A count of steps that only the run knows is of whole bytes."""
+        size, field = self.layout.blocks.lanes * self.layout.group, at.field
+        if isinstance(steps, int):
+            whole, field = divmod(field + steps, self._steps_per_byte)
+            weights = at.weights.moved(whole * size)
+        else:
+            weights = at.weights.moved(steps * (size // self._steps_per_byte))
+        return _Operands(at.input.moved(inputs), weights, at.ahead and at.ahead.moved(steps * self._share), field)
 
     def _step(self, sums: Sums, at: _Operands, pixels: Iterable[Value]) -> Sums:
         """Add the inputs of each pixel, times their weights for each channel."""
         lanes, vectors = self._lanes, self.layout.tile.vectors
         factors = [at.weights.moved(vector * lanes).load(lanes) for vector in range(vectors)]
+        if self._bits:
+            factors = [widened(stored, at.field, self._bits, self.layout.dot.weight) for stored in factors]
         if at.ahead:
-            memory.prefetch(at.ahead)
+            memory.prefetch_run(at.ahead, self._share)
         results = []
         for pixel, inputs in enumerate(pixels):
             own = sums[pixel * vectors : (pixel + 1) * vectors]

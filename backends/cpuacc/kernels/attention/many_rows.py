@@ -1,0 +1,131 @@
+"""Attention with a query in each lane, as for a prompt or an encoder.
+
+Keys and values are read one element at a time and spread over the lanes, so they may have any strides and are never
+packed. They come in blocks: each row keeps its greatest score so far, and scales down what it has summed when that
+rises. The queries, the output and the masks are dense along the rows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from delegate.lowering import Attention
+from delegate.lowering.optional import LOWEST_FLOAT
+
+from ...codegen import memory
+from ...codegen.functions import VECTOR_FUNCTIONS
+from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, maximum, minimum
+from ..evaluator import Evaluator, lanes_for
+from ..loop_nest import Cursor, Tasks, Tiling, Work, move, start
+from .common import AttentionWriter, Matrix
+
+_BLOCK = 48  # keys, which with their values and scores stay in the first cache
+_exp = VECTOR_FUNCTIONS["exp"]
+
+
+class ManyRows(AttentionWriter):
+    def __init__(self, code: Code, attention: Attention) -> None:
+        super().__init__(code, attention)
+        target = code.target
+        self.size = min(self.rows, target.lanes * (3 if target.is_arm else 2))
+        self.lanes = lanes_for(self.size, target)
+        self.group = 6 if target.registers == 16 and self.lanes > target.lanes else 8
+        """How many vectors of sums the registers hold."""
+        # Each holds a vector of rows for each element of a query, element of the output, and key of a block.
+        self._queries, self._sums = (code.scratch(FLOAT32, count * self.lanes) for count in (self.depth, self.width))
+        self._scores = code.scratch(FLOAT32, (_BLOCK + 2 * self.group) * self.lanes).moved(self.group * self.lanes)
+
+    def write(self) -> Work:
+        code, tiling = self.code, Tiling(self.row_axis, self.size)
+        counts = [*(axis.extent for axis in self.batch_axes), tiling.count]
+        tasks, cursor = Tasks(counts, [1] * len(counts)), start(code, self.views)
+        with tasks.each(code) as (*batch, (tile, _)):
+            for axis, (index, _) in zip(self.batch_axes, batch, strict=True):
+                cursor = move(cursor, axis, index)
+            self._tile(cursor, tiling.first(code, tile))
+        registers = math.ceil(self.lanes / code.target.lanes)
+        return Work(len(tasks), len(tasks) * registers * self.length * (self.depth + self.width + 20) / 2)
+
+    def _tile(self, cursor: Cursor, first_row: Index) -> None:
+        code, attention, lanes = self.code, self.attention, self.lanes
+        queries, output = (
+            Matrix.of(x, cursor).starting_at(first_row, 0) for x in (attention.queries, attention.output)
+        )
+        keys, values = Matrix.of(attention.keys, cursor), Matrix.of(attention.values, cursor)
+        masks = move({view: cursor[view] for view in self.score.views}, self.row_axis, first_row)
+        zeros = code.constant(0, FLOAT32, lanes)
+        with code.loop(0, self.depth) as loop:
+            self._queries.moved(loop.index * lanes).store(memory.load(queries.at(0, loop.index), self.size, lanes))
+        with code.loop(0, self.width) as loop:
+            self._sums.moved(loop.index * lanes).store(zeros)
+
+        # Blocks begin at the same keys for every tile, so that a row which is in two gets the same result from both.
+        first, end = self.visible_range(cursor, first_row, self.size)
+        with code.loop(
+            first - first.apply("remainder", _BLOCK), end, _BLOCK, [zeros.like(LOWEST_FLOAT), zeros]
+        ) as block:
+            old_top, total = block.carried
+            begin, stop = maximum(block.index, first), minimum(block.index + _BLOCK, end)
+            top = self._score(keys, values, masks, begin, stop, old_top)
+            shrinkage = _exp(old_top - top)
+            block.carried = [top, self._exponentiate(stop - begin, top, total * shrinkage)]
+            self._weigh(values.starting_at(begin, 0), stop - begin, shrinkage)
+
+        factor = self.reciprocal(block.carried[1])
+        with code.loop(0, self.width) as loop:
+            memory.store(output.at(0, loop.index), self._sums.moved(loop.index * lanes).load(lanes) * factor, self.size)
+
+    def _score(self, keys: Matrix, values: Matrix, masks: Cursor, begin: Value, stop: Value, top: Value) -> Value:
+        """Store the scores of a block, and return the greatest so far. The last group of all keys moves back."""
+        code, count = self.code, min(self.group, self.length)
+        unrolled = math.gcd(self.depth, 4)
+        with code.loop(begin, stop, count, [top]) as group:
+            key = minimum(code.as_index(group.index), code.parameter(self.length - count))
+            for matrix, distance in (keys, _BLOCK), (values, 0):
+                for row in range(count if matrix.strides[1] == 1 else 0):
+                    memory.prefetch_run(matrix.starting_at(key, 0).at(distance + row, 0), matrix.shape[1])
+            own = keys.starting_at(key, 0)
+            with code.loop(0, self.depth, unrolled, [top.like(0)] * count) as loop:
+                here, queries = own.starting_at(0, loop.index), self._queries.moved(loop.index * self.lanes)
+                for step in range(unrolled):
+                    factors = [here.at(row, step) for row in range(count)]
+                    loop.carried = self._step(loop.carried, queries.moved(step * self.lanes), factors)
+            scores, masks = self._scores.moved((key - begin) * self.lanes), move(masks, self.key_axis, key, fixed=True)
+            for row, product in enumerate(loop.carried):
+                evaluator = Evaluator(code, [move(masks, self.key_axis, row, fixed=True)], self.row_axis, self.size)
+                score = evaluator.run(self.score, product)
+                scores.moved(row * self.lanes).store(score)
+                group.carried = [maximum(score, group.carried[0])]
+        return group.carried[0]
+
+    def _exponentiate(self, count: Value, top: Value, total: Value) -> Value:
+        with self.code.loop(0, count, carry=[total]) as loop:
+            score = self._scores.moved(loop.index * self.lanes)
+            power = _exp(score.load(self.lanes) - top)
+            score.store(power)
+            loop.carried = [loop.carried[0] + power]
+        return loop.carried[0]
+
+    def _weigh(self, values: Matrix, count: Value, shrinkage: Value) -> None:
+        """Add the values of a block, times their powers, to the sums."""
+
+        def add(first: Index, columns: int) -> None:
+            places = [self._sums.moved(first * self.lanes).moved(column * self.lanes) for column in range(columns)]
+            with self.code.loop(0, count, carry=[place.load(self.lanes) * shrinkage for place in places]) as loop:
+                here = values.starting_at(loop.index, first)
+                factors = [here.at(0, column) for column in range(columns)]
+                loop.carried = self._step(loop.carried, self._scores.moved(loop.index * self.lanes), factors)
+            for place, total in zip(places, loop.carried, strict=True):
+                place.store(total)
+
+        rest = self.width % self.group
+        if self.width > rest:
+            with self.code.loop(0, self.width - rest, self.group) as loop:
+                add(loop.index, self.group)
+        if rest:
+            add(self.width - rest, rest)
+
+    def _step(self, sums: Sequence[Value], rows: Pointer, factors: Sequence[Pointer]) -> list[Value]:
+        vector = rows.load(self.lanes)
+        return [vector.intrinsic("fmuladd", x.load(1), total) for total, x in zip(sums, factors, strict=True)]
