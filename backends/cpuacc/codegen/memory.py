@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from .vector import BOOL, INT32, Index, Pointer, Value, power_of_two, type_suffix
+from .vector import BOOL, INT32, Index, Pointer, Value, minimum, power_of_two, type_suffix
 
-LINE_BYTES = 64
+LINE_BYTES, _PAGE_BYTES, _STREAM_PAGES = 64, 4096, 8
+STREAM_WINDOW_BYTES = _STREAM_PAGES * _PAGE_BYTES
 MAX_SHUFFLED_STRIDE = 4  # up to here, loading all that lies between and picking lanes beats a gather
 
 
@@ -80,6 +81,19 @@ def prefetch(pointer: Pointer, for_writing: bool = False) -> None:
 def prefetch_run(first: Pointer, count: int) -> None:
     for start in range(0, count, LINE_BYTES // first.dtype.itemsize):
         prefetch(first.moved(start))
+
+
+def prefetch_stream(position: Pointer, end: Pointer) -> None:
+    """For a reader that calls it once for each line up to `end`, and finds them all fetched a window later.
+
+    One core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
+    are asked for across its pages, and not in their order.
+    """
+    code, address = position.code, position.address() + STREAM_WINDOW_BYTES
+    page = (address & (_STREAM_PAGES - 1) * LINE_BYTES) * (_PAGE_BYTES // LINE_BYTES)
+    line = (address & STREAM_WINDOW_BYTES - 1) >> _STREAM_PAGES.bit_length() - 1
+    wanted = minimum((address & -STREAM_WINDOW_BYTES) + page + line, end.address())
+    prefetch(Pointer(code, position.dtype, code.assign(f"inttoptr {wanted} to ptr")))
 
 
 def _masked_store(pointer: Pointer, value: Value, mask: Value) -> None:

@@ -281,8 +281,8 @@ class Pointer(NamedTuple):
             value = value.bitcast(INT32, SCALAR)
         self.code.write(f"store {value}, {self}, align 1")
 
-    def differs_from(self, other: Pointer) -> Value:
-        return self.code.emit(BOOL, SCALAR, f"icmp ne {self}, {str(other).removeprefix('ptr ')}")
+    def address(self) -> Value:
+        return self.code.emit(INT64, SCALAR, f"ptrtoint {self} to i64")
 
     def otherwise(self, condition: Value, other: Pointer) -> Pointer:
         """This address if the condition holds, and the other if not."""

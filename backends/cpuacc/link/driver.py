@@ -132,7 +132,7 @@ def _write_run(code: Code) -> str:
 
 def _write_run_steps(code: Code) -> None:
     """Run the steps from `begin` to `end`, each whole. Without scratch memory, it takes the first thread's."""
-    given = code.emit(INT64, SCALAR, f"ptrtoint {code.scratch(INT64, 0)} to i64")
+    given = code.scratch(INT64, 0).address()
     scratch, calls = select(given.apply("equal", 0), _read(code, Header.SCRATCH), given), _read(code, Header.CALLS)
     with code.loop(code.begin, code.end) as loop:
         function, arguments, first, tasks = _row(calls, loop.index, len(Call._fields))

@@ -9,7 +9,7 @@ from delegate.graph import Varying
 from delegate.lowering import Attention, Map, Primitive, Reduce, Scan, Scatter, Storage, TopK
 
 from ..codegen.vector import Address, Argument, Code
-from ..kernels.attention import write_attention
+from ..kernels.attention import AttentionInParts, FewRows, ManyRows
 from ..kernels.depthwise import Depthwise, DepthwiseWriter
 from ..kernels.elementwise import write_map
 from ..kernels.loop_nest import Work
@@ -44,7 +44,8 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
     code = Code(target)
     match primitive:
         case CarryOver():
-            with code.when(code.address(primitive.source).differs_from(code.address(primitive.output))):
+            source, output = (code.address(view).address() for view in (primitive.source, primitive.output))
+            with code.when(source.apply("not_equal", output)):
                 work = write_map(code, primitive)
         case Map() | Scatter():
             work = write_map(code, primitive)
@@ -57,8 +58,10 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
             work = write_reduce(code, primitive)
         case Scan():
             work = write_scan(code, primitive)
+        case AttentionInParts():
+            work = FewRows(code, primitive).write()
         case Attention():
-            work = write_attention(code, primitive)
+            work = ManyRows(code, primitive).write()
         case Depthwise():
             work = DepthwiseWriter(code, primitive).write()
         case PackedProduct():

@@ -2,21 +2,57 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
-from delegate.lowering import Attention, Builder, Load, View, map_views
+from delegate.lowering import Accumulator, Attention, Builder, Expr, Load, Reduce, View, map_views, select
+from delegate.lowering.builder import spread
+from delegate.lowering.expr import call
 
-from ..kernels.attention import has_many_rows
+from ..codegen.vector import FLOAT32
+from ..kernels.attention import MOST_ROWS, AttentionInParts
+
+DenseAlong = Callable[[View, int], View]
+"""Gives a view whose stride along an axis is 1, if need be of a copy that other layers share."""
+
+_SHORTEST_PART = 64  # keys; also a whole number of vectors on any target
+_ENOUGH_TASKS = 6
 
 
-def emit_attention(builder: Builder, attention: Attention, dense_along: Callable[[View, int], View]) -> None:
-    """`dense_along` gives a view whose stride along an axis is 1, if need be of a copy that other layers share."""
-    if not has_many_rows(attention):
-        keys, values = (x if 1 in x.strides[-2:] else dense_along(x, -1) for x in (attention.keys, attention.values))
-        builder.emit(attention.replace(queries=dense_along(attention.queries, -1), keys=keys, values=values))
-        return
+def emit_attention(builder: Builder, attention: Attention, dense_along: DenseAlong) -> None:
     *batch, rows, width = attention.output.shape
-    output = View.empty((*batch, width, rows), attention.output.dtype).move_axis(-1, -2)
+    if rows <= MOST_ROWS:
+        _emit_in_parts(builder, attention, dense_along)
+        return
+    output = View.empty((*batch, width, rows), FLOAT32).move_axis(-1, -2)
     score = map_views(attention.score, lambda view: dense_along(view, -2) if view.shape and view.strides[-2] else view)
     builder.emit(attention.replace(output=output, queries=dense_along(attention.queries, -2), score=score))
     builder.store(attention.output, Load(output))
+
+
+def _emit_in_parts(builder: Builder, attention: Attention, dense_along: DenseAlong) -> None:
+    keys, values = (x if 1 in x.strides[-2:] else dense_along(x, -1) for x in (attention.keys, attention.values))
+    *rows, width = attention.output.shape
+    length = _part_length(keys)
+    shape = (*rows, -(-keys.shape[-2] // length))
+    parts = View.empty((*shape, width + 2), FLOAT32)
+    laid_out = attention.replace(output=parts, queries=dense_along(attention.queries, -1), keys=keys, values=values)
+    builder.emit(AttentionInParts(**laid_out._fields(), part_length=length))
+
+    tops, totals = (Load(parts.take(-1 % parts.rank, width + column)) for column in range(2))
+    shares = builder.compute(shape, call("exp", tops - Load(builder.reduce("maximum", tops, shape, [-1]))))
+    total: Expr = Load(builder.reduce("sum", totals * Load(shares), shape, [-1]))
+    if attention.zero_hidden_rows:
+        total = select(call("equal", total, 0), 1, total)
+    body = Load(parts.slice(-1, 0, width).move_axis(-1, -2)) * Load(shares.insert_axis(-2, width))
+    value = spread(Accumulator(FLOAT32) / total, attention.output.shape)
+    builder.emit(Reduce(output=attention.output, value=value, kind="sum", extents=shape[-1:], body=body))
+
+
+def _part_length(keys: View) -> int:
+    """Where the heads lie side by side in each row, a part of all of them stays in the cache. Otherwise it is long."""
+    *batch, length, depth = keys.shape
+    if keys.strides[-1] == 1 and keys.strides[-2] > depth:
+        return _SHORTEST_PART
+    parts = -(-_ENOUGH_TASKS // math.prod(batch))
+    return -(-length // (parts * _SHORTEST_PART)) * _SHORTEST_PART

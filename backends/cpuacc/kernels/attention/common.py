@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from delegate.lowering import Attention, View
 
-from ...codegen.vector import Code, Index, Pointer, Value, maximum, minimum, select
+from ...codegen.vector import Code, Index, Pointer, Value, maximum, minimum
 from ..evaluator import Formula
 from ..loop_nest import Axis, Cursor, axes_of
 
@@ -40,7 +40,7 @@ class AttentionWriter:
         self.length, self.width = attention.values.shape[-2:]
         self.score = Formula(attention.score, code.target)
         self.views = [attention.output, *attention.operands, *self.score.views]
-        self.batch_axes = axes_of(self.views, range(attention.output.rank - 2))
+        self.batch_axes = axes_of(self.views, range(attention.queries.rank - 2))
         self.row_axis = Axis(self.rows, {view: view.strides[-2] for view in self.score.views if view.shape})
         self.key_axis = Axis(self.length, {view: view.strides[-1] for view in self.score.views if view.shape})
 
@@ -54,9 +54,3 @@ class AttentionWriter:
 
         start, stop = bounds(self.attention.start), bounds(self.attention.stop)
         return functools.reduce(minimum, start).index(), functools.reduce(maximum, stop).index()
-
-    def reciprocal(self, total: Value) -> Value:
-        """Of a row's sum of powers, which is 0 only if all its scores are -inf."""
-        if self.attention.zero_hidden_rows:
-            total = select(total.apply("equal", 0.0), 1.0, total)
-        return total.like(1).apply("divide", total)

@@ -10,70 +10,132 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-from delegate.lowering import Attention
+from delegate.lowering import Attention, View
 from delegate.lowering.optional import LOWEST_FLOAT
 
 from ...codegen import memory
 from ...codegen.functions import VECTOR_FUNCTIONS
-from ...codegen.vector import FLOAT32, INT32, Code, Index, Loop, Value, lesser, maximum, minimum, power_of_two, select
+from ...codegen.vector import (
+    FLOAT32,
+    INT32,
+    Code,
+    Index,
+    Loop,
+    Value,
+    join,
+    lesser,
+    maximum,
+    minimum,
+    power_of_two,
+    select,
+)
 from ..evaluator import Evaluator, lanes_for
-from ..loop_nest import Cursor, Tasks, Work, move, start
+from ..loop_nest import Axis, Cursor, Tasks, Work, move, start
 from ..reduce import fold
 from .common import AttentionWriter, Matrix
 
 MOST_ROWS = 4
-_ROWS_AHEAD = 16
+_LINE = memory.LINE_BYTES // FLOAT32.itemsize
 _BYTES_PER_CYCLE = 8  # from memory
 
 Span = tuple[Index, Index]
 Store = Callable[[int, Index, Value, int], None]
 """Takes a row, a first column, a vector, and how many of its lanes count."""
+Fetch = Callable[[Index, Index], None]
+"""Is told the row and the column of each line of an operand that is read, and asks for one that will be."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AttentionInParts(Attention):
+    """Each part of the keys by itself, so that threads can share one head.
+
+    The output is [..., M, parts, E + 2]: the values summed with their powers, the greatest score, which those powers
+    are relative to, and the sum of the powers.
+    """
+
+    part_length: int
+    """A whole number of vectors."""
 
 
 class FewRows(AttentionWriter):
-    def __init__(self, code: Code, attention: Attention) -> None:
+    attention: AttentionInParts
+
+    def __init__(self, code: Code, attention: AttentionInParts) -> None:
         super().__init__(code, attention)
         self.lanes = code.target.lanes
         self._registers = code.target.registers - 4  # for sums
 
     def write(self) -> Work:
-        counts = [axis.extent for axis in self.batch_axes]
-        tasks, cursor = Tasks(counts, [1] * len(counts)), start(self.code, self.views)
-        with tasks.each(self.code) as batch:
-            for axis, (index, _) in zip(self.batch_axes, batch, strict=True):
+        code, attention = self.code, self.attention
+        # Heads that lie side by side in the rows of the cache are taken in turn for each part, and others one by one.
+        heads = [axis for axis in self.batch_axes if self._interleaves(axis, attention.keys)][-1:]
+        parts = Axis(attention.output.shape[-2], {attention.output: attention.output.strides[-2]})
+        axes = [*(axis for axis in self.batch_axes if axis not in heads), parts, *heads]
+        tasks, cursor = Tasks([axis.extent for axis in axes], [1] * len(axes)), start(code, self.views)
+        with tasks.each(code) as ranges:
+            for axis, (index, _) in zip(axes, ranges, strict=True):
                 cursor = move(cursor, axis, index)
-            self._head(cursor)
-        return Work(len(tasks), len(tasks) * self.length * (self.depth + self.width) * 4 / _BYTES_PER_CYCLE)
+            self._part(cursor, ranges[-1 - len(heads)][0], (heads[0], ranges[-1][0]) if heads else None)
+        nbytes = len(tasks) * attention.part_length * (self.depth + self.width) * FLOAT32.itemsize
+        return Work(len(tasks), nbytes / _BYTES_PER_CYCLE)
 
-    def _head(self, cursor: Cursor) -> None:
-        code, attention, lanes = self.code, self.attention, self.lanes
-        queries, keys, values, output = (
-            Matrix.of(view, cursor) for view in (attention.queries, attention.keys, attention.values, attention.output)
-        )
-        pitch = self.length + -self.length % lanes + lanes
-        products, powers = (
-            Matrix(code.scratch(FLOAT32, self.rows * pitch), (self.rows, self.length), (pitch, 1)) for _ in range(2)
-        )
-        # Whole vectors of keys, and so at least one.
-        first, end = self.visible_range(cursor, 0, self.rows)
-        end = minimum(end + (lanes - 1) & -lanes, self.length)
-        visible = maximum(minimum(first, end - lanes), 0) & -lanes, end
+    @staticmethod
+    def _interleaves(axis: Axis, view: View) -> bool:
+        return view.strides[-1] == 1 and axis.stride(view) == view.shape[-1] == view.strides[-2] / axis.extent
 
-        def keep(row: int, key: Index, product: Value, count: int) -> None:
-            memory.store(products.at(row, key), product, count)
+    def _part(self, cursor: Cursor, part: Index, head: tuple[Axis, Index] | None) -> None:
+        code, attention, lanes, size = self.code, self.attention, self.lanes, self.attention.part_length
+        queries, keys, values = (Matrix.of(x, cursor) for x in (attention.queries, attention.keys, attention.values))
+        output = Matrix(cursor[attention.output], (self.rows, self.width + 2), (attention.output.strides[-3], 1))
+        first, last_end = self.visible_range(cursor, 0, self.rows)
+        first, end = maximum(first, part * size), minimum(last_end, (part + 1) * size)
+        with code.when(~(first < end)):
+            for row in range(self.rows):
+                output.at(row, 0).store(code.constant(0, FLOAT32, self.width + 2))
+                output.at(row, self.width).store(code.constant(LOWEST_FLOAT, FLOAT32))
+        with code.when(first < end):
+            visible = first & -lanes, minimum(end + (lanes - 1) & -lanes, self.length)
+            # The rows have room for a vector that reaches back from the last key, and for one past it.
+            margin = self._registers * lanes
+            pitch = margin + size + lanes
+            products, powers = (
+                Matrix(code.scratch(FLOAT32, self.rows * pitch), (self.rows, self.length), (pitch, 1)).starting_at(
+                    0, margin - code.as_index(part * size)
+                )
+                for _ in range(2)
+            )
 
-        self._multiply(queries, keys.transposed, (0, self.depth), visible, keep)
-        masks = {view: cursor[view] for view in self.score.views}
-        factors = [self.reciprocal(total) for total in self._exponentiate(products, powers, masks, visible)]
+            def fetcher(view: View, matrix: Matrix) -> Fetch:
+                if matrix.strides[1] != 1:
+                    return lambda key, column: memory.prefetch(matrix.at(key, column + MOST_ROWS))
+                ahead, limit = matrix, matrix.at(last_end, 0)
+                if head and self._interleaves(head[0], view):  # each head asks for its share of the next part
+                    width, origin = matrix.shape[1], matrix.at((part + 1) * size, 0)
+                    origin = origin.moved(head[1] * (size * width - width)).moved(part * (-size * width))
+                    ahead = Matrix(origin, matrix.shape, (width, 1))
+                return lambda key, column: memory.prefetch_stream(ahead.at(key, column), limit)
 
-        def finish(row: int, column: Index, total: Value, count: int) -> None:
-            memory.store_strided(output.at(row, column), output.strides[1], total * factors[row], count)
+            def store_in(matrix: Matrix) -> Store:
+                return lambda row, column, vector, count: memory.store(matrix.at(row, column), vector, count)
 
-        self._multiply(powers, values, visible, (0, self.width), finish)
+            fetch_keys, fetch_values = fetcher(attention.keys, keys), fetcher(attention.values, values)
+            self._multiply(
+                queries,
+                keys.transposed,
+                (0, self.depth),
+                visible,
+                store_in(products),
+                lambda d, key: fetch_keys(key, d),
+            )
+            masks = {view: cursor[view] for view in self.score.views}
+            for row, statistics in enumerate(self._exponentiate(products, powers, masks, visible)):
+                output.at(row, self.width).store(join(statistics))
+            self._multiply(powers, values, visible, (0, self.width), store_in(output), fetch_values)
 
-    def _exponentiate(self, products: Matrix, powers: Matrix, masks: Cursor, visible: Span) -> list[Value]:
-        """Fill `powers` with exp(score - the greatest of its row), and return the sum of each row."""
+    def _exponentiate(self, products: Matrix, powers: Matrix, masks: Cursor, visible: Span) -> list[list[Value]]:
+        """Fill `powers` with exp(score - the greatest of its row), and return each row's greatest and its sum."""
         code, rows, size = self.code, range(self.rows), min(self.length, self.lanes)
         lanes = lanes_for(size, code.target)
         with self._steps(visible, size, [code.constant(LOWEST_FLOAT, FLOAT32, lanes)] * self.rows) as (loop, key):
@@ -92,16 +154,18 @@ class FewRows(AttentionWriter):
                 power = VECTOR_FUNCTIONS["exp"](powers.at(row, loop.index).load(lanes) - tops[row])
                 powers.at(row, loop.index).store(power)
                 loop.carried[row] += power
-        return [fold([total], operator.add) for total in loop.carried]
+        return [[top, fold([total], operator.add)] for top, total in zip(tops, loop.carried, strict=True)]
 
-    def _multiply(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store) -> None:
+    def _multiply(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch) -> None:
         """Part of left @ right. The rows of `left` are dense."""
         if right.strides[1] == 1 and right.shape[1] > 1:
-            self._along_columns(left, right, summed, columns, store)
+            self._along_columns(left, right, summed, columns, store, fetch)
         else:
-            self._along_sums(left, right, summed, columns, store)
+            self._along_sums(left, right, summed, columns, store, fetch)
 
-    def _along_columns(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store) -> None:
+    def _along_columns(
+        self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch
+    ) -> None:
         """Each lane is a column of the result."""
         code, most = self.code, self.lanes << (self._registers // self.rows).bit_length() - 1
         size = min(right.shape[1], most)
@@ -109,14 +173,15 @@ class FewRows(AttentionWriter):
         with self._steps(columns, size) as (_, column):
             with code.loop(*summed, carry=[code.constant(0, FLOAT32, lanes)] * self.rows) as loop:
                 here = right.starting_at(loop.index, column)
-                memory.prefetch_run(here.at(_ROWS_AHEAD, 0), size)
+                for line in range(0, size, _LINE):
+                    fetch(loop.index, column + line)
                 vector = memory.load(here.origin, size, lanes)
                 for row in range(self.rows):
                     loop.carried[row] = vector.intrinsic("fmuladd", left.at(row, loop.index).load(1), loop.carried[row])
             for row, total in enumerate(loop.carried):
                 store(row, column, total, size)
 
-    def _along_sums(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store) -> None:
+    def _along_sums(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch) -> None:
         """Each element of the result has a vector of partial sums."""
         code, size = self.code, min(right.shape[0], self.lanes)
         count = 1 << min(self._registers // self.rows, right.shape[1], self.lanes).bit_length() - 1
@@ -128,7 +193,7 @@ class FewRows(AttentionWriter):
                 if right.shape[0] % size:  # the last vector overlaps the one before
                     is_new = ~(code.vector(range(lanes), INT32) < code.as_index(loop.index - index).cast(INT32))
                 for own in range(count):
-                    memory.prefetch(here.at(0, own + max(count, _ROWS_AHEAD if right.shape[0] <= 256 else 0)))
+                    fetch(index, column + own)
                     vector = memory.load(here.at(0, own), size, lanes)
                     for position, factor in zip(range(own, self.rows * count, count), factors, strict=True):
                         total = factor.intrinsic("fmuladd", vector, loop.carried[position])

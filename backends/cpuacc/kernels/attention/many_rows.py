@@ -15,7 +15,7 @@ from delegate.lowering.optional import LOWEST_FLOAT
 
 from ...codegen import memory
 from ...codegen.functions import VECTOR_FUNCTIONS
-from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, maximum, minimum
+from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, maximum, minimum, select
 from ..evaluator import Evaluator, lanes_for
 from ..loop_nest import Cursor, Tasks, Tiling, Work, move, start
 from .common import AttentionWriter, Matrix
@@ -72,7 +72,9 @@ class ManyRows(AttentionWriter):
             block.carried = [top, self._exponentiate(stop - begin, top, total * shrinkage)]
             self._weigh(values.starting_at(begin, 0), stop - begin, shrinkage)
 
-        factor = self.reciprocal(block.carried[1])
+        total = block.carried[1]  # it is 0 only if all scores are -inf
+        total = select(total.apply("equal", 0.0), 1.0, total) if attention.zero_hidden_rows else total
+        factor = total.like(1).apply("divide", total)
         with code.loop(0, self.width) as loop:
             memory.store(output.at(0, loop.index), self._sums.moved(loop.index * lanes).load(lanes) * factor, self.size)
 

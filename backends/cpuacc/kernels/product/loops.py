@@ -21,7 +21,6 @@ _CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can aff
 _FETCHING_TILES = 8
 _FEW_TILES = 8
 _MOST_TILES_THAT_WIDEN = 2  # narrow weights for themselves; more share a panel
-_BYTES_AHEAD = 2048
 
 
 def write_product(code: Code, layout: Layout) -> Work:
@@ -43,16 +42,17 @@ def write_product(code: Code, layout: Layout) -> Work:
     tasks = Tasks(counts[turn:] + counts[:turn], grains[turn:] + grains[:turn])
 
     # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
-    # A lone tile fetches its own, a little ahead.
+    # A lone tile reads them as one stream.
     several_passes = (banks or per_pass < channels.count) and not pixels_first
     sharers = min(tiles, _FETCHING_TILES) if layout.varying is Varying.NONE else _FETCHING_TILES
     is_large = layout.product.streamed or packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS
     is_lone = is_large and tiles == 1
     fetches = several_passes and is_large and sharers >= layout.tile.vectors and not is_lone
     step_size = layout.blocks.lanes * layout.group // layout.steps_per_byte
-    share = step_size if is_lone else max(step_size >> sharers.bit_length() - 1, 1)
+    share = max(step_size >> sharers.bit_length() - 1, 1)
     panel = _Panel(code, layout, per_pass) if layout.bits and tiles > _MOST_TILES_THAT_WIDEN else None
-    writer = TileWriter(code, layout, share, None if panel else layout.bits)
+    end = code.address(packed.restride((), (), packed.size - 1)) if is_lone else None
+    writer = TileWriter(code, layout, share, None if panel else layout.bits, end)
 
     origin = start(code, [*layout.epilogue.views, layout.input, *layout.constants])
     with tasks.each(code) as ranges:
@@ -68,7 +68,7 @@ def write_product(code: Code, layout: Layout) -> Work:
             with code.loop(*block_range) as block:
                 cursor = move(at_tile, layout.block_axis, block.index, fixed=True)
                 cursor = move(cursor, channels.axis, channels.first(code, block.index))
-                ahead = cursor[packed].moved(_BYTES_AHEAD // packed.dtype.itemsize) if is_lone else None
+                ahead = None
                 if fetches:
                     sharer = code.as_index(tile.index + earlier_tiles) & _FETCHING_TILES - 1
                     next_pass = cursor[packed].moved(code.parameter(per_pass * layout.block_axis.strides[packed]))

@@ -29,8 +29,12 @@ class _Operands(NamedTuple):
 
 
 class TileWriter:
-    def __init__(self, code: Code, layout: Layout, share: int, bits: int | None) -> None:
-        """Each step fetches ahead the next `share` elements. The weights that it is given are stored in `bits`."""
+    def __init__(self, code: Code, layout: Layout, share: int, bits: int | None, stream_end: Pointer | None) -> None:
+        """Each step fetches ahead the next `share` elements. The weights that it is given are stored in `bits`.
+
+        With a `stream_end`, they are read only once, and up to there.
+        """
+        self._stream_end = stream_end
         self.code, self.layout, self._share, self._bits = code, layout, share, bits
         self._steps_per_byte = 8 // (bits or 8)
         self._lanes = layout.width * layout.dot.group
@@ -138,7 +142,11 @@ class TileWriter:
     def _step(self, sums: Sums, at: _Operands, pixels: Iterable[Value]) -> Sums:
         """Add the inputs of each pixel, times their weights for each channel."""
         lanes, vectors = self._lanes, self.layout.tile.vectors
-        factors = [at.weights.moved(vector * lanes).load(lanes) for vector in range(vectors)]
+        places = [at.weights.moved(vector * lanes) for vector in range(vectors)]
+        factors = [place.load(lanes) for place in places]
+        if self._stream_end and not at.field:
+            for place in (x for x in places if x.shift % memory.LINE_BYTES < lanes * x.dtype.itemsize):
+                memory.prefetch_stream(place, self._stream_end)
         if self._bits:
             factors = [widened(stored, at.field, self._bits, self.layout.dot.weight) for stored in factors]
         if at.ahead:
