@@ -34,15 +34,18 @@ class GpuAcc(Backend):
     def supports(self, node: Node[Any]) -> Support:
         from delegate.lowering import support
 
-        return support(node, self._accepts)
+        from .kernels import KEPT
+
+        return support(node, self._accepts, KEPT)
 
     def compile(self, graph: Graph) -> Workload:
         from delegate.lowering import lower
 
         from .building import build_workload
+        from .kernels import KEPT
 
         with driver_calls(self.device.name):
-            return build_workload(lower(graph), self.device, self.options)
+            return build_workload(lower(graph, KEPT), self.device, self.options)
 
     def cache_key(self) -> str | None:
         """None while tuning, which has to see each kernel, and for a bad tuning file, which `compile` reports."""

@@ -18,11 +18,12 @@ Indices = Mapping[str, int]
 def define_value(source: Source, name: str, value: Expr, indices: Indices, lanes: int = 1, along: str = "") -> None:
     """`name(indices...)` is the value at `lanes` successive positions of the index `along`, by default the last.
 
-    That index must be a multiple of `lanes`, which must divide its `run_length`.
+    That index must be a multiple of `lanes`, which must divide its `run_length`. If the value has an
+    accumulator, that is the first argument.
     """
     body = _Body(source, [load.view for load in loads(value)], indices, lanes, along)
     body.lines.append(f"return {body.widen(body.evaluate(value), value)};")
-    source.function(name, type_name(value.dtype, lanes), dict.fromkeys(indices, "int"), body.lines)
+    source.function(name, type_name(value.dtype, lanes), _parameters(value, indices, lanes), body.lines)
 
 
 def define_store(
@@ -32,9 +33,13 @@ def define_store(
     roots = [value] if offset is None else [value, offset]
     body = _Body(source, [output, *(load.view for load in loads(*roots))], indices, lanes, "")
     body.store(output, body.widen(body.evaluate(value), value), None if offset is None else body.evaluate(offset))
+    source.function("STORE", "void", _parameters(value, indices, lanes), body.lines)
+
+
+def _parameters(value: Expr, indices: Indices, lanes: int) -> dict[str, str]:
     accumulator = next((expr for expr in walk(value) if isinstance(expr, Accumulator)), None)
     parameters = {} if accumulator is None else {"accumulator": type_name(accumulator.dtype, lanes)}
-    source.function("STORE", "void", parameters | dict.fromkeys(indices, "int"), body.lines)
+    return parameters | dict.fromkeys(indices, "int")
 
 
 def define_address(source: Source, name: str, view: View, indices: Indices) -> None:

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 import delegate
+from delegate import ops
 from delegate.backend import Options
 from delegate.lowering import Program
 from delegate.testing import EXACT, assert_matches
@@ -37,7 +38,17 @@ def use(monkeypatch, target=(), **traits):
 def random_array(rng, shape, dtype):
     if np.dtype(dtype).kind == "f":
         return rng.standard_normal(shape).astype(dtype)
+    if np.dtype(dtype).kind == "b":
+        return rng.random(shape) < 0.5
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def add_blockwise(graph, x, bits, units, block, scale_type="float16"):
+    """A layer whose weights depend on its sizes alone."""
+    rng, depth = np.random.default_rng(2), x.shape[-1]
+    weights = graph.constant(random_array(rng, (units, depth * bits // 8), "uint8"))
+    scales = graph.constant(random_array(rng, (units, depth // block), scale_type) / 2**bits)
+    return graph.apply(ops.BlockwiseFullyConnected(bits), x, weights, scales)
 
 
 def compare_with_reference(graph, tolerance=EXACT, given=(), **options):

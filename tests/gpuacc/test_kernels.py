@@ -5,11 +5,13 @@ import itertools
 import numpy as np
 import pyopencl as cl
 import pytest
-from gpuacc.devices import KINDS, compare_with_reference, random_array, use
+from gpuacc.devices import KINDS, add_blockwise, compare_with_reference, random_array, use
 
 from delegate import ExecutionError, Graph, ops
 from delegate.graph import Quantization
 from delegate.testing import Tolerance
+from delegate_backends.gpuacc.kernels.attention import AttentionKernel
+from delegate_backends.gpuacc.kernels.attention_schedules import Split, Tiled
 from delegate_backends.gpuacc.kernels.contraction import ProductKernel
 from delegate_backends.gpuacc.kernels.tiles import Tile
 
@@ -87,6 +89,69 @@ def test_products_with_computed_weights(kind):
     sketch.add(ops.BatchMatMul(transpose_a=True), sketch.input(2, 3, 6, 5), sketch.input(3, 6, 9))
     sketch.add(ops.Conv2D(dilation=(1, 2), padding="same"), sketch.input(1, 3, 5, 8), sketch.input(6, 2, 2, 4))
     compare_with_reference(sketch.graph, SUMS)
+
+
+def blockwise_products(rows):
+    """Words of 4, 2 and 1 bytes, and scales of both types. No extent fills its last tile."""
+    graph = Graph()
+    x = graph.input("x", (rows, 96), "float32")
+    for layer in (4, 35, 32), (2, 6, 8, "float32"), (8, 3, 3):
+        graph.output(str(layer), add_blockwise(graph, x, *layer))
+    return graph
+
+
+def test_blockwise_products(kind):
+    compare_with_reference(blockwise_products(1), SUMS)
+
+
+@pytest.mark.parametrize(
+    ("tile", "bits"), [("direct", 2), ("sliced", 8), ("staged", 4), ("staged_and_sliced", 2), ("staged_and_sliced", 8)]
+)
+def test_each_form_of_tile_on_blockwise_weights(monkeypatch, tile, bits):
+    use(monkeypatch, KINDS["gpu"])
+    monkeypatch.setattr(ProductKernel, "default", lambda kernel: TILES[tile])
+    graph = Graph()
+    graph.output("y", add_blockwise(graph, graph.input("x", (9, 96), "float32"), bits, 19, 32))
+    compare_with_reference(graph, SUMS)
+
+
+def compare_attention(rows, depth, width, transposed=False):
+    """Two heads share 37 keys. The rows see windows of them, but for the second, which sees nothing."""
+    sketch = Sketch()
+
+    def cache(extent):
+        if transposed:
+            return sketch.graph.apply(ops.Transpose((1, 0)), sketch.input(extent, 37))
+        return sketch.input(37, extent)
+
+    behind = np.arange(37 - rows, 37)[:, None] - np.arange(37)
+    visible = (behind >= 0) & (behind < 21)
+    visible[1] = False
+    operands = sketch.input(2, rows, depth), cache(depth), cache(width), sketch.graph.input("mask", (rows, 37), "bool")
+    sketch.add(ops.Attention(0.5, zero_hidden_rows=True), *operands)
+    compare_with_reference(sketch.graph, SUMS, {"mask": visible})
+
+
+@pytest.mark.parametrize("rows", [2, 9])
+def test_attention(kind, rows):
+    compare_attention(rows, 4, 6)
+
+
+ATTENTION_SCHEDULES = {
+    "staged": Tiled(4, group_rows=2, group_columns=8, item_keys=2, staged=True),
+    "direct": Tiled(4, group_rows=2, group_columns=4, item_keys=2, staged=False),
+    "split": Split(16, depth_lanes=4, sharers=4, lanes=4, group_columns=4, item_vectors=2),
+    "split_with_two_groups_to_a_row": Split(8, depth_lanes=1, sharers=1, lanes=4, group_columns=2, item_vectors=2),
+}
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("name", ATTENTION_SCHEDULES)
+def test_each_form_of_attention(monkeypatch, name, transposed):
+    use(monkeypatch, KINDS["gpu"])
+    schedule = ATTENTION_SCHEDULES[name]
+    monkeypatch.setattr(AttentionKernel, "default", lambda kernel: schedule)
+    compare_attention(11 if isinstance(schedule, Tiled) else 2, 12, 20, transposed)
 
 
 def test_windows(kind):

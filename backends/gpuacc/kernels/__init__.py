@@ -10,10 +10,13 @@ from delegate import lowering
 from delegate.lowering import Primitive, Program, Storage
 
 from ..target import Target
-from . import contraction, elementwise, reduce, scan, top_k, window
+from . import attention, blockwise, contraction, elementwise, reduce, scan, top_k, window
 from .kernel import Kernel
 
-__all__ = ["Kernel", "kernel_for", "prepare"]
+__all__ = ["KEPT", "Kernel", "kernel_for", "prepare"]
+
+KEPT = (lowering.Attention, lowering.BlockwiseMatMul)
+"""The optional primitives that have kernels."""
 
 _REWRITES: dict[type[Primitive], Callable[[Any, Target], Iterable[Primitive]]] = {
     lowering.Map: elementwise.rewrite,
@@ -21,6 +24,7 @@ _REWRITES: dict[type[Primitive], Callable[[Any, Target], Iterable[Primitive]]] =
     lowering.Pool: window.rewrite_pool,
     lowering.Conv: contraction.rewrite_convolution,
     lowering.MatMul: contraction.rewrite_matmul,
+    lowering.BlockwiseMatMul: blockwise.rewrite,
     lowering.TopK: top_k.rewrite,
 }
 _KERNELS: dict[type[Primitive], type[Kernel[Any, Any]]] = {
@@ -30,6 +34,8 @@ _KERNELS: dict[type[Primitive], type[Kernel[Any, Any]]] = {
     lowering.Pool: window.PoolKernel,
     lowering.DepthwiseConv: window.DepthwiseKernel,
     contraction.Product: contraction.ProductKernel,
+    blockwise.BlockwiseProduct: blockwise.BlockwiseKernel,
+    lowering.Attention: attention.AttentionKernel,
     lowering.Scan: scan.ScanKernel,
     lowering.TopK: top_k.SelectionKernel,
     top_k.Merge: top_k.MergeKernel,

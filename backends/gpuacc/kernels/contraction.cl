@@ -11,7 +11,28 @@
 #define PADDED_COLUMNS (CEIL_DIVIDE(COLUMNS, PANEL) * PANEL)
 #define STEPS (SIZE_Y * SIZE_X * (CHANNELS / STEP))
 #define STAGE_STEPS (SLICES * STAGE)
-#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
+
+// Blockwise weights lie PER_WORD to a word, and a step is one word. A slice takes a run of steps from one block, sums
+// their products, which is exact since all are small integers, and adds that to its totals times the block's scale.
+#ifdef BLOCK
+#define END_RUN(channel)                                                                                  \
+    EACH(v, ITEM_VECTORS) {                                                                               \
+        const uint wanted = first_column + (item_column + v * GROUP_COLUMNS) * LANES;                     \
+        const uint at = LESSER(wanted, (uint)(PADDED_COLUMNS - LANES));                                   \
+        const SUMS scales = READ_SCALES(SCALES_AT(at / PANEL, (uint)(channel) / BLOCK) + at % PANEL);     \
+        EACH(r, ITEM_ROWS) {                                                                              \
+            totals[r][v] += sums[r][v] * scales;                                                          \
+            sums[r][v] = (SUMS)(0);                                                                       \
+        }                                                                                                 \
+    }
+#else
+#define WORDS SUMS
+#define PER_WORD 1
+#define UNPACK(words, k) (words)
+#define RUN 1
+#define END_RUN(channel) {}
+#endif
+#define STEP_WORDS (STEP / PER_WORD)
 
 typedef union { INPUTS vector; SUM lanes[STEP]; } OWN(Inputs);
 
@@ -34,7 +55,7 @@ INLINE global const INPUT *OWN(pixel)(PARAMETERS, const int batch, const int3 co
     return INPUT_AT(batch, corner.z, y, x);
 }
 
-// Weights lie in panels of PANEL columns, so that successive depths of a column are PANEL elements apart.
+// Weights lie in panels of PANEL columns, so that successive words of a column are PANEL elements apart.
 INLINE global const WEIGHT *OWN(column)(PARAMETERS, const int batch, const uint wanted) {
     const uint column = LESSER(wanted, (uint)(PADDED_COLUMNS - LANES));
     return PANEL_AT(batch, column / PANEL) + column % PANEL;
@@ -51,6 +72,10 @@ KERNEL {
 
     SUMS sums[ITEM_ROWS][ITEM_VECTORS];
     EACH(r, ITEM_ROWS) EACH(v, ITEM_VECTORS) sums[r][v] = (SUMS)(0);
+#ifdef BLOCK
+    SUMS totals[ITEM_ROWS][ITEM_VECTORS];
+    EACH(r, ITEM_ROWS) EACH(v, ITEM_VECTORS) totals[r][v] = (SUMS)(0);
+#endif
 
 #if STAGE || SLICES > 1
     local union {
@@ -70,14 +95,14 @@ KERNEL {
 #if STAGE
     // The group fetches STAGE steps per slice into registers while it multiplies the ones before in local memory.
 #define INPUT_FETCHES CEIL_DIVIDE(TILE_ROWS * STAGE_STEPS, GROUP_SIZE)
-#define WEIGHT_FETCHES CEIL_DIVIDE(STAGE_STEPS * STEP * TILE_VECTORS, GROUP_SIZE)
+#define WEIGHT_FETCHES CEIL_DIVIDE(STAGE_STEPS * STEP_WORDS * TILE_VECTORS, GROUP_SIZE)
 #define INPUT_ROW(fetch) (item / STAGE_STEPS + (fetch) * (GROUP_SIZE / STAGE_STEPS))
 #define WEIGHT_ROW(fetch) (item / TILE_VECTORS + (fetch) * (GROUP_SIZE / TILE_VECTORS))
     int3 corners[INPUT_FETCHES];
     EACH(f, INPUT_FETCHES) corners[f] = OWN(corner)(ARGUMENTS, first_row + INPUT_ROW(f));
     global const WEIGHT *const column = OWN(column)(ARGUMENTS, batch, first_column + item % TILE_VECTORS * LANES);
     INPUTS next_inputs[INPUT_FETCHES];
-    SUMS next_weights[WEIGHT_FETCHES];
+    WORDS next_weights[WEIGHT_FETCHES];
 
     for (uint start = 0; start < STEPS + STAGE_STEPS; start += STAGE_STEPS) {
         if (start < STEPS) {
@@ -88,12 +113,12 @@ KERNEL {
                 if (step < STEPS) next_inputs[f] = READ_INPUTS(OWN(pixel)(ARGUMENTS, batch, corners[f], tap), channel);
             }
             EACH(f, WEIGHT_FETCHES) {
-                const uint depth = start * STEP + WEIGHT_ROW(f);
-                next_weights[f] = (SUMS)(0);
-                if (depth < STEPS * STEP) next_weights[f] = READ_WEIGHTS(column + depth * PANEL);
+                const uint word = start * STEP_WORDS + WEIGHT_ROW(f);
+                next_weights[f] = (WORDS)(0);
+                if (word < STEPS * STEP_WORDS) next_weights[f] = READ_WEIGHTS(column + word * PANEL);
             }
         }
-        if (start > 0)
+        if (start > 0) {
             EACH(turn, STAGE) {
                 const uint step = slice * STAGE + turn;
                 OWN(Inputs) inputs[ITEM_ROWS];
@@ -103,13 +128,17 @@ KERNEL {
                     EACH(r, ITEM_ROWS) sums[r][v] += inputs[r].lanes[k] * weights;
                 }
             }
+            if (start - STAGE_STEPS + slice * STAGE < STEPS) END_RUN((start - STAGE_STEPS + slice * STAGE) * STEP)
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (start < STEPS) {
             EACH(f, INPUT_FETCHES)
                 if (INPUT_ROW(f) < TILE_ROWS) shared.stage.inputs[INPUT_ROW(f)][item % STAGE_STEPS] = next_inputs[f];
             EACH(f, WEIGHT_FETCHES)
-                if (WEIGHT_ROW(f) < STAGE_STEPS * STEP)
-                    shared.stage.weights[WEIGHT_ROW(f)][item % TILE_VECTORS] = next_weights[f];
+                if (WEIGHT_ROW(f) < STAGE_STEPS * STEP_WORDS) EACH(k, PER_WORD) {
+                    const SUMS weights = UNPACK(next_weights[f], k);
+                    shared.stage.weights[WEIGHT_ROW(f) * PER_WORD + k][item % TILE_VECTORS] = weights;
+                }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
@@ -126,15 +155,26 @@ KERNEL {
         global const INPUT *pixels[ITEM_ROWS];
         EACH(r, ITEM_ROWS) pixels[r] = OWN(pixel)(ARGUMENTS, batch, corners[r], tap);
         UNROLL_CHANNELS
-        for (int channel = slice * STEP; channel < CHANNELS; channel += SLICES * STEP) {
-            OWN(Inputs) inputs[ITEM_ROWS];
-            EACH(r, ITEM_ROWS) inputs[r].vector = READ_INPUTS(pixels[r], channel);
-            EACH(k, STEP) EACH(v, ITEM_VECTORS) {
-                const SUMS weights = READ_WEIGHTS(columns[v] + ((int)tap * CHANNELS + channel + k) * PANEL);
-                EACH(r, ITEM_ROWS) sums[r][v] += inputs[r].lanes[k] * weights;
+        for (int run = slice * RUN * STEP; run < CHANNELS; run += SLICES * RUN * STEP) {
+            UNROLL_RUN
+            for (int turn = 0; turn < RUN; turn++) {
+                const int channel = run + turn * STEP, first_word = ((int)tap * CHANNELS + channel) / PER_WORD;
+                OWN(Inputs) inputs[ITEM_ROWS];
+                EACH(r, ITEM_ROWS) inputs[r].vector = READ_INPUTS(pixels[r], channel);
+                EACH(w, STEP_WORDS) EACH(v, ITEM_VECTORS) {
+                    const WORDS words = READ_WEIGHTS(columns[v] + (first_word + w) * PANEL);
+                    EACH(k, PER_WORD) {
+                        const SUMS weights = UNPACK(words, k);
+                        EACH(r, ITEM_ROWS) sums[r][v] += inputs[r].lanes[w * PER_WORD + k] * weights;
+                    }
+                }
             }
+            END_RUN(run)
         }
     }
+#endif
+#ifdef BLOCK
+    EACH(r, ITEM_ROWS) EACH(v, ITEM_VECTORS) sums[r][v] = totals[r][v];
 #endif
 
     // Results are stored RESULT_LANES at a time, a number that divides both LANES and COLUMNS.

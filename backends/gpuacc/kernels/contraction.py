@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from delegate.caching import cached_property
-from delegate.graph import DType
+from delegate.graph import Array, DType
 from delegate.graph.ops import Window
 from delegate.lowering import Conv, Expr, Load, Map, MatMul, Primitive, View
 from delegate.lowering.expr import map_views
@@ -45,6 +46,20 @@ class Product(Primitive):
         return self.output.size * math.prod(self.weights.shape[-4:-1])
 
 
+ProductT = TypeVar("ProductT", bound=Product)
+
+
+def as_image(matrix: View) -> View:
+    """The rows become the pixels of one line."""
+    return matrix.insert_axis(-3).insert_axis(-3)
+
+
+def panel_columns(columns: int) -> Array:
+    """The column at each place of each panel. The last one is repeated to fill its panel."""
+    panel = min(ceil_power_of_two(columns), _PANEL)
+    return np.minimum(np.arange(ceil_divide(columns, panel) * panel), columns - 1).reshape(-1, panel)
+
+
 def rewrite_convolution(conv: Conv, target: Target) -> Iterator[Primitive]:
     """The groups become the batch."""
 
@@ -61,11 +76,6 @@ def rewrite_convolution(conv: Conv, target: Target) -> Iterator[Primitive]:
 
 
 def rewrite_matmul(matmul: MatMul, target: Target) -> Iterator[Primitive]:
-    """The rows become the pixels of one line."""
-
-    def as_image(view: View) -> View:
-        return view.insert_axis(-3).insert_axis(-3)
-
     windows = (Window(1), Window(1, outputs=matmul.input.shape[-2]))
     output, image, weights = map(as_image, (matmul.output, matmul.input, matmul.weights))
     return _product(matmul, output, map_views(matmul.value, as_image), image, weights, windows)
@@ -78,9 +88,8 @@ def _product(
     batch, columns = weights.shape[:-4], weights.shape[-1]
     distinct = [extent if stride else 1 for extent, stride in zip(batch, weights.strides, strict=False)]
     weights = weights.restride((*distinct, *weights.shape[-4:]), weights.strides)
-    panel = min(ceil_power_of_two(columns), _PANEL)
-    panels, zero_point = ceil_divide(columns, panel), origin.weight_zero_point
-    taken = np.minimum(np.arange(panels * panel), columns - 1).reshape(panels, panel)
+    taken, zero_point = panel_columns(columns), origin.weight_zero_point
+    panels, panel = taken.shape
     dtype = np.dtype(np.int16) if zero_point else weights.dtype
     if weights.is_constant:
         values = np.moveaxis(weights.array()[..., taken], -2, -5).astype(dtype, order="C")
@@ -104,7 +113,7 @@ def _product(
     )
 
 
-class ProductKernel(Kernel[Product, Tile]):
+class ProductKernel(Kernel[ProductT, Tile]):
     name = "product"
 
     def default(self) -> Tile:
@@ -131,14 +140,11 @@ class ProductKernel(Kernel[Product, Tile]):
         dtype = self._sum_type
         channel = "(channel)" if image.strides[-1] == 1 else f"(int)(channel) * {source.number(image.strides[-1])}"
         inputs = convert(read(source, image, f"(pixel) + {channel}", shape.step, True), dtype, shape.step)
-        if dtype.kind != "f":
+        if image.dtype.kind != "f":
             inputs = f"{inputs} - ({type_name(dtype)}){source.number(product.zero_point)}"
-        unroll = 1 if not self.is_heavy else 2 if self.target.is_cpu else max(16 // (tile.rows * tile.vectors), 2)
+        self._define_weights(source, tile)
         source.define(
-            **{
-                "READ_INPUTS(pixel, channel)": f"({inputs})",
-                "READ_WEIGHTS(pointer)": convert(read(source, weights, "pointer", tile.lanes, True), dtype, tile.lanes),
-            },
+            **{"READ_INPUTS(pixel, channel)": f"({inputs})"},
             INPUT=source.element(image),
             WEIGHT=source.element(weights),
             SUM=type_name(dtype),
@@ -157,11 +163,19 @@ class ProductKernel(Kernel[Product, Tile]):
             GROUP_COLUMNS=tile.group_columns,
             SLICES=tile.slices,
             STAGE=tile.stage,
-            UNROLL_CHANNELS=f'_Pragma("unroll {unroll}")',
+            UNROLL_CHANNELS=f'_Pragma("unroll {self._unroll(tile)}")',
+            UNROLL_RUN='_Pragma("unroll")' if self.is_heavy and not self.target.is_cpu else '_Pragma("unroll 1")',
             # A GPU cannot index its registers. A CPU can spill them, and then compiles the epilogue only once.
             UNROLL_RESULTS='_Pragma("unroll 1")' if self.target.is_cpu else '_Pragma("unroll")',
         )
         return source.launch("contraction", tile.groups(shape) * tile.group_size, tile.group_size)
+
+    def _define_weights(self, source: Source, tile: Tile) -> None:
+        weights = read(source, self.primitive.weights, "pointer", tile.lanes, True)
+        source.define(**{"READ_WEIGHTS(pointer)": convert(weights, self._sum_type, tile.lanes)})
+
+    def _unroll(self, tile: Tile) -> int:
+        return 1 if not self.is_heavy else 2 if self.target.is_cpu else max(16 // (tile.rows * tile.vectors), 2)
 
     @property
     def _sum_type(self) -> DType:
@@ -171,6 +185,9 @@ class ProductKernel(Kernel[Product, Tile]):
 
     @cached_property
     def _shape(self) -> Problem:
+        return self._dense_shape()
+
+    def _dense_shape(self) -> Problem:
         product = self.primitive
         image, output = product.input, product.output
         channels = image.shape[-1]

@@ -31,6 +31,11 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
         self.primitive, self.target, self.halves = primitive, target, halves
         self.is_heavy = self.work() >= target.heavy_work
 
+    @property
+    def is_specialised(self) -> bool:
+        """Whether extents and strides are compiled in."""
+        return self.is_heavy
+
     def work(self) -> int:
         """A rough count of operations."""
         return self.primitive.macs or self.primitive.output.size
@@ -56,7 +61,7 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
         return sum(abs(math.log2(a / b)) for a, b in pairs)
 
     def launch(self, schedule: ScheduleT) -> Launch:
-        launch = self.write(Source(self.target, self.halves, self.is_heavy), schedule)
+        launch = self.write(Source(self.target, self.halves, self.is_specialised), schedule)
         if launch.parameter_bytes > PARAMETER_LIMIT:
             return self.write(Source(self.target, self.halves, specialised=True), schedule)
         return launch

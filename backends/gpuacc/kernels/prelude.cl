@@ -9,6 +9,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void OWN(run)(KERNEL_PARAMETERS)
+#define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
 #define CEIL_DIVIDE(a, b) (((a) + (b) - 1) / (b))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define CLAMP(index, extent) ((index) < 0 ? 0 : LESSER(index, (extent) - 1))

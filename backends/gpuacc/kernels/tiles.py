@@ -20,6 +20,10 @@ class Problem:
     """Channels that are read at once."""
     panel: int
     sum_bytes: int
+    block_steps: int = 0
+    """The steps that have one scale, if the weights are blockwise."""
+    run: int = 1
+    """Successive steps that a slice takes, where there is no stage."""
 
     @property
     def steps(self) -> int:
@@ -96,8 +100,12 @@ def _suits(tile: Tile, problem: Problem, target: Target) -> bool:
         return False
     if tile.local_bytes(problem) > target.local_bytes - 1024:  # a compiler may keep some for itself
         return False
+    if problem.block_steps and tile.rows * tile.vectors > 8:  # sums and totals both take registers
+        return False
     if not tile.stage:
-        return tile.slices <= problem.channels // problem.step
+        return tile.slices <= problem.channels // (problem.step * problem.run)
+    if problem.block_steps % tile.stage:  # a slice's share of a stage must have one scale
+        return False
     steps = tile.slices * tile.stage
     return (
         tile.rows > 1
@@ -120,9 +128,11 @@ def _cpu_cost(tile: Tile, problem: Problem) -> float:
 def _gpu_cost(tile: Tile, problem: Problem, target: Target) -> float:
     groups = ceil_divide(tile.groups(problem), target.compute_units)
     warps = groups * ceil_divide(tile.group_size, 32)
-    steps = ceil_divide(problem.steps, tile.slices)
+    steps = ceil_divide(problem.steps, tile.slices * problem.run) * problem.run
     products = tile.rows * tile.vectors * tile.lanes * problem.step
     loads = tile.rows + tile.vectors * problem.step
+    if problem.block_steps and not tile.stage:  # each work-item converts its own operands to floats
+        loads += tile.rows * problem.step // 2
     traffic = groups * (tile.height + tile.width) * problem.steps * problem.step * 4 / 32
     throughput = warps * steps * (products / 4 + loads * (2 if tile.stage else 4))
     latency = steps * (products + (600 / tile.stage if tile.stage else 300))
