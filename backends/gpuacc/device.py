@@ -6,11 +6,13 @@ import contextlib
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyopencl as cl
 
+from delegate.backend import Blob
 from delegate.errors import BackendUnavailableError
 
 from . import exits, forks
@@ -41,6 +43,10 @@ class Device:
     shares_host_memory: bool
     checks_bounds: bool
     """A simulator that reports a stray access only if it leaves a buffer, so that each tensor should have its own."""
+    constants: weakref.WeakKeyDictionary[Blob, cl.Buffer] = field(
+        default_factory=weakref.WeakKeyDictionary, compare=False
+    )
+    """The copy on the device of each blob that is in use. Equal contents are one blob, so workloads share it."""
 
     def new_queue(self, profiling: bool) -> cl.CommandQueue:
         if not profiling:

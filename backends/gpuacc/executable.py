@@ -85,11 +85,17 @@ def allocate(blocks: Sequence[Block], constants: Sequence[Blob], device: Device)
         "inputs": flags.READ_ONLY | shared,
         "outputs": flags.READ_WRITE | shared,
     }
-    buffers = [cl.Buffer(device.context, by_role[block.role], block.nbytes) for block in blocks]
-    for buffer, blob in zip(buffers, constants, strict=False):
-        cl.enqueue_copy(queue, buffer, blob.data)
-    queue.finish()
-    return buffers
+
+    def create(block: Block) -> cl.Buffer:
+        return cl.Buffer(device.context, by_role[block.role], block.nbytes)
+
+    for block, blob in zip(blocks, constants, strict=False):
+        if blob not in device.constants:
+            buffer = create(block)
+            cl.enqueue_copy(queue, buffer, blob.data)
+            queue.finish()  # before a workload of another thread can find it
+            device.constants.setdefault(blob, buffer)
+    return [*(device.constants[blob] for blob in constants), *map(create, blocks[len(constants) :])]
 
 
 def commands_of(

@@ -13,16 +13,25 @@ from delegate.lowering import Program, Storage
 
 from .device import MEMORY_CURE, Device
 from .executable import Block, Location, Role, allocate
+from .kernels.blockwise import BlockwiseProduct
 from .source import STATUS
 
+_WORTH_SHARING = 1 << 15  # bytes
 _ALIGNMENT = 128  # of the widest vector
 _INDEX_LIMIT = 2**31 - 1  # kernels count elements from the start of a buffer in an int
+
+
+def _worth_sharing(program: Program) -> list[Storage]:
+    products = (primitive for primitive in program.primitives if isinstance(primitive, BlockwiseProduct))
+    storages = (view.storage for product in products for view in (product.weights, product.scales))
+    return [storage for storage in storages if storage.nbytes >= _WORTH_SHARING]
 
 
 class Memory:
     """Four buffers as a rule: the constants, the temporaries by their memory plan, the inputs and the outputs.
 
-    Where one of them would be larger than the device allows, its contents get a buffer each.
+    Where one of them would be larger than the device allows, its contents get a buffer each. So do large blockwise
+    weights, since workloads share only whole buffers, and a prefill and a decode differ in their other constants.
     """
 
     def __init__(self, program: Program, halves: frozenset[Storage], device: Device) -> None:
@@ -33,13 +42,15 @@ class Memory:
             storage: Lifetime(self._size(storage), life.first, life.last)
             for storage, life in program.temporaries().items()
         }
-        by_role: dict[Role, Mapping[Storage, Lifetime]] = {
-            "constants": self._for_ever(constants),
-            "temporaries": lifetimes,
-            "inputs": self._for_ever(program.inputs),
-            "outputs": self._for_ever((*program.outputs, STATUS)),
-        }
-        plans = [(role, plan) for role, contents in by_role.items() for plan in self._plan(contents)]
+        shared = dict.fromkeys(_worth_sharing(program))
+        groups: list[tuple[Role, Mapping[Storage, Lifetime]]] = [
+            *(("constants", self._for_ever([storage])) for storage in shared),
+            ("constants", self._for_ever(storage for storage in constants if storage not in shared)),
+            ("temporaries", lifetimes),
+            ("inputs", self._for_ever(program.inputs)),
+            ("outputs", self._for_ever((*program.outputs, STATUS))),
+        ]
+        plans = [(role, plan) for role, contents in groups for plan in self._plan(contents)]
         self._check_room([plan for _, plan in plans])
         self.blocks = [Block(role, plan.nbytes) for role, plan in plans]
         self.locations = {
