@@ -89,8 +89,8 @@ static bool find_in_file(offer *self, span *waves, problem *why) {
     }
     tflite_array *plan;
     bool is_described = context->GetExecutionPlan(context, &plan) == OK && (self->plan = array_copy(plan)) &&
-                        multidelegate_describe(context, file->option_extents.start, file->option_extents.size,
-                                               &self->description);
+                        multidelegate_describe(context, self->number, file->option_extents.start,
+                                               file->option_extents.size, &self->description);
     for (span subgraphs = file->subgraphs; is_described && subgraphs.size;) {
         span subgraph = take(&subgraphs), key = take(&subgraph), obstacle = take(&subgraph);
         if ((uint64_t)integer(key, 0) != self->description.computation || integer(key, 1) != self->number) continue;
@@ -121,7 +121,8 @@ static int on_offer(tflite_context *context, tflite_delegate *base) {
     offer *subgraph = calloc(1, sizeof *subgraph);
     if (!subgraph) return report(context, &why);
     *subgraph = (offer){.serial = __atomic_add_fetch(&offers, 1, __ATOMIC_RELAXED), .context = context,
-                        .get_node = context->GetNodeAndRegistration, .delegate = self, .users = 1};
+                        .get_node = context->GetNodeAndRegistration, .acquire_context = context->AcquireSubgraphContext,
+                        .delegate = self, .users = 1};
     __atomic_add_fetch(&self->users, 1, __ATOMIC_RELAXED);
     span waves = {0};
     int status;

@@ -27,6 +27,7 @@ typedef struct {
     int64_t serial;
     tflite_context *context;
     tflite_get_node get_node;
+    tflite_acquire_context acquire_context;
     int number;
     tflite_array *plan;
     description description;

@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 
+#include "model_file.h"
 #include "records.h"
 
 enum { USED = 1, INTERMEDIATE = 2, OUTPUT = 4 }; /* what is known of a tensor */
+enum { BYTES, GROWTH, GROWN_IN_VERSION, FIELDS }; /* of an entry in the table of extents */
 
 tflite_array *array_new(size_t size) {
     tflite_array *array = malloc(sizeof(tflite_array) + size * sizeof(int));
@@ -65,13 +67,41 @@ static void mark(const tflite_context *context, uint8_t *marks, const tflite_arr
 }
 
 static size_t option_bytes(span extents, size_t code, int version) {
-    enum { BYTES, GROWTH, GROWN_IN_VERSION, FIELDS };
     if (code >= extents.size / FIELDS) return 0;
     const uint8_t *extent = extents.start + FIELDS * code;
     return extent[BYTES] + (version >= extent[GROWN_IN_VERSION] ? extent[GROWTH] : 0);
 }
 
-static bool add_node(uint64_t *hash, tflite_context *context, int index, span extents, uint8_t *marks) {
+/* What the hashing of a subgraph and of its decompositions shares. */
+typedef struct {
+    description *result;
+    span extents;
+    bool follows_references; /* to decompositions and to the scales of blocks, as an older release's file did not */
+    model_file model;        /* found at the first composite */
+    int *queue, queued;      /* the numbers of the decompositions, each once */
+    bool *is_queued;
+} walk;
+
+static bool add_composite(walk *self, const tflite_composite *options, int number) {
+    if (!options || !options->name) return true;
+    ADD_INTEGERS(&self->result->computation, options->subgraph_index);
+    if (!self->queue) {
+        self->model = model_file_around(options->name, number);
+        self->queue = calloc(self->model.count, sizeof(int));
+        self->is_queued = calloc(self->model.count, sizeof(bool));
+        if (!self->queue || !self->is_queued) return false;
+    }
+    uint32_t called = options->subgraph_index;
+    if (called < self->model.count && !self->is_queued[called]) {
+        self->is_queued[called] = true;
+        self->queue[self->queued++] = (int)called;
+    }
+    return true;
+}
+
+/* Sets `overwrites` if the node gives a second value to a tensor. */
+static bool add_node(walk *self, tflite_context *context, int number, int index, uint8_t *marks, bool *overwrites) {
+    uint64_t *hash = &self->result->computation;
     tflite_node *node;
     tflite_registration *registration;
     if (context->GetNodeAndRegistration(context, index, &node, &registration) != OK) return false;
@@ -83,18 +113,67 @@ static bool add_node(uint64_t *hash, tflite_context *context, int index, span ex
     if (code == CUSTOM_OP) {
         add_text(hash, registration->custom_name);
         add(hash, node->custom_initial_data, node->custom_initial_data_size);
+    } else if (code == COMPOSITE_OP && self->follows_references) {
+        if (!add_composite(self, node->builtin_data, number)) return false;
     } else {
-        add(hash, node->builtin_data, option_bytes(extents, code, registration->version));
+        add(hash, node->builtin_data, option_bytes(self->extents, code, registration->version));
     }
     mark(context, marks, node->inputs, USED);
     mark(context, marks, node->intermediates, INTERMEDIATE);
     for (int i = 0; i < node->outputs->size; i++) {
         size_t output = node->outputs->data[i];
         if (output >= context->tensors_size) continue;
-        if (marks[output] & USED || context->tensors[output].allocation_type == READ_ONLY) return false;
+        *overwrites |= marks[output] & USED || context->tensors[output].allocation_type == READ_ONLY;
         marks[output] |= USED;
     }
     return true;
+}
+
+static void add_blocks(uint64_t *hash, const tflite_context *context, const tflite_blockwise *blocks) {
+    add(hash, blocks, sizeof *blocks);
+    if ((size_t)blocks->scale < context->tensors_size) add_tensor(hash, &context->tensors[blocks->scale]);
+    if ((size_t)blocks->zero_point < context->tensors_size) add_tensor(hash, &context->tensors[blocks->zero_point]);
+}
+
+static void add_tensors(walk *self, const tflite_context *context, const uint8_t *marks) {
+    description *result = self->result;
+    for (size_t index = 0; index < context->tensors_size; index++) {
+        if (!marks[index]) continue;
+        const tflite_tensor *tensor = &context->tensors[index];
+        add_tensor(&result->computation, tensor);
+        if (tensor->quantization.type == BLOCKWISE_QUANTIZATION && self->follows_references)
+            add_blocks(&result->computation, context, tensor->quantization.params);
+        add_text(&result->details, tensor->name);
+        add_array(&result->details, tensor->dims);
+        add_array(&result->details, tensor->dims_signature);
+    }
+}
+
+static void add_ports(uint64_t *hash, const tflite_context *context, uint8_t *marks, file_vector ports) {
+    add(hash, ports.start, ports.count * sizeof(int));
+    for (uint32_t i = 0, index; i < ports.count; i++) {
+        memcpy(&index, ports.start + i * sizeof index, sizeof index);
+        if (index < context->tensors_size) marks[index] |= USED;
+    }
+}
+
+static bool add_decomposition(walk *self, tflite_context *caller, int number) {
+    tflite_context *context;
+    if (caller->AcquireSubgraphContext(caller, number, &context) != OK) return false;
+    const outline body = model_file_outline(self->model, number);
+    uint8_t *marks = calloc(context->tensors_size + 1, 1);
+    bool ok = marks, overwrites = false; /* if it does, only its composites are declined */
+    ADD_INTEGERS(&self->result->computation, number, (int)body.node_count);
+    for (uint32_t index = 0; ok && index < body.node_count; index++)
+        ok = add_node(self, context, number, (int)index, marks, &overwrites);
+    if (ok) {
+        add_ports(&self->result->computation, context, marks, body.inputs);
+        add_ports(&self->result->computation, context, marks, body.outputs);
+        add_tensors(self, context, marks);
+    }
+    free(marks);
+    caller->ReleaseSubgraphContext(caller, number);
+    return ok;
 }
 
 static tflite_array *find_outputs(tflite_context *context, const tflite_array *plan, uint8_t *marks) {
@@ -110,24 +189,22 @@ static tflite_array *find_outputs(tflite_context *context, const tflite_array *p
     return outputs;
 }
 
-int multidelegate_describe(tflite_context *context, const uint8_t *extents, int extents_size, description *result) {
+int multidelegate_describe(tflite_context *context, int number, const uint8_t *extents, int extents_size,
+                           description *result) {
     *result = (description){0};
     add(&result->details, extents, extents_size);
+    walk self = {result, {extents, extents_size}, .follows_references = extents_size / FIELDS > COMPOSITE_OP};
     tflite_array *plan;
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
-    bool ok = marks && context->GetExecutionPlan(context, &plan) == OK;
+    bool ok = marks && context->GetExecutionPlan(context, &plan) == OK, overwrites = false;
     for (int i = 0; ok && i < plan->size; i++)
-        ok = add_node(&result->computation, context, plan->data[i], (span){extents, extents_size}, marks);
-    for (size_t index = 0; ok && index < context->tensors_size; index++) {
-        if (!marks[index]) continue;
-        const tflite_tensor *tensor = &context->tensors[index];
-        add_tensor(&result->computation, tensor);
-        add_text(&result->details, tensor->name);
-        add_array(&result->details, tensor->dims);
-        add_array(&result->details, tensor->dims_signature);
-    }
+        ok = add_node(&self, context, number, plan->data[i], marks, &overwrites) && !overwrites;
+    if (ok) add_tensors(&self, context, marks);
+    for (int i = 0; ok && i < self.queued; i++) ok = add_decomposition(&self, context, self.queue[i]);
     ok = ok && (result->outputs = find_outputs(context, plan, marks));
     if (ok) add_array(&result->computation, result->outputs);
     free(marks);
+    free(self.queue);
+    free(self.is_queued);
     return ok;
 }

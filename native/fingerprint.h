@@ -12,7 +12,7 @@ typedef struct {
 
 /* To be called while the host offers the subgraph. `extents` is the table of delegate/tflite/option_extents.py.
    It fails if a node overwrites a tensor, or without memory. */
-EXPORT int multidelegate_describe(tflite_context *context, const uint8_t *extents, int extents_size,
+EXPORT int multidelegate_describe(tflite_context *context, int number, const uint8_t *extents, int extents_size,
                                   description *result);
 
 #endif

@@ -11,7 +11,8 @@
 
 enum { OK = 0, ERROR = 1 };
 enum { READ_ONLY = 1, DYNAMIC = 4 };
-enum { AFFINE_QUANTIZATION = 1, CUSTOM_OP = 32, ALLOW_DYNAMIC_TENSORS = 1 };
+enum { AFFINE_QUANTIZATION = 1, BLOCKWISE_QUANTIZATION = 2 };
+enum { CUSTOM_OP = 32, COMPOSITE_OP = 206, ALLOW_DYNAMIC_TENSORS = 1 };
 
 typedef struct {
     int size;
@@ -22,6 +23,16 @@ typedef struct {
     tflite_array *scale, *zero_point;
     int quantized_dimension;
 } tflite_affine;
+
+typedef struct {
+    int scale, zero_point; /* indices of tensors */
+    int blocksize, quantized_dimension;
+} tflite_blockwise;
+
+typedef struct {
+    const char *name; /* it points into the model's flatbuffer */
+    int subgraph_index;
+} tflite_composite;
 
 typedef struct {
     int format, extent;
@@ -48,7 +59,7 @@ typedef struct {
     bool data_is_stale, is_variable;
     struct {
         int type;
-        tflite_affine *params;
+        void *params;
     } quantization;
     tflite_sparsity *sparsity;
     tflite_array *dims_signature;
@@ -91,6 +102,7 @@ typedef struct {
 } tflite_partition;
 
 typedef int (*tflite_get_node)(tflite_context *, int index, tflite_node **, tflite_registration **);
+typedef int (*tflite_acquire_context)(tflite_context *, int number, tflite_context **);
 
 struct tflite_context {
     size_t tensors_size;
@@ -109,7 +121,7 @@ struct tflite_context {
     void *profiler, *for_microcontrollers[4], *ResizeTensorExplicit;
     int (*PreviewDelegatePartitioning)(tflite_context *, const tflite_array *, tflite_partition **, int *count);
     void *GetTensor, *GetEvalTensor, *GetModelMetadata;
-    int (*AcquireSubgraphContext)(tflite_context *, int number, tflite_context **);
+    tflite_acquire_context AcquireSubgraphContext;
     int (*ReleaseSubgraphContext)(tflite_context *, int number);
 };
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from ..bit_packing import NARROW_INTEGERS
 from ..dtypes import as_dtype, integer_range
 from ..errors import GraphError
 
@@ -78,7 +79,7 @@ class TensorType:
             self._check_quantization(quantization)
 
     def _check_quantization(self, quantization: Quantization) -> None:
-        if self.dtype.kind not in "iu" and self.dtype != "int4":
+        if self.dtype.kind not in "iu" and self.dtype.name not in NARROW_INTEGERS:
             raise GraphError(f"only integers can be quantised, not {self.dtype}")
         axis, count = quantization.axis, len(quantization.scales)
         if count > 1 and not (0 <= axis < len(self.shape) and self.shape[axis] == count):

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 OK, ERROR = 0, 1
 READ_ONLY, DYNAMIC = 1, 4  # TfLiteAllocationType
-AFFINE_QUANTIZATION = 1
-CUSTOM_OP = 32
+AFFINE_QUANTIZATION, BLOCKWISE_QUANTIZATION = 1, 2
+CUSTOM_OP, COMPOSITE_OP = 32, 206
 ALLOW_DYNAMIC_TENSORS = 1
 
 ELEMENT_TYPES = {
@@ -39,18 +39,37 @@ ELEMENT_TYPES = {
     17: "uint16",
     18: "int4",
     19: "bfloat16",
+    20: "int2",
     22: "float8_e4m3fn",
     23: "float8_e5m2",
 }
-OTHER_TYPES = {5: "string", 14: "resource", 15: "variant", 20: "int2", 21: "uint4"}
+OTHER_TYPES = {5: "string", 14: "resource", 15: "variant", 21: "uint4"}
 
 
 class AffineQuantization(Structure):
     _fields_ = (("scale", c_void_p), ("zero_point", c_void_p), ("quantized_dimension", c_int))
 
 
+class BlockwiseQuantization(Structure):
+    """The first two are indices of tensors."""
+
+    _fields_ = (("scale", c_int), ("zero_point", c_int), ("blocksize", c_int), ("quantized_dimension", c_int))
+
+
 class Quantization(Structure):
     _fields_ = (("type", c_int), ("params", POINTER(AffineQuantization)))
+
+    @property
+    def blockwise(self) -> BlockwiseQuantization | None:
+        if self.type != BLOCKWISE_QUANTIZATION:
+            return None
+        return ctypes.cast(self.params, POINTER(BlockwiseQuantization)).contents
+
+
+class CompositeOptions(Structure):
+    """`name` points into the model's flatbuffer."""
+
+    _fields_ = (("name", c_void_p), ("subgraph_index", c_int))
 
 
 class SparseLevel(Structure):
@@ -135,6 +154,7 @@ class DelegateParams(Structure):
 
 
 GetNode = CFUNCTYPE(c_int, c_void_p, c_int, POINTER(POINTER(Node)), POINTER(POINTER(Registration)))
+AcquireContext = CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_void_p))
 
 
 class Context(Structure):
@@ -165,7 +185,7 @@ class Context(Structure):
         ("GetTensor", c_void_p),
         ("GetEvalTensor", c_void_p),
         ("GetModelMetadata", c_void_p),
-        ("AcquireSubgraphContext", CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_void_p))),
+        ("AcquireSubgraphContext", AcquireContext),
         ("ReleaseSubgraphContext", CFUNCTYPE(c_int, c_void_p, c_int)),
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..backend import Backend
+from ..backend import Backend, Options
 from ..errors import DelegateError, GraphError
 from ..graph import Node
 from ..runtime.exclusion import Candidate, barred_backends
@@ -67,8 +67,7 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
     if flaw := subgraph.flaw:
         return {index: Verdict(reasons={backend.name: flaw for backend in backends}) for index in subgraph.nodes}
     importer = Importer(subgraph, backends, provisional=True)
-    candidates = {index: Candidate(node.op, node_name(subgraph, node)) for index, node in subgraph.nodes.items()}
-    barred = barred_backends(backends[0].options, candidates, subgraph.number)
+    barred = _barred_with_decompositions(subgraph, backends[0].options)
     verdicts = {}
     for index, node in subgraph.nodes.items():
         verdicts[index] = _trial(importer, node, backends, barred[index], trials)
@@ -129,6 +128,22 @@ def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend],
 
 def node_name(subgraph: Subgraph, node: HostNode) -> str:
     return subgraph.name(node.outputs[0]) if node.outputs and node.outputs[0] != ABSENT else ""
+
+
+def _barred(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
+    candidates = {index: Candidate(node.op, node_name(subgraph, node)) for index, node in subgraph.nodes.items()}
+    return barred_backends(options, candidates, subgraph.number)
+
+
+def _barred_with_decompositions(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
+    """A composite is kept off a backend if any node that it stands for is."""
+    barred = _barred(subgraph, options)
+    for index, node in subgraph.nodes.items() if options.exclude_ops or options.exclude_nodes else ():
+        for body in subgraph.called_by(node):
+            for inner, reasons in _barred(body, options).items():
+                for name, reason in reasons.items():
+                    barred[index].setdefault(name, f"node {body.number}/{inner} ({body.nodes[inner].op}): {reason}")
+    return barred
 
 
 def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | None]:

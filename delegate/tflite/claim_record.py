@@ -31,12 +31,18 @@ class ClaimRecord:
     """It does not refer to the interpreter, and so may outlive it."""
 
     def __init__(
-        self, waves: Sequence[Sequence[int]], pattern_inputs: Sequence[tuple[int, Sequence[int]]], nodes: bytes
+        self,
+        waves: Sequence[Sequence[int]],
+        pattern_inputs: Sequence[tuple[int, Sequence[int]]],
+        decompositions: Sequence[tuple[int, bool]],
+        nodes: bytes,
     ) -> None:
         self.waves = waves
         """The claimed nodes, in groups that must not share a partition."""
         self.pattern_inputs = pattern_inputs
         """Each node of a pattern, with all that the pattern reads."""
+        self.decompositions = decompositions
+        """The number of each subgraph that a composite leads to, and whether that composite was claimed."""
         self.partitions: dict[int, Partition] = {}
         """By their first nodes."""
         self.moves: dict[int, Move] = {}
@@ -55,12 +61,13 @@ class ClaimRecord:
         return list(map(report, self.nodes()))
 
     def to_bytes(self) -> bytes:
-        return record(to_json([self.waves, self.pattern_inputs, list(self.partitions.values())]), self._nodes)
+        summary = [self.waves, self.pattern_inputs, self.decompositions, list(self.partitions.values())]
+        return record(to_json(summary), self._nodes)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> ClaimRecord:
         summary, nodes = fields_of(content)
-        waves, pattern_inputs, partitions = json.loads(summary)
-        claim = cls(waves, pattern_inputs, nodes)
+        waves, pattern_inputs, decompositions, partitions = json.loads(summary)
+        claim = cls(waves, pattern_inputs, decompositions, nodes)
         claim.partitions = {fields[0][0]: Partition(*fields) for fields in partitions}
         return claim

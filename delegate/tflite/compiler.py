@@ -32,6 +32,7 @@ class SubgraphCompiler:
     def __init__(self, subgraph: Subgraph, backends: Sequence[Backend], claim: ClaimRecord | None) -> None:
         """Without a claim from the cache, it judges the nodes."""
         self.subgraph, self._backends = subgraph, backends
+        self._positions = {index: position for position, index in enumerate(subgraph.plan)}
         self._members: dict[int, dict[HostNode, Verdict]] = {}
         self._trials: dict[int, Source] = {}
         """What judging made of each node. The first compilation takes it over, unless shapes have changed since."""
@@ -53,7 +54,7 @@ class SubgraphCompiler:
     def partition(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> Partition:
         """From the lists that the host gives."""
         subgraph, members = self.subgraph, self._members_of(nodes)
-        inputs = [index for index in inputs if index >= 0 and subgraph.constant(index) is None]
+        inputs = [i for i in inputs if i >= 0 and i not in subgraph.constants and not subgraph.is_read_only(i)]
         # Our other partitions find constants for themselves.
         outputs = [index for index in outputs if index not in subgraph.constants or index in subgraph.outputs]
         by_value = _inputs_needed_by_value(members, inputs)
@@ -98,7 +99,14 @@ class SubgraphCompiler:
             verdict.placements = {}  # they hold the graph
             if not verdict.backend or verdict.constant:
                 self._trials.pop(index, None)
-        return ClaimRecord(waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts), to_json(rows))
+        calls = {
+            (body.number, bool(self.verdicts[index].backend))
+            for index, node in subgraph.nodes.items()
+            for body in subgraph.called_by(node)
+        }
+        return ClaimRecord(
+            waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts), sorted(calls), to_json(rows)
+        )
 
     def _fold_constants(self) -> None:
         """Compute the folded constants again, since a cached claim does not hold them."""
@@ -111,7 +119,9 @@ class SubgraphCompiler:
     def _members_of(self, nodes: Sequence[int]) -> dict[HostNode, Verdict]:
         """The nodes of a partition that a run computes, with each idiom as one."""
         if nodes[0] not in self._members:
-            members = {i: (self.subgraph.nodes[i], self.verdicts[i]) for i in nodes if not self.verdicts[i].constant}
+            # Where the host has inlined composites itself, the nodes do not run in the order of their indices.
+            in_order = sorted(nodes, key=self._positions.__getitem__)
+            members = {i: (self.subgraph.nodes[i], self.verdicts[i]) for i in in_order if not self.verdicts[i].constant}
             for merged, idle in set_items(self.subgraph, set(members)):
                 verdict = judge_alone(self.subgraph, merged, self._backends, self.verdicts[merged.index].barred)
                 if verdict.backend:

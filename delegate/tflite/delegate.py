@@ -69,7 +69,14 @@ class Delegate:
     def _take(self, subgraph: HostSubgraph) -> None:
         if subgraph.number == 0:
             self._claims, self._boxes = {}, []
+        is_inlined = self._inlined_before(subgraph)
+        if is_inlined.get(subgraph.number):  # the host offers it, but will never run it
+            if self._recorder:
+                self._recorder.add_inlined(subgraph.number, fingerprint_of(subgraph))
+            return
         delegation = self._delegation(subgraph, fingerprint_of(subgraph))
+        for number, is_claimed in delegation.claim.decompositions:
+            is_inlined[number] = is_inlined.get(number, True) and is_claimed
         self._claims[subgraph.number] = delegation.claim
         if self.options.serialize_to_dot:
             from ..runtime.drawing import serialize_to_dot
@@ -78,6 +85,14 @@ class Delegate:
             self._boxes += boxes_of(delegation)
             serialize_to_dot(self._boxes, self.options.serialize_to_dot)
         delegation.replace_nodes(self._struct)
+
+    def _inlined_before(self, subgraph: HostSubgraph) -> dict[int, bool]:
+        """For each decomposition that this interpreter's earlier subgraphs call: whether we took all those calls."""
+        if subgraph.number <= getattr(self._latest, "number", subgraph.number):
+            self._latest.inlined = {}
+        self._latest.number = subgraph.number
+        inlined: dict[int, bool] = self._latest.inlined
+        return inlined
 
     def _delegation(self, subgraph: HostSubgraph, fingerprint: Fingerprint | None) -> Delegation:
         backends = self._backends_for(subgraph)

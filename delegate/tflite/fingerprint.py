@@ -14,12 +14,14 @@ import xxhash
 from . import abi
 from .host import ABSENT, HostSubgraph
 from .library import built_library
+from .model_file import ModelFile, Outline
 from .option_extents import EXTENT_TABLE, option_bytes
 
 
 class Fingerprint(NamedTuple):
     computation: int
-    """Of the nodes, the types and the constants. With the inputs' shapes, it decides what compiled code computes."""
+    """Of the nodes, the types and the constants, here and in the decompositions of composites. With the inputs' shapes,
+    it decides what compiled code computes."""
     details: int
     """Of the names and the declared shapes, on which verdicts and messages depend too."""
     outputs: tuple[int, ...]
@@ -44,7 +46,8 @@ def fingerprint_of(subgraph: HostSubgraph) -> Fingerprint | None:
     if (library := built_library()) is None:
         return fingerprint_in_python(subgraph)
     description, context = Description(), ctypes.c_void_p(subgraph.address)
-    if not library.multidelegate_describe(context, EXTENT_TABLE, len(EXTENT_TABLE), ctypes.byref(description)):
+    describe = library.multidelegate_describe
+    if not describe(context, subgraph.number, EXTENT_TABLE, len(EXTENT_TABLE), ctypes.byref(description)):
         return None
     try:
         return description.fingerprint()
@@ -53,35 +56,81 @@ def fingerprint_of(subgraph: HostSubgraph) -> Fingerprint | None:
 
 
 def fingerprint_in_python(subgraph: HostSubgraph) -> Fingerprint | None:
-    computation, details, used = _Hash(), _Hash(), set[int]()
-    details.add(EXTENT_TABLE)  # the C library may hash by the table of an older release's file
-    intermediates: set[int] = set()
-    for index in subgraph.plan:
-        node, registration = subgraph.raw_node(index)
-        code = registration.builtin_code
-        computation.add_integers(index, code, registration.version)
-        for indices in node.inputs, node.outputs, node.intermediates:
-            computation.add_array(indices)
-        if code == abi.CUSTOM_OP:
-            computation.add(registration.custom_name or b"")
-            computation.add_memory(node.custom_initial_data, node.custom_initial_data_size)
-        else:
-            computation.add_memory(node.builtin_data, option_bytes(code, registration.version))
-        used.update(abi.read_ints(node.inputs))
-        intermediates.update(abi.read_ints(node.intermediates))
-        for output in abi.read_ints(node.outputs):
-            if output != ABSENT and (output in used or subgraph.is_read_only(output)):
-                return None
-            used.add(output)
-    for index in sorted(index for index in used | intermediates if 0 <= index < subgraph.context.tensors_size):
-        tensor = subgraph.raw(index)
-        _add_tensor(computation, tensor)
-        details.add(tensor.name or b"")
-        details.add_array(tensor.dims)
-        details.add_array(tensor.dims_signature)
+    walk = _Walk()
+    tensors, overwrites = walk.add_nodes(subgraph)
+    if overwrites:
+        return None
+    walk.add_tensors(subgraph, tensors)
+    for number, outline in walk.queue:  # it grows on the way
+        walk.add_decomposition(subgraph.sibling(number, outline.node_count), outline)
     outputs = _outputs_of(subgraph)
-    computation.add_integers(*outputs)
-    return Fingerprint(computation.value, details.value, outputs)
+    walk.computation.add_integers(*outputs)
+    return Fingerprint(walk.computation.value, walk.details.value, outputs)
+
+
+class _Walk:
+    """What the hashing of a subgraph and of its decompositions shares."""
+
+    def __init__(self) -> None:
+        self.computation, self.details = _Hash(), _Hash()
+        self.details.add(EXTENT_TABLE)  # the C library may hash by the table of an older release's file
+        self.queue: list[tuple[int, Outline]] = []
+        """The decompositions, each once."""
+        self._queued: set[int] = set()
+        self._model: ModelFile | None = None
+
+    def add_nodes(self, subgraph: HostSubgraph) -> tuple[set[int], bool]:
+        """Returns the tensors that they touch, and whether a node gives a second value to one."""
+        computation, used, intermediates, overwrites = self.computation, set[int](), set[int](), False
+        for index in subgraph.plan:
+            node, registration = subgraph.raw_node(index)
+            code = registration.builtin_code
+            computation.add_integers(index, code, registration.version)
+            for indices in node.inputs, node.outputs, node.intermediates:
+                computation.add_array(indices)
+            if code == abi.CUSTOM_OP:
+                computation.add(registration.custom_name or b"")
+                computation.add_memory(node.custom_initial_data, node.custom_initial_data_size)
+            elif code != abi.COMPOSITE_OP:
+                computation.add_memory(node.builtin_data, option_bytes(code, registration.version))
+            elif node.builtin_data:
+                self._add_composite(abi.CompositeOptions.from_address(node.builtin_data), subgraph.number)
+            used.update(abi.read_ints(node.inputs))
+            intermediates.update(abi.read_ints(node.intermediates))
+            for output in abi.read_ints(node.outputs):
+                overwrites |= output != ABSENT and (output in used or subgraph.is_read_only(output))
+                used.add(output)
+        return used | intermediates, overwrites
+
+    def add_tensors(self, subgraph: HostSubgraph, indices: set[int]) -> None:
+        existing = range(subgraph.context.tensors_size)
+        for index in sorted(index for index in indices if index in existing):
+            tensor = subgraph.raw(index)
+            _add_tensor(self.computation, tensor)
+            if blocks := tensor.quantization.blockwise:
+                self.computation.add(bytes(blocks))
+                for other in (other for other in (blocks.scale, blocks.zero_point) if other in existing):
+                    _add_tensor(self.computation, subgraph.raw(other))
+            self.details.add(tensor.name or b"")
+            self.details.add_array(tensor.dims)
+            self.details.add_array(tensor.dims_signature)
+
+    def add_decomposition(self, body: HostSubgraph, outline: Outline) -> None:
+        self.computation.add_integers(body.number, outline.node_count)
+        tensors, _ = self.add_nodes(body)  # if it overwrites one, only its composites are declined
+        self.computation.add_integers(*outline.inputs)
+        self.computation.add_integers(*outline.outputs)
+        self.add_tensors(body, tensors.union(outline.inputs, outline.outputs))
+
+    def _add_composite(self, options: abi.CompositeOptions, number: int) -> None:
+        """Its name and attributes have no say in what it computes."""
+        if not options.name:
+            return
+        self.computation.add_integers(called := options.subgraph_index)
+        self._model = self._model or ModelFile.around(options.name, number)
+        if called not in self._queued and (outline := self._model.outline(called)):
+            self._queued.add(called)
+            self.queue.append((called, outline))
 
 
 class _Hash:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
+import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..dtypes import as_dtype
 from ..errors import DelegateError, GraphError
@@ -14,33 +16,73 @@ if TYPE_CHECKING:
     from ..graph import Array, Shape
 
 ABSENT = -1  # the index of an optional input that is left out
+_this_thread = threading.local()
+
+
+class HostFunctions(NamedTuple):
+    """The addresses of GetNodeAndRegistration and AcquireSubgraphContext.
+
+    The host takes them out of the context once the delegate has chosen. But it keeps the nodes, which we read only if
+    there comes to be something to compile.
+    """
+
+    get_node: int
+    acquire_context: int
 
 
 class HostSubgraph:
     """It lives no longer than the interpreter."""
 
-    def __init__(self, address: int, number: int, plan: Sequence[int], get_node: int) -> None:
-        """`plan` has the indices of the nodes as they were before we replaced any.
-
-        `get_node` is the address of GetNodeAndRegistration. The host takes that function out of the context once the
-        delegate has chosen, but keeps the nodes, which we read only if there comes to be something to compile.
-        """
-        self.address, self.number, self.plan, self.get_node = address, number, plan, get_node
+    def __init__(self, address: int, number: int, plan: Sequence[int], functions: HostFunctions) -> None:
+        """`plan` has the indices of the nodes as they were before we replaced any."""
+        self.address, self.number, self.plan, self.functions = address, number, plan, functions
         self.context = abi.Context.from_address(address)
-        self._get_node = abi.GetNode(get_node)
+        self._get_node = abi.GetNode(functions.get_node)
 
     @classmethod
     def on_offer(cls, address: int) -> HostSubgraph:
         """To be called while the host offers the subgraph to the delegate."""
-        get_node = ctypes.cast(abi.Context.from_address(address).GetNodeAndRegistration, ctypes.c_void_p).value
-        subgraph, found = cls(address, -1, (), get_node or 0), ctypes.c_void_p()
-        while found.value != address:  # the context does not know its own number, but can hand out that of each
-            subgraph.number += 1
-            subgraph.call("AcquireSubgraphContext", subgraph.number, found)
-            subgraph.call("ReleaseSubgraphContext", subgraph.number)
-        subgraph.call("GetExecutionPlan", found)
-        subgraph.plan = abi.read_ints(found.value)
+        context, plan = abi.Context.from_address(address), ctypes.c_void_p()
+        pointers = context.GetNodeAndRegistration, context.AcquireSubgraphContext
+        functions = HostFunctions(*(ctypes.cast(pointer, ctypes.c_void_p).value or 0 for pointer in pointers))
+        subgraph = cls(address, -1, (), functions)
+        subgraph.number = subgraph._find_number()
+        subgraph.call("GetExecutionPlan", plan)
+        subgraph.plan = abi.read_ints(plan.value)
         return subgraph
+
+    def sibling(self, number: int, node_count: int) -> HostSubgraph:
+        """Another subgraph of the model, with the nodes that the model gives it."""
+        address = self._context_of(number)
+        if address is None:
+            raise GraphError(f"the interpreter has no subgraph {number}")
+        return HostSubgraph(address, number, range(node_count), self.functions)
+
+    def _context_of(self, number: int) -> int | None:
+        found = ctypes.c_void_p()
+        if abi.AcquireContext(self.functions.acquire_context)(self.address, number, found) != abi.OK or not found.value:
+            return None
+        abi.Context.from_address(found.value).ReleaseSubgraphContext(found, number)
+        return found.value
+
+    def _find_number(self) -> int:
+        """The context does not know its own number, but can hand out the context of each number.
+
+        Hundreds of subgraphs may be offered in turn, so the search goes on where it stopped for the one before.
+        """
+        first = self._context_of(0)
+        seen: dict[int, int] = getattr(_this_thread, "numbers", {})
+        is_same_model = first != self.address and first is not None and seen.get(first) == 0
+        resumed = seen.get(self.address, len(seen)) if is_same_model else 0
+        _this_thread.numbers = seen = seen if is_same_model else {}
+        for start in resumed, 0:  # a new interpreter may lie where an old one did
+            for number in itertools.count(start):
+                if (address := self._context_of(number)) is None:
+                    break
+                seen[address] = number
+                if address == self.address:
+                    return number
+        raise DelegateError("the interpreter does not know its own subgraph")
 
     def call(self, function: str, *arguments: object) -> None:
         if getattr(self.context, function)(self.address, *arguments) != abi.OK:

@@ -14,10 +14,11 @@ from ..backend import Backend
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
 from ..runtime.folding import Allowance, fold
+from .blockwise import blockwise_weights
 from .host import ABSENT
 from .option_extents import OPTION_EXTENTS
 from .scales import require_moderate_scales
-from .subgraph import HostNode, OpenExtents, Subgraph
+from .subgraph import BlockwiseWeights, HostNode, OpenExtents, Subgraph
 
 Translate = Callable[["Source"], Sequence[Tensor]]
 ResultT = TypeVar("ResultT")
@@ -226,6 +227,10 @@ class Source:
     def is_sparse(self, position: int) -> bool:
         """Whether the model stores this input sparsely. Its tensor is dense all the same."""
         return bool(self._importer.subgraph.raw(self._index(position)).sparsity)
+
+    def blockwise(self, position: int) -> BlockwiseWeights | None:
+        """An input, if it has a scale for each block. `input` refuses those."""
+        return blockwise_weights(self._importer.subgraph, self._index(position))
 
     def input(self, position: int) -> Tensor:
         self.read.add(self._index(position))

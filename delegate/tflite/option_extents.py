@@ -59,6 +59,7 @@ OPTION_EXTENTS = {
     "SOFTMAX": Extent(25, 4),
     "SPACE_TO_DEPTH": Extent(26, 4),
     "SQUEEZE": Extent(43, 36),
+    "STABLEHLO_COMPOSITE": Extent(206, 0),  # its struct begins with a pointer, so the fingerprint reads it by itself
     "STRIDED_SLICE": Extent(45, 24),
     "SUB": Extent(41, 8),
     "SUM": Extent(74, 1),

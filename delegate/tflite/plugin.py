@@ -16,7 +16,7 @@ from .callbacks import callbacks
 from .delegate import DEFAULT_BACKENDS, Delegate
 from .delegation import Delegation
 from .fingerprint import Description
-from .host import HostSubgraph
+from .host import HostFunctions, HostSubgraph
 
 _delegates: dict[int, Delegate] = {}
 _loans: dict[int, Loan] = {}
@@ -35,6 +35,7 @@ class _Offer(Structure):
         ("serial", c_int64),
         ("context", c_void_p),
         ("get_node", c_void_p),
+        ("acquire_context", c_void_p),
         ("number", c_int),
         ("plan", c_void_p),
         ("description", Description),
@@ -105,7 +106,8 @@ def take_over(delegate_address: int, handover_address: int) -> int:
     offer = handover.offer.contents
     delegation = _delegations.get(offer.serial)
     if delegation is None:
-        subgraph = HostSubgraph(offer.context, offer.number, abi.read_ints(offer.plan), offer.get_node)
+        functions = HostFunctions(offer.get_node, offer.acquire_context)
+        subgraph = HostSubgraph(offer.context, offer.number, abi.read_ints(offer.plan), functions)
         delegation = _delegates[delegate_address]._delegation(subgraph, offer.description.fingerprint())
         _delegations[offer.serial] = delegation
     handover.registration = callbacks().registration

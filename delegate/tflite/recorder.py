@@ -19,6 +19,7 @@ from . import abi
 from .claim_record import Partition
 from .compiled import CompiledPartition
 from .delegation import CLAIM, Delegation
+from .fingerprint import Fingerprint
 from .host import HostSubgraph
 from .option_extents import EXTENT_TABLE
 
@@ -88,6 +89,13 @@ class Recorder:
                 self._whole_model, self.needs_interpreter = b"", problem or _why_not_whole(delegation) or _NOT_YET
             if self._writes_as_it_goes and not self._is_waiting(delegation):
                 self.write()
+
+    def add_inlined(self, number: int, fingerprint: Fingerprint | None) -> None:
+        """Have the library leave a decomposition alone. The file is written when the callers have been compiled."""
+        if fingerprint:
+            with self._lock:
+                self._is_behind = True
+                self._subgraphs.setdefault((fingerprint.computation, number), _Subgraph([], [], ""))
 
     def add_partition(
         self, delegation: Delegation, partition: Partition, inputs: Inputs, compiled: CompiledPartition

@@ -5,18 +5,22 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import GraphError, UnsupportedError
+from ..bit_packing import NARROW_INTEGERS, unpack
+from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Quantization, Shape, Tensor, TensorType
 from ..graph.graph import MAX_NODES
 from . import abi
 from .host import ABSENT, HostSubgraph
+from .model_file import ModelFile, Outline
 from .sparsity import stored_positions
 
+COMPOSITE = "STABLEHLO_COMPOSITE"
 _SPARSE_BASE_BYTES, _SPARSEST = 16 << 20, 1000
 OpenExtents = tuple[int, int]
 """What stands in for an axis that the model leaves open: if it is not a tensor's last, and if it is."""
@@ -36,6 +40,14 @@ class HostNode:
     custom_options: bytes
 
 
+class BlockwiseWeights(NamedTuple):
+    """As the blockwise ops take them."""
+
+    packed: Tensor
+    scales: Tensor
+    bits: int
+
+
 @functools.cache
 def builtin_names() -> dict[int, str]:
     from ai_edge_litert.schema_py_generated import BuiltinOperator  # it is slow to import
@@ -47,13 +59,43 @@ class Subgraph(HostSubgraph):
     """With its nodes, and its tensors in the terms of a graph."""
 
     def __init__(self, host: HostSubgraph, outputs: Iterable[int]) -> None:
-        super().__init__(host.address, host.number, host.plan, host.get_node)
+        super().__init__(host.address, host.number, host.plan, host.functions)
         self.nodes = {index: self._read_node(index) for index in self.plan}
         self.flaw = self._find_flaw()
         """Why no node can be claimed, if so."""
         self.outputs = set(outputs)
         self.constants: dict[int, Tensor] = {}
         """The model's constants that were asked for, and all that was computed from constants alone."""
+        self.blockwise: dict[int, BlockwiseWeights] = {}
+        """The same for the weights that have a scale for each block."""
+        self._decompositions = _Decompositions()
+
+    def decomposition_of(self, node: HostNode) -> Decomposition:
+        """The subgraph that a composite calls."""
+        options = abi.CompositeOptions.from_address(node.options_address) if node.options_address else None
+        if not options or not options.name:
+            raise GraphError(f"{node.op} has no options")
+        known, number = self._decompositions, options.subgraph_index
+        if number not in known.by_number:
+            known.model = known.model or ModelFile.around(options.name, self.number)
+            if not (outline := known.model.outline(number)):
+                raise GraphError(f"its decomposition, subgraph {number}, does not exist")
+            known.by_number[number] = Decomposition(self.sibling(number, outline.node_count), outline, known)
+        return known.by_number[number]
+
+    def called_by(self, node: HostNode) -> Iterator[Decomposition]:
+        """If it is a composite: its decomposition, and those of the composites in there, each once."""
+        pending, seen = [(self, node)], set()
+        while pending:
+            caller, node = pending.pop()
+            try:
+                body = caller.decomposition_of(node) if node.op == COMPOSITE and not node.custom else None
+            except DelegateError:  # its import gives the reason
+                continue
+            if body and body.number not in seen:
+                seen.add(body.number)
+                pending += ((body, inner) for inner in body.nodes.values())
+                yield body
 
     def shape(self, index: int, open_extents: OpenExtents | None = None) -> Shape:
         """The present shape; with `open_extents`, another one that the model allows."""
@@ -69,8 +111,8 @@ class Subgraph(HostSubgraph):
             kind = abi.OTHER_TYPES.get(tensor.type, f"type {tensor.type}")
             raise UnsupportedError(f"{kind} tensors are not supported")
         dtype = abi.ELEMENT_TYPES[tensor.type]
-        if dtype == "int4" and tensor.allocation_type != abi.READ_ONLY:
-            raise UnsupportedError("int4 is supported in constants only")
+        if dtype in NARROW_INTEGERS and tensor.allocation_type != abi.READ_ONLY:
+            raise UnsupportedError(f"{dtype} is supported in constants only")
         shape = abi.read_ints(tensor.dims) if shape is None else shape
         return TensorType(shape, dtype, _read_quantization(tensor, dtype, len(shape)))
 
@@ -114,11 +156,30 @@ class Subgraph(HostSubgraph):
         return None
 
 
+class Decomposition(Subgraph):
+    """A subgraph that composites call."""
+
+    def __init__(self, host: HostSubgraph, outline: Outline, known: _Decompositions) -> None:
+        super().__init__(host, outline.outputs)
+        self.inputs, self.ordered_outputs = outline.inputs, outline.outputs
+        self._decompositions = known
+
+
+@dataclass
+class _Decompositions:
+    """Those that were read so far. A subgraph shares them with its own decompositions."""
+
+    model: ModelFile | None = None
+    by_number: dict[int, Decomposition] = field(default_factory=dict)
+
+
 def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantization | None:
     if not tensor.quantization.type or "int" not in dtype:
         return None
+    if tensor.quantization.blockwise:
+        raise UnsupportedError("only the weights of FULLY_CONNECTED and EMBEDDING_LOOKUP can be quantised blockwise")
     if tensor.quantization.type != abi.AFFINE_QUANTIZATION:
-        raise UnsupportedError("only per-tensor and per-channel quantisation is supported")
+        raise UnsupportedError("only per-tensor, per-channel and blockwise quantisation is supported")
     affine = tensor.quantization.params.contents
     scales = abi.read_floats(affine.scale)
     # A scale of 0 means none. No kernel reads the scales of a bias, and some converters leave zeros among them.
@@ -143,10 +204,12 @@ def _read_constant(tensor: abi.Tensor, type_: TensorType) -> Array:
 
 def _read_elements(tensor: abi.Tensor, type_: TensorType, count: int) -> Array:
     stored = abi.read_bytes(tensor)
-    nbytes = math.ceil(count / 2) if type_.dtype == "int4" else count * type_.dtype.itemsize
+    bits = NARROW_INTEGERS.get(type_.dtype.name, 8 * type_.dtype.itemsize)
+    nbytes = math.ceil(count * bits / 8)
     if stored.size < nbytes:
         raise GraphError(f"the data of a constant {type_} is cut short")
-    if type_.dtype == "int4":  # two to a byte, the low half first
-        halves = np.stack([stored << 4, stored], axis=1).view(np.int8) >> 4
-        return halves.ravel()[:count].astype(type_.dtype)
+    if bits < 8:
+        values = unpack(stored[:nbytes], bits)[:count]
+        values &= 2**bits - 1  # as ml_dtypes holds them, which saves the copy of a conversion
+        return values.view(type_.dtype)
     return stored[:nbytes].view(type_.dtype)

@@ -30,7 +30,9 @@ class FlowNode:
 def trace(delegate: InspectableDelegate, subgraph_number: int) -> list[FlowNode]:
     """In the order in which the nodes run."""
     compilers = [delegation.compiler for delegation in delegate.delegations]
-    anywhere = any(_rounds(each.subgraph, node) for each in compilers for node in each.subgraph.nodes.values())
+    offered = [each.subgraph for each in compilers]
+    called = [body for each in offered for node in each.nodes.values() for body in each.called_by(node)]
+    anywhere = any(_rounds(each, node) for each in (*offered, *called) for node in each.nodes.values())
     (own,) = (each for each in compilers if each.subgraph.number == subgraph_number)
     flow = []
     for report in (report for report in delegate.report() if report.subgraph == subgraph_number):

@@ -33,7 +33,7 @@ def cast(node: Node[ops.Cast], x: Array) -> Array:
     dtype = node.output.dtype
     if x.dtype == dtype:
         return x
-    x = x.astype(np.int8) if x.dtype == "int4" else widen(x).real
+    x = x.astype(np.int8) if x.dtype.name in ("int4", "int2") else widen(x).real
     if x.dtype.kind == "f" and dtype.kind in "iu":
         limits = np.iinfo(dtype)
         fits = x < float(limits.max + 1)

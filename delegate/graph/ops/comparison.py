@@ -1,5 +1,6 @@
 """Elementwise comparisons, which give bool, and the choice by their result."""
 
+from ...bit_packing import NARROW_INTEGERS
 from ..op import Op, broadcast_shapes, require, require_dtype, require_same_dtype
 from ..types import Tensor, TensorType
 from .elementwise import NUMBERS, Elements, Elementwise
@@ -50,5 +51,5 @@ class Select(Op):
     def infer(self, condition: Tensor, if_true: Tensor, if_false: Tensor) -> TensorType:
         require_dtype(condition, "bool")
         require_same_dtype(if_true, if_false)
-        require(if_true.dtype != "int4", "int4 must be cast to int8 first")
+        require(if_true.dtype.name not in NARROW_INTEGERS, f"{if_true.dtype} must be cast to int8 first")
         return if_true.type.with_shape(broadcast_shapes(condition.shape, if_true.shape, if_false.shape))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
+from ...bit_packing import NARROW_INTEGERS
 from ..op import Op, require, require_dtype, require_quantized
 from ..types import Tensor, TensorType
 from .elementwise import Elements
@@ -40,7 +41,7 @@ class Dequantize(Op):
     """The float32 numbers that quantised integers stand for."""
 
     def infer(self, x: Tensor) -> TensorType:
-        require_dtype(x, "int4", "uint8", "int8", "int16", "int32")
+        require_dtype(x, *NARROW_INTEGERS, "uint8", "int8", "int16", "int32")
         require(x.quantization, f"{x.name!r} must be quantised")
         return TensorType(x.shape, "float32")
 
@@ -57,7 +58,7 @@ class Cast(Op):
 
     def infer(self, x: Tensor) -> TensorType:
         result = TensorType(x.shape, self.dtype)
-        require(Elements.of(x) or x.dtype == "int4", f"there is no cast from {x.dtype}")
+        require(Elements.of(x) or x.dtype.name in NARROW_INTEGERS, f"there is no cast from {x.dtype}")
         require(Elements.of(Tensor("", result)), f"there is no cast to {result.dtype}")
         return result
 
@@ -70,7 +71,8 @@ class Bitcast(Op):
 
     def infer(self, x: Tensor) -> TensorType:
         dtype = TensorType((), self.dtype).dtype
-        require(dtype.name not in ("bool", "int4") and x.dtype != "int4", "bool and int4 do not use a whole byte")
+        is_narrow = dtype.name in ("bool", *NARROW_INTEGERS) or x.dtype.name in NARROW_INTEGERS
+        require(not is_narrow, "bool, int4 and int2 do not use a whole byte")
         old, new = x.dtype.itemsize, dtype.itemsize
         if new <= old:
             return TensorType(x.shape if new == old else (*x.shape, old // new), dtype)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ...bit_packing import NARROW_INTEGERS
 from ..op import Op, normalize_axis, require, require_dtype, require_same_dtype
 from ..types import Shape, Tensor, TensorType
 from .shape import rearranged
@@ -77,7 +78,7 @@ class EmbeddingLookup(Op):
     """Rows of a symmetrically quantised table, as float32. As in TFLite, uint8 storage holds signed values."""
 
     def infer(self, table: Tensor, indices: Tensor) -> TensorType:
-        require_dtype(table, "int8", "uint8", "int4")
+        require_dtype(table, "int8", "uint8", *NARROW_INTEGERS)
         require_indices(indices)
         scales = table.quantization
         require(scales and not scales.axis and not any(scales.zero_points), "the table needs symmetric scales by row")

@@ -3,15 +3,16 @@
 Integer weights with a float input make a dynamic-range op, which quantises its input to 8 bits on each run.
 """
 
+from ...bit_packing import NARROW_INTEGERS
 from ..op import require, require_dtype, require_quantized
 from ..types import Tensor
 
 # For each input type: the types that weights and bias may have.
 _SCHEMES = {
-    "float32": (("float32", "int8", "int4"), ("float32",)),
+    "float32": (("float32", "int8", "int4", "int2"), ("float32",)),
     "uint8": (("uint8",), ("int32",)),
-    "int8": (("int8", "int4"), ("int32",)),
-    "int16": (("int8", "int4", "int16"), ("int32", "int64")),
+    "int8": (("int8", "int4", "int2"), ("int32",)),
+    "int16": (("int8", "int4", "int2", "int16"), ("int32", "int64")),
 }
 
 
@@ -20,7 +21,8 @@ def require_weighted(x: Tensor, weights: Tensor, bias: Tensor | None, channel_ax
     require_dtype(x, *_SCHEMES)
     weight_types, bias_types = _SCHEMES[x.dtype.name]
     require_dtype(weights, *weight_types)
-    require(weights.dtype != "int4" or weights.data is not None, "int4 weights must be constant")
+    is_narrow = weights.dtype.name in NARROW_INTEGERS
+    require(not is_narrow or weights.data is not None, f"{weights.dtype} weights must be constant")
     if bias is not None:
         require_dtype(bias, *bias_types)
         require(bias.size == weights.shape[channel_axis], "the bias must have one value per output channel")

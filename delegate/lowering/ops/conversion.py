@@ -8,6 +8,7 @@ import operator
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...bit_packing import NARROW_INTEGERS
 from ...dtypes import integer_range
 from ...graph import Array, DType, Node, Tensor, ops
 from ..builder import Builder, along, constant, lowers
@@ -97,8 +98,9 @@ def _unsigned(view: View) -> Expr:
 
 
 def _stored(builder: Builder, x: Tensor) -> Expr:
-    """An int4 takes up the lower half of a byte, and here gets its sign."""
-    return (builder.load(x).bitcast(np.int8) << 4) >> 4 if x.dtype == "int4" else builder.load(x)
+    """An int4 or int2 takes up the lowest bits of a byte, and here gets its sign."""
+    spare = 8 - NARROW_INTEGERS.get(x.dtype.name, 8)
+    return (builder.load(x).bitcast(np.int8) << spare) >> spare if spare else builder.load(x)
 
 
 def _channels(values: Array, tensor: Tensor, dtype: DTypeLike) -> Expr:

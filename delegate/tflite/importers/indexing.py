@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from ctypes import Structure, c_int
 
+from ...bit_packing import NARROW_INTEGERS
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require, require_rank
@@ -32,10 +33,13 @@ def gather_nd(node: Source) -> Sequence[Tensor]:
 
 @imports("EMBEDDING_LOOKUP", newest_version=5)
 def embedding_lookup(node: Source) -> Sequence[Tensor]:
-    indices, table = node.input(0), node.input(1)
+    indices = node.input(0)
     require_rank(indices, 1)
-    if table.dtype == "int4" and math.prod(table.shape[1:]) % 2:
-        raise UnsupportedError("int4 rows must fill whole bytes")
+    if weights := node.blockwise(1):
+        return node.apply(ops.BlockwiseEmbeddingLookup(weights.bits), weights.packed, weights.scales, indices)
+    table = node.input(1)
+    if math.prod(table.shape[1:]) * NARROW_INTEGERS.get(table.dtype.name, 8) % 8:
+        raise UnsupportedError(f"{table.dtype} rows must fill whole bytes")
     return node.apply(
         ops.Gather() if table.dtype == node.output_type().dtype else ops.EmbeddingLookup(), table, indices
     )

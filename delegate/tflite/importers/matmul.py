@@ -28,6 +28,10 @@ def fully_connected(node: Source) -> Sequence[Tensor]:
     options = node.options(FullyConnectedOptions)
     if options.weights_format:
         raise UnsupportedError("shuffled weights are not supported")
+    if weights := node.blockwise(1):
+        blockwise = ops.BlockwiseFullyConnected(weights.bits, options.keep_num_dims, activation(options.activation))
+        bias = [node.input(2)] if node.has_input(2) else []
+        return node.apply(blockwise, node.input(0), weights.packed, weights.scales, *bias)
     op = ops.FullyConnected(
         options.keep_num_dims,
         activation(options.activation),
