@@ -63,6 +63,10 @@ class Target:
         return ("avx512vnni" if self.has_masks else "avxvnni") in self.features
 
     @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or self.is_arm
+
+    @property
     def has_half_floats(self) -> bool:
         """Whether one instruction widens float16."""
         return "f16c" in self.features or self.is_arm

@@ -21,11 +21,15 @@ FUNCTIONS = {
 }
 
 
-def computed(name, x):
+def run(name, x):
     graph = delegate.Graph()
     graph.output("y", graph.apply(getattr(ops, name)(), graph.input("x", x.shape, "float32")))
+    return delegate.load(graph, ["CpuAcc"]).run({"x": x})["y"]
+
+
+def computed(name, x):
     with np.errstate(all="ignore"):
-        return delegate.load(graph, ["CpuAcc"]).run({"x": x})["y"], FUNCTIONS[name][0](x.astype(np.float64))
+        return run(name, x), FUNCTIONS[name][0](x.astype(np.float64))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -48,3 +52,21 @@ def test_special_values_are_exact(name):
     actual, exact = computed(name, np.array([0.0, -0.0, np.inf, -np.inf, np.nan], np.float32))
     np.testing.assert_array_equal(actual, exact)
     np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
+
+
+def test_gelu_is_near_in_size_or_in_digits():
+    x = np.concatenate([np.linspace(-16, 16, 400_001), [-1e30, 1e30, 1e-30]], dtype=np.float32)
+    exact = x * np.vectorize(math.erfc, otypes=[float])(x.astype(float) / -math.sqrt(2)) / 2
+    actual = run("Gelu", x)
+    assert (abs(actual - exact) <= np.maximum(3e-7, 2 * np.spacing(abs(actual)))).all()
+    assert not actual[x < -13].any()
+    np.testing.assert_array_equal(run("Gelu", np.float32([np.inf, -np.inf, np.nan])), [np.inf, np.nan, np.nan])
+
+
+@pytest.mark.parametrize(("name", "function"), [("Sin", np.sin), ("Cos", np.cos)])
+def test_sine_and_cosine_keep_their_digits_near_each_zero(name, function):
+    quarter_turns = np.concatenate([np.arange(-25_000, 25_000), np.arange(25_000, 4_000_000, 97)])
+    x = np.concatenate([quarter_turns * np.pi / 2, np.linspace(-4e4, 4e4, 100_001), [-0.0, 1e20]], dtype=np.float32)
+    actual, exact = run(name, x), function(x.astype(np.float64))
+    assert (abs(actual - exact) <= 3 * np.spacing(abs(exact).astype(np.float32))).all()
+    np.testing.assert_array_equal(np.signbit(actual), np.signbit(exact))

@@ -16,6 +16,11 @@ _ATANH = (0.298745997, 0.399774433, 0.666667771)  # (2 atanh(s) / s - 2) / s² i
 _ERF = (7.8891195e-05, -0.000802084127, 0.00518953534, -0.0268544446, 0.112836002, -0.376126271, 1.12837917)
 _LOG_ERFC = (0.000185574893, -0.00293961574, 0.0218053512, -0.103037436, -0.638225602, -1.12704008, -0.000353708928)
 _SINE = (2.60576052e-06, -0.000198095943, 0.00833306614, -0.166666595)  # (sin(r) / r - 1) / r² in r², |r| <= π / 2
+_POWER_OF_TWO = (0.00132647387, 0.00967151667, 0.0555073375, 0.24022242, 0.693146978, 1.0)  # 2^f, |f| <= 1 / 2
+# log2 of the normal distribution's upper tail, with the least error in x times that tail
+_LOG_TAIL = (2.38614349e-05, -0.00068933976, 0.00782349881, -0.0530276573, -0.459041522, -1.15112184, -1.0)
+_TAIL_ENDS = 12.978  # where that polynomial is -127
+_PI_PARTS = (3.141592502593994, 1.5099578831723193e-07, 1.078060505991553e-14)  # floats; all positive, to keep -0
 _PI_LOW = 1.2246467991473532e-16  # what a double leaves out of π
 _LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -46,6 +51,26 @@ def exp(x: Value) -> Value:
     """Results below 2e-38 are 0, since subnormal numbers are very slow on some CPUs."""
     half_power, rest = _reduced(minimum(88.73, maximum(-87.3, x)), bias=-1)  # 2^128 itself is no float
     return _multiply_add(rest, 2.0, 2.0) * half_power
+
+
+def _power_of_two(x: Value) -> Value:
+    """For x from -127, which gives 0, up to 127."""
+    rounded = x + (_ROUNDER + 127)
+    return _polynomial(_POWER_OF_TWO, x - (rounded - (_ROUNDER + 127))) * (rounded.bitcast(INT32) << 23).bitcast(
+        FLOAT32
+    )
+
+
+@routine
+def softmax_power(x: Value) -> Value:
+    """e^x for x up to 0. It is shorter than `exp`, and less exact only for powers that add little to a sum."""
+    return _power_of_two(maximum(-127.0, x * math.log2(math.e)))
+
+
+def gelu(x: Value) -> Value:
+    """x times the normal distribution's share below x. The error is under 3e-7, or else 2 units in the last place."""
+    tail = _power_of_two(_polynomial(_LOG_TAIL, minimum(_TAIL_ENDS, x.intrinsic("fabs"))))
+    return x * select(x.bitcast(INT32) < 0, tail, 1.0 - tail)
 
 
 def logistic(x: Value) -> Value:
@@ -91,22 +116,43 @@ def cos(x: Value) -> Value:
 
 
 def _periodic(x: Value, name: str, quarter_turn: bool) -> Value:
-    """±sin(r), where x = (n - ½) π + r for the cosine and n π + r for the sine. Huge arguments go to the C library."""
-    wide, rounder, offset = x.cast(FLOAT64), 1.5 * 2**52, 0.5 if quarter_turn else 0.0
-    rounded = _multiply_add(wide, 1 / math.pi, offset) + rounder
-    turns = rounded - rounder - offset
-    high = math.ldexp(round(math.ldexp(math.pi, 28)), -28)  # so few bits that its multiples are exact
-    r = _multiply_add(turns, high - math.pi - _PI_LOW, _multiply_add(turns, -high, wide)).cast(FLOAT32)
-    sine = r * _multiply_add(_polynomial(_SINE, r * r), r * r, 1.0)
-    signed = (sine.bitcast(INT32) ^ (rounded.bitcast(INT64).cast(INT32) << 31)).bitcast(FLOAT32)
-    result = x.code.local(FLOAT32, x.lanes)
-    result.store(select(x.apply("equal", 0.0), 1.0 if quarter_turn else x, signed))
-    huge = x.intrinsic("fabs") > 2.0**22
-    with x.code.when(huge.anywhere()):
-        result.store(select(huge, x.intrinsic(name), result.load(x.lanes)))
+    """±sin(r), where x = (n - ½) π + r for the cosine and n π + r for the sine.
+
+    Finding r takes fused multiplications in float32, or else doubles. Huge arguments go to the C library.
+    """
+    code, offset, size = x.code, 0.5 if quarter_turn else 0.0, x.intrinsic("fabs")
+    result = code.local(FLOAT32, x.lanes)
+
+    def sine(r: Value, n: Value) -> Value:
+        value = r * _multiply_add(_polynomial(_SINE, r * r), r * r, 1.0)
+        value = (value.bitcast(INT32) ^ (n << 31)).bitcast(FLOAT32)
+        return select(x.apply("equal", 0.0), 1.0, value) if quarter_turn else value
+
+    def in_floats() -> Value:
+        rounded = (
+            _multiply_add(x, 1 / math.pi, offset) + _ROUNDER if offset else _multiply_add(x, 1 / math.pi, _ROUNDER)
+        )
+        turns, r = rounded - _ROUNDER - offset, x
+        for part in _PI_PARTS:
+            r = _multiply_add(turns, -part, r)
+        return sine(r, rounded.bitcast(INT32))
+
+    def in_doubles() -> Value:
+        wide, rounder = x.cast(FLOAT64), 1.5 * 2**52
+        rounded = _multiply_add(wide, 1 / math.pi, offset) + rounder
+        turns = rounded - rounder - offset
+        high = math.ldexp(math.floor(math.ldexp(math.pi, 28)), -28)  # so few bits that its multiples are exact
+        r = _multiply_add(turns, high - math.pi - _PI_LOW, _multiply_add(turns, -high, wide))
+        return sine(r.cast(FLOAT32), rounded.bitcast(INT64).cast(INT32))
+
+    result.store(in_floats() if code.target.has_fma else in_doubles())
+    with code.when((large := size > 2.0**15).anywhere()):
+        result.store(select(large, in_doubles(), result.load(x.lanes)))
+        with code.when((huge := size > 2.0**22).anywhere()):
+            result.store(select(huge, x.intrinsic(name), result.load(x.lanes)))
     return result.load(x.lanes)
 
 
 VECTOR_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
-    function.__name__: routine(function) for function in (exp, logistic, tanh, erf, log, sin, cos)
+    function.__name__: routine(function) for function in (exp, gelu, logistic, tanh, erf, log, sin, cos)
 }

@@ -51,8 +51,9 @@ class Dot:
 def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bits: int = 8) -> Dot:
     """The fastest exact way. 8-bit inputs must then be brought to `input`, and weights to `weight`."""
     if accumulator == FLOAT32:
-        fused = "fma" in target.features or target.is_arm
-        return Dot(1, FLOAT32, FLOAT32, FLOAT32, lambda total, x, w: x.intrinsic("fmuladd", w, total), not fused)
+        return Dot(
+            1, FLOAT32, FLOAT32, FLOAT32, lambda total, x, w: x.intrinsic("fmuladd", w, total), not target.has_fma
+        )
     if accumulator == INT32 and input_type.itemsize == 1:
         if target.has_vnni:
             return Dot(4, UINT8, INT8, INT32, _packed("llvm.x86.avx512.vpdpbusd.{bits}"))

@@ -59,6 +59,19 @@ def bound_of(expr: Expr, function: str) -> tuple[Expr, int] | None:
     return None
 
 
+def gelu_of(expr: Expr) -> Expr | None:
+    """x, if the expression is the float32 (x * 0.5) * (erf(x * √½) + 1)."""
+
+    def operand(node: Expr | None, function: str, number: float) -> Expr | None:
+        fits = node is not None and is_call(node, function) and scalar_of(node.args[1]) == np.float32(number)
+        return node.args[0] if node is not None and fits else None
+
+    if not is_call(expr, "multiply") or expr.dtype != np.float32:
+        return None
+    x, erf = operand(expr.args[0], "multiply", 0.5), operand(expr.args[1], "add", 1)
+    return x if erf is not None and is_call(erf, "erf") and operand(erf.args[0], "multiply", 0.5**0.5) is x else None
+
+
 class Saturation(NamedTuple):
     """clamp(value + offset, low, high), cast from int32 to an 8-bit type that holds it."""
 

@@ -1,19 +1,29 @@
-"""Rewrites an expression into the forms for which vector code is short. No result changes by a bit."""
+"""Rewrites an expression into the forms for which vector code is short. Only GELU's results change by a bit."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from delegate.graph import DType
-from delegate.lowering import Call, Constant, Expr, Load, Require, View, evaluate, expand, transform, walk
+from delegate.lowering import Call, Constant, Expr, Function, Load, Require, View, evaluate, expand, transform, walk
 from delegate.lowering.builder import constant, lookup
 from delegate.lowering.expr import clamp
 
 from .linear_sums import as_linear_sum
-from .recognizers import INT32, is_byte, is_byte_table, is_call, is_fixed, saturation_of, scalar_of, without_offset
+from .recognizers import (
+    INT32,
+    gelu_of,
+    is_byte,
+    is_byte_table,
+    is_call,
+    is_fixed,
+    saturation_of,
+    scalar_of,
+    without_offset,
+)
 
 _TABLE_WORTH_NODES = 8
 
@@ -173,6 +183,8 @@ def _recognize(expr: Expr) -> Expr:
     """The forms that `_rewrite` would take apart."""
     if isinstance(expr, Load) and is_byte_table(expr):
         return Lookup(expr.view, expr.args[0].args[0])
+    if (x := gelu_of(expr)) is not None:
+        return Call(cast(Function, "gelu"), x.dtype, x)  # a function of this backend alone
     return as_linear_sum(expr)
 
 

@@ -24,7 +24,7 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
     views = [output, *value.views, *(offset.views if offset else ())]
     order = range(output.rank) if adds else sorted(range(output.rank), key=lambda axis: -abs(output.strides[axis]))
     axes = axes_of(views, order)
-    if not scatter and (crossing := find_crossing(axes, value, output, target.lanes)):
+    if not scatter and (crossing := find_crossing(axes, value, output)):
         return write_transposing(code, axes, value, output, crossing)
 
     # A vector is stored to one place, and an overlapping tile would add twice.
@@ -68,7 +68,7 @@ def tile_size(axis: Axis, formulas: Sequence[Formula], output: View | None, targ
     awkward = any(formula.lanewise_steps(axis) for formula in formulas) or (
         output and axis.stride(output) not in (0, 1)
     )
-    light = sum(formula.instructions for formula in formulas) < 24
+    light = sum(formula.instructions for formula in formulas) < 40
     most = target.lanes * (1 if awkward else 4 if light or any(formula.has_bytes for formula in formulas) else 2)
     if axis.extent <= most:
         return axis.extent

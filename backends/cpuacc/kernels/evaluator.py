@@ -46,6 +46,7 @@ _INTRINSICS = {
 _SCALAR_FUNCTIONS = ("atan2", "power", "remainder")  # a call or a division for each lane
 _INSTRUCTIONS = {
     "exp": 14,
+    "gelu": 22,
     "logistic": 22,
     "tanh": 22,
     "log": 28,

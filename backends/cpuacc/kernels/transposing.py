@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 
 from delegate.lowering import Load, View
 
-from ..codegen.memory import MAX_SHUFFLED_STRIDE
-from ..codegen.vector import BOOL, Code, Value
+from ..codegen.memory import LINE_BYTES, MAX_SHUFFLED_STRIDE
+from ..codegen.vector import BOOL, Code, Index, Pointer, Value, join
 from .evaluator import Evaluator, Formula
-from .loop_nest import Axis, Tasks, Tiling, Work, move, start
+from .loop_nest import Axis, Cursor, Tasks, Tiling, Work, move, start
+
+_SEGMENT_BYTES = 16  # the cheap shuffles of x86 stay within these
+_UNROLLED_INSTRUCTIONS = 6
 
 
 @dataclass(frozen=True)
@@ -20,10 +24,9 @@ class Crossing:
     columns: Axis
     rows: Axis
     loads: list[Load]
-    side: int
 
 
-def find_crossing(axes: list[Axis], value: Formula, output: View, lanes: int) -> Crossing | None:
+def find_crossing(axes: list[Axis], value: Formula, output: View) -> Crossing | None:
     columns = next((axis for axis in axes if axis.stride(output) == 1), None)
     if columns is None:
         return None
@@ -31,19 +34,41 @@ def find_crossing(axes: list[Axis], value: Formula, output: View, lanes: int) ->
     scattered = [load for load in plain if abs(columns.stride(load.view)) > MAX_SHUFFLED_STRIDE]
     for rows in axes:
         loads = [load for load in scattered if rows.stride(load.view) == 1]
-        side = min(1 << min(rows.extent, columns.extent).bit_length() - 1, lanes)
-        if loads and side >= 4:
-            return Crossing(columns, rows, loads, side)
+        if loads and min(rows.extent, columns.extent) >= 4:
+            return Crossing(columns, rows, loads)
     return None
 
 
 def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View, crossing: Crossing) -> Work:
-    side = crossing.side
-    rows, columns = Tiling(crossing.rows, side), Tiling(crossing.columns, side)
+    """A tile reads whole lines. It is taken in bands of as many rows as a segment of a register has elements."""
+    width = max(load.dtype.itemsize for load in crossing.loads)
+    columns = Tiling(crossing.columns, _fitting(crossing.columns.extent, max(code.target.vector_bytes // width, 16)))
+    rows = Tiling(crossing.rows, _fitting(crossing.rows.extent, LINE_BYTES // width))
+    band = min(_SEGMENT_BYTES // width, rows.size, columns.size)
     outer = [axis for axis in axes if axis is not rows.axis and axis is not columns.axis]
-    cycles = side * (value.instructions / 2 + 4 * len(crossing.loads))
+    cycles = rows.size * columns.size / code.target.lanes * (value.instructions / 2 + 2 * len(crossing.loads))
     tasks = Tasks.sized([*(axis.extent for axis in outer), rows.count, columns.count], cycles)
-    squares = {load: code.scratch(load.dtype, side * side) for load in crossing.loads}
+
+    def write_row(corner: Cursor, row: Index, known: dict[Load, Value]) -> None:
+        evaluator = Evaluator(code, [move(corner, rows.axis, row)], columns.axis, columns.size)
+        evaluator.known.update(known.items())
+        evaluator.store(output, evaluator.run(value))
+
+    def write_band(corner: Cursor) -> None:
+        vectors = {
+            load: _transposed(corner[load.view], code.parameter(columns.axis.stride(load.view)), band, columns.size)
+            for load in crossing.loads
+        }
+        if value.instructions <= _UNROLLED_INSTRUCTIONS:
+            for row in range(band):
+                write_row(corner, row, {load: own[row] for load, own in vectors.items()})
+            return
+        places = {load: code.scratch(load.dtype, band * columns.size) for load in vectors}
+        for load, place in places.items():
+            place.store(join(vectors[load]))
+        with code.loop(0, band) as loop:
+            known = {load: at.moved(loop.index * columns.size).load(columns.size) for load, at in places.items()}
+            write_row(corner, loop.index, known)
 
     origin = start(code, [output, *value.views])
     with tasks.each(code) as (*outer_ranges, row_range, column_range):
@@ -52,23 +77,25 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
         with code.loop(*row_range) as row, code.loop(*column_range) as column:
             corner = move(origin, rows.axis, rows.first(code, row.index))
             corner = move(corner, columns.axis, columns.first(code, column.index))
-            for load, square in squares.items():
-                step = code.parameter(columns.axis.stride(load.view))
-                vectors = [corner[load.view].moved(step * index).load(side) for index in range(side)]
-                for index, vector in enumerate(_transposed(vectors)):
-                    square.moved(index * side).store(vector)
-            with code.loop(0, side) as line:
-                evaluator = Evaluator(code, [move(corner, rows.axis, line.index)], columns.axis, side)
-                evaluator.known.update({load: at.moved(line.index * side).load(side) for load, at in squares.items()})
-                evaluator.store(output, evaluator.run(value))
+            with code.loop(0, rows.size, band) as part:
+                write_band(move(corner, rows.axis, part.index))
     return Work(len(tasks), cycles * math.prod(tasks.counts))
 
 
-def _transposed(vectors: list[Value]) -> list[Value]:
-    """Interleaving the first half of the vectors with the second, log2(side) times over, transposes a square."""
-    side = len(vectors)
-    picks = [lane // 2 + lane % 2 * side for lane in range(2 * side)]
+def _fitting(extent: int, most: int) -> int:
+    return min(1 << extent.bit_length() - 1, most)
+
+
+def _transposed(first: Pointer, step: Value, side: int, lanes: int) -> list[Value]:
+    """`side` vectors, whose lanes are `step` apart in memory.
+
+    Squares of that side lie next to each other in the vectors as they are loaded. Interleaving the first half of the
+    vectors with the second, log2(side) times over, transposes each square.
+    """
+    pointers = list(itertools.accumulate(range(1, lanes), lambda pointer, _: pointer.moved(step), initial=first))
+    vectors = [join([pointer.load(side) for pointer in pointers[row::side]]) for row in range(side)]
+    low = [lane // side * side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
     for _ in range(side.bit_length() - 1):
         pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
-        vectors = [a.shuffle(half, b) for a, b in pairs for half in (picks[:side], picks[side:])]
+        vectors = [a.shuffle([pick + shift for pick in low], b) for a, b in pairs for shift in (0, side // 2)]
     return vectors

@@ -67,7 +67,10 @@ def _gelu_cubic(x: Expr) -> Expr:
 
 def gelu(node: Node[ops.Gelu], x: Expr) -> Expr:
     """(1 + tanh(z)) / 2 is logistic(2z), which does not cancel, so a large negative x has no error to magnify."""
-    return x * call("logistic", 2 * _gelu_cubic(x)) if node.op.approximate else stepwise_gelu(node, x)
+    if not node.op.approximate:
+        return stepwise_gelu(node, x)
+    gain = 2 * math.sqrt(2 / math.pi)
+    return x * call("logistic", x * call("multiply_add", x * x, gain * 0.044715, gain))
 
 
 def stepwise_gelu(node: Node[ops.Gelu], x: Expr) -> Expr:

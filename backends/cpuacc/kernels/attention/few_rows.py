@@ -16,7 +16,7 @@ from delegate.lowering import Attention, View
 from delegate.lowering.optional import LOWEST_FLOAT
 
 from ...codegen import memory
-from ...codegen.functions import VECTOR_FUNCTIONS
+from ...codegen.functions import softmax_power
 from ...codegen.vector import (
     FLOAT32,
     INT32,
@@ -151,7 +151,7 @@ class FewRows(AttentionWriter):
             powers.at(row, visible[1]).store(code.constant(-math.inf, FLOAT32, lanes))
         with code.loop(*visible, lanes, [code.constant(0, FLOAT32, lanes)] * self.rows) as loop:
             for row in rows:
-                power = VECTOR_FUNCTIONS["exp"](powers.at(row, loop.index).load(lanes) - tops[row])
+                power = softmax_power(powers.at(row, loop.index).load(lanes) - tops[row])
                 powers.at(row, loop.index).store(power)
                 loop.carried[row] += power
         return [[top, fold([total], operator.add)] for top, total in zip(tops, loop.carried, strict=True)]

@@ -14,14 +14,14 @@ from delegate.lowering import Attention
 from delegate.lowering.optional import LOWEST_FLOAT
 
 from ...codegen import memory
-from ...codegen.functions import VECTOR_FUNCTIONS
-from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, maximum, minimum, select
+from ...codegen.functions import softmax_power
+from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, join, maximum, minimum, select
 from ..evaluator import Evaluator, lanes_for
 from ..loop_nest import Cursor, Tasks, Tiling, Work, move, start
 from .common import AttentionWriter, Matrix
 
 _BLOCK = 48  # keys, which with their values and scores stay in the first cache
-_exp = VECTOR_FUNCTIONS["exp"]
+_POWERS_AT_ONCE = 2
 
 
 class ManyRows(AttentionWriter):
@@ -68,7 +68,7 @@ class ManyRows(AttentionWriter):
             old_top, total = block.carried
             begin, stop = maximum(block.index, first), minimum(block.index + _BLOCK, end)
             top = self._score(keys, values, masks, begin, stop, old_top)
-            shrinkage = _exp(old_top - top)
+            shrinkage = softmax_power(old_top - top)
             block.carried = [top, self._exponentiate(stop - begin, top, total * shrinkage)]
             self._weigh(values.starting_at(begin, 0), stop - begin, shrinkage)
 
@@ -102,11 +102,14 @@ class ManyRows(AttentionWriter):
         return group.carried[0]
 
     def _exponentiate(self, count: Value, top: Value, total: Value) -> Value:
-        with self.code.loop(0, count, carry=[total]) as loop:
-            score = self._scores.moved(loop.index * self.lanes)
-            power = _exp(score.load(self.lanes) - top)
-            score.store(power)
-            loop.carried = [loop.carried[0] + power]
+        """Several keys at a time, since each power is a long chain of instructions."""
+        lanes = self.lanes * _POWERS_AT_ONCE
+        self._scores.moved(count * self.lanes).store(self.code.constant(-math.inf, FLOAT32, lanes - self.lanes))
+        with self.code.loop(0, count, _POWERS_AT_ONCE, [total]) as loop:
+            scores = self._scores.moved(loop.index * self.lanes)
+            powers = softmax_power(scores.load(lanes) - join([top] * _POWERS_AT_ONCE))
+            scores.store(powers)
+            loop.carried = [sum(powers.parts(self.lanes), loop.carried[0])]
         return loop.carried[0]
 
     def _weigh(self, values: Matrix, count: Value, shrinkage: Value) -> None:
