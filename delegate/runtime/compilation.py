@@ -11,6 +11,7 @@ from typing import Any
 from ..backend import Backend, Workload
 from ..errors import BackendUnavailableError, BackendWarning
 from ..graph import Graph, Node, Tensor, Varying
+from .asymmetry import asymmetric_graph
 from .diagnostics import log
 from .partition import partition
 from .passes import fold_constants, remove_dead_nodes, simplify
@@ -35,6 +36,8 @@ class Compilation:
     def __init__(self, graph: Graph, backends: Sequence[Backend], barred: Barred) -> None:
         results = [*graph.outputs.values(), *graph.lengths.values()]
         whole = Graph.of(graph.inputs, graph.nodes, {str(index): tensor for index, tensor in enumerate(results)})
+        if backends[0].options.asymmetric_activations:
+            whole = asymmetric_graph(whole)
         whole = remove_dead_nodes(fold_constants(whole))
         self.results = tuple(whole.outputs.values())
         printed = [tensor for node in whole.nodes for tensor in node.outputs] if backends[0].options.debug_data else []

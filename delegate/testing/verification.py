@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..backend import Options
 from ..errors import ExecutionError, UnsupportedError
 from ..graph import Array, Graph, Tensor
 from ..runtime.network import Network, load
@@ -42,7 +43,8 @@ def verify(
             raise DeclinedError(str(error)) from None
     if network.stages and all(stage.backend.lower() != backend.lower() for stage in network.stages):
         raise DeclinedError(f"{backend} takes no node of the graph")
-    reference, rng = load(graph, [REFERENCE_BACKEND]), np.random.default_rng(seed)
+    is_asymmetric = Options.parse({"backends": [backend], **options}).asymmetric_activations
+    reference, rng = load(graph, [REFERENCE_BACKEND], asymmetric_activations=is_asymmetric), np.random.default_rng(seed)
     for run in range(RUNS):
         feed, expected = _reference_run(reference, inputs or {}, rng)
         for name, actual in network.run(feed).items():

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from ..backend import Backend
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
+from ..runtime.asymmetry import asymmetric_op
 from ..runtime.folding import Allowance, fold
 from .blockwise import blockwise_weights
 from .host import ABSENT
@@ -100,7 +101,7 @@ class Importer:
         provisional: bool = False,
         open_extents: OpenExtents | None = None,
     ) -> None:
-        self._backends = backends
+        self._backends, self.options = backends, backends[0].options
         self.subgraph, self.provisional, self.open_extents = subgraph, provisional, open_extents
         self.graph, self.allowance = Graph(), Allowance()
         self.tensors: dict[int, Tensor] = {}
@@ -332,6 +333,8 @@ class Source:
 
     def apply(self, op: Op, *inputs: Tensor, only_output: int | None = None) -> tuple[Tensor, ...]:
         """Add the node whose first outputs are this node's, or one of them, quantised as the model declares."""
+        if self._importer.options.asymmetric_activations:  # already here, so that the backends are asked about it
+            op = asymmetric_op(op, inputs)
         positions = range(len(self.host.outputs)) if only_output is None else [only_output]
         quantizations = [self.output_type(position).quantization for position in positions]
         return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=quantizations, name=self.name))

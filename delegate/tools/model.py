@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -21,6 +22,7 @@ from ..tflite.bundle import is_bundle, main_model
 from .files import File, blaming, one_line
 
 _OUTPUTS_FIELD = 8  # where a SubGraph's vtable says that its list of outputs is
+_OPTIONS_FIELD = 12  # and an Operator's, its options
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,27 @@ class Model:
         other.content = bytes(content) + struct.pack(f"<I{len(indices)}i", len(indices), *indices)
         interpreter = Interpreter(model_content=other.content)
         other.outputs = [self._port(interpreter, index, str(index)) for index in indices]
+        return other
+
+    def with_asymmetric_inputs(self) -> Model:
+        """A copy in which each node that has the option `asymmetric_quantize_inputs` sets it.
+
+        New tables of options go at the end, as in `exposing`.
+        """
+        content, root = bytearray(self.content), schema.Model.GetRootAs(self.content)
+        for node in (node for subgraph in _items(root, "Subgraphs") for node in _items(subgraph, "Operators")):
+            options = schema.BuiltinOptionsCreator(node.BuiltinOptionsType(), node.BuiltinOptions())
+            if not getattr(options, "asymmetricQuantizeInputs", True):
+                options.asymmetricQuantizeInputs = True
+                builder = flatbuffers.Builder(64)
+                builder.Finish(options.Pack(builder))
+                appended = builder.Output()
+                content += bytes(-len(content) % 8)
+                field = node._tab.Pos + node._tab.Offset(_OPTIONS_FIELD)
+                struct.pack_into("<I", content, field, len(content) + struct.unpack_from("<I", appended)[0] - field)
+                content += appended
+        other = copy.copy(self)
+        other.content = bytes(content)
         return other
 
     def open(

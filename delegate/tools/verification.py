@@ -82,6 +82,8 @@ def verify(
     job, parsed = as_job(model), Options.parse({"backends": backends, **options})
     if not parsed.backends or runs < 1:
         raise InputError("there is nothing to verify without a backend and a run")
+    if parsed.asymmetric_activations and isinstance(job.model, Model):  # so that the reference does the same
+        job = dataclasses.replace(job, model=job.model.with_asymmetric_inputs())
     whole = _Oracle(job, runs, tolerance)
     checked = [_verify_backend(whole, {**dataclasses.asdict(parsed), "backends": [name]}) for name in parsed.backends]
     reference = _REFERENCES[whole.resolver] if isinstance(job.model, Model) else REFERENCE_BACKEND
