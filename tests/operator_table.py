@@ -43,7 +43,8 @@ def survey(backend):
     for model, content in _models():
         delegate = Asking([backend])
         open_interpreter(content, delegate)
-        for node, report in zip(model.nodes, delegate.report(), strict=True):
+        reports = [report for report in delegate.report() if report.subgraph == 0]
+        for node, report in zip(model.nodes, reports, strict=True):
             types = taken[node.op]
             types[type_name(node)] = types.get(type_name(node), True) and report.backend is not None
     return dict(taken)

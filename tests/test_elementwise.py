@@ -207,11 +207,13 @@ def test_a_cast_to_integers_saturates(backend):
         assert result.tolist() == [least, least, max(least, -1), 1, greatest, greatest]
 
 
-def test_int4_keeps_its_sign(backend):
-    x = np.arange(-8, 8, dtype=np.int8).astype("int4")
+@pytest.mark.parametrize("bits", [2, 4])
+def test_narrow_integers_keep_their_sign(backend, bits):
+    values = range(-(2**bits) // 2, 2**bits // 2)
+    x = np.int8(values).astype(f"int{bits}")
     cast, real = run(backend, [ops.Cast("int32"), ops.Dequantize()], x, quantization=Quantization(0.5, 1))
-    assert cast.tolist() == list(range(-8, 8))
-    assert real.tolist() == [(value - 1) / 2 for value in range(-8, 8)]
+    assert cast.tolist() == list(values)
+    assert real.tolist() == [(value - 1) / 2 for value in values]
 
 
 def test_quantize_saturates_far_out_of_range(backend):

@@ -9,8 +9,10 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..bit_packing import NARROW_INTEGERS, pack
 from ..dtypes import integer_range
 from ..graph import Array, DType, Quantization, Shape
 from .compare import EXACT, Tolerance
@@ -68,6 +70,16 @@ class ModelTensor:
     signature: Shape | None = None
     variable: bool = False
     sparsity: Any = None
+    blocks: Any = None
+    """The schema's `BlockwiseQuantizationT`, for weights that have a scale for each block."""
+
+
+@dataclass(frozen=True)
+class Composite:
+    """The options of a STABLEHLO_COMPOSITE. Decompositions become the model's last subgraphs."""
+
+    name: str
+    decomposition: Model
 
 
 @dataclass(frozen=True)
@@ -117,7 +129,7 @@ class Model:
     def op(
         self, op: str, inputs: Sequence[ModelTensor | None], output: Kind, options: Any = None, version: int = 1
     ) -> ModelTensor:
-        """Add a node. `options` is one of the schema's `...OptionsT` objects, or the bytes of a custom op."""
+        """Add a node. `options` is one of the schema's `...OptionsT` objects, a `Composite`, or a custom op's bytes."""
         return self.node(op, inputs, [output], options, version)[0]
 
     def node(
@@ -148,17 +160,21 @@ class Model:
 
     def serialize(self, *other_subgraphs: Model, signatures: Sequence[Any] = ()) -> bytes:
         model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[], signatureDefs=list(signatures))
-        model.subgraphs = [subgraph._subgraph(model) for subgraph in (self, *other_subgraphs)]
+        subgraphs = [self, *other_subgraphs]
+        for subgraph in subgraphs:  # it grows on the way
+            called = (node.options.decomposition for node in subgraph.nodes if isinstance(node.options, Composite))
+            subgraphs += [body for body in dict.fromkeys(called) if body not in subgraphs]
+        model.subgraphs = [subgraph._subgraph(model, subgraphs) for subgraph in subgraphs]
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
 
-    def _subgraph(self, model: Any) -> Any:
+    def _subgraph(self, model: Any, subgraphs: Sequence[Model]) -> Any:
         return schema.SubGraphT(
             tensors=[_tensor(model, tensor, tensor in self._constants) for tensor in self.tensors],
             inputs=_indices(self.inputs),
             outputs=_indices(self.results()),
-            operators=[_operator(model, node) for node in self.nodes],
+            operators=[_operator(model, node, subgraphs) for node in self.nodes],
         )
 
 
@@ -181,17 +197,19 @@ def _tensor(model: Any, tensor: ModelTensor, constant: bool) -> Any:
             zeroPoint=list(quantization.zero_points),
             quantizedDimension=quantization.axis,
         )
+    if tensor.blocks:
+        kind = schema.QuantizationDetails.BlockwiseQuantization
+        result.quantization = schema.QuantizationParametersT(detailsType=kind, details=tensor.blocks)
     if constant:
         data = np.asarray(tensor.values).ravel()
-        if data.dtype == "int4":
-            halves = np.pad(data.astype(np.int8).view(np.uint8) & 15, (0, data.size % 2))
-            data = halves[::2] | halves[1::2] << 4
+        if data.dtype.name in NARROW_INTEGERS:
+            data = pack(data, NARROW_INTEGERS[data.dtype.name])
         result.buffer = len(model.buffers)
         model.buffers.append(schema.BufferT(data=data.view(np.uint8)))
     return result
 
 
-def _operator(model: Any, node: ModelNode) -> Any:
+def _operator(model: Any, node: ModelNode, subgraphs: Sequence[Model]) -> Any:
     custom = not node.op.isupper()
     code = schema.BuiltinOperator.CUSTOM if custom else getattr(schema.BuiltinOperator, node.op)
     operator = schema.OperatorT(
@@ -210,6 +228,10 @@ def _operator(model: Any, node: ModelNode) -> Any:
     )
     if custom:
         operator.customOptions = list(node.options or b"")
+    elif isinstance(node.options, Composite):
+        operator.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+        number = subgraphs.index(node.options.decomposition)
+        operator.builtinOptions2 = schema.StableHLOCompositeOptionsT(node.options.name, number, flexbuffers.Dumps({}))
     elif node.options is not None:
         operator.builtinOptions = node.options
         operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(node.options).__name__.removesuffix("T"))

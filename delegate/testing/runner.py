@@ -20,6 +20,7 @@ from .model import Model
 
 REFERENCE_HOST = "ai_edge_litert"
 RUNS = 2
+_ORDINARY_KERNELS = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
 
 
 class DeclinedError(DelegateError):
@@ -31,7 +32,7 @@ def open_interpreter(
 ) -> Any:
     """With a delegate, the interpreter has no other; without one, it uses the reference kernels."""
     module = importlib.import_module(f"{host}.interpreter")
-    resolver = resolver or ("BUILTIN_WITHOUT_DEFAULT_DELEGATES" if delegate else "BUILTIN_REF")
+    resolver = resolver or (_ORDINARY_KERNELS if delegate else "BUILTIN_REF")
     return module.Interpreter(
         model_content=content,
         experimental_delegates=[delegate] if delegate else [],
@@ -61,10 +62,11 @@ def reference_outputs(model: Model, runs: Sequence[Sequence[Array]]) -> list[lis
         for tensor, array in zip(results, outputs[0], strict=True):
             tensor.shape = array.shape
         return outputs
-    try:
-        interpreter = open_interpreter(model.serialize())
-    except ValueError:  # the op has no reference kernel, so the ordinary one defines it
-        interpreter = open_interpreter(model.serialize(), resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+    try:  # where an op has no reference kernel, or that refuses the weights, the ordinary one defines it
+        is_blockwise = any(tensor.blocks for tensor in model.tensors)
+        interpreter = open_interpreter(model.serialize(), resolver=_ORDINARY_KERNELS if is_blockwise else "")
+    except ValueError:
+        interpreter = open_interpreter(model.serialize(), resolver=_ORDINARY_KERNELS)
     interpreter.allocate_tensors()
     outputs = [invoke(interpreter, run) for run in runs]
     shapes = {detail["index"]: tuple(detail["shape"].tolist()) for detail in interpreter.get_tensor_details()}

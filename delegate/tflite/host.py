@@ -114,7 +114,11 @@ class HostSubgraph:
     def array(self, index: int) -> Array:
         """The present contents of a tensor, in the host's own memory."""
         tensor = self.raw(index)
-        return abi.read_bytes(tensor).view(as_dtype(abi.ELEMENT_TYPES[tensor.type])).reshape(abi.read_ints(tensor.dims))
+        dtype, shape = as_dtype(abi.ELEMENT_TYPES[tensor.type]), abi.read_ints(tensor.dims)
+        try:
+            return abi.read_bytes(tensor).view(dtype).reshape(shape)
+        except ValueError:  # the host hands a caller's tensor on to a subgraph without checking it
+            raise GraphError(f"{self.name(index)!r} is {dtype}{list(shape)}, but has {tensor.bytes} bytes") from None
 
     def resize(self, index: int, shape: Shape) -> None:
         tensor = self.raw(index)

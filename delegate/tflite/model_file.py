@@ -11,9 +11,11 @@ import mmap
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from . import abi
 
-_IDENTIFIER = b"TFL3"  # a model's second word; the first is the offset of its root table
+_IDENTIFIER = int.from_bytes(b"TFL3", "little")  # a model's second word; the first is the offset of its root table
 _FURTHEST_ROOT = 4096  # builders write the root last, which puts it right behind those words
 # The numbers of fields in their tables, and of a member of a union, from the schema.
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _OPERATORS, _OPTIONS_TYPE, _OPTIONS, _NAME = 2, 1, 2, 3, 11, 12, 0
@@ -59,15 +61,15 @@ class ModelFile:
 
 def _starts_before(name: int) -> Iterator[int]:
     """Backwards and a page at a time, since the page before the model's first may not be readable."""
-    end = name
+    end = name  # strings are aligned to the model's words, wherever the model lies
     while True:
-        page = (end - 1) // mmap.PAGESIZE * mmap.PAGESIZE
-        content = ctypes.string_at(page, end - page + len(_IDENTIFIER) - 1)
-        while (position := content.rfind(_IDENTIFIER)) >= 0:
-            start, content = page + position - 4, content[:position]
-            if (name - start) % 4 == 0 and 8 <= _word(start) < min(_FURTHEST_ROOT, name - start):
+        count = (end - 4) % mmap.PAGESIZE // 4 + 1  # the words that begin in the same page as the last
+        end -= 4 * count
+        words = np.frombuffer(abi.memory_at(end, 4 * count), "<u4")
+        for position in reversed((words == _IDENTIFIER).nonzero()[0].tolist()):
+            start = end + 4 * position - 4
+            if 8 <= _word(start) < min(_FURTHEST_ROOT, name - start):
                 yield start
-        end = page
 
 
 def _composite_name(operator: int) -> int:

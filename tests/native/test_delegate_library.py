@@ -10,11 +10,13 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, X, add, sandwich_model
 from native.models import SHAPE, int8_network, written
+from tflite.test_composites import calling, subtract, swapped
 from tflite.test_dynamic_graphs import concatenate, feed, floats, ints, loop
 
 import delegate
 from delegate import tools
-from delegate.testing import Kind, Model, open_interpreter
+from delegate.testing import Kind, Model, all_cases, open_interpreter
+from delegate.testing.runner import reference_outputs
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -107,6 +109,31 @@ def test_a_matching_file_needs_no_python(hosted, compiled, tmp_path, has_package
     more = [{}, {"number-of-threads": "2"}, {"number_of_threads": "5", "backends": "cpuacc", "enable-fast-math": "0"}]
     outcomes = hosted(*((content, options | each, runs) for each in more), has_package=has_package)
     assert outcomes == ([reference(content, runs)] * 3, False)
+
+
+def test_composites_and_blockwise_weights_need_no_python(hosted, compiled, host):
+    if host != "ai_edge_litert":
+        pytest.skip("it has neither")
+    cases, expected = [], []
+    for case in all_cases():
+        if case.name in ("composite_nested_and_shared", "embedding_lookup_blockwise-int4"):
+            model = case.model()
+            runs = [model.random_inputs()]
+            expected.append([[x.tolist() for x in outputs] for outputs in reference_outputs(model, runs)])
+            cases.append((model.serialize(), compiled(model.serialize(), case.name)[0], runs))
+    assert len(cases) == 2
+    assert hosted(*cases) == (expected, False)
+
+
+def test_a_file_serves_no_other_decomposition_but_python_compiles_other_shapes(hosted, compiled, host):
+    if host != "ai_edge_litert":
+        pytest.skip("it has no composites")
+    content = calling(subtract).serialize()
+    options, _ = compiled(content)
+    (error,), _ = hosted((calling(swapped).serialize(), options, [[X, 3 * X]]))
+    assert "it was compiled for another model" in error
+    answers = [[(-2 * x).tolist()] for x in (X, X.T)]
+    assert hosted((content, options, [[X, 3 * X], [X.T, 3 * X.T]]), has_package=True) == ([answers], True)
 
 
 def test_save_cached_network_writes_the_same(hosted, tmp_path, host):

@@ -55,10 +55,23 @@ def _is_wrong_in_litert(op, model, node):
 
 
 def _is_left_unwritten(op, model, node):
-    """LiteRT's RESHAPE copies its input's bytes whatever the types, which fills only part of a wider output."""
+    """LiteRT's RESHAPE copies its input's bytes whatever the types, which fills only part of a wider output.
+
+    A composite does the same with the tensors of its decomposition.
+    """
     tensors = model.subgraphs[0].tensors
+    if any(_has_other_types_than_its_decomposition(model, each) for each in model.subgraphs[0].operators):
+        return True
     ends = [tensors[index] for index in (*node.inputs[:1], *node.outputs[:1]) if 0 <= index < len(tensors)]
     return op == "RESHAPE" and len(ends) == 2 and _bits(ends[0]) < _bits(ends[1])
+
+
+def _has_other_types_than_its_decomposition(model, node):
+    def types(graph, owner):
+        return [graph.tensors[i].type for i in (*owner.inputs, *owner.outputs) if 0 <= i < len(graph.tensors)]
+
+    body = node.builtinOptions2 and model.subgraphs[node.builtinOptions2.decompositionSubgraphIndex]
+    return body and types(model.subgraphs[0], node) != types(body, body)
 
 
 def _bits(tensor):
@@ -82,25 +95,31 @@ def _original(name):
 
 
 def _around(whole, position):
-    """A copy with one node and those that it needs, and with only their tensors, which keep their indices."""
+    """A copy with one node and those that it needs, and with only their tensors, which keep their indices.
+
+    It also has every decomposition.
+    """
     graph = whole.subgraphs[0]
     nodes, used = [], set(graph.operators[position].outputs)
     for node in reversed(graph.operators[: position + 1]):
         if used.intersection(node.outputs):
             nodes.insert(0, copy.deepcopy(node))
             used.update(node.inputs, node.outputs, node.intermediates)
+    blocks = (getattr(graph.tensors[index].quantization, "details", None) for index in used if index >= 0)
+    used.update([each.scales for each in blocks if each])
+    bodies = copy.deepcopy(whole.subgraphs[1:])
     model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[])
-    for node in nodes:
+    for node in (*(node for body in bodies for node in body.operators or ()), *nodes):
         model.operatorCodes.append(copy.copy(whole.operatorCodes[node.opcodeIndex]))
         node.opcodeIndex = len(model.operatorCodes) - 1
         node.inputs, node.outputs = list(node.inputs), list(node.outputs)
     tensors = [copy.deepcopy(graph.tensors[i]) if i in used else schema.TensorT() for i in range(max(used) + 1)]
-    for tensor in tensors:
+    for tensor in (*tensors, *(tensor for body in bodies for tensor in body.tensors)):
         if tensor.buffer:
             model.buffers.append(copy.deepcopy(whole.buffers[tensor.buffer]))
             tensor.buffer = len(model.buffers) - 1
     inputs = [index for index in graph.inputs if index in used]
-    model.subgraphs = [schema.SubGraphT(tensors, inputs, list(nodes[-1].outputs), nodes)]
+    model.subgraphs = [schema.SubGraphT(tensors, inputs, list(nodes[-1].outputs), nodes), *bodies]
     return model
 
 
@@ -111,7 +130,8 @@ def _pick(rng, model, node, wanted=lambda tensor: True):
 
 
 def _is_quantized(tensor):
-    return tensor.quantization is not None and len(tensor.quantization.scale) > 0
+    scales = getattr(tensor.quantization, "scale", None)  # blockwise weights have none here
+    return scales is not None and len(scales) > 0
 
 
 def _integer(rng, old):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from ...dtypes import as_dtype
 from ...graph import Quantization
 from ..case import cases
 from ..model import Kind, Model
@@ -62,6 +63,14 @@ def dequantize_every_float16(model: Model) -> None:
 def dequantize_weights(model: Model, kind: Kind) -> None:
     weights = model.op("DEQUANTIZE", [model.random_constant((3, 17), kind)], FLOAT, version=3)
     model.op("ADD", [model.input((3, 17), FLOAT), weights], FLOAT, schema.AddOptionsT())
+
+
+@cases(dtype=("int4", "int2"))
+def unpack_weights(model: Model, dtype: str) -> None:
+    """The last byte is not full."""
+    for op, quantization in ("DEQUANTIZE", Quantization([0.1, 0.7, 3])), ("CAST", None):
+        weights = model.op(op, [model.random_constant((3, 17), Kind.quantized(as_dtype(dtype), quantization))], FLOAT)
+        model.op("ADD", [model.input((3, 17), FLOAT), weights], FLOAT, schema.AddOptionsT())
 
 
 @cases(dtype=_CASTABLE)

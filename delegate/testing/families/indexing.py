@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from ...dtypes import as_dtype
 from ...graph import Quantization, Shape
 from ..case import cases
 from ..model import Kind, Model, ModelTensor
@@ -41,10 +42,12 @@ def embedding_lookup(model: Model) -> None:
         model.op("EMBEDDING_LOOKUP", [_indices(model, (5,), 9), model.random_constant((9, 2, 17), kind)], kind)
 
 
-@cases(dtype=("int8", "uint8", "int4"))
+@cases(dtype=("int8", "uint8", "int4", "int2"))
 def embedding_lookup_that_dequantizes(model: Model, dtype: str) -> None:
     for scales in (0.013, np.geomspace(1e-3, 10, 9)):
-        table = model.random_constant((9, 66), Kind.quantized(dtype, Quantization(scales)))
+        table = model.random_constant(
+            (9, 68 if dtype == "int2" else 66), Kind.quantized(as_dtype(dtype), Quantization(scales))
+        )
         model.op("EMBEDDING_LOOKUP", [_indices(model, (5,), 9), table], Kind.of("float32"))
 
 

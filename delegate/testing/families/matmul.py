@@ -28,7 +28,15 @@ def fully_connected(model: Model, scheme: Scheme, size: Shape) -> None:
     dense(model, scheme, scheme.input(model, (rows, depth)), units, fusedActivationFunction=activation)
 
 
-@cases(scheme={name: scheme for name, scheme in SCHEMES.items() if name not in BASIC})
+INT2 = {  # of the ops with weights, LiteRT has it for FULLY_CONNECTED alone
+    "int8x2": Scheme("int8", "int2", "int32", per_channel=True),
+    "int8x2_per_tensor": Scheme("int8", "int2", "int32"),
+    "int16x2": Scheme("int16", "int2", "int64", per_channel=True),
+    "dynamic_range_int2": Scheme("float32", "int2", "float32", per_channel=True),
+}
+
+
+@cases(scheme={name: scheme for name, scheme in SCHEMES.items() if name not in BASIC} | INT2)
 def fully_connected_scheme(model: Model, scheme: Scheme) -> None:
     dense(model, scheme, scheme.input(model, (5, 37)), 67, fusedActivationFunction=schema.ActivationFunctionType.RELU)
     dense(model, scheme, scheme.input(model, (1, 64)), 16, asymmetricQuantizeInputs=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...bit_packing import NARROW_INTEGERS
 from ...dtypes import integer_range
 from ...graph import Array, Quantization, Shape
 from ..compare import Tolerance
@@ -43,7 +44,8 @@ class Scheme:
             return Kind.of("uint8", -size * 0.9, size * 1.1)
         _, greatest = integer_range(self.weights)
         scales = size / greatest * model.rng.uniform(0.3, 1.5, channels if self.per_channel else 1)
-        return Kind(np.dtype(self.weights), Quantization(scales, 0, channel_axis), -greatest, greatest)
+        least = -2 if self.weights == "int2" else -greatest  # of only four values, none can be spared
+        return Kind(np.dtype(self.weights), Quantization(scales, 0, channel_axis), least, greatest)
 
     def weights_and_bias(
         self, model: Model, x: ModelTensor, shape: Shape, channel_axis: int, constant: bool = True
@@ -53,7 +55,7 @@ class Scheme:
             steps = x.kind.quantization.scales[0] * np.array(weights.quantization.scales)
             reach = min(1 / steps.max(), 2**30)
             bias = Kind(np.dtype(self.bias), Quantization(steps), -reach, reach)
-        make = model.random_constant if constant or self.weights == "int4" else model.input
+        make = model.random_constant if constant or self.weights in NARROW_INTEGERS else model.input
         model.tolerance = TOLERANCE
         return make(shape, weights), make((shape[channel_axis],), bias)
 
