@@ -18,7 +18,7 @@ from delegate.backend import Blob, DiskCache, Workload
 from delegate.graph import Varying
 from delegate.lowering.builder import LOWERINGS
 from delegate.testing import Kind, Model, all_cases, open_interpreter
-from delegate.testing.runner import invoke, reference_outputs
+from delegate.testing.runner import REFERENCE_HOST, invoke, reference_outputs
 from delegate.tflite import fingerprint
 from delegate.tflite.compiler import SubgraphCompiler
 from delegate.tflite.importer import Importer
@@ -160,6 +160,8 @@ def test_every_kind_of_op_is_restored_to_the_same_bytes(host, name, compilations
 
 
 def opens(model, host):
+    if host != REFERENCE_HOST and any(tensor.blocks for tensor in model.tensors):
+        return None  # it would drop their scales
     try:
         return open_interpreter(model.serialize(), host=host, resolver="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
     except ValueError:  # an older host lacks the op
