@@ -1,21 +1,18 @@
-"""Follows a tensor's axes through reshapes and transpositions, which merge, split and reorder them."""
+"""Follows a tensor's axes through reshapes and transpositions, which merge, split and reorder them.
+
+An axis of 6 heads starts as one `Factor`. A reshape to 2 groups of 3 splits that factor, and so says the same of every
+other tensor that has the axis. Any arrangement of the elements is then just an order of the factors.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...graph import Node, Op, Shape, Tensor, TensorType, ops
-
-
-class MismatchError(Exception):
-    """The nodes do not compute what is being looked for."""
-
-
-def need(condition: object) -> None:
-    if not condition:
-        raise MismatchError
+from ...graph import Shape, Tensor, ops
+from .reading import need
+from .rewriting import NewNodes
 
 
 class Factor:
@@ -70,32 +67,16 @@ class Factored(NamedTuple):
         return by_axis(self.factors, self.tensor.shape)
 
 
-class Arranger:
-    """Collects the nodes that bring tensors into the shapes that an op wants."""
-
-    def __init__(self, name: str) -> None:
-        self.nodes: list[Node[Any]] = []
-        self._name = name
-
-    def apply(self, op: Op, *inputs: Tensor, result: Tensor | None = None) -> Tensor:
-        type_ = op.infer(*inputs)
-        assert isinstance(type_, TensorType)
-        self.nodes.append(Node(op, inputs, (result or Tensor(self._name, type_),), self._name))
-        return self.nodes[-1].output
-
-    def arrange(self, source: Factored, axes: Sequence[Sequence[Factor]], filled: int = 0) -> Tensor:
-        """With these axes. One that the source lacks has extent 1, unless it is among the last `filled`."""
-        own, wanted = leaves(source.factors), [leaves(axis) for axis in axes]
-        for position, axis in enumerate(wanted[: len(wanted) - filled]):
-            wanted[position] = axis if any(factor in own for factor in axis) else []
-        order = joined(wanted)
-        x = self._reshaped(source.tensor, [factor.extent for factor in own])
-        if (moved := [own.index(factor) for factor in order if factor in own]) != sorted(moved):
-            x = self.apply(ops.Transpose(tuple(moved)), x)
-        if len(own) < len(order):
-            x = self._reshaped(x, [factor.extent if factor in own else 1 for factor in order])
-            x = self.apply(ops.BroadcastTo(tuple(factor.extent for factor in order)), x)
-        return self._reshaped(x, [math.prod(factor.extent for factor in axis) for axis in wanted])
-
-    def _reshaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x)
+def arrange(nodes: NewNodes, source: Factored, axes: Sequence[Sequence[Factor]], filled: int = 0) -> Tensor:
+    """The source with these axes. One that it lacks has extent 1, unless it is among the last `filled`."""
+    own, wanted = leaves(source.factors), [leaves(axis) for axis in axes]
+    for position, axis in enumerate(wanted[: len(wanted) - filled]):
+        wanted[position] = axis if any(factor in own for factor in axis) else []
+    order = joined(wanted)
+    x = source.tensor
+    if (moved := [own.index(factor) for factor in order if factor in own]) != sorted(moved):
+        x = nodes.apply(ops.Transpose(tuple(moved)), nodes.reshape(x, [factor.extent for factor in own]))
+    if len(own) < len(order):
+        x = nodes.reshape(x, [factor.extent if factor in own else 1 for factor in order])
+        x = nodes.apply(ops.BroadcastTo(tuple(factor.extent for factor in order)), x)
+    return nodes.reshape(x, [math.prod(factor.extent for factor in axis) for axis in wanted])

@@ -1,15 +1,41 @@
-"""Finds the normalisations along a last axis that converters spell out in elementwise ops and reductions."""
+"""Finds the normalisations along a last axis that converters spell out in elementwise ops and reductions.
+
+Statistics are followed through any reshapes. That is safe because each formula needs its last one to have one element
+for each row, so no step on the way can have broadcast or reordered them.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from ...graph import Graph, Node, Op, Tensor, ops
-from .factors import MismatchError, need
-from .reading import either_order, is_plain, need_one_per_row, producer, reduced_rows, scalar, with_scalar
-from .rewriting import Links, replace_nodes
+from .reading import (
+    MismatchError,
+    direct_producer,
+    either_order,
+    is_one_per_row,
+    is_plain,
+    need,
+    producer,
+    reduced_rows,
+    scalar,
+    scaling,
+    unreshaped,
+    with_scalar,
+)
+from .rewriting import Links, NewNodes, replace_nodes
+
+
+class _Formula(NamedTuple):
+    """op(x) * gain + bias."""
+
+    op: Op
+    x: Tensor
+    gain: Tensor | None = None
+    bias: Tensor | None = None
 
 
 def find_normalizations(graph: Graph) -> Graph:
@@ -17,79 +43,154 @@ def find_normalizations(graph: Graph) -> Graph:
 
 
 def _normalization(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
-    if not isinstance(node.op, ops.Mul | ops.Div | ops.Add | ops.Sub) or node.output.dtype != "float32":
+    spellings = _SPELLINGS.get(type(node.op), ())
+    if not spellings or node.output.dtype != "float32" or not node.output.size or not is_plain(node):
         return None
-    spellings = (_scaled_and_shifted,) if isinstance(node.op, ops.Add | ops.Sub) else (_standardized, _softmax)
     for spelling in spellings:
         for a, b in either_order(node):
             with contextlib.suppress(MismatchError):
-                op, x = spelling(links, node, a, b)
-                need(is_plain(node) and x.shape == node.output.shape)
-                return [Node(op, (x,), node.outputs, node.name)]
+                op, x, gain, bias = spelling(links, node, a, b)
+                need(x.shape == node.output.shape)
+                nodes = NewNodes(node)
+                x = nodes.apply(op, x)
+                for kind, operand in (ops.Mul, gain), (ops.Add, bias):
+                    if operand is not None:
+                        x = nodes.apply(kind(finite=node.op.finite), x, operand)
+                return nodes.finish()
     return None
 
 
-def _standardized(links: Links, node: Node[Any], rows: Tensor, root: Tensor) -> tuple[Op, Tensor]:
+def _scaled(links: Links, node: Node[Any], rows: Tensor, factor: Tensor) -> _Formula:
     """rows * rsqrt(mean(rows²) + epsilon), or the same with a division, where the rows may be x - mean(x)."""
-    need_one_per_row(root, rows)
-    squares, epsilon = _under_root(links, root, ops.Rsqrt if isinstance(node.op, ops.Mul) else ops.Sqrt)
+    if isinstance(node.op, ops.Div):
+        need(is_one_per_row(factor, rows))
+        (statistic, epsilon), gain = _under_root(links, factor, 0.5), None
+    else:
+        statistic, epsilon, gain = _under_inverse_root(links, factor, rows)
     with contextlib.suppress(MismatchError):
         x = _centered(links, rows)
-        need(_squared_deviations(links, squares) is x)
-        return ops.LayerNormalization(epsilon), x
-    need(_squared(links, squares) is rows)
-    return ops.RmsNormalization(epsilon), rows
+        need(_variance_of(links, statistic) is x)
+        return _Formula(ops.LayerNormalization(epsilon), x, gain)
+    need(_squared(links, _averaged(links, statistic)) is rows)
+    return _Formula(ops.RmsNormalization(epsilon), rows, gain)
 
 
-def _scaled_and_shifted(links: Links, node: Node[Any], scaled: Tensor, shift: Tensor) -> tuple[Op, Tensor]:
-    """x * r - mean(x) * r, or x * r + (0 - mean(x) * r), where r = rsqrt(variance(x) + epsilon)."""
-    need_one_per_row(shift, scaled)
-    if isinstance(node.op, ops.Add):
-        negation = producer(links, shift, ops.Sub, ops.Neg)
-        need(isinstance(negation.op, ops.Neg) or scalar(negation.inputs[0]) == 0)
-        shift = negation.inputs[-1]
-    for x, root in either_order(producer(links, scaled, ops.Mul)):
-        for mean, same_root in either_order(producer(links, shift, ops.Mul)):
-            with contextlib.suppress(MismatchError):
-                need_one_per_row(root, x)
-                squares, epsilon = _under_root(links, root, ops.Rsqrt)
-                need(producer(links, root, ops.Rsqrt) is producer(links, same_root, ops.Rsqrt))
-                need(_squared_deviations(links, squares) is x is _averaged(links, mean))
-                return ops.LayerNormalization(epsilon), x
+def _scaled_and_shifted(links: Links, node: Node[Any], scaled: Tensor, shift: Tensor) -> _Formula:
+    """TensorFlow's x * r + (bias - mean(x) * r), where r = rsqrt(variance(x) + epsilon) * gain."""
+    for x, factor in either_order(producer(links, scaled, ops.Mul)):
+        with contextlib.suppress(MismatchError):
+            need(x.shape == scaled.shape)
+            variance, epsilon, gain = _under_inverse_root(links, factor, x)
+            need(_variance_of(links, variance) is x)
+            bias = _bias_of_shift(links, shift, isinstance(node.op, ops.Sub), x, factor)
+            return _Formula(ops.LayerNormalization(epsilon), x, gain, bias)
     raise MismatchError
 
 
-def _softmax(links: Links, node: Node[Any], powers: Tensor, total: Tensor) -> tuple[Op, Tensor]:
+def _softmax(links: Links, node: Node[Any], powers: Tensor, total: Tensor) -> _Formula:
     """e / sum(e), where e = exp(x - max(x))."""
-    need(isinstance(node.op, ops.Div) and reduced_rows(links, total, ops.Sum) is powers)
+    need(reduced_rows(links, total, ops.Sum) is powers and is_one_per_row(total, powers))
     x, top = producer(links, producer(links, powers, ops.Exp).inputs[0], ops.Sub).inputs
-    need(reduced_rows(links, top, ops.ReduceMax) is x)
-    need_one_per_row(total, powers)
-    need_one_per_row(top, x)
-    return ops.Softmax(), x
+    need(is_one_per_row(top, x))
+    need(reduced_rows(links, _without_floor(links, top, -math.inf), ops.ReduceMax) is x)
+    return _Formula(ops.Softmax(), x)
 
 
-def _under_root(links: Links, root: Tensor, kind: type[Op]) -> tuple[Tensor, float]:
-    """The terms and the epsilon of root(mean(terms) + epsilon)."""
-    mean, epsilon = with_scalar(producer(links, producer(links, root, kind).inputs[0], ops.Add))
-    terms = _averaged(links, mean)
-    need(terms.size == root.size * terms.shape[-1])
-    return terms, epsilon
+_SPELLINGS = {
+    ops.Mul: (_scaled,),
+    ops.Div: (_scaled, _softmax),
+    ops.Add: (_scaled_and_shifted,),
+    ops.Sub: (_scaled_and_shifted,),
+}
+"""By the op of a formula's last node."""
+
+
+def _bias_of_shift(links: Links, shift: Tensor, is_subtracted: bool, x: Tensor, factor: Tensor) -> Tensor | None:
+    """The bias, if any, of a shift that comes to bias - mean(x) * factor, wherever the minus sign stands."""
+    per_row = is_one_per_row(shift, x)
+    find = producer if per_row else direct_producer  # a reshape would change how a gain or a bias broadcasts
+
+    def readings() -> Iterator[tuple[Tensor, bool, Tensor | None]]:
+        """The product, whether it is negated, and the bias."""
+        yield shift, is_subtracted, None
+        node = find(links, shift, ops.Neg, ops.Sub, ops.Add)
+        need(not is_subtracted)
+        if isinstance(node.op, ops.Neg):
+            yield node.inputs[0], True, None
+        for bias, product in either_order(node):
+            if scalar(bias) == 0 or not per_row:
+                yield product, isinstance(node.op, ops.Sub), None if scalar(bias) == 0 else bias
+
+    for product, is_negated, bias in readings():
+        with contextlib.suppress(MismatchError):
+            for mean, other in either_order(find(links, product, ops.Mul)):
+                is_aligned = per_row or (other is factor and is_one_per_row(mean, x))
+                if is_aligned and unreshaped(links, other) is unreshaped(links, factor):
+                    need(_averaged(links, mean if is_negated else producer(links, mean, ops.Neg).inputs[0]) is x)
+                    return bias
+    raise MismatchError
+
+
+def _under_inverse_root(links: Links, factor: Tensor, rows: Tensor) -> tuple[Tensor, float, Tensor | None]:
+    """The statistic, the epsilon and any gain of rsqrt(statistic + epsilon) * gain."""
+    readings: list[tuple[Tensor, Tensor | None]] = [(factor, None)]
+    with contextlib.suppress(MismatchError):
+        readings += either_order(direct_producer(links, factor, ops.Mul))
+    for root, gain in readings:
+        with contextlib.suppress(MismatchError):
+            need(is_one_per_row(root, rows))
+            return *_under_root(links, root, -0.5), gain
+    raise MismatchError
+
+
+def _under_root(links: Links, root: Tensor, exponent: float) -> tuple[Tensor, float]:
+    """The statistic and the epsilon of (statistic + epsilon) ** exponent, which is 0.5 or -0.5."""
+    node = producer(links, root, ops.Pow, *((ops.Sqrt,) if exponent > 0 else (ops.Rsqrt, ops.Div)))
+    if isinstance(node.op, ops.Div):
+        need(scalar(node.inputs[0]) == 1)
+        return _under_root(links, node.inputs[1], 0.5)
+    need(not isinstance(node.op, ops.Pow) or scalar(node.inputs[1]) == exponent)
+    return with_scalar(producer(links, node.inputs[0], ops.Add))
+
+
+def _variance_of(links: Links, variance: Tensor) -> Tensor:
+    """x, for mean((x - mean(x))²), or for Flax's max(0, mean(x²) - mean(x)²)."""
+    with contextlib.suppress(MismatchError):
+        squares = _averaged(links, variance)
+        with contextlib.suppress(MismatchError):
+            return _beside_its_mean(links, producer(links, squares, ops.SquaredDifference), squares)
+        return _centered(links, _squared(links, squares))
+    mean_of_squares, square_of_mean = producer(links, _without_floor(links, variance, 0), ops.Sub).inputs
+    x = _squared(links, _averaged(links, mean_of_squares))
+    need(_averaged(links, _squared(links, unreshaped(links, square_of_mean))) is x)
+    return x
+
+
+def _without_floor(links: Links, tensor: Tensor, floor: float) -> Tensor:
+    """x, for max(x, floor) or for x itself."""
+    with contextlib.suppress(MismatchError):
+        node = producer(links, tensor, ops.Maximum, ops.Clamp)
+        if node.op == ops.Clamp(floor):
+            return node.inputs[0]
+        x, number = with_scalar(node)
+        need(number == floor)
+        return x
+    return tensor
 
 
 def _averaged(links: Links, mean: Tensor) -> Tensor:
     """x, for mean(x) or sum(x) / count."""
-    scaling = producer(links, mean, ops.Mean, ops.Mul, ops.Div)
-    if isinstance(scaling.op, ops.Mean):
+    node = producer(links, mean, ops.Mean, ops.Mul, ops.Div)
+    if isinstance(node.op, ops.Mean):
         return reduced_rows(links, mean, ops.Mean)
-    total, number = with_scalar(scaling)
-    terms = reduced_rows(links, total, ops.Sum)
-    count = terms.shape[-1]
-    need(number == count if isinstance(scaling.op, ops.Div) else abs(number * count - 1) < 2**-23)
-    return terms
+    total, gain = scaling(node)
+    x = reduced_rows(links, total, ops.Sum)
+    need(abs(gain * x.shape[-1] - 1) < 2**-23)
+    return x
 
 
 def _squared(links: Links, squares: Tensor) -> Tensor:
+    """x, for x²."""
     node = producer(links, squares, ops.Square, ops.Mul, ops.Pow)
     x, last = node.inputs[0], node.inputs[-1]
     need(x.shape == squares.shape and (scalar(last) == 2 if isinstance(node.op, ops.Pow) else last is x))
@@ -101,17 +202,10 @@ def _centered(links: Links, rows: Tensor) -> Tensor:
     return _beside_its_mean(links, producer(links, rows, ops.Sub), rows)
 
 
-def _squared_deviations(links: Links, squares: Tensor) -> Tensor:
-    """x, for (x - mean(x))²."""
-    with contextlib.suppress(MismatchError):
-        return _beside_its_mean(links, producer(links, squares, ops.SquaredDifference), squares)
-    return _centered(links, _squared(links, squares))
-
-
 def _beside_its_mean(links: Links, node: Node[Any], result: Tensor) -> Tensor:
+    """x, for a node of x and mean(x) that gives the result."""
     for x, mean in either_order(node):
         with contextlib.suppress(MismatchError):
-            need_one_per_row(mean, x)
-            need(_averaged(links, mean) is x and x.shape == result.shape)
+            need(x.shape == result.shape and is_one_per_row(mean, x) and _averaged(links, mean) is x)
             return x
     raise MismatchError

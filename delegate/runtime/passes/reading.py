@@ -1,4 +1,7 @@
-"""Says what a tensor is in terms of others, for the rewrites that look for a formula. Each raises MismatchError."""
+"""Says what a tensor is in terms of others, for the rewrites that look for a formula.
+
+A function that is asked for something that the nodes do not compute raises MismatchError.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +12,30 @@ import numpy as np
 
 from ...graph import Node, Op, Tensor, ops
 from ...graph.ops.reduction import Reduction
-from .factors import MismatchError, need
 from .rewriting import Links
+
+LONGEST_CHAIN = 32
+"""How many nodes a search looks back through. Without a bound, many readers of one chain would take quadratic time."""
+
+_COMMUTATIVE = (ops.Add, ops.Mul, ops.Maximum, ops.SquaredDifference, ops.Equal, ops.NotEqual)
+
+
+class MismatchError(Exception):
+    """The nodes do not compute what is being looked for."""
+
+
+def need(condition: object) -> None:
+    if not condition:
+        raise MismatchError
 
 
 def scalar(tensor: Tensor) -> float | None:
     """The one value of a float constant, however often it holds it."""
     data = tensor.data
-    is_uniform = data is not None and data.dtype == np.float32 and data.size and (data == data.flat[0]).all()
-    return float(data.flat[0]) if data is not None and is_uniform else None
+    if data is None or data.dtype != np.float32 or not data.size:
+        return None
+    first = data.flat[0]
+    return float(first) if first == data.flat[-1] and (data == first).all() else None
 
 
 def is_plain(node: Node[Any]) -> bool:
@@ -25,20 +43,39 @@ def is_plain(node: Node[Any]) -> bool:
     return getattr(node.op, "activation", ops.Activation.NONE) is ops.Activation.NONE
 
 
-def producer(links: Links, tensor: Tensor, *kinds: type[Op]) -> Node[Any]:
-    """The node, of one of these kinds, that makes a tensor's elements, whatever reshapes come after it."""
-    while (node := links.producers.get(tensor)) and isinstance(node.op, ops.Reshape):
+def only_reshapes(node: Node[Any]) -> bool:
+    """A cast to the type that a tensor has already counts too."""
+    return isinstance(node.op, ops.Reshape | ops.Cast) and node.inputs[0].dtype == node.output.dtype
+
+
+def unreshaped(links: Links, tensor: Tensor) -> Tensor:
+    """The earliest tensor with the same elements in the same order."""
+    for _ in range(LONGEST_CHAIN):
+        node = links.producers.get(tensor)
+        if node is None or not only_reshapes(node):
+            break
         tensor = node.inputs[0]
+    return tensor
+
+
+def direct_producer(links: Links, tensor: Tensor, *kinds: type[Op]) -> Node[Any]:
+    """The node that makes a tensor, which must be of one of these kinds."""
+    node = links.producers.get(tensor)
     if node is None or not isinstance(node.op, kinds) or not is_plain(node):
         raise MismatchError
     return node
+
+
+def producer(links: Links, tensor: Tensor, *kinds: type[Op]) -> Node[Any]:
+    """Like `direct_producer`, whatever reshapes come after the node."""
+    return direct_producer(links, unreshaped(links, tensor), *kinds)
 
 
 def either_order(node: Node[Any]) -> Iterator[tuple[Tensor, Tensor]]:
     """The operands of a node that has two, and then the same swapped if that makes no difference."""
     if len(node.inputs) == 2:
         yield node.inputs[0], node.inputs[1]
-        if isinstance(node.op, ops.Add | ops.Mul | ops.SquaredDifference | ops.Equal | ops.NotEqual):
+        if isinstance(node.op, _COMMUTATIVE):
             yield node.inputs[1], node.inputs[0]
 
 
@@ -50,6 +87,13 @@ def with_scalar(node: Node[Any]) -> tuple[Tensor, float]:
     raise MismatchError
 
 
+def scaling(node: Node[Any]) -> tuple[Tensor, float]:
+    """The operand that a Mul or a Div scales by a number, and the gain."""
+    x, number = with_scalar(node)
+    need(0 < abs(number) < np.inf)
+    return x, number if isinstance(node.op, ops.Mul) else 1 / number
+
+
 def reduced_rows(links: Links, statistic: Tensor, kind: type[Reduction]) -> Tensor:
     """The tensor along whose last axis the statistic was taken."""
     node = producer(links, statistic, kind)
@@ -58,6 +102,6 @@ def reduced_rows(links: Links, statistic: Tensor, kind: type[Reduction]) -> Tens
     return x
 
 
-def need_one_per_row(statistic: Tensor, x: Tensor) -> None:
-    """That it broadcasts along the last axis of `x`, and along no other."""
-    need(x.rank and (1,) * (x.rank - statistic.rank) + statistic.shape == (*x.shape[:-1], 1))
+def is_one_per_row(statistic: Tensor, x: Tensor) -> bool:
+    """Whether it broadcasts along the last axis of `x`, and along no other."""
+    return x.rank > 0 and (1,) * (x.rank - statistic.rank) + statistic.shape == (*x.shape[:-1], 1)

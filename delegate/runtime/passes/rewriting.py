@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ...graph import Graph, Node, Shape, Tensor, ops
+from ...graph import Graph, Node, Op, Shape, Tensor, TensorType, ops
 
 Axes = tuple[int | None, ...]
 """For each axis of a tensor, the axis of another that it is; or None for an added one, of extent 1."""
@@ -41,6 +42,28 @@ class Links:
                 return Origin(node, axes, private)
             tensor, axes = node.inputs[0], tuple(None if axis is None else step[axis] for axis in axes)
         return None
+
+
+class NewNodes:
+    """Collects the nodes that are to take the place of one."""
+
+    def __init__(self, replaced: Node[Any]) -> None:
+        self._replaced = replaced
+        self._nodes: list[Node[Any]] = []
+
+    def apply(self, op: Op, *inputs: Tensor) -> Tensor:
+        name, type_ = self._replaced.name, op.infer(*inputs)
+        assert isinstance(type_, TensorType)
+        self._nodes.append(Node(op, inputs, (Tensor(name, type_),), name))
+        return self._nodes[-1].output
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x)
+
+    def finish(self) -> list[Node[Any]]:
+        """The nodes, of which the last now gives the output of the one that is replaced."""
+        self.reshape(self._nodes[-1].output, self._replaced.output.shape)
+        return [*self._nodes[:-1], dataclasses.replace(self._nodes[-1], outputs=self._replaced.outputs)]
 
 
 def replace_nodes(graph: Graph, replacement: Callable[[Node[Any], Links], Sequence[Node[Any]] | None]) -> Graph:

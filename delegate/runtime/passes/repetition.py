@@ -1,0 +1,60 @@
+"""Looks behind the nodes that only move and repeat a tensor's elements.
+
+That is how exporters write heads that share their keys, and it would copy the whole cache in each step.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...graph import Node, Tensor, ops
+from .factors import Factor, Factored, by_axis, joined
+from .reading import LONGEST_CHAIN, MismatchError, is_plain, need, only_reshapes, scaling
+from .rewriting import Links
+
+
+def unrepeated(
+    links: Links, operand: Factored, may_scale: bool = False, may_clamp: bool = True
+) -> tuple[Factored, float]:
+    """What the operand is made from, which lacks the factors along which it repeats, and the gain on the way.
+
+    The gain is 1 unless `may_scale`: a product with ones is a way to broadcast. Unless `may_clamp`, the search stops
+    at a product that makes infinity finite.
+    """
+    gain = 1.0
+    with contextlib.suppress(MismatchError):
+        for _ in range(LONGEST_CHAIN):
+            node = links.producers.get(operand.tensor)
+            if node is None or not node.inputs or not is_plain(node):
+                break
+            x, step = node.inputs[0], 1.0
+            if isinstance(node.op, ops.Mul | ops.Div):
+                x, step = scaling(node)
+                need((may_scale or step == 1) and (may_clamp or not node.op.finite))
+            operand, gain = Factored(x, _factors_of_input(node, x, operand)), gain * step
+    return operand, gain
+
+
+def _factors_of_input(node: Node[Any], x: Tensor, output: Factored) -> Sequence[Factor]:
+    match node.op:
+        case _ if only_reshapes(node):
+            return output.factors
+        case ops.Transpose():
+            axes, order = output.axes, [axis % x.rank for axis in node.op.order]
+            return joined(axes[order.index(axis)] for axis in range(x.rank))
+        case ops.BroadcastTo() | ops.Mul() | ops.Div():
+            return Factored.broadcasting(x, output.axes).factors
+        case ops.Concatenate() if all(other is x for other in node.inputs):
+            sizes = zip(output.axes, output.tensor.shape, x.shape, strict=True)
+            return joined(by_axis(axis, (after // before, before))[1] for axis, after, before in sizes)
+        case ops.Gather() if (indices := node.inputs[1].data) is not None and x.size and not node.op.batch_dims:
+            axes, axis, extent = output.axes, node.op.axis % x.rank, x.shape[node.op.axis]
+            copies = indices.size // extent
+            need(np.array_equal(indices, np.arange(extent).repeat(copies)))
+            axes[axis] = by_axis(axes[axis], (extent, copies))[0]
+            return joined(axes)
+    raise MismatchError
