@@ -1,0 +1,6 @@
+"""Attention in one kernel, which never holds the whole matrix of scores and reads only the keys that are visible."""
+
+from .few_rows import MOST_ROWS, AttentionInParts, FewRows
+from .many_rows import ManyRows
+
+__all__ = ["MOST_ROWS", "AttentionInParts", "FewRows", "ManyRows"]
