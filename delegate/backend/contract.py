@@ -143,7 +143,7 @@ class Backend(ABC):
     custom_ops: ClassVar[Mapping[str, Callable[[bytes], Op]]] = {}
     """By the name of a custom TFLite op: how its option bytes become an op of the backend's, on the same inputs."""
     wants_simplified_graphs: ClassVar[bool] = True
-    """Whether `compile` may get, in place of the nodes that were placed here, supported ones with the same result."""
+    """Whether `compile` may get, in place of the nodes that were placed here, supported ones for the same formula."""
 
     def __init__(self, options: Options) -> None:
         self.options = options.as_type(self.options_type)

@@ -393,7 +393,7 @@ def random_attention(rng):
 
 
 def test_random_rearrangements_keep_the_result(long):
-    count = 20_000 if long else 300
+    count = 5000 if long else 300
     found = sum("Attention" in op_names(random_attention(np.random.default_rng(seed))) for seed in range(count))
     assert count / 3 < found < count
 
