@@ -99,6 +99,40 @@ static bool add_composite(walk *self, const tflite_composite *options, int numbe
     return true;
 }
 
+/* The builtin code of the only node of subgraph `called`, nothing if it has no node, and otherwise -1. */
+static void add_short_body(uint64_t *hash, tflite_context *caller, int number, int called) {
+    tflite_context *body;
+    tflite_array *plan;
+    tflite_node *node;
+    tflite_registration *registration;
+    int code = -1, count = 1;
+    if (called != number && caller->AcquireSubgraphContext(caller, called, &body) == OK) {
+        /* A delegate's node is numbered after those that it replaces. So a plan of {1} also stands for one node. */
+        if (body->GetExecutionPlan(body, &plan) == OK && plan->size <= 1) count = plan->size;
+        else plan = NULL;
+        if (plan && count && plan->data[0] <= 1 && body->GetNodeAndRegistration(body, 0, &node, &registration) == OK)
+            code = registration->builtin_code;
+        caller->ReleaseSubgraphContext(caller, called);
+    }
+    add(hash, &code, count * sizeof code);
+}
+
+/* For the few ops whose result depends on more than their inputs and their option struct. */
+static void add_beyond_options(uint64_t *hash, tflite_context *context, int number, int code, const tflite_node *node) {
+    const char *options = node->builtin_data;
+    if (code == BUCKETIZE_OP) {
+        const tflite_bucketize *buckets = node->builtin_data;
+        add(hash, buckets ? buckets->boundaries : NULL, buckets ? buckets->count * sizeof(float) : 0);
+    } else if (code == GENERATOR_OP && node->outputs->size > 1) {
+        size_t output = node->outputs->data[1];
+        add_array(hash, output < context->tensors_size ? context->tensors[output].dims : NULL);
+    } else if ((code == SCATTER_OP || code == REDUCE_WINDOW_OP) && options) {
+        int called;
+        memcpy(&called, options + (code == SCATTER_OP ? SCATTER_BODY_OFFSET : REDUCE_WINDOW_BODY_OFFSET), sizeof called);
+        add_short_body(hash, context, number, called);
+    }
+}
+
 /* Sets `overwrites` if the node gives a second value to a tensor. */
 static bool add_node(walk *self, tflite_context *context, int number, int index, uint8_t *marks, bool *overwrites) {
     uint64_t *hash = &self->result->computation;
@@ -116,7 +150,10 @@ static bool add_node(walk *self, tflite_context *context, int number, int index,
     } else if (code == COMPOSITE_OP && self->follows_references) {
         if (!add_composite(self, node->builtin_data, number)) return false;
     } else {
-        add(hash, node->builtin_data, option_bytes(self->extents, code, registration->version));
+        size_t size = option_bytes(self->extents, code, registration->version);
+        add(hash, node->builtin_data, size);
+        /* The size is 0 in the table of an older file, which has no code for these ops. */
+        if (size) add_beyond_options(hash, context, number, code, node);
     }
     mark(context, marks, node->inputs, USED);
     mark(context, marks, node->intermediates, INTERMEDIATE);

@@ -13,6 +13,8 @@ enum { OK = 0, ERROR = 1 };
 enum { READ_ONLY = 1, DYNAMIC = 4 };
 enum { AFFINE_QUANTIZATION = 1, BLOCKWISE_QUANTIZATION = 2 };
 enum { CUSTOM_OP = 32, COMPOSITE_OP = 206, ALLOW_DYNAMIC_TENSORS = 1 };
+enum { BUCKETIZE_OP = 147, SCATTER_OP = 190, REDUCE_WINDOW_OP = 198, GENERATOR_OP = 204 };
+enum { SCATTER_BODY_OFFSET = 236, REDUCE_WINDOW_BODY_OFFSET = 384 }; /* of a subgraph's number, in the options */
 
 typedef struct {
     int size;
@@ -100,6 +102,11 @@ typedef struct {
     tflite_delegate *delegate;
     tflite_array *nodes, *inputs, *outputs;
 } tflite_partition;
+
+typedef struct {
+    int count;
+    const float *boundaries;
+} tflite_bucketize;
 
 typedef int (*tflite_get_node)(tflite_context *, int index, tflite_node **, tflite_registration **);
 typedef int (*tflite_acquire_context)(tflite_context *, int number, tflite_context **);

@@ -19,7 +19,10 @@ OPERANDS = {
     **dict.fromkeys(("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "SVDF"), (0, 1)),
     **dict.fromkeys(("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"), (0, 2)),
     **dict.fromkeys(("CONV_3D_TRANSPOSE", "TRANSPOSE_CONV"), (2, 1)),
-    "ONE_HOT": (2,),
+    **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN"), (0, 1)),
+    **dict.fromkeys(("ONE_HOT", "SPARSE_TO_DENSE"), (2,)),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": (0, 2),
+    "EMBEDDING_LOOKUP_SPARSE": (4,),
 }
 
 

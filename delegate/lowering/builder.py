@@ -68,6 +68,11 @@ def lookup(table: ArrayLike, index: Expr) -> Expr:
     return Load(View.constant(table).take(0, 0), index.cast(np.int32))
 
 
+def element(vector: View, index: Expr) -> Expr:
+    """The int32 index must be in range."""
+    return Load(vector.take(0, 0), index * vector.strides[0])
+
+
 def tabulated(x: Expr, function: Callable[[Expr], Expr]) -> Expr:
     """A function of one 8-bit value, as a table of its 256 results. What it requires is checked only of `x`."""
 
@@ -120,6 +125,12 @@ class Builder:
     def scatter(self, output: View, offset: Expr, value: Expr, add: bool = False) -> None:
         shape = output.shape
         self.emit(Scatter(output=output, value=spread(value, shape), offset=spread(offset, shape), add=add))
+
+    def place(self, vector: View, places: Expr) -> View:
+        """Zeros, with each element at a place of its own, counted from 1. Those whose place is 0 are dropped."""
+        slots = self.compute((vector.size + 1,), Constant(0, vector.dtype))
+        self.scatter(slots.restride(vector.shape, (0,)), places, Load(vector))
+        return slots.slice(0, 1, vector.size)
 
     def compute(self, shape: Sequence[int], value: Expr) -> View:
         output = View.empty(shape, value.dtype)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .builder import Builder, constant, spread
-from .expr import Accumulator, Expr, Load, call, maximum, select
-from .primitives import Contraction, MatMul, Primitive, Reduce
+from ..graph.ops.scattering import Combination
+from .builder import Builder, constant, element, position, spread
+from .expr import Accumulator, Constant, Expr, Load, call, maximum, minimum, select
+from .primitives import Contraction, MatMul, Primitive, Reduce, Scan, Scatter, TopK, identity
 from .view import View
 
 LOWEST_FLOAT = float(np.finfo(np.float32).min)
@@ -53,6 +54,41 @@ class BlockwiseMatMul(Contraction):
         return self.output.size * self.input.shape[-1]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CombiningScatter(Scatter):
+    """A Scatter that keeps the order of one that adds, but stores `combined(what the element held)`."""
+
+    add: bool = True
+    kind: Combination
+    condition: Expr
+    """Where it is false, the element stays as it is."""
+
+    def combined(self, before: Expr) -> Expr:
+        return select(self.condition, combine(self.kind, before, self.value), before)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowUpdates(Primitive):
+    """`value` [R, W], with `updates` [N, W] combined in turn into the rows `indices` [N], unless these are negative.
+
+    No backend gets it. It becomes a scatter if there is one that can combine so, and otherwise a search.
+    """
+
+    kind: Combination
+    indices: View
+    updates: View
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FirstEquals(Primitive):
+    """For each integer of the vector `input`, the int32 position of the first that equals it.
+
+    Its `value` is the bare accumulator.
+    """
+
+    input: View
+
+
 def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Primitive]] = ()) -> list[Primitive]:
     builder = Builder()
     for primitive in primitives:
@@ -62,6 +98,12 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
                 _expand_attention(builder, primitive)
             case BlockwiseMatMul() if BlockwiseMatMul not in keep:
                 _expand_blockwise(builder, primitive)
+            case FirstEquals() if FirstEquals not in keep:
+                _expand_first_equals(builder, primitive)
+            case RowUpdates() if primitive.kind == "sum" or CombiningScatter in keep:
+                _scatter_rows(builder, primitive)
+            case RowUpdates():
+                _search_rows(builder, primitive)
             case _:
                 builder.primitives.append(primitive)
     return builder.primitives
@@ -99,3 +141,49 @@ def _expand_blockwise(builder: Builder, product: BlockwiseMatMul) -> None:
     body = (x * weights).cast(np.float32) * Load(product.scales.split_axis(1, blocks, 1, 1))
     body = spread(body, (*product.output.shape, *extents))
     builder.emit(Reduce(output=product.output, value=product.value, kind="sum", extents=extents, body=body))
+
+
+def combine(kind: Combination, old: Expr, new: Expr) -> Expr:
+    """A minimum or a maximum keeps `old` if either is NaN."""
+    if kind in ("minimum", "maximum"):
+        return minimum(new, old) if kind == "minimum" else maximum(new, old)
+    return new if kind == "replace" else old + new if kind == "sum" else old * new
+
+
+def _scatter_rows(builder: Builder, rows: RowUpdates) -> None:
+    builder.store(rows.output, rows.value)
+    shape, index, value = rows.updates.shape, Load(rows.indices.insert_axis(1)), Load(rows.updates)
+    targets = rows.output.take(0, 0).insert_axis(0, shape[0])
+    offset = spread(maximum(index, 0) * rows.output.strides[0], shape)
+    is_used = spread(index >= 0, shape)
+    if rows.kind == "sum":
+        builder.scatter(targets, offset, select(is_used, value, -0.0), add=True)  # adding -0 changes no float
+    else:
+        builder.emit(CombiningScatter(output=targets, value=value, offset=offset, kind=rows.kind, condition=is_used))
+
+
+def _search_rows(builder: Builder, rows: RowUpdates) -> None:
+    """Each row looks through all the indices for its own."""
+    count, shape = rows.indices.size, rows.output.shape
+    is_own = call("equal", Load(rows.indices), position((shape[0], 1, count), 0))
+    if rows.kind == "replace":
+        turns = select(is_own, position((count,), 0), -1)
+        last = Load(builder.reduce("maximum", turns, (shape[0], 1, count), [2]).take(2, 0))
+        update = Load(rows.updates.take(0, 0), maximum(last, 0) * rows.updates.strides[0])
+        builder.store(rows.output, select(last >= 0, update, rows.value))
+        return
+    body = select(is_own, Load(rows.updates.transpose([1, 0])), identity(rows.kind, rows.output.dtype))
+    total = builder.reduce(rows.kind, body, (*shape, count), [2], ordered=rows.kind == "product")
+    builder.store(rows.output, combine(rows.kind, rows.value, Load(total.take(2, 0))))
+
+
+def _expand_first_equals(builder: Builder, search: FirstEquals) -> None:
+    """Sorting makes a run of each value, which begins with its first appearance."""
+    shape, rest = search.input.shape, search.input.size - 1
+    order = builder.accumulate(TopK, shape, np.int32, input=search.input)
+    in_order = builder.compute(shape, element(search.input, Load(order)))
+    differs = call("not_equal", Load(in_order.slice(0, 0, rest)), Load(in_order.slice(0, 1, rest)))
+    begins = builder.pad(builder.compute((rest,), differs.cast(np.int32)), [(1, 0)], Constant(1, np.int32))
+    runs = Load(builder.accumulate(Scan, shape, np.int32, input=begins))
+    firsts = builder.compute(shape, element(builder.place(order, runs * Load(begins)), runs - 1))
+    builder.store(search.output, Load(builder.place(firsts, Load(order) + 1)))

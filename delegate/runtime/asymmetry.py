@@ -8,7 +8,7 @@ from typing import Any
 
 from ..graph import Graph, Node, Op, Tensor, ops
 
-_WITH_THE_CHOICE = ops.FullyConnected, ops.BatchMatMul, ops.Lstm, ops.Svdf
+_WITH_THE_CHOICE = ops.FullyConnected, ops.BatchMatMul, ops.Lstm, ops.Rnn, ops.Svdf
 
 
 def asymmetric_op(op: Op, inputs: Sequence[Tensor]) -> Op:

@@ -83,6 +83,15 @@ class Composite:
 
 
 @dataclass(frozen=True)
+class WithBody:
+    """Options whose `field` is to hold the number of a subgraph, which is added as a decomposition is."""
+
+    options: Any
+    field: str
+    decomposition: Model
+
+
+@dataclass(frozen=True)
 class ModelNode:
     op: str
     inputs: Sequence[ModelTensor | None]
@@ -162,7 +171,8 @@ class Model:
         model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[], signatureDefs=list(signatures))
         subgraphs = [self, *other_subgraphs]
         for subgraph in subgraphs:  # it grows on the way
-            called = (node.options.decomposition for node in subgraph.nodes if isinstance(node.options, Composite))
+            options = (node.options for node in subgraph.nodes)
+            called = (each.decomposition for each in options if isinstance(each, Composite | WithBody))
             subgraphs += [body for body in dict.fromkeys(called) if body not in subgraphs]
         model.subgraphs = [subgraph._subgraph(model, subgraphs) for subgraph in subgraphs]
         builder = flatbuffers.Builder()
@@ -233,6 +243,13 @@ def _operator(model: Any, node: ModelNode, subgraphs: Sequence[Model]) -> Any:
         number = subgraphs.index(node.options.decomposition)
         operator.builtinOptions2 = schema.StableHLOCompositeOptionsT(node.options.name, number, flexbuffers.Dumps({}))
     elif node.options is not None:
-        operator.builtinOptions = node.options
-        operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(node.options).__name__.removesuffix("T"))
+        options = node.options
+        if isinstance(options, WithBody):
+            setattr(options.options, options.field, subgraphs.index(options.decomposition))
+            options = options.options
+        name = type(options).__name__.removesuffix("T")
+        if hasattr(schema.BuiltinOptions, name):
+            operator.builtinOptions, operator.builtinOptionsType = options, getattr(schema.BuiltinOptions, name)
+        else:  # the first union is full
+            operator.builtinOptions2, operator.builtinOptions2Type = options, getattr(schema.BuiltinOptions2, name)
     return operator

@@ -20,6 +20,9 @@ OK, ERROR = 0, 1
 READ_ONLY, DYNAMIC = 1, 4  # TfLiteAllocationType
 AFFINE_QUANTIZATION, BLOCKWISE_QUANTIZATION = 1, 2
 CUSTOM_OP, COMPOSITE_OP = 32, 206
+BUCKETIZE_OP, GENERATOR_OP = 147, 204
+BODY_OFFSETS = {190: 236, 198: 384}
+"""For STABLEHLO_SCATTER and STABLEHLO_REDUCE_WINDOW: where the options hold the number of the body's subgraph."""
 ALLOW_DYNAMIC_TENSORS = 1
 
 ELEMENT_TYPES = {
@@ -219,6 +222,14 @@ def read_ints(address: int | None) -> tuple[int, ...]:
 
 def read_floats(address: int | None) -> tuple[float, ...]:
     return tuple((c_float * c_int.from_address(address).value).from_address(address + 4)) if address else ()
+
+
+def bucket_boundaries(options: int | None) -> bytes:
+    """The floats that BUCKETIZE's options, a count and a pointer, lead to."""
+    if not options:
+        return b""
+    count, address = c_int.from_address(options).value, c_void_p.from_address(options + ctypes.sizeof(c_void_p)).value
+    return ctypes.string_at(address, 4 * count) if address else b""
 
 
 def int_array(values: Sequence[int]) -> ctypes.Array[c_int]:

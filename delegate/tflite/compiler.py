@@ -104,6 +104,11 @@ class SubgraphCompiler:
             for index, node in subgraph.nodes.items()
             for body in subgraph.called_by(node)
         }
+        calls |= {
+            (number, bool(verdict.backend))
+            for index, verdict in self.verdicts.items()
+            if (number := subgraph.body_number(index)) is not None
+        }
         return ClaimRecord(
             waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts), sorted(calls), to_json(rows)
         )

@@ -93,6 +93,7 @@ class _Walk:
                 computation.add_memory(node.custom_initial_data, node.custom_initial_data_size)
             elif code != abi.COMPOSITE_OP:
                 computation.add_memory(node.builtin_data, option_bytes(code, registration.version))
+                self._add_beyond_options(subgraph, index)
             elif node.builtin_data:
                 self._add_composite(abi.CompositeOptions.from_address(node.builtin_data), subgraph.number)
             used.update(abi.read_ints(node.inputs))
@@ -121,6 +122,18 @@ class _Walk:
         self.computation.add_integers(*outline.inputs)
         self.computation.add_integers(*outline.outputs)
         self.add_tensors(body, tensors.union(outline.inputs, outline.outputs))
+
+    def _add_beyond_options(self, subgraph: HostSubgraph, index: int) -> None:
+        """For the few ops whose result depends on more than their inputs and their option struct."""
+        node, registration = subgraph.raw_node(index)
+        if registration.builtin_code == abi.BUCKETIZE_OP:
+            self.computation.add(abi.bucket_boundaries(node.builtin_data))
+        elif registration.builtin_code == abi.GENERATOR_OP:
+            for output in abi.read_ints(node.outputs)[1:2]:
+                self.computation.add_array(subgraph.raw(output).dims if output != ABSENT else None)
+        elif (number := subgraph.body_number(index)) is not None:
+            codes = subgraph.short_body(number)
+            self.computation.add_integers(*((-1,) if codes is None else codes))
 
     def _add_composite(self, options: abi.CompositeOptions, number: int) -> None:
         """Its name and attributes have no say in what it computes."""

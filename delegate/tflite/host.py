@@ -58,6 +58,27 @@ class HostSubgraph:
             raise GraphError(f"the interpreter has no subgraph {number}")
         return HostSubgraph(address, number, range(node_count), self.functions)
 
+    def body_number(self, index: int) -> int | None:
+        """If the node combines elements by another subgraph, as STABLEHLO_SCATTER does: which one."""
+        node, registration = self.raw_node(index)
+        offset = abi.BODY_OFFSETS.get(registration.builtin_code)
+        return ctypes.c_int.from_address(node.builtin_data + offset).value if offset and node.builtin_data else None
+
+    def short_body(self, number: int) -> tuple[int, ...] | None:
+        """The builtin codes of another subgraph's nodes, if it exists and the model gives it at most one."""
+        found, plan = ctypes.c_void_p(), ctypes.c_void_p()
+        acquire = abi.AcquireContext(self.functions.acquire_context)
+        if number == self.number or acquire(self.address, number, found) != abi.OK or not found.value:
+            return None
+        body = HostSubgraph(found.value, number, (), self.functions)
+        try:
+            body.call("GetExecutionPlan", plan)
+        finally:
+            body.context.ReleaseSubgraphContext(found, number)
+        # A delegate's node is numbered after those that it replaces. So a plan of (1,) also stands for one node.
+        indices = abi.read_ints(plan.value)
+        return tuple(body.raw_node(0)[1].builtin_code for _ in indices) if indices in ((), (0,), (1,)) else None
+
     def _context_of(self, number: int) -> int | None:
         found = ctypes.c_void_p()
         if abi.AcquireContext(self.functions.acquire_context)(self.address, number, found) != abi.OK or not found.value:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
 from delegate.lowering import Load, Map, Scatter, View
+from delegate.lowering.optional import CombiningScatter
 
 from ..codegen.memory import MAX_SHUFFLED_STRIDE
 from ..codegen.vector import Code
@@ -18,17 +20,18 @@ from .transposing import find_crossing, write_transposing
 def write_map(code: Code, primitive: Map | Scatter) -> Work:
     output, target = primitive.output, code.target
     scatter = primitive if isinstance(primitive, Scatter) else None
-    adds = scatter is not None and scatter.add
-    value = Formula(primitive.value + Load(output, scatter.offset) if scatter and adds else primitive.value, target)
+    if scatter and scatter.add:
+        return _write_in_order(code, scatter)
+    value = Formula(primitive.value, target)
     offset = Formula(scatter.offset, target) if scatter else None
     views = [output, *value.views, *(offset.views if offset else ())]
-    order = range(output.rank) if adds else sorted(range(output.rank), key=lambda axis: -abs(output.strides[axis]))
+    order = sorted(range(output.rank), key=lambda axis: -abs(output.strides[axis]))
     axes = axes_of(views, order)
     if not scatter and (crossing := find_crossing(axes, value, output)):
         return write_transposing(code, axes, value, output, crossing)
 
-    # A vector is stored to one place, and an overlapping tile would add twice.
-    possible = [axis for axis in axes if not adds and not (offset and offset.root in offset.varying(axis))]
+    # A vector is stored to one place.
+    possible = [axis for axis in axes if not (offset and offset.root in offset.varying(axis))]
     along = min(reversed(possible), key=lambda axis: cycles_along(axis, [value], output, target), default=SINGLE)
     *outer, rows = [SINGLE, *(axis for axis in axes if axis is not along)]
     tiling = Tiling(along, tile_size(along, [value], output, target))
@@ -49,7 +52,31 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
                 evaluator = Evaluator(code, [move(at_row, along, tiling.first(code, tile.index))], along, tiling.size)
                 evaluator.known.update(fixed.known)
                 evaluator.store(output, evaluator.run(value), shift)
-    return Work(len(tasks), 0 if adds else cycles * output.size)  # no cycles, no threads: additions keep their order
+    return Work(len(tasks), cycles * output.size)
+
+
+def _write_in_order(code: Code, scatter: Scatter) -> Work:
+    """A scatter whose positions may meet in one element. It is a single task, and its tiles do not overlap."""
+    output, target = scatter.output, code.target
+    before = Load(output, scatter.offset)
+    after = scatter.combined(before) if isinstance(scatter, CombiningScatter) else scatter.value + before
+    value, offset = Formula(after, target), Formula(scatter.offset, target)
+    views = [output, *value.views, *offset.views]
+    axes = axes_of(views, range(output.rank))
+    along = next((a for a in axes if a.stride(output) == 1 and offset.root not in offset.varying(a)), SINGLE)
+    size = min(along.extent, 4 * target.lanes)
+    whole = along.extent - along.extent % size
+    row = start(code, views)
+    with contextlib.ExitStack() as loops:
+        for axis in (axis for axis in axes if axis is not along):
+            row = move(row, axis, loops.enter_context(code.loop(0, code.parameter(axis.extent))).index)
+        shift = Evaluator(code, [row], SINGLE, 1).run(offset)
+        for first, end, count in (0, whole, size), (whole, along.extent, along.extent - whole):
+            if count:
+                with code.loop(first, end, count) as tile:
+                    evaluator = Evaluator(code, [move(row, along, tile.index)], along, count)
+                    evaluator.store(output, evaluator.run(value), shift)
+    return Work(1, 0)
 
 
 def cycles_along(axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target) -> float:

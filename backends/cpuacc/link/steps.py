@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from delegate.graph import Varying
 from delegate.lowering import Attention, Map, Primitive, Reduce, Scan, Scatter, Storage, TopK
+from delegate.lowering.optional import FirstEquals
 
 from ..codegen.vector import Address, Argument, Code
 from ..kernels.attention import AttentionInParts, FewRows, ManyRows
 from ..kernels.depthwise import Depthwise, DepthwiseWriter
 from ..kernels.elementwise import write_map
+from ..kernels.first_equals import write_first_equals
 from ..kernels.loop_nest import Work
 from ..kernels.product import Layout, Product, write_product
 from ..kernels.reduce import write_reduce
@@ -58,6 +60,8 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
             work = write_reduce(code, primitive)
         case Scan():
             work = write_scan(code, primitive)
+        case FirstEquals():
+            work = write_first_equals(code, primitive)
         case AttentionInParts():
             work = FewRows(code, primitive).write()
         case Attention():

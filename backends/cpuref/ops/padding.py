@@ -17,3 +17,10 @@ def pad(node: Node[ops.Pad], x: Array, value: Array | None = None) -> Array:
     padded = np.full(node.output.shape, node.output.zero_point if value is None else value.reshape(()), x.dtype)
     padded[tuple(slice(before, before + extent) for (before, _), extent in zip(paddings, x.shape, strict=True))] = x
     return padded
+
+
+@reference(ops.Dilate)
+def dilate(node: Node[ops.Dilate], x: Array, value: Array) -> Array:
+    result = np.full(node.output.shape, value.reshape(()), x.dtype)
+    result[tuple(slice(None, None, step) for step in node.op.steps)] = x
+    return result

@@ -48,3 +48,16 @@ def _finish(node: Node[Any], values: Array) -> Array:
         return np.asarray(np.clip(values, *activation_range(output, activation)), output.dtype)
     largest = np.finfo(output.dtype).max
     return activate(np.clip(values, -largest, largest).astype(output.dtype), activation)
+
+
+@reference(ops.ReduceWindow)
+def reduce_window(node: Node[ops.ReduceWindow], x: Array, initial: Array) -> Array:
+    op, result = node.op, np.full(node.output.shape, initial.reshape(()))
+    for tap in np.ndindex(op.size):
+        axes = zip(tap, op.dilation, op.stride, result.shape, strict=True)
+        values = x[tuple(slice(i * step, i * step + n * stride, stride) for i, step, stride, n in axes)]
+        if op.kind in ("sum", "product"):
+            result = result + values if op.kind == "sum" else result * values
+        else:
+            result = np.where(values < result if op.kind == "minimum" else values > result, values, result)
+    return result

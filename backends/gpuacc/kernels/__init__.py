@@ -8,6 +8,7 @@ from typing import Any
 
 from delegate import lowering
 from delegate.lowering import Primitive, Program, Storage
+from delegate.lowering.optional import CombiningScatter
 
 from ..target import Target
 from . import attention, blockwise, contraction, elementwise, reduce, scan, top_k, window
@@ -15,7 +16,7 @@ from .kernel import Kernel
 
 __all__ = ["KEPT", "Kernel", "kernel_for", "prepare"]
 
-KEPT = (lowering.Attention, lowering.BlockwiseMatMul)
+KEPT = (lowering.Attention, lowering.BlockwiseMatMul, CombiningScatter)
 """The optional primitives that have kernels."""
 
 _REWRITES: dict[type[Primitive], Callable[[Any, Target], Iterable[Primitive]]] = {
@@ -30,6 +31,7 @@ _REWRITES: dict[type[Primitive], Callable[[Any, Target], Iterable[Primitive]]] =
 _KERNELS: dict[type[Primitive], type[Kernel[Any, Any]]] = {
     lowering.Map: elementwise.MapKernel,
     lowering.Scatter: elementwise.ScatterKernel,
+    CombiningScatter: elementwise.ScatterKernel,
     lowering.Reduce: reduce.ReduceKernel,
     lowering.Pool: window.PoolKernel,
     lowering.DepthwiseConv: window.DepthwiseKernel,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from delegate.lowering import Load, Map, Scatter, coalesce
+from delegate.lowering.optional import CombiningScatter
 
 from ..expressions import define_store, run_length
 from ..source import Launch, Source
@@ -76,7 +77,10 @@ class ScatterKernel(Kernel[Scatter, Schedule]):
         output, value, indices, turns = scatter.output, scatter.value, {"position": scatter.output.rank}, 1
         if scatter.add:
             before = Load(output, scatter.offset)
-            value = before | value if output.dtype.kind == "b" else before + value
+            if isinstance(scatter, CombiningScatter):
+                value = scatter.combined(before)
+            else:
+                value = before | value if output.dtype.kind == "b" else before + value
             if output.rank:
                 indices, turns = {"turn": 1, "position": output.rank - 1}, output.shape[0]
                 source.define(TURNS=source.argument(turns))

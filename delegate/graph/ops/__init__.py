@@ -4,6 +4,7 @@ from .activation import *
 from .arithmetic import *
 from .attention import *
 from .attributes import *
+from .binning import *
 from .blockwise import *
 from .comparison import *
 from .conversion import *
@@ -16,11 +17,14 @@ from .matmul import *
 from .normalization import *
 from .padding import *
 from .pooling import *
+from .random_bits import *
 from .recurrent import *
 from .reduction import *
 from .resize import *
+from .scattering import *
 from .search import *
 from .shape import *
 from .signal import *
+from .simple_recurrent import *
 from .slicing import *
 from .unary import *

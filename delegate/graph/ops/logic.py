@@ -2,7 +2,7 @@
 
 from .elementwise import Binary, Elements, Unary
 
-__all__ = ["And", "Not", "Or", "RightShift", "Xor"]
+__all__ = ["And", "LeftShift", "Not", "Or", "RightShift", "Xor"]
 
 _BITS = Elements.BOOL | Elements.STORED
 
@@ -33,5 +33,11 @@ class Not(Unary):
 
 class RightShift(Binary):
     """a >> b, keeping the sign. The count is held between 0 and the type's width less one."""
+
+    takes = Elements.STORED
+
+
+class LeftShift(Binary):
+    """a << b. A count that is negative, or not below the type's width, gives 0."""
 
     takes = Elements.STORED

@@ -7,7 +7,7 @@ from ..op import Op, require, require_same_dtype
 from ..types import Tensor, TensorType
 from .shape import rearranged
 
-__all__ = ["Pad"]
+__all__ = ["Dilate", "Pad"]
 
 
 @dataclass(frozen=True)
@@ -32,3 +32,16 @@ class Pad(Op):
                 needed = 1 if self.mode == "edge" else max(pair) + (self.mode == "reflect")
                 require(extent >= needed, f"{self.mode} padding of {max(pair)} needs an extent of {needed}")
         return rearranged(x, (extent + sum(pair) for extent, pair in zip(x.shape, self.paddings, strict=True)))
+
+
+@dataclass(frozen=True)
+class Dilate(Op):
+    """Puts the elements `steps` apart along each axis, and the one element of `value` between them."""
+
+    steps: tuple[int, ...]
+
+    def infer(self, x: Tensor, value: Tensor) -> TensorType:
+        require(len(self.steps) == x.rank and min(self.steps, default=1) > 0, "each axis needs a positive step")
+        require_same_dtype(x, value)
+        require(value.size == 1, "the value must be one element")
+        return rearranged(x, (n and (n - 1) * step + 1 for n, step in zip(x.shape, self.steps, strict=True)))

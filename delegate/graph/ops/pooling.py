@@ -1,15 +1,16 @@
-"""Pools over the spatial axes of [batch, ..., channels]."""
+"""Pools over the spatial axes of [batch, ..., channels], and windows over any axes."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from ..op import Op, require, require_dtype, require_quantized
+from ..op import Op, require, require_dtype, require_quantized, require_same_dtype
 from ..types import Array, Tensor, TensorType
 from .attributes import Activation, Padding, Window, slide
+from .shape import rearranged
 
-__all__ = ["AveragePool", "L2Pool", "MaxPool"]
+__all__ = ["AveragePool", "L2Pool", "MaxPool", "ReduceWindow"]
 
 
 @dataclass(frozen=True)
@@ -72,3 +73,27 @@ class L2Pool(Pooling):
     """The root of the mean square."""
 
     dtypes = ("float32",)
+
+
+@dataclass(frozen=True)
+class ReduceWindow(Op):
+    """Combines the one element of `initial` with each window that lies wholly within `x`. All axes have a window.
+
+    Integers are taken as they are stored, and wrap around. A minimum or a maximum passes over NaN in `x`.
+    """
+
+    kind: Literal["sum", "product", "minimum", "maximum"]
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    def infer(self, x: Tensor, initial: Tensor) -> TensorType:
+        require(self.kind in ("sum", "product", "minimum", "maximum"), f"{self.kind!r} is not a kind of reduction")
+        require_dtype(x, "float32", "float64", "uint8", "int8", "int16", "int32", "int64")
+        require_same_dtype(x, initial)
+        require(initial.size == 1, "the initial value must be one element")
+        for numbers in self.size, self.stride, self.dilation:
+            is_valid = len(numbers) == x.rank and min(numbers, default=1) > 0
+            require(is_valid, "each axis needs a positive size, stride and dilation")
+        axes = zip(x.shape, self.size, self.stride, self.dilation, strict=True)
+        return rearranged(x, (max((n - (size - 1) * step - 1) // stride + 1, 0) for n, size, stride, step in axes))

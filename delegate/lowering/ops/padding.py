@@ -36,6 +36,17 @@ def pad(builder: Builder, node: Node[ops.Pad]) -> None:
         builder.store(destination, Load(source))
 
 
+@lowers(ops.Dilate)
+def dilate(builder: Builder, node: Node[ops.Dilate]) -> None:
+    x, value = map(builder.view, node.inputs)
+    inside, filler = builder.view(node.output), Load(builder.reshape(value, ()))
+    for axis, (extent, step) in enumerate(zip(x.shape, node.op.steps, strict=True)):
+        gaps = inside.slice(axis, 1, extent - 1, step).insert_axis(axis + 1, step - 1, inside.strides[axis])
+        builder.store(gaps, filler)
+        inside = inside.slice(axis, 0, extent, step)
+    builder.store(inside, Load(x))
+
+
 def _runs(mode: str, extent: int, before: int, after: int) -> list[_Run]:
     first_before, first_after, step = {
         "reflect": (before, extent - 2, -1),

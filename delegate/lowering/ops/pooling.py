@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from ...graph import Array, Node, Tensor, ops
 from ..builder import Builder, constant, lowers, table_length
 from ..expr import Expr, Load, call, clamp, select
+from ..optional import combine
 from ..primitives import Pool, Reduction
 from ..quantization import activation_range
 from ..view import View
@@ -84,3 +85,18 @@ def _finish(builder: Builder, node: Node[Any], value: Expr) -> None:
     elif activation is not ops.Activation.NONE:
         value = clamp(value, *activation_range(output, activation))
     builder.define(output, value.cast(output.dtype))
+
+
+@lowers(ops.ReduceWindow)
+def reduce_window(builder: Builder, node: Node[ops.ReduceWindow]) -> None:
+    x, initial = map(builder.view, node.inputs)
+    op, shape = node.op, node.output.shape
+    # A step that is never taken may be too long for any offset.
+    counts, steps = (*shape, *op.size), (*op.stride, *op.dilation)
+    strides = [step * stride if n > 1 else 0 for n, step, stride in zip(counts, steps, x.strides * 2, strict=True)]
+    wide = np.int32 if x.dtype.itemsize < 4 else x.dtype
+    body, ordered = Load(x.restride(counts, strides)).cast(wide), op.kind == "product" and x.dtype.kind == "f"
+    total = builder.reshape(builder.reduce(op.kind, body, counts, range(x.rank, 2 * x.rank), ordered), shape)
+    builder.define(
+        node.output, combine(op.kind, Load(builder.reshape(initial, ())).cast(wide), Load(total)).cast(x.dtype)
+    )

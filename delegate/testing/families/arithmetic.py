@@ -13,6 +13,7 @@ from ..case import cases
 from ..compare import Tolerance
 from ..model import Kind, Model, ModelTensor
 from .elementwise import FLOAT, LAST_PLACES, QUANTIZED, broadcast_pairs, every_pair, plain, sweep
+from .movement import kinds
 
 _ACTIVATIONS = range(4)
 
@@ -167,3 +168,15 @@ def atan2(model: Model, dtype: str) -> None:
     y = sweep(model, kind)
     for x in (y, model.input((131,), kind), model.constant(np.full(131, -0.0), kind)):
         model.op("ATAN2", [y, x], kind)
+
+
+@cases(dtypes={"floats": ("float16", "float32", "float64"), "integers": ("int8", "uint16", "int32", "int64", "bool")})
+def stablehlo_arithmetic(model: Model, dtypes: tuple[str, ...]) -> None:
+    """Infinity stays, an extremum with NaN is its first operand, and integers wrap whatever their scale."""
+    for kind in kinds(dtypes):
+        a, b = model.input((2, 17), kind), model.input((2, 17), kind)
+        if kind.dtype.kind == "f":
+            a.values, b.values = kind.random((2, 34), model.rng)
+            a.values[:3], b.values[:3] = (np.nan, 1, np.inf), (1, np.nan, 2)
+        for op in "ADD", "MULTIPLY", "MAXIMUM", "MINIMUM":
+            model.op(f"STABLEHLO_{op}", [a, b], kind)

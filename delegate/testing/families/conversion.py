@@ -96,3 +96,12 @@ def bitcast(model: Model) -> None:
         ("int32", (2,), "int64"),
     ):
         model.op("BITCAST", [model.input(shape, plain(source))], plain(target))
+
+
+@cases()
+def fake_quant(model: Model) -> None:
+    """Quarters lie halfway between the levels of the last node."""
+    kind = Kind.of("float32")
+    special = model.input((36,), kind, [np.nan, np.inf, -np.inf, -0.0, *np.arange(-4, 4, 0.25)])
+    for low, high, bits, x in (-3.1, 2.3, 8, None), (0.4, 3, 16, None), (-2, 1.5, 3, special):
+        model.op("FAKE_QUANT", [x or model.input((3, 67), kind)], kind, schema.FakeQuantOptionsT(low, high, bits))

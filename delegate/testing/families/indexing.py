@@ -67,3 +67,22 @@ def one_hot(model: Model, dtypes: tuple[str, ...]) -> None:
         for axis, depth, dtype in ((-1, 65, "int32"), (0, 3, "int64")):
             indices = model.input((2, 17), Kind.of(dtype, -2, depth + 1))
             model.op("ONE_HOT", [indices, model.constant(depth), *values], kind, schema.OneHotOptionsT(axis))
+
+
+@cases()
+def stablehlo_gather(model: Model) -> None:
+    """Some windows start too low or too high, and are moved."""
+    for position, kind in enumerate(kinds(("float32", "int8", "int16", "int64", "bool"))):
+        shape, window_axes, collapsed, indexed, vector_axis, sizes = (
+            ((2, 3, 2), [0, 3], [1], [2, 0], 2, [2, 1, 3]),
+            ((9, 1), [1, 2], [0], [0], 1, [1, 5, 17]),
+            ((3, 17), [], [0, 1, 2], [0, 1, 2], 0, [1, 1, 1]),
+        )[position % 3]
+        indices = model.input(shape, Kind.of("int64" if position % 2 else "int32", -2, 18 if position % 3 == 0 else 4))
+        options = schema.StablehloGatherOptionsT(window_axes, collapsed, indexed, vector_axis, sizes)
+        result = model.op("STABLEHLO_GATHER", [model.input((3, 5, 17), kind), indices], kind, options)
+        batch = [extent for axis, extent in enumerate(shape) if axis != vector_axis]
+        window = [size for axis, size in enumerate(sizes) if axis not in collapsed]
+        # TFLite takes the result's rank from the model.
+        rank = len(batch) + len(window)
+        result.shape = tuple((window if axis in window_axes else batch).pop(0) for axis in range(rank))

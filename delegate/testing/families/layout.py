@@ -78,3 +78,11 @@ def matrix_diag(model: Model, dtypes: tuple[str, ...]) -> None:
     for kind in kinds(dtypes):
         for shape in (1,), (2, 3, 16), (2, 67):
             model.op("MATRIX_DIAG", [model.input(shape, kind)], kind)
+
+
+@cases()
+def matrix_set_diag(model: Model) -> None:
+    shapes = (2, 3, 67), (17, 16), (2, 1, 4, 4)
+    for position, kind in enumerate(kinds(("float32", "int32", "int64", "int16", "int8", "uint8"))):
+        shape = shapes[position % 3]
+        model.op("MATRIX_SET_DIAG", [model.input(shape, kind), model.input((*shape[:-2], min(shape[-2:])), kind)], kind)

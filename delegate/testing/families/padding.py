@@ -38,3 +38,25 @@ def mirror_pad(model: Model, dtypes: tuple[str, ...]) -> None:
         image, row = model.input((1, 3, 4, 16), kind), model.input((2, 65), kind)
         model.op("MIRROR_PAD", [image, model.constant([[0, 0], [2, 1], [0, 3], [0, 0]])], kind, reflect)
         model.op("MIRROR_PAD", [row, model.constant([[0, 0], [65, 15]], "int64")], kind, symmetric)
+
+
+@cases()
+def dilate(model: Model) -> None:
+    for kind, steps in zip(
+        kinds(("float32", "int8", "int16", "int64")), ([2, 3, 1], [1, 1, 2], [3, 1, 4], [1, 1, 1]), strict=True
+    ):
+        model.op("DILATE", [model.input((2, 3, 17), kind), model.constant(steps), model.input((), kind)], kind)
+
+
+@cases()
+def stablehlo_pad(model: Model) -> None:
+    """Negative paddings crop, also within the gaps that dilation makes."""
+    for dtype, before, after, between in (
+        ("float32", [1, 0, 2], [0, 2, 1], [0, 0, 0]),
+        ("int8", [0, -1, -4], [1, 1, -2], [0, 1, 2]),
+        ("int16", [-1, 0, 0], [0, -2, 0], [0, 0, 0]),
+        ("int64", [0, -4, 0], [0, 3, 0], [1, 0, 0]),
+    ):
+        (kind,) = kinds((dtype,))
+        inputs = [model.input((2, 3, 17), kind), model.input((), kind)]
+        model.op("STABLEHLO_PAD", inputs, kind, schema.StablehloPadOptionsT(before, after, between))

@@ -12,7 +12,8 @@ from flatbuffers import flexbuffers
 from ...graph import Array, Shape
 from ..case import cases
 from ..compare import Tolerance
-from ..model import Kind, Model
+from ..model import Kind, Model, WithBody
+from .stablehlo import body
 
 DTYPES = ("float32", "uint8", "int8", "int16")
 TOLERANCE = Tolerance(relative=1e-6, absolute=1e-6)  # sums of inputs of size 4, in any order
@@ -99,3 +100,39 @@ def pool_3d(model: Model, dtype: str, padding: str) -> None:
         return [mean if dtype == "float32" else np.trunc(mean + np.copysign(0.5, mean)), np.nanmax(windows, (5, 6, 7))]
 
     model.tolerance, model.expected = TOLERANCE, expected
+
+
+@cases()
+def reduce_window(model: Model) -> None:
+    for dtype, function in (
+        ("float32", "MAXIMUM"),
+        ("float32", "MUL"),
+        ("float64", "MINIMUM"),
+        ("int8", "ADD"),
+        ("uint8", "MAXIMUM"),
+        ("int64", "MUL"),
+        ("int16", "ALL"),
+        ("bool", "ANY"),
+    ):
+        kind = Kind(np.dtype(dtype), None, -2, 2) if function == "ALL" else Kind.of(dtype)
+        window = [model.constant(numbers, "int64") for numbers in ([2, 3, 1], [1, 2, 1], [2, 1, 1])]
+        options = schema.ReduceWindowOptionsT(getattr(schema.ReduceWindowFunction, function))
+        initial = model.constant(0 if function == "ANY" else 2, kind)
+        model.op("REDUCE_WINDOW", [model.input((4, 6, 17), kind), initial, *window], kind, options)
+    model.tolerance = Tolerance(relative=2e-6)
+
+
+@cases()
+def stablehlo_reduce_window(model: Model) -> None:
+    """A pool, a running sum as JAX writes it, and a window over an input that is dilated and cropped."""
+    for dtype, op, size, stride, input_dilation, dilation, margins in (
+        ("float32", "STABLEHLO_MAXIMUM", [3, 3, 1], [2, 2, 1], [1, 1, 1], [1, 1, 1], [1, 1, 0, 1, 0, 0]),
+        ("float32", "STABLEHLO_ADD", [1, 1, 17], [1, 1, 1], [1, 1, 1], [1, 1, 1], [0, 0, 0, 0, 16, 0]),
+        ("int32", "MINIMUM", [2, 1, 2], [1, 3, 2], [2, 1, 3], [2, 1, 3], [-1, 2, 0, -1, 1, -3]),
+        ("bool", "LOGICAL_AND", [1, 2, 1], [1, 1, 1], [1, 1, 1], [1, 1, 1], [0, 0, 1, 0, 0, 0]),
+    ):
+        kind = Kind.of(dtype)
+        options = schema.StablehloReduceWindowOptionsT(size, stride, input_dilation, dilation, margins)
+        inputs = [model.input((4, 6, 17), kind), model.input((), kind, True if dtype == "bool" else None)]
+        model.op("STABLEHLO_REDUCE_WINDOW", inputs, kind, WithBody(options, "bodySubgraphIndex", body(op, kind)))
+    model.tolerance = Tolerance(relative=2e-6, of_largest=2e-6, absolute=1e-6)

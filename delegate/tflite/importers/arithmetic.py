@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from ctypes import Structure, c_bool, c_int
 
 from ...errors import UnsupportedError
-from ...graph import Tensor, ops
+from ...graph import Op, Tensor, ops
 from ...graph.op import require
 from ...graph.ops.arithmetic import Additive, Clamped, operand_shifts
 from ..importer import Source, imports, imports_as
 from .attributes import activation
+from .stablehlo import as_declared, stored
 
 imports_as("ADD_N", 1, ops.Add(finite=True))
 imports_as("FLOOR_DIV", 3, ops.FloorDiv())
@@ -16,6 +17,13 @@ imports_as("FLOOR_MOD", 2, ops.FloorMod())
 imports_as("MAXIMUM", 4, ops.Maximum())
 imports_as("MINIMUM", 4, ops.Minimum())
 imports_as("SQUARED_DIFFERENCE", 2, ops.SquaredDifference())
+
+_STABLEHLO: dict[str, tuple[Op, Op]] = {  # for numbers, and for bool
+    "STABLEHLO_ADD": (ops.Add(), ops.Or()),
+    "STABLEHLO_MULTIPLY": (ops.Mul(), ops.And()),
+    "STABLEHLO_MAXIMUM": (ops.Maximum(), ops.Or()),
+    "STABLEHLO_MINIMUM": (ops.Minimum(), ops.And()),
+}
 
 
 class ArithmeticOptions(Structure):
@@ -60,3 +68,14 @@ def power(node: Source) -> Sequence[Tensor]:
 def atan2(node: Source) -> Sequence[Tensor]:
     require(node.input(0).shape == node.input(1).shape, "TFLite's ATAN2 does not broadcast")
     return node.apply(ops.Atan2(), *node.inputs())
+
+
+@imports("STABLEHLO_ADD", newest_version=1)
+@imports("STABLEHLO_MULTIPLY", newest_version=1)
+@imports("STABLEHLO_MAXIMUM", newest_version=1)
+@imports("STABLEHLO_MINIMUM", newest_version=1)
+def stablehlo_arithmetic(node: Source) -> Sequence[Tensor]:
+    a, b = stored(node, node.input(0)), stored(node, node.input(1))
+    require(a.shape == b.shape, f"{node.host.op} does not broadcast")
+    # Where either is NaN, these extrema give their first operand, and ours give their second.
+    return as_declared(node, node.step(_STABLEHLO[node.host.op][a.dtype == "bool"], b, a))

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from ctypes import Structure, c_int
+from ctypes import Structure, c_int, c_int64
 
 from ...bit_packing import NARROW_INTEGERS
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require, require_rank
 from ..importer import Source, imports
+from .shape import counting
+from .stablehlo import PerAxis, listed, other_axes, rows_of_indices
 
 
 class GatherOptions(Structure):
@@ -17,6 +19,20 @@ class GatherOptions(Structure):
 
 class OneHotOptions(Structure):
     _fields_ = (("axis", c_int),)
+
+
+class StablehloGatherOptions(Structure):
+    _fields_ = (
+        ("window_axes", PerAxis),
+        ("window_count", c_int),
+        ("collapsed_axes", PerAxis),
+        ("collapsed_count", c_int),
+        ("indexed_axes", PerAxis),
+        ("indexed_count", c_int),
+        ("vector_axis", c_int64),
+        ("sizes", PerAxis),
+        ("size_count", c_int),
+    )
 
 
 @imports("GATHER", newest_version=8)
@@ -29,6 +45,37 @@ def gather(node: Source) -> Sequence[Tensor]:
 @imports("GATHER_ND", newest_version=6)
 def gather_nd(node: Source) -> Sequence[Tensor]:
     return node.apply(ops.GatherNd(), *node.inputs())
+
+
+@imports("STABLEHLO_GATHER", newest_version=1)
+def stablehlo_gather(node: Source) -> Sequence[Tensor]:
+    """Each vector of indices is where a window starts. A window that would not fit is moved until it does."""
+    options, x = node.options(StablehloGatherOptions), node.input(0)
+    sizes, indexed = listed(options.sizes, options.size_count), listed(options.indexed_axes, options.indexed_count)
+    fits = len(sizes) == x.rank and all(0 <= size <= extent for size, extent in zip(sizes, x.shape, strict=True))
+    require(fits, f"a window of {list(sizes)} does not fit {x}")
+    order = (*indexed, *other_axes(indexed, x.rank, rising=False))
+    starts = rows_of_indices(node, node.input(1), options.vector_axis, len(indexed))
+    batch, room = starts.shape[:-1], [x.shape[axis] - sizes[axis] for axis in indexed]
+    starts = node.step(ops.Minimum(), node.step(ops.Clamp(0), starts), node.constant(room, starts.dtype))
+    # The window's extents along the indexed axes become axes of the indices, so that GatherNd reads all of it.
+    places = node.step(ops.Cast("int32"), node.step(ops.Reshape((*batch, *[1] * len(indexed), len(indexed))), starts))
+    for column, axis in enumerate(indexed):
+        if sizes[axis] != 1:
+            unit = node.constant([other == axis for other in indexed], "int32")
+            steps = node.step(ops.Mul(), counting(node, sizes[axis], len(indexed) - column), unit)
+            places = node.step(ops.Add(), places, steps)
+    extents = tuple(x.shape[axis] if axis in indexed else sizes[axis] for axis in range(x.rank))
+    table = node.step(ops.Transpose(order), node.step(ops.Slice((0,) * x.rank, extents), x))
+    windows = node.step(ops.GatherNd(), table, places)
+
+    kept = other_axes(listed(options.collapsed_axes, options.collapsed_count), x.rank)
+    window_axes = listed(options.window_axes, options.window_count)
+    require(len(window_axes) == len(kept), f"the result needs {len(kept)} axes for the window")
+    gathered = [axis for axis in order if axis in kept]
+    windows = node.step(ops.Reshape((*batch, *(sizes[axis] for axis in gathered))), windows)
+    destinations = [*other_axes(window_axes, windows.rank), *(window_axes[kept.index(axis)] for axis in gathered)]
+    return node.apply(ops.Transpose(tuple(map(destinations.index, range(windows.rank)))), windows)
 
 
 @imports("EMBEDDING_LOOKUP", newest_version=5)

@@ -1,5 +1,6 @@
 """Ops that put the same elements in another order, and join or repeat tensors."""
 
+import math
 from collections.abc import Sequence
 from ctypes import Structure, c_int
 
@@ -10,6 +11,7 @@ from ...graph import Shape, Tensor, ops
 from ...graph.op import normalize_axis, require, require_rank
 from ..importer import Source, imports, imports_as
 from .padding import pairs
+from .shape import counting
 
 imports_as("MATRIX_DIAG", 1, ops.MatrixDiag())
 
@@ -58,6 +60,17 @@ def tile(node: Source) -> Sequence[Tensor]:
     single = node.step(ops.Reshape(tuple(n for extent in x.shape for n in (1, extent))), x)
     repeated = node.step(ops.BroadcastTo(tuple(n for pair in axes for n in pair)), single)
     return node.apply(ops.Reshape(tuple(multiple * extent for multiple, extent in axes)), repeated)
+
+
+@imports("MATRIX_SET_DIAG", newest_version=1)
+def matrix_set_diag(node: Source) -> Sequence[Tensor]:
+    x, diagonal = node.input(0), node.input(1)
+    require(x.rank >= 2, f"{x} is not a matrix")
+    *batch, rows, columns = x.shape
+    require(diagonal.size == math.prod(batch) * min(rows, columns), f"{diagonal} does not fit the diagonals of {x}")
+    spread = node.step(ops.Reshape((*batch, rows, 1) if rows <= columns else (*batch, 1, columns)), diagonal)
+    is_diagonal = node.step(ops.Equal(), counting(node, rows, trailing_axes=1), counting(node, columns))
+    return node.apply(ops.Select(), is_diagonal, spread, x)
 
 
 @imports("SPACE_TO_DEPTH", newest_version=2)

@@ -2,16 +2,45 @@
 
 import functools
 from collections.abc import Sequence
-from ctypes import Structure, c_int
+from ctypes import Structure, c_int, c_int64
+from typing import Literal
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
-from ...graph.op import require_rank
+from ...graph.op import require_rank, require_same_dtype
 from ...graph.ops.pooling import Pooling
 from ..importer import Source, imports
 from .attributes import activation, padding
+from .padding import spaced_out
+from .stablehlo import PerAxis, as_declared, body_op, listed, stored
 
 _PADDINGS: dict[str, ops.Padding] = {"SAME": "same", "VALID": "valid"}
+_FUNCTIONS = {1: "ADD", 2: "MUL", 3: "MINIMUM", 4: "MAXIMUM", 5: "LOGICAL_AND", 6: "LOGICAL_OR"}  # of REDUCE_WINDOW
+_ON_NUMBERS: dict[str, Literal["sum", "product", "minimum", "maximum"]] = {
+    **dict.fromkeys(("ADD", "STABLEHLO_ADD"), "sum"),
+    **dict.fromkeys(("MUL", "STABLEHLO_MULTIPLY"), "product"),
+    **dict.fromkeys(("MINIMUM", "STABLEHLO_MINIMUM"), "minimum"),
+    **dict.fromkeys(("MAXIMUM", "STABLEHLO_MAXIMUM"), "maximum"),
+}
+_ON_TRUTH_VALUES: dict[str, Literal["minimum", "maximum"]] = {
+    **dict.fromkeys(("LOGICAL_AND", "STABLEHLO_AND"), "minimum"),
+    **dict.fromkeys(("LOGICAL_OR", "STABLEHLO_OR"), "maximum"),
+}
+
+
+class ReduceWindowOptions(Structure):
+    _fields_ = (("function", c_int),)
+
+
+class StablehloReduceWindowOptions(Structure):
+    _fields_ = (
+        ("size", PerAxis),
+        ("stride", PerAxis),
+        ("input_dilation", PerAxis),
+        ("dilation", PerAxis),
+        ("padding", c_int64 * 16),
+        ("body", c_int),
+    )
 
 
 class PoolOptions(Structure):
@@ -45,3 +74,31 @@ imports("MAX_POOL_2D", newest_version=3)(functools.partial(pool_2d, ops.MaxPool)
 imports("L2_POOL_2D", newest_version=1)(functools.partial(pool_2d, ops.L2Pool))
 imports("AveragePool3D", newest_version=1, custom=True)(functools.partial(pool_3d, ops.AveragePool))
 imports("MaxPool3D", newest_version=1, custom=True)(functools.partial(pool_3d, ops.MaxPool))
+
+
+@imports("REDUCE_WINDOW", newest_version=1)
+def reduce_window(node: Source) -> Sequence[Tensor]:
+    x, function = node.input(0), _FUNCTIONS.get(node.options(ReduceWindowOptions).function, "")
+    window = [node.integers(position, guess=lambda: [1] * x.rank) for position in (2, 3, 4)]
+    return _reduce_windows(node, x, function, window)
+
+
+@imports("STABLEHLO_REDUCE_WINDOW", newest_version=1)
+def stablehlo_reduce_window(node: Source) -> Sequence[Tensor]:
+    options, x = node.options(StablehloReduceWindowOptions), node.input(0)
+    window = [listed(numbers, x.rank) for numbers in (options.size, options.stride, options.dilation)]
+    margins = listed(options.padding, 2 * x.rank)
+    x = spaced_out(node, x, node.input(1), listed(options.input_dilation, x.rank), margins[::2], margins[1::2])
+    return _reduce_windows(node, x, body_op(node, options.body), window)
+
+
+def _reduce_windows(node: Source, x: Tensor, function: str, window: Sequence[tuple[int, ...]]) -> Sequence[Tensor]:
+    kind = _ON_NUMBERS.get(function) or _ON_TRUTH_VALUES.get(function)
+    if kind is None:
+        raise UnsupportedError(f"a window cannot be reduced by {function or 'nothing'}")
+    operands = [stored(node, x), stored(node, node.input(1))]
+    require_same_dtype(*operands)
+    if function in _ON_TRUTH_VALUES or x.dtype == "bool":
+        kind = "maximum" if kind in ("sum", "maximum") else "minimum"
+        operands = [node.step(ops.Cast("uint8"), node.step(ops.Cast("bool"), operand)) for operand in operands]
+    return as_declared(node, node.step(ops.ReduceWindow(kind, *window), *operands))

@@ -130,3 +130,9 @@ def densify(node: Source) -> Sequence[Tensor]:
     x = node.input(0)  # a sparse constant is made dense as it is read
     require(x.data is not None, "DENSIFY takes a constant")
     return [Tensor(node.name, TensorType(x.shape, x.dtype, node.output_type().quantization), x.data)]
+
+
+def counting(node: Source, count: int, trailing_axes: int = 0) -> Tensor:
+    """The int32 numbers below `count`, along an axis that is followed by some of extent 1."""
+    type_ = TensorType((count, *[1] * trailing_axes), np.int32)
+    return node.generated(type_, lambda: np.arange(count, dtype=np.int32).reshape(type_.shape))

@@ -1,0 +1,31 @@
+"""FirstEquals, by a hash table that holds the first position of each key that was seen."""
+
+from __future__ import annotations
+
+from delegate.lowering.optional import FirstEquals
+
+from ..codegen.vector import INT32, INT64, Code, select
+from .loop_nest import Work, axis_at, move, start
+
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # the top bits of a product with it depend on all bits of the other factor
+
+
+def write_first_equals(code: Code, search: FirstEquals) -> Work:
+    keys, output = views = search.input, search.output
+    bits = (2 * keys.size - 1).bit_length()  # so the table stays half empty, and each search ends soon
+    table, mask, shift = code.scratch(INT32, 1 << bits), code.parameter((1 << bits) - 1), code.parameter(64 - bits)
+    origin, axis = start(code, views), axis_at(views, 0)
+    with code.loop(0, mask + 1) as clearing:
+        table.moved(clearing.index).store(code.as_index(-1).cast(INT32))
+    with code.loop(0, code.parameter(keys.size)) as loop:
+        here, index = move(origin, axis, loop.index), code.as_index(loop.index)
+        key = here[keys].load().cast(INT64)
+        with code.repeat([(key * _GOLDEN_RATIO >> shift) & mask]) as probing:
+            (slot,) = probing.carried
+            held = table.moved(slot).load().cast(INT64)
+            first = select(held < 0, index, held)
+            table.moved(slot).store(first.cast(INT32))
+            here[output].store(first.cast(INT32))
+            probing.again = move(origin, axis, first)[keys].load().cast(INT64).apply("not_equal", key)
+            probing.carried = [(slot + 1) & mask]
+    return Work(1, 0)

@@ -1,0 +1,34 @@
+"""Ops that send rows to places named by a tensor, where several may meet."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from ..op import Op, require, require_dtype, require_rank, require_same_dtype
+from ..types import Tensor, TensorType
+from .shape import rearranged
+
+__all__ = ["UpdateRows"]
+
+Combination = Literal["replace", "sum", "product", "minimum", "maximum"]
+
+
+@dataclass(frozen=True)
+class UpdateRows(Op):
+    """A copy of `x` [rows, ...], in which row `indices[i]` is combined with `updates[i]`, for each i in turn.
+
+    A negative index drops its update, and one past the last row is an error of the run. Integers are taken as they are
+    stored, and wrap around. A minimum or a maximum passes over NaN among the updates.
+    """
+
+    kind: Combination = "replace"
+
+    def infer(self, x: Tensor, indices: Tensor, updates: Tensor) -> TensorType:
+        require(self.kind in get_args(Combination), f"the kind must be one of {get_args(Combination)}")
+        require_same_dtype(x, updates)
+        is_number = x.dtype.kind in "iu" or x.dtype in ("float32", "float64")
+        require(is_number or self.kind == "replace", f"there is no {self.kind} of {x.dtype} updates")
+        require_dtype(indices, "int32")
+        require_rank(indices, 1)
+        expected = (indices.size, *x.shape[1:])
+        require(x.rank and updates.shape == expected, f"the updates must have the shape {list(expected)}")
+        return rearranged(x, x.shape)

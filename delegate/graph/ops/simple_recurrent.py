@@ -1,0 +1,32 @@
+"""The recurrence that has no gates."""
+
+from dataclasses import dataclass
+
+from ..op import Op, require, require_dtype, require_rank
+from ..types import Tensor, TensorType
+from .recurrent import Nonlinearity, _require_nonlinearity, _require_parameter, _require_state
+
+__all__ = ["Rnn"]
+
+
+@dataclass(frozen=True)
+class Rnn(Op):
+    """state = activation(x[t] + state @ weights.T), for each step of the float32 x [time, batch, units].
+
+    So x is the input's share, with any bias. The outputs are the sequence of states and the final one. int8 weights
+    make the op dynamic-range.
+    """
+
+    activation: Nonlinearity = "tanh"
+    asymmetric: bool = False
+    """Whether dynamic-range rows are given a zero point."""
+
+    def infer(self, x: Tensor, state: Tensor, weights: Tensor) -> tuple[TensorType, TensorType]:
+        _require_nonlinearity(self.activation)
+        require_dtype(x, "float32")
+        require_rank(x, 3)
+        _, batch, units = x.shape
+        require(units, "the weights cannot be empty")
+        _require_parameter(weights, (units, units), "float32" if weights.dtype == "float32" else "int8")
+        _require_state(state, batch * units, "float32")
+        return x.type, state.type
