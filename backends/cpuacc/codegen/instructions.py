@@ -46,6 +46,8 @@ class Dot:
     most_products: int | None = None
     """If set, an accumulator can take only so many, and is a sum only after `finish`."""
     finish: Callable[[Value], Value] = lambda total: total
+    saturates: bool = False
+    """Whether it is exact only with the corrections of `kernels/product/saturation.py`."""
 
 
 def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bits: int = 8) -> Dot:
@@ -59,9 +61,9 @@ def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bit
             return Dot(4, UINT8, INT8, INT32, _packed("llvm.x86.avx512.vpdpbusd.{bits}"))
         if "dotprod" in target.features:
             return Dot(4, INT8, INT8, INT32, _sdot)
-        # vpmaddubsw sums in int16, where products by 8-bit weights would saturate. Those take the 16-bit way below.
+        # vpmaddubsw sums in int16, where products by 8-bit weights can saturate; see `saturating_dot`.
         if weight_bits < 8 and "avx2" in target.features:
-            return Dot(4, UINT8, INT8, INT32, _pmaddubsw, 1, most_products=512 >> weight_bits, finish=_sum_of_halves)
+            return Dot(4, UINT8, INT8, INT32, _add_to_halves, 1, most_products=512 >> weight_bits, finish=sum_of_halves)
     if accumulator == INT32 and target.architecture == "x86_64":
         if target.has_vnni:
             return Dot(2, INT16, INT16, INT32, _packed("llvm.x86.avx512.vpdpwssd.{bits}"))
@@ -69,6 +71,13 @@ def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bit
     return Dot(
         1, INT16, INT16, accumulator, lambda total, x, w: total + (x.cast(INT32) * w.cast(INT32)).cast(accumulator)
     )
+
+
+def saturating_dot(target: Target) -> Dot | None:
+    """For 8-bit operands where there is no exact dot product of bytes."""
+    if "avx2" not in target.features or target.has_vnni:
+        return None
+    return Dot(4, UINT8, INT8, INT32, _add_pairs, spare_registers=2, saturates=True)
 
 
 def bfloat16_dot(target: Target) -> Dot | None:
@@ -105,15 +114,24 @@ def _pmaddwd(total: Value, x: Value, w: Value) -> Value:
     return _in_order(total + x.code.call(name, INT32, total.lanes, x, w))
 
 
-def _pmaddubsw(total: Value, x: Value, w: Value) -> Value:
-    """Each half of a lane has a sum of its own."""
-    products = x.code.call(_x86(x.code, "", "pmadd.ub.sw", "pmaddubs.w"), INT16, 2 * total.lanes, x, w)
-    return _in_order((total.bitcast(INT16) + products).bitcast(INT32))
+def pair_products(x: Value, w: Value) -> Value:
+    """uint8 times int8, with neighbours added in an int16 that saturates."""
+    return x.code.call(_x86(x.code, "", "pmadd.ub.sw", "pmaddubs.w"), INT16, x.lanes // 2, x, w)
 
 
-def _sum_of_halves(total: Value) -> Value:
+def sum_of_halves(total: Value, factor: int = 1) -> Value:
+    """Of the two int16 in each int32, times a factor."""
     halves = total.bitcast(INT16)
-    return total.code.call(_x86(total.code, "", "pmadd.wd", "pmaddw.d"), INT32, total.lanes, halves, halves.like(1))
+    name = _x86(total.code, "", "pmadd.wd", "pmaddw.d")
+    return total.code.call(name, INT32, halves.lanes // 2, halves, halves.like(factor))
+
+
+def _add_to_halves(total: Value, x: Value, w: Value) -> Value:
+    return _in_order((total.bitcast(INT16) + pair_products(x, w)).bitcast(INT32))
+
+
+def _add_pairs(total: Value, x: Value, w: Value) -> Value:
+    return _in_order(total + sum_of_halves(pair_products(x, w)))
 
 
 def _in_order(total: Value) -> Value:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from delegate.graph import Array
+from delegate.graph import Array, DType
 from delegate.graph.ops import Window
 from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, MatMul, Reduce, View, transform
 from delegate.lowering.expr import map_views
@@ -125,6 +125,17 @@ def _emit_winograd(builder: Builder, conv: Conv, size: int, dot: Dot) -> None:
     )
 
 
+def _all_stored(view: View) -> Array:
+    return view.restride((view.storage.nbytes // view.dtype.itemsize,), (1,), -view.offset).array()
+
+
+def middle_of(weights: View, zero_point: int, dtype: DType) -> int:
+    """What is taken from constant weights so that they fit a type: their zero point, if that will do."""
+    limits, stored = np.iinfo(dtype), _all_stored(weights)
+    fits = limits.min <= int(stored.min()) - zero_point and int(stored.max()) - zero_point <= limits.max
+    return zero_point if fits else int(np.iinfo(weights.dtype).min) + 128
+
+
 def _with_fitting_weights(builder: Builder, product: Product) -> Product:
     """Constant weights less their zero point, in the dot's type.
 
@@ -134,7 +145,7 @@ def _with_fitting_weights(builder: Builder, product: Product) -> Product:
     weights, dtype, zero_point = product.weights, product.dot.weight, product.weight_zero_point
     if not weights.is_constant or (dtype != BFLOAT16 and not zero_point and np.can_cast(weights.dtype, dtype)):
         return product
-    stored = weights.restride((weights.storage.nbytes // weights.dtype.itemsize,), (1,), -weights.offset).array()
+    stored = _all_stored(weights)
 
     def with_elements(elements: Array) -> Product:
         view = View.constant(elements).restride(weights.shape, weights.strides, weights.offset)
@@ -142,11 +153,9 @@ def _with_fitting_weights(builder: Builder, product: Product) -> Product:
 
     if dtype == BFLOAT16:
         return with_elements(stored.astype("bfloat16"))
-    limits = np.iinfo(dtype)
-    fits = limits.min <= int(stored.min()) - zero_point and int(stored.max()) - zero_point <= limits.max
-    middle = zero_point if fits else int(np.iinfo(weights.dtype).min) + 128
+    middle = middle_of(weights, zero_point, dtype)
     product = with_elements((stored.astype(np.int16) - middle).astype(dtype))
-    if fits:
+    if middle == zero_point:
         return product
     x, lead = product.input, product.output.rank - 1
     sums = View.empty(x.shape[:lead], INT32)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,27 +32,26 @@ from delegate.lowering import (
 from delegate.lowering.expr import select
 from delegate.lowering.primitives import Contraction, identity
 
-from ..codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot
-from ..codegen.vector import FLOAT32, INT8, INT16, INT32, INT64
+from ..codegen.instructions import BFLOAT16
+from ..codegen.vector import FLOAT32, INT16, INT32, INT64
 from ..expressions.simplify import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
-from ..kernels.product.narrow import bits_needed
 from ..target import Target
 from .attention import emit_attention
 from .batches import constant_bytes
 from .blockwise import PackedProduct
-from .contractions import contraction_fields, emit_product, window_view, winograd_size
+from .contractions import contraction_fields, emit_product, window_view
+from .dots import Dots, without_repeats
 from .short_rows import with_long_rows
 from .signedness import flip_storage
 
 _MOST_DEPTHWISE_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
 _CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep from one run to the next
-_WHOLE_PART = 32  # products; rows that do not divide into these keep the dot for 8-bit weights
 
 
 def prepare(program: Program, target: Target, fast_math: bool) -> Program:
     preparer = _Preparer(target, fast_math, streamed=constant_bytes(program) > _CACHED_WEIGHT_BYTES)
-    program = flip_storage(program, lambda contraction: preparer.dot(contraction).input)
+    program = flip_storage(program, lambda contraction: preparer.dots.dot(contraction).input)
     for primitive in program.primitives:
         preparer.add(primitive)
     program = fuse(dataclasses.replace(program, primitives=tuple(preparer.builder.primitives)))
@@ -67,30 +65,10 @@ def prepare(program: Program, target: Target, fast_math: bool) -> Program:
 class _Preparer:
     def __init__(self, target: Target, fast_math: bool, streamed: bool) -> None:
         self.target, self.fast_math, self.streamed = target, fast_math, streamed
-        self._bits_needed = functools.cache(lambda weights: bits_needed(weights.array()))
+        self.dots = Dots(target, fast_math, streamed)
         self.builder = Builder()
         self._converted: dict[tuple[View, DType, int], View] = {}
         self._copies: dict[View, View] = {}
-
-    def bits(self, contraction: Contraction) -> int | None:
-        """Those in which the weights are worth storing."""
-        weights = contraction.weights
-        if not weights.is_constant or weights.dtype != INT8 or contraction.weight_zero_point:
-            return None
-        bits = self._bits_needed(_without_repeats(weights))
-        return bits if bits < 8 or self.streamed else None
-
-    def dot(self, contraction: Contraction) -> Dot:
-        if isinstance(contraction, BlockwiseMatMul):
-            return choose_dot(self.target, INT8, INT32, contraction.bits)
-        accumulator, constant = contraction.accumulator_type, contraction.weights.is_constant
-        if self.fast_math and accumulator == FLOAT32 and constant and _gains_from_bfloat16(contraction):
-            return bfloat16_dot(self.target) or choose_dot(self.target, FLOAT32, FLOAT32)
-        # Nothing can be worked out beforehand about weights that are not constant, so they are centred in int16.
-        narrow = constant and contraction.weights.dtype.itemsize == 1
-        divides = isinstance(contraction, MatMul) and contraction.input.shape[-1] % _WHOLE_PART == 0
-        bits = self.bits(contraction) if divides else None
-        return choose_dot(self.target, contraction.input.dtype if narrow else INT16, accumulator, bits or 8)
 
     def add(self, primitive: Primitive) -> None:
         """Convert and pad the operands, in Maps that fusion can then hand to whatever produces them."""
@@ -121,12 +99,12 @@ class _Preparer:
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, primitive, self.target.lanes))
         elif isinstance(primitive, Conv | MatMul):
-            details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.bits(primitive)}
-            emit_product(builder, primitive, self.dot(primitive), **details)
+            details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.dots.bits(primitive)}
+            emit_product(builder, primitive, self.dots.dot(primitive), **details)
         elif isinstance(primitive, BlockwiseMatMul):
             fields = contraction_fields(primitive.replace(input=builder.channels_last(primitive.input)))
             fields.update(scales=primitive.scales, bits=primitive.bits, streamed=self.streamed)
-            builder.emit(PackedProduct(**fields, dot=self.dot(primitive)))
+            builder.emit(PackedProduct(**fields, dot=self.dots.dot(primitive)))
         elif isinstance(primitive, Attention):
             emit_attention(builder, primitive, self._dense_along)
         else:
@@ -136,7 +114,7 @@ class _Preparer:
         moved = view.move_axis(axis, -1)
         if moved.strides[-1] == 1:
             return view
-        once = _without_repeats(moved).broadcast_to((*_without_repeats(moved).shape[:-1], moved.shape[-1]))
+        once = without_repeats(moved).broadcast_to((*without_repeats(moved).shape[:-1], moved.shape[-1]))
         if once not in self._copies:
             self._copies[once] = View.constant(once.array()) if once.is_constant else self.builder.channels_last(once)
         copy = self._copies[once]
@@ -166,7 +144,7 @@ class _Preparer:
             body = x * w if accumulator == FLOAT32 else (x - conv.input_zero_point) * (w - conv.weight_zero_point)
             self._reduce(conv, "sum", conv.windows, body)
             return
-        dot = self.dot(conv)
+        dot = self.dots.dot(conv)
         if dot.input.itemsize == conv.input.dtype.itemsize:  # the kernel widens as it loads, but does not flip
             conv = self._with_input_type(conv, dot.input)
         if max(columns.before, columns.after(conv.input.shape[2])) > MOST_EDGE_PIXELS * columns.stride:
@@ -175,7 +153,7 @@ class _Preparer:
         self.builder.emit(Depthwise(**fields, windows=conv.windows, dot=dot, approximate=self.fast_math))
 
     def _contraction(self, contraction: Contraction) -> None:
-        dot = self.dot(contraction)
+        dot = self.dots.dot(contraction)
         if dot.accumulator != FLOAT32 and not contraction.weights.is_constant:
             contraction = contraction.replace(
                 input=self._convert(contraction.input, INT16, contraction.input_zero_point),
@@ -196,7 +174,7 @@ class _Preparer:
         if view.dtype == dtype and not zero_point:
             return view
         if (view, dtype, zero_point) not in self._converted:
-            once = _without_repeats(view)
+            once = without_repeats(view)
             x = Load(once)
             value = (
                 flip(x) if dtype.itemsize == 1 else _bfloat16(x) if dtype == BFLOAT16 else x.cast(dtype) - zero_point
@@ -218,19 +196,8 @@ class _Preparer:
         return conv.replace(input=self._padded(conv.input, conv.windows, conv.input_zero_point), windows=windows)
 
 
-def _without_repeats(view: View) -> View:
-    return view.restride([n if step else 1 for n, step in zip(view.shape, view.strides, strict=True)], view.strides)
-
-
 def _is_filter(conv: Conv) -> bool:
     return conv.input.dtype == FLOAT32 and conv.input.shape[3] == conv.output.shape[3] == 1
-
-
-def _gains_from_bfloat16(contraction: Contraction) -> bool:
-    if contraction.input.dtype == BFLOAT16:
-        return True
-    wide = contraction.output.shape[-1] >= 16 and contraction.input.shape[-1] >= 16
-    return wide and not isinstance(contraction, DepthwiseConv) and not winograd_size(contraction)
 
 
 def _bfloat16(x: Expr) -> Expr:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from delegate.backend import Blob
-from delegate.graph import Array, Varying
-from delegate.lowering import Constant, Load, Map, View, dense_strides
+from delegate.graph import Array, DType, Shape, Varying
+from delegate.lowering import Constant, Load, Map, Storage, View, dense_strides
 from delegate.lowering.primitives import Contraction
 
 from ...codegen.instructions import Dot
@@ -21,6 +23,7 @@ from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
 from ..packing import LEAST_BLOB_BYTES, BlobStorage, Blocks, aligned_constant, pack_tables, weight_copies
 from .narrow import narrowed
+from .saturation import SIGNS, take_corrections
 from .tiles import Tile, best_tiles
 
 _MANY_PIXELS = 16
@@ -56,6 +59,15 @@ class Product(Contraction):
     @property
     def macs(self) -> int:
         return self.useful_macs or self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
+
+
+class Corrections(NamedTuple):
+    """The tables that `saturation.corrected` reads."""
+
+    bounds: View
+    lists: View
+    offsets: View
+    signs: View
 
 
 class Layout:
@@ -103,10 +115,11 @@ class Layout:
 
         self.preparation: list[Map] = []
         """What must run first, to pack weights that are not constant."""
-        self.packed, self.tables = self._pack_weights(), self._pack_tables()
+        (self.packed, self.corrections), self.tables = self._pack_weights(), self._pack_tables()
         self.scales = product.scales and self._pack_scales(product.scales.array())
-        self.constants = [self.packed, self.tables, *([self.scales] if self.scales else [])]
-        per_block = {view: view.strides[self.lead] for view in self.constants}
+        by_block = self.packed, self.tables, self.scales, self.corrections and self.corrections.bounds
+        per_block = {view: view.strides[self.lead] for view in by_block if view}
+        self.constants = [*per_block, *(self.corrections or ())]
         self.block_axis = Axis(self.blocks.count, per_block)
         self.other_axes = [axis for axis in shared if axis is not self.pixels]
         self.bank_axes = [
@@ -156,15 +169,8 @@ class Layout:
         """A hash of all that the packed weights depend on."""
         if self._weights_hash is None:
             return ""
-        form = (
-            self.lead,
-            self.dot.weight.str,
-            self.bits,
-            self.group,
-            self.tail_overlaps,
-            self.width * tile_width,
-            self.folds,
-        )
+        kind = self.dot.weight.str, self.bits, self.dot.saturates
+        form = self.lead, kind, self.group, self.tail_overlaps, self.width * tile_width, self.folds
         _, dtype, *walk = self._weights
         return xxhash.xxh3_128_hexdigest(repr((self._weights_hash, dtype.str, walk, form)).encode())
 
@@ -190,25 +196,37 @@ class Layout:
             return np.array(np.inf)
         return 255 * self._over_depth(np.abs(self._weights.array().astype(np.int16)))
 
-    def _pack_weights(self) -> View:
+    def _pack_weights(self) -> tuple[View, Corrections | None]:
         banks, taps = self._banks, self._weights.shape[self.lead : -2]
         shape = (*banks, self.blocks.count, *taps, self.steps, self.blocks.lanes, self.group)
         if not self._weights.is_constant:
-            return self._fill(View.empty(shape, self.dot.weight))
-        dtype, stored = (
-            INT8 if self.bits else self.dot.weight,
-            (*shape[:-3], self.steps // self.steps_per_byte, *shape[-2:]),
-        )
+            return self._fill(View.empty(shape, self.dot.weight)), None
+        dtype = INT8 if self.bits else self.dot.weight
+        if packing := self._packing(self.tile.vectors):
+            blob = PACKED_WEIGHTS[packing] = PACKED_WEIGHTS.get(packing) or Blob.of(self._content(shape, dtype))
+            storage: Storage = BlobStorage(blob.data.size, blob.data, blob=blob, packing=packing)
+        else:
+            storage = View.constant(self._content(shape, dtype)).storage
+        shape = (*shape[:-3], self.steps // self.steps_per_byte, *shape[-2:])
+        packed = View(storage, dtype, shape, dense_strides(shape))
+        return packed, self._corrections_after(packed) if storage.nbytes > packed.size * dtype.itemsize else None
 
-        def content() -> Array:
-            packed = self._fill(aligned_constant(shape, dtype)).array()
-            return narrowed(packed, self.bits).view(dtype).reshape(stored) if self.bits else packed
+    def _content(self, shape: Shape, dtype: DType) -> Array:
+        """The bytes of the weights, and then those of any corrections."""
+        packed = self._fill(aligned_constant(shape, dtype)).array()
+        by_register = -1, self.depth, self.tile.vectors, self.target.vector_bytes
+        corrections = self.dot.saturates and take_corrections(packed.reshape(by_register), self.folds)
+        parts = [narrowed(packed, self.bits) if self.bits else packed, *(corrections or ())]
+        return np.concatenate([part.reshape(-1).view(np.uint8) for part in parts]) if corrections else parts[0]
 
-        if not (packing := self._packing(self.tile.vectors)):
-            return View.constant(content())
-        blob = PACKED_WEIGHTS[packing] = PACKED_WEIGHTS.get(packing) or Blob.of(content())
-        storage = BlobStorage(blob.data.size, blob.data, blob=blob, packing=packing)
-        return View(storage, dtype, stored, dense_strides(stored))
+    def _corrections_after(self, packed: View) -> Corrections:
+        shape = (*self._banks, self.blocks.count, self.tile.vectors)
+        bounds = View(packed.storage, INT32, shape, dense_strides(shape), packed.size // INT32.itemsize)
+        lists = View(packed.storage, np.dtype(np.uint16), (), (), 2 * (bounds.offset + bounds.size + 1))
+        steps = np.minimum(np.arange(self.steps) * self.group, self.run - self.group)
+        walks = [*(np.arange(extent) * stride for extent, stride in self.taps), steps, np.arange(0, self.group, 4)]
+        offsets = functools.reduce(np.add.outer, walks).ravel()
+        return Corrections(bounds, lists, View.constant(offsets, INT32), View.constant(SIGNS))
 
     def _pack_scales(self, scales: Array) -> View:
         """[*banks, blocks of channels, blocks of weights, lanes], as float16 if that loses nothing."""

@@ -12,6 +12,7 @@ from ..evaluator import lanes_for
 from ..loop_nest import Cursor
 from .layout import Layout
 from .narrow import widened
+from .saturation import corrected
 from .tiles import STEPS_PER_LOAD
 
 _UNROLLED_PRODUCTS = 100
@@ -44,10 +45,16 @@ class TileWriter:
         layout = self.layout
         biases = [self._table(cursor[layout.tables], vector, 0) for vector in range(layout.tile.vectors)]
         operands = _Operands(cursor[layout.input], cursor[layout.packed], ahead)
+        columns = [[bias] * layout.tile.pixels for bias in biases]
+        if layout.corrections:
+            bounds, *tables = (cursor[view] for view in layout.corrections)
+            inputs = self._pixel_inputs(operands)
+            columns = [corrected(own, inputs, bounds.moved(vector), *tables) for vector, own in enumerate(columns)]
+        initial = [total for row in zip(*columns, strict=True) for total in row]
         if layout.product.is_summed_in_parts:
-            sums = self._in_parts(biases * layout.tile.pixels, operands, layout.scales and cursor[layout.scales])
+            sums = self._in_parts(initial, operands, layout.scales and cursor[layout.scales])
         else:
-            sums = self._over_taps(biases * layout.tile.pixels, operands, layout.taps)
+            sums = self._over_taps(initial, operands, layout.taps)
         return self._scaled(sums, cursor)
 
     def _in_parts(self, initial: Sums, at: _Operands, scales: Pointer | None) -> Sums:

@@ -1,0 +1,74 @@
+"""Chooses the instruction for each contraction, and the bits in which its weights are stored."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+from delegate.lowering import BlockwiseMatMul, DepthwiseConv, MatMul, View
+from delegate.lowering.primitives import Contraction
+
+from ..codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot, saturating_dot
+from ..codegen.vector import FLOAT32, INT8, INT16, INT32
+from ..kernels.product.narrow import bits_needed
+from ..kernels.product.saturation import corrections_pay
+from ..target import Target
+from .contractions import middle_of, winograd_size
+
+_WHOLE_PART = 32  # products; rows that do not divide into these keep the dot for 8-bit weights
+
+
+class Dots:
+    """It looks at each set of weights once, however often it is asked."""
+
+    def __init__(self, target: Target, fast_math: bool, streamed: bool) -> None:
+        self._target, self._fast_math, self._streamed = target, fast_math, streamed
+        self._bits_needed = functools.cache(lambda weights: bits_needed(weights.array()))
+        self._corrections_pay = functools.cache(functools.partial(_corrections_pay, lanes=target.lanes))
+
+    def bits(self, contraction: Contraction) -> int | None:
+        """Those in which the weights are worth storing."""
+        weights = contraction.weights
+        if not weights.is_constant or weights.dtype != INT8 or contraction.weight_zero_point:
+            return None
+        bits = self._bits_needed(without_repeats(weights))
+        return bits if bits < 8 or self._streamed else None
+
+    def dot(self, contraction: Contraction) -> Dot:
+        target, weights, accumulator = self._target, contraction.weights, contraction.accumulator_type
+        if isinstance(contraction, BlockwiseMatMul):
+            return choose_dot(target, INT8, INT32, contraction.bits)
+        if self._fast_math and accumulator == FLOAT32 and weights.is_constant and _gains_from_bfloat16(contraction):
+            return bfloat16_dot(target) or choose_dot(target, FLOAT32, FLOAT32)
+        # Nothing can be worked out beforehand about weights that are not constant, so they are centred in int16.
+        if not weights.is_constant or weights.dtype.itemsize > 1 or contraction.input.dtype.itemsize > 1:
+            return choose_dot(target, INT16, accumulator)
+        is_matrix = isinstance(contraction, MatMul)
+        bits = self.bits(contraction) if is_matrix and contraction.input.shape[-1] % _WHOLE_PART == 0 else None
+        dot, saturating = choose_dot(target, contraction.input.dtype, accumulator, bits or 8), saturating_dot(target)
+        if saturating and dot.input == INT16 and not isinstance(contraction, DepthwiseConv):
+            rows = without_repeats(weights).move_axis(-1, -2) if is_matrix else weights
+            whole_groups = rows.shape[-1] % saturating.group == 0
+            if whole_groups and self._corrections_pay(rows, 1 if is_matrix else 3, contraction.weight_zero_point):
+                return saturating
+        return dot
+
+
+def without_repeats(view: View) -> View:
+    return view.restride([n if step else 1 for n, step in zip(view.shape, view.strides, strict=True)], view.strides)
+
+
+def _corrections_pay(weights: View, summed_axes: int, zero_point: int, lanes: int) -> bool:
+    values = weights.array().reshape(-1, math.prod(weights.shape[-summed_axes:]))
+    if zero_point or weights.dtype != INT8:
+        values = values.astype(np.int16) - middle_of(weights, zero_point, INT8)
+    return corrections_pay(values, lanes)
+
+
+def _gains_from_bfloat16(contraction: Contraction) -> bool:
+    if contraction.input.dtype == BFLOAT16:
+        return True
+    wide = contraction.output.shape[-1] >= 16 and contraction.input.shape[-1] >= 16
+    return wide and not isinstance(contraction, DepthwiseConv) and not winograd_size(contraction)
