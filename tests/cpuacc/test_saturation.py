@@ -6,10 +6,15 @@ from cpuacc.layers import steps_for
 
 import delegate
 from delegate import Quantization, ops
-from delegate_backends.cpuacc.target import host_target, named_target
+from delegate_backends.cpuacc.target import TARGET_VARIABLE, host_target, named_target
 
 AVX2 = named_target("avx2")
 pytestmark = [pytest.mark.only_on("CpuAcc"), pytest.mark.skipif(not host_target().can_run(AVX2), reason="it is x86's")]
+
+
+@pytest.fixture(autouse=True)
+def _without_vnni(monkeypatch):
+    monkeypatch.setenv(TARGET_VARIABLE, "avx2")
 
 
 def mostly_small(shape, rng):
@@ -34,7 +39,7 @@ def test_a_convolution_of_the_greatest_inputs(channels, size, depth, groups, zer
     weights = graph.constant(values, dtype, Quantization(1.0, zero_point or 0))
     graph.output("y", graph.apply(ops.Conv2D(padding="same"), image, weights, quantization=Quantization(2000.0, 50)))
     feed = {"x": x.astype(dtype)}
-    ours, reference = (delegate.load(graph, [name], cpu_target="avx2").run(feed)["y"] for name in ("CpuAcc", "CpuRef"))
+    ours, reference = (delegate.load(graph, [name]).run(feed)["y"] for name in ("CpuAcc", "CpuRef"))
     np.testing.assert_array_equal(ours, reference)
     assert len(np.unique(reference)) > 20
     assert any("pmadd.ub.sw" in step.kernel for step in steps_for(graph, AVX2))
@@ -46,5 +51,5 @@ def test_the_bare_sums_of_a_matrix_product(rows):
     values, x = mostly_small((50, 512), rng).T, rng.choice(np.int8([127, 127, 126, -128]), (rows, 512))
     operands = graph.input("x", x.shape, "int8", Quantization(1.0)), graph.constant(values, "int8", Quantization(1.0))
     graph.output("y", graph.apply(ops.BatchMatMul(dtype="int32"), *operands))
-    np.testing.assert_array_equal(delegate.load(graph, ["CpuAcc"], cpu_target="avx2").run({"x": x})["y"], x @ values)
+    np.testing.assert_array_equal(delegate.load(graph, ["CpuAcc"]).run({"x": x})["y"], x @ values)
     assert any("pmadd.ub.sw" in step.kernel for step in steps_for(graph, AVX2))
