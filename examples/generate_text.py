@@ -116,15 +116,16 @@ class LanguageModel:
             fitting = sorted((width, key) for key, width in self.widths.items() if width <= room) or [(1, DECODE)]
             width, key = next((each for each in fitting if each[0] >= left), fitting[-1])
             chunk = tokens[position : position + width]
-            self._run(key, chunk + [0] * (width - len(chunk)), position)
+            self.run(key, chunk + [0] * (width - len(chunk)), position)
             position += width
 
     def decode(self, token: int, position: int) -> int:
         """The token that follows."""
-        self._run(DECODE, [token], position)
+        self.run(DECODE, [token], position)
         return int(np.argmax(self.outputs[DECODE]["logits"].read(self.vocabulary_size, np.float32)))
 
-    def _run(self, key: str, tokens: list[int], first: int) -> None:
+    def run(self, key: str, tokens: list[int], first: int) -> None:
+        """One signature, on tokens from the position `first` on."""
         inputs, positions = self.inputs[key], np.arange(first, first + len(tokens), dtype=np.int32)
         inputs["tokens"].write(np.array(tokens, np.int32))
         inputs["input_pos"].write(positions)

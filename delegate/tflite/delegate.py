@@ -19,6 +19,7 @@ from .claim_record import ClaimRecord
 from .delegation import Delegation
 from .fingerprint import Fingerprint, fingerprint_of
 from .host import HostSubgraph
+from .model_pages import release_model_pages
 from .report import NodeReport
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ class Delegate:
             self._boxes += boxes_of(delegation)
             serialize_to_dot(self._boxes, self.options.serialize_to_dot)
         delegation.replace_nodes(self._struct)
+        release_model_pages(subgraph)
 
     def _inlined_before(self, subgraph: HostSubgraph) -> dict[int, bool]:
         """For each decomposition that this interpreter's earlier subgraphs call: whether we took all those calls."""

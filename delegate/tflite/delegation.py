@@ -23,6 +23,7 @@ from .compiled import CompiledPartition
 from .delegate_node import DelegateNode
 from .fingerprint import Fingerprint
 from .host import HostSubgraph
+from .model_pages import release_model_pages
 
 if TYPE_CHECKING:
     from .compiler import SubgraphCompiler
@@ -102,6 +103,7 @@ class Delegation:
             log.info("restored %d nodes from the cache", len(partition.nodes))
         else:
             compiled = self.compiler.compile(partition, varying)
+            release_model_pages(self.subgraph)
             compiled = compiled if self._keeps_graphs else compiled._replace(graphs=None)
             if self.cache and (saved := compiled.save()):
                 self.cache.put(name, saved[0])
