@@ -23,6 +23,7 @@ CASES = {case.name: case for case in all_cases()}
         "batch_matmul_dynamic_range-dynamic_range-True",
         "lstm-dynamic_range-plain",
         "svdf-dynamic_range",
+        "rnn-dynamic_range",
     ],
 )
 def test_each_op_matches_the_reference_with_the_flag(backend, host, name):

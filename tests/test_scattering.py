@@ -7,6 +7,8 @@ from helpers import FLOAT
 
 from delegate import Delegate
 from delegate.testing import Kind, Model, all_cases, open_interpreter
+from delegate.testing.families.stablehlo import body
+from delegate.testing.model import WithBody
 from delegate.testing.runner import check, invoke
 
 INDEX = Kind.of("int32")
@@ -57,3 +59,26 @@ def test_a_bad_index_is_an_error_of_that_run_as_it_is_in_litert(backend, build, 
 def test_the_nine_primitives_are_enough(monkeypatch, name):
     monkeypatch.setattr("delegate_backends.cpuacc.compiler.OPTIONAL_PRIMITIVES", ())
     check(next(case for case in all_cases() if case.name == name).model(), "CpuAcc")
+
+
+def test_indices_need_no_axis_for_vectors_of_one_element(backend):
+    """LiteRT reads past the indices' shape for these, so the answers are StableHLO's."""
+    model = Model()
+    x, indices = model.constant([1, 2, 3], FLOAT), model.input((2,), INDEX, [2, 0])
+    model.op("STABLEHLO_GATHER", [x, indices], FLOAT, schema.StablehloGatherOptionsT([], [0], [0], 1, [1]))
+    options = schema.StablehloScatterOptionsT(False, [], [0], [0], 1)
+    called = WithBody(options, "updateComputationSubgraphIndex", body("", FLOAT))
+    model.op("STABLEHLO_SCATTER", [x, indices, model.constant([7, 8], FLOAT)], FLOAT, called)
+    model.expected = lambda _: [[3, 1], [8, 2, 7]]
+    check(model, backend)
+
+
+def test_a_sparse_lookup_drops_what_lies_in_no_bag_and_takes_the_bags_in_any_order(backend):
+    model = Model()
+    bags = model.input((5, 2), INDEX, [[1, 0], [0, 0], [1, 1], [3, 0], [-1, 0]])
+    inputs = [model.constant(range(5)), bags, model.constant([3, 2]), model.constant([1, 1, 3, 1, 1], FLOAT)]
+    table = model.constant([[4], [5], [8], [100], [100]], FLOAT)
+    options = schema.EmbeddingLookupSparseOptionsT(schema.CombinerType.MEAN)
+    model.op("EMBEDDING_LOOKUP_SPARSE", [*inputs, table], FLOAT, options)
+    model.expected = lambda _: [[[5], [7], [0]]]
+    check(model, backend)

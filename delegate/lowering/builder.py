@@ -126,12 +126,6 @@ class Builder:
         shape = output.shape
         self.emit(Scatter(output=output, value=spread(value, shape), offset=spread(offset, shape), add=add))
 
-    def place(self, vector: View, places: Expr) -> View:
-        """Zeros, with each element at a place of its own, counted from 1. Those whose place is 0 are dropped."""
-        slots = self.compute((vector.size + 1,), Constant(0, vector.dtype))
-        self.scatter(slots.restride(vector.shape, (0,)), places, Load(vector))
-        return slots.slice(0, 1, vector.size)
-
     def compute(self, shape: Sequence[int], value: Expr) -> View:
         output = View.empty(shape, value.dtype)
         self.store(output, value)
@@ -187,3 +181,10 @@ class Builder:
     def emit(self, primitive: Primitive) -> None:
         if primitive.output.size:
             self.primitives.append(primitive.replace(nodes=self.node_names))
+
+
+def placed(builder: Builder, vector: View, places: Expr) -> View:
+    """Zeros, with each element at a place of its own, counted from 1. Those whose place is 0 are dropped."""
+    slots = builder.compute((vector.size + 1,), Constant(0, vector.dtype))
+    builder.scatter(slots.restride(vector.shape, (0,)), places, Load(vector))
+    return slots.slice(0, 1, vector.size)

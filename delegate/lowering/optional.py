@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..graph.ops.scattering import Combination
-from .builder import Builder, constant, element, position, spread
+from .builder import Builder, constant, element, placed, position, spread
 from .expr import Accumulator, Constant, Expr, Load, call, maximum, minimum, select
 from .primitives import Contraction, MatMul, Primitive, Reduce, Scan, Scatter, TopK, identity
 from .view import View
@@ -185,5 +185,5 @@ def _expand_first_equals(builder: Builder, search: FirstEquals) -> None:
     differs = call("not_equal", Load(in_order.slice(0, 0, rest)), Load(in_order.slice(0, 1, rest)))
     begins = builder.pad(builder.compute((rest,), differs.cast(np.int32)), [(1, 0)], Constant(1, np.int32))
     runs = Load(builder.accumulate(Scan, shape, np.int32, input=begins))
-    firsts = builder.compute(shape, element(builder.place(order, runs * Load(begins)), runs - 1))
-    builder.store(search.output, Load(builder.place(firsts, Load(order) + 1)))
+    firsts = builder.compute(shape, element(placed(builder, order, runs * Load(begins)), runs - 1))
+    builder.store(search.output, Load(placed(builder, firsts, Load(order) + 1)))

@@ -42,7 +42,7 @@ class ClaimRecord:
         self.pattern_inputs = pattern_inputs
         """Each node of a pattern, with all that the pattern reads."""
         self.decompositions = decompositions
-        """The number of each subgraph that is a node's decomposition or body, and whether that node was claimed."""
+        """The number of each subgraph that is a node's decomposition or body, and whether it goes unused."""
         self.partitions: dict[int, Partition] = {}
         """By their first nodes."""
         self.moves: dict[int, Move] = {}

@@ -104,11 +104,8 @@ class SubgraphCompiler:
             for index, node in subgraph.nodes.items()
             for body in subgraph.called_by(node)
         }
-        calls |= {
-            (number, bool(verdict.backend))
-            for index, verdict in self.verdicts.items()
-            if (number := subgraph.body_number(index)) is not None
-        }
+        # The host never runs a body, even that of a node which it keeps: it only looks at the op in it.
+        calls |= {(number, True) for number in map(subgraph.body_number, subgraph.nodes) if number is not None}
         return ClaimRecord(
             waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts), sorted(calls), to_json(rows)
         )

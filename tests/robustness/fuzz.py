@@ -87,7 +87,8 @@ def attempt(model, backend=None, resolver="BUILTIN_REF"):
     ours = backend and delegate.Delegate([backend])
     try:
         interpreter = open_interpreter(model.content, ours, resolver=resolver)
-        if ours and not any(node.backend for node in ours.report()):
+        is_composite = model.op == "STABLEHLO_COMPOSITE"  # no other op runs the other subgraphs
+        if ours and not any(node.backend and (is_composite or not node.subgraph) for node in ours.report()):
             return Outcome("declined")
         interpreter.allocate_tensors()
         if any(math.prod(map(int, tensor["shape"])) > MOST_ELEMENTS for tensor in interpreter.get_tensor_details()):

@@ -48,6 +48,13 @@ def mutant(seed):
 
 def _is_wrong_in_litert(op, model, node):
     """The faults that docs/numerics.md lists as not copied, and that a mutation can bring about."""
+    if op == "STABLEHLO_SHIFT_LEFT":  # any other tensor in place of the counts has some that are out of range
+        return True
+    options = node.builtinOptions or schema.BidirectionalSequenceLSTMOptionsT()
+    if op == "BIDIRECTIONAL_SEQUENCE_LSTM" and options.mergeOutputs and not options.timeMajor:
+        return True
+    if op == "BIDIRECTIONAL_SEQUENCE_RNN" and options.timeMajor:
+        return any(_is_quantized(tensor) for tensor in model.subgraphs[0].tensors)
     if op.endswith("LSTM"):
         return not 1 <= getattr(node.builtinOptions, "fusedActivationFunction", 0) <= 5
     scales = (scale for t in model.subgraphs[0].tensors if _is_quantized(t) for scale in t.quantization.scale)
@@ -70,8 +77,12 @@ def _has_other_types_than_its_decomposition(model, node):
     def types(graph, owner):
         return [graph.tensors[i].type for i in (*owner.inputs, *owner.outputs) if 0 <= i < len(graph.tensors)]
 
-    body = node.builtinOptions2 and model.subgraphs[node.builtinOptions2.decompositionSubgraphIndex]
+    body = _is_composite(node) and model.subgraphs[node.builtinOptions2.decompositionSubgraphIndex]
     return body and types(model.subgraphs[0], node) != types(body, body)
+
+
+def _is_composite(node):
+    return isinstance(node.builtinOptions2, schema.StableHLOCompositeOptionsT)
 
 
 def _bits(tensor):
@@ -170,7 +181,8 @@ def shape(rng, model, node):
 
 def option(rng, model, node):
     """Strides, dilations, windows, axes, masks and enumerations."""
-    fields = {name: old for name, old in vars(node.builtinOptions or schema.AbsOptionsT()).items() if old is not None}
+    options = node.builtinOptions or (not _is_composite(node) and node.builtinOptions2) or schema.AbsOptionsT()
+    fields = {name: old for name, old in vars(options).items() if old is not None}
     if not fields:
         return None
     name, old = rng.choice(list(fields.items()))
@@ -179,11 +191,11 @@ def option(rng, model, node):
     elif isinstance(old, float):
         new = rng.choice(REALS)
     elif isinstance(old, int):
-        is_enumeration = name.endswith(("Function", "Type", "Format", "padding", "mode"))
+        is_enumeration = name.endswith(("Function", "Type", "Format", "padding", "mode", "combiner", "algorithm"))
         new = rng.randrange(7) if is_enumeration else _integer(rng, old)
     else:
         new = _edit(rng, old, lambda element: _integer(rng, element))
-    setattr(node.builtinOptions, name, new)
+    setattr(options, name, new)
     return f"{name} from {old} to {new}"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...graph import Node, ops
-from ..builder import Builder, element, lowers, position
+from ..builder import Builder, element, lowers, placed, position
 from ..expr import Constant, Expr, Load, call, minimum, select
 from ..optional import FirstEquals
 from ..primitives import Scan
@@ -35,4 +35,4 @@ def unique(builder: Builder, node: Node[ops.Unique]) -> None:
     counts = builder.accumulate(Scan, x.shape, np.int32, input=is_first)
     builder.define(count, Load(counts.take(0, x.size - 1)))
     builder.define(indices, element(counts, firsts) - 1)
-    builder.bind(values, builder.place(x, Load(counts) * Load(is_first)))
+    builder.bind(values, placed(builder, x, Load(counts) * Load(is_first)))

@@ -108,11 +108,16 @@ def embedding_lookup_sparse(node: Source) -> Sequence[Tensor]:
     require(shape and keys.shape == weights.shape == indices.shape[:1], "each key needs a row of indices and a weight")
     require(table.rank >= 2, f"{table} must have a rank of 2 or more")
     require_dtype(table, "float32")
+    require_dtype(indices, "int32")
+    # As in TFLite, an index past its axis leads on to a later bag, and only one that leads to no bag is dropped.
+    count, bags = _size(shape[:-1]), node.step(ops.BroadcastTo(keys.shape), node.constant(0, np.int32))
     columns = _columns(node, rows_of_indices(node, indices, 1, len(shape)), keys.shape)
-    bags = node.step(ops.BroadcastTo(keys.shape), _flat_places(node, columns[:-1], shape[:-1], outside=-1))
+    for column, extent in zip(columns[:-1], shape[:-1], strict=True):
+        bags = node.step(ops.Add(), node.step(ops.Mul(), bags, node.constant(extent, np.int32)), column)
+    bags = _flat_places(node, [bags], (count,), outside=-1)
 
     def by_bag(rows: Tensor) -> Tensor:
-        return _by_segment(node, "sum", rows, bags, _size(shape[:-1]))
+        return _by_segment(node, "sum", rows, bags, count)
 
     weights = node.step(ops.Reshape((keys.size, *[1] * (table.rank - 1))), weights)
     result = by_bag(node.step(ops.Mul(), node.step(ops.Gather(), table, keys), weights))

@@ -24,9 +24,10 @@ def stored(node: Source, x: Tensor) -> Tensor:
 
 
 def as_declared(node: Source, result: Tensor) -> Sequence[Tensor]:
-    """The result, with the element type and the quantisation that the model gives the output."""
-    declared = node.output_type(shape=result.shape)
-    return [result] if result.type == declared else node.apply(ops.Cast(declared.dtype), result)
+    """The result in the element type of the first input, with the quantisation that the model gives the output."""
+    dtype = node.input(0).dtype
+    is_ready = result.dtype == dtype and not node.output_type().quantization
+    return [result] if is_ready else node.apply(ops.Cast(dtype), result)
 
 
 def body_op(node: Source, number: int) -> str:
