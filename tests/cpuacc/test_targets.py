@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from cpuacc.layers import Layers, steps_for
 
@@ -76,6 +77,34 @@ def test_other_kernels_use_vectors(target, dtype, layer, expected):
     text = compiled(target, dtype, layer)
     assert [name for name in expected.split() if not re.search(rf"\t{name}\t(v\d|.*%ymm)", text)] == []
     assert not re.search(LANE_BY_LANE, text)
+
+
+def attention(net):
+    rows = net.graph.apply(ops.Reshape((-1, 64)), net.input)
+    return net.graph.apply(ops.Attention(), rows, rows, rows)
+
+
+def blockwise(net):
+    weights, scales = net.rng.integers(0, 256, (96, 64), np.uint8), np.ones((96, 4), np.float16)
+    return net.graph.apply(ops.BlockwiseFullyConnected(), net.input, *map(net.graph.constant, (weights, scales)))
+
+
+@pytest.mark.parametrize(
+    ("target", "layer", "product"),
+    [
+        ("neon", attention, "fmla"),
+        ("avx2", attention, "vfmadd...ps"),
+        ("avx512", attention, "vfmadd...ps"),
+        ("neon-dot", blockwise, "sdot"),
+        ("avx2", blockwise, "vpmaddubsw"),
+        ("avx512-vnni", blockwise, "vpdpbusd"),
+    ],
+)
+def test_the_products_of_a_transformer_stay_in_registers(monkeypatch, target, layer, product):
+    monkeypatch.setitem(LAYERS, "own", layer)
+    loop = max(innermost_loops(compiled(target, "float32", "own")), key=lambda x: len(re.findall(product, x)))
+    products, spills = (len(re.findall(x, loop.replace("%zmm", "%ymm"))) for x in (product, VECTOR_ON_STACK))
+    assert products >= max(24, 10 * spills)
 
 
 def test_the_variable_lowers_the_target(monkeypatch):

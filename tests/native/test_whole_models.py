@@ -12,6 +12,7 @@ from native.models import answers_in_python, int8_network, written
 
 from delegate import tools
 from delegate.testing import Kind, Model, all_cases
+from delegate.testing.compare import assert_matches
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -82,6 +83,25 @@ def test_an_int8_model_gives_the_same_bytes_on_arm(for_arm, tmp_path, target, cp
     done = run_example(["qemu-aarch64", "-cpu", cpu, for_arm / "example"], tmp_path / "file", inputs, tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert (tmp_path / "output").read_bytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("target", ["neon", "neon-dot"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "composite_attention-1",
+        "composite_attention-19",
+        "fully_connected_blockwise-1x192",
+        "fully_connected_blockwise-13",
+    ],
+)
+def test_the_kernels_of_a_language_model_are_right_on_arm(for_arm, tmp_path, target, name):
+    model = next(case for case in all_cases() if case.name.startswith(name)).model()
+    inputs, (expected, *_) = written(model, tmp_path / "model.tflite")
+    tools.compile(tmp_path / "model.tflite", tmp_path / "file", target=target)
+    done = run_example(["qemu-aarch64", for_arm / "example"], tmp_path / "file", inputs, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert_matches(np.fromfile(tmp_path / "output", np.float32).reshape(expected.shape), expected, model.tolerance)
 
 
 @pytest.mark.parametrize("target", ["neon", "neon-dot"])
