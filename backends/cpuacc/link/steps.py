@@ -69,7 +69,7 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
             return
         case Product():
             layout = Layout(primitive, target, varying)
-            for packing in layout.preparation:
+            for packing in layout.constants.preparation:
                 yield from steps_of(packing, target)
             work = write_product(code, layout)
         case _:

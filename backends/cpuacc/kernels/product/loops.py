@@ -24,7 +24,7 @@ _MOST_TILES_THAT_WIDEN = 2  # narrow weights for themselves; more share a panel
 
 
 def write_product(code: Code, layout: Layout) -> Work:
-    banks, others, packed = layout.bank_axes, layout.other_axes, layout.packed
+    banks, others, packed = layout.bank_axes, layout.other_axes, layout.constants.packed
     pixels = Tiling(layout.pixels, layout.tile.pixels)
     channels = Tiling(axis_at(layout.epilogue.views, -1), layout.blocks.size)
     tile_cycles = layout.tile.cycles * pixels.axis.extent / pixels.count / channels.count
@@ -54,7 +54,7 @@ def write_product(code: Code, layout: Layout) -> Work:
     end = code.address(packed.restride((), (), packed.size - 1)) if is_lone else None
     writer = TileWriter(code, layout, share, None if panel else layout.bits, end)
 
-    origin = start(code, [*layout.epilogue.views, layout.input, *layout.constants])
+    origin = start(code, [*layout.epilogue.views, layout.input, *layout.constants.views])
     with tasks.each(code) as ranges:
         *outer_ranges, tile_range = ranges[-turn:] + ranges[:-turn]
         block_range = outer_ranges.pop(len(banks))

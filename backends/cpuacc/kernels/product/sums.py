@@ -43,16 +43,16 @@ class TileWriter:
     def sums(self, cursor: Cursor, ahead: Pointer | None) -> list[Value]:
         """One vector of scaled sums for each pixel."""
         layout = self.layout
-        biases = [self._table(cursor[layout.tables], vector, 0) for vector in range(layout.tile.vectors)]
-        operands = _Operands(cursor[layout.input], cursor[layout.packed], ahead)
+        biases = [self._table(cursor[layout.constants.tables], vector, 0) for vector in range(layout.tile.vectors)]
+        operands = _Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
         columns = [[bias] * layout.tile.pixels for bias in biases]
-        if layout.corrections:
-            bounds, *tables = (cursor[view] for view in layout.corrections)
+        if layout.constants.corrections:
+            bounds, *tables = (cursor[view] for view in layout.constants.corrections)
             inputs = self._pixel_inputs(operands)
             columns = [corrected(own, inputs, bounds.moved(vector), *tables) for vector, own in enumerate(columns)]
         initial = [total for row in zip(*columns, strict=True) for total in row]
         if layout.product.is_summed_in_parts:
-            sums = self._in_parts(initial, operands, layout.scales and cursor[layout.scales])
+            sums = self._in_parts(initial, operands, layout.constants.scales and cursor[layout.constants.scales])
         else:
             sums = self._over_taps(initial, operands, layout.taps)
         return self._scaled(sums, cursor)
@@ -77,8 +77,8 @@ class TileWriter:
 
     def _scale(self, scales: Pointer, part: Value, vector: int) -> Value:
         layout = self.layout
-        assert layout.scales is not None
-        block = part.cast("u8").apply("divide", layout.taps[0][0] // layout.scales.shape[-2]).cast(INT64)
+        assert layout.constants.scales is not None
+        block = part.cast("u8").apply("divide", layout.taps[0][0] // layout.constants.scales.shape[-2]).cast(INT64)
         here = scales.moved(block * layout.blocks.lanes).moved(vector * layout.width)
         if vector * layout.width * here.dtype.itemsize % memory.LINE_BYTES == 0:
             memory.prefetch(here.moved(_SCALES_AHEAD))
@@ -168,7 +168,7 @@ class TileWriter:
 
     def _scaled(self, sums: Sums, cursor: Cursor) -> list[Value]:
         """A column at a time, so that few tables are in registers at once."""
-        tables, pixels = cursor[self.layout.tables], self.layout.pixels
+        tables, pixels = cursor[self.layout.constants.tables], self.layout.pixels
         vectors, count, lanes = (
             self.layout.tile.vectors,
             self.layout.tile.pixels,
@@ -181,7 +181,7 @@ class TileWriter:
             columns = [[total + term for total, term in zip(column, terms, strict=True)] for column in columns]
         if scaling := self.layout.epilogue.scaling:
             for vector, column in enumerate(columns):
-                own = [self._table(tables, vector, row) for row in range(1, self.layout.tables.shape[-2])]
+                own = [self._table(tables, vector, row) for row in range(1, self.layout.constants.tables.shape[-2])]
                 columns[vector] = [scaling.apply(total, own) for total in column]
         results = [part for row in zip(*columns, strict=True) for part in join(row).parts(lanes * vectors)]
         return [x.padded(lanes_for(self.layout.blocks.size, self.code.target)) for x in results[:count]]
@@ -199,7 +199,9 @@ class TileWriter:
         return [filled[first : first + self.layout.folds] for first in range(0, len(filled), self.layout.folds)]
 
     def _table(self, tables: Pointer, vector: int, row: int) -> Value:
-        return tables.moved((vector * self.layout.tables.shape[-2] + row) * self.layout.width).load(self.layout.width)
+        return tables.moved((vector * self.layout.constants.tables.shape[-2] + row) * self.layout.width).load(
+            self.layout.width
+        )
 
 
 def _picked(x: Value, index: int, group: int, lanes: int) -> Value:
