@@ -117,9 +117,16 @@ static void add_short_body(uint64_t *hash, tflite_context *caller, int number, i
     add(hash, &code, count * sizeof code);
 }
 
-/* For the few ops whose result depends on more than their inputs and their option struct. */
-static void add_beyond_options(uint64_t *hash, tflite_context *context, int number, int code, const tflite_node *node) {
+/* The option struct and, for the few ops whose result depends on more, what it leads to. */
+static void add_options(uint64_t *hash, tflite_context *context, int number, int code, const tflite_node *node,
+                        size_t size) {
     const char *options = node->builtin_data;
+    if ((code == SEQUENCE_RNN_OP || code == BIDIRECTIONAL_RNN_OP) && options && size > 4) {
+        add(hash, options, 1); /* TFLite 2.14 does not clear the padding after their first field */
+        options += 4, size -= 4;
+    }
+    add(hash, options, size);
+    if (!size) return; /* as in the table of an older file, which has no code for the ops below */
     if (code == BUCKETIZE_OP) {
         const tflite_bucketize *buckets = node->builtin_data;
         add(hash, buckets ? buckets->boundaries : NULL, buckets ? buckets->count * sizeof(float) : 0);
@@ -150,10 +157,7 @@ static bool add_node(walk *self, tflite_context *context, int number, int index,
     } else if (code == COMPOSITE_OP && self->follows_references) {
         if (!add_composite(self, node->builtin_data, number)) return false;
     } else {
-        size_t size = option_bytes(self->extents, code, registration->version);
-        add(hash, node->builtin_data, size);
-        /* The size is 0 in the table of an older file, which has no code for these ops. */
-        if (size) add_beyond_options(hash, context, number, code, node);
+        add_options(hash, context, number, code, node, option_bytes(self->extents, code, registration->version));
     }
     mark(context, marks, node->inputs, USED);
     mark(context, marks, node->intermediates, INTERMEDIATE);

@@ -92,8 +92,7 @@ class _Walk:
                 computation.add(registration.custom_name or b"")
                 computation.add_memory(node.custom_initial_data, node.custom_initial_data_size)
             elif code != abi.COMPOSITE_OP:
-                computation.add_memory(node.builtin_data, option_bytes(code, registration.version))
-                self._add_beyond_options(subgraph, index)
+                self._add_options(subgraph, index)
             elif node.builtin_data:
                 self._add_composite(abi.CompositeOptions.from_address(node.builtin_data), subgraph.number)
             used.update(abi.read_ints(node.inputs))
@@ -123,12 +122,18 @@ class _Walk:
         self.computation.add_integers(*outline.outputs)
         self.add_tensors(body, tensors.union(outline.inputs, outline.outputs))
 
-    def _add_beyond_options(self, subgraph: HostSubgraph, index: int) -> None:
-        """For the few ops whose result depends on more than their inputs and their option struct."""
+    def _add_options(self, subgraph: HostSubgraph, index: int) -> None:
+        """The option struct and, for the few ops whose result depends on more, what it leads to."""
         node, registration = subgraph.raw_node(index)
-        if registration.builtin_code == abi.BUCKETIZE_OP:
+        code, start = registration.builtin_code, node.builtin_data
+        nbytes = option_bytes(code, registration.version)
+        if code in abi.SEQUENCE_RNN_OPS and start:  # TFLite 2.14 does not clear the padding after their first field
+            self.computation.add_memory(start, 1)
+            start, nbytes = start + 4, nbytes - 4
+        self.computation.add_memory(start, nbytes)
+        if code == abi.BUCKETIZE_OP:
             self.computation.add(abi.bucket_boundaries(node.builtin_data))
-        elif registration.builtin_code == abi.GENERATOR_OP:
+        elif code == abi.GENERATOR_OP:
             for output in abi.read_ints(node.outputs)[1:2]:
                 self.computation.add_array(subgraph.raw(output).dims if output != ABSENT else None)
         elif (number := subgraph.body_number(index)) is not None:

@@ -12,7 +12,7 @@ class Extent(NamedTuple):
     code: int
     """The builtin's, in the schema."""
     nbytes: int
-    """What TFLite 2.14 has of it, or the first release that runs the op."""
+    """What TFLite 2.14 has of it."""
     growth: int = 0
     grown_in_version: int = 0
     """Only an op of this version or a later one proves that the host's struct has `growth` bytes more."""
@@ -24,8 +24,8 @@ OPTION_EXTENTS = {
     "ARG_MIN": Extent(79, 4),
     "AVERAGE_POOL_2D": Extent(1, 24),
     "BATCH_MATMUL": Extent(126, 3),
-    "BIDIRECTIONAL_SEQUENCE_LSTM": Extent(52, 16),
-    "BIDIRECTIONAL_SEQUENCE_RNN": Extent(46, 12),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": Extent(52, 15),
+    "BIDIRECTIONAL_SEQUENCE_RNN": Extent(46, 10),
     "BUCKETIZE": Extent(147, 4),  # the count of boundaries; the fingerprint follows the pointer to them
     "CONCATENATION": Extent(2, 8),
     "CONV_2D": Extent(3, 24),
@@ -36,7 +36,7 @@ OPTION_EXTENTS = {
     "DEPTH_TO_SPACE": Extent(5, 4),
     "DIV": Extent(42, 4),
     "EMBEDDING_LOOKUP_SPARSE": Extent(33, 4),
-    "FAKE_QUANT": Extent(80, 16),
+    "FAKE_QUANT": Extent(80, 13),
     "FULLY_CONNECTED": Extent(9, 12),
     "GATHER": Extent(36, 8),
     "GELU": Extent(150, 1),
@@ -61,15 +61,15 @@ OPTION_EXTENTS = {
     "RESIZE_BILINEAR": Extent(23, 2),
     "RESIZE_NEAREST_NEIGHBOR": Extent(97, 2),
     "REVERSE_SEQUENCE": Extent(112, 8),
-    "RNN": Extent(24, 8),
+    "RNN": Extent(24, 5),
     "SHAPE": Extent(77, 4),
     "SOFTMAX": Extent(25, 4),
     "SPACE_TO_DEPTH": Extent(26, 4),
     "SQUEEZE": Extent(43, 36),
     "STABLEHLO_COMPOSITE": Extent(206, 0),  # its struct begins with a pointer, so the fingerprint reads it by itself
-    "STABLEHLO_GATHER": Extent(201, 296),
+    "STABLEHLO_GATHER": Extent(201, 292),
     "STABLEHLO_PAD": Extent(195, 192),
-    "STABLEHLO_REDUCE_WINDOW": Extent(198, 392),
+    "STABLEHLO_REDUCE_WINDOW": Extent(198, 388),
     "STABLEHLO_RNG_BIT_GENERATOR": Extent(204, 4),
     "STABLEHLO_SCATTER": Extent(190, 240),
     "STRIDED_SLICE": Extent(45, 24),
@@ -78,7 +78,7 @@ OPTION_EXTENTS = {
     "SVDF": Extent(27, 12),
     "TRANSPOSE_CONV": Extent(67, 16, growth=4, grown_in_version=5),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Extent(44, 16),
-    "UNIDIRECTIONAL_SEQUENCE_RNN": Extent(35, 12),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": Extent(35, 9),
     "UNIQUE": Extent(103, 4),
     "UNPACK": Extent(88, 8),
 }

@@ -1,12 +1,14 @@
 """Ops whose result depends on more than their inputs and their option struct. The cache must tell them apart."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, X
 
 from delegate import Delegate
-from delegate.testing import Kind, Model, open_interpreter
+from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.families.stablehlo import body
 from delegate.testing.model import WithBody
 from delegate.testing.runner import check
@@ -86,3 +88,20 @@ def test_a_body_that_was_delegated_before_its_caller_is_still_read():
     ours = Delegate("CpuRef", disable_tflite_runtime_fallback=True)
     interpreter = open_interpreter(main.serialize(called, caller, signatures=[signature]), ours)
     assert interpreter.get_signature_runner("f")(x=X)["y"].tolist() == X[:, 1:].tolist()
+
+
+@pytest.mark.parametrize("name", ["rnn-float32", "bidirectional_rnn-float32"])
+def test_the_padding_in_an_option_struct_is_no_part_of_the_key(host, name):
+    paddings, keys = {24: (5, 6, 7), 35: (1, 2, 3, 9, 10, 11), 46: (1, 2, 3, 10, 11)}, []
+
+    class Scribbling(Delegate):
+        def _take(self, subgraph):
+            for byte in 0, 255:
+                for node, registration in map(subgraph.raw_node, subgraph.plan):
+                    for offset in paddings[registration.builtin_code]:
+                        ctypes.memset(node.builtin_data + offset, byte, 1)
+                keys.extend([fingerprint_of(subgraph), fingerprint_in_python(subgraph)])
+
+    model = next(case for case in all_cases() if case.name == name).model()
+    open_interpreter(model.serialize(), Scribbling("CpuRef"), host)
+    assert keys == keys[:1] * 4 != []
