@@ -42,6 +42,7 @@ from .primitives import (
     TopK,
     identity,
 )
+from .suppression import Suppression
 from .view import Storage, View, coalesce, dense_strides
 
 __all__ = [
@@ -68,6 +69,7 @@ __all__ = [
     "Scan",
     "Scatter",
     "Storage",
+    "Suppression",
     "TopK",
     "View",
     "clamp",

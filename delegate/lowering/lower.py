@@ -51,10 +51,11 @@ def support(
 
     try:
         lowered = _lower_once(node, likely_view)
+        primitives = expand_primitives(lowered.primitives, keep)
     except UnsupportedError as error:
         return Support.no(str(error))
     _lowered.update({tensor: (lowered, position) for position, tensor in enumerate(node.outputs)})
-    answers = map(accepts, expand_primitives(lowered.primitives, keep))
+    answers = map(accepts, primitives)
     return next((answer for answer in answers if not answer), Support.yes())
 
 

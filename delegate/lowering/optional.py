@@ -10,6 +10,7 @@ import numpy as np
 from .builder import Builder, constant, spread
 from .expr import Accumulator, Expr, Load, call, maximum, select
 from .primitives import Contraction, MatMul, Primitive, Reduce
+from .suppression import Suppression, expand_suppression
 from .view import View
 
 LOWEST_FLOAT = float(np.finfo(np.float32).min)
@@ -62,6 +63,8 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
                 _expand_attention(builder, primitive)
             case BlockwiseMatMul() if BlockwiseMatMul not in keep:
                 _expand_blockwise(builder, primitive)
+            case Suppression() if Suppression not in keep:
+                expand_suppression(builder, primitive)
             case _:
                 builder.primitives.append(primitive)
     return builder.primitives

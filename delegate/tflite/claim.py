@@ -20,7 +20,7 @@ from .patterns import claim_patterns
 from .subgraph import HostNode, OpenExtents, Subgraph, builtin_names
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
-_SETS = ("read", "static", "measured")
+_SETS = ("read", "static", "measured", "carried")
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Verdict:
     """Those of the graph nodes that the node became."""
     pattern: tuple[int, ...] = ()
     """The indices of the nodes that are claimed together, this one among them."""
+    carried: set[int] = field(default_factory=set)
 
     def place(self, placements: Mapping[Node[Any], Placement]) -> None:
         self.placements = placements
@@ -72,7 +73,9 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
     for index, node in subgraph.nodes.items():
         verdicts[index] = _trial(importer, node, backends, barred[index], trials)
         # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
-        if verdicts[index].invalid and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
+        # Or a backend may lack the ops with which lengths are carried, and do without them in a later partition.
+        may_do_alone = verdicts[index].invalid or (verdicts[index].carried and not verdicts[index].backend)
+        if may_do_alone and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
     if any(map(has_patterns, backends)):
         claim_patterns(importer, verdicts, _wave_numbers(subgraph, verdicts), backends)
@@ -84,7 +87,7 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
     """The claimed nodes, in groups that must not share a partition.
 
     A partition's shapes are settled before it runs. So a node whose shape hangs on a value that the run computes
-    belongs to a later wave than the node that computes it.
+    belongs to a later wave than the node that computes it, unless it can take that shape's bound; see `bounded`.
     """
     groups: dict[int, list[int]] = defaultdict(list)
     for index, wave in _wave_numbers(subgraph, verdicts).items():
@@ -96,14 +99,15 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
 def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[int, int]:
     shape_known: dict[int, int] = defaultdict(int)  # by tensor: the first wave that can know its shape
     value_known: dict[int, int] = defaultdict(int)
+    bounded: set[int] = set()
     numbers = {}
     for index, node in subgraph.nodes.items():
         verdict = verdicts[index]
-        numbers[index] = wave = max(
-            [0, *(shape_known[i] for i in node.inputs), *(value_known[i] for i in verdict.static | verdict.measured)]
-        )
+        shapes = (shape_known[i] + (i in bounded and i not in verdict.carried) for i in node.inputs)
+        numbers[index] = wave = max([0, *shapes, *(value_known[i] for i in verdict.static | verdict.measured)])
+        bounded.update(node.outputs if verdict.trimmed else ())
         for output in node.outputs:
-            shape_known[output] = wave + verdict.trimmed
+            shape_known[output] = wave
             value_known[output] = wave + (not verdict.folded)
     return numbers
 
@@ -181,6 +185,7 @@ def _trial(
     verdict = Verdict(
         allowed[0].name, {}, folded, constant, False, trimmed, source.read, source.static, source.measured, barred
     )
+    verdict.carried = source.carried
     if source.nodes:
         verdict.place({own: place_node(own, backends, barred) for own in source.nodes})
     return verdict

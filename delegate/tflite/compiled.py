@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..runtime.partition_cache import PartitionCache, SavedPipeline, save_pipeline, to_json
 from ..runtime.pipeline import Pipeline
+from .host import ABSENT
 
 if TYPE_CHECKING:
+    from ..graph import Shape
     from .claim_record import Move
     from .compiler import Graphs
     from .importer import Probe
@@ -23,10 +25,21 @@ class Argument(NamedTuple):
     """
 
     tensor: int
+    """ABSENT for a result that is computed in memory of ours."""
     nbytes: int
     is_output: bool
     partner: int
     """A position among the arguments, or -1."""
+
+
+class Delivery(NamedTuple):
+    """An output that is resized after each run, and then filled from one of the arguments."""
+
+    tensor: int
+    shape: Shape
+    argument: int
+    length: int | None
+    """The argument that says how many rows count."""
 
 
 class CompiledPartition(NamedTuple):
@@ -52,13 +65,26 @@ class CompiledPartition(NamedTuple):
         inputs = {slot: source for slot, source in enumerate(self.inputs) if isinstance(source, int)}
         return {**dict(zip(self.pipeline.results, self.outputs, strict=False)), **inputs}
 
-    def arguments(self) -> list[Argument]:
-        """For a pipeline of one call, with no probe and no trimmed output: what that call takes."""
-        (call,), tensors, slots = self.pipeline.calls, self.tensors_by_slot(), self.pipeline.slots
+    def arguments(self, delivered: Container[int] = ()) -> list[Argument]:
+        """For a pipeline of one call, with no probe: what that call takes. Some outputs may be `delivered` later."""
+        (call,), slots = self.pipeline.calls, self.pipeline.slots
+        tensors = {slot: index for slot, index in self.tensors_by_slot().items() if index not in delivered}
         partners = {source: len(call.inputs) + output for source, output in call.workload.in_place.items()}
         return [
-            Argument(tensors[slot], slots[slot].nbytes, position >= len(call.inputs), partners.get(position, -1))
+            Argument(
+                tensors.get(slot, ABSENT), slots[slot].nbytes, position >= len(call.inputs), partners.get(position, -1)
+            )
             for position, slot in enumerate((*call.inputs, *call.outputs))
+        ]
+
+    def deliveries(self, delivered: Container[int]) -> list[Delivery]:
+        (call,), slots, results = self.pipeline.calls, self.pipeline.slots, self.pipeline.results
+        arguments = {slot: position for position, slot in enumerate(call.outputs, len(call.inputs))}
+        lengths = {i: arguments[slot] for i, slot in zip(self.trimmed, results[len(self.outputs) :], strict=True)}
+        return [
+            Delivery(index, slots[slot].shape, arguments[slot], lengths.get(index))
+            for index, slot in zip(self.outputs, results, strict=False)
+            if index in delivered
         ]
 
     def save(self) -> tuple[bytes, SavedPipeline] | None:

@@ -37,6 +37,7 @@ class DelegateNode:
     def prepare(self) -> None:
         """Called whenever the inputs' shapes may have changed. Nobody else will size our outputs."""
         if self.partition.is_dynamic:
+            self.native.disable()
             for index in self.partition.outputs:
                 self.subgraph.make_dynamic(index)
         else:
@@ -58,8 +59,7 @@ class DelegateNode:
             rows = results[compiled.outputs.index(index)][: int(length)]
             self.subgraph.resize(index, rows.shape)
             self.subgraph.array(index)[...] = rows
-        if not self.partition.is_dynamic:
-            self._bypass_python(compiled)  # a workload may get its native entry after some runs
+        self._bypass_python(compiled)  # a workload may get its native entry after some runs
 
     def _specialize(self) -> CompiledPartition:
         subgraph, partition = self.subgraph, self.partition
@@ -81,12 +81,29 @@ class DelegateNode:
             return
         (call,), constants = pipeline.calls, pipeline.constants
         computed = [slot for slot in pipeline.results if slot not in constants]
-        if (entry := call.workload.native) and sorted(call.outputs) == sorted(computed):
+        if not (entry := call.workload.native):
+            return
+        inputs = {index: self.subgraph.present_shape(index) for index in self.partition.inputs}
+        if self.partition.is_dynamic:
+            if self._can_deliver(compiled):
+                sized = self.partition.outputs
+                self.native.enable(entry, compiled.arguments(sized), (), inputs, {}, compiled.deliveries(sized))
+        elif sorted(call.outputs) == sorted(computed):
             results = zip(compiled.outputs, pipeline.results, strict=True)
             stored = [(index, constants[slot]) for index, slot in results if slot in constants]
-            inputs = {index: self.subgraph.present_shape(index) for index in self.partition.inputs}
             outputs = {index: self.subgraph.present_shape(index) for index in self.partition.outputs}
             self.native.enable(entry, compiled.arguments(), stored, inputs, outputs)
+
+    def _can_deliver(self, compiled: CompiledPartition) -> bool:
+        """Whether the code suits any values of the inputs, and its one call writes each result."""
+        pipeline, sized = compiled.pipeline, self.partition.outputs
+        is_general = not self.partition.by_value and all(isinstance(source, int) for source in compiled.inputs)
+        # A variable is written where it lies, so it cannot share its result with another tensor.
+        variables = [
+            slot for index, slot in zip(compiled.outputs, pipeline.results, strict=False) if index not in sized
+        ]
+        is_written = set(pipeline.calls[0].outputs) == set(pipeline.results)
+        return is_general and is_written and all(pipeline.results.count(slot) == 1 for slot in variables)
 
     def _argument(self, source: int | Probe, written: set[int | None]) -> Array:
         """`written` has the addresses of the outputs, which a workload's inputs must not share."""

@@ -125,6 +125,9 @@ class HostSubgraph:
         may_lack_memory = tensor.allocation_type == abi.DYNAMIC
         if may_lack_memory or abi.read_ints(tensor.dims) != shape:
             self.call("ResizeTensor", tensor, abi.donated_int_array(shape))
+        if may_lack_memory and not tensor.bytes:  # the interpreter refuses to hand out an empty tensor that has memory
+            abi.free(tensor.data)
+            tensor.data = None
 
     def make_dynamic(self, index: int) -> None:
         """Tell the host that this tensor's shape is known only once its node has run."""

@@ -40,7 +40,7 @@ def set_items(subgraph: Subgraph, members: Container[int]) -> Iterator[tuple[Hos
 class _Matcher:
     def __init__(self, subgraph: Subgraph) -> None:
         self._subgraph = subgraph
-        self._producers = {output: node for node in subgraph.nodes.values() for output in node.outputs}
+        self._producers = subgraph.producers
         self._uses = Counter([*subgraph.outputs, *(i for node in subgraph.nodes.values() for i in node.inputs)])
 
     def slices_around_item(self, join: HostNode) -> tuple[HostNode, HostNode]:

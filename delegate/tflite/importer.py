@@ -16,6 +16,7 @@ from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
 from ..runtime.asymmetry import asymmetric_op
 from ..runtime.folding import Allowance, fold
 from .blockwise import blockwise_weights
+from .bounded import MOST_ELEMENTS, carry_lengths
 from .host import ABSENT
 from .option_extents import OPTION_EXTENTS
 from .scales import require_moderate_scales
@@ -110,6 +111,7 @@ class Importer:
         self.updated: list[int] = []
         """The variable tensors that were given a new value."""
         self.lengths: dict[int, Tensor] = {}
+        """For each of the host's tensors that is bounded, how many of its rows count. See `bounded`."""
 
     def fix_value(self, index: int, data: Array) -> None:
         """Make the graph specific to the present value of one of the host's tensors."""
@@ -146,7 +148,13 @@ class Importer:
         if not node.outputs or any(self.subgraph.raw(index).is_variable for index in node.outputs):
             raise GraphError(f"{node.op} must have outputs, and no variable tensor among them")
         source = Source(self, node)
+        if bounded := self.lengths.keys() & node.inputs:
+            source.carried = bounded if carry_lengths(source) else set()
+            if not source.carried and not self.provisional:
+                raise UnsupportedError("at these shapes it cannot take rows whose number depends on the data")
         results = row.translate(source)
+        if source.carried and self.provisional and any(x.size > MOST_ELEMENTS for x in results):
+            source.carried, source.lengths = set(), {}
         for added in source.nodes:
             require_moderate_scales(added)
         if len(results) != len(node.outputs):
@@ -160,7 +168,8 @@ class Importer:
         return source
 
     def _has_inputs_of(self, trial: Source) -> bool:
-        return all(self.tensor(index, seen) is seen for index, seen in trial.seen.items())
+        is_alike = all(self.tensor(index, seen) is seen for index, seen in trial.seen.items())
+        return is_alike and not trial.saw_lengths
 
     def _new_input(self, index: int, preferred: Tensor | None) -> Tensor:
         type_ = self.subgraph.type(index, self.subgraph.shape(index, self.open_extents))
@@ -192,6 +201,10 @@ class Source:
         """What they stand for afterwards: the outputs, and the variables that were `updated`."""
         self.updated: list[int] = []
         self.lengths: dict[int, Tensor] = {}
+        self.carried: set[int] = set()
+        """The bounded tensors that it takes as they are, and so need not wait for."""
+        self.saw_lengths = not importer.lengths.keys().isdisjoint(host.inputs)
+        self._replaced: dict[int, Tensor] = {}
         self.has_guessed = False
         """Whether a value was needed that only a run has."""
         self._importer = importer
@@ -223,7 +236,7 @@ class Source:
 
     def is_model_constant(self, position: int) -> bool:
         """Unlike a value that follows from shapes, it is known to every partition."""
-        return self._index(position) in self._importer.subgraph.constants
+        return self._importer.subgraph.constant(self._index(position)) is not None
 
     def is_sparse(self, position: int) -> bool:
         """Whether the model stores this input sparsely. Its tensor is dense all the same."""
@@ -352,12 +365,23 @@ class Source:
         self.updated.append(index)
 
     def trim(self, position: int, length: Tensor) -> None:
-        """Say that an output has only as many rows as the run leaves in the scalar `length`."""
+        """Say that an output has only as many rows as the run leaves in the int32 scalar `length`."""
         self.lengths[self.host.outputs[position]] = length
+
+    def length(self, position: int) -> Tensor | None:
+        """That of an input which was trimmed."""
+        return self._importer.lengths.get(self._index(position))
+
+    def replace_input(self, position: int, tensor: Tensor) -> None:
+        self._replaced[position] = tensor
+
+    def producer(self, position: int) -> HostNode | None:
+        return self._importer.subgraph.producers.get(self._index(position))
 
     def _tensor(self, position: int) -> Tensor:
         index = self._index(position)
-        return self.results.get(index) or self.seen.setdefault(index, self._importer.tensor(index))
+        own = self._replaced.get(position) or self.results.get(index)
+        return own or self.seen.setdefault(index, self._importer.tensor(index))
 
     def _index(self, position: int) -> int:
         if not self.has_input(position):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bit_packing import NARROW_INTEGERS, unpack
+from ..caching import cached_property
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Quantization, Shape, Tensor, TensorType
 from ..graph.graph import MAX_NODES
@@ -69,6 +70,11 @@ class Subgraph(HostSubgraph):
         self.blockwise: dict[int, BlockwiseWeights] = {}
         """The same for the weights that have a scale for each block."""
         self._decompositions = _Decompositions()
+
+    @cached_property
+    def producers(self) -> dict[int, HostNode]:
+        """By the indices of their outputs."""
+        return {output: node for node in self.nodes.values() for output in node.outputs}
 
     def decomposition_of(self, node: HostNode) -> Decomposition:
         """The subgraph that a composite calls."""

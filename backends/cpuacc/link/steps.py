@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from delegate.graph import Varying
-from delegate.lowering import Attention, Map, Primitive, Reduce, Scan, Scatter, Storage, TopK
+from delegate.lowering import Attention, Map, Primitive, Reduce, Scan, Scatter, Storage, Suppression, TopK
 
 from ..codegen.vector import Address, Argument, Code
 from ..kernels.attention import AttentionInParts, FewRows, ManyRows
@@ -16,6 +16,8 @@ from ..kernels.loop_nest import Work
 from ..kernels.product import Layout, Product, write_product
 from ..kernels.reduce import write_reduce
 from ..kernels.scan import write_scan
+from ..kernels.sort import Sort, write_sort
+from ..kernels.suppression import write_suppression
 from ..kernels.top_k import write_top_k
 from ..kernels.winograd import Transform, write_transform
 from ..passes.blockwise import PackedProduct
@@ -58,6 +60,10 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
             work = write_reduce(code, primitive)
         case Scan():
             work = write_scan(code, primitive)
+        case Sort():
+            work = write_sort(code, primitive)
+        case Suppression():
+            work = write_suppression(code, primitive)
         case AttentionInParts():
             work = FewRows(code, primitive).write()
         case Attention():

@@ -38,6 +38,7 @@ from ..codegen.vector import FLOAT32, INT8, INT16, INT32, INT64
 from ..expressions.simplify import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
 from ..kernels.product.narrow import bits_needed
+from ..kernels.sort import Sort, is_worth_sorting
 from ..target import Target
 from .attention import emit_attention
 from .batches import constant_bytes
@@ -115,8 +116,10 @@ class _Preparer:
         builder = self.builder
         builder.node_names = primitive.nodes
         if isinstance(primitive, TopK):
-            keys = builder.compute(primitive.input.shape, _sort_key(Load(primitive.input)))
-            indices = builder.accumulate(TopK, primitive.output.shape, INT32, input=keys)
+            rows, kind = primitive.input, Sort if is_worth_sorting(primitive) else TopK
+            as_they_are = kind is Sort and rows.dtype.kind in "iu"
+            keys = builder.dense(rows) if as_they_are else builder.compute(rows.shape, _sort_key(Load(rows)))
+            indices = builder.accumulate(kind, primitive.output.shape, INT32, input=keys)
             builder.store(primitive.output, Load(indices))
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, primitive, self.target.lanes))

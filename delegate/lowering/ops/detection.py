@@ -1,25 +1,19 @@
-"""Ops that choose among overlapping boxes.
-
-Greedy suppression is unrolled: each step finds the best score with one reduction, and makes the next scores with one
-pass over the boxes. A box that is out of the running has the score NaN.
-"""
+"""Ops that choose among overlapping boxes. A box that is out of the running has the score NaN."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import UnsupportedError
 from ...graph import Node, Tensor, ops
 from ..builder import Builder, constant, lowers, position, unrolled
 from ..expr import Constant, Expr, Load, Require, call, maximum, minimum, select
 from ..quantization import centered
+from ..ranking import ranked, ranked_index, ranked_key
+from ..suppression import Suppression, best_box, survivors
 from ..view import View
-from .search import greatest, ranked, ranked_index, ranked_key, sort_key
-
-_MAX_SUPPRESSION_STEPS = 256
+from .search import greatest
 
 
 class _Choices(NamedTuple):
@@ -33,25 +27,19 @@ class _Choices(NamedTuple):
 @lowers(ops.NonMaxSuppression)
 def non_max_suppression(builder: Builder, node: Node[ops.NonMaxSuppression]) -> None:
     boxes, scores = map(builder.view, node.inputs[:2])
-    iou_threshold, score_threshold, *sigma = map(builder.load, node.inputs[2:])
+    score_threshold, *sigma = map(builder.load, node.inputs[3:])
     steps = min(node.op.max_outputs, scores.size)
-    if steps > _MAX_SUPPRESSION_STEPS:
-        raise UnsupportedError(f"no kernel that chooses more than {_MAX_SUPPRESSION_STEPS} boxes")
     corners = View.empty((2, 2, scores.size), np.float32)
     a, b = (Load(boxes.slice(1, start, 2).transpose([1, 0])) for start in (0, 2))
     builder.store(corners.take(0, 0), minimum(a, b))
     builder.store(corners.take(0, 1), maximum(a, b))
 
-    def competing(score: Expr) -> Expr:
-        return select(score > score_threshold, score, np.nan)
-
-    def after(score: Expr, box: Expr) -> Expr:
-        overlap = _overlaps(corners, box)
-        if sigma:
-            score = competing(score * call("exp", select(sigma[0] > 0, -0.5 / sigma[0], 0) * overlap * overlap))
-        return select(overlap >= iou_threshold, np.nan, score)
-
-    choices = _choose(builder, builder.compute(scores.shape, competing(Load(scores))), steps, after)
+    competing = builder.compute(scores.shape, select(Load(scores) > score_threshold, Load(scores), np.nan))
+    soft = {}
+    if sigma:
+        decay = builder.compute((), select(sigma[0] > 0, -0.5 / sigma[0], 0))
+        soft = {"decay": decay, "floor": builder.view(node.inputs[3])}
+    choices = _choose(builder, steps, corners=corners, scores=competing, limit=builder.view(node.inputs[2]), **soft)
     candidates = builder.reduce("sum", (Load(scores) > score_threshold).cast(np.int32), scores.shape, [0])
     found = choices.found & (position((steps,), 0) < Load(candidates))
     for output, value in zip(node.outputs, (choices.box, choices.score), strict=False):
@@ -74,14 +62,13 @@ def detection_post_process(builder: Builder, node: Node[ops.DetectionPostProcess
         score = _real(Load(stored), tensor)
         return select(score >= op.score_threshold, score, np.nan)
 
-    def after(score: Expr, box: Expr) -> Expr:
-        dropped = (_overlaps(corners, box) > op.iou_threshold) | call("equal", position((anchors,), 0), box)
-        return select(dropped, np.nan, score)
-
+    # Here only an overlap above the threshold drops a box.
+    limit = View.constant(np.nextafter(np.float32(op.iou_threshold), np.float32(np.inf)))
     labels: Expr  # like the other results, laid out as [rank of the class, step]
     if op.detections_per_class is None:
         best = builder.reduce("maximum", Load(scores), scores.shape, [1]).take(1, 0)
-        found, box, _ = _choose(builder, builder.compute((anchors,), competing(best)), steps, after)
+        leading = builder.compute((anchors,), competing(best))
+        found, box, _ = _choose(builder, steps, corners=corners, scores=leading, limit=limit, once=True)
         rows = builder.compute((op.classes, steps), Load(scores.take(0, 0).insert_axis(1), box * scores.strides[0]))
         ranks = min(op.classes_per_detection, op.classes)
         stored, labels = (
@@ -91,7 +78,7 @@ def detection_post_process(builder: Builder, node: Node[ops.DetectionPostProcess
         score, reserved = _real(stored, tensor), op.classes_per_detection
     else:
         by_class = competing(scores.transpose([1, 0]))
-        (found, box, score), labels = _choose_by_class(builder, op, by_class, anchors, steps, after)
+        (found, box, score), labels = _choose_by_class(builder, op, by_class, corners, limit, steps)
         ranks = reserved = 1
     coordinates = Load(builder.reshape(corners, (4, 1, anchors)).slice(2, 0, 1), box)
     for output, value in zip(node.outputs, (coordinates, labels.cast(np.float32), score), strict=False):
@@ -118,33 +105,27 @@ def _decode(builder: Builder, node: Node[ops.DetectionPostProcess]) -> View:
     return builder.compute((2, 2, anchors.shape[0]), shift / shift_scale * size + center + reach)
 
 
-def _choose(builder: Builder, scores: View, steps: int, after: Callable[[Expr, Expr], Expr]) -> _Choices:
-    """`after(scores, box)` gives the scores that are left once that box is chosen."""
-    winners = View.empty((steps,), np.int64)
-    for step in unrolled(steps, "boxes to choose"):
-        winner = winners.take(0, step)
-        builder.store(winner, Load(_best(builder, scores)))
-        scores = builder.compute(scores.shape, after(Load(scores), ranked_index(Load(winner))))
-    return _unpack(Load(winners))
+def _choose(builder: Builder, steps: int, **fields: Any) -> _Choices:
+    return _unpack(Load(builder.accumulate(Suppression, (steps,), np.int64, **fields)))
 
 
 def _choose_by_class(
     builder: Builder,
     op: ops.DetectionPostProcess,
     scores: Expr,
-    anchors: int,
+    corners: View,
+    limit: View,
     steps: int,
-    after: Callable[[Expr, Expr], Expr],
 ) -> tuple[_Choices, Expr]:
     """Merges the suppressions of all classes, advancing only the one whose turn it is. Also gives those classes.
 
     Memory is never overwritten, so each step appends that class's new scores to a table. Per class, `rows` says where
     its latest scores are, `leaders` holds their best and `quotas` how many more it may give.
     """
-    classes = (op.classes,)
+    classes, anchors = (op.classes,), corners.shape[2]
     table = View.empty((op.classes + steps, anchors), np.float32)
     builder.store(table.slice(0, 0, op.classes), scores)
-    leaders = _best(builder, table.slice(0, 0, op.classes))
+    leaders = best_box(builder, table.slice(0, 0, op.classes))
     rows = View.constant(np.arange(op.classes), np.int32)
     quotas = View.constant(np.full(classes, min(op.detections_per_class or steps, steps)), np.int32)
     winners, labels = View.empty((steps,), np.int64), View.empty((steps,), np.int32)
@@ -154,9 +135,9 @@ def _choose_by_class(
         label, row = Load(labels.take(0, step)), op.classes + step
         leader, latest, quota = (Load(view.take(0, 0), label) for view in (leaders, rows, quotas))
         builder.store(winners.take(0, step), leader)
-        remaining = after(Load(table.take(0, 0), latest * anchors), ranked_index(leader))
+        remaining = survivors(Load(table.take(0, 0), latest * anchors), ranked_index(leader), corners, limit, once=True)
         builder.store(table.take(0, row), select(quota > 1, remaining, np.nan))
-        changes = (Load(_best(builder, table.take(0, row))), constant(row, np.int32), quota - 1)
+        changes = (Load(best_box(builder, table.take(0, row))), constant(row, np.int32), quota - 1)
         leaders, rows, quotas = (
             builder.compute(classes, select(call("equal", position(classes, 0), label), new, Load(old)))
             for new, old in zip(changes, (leaders, rows, quotas), strict=True)
@@ -164,25 +145,10 @@ def _choose_by_class(
     return _unpack(Load(winners)), Load(labels)
 
 
-def _best(builder: Builder, scores: View) -> View:
-    """The greatest along the last axis, packed with its index."""
-    return builder.reduce("maximum", ranked(sort_key(Load(scores)), scores.shape, -1), scores.shape, [-1]).take(-1, 0)
-
-
 def _unpack(winners: Expr) -> _Choices:
     key = ranked_key(winners)
     size = abs(key).bitcast(np.float32)
     return _Choices(key > -(2**31), ranked_index(winners), select(key < 0, -size, size))
-
-
-def _overlaps(corners: View, box: Expr) -> Expr:
-    """The intersection over union of one box with each. It is 0 if either has no area."""
-    planes = [corners.take(0, corner).take(0, axis) for corner in range(2) for axis in range(2)]
-    one, each = [Load(plane.slice(0, 0, 1), box) for plane in planes], [Load(plane) for plane in planes]
-    area, areas = ((bottom - top) * (right - left) for top, left, bottom, right in (one, each))
-    height, width = (maximum(0, minimum(one[i + 2], each[i + 2]) - maximum(one[i], each[i])) for i in range(2))
-    shared = height * width
-    return select((area <= 0) | (areas <= 0), 0, shared / (area + areas - shared))
 
 
 def _real(stored: Expr, tensor: Tensor) -> Expr:

@@ -4,37 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...graph import Node, Shape, ops
+from ...graph import Node, ops
 from ..builder import Builder, constant, lowers, position
 from ..expr import Constant, Expr, Load, call, select
 from ..primitives import Scan, TopK
+from ..ranking import ranked, ranked_index, sort_key
 from ..view import View
-
-
-def sort_key(x: Expr) -> Expr:
-    """An integer that sorts like `x`. NaN gives the least of its type, and both zeros give 0."""
-    if x.dtype.kind != "f":
-        return x.cast(np.uint8) if x.dtype.kind == "b" else x
-    size = abs(x).bitcast(f"i{x.dtype.itemsize}")
-    return select(x >= 0, size, select(x < 0, -size, np.iinfo(size.dtype).min))
-
-
-def ranked(key: Expr, shape: Shape, axis: int) -> Expr:
-    """A key of up to 32 bits with its index packed below it, so that one maximum finds the first of the greatest."""
-    dtype = np.dtype(np.int32 if key.dtype.itemsize <= 2 and shape[axis] <= 2**15 else np.int64)
-    return (key.cast(dtype) << _index_bits(dtype.itemsize)) - position(shape, axis).cast(dtype)
-
-
-def ranked_index(packed: Expr) -> Expr:
-    return (-packed).cast(np.int32) & ((1 << _index_bits(packed.dtype.itemsize)) - 1)
-
-
-def ranked_key(packed: Expr) -> Expr:
-    return (-(-packed >> _index_bits(packed.dtype.itemsize))).cast(np.int32)
-
-
-def _index_bits(width: int) -> int:
-    return 4 * width - 1
 
 
 def greatest(builder: Builder, rows: View, count: int) -> tuple[Expr, Expr]:

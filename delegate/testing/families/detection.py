@@ -36,6 +36,12 @@ def non_max_suppression(model: Model, settings: tuple[float, ...]) -> None:
 
 
 @cases()
+def non_max_suppression_of_many(model: Model) -> None:
+    boxes = model.input((300, 4), FLOAT, lambda rng: rng.uniform(0, 20, (300, 1)) + np.array([0, 0, 1, 1]))
+    suppress(model, boxes, model.input((300,), UNIT, lambda rng: rng.permutation(300)), 260, 0.99, -1)
+
+
+@cases()
 def non_max_suppression_degenerate(model: Model) -> None:
     boxes = model.input((3, 4), UNIT, [[0, 0, 1, 1], [0, 0, 0, 1], [2, 2, 3, 3]])
     scores = model.input((3,), UNIT, [0.9, 0.5, np.nan])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...graph import Array, Shape, Tensor, ops
+from ...graph import Array, Shape, Tensor, TensorType, ops
 from ...graph.op import normalize_axis, require
 from ..idioms import SET_ITEM
 from ..importer import Source, imports
@@ -46,6 +46,8 @@ class _Cut(NamedTuple):
 def slice_(node: Source) -> Sequence[Tensor]:
     x, begin, size = node.input(0), node.input(1), node.input(2)
     _require_vectors(x.rank, begin, size)
+    if _takes_chosen_boxes(node):
+        return _first_rows(node)
     if node.is_model_constant(2) and -1 not in (fixed := node.integers(2, guess=list)):
         return _apply_cut(node, x, _Cut(fixed, (), fixed), begin)
     return _apply_cut(node, x, *node.measure(functools.partial(_locate, x.shape), {1: 0, 2: -1}))
@@ -63,7 +65,11 @@ def _locate(shape: Shape, begin: Array, size: Array) -> tuple[_Cut, list[int]]:
 def strided_slice(node: Source) -> Sequence[Tensor]:
     x = node.input(0)
     _require_vectors(node.input(1).size, node.input(1), node.input(2), node.input(3))
-    locate = functools.partial(_locate_strided, x.shape, node.options(StridedSliceOptions))
+    options = node.options(StridedSliceOptions)
+    is_plain = not (options.end_mask | options.ellipsis_mask | options.new_axis_mask | options.shrink_axis_mask)
+    if is_plain and _takes_chosen_boxes(node) and _holds(node, 3, 1):
+        return _first_rows(node)
+    locate = functools.partial(_locate_strided, x.shape, options)
     return _apply_cut(node, x, *node.measure(locate, {1: 0, 2: 1, 3: 1}))
 
 
@@ -105,6 +111,26 @@ def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array)
             result.append(len(taken[-1]))
     cut = _Cut(tuple(map(len, taken)), tuple(axis.step for axis in taken), tuple(result))
     return cut, [axis.start for axis in taken]
+
+
+def _takes_chosen_boxes(node: Source) -> bool:
+    """Whether it is `x[:count]` of a suppression's result. Other slices mostly feed ops that need the real shape."""
+    suppression, vector = node.producer(0), node.producer(2)
+    if not suppression or not suppression.op.startswith("NON_MAX_SUPPRESSION") or node.input(0).rank != 1:
+        return False
+    if not vector or vector.op not in ("RESHAPE", "EXPAND_DIMS", "PACK"):
+        return False
+    is_count = vector.inputs[:1] == suppression.outputs[-1:]
+    return is_count and node.input(2).type == TensorType([1], np.int32) and _holds(node, 1, 0)
+
+
+def _first_rows(node: Source) -> Sequence[Tensor]:
+    node.trim(0, node.step(ops.Reshape(()), node.input(2)))
+    return node.apply(ops.Reshape(node.input(0).shape), node.input(0))
+
+
+def _holds(node: Source, position: int, value: int) -> bool:
+    return node.is_model_constant(position) and node.integers(position, guess=list) == (value,)
 
 
 def _require_vectors(length: int, *vectors: Tensor) -> None:

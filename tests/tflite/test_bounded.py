@@ -1,0 +1,119 @@
+"""Tensors whose number of rows depends on the data: they stay in one partition, and may be empty."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from helpers import FLOAT, add
+
+from delegate import Delegate
+from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
+from delegate.testing.runner import invoke, reference_outputs
+from delegate.tflite.delegate_node import DelegateNode
+from delegate.tflite.delegation import Delegation
+
+INT, LONG, BOOL = Kind.of("int32"), Kind.of("int64"), Kind.of("bool")
+BOXES = 40
+THRESHOLDS = (0, 9, -9, 2, 9, 3)  # some, none and all of the scores pass
+
+
+def gather(model, table, indices, axis=0):
+    return model.op("GATHER", [table, indices], table.kind, schema.GatherOptionsT(axis))
+
+
+def candidates():
+    """A model of boxes, scores and a threshold, with the positions, the boxes and the scores that pass."""
+    model = Model()
+    boxes, scores = model.input((BOXES, 4), FLOAT), model.input((BOXES,), FLOAT)
+    where = model.op("WHERE", [model.op("GREATER", [scores, model.input((), FLOAT)], BOOL)], LONG)
+    indices = model.op("RESHAPE", [where, model.constant([-1])], LONG)
+    return model, indices, gather(model, boxes, indices), model.op("GATHER_ND", [scores, where], FLOAT)
+
+
+def chosen(model, boxes, scores, limit):
+    thresholds = [model.constant(value, "float32") for value in (0.3, -1)]
+    padded, count = model.node("NON_MAX_SUPPRESSION_V4", [boxes, scores, limit, *thresholds], [INT, INT])
+    size = model.op("RESHAPE", [count, model.constant([1])], INT)
+    return model.op("SLICE", [padded, model.constant([0]), size], INT)
+
+
+def detector():
+    model, _, boxes, scores = candidates()
+    best = chosen(model, boxes, scores, model.constant(12))
+    model.outputs = [gather(model, boxes, best), gather(model, scores, best), best]
+    return model
+
+
+def row_by_row():
+    model, indices, boxes, scores = candidates()
+    bounds = [model.constant(vector) for vector in ([0, 1], [0, 3], [1, 1])]
+    middle = model.op("STRIDED_SLICE", [boxes, *bounds], FLOAT, schema.StridedSliceOptionsT(1, 1))
+    column = model.op("EXPAND_DIMS", [scores, model.constant(1)], FLOAT)
+    joined = model.op("CONCATENATION", [add(model, middle, column), column], FLOAT, schema.ConcatenationOptionsT(1))
+    model.op("REDUCE_MAX", [joined, model.constant([1])], FLOAT, schema.ReducerOptionsT())
+    model.op("RESHAPE", [gather(model, boxes, model.constant([3, 0]), 1), model.constant([-1])], FLOAT)
+    model.op("FLOOR_MOD", [indices, model.constant(7, "int64")], LONG)
+    return model
+
+
+def across_rows():
+    """Each of these needs the real shape. The division would fail on a row that does not count."""
+    model, indices, boxes, scores = candidates()
+    model.op("SUM", [boxes, model.constant([0])], FLOAT, schema.ReducerOptionsT())
+    model.op("CONCATENATION", [scores, scores], FLOAT, schema.ConcatenationOptionsT(0))
+    model.op("SHAPE", [boxes], INT, schema.ShapeOptionsT(schema.TensorType.INT32))
+    add(model, model.op("EXPAND_DIMS", [scores, model.constant(1)], FLOAT), scores)
+    positive = model.op("CAST", [model.op("GREATER", [scores, model.inputs[2]], BOOL)], INT)
+    model.op("FLOOR_DIV", [model.op("CAST", [indices], INT), positive], INT)
+    return model
+
+
+def suppression_in_a_later_partition():
+    model, _, boxes, scores = candidates()
+    backwards = [model.op("REVERSE_V2", [x, model.constant([0])], FLOAT) for x in (boxes, scores)]
+    gather(model, backwards[0], chosen(model, *backwards, model.constant(5)))
+    return model
+
+
+def calls_of(monkeypatch, owner, name):
+    calls, method = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(name) or method(*arguments))
+    return calls
+
+
+def assert_like_the_reference(model, backend, host, thresholds):
+    runs = [[*model.random_inputs()[:2], np.float32(threshold)] for threshold in thresholds]
+    expected = reference_outputs(model, runs)
+    delegate = Delegate([backend], disable_tflite_runtime_fallback=True)
+    interpreter = open_interpreter(model.serialize(), delegate, host)
+    interpreter.allocate_tensors()
+    for inputs, wanted in zip(runs, expected, strict=True):
+        invoke(interpreter, inputs)
+        for detail, array in zip(interpreter.get_output_details(), wanted, strict=True):
+            assert_matches(interpreter.get_tensor(detail["index"]), array, Tolerance(of_largest=2e-6))
+
+
+@pytest.mark.parametrize("build", [detector, row_by_row])
+def test_any_count_runs_the_same_code(backend, host, monkeypatch, build):
+    compilations, through_python = (
+        calls_of(monkeypatch, Delegation, "_obtain"),
+        calls_of(monkeypatch, DelegateNode, "invoke"),
+    )
+    assert_like_the_reference(build(), backend, host, THRESHOLDS)
+    assert len(compilations) == 1
+    assert backend != "CpuAcc" or len(through_python) == 1
+
+
+@pytest.mark.parametrize("build", [across_rows, suppression_in_a_later_partition])
+def test_other_nodes_get_the_real_shape(backend, host, build):
+    assert_like_the_reference(build(), backend, host, THRESHOLDS[:2])
+
+
+def test_an_index_past_the_length_is_an_error(backend, host):
+    model, _, boxes, _ = candidates()
+    gather(model, boxes, model.constant([3]))
+    interpreter = open_interpreter(model.serialize(), Delegate([backend]), host)
+    interpreter.allocate_tensors()
+    boxes, scores = model.random_inputs()[0], np.arange(BOXES, dtype=np.float32)
+    assert_matches(invoke(interpreter, [boxes, scores, np.float32(BOXES - 4.5)])[-1], boxes[-1:])
+    with pytest.raises(RuntimeError, match="out of range"):
+        invoke(interpreter, [boxes, scores, np.float32(BOXES - 3.5)])
