@@ -22,6 +22,7 @@ WEIGHTED = {
     "int16": ("int16x8", "int16x8_bias32"),
 }
 LAYERS = []
+ON_ANY_EMPTY_AXIS = ("binary", "choose", "convert", "curve", "rectify", "reduce", "transpose")
 
 
 class UnfitError(Exception):
@@ -37,10 +38,11 @@ def layer(weight):
     return lambda method: LAYERS.extend([method] * weight) or method
 
 
-def random_model(dtype, seeds):
-    grower = Grower(dtype, seeds[0])
-    for seed in seeds[1:]:
-        grower.grow(seed)
+def random_model(dtype, seeds, empty_from=None):
+    """With `empty_from`, a tensor is empty after so many layers, and the next layers mostly build on it."""
+    grower = Grower(dtype, seeds[0], is_empty=empty_from == 0)
+    for count, seed in enumerate(seeds[1:], 1):
+        grower.grow(seed, Grower.empty if count == empty_from else None)
     model = grower.model
     model.outputs = list(dict.fromkeys(model.results() + grower.exposed))
     model.tolerance = TOLERANCE
@@ -61,27 +63,34 @@ def describe(model):
 class Grower:
     """Every activation is an image [N, H, W, C]. Each layer takes one and returns another."""
 
-    def __init__(self, dtype, seed):
+    def __init__(self, dtype, seed, is_empty=False):
         self.model, self.rng = Model(seed), random.Random(seed)
         self.exposed, self.rounded = [], set()
         sizes = [(self.extent(), self.extent())] * 3 + [(self.pick(12, 14, 16, 24), self.pick(12, 18, 24, 28))]
         size = self.pick(*sizes)
-        shape = (self.pick(1, 1, 1, 2, 3), *size, self.channels())
+        shape = (0 if is_empty else self.pick(1, 1, 1, 2, 3), *size, self.channels())
         self.images = [self.model.input(shape, self.kind(dtype))]
 
-    def grow(self, seed):
+    def grow(self, seed, layer=None):
         self.rng, model = random.Random(seed), self.model
         before = [(items, len(items)) for items in (model.nodes, model.tensors, model.inputs)]
         for _ in range(20):
             x = self.images[-1] if self.chance(0.75) else self.pick(*self.images)
             try:
-                self.images.append(self.pick(*LAYERS)(self, x))
+                self.images.append((layer or self.pick(*self.layers_for(x)))(self, x))
             except UnfitError:
                 for items, count in before:
                     del items[count:]
                 continue
             self.exposed += self.images[-1:] * self.chance(0.15)
             return
+
+    def layers_for(self, x):
+        if all(x.shape):
+            return LAYERS
+        # LiteRT's windows and products take an empty batch, but no other empty axis.
+        plain = [method for method in LAYERS if all(x.shape[1:]) or method.__name__ in ON_ANY_EMPTY_AXIS]
+        return plain + [Grower.refill] * (len(plain) // 4)
 
     def pick(self, *choices):
         return self.rng.choice(choices)
@@ -117,7 +126,8 @@ class Grower:
 
     def add(self, op, inputs, shape, kind=None, options=None, rounds=False, version=1):
         """`rounds` says that a float result may differ in its last places, so that it must never be quantised."""
-        need(min(shape, default=1) > 0 and math.prod(shape) <= MOST_ELEMENTS)
+        may_be_empty = op == "SLICE" or any(0 in x.shape for x in inputs if x)
+        need(min(shape, default=1) >= (not may_be_empty) and math.prod(shape) <= MOST_ELEMENTS)
         result = self.model.op(op, inputs, kind or inputs[0].kind, options, version)
         result.shape = tuple(map(int, shape))
         if result.kind.dtype.kind == "f" and (rounds or self.rounded.intersection(inputs)):
@@ -144,7 +154,7 @@ class Grower:
     def weights(self, x, shape, channel_axis):
         """The weights, the bias, and the type of the bias as an option."""
         scheme = SCHEMES[self.pick(*WEIGHTED[x.kind.dtype.name])]
-        if scheme.x == "float32" and x not in self.rounded and self.chance(0.2):
+        if scheme.x == "float32" and x not in self.rounded and all(x.shape) and self.chance(0.2):
             scheme = SCHEMES["dynamic_range"]
         constant = self.chance(0.93) or scheme is SCHEMES["dynamic_range"]
         weights, bias = scheme.weights_and_bias(self.model, x, shape, channel_axis, constant)
@@ -160,6 +170,23 @@ class Grower:
         if fitting and self.chance(0.8):
             return self.pick(*fitting)
         return self.pick(self.model.input, self.model.random_constant)(shape, kind)
+
+    def empty(self, x):
+        axis = self.pick(0, 0, 0, 1, 2, 3)
+        shape = [0 if other == axis else extent for other, extent in enumerate(x.shape)]
+        return self.add("SLICE", [x, self.model.constant([0] * 4), self.model.constant(shape)], shape)
+
+    def refill(self, x):
+        axis = x.shape.index(0)
+        shape = (*x.shape[:axis], self.pick(1, 2), *x.shape[axis + 1 :])
+        if self.chance(0.3):
+            return self.add(
+                "PAD",
+                [x, self.model.constant([[0, new - old] for old, new in zip(x.shape, shape, strict=True)])],
+                shape,
+            )
+        parts = self.rng.sample([x, self.model.input(shape, x.kind)], 2)
+        return self.add("CONCATENATION", parts, shape, x.kind, schema.ConcatenationOptionsT(axis))
 
     @layer(9)
     def conv(self, x, geometry=None, channels=None):
@@ -280,6 +307,7 @@ class Grower:
 
     @layer(3)
     def cut(self, x):
+        need(all(x.shape))
         ranges = []
         for extent in x.shape:
             first, step = self.rng.randrange(extent), self.pick(1, 1, 1, 2, 3, -1, -2)
@@ -298,6 +326,7 @@ class Grower:
     def reshape(self, x):
         first = self.pick(0, 1, 1, 2)
         product = x.shape[first] * x.shape[first + 1]
+        need(product)
         extent = self.divisor(product)
         return self.reshaped(x, (*x.shape[:first], extent, product // extent, *x.shape[first + 2 :]))
 
@@ -315,6 +344,7 @@ class Grower:
     @layer(1)
     def gather(self, x):
         axis = self.rng.randrange(4)
+        need(x.shape[axis])
         indices = [self.rng.randrange(x.shape[axis]) for _ in range(self.extent())]
         shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
         return self.add("GATHER", [x, self.model.constant(indices)], shape, options=schema.GatherOptionsT(axis))

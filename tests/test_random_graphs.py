@@ -21,3 +21,19 @@ def test_random_graphs(dtype, backend):
         check(model, backend, threads=threads)
 
     agrees()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_random_graphs_with_an_empty_tensor(dtype, backend):
+    @settings(max_examples=EXAMPLES.get(backend, 4))
+    @given(
+        seeds=st.lists(st.integers(0, 2**32), min_size=5, max_size=5, unique=True),
+        place=st.integers(0, 4),
+        threads=st.integers(1, 3),
+    )
+    def agrees(seeds, place, threads):
+        model = random_model(dtype, seeds, empty_from=place)
+        note(describe(model))
+        check(model, backend, threads=threads)
+
+    agrees()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -132,6 +132,11 @@ class Conv(Contraction):
 
     windows: tuple[Window, ...]
 
+    @cached_property
+    def must_skip_padding(self) -> bool:
+        """Whether zeros will not do for the padding, since a weight may be infinite or NaN."""
+        return meets_padding_unsafely(self.input, self.weights, self.windows)
+
     @property
     def groups(self) -> int:
         return self.input.shape[3] // self.weights.shape[3]
@@ -146,6 +151,10 @@ class DepthwiseConv(Contraction):
     """[N, H, W, C] by [height, width, C]. Padding adds nothing. The input's last stride is 1."""
 
     windows: tuple[Window, ...]
+
+    @cached_property
+    def must_skip_padding(self) -> bool:
+        return meets_padding_unsafely(self.input, self.weights, self.windows)
 
     @property
     def macs(self) -> int:
@@ -176,6 +185,15 @@ class TopK(Primitive):
     """
 
     input: View
+
+
+def meets_padding_unsafely(image: View, weights: View, windows: Sequence[Window]) -> bool:
+    """The windows slide along the image's axes from the second on."""
+    if weights.dtype.kind != "f" or not any(
+        w.before or w.after(n) for w, n in zip(windows, image.shape[1:], strict=False)
+    ):
+        return False
+    return not (weights.is_constant and np.isfinite(weights.array()).all())
 
 
 def identity(kind: Reduction, dtype: DType) -> Any:

@@ -17,7 +17,7 @@ from .view import View
 class Suppression(Primitive):
     """Chooses the box with the best score, and drops those that it overlaps, once for each element of the output.
 
-    `corners` is float32 [least or greatest, y or x, box] and `scores` float32 [box], with NaN for a box that is out.
+    `corners` is float32 [2 opposite ones, y or x, box] and `scores` float32 [box], with NaN for a box that is out.
     Each int64 result is (key << 31) - index, where the key is the score's size as int32 bits, with the score's sign.
     Of equal scores the first wins, and once no box is left the key is -2^31. Its `value` is the bare accumulator.
     """
@@ -35,7 +35,9 @@ class Suppression(Primitive):
 
 def expand_suppression(builder: Builder, suppression: Suppression) -> None:
     """Each step finds the best score with one reduction, and makes the next scores with one pass over the boxes."""
-    scores, corners = suppression.scores, suppression.corners
+    scores, corners = suppression.scores, View.empty(suppression.corners.shape, np.float32)
+    for side, extreme in enumerate((minimum, maximum)):
+        builder.store(corners.take(0, side), extreme(*(Load(suppression.corners.take(0, i)) for i in (0, 1))))
     for step in unrolled(suppression.output.size, "boxes to choose"):
         winner = suppression.output.take(0, step)
         builder.store(winner, Load(best_box(builder, scores)))
@@ -49,7 +51,7 @@ def expand_suppression(builder: Builder, suppression: Suppression) -> None:
 
 
 def survivors(scores: Expr, box: Expr, corners: View, limit: View, once: bool) -> Expr:
-    """The scores that are left once a box is chosen."""
+    """The scores that are left once a box is chosen. The first of the `corners` are the least."""
     dropped = _overlaps(corners, box) >= Load(limit)
     if once:
         dropped |= call("equal", position(corners.shape[2:], 0), box)

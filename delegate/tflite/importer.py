@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..backend import Backend
 from ..errors import DelegateError, GraphError, UnsupportedError
-from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
+from ..graph import Array, Graph, Node, Op, Quantization, Shape, Tensor, TensorType
 from ..runtime.asymmetry import asymmetric_op
 from ..runtime.folding import Allowance, fold
 from .blockwise import blockwise_weights
@@ -352,14 +352,18 @@ class Source:
         quantizations = [self.output_type(position).quantization for position in positions]
         return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=quantizations, name=self.name))
 
-    def step(self, op: Op, *inputs: Tensor) -> Tensor:
+    def step(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> Tensor:
         """Add a node on the way to that one."""
-        return self._keep(self._importer.graph.add_node(op, *inputs, name=self.name))[0]
+        return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=[quantization], name=self.name))[0]
 
-    def update(self, position: int, value: Tensor) -> None:
-        """Give a new value to the variable tensor at an input."""
+    def update(self, position: int, value: Tensor, may_be_input: bool = False) -> None:
+        """Give a new value to the variable tensor at an input. Some kernels also overwrite an input of the model."""
         index = self._index(position)
-        if not self._importer.subgraph.raw(index).is_variable or value.type.nbytes != self.input(position).type.nbytes:
+        is_input = may_be_input and not self.producer(position) and not self.is_model_constant(position)
+        if (
+            not (is_input or self._importer.subgraph.raw(index).is_variable)
+            or value.type.nbytes != self.input(position).type.nbytes
+        ):
             raise GraphError(f"input {position} of {self.host.op} must be a variable tensor that fits {value.type}")
         self.results[index] = value
         self.updated.append(index)

@@ -11,6 +11,10 @@ from ..graph import Node, Op, ops
 
 # Past this, a 16-bit input leaves int32 when it is rescaled. Long before it, any input but zero saturates the result.
 _LARGEST_GAIN = 2.0**16
+# Some kernels only shift an int32 sum up and multiply it. That wraps in the same way on every machine, as ours do.
+_LARGEST_WRAPPING_GAIN = 2.0**30
+_SUMS = ops.Mean, ops.Sum
+_SUMS_OF_PRODUCTS = ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv2D, ops.BatchMatMul
 _COMPARISONS = ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual
 
 
@@ -40,6 +44,12 @@ _COARSEST: dict[type[Op], Callable[[float], float]] = {
 }
 
 
+def _largest_gain(node: Node[Any]) -> float:
+    has_bytes = node.inputs[0].dtype.itemsize == 1
+    wraps = isinstance(node.op, _SUMS) or (isinstance(node.op, _SUMS_OF_PRODUCTS) and has_bytes)
+    return _LARGEST_WRAPPING_GAIN if wraps else _LARGEST_GAIN
+
+
 def require_moderate_scales(node: Node[Any]) -> None:
     scales = [max(x.quantization.scales) for x in node.inputs if x.quantization]
     quantization = node.output.quantization
@@ -47,8 +57,8 @@ def require_moderate_scales(node: Node[Any]) -> None:
         raise UnsupportedError(f"{node.output} must be quantised with a single scale")
     if scales and (quantization or type(node.op) in _STEPS):
         gain = _STEPS.get(type(node.op), max)(scales) / (min(quantization.scales) if quantization else 1)
-        if gain >= _LARGEST_GAIN:
-            raise UnsupportedError(f"the scales magnify by {gain:.3g}, past the 2^16 where TFLite's kernels overflow")
+        if gain >= (limit := _largest_gain(node)):
+            raise UnsupportedError(f"the scales magnify by {gain:.3g}, past the {limit:.3g} where TFLite overflows")
     if scales and quantization and type(node.op) in _COARSEST:
         coarsest = _COARSEST[type(node.op)](scales[0])
         if max(quantization.scales) >= coarsest:

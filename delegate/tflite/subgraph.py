@@ -191,6 +191,8 @@ def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantizatio
     # A scale of 0 means none. No kernel reads the scales of a bias, and some converters leave zeros among them.
     if not any(scales) or (dtype in ("int32", "int64") and not all(scales)):
         return None
+    # A dead channel of weights may have the scale 0. The least float gives the same integers.
+    scales = tuple(scale or 2.0**-149 for scale in scales)
     # Old converters copy the weights' axis to their bias.
     return Quantization(scales, abi.read_ints(affine.zero_point), affine.quantized_dimension if rank > 1 else 0)
 

@@ -1,111 +1,151 @@
-"""Suppression. The boxes that compete are first packed together, so that the work follows their number."""
+"""Suppression, in work that follows the number of boxes that are looked at.
+
+The boxes that compete wait in a heap. Only the one on top is compared with those that were chosen since it last was.
+If that leaves its score as it was, it is the best.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from delegate.lowering import Suppression, View
 
 from ..codegen.functions import VECTOR_FUNCTIONS
 from ..codegen.vector import (
+    BOOL,
     FLOAT32,
     INT32,
     INT64,
     SCALAR,
     Code,
+    Index,
     Pointer,
     Value,
     maximum,
     minimum,
     select,
-    type_suffix,
 )
 from .loop_nest import Work
 
-_NO_KEY = -(2**31)
+_NO_BOX = -(2**31) << 31
+_SIZE_BITS = 2**31 - 1
 
 
 def write_suppression(code: Code, suppression: Suppression) -> Work:
-    boxes, steps, lanes = suppression.scores.size, suppression.output.size, code.target.lanes
-    room = boxes + lanes  # the last vector may reach past the last box
-    memory, plane = code.scratch(FLOAT32, 6 * room), code.parameter(room)
-    *corners, scores, indices = (memory.moved(plane * number) for number in range(6))
-    indices = indices.cast(INT32)
-    count = _pack(code, suppression, corners, scores, indices)
-    limit = code.address(suppression.limit).load(1)
-    soft = [code.address(view).load(1) for view in (suppression.decay, suppression.floor) if view]
-    output = code.address(suppression.output)
-    stride, last = code.parameter(suppression.output.strides[0]), code.parameter(steps)
+    boxes, steps = suppression.scores.size, suppression.output.size
+    room = steps + code.target.lanes  # the last vector may reach past the last box
+    memory, n, last = code.scratch(INT32, 3 * boxes + 4 * room), code.parameter(boxes), code.parameter(steps)
+    heap, compared = _Heap(memory.cast(INT64)), memory.moved(2 * n)
+    chosen = [memory.moved(3 * n + code.parameter(room) * corner).cast(FLOAT32) for corner in range(4)]
     with code.loop(0, last) as blank:
-        output.moved(stride * blank.index).store(code.constant(_NO_KEY << 31, INT64, SCALAR))
+        _element(code, suppression.output, blank.index).store(code.as_index(_NO_BOX))
+    waiting = _fill(code, suppression.scores, heap, compared)
 
-    with code.repeat([code.as_index(0)]) as choosing:
-        (step,) = choosing.carried
-        key, place = _best(code, scores, count)
-        is_found = key > _NO_KEY
-        with code.when(is_found):
-            output.moved(stride * step).store((key.cast(INT64) << 31) - indices.moved(place).load().cast(INT64))
-            chosen = [corner.moved(place).load(1) for corner in corners]
-            with code.loop(0, count, lanes) as rest:
-                overlap = _overlap(chosen, [corner.moved(rest.index).load(lanes) for corner in corners])
-                score = scores.moved(rest.index).load(lanes)
-                if soft:
-                    score = score * VECTOR_FUNCTIONS["exp"](soft[0] * overlap * overlap)
-                    score = select(score > soft[1], score, math.nan)
-                scores.moved(rest.index).store(select(limit.apply("less_equal", overlap), math.nan, score))
-            if suppression.once:
-                scores.moved(place).store(code.constant(math.nan, FLOAT32, SCALAR))
-        choosing.carried, choosing.again = [step + 1], is_found & (step + 1 < last)
+    with code.when(waiting > 0), code.repeat([code.as_index(0), waiting]) as state:
+        (count, size), top = state.carried, heap.at(0)
+        box = (0 - top) & _SIZE_BITS
+        corners, score = _corners(code, suppression.corners, box), _score(top)
+        is_dropped, score = _compare(suppression, corners, score, chosen, compared.moved(box).load().cast(INT64), count)
+        entry = _entry(score, box)
+        is_chosen = ~is_dropped & entry.apply("equal", top)
+        compared.moved(box).store(count.cast(INT32))
+        with code.when(is_chosen):
+            _element(code, suppression.output, count).store(top)
+            for plane, corner in zip(chosen, corners, strict=True):
+                plane.moved(count).store(corner)
+        leaves = is_dropped | is_chosen if suppression.once else is_dropped
+        count, size = count + is_chosen.cast(INT64), size - leaves.cast(INT64)
+        heap.sink(select(leaves, heap.at(minimum(size, n - 1)), entry), 0, size)
+        state.carried, state.again = [count, size], (count < last) & (size > 0)
     return Work(1, 4 * boxes)
 
 
-def _pack(code: Code, suppression: Suppression, corners: Sequence[Pointer], scores: Pointer, indices: Pointer) -> Value:
-    """Returns how many boxes compete. A vector of boxes that are out follows them."""
-    sources = [suppression.corners.take(0, corner).take(0, axis) for corner in range(2) for axis in range(2)]
+@dataclass(frozen=True)
+class _Heap:
+    """Of entries like the results, with the greatest on top."""
 
-    def element(view: View, index: Value) -> Value:
-        return code.address(view).moved(index * code.parameter(view.strides[0])).load()
+    entries: Pointer
 
-    with code.loop(0, code.parameter(suppression.scores.size), carry=[code.as_index(0)]) as loop:
-        box, (count,) = code.as_index(loop.index), loop.carried
-        score = element(suppression.scores, box)
-        competes = score.apply("equal", score)
-        with code.when(competes):
-            for source, corner in zip(sources, corners, strict=True):
-                corner.moved(count).store(element(source, box))
-            scores.moved(count).store(score)
-            indices.moved(count).store(box.cast(INT32))
-        loop.carried = [count + competes.cast(INT64)]
-    (count,) = loop.carried
-    for values in (*corners, scores):
-        values.moved(count).store(code.constant(math.nan, FLOAT32, code.target.lanes))
-    return count
+    def at(self, place: Index) -> Value:
+        return self.entries.moved(place).load()
+
+    def sink(self, entry: Value, place: Index, size: Value) -> None:
+        """Put an entry at this place or below, moving up those that are greater."""
+        code, last = entry.code, maximum(size - 1, 0)
+        with code.repeat([code.as_index(place)]) as descent:
+            (hole,) = descent.carried
+            first = 2 * hole + 1
+            left, right = (self.at(minimum(child, last)) for child in (first, first + 1))
+            descent.again = (first < size) & (maximum(left, right) > entry)
+            self.entries.moved(hole).store(select(descent.again, maximum(left, right), entry))
+            descent.carried = [first + (right > left).cast(INT64)]
 
 
-def _best(code: Code, scores: Pointer, count: Value) -> tuple[Value, Value]:
-    """The greatest key, and the first place that has it."""
-    lanes = code.target.lanes
-    first = code.vector(range(lanes), INT32)
-    with code.loop(0, count, lanes, carry=[first.like(_NO_KEY), first, first]) as loop:
-        keys, places, here = loop.carried
-        score = scores.moved(loop.index).load(lanes)
-        size = score.bitcast(INT32) & (2**31 - 1)
-        key = select(score < 0.0, 0 - size, select(score.apply("equal", score), size, _NO_KEY))
-        loop.carried = [maximum(key, keys), select(key > keys, here, places), here + lanes]
-    keys, places, _ = loop.carried
-    best = _across("smax", keys)
-    return best, _across("smin", select(keys.apply("equal", best), places, 2**31 - 1)).cast(INT64)
+def _fill(code: Code, scores: View, heap: _Heap, compared: Pointer) -> Value:
+    """Returns how many boxes compete."""
+    with code.loop(0, code.parameter(scores.size), carry=[code.as_index(0)]) as loop:
+        box, (size,) = code.as_index(loop.index), loop.carried
+        score = _element(code, scores, box).load()
+        with code.when(competes := score.apply("equal", score)):
+            heap.entries.moved(size).store(_entry(score, box))
+            compared.moved(box).store(code.constant(0, INT32, SCALAR))
+        loop.carried = [size + competes.cast(INT64)]
+    (size,) = loop.carried
+    with code.when(size > 1), code.loop(0, size >> 1) as ordering:
+        place = (size >> 1) - 1 - ordering.index
+        heap.sink(heap.at(place), place, size)
+    return size
 
 
-def _across(function: str, x: Value) -> Value:
-    return x.code.call(f"llvm.vector.reduce.{function}.{type_suffix(x.dtype, x.lanes)}", x.dtype, SCALAR, x)
+def _compare(
+    suppression: Suppression, box: Sequence[Value], score: Value, chosen: Sequence[Pointer], start: Value, stop: Value
+) -> tuple[Value, Value]:
+    """Whether these of the chosen boxes drop a box, and the score that they leave it."""
+    code, lanes = score.code, score.code.target.lanes
+    limit = code.address(suppression.limit).load(1)
+    with code.repeat([start, code.constant(0, BOOL, SCALAR), code.constant(0, FLOAT32, lanes)]) as state:
+        first, _, squares = state.carried
+        counts = code.vector(range(lanes), INT32) < (stop - first).cast(INT32)
+        overlap = _overlap([select(counts, plane.moved(first).load(lanes), 0.0) for plane in chosen], box)
+        is_dropped = (counts & limit.apply("less_equal", overlap)).anywhere()
+        state.carried = [first + lanes, is_dropped, squares + overlap * overlap]
+        state.again = ~is_dropped & (first + lanes < stop)
+    _, is_dropped, squares = state.carried
+    if not (suppression.decay and suppression.floor):
+        return is_dropped, score
+    while squares.lanes > 1:
+        low, high = squares.parts(squares.lanes // 2)
+        squares = low + high
+    exponent = code.address(suppression.decay).load(1) * squares
+    score = score * VECTOR_FUNCTIONS["exp"](exponent).bitcast(FLOAT32, SCALAR)
+    return is_dropped | ~(score > code.address(suppression.floor).load()), score
 
 
-def _overlap(one: Sequence[Value], each: Sequence[Value]) -> Value:
+def _element(code: Code, vector: View, index: Index) -> Pointer:
+    return code.address(vector).moved(code.parameter(vector.strides[0]) * index)
+
+
+def _corners(code: Code, corners: View, box: Value) -> list[Value]:
+    """Top, left, bottom and right."""
+    pairs = [[_element(code, corners.take(0, i).take(0, axis), box).load() for i in (0, 1)] for axis in (0, 1)]
+    return [extreme(*pair) for extreme in (minimum, maximum) for pair in pairs]
+
+
+def _entry(score: Value, box: Value) -> Value:
+    size = (score.bitcast(INT32) & _SIZE_BITS).cast(INT64)
+    return (select(score < 0.0, 0 - size, size) << 31) - box
+
+
+def _score(entry: Value) -> Value:
+    key = (entry + _SIZE_BITS >> 31).cast(INT32)
+    return select(key < 0, (0 - key) | -(2**31), key).bitcast(FLOAT32)
+
+
+def _overlap(each: Sequence[Value], one: Sequence[Value]) -> Value:
     """The intersection over union, which is 0 if either box has no area."""
     area, areas = ((bottom - top) * (right - left) for top, left, bottom, right in (one, each))
-    height, width = (maximum(0.0, minimum(one[i + 2], each[i + 2]) - maximum(one[i], each[i])) for i in range(2))
+    height, width = (maximum(0.0, minimum(each[i + 2], one[i + 2]) - maximum(each[i], one[i])) for i in range(2))
     shared = height * width
-    is_flat = area.apply("less_equal", 0.0) | areas.apply("less_equal", 0.0)
-    return select(is_flat, 0.0, shared.apply("divide", area + areas - shared))
+    is_flat = areas.apply("less_equal", 0.0) | area.apply("less_equal", 0.0)
+    return select(is_flat, 0.0, shared.apply("divide", areas + area - shared))

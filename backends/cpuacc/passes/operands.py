@@ -43,6 +43,7 @@ from .batches import constant_bytes
 from .blockwise import PackedProduct
 from .contractions import contraction_fields, emit_product, window_view
 from .dots import Dots, without_repeats
+from .infinite_weights import emit_redo, tap_weights
 from .short_rows import with_long_rows
 from .signedness import flip_storage
 
@@ -85,6 +86,10 @@ class _Preparer:
                 self._depthwise(primitive)
             case Conv() if _is_filter(primitive):
                 self._filter(primitive)
+            case Conv() if primitive.must_skip_padding:
+                padded = self._without_padding(primitive)
+                self._contraction(padded)
+                emit_redo(builder, primitive, padded.input)
             case Conv() | MatMul() | BlockwiseMatMul():
                 self._contraction(primitive)
             case _:
@@ -136,14 +141,15 @@ class _Preparer:
         """
         seen = self._windows(conv, 0)
         taps = conv.weights.move_axis(3, 0).broadcast_to(seen.shape)
-        self._reduce(conv, "sum", conv.windows, Load(seen) * Load(taps), ordered=True)
+        self._reduce(conv, "sum", conv.windows, Load(seen) * tap_weights(conv, taps), ordered=True)
 
     def _depthwise(self, conv: DepthwiseConv) -> None:
         accumulator, (rows, columns) = conv.accumulator_type, conv.windows
-        if not conv.weights.is_constant or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
+        is_plain = conv.weights.is_constant and not conv.must_skip_padding
+        if not is_plain or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
             seen = self._windows(conv, conv.input_zero_point)
             weights = conv.weights.transpose([2, 0, 1]).broadcast_to(seen.shape)
-            x, w = Load(seen).cast(accumulator), Load(weights).cast(accumulator)
+            x, w = Load(seen).cast(accumulator), tap_weights(conv, weights).cast(accumulator)
             body = x * w if accumulator == FLOAT32 else (x - conv.input_zero_point) * (w - conv.weight_zero_point)
             self._reduce(conv, "sum", conv.windows, body)
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ def conv(node: Node[ops.Conv2D | ops.Conv3D], x: Array, weights: Array, bias: Ar
     x, weights, step = _factors(node, x, weights)
     groups = x.shape[-1] // weights.shape[-1]
     total = np.zeros(node.output.shape)
-    for tap, seen in taps(x, node.op.windows(*node.inputs[:2])):
+    for tap, seen, is_inside in _taps(node, x):
         pairs = zip(np.split(seen, groups, axis=-1), np.split(weights[tap], groups), strict=True)
-        total += np.concatenate([np.tensordot(inputs, filters, (-1, 1)) for inputs, filters in pairs], axis=-1)
+        terms = np.concatenate([np.tensordot(inputs, filters, (-1, 1)) for inputs, filters in pairs], axis=-1)
+        total += np.where(is_inside, terms, 0)
     return _finish(node, total, step, bias)
 
 
@@ -29,8 +31,8 @@ def depthwise_conv_2d(node: Node[ops.DepthwiseConv2D], x: Array, weights: Array,
     x, weights, step = _factors(node, x, weights)
     x = np.repeat(x, node.output.shape[3] // x.shape[3], axis=3)
     total = np.zeros(node.output.shape)
-    for tap, seen in taps(x, node.op.windows(*node.inputs[:2])):
-        total += seen * weights[tap].ravel()
+    for tap, seen, is_inside in _taps(node, x):
+        total += np.where(is_inside, seen * weights[tap].ravel(), 0)
     return _finish(node, total, step, bias)
 
 
@@ -49,6 +51,13 @@ def transpose_conv(
         padded[(slice(None), *picks)] += np.tensordot(x, weights[tap], (-1, 1))
     total = padded[(slice(None), *(slice(w.before, w.before + extent) for w, extent in axes))]
     return _finish(node, total, step, bias)
+
+
+def _taps(node: Node[Any], x: Array) -> Iterator[tuple[tuple[int, ...], Array, Array]]:
+    """Also where each tap lies within the input. The padding adds nothing, even with an infinite weight."""
+    windows, everywhere = node.op.windows(*node.inputs[:2]), np.ones((1, *x.shape[1:-1], 1), bool)
+    for (tap, seen), (_, is_inside) in zip(taps(x, windows), taps(everywhere, windows), strict=True):
+        yield tap, seen, is_inside
 
 
 def _factors(node: Node[Any], x: Array, weights: Array) -> Factors:

@@ -43,7 +43,7 @@ def softmax(node: Node[ops.Softmax], x: Array) -> Array:
 
 
 def _softmax_int16(node: Node[ops.Softmax], x: Array) -> Array:
-    steps = rescale(_below_maximum(node, x), float(np.float32(node.inputs[0].scale * node.op.beta)) / (10 / 65535))
+    steps = rescale(_below_maximum(node, x), node.op.table_steps(node.inputs[0]))
     powers = interpolated(np.exp, -10, 0, steps + 32767)
     total = _total(node, powers)
     zeros = leading_zeros(total)

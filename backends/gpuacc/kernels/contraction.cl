@@ -4,7 +4,8 @@
 // A work-item keeps ITEM_ROWS by ITEM_VECTORS vectors of sums in registers. A group is GROUP_ROWS by GROUP_COLUMNS
 // such items, interleaved so that neighbours touch neighbouring memory, and all that SLICES times over: the slices
 // share the depth, which is what fills a GPU when the output is small. Rows and columns past the end repeat the
-// last ones and are not stored. A tap in the padding reads PADDING, a pixel of zero points.
+// last ones and are not stored. A tap in the padding reads PADDING, a pixel of zero points. Where a weight may
+// be infinite, SKIPS_PADDING leaves such taps out, which needs a STAGE of 0.
 #define TILE_ROWS (GROUP_ROWS * ITEM_ROWS)
 #define TILE_VECTORS (GROUP_COLUMNS * ITEM_VECTORS)
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
@@ -165,7 +166,12 @@ KERNEL {
                     const WORDS words = READ_WEIGHTS(columns[v] + (first_word + w) * PANEL);
                     EACH(k, PER_WORD) {
                         const SUMS weights = UNPACK(words, k);
-                        EACH(r, ITEM_ROWS) sums[r][v] += inputs[r].lanes[w * PER_WORD + k] * weights;
+                        EACH(r, ITEM_ROWS) {
+#if SKIPS_PADDING
+                            if (pixels[r] == (global const INPUT *)PADDING) continue;
+#endif
+                            sums[r][v] += inputs[r].lanes[w * PER_WORD + k] * weights;
+                        }
                     }
                 }
             }

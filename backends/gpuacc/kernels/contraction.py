@@ -40,6 +40,7 @@ class Product(Primitive):
     windows: tuple[Window, ...]
     zero_point: int
     padding: View | None
+    skips_padding: bool = False
 
     @property
     def macs(self) -> int:
@@ -110,6 +111,7 @@ def _product(
         windows=windows,
         zero_point=origin.input_zero_point,
         padding=View.constant(padding) if is_padded(image, windows) else None,
+        skips_padding=isinstance(origin, Conv) and origin.must_skip_padding,
     )
 
 
@@ -162,7 +164,8 @@ class ProductKernel(Kernel[ProductT, Tile]):
             GROUP_ROWS=tile.group_rows,
             GROUP_COLUMNS=tile.group_columns,
             SLICES=tile.slices,
-            STAGE=tile.stage,
+            STAGE=0 if product.skips_padding else tile.stage,
+            SKIPS_PADDING=product.skips_padding,
             UNROLL_CHANNELS=f'_Pragma("unroll {self._unroll(tile)}")',
             UNROLL_RUN='_Pragma("unroll")' if self.is_heavy and not self.target.is_cpu else '_Pragma("unroll 1")',
             # A GPU cannot index its registers. A CPU can spill them, and then compiles the epilogue only once.

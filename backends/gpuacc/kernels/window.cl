@@ -35,10 +35,11 @@ KERNEL {
                 const int x = (first_x + pixel) * STRIDE_X + tap_x * DILATION_X - BEFORE_X;
                 const bool inside = (uint)y < HEIGHT && (uint)x < WIDTH;
                 const SUMS nearest = INPUT(image, CLAMP(y, HEIGHT), CLAMP(x, WIDTH), channel);
-                const SUMS next = inside ? nearest : (SUMS)(IDENTITY);
 #ifdef WEIGHT
-                totals[pixel] = COMBINE(totals[pixel], next * weight);
+                const SUMS total = COMBINE(totals[pixel], nearest * weight);
+                totals[pixel] = inside ? total : totals[pixel];  // zero times an infinite weight would be NaN
 #else
+                const SUMS next = inside ? nearest : (SUMS)(IDENTITY);
                 totals[pixel] = COMBINE(totals[pixel], next);
 #endif
             }

@@ -5,6 +5,7 @@ from .arithmetic import *
 from .attention import *
 from .attributes import *
 from .blockwise import *
+from .cells import *
 from .comparison import *
 from .conversion import *
 from .convolution import *

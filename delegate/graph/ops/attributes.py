@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from ...dtypes import float_limits
 from ..op import require
-from ..types import DType
+from ..types import Array, DType
 
 __all__ = ["Activation", "Padding", "Window"]
 
@@ -56,6 +58,11 @@ class Window:
     def reach(self) -> int:
         """The inputs, padding included, from the first output's first tap to the last output's last."""
         return (self.outputs - 1) * self.stride + self.span
+
+    def covers(self, extent: int) -> Array:
+        """[output, tap]: whether that tap lies within an input of this extent, and not in its padding."""
+        places = np.arange(self.outputs)[:, None] * self.stride + np.arange(self.size) * self.dilation - self.before
+        return np.asarray((places >= 0) & (places < extent))
 
     def after(self, extent: int) -> int:
         """The padding that is read past the end of an input of this extent."""

@@ -58,10 +58,15 @@ class Softmax(Normalization):
         if not self._is_quantized(x, "uint8", "int8", "int16"):
             return x.type
         if x.dtype == "int16":
-            require(0 <= self.beta * x.scale < 1, "beta times the scale must lie between 0 and 1")
+            require(0 <= self.beta * x.scale < 2**127, "beta times the scale must lie between 0 and 2^127")
             return TensorType(x.shape, dtype, Quantization(2**-15))
         _require_exponent(x, self.beta)
         return TensorType(x.shape, dtype, Quantization(256.0**-dtype.itemsize, integer_range(dtype)[0]))
+
+    def table_steps(self, x: Tensor) -> float:
+        """For int16: from steps of `x` to those of the table of powers. TFLite's shift counts only up to 31."""
+        fraction, shift = math.frexp(float(np.float32(x.scale * self.beta)) / (10 / 65535))
+        return math.ldexp(fraction, shift % 32 if shift > 0 else shift)
 
 
 @dataclass(frozen=True)

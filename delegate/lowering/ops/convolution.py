@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...graph import Node, ops
+from ...graph import Node, Shape, ops
 from ...graph.ops import Window
 from ..builder import Builder, lowers, unrolled
 from ..expr import Constant, Expr, Load, map_views
-from ..primitives import Conv, DepthwiseConv
+from ..primitives import Conv, DepthwiseConv, meets_padding_unsafely
 from ..view import View
 from .weighted import Factor, contract, finish, input_factor, output_scales, rescale_sum, reshaped
 
@@ -110,12 +110,32 @@ def _factors(builder: Builder, node: Node[Any]) -> tuple[Factor, Factor]:
 
 def _convolve(builder: Builder, x: Factor, weights: Factor, windows: Sequence[Window]) -> Expr:
     shape = (x.view.shape[0], *(window.outputs for window in windows), weights.view.shape[0])
+    if len(windows) == 3 and meets_padding_unsafely(x.view, weights.view, windows[:1]):
+        return _convolve_without_padded_planes(builder, x.view, weights.view, windows, shape)
     if len(windows) == 3:
         planes = _convolve(builder, *_fold_depth(builder, x.view, weights.view, windows[0]), windows[1:])
         assert isinstance(planes, Load)
         return Load(planes.view.split_axis(0, *shape[:2]))
     x, windows = _ready(builder, x, windows)
     return contract(builder, Conv, shape, x, weights, summed=(1, 2, 3), windows=windows)
+
+
+def _convolve_without_padded_planes(
+    builder: Builder, volume: View, kernel: View, windows: Sequence[Window], shape: Shape
+) -> Expr:
+    """Output planes that have the same taps within the volume are one convolution, with only those taps."""
+    result, depth, first = View.empty(shape, volume.dtype), windows[0], 0
+    for taps, planes in itertools.groupby(np.flatnonzero(row).tolist() for row in depth.covers(volume.shape[1])):
+        window = replace(depth, size=len(taps), before=0, outputs=len(list(planes)))
+        total: Expr = Constant(0, volume.dtype)
+        if taps:
+            seen = volume.slice(1, first * depth.stride + taps[0] * depth.dilation - depth.before, window.reach)
+            total = _convolve(
+                builder, Factor(seen), Factor(kernel.slice(1, taps[0], len(taps))), (window, *windows[1:])
+            )
+        builder.store(result.slice(1, first, window.outputs), total)
+        first += window.outputs
+    return Load(result)
 
 
 def _fold_depth(builder: Builder, volume: View, kernel: View, window: Window) -> tuple[Factor, Factor]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...graph import Node, Tensor, ops
 from ..builder import Builder, constant, lowers, position, unrolled
-from ..expr import Constant, Expr, Load, Require, call, maximum, minimum, select
+from ..expr import Constant, Expr, Load, Require, call, select
 from ..quantization import centered
 from ..ranking import ranked, ranked_index, ranked_key
 from ..suppression import Suppression, best_box, survivors
@@ -29,11 +29,7 @@ def non_max_suppression(builder: Builder, node: Node[ops.NonMaxSuppression]) -> 
     boxes, scores = map(builder.view, node.inputs[:2])
     score_threshold, *sigma = map(builder.load, node.inputs[3:])
     steps = min(node.op.max_outputs, scores.size)
-    corners = View.empty((2, 2, scores.size), np.float32)
-    a, b = (Load(boxes.slice(1, start, 2).transpose([1, 0])) for start in (0, 2))
-    builder.store(corners.take(0, 0), minimum(a, b))
-    builder.store(corners.take(0, 1), maximum(a, b))
-
+    corners = boxes.split_axis(1, 2, 2).move_axis(0, 2)
     competing = builder.compute(scores.shape, select(Load(scores) > score_threshold, Load(scores), np.nan))
     soft = {}
     if sigma:

@@ -64,7 +64,7 @@ def softmax(builder: Builder, node: Node[ops.Softmax]) -> None:
         builder.define(output, powers * rows.per_row(1 / rows.reduce("sum", powers)))
         return
     if x.dtype == np.int16:
-        steps = rescale(-rows.below_maximum(), float(np.float32(x.scale * node.op.beta)) / (10 / 65535))
+        steps = rescale(-rows.below_maximum(), node.op.table_steps(x))
         powers = rows.per_element(interpolated(np.exp, -10, 0, steps + 32767))
         total = rows.bounded_sum(powers, 2**15)
         zeros = call("leading_zeros", total)

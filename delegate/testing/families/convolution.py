@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from ...graph import Array, Shape
+from ...graph import Array, Quantization, Shape
 from ..case import cases
+from ..compare import Tolerance
 from ..model import Kind, Model
 from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes, spoil
 
@@ -180,6 +181,37 @@ def convolutions_not_finite(model: Model) -> None:
     transposed(model, real, TRANSPOSED["valid_with_gaps"])
     transposed(model, real, TRANSPOSED_VOLUMES["tiling"])
     spoil(model)
+
+
+@cases()
+def infinite_weights_skip_the_padding(model: Model) -> None:
+    real = SCHEMES["float32"]
+    for constant in False, True:
+        conv_2d(model, real, Layer((1, 5, 4, 4), (6, 3, 3, 2), stride=(2, 1), constant=constant))
+        depthwise_conv_2d(model, real, Layer((1, 4, 4, 5), (1, 3, 3, 5), constant=constant))
+    conv_2d(model, real, Layer((1, 4, 4, 1), (1, 3, 3, 1), constant=False))
+    conv_3d(model, Layer((1, 3, 2, 2, 2), (3, 1, 3, 2, 2), (1, 1, 1), (1, 1, 1), constant=False))
+    transposed(model, real, Layer((1, 1, 3, 2), (2, 1, 3, 2), size=(1, 3), constant=False))
+    for node in model.nodes:
+        weights = node.inputs[1]
+        assert weights is not None
+        weights.values = weights.kind.random(weights.shape or (), model.rng)
+        weights.values.flat[0] = np.inf
+    model.tolerance = Tolerance(absolute=4 * TOLERANCE.of_largest)  # as for `spoil`
+
+
+@cases()
+def convolutions_with_dead_channels(model: Model) -> None:
+    """Such a channel has a tiny scale. If only dead ones were seen to work, the output's is tiny too."""
+    x = model.input((1, 3, 3, 4), Kind.of("int8"))
+    for reach in 4, 1e-8:
+        for op, axis, options in (
+            ("CONV_2D", 0, schema.Conv2DOptionsT(strideW=1, strideH=1)),
+            ("DEPTHWISE_CONV_2D", 3, schema.DepthwiseConv2DOptionsT(strideW=1, strideH=1, depthMultiplier=1)),
+        ):
+            kind = Kind.quantized("int8", Quantization([3e-3, 1e-11, 1e-40, 1e-4], 0, axis))
+            weights = model.random_constant((1 if axis else 4, 2, 2, 4), kind)
+            model.op(op, [x, weights, model.constant([7, -900, 2**30, 0])], Kind.of("int8", -reach, reach), options)
 
 
 @cases(padding=["SAME", "VALID"])

@@ -161,3 +161,24 @@ def product_of_scales_is_exact(model: Model, dtype: str) -> None:
     model.op("TRANSPOSE_CONV", [model.constant([1] * 4), weights, x], output, schema.TransposeConvOptionsT(**window))
     if dtype == "int8":
         model.op("BATCH_MATMUL", [x, weights], output, schema.BatchMatMulOptionsT())
+
+
+@cases()
+def fully_connected_shuffled(model: Model) -> None:
+    for batch in 1, 4:
+        x = model.input((batch, 32), Kind.quantized("uint8", Quantization(1 / 32, 128)))
+        weights = model.constant(
+            model.rng.integers(-127, 128, (20, 32)), Kind.quantized("uint8", Quantization(1 / 300, 128))
+        )
+        bias = model.random_constant((20,), Kind(np.dtype(np.int32), Quantization(1 / 32 / 300), -9999, 9999))
+        options = schema.FullyConnectedOptionsT(weightsFormat=1)
+        _, workspace = model.node("FULLY_CONNECTED", [x, weights, bias], [Kind.of("int16"), x.kind], options, version=2)
+        workspace.shape = x.shape
+
+
+@cases()
+def batch_matmul_int16_by_channel(model: Model) -> None:
+    for axis in 0, 1:
+        weights = model.random_constant((4, 4), Kind.quantized("int8", Quantization([0.01, 0.02, 0.03, 0.04], 0, axis)))
+        x = model.input((2, 3, 4), Kind.of("int16"))
+        model.op("BATCH_MATMUL", [x, weights], x.kind, schema.BatchMatMulOptionsT(adjY=not axis))

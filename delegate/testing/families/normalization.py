@@ -31,6 +31,13 @@ def softmax(model: Model, dtypes: tuple[str, str]) -> None:
         model.op("SOFTMAX", [model.input(shape, Kind.of(source, -size, size))], output, schema.SoftmaxOptionsT(beta))
 
 
+@cases()
+def softmax_after_a_large_mask(model: Model) -> None:
+    for mask in 1e5, 1e9, 3.4e38:
+        x = model.input((4, 19), Kind.of("int16", -mask, 0), lambda rng: rng.choice([0, 0, 1, -3, -32767], (4, 19)))
+        model.op("SOFTMAX", [x], result("int16", 2**-15, 2**15), schema.SoftmaxOptionsT(1))
+
+
 @cases(dtype=DTYPES)
 def log_softmax(model: Model, dtype: str) -> None:
     model.tolerance = Tolerance(1e-6, absolute=TOLERANCE.relative)

@@ -89,3 +89,12 @@ def cumsum(model: Model, dtype: str) -> None:
     x = model.input((3, 1, 67), Kind.of(dtype))
     for axis, exclusive, reverse in ((-1, False, False), (2, True, True), (0, False, True), (1, True, False)):
         model.op("CUMSUM", [x, model.constant(axis)], x.kind, schema.CumsumOptionsT(exclusive, reverse))
+
+
+@cases()
+def mean_to_a_tiny_scale(model: Model) -> None:
+    """Keras's LayerNormalization takes the mean of centred values, which calibration finds to be all but 0."""
+    for dtype in "int8", "int16":
+        x = model.input((9, 4, 6), Kind.of(dtype))
+        for op, axes in ("MEAN", (2,)), ("MEAN", (1,)), ("SUM", (2,)):
+            reduce(model, op, x, axes, Kind.of(dtype, -1e-6, 1e-6))

@@ -11,6 +11,7 @@ from ...graph import Quantization, Tensor, ops
 from ...graph.ops.recurrent import Nonlinearity
 from ..importer import Source, imports
 from .attributes import activation
+from .cells import BYTE_INTERMEDIATES, basic_lstm, byte_lstm
 from .weighted import signed
 
 _CURVES: dict[int, Nonlinearity] = {4: "tanh", 6: "logistic"}
@@ -54,7 +55,9 @@ class SvdfOptions(Structure):
 def lstm(node: Source) -> Sequence[Tensor]:
     options = node.options(LstmOptions)
     if options.kernel_type:
-        raise UnsupportedError("only the full LSTM kernel is supported, not the basic one")
+        return basic_lstm(node)
+    if node.input_type(0).dtype == np.int8 and len(node.host.intermediates) == BYTE_INTERMEDIATES:
+        return byte_lstm(node, options.cell_clip, options.proj_clip)
     return _lstm(node, options, time_major=True)
 
 
@@ -90,7 +93,7 @@ def _lstm(node: Source, options: Structure, time_major: bool) -> Sequence[Tensor
 
 def _with_intermediates(node: Source, op: ops.Lstm) -> ops.Lstm:
     if len(node.host.intermediates) > _HIDDEN + 1:
-        raise UnsupportedError("an int8 LSTM with 8-bit gates is not supported")
+        raise UnsupportedError(f"an int8 {node.host.op} cannot have {len(node.host.intermediates)} intermediates")
 
     def quantization(position: int) -> Quantization:
         if (found := node.intermediate_type(position).quantization) is None:
