@@ -6,7 +6,7 @@ import math
 
 from delegate.backend import Blob
 from delegate.graph import Graph
-from delegate.lowering import Attention, BlockwiseMatMul, Suppression, lower
+from delegate.lowering import Attention, BlockwiseMatMul, Compaction, Suppression, lower
 
 from .link.linker import Linker
 from .link.steps import steps_of
@@ -15,7 +15,7 @@ from .passes.in_place import mark_carry_overs
 from .passes.operands import prepare
 from .target import Target
 
-OPTIONAL_PRIMITIVES = (Attention, BlockwiseMatMul, Suppression)
+OPTIONAL_PRIMITIVES = (Attention, BlockwiseMatMul, Compaction, Suppression)
 
 
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:

@@ -25,7 +25,7 @@ from .expr import (
 )
 from .fusion import fuse
 from .lower import lower, support
-from .optional import Attention, BlockwiseMatMul
+from .optional import Attention, BlockwiseMatMul, Compaction
 from .primitives import (
     Contraction,
     Conv,
@@ -51,6 +51,7 @@ __all__ = [
     "BlockwiseMatMul",
     "Builder",
     "Call",
+    "Compaction",
     "Constant",
     "Contraction",
     "Conv",

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .builder import Builder, constant, spread
-from .expr import Accumulator, Expr, Load, call, maximum, select
-from .primitives import Contraction, MatMul, Primitive, Reduce
+from .builder import Builder, constant, position, spread
+from .expr import Accumulator, Constant, Expr, Load, call, maximum, select
+from .primitives import Contraction, MatMul, Primitive, Reduce, Scan
 from .suppression import Suppression, expand_suppression
 from .view import View
 
@@ -54,6 +54,16 @@ class BlockwiseMatMul(Contraction):
         return self.output.size * self.input.shape[-1]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Compaction(Primitive):
+    """For bool flags [n], the int32 [1 + n]: how many are set, the indices of those in order, and then zeros.
+
+    Its `value` is the bare accumulator.
+    """
+
+    input: View
+
+
 def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Primitive]] = ()) -> list[Primitive]:
     builder = Builder()
     for primitive in primitives:
@@ -63,6 +73,8 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
                 _expand_attention(builder, primitive)
             case BlockwiseMatMul() if BlockwiseMatMul not in keep:
                 _expand_blockwise(builder, primitive)
+            case Compaction() if Compaction not in keep:
+                _expand_compaction(builder, primitive)
             case Suppression() if Suppression not in keep:
                 expand_suppression(builder, primitive)
             case _:
@@ -102,3 +114,14 @@ def _expand_blockwise(builder: Builder, product: BlockwiseMatMul) -> None:
     body = (x * weights).cast(np.float32) * Load(product.scales.split_axis(1, blocks, 1, 1))
     body = spread(body, (*product.output.shape, *extents))
     builder.emit(Reduce(output=product.output, value=product.value, kind="sum", extents=extents, body=body))
+
+
+def _expand_compaction(builder: Builder, compaction: Compaction) -> None:
+    (size,) = shape = compaction.input.shape
+    flags = builder.compute(shape, Load(compaction.input).cast(np.int32))
+    counts = builder.accumulate(Scan, shape, np.int32, input=flags)
+    builder.store(compaction.output.take(0, 0), Load(counts.take(0, size - 1)))
+    # Each index goes to the slot that its running count names, or to slot 0, which is never read.
+    slots = builder.compute((size + 1,), Constant(0, np.int32))
+    builder.scatter(slots.restride(shape, (0,)), Load(counts) * Load(flags), position(shape, 0))
+    builder.store(compaction.output.slice(0, 1, size), Load(slots.slice(0, 1, size)))

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from delegate.graph import Varying
-from delegate.lowering import Attention, Map, Primitive, Reduce, Scan, Scatter, Storage, Suppression, TopK
+from delegate.lowering import Attention, Compaction, Map, Primitive, Reduce, Scan, Scatter, Storage, Suppression, TopK
 
 from ..codegen.vector import Address, Argument, Code
 from ..kernels.attention import AttentionInParts, FewRows, ManyRows
+from ..kernels.compaction import write_compaction
 from ..kernels.depthwise import Depthwise, DepthwiseWriter
 from ..kernels.elementwise import write_map
 from ..kernels.loop_nest import Work
@@ -60,6 +61,8 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
             work = write_reduce(code, primitive)
         case Scan():
             work = write_scan(code, primitive)
+        case Compaction():
+            work = write_compaction(code, primitive)
         case Sort():
             work = write_sort(code, primitive)
         case Suppression():

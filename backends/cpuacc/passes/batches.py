@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from delegate.backend import plan_memory
-from delegate.lowering import MatMul, Primitive, Program, Scan, Scatter, Storage, TopK, View, loads
+from delegate.lowering import Compaction, MatMul, Primitive, Program, Scan, Scatter, Storage, TopK, View, loads
 from delegate.lowering.primitives import Contraction
 
 _CACHE_BYTES = 768 << 10  # about a core's second cache
@@ -65,7 +65,7 @@ def _first_part(program: Program, rounds: int) -> Program:
             not isinstance(primitive, MatMul) or primitive.output.rank == 2
         )
         shared = primitive.operands[1:] if shares else []
-        along_batch = isinstance(primitive, Scan | TopK) and primitive.output.rank == 1
+        along_batch = isinstance(primitive, Scan | TopK | Compaction) and primitive.output.rank == 1
         if (
             isinstance(primitive, Scatter)
             or along_batch

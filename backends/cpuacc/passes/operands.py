@@ -14,6 +14,7 @@ from delegate.lowering import (
     Attention,
     BlockwiseMatMul,
     Builder,
+    Compaction,
     Constant,
     Conv,
     DepthwiseConv,
@@ -104,6 +105,8 @@ class _Preparer:
             keys = builder.dense(rows) if as_they_are else builder.compute(rows.shape, _sort_key(Load(rows)))
             indices = builder.accumulate(kind, primitive.output.shape, INT32, input=keys)
             builder.store(primitive.output, Load(indices))
+        elif isinstance(primitive, Compaction):
+            builder.emit(primitive.replace(input=builder.dense(primitive.input)))
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, primitive, self.target.lanes))
         elif isinstance(primitive, Conv | MatMul):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...graph import Node, ops
 from ..builder import Builder, constant, lowers, position
 from ..expr import Constant, Expr, Load, call, select
-from ..primitives import Scan, TopK
+from ..optional import Compaction
+from ..primitives import TopK
 from ..ranking import ranked, ranked_index, sort_key
-from ..view import View
+from ..view import View, dense_strides
 
 
 def greatest(builder: Builder, rows: View, count: int) -> tuple[Expr, Expr]:
@@ -48,13 +51,17 @@ def non_zero(builder: Builder, node: Node[ops.NonZero]) -> None:
     if not x.size:
         builder.define(count, Constant(0, np.int32))
         return
-    flags = builder.compute(x.shape, call("not_equal", builder.load(x), 0).cast(np.int32))
-    counts = builder.accumulate(Scan, (x.size,), np.int32, input=builder.reshape(flags, (x.size,)))
-    builder.define(count, Load(counts.take(0, x.size - 1)))
-    # Each element's flat index goes to the slot that its running count names, or to slot 0, which is never read.
-    slots = builder.compute((x.size + 1,), Constant(0, np.int32))
-    slot = Load(counts) * Load(builder.reshape(flags, (x.size,)))
-    builder.scatter(slots.restride((x.size,), (0,)), slot, position((x.size,), 0))
-    flat = Load(slots.slice(0, 1, x.size).insert_axis(1))
-    indices = call("remainder", flat / constant(flags.strides, np.int32), constant(x.shape, np.int32))
-    builder.define(coordinates, indices.cast(np.int64))
+    flags = builder.reshape(builder.compute(x.shape, call("not_equal", builder.load(x), 0)), (x.size,))
+    found = builder.accumulate(Compaction, (x.size + 1,), np.int32, input=flags)
+    builder.define(count, Load(found.take(0, 0)))
+    flat, strides = Load(found.slice(0, 1, x.size).insert_axis(1)).cast(np.int64), dense_strides(x.shape)
+    spans = [stride * extent for stride, extent in zip(strides, x.shape, strict=True)]
+    indices = _quotients(flat, strides) - _quotients(flat, spans) * constant(x.shape, np.int64)
+    builder.define(coordinates, flat if x.rank == 1 else indices)
+
+
+def _quotients(x: Expr, divisors: Sequence[int]) -> Expr:
+    """Of an int64 from 0 to 2^31 - 1. They are found by multiplying, since CPUs cannot divide vectors of integers."""
+    shifts = [31 + (divisor - 1).bit_length() for divisor in divisors]
+    factors = [-(-(2**shift) // divisor) for shift, divisor in zip(shifts, divisors, strict=True)]
+    return (x * constant(factors, np.int64)) >> constant(shifts, np.int64)
