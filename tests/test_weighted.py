@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import delegate
-from delegate import ops
+from delegate import Delegate, Quantization, ops
 from delegate.graph import Quantization
+from delegate.testing import Kind, Model, open_interpreter
+from delegate.testing.runner import invoke
 
 
 def run(backend, graph, result, **inputs):
@@ -74,3 +77,18 @@ def test_what_is_not_defined_is_refused(op, shapes, problem):
     inputs = [graph.input(f"x{index}", shape, "float32") for index, shape in enumerate(shapes)]
     with pytest.raises(delegate.DelegateError, match=problem):
         graph.add_node(op, *inputs)
+
+
+def test_a_dead_channel_may_have_the_scale_0(backend):
+    model, kind, placeholder = Model(), Kind.of("int8"), np.float32(0.0123)
+    weights = model.random_constant((3, 1, 1, 4), Kind.quantized("int8", Quantization([0.01, placeholder, 0.02])))
+    inputs = [model.input((1, 2, 2, 4), kind), weights, model.constant([5, 900, -5])]
+    model.op("CONV_2D", inputs, kind, schema.Conv2DOptionsT(strideW=1, strideH=1))
+    content, x = model.serialize().replace(placeholder.tobytes(), bytes(4)), model.random_inputs()
+    results = []
+    for delegate in None, Delegate([backend], disable_tflite_runtime_fallback=True):
+        interpreter = open_interpreter(content, delegate)
+        interpreter.allocate_tensors()
+        results += invoke(interpreter, x)
+    np.testing.assert_array_equal(*results)
+    assert (results[1][..., 1] == kind.quantization.zero_points[0]).all()
