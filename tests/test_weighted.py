@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import delegate
-from delegate import Delegate, Quantization, ops
+from delegate import ops
 from delegate.graph import Quantization
 from delegate.testing import Kind, Model, open_interpreter
 from delegate.testing.runner import invoke
@@ -86,8 +86,8 @@ def test_a_dead_channel_may_have_the_scale_0(backend):
     model.op("CONV_2D", inputs, kind, schema.Conv2DOptionsT(strideW=1, strideH=1))
     content, x = model.serialize().replace(placeholder.tobytes(), bytes(4)), model.random_inputs()
     results = []
-    for delegate in None, Delegate([backend], disable_tflite_runtime_fallback=True):
-        interpreter = open_interpreter(content, delegate)
+    for ours in None, delegate.Delegate([backend], disable_tflite_runtime_fallback=True):
+        interpreter = open_interpreter(content, ours)
         interpreter.allocate_tensors()
         results += invoke(interpreter, x)
     np.testing.assert_array_equal(*results)

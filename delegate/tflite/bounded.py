@@ -125,7 +125,7 @@ def _reshape(node: Source) -> bool:
 def _gather(node: Source) -> bool:
     table, indices, table_length, length = node.input(0), node.input(1), node.length(0), node.length(1)
     axis, batch_dims = _options(node, 2)
-    if batch_dims or not table.rank or indices.dtype.kind != "i":
+    if batch_dims or not table.rank or indices.dtype not in (np.int32, np.int64):
         return False
     if _spares_rows([axis], table.rank):
         return not length and _pass_on(node, table_length)

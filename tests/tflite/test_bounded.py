@@ -117,3 +117,17 @@ def test_an_index_past_the_length_is_an_error(backend, host):
     assert_matches(invoke(interpreter, [boxes, scores, np.float32(BOXES - 4.5)])[-1], boxes[-1:])
     with pytest.raises(RuntimeError, match="out of range"):
         invoke(interpreter, [boxes, scores, np.float32(BOXES - 3.5)])
+
+
+def test_a_detector_may_be_given_no_boxes_at_all(backend, host):
+    model = detector()
+    reference_outputs(model, [model.random_inputs()])  # which fills in the shapes
+    interpreter = open_interpreter(model.serialize(), Delegate([backend]), host)
+    inputs = [np.zeros(shape, np.float32) for shape in ((0, 4), (0,), ())]
+    for detail, array in zip(interpreter.get_input_details()[:2], inputs, strict=False):
+        interpreter.resize_tensor_input(detail["index"], array.shape)
+    interpreter.allocate_tensors()
+    for _ in range(2):
+        invoke(interpreter, inputs)
+        results = [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+        assert [result.shape for result in results] == [(0, 4), (0,), (0,)]
