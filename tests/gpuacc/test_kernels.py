@@ -80,6 +80,15 @@ def test_each_form_of_tile(monkeypatch, tile, dtype):
     compare_with_reference(products(dtype), SUMS)
 
 
+def test_a_staged_tile_keeps_an_infinite_weight_off_the_padding(monkeypatch):
+    use(monkeypatch, KINDS["gpu"])
+    monkeypatch.setattr(ProductKernel, "default", lambda kernel: next(tile for tile in TILES.values() if tile.stage))
+    sketch, weights = Sketch(), np.ones((6, 3, 3, 4), np.float32)
+    weights.flat[0] = np.inf
+    sketch.add(ops.Conv2D(padding="same"), sketch.input(1, 3, 5, 4), sketch.graph.constant(weights))
+    compare_with_reference(sketch.graph, SUMS)
+
+
 def test_products(kind):
     compare_with_reference(products("int8"))
 
