@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cpuacc.guards import guards
 
 import delegate
 from delegate import ops
@@ -102,3 +103,30 @@ def test_the_thread_count_changes_no_bit(rows):
     arrays = normal(4, 2, rows, 64), normal(4, 1, 900, 64), normal(4, 1, 900, 64), causal(rows, 900, 700)
     alone, shared = (attend("CpuAcc", ops.Attention(), *arrays, number_of_threads=count) for count in (1, 3))
     np.testing.assert_array_equal(shared, alone)
+
+
+@pytest.mark.only_on("CpuAcc")
+def test_a_rows_result_does_not_depend_on_the_rows_beside_it():
+    """The last tile of rows overlaps the one before, and either may be the last to store a row that they share."""
+    queries, keys, values = normal(64, 8), normal(200, 8), normal(200, 8)
+    visible = ~causal(64, 200, 0)
+    results = (attend("CpuAcc", ops.Attention(), queries[n:], keys, values, visible[n:])[-50:] for n in (0, 3))
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_values_that_are_one_column_of_a_matrix(backend, rows):
+    arrays, graph = {"q": normal(rows, 8), "k": normal(20, 8), "v": normal(20, 3)}, delegate.Graph()
+    queries, keys, matrix = (graph.input(name, x.shape, x.dtype) for name, x in arrays.items())
+    graph.output("y", graph.apply(ops.Attention(), queries, keys, graph.apply(ops.Slice((0, 1), (20, 1)), matrix)))
+    expected = plain(arrays["q"], arrays["k"], arrays["v"][:, 1:2])
+    assert_near(delegate.load(graph, backends=[backend]).run(arrays)["y"], expected)
+
+
+@pytest.mark.only_on("CpuAcc")
+@pytest.mark.parametrize("rows", [2, 4])
+def test_a_last_part_of_fewer_keys_than_a_vector_holds(rows):
+    """Guarded scratch memory starts out as huge floats, which would drown every score if they were read."""
+    arrays = normal(rows, 8), normal(65, 8), normal(65, 8)
+    with guards("end"):
+        assert_near(attend("CpuAcc", ops.Attention(), *arrays), plain(*arrays))

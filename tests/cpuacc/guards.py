@@ -21,6 +21,7 @@ from delegate_backends.cpuacc.runtime import workload
 
 SIDES = ("start", "end")
 GUARD_BYTES = 1 << 20  # wide, so that a stride too many lands in it too
+FILLING = 0x7E  # a huge number in any type, so that reading memory which was never written shows
 IN_ARENA = (2, 3)  # the TfLiteAllocationTypes of memory that the interpreter neither frees nor maps from the file
 mprotect = ctypes.CDLL(None).mprotect
 mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -32,7 +33,7 @@ def guarded(nbytes, side, content=None, writable=True):
     block = np.frombuffer(mmap.mmap(-1, size + 2 * GUARD_BYTES), np.uint8)
     inside = block[GUARD_BYTES:-GUARD_BYTES]
     array = inside[:nbytes] if side == "start" else inside[size - nbytes :]
-    array[...] = 0xA5 if content is None else content.reshape(-1).view(np.uint8)
+    array[...] = FILLING if content is None else content.reshape(-1).view(np.uint8)
     assert mprotect(block.ctypes.data, block.size, 0) == 0
     assert mprotect(inside.ctypes.data, size, mmap.PROT_READ | mmap.PROT_WRITE * writable) == 0
     return array

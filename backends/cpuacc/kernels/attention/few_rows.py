@@ -97,6 +97,8 @@ class FewRows(AttentionWriter):
                 output.at(row, self.width).store(code.constant(LOWEST_FLOAT, FLOAT32))
         with code.when(first < end):
             visible = first & -lanes, minimum(end + (lanes - 1) & -lanes, self.length)
+            # The last vector of scores moves back to end with the keys, so it may need products from before the part.
+            scored = minimum(visible[0], max(self.length - lanes, 0)), visible[1]
             # The rows have room for a vector that reaches back from the last key, and for one past it.
             margin = self._registers * lanes
             pitch = margin + size + lanes
@@ -125,7 +127,7 @@ class FewRows(AttentionWriter):
                 queries,
                 keys.transposed,
                 (0, self.depth),
-                visible,
+                scored,
                 store_in(products),
                 lambda d, key: fetch_keys(key, d),
             )
@@ -157,8 +159,9 @@ class FewRows(AttentionWriter):
         return [[top, fold([total], operator.add)] for top, total in zip(tops, loop.carried, strict=True)]
 
     def _multiply(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch) -> None:
-        """Part of left @ right. The rows of `left` are dense."""
-        if right.strides[1] == 1 and right.shape[1] > 1:
+        """Part of left @ right. The rows of `left` are dense, and `right` has a stride of 1 along one of its axes."""
+        is_dense_column = right.shape[1] == 1 and right.strides[0] == 1
+        if right.strides[1] == 1 and not is_dense_column:
             self._along_columns(left, right, summed, columns, store, fetch)
         else:
             self._along_sums(left, right, summed, columns, store, fetch)

@@ -20,7 +20,7 @@ from ..evaluator import Evaluator, lanes_for
 from ..loop_nest import Cursor, Tasks, Tiling, Work, move, start
 from .common import AttentionWriter, Matrix
 
-_BLOCK = 48  # keys, which with their values and scores stay in the first cache
+_BLOCK = 48  # keys, in whole groups, which with their values and scores stay in the first cache
 _POWERS_AT_ONCE = 2
 
 
@@ -31,7 +31,7 @@ class ManyRows(AttentionWriter):
         self.size = min(self.rows, target.lanes * (3 if target.is_arm else 2))
         self.lanes = lanes_for(self.size, target)
         self.group = 6 if target.registers == 16 and self.lanes > target.lanes else 8
-        """How many vectors of sums the registers hold."""
+        """How many keys, or columns of values, are taken at once: the registers hold a vector of sums for each."""
         # Each holds a vector of rows for each element of a query, element of the output, and key of a block.
         self._queries, self._sums = (code.scratch(FLOAT32, count * self.lanes) for count in (self.depth, self.width))
         self._scores = code.scratch(FLOAT32, (_BLOCK + 2 * self.group) * self.lanes).moved(self.group * self.lanes)
@@ -60,8 +60,10 @@ class ManyRows(AttentionWriter):
         with code.loop(0, self.width) as loop:
             self._sums.moved(loop.index * lanes).store(zeros)
 
-        # Blocks begin at the same keys for every tile, so that a row which is in two gets the same result from both.
+        # Blocks, and the groups of keys in them, begin at the same keys for every tile. So a row that is in two tiles
+        # gets the same result from both.
         first, end = self.visible_range(cursor, first_row, self.size)
+        first -= first.apply("remainder", self.group)
         with code.loop(
             first - first.apply("remainder", _BLOCK), end, _BLOCK, [zeros.like(LOWEST_FLOAT), zeros]
         ) as block:
