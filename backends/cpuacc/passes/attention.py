@@ -43,7 +43,7 @@ def _emit_in_parts(builder: Builder, attention: Attention, dense_along: DenseAlo
         )
     )
 
-    tops, totals = (Load(parts.take(-1 % parts.rank, width + column)) for column in range(2))
+    tops, totals = (Load(parts.take(parts.rank - 1, width + column)) for column in range(2))
     shares = builder.compute(shape, call("exp", tops - Load(builder.reduce("maximum", tops, shape, [-1]))))
     total: Expr = Load(builder.reduce("sum", totals * Load(shares), shape, [-1]))
     if attention.zero_hidden_rows:
@@ -54,7 +54,11 @@ def _emit_in_parts(builder: Builder, attention: Attention, dense_along: DenseAlo
 
 
 def _part_length(keys: View) -> int:
-    """Where the heads lie side by side in each row, a part of all of them stays in the cache. Otherwise it is long."""
+    """How many keys a task takes.
+
+    Where the heads lie side by side in each row, few, so that those rows stay in the cache from one head to the next.
+    Otherwise as many as leave enough tasks for the threads.
+    """
     *batch, length, depth = keys.shape
     if keys.strides[-1] == 1 and keys.strides[-2] > depth:
         return _SHORTEST_PART

@@ -21,7 +21,7 @@ _WHOLE_PART = 32  # products; rows that do not divide into these keep the dot fo
 
 
 class Dots:
-    """It looks at each set of weights once, however often it is asked."""
+    """Makes both choices. It looks at each set of weights once, however often it is asked."""
 
     def __init__(self, target: Target, fast_math: bool, streamed: bool) -> None:
         self._target, self._fast_math, self._streamed = target, fast_math, streamed
@@ -29,7 +29,7 @@ class Dots:
         self._corrections_pay = functools.cache(functools.partial(_corrections_pay, lanes=target.lanes))
 
     def bits(self, contraction: Contraction) -> int | None:
-        """Those in which the weights are worth storing."""
+        """The bits in which the weights are worth storing, or None to store them as the dot takes them."""
         weights = contraction.weights
         if not weights.is_constant or weights.dtype != INT8 or contraction.weight_zero_point:
             return None

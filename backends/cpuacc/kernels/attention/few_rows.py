@@ -83,14 +83,16 @@ class FewRows(AttentionWriter):
 
     @staticmethod
     def _interleaves(axis: Axis, view: View) -> bool:
+        """Whether the axis is of heads that lie side by side in each row of the view."""
         return view.strides[-1] == 1 and axis.stride(view) == view.shape[-1] == view.strides[-2] / axis.extent
 
     def _part(self, cursor: Cursor, part: Index, head: tuple[Axis, Index] | None) -> None:
+        """`head` is the axis of interleaved heads, if there is one, and the position on it. It only guides fetching."""
         code, attention, lanes, size = self.code, self.attention, self.lanes, self.attention.part_length
         queries, keys, values = (Matrix.of(x, cursor) for x in (attention.queries, attention.keys, attention.values))
         output = Matrix(cursor[attention.output], (self.rows, self.width + 2), (attention.output.strides[-3], 1))
-        first, last_end = self.visible_range(cursor, 0, self.rows)
-        first, end = maximum(first, part * size), minimum(last_end, (part + 1) * size)
+        first, visible_end = self.visible_range(cursor, 0, self.rows)
+        first, end = maximum(first, part * size), minimum(visible_end, (part + 1) * size)
         with code.when(~(first < end)):
             for row in range(self.rows):
                 output.at(row, 0).store(code.constant(0, FLOAT32, self.width + 2))
@@ -99,7 +101,8 @@ class FewRows(AttentionWriter):
             visible = first & -lanes, minimum(end + (lanes - 1) & -lanes, self.length)
             # The last vector of scores moves back to end with the keys, so it may need products from before the part.
             scored = minimum(visible[0], max(self.length - lanes, 0)), visible[1]
-            # The rows have room for a vector that reaches back from the last key, and for one past it.
+            # Each row has a margin before it, for a step that moves back out of the part, and one vector after it.
+            # A step that cannot move back far enough spills into the next margin, where nothing reads it.
             margin = self._registers * lanes
             pitch = margin + size + lanes
             products, powers = (
@@ -112,7 +115,7 @@ class FewRows(AttentionWriter):
             def fetcher(view: View, matrix: Matrix) -> Fetch:
                 if matrix.strides[1] != 1:
                     return lambda key, column: memory.prefetch(matrix.at(key, column + MOST_ROWS))
-                ahead, limit = matrix, matrix.at(last_end, 0)
+                ahead, limit = matrix, matrix.at(visible_end, 0)
                 if head and self._interleaves(head[0], view):  # each head asks for its share of the next part
                     width, origin = matrix.shape[1], matrix.at((part + 1) * size, 0)
                     origin = origin.moved(head[1] * (size * width - width)).moved(part * (-size * width))
@@ -206,7 +209,7 @@ class FewRows(AttentionWriter):
 
     @contextlib.contextmanager
     def _steps(self, span: Span, size: int, carry: list[Value] | None = None) -> Iterator[tuple[Loop, Index]]:
-        """Also gives where each step begins: the last moves back to end with the span, but not to before 0."""
+        """A loop over the span, and where each step begins. The last moves back to end with it, but not before 0."""
         first, end = span
         last = max(end - size, 0) if isinstance(end, int) else maximum(end - size, 0)
         is_even = isinstance(end, int) and end % size == 0

@@ -111,6 +111,7 @@ class Layout:
         ]
 
     def _stored_bits(self) -> int | None:
+        """The fewest bits that hold the weights and make a run whole bytes, if that is fewer than the dot takes."""
         if self.product.bits is None or math.prod(self.banks) > 1:
             return None
         fitting = next(bits for bits in (2, 4, 8) if bits >= self.product.bits and self.steps * bits % 8 == 0)

@@ -20,7 +20,7 @@ _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache whil
 _CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
 _FETCHING_TILES = 8
 _FEW_TILES = 8
-_MOST_TILES_THAT_WIDEN = 2  # narrow weights for themselves; more share a panel
+_MOST_TILES_WITHOUT_PANEL = 2  # so few tiles each widen narrow weights as they read them
 
 
 def write_product(code: Code, layout: Layout) -> Work:
@@ -50,7 +50,7 @@ def write_product(code: Code, layout: Layout) -> Work:
     fetches = several_passes and is_large and sharers >= layout.tile.vectors and not is_lone
     step_size = layout.blocks.lanes * layout.group // layout.steps_per_byte
     share = max(step_size >> sharers.bit_length() - 1, 1)
-    panel = _Panel(code, layout, per_pass) if layout.bits and tiles > _MOST_TILES_THAT_WIDEN else None
+    panel = _Panel(code, layout, per_pass) if layout.bits and tiles > _MOST_TILES_WITHOUT_PANEL else None
     end = code.address(packed.restride((), (), packed.size - 1)) if is_lone else None
     writer = TileWriter(code, layout, share, None if panel else layout.bits, end)
 

@@ -17,11 +17,12 @@ from ...codegen.vector import INT8, INT16, Pointer, Value
 _EXCESS = 128
 _MOST_CORRECTIONS = 128  # for one channel, whose inputs are summed in int16 too
 _MOST_DEPTH = 2**17  # so that a uint16 can number the groups of four inputs
-_GAIN, _STEPS_PER_CORRECTION, _STEPS_PER_TILE = 1.37, 8, 3  # as measured on a Zen 3
-_WIDEST = 64
+# As measured on a Zen 3: how much faster a step is than with 16-bit products, and what corrections cost, in steps.
+_GAIN, _STEPS_PER_CORRECTION, _STEPS_PER_TILE = 1.37, 8, 3
+_WIDEST = 64  # bytes of a vector
 
 SIGNS = np.zeros(4 * _WIDEST, np.int8)
-"""A vector from this table has 1 or -1 in one byte, or in none."""
+"""A vector loaded from `_PLUS - n` has 1 in byte n, one from `_MINUS - n` has -1, and all other bytes are 0."""
 _PLUS, _NEITHER, _MINUS = _WIDEST - 1, _WIDEST, 3 * _WIDEST - 1
 SIGNS[[_PLUS, _MINUS]] = 1, -1
 

@@ -137,7 +137,7 @@ class TileWriter:
         ]
 
     def _moved(self, at: _Operands, inputs: Index, steps: Index) -> _Operands:
-        """A count of steps that only the run knows is of whole bytes."""
+        """If `steps` is known only at run time, it must be a multiple of the steps that share a byte."""
         size, field = self.layout.blocks.lanes * self.layout.group, at.field
         if isinstance(steps, int):
             whole, field = divmod(field + steps, self._steps_per_byte)
