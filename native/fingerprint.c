@@ -134,8 +134,8 @@ static void add_options(uint64_t *hash, tflite_context *context, int number, int
         size_t output = node->outputs->data[1];
         add_array(hash, output < context->tensors_size ? context->tensors[output].dims : NULL);
     } else if ((code == SCATTER_OP || code == REDUCE_WINDOW_OP) && options) {
-        int called;
-        memcpy(&called, options + (code == SCATTER_OP ? SCATTER_BODY_OFFSET : REDUCE_WINDOW_BODY_OFFSET), sizeof called);
+        int called, offset = code == SCATTER_OP ? SCATTER_BODY_OFFSET : REDUCE_WINDOW_BODY_OFFSET;
+        memcpy(&called, options + offset, sizeof called);
         add_short_body(hash, context, number, called);
     }
 }

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bit_packing import NARROW_INTEGERS, unpack
+from ..caching import cached_property
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Quantization, Shape, Tensor, TensorType
 from ..graph.graph import MAX_NODES
@@ -69,6 +70,11 @@ class Subgraph(HostSubgraph):
         self.blockwise: dict[int, BlockwiseWeights] = {}
         """The same for the weights that have a scale for each block."""
         self._decompositions = _Decompositions()
+
+    @cached_property
+    def producers(self) -> dict[int, HostNode]:
+        """By the indices of their outputs."""
+        return {output: node for node in self.nodes.values() for output in node.outputs}
 
     def decomposition_of(self, node: HostNode) -> Decomposition:
         """The subgraph that a composite calls."""
@@ -185,6 +191,8 @@ def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantizatio
     # A scale of 0 means none. No kernel reads the scales of a bias, and some converters leave zeros among them.
     if not any(scales) or (dtype in ("int32", "int64") and not all(scales)):
         return None
+    # A dead channel of weights may have the scale 0. The least float gives the same integers.
+    scales = tuple(scale or 2.0**-149 for scale in scales)
     # Old converters copy the weights' axis to their bias.
     return Quantization(scales, abi.read_ints(affine.zero_point), affine.quantized_dimension if rank > 1 else 0)
 

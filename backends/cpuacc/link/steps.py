@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from delegate.graph import Varying
-from delegate.lowering import Attention, Map, Primitive, Reduce, Scan, Scatter, Storage, TopK
+from delegate.lowering import Attention, Compaction, Map, Primitive, Reduce, Scan, Scatter, Storage, Suppression, TopK
 from delegate.lowering.optional import FirstEquals
 
 from ..codegen.vector import Address, Argument, Code
 from ..kernels.attention import AttentionInParts, FewRows, ManyRows
+from ..kernels.compaction import write_compaction
 from ..kernels.depthwise import Depthwise, DepthwiseWriter
 from ..kernels.elementwise import write_map
 from ..kernels.first_equals import write_first_equals
@@ -18,6 +19,8 @@ from ..kernels.loop_nest import Work
 from ..kernels.product import Layout, Product, write_product
 from ..kernels.reduce import write_reduce
 from ..kernels.scan import write_scan
+from ..kernels.sort import Sort, write_sort
+from ..kernels.suppression import write_suppression
 from ..kernels.top_k import write_top_k
 from ..kernels.winograd import Transform, write_transform
 from ..passes.blockwise import PackedProduct
@@ -60,6 +63,12 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
             work = write_reduce(code, primitive)
         case Scan():
             work = write_scan(code, primitive)
+        case Compaction():
+            work = write_compaction(code, primitive)
+        case Sort():
+            work = write_sort(code, primitive)
+        case Suppression():
+            work = write_suppression(code, primitive)
         case FirstEquals():
             work = write_first_equals(code, primitive)
         case AttentionInParts():

@@ -6,6 +6,7 @@ from .attention import *
 from .attributes import *
 from .binning import *
 from .blockwise import *
+from .cells import *
 from .comparison import *
 from .conversion import *
 from .convolution import *

@@ -9,7 +9,7 @@ from ..builder import Builder, element, lowers, placed, position
 from ..expr import Constant, Expr, Load, call, minimum, select
 from ..optional import FirstEquals
 from ..primitives import Scan
-from .search import sort_key
+from ..ranking import sort_key
 
 
 @lowers(ops.Bucketize)
