@@ -79,7 +79,7 @@ static bool suits_cpu(const network *file, problem *why) {
     return true;
 }
 
-static bool find_in_file(offer *self, span *waves, problem *why) {
+static bool find_in_file(offer *self, span *waves, span *state, problem *why) {
     tflite_context *context = self->context, *found = NULL;
     const network *file = &self->delegate->file;
     for (self->number = -1; found != context;) { /* the context does not know its number, but can hand out each one's */
@@ -96,6 +96,7 @@ static bool find_in_file(offer *self, span *waves, problem *why) {
         if ((uint64_t)integer(key, 0) != self->description.computation || integer(key, 1) != self->number) continue;
         *waves = take(&subgraph);
         self->partitions = take(&subgraph);
+        *state = take(&subgraph);
         return !obstacle.size || FAIL(why, "%.*s", TEXT(obstacle));
     }
     return FAIL(why, "it was compiled for another model");
@@ -124,12 +125,13 @@ static int on_offer(tflite_context *context, tflite_delegate *base) {
                         .get_node = context->GetNodeAndRegistration, .acquire_context = context->AcquireSubgraphContext,
                         .delegate = self, .users = 1};
     __atomic_add_fetch(&self->users, 1, __ATOMIC_RELAXED);
-    span waves = {0};
+    span waves = {0}, state = {0};
     int status;
-    if (find_in_file(subgraph, &waves, &why)) {
+    if (find_in_file(subgraph, &waves, &state, &why)) {
         int host_threads = context->recommended_num_threads;
         subgraph->team = team_new(self->threads ? self->threads : host_threads > 0 ? host_threads : self->file.threads);
         status = replace_waves(subgraph, waves);
+        if (status == OK && !install_state(context, state, &why)) status = report(context, &why);
     } else {
         tflite_delegate *other = delegate_in_python(self, false, &why);
         status = other ? other->prepare(context, other) : report(context, &why);

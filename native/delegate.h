@@ -50,4 +50,7 @@ int report(tflite_context *context, const problem *why);
 /* Has the host replace these nodes. */
 int replace_nodes(offer *subgraph, const tflite_array *nodes);
 
+/* `state` is a subgraph's field of that name in the file. */
+bool install_state(tflite_context *context, span state, problem *why);
+
 #endif

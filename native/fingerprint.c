@@ -72,29 +72,49 @@ static size_t option_bytes(span extents, size_t code, int version) {
     return extent[BYTES] + (version >= extent[GROWN_IN_VERSION] ? extent[GROWTH] : 0);
 }
 
-/* What the hashing of a subgraph and of its decompositions shares. */
+/* What the hashing of a subgraph and of its callees shares. */
 typedef struct {
     description *result;
     span extents;
-    bool follows_references; /* to decompositions and to the scales of blocks, as an older release's file did not */
-    model_file model;        /* found at the first composite */
-    int *queue, queued;      /* the numbers of the decompositions, each once */
+    const tflite_context *root;
+    int root_number;
+    bool follows_references; /* to callees and to the scales of blocks, as an older release's file did not */
+    model_file model, named; /* found at the first call; the second by a tensor's name */
+    int *queue, queued;      /* the numbers of the callees, each once */
     bool *is_queued;
 } walk;
 
-static bool add_composite(walk *self, const tflite_composite *options, int number) {
-    if (!options || !options->name) return true;
-    ADD_INTEGERS(&self->result->computation, options->subgraph_index);
+static bool enqueue(walk *self, uint32_t called) {
     if (!self->queue) {
-        self->model = model_file_around(options->name, number);
         self->queue = calloc(self->model.count, sizeof(int));
         self->is_queued = calloc(self->model.count, sizeof(bool));
         if (!self->queue || !self->is_queued) return false;
     }
-    uint32_t called = options->subgraph_index;
     if (called < self->model.count && !self->is_queued[called]) {
         self->is_queued[called] = true;
         self->queue[self->queued++] = (int)called;
+    }
+    return true;
+}
+
+static bool add_composite(walk *self, const tflite_composite *options, int number) {
+    if (!options || !options->name) return true;
+    ADD_INTEGERS(&self->result->computation, options->subgraph_index);
+    if (!self->model.count) self->model = model_file_around(options->name, number);
+    return enqueue(self, options->subgraph_index);
+}
+
+/* Whether variables can be ours depends on every other subgraph, so CALL_ONCE counts as calling them all. */
+static bool add_references(walk *self, int code, const void *options) {
+    for (int i = 0; code == VAR_HANDLE_OP && i < 2; i++)
+        add_text(&self->result->computation, ((const char *const *)options)[i]);
+    if (code != IF_OP && code != WHILE_OP && code != CALL_ONCE_OP) return true;
+    if (!self->named.count) self->named = model_file_of(self->root, self->root_number);
+    if (!self->named.count) return true;
+    self->model = self->named;
+    for (uint32_t i = 0; i < (code == CALL_ONCE_OP ? self->model.count : 2); i++) {
+        int called = code == CALL_ONCE_OP ? (int)i : ((const int *)options)[i];
+        if (called != self->root_number && !enqueue(self, called)) return false;
     }
     return true;
 }
@@ -117,6 +137,8 @@ static bool add_node(walk *self, tflite_context *context, int number, int index,
         if (!add_composite(self, node->builtin_data, number)) return false;
     } else {
         add(hash, node->builtin_data, option_bytes(self->extents, code, registration->version));
+        if (node->builtin_data && self->follows_references && !add_references(self, code, node->builtin_data))
+            return false;
     }
     mark(context, marks, node->inputs, USED);
     mark(context, marks, node->intermediates, INTERMEDIATE);
@@ -157,12 +179,12 @@ static void add_ports(uint64_t *hash, const tflite_context *context, uint8_t *ma
     }
 }
 
-static bool add_decomposition(walk *self, tflite_context *caller, int number) {
+static bool add_callee(walk *self, tflite_context *caller, int number) {
     tflite_context *context;
     if (caller->AcquireSubgraphContext(caller, number, &context) != OK) return false;
     const outline body = model_file_outline(self->model, number);
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
-    bool ok = marks, overwrites = false; /* if it does, only its composites are declined */
+    bool ok = marks, overwrites = false; /* if it does, only its callers are declined */
     ADD_INTEGERS(&self->result->computation, number, (int)body.node_count);
     for (uint32_t index = 0; ok && index < body.node_count; index++)
         ok = add_node(self, context, number, (int)index, marks, &overwrites);
@@ -193,14 +215,15 @@ int multidelegate_describe(tflite_context *context, int number, const uint8_t *e
                            description *result) {
     *result = (description){0};
     add(&result->details, extents, extents_size);
-    walk self = {result, {extents, extents_size}, .follows_references = extents_size / FIELDS > COMPOSITE_OP};
+    walk self = {result, {extents, extents_size}, context, number,
+                 .follows_references = extents_size / FIELDS > COMPOSITE_OP};
     tflite_array *plan;
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
     bool ok = marks && context->GetExecutionPlan(context, &plan) == OK, overwrites = false;
     for (int i = 0; ok && i < plan->size; i++)
         ok = add_node(&self, context, number, plan->data[i], marks, &overwrites) && !overwrites;
     if (ok) add_tensors(&self, context, marks);
-    for (int i = 0; ok && i < self.queued; i++) ok = add_decomposition(&self, context, self.queue[i]);
+    for (int i = 0; ok && i < self.queued; i++) ok = add_callee(&self, context, self.queue[i]);
     ok = ok && (result->outputs = find_outputs(context, plan, marks));
     if (ok) add_array(&result->computation, result->outputs);
     free(marks);

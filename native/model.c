@@ -25,7 +25,7 @@ struct multidelegate_model {
 static bool add_ports(multidelegate_model *self, span records, problem *why) {
     while (records.size) {
         span record = take(&records), name = take(&record), numbers = take(&record);
-        span scale = take(&record), shape = take(&record);
+        span scale = take(&record), shape = take(&record), first_value = take(&record);
         if (integer_count(numbers) <= FILL || scale.size != sizeof(double) || (uint64_t)integer(numbers, SIZE) >> 36)
             return DAMAGED(why);
         multidelegate_tensor tensor = {
@@ -39,6 +39,7 @@ static bool add_ports(multidelegate_model *self, span records, problem *why) {
         };
         if (posix_memalign(&tensor.data, 64, tensor.size + 1)) return FAIL(why, "out of memory");
         memset(tensor.data, (int)integer(numbers, FILL), tensor.size);
+        if (first_value.size && first_value.size == tensor.size) memcpy(tensor.data, first_value.start, tensor.size);
         self->ports[self->port_count++] = (port){tensor, integer(numbers, INDEX)};
     }
     return true;

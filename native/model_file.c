@@ -4,6 +4,7 @@
 
 enum { FURTHEST_ROOT = 4096, COMPOSITE_OPTIONS = 21 };
 enum { SUBGRAPHS = 2, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, OPTIONS_TYPE = 11, OPTIONS = 12, NAME = 0 };
+enum { TENSORS = 0, TENSOR_NAME = 3 };
 
 /* Each of these takes NULL for something that the model leaves out. */
 
@@ -41,15 +42,33 @@ static bool has_composite(model_file model, const uint8_t *name, uint32_t first)
     return false;
 }
 
+/* The nearest that begins before `*start`, which moves there. Weights can hold another model, so callers check. */
+static model_file model_before(const uint8_t **start, const uint8_t *name) {
+    for (;;) {
+        *start -= 4;
+        if (memcmp(*start + 4, "TFL3", 4)) continue;
+        uint32_t root = word(*start);
+        if (root < 8 || root >= FURTHEST_ROOT || root >= name - *start) continue;
+        const uint8_t *subgraphs = follow(field(*start + root, SUBGRAPHS));
+        return (model_file){subgraphs, word(subgraphs)};
+    }
+}
+
 model_file model_file_around(const char *name, uint32_t number) {
-    const uint8_t *end = (const uint8_t *)name;
-    for (const uint8_t *start = end - 8;; start -= 4) {
-        if (memcmp(start + 4, "TFL3", 4)) continue;
-        uint32_t root = word(start);
-        if (root < 8 || root >= FURTHEST_ROOT || root >= end - start) continue;
-        const uint8_t *subgraphs = follow(field(start + root, SUBGRAPHS));
-        model_file model = {subgraphs, word(subgraphs)};
+    for (const uint8_t *end = (const uint8_t *)name, *start = end - 4;;) {
+        model_file model = model_before(&start, end);
         if (has_composite(model, end, number)) return model;
+    }
+}
+
+model_file model_file_of(const tflite_context *context, uint32_t number) {
+    size_t index = 0;
+    while (index < context->tensors_size && !(context->tensors[index].name && *context->tensors[index].name)) index++;
+    if (index == context->tensors_size) return (model_file){0};
+    for (const uint8_t *end = (const uint8_t *)context->tensors[index].name, *start = end - 4;;) {
+        model_file model = model_before(&start, end);
+        const uint8_t *tensors = number < model.count ? vector_of(model, number, TENSORS) : NULL;
+        if (index < word(tensors) && follow(field(element(tensors, index), TENSOR_NAME)) == end - 4) return model;
     }
 }
 

@@ -44,7 +44,7 @@ class Interpreter(Workload):
                     values.pop(tensor, None)
             yield node, time.perf_counter() - start
         for tensor, output in zip(self._graph.outputs.values(), outputs, strict=True):
-            output[...] = values[tensor]
+            output[...] = values[tensor] if tensor.data is None else tensor.data
 
 
 def _evaluate(node: Node[Any], arguments: list[Array]) -> list[Array]:

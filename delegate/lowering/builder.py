@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -172,6 +173,15 @@ class Builder:
         output = View.empty(shape, dtype)
         self.emit(primitive(output=output, value=Accumulator(dtype), **fields))
         return output
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[list[Primitive]]:
+        """Collects what is emitted meanwhile apart from the rest, as a part of a region."""
+        outer, self.primitives = self.primitives, []
+        try:
+            yield self.primitives
+        finally:
+            self.primitives = outer
 
     def emit(self, primitive: Primitive) -> None:
         if primitive.output.size:

@@ -19,6 +19,7 @@ from .expr import Load
 from .fusion import fuse
 from .optional import expand_primitives
 from .primitives import Primitive, Program
+from .regions import leaves, map_blocks
 from .repeats import share_repeats
 from .view import View
 
@@ -51,10 +52,11 @@ def support(
 
     try:
         lowered = _lower_once(node, likely_view)
+        primitives = expand_primitives(lowered.primitives, keep)
     except UnsupportedError as error:
         return Support.no(str(error))
     _lowered.update({tensor: (lowered, position) for position, tensor in enumerate(node.outputs)})
-    answers = map(accepts, expand_primitives(lowered.primitives, keep))
+    answers = map(accepts, leaves(primitives))
     return next((answer for answer in answers if not answer), Support.yes())
 
 
@@ -76,7 +78,8 @@ def lower(graph: Graph, keep: Container[type[Primitive]] = ()) -> Program:
     for output, tensor in zip(outputs, graph.outputs.values(), strict=True):
         builder.store(output, Load(view_of(tensor)))
     inputs = tuple(_own_view(tensor).storage for tensor in graph.inputs.values())
-    return fuse(share_repeats(Program(inputs, tuple(x.storage for x in outputs), tuple(builder.primitives))))
+    program = Program(inputs, tuple(x.storage for x in outputs), tuple(builder.primitives))
+    return map_blocks(program, lambda block: fuse(share_repeats(block)))
 
 
 def _own_view(tensor: Tensor) -> View:

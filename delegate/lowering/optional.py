@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import UnsupportedError
 from .builder import Builder, constant, spread
 from .expr import Accumulator, Expr, Load, call, maximum, select
 from .primitives import Contraction, MatMul, Primitive, Reduce
+from .recurrence import Recurrence, emit_as_loop, emit_unrolled
+from .regions import Loop, Region
 from .view import View
 
 LOWEST_FLOAT = float(np.finfo(np.float32).min)
+_FEWEST_LOOPED_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,6 +66,15 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
                 _expand_attention(builder, primitive)
             case BlockwiseMatMul() if BlockwiseMatMul not in keep:
                 _expand_blockwise(builder, primitive)
+            case Recurrence():
+                with builder.nested() as emitted:
+                    is_looped = Loop in keep and primitive.steps >= _FEWEST_LOOPED_STEPS
+                    (emit_as_loop if is_looped else emit_unrolled)(builder, primitive)
+                builder.primitives += expand_primitives(emitted, keep)
+            case Region() if type(primitive) not in keep:
+                raise UnsupportedError("no kernel for loops and branches")
+            case Region():
+                builder.emit(primitive.replace(parts=tuple(tuple(expand_primitives(x, keep)) for x in primitive.parts)))
             case _:
                 builder.primitives.append(primitive)
     return builder.primitives

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..graph import Graph, Node, Op, Tensor, ops
+from ..graph.ops.control import with_inner_graphs
 
 _WITH_THE_CHOICE = ops.FullyConnected, ops.BatchMatMul, ops.Lstm, ops.Svdf
 
@@ -23,6 +24,6 @@ def asymmetric_graph(graph: Graph) -> Graph:
 
     def rewritten(node: Node[Any]) -> Node[Any]:
         op = asymmetric_op(node.op, node.inputs)
-        return node if op is node.op else dataclasses.replace(node, op=op)
+        return with_inner_graphs(node, asymmetric_graph) if op is node.op else dataclasses.replace(node, op=op)
 
     return Graph.of(graph.inputs, map(rewritten, graph.nodes), graph.outputs)

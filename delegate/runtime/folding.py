@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import ExecutionError
 from ..graph import Graph, Node, Tensor
+from ..graph.ops.control import Control
 from .opening import reference_backend
 
 _FREE_BYTES = 1024  # shapes are this small, and must always be known
@@ -41,6 +42,8 @@ class Allowance:
 
 def fold(node: Node[Any], allowance: Allowance | None = None) -> tuple[Tensor, ...] | None:
     """The node's outputs as constants, or None if they must wait for a run."""
+    if isinstance(node.op, Control):  # a loop may never end, and a model must load all the same
+        return None
     if any(tensor.data is None for tensor in node.inputs) or not reference_backend().supports(node):
         return None
     allowance = allowance or Allowance()

@@ -10,6 +10,7 @@ from typing import Any
 from ..backend import Backend, Options
 from ..errors import DelegateError, GraphError
 from ..graph import Node
+from ..graph.ops.control import inner_nodes
 from ..runtime.exclusion import Candidate, barred_backends
 from ..runtime.matching import has_patterns
 from ..runtime.placement import Placement, place_node
@@ -17,7 +18,8 @@ from . import importers  # noqa: F401  (fills the table of translations)
 from .host import ABSENT
 from .importer import ROWS, Importer, Source
 from .patterns import claim_patterns
-from .subgraph import HostNode, OpenExtents, Subgraph, builtin_names
+from .resources import VARIABLE_OPS, find_resources
+from .subgraph import HostNode, OpenExtents, Resources, Subgraph, builtin_names
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
 _SETS = ("read", "static", "measured")
@@ -66,8 +68,27 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
     """A verdict for each node, by its index. `trials` gets the translations that were made on the way."""
     if flaw := subgraph.flaw:
         return {index: Verdict(reasons={backend.name: flaw for backend in backends}) for index in subgraph.nodes}
+    if any(node.op in VARIABLE_OPS for node in subgraph.nodes.values()):
+        subgraph.resources = find_resources(subgraph)
+    verdicts = _judge_nodes(subgraph, backends, trials)
+    if not subgraph.resources.left_to_the_host and (obstacle := _why_not_one_partition(subgraph, verdicts)):
+        subgraph.resources = Resources(f"its variables stay with the interpreter, since {obstacle}")
+        subgraph.constants.clear()  # the handles are among them
+        trials.clear()
+        verdicts = _judge_nodes(subgraph, backends, trials)
+    return verdicts
+
+
+def _why_not_one_partition(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> str:
+    for index, verdict in verdicts.items():
+        if not verdict.backend:
+            return f"node {index} ({subgraph.nodes[index].op}) does: {next(iter(verdict.reasons.values()))}"
+    return "some shapes depend on the data" if len(waves(subgraph, verdicts)) > 1 else ""
+
+
+def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Source]) -> dict[int, Verdict]:
     importer = Importer(subgraph, backends, provisional=True)
-    barred = _barred_with_decompositions(subgraph, backends[0].options)
+    barred = _barred_with_callees(subgraph, backends[0].options)
     verdicts = {}
     for index, node in subgraph.nodes.items():
         verdicts[index] = _trial(importer, node, backends, barred[index], trials)
@@ -135,8 +156,8 @@ def _barred(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
     return barred_backends(options, candidates, subgraph.number)
 
 
-def _barred_with_decompositions(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
-    """A composite is kept off a backend if any node that it stands for is."""
+def _barred_with_callees(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
+    """A node is kept off a backend if any node that it calls is."""
     barred = _barred(subgraph, options)
     for index, node in subgraph.nodes.items() if options.exclude_ops or options.exclude_nodes else ():
         for body in subgraph.called_by(node):
@@ -175,15 +196,29 @@ def _trial(
         )
     folded = all(importer.tensors[output].data is not None for output in node.outputs) and not source.nodes
     trimmed = any(output in importer.lengths for output in node.outputs)
-    constant = folded and not trimmed and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
+    is_pure = not trimmed and not source.has_guessed
+    constant = folded and is_pure and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
     if constant:
         subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
     verdict = Verdict(
         allowed[0].name, {}, folded, constant, False, trimmed, source.read, source.static, source.measured, barred
     )
     if source.nodes:
-        verdict.place({own: place_node(own, backends, barred) for own in source.nodes})
+        verdict.place({own: _place(own, backends, barred) for own in source.nodes})
     return verdict
+
+
+def _place(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:
+    """A loop or a branch stays with the host if a backend that comes earlier wants some of the nodes in it."""
+    placement = place_node(node, backends, barred)
+    if placement.backend is None:
+        return placement
+    preferred = backends[: backends.index(placement.backend)]
+    for inner in inner_nodes(node) if preferred else ():
+        if rival := place_node(inner, preferred, {}).backend:
+            reason = f"{rival.name} comes first, and gets the nodes in it one by one"
+            return Placement(None, {each.name: placement.reasons.get(each.name, reason) for each in backends})
+    return placement
 
 
 def _leave_constants_that_the_host_reads(

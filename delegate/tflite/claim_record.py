@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..backend.records import fields_of, record
 from ..runtime.partition_cache import to_json
 from .report import NodeReport
+from .state import State
 
 Move = tuple[str | None, dict[str, str]]
 """The backend and the reasons of a node whose verdict a compilation has changed."""
@@ -34,15 +35,18 @@ class ClaimRecord:
         self,
         waves: Sequence[Sequence[int]],
         pattern_inputs: Sequence[tuple[int, Sequence[int]]],
-        decompositions: Sequence[tuple[int, bool]],
+        callees: Sequence[tuple[int, bool]],
+        state: Sequence[State],
         nodes: bytes,
     ) -> None:
         self.waves = waves
         """The claimed nodes, in groups that must not share a partition."""
         self.pattern_inputs = pattern_inputs
         """Each node of a pattern, with all that the pattern reads."""
-        self.decompositions = decompositions
-        """The number of each subgraph that a composite leads to, and whether that composite was claimed."""
+        self.callees = callees
+        """The number of each subgraph that a node calls, and whether that node was claimed."""
+        self.state = state
+        """The resource variables that we keep."""
         self.partitions: dict[int, Partition] = {}
         """By their first nodes."""
         self.moves: dict[int, Move] = {}
@@ -61,13 +65,13 @@ class ClaimRecord:
         return list(map(report, self.nodes()))
 
     def to_bytes(self) -> bytes:
-        summary = [self.waves, self.pattern_inputs, self.decompositions, list(self.partitions.values())]
+        summary = [self.waves, self.pattern_inputs, self.callees, self.state, list(self.partitions.values())]
         return record(to_json(summary), self._nodes)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> ClaimRecord:
         summary, nodes = fields_of(content)
-        waves, pattern_inputs, decompositions, partitions = json.loads(summary)
-        claim = cls(waves, pattern_inputs, decompositions, nodes)
+        waves, pattern_inputs, callees, state, partitions = json.loads(summary)
+        claim = cls(waves, pattern_inputs, callees, [State(*fields) for fields in state], nodes)
         claim.partitions = {fields[0][0]: Partition(*fields) for fields in partitions}
         return claim

@@ -17,6 +17,7 @@ from .compiled import CompiledPartition
 from .idioms import set_items
 from .importer import Importer, Source
 from .patterns import pattern_inputs
+from .resources import find_resources
 from .subgraph import HostNode, Subgraph
 
 
@@ -42,6 +43,8 @@ class SubgraphCompiler:
         else:
             self.verdicts = {row["index"]: Verdict.from_row(row) for row in claim.nodes()}
             self.claim = claim
+            if claim.state:
+                subgraph.resources = find_resources(subgraph)
             self._fold_constants()
 
     @property
@@ -74,6 +77,10 @@ class SubgraphCompiler:
         outputs = list(dict.fromkeys([*partition.outputs, *importer.updated]))
         for index in outputs:
             importer.graph.output(str(index), importer.tensor(index), importer.lengths.get(index))
+        for home, value in importer.variables.items():
+            if value not in importer.graph.inputs.values():
+                outputs.append(home)
+                importer.graph.output(str(home), value)
         importer.graph.varying = Varying[varying]
         origins = {node.output: index for index, source in sources.items() for node in source.nodes}
         barred = {output: self.verdicts[index].barred for output, index in origins.items()}
@@ -104,9 +111,8 @@ class SubgraphCompiler:
             for index, node in subgraph.nodes.items()
             for body in subgraph.called_by(node)
         }
-        return ClaimRecord(
-            waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts), sorted(calls), to_json(rows)
-        )
+        groups, patterns = waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts)
+        return ClaimRecord(groups, patterns, sorted(calls), subgraph.resources.state, to_json(rows))
 
     def _fold_constants(self) -> None:
         """Compute the folded constants again, since a cached claim does not hold them."""

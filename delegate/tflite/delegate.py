@@ -75,7 +75,7 @@ class Delegate:
                 self._recorder.add_inlined(subgraph.number, fingerprint_of(subgraph))
             return
         delegation = self._delegation(subgraph, fingerprint_of(subgraph))
-        for number, is_claimed in delegation.claim.decompositions:
+        for number, is_claimed in delegation.claim.callees:
             is_inlined[number] = is_inlined.get(number, True) and is_claimed
         self._claims[subgraph.number] = delegation.claim
         if self.options.serialize_to_dot:
@@ -87,7 +87,7 @@ class Delegate:
         delegation.replace_nodes(self._struct)
 
     def _inlined_before(self, subgraph: HostSubgraph) -> dict[int, bool]:
-        """For each decomposition that this interpreter's earlier subgraphs call: whether we took all those calls."""
+        """For each callee that this interpreter's earlier subgraphs call: whether we took all those calls."""
         if subgraph.number <= getattr(self._latest, "number", subgraph.number):
             self._latest.inlined = {}
         self._latest.number = subgraph.number

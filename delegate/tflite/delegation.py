@@ -23,6 +23,7 @@ from .compiled import CompiledPartition
 from .delegate_node import DelegateNode
 from .fingerprint import Fingerprint
 from .host import HostSubgraph
+from .state import install
 
 if TYPE_CHECKING:
     from .compiler import SubgraphCompiler
@@ -80,6 +81,8 @@ class Delegation:
         for wave in self.claim.waves:
             with self._patterns_held_together(set(wave)):
                 callbacks().replace(self.subgraph, delegate, wave, self.make_node)
+        for state in self.claim.state:
+            install(self.subgraph, state)
         if is_new and self.cache and self.compiler.verdicts_may_be_cached:
             self.cache.put(CLAIM, self.claim.to_bytes())
         if self._recorder:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from ..caching import cached_property
 from . import abi
 from .host import ABSENT, HostSubgraph
 from .library import built_library
@@ -20,7 +21,7 @@ from .option_extents import EXTENT_TABLE, option_bytes
 
 class Fingerprint(NamedTuple):
     computation: int
-    """Of the nodes, the types and the constants, here and in the decompositions of composites. With the inputs' shapes,
+    """Of the nodes, the types and the constants, here and in the subgraphs that it calls. With the inputs' shapes,
     it decides what compiled code computes."""
     details: int
     """Of the names and the declared shapes, on which verdicts and messages depend too."""
@@ -56,26 +57,27 @@ def fingerprint_of(subgraph: HostSubgraph) -> Fingerprint | None:
 
 
 def fingerprint_in_python(subgraph: HostSubgraph) -> Fingerprint | None:
-    walk = _Walk()
+    walk = _Walk(subgraph)
     tensors, overwrites = walk.add_nodes(subgraph)
     if overwrites:
         return None
     walk.add_tensors(subgraph, tensors)
     for number, outline in walk.queue:  # it grows on the way
-        walk.add_decomposition(subgraph.sibling(number, outline.node_count), outline)
+        walk.add_callee(subgraph.sibling(number, outline.node_count), outline)
     outputs = _outputs_of(subgraph)
     walk.computation.add_integers(*outputs)
     return Fingerprint(walk.computation.value, walk.details.value, outputs)
 
 
 class _Walk:
-    """What the hashing of a subgraph and of its decompositions shares."""
+    """What the hashing of a subgraph and of its callees shares."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: HostSubgraph) -> None:
+        self._root = root
         self.computation, self.details = _Hash(), _Hash()
         self.details.add(EXTENT_TABLE)  # the C library may hash by the table of an older release's file
         self.queue: list[tuple[int, Outline]] = []
-        """The decompositions, each once."""
+        """The callees, each once."""
         self._queued: set[int] = set()
         self._model: ModelFile | None = None
 
@@ -93,6 +95,8 @@ class _Walk:
                 computation.add_memory(node.custom_initial_data, node.custom_initial_data_size)
             elif code != abi.COMPOSITE_OP:
                 computation.add_memory(node.builtin_data, option_bytes(code, registration.version))
+                if node.builtin_data:
+                    self._add_references(code, node.builtin_data)
             elif node.builtin_data:
                 self._add_composite(abi.CompositeOptions.from_address(node.builtin_data), subgraph.number)
             used.update(abi.read_ints(node.inputs))
@@ -115,9 +119,9 @@ class _Walk:
             self.details.add_array(tensor.dims)
             self.details.add_array(tensor.dims_signature)
 
-    def add_decomposition(self, body: HostSubgraph, outline: Outline) -> None:
+    def add_callee(self, body: HostSubgraph, outline: Outline) -> None:
         self.computation.add_integers(body.number, outline.node_count)
-        tensors, _ = self.add_nodes(body)  # if it overwrites one, only its composites are declined
+        tensors, _ = self.add_nodes(body)  # if it overwrites one, only its callers are declined
         self.computation.add_integers(*outline.inputs)
         self.computation.add_integers(*outline.outputs)
         self.add_tensors(body, tensors.union(outline.inputs, outline.outputs))
@@ -128,7 +132,24 @@ class _Walk:
             return
         self.computation.add_integers(called := options.subgraph_index)
         self._model = self._model or ModelFile.around(options.name, number)
-        if called not in self._queued and (outline := self._model.outline(called)):
+        self._enqueue(self._model, called)
+
+    def _add_references(self, code: int, options: int) -> None:
+        """Whether variables can be ours depends on every other subgraph, so CALL_ONCE counts as calling them all."""
+        if code == abi.VAR_HANDLE_OP:
+            for name in (ctypes.c_char_p * 2).from_address(options):
+                self.computation.add(name or b"")
+        elif code in (abi.IF_OP, abi.WHILE_OP, abi.CALL_ONCE_OP) and (model := self._named_model):
+            for called in range(len(model)) if code == abi.CALL_ONCE_OP else (ctypes.c_int * 2).from_address(options):
+                if called != self._root.number:
+                    self._enqueue(model, called)
+
+    @cached_property
+    def _named_model(self) -> ModelFile | None:
+        return ModelFile.of(self._root)
+
+    def _enqueue(self, model: ModelFile, called: int) -> None:
+        if called not in self._queued and (outline := model.outline(called)):
             self._queued.add(called)
             self.queue.append((called, outline))
 

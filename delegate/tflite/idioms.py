@@ -16,6 +16,16 @@ class _MismatchError(Exception):
     pass
 
 
+def with_idioms(subgraph: Subgraph) -> list[HostNode]:
+    """All the nodes, with each idiom as one."""
+    nodes = dict(subgraph.nodes)
+    for merged, idle in set_items(subgraph, subgraph.nodes):
+        nodes[merged.index] = merged
+        for index in idle:
+            del nodes[index]
+    return list(nodes.values())
+
+
 def set_items(subgraph: Subgraph, members: Container[int]) -> Iterator[tuple[HostNode, list[int]]]:
     """Each `x[i] = item` among `members`: one node for it, and the indices of the two more that it makes idle.
 
@@ -49,11 +59,17 @@ class _Matcher:
         _need(head.inputs[0] == tail.inputs[0] and self._uses[before] == self._uses[after] == 1)
         _need(join.options_address is not None and c_int.from_address(join.options_address).value == 0)  # the axis
         _need(len({self._subgraph.type(i, ()) for i in (head.inputs[0], *join.inputs, *join.outputs)}) == 1)
-        _need(self._holds(self._producer(item, "EXPAND_DIMS").inputs[1], 0))
+        _need(self._is_one_row(item))
         _need(self._holds(head.inputs[1], 0) and self._holds(tail.inputs[2], -1))
         index, one = self._producer(self._first_of(tail.inputs[1], rest=0), "ADD").inputs
         _need(index == self._first_of(head.inputs[2], rest=-1) and self._holds(one, 1))
         return head, tail
+
+    def _is_one_row(self, item: int) -> bool:
+        _need(item in self._producers and len((maker := self._producers[item]).inputs) == 2)
+        if maker.op == "EXPAND_DIMS":
+            return self._holds(maker.inputs[1], 0)
+        return maker.op == "RESHAPE" and self._subgraph.shape(item, (-1, -1))[:1] == (1,)
 
     def _first_of(self, vector: int, rest: int) -> int:
         """The scalar s, if the vector is [s, rest, rest, ...]."""
@@ -68,7 +84,7 @@ class _Matcher:
         return self._producers[tensor]
 
     def _holds(self, tensor: int, value: int) -> bool:
-        constant = self._subgraph.constants.get(tensor)
+        constant = self._subgraph.constant(tensor)
         return constant is not None and constant.data is not None and bool((constant.data == value).all())
 
 

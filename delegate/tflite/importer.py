@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ..backend import Backend
 from ..errors import DelegateError, GraphError, UnsupportedError
-from ..graph import Array, Graph, Node, Op, Shape, Tensor, TensorType
+from ..graph import Array, Graph, Node, Op, Quantization, Shape, Tensor, TensorType
 from ..runtime.asymmetry import asymmetric_op
 from ..runtime.folding import Allowance, fold
 from .blockwise import blockwise_weights
@@ -35,7 +35,7 @@ class Row:
 
 
 ROWS: dict[tuple[str, bool], Row] = {}
-LEFT_TO_THE_HOST = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "WHILE", "IF")
+_MAY_LACK_OUTPUTS = ("CALL_ONCE", "ASSIGN_VARIABLE", "IF")
 
 
 def imports(op: str, newest_version: int, custom: bool = False) -> Callable[[Translate], Translate]:
@@ -110,6 +110,15 @@ class Importer:
         self.updated: list[int] = []
         """The variable tensors that were given a new value."""
         self.lengths: dict[int, Tensor] = {}
+        self.variables: dict[int, Tensor] = {}
+        """The present values of the resource variables, by their homes."""
+
+    def variable(self, home: int) -> Tensor:
+        if home not in self.variables:
+            type_ = self.subgraph.resources.types[home]
+            self.variables[home] = self.graph.input(f"variable {home}", type_.shape, type_.dtype, type_.quantization)
+            self.inputs.append(home)
+        return self.variables[home]
 
     def fix_value(self, index: int, data: Array) -> None:
         """Make the graph specific to the present value of one of the host's tensors."""
@@ -137,13 +146,12 @@ class Importer:
 
     def _translate(self, node: HostNode) -> Source:
         row = ROWS.get((node.op, node.custom)) or _backends_row(node, self._backends)
-        if node.op in LEFT_TO_THE_HOST:
-            raise UnsupportedError("variables and control flow always stay with the interpreter")
         if row is None:
             raise UnsupportedError(f"{node.op} is not supported")
         if node.version > row.newest_version:
             raise UnsupportedError(f"{node.op} is supported up to version {row.newest_version}, not {node.version}")
-        if not node.outputs or any(self.subgraph.raw(index).is_variable for index in node.outputs):
+        outputs = [index for index in node.outputs if index != ABSENT or node.op != "WHILE"]  # it drops unused ones
+        if not (outputs or node.op in _MAY_LACK_OUTPUTS) or any(self.subgraph.raw(i).is_variable for i in outputs):
             raise GraphError(f"{node.op} must have outputs, and no variable tensor among them")
         source = Source(self, node)
         results = row.translate(source)
@@ -152,7 +160,7 @@ class Importer:
         if len(results) != len(node.outputs):
             raise GraphError(f"{node.op} has {len(results)} outputs, but the model gives it {len(node.outputs)}")
         for position, tensor in enumerate(results):
-            declared = source.output_type(position, tensor.shape)
+            declared = source.output_type(position, tensor.shape) if node.outputs[position] in outputs else tensor.type
             if tensor.type != declared:
                 raise UnsupportedError(f"{node.op} gives {tensor.type}, but the model declares {declared}")
         source.results.update(zip(node.outputs, results, strict=True))
@@ -341,7 +349,11 @@ class Source:
 
     def step(self, op: Op, *inputs: Tensor) -> Tensor:
         """Add a node on the way to that one."""
-        return self._keep(self._importer.graph.add_node(op, *inputs, name=self.name))[0]
+        return self.steps(op, *inputs)[0]
+
+    def steps(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> tuple[Tensor, ...]:
+        """`step`, with all of the node's outputs. The `quantization` is for the first."""
+        return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=[quantization], name=self.name))
 
     def update(self, position: int, value: Tensor) -> None:
         """Give a new value to the variable tensor at an input."""

@@ -1,7 +1,7 @@
 """Reads from the model's flatbuffer what the host does not tell: a subgraph's inputs and outputs in order.
 
-The host does not hand out the flatbuffer either, but a composite's name points into it. `native/model_file.c` does the
-same in C. The host has checked the model, so its offsets are trusted.
+The host does not hand out the flatbuffer either, but the names of composites and tensors point into it.
+`native/model_file.c` does the same in C. The host has checked the model, so its offsets are trusted.
 """
 
 from __future__ import annotations
@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from . import abi
+from .host import HostSubgraph
 
 _IDENTIFIER = int.from_bytes(b"TFL3", "little")  # a model's second word; the first is the offset of its root table
 _FURTHEST_ROOT = 4096  # builders write the root last, which puts it right behind those words
 # The numbers of fields in their tables, and of a member of a union, from the schema.
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _OPERATORS, _OPTIONS_TYPE, _OPTIONS, _NAME = 2, 1, 2, 3, 11, 12, 0
-_COMPOSITE_OPTIONS = 21
+_TENSORS, _TENSOR_NAME, _COMPOSITE_OPTIONS = 0, 3, 21
 
 
 class Outline(NamedTuple):
@@ -40,6 +41,18 @@ class ModelFile:
         # Weights can hold another model, so each start is checked.
         return next(model for start in _starts_before(name) if (model := cls(start))._has_composite(name, number))
 
+    @classmethod
+    def of(cls, subgraph: HostSubgraph) -> ModelFile | None:
+        """None if none of the subgraph's tensors has a name."""
+        index = next((index for index in range(subgraph.context.tensors_size) if subgraph.raw(index).name), None)
+        if index is None:
+            return None
+        name = ctypes.c_size_t.from_buffer(subgraph.raw(index), abi.Tensor.name.offset).value
+        return next(x for start in _starts_before(name) if (x := cls(start))._name_of(subgraph.number, index) == name)
+
+    def __len__(self) -> int:
+        return _length(self._subgraphs)
+
     def outline(self, number: int) -> Outline | None:
         """None if there is no such subgraph."""
         if not 0 <= number < _length(self._subgraphs):
@@ -49,6 +62,10 @@ class ModelFile:
 
     def _vector(self, number: int, field: int) -> int:
         return _follow(_field(_element(self._subgraphs, number), field))
+
+    def _name_of(self, number: int, index: int) -> int:
+        tensors = self._vector(number, _TENSORS) if number < len(self) else 0
+        return _follow(_field(_element(tensors, index), _TENSOR_NAME)) + 4 if index < _length(tensors) else 0
 
     def _has_composite(self, name: int, first: int) -> bool:
         count = _length(self._subgraphs)

@@ -24,6 +24,7 @@ OPTION_EXTENTS = {
     "ARG_MIN": Extent(79, 4),
     "AVERAGE_POOL_2D": Extent(1, 24),
     "BATCH_MATMUL": Extent(126, 3),
+    "CALL_ONCE": Extent(129, 4),
     "CONCATENATION": Extent(2, 8),
     "CONV_2D": Extent(3, 24),
     "CONV_3D": Extent(132, 32),
@@ -35,6 +36,7 @@ OPTION_EXTENTS = {
     "FULLY_CONNECTED": Extent(9, 12),
     "GATHER": Extent(36, 8),
     "GELU": Extent(150, 1),
+    "IF": Extent(118, 8),
     "L2_NORMALIZATION": Extent(11, 4),
     "L2_POOL_2D": Extent(12, 24),
     "LEAKY_RELU": Extent(98, 4),
@@ -67,6 +69,7 @@ OPTION_EXTENTS = {
     "TRANSPOSE_CONV": Extent(67, 16, growth=4, grown_in_version=5),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Extent(44, 16),
     "UNPACK": Extent(88, 8),
+    "WHILE": Extent(119, 8),
 }
 _BY_CODE = {extent.code: extent for extent in OPTION_EXTENTS.values()}
 EXTENT_TABLE = bytes(field for code in range(max(_BY_CODE) + 1) for field in _BY_CODE.get(code, Extent(code, 0))[1:])

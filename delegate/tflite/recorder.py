@@ -20,8 +20,8 @@ from .claim_record import Partition
 from .compiled import CompiledPartition
 from .delegation import CLAIM, Delegation
 from .fingerprint import Fingerprint
-from .host import HostSubgraph
 from .option_extents import EXTENT_TABLE
+from .state import State
 
 LIBRARY_BACKEND = "CpuAcc"  # the one whose code the C library can load
 _INT8 = 9
@@ -34,6 +34,7 @@ class _Subgraph:
     partitions: list[Partition]
     problem: str
     """Why the library cannot run it, if so."""
+    state: Sequence[State] = ()
     variants: dict[int, dict[bytes, bytes]] = dataclasses.field(default_factory=dict, compare=False)
     """By a partition's first node, and then by the shapes of its inputs."""
 
@@ -43,7 +44,8 @@ class _Subgraph:
             return record(integers(partition.nodes), integers(partition.inputs), record(*variants.values()))
 
         waves, partitions = record(*map(integers, self.waves)), record(*map(partition_bytes, self.partitions))
-        return record(struct.pack("<Qq", computation, number), self.problem, waves, partitions)
+        state = integers(field for each in self.state for field in each)
+        return record(struct.pack("<Qq", computation, number), self.problem, waves, partitions, state)
 
 
 class Recorder:
@@ -82,7 +84,8 @@ class Recorder:
                 self._options, self._subgraphs = _spelt_out(options), {}
             self._threads = options.number_of_threads
             if delegation.fingerprint:
-                key, new = (delegation.fingerprint.computation, number), _Subgraph(claim.waves, partitions, problem)
+                key = delegation.fingerprint.computation, number
+                new = _Subgraph(claim.waves, partitions, problem, claim.state)
                 if self._subgraphs.get(key) != new:
                     self._subgraphs[key] = new
             if number == self.entry_subgraph:
@@ -91,7 +94,7 @@ class Recorder:
                 self.write()
 
     def add_inlined(self, number: int, fingerprint: Fingerprint | None) -> None:
-        """Have the library leave a decomposition alone. The file is written when the callers have been compiled."""
+        """Have the library leave a callee alone. The file is written when the callers have been compiled."""
         if fingerprint:
             with self._lock:
                 self._is_behind = True
@@ -112,7 +115,7 @@ class Recorder:
                     variant = self._variant(partition, inputs, compiled, saved[1])
                     subgraph.variants.setdefault(partition.nodes[0], {})[_shapes(inputs.shapes)] = variant
                     if number == self.entry_subgraph and not _why_not_whole(delegation):
-                        self._add_whole_model(delegation.subgraph, partition, compiled, variant)
+                        self._add_whole_model(delegation, partition, compiled, variant)
                 else:
                     subgraph.problem = f"not all of it could be saved as code of {LIBRARY_BACKEND}"
             self._is_behind |= is_news
@@ -158,8 +161,10 @@ class Recorder:
         )
 
     def _add_whole_model(
-        self, subgraph: HostSubgraph, partition: Partition, compiled: CompiledPartition, variant: bytes
+        self, delegation: Delegation, partition: Partition, compiled: CompiledPartition, variant: bytes
     ) -> None:
+        subgraph = delegation.subgraph
+        first_values = {x.home: subgraph.sibling(x.subgraph, 0).raw(x.first_value) for x in delegation.claim.state}
         variables = [index for index in partition.inputs if subgraph.raw(index).is_variable]
         inputs, outputs = self.ports or (
             [index for index in sorted(side) if index not in variables]
@@ -176,9 +181,11 @@ class Recorder:
             shape, nbytes = (slot.shape, slot.nbytes) if slot else (abi.read_ints(tensor.dims), tensor.bytes)
             fill = tensor.zero_point if tensor.is_variable and tensor.type == _INT8 else 0  # as TFLite resets it
             numbers = integers([index, tensor.type, nbytes, tensor.zero_point, fill])
-            return record(subgraph.name(index) + "\0", numbers, struct.pack("<d", tensor.scale), integers(shape))
+            first = abi.read_bytes(first_values[index]).tobytes() if index in first_values else b""
+            return record(subgraph.name(index) + "\0", numbers, struct.pack("<d", tensor.scale), integers(shape), first)
 
-        others = [index for index in dict.fromkeys([*variables, *compiled.outputs]) if index not in (*inputs, *outputs)]
+        kept = dict.fromkeys([*variables, *first_values, *compiled.outputs])
+        others = [index for index in kept if index not in (*inputs, *outputs)]
         self._whole_model = record(variant, *(record(*map(port, side)) for side in (inputs, outputs, others)))
         self.needs_interpreter = ""
 

@@ -19,8 +19,10 @@ from . import abi
 from .host import ABSENT, HostSubgraph
 from .model_file import ModelFile, Outline
 from .sparsity import stored_positions
+from .state import State
 
 COMPOSITE = "STABLEHLO_COMPOSITE"
+_CALLEE_COUNTS = {"WHILE": 2, "IF": 2, "CALL_ONCE": 1}  # their options are the numbers of those subgraphs
 _SPARSE_BASE_BYTES, _SPARSEST = 16 << 20, 1000
 OpenExtents = tuple[int, int]
 """What stands in for an axis that the model leaves open: if it is not a tensor's last, and if it is."""
@@ -48,6 +50,18 @@ class BlockwiseWeights(NamedTuple):
     bits: int
 
 
+@dataclass(frozen=True)
+class Resources:
+    """The resource variables that we keep."""
+
+    left_to_the_host: str
+    """Why there are none, if so."""
+    homes: dict[tuple[bytes, ...], int] = field(default_factory=dict)
+    """By their names."""
+    types: dict[int, TensorType] = field(default_factory=dict)
+    state: list[State] = field(default_factory=list)
+
+
 @functools.cache
 def builtin_names() -> dict[int, str]:
     from ai_edge_litert.schema_py_generated import BuiltinOperator  # it is slow to import
@@ -68,34 +82,69 @@ class Subgraph(HostSubgraph):
         """The model's constants that were asked for, and all that was computed from constants alone."""
         self.blockwise: dict[int, BlockwiseWeights] = {}
         """The same for the weights that have a scale for each block."""
-        self._decompositions = _Decompositions()
+        self._handles = {index for node in self.nodes.values() if node.op == "VAR_HANDLE" for index in node.outputs}
+        self._family = _Family(host)
 
-    def decomposition_of(self, node: HostNode) -> Decomposition:
-        """The subgraph that a composite calls."""
-        options = abi.CompositeOptions.from_address(node.options_address) if node.options_address else None
-        if not options or not options.name:
+    @property
+    def resources(self) -> Resources:
+        return self._family.resources
+
+    @resources.setter
+    def resources(self, resources: Resources) -> None:
+        self._family.resources = resources
+
+    def is_handle(self, index: int) -> bool:
+        return index in self._handles or self.raw(index).type == abi.RESOURCE
+
+    def callees_of(self, node: HostNode) -> list[Callee]:
+        """The subgraphs that a node calls, in the order of its options."""
+        if node.custom or node.op not in (COMPOSITE, *_CALLEE_COUNTS):
+            return []
+        if not node.options_address:
             raise GraphError(f"{node.op} has no options")
-        known, number = self._decompositions, options.subgraph_index
-        if number not in known.by_number:
-            known.model = known.model or ModelFile.around(options.name, self.number)
-            if not (outline := known.model.outline(number)):
-                raise GraphError(f"its decomposition, subgraph {number}, does not exist")
-            known.by_number[number] = Decomposition(self.sibling(number, outline.node_count), outline, known)
-        return known.by_number[number]
+        if node.op != COMPOSITE:
+            numbers = (ctypes.c_int * _CALLEE_COUNTS[node.op]).from_address(node.options_address)
+            return [self._callee(self._model_file(), number, "callee") for number in numbers]
+        options, family = abi.CompositeOptions.from_address(node.options_address), self._family
+        if not options.name:
+            raise GraphError(f"{node.op} has no options")
+        family.around_composite = family.around_composite or ModelFile.around(options.name, self.number)
+        return [self._callee(family.around_composite, options.subgraph_index, "decomposition")]
 
-    def called_by(self, node: HostNode) -> Iterator[Decomposition]:
-        """If it is a composite: its decomposition, and those of the composites in there, each once."""
+    def called_by(self, node: HostNode) -> Iterator[Callee]:
+        """The subgraphs that it calls, and those that they call, each once."""
         pending, seen = [(self, node)], set()
         while pending:
             caller, node = pending.pop()
             try:
-                body = caller.decomposition_of(node) if node.op == COMPOSITE and not node.custom else None
+                callees = caller.callees_of(node)
             except DelegateError:  # its import gives the reason
                 continue
-            if body and body.number not in seen:
-                seen.add(body.number)
-                pending += ((body, inner) for inner in body.nodes.values())
-                yield body
+            for callee in callees:
+                if callee.number not in seen:
+                    seen.add(callee.number)
+                    pending += ((callee, inner) for inner in callee.nodes.values())
+                    yield callee
+
+    def others(self) -> list[Callee]:
+        """The rest of the model's subgraphs."""
+        model = self._model_file()
+        return [self._callee(model, number, "sibling") for number in range(len(model)) if number != self.number]
+
+    def _model_file(self) -> ModelFile:
+        family = self._family
+        family.around_tensor = family.around_tensor or ModelFile.of(family.root)
+        if family.around_tensor is None:
+            raise UnsupportedError("no tensor has a name, by which the subgraphs that it calls could be found")
+        return family.around_tensor
+
+    def _callee(self, model: ModelFile, number: int, role: str) -> Callee:
+        known = self._family.by_number
+        if number not in known:
+            if not (outline := model.outline(number)):
+                raise GraphError(f"its {role}, subgraph {number}, does not exist")
+            known[number] = Callee(self.sibling(number, outline.node_count), outline, self._family)
+        return known[number]
 
     def shape(self, index: int, open_extents: OpenExtents | None = None) -> Shape:
         """The present shape; with `open_extents`, another one that the model allows."""
@@ -107,6 +156,8 @@ class Subgraph(HostSubgraph):
 
     def type(self, index: int, shape: Shape | None = None) -> TensorType:
         tensor = self.raw(index)
+        if self.resources.homes and self.is_handle(index):
+            return TensorType((), np.int32)
         if tensor.type not in abi.ELEMENT_TYPES:
             kind = abi.OTHER_TYPES.get(tensor.type, f"type {tensor.type}")
             raise UnsupportedError(f"{kind} tensors are not supported")
@@ -156,21 +207,25 @@ class Subgraph(HostSubgraph):
         return None
 
 
-class Decomposition(Subgraph):
-    """A subgraph that composites call."""
+class Callee(Subgraph):
+    """A subgraph that nodes call."""
 
-    def __init__(self, host: HostSubgraph, outline: Outline, known: _Decompositions) -> None:
+    def __init__(self, host: HostSubgraph, outline: Outline, family: _Family) -> None:
         super().__init__(host, outline.outputs)
         self.inputs, self.ordered_outputs = outline.inputs, outline.outputs
-        self._decompositions = known
+        self._family = family
 
 
 @dataclass
-class _Decompositions:
-    """Those that were read so far. A subgraph shares them with its own decompositions."""
+class _Family:
+    """What a subgraph shares with all that it calls."""
 
-    model: ModelFile | None = None
-    by_number: dict[int, Decomposition] = field(default_factory=dict)
+    root: HostSubgraph
+    around_composite: ModelFile | None = None
+    around_tensor: ModelFile | None = None
+    by_number: dict[int, Callee] = field(default_factory=dict)
+    """Those that were read so far."""
+    resources: Resources = field(default_factory=lambda: Resources("variables are ours only in a whole subgraph"))
 
 
 def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantization | None:

@@ -50,7 +50,7 @@ class Layers:
 def steps_for(graph, target):
     with mock.patch.object(compiler, "Linker") as linker:
         compiler.compile_graph(graph, target, fast_math=False)
-    return linker.call_args.args[1]
+    return [step for block in linker.call_args.args[1] for step in block.steps]
 
 
 def small_network(dtype):

@@ -18,14 +18,14 @@ for case in all_cases()[{share}::{shares}]:
 STRAY = """
 from delegate_backends.cpuacc.codegen.vector import Address
 
-def straying(program, steps, *rest, side):
-    arguments = steps[-1].arguments
+def straying(program, blocks, *rest, side):
+    arguments = blocks[-1].steps[-1].arguments
     for index, x in enumerate(arguments):
         if isinstance(x, Address):
             kind = "temporary" if x.storage.data is None else "constant"
             kind = "output" if x.storage in program.outputs else kind
             arguments[index] = x._replace(nbytes=x.nbytes + {shift} * (kind == "{kind}"))
-    return plain(program, steps, *rest, side=side)
+    return plain(program, blocks, *rest, side=side)
 
 plain, guards.GuardedLinker = guards.GuardedLinker, straying
 with guards.guards("{side}"):

@@ -1,5 +1,7 @@
 """The native loops that call a program's kernels. They are the same for all programs, and have a kernel's signature.
 
+A run goes from block to block on the calling thread, which offers each block that is worth it to the helpers.
+
 With several threads, a job's tasks are cut into an equal number of chunks for each worker. A worker takes its own
 chunks first, which keeps data in the cache of the same core from layer to layer. At a barrier it takes those that
 others have left; so one worker alone can finish, however late the rest are.
@@ -43,11 +45,11 @@ class Header(enum.IntEnum):
     PATCHES = enum.auto()
     PATCH_COUNT = enum.auto()
     CALLS = enum.auto()
-    CALL_COUNT = enum.auto()
     JOBS = enum.auto()
-    JOB_COUNT = enum.auto()
-    SHARED_RUNS = 16
-    """How many have begun. From here on, words change with each run."""
+    BLOCKS = enum.auto()
+    BLOCK_COUNT = enum.auto()
+    SHARED_BLOCK = 16
+    """The one that was last offered to the helpers. From here on, words change with each run."""
     FLOAT_MODE = enum.auto()
     STATUS = enum.auto()
 
@@ -70,6 +72,22 @@ class JobRow(NamedTuple):
     most_chunks: int
     awaited: int
     """The first job that must be done before the next one begins; none if that is the next one itself."""
+
+
+class BlockRow(NamedTuple):
+    first_call: int
+    end_call: int
+    first_job: int
+    end_job: int
+    least_threads: int
+    flag: object
+    """The address of a bool, or 0."""
+    following: int
+    otherwise: int
+    shared_runs: int = 0
+    """How many have begun."""
+    runs: int = 0
+    """For profiles."""
 
 
 class Patch(NamedTuple):
@@ -108,6 +126,10 @@ def _row(table: Value, index: Index, width: int) -> list[Value]:
     return [row.moved(field).load() for field in range(width)]
 
 
+def _block_word(code: Code, block: Index, field: str) -> Pointer:
+    return as_pointer(_read(code, Header.BLOCKS)).moved(block * len(BlockRow._fields) + BlockRow._fields.index(field))
+
+
 def _write_run(code: Code) -> str:
     """`run(data, tensors)`, the NativeEntry. Each round takes the next part of every input and output."""
     data, tensors = first_argument(code), as_pointer(code.begin)
@@ -116,18 +138,39 @@ def _write_run(code: Code) -> str:
     is_shared.store(code.constant(0, BOOL, SCALAR))
     with code.when(team.apply("not_equal", 0)):
         is_shared.store(as_pointer(team).moved(Word.IS_OPEN).load() > 0)
-    with code.when(_read(code, Header.CALL_COUNT) > 0), code.loop(0, _read(code, Header.ROUNDS)) as round_:
-        with code.loop(0, _read(code, Header.PATCH_COUNT)) as patch:
+    patches = _read(code, Header.PATCH_COUNT)
+    with code.loop(0, _read(code, Header.ROUNDS)) as round_:
+        with code.when(patches > 0), code.loop(0, patches) as patch:
             argument, tensor, offset, stride = _row(_read(code, Header.PATCHES), patch.index, len(Patch._fields))
             as_pointer(argument).store(tensors.moved(tensor).load() + offset + stride * round_.index)
-        with code.when(is_shared.load()):
-            data.moved(Header.FLOAT_MODE).store(float_mode(code))
-            atomic_store(data.moved(Header.SHARED_RUNS), _read(code, Header.SHARED_RUNS) + 1)
-            announce(as_pointer(team), data)
-            call(_read(code, Header.WORKER), data, 0, 0, 0)
-        with code.when(~is_shared.load()):
-            call(_read(code, Header.RUN_STEPS), data, 0, _read(code, Header.CALL_COUNT), 0)
+        with code.repeat([code.as_index(0)]) as walk:
+            following = _write_block(code, walk.carried[0], is_shared.load())
+            # After a failure the values mean nothing, and a loop on them might never end.
+            is_sound = _read(code, Header.STATUS).apply("equal", 0)
+            walk.carried, walk.again = [following], (following < _read(code, Header.BLOCK_COUNT)) & is_sound
     return str(_read(code, Header.STATUS).cast(INT32))
+
+
+def _write_block(code: Code, block: Value, has_helpers: Value) -> Value:
+    """Run one, and return the next."""
+    data = first_argument(code)
+    row = _row(_read(code, Header.BLOCKS), block, len(BlockRow._fields))
+    first, end, first_job, end_job, least_threads, flag, following, otherwise, shared_runs, runs = row
+    _block_word(code, block, "runs").store(runs + 1)
+    is_shared = has_helpers & (first_job < end_job) & ~(_read(code, Header.THREADS) < least_threads)
+    with code.when(is_shared):
+        data.moved(Header.FLOAT_MODE).store(float_mode(code))
+        atomic_store(_block_word(code, block, "shared_runs"), shared_runs + 1)
+        atomic_store(data.moved(Header.SHARED_BLOCK), block)
+        announce(as_pointer(_read(code, Header.TEAM)), data)
+        call(_read(code, Header.WORKER), data, 0, 0, 0)
+    with code.when(~is_shared & (first < end)):
+        call(_read(code, Header.RUN_STEPS), data, first, end, 0)
+    chosen = code.local(INT64)
+    chosen.store(following)
+    with code.when(flag.apply("not_equal", 0)):
+        chosen.store(select(as_pointer(flag).cast(UINT8).load().cast(BOOL), following, otherwise))
+    return chosen.load()
 
 
 def _write_run_steps(code: Code) -> None:
@@ -140,13 +183,16 @@ def _write_run_steps(code: Code) -> None:
 
 
 def _write_worker(code: Code) -> None:
-    """Be worker `begin` of the latest run.
+    """Be worker `begin` of the latest run of the block that was offered last.
 
     Each job has a queue for each worker, which counts the chunks that were taken and those that are done. The counts
     go on from run to run. So a helper that is still in a run which is over finds nothing to do, and need not be
     waited for.
     """
-    me, this_run = code.begin, atomic_load(first_argument(code).moved(Header.SHARED_RUNS))
+    me, block = code.begin, atomic_load(first_argument(code).moved(Header.SHARED_BLOCK))
+    this_run = atomic_load(_block_word(code, block, "shared_runs"))
+    first_job, end_job = (_block_word(code, block, field).load() for field in ("first_job", "end_job"))
+    presence = this_run * _read(code, Header.BLOCK_COUNT) + block
     threads, jobs, stride = (_read(code, word) for word in (Header.THREADS, Header.JOBS, Header.THREAD_BYTES))
     scratch, queues = _read(code, Header.SCRATCH) + me * stride, as_pointer(_read(code, Header.QUEUES)).cast(UINT8)
 
@@ -181,7 +227,7 @@ def _write_worker(code: Code) -> None:
             owner = (me + turn.index + 1).apply("remainder", workers)
             done, goal = queue_of(job, owner).moved(1), this_run * chunks
             with code.when(atomic_load(done) < goal):
-                has_joined = atomic_load(queue_of(-1, owner)).apply("equal", this_run)
+                has_joined = atomic_load(queue_of(-1, owner)).apply("equal", presence)
                 with code.repeat([select(has_joined, code.as_index(0), _PATIENCE)]) as spin:
                     (count,) = spin.carried
                     pause(code)
@@ -191,10 +237,10 @@ def _write_worker(code: Code) -> None:
                         code.call("sched_yield", INT32, SCALAR)
                     spin.carried, spin.again = [count + 1], atomic_load(done) < goal
 
-    atomic_store(queue_of(-1, me), this_run)
+    atomic_store(queue_of(-1, me), presence)
     with code.when(me > 0):
         set_float_mode(_read(code, Header.FLOAT_MODE))
-    with code.loop(0, _read(code, Header.JOB_COUNT)) as job:
+    with code.when(this_run > 0), code.loop(first_job, end_job) as job:
         *_, most_workers, _most_chunks, awaited = _row(jobs, job.index, len(JobRow._fields))
         prefetch(queue_of(job.index + 1, me), for_writing=True)
         with code.when(me < most_workers):

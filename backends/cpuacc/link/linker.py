@@ -17,9 +17,9 @@ from ..passes.in_place import in_place_pairs
 from ..runtime.cpu_features import required_words
 from ..runtime.executable import Executable, Functions, Region, Sizes
 from ..target import Target
-from .driver import LINE_BYTES, Call, Header, JobRow, Patch, write_driver
-from .schedule import schedule
-from .steps import Step
+from .blocks import Block
+from .driver import LINE_BYTES, BlockRow, Call, Header, JobRow, Patch, write_driver
+from .schedule import Job, schedule
 
 _WORD_BYTES = 8
 
@@ -33,12 +33,13 @@ class Place(NamedTuple):
 
 
 class Linker:
-    def __init__(self, program: Program, steps: Sequence[Step], target: Target, rounds: int) -> None:
+    def __init__(self, program: Program, blocks: Sequence[Block], target: Target, rounds: int) -> None:
         """The program runs `rounds` times, each on the next part of every input and output."""
-        self._steps, self._target, self._rounds = steps, target, rounds
+        steps = [step for block in blocks for step in block.steps]
+        self._blocks, self._steps, self._target, self._rounds = blocks, steps, target, rounds
         self._tensors = {storage: index for index, storage in enumerate((*program.inputs, *program.outputs))}
         self._in_place = in_place_pairs(program)
-        self._schedule = schedule(steps, self._tensors)
+        self._schedule = schedule(blocks, self._tensors)
         self._data = array.array("q", [0] * (max(Header) + 1))
         self._relocations = array.array("q")
         self._blobs: dict[Blob, int] = {}
@@ -60,7 +61,8 @@ class Linker:
             Call(kernel, self._add_arguments(step.arguments), 0, step.tasks)
             for kernel, step in zip(kernels, self._steps, strict=True)
         ]
-        jobs = self._job_rows(calls, run_steps)
+        blocks, jobs = self._block_rows(calls, run_steps)
+        block_table = self._add_table(blocks)
         thread_bytes = self._scratch.nbytes + (len(jobs) + 2) * LINE_BYTES
         header = {
             Header.WORKER: worker,
@@ -72,24 +74,25 @@ class Linker:
             Header.PATCHES: self._add_table(self._patches),
             Header.PATCH_COUNT: len(self._patches),
             Header.CALLS: self._add_table(calls),
-            Header.CALL_COUNT: len(calls),
             Header.JOBS: self._add_table(jobs),
-            Header.JOB_COUNT: len(jobs),
+            Header.BLOCKS: block_table,
+            Header.BLOCK_COUNT: len(blocks),
         }
         for word, value in header.items():
             self._set(word, value)
         cycles = int(self._rounds * sum(step.cycles for step in self._steps))
+        least_threads = min((row.least_threads for row in blocks if row.least_threads), default=0)
         executable = Executable(
             str(target),
             target.architecture,
             required_words(target.architecture, target.features),
             image,
             Functions(run.offset, run_steps.offset, serve.offset, dismiss.offset),
-            Sizes(self._arena_bytes, thread_bytes, self._schedule.least_threads, cycles),
+            Sizes(self._arena_bytes, thread_bytes, least_threads, cycles),
             self._data.tobytes(),
             self._relocations.tobytes(),
             tuple(self._messages),
-            json.dumps([self._rounds, [(step.label, step.nodes, step.macs) for step in self._steps]]).encode(),
+            self._describe_steps(block_table),
             self._packings,
             self._in_place,
         )
@@ -135,14 +138,25 @@ class Linker:
             return Place(Region.DATA, Header.STATUS * _WORD_BYTES)
         return 0 if argument.storage in self._tensors else self.place_of(argument.storage).moved(argument.nbytes)
 
-    def _job_rows(self, calls: Sequence[Call], run_steps: Place) -> list[JobRow]:
-        rows, since_barrier = [], 0
-        for index, job in enumerate(self._schedule.jobs):
-            in_order = Call(run_steps, Place(Region.DATA, 0), job.steps.start, len(job.steps))
-            call = calls[job.steps.start] if job.most_workers > 1 else in_order
-            rows.append(JobRow(*call, job.most_workers, job.most_chunks, since_barrier if job.barrier else index + 1))
-            since_barrier = index + 1 if job.barrier else since_barrier
-        return rows
+    def _block_rows(self, calls: Sequence[Call], run_steps: Place) -> tuple[list[BlockRow], list[JobRow]]:
+        rows: list[BlockRow] = []
+        jobs: list[JobRow] = []
+        for block, sharing in zip(self._blocks, self._schedule.sharings, strict=True):
+            first, first_job = rows[-1].end_call if rows else 0, len(jobs)
+            jobs += _job_rows(sharing.jobs, first_job, calls, first, run_steps)
+            ranges = first, first + len(block.steps), first_job, len(jobs)
+            flag = self.place_of(block.flag) if block.flag else 0
+            rows.append(BlockRow(*ranges, sharing.least_threads, flag, block.following, block.otherwise))
+        return rows, jobs
+
+    def _describe_steps(self, block_table: Place) -> bytes:
+        first = block_table.offset // _WORD_BYTES + BlockRow._fields.index("runs")
+        rows = [
+            (step.label, step.nodes, step.macs, first + index * len(BlockRow._fields))
+            for index, block in enumerate(self._blocks)
+            for step in block.steps
+        ]
+        return json.dumps(rows).encode()
 
     def _add_table(self, rows: Iterable[Sequence[object]]) -> Place:
         values, first = [value for row in rows for value in row], len(self._data)
@@ -156,6 +170,18 @@ class Linker:
             self._relocations.extend((word, value.region))
             value = value.offset
         self._data[word] = value  # type: ignore[call-overload]
+
+
+def _job_rows(
+    jobs: Sequence[Job], first_job: int, calls: Sequence[Call], first_call: int, run_steps: Place
+) -> list[JobRow]:
+    rows, since_barrier = [], first_job
+    for index, job in enumerate(jobs, first_job):
+        start = first_call + job.steps.start
+        call = calls[start] if job.most_workers > 1 else Call(run_steps, Place(Region.DATA, 0), start, len(job.steps))
+        rows.append(JobRow(*call, job.most_workers, job.most_chunks, since_barrier if job.barrier else index + 1))
+        since_barrier = index + 1 if job.barrier else since_barrier
+    return rows
 
 
 def _in_lines(nbytes: int) -> int:

@@ -14,6 +14,7 @@ from delegate.backend import Lifetime, MemoryPlan, plan_memory
 from delegate.lowering import Storage
 
 from ..codegen.vector import STATUS, Address
+from .blocks import Block
 from .steps import Step
 
 _CYCLES_PER_WORKER = 1000  # a share of a step must be worth its barrier
@@ -34,29 +35,39 @@ class Job(NamedTuple):
     """Whether everything up to here must be done before the next job starts."""
 
 
-class Schedule(NamedTuple):
-    memory: MemoryPlan[Storage]
+class Sharing(NamedTuple):
+    """Of one block, whose steps its jobs count from 0."""
+
     jobs: list[Job]
     least_threads: int
     """The fewest with which the jobs gain. If none do, it is 0 and there are no jobs."""
 
 
-def schedule(steps: Sequence[Step], external: Container[Storage]) -> Schedule:
+class Schedule(NamedTuple):
+    memory: MemoryPlan[Storage]
+    sharings: list[Sharing]
+
+
+def schedule(blocks: Sequence[Block], external: Container[Storage]) -> Schedule:
+    sharings, phases = zip(*(_share(block.steps) for block in blocks), strict=True)
+    return Schedule(_place(blocks, phases, external), list(sharings))
+
+
+def _share(steps: Sequence[Step]) -> tuple[Sharing, list[int]]:
     phases = _phases(steps)
     jobs = list(_jobs(steps, phases))
     least_threads = next((count for count in _THREAD_COUNTS if _gains(steps, jobs, count)), 0)
-    if not least_threads:
-        phases, jobs = list(range(len(steps))), []
-    return Schedule(_place(steps, phases, external), jobs, least_threads)
+    return (Sharing(jobs, least_threads), phases) if least_threads else (Sharing([], 0), list(range(len(steps))))
 
 
 def _phases(steps: Sequence[Step]) -> list[int]:
     """A number for each step. Those with the same number may run at the same time."""
-    phases, phase, written = [], 0, set[Storage]()
+    phases, phase, written, read = [], 0, set[Storage](), set[Storage]()
     for step in steps:
-        if not written.isdisjoint(step.needs):
-            phase, written = phase + 1, set()
+        if not written.isdisjoint(step.needs) or step.output in read:  # a loop writes over what it has read
+            phase, written, read = phase + 1, set(), set()
         written.add(step.output)
+        read.update(step.needs)
         phases.append(phase)
     return phases
 
@@ -79,11 +90,21 @@ def _gains(steps: Sequence[Step], jobs: Sequence[Job], threads: int) -> bool:
     return (waiting + working) * _LEAST_GAIN < sum(step.cycles for step in steps)
 
 
-def _place(steps: Sequence[Step], phases: Sequence[int], external: Container[Storage]) -> MemoryPlan[Storage]:
+def _place(
+    blocks: Sequence[Block], phases: Sequence[Sequence[int]], external: Container[Storage]
+) -> MemoryPlan[Storage]:
+    starts = [0, *itertools.accumulate(max(own, default=0) + 1 for own in phases)]
     uses: dict[Storage, list[int]] = {}
-    for step, phase in zip(steps, phases, strict=True):
-        for argument in step.arguments:
-            if isinstance(argument, Address) and argument.storage.data is None and argument.storage not in external:
-                uses.setdefault(argument.storage, []).append(phase)
+    for index, block in enumerate(blocks):
+        for step, phase in zip(block.steps, phases[index], strict=True):
+            for storage in (argument.storage for argument in step.arguments if isinstance(argument, Address)):
+                if storage.data is None and storage not in external:
+                    uses.setdefault(storage, []).append(starts[index] + phase)
+        if block.flag:
+            uses[block.flag].append(starts[index + 1] - 1)
+    loops = [(starts[x.following], starts[index + 1] - 1) for index, x in enumerate(blocks) if x.following <= index]
+    for (start, end), at in itertools.product(loops, uses.values()):
+        if any(start <= phase <= end for phase in at) and (min(at) < start or max(at) > end):
+            at += start, end  # what a loop shares with the rest must last through all its turns
     uses.pop(STATUS, None)
     return plan_memory({storage: Lifetime(storage.nbytes, min(at), max(at)) for storage, at in uses.items()})

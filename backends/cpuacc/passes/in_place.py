@@ -1,4 +1,4 @@
-"""Finds the outputs that begin as a copy of an input, such as an updated cache, so that both can be one buffer."""
+"""Lets a value and its successor be one buffer: an input and an output, such as a cache, or what a loop carries."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import dataclasses
 from collections import Counter
 from dataclasses import dataclass
 
-from delegate.lowering import Load, Map, Primitive, Program, View
+from delegate.lowering import Load, Map, Primitive, Program, Scatter, View
+from delegate.lowering.regions import Carried, Part, Region, leaves
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -17,17 +18,14 @@ class CarryOver(Map):
 
 
 def mark_carry_overs(program: Program) -> Program:
-    readers = Counter(view.storage for primitive in program.primitives for view in primitive.reads)
+    readers = Counter(view.storage for primitive in leaves(program.primitives) for view in primitive.reads)
 
     def marked(primitive: Primitive) -> Primitive:
-        output, value = primitive.output, primitive.value
-        if not isinstance(primitive, Map) or not isinstance(value, Load) or value.args:
+        if (source := _copied_whole(primitive)) is None:
             return primitive
-        source = value.view
-        is_whole = all(x.is_dense and x.size * x.dtype.itemsize == x.storage.nbytes for x in (source, output))
-        is_external = source.storage in program.inputs and output.storage in program.outputs
-        if is_whole and is_external and readers[source.storage] == 1:
-            return CarryOver(output=output, value=value, source=source, nodes=primitive.nodes)
+        is_external = source.storage in program.inputs and primitive.output.storage in program.outputs
+        if is_external and readers[source.storage] == 1:
+            return CarryOver(output=primitive.output, value=primitive.value, source=source, nodes=primitive.nodes)
         return primitive
 
     return dataclasses.replace(program, primitives=tuple(map(marked, program.primitives)))
@@ -37,3 +35,54 @@ def in_place_pairs(program: Program) -> dict[int, int]:
     """For `Workload.in_place`."""
     copies = (primitive for primitive in program.primitives if isinstance(primitive, CarryOver))
     return {program.inputs.index(x.source.storage): program.outputs.index(x.output.storage) for x in copies}
+
+
+def carry_in_place(program: Program) -> Program:
+    """Have the body of each loop leave its results where the next turn reads them."""
+
+    def settled(region: Primitive) -> Primitive:
+        if not isinstance(region, Region):
+            return region
+        first, second = (tuple(map(settled, part)) for part in region.parts)
+        # The results are stored behind the last inner region.
+        start = max((index + 1 for index, each in enumerate(second) if isinstance(each, Region)), default=0)
+        tail = second[start:]
+        for pair in region.carried:
+            tail = _carry(tail, pair) if pair.present.size else tail
+        return region.replace(parts=(first, second[:start] + tail), carried=())
+
+    return dataclasses.replace(program, primitives=tuple(map(settled, program.primitives)))
+
+
+def _carry(body: Part, pair: Carried) -> Part:
+    """Write over the present value if nothing reads it any more by then, and else end with a copy."""
+    present, following = (view.storage for view in pair)
+
+    def is_first_copy(primitive: Primitive) -> bool:
+        source = _copied_whole(primitive)
+        return source is not None and source.storage is present and primitive.output.storage is following
+
+    def reads_present(primitive: Primitive) -> bool:
+        return any(view.storage is present for view in primitive.reads)
+
+    kept = [primitive for primitive in body if not is_first_copy(primitive)]
+    first = next((index for index, each in enumerate(kept) if each.output.storage is following), len(kept))
+    if first < len(kept) and isinstance(update := kept[first], Scatter) and reads_present(update):
+        rows = View.empty(update.output.shape, update.output.dtype)  # as in x[i] += 1: read the old part beforehand
+        kept[first : first + 1] = (
+            Map(output=rows, value=update.value, nodes=update.nodes),
+            update.replace(value=Load(rows)),
+        )
+        first += 1
+    if any(map(reads_present, kept[first:])):
+        return (*body, Map(output=pair.present, value=Load(pair.following)))
+    return tuple(x.map_views(lambda v: v._replace(storage=present) if v.storage is following else v) for x in kept)
+
+
+def _copied_whole(primitive: Primitive) -> View | None:
+    """The source, if the primitive copies one whole storage to another."""
+    value = primitive.value
+    if not isinstance(primitive, Map) or not isinstance(value, Load) or value.args:
+        return None
+    views = value.view, primitive.output
+    return value.view if all(x.is_dense and x.size * x.dtype.itemsize == x.storage.nbytes for x in views) else None

@@ -65,7 +65,7 @@ class Executable(NamedTuple):
     messages: tuple[str, ...]
     """For each status from 1 on."""
     steps: bytes
-    """JSON, for profiles: the label, the nodes and the multiply-accumulates of each step."""
+    """JSON, for profiles: each step's label, nodes and multiply-accumulates, and the word that counts its runs."""
     packings: dict[str, int]
     """The keys of PACKED_WEIGHTS, with the positions of their blobs."""
     in_place: dict[int, int]

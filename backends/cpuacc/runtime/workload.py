@@ -69,14 +69,19 @@ class CpuWorkload(Workload):
             raise ExecutionError(self._entry.explain(status))
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
-        """Times each kernel on one thread, on the last part of a batch that runs in several."""
+        """Times each kernel once on one thread, and counts that for each part of a batch and each turn of a loop."""
+        before = self._data.copy()
         self.run(inputs, outputs)
-        rounds, steps = json.loads(Executable.from_bytes(self._blobs[0].data.tobytes()).steps)
+        steps = json.loads(Executable.from_bytes(self._blobs[0].data.tobytes()).steps)
         run_steps, timings = KernelFunction(self._code.address + self._functions.run_steps), []
-        for index, (label, nodes, macs) in enumerate(steps):
-            start = time.perf_counter()
-            run_steps(self._entry.context, index, index + 1, 0)
-            timings.append(Timing(label, (time.perf_counter() - start) * rounds, tuple(nodes), macs * rounds))
+        results = [array.copy() for array in outputs]  # a single pass through a loop leaves other values
+        for index, (label, nodes, macs, word) in enumerate(steps):
+            if runs := int(self._data[word] - before[word]):
+                start = time.perf_counter()
+                run_steps(self._entry.context, index, index + 1, 0)
+                timings.append(Timing(label, (time.perf_counter() - start) * runs, tuple(nodes), macs * runs))
+        for array, result in zip(outputs, results, strict=True):
+            array[...] = result
         return timings
 
     def save(self) -> Sequence[Blob]:

@@ -6,6 +6,7 @@ from .attention import *
 from .attributes import *
 from .blockwise import *
 from .comparison import *
+from .control import *
 from .conversion import *
 from .convolution import *
 from .detection import *

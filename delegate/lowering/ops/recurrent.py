@@ -1,7 +1,7 @@
 """Ops with state.
 
-An LSTM is unrolled over time. Its gates lie side by side, so one matrix product serves the input of all steps, and
-one more the state of each step.
+An LSTM's gates lie side by side, so one matrix product serves the input of all steps, and one more the state of each
+step.
 """
 
 from __future__ import annotations
@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 from ...graph import Array, Node, Tensor, ops
 from ...graph.ops.recurrent import Gate, Nonlinearity
 from .. import gates
-from ..builder import Builder, constant, lowers, unrolled
+from ..builder import Builder, constant, lowers
 from ..expr import Constant, Expr, Load, call, clamp, select
 from ..fixed_point import inverse_sqrt, rounding_shift_right
 from ..quantization import activate, rescale, saturate
+from ..recurrence import over_time
 from ..view import View
 from .weighted import Factor, dequantized, input_factor, multiply
 
@@ -34,15 +35,19 @@ def lstm(builder: Builder, node: Node[ops.Lstm]) -> None:
         view.insert_axis(0) if x.rank == 2 else view if node.op.time_major else view.move_axis(1, 0)
         for view in (inputs.split_axis(0, *x.shape[:-1]), builder.view(node.output))
     )
-    steps, batch, _ = inputs.shape
+    batch = inputs.shape[1]
     state = builder.reshape(builder.view(layer.parts.output_state), (batch, units))
     cell = builder.reshape(builder.view(layer.parts.cell_state), (batch, cells))
-    for time in unrolled(steps, "time steps"):
-        sums = builder.compute(inputs.shape[1:], layer.with_state(Load(inputs.take(0, time)), state))
+
+    def step(rows: Sequence[View], before: Sequence[View]) -> tuple[list[View], list[View]]:
+        (row,), (state, cell) = rows, before
+        sums = builder.compute(row.shape, layer.with_state(Load(row), state))
         by_gate = {name: sums.slice(1, index * cells, cells) for index, name in enumerate(node.op.gates)}
         cell = builder.compute(cell.shape, layer.next_cell(by_gate, cell))
-        state = outputs.take(0, time)
-        builder.store(state, layer.next_state(by_gate["output"], cell))
+        state = builder.compute(state.shape, layer.next_state(by_gate["output"], cell))
+        return [state], [state, cell]
+
+    state, cell = over_time(builder, [inputs], [outputs], [state, cell], step)
     builder.bind(node.outputs[1], state)
     builder.bind(node.outputs[2], cell)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ...backend import Backend
 from ...graph import Graph
+from ...graph.ops.control import with_inner_graphs
 from ..support import ask
 from .activations import fold_activations
 from .attention import find_attention
@@ -29,6 +30,8 @@ _REWRITES = (
 
 def simplify(graph: Graph, backend: Backend) -> Graph:
     """A partition with the same input and output tensors, by every rewrite whose result the backend supports."""
+    nodes = [with_inner_graphs(node, lambda inner: simplify(inner, backend)) for node in graph.nodes]
+    graph = Graph.of(graph.inputs, nodes, graph.outputs)
     for rewrite in _REWRITES:
         rewritten = remove_dead_nodes(rewrite(graph))
         # A node that kept its op and outputs has at most been given another tensor of the same type.

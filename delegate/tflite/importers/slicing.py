@@ -63,8 +63,30 @@ def _locate(shape: Shape, begin: Array, size: Array) -> tuple[_Cut, list[int]]:
 def strided_slice(node: Source) -> Sequence[Tensor]:
     x = node.input(0)
     _require_vectors(node.input(1).size, node.input(1), node.input(2), node.input(3))
-    locate = functools.partial(_locate_strided, x.shape, node.options(StridedSliceOptions))
+    options = node.options(StridedSliceOptions)
+    locate = functools.partial(_locate_strided, x.shape, options)
+    if not node.is_model_constant(1) and node.is_model_constant(3) and _only_picks(options, node.input(1).size):
+        steps = np.array(node.integers(3, guess=list))
+        cut, starts = locate(np.zeros_like(steps), np.ones_like(steps), steps)
+        return _apply_cut(node, x, cut, _picked(node, x, options.shrink_axis_mask, starts))
     return _apply_cut(node, x, *node.measure(locate, {1: 0, 2: 1, 3: 1}))
+
+
+def _only_picks(options: StridedSliceOptions, count: int) -> bool:
+    """Whether each entry is an index or a colon, as in x[:, i], so that no value can change the result's shape."""
+    entries, whole = (1 << count) - 1, options.begin_mask & options.end_mask
+    is_plain = not (options.ellipsis_mask | options.new_axis_mask | options.shrink_axis_mask & options.begin_mask)
+    return is_plain and not options.end_is_size and (whole | options.shrink_axis_mask) & entries == entries
+
+
+def _picked(node: Source, x: Tensor, picked_axes: int, starts: Sequence[int]) -> Tensor:
+    """The offsets of such a slice. A negative index counts from the end."""
+    dtype, count = node.input(1).dtype, node.input(1).size
+    begin, zero = node.step(ops.Pad(((0, x.rank - count),)), node.input(1)), node.constant(0, dtype)
+    from_the_end = node.step(ops.Maximum(), node.step(ops.Add(), begin, node.constant(x.shape, dtype)), zero)
+    index = node.step(ops.Select(), node.step(ops.Less(), begin, zero), from_the_end, begin)
+    is_picked = node.constant([axis < count and bool(picked_axes >> axis & 1) for axis in range(x.rank)], bool)
+    return node.step(ops.Select(), is_picked, index, node.constant(starts, dtype))
 
 
 def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array) -> tuple[_Cut, list[int]]:

@@ -1,0 +1,95 @@
+"""Loops and branches: optional primitives that hold other primitives.
+
+A loop writes its carried values again and again, which breaks the rules that passes rely on. So passes never see a
+region: `map_blocks` hands them each straight run of primitives as a program of its own.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .primitives import Primitive, Program
+from .view import Storage, View
+
+Part = tuple[Primitive, ...]
+
+
+class Carried(NamedTuple):
+    """Two dense views, each of a storage of its own. After each turn, `present` gets the elements of `following`."""
+
+    present: View
+    following: View
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Region(Primitive):
+    """It stores nothing itself. Its `output` is the bool scalar that steers it, and its `value` a load of that."""
+
+    parts: tuple[Part, Part]
+    carried: tuple[Carried, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Loop(Region):
+    """Runs its first part, which sets the bool. If that is true, it runs the second and begins again."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Branch(Region):
+    """Runs its first part if the bool is true, and else its second."""
+
+
+def leaves(primitives: Iterable[Primitive]) -> Iterator[Primitive]:
+    """The primitives, with those of each region in its place."""
+    for primitive in primitives:
+        if isinstance(primitive, Region):
+            yield from leaves(itertools.chain(*primitive.parts))
+        else:
+            yield primitive
+
+
+def has_regions(program: Program) -> bool:
+    return any(isinstance(primitive, Region) for primitive in program.primitives)
+
+
+def map_blocks(program: Program, change: Callable[[Program], Program]) -> Program:
+    """Change each straight run of primitives. What it shares with the rest are its inputs and outputs."""
+    if not has_regions(program):
+        return change(program)
+    users = Counter([*program.inputs, *program.outputs, *_uses(program.primitives)])
+
+    def changed(primitives: Part) -> Iterator[Primitive]:
+        for run in _runs(primitives):
+            if isinstance(run, Region):
+                yield run.replace(parts=tuple(tuple(changed(part)) for part in run.parts))
+                continue
+            shared, written = [x for x in _storages(run) if users[x] > 1], {each.output.storage for each in run}
+            inputs, outputs = (tuple(x for x in shared if (x in written) == side) for side in (False, True))
+            yield from change(Program(inputs, outputs, run)).primitives
+
+    return dataclasses.replace(program, primitives=tuple(changed(program.primitives)))
+
+
+def _runs(primitives: Part) -> Iterator[Region | Part]:
+    for is_region, group in itertools.groupby(primitives, lambda primitive: isinstance(primitive, Region)):
+        yield from (each for each in group if isinstance(each, Region)) if is_region else [tuple(group)]
+
+
+def _uses(primitives: Part) -> Iterator[Storage]:
+    """Each storage, once for each straight run and each region that touches it."""
+    for run in _runs(primitives):
+        if isinstance(run, Region):
+            yield from (view.storage for view in (run.output, *itertools.chain(*run.carried)))
+            yield from itertools.chain(*map(_uses, run.parts))
+        else:
+            yield from _storages(run)
+
+
+def _storages(run: Part) -> list[Storage]:
+    views = (view for primitive in run for view in (primitive.output, *primitive.reads))
+    return list(dict.fromkeys(view.storage for view in views if not view.is_constant))
