@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from delegate import BackendUnavailableError, Graph, ops
@@ -16,6 +17,10 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 DIGITS = EXAMPLES / "digits_int8.tflite"
 FLOAT = Kind.of("float32")
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
+with_regions = pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=pytest.mark.only_on(x)) for x in ("CpuRef", "CpuAcc")]
+)
+"""Runs a test on each backend that takes loops and branches whole."""
 
 
 def add(model, a, b):

@@ -34,6 +34,8 @@ def format_graph(graph: Graph) -> str:
     for node in graph.nodes:
         arguments = ", ".join([*map(mention, node.inputs), *_attributes(node.op)])
         lines.append(f"{', '.join(declare(x, x.name) for x in node.outputs)} = {node.op.name}({arguments})")
+        for role, inner in _graphs(node.op).items():
+            lines += f"  {role}:", *(f"    {line}" for line in format_graph(inner).split("\n"))
     for name, tensor in graph.outputs.items():
         rows = f"[:{mention(graph.lengths[name])}]" if name in graph.lengths else ""
         lines.append(f"output {name} = {mention(tensor)}{rows}")
@@ -47,7 +49,14 @@ def _constant(tensor: Tensor) -> str:
     return " ".join(values.split())
 
 
+def _graphs(op: Op) -> dict[str, Graph]:
+    """Those that a loop or a branch holds."""
+    from .ops.control import Control  # which imports this file
+
+    return op.graphs if isinstance(op, Control) else {}
+
+
 def _attributes(op: Op) -> list[str]:
     """Those that differ from their defaults."""
-    values = ((field, getattr(op, field.name)) for field in dataclasses.fields(op))
+    values = ((field, getattr(op, field.name)) for field in dataclasses.fields(op) if field.name not in _graphs(op))
     return [f"{field.name}={value!r}" for field, value in values if repr(value) != repr(field.default)]

@@ -77,7 +77,8 @@ def map_blocks(program: Program, change: Callable[[Program], Program]) -> Progra
 
 def _runs(primitives: Part) -> Iterator[Region | Part]:
     for is_region, group in itertools.groupby(primitives, lambda primitive: isinstance(primitive, Region)):
-        yield from (each for each in group if isinstance(each, Region)) if is_region else [tuple(group)]
+        run = tuple(group)
+        yield from (each for each in run if isinstance(each, Region)) if is_region else [run]
 
 
 def _uses(primitives: Part) -> Iterator[Storage]:

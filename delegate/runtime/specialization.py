@@ -9,6 +9,8 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 _FEWEST_KEPT, _MOST_KEPT, _KEPT_BYTES = 4, 256, 32 * 2**20
 VaryingName = Literal["NONE", "BATCH", "ALL"]
 """A member of `graph.Varying`."""
+OUT_OF_ROOM = "the room for what a loop appends"
+"""A run whose error names this needs code with more `enlargements`."""
 
 
 class Inputs(NamedTuple):
@@ -17,6 +19,8 @@ class Inputs(NamedTuple):
     shapes: Sequence[tuple[int, ...]]
     values: Sequence[bytes]
     """Of the inputs that decide a shape."""
+    enlargements: int = 0
+    """How often a loop has outgrown its room."""
 
 
 class Compiled(Protocol):

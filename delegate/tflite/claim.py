@@ -8,20 +8,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..backend import Backend, Options
-from ..errors import DelegateError, GraphError
+from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Node
 from ..graph.ops.control import inner_nodes
 from ..runtime.exclusion import Candidate, barred_backends
 from ..runtime.matching import has_patterns
 from ..runtime.placement import Placement, place_node
 from . import importers  # noqa: F401  (fills the table of translations)
+from .economy import STRANDED, stranded_nodes
 from .host import ABSENT
 from .importer import ROWS, Importer, Source
+from .inlining import UnsteadyShapesError
 from .patterns import claim_patterns
 from .resources import VARIABLE_OPS, find_resources
 from .subgraph import HostNode, OpenExtents, Resources, Subgraph, builtin_names
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
+_OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
 _SETS = ("read", "static", "measured")
 
 
@@ -43,6 +46,8 @@ class Verdict:
     """Those of the graph nodes that the node became."""
     pattern: tuple[int, ...] = ()
     """The indices of the nodes that are claimed together, this one among them."""
+    unsteady: bool = False
+    """Whether it was declined since shapes change from one call of its callees to the next."""
 
     def place(self, placements: Mapping[Node[Any], Placement]) -> None:
         self.placements = placements
@@ -81,7 +86,7 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
 
 def _why_not_one_partition(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> str:
     for index, verdict in verdicts.items():
-        if not verdict.backend:
+        if not verdict.backend and not verdict.constant:
             return f"node {index} ({subgraph.nodes[index].op}) does: {next(iter(verdict.reasons.values()))}"
     return "some shapes depend on the data" if len(waves(subgraph, verdicts)) > 1 else ""
 
@@ -95,8 +100,14 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
         # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
         if verdicts[index].invalid and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
+    _try_other_extents(subgraph, verdicts, backends)
     if any(map(has_patterns, backends)):
         claim_patterns(importer, verdicts, _wave_numbers(subgraph, verdicts), backends)
+    options = backends[0].options
+    # Whoever picks nodes by hand, as `delegate verify` does, means the rest to be taken.
+    if subgraph.resources.left_to_the_host and not (options.disable_tflite_runtime_fallback or options.exclude_nodes):
+        for index in list(stranded_nodes(subgraph, verdicts)):
+            verdicts[index] = Verdict(reasons={backend.name: STRANDED for backend in backends})
     _leave_constants_that_the_host_reads(subgraph, verdicts, backends)
     return verdicts
 
@@ -105,12 +116,13 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
     """The claimed nodes, in groups that must not share a partition.
 
     A partition's shapes are settled before it runs. So a node whose shape hangs on a value that the run computes
-    belongs to a later wave than the node that computes it.
+    belongs to a later wave than the node that computes it. A loop whose values grow may have to run twice, so it is
+    alone.
     """
-    groups: dict[int, list[int]] = defaultdict(list)
+    groups: dict[tuple[int, int], list[int]] = defaultdict(list)
     for index, wave in _wave_numbers(subgraph, verdicts).items():
         if verdicts[index].backend:
-            groups[wave].append(index)
+            groups[wave, index if verdicts[index].trimmed and subgraph.nodes[index].op == "WHILE" else -1].append(index)
     return [groups[wave] for wave in sorted(groups)]
 
 
@@ -191,9 +203,7 @@ def _trial(
     try:
         source = trials[node.index] = importer.add(node)
     except DelegateError as error:
-        return Verdict(
-            reasons={backend.name: str(error) for backend in backends}, invalid=isinstance(error, GraphError)
-        )
+        return _refusal(error, backends)
     folded = all(importer.tensors[output].data is not None for output in node.outputs) and not source.nodes
     trimmed = any(output in importer.lengths for output in node.outputs)
     is_pure = not trimmed and not source.has_guessed
@@ -206,6 +216,31 @@ def _trial(
     if source.nodes:
         verdict.place({own: _place(own, backends, barred) for own in source.nodes})
     return verdict
+
+
+def _refusal(error: DelegateError, backends: Sequence[Backend]) -> Verdict:
+    reasons = {backend.name: str(error) for backend in backends}
+    return Verdict(
+        reasons=reasons, invalid=isinstance(error, GraphError), unsteady=isinstance(error, UnsteadyShapesError)
+    )
+
+
+def _try_other_extents(subgraph: Subgraph, verdicts: dict[int, Verdict], backends: Sequence[Backend]) -> None:
+    """Open axes are stored as 1, at which a loop's values, two branches or a variable may only seem to keep a shape."""
+    at_risk = {i for i, node in subgraph.nodes.items() if verdicts[i].backend and node.op in _KEEPING_SHAPES}
+    tensors = (tensor for node in subgraph.nodes.values() for tensor in node.inputs if tensor != ABSENT)
+    if not at_risk or all(subgraph.shape(x) == subgraph.shape(x, _OTHER_EXTENTS) for x in tensors):
+        return
+    importer = Importer(subgraph, backends, provisional=True, open_extents=_OTHER_EXTENTS)
+    for index, node in subgraph.nodes.items():
+        try:
+            if bool(importer.add(node).lengths) != verdicts[index].trimmed:
+                raise UnsteadyShapesError("whether its values grow depends on their shapes")
+        except UnsupportedError as error:
+            if index in at_risk:
+                verdicts[index] = _refusal(error, backends)
+        except DelegateError:  # the model does not allow these extents
+            continue
 
 
 def _place(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:

@@ -36,6 +36,7 @@ class ClaimRecord:
         waves: Sequence[Sequence[int]],
         pattern_inputs: Sequence[tuple[int, Sequence[int]]],
         callees: Sequence[tuple[int, bool]],
+        unsteady: Sequence[int],
         state: Sequence[State],
         nodes: bytes,
     ) -> None:
@@ -45,6 +46,8 @@ class ClaimRecord:
         """Each node of a pattern, with all that the pattern reads."""
         self.callees = callees
         """The number of each subgraph that a node calls, and whether that node was claimed."""
+        self.unsteady = unsteady
+        """Those of them that a loop of the host's calls with ever new shapes."""
         self.state = state
         """The resource variables that we keep."""
         self.partitions: dict[int, Partition] = {}
@@ -65,13 +68,20 @@ class ClaimRecord:
         return list(map(report, self.nodes()))
 
     def to_bytes(self) -> bytes:
-        summary = [self.waves, self.pattern_inputs, self.callees, self.state, list(self.partitions.values())]
+        summary = [
+            self.waves,
+            self.pattern_inputs,
+            self.callees,
+            self.unsteady,
+            self.state,
+            list(self.partitions.values()),
+        ]
         return record(to_json(summary), self._nodes)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> ClaimRecord:
         summary, nodes = fields_of(content)
-        waves, pattern_inputs, callees, state, partitions = json.loads(summary)
-        claim = cls(waves, pattern_inputs, callees, [State(*fields) for fields in state], nodes)
+        waves, pattern_inputs, callees, unsteady, state, partitions = json.loads(summary)
+        claim = cls(waves, pattern_inputs, callees, unsteady, [State(*fields) for fields in state], nodes)
         claim.partitions = {fields[0][0]: Partition(*fields) for fields in partitions}
         return claim

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..backend import Backend
-from ..errors import DelegateError
+from ..errors import DelegateError, UnsupportedError
 from ..graph import Tensor, TensorType, Varying
 from ..runtime.compilation import Compilation
 from ..runtime.partition_cache import to_json
@@ -14,6 +14,7 @@ from ..runtime.support import CHECK_RAISED
 from .claim import Verdict, combine, judge, judge_alone, node_name, waves
 from .claim_record import ClaimRecord, Move, Partition
 from .compiled import CompiledPartition
+from .economy import runs_loops
 from .idioms import set_items
 from .importer import Importer, Source
 from .patterns import pattern_inputs
@@ -64,9 +65,10 @@ class SubgraphCompiler:
         is_dynamic = bool(by_value) or any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
         return Partition(nodes, inputs, outputs, by_value, is_dynamic)
 
-    def compile(self, partition: Partition, varying: str) -> CompiledPartition:
+    def compile(self, partition: Partition, varying: str, enlargements: int = 0) -> CompiledPartition:
         """For the present shapes and values of its inputs."""
         importer, sources = Importer(self.subgraph, self._backends), {}
+        importer.enlargements = enlargements
         for index in partition.by_value:
             importer.fix_value(index, self.subgraph.array(index).copy())
         for node in self._members_of(partition.nodes):
@@ -74,6 +76,8 @@ class SubgraphCompiler:
                 sources[node.index] = importer.add(node, self._trials.pop(node.index, None))
             except DelegateError as error:
                 raise type(error)(f"node {node.index} ({node.op}): {error}") from None
+        if importer.lengths and not partition.is_dynamic:
+            raise UnsupportedError("at these shapes a loop's values grow; leave it out with exclude-ops=WHILE")
         outputs = list(dict.fromkeys([*partition.outputs, *importer.updated]))
         for index in outputs:
             importer.graph.output(str(index), importer.tensor(index), importer.lengths.get(index))
@@ -112,7 +116,10 @@ class SubgraphCompiler:
             for body in subgraph.called_by(node)
         }
         groups, patterns = waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts)
-        return ClaimRecord(groups, patterns, sorted(calls), subgraph.resources.state, to_json(rows))
+        loops = [node for index, node in subgraph.nodes.items() if node.op == "WHILE" and self.verdicts[index].unsteady]
+        loops = loops if loops and runs_loops(self._backends[0]) else []
+        unsteady = sorted({callee.number for node in loops for callee in subgraph.called_by(node)})
+        return ClaimRecord(groups, patterns, sorted(calls), unsteady, subgraph.resources.state, to_json(rows))
 
     def _fold_constants(self) -> None:
         """Compute the folded constants again, since a cached claim does not hold them."""

@@ -74,7 +74,10 @@ class Delegate:
             if self._recorder:
                 self._recorder.add_inlined(subgraph.number, fingerprint_of(subgraph))
             return
+        if subgraph.number in self._latest.unsteady:
+            subgraph.refusal = "a loop calls it with ever new shapes, each of which would have to be compiled"
         delegation = self._delegation(subgraph, fingerprint_of(subgraph))
+        self._latest.unsteady.update(delegation.claim.unsteady)
         for number, is_claimed in delegation.claim.callees:
             is_inlined[number] = is_inlined.get(number, True) and is_claimed
         self._claims[subgraph.number] = delegation.claim
@@ -89,7 +92,7 @@ class Delegate:
     def _inlined_before(self, subgraph: HostSubgraph) -> dict[int, bool]:
         """For each callee that this interpreter's earlier subgraphs call: whether we took all those calls."""
         if subgraph.number <= getattr(self._latest, "number", subgraph.number):
-            self._latest.inlined = {}
+            self._latest.inlined, self._latest.unsteady = {}, set()
         self._latest.number = subgraph.number
         inlined: dict[int, bool] = self._latest.inlined
         return inlined

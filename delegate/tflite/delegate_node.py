@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import ExecutionError
-from ..runtime.diagnostics import Profile
-from ..runtime.specialization import Inputs, Specializations, VaryingName
+from ..runtime.diagnostics import Profile, log
+from ..runtime.specialization import OUT_OF_ROOM, Inputs, Specializations, VaryingName
 from .claim_record import Partition
 from .compiled import CompiledPartition
 from .host import HostSubgraph
@@ -18,6 +18,8 @@ from .native_calls import NativeState
 if TYPE_CHECKING:
     from ..graph import Array
     from .importer import Probe
+
+_SETTLED_RUNS = 4  # the first few go through Python while helper threads start
 
 
 class DelegateNode:
@@ -33,6 +35,7 @@ class DelegateNode:
         self.native = NativeState()
         self.current: CompiledPartition | None = None
         self.specializations = Specializations[CompiledPartition]()
+        self._enlargements = self._runs_in_python = 0
 
     def prepare(self) -> None:
         """Called whenever the inputs' shapes may have changed. Nobody else will size our outputs."""
@@ -46,6 +49,25 @@ class DelegateNode:
 
     def invoke(self) -> None:
         """The way through Python, for when there is no native one or it has failed."""
+        self._runs_in_python += 1
+        if self._runs_in_python == _SETTLED_RUNS and not self._profile:
+            cause = "its shapes depend on the data" if self.partition.is_dynamic else "it is not one native workload"
+            log.info("%s runs through Python, since %s", self._name, cause)
+        while True:
+            try:
+                return self._run()
+            except ExecutionError as error:
+                if OUT_OF_ROOM not in str(error):
+                    raise
+            # Such a loop is alone in its partition, so nothing has changed that a second run would see.
+            log.info("%s is compiled again, since its loop has outgrown its room", self._name)
+            self._enlargements += 1
+
+    @property
+    def _name(self) -> str:
+        return f"the partition at node {self.subgraph.number}/{self.partition.nodes[0]}"
+
+    def _run(self) -> None:
         self.native.raise_failure()
         compiled = self._specialize()
         if self.partition.is_dynamic:
@@ -67,7 +89,7 @@ class DelegateNode:
         values = [subgraph.array(index).tobytes() for index in partition.by_value]
         compiled = None
         try:
-            compiled = self.specializations.select(Inputs(shapes, values), self._obtain)
+            compiled = self.specializations.select(Inputs(shapes, values, self._enlargements), self._obtain)
         finally:
             if compiled is not self.current:
                 self.native.disable()

@@ -50,13 +50,14 @@ class Delegation:
         self._owner, self._profile, self._recorder, self._keeps_graphs = owner, profile, recorder, keeps_graphs
         self._nodes: list[weakref.ref[DelegateNode]] = []
         model = fingerprint and f"TFLite subgraph {subgraph.number} {fingerprint.computation} {fingerprint.details}"
+        model = model and model + (subgraph.refusal or "")
         self.cache = PartitionCache.if_possible(model, backends) if model else None
         entry = self.cache and self.cache.get(CLAIM)
         self._cached_claim = ClaimRecord.from_bytes(entry) if entry else None
         self.claim = self._cached_claim or self.compiler.claim
-        if log.isEnabledFor(logging.DEBUG):
+        if log.isEnabledFor(logging.INFO):
             for report in self.claim.reports(subgraph.number):
-                log.debug("%s", report)
+                log.log(logging.DEBUG if report.backend else logging.INFO, "%s", report)
         log.info(
             "subgraph %d: took %d of %d nodes", subgraph.number, sum(map(len, self.claim.waves)), len(subgraph.plan)
         )
@@ -104,7 +105,7 @@ class Delegation:
         if compiled:
             log.info("restored %d nodes from the cache", len(partition.nodes))
         else:
-            compiled = self.compiler.compile(partition, varying)
+            compiled = self.compiler.compile(partition, varying, inputs.enlargements)
             compiled = compiled if self._keeps_graphs else compiled._replace(graphs=None)
             if self.cache and (saved := compiled.save()):
                 self.cache.put(name, saved[0])

@@ -36,6 +36,8 @@ class HostSubgraph:
     def __init__(self, address: int, number: int, plan: Sequence[int], functions: HostFunctions) -> None:
         """`plan` has the indices of the nodes as they were before we replaced any."""
         self.address, self.number, self.plan, self.functions = address, number, plan, functions
+        self.refusal: str | None = None
+        """Why we take none of its nodes, if that follows from how it is called."""
         self.context = abi.Context.from_address(address)
         self._get_node = abi.GetNode(functions.get_node)
 

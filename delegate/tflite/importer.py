@@ -110,6 +110,8 @@ class Importer:
         self.updated: list[int] = []
         """The variable tensors that were given a new value."""
         self.lengths: dict[int, Tensor] = {}
+        self.enlargements = 0
+        """How often a loop has outgrown its room."""
         self.variables: dict[int, Tensor] = {}
         """The present values of the resource variables, by their homes."""
 

@@ -15,6 +15,10 @@ from .subgraph import Callee, HostNode
 _DEEPEST = 16
 
 
+class UnsteadyShapesError(UnsupportedError):
+    """Shapes in a callee may differ from one call to the next."""
+
+
 class Inliner(Importer):
     """Adds the nodes of a callee to the caller's graph, or to one that a loop or a branch will hold."""
 
@@ -53,7 +57,7 @@ class Inliner(Importer):
         steady = [index for position, index in enumerate(callee.inputs) if position not in varying]
         for index in sorted(static.difference(steady)):
             if self.tensor(index).data is None:
-                raise UnsupportedError(f"a shape in its {role} depends on {callee.name(index)!r}, computed there")
+                raise UnsteadyShapesError(f"a shape in its {role} depends on {callee.name(index)!r}, computed there")
         for inner, index in zip(callee.inputs, caller.host.inputs[first:], strict=True):
             caller.read.update([index] if inner in read else [])
             caller.static.update([index] if inner in static else [])
@@ -77,7 +81,7 @@ class Inliner(Importer):
             if source.updated:
                 raise UnsupportedError("it updates a variable")
             if source.lengths or (source.measured and source.has_guessed):
-                raise UnsupportedError("its result's shape depends on the data")
+                raise UnsteadyShapesError("its result's shape depends on the data")
         except DelegateError as error:
             raise type(error)(f"node {self.subgraph.number}/{node.index} ({node.op}): {error}") from None
         return source

@@ -33,7 +33,7 @@ def _own_resources(subgraph: Subgraph) -> Resources:
     effects = [node for node in subgraph.nodes.values() if node.op in (*VARIABLE_OPS, "WHILE", "IF")]
     starts = [node for node in effects if node.op == "CALL_ONCE"]
     if len(starts) != 1 or starts[0] is not next(node for node in effects if node.op != "VAR_HANDLE"):
-        raise UnsupportedError("the subgraph does not begin with one CALL_ONCE that sets them")
+        raise UnsupportedError("they are not set by one CALL_ONCE at the start of this subgraph")
     (start,) = subgraph.callees_of(starts[0])
     inner = {x.number: x for node in effects if node is not starts[0] for x in subgraph.called_by(node)}
     ours = {subgraph.number, start.number, *inner}
@@ -50,8 +50,8 @@ def _own_resources(subgraph: Subgraph) -> Resources:
     names = {variable_name(node) for x in inner.values() for node in x.nodes.values() if node.op == "VAR_HANDLE"}
     if not homes.keys() >= names or not subgraph.outputs.isdisjoint(homes.values()):
         raise UnsupportedError("a handle is an output, or is made only in a loop or a branch")
-    if not first_values.keys() >= homes.keys():
-        raise UnsupportedError("CALL_ONCE does not set all of them")
+    if not homes or not first_values.keys() >= homes.keys():
+        raise UnsupportedError("CALL_ONCE does not set all of them" if homes else "it has none")
     state = [State(home, start.number, first_values[name]) for name, home in homes.items()]
     return Resources("", homes, {x.home: start.type(x.first_value) for x in state}, state)
 

@@ -75,7 +75,7 @@ class Subgraph(HostSubgraph):
     def __init__(self, host: HostSubgraph, outputs: Iterable[int]) -> None:
         super().__init__(host.address, host.number, host.plan, host.functions)
         self.nodes = {index: self._read_node(index) for index in self.plan}
-        self.flaw = self._find_flaw()
+        self.flaw = host.refusal or self._find_flaw()
         """Why no node can be claimed, if so."""
         self.outputs = set(outputs)
         self.constants: dict[int, Tensor] = {}

@@ -12,6 +12,7 @@ from helpers import FLOAT, X, add, sandwich_model
 from native.models import SHAPE, int8_network, written
 from tflite.test_composites import calling, subtract, swapped
 from tflite.test_dynamic_graphs import concatenate, feed, floats, ints, loop
+from tflite.test_loops_and_variables import PUSHES, streaming
 
 import delegate
 from delegate import tools
@@ -202,6 +203,14 @@ def test_loops_and_nodes_that_stay_with_the_interpreter(hosted, compiled):
         (sandwich, compiled(sandwich, "b", exclude_nodes="1")[0], [[X]]),
     )
     assert hosted(*cases) == ([reference(looping, counts), reference(sandwich, [[X]])], False)
+
+
+def test_variables_and_their_branches_need_no_python(hosted, compiled):
+    options, result = compiled(streaming())
+    assert not result.declined
+    interpreter = open_interpreter(streaming())
+    expected = [[array.tolist() for array in feed(interpreter, inputs)] for inputs in PUSHES]
+    assert hosted((streaming(), options, PUSHES)) == ([expected], False)
 
 
 def test_nodes_whose_shapes_depend_on_the_data_are_left_to_the_interpreter(hosted, compiled):

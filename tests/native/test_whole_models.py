@@ -9,6 +9,7 @@ import pytest
 import xxhash
 from helpers import DIGITS, EXAMPLES, FLOAT, sandwich_model
 from native.models import answers_in_python, int8_network, written
+from tflite.test_loops_and_variables import PUSHES, streaming
 
 from delegate import tools
 from delegate.testing import Kind, Model, all_cases
@@ -119,6 +120,15 @@ def test_every_kind_of_op_runs_as_in_python_and_carries_its_state(built_against,
             assert done.stdout == b"".join(b"".join(x) for x in answers_in_python(model.serialize(), runs)), case.name
             whole += [node.op for node in model.nodes]
     assert {"CONV_2D", "SHAPE", "SVDF", "LSTM", "POW"} <= set(whole)
+
+
+def test_resource_variables_start_at_their_first_values(built_against, tmp_path):
+    (tmp_path / "model.tflite").write_bytes(streaming())
+    assert not tools.compile(tmp_path / "model.tflite", tmp_path / "file").needs_interpreter
+    given = b"".join(array.tobytes() for inputs in PUSHES[:3] for array in inputs)
+    done = subprocess.run([built_against(RUN_THRICE), tmp_path / "file"], input=given, capture_output=True)
+    totals = np.cumsum([np.float32([1, 2, 3]), PUSHES[1][1], PUSHES[2][1]], axis=0)
+    assert (done.returncode, done.stdout) == (0, np.column_stack([totals, np.float32([1, 2, 3])]).tobytes())
 
 
 def test_bad_data_is_an_error_with_its_cause(sanitized, tmp_path):

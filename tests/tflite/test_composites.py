@@ -180,7 +180,7 @@ def nested(depth, calls):
         (one_input_twice, "the input 't0' of its decomposition has a second source"),
         (too_few_inputs, "it has other numbers of inputs and outputs than its decomposition"),
         (other_type, "its decomposition takes int32[2, 3], but is given float32[2, 3]"),
-        (nested(20, 1), "composites are nested more than 16 deep"),
+        (nested(20, 1), "are nested more than 16 deep"),
     ],
 )
 def test_what_cannot_be_inlined_is_declined_with_the_reason(build, reason):
@@ -188,7 +188,7 @@ def test_what_cannot_be_inlined_is_declined_with_the_reason(build, reason):
 
 
 def test_nesting_cannot_multiply_nodes_without_bound(monkeypatch):
-    monkeypatch.setattr("delegate.tflite.importers.composite.MAX_NODES", 100)
+    monkeypatch.setattr("delegate.tflite.inlining.MAX_NODES", 100)
     assert "a composite may come to at most 100 nodes" in refusal(calling(nested(12, 9)).serialize())
 
 

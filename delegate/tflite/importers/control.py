@@ -1,23 +1,27 @@
 """WHILE, IF, and the resource variables.
 
-A variable's present value is a tensor like any other, which goes into and comes out of each loop and branch as a further
-operand. A handle is a constant that holds the variable's number.
+A variable's present value is a tensor like any other, which goes into and comes out of each loop and branch as a
+further operand. A handle is a constant that holds the variable's number.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...errors import DelegateError, GraphError, UnsupportedError
 from ...graph import Graph, Tensor, ops
 from ...graph.op import require
+from ...runtime.growth import growing_loop
+from ...runtime.padding import OpenGraph
 from ..importer import Source, imports
-from ..inlining import Inliner
+from ..inlining import Inliner, UnsteadyShapesError
 from ..resources import variable_name
-from ..subgraph import Callee
+from ..subgraph import COMPOSITE, Callee
+
+_FAR_TURNS = [4**power for power in range(11, 3, -1)]
 
 
 class _Called(NamedTuple):
@@ -35,20 +39,70 @@ class _Called(NamedTuple):
 def while_(node: Source) -> Sequence[Tensor]:
     condition, body = node._importer.subgraph.callees_of(node.host)
     values, count = [*node.inputs(), *_variables(node)], len(node.host.inputs)
-    varying = {at for at, (given, result) in enumerate(zip(body.inputs, body.ordered_outputs)) if given != result}  # noqa: B905
+    varying = {at for at, pair in enumerate(zip(body.inputs, body.ordered_outputs, strict=False)) if len(set(pair)) > 1}
     carried = [at for at, x in enumerate(values) if at in varying or at >= count or x.data is None]
-    test = _call(node, condition, "condition", values, carried, 1, varying=varying)
-    turn = _call(node, body, "body", values, carried, count, varying=varying)
+
+    def parts(values: Sequence[Tensor]) -> tuple[_Called, _Called]:
+        test = _call(node, condition, "condition", values, carried, 1, varying=varying)
+        return test, _call(node, body, "body", values, carried, count, varying=varying)
+
+    test, turn = parts(values)
     if any(before is not after for before, after in zip(_given(test, values)[count:], test.results[1:], strict=True)):
         raise UnsupportedError("its condition assigns to a variable")
-    for before, after in zip(values, turn.results, strict=True):
-        if before.type != after.type:
-            raise UnsupportedError(f"a value that it carries goes from {before.type} to {after.type}")
+    if changes := [(old.type, new.type) for old, new in zip(values, turn.results, strict=True) if old.type != new.type]:
+        try:
+            return _without_variables(node, _growing(node, parts, values, carried, (test, turn)))
+        except DelegateError as error:
+            raise UnsteadyShapesError(f"a value goes from {' to '.join(map(str, changes[0]))}, and {error}") from None
     loop = ops.While(test.graph(test.results[:1]), turn.graph([turn.results[at] for at in carried]))
     unchanged = [before is after for before, after in zip(_given(turn, values), turn.results, strict=True)]
     for at, result in zip(carried, node.steps(loop, *(values[at] for at in carried)), strict=True):
         values[at] = values[at] if unchanged[at] and at >= count else result
     return _without_variables(node, values)
+
+
+def _growing(
+    node: Source,
+    parts: Callable[[Sequence[Tensor]], tuple[_Called, _Called]],
+    values: list[Tensor],
+    carried: Sequence[int],
+    first: tuple[_Called, _Called],
+) -> list[Tensor]:
+    """The results of a loop in which some values gain the same number of rows in each turn."""
+    importer, gains = node._importer, {}
+    for at, (old, new) in enumerate(zip(values, first[1].results, strict=True)):
+        if old.type != new.type:
+            gains[at] = new.shape[0] - old.shape[0] if old.rank == new.rank > 0 else 0
+            if gains[at] <= 0 or new.type != old.type.with_shape((new.shape[0], *old.shape[1:])) or old.zero_point:
+                raise UnsupportedError("only rows can be added, and to a value without a zero point")
+
+    def at_turn(turn: int) -> list[Tensor]:
+        grown = {at: (values[at].shape[0] + gain * turn, *values[at].shape[1:]) for at, gain in gains.items()}
+        return [Tensor(x.name, x.type.with_shape(grown[at])) if at in grown else x for at, x in enumerate(values)]
+
+    # The further the turn that is tried, the surer it is that no slice has come to its end by then.
+    for far in _FAR_TURNS:
+        try:
+            samples = {0: first, 1: parts(at_turn(1)), far: parts(at_turn(far))}
+            break
+        except GraphError:  # most likely, some tensor would be too large
+            if far == _FAR_TURNS[-1]:
+                raise
+    if any([x.type for x in turn.results] != [x.type for x in at_turn(at + 1)] for at, (_, turn) in samples.items()):
+        raise UnsupportedError("it does not grow evenly")
+    condition = OpenGraph({at: test.graph(test.results[:1]) for at, (test, _) in samples.items()})
+    body = OpenGraph({at: turn.graph([turn.results[i] for i in carried]) for at, (_, turn) in samples.items()})
+    for called, graph in zip(samples[far], (condition, body), strict=True):
+        for source in called.inliner.sources:
+            # What was folded from a size is right only for the turns that were tried.
+            measured = (x for i, x in source.seen.items() if i not in source.read or source.host.op == COMPOSITE)
+            if any(x in graph.shapes and graph.open_axes(x) for x in measured):
+                raise UnsupportedError(f"{source.host.op} may read its size")
+    results, turns = growing_loop(node.steps, condition, body, [values[at] for at in carried], importer.enlargements)
+    for at, gain in gains.items():
+        added = node.step(ops.Mul(), turns, node.constant(gain, np.int32))
+        node.trim(at, node.step(ops.Add(), added, node.constant(values[at].shape[0], np.int32)))
+    return [dict(zip(carried, results, strict=True)).get(at, value) for at, value in enumerate(values)]
 
 
 @imports("IF", newest_version=1)
@@ -143,7 +197,7 @@ def _call(
     passed: Sequence[int],
     count: int,
     first: int = 0,
-    varying: frozenset[int] | set[int] = frozenset(),
+    varying: Container[int] = (),
 ) -> _Called:
     """Import a callee into a graph of its own, which has inputs for the values at the `passed` positions."""
     inliner = Inliner(node, callee, role, graph := Graph())

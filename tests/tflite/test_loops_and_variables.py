@@ -1,0 +1,245 @@
+"""When WHILE, IF and resource variables are claimed whole, and what stays with the interpreter."""
+
+import logging
+
+import flatbuffers
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from helpers import FLOAT, add, with_regions
+from tflite.test_dynamic_graphs import BOOL, INT, accumulator, compilations, concatenate, feed, floats, ints, loop
+
+from delegate import Delegate
+from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
+from delegate.testing.runner import invoke
+from delegate.tflite import fingerprint
+
+__all__ = ["compilations"]
+HANDLE = Kind.of("uint32")  # it stands for the resource type until the model is written
+
+
+def compare(content, delegate, host, runs):
+    """Returns the ops that stayed with the host, each with its reason."""
+    ours, reference = open_interpreter(content, delegate, host), open_interpreter(content)
+    for inputs in runs:
+        for actual, expected in zip(feed(ours, inputs), feed(reference, inputs), strict=True):
+            assert_matches(actual, expected, Tolerance(of_largest=2e-5))
+    return {node.op: " ".join(node.reasons.values()) for node in delegate.report() if not node.backend}
+
+
+def rewritten(content, change):
+    unpacked = schema.ModelT.InitFromPackedBuf(content, 0)
+    for tensor in (tensor for subgraph in unpacked.subgraphs for tensor in subgraph.tensors):
+        change(tensor)
+    builder = flatbuffers.Builder()
+    builder.Finish(unpacked.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def scaling(factor):
+    return loop(lambda body, _i, _next, x: body.op("MUL", [x, body.constant(factor, FLOAT)], FLOAT), (2, 3))
+
+
+def cut(model, x, begin, end, **masks):
+    options = schema.StridedSliceOptionsT(**masks)
+    return model.op("STRIDED_SLICE", [x, begin, model.constant(end), model.constant([1] * len(end))], FLOAT, options)
+
+
+def last_row(model, x):
+    return cut(model, x, model.constant([-1, 0]), [0, 0], beginMask=2, endMask=3)
+
+
+def reduce(model, op, x, axis=0):
+    return model.op(op, [x, model.constant([axis])], FLOAT, schema.ReducerOptionsT(keepDims=True))
+
+
+def streaming(first=1.0, extra=None):
+    """It counts its runs in one variable, and adds x to another if `push` is true. It returns both."""
+    main, start, then, otherwise = Model(), Model(), Model(), Model()
+
+    def handle(model, name):
+        return model.op("VAR_HANDLE", [], HANDLE, schema.VarHandleOptionsT("", name))
+
+    def read(model, variable, shape):
+        value = model.op("READ_VARIABLE", [variable], FLOAT)
+        value.shape = shape
+        return value
+
+    start.node("ASSIGN_VARIABLE", [handle(start, "total"), start.constant([first, 2, 3], FLOAT)], [])
+    start.node("ASSIGN_VARIABLE", [handle(start, "runs"), start.constant([0], FLOAT)], [])
+    variable, x = then.input((), HANDLE), then.input((3,), FLOAT)
+    then.node("ASSIGN_VARIABLE", [variable, total := add(then, read(then, variable, (3,)), x)], [])
+    then.outputs = [total]
+    variable, _ = otherwise.input((), HANDLE), otherwise.input((3,), FLOAT)
+    read(otherwise, variable, (3,))
+
+    main.node("CALL_ONCE", [], [], schema.CallOnceOptionsT(1))
+    variable, runs = handle(main, "total"), handle(main, "runs")
+    main.node("ASSIGN_VARIABLE", [runs, count := add(main, read(main, runs, (1,)), main.constant([1], FLOAT))], [])
+    total = main.op("IF", [main.input((1,), BOOL), variable, main.input((3,), FLOAT)], FLOAT, schema.IfOptionsT(2, 3))
+    total.shape, count.shape = (3,), (1,)
+    main.outputs = [total, count, *([main.op(extra, [total], FLOAT)] if extra else [])]
+
+    def as_resource(tensor):
+        tensor.type = schema.TensorType.RESOURCE if tensor.type == schema.TensorType.UINT32 else tensor.type
+
+    return rewritten(main.serialize(start, then, otherwise), as_resource)
+
+
+PUSHES = [[np.array([push]), floats(3)] for push in (False, True, True, False, True)]
+
+
+def test_a_loop_is_claimed_whole_or_else_its_body_is(backend, host):
+    delegate = Delegate([backend])
+    left = compare(scaling(2), delegate, host, [[ints(count), floats(2, 3)] for count in (3, 0)])
+    subgraphs = {node.subgraph for node in delegate.report()}
+    assert (list(left), subgraphs) == (([], {0}) if backend in ("CpuRef", "CpuAcc") else (["WHILE"], {0, 1, 2}))
+
+
+@pytest.mark.only_on("CpuRef")
+def test_a_later_backend_takes_no_loop_from_one_that_wants_its_body(register, host):
+    delegate = Delegate(["OnlyAdd", "CpuRef"])
+    assert "OnlyAdd comes first" in compare(scaling(2), delegate, host, [[ints(3), floats(2, 3)]])["WHILE"]
+    assert {node.op: node.backend for node in delegate.report() if node.subgraph == 2} == {
+        "ADD": "OnlyAdd",
+        "MUL": "CpuRef",
+    }
+
+
+@with_regions
+def test_a_loop_stays_with_the_host_if_its_body_cannot_be_had(name, host):
+    runs = [[ints(3), floats(2, 3)]]
+    assert "(MUL): excluded" in compare(scaling(2), Delegate([name], exclude_ops="MUL"), host, runs)["WHILE"]
+    nameless = rewritten(scaling(2), lambda tensor: setattr(tensor, "name", None))
+    assert "no tensor has a name" in compare(nameless, Delegate([name]), host, runs)["WHILE"]
+
+
+@with_regions
+def test_a_shape_that_holds_only_at_the_stored_extents_is_noticed(name, host):
+    main, then, otherwise = Model(), Model(), Model()
+    for branch in then, otherwise:
+        x = branch.input((1, 3), FLOAT, signature=(-1, 3))
+        add(branch, x, x) if branch is then else reduce(branch, "SUM", x)
+    inputs = [main.input((1,), BOOL), main.input((1, 3), FLOAT, signature=(-1, 3))]
+    main.op("IF", inputs, FLOAT, schema.IfOptionsT(1, 2))
+    runs = [[np.array([choice]), floats(4, 3)] for choice in (True, False)]
+    assert "one branch gives" in compare(main.serialize(then, otherwise), Delegate([name]), host, runs)["IF"]
+
+
+@with_regions
+def test_a_body_may_pick_a_row_by_its_counter(name, host):
+    def step(body, i, _following, x):
+        index = body.op("SUB", [i, body.constant(2)], INT, schema.SubOptionsT())
+        begin = body.op("PACK", [index, body.constant(0)], INT, schema.PackOptionsT(2, 0))
+        return add(body, x, cut(body, x, begin, [0, 0], beginMask=2, endMask=2, shrinkAxisMask=1))
+
+    assert compare(loop(step, (4, 3)), Delegate([name]), host, [[ints(6), floats(4, 3)]]) == {}
+
+
+def attend(body, x):
+    scores = body.op("FULLY_CONNECTED", [last_row(body, x), x, None], FLOAT, schema.FullyConnectedOptionsT())
+    weights = body.op("SOFTMAX", [scores], FLOAT, schema.SoftmaxOptionsT(1.0))
+    return body.op("BATCH_MATMUL", [weights, x], FLOAT, schema.BatchMatMulOptionsT())
+
+
+def summarize(body, x):
+    """The padding is not 0 here, and would win each of these."""
+    low = body.op("SUB", [body.op("NEG", [body.op("ABS", [x], FLOAT)], FLOAT), body.constant(1, FLOAT)], FLOAT)
+    rest = cut(body, low, body.constant([1, 0]), [0, 0], beginMask=2, endMask=3)
+    return add(body, reduce(body, "REDUCE_MAX", low), reduce(body, "MEAN", rest))
+
+
+def appending(row):
+    return loop(
+        lambda body, _i, _next, x: concatenate(body, [x, body.op("SIN", [row(body, x)], FLOAT)]), (2, 3), (-1, 3)
+    )
+
+
+@with_regions
+@pytest.mark.parametrize("row", [attend, summarize])
+def test_a_loop_that_appends_is_compiled_again_only_when_it_outgrows_its_room(
+    name, host, compilations, row, monkeypatch
+):
+    monkeypatch.setattr("delegate.runtime.growth._FEWEST_TURNS", 4)
+    monkeypatch.setattr("delegate.runtime.growth._FIRST_TURNS", 8)
+    runs = [[ints(count), floats(2, 3)] for count in (0, 3, 8, 9, 20, 5)]
+    assert compare(appending(row), Delegate([name]), host, runs) == {}
+    assert [inputs.enlargements for _, partition, inputs, _ in compilations if partition.nodes == [0]] == [0, 1]
+
+
+def by_its_size(body, x):
+    size = body.op("CAST", [body.op("SHAPE", [x], INT, schema.ShapeOptionsT(schema.TensorType.INT32))], FLOAT)
+    return add(body, last_row(body, x), reduce(body, "SUM", size))
+
+
+def from_a_window(body, x):
+    return reduce(body, "SUM", cut(body, x, body.constant([-1000, 0]), [0, 0], beginMask=2, endMask=3))
+
+
+@with_regions
+@pytest.mark.parametrize(("row", "reason"), [(by_its_size, "its size"), (from_a_window, "does not grow evenly")])
+def test_a_loop_that_grows_in_another_way_is_left_whole(name, host, compilations, caplog, row, reason):
+    with caplog.at_level(logging.INFO, "delegate"):
+        left = compare(appending(row), Delegate([name]), host, [[ints(12), floats(2, 3)]])
+    assert reason in left["WHILE"]
+    assert "ever new shapes" in left["SIN"]
+    assert "ever new shapes" in caplog.text
+    assert len(compilations) == 1  # what follows the loop
+
+
+def test_variables_are_claimed_with_the_branches_that_use_them(backend, host):
+    left = compare(streaming(), Delegate([backend]), host, PUSHES)
+    assert (not left) == (backend in ("CpuRef", "CpuAcc"))
+
+
+@with_regions
+def test_each_interpreter_has_variables_of_its_own_which_outlast_a_reset(name, host):
+    delegate = Delegate([name], disable_tflite_runtime_fallback=True)
+    first, second = (open_interpreter(streaming(), delegate, host) for _ in range(2))
+    counts = []
+    for interpreter in first, first, second, first:
+        counts.append(feed(interpreter, PUSHES[0])[1].item())
+        interpreter.reset_all_variables()
+    assert counts == [1, 2, 1, 3]
+
+
+@with_regions
+def test_variables_stay_with_the_host_if_any_node_does_or_another_signature_has_them(name, host):
+    left = compare(streaming(extra="SIN"), Delegate([name], exclude_ops="SIN"), host, PUSHES)
+    assert "since node 7 (SIN) does" in left["CALL_ONCE"]
+    interpreter = open_interpreter(accumulator(), delegate := Delegate([name]), host)
+    interpreter.allocate_tensors()
+    assert_matches(*invoke(interpreter, [np.ones(3, np.float32)]), np.full(3, 2, np.float32))
+    assert "subgraph 1 may use them too" in str(next(node for node in delegate.report() if node.op == "READ_VARIABLE"))
+
+
+@pytest.mark.only_on("CpuAcc")
+def test_the_cache_tells_bodies_and_first_values_apart(host, monkeypatch):
+    models = [(scaling(x), [[ints(3), floats(2, 3)]]) for x in (2, 3)] + [(streaming(x), PUSHES) for x in (1, 5)]
+    for _ in range(2):
+        for content, runs in models:
+            assert compare(content, Delegate(["CpuAcc"]), host, runs) == {}
+        monkeypatch.setattr("delegate.tflite.compiler.SubgraphCompiler", None)
+
+
+@pytest.mark.only_on("CpuRef")
+def test_python_and_c_hash_the_same(host):
+    pairs = []
+
+    class Hashing(Delegate):
+        def _take(self, subgraph):
+            pairs.append((fingerprint.fingerprint_of(subgraph), fingerprint.fingerprint_in_python(subgraph)))
+
+    for content in scaling(2), streaming(), accumulator():
+        open_interpreter(content, Hashing("CpuRef"), host)
+    assert len(pairs) == 10
+    assert all(first == second for first, second in pairs)
+
+
+def test_a_few_scalar_ops_among_the_hosts_nodes_stay_with_it(backend, host):
+    model = Model()
+    x = model.op("SIN", [model.input((), FLOAT)], FLOAT)
+    model.op("SIN", [add(model, x, x)], FLOAT)
+    runs = [[np.array(0.5, np.float32)]]
+    assert "a few scalar ops" in compare(model.serialize(), Delegate([backend], exclude_ops="SIN"), host, runs)["ADD"]
+    assert compare(model.serialize(), Delegate([backend]), host, runs) == {}
