@@ -106,7 +106,7 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
     options = backends[0].options
     # Whoever picks nodes by hand, as `delegate verify` does, means the rest to be taken.
     if subgraph.resources.left_to_the_host and not (options.disable_tflite_runtime_fallback or options.exclude_nodes):
-        for index in list(stranded_nodes(subgraph, verdicts)):
+        for index in list(stranded_nodes(subgraph, verdicts, importer.tensors)):
             verdicts[index] = Verdict(reasons={backend.name: STRANDED for backend in backends})
     _leave_constants_that_the_host_reads(subgraph, verdicts, backends)
     return verdicts

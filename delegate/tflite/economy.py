@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from ..backend import Backend
-from ..graph import Graph, ops
+from ..graph import Graph, Tensor, ops
 from ..runtime.support import ask
 from .host import ABSENT
 from .subgraph import Subgraph
@@ -19,7 +19,9 @@ STRANDED = "it is one of a few scalar ops among nodes that stay with the interpr
 _A_FEW = 4
 
 
-def stranded_nodes(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> Iterator[int]:
+def stranded_nodes(
+    subgraph: Subgraph, verdicts: Mapping[int, Verdict], imported: Mapping[int, Tensor]
+) -> Iterator[int]:
     """The claimed nodes in small groups that handle nothing but scalars, and have only the host's as neighbours."""
     if all(verdict.backend for verdict in verdicts.values()):
         return
@@ -33,7 +35,9 @@ def stranded_nodes(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> Itera
 
     def is_scalar(index: int) -> bool:
         node = nodes[index]
-        tensors = (tensor for tensor in (*node.inputs, *node.outputs) if tensor != ABSENT)
+        tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor != ABSENT]
+        if any(tensor in imported and imported[tensor].size > 1 for tensor in tensors):  # a model may omit shapes
+            return False
         is_plain = not node.custom and not verdicts[index].pattern and not any(subgraph.called_by(node))
         return is_plain and all(set(subgraph.shape(tensor, (2, 2))) <= {1} for tensor in tensors)
 

@@ -151,6 +151,8 @@ def _verify_backend(whole: _Oracle, options: dict[str, Any]) -> BackendVerificat
     divergence = _first_divergence(whole, options, flow, outputs_wrong=bool(wrong))
     if wrong and not (divergence and divergence.node.backend):
         divergence = _bisect(whole, options, report, inexact) or divergence
+    if wrong and divergence:
+        divergence = _look_inside(whole, options, divergence, inexact)
     ok = not wrong and not divergence
     return BackendVerification(delegate.first_backend, ok, count_placement(report), outputs, divergence)
 
@@ -174,6 +176,18 @@ def _first_divergence(
             if comparison and comparison.mismatch:
                 return Divergence(node.report, comparison.mismatch)
     return None
+
+
+def _look_inside(whole: _Oracle, options: dict[str, Any], found: Divergence, inexact: set[int]) -> Divergence:
+    """If a loop or a branch is at fault, leave it to the interpreter, so that the nodes in it can be told apart."""
+    if found.node.op not in ("WHILE", "IF") or not found.node.backend:
+        return found
+    excluded = [*options["exclude_nodes"], found.node.number]
+    options = {**options, "exclude_nodes": excluded, "disable_tflite_runtime_fallback": False}
+    delegate = Delegate(**options)
+    inner = _first_mismatch(whole.check(delegate, inexact)) and _bisect(whole, options, delegate.report(), inexact)
+    is_inside = inner and inner.node.subgraph != found.node.subgraph
+    return _look_inside(whole, options, inner, inexact) if inner and is_inside else found
 
 
 def _bisect(

@@ -189,7 +189,7 @@ def test_what_cannot_be_inlined_is_declined_with_the_reason(build, reason):
 
 def test_nesting_cannot_multiply_nodes_without_bound(monkeypatch):
     monkeypatch.setattr("delegate.tflite.inlining.MAX_NODES", 100)
-    assert "a composite may come to at most 100 nodes" in refusal(calling(nested(12, 9)).serialize())
+    assert "may come to at most 100 nodes" in refusal(calling(nested(12, 9)).serialize())
 
 
 @pytest.mark.parametrize(("number", "reason"), [(-1, "does not exist"), (2, "does not exist"), (0, "calls itself")])

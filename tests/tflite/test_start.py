@@ -78,7 +78,7 @@ def resized(interpreter, x):
 def compilations(monkeypatch):
     """What varied, for each partition that was compiled."""
     calls, compile_ = [], SubgraphCompiler.compile
-    monkeypatch.setattr(SubgraphCompiler, "compile", lambda *given: calls.append(given[-1]) or compile_(*given))
+    monkeypatch.setattr(SubgraphCompiler, "compile", lambda *given: calls.append(given[2]) or compile_(*given))
     return calls
 
 
