@@ -211,7 +211,8 @@ class Source:
         if not self.host.options_address:
             raise GraphError(f"{self.host.op} has no options")
         extent = OPTION_EXTENTS[self.host.op]
-        assert ctypes.sizeof(layout) <= extent.nbytes + extent.growth, "the cache's key must cover all that is read"
+        last = getattr(layout, layout._fields_[-1][0])
+        assert last.offset + last.size <= extent.nbytes + extent.growth, "the cache's key must cover all that is read"
         options = layout.from_address(self.host.options_address)
         for name, kind, *_ in layout._fields_:
             if kind is ctypes.c_float and not abs(value := getattr(options, name)) <= _LARGEST_REAL_OPTION:

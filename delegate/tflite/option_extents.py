@@ -12,14 +12,14 @@ class Extent(NamedTuple):
     code: int
     """The builtin's, in the schema."""
     nbytes: int
-    """What TFLite 2.14 has of it."""
+    """What TFLite 2.14 has of it, without the padding at its end, which may hold anything."""
     growth: int = 0
     grown_in_version: int = 0
     """Only an op of this version or a later one proves that the host's struct has `growth` bytes more."""
 
 
 OPTION_EXTENTS = {
-    "ADD": Extent(0, 8),
+    "ADD": Extent(0, 5),
     "ARG_MAX": Extent(56, 4),
     "ARG_MIN": Extent(79, 4),
     "AVERAGE_POOL_2D": Extent(1, 24),
@@ -33,7 +33,7 @@ OPTION_EXTENTS = {
     "DEPTHWISE_CONV_2D": Extent(4, 28),
     "DEPTH_TO_SPACE": Extent(5, 4),
     "DIV": Extent(42, 4),
-    "FULLY_CONNECTED": Extent(9, 12),
+    "FULLY_CONNECTED": Extent(9, 10),
     "GATHER": Extent(36, 8),
     "GELU": Extent(150, 1),
     "IF": Extent(118, 8),
@@ -41,7 +41,7 @@ OPTION_EXTENTS = {
     "L2_POOL_2D": Extent(12, 24),
     "LEAKY_RELU": Extent(98, 4),
     "LOCAL_RESPONSE_NORMALIZATION": Extent(13, 16),
-    "LSTM": Extent(16, 20),
+    "LSTM": Extent(16, 17),
     "MAX_POOL_2D": Extent(17, 24),
     "MEAN": Extent(40, 1),
     "MIRROR_PAD": Extent(100, 4),
@@ -62,12 +62,12 @@ OPTION_EXTENTS = {
     "SPACE_TO_DEPTH": Extent(26, 4),
     "SQUEEZE": Extent(43, 36),
     "STABLEHLO_COMPOSITE": Extent(206, 0),  # its struct begins with a pointer, so the fingerprint reads it by itself
-    "STRIDED_SLICE": Extent(45, 24),
-    "SUB": Extent(41, 8),
+    "STRIDED_SLICE": Extent(45, 21),
+    "SUB": Extent(41, 5),
     "SUM": Extent(74, 1),
-    "SVDF": Extent(27, 12),
+    "SVDF": Extent(27, 9),
     "TRANSPOSE_CONV": Extent(67, 16, growth=4, grown_in_version=5),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": Extent(44, 16),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Extent(44, 14),
     "UNPACK": Extent(88, 8),
     "WHILE": Extent(119, 8),
 }

@@ -129,7 +129,8 @@ def _try_out(job: Job, session: AnySession) -> None:
     """A loop's body, and whatever follows a loop or a branch, learns its shapes only in a run."""
     for run in range(_TRIAL_RUNS):
         inputs = job.inputs(run)
-        counts = {name: x + run for name, x in inputs.items() if x.dtype in ("int32", "int64")}  # for longer loops
+        # Larger integers make for longer loops.
+        counts = {name: x + x.dtype.type(run) for name, x in inputs.items() if x.dtype in ("int32", "int64")}
         try:
             session.run({**inputs, **{name: np.asarray(x) for name, x in counts.items()}})
         except ExecutionError as error:
