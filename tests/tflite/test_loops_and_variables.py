@@ -136,6 +136,19 @@ def test_a_body_may_pick_a_row_by_its_counter(name, host):
     assert compare(loop(step, (4, 3)), Delegate([name]), host, [[ints(6), floats(4, 3)]]) == {}
 
 
+@with_regions
+def test_a_state_may_take_its_batch_from_a_resized_input(name, host):
+    main, condition, body = Model(), Model(), Model()
+    (i, _, _), (j, state, x) = (
+        [each.input((), INT), *(each.input((1, 3), FLOAT) for _ in "sx")] for each in (condition, body)
+    )
+    condition.op("LESS", [i, condition.constant(5)], BOOL)
+    body.outputs = [body.op("ADD", [j, body.constant(1)], INT, schema.AddOptionsT()), add(body, state, x), x]
+    inputs = [main.constant(0), main.random_constant((1, 3), FLOAT), main.input((1, 3), FLOAT)]
+    main.outputs = [main.node("WHILE", inputs, [INT, FLOAT, FLOAT], schema.WhileOptionsT(1, 2))[1]]
+    assert compare(main.serialize(condition, body), Delegate([name]), host, [[floats(n, 3)] for n in (1, 4, 2)]) == {}
+
+
 def attend(body, x):
     scores = body.op("FULLY_CONNECTED", [last_row(body, x), x, None], FLOAT, schema.FullyConnectedOptionsT())
     weights = body.op("SOFTMAX", [scores], FLOAT, schema.SoftmaxOptionsT(1.0))

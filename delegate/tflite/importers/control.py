@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import DelegateError, GraphError, UnsupportedError
-from ...graph import Graph, Tensor, ops
+from ...graph import Graph, Tensor, TensorType, ops
 from ...graph.op import require
 from ...runtime.growth import growing_loop
 from ...runtime.padding import OpenGraph
@@ -35,6 +35,10 @@ class _Called(NamedTuple):
         return Graph.of(self.inputs, self.inliner.graph.nodes, {str(at): x for at, x in enumerate(outputs)})
 
 
+_Parts = Callable[[Sequence[Tensor]], tuple[_Called, _Called]]
+"""From a loop's values to its condition and its body, imported for their types."""
+
+
 @imports("WHILE", newest_version=1)
 def while_(node: Source) -> Sequence[Tensor]:
     condition, body = node._importer.subgraph.callees_of(node.host)
@@ -47,9 +51,19 @@ def while_(node: Source) -> Sequence[Tensor]:
         return test, _call(node, body, "body", values, carried, count, varying=varying)
 
     test, turn = parts(values)
+    if (
+        _changes(values, turn.results)
+        and _settles(parts, values, turn)
+        and _runs_at_least_once(node, condition, values)
+    ):
+        # As when a state of one row meets a larger batch: the first turn goes before the loop.
+        inliner = Inliner(node, body, "body")
+        values = [*inliner.call(values[:count], count, varying=varying), *_variables(node)]
+        node.nodes += (added for source in inliner.sources for added in source.nodes)
+        test, turn = parts(values)
     if any(before is not after for before, after in zip(_given(test, values)[count:], test.results[1:], strict=True)):
         raise UnsupportedError("its condition assigns to a variable")
-    if changes := [(old.type, new.type) for old, new in zip(values, turn.results, strict=True) if old.type != new.type]:
+    if changes := _changes(values, turn.results):
         try:
             return _without_variables(node, _growing(node, parts, values, carried, (test, turn)))
         except DelegateError as error:
@@ -61,9 +75,25 @@ def while_(node: Source) -> Sequence[Tensor]:
     return _without_variables(node, values)
 
 
+def _changes(values: Sequence[Tensor], results: Sequence[Tensor]) -> list[tuple[TensorType, TensorType]]:
+    return [(old.type, new.type) for old, new in zip(values, results, strict=True) if old.type != new.type]
+
+
+def _settles(parts: _Parts, values: Sequence[Tensor], first: _Called) -> bool:
+    """Whether the second turn keeps the types that the first gives."""
+    later = [x if x.type == y.type else Tensor(x.name, y.type) for x, y in zip(values, first.results, strict=True)]
+    return not _changes(later, parts(later)[1].results)
+
+
+def _runs_at_least_once(node: Source, condition: Callee, values: Sequence[Tensor]) -> bool:
+    unknown = [at for at, value in enumerate(values) if value.data is None]
+    answer = _call(node, condition, "condition", values, unknown, 1).results[0].data
+    return answer is not None and bool(answer.all())
+
+
 def _growing(
     node: Source,
-    parts: Callable[[Sequence[Tensor]], tuple[_Called, _Called]],
+    parts: _Parts,
     values: list[Tensor],
     carried: Sequence[int],
     first: tuple[_Called, _Called],
