@@ -8,7 +8,8 @@ import delegate
 from delegate import ExecutionError, Graph, GraphError, ops
 from delegate.lowering import Map, lower, support
 from delegate.lowering.regions import Loop, leaves
-from delegate.testing import Model, Tolerance, assert_matches, open_interpreter
+from delegate.runtime.passes.hoisting import hoist_products
+from delegate.testing import Model, Tolerance, all_cases, assert_matches, check, open_interpreter
 from delegate.testing.families import recurrent
 from delegate.testing.runner import invoke, reference_outputs
 from delegate_backends.cpuacc.compiler import OPTIONAL_PRIMITIVES
@@ -117,6 +118,28 @@ def test_a_loop_is_shared_among_threads():
         np.testing.assert_array_equal(runs[2](*inputs), alone)
 
 
+@pytest.mark.only_on("CpuAcc")
+@pytest.mark.parametrize(("turns", "is_hoisted"), [(6, True), (2, False)])
+def test_the_products_of_a_whole_sequence_go_before_the_loop(turns, is_hoisted):
+    weights, sequence, state = (RNG.normal(size=shape).astype(np.float32) for shape in ((5, 4), (6, 2, 4), (2, 5)))
+
+    def body(graph, i, x, state):
+        product = graph.apply(ops.FullyConnected(), graph.apply(ops.Gather(), x, i), graph.constant(weights))
+        return graph.apply(ops.Add(), i, graph.constant(1, "int32")), x, graph.apply(ops.Sub(), product, state)
+
+    def layer(graph, x, state):
+        values = graph.constant(0, "int32"), x, state
+        condition = graph_of(lambda inner, i, *_: [inner.apply(ops.Less(), i, inner.constant(turns, "int32"))], *values)
+        return graph.add_node(ops.While(condition, graph_of(body, *values)), *values).outputs[2:]
+
+    nodes = hoist_products(graph_of(layer, sequence, state)).nodes
+    assert any(isinstance(node.op, ops.FullyConnected) for node in nodes) == is_hoisted
+    (result,) = runner(layer, "CpuAcc", sequence, state)(sequence, state)
+    for row in sequence[:turns]:
+        state = row @ weights.T - state
+    assert_matches(result, state, Tolerance(of_largest=1e-5))
+
+
 def test_an_array_is_updated_in_place():
     x = np.ones((100, 3), np.float32)
     graph = graph_of(lambda graph, count, x: repeat(graph, count, double_a_row, x), np.int32(0), x)
@@ -148,6 +171,27 @@ def test_a_value_must_keep_its_type():
             np.int32(0),
             np.ones(1, np.float32),
         )
+
+
+@pytest.mark.only_on("CpuAcc")
+@pytest.mark.parametrize("case", [case for case in all_cases() if "sequence_lstm" in case.name], ids=lambda x: x.name)
+def test_each_kind_of_lstm_runs_as_a_loop(case, monkeypatch):
+    monkeypatch.setattr("delegate.lowering.optional._FEWEST_LOOPED_STEPS", 1)
+    check(case.model(), "CpuAcc")
+
+
+@pytest.mark.only_on("CpuAcc")
+def test_a_profile_counts_each_turn_and_leaves_the_results():
+    weights, x = np.eye(8, dtype=np.float32) * 2, np.ones((1, 8), np.float32)
+
+    def step(graph, _i, x):
+        return [graph.apply(ops.FullyConnected(), x, graph.constant(weights))]
+
+    network = delegate.load(graph_of(lambda graph, count, x: repeat(graph, count, step, x), np.int32(0), x), ["CpuAcc"])
+    result = np.empty_like(x)
+    timings = network.stages[0].workload.profile([np.array(7, np.int32), x], [result])
+    assert sum(timing.macs for timing in timings) == 7 * 64
+    np.testing.assert_array_equal(result, x * 2**7)
 
 
 @pytest.mark.only_on("CpuAcc")

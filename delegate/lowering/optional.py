@@ -16,7 +16,7 @@ from .regions import Loop, Region
 from .view import View
 
 LOWEST_FLOAT = float(np.finfo(np.float32).min)
-_FEWEST_LOOPED_STEPS = 3
+_FEWEST_LOOPED_STEPS = 33  # a turn costs some 35 ns, which a small layer notices, and so few are quickly unrolled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -164,7 +164,7 @@ def _write_block(code: Code, block: Value, has_helpers: Value) -> Value:
         atomic_store(data.moved(Header.SHARED_BLOCK), block)
         announce(as_pointer(_read(code, Header.TEAM)), data)
         call(_read(code, Header.WORKER), data, 0, 0, 0)
-    with code.when(~is_shared & (first < end)):
+    with code.when(~is_shared):
         call(_read(code, Header.RUN_STEPS), data, first, end, 0)
     chosen = code.local(INT64)
     chosen.store(following)
@@ -177,7 +177,7 @@ def _write_run_steps(code: Code) -> None:
     """Run the steps from `begin` to `end`, each whole. Without scratch memory, it takes the first thread's."""
     given = code.scratch(INT64, 0).address()
     scratch, calls = select(given.apply("equal", 0), _read(code, Header.SCRATCH), given), _read(code, Header.CALLS)
-    with code.loop(code.begin, code.end) as loop:
+    with code.when(code.begin < code.end), code.loop(code.begin, code.end) as loop:
         function, arguments, first, tasks = _row(calls, loop.index, len(Call._fields))
         call(function, arguments, first, first + tasks, scratch)
 

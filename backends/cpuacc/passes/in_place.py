@@ -74,6 +74,8 @@ def _carry(body: Part, pair: Carried) -> Part:
             update.replace(value=Load(rows)),
         )
         first += 1
+    if first < len(kept) and isinstance(kept[first], Map) and pair.following.size == 1:
+        first += 1  # a single element, such as a counter, is read before it is written
     if any(map(reads_present, kept[first:])):
         return (*body, Map(output=pair.present, value=Load(pair.following)))
     return tuple(x.map_views(lambda v: v._replace(storage=present) if v.storage is following else v) for x in kept)

@@ -75,11 +75,17 @@ class CpuWorkload(Workload):
         steps = json.loads(Executable.from_bytes(self._blobs[0].data.tobytes()).steps)
         run_steps, timings = KernelFunction(self._code.address + self._functions.run_steps), []
         results = [array.copy() for array in outputs]  # a single pass through a loop leaves other values
+
+        def seconds_for(first: int, end: int) -> float:
+            start = time.perf_counter()
+            run_steps(self._entry.context, first, end, 0)
+            return time.perf_counter() - start
+
+        call = min(seconds_for(0, 0) for _ in range(3))  # it must not count again for each turn
         for index, (label, nodes, macs, word) in enumerate(steps):
             if runs := int(self._data[word] - before[word]):
-                start = time.perf_counter()
-                run_steps(self._entry.context, index, index + 1, 0)
-                timings.append(Timing(label, (time.perf_counter() - start) * runs, tuple(nodes), macs * runs))
+                once = seconds_for(index, index + 1)
+                timings.append(Timing(label, once + max(once - call, 0) * (runs - 1), tuple(nodes), macs * runs))
         for array, result in zip(outputs, results, strict=True):
             array[...] = result
         return timings

@@ -1,6 +1,6 @@
 """Rewrites of a graph. Each takes time in proportion to the number of nodes.
 
-Finding attention and normalisations changes how floats round. The others change no bit of the results.
+Finding attention and normalisations, and hoisting products, change how floats round. The others change no bit.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from ..support import ask
 from .activations import fold_activations
 from .attention import find_attention
 from .convolutions import fold_paddings, restore_dilations
+from .hoisting import hoist_products
 from .layout import cancel_rearrangements
 from .normalization import find_normalizations
 from .pruning import fold_constants, remove_dead_nodes
@@ -19,6 +20,7 @@ from .pruning import fold_constants, remove_dead_nodes
 __all__ = ["fold_constants", "remove_dead_nodes", "simplify"]
 
 _REWRITES = (
+    hoist_products,
     find_normalizations,
     find_attention,
     cancel_rearrangements,
