@@ -6,7 +6,7 @@ import math
 
 from delegate.backend import Blob
 from delegate.graph import Graph
-from delegate.lowering import Attention, BlockwiseMatMul, lower
+from delegate.lowering import Attention, BlockwiseMatMul, Compaction, Suppression, lower
 from delegate.lowering.regions import Branch, Loop, has_regions, map_blocks
 
 from .link.blocks import blocks_of
@@ -17,7 +17,7 @@ from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare
 from .target import Target
 
-OPTIONAL_PRIMITIVES = (Attention, BlockwiseMatMul, Loop, Branch)
+OPTIONAL_PRIMITIVES = (Attention, BlockwiseMatMul, Compaction, Suppression, Loop, Branch)
 
 
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:

@@ -25,7 +25,7 @@ from .expr import (
 )
 from .fusion import fuse
 from .lower import lower, support
-from .optional import Attention, BlockwiseMatMul
+from .optional import Attention, BlockwiseMatMul, Compaction
 from .primitives import (
     Contraction,
     Conv,
@@ -42,6 +42,7 @@ from .primitives import (
     TopK,
     identity,
 )
+from .suppression import Suppression
 from .view import Storage, View, coalesce, dense_strides
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "BlockwiseMatMul",
     "Builder",
     "Call",
+    "Compaction",
     "Constant",
     "Contraction",
     "Conv",
@@ -68,6 +70,7 @@ __all__ = [
     "Scan",
     "Scatter",
     "Storage",
+    "Suppression",
     "TopK",
     "View",
     "clamp",

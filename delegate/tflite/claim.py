@@ -25,7 +25,7 @@ from .subgraph import HostNode, OpenExtents, Resources, Subgraph, builtin_names
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
 _OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
-_SETS = ("read", "static", "measured")
+_SETS = ("read", "static", "measured", "carried")
 
 
 @dataclass
@@ -48,6 +48,7 @@ class Verdict:
     """The indices of the nodes that are claimed together, this one among them."""
     unsteady: bool = False
     """Whether it was declined since shapes change from one call of its callees to the next."""
+    carried: set[int] = field(default_factory=set)
 
     def place(self, placements: Mapping[Node[Any], Placement]) -> None:
         self.placements = placements
@@ -98,7 +99,9 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
     for index, node in subgraph.nodes.items():
         verdicts[index] = _trial(importer, node, backends, barred[index], trials)
         # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
-        if verdicts[index].invalid and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
+        # Or a backend may lack the ops with which lengths are carried, and do without them in a later partition.
+        may_do_alone = verdicts[index].invalid or (verdicts[index].carried and not verdicts[index].backend)
+        if may_do_alone and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
     _try_other_extents(subgraph, verdicts, backends)
     if any(map(has_patterns, backends)):
@@ -116,8 +119,8 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
     """The claimed nodes, in groups that must not share a partition.
 
     A partition's shapes are settled before it runs. So a node whose shape hangs on a value that the run computes
-    belongs to a later wave than the node that computes it. A loop whose values grow may have to run twice, so it is
-    alone.
+    belongs to a later wave than the node that computes it, unless it can take that shape's bound; see `bounded`.
+    A loop whose values grow may have to run twice, so it is alone.
     """
     groups: dict[tuple[int, int], list[int]] = defaultdict(list)
     for index, wave in _wave_numbers(subgraph, verdicts).items():
@@ -129,14 +132,15 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
 def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[int, int]:
     shape_known: dict[int, int] = defaultdict(int)  # by tensor: the first wave that can know its shape
     value_known: dict[int, int] = defaultdict(int)
+    bounded: set[int] = set()
     numbers = {}
     for index, node in subgraph.nodes.items():
         verdict = verdicts[index]
-        numbers[index] = wave = max(
-            [0, *(shape_known[i] for i in node.inputs), *(value_known[i] for i in verdict.static | verdict.measured)]
-        )
+        shapes = (shape_known[i] + (i in bounded and i not in verdict.carried) for i in node.inputs)
+        numbers[index] = wave = max([0, *shapes, *(value_known[i] for i in verdict.static | verdict.measured)])
+        bounded.update(node.outputs if verdict.trimmed else ())
         for output in node.outputs:
-            shape_known[output] = wave + verdict.trimmed
+            shape_known[output] = wave
             value_known[output] = wave + (not verdict.folded)
     return numbers
 
@@ -213,6 +217,7 @@ def _trial(
     verdict = Verdict(
         allowed[0].name, {}, folded, constant, False, trimmed, source.read, source.static, source.measured, barred
     )
+    verdict.carried = source.carried
     if source.nodes:
         verdict.place({own: _place(own, backends, barred) for own in source.nodes})
     return verdict

@@ -14,6 +14,7 @@ from delegate.lowering import (
     Attention,
     BlockwiseMatMul,
     Builder,
+    Compaction,
     Constant,
     Conv,
     DepthwiseConv,
@@ -36,12 +37,14 @@ from ..codegen.instructions import BFLOAT16
 from ..codegen.vector import FLOAT32, INT16, INT32, INT64
 from ..expressions.simplify import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
+from ..kernels.sort import Sort, is_worth_sorting
 from ..target import Target
 from .attention import emit_attention
 from .batches import constant_bytes
 from .blockwise import PackedProduct
 from .contractions import contraction_fields, emit_product, window_view
 from .dots import Dots, without_repeats
+from .infinite_weights import emit_redo, tap_weights
 from .short_rows import with_long_rows
 from .signedness import flip_storage
 
@@ -84,6 +87,10 @@ class _Preparer:
                 self._depthwise(primitive)
             case Conv() if _is_filter(primitive):
                 self._filter(primitive)
+            case Conv() if primitive.must_skip_padding:
+                padded = self._without_padding(primitive)
+                self._contraction(padded)
+                emit_redo(builder, primitive, padded.input)
             case Conv() | MatMul() | BlockwiseMatMul():
                 self._contraction(primitive)
             case _:
@@ -93,9 +100,13 @@ class _Preparer:
         builder = self.builder
         builder.node_names = primitive.nodes
         if isinstance(primitive, TopK):
-            keys = builder.compute(primitive.input.shape, _sort_key(Load(primitive.input)))
-            indices = builder.accumulate(TopK, primitive.output.shape, INT32, input=keys)
+            rows, kind = primitive.input, Sort if is_worth_sorting(primitive) else TopK
+            as_they_are = kind is Sort and rows.dtype.kind in "iu"
+            keys = builder.dense(rows) if as_they_are else builder.compute(rows.shape, _sort_key(Load(rows)))
+            indices = builder.accumulate(kind, primitive.output.shape, INT32, input=keys)
             builder.store(primitive.output, Load(indices))
+        elif isinstance(primitive, Compaction):
+            builder.emit(primitive.replace(input=builder.dense(primitive.input)))
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, primitive, self.target.lanes))
         elif isinstance(primitive, Conv | MatMul):
@@ -133,14 +144,15 @@ class _Preparer:
         """
         seen = self._windows(conv, 0)
         taps = conv.weights.move_axis(3, 0).broadcast_to(seen.shape)
-        self._reduce(conv, "sum", conv.windows, Load(seen) * Load(taps), ordered=True)
+        self._reduce(conv, "sum", conv.windows, Load(seen) * tap_weights(conv, taps), ordered=True)
 
     def _depthwise(self, conv: DepthwiseConv) -> None:
         accumulator, (rows, columns) = conv.accumulator_type, conv.windows
-        if not conv.weights.is_constant or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
+        is_plain = conv.weights.is_constant and not conv.must_skip_padding
+        if not is_plain or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
             seen = self._windows(conv, conv.input_zero_point)
             weights = conv.weights.transpose([2, 0, 1]).broadcast_to(seen.shape)
-            x, w = Load(seen).cast(accumulator), Load(weights).cast(accumulator)
+            x, w = Load(seen).cast(accumulator), tap_weights(conv, weights).cast(accumulator)
             body = x * w if accumulator == FLOAT32 else (x - conv.input_zero_point) * (w - conv.weight_zero_point)
             self._reduce(conv, "sum", conv.windows, body)
             return
