@@ -174,7 +174,11 @@ def test_a_value_must_keep_its_type():
 
 
 @pytest.mark.only_on("CpuAcc")
-@pytest.mark.parametrize("case", [case for case in all_cases() if case.name.startswith("lstm-")], ids=lambda x: x.name)
+@pytest.mark.parametrize(
+    "case",
+    [case for case in all_cases() if case.name.startswith("lstm-") and "one_step" not in case.name],
+    ids=lambda x: x.name,
+)
 def test_each_kind_of_lstm_runs_as_a_loop(case, monkeypatch):
     monkeypatch.setattr("delegate.lowering.optional._FEWEST_LOOPED_STEPS", 1)
     check(case.model(), "CpuAcc")

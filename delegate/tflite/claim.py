@@ -120,12 +120,17 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
 
     A partition's shapes are settled before it runs. So a node whose shape hangs on a value that the run computes
     belongs to a later wave than the node that computes it, unless it can take that shape's bound; see `bounded`.
-    A loop whose values grow may have to run twice, so it is alone.
+    A loop whose values grow may have to run twice, so it shares its partition only with nodes that take its bound.
     """
     groups: dict[tuple[int, int], list[int]] = defaultdict(list)
+    loops: dict[int, int] = {}  # by bounded tensor: the loop that its length comes from, or -1
     for index, wave in _wave_numbers(subgraph, verdicts).items():
-        if verdicts[index].backend:
-            groups[wave, index if verdicts[index].trimmed and subgraph.nodes[index].op == "WHILE" else -1].append(index)
+        verdict, node = verdicts[index], subgraph.nodes[index]
+        grows = verdict.trimmed and node.op == "WHILE"
+        loop = index if grows else max((loops.get(tensor, -1) for tensor in verdict.carried), default=-1)
+        loops.update(dict.fromkeys(node.outputs, loop))
+        if verdict.backend:
+            groups[wave, loop].append(index)
     return [groups[wave] for wave in sorted(groups)]
 
 

@@ -50,19 +50,20 @@ class DelegateNode:
 
     def invoke(self) -> None:
         """The way through Python, for when there is no native one or it has failed."""
-        self._runs_in_python += 1
-        if self._runs_in_python == _SETTLED_RUNS and not self._profile:
-            cause = "its shapes depend on the data" if self.partition.is_dynamic else "it is not one native workload"
-            log.info("%s runs through Python, since %s", self._name, cause)
         while True:
             try:
-                return self._run()
+                self._run()
+                break
             except ExecutionError as error:
                 if OUT_OF_ROOM not in str(error):
                     raise
-            # Such a loop is alone in its partition, so nothing has changed that a second run would see.
+            # Nothing runs before such a loop in its partition, so the inputs are still as they were.
             log.info("%s is compiled again, since its loop has outgrown its room", self._name)
             self._enlargements += 1
+        self._runs_in_python += not self.native.enabled
+        if self._runs_in_python == _SETTLED_RUNS and not (self._profile or self.native.enabled):
+            cause = "its shapes depend on the data" if self.partition.is_dynamic else "it is not one native workload"
+            log.info("%s runs through Python, since %s", self._name, cause)
 
     @property
     def _name(self) -> str:

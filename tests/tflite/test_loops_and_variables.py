@@ -177,7 +177,7 @@ def test_a_loop_that_appends_is_compiled_again_only_when_it_outgrows_its_room(
     monkeypatch.setattr("delegate.runtime.growth._FIRST_TURNS", 8)
     runs = [[ints(count), floats(2, 3)] for count in (0, 3, 8, 9, 20, 5)]
     assert compare(appending(row), Delegate([name]), host, runs) == {}
-    assert [inputs.enlargements for _, partition, inputs, _ in compilations if partition.nodes == [0]] == [0, 1]
+    assert [inputs.enlargements for _, _, inputs, _ in compilations] == [0, 1]
 
 
 def by_its_size(body, x):
@@ -247,6 +247,13 @@ def test_python_and_c_hash_the_same(host):
         open_interpreter(content, Hashing("CpuRef"), host)
     assert len(pairs) == 10
     assert all(first == second for first, second in pairs)
+
+
+@pytest.mark.only_on("CpuRef")
+def test_a_partition_that_runs_through_python_is_logged_once(host, caplog):
+    with caplog.at_level(logging.INFO, "delegate"):
+        compare(streaming(), Delegate(["CpuRef"]), host, PUSHES * 2)
+    assert caplog.text.count("runs through Python, since it is not one native workload") == 1
 
 
 def test_a_few_scalar_ops_among_the_hosts_nodes_stay_with_it(backend, host):
