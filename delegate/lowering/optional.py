@@ -7,14 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import UnsupportedError
 from ..graph.ops.scattering import Combination
 from .builder import Builder, constant, element, placed, position, spread
 from .expr import Accumulator, Constant, Expr, Load, call, maximum, minimum, select
 from .primitives import Contraction, MatMul, Primitive, Reduce, Scan, Scatter, TopK, identity
+from .recurrence import Recurrence, emit_as_loop, emit_unrolled
+from .regions import Loop, Region
 from .suppression import Suppression, expand_suppression
 from .view import View
 
 LOWEST_FLOAT = float(np.finfo(np.float32).min)
+_FEWEST_LOOPED_STEPS = 33  # a turn costs some 35 ns, which a small layer notices, and so few are quickly unrolled
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -119,6 +123,15 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
                 _scatter_rows(builder, primitive)
             case RowUpdates():
                 _search_rows(builder, primitive)
+            case Recurrence():
+                with builder.nested() as emitted:
+                    is_looped = Loop in keep and primitive.steps >= _FEWEST_LOOPED_STEPS
+                    (emit_as_loop if is_looped else emit_unrolled)(builder, primitive)
+                builder.primitives += expand_primitives(emitted, keep)
+            case Region() if type(primitive) not in keep:
+                raise UnsupportedError("no kernel for loops and branches")
+            case Region():
+                builder.emit(primitive.replace(parts=tuple(tuple(expand_primitives(x, keep)) for x in primitive.parts)))
             case _:
                 builder.primitives.append(primitive)
     return builder.primitives

@@ -8,18 +8,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..backend import Backend, Options
-from ..errors import DelegateError, GraphError
+from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Node
+from ..graph.ops.control import inner_nodes
 from ..runtime.exclusion import Candidate, barred_backends
 from ..runtime.matching import has_patterns
 from ..runtime.placement import Placement, place_node
 from . import importers  # noqa: F401  (fills the table of translations)
+from .economy import STRANDED, stranded_nodes
 from .host import ABSENT
 from .importer import ROWS, Importer, Source
+from .inlining import UnsteadyShapesError
 from .patterns import claim_patterns
-from .subgraph import HostNode, OpenExtents, Subgraph, builtin_names
+from .resources import VARIABLE_OPS, find_resources
+from .subgraph import HostNode, OpenExtents, Resources, Subgraph, builtin_names
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
+_OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
 _SETS = ("read", "static", "measured", "carried")
 
 
@@ -41,6 +46,8 @@ class Verdict:
     """Those of the graph nodes that the node became."""
     pattern: tuple[int, ...] = ()
     """The indices of the nodes that are claimed together, this one among them."""
+    unsteady: bool = False
+    """Whether it was declined since shapes change from one call of its callees to the next."""
     carried: set[int] = field(default_factory=set)
 
     def place(self, placements: Mapping[Node[Any], Placement]) -> None:
@@ -67,8 +74,27 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
     """A verdict for each node, by its index. `trials` gets the translations that were made on the way."""
     if flaw := subgraph.flaw:
         return {index: Verdict(reasons={backend.name: flaw for backend in backends}) for index in subgraph.nodes}
+    if any(node.op in VARIABLE_OPS for node in subgraph.nodes.values()):
+        subgraph.resources = find_resources(subgraph)
+    verdicts = _judge_nodes(subgraph, backends, trials)
+    if not subgraph.resources.left_to_the_host and (obstacle := _why_not_one_partition(subgraph, verdicts)):
+        subgraph.resources = Resources(f"its variables stay with the interpreter, since {obstacle}")
+        subgraph.constants.clear()  # the handles are among them
+        trials.clear()
+        verdicts = _judge_nodes(subgraph, backends, trials)
+    return verdicts
+
+
+def _why_not_one_partition(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> str:
+    for index, verdict in verdicts.items():
+        if not verdict.backend and not verdict.constant:
+            return f"node {index} ({subgraph.nodes[index].op}) does: {next(iter(verdict.reasons.values()))}"
+    return "some shapes depend on the data" if len(waves(subgraph, verdicts)) > 1 else ""
+
+
+def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Source]) -> dict[int, Verdict]:
     importer = Importer(subgraph, backends, provisional=True)
-    barred = _barred_with_decompositions(subgraph, backends[0].options)
+    barred = _barred_with_callees(subgraph, backends[0].options)
     verdicts = {}
     for index, node in subgraph.nodes.items():
         verdicts[index] = _trial(importer, node, backends, barred[index], trials)
@@ -77,8 +103,14 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
         may_do_alone = verdicts[index].invalid or (verdicts[index].carried and not verdicts[index].backend)
         if may_do_alone and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
+    _try_other_extents(subgraph, verdicts, backends)
     if any(map(has_patterns, backends)):
         claim_patterns(importer, verdicts, _wave_numbers(subgraph, verdicts), backends)
+    options = backends[0].options
+    # Whoever picks nodes by hand, as `delegate verify` does, means the rest to be taken.
+    if subgraph.resources.left_to_the_host and not (options.disable_tflite_runtime_fallback or options.exclude_nodes):
+        for index in list(stranded_nodes(subgraph, verdicts, importer.tensors)):
+            verdicts[index] = Verdict(reasons={backend.name: STRANDED for backend in backends})
     _leave_constants_that_the_host_reads(subgraph, verdicts, backends)
     return verdicts
 
@@ -88,11 +120,17 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
 
     A partition's shapes are settled before it runs. So a node whose shape hangs on a value that the run computes
     belongs to a later wave than the node that computes it, unless it can take that shape's bound; see `bounded`.
+    A loop whose values grow may have to run twice, so it shares its partition only with nodes that take its bound.
     """
-    groups: dict[int, list[int]] = defaultdict(list)
+    groups: dict[tuple[int, int], list[int]] = defaultdict(list)
+    loops: dict[int, int] = {}  # by bounded tensor: the loop that its length comes from, or -1
     for index, wave in _wave_numbers(subgraph, verdicts).items():
-        if verdicts[index].backend:
-            groups[wave].append(index)
+        verdict, node = verdicts[index], subgraph.nodes[index]
+        grows = verdict.trimmed and node.op == "WHILE"
+        loop = index if grows else max((loops.get(tensor, -1) for tensor in verdict.carried), default=-1)
+        loops.update(dict.fromkeys(node.outputs, loop))
+        if verdict.backend:
+            groups[wave, loop].append(index)
     return [groups[wave] for wave in sorted(groups)]
 
 
@@ -139,8 +177,8 @@ def _barred(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
     return barred_backends(options, candidates, subgraph.number)
 
 
-def _barred_with_decompositions(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
-    """A composite is kept off a backend if any node that it stands for is."""
+def _barred_with_callees(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
+    """A node is kept off a backend if any node that it calls is."""
     barred = _barred(subgraph, options)
     for index, node in subgraph.nodes.items() if options.exclude_ops or options.exclude_nodes else ():
         for body in subgraph.called_by(node):
@@ -174,12 +212,11 @@ def _trial(
     try:
         source = trials[node.index] = importer.add(node)
     except DelegateError as error:
-        return Verdict(
-            reasons={backend.name: str(error) for backend in backends}, invalid=isinstance(error, GraphError)
-        )
+        return _refusal(error, backends)
     folded = all(importer.tensors[output].data is not None for output in node.outputs) and not source.nodes
     trimmed = any(output in importer.lengths for output in node.outputs)
-    constant = folded and not trimmed and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
+    is_pure = not trimmed and not source.has_guessed
+    constant = folded and is_pure and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
     if constant:
         subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
     verdict = Verdict(
@@ -187,8 +224,46 @@ def _trial(
     )
     verdict.carried = source.carried
     if source.nodes:
-        verdict.place({own: place_node(own, backends, barred) for own in source.nodes})
+        verdict.place({own: _place(own, backends, barred) for own in source.nodes})
     return verdict
+
+
+def _refusal(error: DelegateError, backends: Sequence[Backend]) -> Verdict:
+    reasons = {backend.name: str(error) for backend in backends}
+    return Verdict(
+        reasons=reasons, invalid=isinstance(error, GraphError), unsteady=isinstance(error, UnsteadyShapesError)
+    )
+
+
+def _try_other_extents(subgraph: Subgraph, verdicts: dict[int, Verdict], backends: Sequence[Backend]) -> None:
+    """Open axes are stored as 1, at which a loop's values, two branches or a variable may only seem to keep a shape."""
+    at_risk = {i for i, node in subgraph.nodes.items() if verdicts[i].backend and node.op in _KEEPING_SHAPES}
+    tensors = (tensor for node in subgraph.nodes.values() for tensor in node.inputs if tensor != ABSENT)
+    if not at_risk or all(subgraph.shape(x) == subgraph.shape(x, _OTHER_EXTENTS) for x in tensors):
+        return
+    importer = Importer(subgraph, backends, provisional=True, open_extents=_OTHER_EXTENTS)
+    for index, node in subgraph.nodes.items():
+        try:
+            if bool(importer.add(node).lengths) != verdicts[index].trimmed:
+                raise UnsteadyShapesError("whether its values grow depends on their shapes")
+        except UnsupportedError as error:
+            if index in at_risk:
+                verdicts[index] = _refusal(error, backends)
+        except DelegateError:  # the model does not allow these extents
+            continue
+
+
+def _place(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:
+    """A loop or a branch stays with the host if a backend that comes earlier wants some of the nodes in it."""
+    placement = place_node(node, backends, barred)
+    if placement.backend is None:
+        return placement
+    preferred = backends[: backends.index(placement.backend)]
+    for inner in inner_nodes(node) if preferred else ():
+        if rival := place_node(inner, preferred, {}).backend:
+            reason = f"{rival.name} comes first, and gets the nodes in it one by one"
+            return Placement(None, {each.name: placement.reasons.get(each.name, reason) for each in backends})
+    return placement
 
 
 def _leave_constants_that_the_host_reads(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..backend import Backend
-from ..errors import DelegateError
+from ..errors import DelegateError, UnsupportedError
 from ..graph import Tensor, TensorType, Varying
 from ..runtime.compilation import Compilation
 from ..runtime.partition_cache import to_json
@@ -14,9 +14,11 @@ from ..runtime.support import CHECK_RAISED
 from .claim import Verdict, combine, judge, judge_alone, node_name, waves
 from .claim_record import ClaimRecord, Move, Partition
 from .compiled import CompiledPartition
+from .economy import runs_loops
 from .idioms import set_items
 from .importer import Importer, Source
 from .patterns import pattern_inputs
+from .resources import find_resources
 from .subgraph import HostNode, Subgraph
 
 
@@ -42,6 +44,8 @@ class SubgraphCompiler:
         else:
             self.verdicts = {row["index"]: Verdict.from_row(row) for row in claim.nodes()}
             self.claim = claim
+            if claim.state:
+                subgraph.resources = find_resources(subgraph)
             self._fold_constants()
 
     @property
@@ -61,9 +65,10 @@ class SubgraphCompiler:
         is_dynamic = bool(by_value) or any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
         return Partition(nodes, inputs, outputs, by_value, is_dynamic)
 
-    def compile(self, partition: Partition, varying: str) -> CompiledPartition:
+    def compile(self, partition: Partition, varying: str, enlargements: int = 0) -> CompiledPartition:
         """For the present shapes and values of its inputs."""
         importer, sources = Importer(self.subgraph, self._backends), {}
+        importer.enlargements = enlargements
         for index in partition.by_value:
             importer.fix_value(index, self.subgraph.array(index).copy())
         for node in self._members_of(partition.nodes):
@@ -71,9 +76,15 @@ class SubgraphCompiler:
                 sources[node.index] = importer.add(node, self._trials.pop(node.index, None))
             except DelegateError as error:
                 raise type(error)(f"node {node.index} ({node.op}): {error}") from None
+        if importer.lengths and not partition.is_dynamic:
+            raise UnsupportedError("at these shapes a loop's values grow; leave it out with exclude-ops=WHILE")
         outputs = list(dict.fromkeys([*partition.outputs, *importer.updated]))
         for index in outputs:
             importer.graph.output(str(index), importer.tensor(index), importer.lengths.get(index))
+        for home, value in importer.variables.items():
+            if value not in importer.graph.inputs.values():
+                outputs.append(home)
+                importer.graph.output(str(home), value)
         importer.graph.varying = Varying[varying]
         origins = {node.output: index for index, source in sources.items() for node in source.nodes}
         barred = {output: self.verdicts[index].barred for output, index in origins.items()}
@@ -106,9 +117,11 @@ class SubgraphCompiler:
         }
         # The host never runs a body, even that of a node which it keeps: it only looks at the op in it.
         calls |= {(number, True) for number in map(subgraph.body_number, subgraph.nodes) if number is not None}
-        return ClaimRecord(
-            waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts), sorted(calls), to_json(rows)
-        )
+        groups, patterns = waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts)
+        loops = [node for index, node in subgraph.nodes.items() if node.op == "WHILE" and self.verdicts[index].unsteady]
+        loops = loops if loops and runs_loops(self._backends[0]) else []
+        unsteady = sorted({callee.number for node in loops for callee in subgraph.called_by(node)})
+        return ClaimRecord(groups, patterns, sorted(calls), unsteady, subgraph.resources.state, to_json(rows))
 
     def _fold_constants(self) -> None:
         """Compute the folded constants again, since a cached claim does not hold them."""

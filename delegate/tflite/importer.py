@@ -36,7 +36,7 @@ class Row:
 
 
 ROWS: dict[tuple[str, bool], Row] = {}
-LEFT_TO_THE_HOST = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "WHILE", "IF")
+_MAY_LACK_OUTPUTS = ("CALL_ONCE", "ASSIGN_VARIABLE", "IF")
 
 
 def imports(op: str, newest_version: int, custom: bool = False) -> Callable[[Translate], Translate]:
@@ -112,6 +112,17 @@ class Importer:
         """The variable tensors that were given a new value."""
         self.lengths: dict[int, Tensor] = {}
         """For each of the host's tensors that is bounded, how many of its rows count. See `bounded`."""
+        self.enlargements = 0
+        """How often a loop has outgrown its room."""
+        self.variables: dict[int, Tensor] = {}
+        """The present values of the resource variables, by their homes."""
+
+    def variable(self, home: int) -> Tensor:
+        if home not in self.variables:
+            type_ = self.subgraph.resources.types[home]
+            self.variables[home] = self.graph.input(f"variable {home}", type_.shape, type_.dtype, type_.quantization)
+            self.inputs.append(home)
+        return self.variables[home]
 
     def fix_value(self, index: int, data: Array) -> None:
         """Make the graph specific to the present value of one of the host's tensors."""
@@ -139,13 +150,12 @@ class Importer:
 
     def _translate(self, node: HostNode) -> Source:
         row = ROWS.get((node.op, node.custom)) or _backends_row(node, self._backends)
-        if node.op in LEFT_TO_THE_HOST:
-            raise UnsupportedError("variables and control flow always stay with the interpreter")
         if row is None:
             raise UnsupportedError(f"{node.op} is not supported")
         if node.version > row.newest_version:
             raise UnsupportedError(f"{node.op} is supported up to version {row.newest_version}, not {node.version}")
-        if not node.outputs or any(self.subgraph.raw(index).is_variable for index in node.outputs):
+        outputs = [index for index in node.outputs if index != ABSENT or node.op != "WHILE"]  # it drops unused ones
+        if not (outputs or node.op in _MAY_LACK_OUTPUTS) or any(self.subgraph.raw(i).is_variable for i in outputs):
             raise GraphError(f"{node.op} must have outputs, and no variable tensor among them")
         source = Source(self, node)
         if bounded := self.lengths.keys() & node.inputs:
@@ -160,7 +170,7 @@ class Importer:
         if len(results) != len(node.outputs):
             raise GraphError(f"{node.op} has {len(results)} outputs, but the model gives it {len(node.outputs)}")
         for position, tensor in enumerate(results):
-            declared = source.output_type(position, tensor.shape)
+            declared = source.output_type(position, tensor.shape) if node.outputs[position] in outputs else tensor.type
             if tensor.type != declared:
                 raise UnsupportedError(f"{node.op} gives {tensor.type}, but the model declares {declared}")
         source.results.update(zip(node.outputs, results, strict=True))
@@ -355,7 +365,11 @@ class Source:
 
     def step(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> Tensor:
         """Add a node on the way to that one."""
-        return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=[quantization], name=self.name))[0]
+        return self.steps(op, *inputs, quantization=quantization)[0]
+
+    def steps(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> tuple[Tensor, ...]:
+        """`step`, with all of the node's outputs. The `quantization` is for the first."""
+        return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=[quantization], name=self.name))
 
     def update(self, position: int, value: Tensor, may_be_input: bool = False) -> None:
         """Give a new value to the variable tensor at an input. Some kernels also overwrite an input of the model."""

@@ -12,14 +12,14 @@ class Extent(NamedTuple):
     code: int
     """The builtin's, in the schema."""
     nbytes: int
-    """What TFLite 2.14 has of it."""
+    """What TFLite 2.14 has of it, without the padding at its end, which may hold anything."""
     growth: int = 0
     grown_in_version: int = 0
     """Only an op of this version or a later one proves that the host's struct has `growth` bytes more."""
 
 
 OPTION_EXTENTS = {
-    "ADD": Extent(0, 8),
+    "ADD": Extent(0, 5),
     "ARG_MAX": Extent(56, 4),
     "ARG_MIN": Extent(79, 4),
     "AVERAGE_POOL_2D": Extent(1, 24),
@@ -27,6 +27,7 @@ OPTION_EXTENTS = {
     "BIDIRECTIONAL_SEQUENCE_LSTM": Extent(52, 15),
     "BIDIRECTIONAL_SEQUENCE_RNN": Extent(46, 10),
     "BUCKETIZE": Extent(147, 4),  # the count of boundaries; the fingerprint follows the pointer to them
+    "CALL_ONCE": Extent(129, 4),
     "CONCATENATION": Extent(2, 8),
     "CONV_2D": Extent(3, 24),
     "CONV_3D": Extent(132, 32),
@@ -37,14 +38,15 @@ OPTION_EXTENTS = {
     "DIV": Extent(42, 4),
     "EMBEDDING_LOOKUP_SPARSE": Extent(33, 4),
     "FAKE_QUANT": Extent(80, 13),
-    "FULLY_CONNECTED": Extent(9, 12),
+    "FULLY_CONNECTED": Extent(9, 10),
     "GATHER": Extent(36, 8),
     "GELU": Extent(150, 1),
+    "IF": Extent(118, 8),
     "L2_NORMALIZATION": Extent(11, 4),
     "L2_POOL_2D": Extent(12, 24),
     "LEAKY_RELU": Extent(98, 4),
     "LOCAL_RESPONSE_NORMALIZATION": Extent(13, 16),
-    "LSTM": Extent(16, 20),
+    "LSTM": Extent(16, 17),
     "MAX_POOL_2D": Extent(17, 24),
     "MEAN": Extent(40, 1),
     "MIRROR_PAD": Extent(100, 4),
@@ -72,15 +74,16 @@ OPTION_EXTENTS = {
     "STABLEHLO_REDUCE_WINDOW": Extent(198, 388),
     "STABLEHLO_RNG_BIT_GENERATOR": Extent(204, 4),
     "STABLEHLO_SCATTER": Extent(190, 240),
-    "STRIDED_SLICE": Extent(45, 24),
-    "SUB": Extent(41, 8),
+    "STRIDED_SLICE": Extent(45, 21),
+    "SUB": Extent(41, 5),
     "SUM": Extent(74, 1),
-    "SVDF": Extent(27, 12),
+    "SVDF": Extent(27, 9),
     "TRANSPOSE_CONV": Extent(67, 16, growth=4, grown_in_version=5),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": Extent(44, 16),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Extent(44, 14),
     "UNIDIRECTIONAL_SEQUENCE_RNN": Extent(35, 9),
     "UNIQUE": Extent(103, 4),
     "UNPACK": Extent(88, 8),
+    "WHILE": Extent(119, 8),
 }
 _BY_CODE = {extent.code: extent for extent in OPTION_EXTENTS.values()}
 

@@ -69,14 +69,25 @@ class CpuWorkload(Workload):
             raise ExecutionError(self._entry.explain(status))
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
-        """Times each kernel on one thread, on the last part of a batch that runs in several."""
+        """Times each kernel once on one thread, and counts that for each part of a batch and each turn of a loop."""
+        before = self._data.copy()
         self.run(inputs, outputs)
-        rounds, steps = json.loads(Executable.from_bytes(self._blobs[0].data.tobytes()).steps)
+        steps = json.loads(Executable.from_bytes(self._blobs[0].data.tobytes()).steps)
         run_steps, timings = KernelFunction(self._code.address + self._functions.run_steps), []
-        for index, (label, nodes, macs) in enumerate(steps):
+        results = [array.copy() for array in outputs]  # a single pass through a loop leaves other values
+
+        def seconds_for(first: int, end: int) -> float:
             start = time.perf_counter()
-            run_steps(self._entry.context, index, index + 1, 0)
-            timings.append(Timing(label, (time.perf_counter() - start) * rounds, tuple(nodes), macs * rounds))
+            run_steps(self._entry.context, first, end, 0)
+            return time.perf_counter() - start
+
+        call = min(seconds_for(0, 0) for _ in range(3))  # it must not count again for each turn
+        for index, (label, nodes, macs, word) in enumerate(steps):
+            if runs := int(self._data[word] - before[word]):
+                once = seconds_for(index, index + 1)
+                timings.append(Timing(label, once + max(once - call, 0) * (runs - 1), tuple(nodes), macs * runs))
+        for array, result in zip(outputs, results, strict=True):
+            array[...] = result
         return timings
 
     def save(self) -> Sequence[Blob]:

@@ -8,6 +8,7 @@ from .binning import *
 from .blockwise import *
 from .cells import *
 from .comparison import *
+from .control import *
 from .conversion import *
 from .convolution import *
 from .detection import *
