@@ -1,20 +1,27 @@
-"""The recurrence that has no gates. It is unrolled over time."""
+"""The recurrence that has no gates."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...graph import Node, ops
-from ..builder import Builder, lowers, unrolled
+from ..builder import Builder, lowers
 from ..expr import Load
+from ..recurrence import over_time
+from ..view import View
 from .recurrent import _apply, _Dense
 
 
 @lowers(ops.Rnn)
 def rnn(builder: Builder, node: Node[ops.Rnn]) -> None:
     x, first, weights = node.inputs
-    shares, states = builder.view(x), builder.view(node.output)
-    product, state = _Dense(builder, [weights], node.op.asymmetric), builder.reshape(builder.view(first), x.shape[1:])
-    for time in unrolled(x.shape[0], "time steps"):
-        total = Load(shares.take(0, time)) + product(state, first)
-        state = states.take(0, time)
-        builder.store(state, _apply(node.op.activation, total))
+    product = _Dense(builder, [weights], node.op.asymmetric)
+
+    def step(rows: Sequence[View], before: Sequence[View]) -> tuple[list[View], list[View]]:
+        (share,), (state,) = rows, before
+        state = builder.compute(state.shape, _apply(node.op.activation, Load(share) + product(state, first)))
+        return [state], [state]
+
+    state = builder.reshape(builder.view(first), x.shape[1:])
+    (state,) = over_time(builder, [builder.view(x)], [builder.view(node.output)], [state], step)
     builder.bind(node.outputs[1], state)
