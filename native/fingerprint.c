@@ -217,9 +217,11 @@ static bool add_decomposition(walk *self, tflite_context *caller, int number) {
     return ok;
 }
 
-static tflite_array *find_outputs(tflite_context *context, const tflite_array *plan, uint8_t *marks) {
+static tflite_array *find_outputs(tflite_context *context, uint8_t *marks) {
+    tflite_array *plan; /* asked for again, since the host frees the earlier one if this subgraph was read as a body */
     tflite_partition *parts;
     int count;
+    if (context->GetExecutionPlan(context, &plan) != OK) return NULL;
     if (context->PreviewDelegatePartitioning(context, plan, &parts, &count) != OK) return NULL;
     for (int i = 0; i < count; i++) mark(context, marks, parts[i].outputs, OUTPUT);
     tflite_array *outputs = array_new(context->tensors_size);
@@ -242,7 +244,7 @@ int multidelegate_describe(tflite_context *context, int number, const uint8_t *e
         ok = add_node(&self, context, number, plan->data[i], marks, &overwrites) && !overwrites;
     if (ok) add_tensors(&self, context, marks);
     for (int i = 0; ok && i < self.queued; i++) ok = add_decomposition(&self, context, self.queue[i]);
-    ok = ok && (result->outputs = find_outputs(context, plan, marks));
+    ok = ok && (result->outputs = find_outputs(context, marks));
     if (ok) add_array(&result->computation, result->outputs);
     free(marks);
     free(self.queue);
