@@ -72,14 +72,52 @@ static size_t option_bytes(span extents, size_t code, int version) {
     return extent[BYTES] + (version >= extent[GROWN_IN_VERSION] ? extent[GROWTH] : 0);
 }
 
+static tflite_array *find_outputs(tflite_context *context, const tflite_array *plan, uint8_t *marks) {
+    tflite_partition *parts;
+    int count;
+    if (context->PreviewDelegatePartitioning(context, plan, &parts, &count) != OK) return NULL;
+    for (int i = 0; i < count; i++) mark(context, marks, parts[i].outputs, OUTPUT);
+    tflite_array *outputs = array_new(context->tensors_size);
+    if (!outputs) return NULL;
+    outputs->size = 0;
+    for (size_t index = 0; index < context->tensors_size; index++)
+        if (marks[index] & OUTPUT) outputs->data[outputs->size++] = (int)index;
+    return outputs;
+}
+
+/* That of a result which is no output, or else of a constant. The host may rename a subgraph's inputs and outputs. */
+static const char *inner_name(tflite_context *context, const tflite_array *plan) {
+    uint8_t *marks = calloc(context->tensors_size + 1, 1);
+    tflite_array *outputs = marks ? find_outputs(context, plan, marks) : NULL;
+    const char *name = NULL;
+    for (int i = 0; outputs && !name && i < 2 * plan->size; i++) {
+        tflite_node *node;
+        tflite_registration *registration;
+        if (context->GetNodeAndRegistration(context, plan->data[i % plan->size], &node, &registration) != OK) break;
+        const tflite_array *side = i < plan->size ? node->outputs : node->inputs;
+        for (int j = 0; !name && j < side->size; j++) {
+            size_t index = side->data[j];
+            if (index >= context->tensors_size || marks[index] & OUTPUT) continue;
+            const tflite_tensor *tensor = &context->tensors[index];
+            if ((i < plan->size || tensor->allocation_type == READ_ONLY) && tensor->name && *tensor->name)
+                name = tensor->name;
+        }
+    }
+    free(marks);
+    free(outputs);
+    return name;
+}
+
 /* What the hashing of a subgraph and of its callees shares. */
 typedef struct {
     description *result;
     span extents;
-    const tflite_context *root;
+    tflite_context *root;
     int root_number;
     bool follows_references; /* to callees and to the scales of blocks, as an older release's file did not */
-    model_file model, named; /* found at the first call; the second by a tensor's name */
+    tflite_array *plan;      /* of the root */
+    const char *tensor_name; /* without one, loops and branches are declined, and so not followed */
+    model_file model;        /* found at the first call */
     int *queue, queued;      /* the numbers of the callees, each once */
     bool *is_queued;
 } walk;
@@ -109,9 +147,8 @@ static bool add_references(walk *self, int code, const void *options) {
     for (int i = 0; code == VAR_HANDLE_OP && i < 2; i++)
         add_text(&self->result->computation, ((const char *const *)options)[i]);
     if (code != IF_OP && code != WHILE_OP && code != CALL_ONCE_OP) return true;
-    if (!self->named.count) self->named = model_file_of(self->root, self->root_number);
-    if (!self->named.count) return true;
-    self->model = self->named;
+    if (!self->tensor_name && !(self->tensor_name = inner_name(self->root, self->plan))) return true;
+    if (!self->model.count) self->model = model_file_around(self->tensor_name, self->root_number);
     for (uint32_t i = 0; i < (code == CALL_ONCE_OP ? self->model.count : 2); i++) {
         int called = code == CALL_ONCE_OP ? (int)i : ((const int *)options)[i];
         if (called != self->root_number && !enqueue(self, called)) return false;
@@ -198,19 +235,6 @@ static bool add_callee(walk *self, tflite_context *caller, int number) {
     return ok;
 }
 
-static tflite_array *find_outputs(tflite_context *context, const tflite_array *plan, uint8_t *marks) {
-    tflite_partition *parts;
-    int count;
-    if (context->PreviewDelegatePartitioning(context, plan, &parts, &count) != OK) return NULL;
-    for (int i = 0; i < count; i++) mark(context, marks, parts[i].outputs, OUTPUT);
-    tflite_array *outputs = array_new(context->tensors_size);
-    if (!outputs) return NULL;
-    outputs->size = 0;
-    for (size_t index = 0; index < context->tensors_size; index++)
-        if (marks[index] & OUTPUT) outputs->data[outputs->size++] = (int)index;
-    return outputs;
-}
-
 int multidelegate_describe(tflite_context *context, int number, const uint8_t *extents, int extents_size,
                            description *result) {
     *result = (description){0};
@@ -220,6 +244,7 @@ int multidelegate_describe(tflite_context *context, int number, const uint8_t *e
     tflite_array *plan;
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
     bool ok = marks && context->GetExecutionPlan(context, &plan) == OK, overwrites = false;
+    if (ok) self.plan = plan;
     for (int i = 0; ok && i < plan->size; i++)
         ok = add_node(&self, context, number, plan->data[i], marks, &overwrites) && !overwrites;
     if (ok) add_tensors(&self, context, marks);

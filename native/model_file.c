@@ -30,7 +30,7 @@ static const uint8_t *vector_of(model_file model, uint32_t number, int which) {
     return follow(field(element(model.subgraphs, number), which));
 }
 
-static bool has_composite(model_file model, const uint8_t *name, uint32_t first) {
+static bool has_name(model_file model, const uint8_t *name, uint32_t first) {
     for (uint32_t step = 0; step < model.count; step++) {
         const uint8_t *operators = vector_of(model, (first + step) % model.count, OPERATORS);
         for (uint32_t index = 0; index < word(operators); index++) {
@@ -38,37 +38,22 @@ static bool has_composite(model_file model, const uint8_t *name, uint32_t first)
             if (kind && *kind == COMPOSITE_OPTIONS && follow(field(follow(field(operator, OPTIONS)), NAME)) == name - 4)
                 return true;
         }
+        const uint8_t *tensors = vector_of(model, (first + step) % model.count, TENSORS);
+        for (uint32_t index = 0; index < word(tensors); index++)
+            if (follow(field(element(tensors, index), TENSOR_NAME)) == name - 4) return true;
     }
     return false;
 }
 
-/* The nearest that begins before `*start`, which moves there. Weights can hold another model, so callers check. */
-static model_file model_before(const uint8_t **start, const uint8_t *name) {
-    for (;;) {
-        *start -= 4;
-        if (memcmp(*start + 4, "TFL3", 4)) continue;
-        uint32_t root = word(*start);
-        if (root < 8 || root >= FURTHEST_ROOT || root >= name - *start) continue;
-        const uint8_t *subgraphs = follow(field(*start + root, SUBGRAPHS));
-        return (model_file){subgraphs, word(subgraphs)};
-    }
-}
-
 model_file model_file_around(const char *name, uint32_t number) {
-    for (const uint8_t *end = (const uint8_t *)name, *start = end - 4;;) {
-        model_file model = model_before(&start, end);
-        if (has_composite(model, end, number)) return model;
-    }
-}
-
-model_file model_file_of(const tflite_context *context, uint32_t number) {
-    size_t index = 0;
-    while (index < context->tensors_size && !(context->tensors[index].name && *context->tensors[index].name)) index++;
-    if (index == context->tensors_size) return (model_file){0};
-    for (const uint8_t *end = (const uint8_t *)context->tensors[index].name, *start = end - 4;;) {
-        model_file model = model_before(&start, end);
-        const uint8_t *tensors = number < model.count ? vector_of(model, number, TENSORS) : NULL;
-        if (index < word(tensors) && follow(field(element(tensors, index), TENSOR_NAME)) == end - 4) return model;
+    const uint8_t *end = (const uint8_t *)name;
+    for (const uint8_t *start = end - 8;; start -= 4) {
+        if (memcmp(start + 4, "TFL3", 4)) continue;
+        uint32_t root = word(start);
+        if (root < 8 || root >= FURTHEST_ROOT || root >= end - start) continue;
+        const uint8_t *subgraphs = follow(field(start + root, SUBGRAPHS));
+        model_file model = {subgraphs, word(subgraphs)};
+        if (has_name(model, end, number)) return model;
     }
 }
 

@@ -21,11 +21,8 @@ typedef struct {
     uint32_t node_count;
 } outline;
 
-/* From the name of a composite that is most likely in subgraph `number`. */
+/* From the name of a composite or a tensor that is most likely in subgraph `number`. */
 model_file model_file_around(const char *name, uint32_t number);
-
-/* From the name of one of the tensors of subgraph `number`. The count is 0 if none has a name. */
-model_file model_file_of(const tflite_context *context, uint32_t number);
 
 /* `number` must be below the model's count. */
 outline model_file_outline(model_file model, uint32_t number);

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import xxhash
 
 from ..caching import cached_property
+from ..errors import DelegateError
 from . import abi
 from .host import ABSENT, HostSubgraph
 from .library import built_library
@@ -146,7 +147,10 @@ class _Walk:
 
     @cached_property
     def _named_model(self) -> ModelFile | None:
-        return ModelFile.of(self._root)
+        try:
+            return ModelFile.of(self._root, _outputs_of(self._root))
+        except DelegateError:  # its nodes are no graph, which the walk is about to find
+            return None
 
     def _enqueue(self, model: ModelFile, called: int) -> None:
         if called not in self._queued and (outline := model.outline(called)):

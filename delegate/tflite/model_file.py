@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from . import abi
-from .host import HostSubgraph
+from .host import ABSENT, HostSubgraph
 
 _IDENTIFIER = int.from_bytes(b"TFL3", "little")  # a model's second word; the first is the offset of its root table
 _FURTHEST_ROOT = 4096  # builders write the root last, which puts it right behind those words
@@ -37,18 +37,17 @@ class ModelFile:
 
     @classmethod
     def around(cls, name: int, number: int) -> ModelFile:
-        """From the address of the name of a composite that is most likely in subgraph `number`."""
+        """From the address of the name of a composite or a tensor that is most likely in subgraph `number`."""
         # Weights can hold another model, so each start is checked.
-        return next(model for start in _starts_before(name) if (model := cls(start))._has_composite(name, number))
+        return next(model for start in _starts_before(name) if (model := cls(start))._has_name(name, number))
 
     @classmethod
-    def of(cls, subgraph: HostSubgraph) -> ModelFile | None:
-        """None if none of the subgraph's tensors has a name."""
-        index = next((index for index in range(subgraph.context.tensors_size) if subgraph.raw(index).name), None)
-        if index is None:
-            return None
-        name = ctypes.c_size_t.from_buffer(subgraph.raw(index), abi.Tensor.name.offset).value
-        return next(x for start in _starts_before(name) if (x := cls(start))._name_of(subgraph.number, index) == name)
+    def of(cls, subgraph: HostSubgraph, outputs: Container[int]) -> ModelFile | None:
+        """From the name of an inner tensor, if one has any. The host may rename a subgraph's inputs and outputs."""
+        for index in _inner_tensors(subgraph, outputs):
+            if (tensor := subgraph.raw(index)).name:
+                return cls.around(ctypes.c_size_t.from_buffer(tensor, abi.Tensor.name.offset).value, subgraph.number)
+        return None
 
     def __len__(self) -> int:
         return _length(self._subgraphs)
@@ -63,17 +62,22 @@ class ModelFile:
     def _vector(self, number: int, field: int) -> int:
         return _follow(_field(_element(self._subgraphs, number), field))
 
-    def _name_of(self, number: int, index: int) -> int:
-        tensors = self._vector(number, _TENSORS) if number < len(self) else 0
-        return _follow(_field(_element(tensors, index), _TENSOR_NAME)) + 4 if index < _length(tensors) else 0
-
-    def _has_composite(self, name: int, first: int) -> bool:
-        count = _length(self._subgraphs)
-        for step in range(count):
-            operators = self._vector((first + step) % count, _OPERATORS)
-            if any(_composite_name(_element(operators, index)) == name for index in range(_length(operators))):
-                return True
+    def _has_name(self, name: int, first: int) -> bool:
+        for step in range(len(self)):
+            for field, name_of in (_OPERATORS, _composite_name), (_TENSORS, _tensor_name):
+                tables = self._vector((first + step) % len(self), field)
+                if any(name_of(_element(tables, index)) == name for index in range(_length(tables))):
+                    return True
         return False
+
+
+def _inner_tensors(subgraph: HostSubgraph, outputs: Container[int]) -> Iterator[int]:
+    """The results that are not among `outputs`, and then the constants that nodes read."""
+    for index in subgraph.plan:
+        yield from (x for x in abi.read_ints(subgraph.raw_node(index)[0].outputs) if x != ABSENT and x not in outputs)
+    for index in subgraph.plan:
+        inputs = abi.read_ints(subgraph.raw_node(index)[0].inputs)
+        yield from (x for x in inputs if x != ABSENT and subgraph.is_read_only(x))
 
 
 def _starts_before(name: int) -> Iterator[int]:
@@ -87,6 +91,11 @@ def _starts_before(name: int) -> Iterator[int]:
             start = end + 4 * position - 4
             if 8 <= _word(start) < min(_FURTHEST_ROOT, name - start):
                 yield start
+
+
+def _tensor_name(tensor: int) -> int:
+    string = _follow(_field(tensor, _TENSOR_NAME))
+    return string and string + 4
 
 
 def _composite_name(operator: int) -> int:

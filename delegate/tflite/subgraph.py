@@ -84,7 +84,7 @@ class Subgraph(HostSubgraph):
         self.blockwise: dict[int, BlockwiseWeights] = {}
         """The same for the weights that have a scale for each block."""
         self._handles = {index for node in self.nodes.values() if node.op == "VAR_HANDLE" for index in node.outputs}
-        self._family = _Family(host)
+        self._family = _Family(host, None if self.flaw else self.outputs)
 
     @cached_property
     def producers(self) -> dict[int, HostNode]:
@@ -139,10 +139,11 @@ class Subgraph(HostSubgraph):
 
     def _model_file(self) -> ModelFile:
         family = self._family
-        family.around_tensor = family.around_tensor or ModelFile.of(family.root)
-        if family.around_tensor is None:
-            raise UnsupportedError("no tensor has a name, by which the subgraphs that it calls could be found")
-        return family.around_tensor
+        if family.model is None and family.outputs is not None:
+            family.model = ModelFile.of(family.root, family.outputs)
+        if family.model is None:
+            raise UnsupportedError("no inner tensor has a name, by which the subgraphs that it calls could be found")
+        return family.model
 
     def _callee(self, model: ModelFile, number: int, role: str) -> Callee:
         known = self._family.by_number
@@ -227,8 +228,11 @@ class _Family:
     """What a subgraph shares with all that it calls."""
 
     root: HostSubgraph
+    outputs: set[int] | None
+    """Those of the root, if they are known."""
     around_composite: ModelFile | None = None
-    around_tensor: ModelFile | None = None
+    model: ModelFile | None = None
+    """As found by a tensor's name. The fingerprint covers loops and branches only if that succeeds."""
     by_number: dict[int, Callee] = field(default_factory=dict)
     """Those that were read so far."""
     resources: Resources = field(default_factory=lambda: Resources("variables are ours only in a whole subgraph"))

@@ -98,7 +98,7 @@ def long_lstm(model):
     x, (node,) = model.nodes[0].inputs[0], model.nodes
     time = 0 if node.options.timeMajor else 1
     x.shape = (*x.shape[:time], 2**20, *x.shape[time + 1 :])
-    return BACKEND != "CpuRef" and "the limit is 4,096"
+    return BACKEND not in ("CpuRef", "CpuAcc") and "the limit is 4,096"
 
 
 MODELS = (

@@ -49,6 +49,20 @@ def test_a_stock_compiled_model_is_bit_exact(backend, capfd):
     assert "buffer requirements" not in capfd.readouterr().err
 
 
+@pytest.mark.only_on("CpuAcc")
+def test_a_branch_is_claimed_though_litert_renames_the_signatures_tensors(tmp_path):
+    main, branch = Model(), Model()
+    add(branch, x := branch.input(X.shape, FLOAT), x)
+    x = main.input(X.shape, FLOAT)
+    doubled = main.op("IF", [main.constant([True], "bool"), x], FLOAT, schema.IfOptionsT(1, 1))
+    y = add(main, doubled, doubled)
+    doubled.shape = y.shape = X.shape
+    signature = schema.SignatureDefT([schema.TensorMapT("x", x.index)], [schema.TensorMapT("y", y.index)], "serve", 0)
+    (tmp_path / "model.tflite").write_bytes(main.serialize(branch, signatures=[signature]))
+    model = delegate.compiled_model(tmp_path / "model.tflite")
+    assert (run(model, X), placement(model)) == (QUADRUPLED, ["CpuAcc"] * 2)
+
+
 def test_declined_nodes_stay_with_litert_and_both_get_the_threads(path, register, monkeypatch):
     seen = []
 

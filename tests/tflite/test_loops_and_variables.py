@@ -111,7 +111,7 @@ def test_a_loop_stays_with_the_host_if_its_body_cannot_be_had(name, host):
     runs = [[ints(3), floats(2, 3)]]
     assert "(MUL): excluded" in compare(scaling(2), Delegate([name], exclude_ops="MUL"), host, runs)["WHILE"]
     nameless = rewritten(scaling(2), lambda tensor: setattr(tensor, "name", None))
-    assert "no tensor has a name" in compare(nameless, Delegate([name]), host, runs)["WHILE"]
+    assert "no inner tensor has a name" in compare(nameless, Delegate([name]), host, runs)["WHILE"]
 
 
 @with_regions
@@ -121,7 +121,7 @@ def test_a_shape_that_holds_only_at_the_stored_extents_is_noticed(name, host):
         x = branch.input((1, 3), FLOAT, signature=(-1, 3))
         add(branch, x, x) if branch is then else reduce(branch, "SUM", x)
     inputs = [main.input((1,), BOOL), main.input((1, 3), FLOAT, signature=(-1, 3))]
-    main.op("IF", inputs, FLOAT, schema.IfOptionsT(1, 2))
+    main.op("NEG", [main.op("IF", inputs, FLOAT, schema.IfOptionsT(1, 2))], FLOAT)
     runs = [[np.array([choice]), floats(4, 3)] for choice in (True, False)]
     assert "one branch gives" in compare(main.serialize(then, otherwise), Delegate([name]), host, runs)["IF"]
 

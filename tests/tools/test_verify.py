@@ -87,6 +87,7 @@ def test_a_fault_inside_a_branch_is_found(plant, saved):
     main, branch = Model(), Model()
     options = schema.IfOptionsT(thenSubgraphIndex=1, elseSubgraphIndex=1)
     main.op("IF", [main.input((1,), Kind.of("bool")), main.input((8,), FLOAT)], FLOAT, options).shape = (8,)
+    main.op("RESHAPE", [main.nodes[0].outputs[0], main.constant([8])], FLOAT).shape = (8,)
     x = branch.input((8,), FLOAT)
     for _ in range(3):
         x = add(branch, x, x)
