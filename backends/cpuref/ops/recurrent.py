@@ -37,7 +37,7 @@ class _Step:
         self.values = dict(zip(node.inputs, arrays, strict=True))
 
     def product(self, x: Array, like: Tensor, weights: Tensor) -> Array:
-        return _product(x, self.values[weights], like, weights, self.op.asymmetric)
+        return gate_product(x, self.values[weights], like, weights, self.op.asymmetric)
 
     def bias(self, tensor: Tensor | None) -> Array | int:
         return 0 if tensor is None else self.values[tensor]
@@ -48,12 +48,12 @@ class _FloatStep(_Step):
         op, parts = self.op, self.parts
 
         def gate(name: str, cell: Array, function: Nonlinearity = "logistic") -> Array:
-            return _apply(function, self._gate(parts.gates[name], x, state, cell))
+            return apply_nonlinearity(function, self._gate(parts.gates[name], x, state, cell))
 
         forget = gate("forget", cell)
         admit = _ONE - forget if op.coupled else gate("input", cell)
         cell = _clip(forget * cell + admit * gate("cell", cell, op.activation), op.cell_clip)
-        hidden = gate("output", cell) * _apply(op.activation, cell)
+        hidden = gate("output", cell) * apply_nonlinearity(op.activation, cell)
         if parts.projection is None:
             return hidden, cell
         projected = self.product(hidden, parts.x, parts.projection) + self.bias(parts.projection_bias)
@@ -128,7 +128,7 @@ def svdf(
     node: Node[ops.Svdf], x: Array, state: Array, features: Array, times: Array, bias: Array | None = None
 ) -> tuple[Array, Array]:
     source, memory, feature_weights, time_weights = node.inputs[:4]
-    latest = _product(x, features, source, feature_weights, node.op.asymmetric)
+    latest = gate_product(x, features, source, feature_weights, node.op.asymmetric)
     if x.dtype == np.int8:
         latest = _int16(rescale(latest, _ratio(source.scale * feature_weights.scale, memory.scale)))
     history = np.concatenate([state.reshape(len(x), *times.shape)[..., 1:], latest[..., None]], axis=2)
@@ -138,11 +138,11 @@ def svdf(
         steps = rescale(wrap_int32(total), _ratio(memory.scale * time_weights.scale, node.output.scale))
         output = saturate(steps, node.output)
     else:
-        output = _apply(node.op.activation, total)
+        output = apply_nonlinearity(node.op.activation, total)
     return output, history.astype(state.dtype).reshape(state.shape)
 
 
-def _product(x: Array, weights: Array, x_tensor: Tensor, weights_tensor: Tensor, asymmetric: bool) -> Array:
+def gate_product(x: Array, weights: Array, x_tensor: Tensor, weights_tensor: Tensor, asymmetric: bool) -> Array:
     """Rows by [units, depth]: real values for a float `x`, and otherwise the integer sums."""
     rows, weights, step = factors(x, weights, x_tensor, weights_tensor, asymmetric)
     total = rows @ weights.T
@@ -153,7 +153,7 @@ def _real(weights: Array, tensor: Tensor) -> Array:
     return weights if weights.dtype == np.float32 else weights.astype(np.float32) * np.float32(tensor.scale)
 
 
-def _apply(function: Nonlinearity, x: Array) -> Array:
+def apply_nonlinearity(function: Nonlinearity, x: Array) -> Array:
     if isinstance(function, ops.Activation):
         return activate(x, function)
     return np.asarray(np.tanh(x) if function == "tanh" else _ONE / (_ONE + np.exp(-x)))

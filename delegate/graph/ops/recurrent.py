@@ -92,7 +92,7 @@ class Lstm(Op):
     def infer(self, *inputs: Tensor) -> tuple[TensorType, ...]:
         parts = self.unpack(inputs)
         x, first = parts.x, parts.gates["forget"]
-        _require_nonlinearity(self.activation)
+        require_nonlinearity(self.activation)
         require(min(self.cell_clip, self.projection_clip) >= 0, "a clip cannot be negative")
         require_rank(x, 2, 3)
         require_dtype(x, "float32", "int8")
@@ -103,16 +103,16 @@ class Lstm(Op):
         weights = "float32" if first.input_weights.dtype == "float32" and not integer else "int8"
         bias, peephole, norm = ("int32", "int16", "int16") if integer else ("float32", weights, "float32")
         for gate in parts.gates.values():
-            _require_parameter(gate.input_weights, (cells, x.shape[-1]), weights)
-            _require_parameter(gate.recurrent_weights, (cells, units), weights)
+            require_parameter(gate.input_weights, (cells, x.shape[-1]), weights)
+            require_parameter(gate.recurrent_weights, (cells, units), weights)
             for tensor, dtype in (gate.bias, bias), (gate.peephole, peephole), (gate.norm, norm):
-                _require_parameter(tensor, (cells,), dtype)
-        _require_parameter(parts.projection, (units, cells), weights)
-        _require_parameter(parts.projection_bias, (units,), bias)
+                require_parameter(tensor, (cells,), dtype)
+        require_parameter(parts.projection, (units, cells), weights)
+        require_parameter(parts.projection_bias, (units,), bias)
         require(parts.projection or units == cells, "without a projection there must be as many units as cells")
         batch = x.shape[-2 if self.time_major else 0]
-        _require_state(parts.output_state, batch * units, x.dtype.name)
-        _require_state(parts.cell_state, batch * cells, "int16" if integer else "float32")
+        require_state(parts.output_state, batch * units, x.dtype.name)
+        require_state(parts.cell_state, batch * cells, "int16" if integer else "float32")
         if integer:
             self._require_integer(parts)
         return parts.output_state.type.with_shape((*x.shape[:-1], units)), inputs[1].type, inputs[2].type
@@ -146,7 +146,7 @@ class Svdf(Op):
     def infer(
         self, x: Tensor, state: Tensor, features: Tensor, times: Tensor, bias: Tensor | None = None
     ) -> tuple[TensorType, ...]:
-        _require_nonlinearity(self.activation)
+        require_nonlinearity(self.activation)
         for tensor in x, features, times:
             require_rank(tensor, 2)
         require_dtype(x, "float32", "int8")
@@ -154,22 +154,22 @@ class Svdf(Op):
         require(depth and times.size, "the weights cannot be empty")
         require(self.rank > 0 and filters % self.rank == 0, f"the rank must divide the {filters} filters")
         weights = "float32" if features.dtype == "float32" and not integer else "int8"
-        _require_parameter(features, (filters, depth), weights)
-        _require_parameter(times, times.shape, "int16" if integer else weights)
-        _require_parameter(bias, (filters // self.rank,), "int32" if integer else "float32")
-        _require_state(state, batch * filters * memory, "int16" if integer else "float32")
+        require_parameter(features, (filters, depth), weights)
+        require_parameter(times, times.shape, "int16" if integer else weights)
+        require_parameter(bias, (filters // self.rank,), "int32" if integer else "float32")
+        require_state(state, batch * filters * memory, "int16" if integer else "float32")
         if integer:
             require_quantized(x)
             require(self.activation == Activation.NONE, "an int8 SVDF has no activation")
         return x.type.with_shape((batch, filters // self.rank)), state.type
 
 
-def _require_nonlinearity(function: Nonlinearity) -> None:
+def require_nonlinearity(function: Nonlinearity) -> None:
     known = isinstance(function, Activation) or function in ("tanh", "logistic")
     require(known, f"the activation must be an Activation, 'tanh' or 'logistic', not {function!r}")
 
 
-def _require_parameter(tensor: Tensor | None, shape: Shape, dtype: str) -> None:
+def require_parameter(tensor: Tensor | None, shape: Shape, dtype: str) -> None:
     if tensor is None:
         return
     require_dtype(tensor, dtype)
@@ -179,7 +179,7 @@ def _require_parameter(tensor: Tensor | None, shape: Shape, dtype: str) -> None:
         require(not tensor.zero_point, f"{tensor.name!r} must have a zero point of 0")
 
 
-def _require_state(tensor: Tensor, size: int, dtype: str) -> None:
+def require_state(tensor: Tensor, size: int, dtype: str) -> None:
     require_dtype(tensor, dtype)
     require(tensor.size == size, f"the state {tensor.name!r} must have {size} elements")
     if dtype != "float32":

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..op import Op, require, require_dtype, require_rank
 from ..types import Tensor, TensorType
-from .recurrent import Nonlinearity, _require_nonlinearity, _require_parameter, _require_state
+from .recurrent import Nonlinearity, require_nonlinearity, require_parameter, require_state
 
 __all__ = ["Rnn"]
 
@@ -22,11 +22,11 @@ class Rnn(Op):
     """Whether dynamic-range rows are given a zero point."""
 
     def infer(self, x: Tensor, state: Tensor, weights: Tensor) -> tuple[TensorType, TensorType]:
-        _require_nonlinearity(self.activation)
+        require_nonlinearity(self.activation)
         require_dtype(x, "float32")
         require_rank(x, 3)
         _, batch, units = x.shape
         require(units, "the weights cannot be empty")
-        _require_parameter(weights, (units, units), "float32" if weights.dtype == "float32" else "int8")
-        _require_state(state, batch * units, "float32")
+        require_parameter(weights, (units, units), "float32" if weights.dtype == "float32" else "int8")
+        require_state(state, batch * units, "float32")
         return x.type, state.type

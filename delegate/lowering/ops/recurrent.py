@@ -52,7 +52,7 @@ def lstm(builder: Builder, node: Node[ops.Lstm]) -> None:
     builder.bind(node.outputs[2], cell)
 
 
-class _Dense:
+class StackedWeights:
     """Matrices [units, depth] that multiply the same rows, stacked into one."""
 
     def __init__(self, builder: Builder, matrices: Sequence[Tensor], asymmetric: bool) -> None:
@@ -74,9 +74,9 @@ class _Cell(ABC):
         self.builder, self.op, self.output = builder, node.op, node.output
         self.parts = parts = node.op.unpack(node.inputs)
         each = parts.gates.values()
-        self.input_weights = _Dense(builder, [gate.input_weights for gate in each], node.op.asymmetric)
-        self.recurrent_weights = _Dense(builder, [gate.recurrent_weights for gate in each], node.op.asymmetric)
-        self.projection = _Dense(builder, [parts.projection], node.op.asymmetric) if parts.projection else None
+        self.input_weights = StackedWeights(builder, [gate.input_weights for gate in each], node.op.asymmetric)
+        self.recurrent_weights = StackedWeights(builder, [gate.recurrent_weights for gate in each], node.op.asymmetric)
+        self.projection = StackedWeights(builder, [parts.projection], node.op.asymmetric) if parts.projection else None
 
     def input_sums(self, rows: View) -> Expr:
         total = self.input_weights(rows, self.parts.x)
@@ -120,11 +120,13 @@ class _FloatCell(_Cell):
     def next_cell(self, sums: dict[str, View], cell: View) -> Expr:
         forget = call("logistic", self._gate("forget", sums["forget"], cell))
         admit = 1 - forget if self.op.coupled else call("logistic", self._gate("input", sums["input"], cell))
-        candidate = _apply(self.op.activation, self._gate("cell", sums["cell"], cell))
+        candidate = apply_nonlinearity(self.op.activation, self._gate("cell", sums["cell"], cell))
         return _clip(forget * Load(cell) + admit * candidate, self.op.cell_clip)
 
     def next_state(self, output_sums: View, cell: View) -> Expr:
-        hidden = call("logistic", self._gate("output", output_sums, cell)) * _apply(self.op.activation, Load(cell))
+        hidden = call("logistic", self._gate("output", output_sums, cell)) * apply_nonlinearity(
+            self.op.activation, Load(cell)
+        )
         return _clip(self.projection_sums(cell, hidden), self.op.projection_clip) if self.projection else hidden
 
     def _gate(self, name: str, sums: View, cell: View) -> Expr:
@@ -177,7 +179,7 @@ class _IntegerCell(_Cell):
     def _gate_scales(self) -> tuple[float, ...]:
         return self.op.gate_scales or (2**-12,) * len(self.op.gates)
 
-    def _to_gates(self, weights: _Dense, rows: Tensor) -> Array:
+    def _to_gates(self, weights: StackedWeights, rows: Tensor) -> Array:
         return _ratio(weights.scales * rows.scale, np.repeat(self._gate_scales, self.parts.cells))
 
     def _gate(self, name: str, sums: View, cell: View) -> Expr:
@@ -207,7 +209,7 @@ def svdf(builder: Builder, node: Node[ops.Svdf]) -> None:
     x, state, features, times, *biases = node.inputs
     output, integer, (filters, memory) = node.output, x.dtype == np.int8, times.shape
     shape = (x.shape[0], filters, memory)
-    latest = _Dense(builder, [features], node.op.asymmetric)(builder.view(x), x)
+    latest = StackedWeights(builder, [features], node.op.asymmetric)(builder.view(x), x)
     if integer:
         latest = _int16(rescale(latest, _ratio(x.scale * features.scale, state.scale))).cast(np.int16)
     before, history = builder.reshape(builder.view(state), shape), View.empty(shape, state.dtype)
@@ -224,7 +226,7 @@ def svdf(builder: Builder, node: Node[ops.Svdf]) -> None:
     if integer:
         builder.define(output, saturate(rescale(total, _ratio(state.scale * times.scale, output.scale)), output))
     else:
-        builder.define(output, _apply(node.op.activation, total))
+        builder.define(output, apply_nonlinearity(node.op.activation, total))
 
 
 def _stack(builder: Builder, tensors: Sequence[Tensor]) -> View:
@@ -245,7 +247,7 @@ def _real(weights: Expr, tensor: Tensor) -> Expr:
     return weights if tensor.quantization is None else weights.cast(np.float32) * constant(tensor.scale, np.float32)
 
 
-def _apply(function: Nonlinearity, x: Expr) -> Expr:
+def apply_nonlinearity(function: Nonlinearity, x: Expr) -> Expr:
     return activate(x, function) if isinstance(function, ops.Activation) else call(function, x)
 
 

@@ -9,17 +9,19 @@ from ..builder import Builder, lowers
 from ..expr import Load
 from ..recurrence import over_time
 from ..view import View
-from .recurrent import _apply, _Dense
+from .recurrent import StackedWeights, apply_nonlinearity
 
 
 @lowers(ops.Rnn)
 def rnn(builder: Builder, node: Node[ops.Rnn]) -> None:
     x, first, weights = node.inputs
-    product = _Dense(builder, [weights], node.op.asymmetric)
+    product = StackedWeights(builder, [weights], node.op.asymmetric)
 
     def step(rows: Sequence[View], before: Sequence[View]) -> tuple[list[View], list[View]]:
         (share,), (state,) = rows, before
-        state = builder.compute(state.shape, _apply(node.op.activation, Load(share) + product(state, first)))
+        state = builder.compute(
+            state.shape, apply_nonlinearity(node.op.activation, Load(share) + product(state, first))
+        )
         return [state], [state]
 
     state = builder.reshape(builder.view(first), x.shape[1:])

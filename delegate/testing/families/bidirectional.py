@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ..case import cases
 from ..model import Model, ModelTensor
-from .recurrent import TOLERANCE, _bias, _weights
+from .recurrent import TOLERANCE, random_bias, random_weights
 from .simple_recurrent import FLOAT, FLOAT_SCHEMES, rnn_inputs
 from .weighted import Scheme
 
@@ -20,7 +20,7 @@ def bidirectional_rnn(model: Model, scheme: Scheme) -> None:
         merge = asymmetric = has_weights
         time_major = scheme.weights == "float32" and not has_weights  # LiteRT's is at fault for int8 weights
         layers = [x for units in (17, 4) for x in rnn_inputs(model, scheme, SHAPE[time_major], SHAPE[-1], units)]
-        more = [_weights(model, scheme, (units, SHAPE[-1])) if has_weights else None for units in (17, 4)]
+        more = [random_weights(model, scheme, (units, SHAPE[-1])) if has_weights else None for units in (17, 4)]
         inputs = [scheme.input(model, SHAPE), *layers, scheme.input(model, SHAPE), *more]
         options = schema.BidirectionalSequenceRNNOptionsT(time_major, TANH, merge, asymmetric)
         model.node("BIDIRECTIONAL_SEQUENCE_RNN", inputs, [FLOAT] * (2 - merge), options)
@@ -37,15 +37,18 @@ def bidirectional_lstm(model: Model, scheme: Scheme, variant: str) -> None:
     for backward in 0, 1:
         shift = 17 * backward
         for gate in range(is_rich, 4):
-            inputs[shift + 1 + gate] = _weights(model, scheme, (cells, SHAPE[-1]))
-            inputs[shift + 5 + gate] = _weights(model, scheme, (cells, units))
-            inputs[shift + 12 + gate] = _bias(model, scheme, cells, 0)
+            inputs[shift + 1 + gate] = random_weights(model, scheme, (cells, SHAPE[-1]))
+            inputs[shift + 5 + gate] = random_weights(model, scheme, (cells, units))
+            inputs[shift + 12 + gate] = random_bias(model, scheme, cells, 0)
             if is_rich and gate != 2:
-                inputs[shift + 9 + min(gate, 2)] = _weights(model, scheme, (cells,))
+                inputs[shift + 9 + min(gate, 2)] = random_weights(model, scheme, (cells,))
             if is_rich and scheme.weights == "float32":
-                inputs[40 + 4 * backward + gate] = _weights(model, scheme, (cells, SHAPE[-1]))
+                inputs[40 + 4 * backward + gate] = random_weights(model, scheme, (cells, SHAPE[-1]))
         if is_rich:
-            inputs[shift + 16 : shift + 18] = _weights(model, scheme, (units, cells)), _bias(model, scheme, units, 0)
+            inputs[shift + 16 : shift + 18] = (
+                random_weights(model, scheme, (units, cells)),
+                random_bias(model, scheme, units, 0),
+            )
         for position, size in enumerate((units, cells), 35 + 2 * backward):
             inputs[position] = model.tensor((batch, size), FLOAT, variable=True)
     options = schema.BidirectionalSequenceLSTMOptionsT(TANH, 0.7 * is_rich, 0.5 * is_rich, is_rich, is_rich, is_rich)

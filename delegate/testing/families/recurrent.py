@@ -47,12 +47,12 @@ LAYERS = {
 }
 
 
-def _weights(model: Model, scheme: Scheme, shape: Shape, constant: bool = True) -> ModelTensor:
+def random_weights(model: Model, scheme: Scheme, shape: Shape, constant: bool = True) -> ModelTensor:
     make = model.random_constant if constant else model.input
     return make(shape, scheme.weight_kind(model, shape, 0))
 
 
-def _bias(model: Model, scheme: Scheme, size: int, reach: int) -> ModelTensor:
+def random_bias(model: Model, scheme: Scheme, size: int, reach: int) -> ModelTensor:
     """`reach` is that of an integer one."""
     limit = 1 if scheme.bias == "float32" else reach
     return model.random_constant((size,), Kind(np.dtype(scheme.bias), None, -limit, limit))
@@ -70,15 +70,15 @@ def lstm(model: Model, scheme: Scheme, layer: Layer) -> None:
 
     inputs: list[ModelTensor | None] = [scheme.input(model, layer.x), *[None] * 23]
     for gate in range(layer.coupled, 4):
-        inputs[1 + gate] = _weights(model, scheme, (cells, layer.x[-1]), constant)
-        inputs[5 + gate] = _weights(model, scheme, (cells, units), constant)
-        inputs[12 + gate] = _bias(model, scheme, cells, 10**7 if layer.layer_norm else 5000)
+        inputs[1 + gate] = random_weights(model, scheme, (cells, layer.x[-1]), constant)
+        inputs[5 + gate] = random_weights(model, scheme, (cells, units), constant)
+        inputs[12 + gate] = random_bias(model, scheme, cells, 10**7 if layer.layer_norm else 5000)
         if layer.peephole and gate != 2:
-            inputs[9 + min(gate, 2)] = _weights(model, vector_scheme, (cells,))
+            inputs[9 + min(gate, 2)] = random_weights(model, vector_scheme, (cells,))
         if layer.layer_norm:
             inputs[20 + gate] = model.random_constant((cells,), norm)
     if layer.units:
-        inputs[16:18] = _weights(model, scheme, (units, cells)), _bias(model, scheme, units, 5000)
+        inputs[16:18] = random_weights(model, scheme, (units, cells)), random_bias(model, scheme, units, 5000)
     inputs[18] = model.tensor((batch, units), output, variable=True)
     inputs[19] = model.tensor((batch, cells), cell, variable=True)
 
@@ -104,9 +104,9 @@ def svdf(model: Model, scheme: Scheme) -> None:
         filters, state = units * rank, Kind.of("int16" if integer else "float32", -40, 40)
         inputs = [
             scheme.input(model, (batch, 19)),
-            _weights(model, scheme, (filters, 19)),
-            _weights(model, replace(scheme, weights="int16") if integer else scheme, (filters, memory)),
-            _bias(model, scheme, units, 10**7) if rank > 1 else None,
+            random_weights(model, scheme, (filters, 19)),
+            random_weights(model, replace(scheme, weights="int16") if integer else scheme, (filters, memory)),
+            random_bias(model, scheme, units, 10**7) if rank > 1 else None,
             model.tensor((batch, filters * memory), state, variable=True),
         ]
         function = getattr(schema.ActivationFunctionType, "RELU" if integer else activation)

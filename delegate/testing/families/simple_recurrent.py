@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ..case import cases
 from ..model import Kind, Model, ModelTensor
-from .recurrent import RECURRENT, TOLERANCE, _bias, _weights
+from .recurrent import RECURRENT, TOLERANCE, random_bias, random_weights
 from .weighted import Scheme
 
 FLOAT = Kind.of("float32")
@@ -15,8 +15,8 @@ FLOAT_SCHEMES = {name: RECURRENT[name] for name in ("float32", "dynamic_range")}
 
 def rnn_inputs(model: Model, scheme: Scheme, batch: int, depth: int, units: int) -> list[ModelTensor]:
     """The weights, the recurrent weights, the bias and the state."""
-    weights = [_weights(model, scheme, (units, columns)) for columns in (depth, units)]
-    return [*weights, _bias(model, scheme, units, 0), model.tensor((batch, units), FLOAT, variable=True)]
+    weights = [random_weights(model, scheme, (units, columns)) for columns in (depth, units)]
+    return [*weights, random_bias(model, scheme, units, 0), model.tensor((batch, units), FLOAT, variable=True)]
 
 
 @cases(scheme=FLOAT_SCHEMES)

@@ -11,7 +11,7 @@ from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require, require_dtype, require_rank
 from ..importer import Source, imports
-from .recurrent import _nonlinearity
+from .recurrent import read_nonlinearity
 from .simple_recurrent import rnn_layer
 from .weighted import signed
 
@@ -61,7 +61,7 @@ def bidirectional_lstm(node: Source) -> Sequence[Tensor]:
     def layer(backward: bool, x: Tensor, second: Tensor | None) -> Tensor:
         shift, states = _BACKWARD_SHIFT * backward, (_STATES + 2 * backward, _STATES + 2 * backward + 1)
         op = ops.Lstm(
-            _nonlinearity(options.activation),
+            read_nonlinearity(options.activation),
             coupled=not node.has_input(shift + _GATES["input"][0]),
             peephole=node.has_input(shift + _GATES["output"][3]),
             cell_clip=options.cell_clip,

@@ -69,7 +69,7 @@ def sequence_lstm(node: Source) -> Sequence[Tensor]:
 
 def _lstm(node: Source, options: Structure, time_major: bool) -> Sequence[Tensor]:
     op = ops.Lstm(
-        _nonlinearity(options.activation),
+        read_nonlinearity(options.activation),
         coupled=not node.has_input(_INPUT_GATE),
         peephole=node.has_input(_PEEPHOLE),
         layer_norm=node.has_input(_NORM),
@@ -107,7 +107,7 @@ def _with_intermediates(node: Source, op: ops.Lstm) -> ops.Lstm:
 @imports("SVDF", newest_version=4)
 def svdf(node: Source) -> Sequence[Tensor]:
     options, x = node.options(SvdfOptions), node.input(0)
-    function = _nonlinearity(options.activation)
+    function = read_nonlinearity(options.activation)
     if x.dtype == np.int8:
         if function != ops.Activation.RELU:
             raise UnsupportedError("an int8 SVDF must declare a ReLU")
@@ -119,5 +119,5 @@ def svdf(node: Source) -> Sequence[Tensor]:
     return [output]
 
 
-def _nonlinearity(code: int) -> Nonlinearity:
+def read_nonlinearity(code: int) -> Nonlinearity:
     return _CURVES[code] if code in _CURVES else activation(code)

@@ -6,7 +6,7 @@ from ctypes import Structure, c_bool, c_int
 from ...graph import Tensor, ops
 from ...graph.op import require_dtype, require_rank
 from ..importer import Source, imports
-from .recurrent import _nonlinearity
+from .recurrent import read_nonlinearity
 from .weighted import signed
 
 
@@ -53,7 +53,7 @@ def rnn_layer(
     shares = product(x, weights, bias)
     if second:
         shares = node.step(ops.Add(), shares, product(*second))
-    op = ops.Rnn(_nonlinearity(options.activation), asymmetric)
+    op = ops.Rnn(read_nonlinearity(options.activation), asymmetric)
     states, last = node.apply(op, swapped(shares), state, recurrent, only_output=0)
     node.update(first + 3, last)
     return swapped(states)
