@@ -69,11 +69,12 @@ def test_an_inlined_decomposition_is_not_judged_again(backend):
 
 def test_the_decomposition_of_a_declined_composite_is_delegated(backend):
     def build(body, a, b):
-        subtract(body, body.op("STABLEHLO_MAXIMUM", [a, b], FLOAT), b)
+        ignored_by_litert = schema.AddOptionsT(schema.ActivationFunctionType.SIGN_BIT)
+        subtract(body, body.op("ADD", [a, b], FLOAT, ignored_by_litert), b)
 
     content = calling(build).serialize()
-    assert refusal(content) == "node 1/0 (STABLEHLO_MAXIMUM): STABLEHLO_MAXIMUM is not supported"
-    assert outcome(content, backend) == ((np.maximum(X, Y) - Y).tolist(), {"0": None, "1/0": None, "1/1": backend})
+    assert refusal(content) == "node 1/0 (ADD): the fused activation 5 is not a clamp"
+    assert outcome(content, backend) == (X.tolist(), {"0": None, "1/0": None, "1/1": backend})
 
 
 @pytest.mark.parametrize("options", [{"exclude_ops": "SUB"}, {"exclude_nodes": "1/1"}], ids=str)
