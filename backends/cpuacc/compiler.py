@@ -6,7 +6,7 @@ import math
 
 from delegate.backend import Blob
 from delegate.graph import Graph
-from delegate.lowering import Attention, BlockwiseMatMul, Compaction, Suppression, lower
+from delegate.lowering import Attention, BlockwiseMatMul, Compaction, Conv, DepthwiseConv, Suppression, lower
 from delegate.lowering.optional import CombiningScatter, FirstEquals
 from delegate.lowering.regions import Branch, Loop, has_regions, map_blocks
 
@@ -18,7 +18,18 @@ from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare
 from .target import Target
 
-OPTIONAL_PRIMITIVES = (Attention, BlockwiseMatMul, CombiningScatter, Compaction, FirstEquals, Suppression, Loop, Branch)
+OPTIONAL_PRIMITIVES = (
+    Attention,
+    BlockwiseMatMul,
+    CombiningScatter,
+    Compaction,
+    FirstEquals,
+    Suppression,
+    Loop,
+    Branch,
+    Conv,
+    DepthwiseConv,
+)
 
 
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:

@@ -11,11 +11,12 @@ from ..errors import UnsupportedError
 from ..graph.ops.scattering import Combination
 from .builder import Builder, constant, element, placed, position, spread
 from .expr import Accumulator, Constant, Expr, Load, call, maximum, minimum, select
-from .primitives import Contraction, MatMul, Primitive, Reduce, Scan, Scatter, TopK, identity
+from .primitives import Contraction, Conv, DepthwiseConv, MatMul, Primitive, Reduce, Scan, Scatter, TopK, identity
 from .recurrence import Recurrence, emit_as_loop, emit_unrolled
 from .regions import Loop, Region
 from .suppression import Suppression, expand_suppression
 from .view import View
+from .windows import sum_without_padding
 
 LOWEST_FLOAT = float(np.finfo(np.float32).min)
 _FEWEST_LOOPED_STEPS = 33  # a turn costs some 35 ns, which a small layer notices, and so few are quickly unrolled
@@ -113,6 +114,8 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
                 _expand_attention(builder, primitive)
             case BlockwiseMatMul() if BlockwiseMatMul not in keep:
                 _expand_blockwise(builder, primitive)
+            case Conv() | DepthwiseConv() if primitive.must_skip_padding and type(primitive) not in keep:
+                _expand_convolution(builder, primitive)
             case Compaction() if Compaction not in keep:
                 _expand_compaction(builder, primitive)
             case Suppression() if Suppression not in keep:
@@ -169,6 +172,13 @@ def _expand_blockwise(builder: Builder, product: BlockwiseMatMul) -> None:
     body = (x * weights).cast(np.float32) * Load(product.scales.split_axis(1, blocks, 1, 1))
     body = spread(body, (*product.output.shape, *extents))
     builder.emit(Reduce(output=product.output, value=product.value, kind="sum", extents=extents, body=body))
+
+
+def _expand_convolution(builder: Builder, conv: Conv | DepthwiseConv) -> None:
+    """A backend that does not name these in `keep` may pad with zeros, which an infinite weight makes NaN."""
+    margins = [(window.before, window.after(n)) for window, n in zip(conv.windows, conv.input.shape[1:3], strict=True)]
+    padded = builder.pad(conv.input, [(0, 0), *margins, (0, 0)], Constant(0, conv.input.dtype))
+    builder.emit(sum_without_padding(conv, padded))
 
 
 def _expand_compaction(builder: Builder, compaction: Compaction) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +14,7 @@ from delegate.graph.ops import Window
 from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, MatMul, Reduce, View, transform
 from delegate.lowering.expr import map_views
 from delegate.lowering.primitives import Contraction
+from delegate.lowering.windows import window_view
 
 from ..codegen.instructions import BFLOAT16, Dot
 from ..codegen.vector import FLOAT32, INT32
@@ -34,15 +34,6 @@ class Redo(Reduce):
 
 def contraction_fields(contraction: Contraction) -> dict[str, Any]:
     return {field.name: getattr(contraction, field.name) for field in dataclasses.fields(Contraction)}
-
-
-def window_view(image: View, windows: Sequence[Window]) -> View:
-    """[N, rows, columns, C, window's rows, window's columns] of an image that has its padding."""
-    (rows, columns), (item, row, column, channel) = windows, image.strides
-    return image.restride(
-        (image.shape[0], rows.outputs, columns.outputs, image.shape[3], rows.size, columns.size),
-        (item, row * rows.stride, column * columns.stride, channel, row * rows.dilation, column * columns.dilation),
-    )
 
 
 def winograd_size(conv: Contraction) -> int:

@@ -32,6 +32,7 @@ from delegate.lowering import (
 )
 from delegate.lowering.expr import select
 from delegate.lowering.primitives import Contraction, identity
+from delegate.lowering.windows import window_view
 
 from ..codegen.instructions import BFLOAT16
 from ..codegen.vector import FLOAT32, INT16, INT32, INT64
@@ -42,7 +43,7 @@ from ..target import Target
 from .attention import emit_attention
 from .batches import constant_bytes
 from .blockwise import PackedProduct
-from .contractions import contraction_fields, emit_product, window_view
+from .contractions import contraction_fields, emit_product
 from .dots import Dots, without_repeats
 from .infinite_weights import emit_redo, tap_weights
 from .short_rows import with_long_rows

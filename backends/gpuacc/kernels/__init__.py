@@ -16,8 +16,8 @@ from .kernel import Kernel
 
 __all__ = ["KEPT", "Kernel", "kernel_for", "prepare"]
 
-KEPT = (lowering.Attention, lowering.BlockwiseMatMul, CombiningScatter)
-"""The optional primitives that have kernels."""
+KEPT = (lowering.Attention, lowering.BlockwiseMatMul, CombiningScatter, lowering.Conv, lowering.DepthwiseConv)
+"""The optional primitives that have kernels, and the convolutions, whose kernels can skip their padding."""
 
 _REWRITES: dict[type[Primitive], Callable[[Any, Target], Iterable[Primitive]]] = {
     lowering.Map: elementwise.rewrite,
