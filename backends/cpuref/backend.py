@@ -16,11 +16,13 @@ class CpuRef(Backend):
     wants_simplified_graphs = False  # so that it can catch a faulty rewrite
 
     def supports(self, node: Node[Any]) -> Support:
-        from .interpreter import has_reference
+        from . import ops  # noqa: F401  (fills REFERENCES)
+        from .table import REFERENCES
 
-        return Support.yes() if has_reference(node) else Support.no(f"no reference for {node.op.name}")
+        return Support.yes() if type(node.op) in REFERENCES else Support.no(f"no reference for {node.op.name}")
 
     def compile(self, graph: Graph) -> Workload:
+        from . import ops  # noqa: F401
         from .interpreter import Interpreter
 
         return Interpreter(graph)

@@ -12,12 +12,7 @@ from delegate.backend import Timing, Workload
 from delegate.errors import ExecutionError
 from delegate.graph import Array, Graph, Node, Tensor
 
-from . import ops  # noqa: F401  (fills REFERENCES)
 from .table import REFERENCES
-
-
-def has_reference(node: Node[Any]) -> bool:
-    return type(node.op) in REFERENCES
 
 
 class Interpreter(Workload):

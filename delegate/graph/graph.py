@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..dtypes import as_dtype
 from ..errors import GraphError
+from ..text import printable
 from .op import Op
-from .printing import format_graph
+from .printing import Labels, attributes
 from .types import Quantization, Tensor, TensorType
 
 OpT_co = TypeVar("OpT_co", bound=Op, covariant=True)
@@ -172,7 +173,20 @@ class Graph:
         return Graph.of(inputs, reversed(nodes), outputs)
 
     def __str__(self) -> str:
-        return format_graph(self)
+        """One line for each node, with the graphs of a loop or a branch indented below it."""
+        labels = Labels()
+        lines = [f"input {labels.declare(tensor, name)}" for name, tensor in self.inputs.items()]
+        for node in self.nodes:
+            graphs = {role: value for role, value in vars(node.op).items() if isinstance(value, Graph)}
+            arguments = ", ".join([*map(labels.mention, node.inputs), *attributes(node.op, besides=graphs)])
+            results = ", ".join(labels.declare(tensor, tensor.name) for tensor in node.outputs)
+            lines.append(f"{results} = {node.op.name}({arguments})")
+            for role, inner in graphs.items():
+                lines += f"  {role}:", *(f"    {line}" for line in str(inner).split("\n"))
+        for name, tensor in self.outputs.items():
+            rows = f"[:{labels.mention(self.lengths[name])}]" if name in self.lengths else ""
+            lines.append(f"output {name} = {labels.mention(tensor)}{rows}")
+        return "\n".join(map(printable, lines))
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.nodes)} nodes from {list(self.inputs)} to {list(self.outputs)}>"

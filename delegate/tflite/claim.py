@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from ..backend import Backend, Options
@@ -22,48 +21,10 @@ from .inlining import UnsteadyShapesError
 from .patterns import claim_patterns
 from .resources import VARIABLE_OPS, find_resources
 from .subgraph import HostNode, OpenExtents, Resources, Subgraph, builtin_names
+from .verdict import Verdict
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
 _OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
-_SETS = ("read", "static", "measured", "carried")
-
-
-@dataclass
-class Verdict:
-    backend: str | None = None
-    reasons: dict[str, str] = field(default_factory=dict)
-    folded: bool = False
-    constant: bool = False
-    """Folded from the model's constants alone, whatever the shapes."""
-    invalid: bool = False
-    trimmed: bool = False
-    read: set[int] = field(default_factory=set)
-    static: set[int] = field(default_factory=set)
-    measured: set[int] = field(default_factory=set)
-    barred: Mapping[str, str] = field(default_factory=dict)
-    """The backends that the options keep the node off, with the reasons."""
-    placements: Mapping[Node[Any], Placement] = field(default_factory=dict)
-    """Those of the graph nodes that the node became."""
-    pattern: tuple[int, ...] = ()
-    """The indices of the nodes that are claimed together, this one among them."""
-    unsteady: bool = False
-    """Whether it was declined since shapes change from one call of its callees to the next."""
-    carried: set[int] = field(default_factory=set)
-
-    def place(self, placements: Mapping[Node[Any], Placement]) -> None:
-        self.placements = placements
-        self.backend, self.reasons = combine(list(placements.values()))
-
-    def to_row(self) -> dict[str, Any]:
-        """For JSON, without the placements."""
-        fields = {name: sorted(value) if name in _SETS else value for name, value in vars(self).items()}
-        del fields["placements"]
-        return fields
-
-    @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> Verdict:
-        fields = {name: value for name, value in row.items() if name in cls.__dataclass_fields__}
-        return cls(**{**fields, **{name: set(row[name]) for name in _SETS}})
 
 
 def known_ops() -> list[str]:
@@ -148,13 +109,6 @@ def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[i
             shape_known[output] = wave
             value_known[output] = wave + (not verdict.folded)
     return numbers
-
-
-def combine(placements: Sequence[Placement]) -> tuple[str | None, dict[str, str]]:
-    """The backend and the reasons for a TFLite node that became one or more graph nodes."""
-    reasons = {who: reason for placement in placements for who, reason in placement.reasons.items()}
-    names = [placement.backend.name for placement in placements if placement.backend]
-    return (names[-1] if len(names) == len(placements) else None), reasons
 
 
 def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:

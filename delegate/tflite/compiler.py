@@ -11,7 +11,7 @@ from ..graph import Tensor, TensorType, Varying
 from ..runtime.compilation import Compilation
 from ..runtime.partition_cache import to_json
 from ..runtime.support import CHECK_RAISED
-from .claim import Verdict, combine, judge, judge_alone, node_name, waves
+from .claim import judge, judge_alone, node_name, waves
 from .claim_record import ClaimRecord, Move, Partition
 from .compiled import CompiledPartition
 from .economy import runs_loops
@@ -20,6 +20,7 @@ from .importer import Importer, Source
 from .patterns import pattern_inputs
 from .resources import find_resources
 from .subgraph import HostNode, Subgraph
+from .verdict import Verdict, combine
 
 
 class Graphs(NamedTuple):

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from ..backend import Backend
 from ..graph import Graph, Tensor, ops
 from ..runtime.support import ask
 from .host import ABSENT
 from .subgraph import Subgraph
-
-if TYPE_CHECKING:
-    from .claim import Verdict
+from .verdict import Verdict
 
 STRANDED = "it is one of a few scalar ops among nodes that stay with the interpreter, which runs them faster"
 _A_FEW = 4

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..backend import Backend
 from ..graph import Graph, Node
@@ -12,9 +12,7 @@ from ..runtime.placement import is_open, matched
 from .host import ABSENT
 from .importer import Importer
 from .subgraph import Subgraph
-
-if TYPE_CHECKING:
-    from .claim import Verdict
+from .verdict import Verdict
 
 
 def claim_patterns(

@@ -8,6 +8,7 @@ import numpy as np
 
 from delegate.graph import Array, Graph, Node, ops
 
+from ..interpreter import Interpreter
 from ..table import reference
 
 
@@ -24,8 +25,6 @@ def if_(node: Node[ops.If], choice: Array, *operands: Array) -> tuple[Array, ...
 
 
 def _call(graph: Graph, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    from ..interpreter import Interpreter  # which imports this file
-
     outputs = tuple(np.empty(tensor.shape, tensor.dtype) for tensor in graph.outputs.values())
     Interpreter(graph).run(inputs, outputs)
     return outputs

@@ -1,6 +1,7 @@
 """From LLVM text to machine code that is plain data, and from that data to addresses that can be called."""
 
 from .image import Image, MappedCode
-from .objects import Machine, compile_image, host_architecture
+from .machine import Machine, host_architecture
+from .objects import compile_image
 
 __all__ = ["Image", "Machine", "MappedCode", "compile_image", "host_architecture"]

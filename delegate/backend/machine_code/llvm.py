@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from .llvm_lock import call_uninterrupted
-from .objects import Machine
+from .machine import Machine
 
 _MOST_THREADS = 8  # parsing takes turns, so more would only wait
 
