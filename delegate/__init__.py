@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from .errors import (
+    BackendError,
     BackendUnavailableError,
     BackendWarning,
     DelegateError,
@@ -42,6 +43,7 @@ else:
 
 
 __all__ = [
+    "BackendError",
     "BackendUnavailableError",
     "BackendWarning",
     "Delegate",

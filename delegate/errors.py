@@ -17,6 +17,10 @@ class BackendUnavailableError(DelegateError):
     """A backend cannot work on this machine. The message names the cure."""
 
 
+class BackendError(DelegateError):
+    """A backend failed to compile or to run nodes that it supports. The message names both."""
+
+
 class OptionError(DelegateError):
     """An unknown option or backend, or a value that an option does not take."""
 
@@ -31,3 +35,15 @@ class InputError(DelegateError):
 
 class BackendWarning(UserWarning):
     """A backend was passed over because it cannot work here or is at fault. The message names it."""
+
+
+def describe_error(error: BaseException) -> str:
+    """Ours speak for themselves, and any other is told by its type."""
+    kind = "out of memory" if isinstance(error, MemoryError) else f"unexpected {type(error).__name__}"
+    return str(error) if isinstance(error, DelegateError) else f"{kind}: {error}"
+
+
+def blamed(error: Exception, circumstances: str) -> DelegateError:
+    """An error from a backend, with its circumstances. Where it is one of ours, it stays of its kind."""
+    kind = next((kind for kind in type(error).__mro__ if kind.__module__ == __name__), BackendError)
+    return kind(f"{describe_error(error)} ({circumstances})")  # type: ignore[no-any-return]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _PARTICULARS = re.compile(r"'[^']*'|\[[^]]*\]|\(scale [^)]*\)")
 
@@ -31,3 +31,7 @@ def shortened(text: str, width: int) -> str:
 
 def describe_reasons(reasons: dict[str, str]) -> str:
     return "; ".join(f"{who}: {reason}" for who, reason in reasons.items())
+
+
+def describe_nodes(nodes: Sequence[object]) -> str:
+    return ", ".join(map(str, nodes)) if len(nodes) <= 3 else f"the {len(nodes)} nodes from {nodes[0]} to {nodes[-1]}"

@@ -19,7 +19,11 @@ class CpuRef(Backend):
         from . import ops  # noqa: F401  (fills REFERENCES)
         from .table import REFERENCES
 
-        return Support.yes() if type(node.op) in REFERENCES else Support.no(f"no reference for {node.op.name}")
+        return (
+            Support.yes()
+            if type(node.op) in REFERENCES or callable(getattr(node.op, "reference", None))
+            else Support.no(f"no reference for {node.op.name}")
+        )
 
     def compile(self, graph: Graph) -> Workload:
         from . import ops  # noqa: F401

@@ -47,7 +47,8 @@ def _evaluate(node: Node[Any], arguments: list[Array]) -> list[Array]:
         return [np.empty(tensor.shape, tensor.dtype) for tensor in node.outputs]
     try:
         with np.errstate(all="ignore"):  # infinities, NaNs and wrapped integers are results like any other
-            result = REFERENCES[type(node.op)](node, *arguments)
+            function = REFERENCES.get(type(node.op))
+            result = function(node, *arguments) if function else node.op.reference(*arguments)
     except ExecutionError as error:
         raise ExecutionError(f"{node}: {error}") from None
     arrays = [np.asarray(array) for array in (result if isinstance(result, tuple) else [result])]

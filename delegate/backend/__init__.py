@@ -2,10 +2,23 @@
 
 from .blobs import Blob
 from .cache import DiskCache
-from .contract import CONTRACT_VERSION, Backend, Buffer, DeviceWorkload, NativeEntry, Support, Timing, Workload
+from .contract import (
+    CONTRACT_VERSION,
+    Backend,
+    Buffer,
+    CustomOp,
+    DeviceWorkload,
+    NativeEntry,
+    Support,
+    Timing,
+    TooLargeError,
+    Workload,
+)
+from .creation import available_backends, create_backend, register_backend
 from .memory import ALIGNMENT, Lifetime, MemoryPlan, aligned_bytes, plan_memory
 from .options import Options
-from .registry import available_backends, create_backend, register_backend, registered_backends
+from .registry import registered_backends
+from .tolerance import Tolerance
 
 __all__ = [
     "ALIGNMENT",
@@ -13,6 +26,7 @@ __all__ = [
     "Backend",
     "Blob",
     "Buffer",
+    "CustomOp",
     "DeviceWorkload",
     "DiskCache",
     "Lifetime",
@@ -21,6 +35,8 @@ __all__ = [
     "Options",
     "Support",
     "Timing",
+    "Tolerance",
+    "TooLargeError",
     "Workload",
     "aligned_bytes",
     "available_backends",

@@ -9,13 +9,19 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ..errors import UnsupportedError
 from .options import Options
+from .tolerance import EXACT, Tolerance
 
 if TYPE_CHECKING:
     from ..graph import Array, Graph, Node, Op, Tensor
     from .blobs import Blob
 
 CONTRACT_VERSION = 1
+
+
+class TooLargeError(UnsupportedError):
+    """Raised by `compile` to get the graph in parts. A node that is too large alone goes to the next backend."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,15 @@ class Support:
 
     def __bool__(self) -> bool:
         return self.reason is None
+
+
+@dataclass(frozen=True)
+class CustomOp:
+    """A custom TFLite op that has versions. `read` makes an op of a node's option bytes and its version."""
+
+    read: Callable[[bytes, int], Op]
+    newest_version: int = 1
+    """A node of a later version is declined."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +98,9 @@ class Workload(ABC):
         """All that `Backend.restore` needs to make this workload again in another process; None if it cannot."""
         return None
 
+    def close(self) -> None:  # noqa: B027
+        """Free what it holds. It is called once, after the last run and before the backend's `close`."""
+
 
 class Buffer(ABC):
     """Memory of a device for one tensor. Transfers may be unfinished until the workload's `wait` returns."""
@@ -99,6 +117,16 @@ class DeviceWorkload(Workload):
 
     input_buffers: Sequence[Buffer]
     output_buffers: Sequence[Buffer]
+    resident_inputs: frozenset[int] = frozenset()
+    """The positions of the inputs that are not uploaded. The runtime sets this and `resident_outputs`."""
+    resident_outputs: frozenset[int] = frozenset()
+
+    def share_input(self, position: int, source: Buffer) -> bool:
+        """Read this input from `source` in every run, and return True; or else have it pass through the host.
+
+        `source` is an output buffer of an earlier workload of the same backend, whose `wait` has returned by then.
+        """
+        return False
 
     @abstractmethod
     def launch(self) -> None:
@@ -121,12 +149,14 @@ class DeviceWorkload(Workload):
         ]
 
     def _upload(self, inputs: Sequence[Array]) -> None:
-        for buffer, array in zip(self.input_buffers, inputs, strict=True):
-            buffer.upload(array)
+        for position, (buffer, array) in enumerate(zip(self.input_buffers, inputs, strict=True)):
+            if position not in self.resident_inputs:
+                buffer.upload(array)
 
     def _download(self, outputs: Sequence[Array]) -> None:
-        for buffer, array in zip(self.output_buffers, outputs, strict=True):
-            buffer.download(array)
+        for position, (buffer, array) in enumerate(zip(self.output_buffers, outputs, strict=True)):
+            if position not in self.resident_outputs:
+                buffer.download(array)
 
 
 class Backend(ABC):
@@ -140,7 +170,7 @@ class Backend(ABC):
     """The CONTRACT_VERSION that the backend was written for, as a number. One that does not say is from the first."""
     options_type: ClassVar[type[Options]] = Options
     """The type of `self.options`: a frozen dataclass derived from Options, if the backend has options of its own."""
-    custom_ops: ClassVar[Mapping[str, Callable[[bytes], Op]]] = {}
+    custom_ops: ClassVar[Mapping[str, Callable[[bytes], Op] | CustomOp]] = {}
     """By the name of a custom TFLite op: how its option bytes become an op of the backend's, on the same inputs."""
     wants_simplified_graphs: ClassVar[bool] = True
     """Whether `compile` may get, in place of the nodes that were placed here, supported ones for the same formula."""
@@ -156,6 +186,14 @@ class Backend(ABC):
     def supports(self, node: Node[Any]) -> Support:
         """Say cheaply whether `compile` would take this node. A node that is supported must compile."""
 
+    def stated_accuracy(self, node: Node[Any]) -> Tolerance:
+        """How much further from the reference than its op allows this node's results may lie, given the same inputs."""
+        return EXACT
+
+    def worthwhile(self, graph: Graph) -> Support:
+        """Say cheaply whether a partition is worth its transfers. After a refusal, the next backend gets its nodes."""
+        return Support.yes()
+
     def match(self, node: Node[Any], producers: Mapping[Tensor, Node[Any]]) -> Sequence[Node[Any]]:
         """The nodes of a pattern that ends in `node`, itself included, or else none.
 
@@ -169,8 +207,8 @@ class Backend(ABC):
     def compile(self, graph: Graph) -> Workload:
         """Turn a graph of supported nodes, or of one match, into a workload.
 
-        Its outputs are distinct, and each is produced by a node. If the device turns out to be unfit, as by
-        having too little memory, raise BackendUnavailableError, and the next backend takes the nodes.
+        Its outputs are distinct, and each is produced by a node. Raise TooLargeError to get it in parts, and
+        BackendUnavailableError if the device turns out to be unfit, so that the next backend takes the whole model.
         """
 
     def cache_key(self) -> str | None:
@@ -185,6 +223,9 @@ class Backend(ABC):
     def restore(self, blobs: Sequence[Blob]) -> Workload | None:
         """The workload whose `save` gave these, under the same key. After None, the graph is compiled again."""
         return None
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of the device. It is called once, after each of this instance's workloads was closed."""
 
 
 def _timed(label: str, *actions: Callable[[], None], transfer: bool = False) -> Timing:

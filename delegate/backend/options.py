@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ..errors import OptionError
 from ..text import nearest
+from . import registry
 
 # Arm NN's keys that mean nothing here.
 IGNORED_OPTIONS = (
@@ -216,10 +217,10 @@ class Options:
 
 def _declared(wanted: Collection[str], backends: Sequence[str]) -> set[str]:
     """The names of backends' options. No more backends are imported than it takes to find those wanted."""
-    from .registry import options_types  # it imports this module
-
     declared: set[str] = set()
-    kinds = options_types(backends)
-    while not declared.issuperset(wanted) and (kind := next(kinds, None)):
-        declared.update(option.name for option in fields(kind))
+    for backend in registry.classes(backends):
+        if isinstance(kind := getattr(backend, "options_type", None), type) and issubclass(kind, Options):
+            declared.update(option.name for option in fields(kind))
+        if declared.issuperset(wanted):
+            break
     return declared

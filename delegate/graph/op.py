@@ -19,6 +19,9 @@ class Op:
     A subclass defines `infer(self, <one parameter per input>)`. It returns the type of the output, or a tuple
     of types, and raises GraphError for anything that the op is not defined on. Backends rely on that: they
     never see a node that `infer` and `check` did not accept. Optional inputs come last and are left out.
+
+    An op of a backend's own may define `reference(self, <one array per input>)`, which returns an array of the output's
+    type, or a tuple of them. CpuRef then runs it, so that it can be verified and can fall back.
     """
 
     if TYPE_CHECKING:

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend import Backend, Workload
-from ..errors import BackendUnavailableError, BackendWarning
+from ..backend import Backend, TooLargeError, Workload
+from ..errors import BackendUnavailableError, BackendWarning, OptionError, blamed, describe_error
 from ..graph import Graph, Node, Tensor, Varying
+from ..text import describe_nodes
 from .asymmetry import asymmetric_graph
+from .closing import close_each
 from .diagnostics import log
-from .partition import partition
+from .partition import Partition, halves, partition
 from .passes import fold_constants, remove_dead_nodes, simplify
 from .pipeline import Call, Pipeline, Slot
-from .placement import Barred, Placement, place
+from .placement import Barred, Placement, place, place_node
+from .support import ask_worthwhile
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A compiled partition. Its inputs and outputs are the tensors that are transferred through host memory."""
+    """A compiled partition. Its inputs and outputs are the tensors that cross its boundary."""
 
     backend: str
     nodes: tuple[Node[Any], ...]
@@ -39,52 +42,113 @@ class Compilation:
         if backends[0].options.asymmetric_activations:
             whole = asymmetric_graph(whole)
         whole = remove_dead_nodes(fold_constants(whole))
-        self.results = tuple(whole.outputs.values())
+        self.inputs, self.results = tuple(graph.inputs.values()), tuple(whole.outputs.values())
         printed = [tensor for node in whole.nodes for tensor in node.outputs] if backends[0].options.debug_data else []
         whole.outputs.update({f"printed {index}": tensor for index, tensor in enumerate(printed)})
-        self.lost_a_backend = False
-        """Whether one turned out to be unfit, which may be otherwise at the next start."""
-        self.placements, self.stages = self._compile(whole, list(backends), barred, graph.varying)
+        search = _Search(backends, barred, graph.varying)
+        self.placements, self.stages = search.settle(whole)
+        self.lost_a_backend = search.met_a_fault
+        """Whether one turned out to be unfit or faulty, which may be otherwise at the next start."""
 
-        tensors = [*graph.inputs.values(), *(x for stage in self.stages for x in stage.outputs), *self.results]
+        tensors = [*self.inputs, *(x for stage in self.stages for x in stage.outputs), *self.results]
         slots = {tensor: position for position, tensor in enumerate(dict.fromkeys(tensors))}
         self.pipeline = Pipeline(
             [Slot(tensor.shape, tensor.dtype.name, tensor.type.nbytes) for tensor in slots],
             [
                 Call(
-                    x.backend, x.nodes[0].name, [slots[t] for t in x.inputs], [slots[t] for t in x.outputs], x.workload
+                    stage.backend,
+                    stage.nodes[0].name,
+                    describe_nodes(stage.nodes),
+                    [slots[tensor] for tensor in stage.inputs],
+                    [slots[tensor] for tensor in stage.outputs],
+                    stage.workload,
                 )
-                for x in self.stages
+                for stage in self.stages
             ],
             [slots[tensor] for tensor in self.results],
             {slots[tensor]: tensor.data for tensor in self.results if tensor.data is not None},
+            backends,
+            {slots[tensor]: tensor.name for tensor in printed},
         )
-        self.pipeline.printed = {slots[tensor]: tensor.name for tensor in printed}
 
-    def _compile(
-        self, graph: Graph, backends: list[Backend], barred: Barred, varying: Varying
-    ) -> tuple[dict[Node[Any], Placement], list[Stage]]:
-        placements = place(graph, backends, barred)
+
+class _Search:
+    """Compiles partitions, keeps each backend off the nodes that it then refuses, and places the nodes again."""
+
+    def __init__(self, backends: Sequence[Backend], barred: Barred, varying: Varying) -> None:
+        self._backends, self._barred, self._varying = backends, dict(barred), varying
+        self._stages: dict[object, Stage] = {}
+        """All that were compiled, so that a refusal of one partition does not cost the others again."""
+        self._is_settled = self.met_a_fault = False
+
+    def settle(self, graph: Graph) -> tuple[dict[Node[Any], Placement], list[Stage]]:
+        kept: list[Stage] = []
+        try:
+            while not self._is_settled:
+                self._is_settled = True
+                placements = place(graph, self._backends, self._barred)
+                stages = self._compile_all(graph, partition(graph, placements))
+            kept = stages
+            return placements, stages
+        finally:
+            close_each(stage.workload for stage in self._stages.values() if not any(stage is x for x in kept))
+
+    def _compile_all(self, graph: Graph, parts: Sequence[Partition]) -> list[Stage]:
+        for part in parts:
+            answer = ask_worthwhile(part.backend, part.graph)
+            if answer.reason is not None and self._have_another_backend(part):
+                self._bar(part.backend, part.graph.nodes, answer.reason)
         stages: list[Stage] = []
-        for part in partition(graph, placements):
-            start, name = time.perf_counter(), part.backend.name
+        for part in parts if self._is_settled else ():
             try:
-                may_change = part.backend.wants_simplified_graphs and not part.is_match
-                simplified = simplify(part.graph, part.backend) if may_change else part.graph
-                simplified.varying = varying
-                workload = part.backend.compile(simplified)
+                stages += self._compile(part)
             except BackendUnavailableError as error:
-                problem = f"{name} cannot run this graph: {error}"
-                if len(backends) == 1:
+                problem = f"{part.backend.name} cannot run this graph: {error}"
+                if not self._have_another_backend(part):
                     raise BackendUnavailableError(problem) from error
-                warnings.warn(problem, BackendWarning, stacklevel=5)
-                self.lost_a_backend = True
-                others = [other for other in backends if other is not part.backend]
-                placements, stages = self._compile(graph, others, barred, varying)
-                for placement in placements.values():
-                    placement.reasons[name] = str(error)
+                self._warn(problem)
+                self._bar(part.backend, graph.nodes, str(error))
                 break
-            log.info("%s compiled %d nodes in %.3f s", name, len(part.graph.nodes), time.perf_counter() - start)
-            inputs, outputs = tuple(part.graph.inputs.values()), tuple(part.graph.outputs.values())
-            stages.append(Stage(name, tuple(part.graph.nodes), inputs, outputs, workload))
-        return placements, stages
+        return stages
+
+    def _compile(self, part: Partition) -> Iterator[Stage]:
+        backend, nodes = part.backend, part.graph.nodes
+        try:
+            yield self._stage(part)
+        except (BackendUnavailableError, OptionError, MemoryError):
+            raise
+        except Exception as error:
+            if isinstance(error, TooLargeError) and len(nodes) > 1 and not part.is_match:
+                for half in halves(part):
+                    yield from self._compile(half)
+                return
+            cause = describe_error(error)
+            if not self._have_another_backend(part):
+                raise blamed(error, f"{backend.name}, compiling {describe_nodes(nodes)}") from error
+            if not isinstance(error, TooLargeError):
+                self._warn(f"{backend.name} failed to compile {describe_nodes(nodes)}: {cause}")
+            self._bar(backend, nodes, cause)
+
+    def _stage(self, part: Partition) -> Stage:
+        graph, backend = part.graph, part.backend
+        key = backend.name, tuple(graph.nodes), tuple(graph.inputs.values()), tuple(graph.outputs.values())
+        if key not in self._stages:
+            start = time.perf_counter()
+            simplified = simplify(graph, backend) if backend.wants_simplified_graphs and not part.is_match else graph
+            simplified.varying = self._varying
+            self._stages[key] = Stage(*key, backend.compile(simplified))
+            log.info("%s compiled %d nodes in %.3f s", backend.name, len(graph.nodes), time.perf_counter() - start)
+        return self._stages[key]
+
+    def _have_another_backend(self, part: Partition) -> bool:
+        others = [backend for backend in self._backends if backend is not part.backend]
+        return all(place_node(node, others, self._barred.get(node.output, {})).backend for node in part.graph.nodes)
+
+    def _bar(self, backend: Backend, nodes: Sequence[Node[Any]], reason: str) -> None:
+        self._is_settled = False
+        for node in nodes:
+            self._barred[node.output] = {**self._barred.get(node.output, {}), backend.name: reason}
+
+    def _warn(self, problem: str) -> None:
+        self.met_a_fault = True
+        warnings.warn(problem, BackendWarning, stacklevel=7)

@@ -45,7 +45,7 @@ class Network:
         self.totals: Profile | None = None
         """If set, every run is timed step by step and added to it."""
         self._names, self._trimmed = list(graph.outputs), list(graph.lengths)
-        compilation = Compilation(graph, backends, barred or {})
+        compilation = self._compilation = Compilation(graph, backends, barred or {})
         self.results, self.placements, self.stages = compilation.results, compilation.placements, compilation.stages
         self._pipeline = compilation.pipeline
         if options.save_cached_network:
@@ -54,7 +54,7 @@ class Network:
     @property
     def is_observed(self) -> bool:
         """Whether `execute` does more than run the workloads, so that it must not be bypassed."""
-        return self.totals is not None or bool(self._pipeline.printed)
+        return self.totals is not None or self._pipeline.is_observed
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, as new arrays."""
@@ -73,6 +73,16 @@ class Network:
     def execute(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
         """Fill arrays for `self.results` from arrays for `self.inputs`. They are trusted, as by `Workload.run`."""
         self._pipeline.execute(inputs, results, self.totals)
+
+    def close(self) -> None:
+        """Have the backends free what they hold now, and not when the network goes away. `with` does it too."""
+        self._pipeline.close()
+
+    def __enter__(self) -> Network:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
 
     def boxes(self) -> list[Box]:
         """The nodes that a run computes, for a drawing."""

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
+from collections.abc import Sequence
 
 from ..backend import Backend, Options, create_backend
+from ..backend.creation import backend_class
 from ..errors import BackendUnavailableError, BackendWarning, OptionError
+from .closing import OpenBackends
 from .diagnostics import start_logging
 
 REFERENCE_BACKEND = "CpuRef"
@@ -17,7 +21,7 @@ def reference_backend() -> Backend:
     return create_backend(REFERENCE_BACKEND, Options())
 
 
-def open_backends(options: Options) -> list[Backend]:
+def open_backends(options: Options) -> OpenBackends:
     """The chosen backends that work here. Each one that does not is a warning, and none at all is an error."""
     if not options.backends:
         raise OptionError("the list of backends is empty")
@@ -27,14 +31,25 @@ def open_backends(options: Options) -> list[Backend]:
 
         load_cached_network(options.cached_network_filepath)
     backends, problems = {}, []
-    for name in options.backends:
+    for name in {name.lower(): name for name in options.backends}.values():
         try:
             backend = create_backend(name, options)
             backends[backend.name] = backend
         except BackendUnavailableError as error:
             problems.append(f"{name} is unavailable: {error}")
-    if not backends:
+    opened = OpenBackends(backends.values())
+    if not opened:
         raise BackendUnavailableError("; ".join(problems))
     for problem in problems:
         warnings.warn(problem, BackendWarning, stacklevel=3)
-    return list(backends.values())
+    return opened
+
+
+def absent_with_custom_ops(backends: Sequence[Backend]) -> list[type[Backend]]:
+    """The chosen backends that do not work here, but bring custom ops, which can then still fall back."""
+    absent = []
+    for name in backends[0].options.backends:
+        if all(name.lower() != backend.name.lower() for backend in backends):
+            with contextlib.suppress(BackendUnavailableError):
+                absent.append(backend_class(name))
+    return [backend for backend in absent if backend.custom_ops]

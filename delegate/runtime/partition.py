@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,10 +51,26 @@ def partition(graph: Graph, placements: Mapping[Node[Any], Placement]) -> list[P
             groups[index].nodes.append(node)
             exported.update(tensor for tensor in node.inputs if home.get(tensor) != index)
             home.update(dict.fromkeys(node.outputs, index))
-    return [Partition(group.backend, _extract(group.nodes, exported), group.is_match) for group in groups]
+    return [Partition(group.backend, extract(group.nodes, exported), group.is_match) for group in groups]
 
 
-def _extract(nodes: list[Node[Any]], exported: set[Tensor]) -> Graph:
+def halves(part: Partition) -> tuple[Partition, Partition]:
+    """Cut where the fewest bytes cross, within the middle half of the nodes."""
+    nodes, outputs = part.graph.nodes, set(part.graph.outputs.values())
+    last_reader = {tensor: position for position, node in enumerate(nodes) for tensor in node.inputs}
+    change = [0] * (len(nodes) + 1)
+    for position, node in enumerate(nodes):
+        for tensor in node.outputs:
+            change[position + 1] += tensor.type.nbytes
+            change[last_reader.get(tensor, position) + 1] -= tensor.type.nbytes
+    crossing, margin = list(itertools.accumulate(change)), max(len(nodes) // 4, 1)
+    cut = min(range(margin, len(nodes) - margin + 1), key=lambda cut: (crossing[cut], abs(2 * cut - len(nodes))))
+    first = extract(nodes[:cut], outputs.union(*(node.inputs for node in nodes[cut:])))
+    return Partition(part.backend, first, False), Partition(part.backend, extract(nodes[cut:], outputs), False)
+
+
+def extract(nodes: Sequence[Node[Any]], exported: Collection[Tensor]) -> Graph:
+    """The graph of these nodes, whose outputs are those of their results that are `exported`."""
     produced = dict.fromkeys(tensor for node in nodes for tensor in node.outputs)
     inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.data is None and x not in produced)
     outputs = [tensor for tensor in produced if tensor in exported]

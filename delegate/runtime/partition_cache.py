@@ -14,7 +14,8 @@ from ..backend.cache import CacheFolder, read_entry, write_entry
 from ..backend.sources import source_hash
 from ..dtypes import as_dtype
 from ..errors import BackendUnavailableError
-from .opening import reference_backend
+from .closing import close_each
+from .opening import absent_with_custom_ops, reference_backend
 from .pipeline import Call, Pipeline, Slot
 
 # Every other option is part of the key. A backend's own key covers the last two if its code depends on them.
@@ -45,6 +46,7 @@ class PartitionCache:
     """The entries of one model under one set of backends and options."""
 
     def __init__(self, model: str, backends: Sequence[Backend], backend_keys: Sequence[str]) -> None:
+        self._open_backends = backends
         self._backends = {backend.name: backend for backend in backends}
         options = [item for x in backends for item in vars(x.options).items() if item[0] not in OPTIONS_OUTSIDE_THE_KEY]
         options = [item for item in options if item[0] != "backends"]  # their names may be spelt in any case
@@ -57,7 +59,8 @@ class PartitionCache:
         """`model` must name all that the front end's translation depends on."""
         keys = [backend.cache_key() for backend in backends if "cache_key" in vars(type(backend))]
         stated = [key for key in keys if key is not None]
-        return cls(model, backends, stated) if len(stated) == len(backends) else None
+        is_complete = len(stated) == len(backends) and not absent_with_custom_ops(backends)
+        return cls(model, backends, stated) if is_complete else None
 
     def key(self, name: object) -> str:
         return f"{self._prefix} {name!r}"
@@ -74,21 +77,22 @@ class PartitionCache:
         found = {name: blob for name in names if (blob := find_blob(name, self._folder))}
         if not found.keys() >= set(names):
             return None
-        calls = []
-        for backend, name, inputs, outputs, blobs in description["calls"]:
+        calls: list[Call] = []
+        for backend, name, nodes, inputs, outputs, blobs in description["calls"]:
             try:
                 workload = self._backends[backend].restore([found[each] for each in blobs])
             except BackendUnavailableError:  # compiling will meet it again, and knows what to do
-                return None
+                workload = None
             if workload is None:
+                close_each(call.workload for call in calls)
                 return None
-            calls.append(Call(backend, name, inputs, outputs, workload))
+            calls.append(Call(backend, name, nodes, inputs, outputs, workload))
         slots = [Slot(tuple(shape), dtype, nbytes) for shape, dtype, nbytes in description["slots"]]
         constants = {
             int(slot): found[name].data.view(as_dtype(slots[int(slot)].dtype)).reshape(slots[int(slot)].shape)
             for slot, name in description["constants"].items()
         }
-        return Pipeline(slots, calls, description["results"], constants)
+        return Pipeline(slots, calls, description["results"], constants, self._open_backends)
 
 
 def save_pipeline(pipeline: Pipeline) -> SavedPipeline | None:

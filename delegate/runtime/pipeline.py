@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..backend import Lifetime, Timing, Workload, aligned_bytes, plan_memory
+from ..backend import Backend, DeviceWorkload, Lifetime, Timing, Workload, aligned_bytes, plan_memory
 from ..dtypes import as_dtype
+from ..errors import ExecutionError, blamed
+from .closing import closing_with
 from .diagnostics import Profile, print_tensor
 
 if TYPE_CHECKING:
@@ -29,35 +31,69 @@ class Call(NamedTuple):
     backend: str
     name: str
     """That of its first node."""
+    nodes: str
+    """All of them, in words."""
     inputs: Sequence[int]
     outputs: Sequence[int]
     workload: Workload
+
+    def blamed_for(self, error: Exception) -> Exception:
+        return blamed(error, f"{self.backend}, running {self.nodes}")
 
 
 class Pipeline:
     """Its inputs are the first slots. Runs from several threads take turns."""
 
     def __init__(
-        self, slots: Sequence[Slot], calls: Sequence[Call], results: Sequence[int], constants: Mapping[int, Array]
+        self,
+        slots: Sequence[Slot],
+        calls: Sequence[Call],
+        results: Sequence[int],
+        constants: Mapping[int, Array],
+        backends: Sequence[Backend] = (),
+        printed: Mapping[int, str] | None = None,
     ) -> None:
-        """A result that no call writes is an input, or one of `constants`."""
+        """A result that no call writes is an input, or one of `constants`. `backends` stay open as long as it does."""
         self.slots, self.calls, self.results, self.constants = slots, calls, results, constants
-        self.printed: Mapping[int, str] = {}
+        self.printed = printed or {}
         """For `debug-data`, the name under which each slot is printed."""
-        self._between = self._allocate_between()
+        self.watcher: Callable[[Sequence[Array], Sequence[Array]], None] | None = None
+        """It is shown the inputs and the results of each run."""
         self._locks: dict[int, threading.Lock] = {}
+        self._backends, self._is_closed = backends, False
+        self._close_workloads = closing_with(self, (call.workload for call in calls), needed=backends)
+        self._between = self._allocate_between()
+        self._keep_on_devices()
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether `execute` does more than run the workloads, so that it must not be bypassed."""
+        return bool(self.printed or self.watcher)
+
+    def close(self) -> None:
+        """Close the workloads now. Otherwise that happens when the pipeline goes away."""
+        with self._lock:
+            self._close_workloads()
+            self._backends, self._is_closed = (), True
 
     def execute(self, inputs: Sequence[Array], results: Sequence[Array], totals: Profile | None = None) -> None:
         """The arrays are trusted, as by `Workload.run`. With `totals`, each step is timed and added to it."""
         with self._lock:
             for call, sources, destinations in self._with_arrays(inputs, results):
-                if totals is None:
-                    call.workload.run(sources, destinations)
-                else:
-                    totals.add(call.backend, call.name, call.workload.profile(sources, destinations))
+                try:
+                    if totals is None:
+                        call.workload.run(sources, destinations)
+                    else:
+                        totals.add(call.backend, call.name, call.workload.profile(sources, destinations))
+                except MemoryError:
+                    raise
+                except Exception as error:
+                    raise call.blamed_for(error) from error
                 if self.printed:
                     for slot, array in zip(call.outputs, destinations, strict=True):
                         print_tensor(call.backend, self.printed[slot], array)
+        if self.watcher:
+            self.watcher(inputs, results)
 
     def profile(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[list[Timing]]:
         with self._lock:
@@ -76,6 +112,8 @@ class Pipeline:
         self, inputs: Sequence[Array], results: Sequence[Array]
     ) -> Iterator[tuple[Call, list[Array], list[Array]]]:
         """Each call with its arrays; afterwards, copy the results that no call wrote in place."""
+        if self._is_closed:
+            raise ExecutionError("the network was closed")
         arrays = dict(zip(self.results, results, strict=True))
         arrays.update({**self._between, **dict(enumerate(inputs)), **self.constants})
         for call in self.calls:
@@ -83,6 +121,33 @@ class Pipeline:
         for slot, result in zip(self.results, results, strict=True):
             if arrays[slot] is not result:
                 np.copyto(result, arrays[slot])
+
+    def _keep_on_devices(self) -> None:
+        """Offer each tensor to its readers on the same device. It is downloaded only if something else needs it."""
+        sources = {
+            slot: (call.backend, call.workload.output_buffers[position])
+            for call in self.calls
+            if isinstance(call.workload, DeviceWorkload) and len(self.calls) > 1
+            for position, slot in enumerate(call.outputs)
+        }
+        on_host = {*self.results, *self.printed}
+        shared: set[int] = set()
+        for backend, *_, inputs, _, workload in self.calls if sources else ():
+            for position, slot in enumerate(inputs):
+                is_near = slot in sources and sources[slot][0] == backend
+                if (
+                    is_near
+                    and isinstance(workload, DeviceWorkload)
+                    and workload.share_input(position, sources[slot][1])
+                ):
+                    workload.resident_inputs |= {position}
+                    shared.add(slot)
+                else:
+                    on_host.add(slot)
+        resident = shared - on_host
+        for *_, outputs, workload in self.calls if resident else ():
+            if isinstance(workload, DeviceWorkload):
+                workload.resident_outputs = frozenset(i for i, slot in enumerate(outputs) if slot in resident)
 
     def _allocate_between(self) -> dict[int, Array]:
         """Arrays, in one arena, for the slots that pass from one call to another."""

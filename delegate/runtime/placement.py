@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend import Backend
+from ..backend import Backend, Tolerance
 from ..graph import Graph, Node, Tensor
 from .matching import Match, find_matches
-from .support import ask
+from .support import ask, ask_accuracy
 
 Barred = Mapping[Tensor, Mapping[str, str]]
 """By a node's first output, which outlasts rewrites of the node: the backends to pass over, with reasons."""
@@ -34,6 +34,19 @@ def place(graph: Graph, backends: Sequence[Backend], barred: Barred) -> dict[Nod
 
     matches = find_matches(graph, backends, is_candidate)
     return placements | {node: matched(placements[node], match) for match in matches for node in match.nodes}
+
+
+def stated_accuracy(placements: Mapping[Node[Any], Placement]) -> str:
+    """In words, what the backends say of these nodes. It is empty where they keep to the ops' own tolerances."""
+    stating = (
+        (node, each.backend) for node, each in placements.items() if each.backend and states_accuracy(each.backend)
+    )
+    stated = dict.fromkeys(ask_accuracy(backend, node) for node, backend in stating)
+    return ", ".join(str(each) for each in stated if each != Tolerance())
+
+
+def states_accuracy(backend: Backend) -> bool:
+    return type(backend).stated_accuracy is not Backend.stated_accuracy
 
 
 def is_open(placement: Placement, backend: Backend, barred: Mapping[str, str]) -> bool:

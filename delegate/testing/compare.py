@@ -2,27 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from ..backend.tolerance import EXACT, Tolerance
 from ..graph import Array
 
-
-@dataclass(frozen=True)
-class Tolerance:
-    """For floats only: integers are always exact, and NaN and infinity must be in the same places.
-
-    An element may be off by `relative` times its own size, plus `of_largest` times the size of the largest finite
-    one, which is how errors behave in a sum that cancels, plus `absolute`.
-    """
-
-    relative: float = 0.0
-    of_largest: float = 0.0
-    absolute: float = 0.0
-
-
-EXACT = Tolerance()
+__all__ = ["EXACT", "Tolerance", "assert_matches"]
 
 
 def assert_matches(actual: Array, expected: Array, tolerance: Tolerance = EXACT, what: str = "the result") -> None:
@@ -30,6 +15,9 @@ def assert_matches(actual: Array, expected: Array, tolerance: Tolerance = EXACT,
         raise AssertionError(
             f"{what} is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
         )
+    if expected.dtype.kind in "iu" and tolerance.steps:
+        np.testing.assert_allclose(actual.astype(np.int64), expected.astype(np.int64), 0, tolerance.steps, err_msg=what)
+        return
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected, what)
         return

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from ..errors import DelegateError
+from ..errors import describe_error
 from . import abi
 from .bridge import Callback, compile_callbacks, immortal, raise_in
 from .delegate_node import DelegateNode
@@ -31,9 +31,7 @@ def _report(context: int, error: BaseException) -> None:
     if not isinstance(error, Exception):
         raise_in(sys._getframe(1), error)
     _log.debug("a callback failed", exc_info=error)
-    kind = "out of memory" if isinstance(error, MemoryError) else f"unexpected {type(error).__name__}"
-    message = str(error) if isinstance(error, DelegateError) else f"{kind}: {error}"
-    message = message.encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
+    message = describe_error(error).encode(errors="replace")[:_MESSAGE_BYTES].decode(errors="ignore")
     text = f"multidelegate: {message}\n".replace("%", "%%")  # it is taken as a printf format
     abi.Context.from_address(context).ReportError(context, text.encode())
 

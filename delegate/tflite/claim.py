@@ -22,6 +22,7 @@ from .patterns import claim_patterns
 from .resources import VARIABLE_OPS, find_resources
 from .subgraph import HostNode, OpenExtents, Resources, Subgraph, builtin_names
 from .verdict import Verdict
+from .worth import refused_nodes
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
 _OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
@@ -67,6 +68,7 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
     _try_other_extents(subgraph, verdicts, backends)
     if any(map(has_patterns, backends)):
         claim_patterns(importer, verdicts, _wave_numbers(subgraph, verdicts), backends)
+    _drop_refused_partitions(importer, verdicts, backends)
     options = backends[0].options
     # Whoever picks nodes by hand, as `delegate verify` does, means the rest to be taken.
     if subgraph.resources.left_to_the_host and not (options.disable_tflite_runtime_fallback or options.exclude_nodes):
@@ -74,6 +76,19 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
             verdicts[index] = Verdict(reasons={backend.name: STRANDED for backend in backends})
     _leave_constants_that_the_host_reads(subgraph, verdicts, backends)
     return verdicts
+
+
+def _drop_refused_partitions(importer: Importer, verdicts: Mapping[int, Verdict], backends: Sequence[Backend]) -> None:
+    """Their nodes go to the next backend, which may refuse them in its turn."""
+    while True:
+        claimed = {index: verdict.placements for index, verdict in verdicts.items() if verdict.backend}
+        refused = list(refused_nodes(importer.subgraph, claimed, importer.tensors, backends))
+        for index, name, reason in refused:
+            verdict = verdicts[index]
+            verdict.barred, verdict.pattern = {**verdict.barred, name: reason}, ()
+            verdict.place({node: _place(node, backends, verdict.barred) for node in verdict.placements})
+        if not refused:
+            return
 
 
 def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]]:

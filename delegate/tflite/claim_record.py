@@ -11,8 +11,8 @@ from ..runtime.partition_cache import to_json
 from .report import NodeReport
 from .state import State
 
-Move = tuple[str | None, dict[str, str]]
-"""The backend and the reasons of a node whose verdict a compilation has changed."""
+Move = tuple[str | None, dict[str, str], str]
+"""The backend, the reasons and the stated accuracy of a node whose verdict a compilation has changed."""
 
 
 class Partition(NamedTuple):
@@ -62,8 +62,8 @@ class ClaimRecord:
 
     def reports(self, subgraph: int) -> list[NodeReport]:
         def report(row: Mapping[str, Any]) -> NodeReport:
-            backend, reasons = self.moves.get(row["index"], (row["backend"], row["reasons"]))
-            return NodeReport(subgraph, row["index"], row["op"], row["name"], backend, reasons, row["folded"])
+            backend, reasons, accuracy = self.moves.get(row["index"], (row["backend"], row["reasons"], row["accuracy"]))
+            return NodeReport(subgraph, row["index"], row["op"], row["name"], backend, reasons, row["folded"], accuracy)
 
         return list(map(report, self.nodes()))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..backend import Backend
 from ..errors import DelegateError, UnsupportedError
-from ..graph import Tensor, TensorType, Varying
+from ..graph import Tensor, Varying
 from ..runtime.compilation import Compilation
 from ..runtime.partition_cache import to_json
 from ..runtime.support import CHECK_RAISED
@@ -25,8 +25,8 @@ from .verdict import Verdict, combine
 
 class Graphs(NamedTuple):
     compilation: Compilation
-    types: dict[int, TensorType]
-    """Of each of the host's tensors that the partition touches."""
+    tensors: dict[int, Tensor]
+    """What each of the host's tensors that the partition touches has become."""
     origins: dict[Tensor, int]
     """For the first output of each of the graph's nodes, the index of the host's node."""
 
@@ -98,7 +98,7 @@ class SubgraphCompiler:
             nbytes=sum(tensor.type.nbytes for tensor in importer.tensors.values()),
             moves=self._moves(sources, compilation),
             may_be_cached=not compilation.lost_a_backend,
-            graphs=Graphs(compilation, {index: tensor.type for index, tensor in importer.tensors.items()}, origins),
+            graphs=Graphs(compilation, importer.tensors, origins),
         )
 
     def _new_claim(self) -> ClaimRecord:
@@ -149,8 +149,9 @@ class SubgraphCompiler:
     def _moves(self, sources: Mapping[int, Source], compilation: Compilation) -> dict[int, Move]:
         moves = {}
         for index, source in sources.items():
-            placements = [compilation.placements[node] for node in source.nodes if node in compilation.placements]
-            if placements and combine(placements) != (self.verdicts[index].backend, self.verdicts[index].reasons):
+            placements = {node: compilation.placements[node] for node in source.nodes if node in compilation.placements}
+            verdict = self.verdicts[index]
+            if placements and combine(placements) != (verdict.backend, verdict.reasons, verdict.accuracy):
                 moves[index] = combine(placements)
         return moves
 

@@ -10,8 +10,9 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..backend import Backend, Options
+from ..backend import Options
 from ..backend.machine_code import host_architecture
+from ..runtime.closing import OpenBackends
 from ..runtime.diagnostics import Profile
 from ..runtime.opening import open_backends
 from .callbacks import callbacks
@@ -105,17 +106,17 @@ class Delegate:
         delegation = Delegation(
             subgraph, fingerprint, backends, self, self._profile, self._recorder, self._keeps_graphs
         )
-        self._latest.backends = [weakref.ref(backend) for backend in backends]
+        self._latest.backends = weakref.ref(backends)
         return delegation
 
-    def _backends_for(self, subgraph: HostSubgraph) -> list[Backend]:
+    def _backends_for(self, subgraph: HostSubgraph) -> OpenBackends:
         """An interpreter offers its subgraphs in turn, on one thread. They share backends, and so helper threads."""
         threads = self.options.number_of_threads or max(subgraph.context.recommended_num_threads, 1)
-        earlier = [reference() for reference in getattr(self._latest, "backends", ())] if subgraph.number else []
-        if earlier and all(backend and backend.options.number_of_threads == threads for backend in earlier):
+        earlier: OpenBackends | None = getattr(self._latest, "backends", lambda: None)() if subgraph.number else None
+        if earlier and earlier[0].options.number_of_threads == threads:
             return earlier
         options = dataclasses.replace(self.options, number_of_threads=threads)
-        return [type(backend)(options) for backend in self._backends]
+        return OpenBackends(type(backend)(options) for backend in self._backends)
 
     def _check_excluded_ops(self) -> None:
         from ..runtime.exclusion import check_excluded_ops

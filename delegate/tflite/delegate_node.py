@@ -70,7 +70,11 @@ class DelegateNode:
         return f"the partition at node {self.subgraph.number}/{self.partition.nodes[0]}"
 
     def _run(self) -> None:
-        self.native.raise_failure()
+        try:
+            self.native.raise_failure()
+        except ExecutionError as error:
+            assert self.current
+            raise self.current.pipeline.calls[0].blamed_for(error) from None
         compiled = self._specialize()
         if self.partition.is_dynamic:
             self._resize_outputs(compiled)
@@ -100,7 +104,7 @@ class DelegateNode:
     def _bypass_python(self, compiled: CompiledPartition) -> None:
         """Let the host call the workload directly, if it is the only one, is native, and is not being profiled."""
         pipeline = compiled.pipeline
-        if self.native.enabled or len(pipeline.calls) != 1 or self._profile or pipeline.printed:
+        if self.native.enabled or len(pipeline.calls) != 1 or self._profile or pipeline.is_observed:
             return
         (call,), constants = pipeline.calls, pipeline.constants
         computed = [slot for slot in pipeline.results if slot not in constants]

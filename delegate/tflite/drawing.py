@@ -17,7 +17,7 @@ def boxes_of(delegation: Delegation) -> list[Box]:
     subgraph, verdicts = delegation.compiler.subgraph, delegation.compiler.verdicts
     # The host does not resize the tensors inside a partition.
     graphs = [node.current.graphs for node in delegation.nodes if node.current and node.current.graphs]
-    types = {index: type_ for each in graphs for index, type_ in each.types.items()}
+    types = {index: tensor.type for each in graphs for index, tensor in each.tensors.items()}
     running = {index for index, verdict in verdicts.items() if not verdict.constant and not verdict.folded}
     folded = {output for index, node in subgraph.nodes.items() if index not in running for output in node.outputs}
 

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..backend import Backend
+from ..backend import Backend, CustomOp
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Graph, Node, Op, Quantization, Shape, Tensor, TensorType
 from ..runtime.asymmetry import asymmetric_op
 from ..runtime.folding import Allowance, fold
+from ..runtime.opening import absent_with_custom_ops
 from .blockwise import blockwise_weights
 from .bounded import MOST_ELEMENTS, carry_lengths
 from .host import ABSENT
@@ -60,19 +61,22 @@ def imports_as(op: str, newest_version: int, translation: Op) -> None:
 
 def _backends_row(host: HostNode, backends: Sequence[Backend]) -> Row | None:
     """The translation of a custom op, from the first backend that brings one."""
-    backend = next((backend for backend in backends if host.custom and host.op in backend.custom_ops), None)
+    bringers: list[Backend | type[Backend]] = [*backends, *absent_with_custom_ops(backends)] if host.custom else []
+    backend = next((backend for backend in bringers if host.op in backend.custom_ops), None)
     if backend is None:
         return None
+    entry = backend.custom_ops[host.op]
+    custom = entry if isinstance(entry, CustomOp) else CustomOp(lambda options, _version: entry(options))
 
     def translate(node: Source) -> Sequence[Tensor]:
         try:
-            return node.apply(backend.custom_ops[host.op](host.custom_options), *node.inputs())
+            return node.apply(custom.read(host.custom_options, host.version), *node.inputs())
         except DelegateError:
             raise
         except Exception as error:
             raise UnsupportedError(f"{backend.name} cannot read this {host.op}: {error!r}") from error
 
-    return Row(translate, newest_version=1)
+    return Row(translate, custom.newest_version)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ..graph import Graph
 from ..runtime.diagnostics import Profile
 from ..runtime.network import Network
+from ..runtime.placement import stated_accuracy
 from .compiler import Graphs
 from .delegate import Delegate
 from .delegation import Delegation
@@ -58,7 +59,15 @@ class InspectableDelegate(Delegate):
         graph, network = self.compiled
         placements = {node.output: placement for node, placement in network.placements.items()}
         return [
-            NodeReport(0, index, node.op.name, node.name, placement.backend.name, placement.reasons)
+            NodeReport(
+                0,
+                index,
+                node.op.name,
+                node.name,
+                placement.backend.name,
+                placement.reasons,
+                accuracy=stated_accuracy({node: placement}),
+            )
             for index, node in enumerate(graph.nodes)
             if (placement := placements.get(node.output)) and placement.backend
         ]

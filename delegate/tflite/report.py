@@ -21,6 +21,8 @@ class NodeReport:
     """For each backend that declined the node, why."""
     folded: bool = False
     """Whether its result follows from constants and shapes, so that it is computed once and not in each run."""
+    accuracy: str = ""
+    """What its backend states, such as "within 1 step". It is empty where the op's own tolerance holds."""
 
     @property
     def number(self) -> str:
@@ -29,5 +31,6 @@ class NodeReport:
 
     def __str__(self) -> str:
         where = (self.backend or "TFLite") + (", folded" if self.folded else "")
+        where += f", {self.accuracy}" if self.accuracy else ""
         why = f" ({describe_reasons(self.reasons)})" if self.reasons else ""
         return f"node {self.index} of subgraph {self.subgraph}, {self.op} {self.name!r}: {where}{why}"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..graph import Node
-from ..runtime.placement import Placement
+from ..runtime.placement import Placement, stated_accuracy
+from .claim_record import Move
 
 _SETS = ("read", "static", "measured", "carried")
 
@@ -33,10 +34,11 @@ class Verdict:
     unsteady: bool = False
     """Whether it was declined since shapes change from one call of its callees to the next."""
     carried: set[int] = field(default_factory=set)
+    accuracy: str = ""
 
     def place(self, placements: Mapping[Node[Any], Placement]) -> None:
         self.placements = placements
-        self.backend, self.reasons = combine(list(placements.values()))
+        self.backend, self.reasons, self.accuracy = combine(placements)
 
     def to_row(self) -> dict[str, Any]:
         """For JSON, without the placements."""
@@ -50,8 +52,8 @@ class Verdict:
         return cls(**{**fields, **{name: set(row[name]) for name in _SETS}})
 
 
-def combine(placements: Sequence[Placement]) -> tuple[str | None, dict[str, str]]:
-    """The backend and the reasons for a TFLite node that became one or more graph nodes."""
-    reasons = {who: reason for placement in placements for who, reason in placement.reasons.items()}
-    names = [placement.backend.name for placement in placements if placement.backend]
-    return (names[-1] if len(names) == len(placements) else None), reasons
+def combine(placements: Mapping[Node[Any], Placement]) -> Move:
+    """The backend, the reasons and the accuracy for a TFLite node that became one or more graph nodes."""
+    reasons = {who: reason for placement in placements.values() for who, reason in placement.reasons.items()}
+    names = [placement.backend.name for placement in placements.values() if placement.backend]
+    return (names[-1], reasons, stated_accuracy(placements)) if len(names) == len(placements) else (None, reasons, "")

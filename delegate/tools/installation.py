@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -47,8 +48,8 @@ def backends(backends: Sequence[str] | str = (), *, clear_cache: bool = False, *
 
 def _status(name: str, options: Options) -> BackendStatus:
     try:
-        backend = create_backend(name, options)
-        return BackendStatus(backend.name, True, backend.describe())
+        with contextlib.closing(create_backend(name, options)) as backend:
+            return BackendStatus(backend.name, True, backend.describe())
     except BackendUnavailableError as error:
         spelt = next(known for known in registered_backends() if known.lower() == name.lower())
         return BackendStatus(spelt, False, {}, str(error))

@@ -1,0 +1,42 @@
+"""Calls `close` on workloads and backends: once, in the process that made them, and with the backends last."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Iterable
+
+from ..backend import Backend, Workload
+from ..errors import BackendWarning
+
+
+class OpenBackends(list[Backend]):
+    """Backends that are closed when the last holder of this list lets go of it."""
+
+    def __init__(self, backends: Iterable[Backend]) -> None:
+        super().__init__(backends)
+        closing_with(self, self)
+
+
+def closing_with(owner: object, resources: Iterable[Backend | Workload], needed: object = None) -> Callable[[], object]:
+    """Close them when `owner` goes, when the process ends, or at the first call of the result.
+
+    `needed` is kept until then.
+    """
+    own = [each for each in resources if type(each).close not in (Backend.close, Workload.close)]
+    return weakref.finalize(owner, _close, own, os.getpid(), needed) if own else lambda: None
+
+
+def close_each(resources: Iterable[Backend | Workload]) -> None:
+    """One that fails is a warning, so that the others are still closed."""
+    for each in resources:
+        try:
+            each.close()
+        except Exception as error:
+            warnings.warn(f"{type(each).__name__} failed to close: {error!r}", BackendWarning, stacklevel=2)
+
+
+def _close(resources: list[Backend | Workload], process: int, _needed: object) -> None:
+    if os.getpid() == process:  # a forked child must not free its parent's device memory
+        close_each(reversed(resources))
