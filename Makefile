@@ -29,7 +29,8 @@ test-plugins:
 	$(PYTHON) -m venv .venv-plugins
 	.venv-plugins/bin/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir .venv-plugins . examples/tiny_backend/ examples/toy_npu/
 	.venv-plugins/bin/pip install --quiet --disable-pip-version-check .venv-plugins/*.whl ai-edge-litert==2.4.1 pytest
-	cd .venv-plugins && bin/pytest -c /dev/null --rootdir . -q -p delegate.testing.plugin --pyargs delegate.testing.conformance --backend Tiny,ToyNpu
+	cd .venv-plugins && bin/pytest -c /dev/null --rootdir . -q -p delegate.testing.plugin --pyargs delegate.testing.conformance --backend Tiny,ToyNpu --effort 0
+	cd .venv-plugins && bin/pytest -c /dev/null --rootdir . -q -p delegate.testing.plugin --pyargs delegate.testing.conformance --backend EdgeNpu -k "int8 and not uint8"
 
 # The PoCL from pip cannot compile for CPUs newer than itself, such as Zen 5. There, root gets Debian's, and others the cure.
 $(INSTALLED): pyproject.toml setup.py $(wildcard native/*.[ch])

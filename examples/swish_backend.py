@@ -8,7 +8,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 import delegate
-from delegate.backend import Backend, Support, Workload
+from delegate.backend import Backend, CustomOp, Support, Workload
 from delegate.graph import Array, Graph, Node, Op, Tensor, TensorType, ops
 
 
@@ -21,15 +21,18 @@ class Swish(Op):
             raise delegate.GraphError("the input must be float32")
         return x.type
 
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x / (1 + np.exp(-self.beta * x.astype(np.float64))), np.float32)
 
-def read_swish(options: bytes) -> Swish:
-    return Swish(flexbuffers.Loads(options)["beta"])
+
+def read_swish(options: bytes, version: int) -> Swish:
+    return Swish(flexbuffers.Loads(options)["beta" if version == 1 else "slope"])
 
 
 class SwishUnit(Backend):
     name = "SwishUnit"
     contract_version = 1
-    custom_ops: ClassVar = {"Swish": read_swish}
+    custom_ops: ClassVar = {"Swish": CustomOp(read_swish, newest_version=2)}
 
     def supports(self, node: Node[Any]) -> Support:
         return Support.yes() if isinstance(node.op, Swish) else Support.no("it only computes Swish")

@@ -57,9 +57,9 @@ def explain(job: Job, options: Settings, as_json: bool, graph: str | None, every
 @commands.command()
 @with_options
 @with_job
-@click.option("--runs", default=3, type=click.IntRange(1), metavar="N", show_default=True, help="Runs to compare.")
+@click.option("--runs", type=click.IntRange(1), metavar="N", help="Runs to compare.  [default: 3; 1 if large]")
 @click.option("--tolerance", type=click.FloatRange(0), metavar="X", help="The relative L2 error to allow anywhere.")
-def verify(job: Job, options: Settings, as_json: bool, runs: int, tolerance: float | None) -> int:
+def verify(job: Job, options: Settings, as_json: bool, runs: int | None, tolerance: float | None) -> int:
     """Check MODEL against TFLite, and name the first wrong node."""
     from .. import tools
     from . import output, views

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..runtime.drawing import HOST
@@ -90,8 +91,12 @@ def verification(result: Verification) -> Iterator[Part]:
         word, colour = ("matches", "green") if each.ok else ("does NOT match", "red")
         yield text(f"{each.backend} {word} {result.reference} over {_count(result.runs, 'run')}.", f"bold {colour}")
         yield f"  {_placement(each.placement)}"
+        yield f"  {_count(each.judged_alone, 'node')} judged one by one, on the reference's inputs."
+        for accuracy, count in each.stated_accuracy.items():
+            yield f"  Stated accuracy: {accuracy}, for {_count(count, 'node')}."
         for name, output in each.outputs.items():
-            error = f"relative error {output.error:.2g}, {output.allowed:.2g} allowed" if output.error else "exact"
+            limit = "for information" if output.allowed == math.inf else f"{output.allowed:.2g} allowed"
+            error = f"relative error {output.error:.2g}, {limit}" if output.error else "exact"
             within = "; within one quantisation step" if output.error > output.allowed else ""
             yield f"  Output {name}: {error}{f'; {output.mismatch}' if output.mismatch else within}"
         if first := each.first_divergence:

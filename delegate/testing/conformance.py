@@ -5,17 +5,22 @@ pytest -p delegate.testing.plugin --pyargs delegate.testing.conformance --backen
 
 from __future__ import annotations
 
+from typing import Any
+
 import pytest
 
 from ..backend.registry import is_built_in
 from ..runtime.opening import REFERENCE_BACKEND
 from .case import Case, all_cases
-from .runner import REFERENCE_HOST, DeclinedError, check, check_claims, open_interpreter
+from .generated.plans import Plan, run_plan
+from .runner import REFERENCE_HOST, Claims, DeclinedError, check, check_claims, coverage_of, open_interpreter
 from .tally import record
 
 
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
-def test_case(case: Case, backend: str, host: str, request: pytest.FixtureRequest) -> None:
+def test_case(
+    case: Case, backend: str, host: str, backend_options: dict[str, Any], request: pytest.FixtureRequest
+) -> None:
     """Our own backends must take each case whole. One from outside must be right about whatever it takes."""
     model = case.model()
     if host != REFERENCE_HOST:
@@ -26,14 +31,25 @@ def test_case(case: Case, backend: str, host: str, request: pytest.FixtureReques
         except ValueError as reason:  # an op, a version or a type that is newer than the host
             pytest.skip(f"{host} cannot open the model even without a delegate: {reason}")
     if not is_built_in(backend):
-        claims = check_claims(model, backend, host)
+        claims = check_claims(model, backend, host, **backend_options)
         record(request.node, backend, claims)
         if not claims.nodes:
             pytest.skip(f"{backend} takes no node")
         return
     try:
-        check(model, backend, host)
+        check(model, backend, host, **backend_options)
     except DeclinedError as reason:
         if backend == REFERENCE_BACKEND or not model.may_decline:
             raise
         pytest.skip(f"{backend} declines: {reason}")
+
+
+def test_generated(
+    backend: str, generated: Plan, backend_options: dict[str, Any], request: pytest.FixtureRequest
+) -> None:
+    """Cases that are made to fit what the backend supports."""
+    nodes = run_plan(generated, backend, backend_options)
+    if generated.effort or not is_built_in(backend):
+        record(request.node, backend, Claims(coverage_of(nodes), []))
+    if not nodes:
+        pytest.skip(f"{backend} takes no such node")

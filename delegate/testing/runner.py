@@ -5,16 +5,20 @@ from __future__ import annotations
 import contextlib
 import importlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backend import Support
+from ..backend.registry import is_built_in
+from ..checking.watching import WatchingDelegate
 from ..errors import BackendWarning, DelegateError
-from ..graph import Array
+from ..graph import Array, Node, ops
+from ..runtime.closing import OpenBackends
 from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
-from ..tflite.inspectable import InspectableDelegate
+from ..tflite.host import HostSubgraph
 from .compare import assert_matches
 from .model import Model
 
@@ -83,9 +87,10 @@ def faults_as_errors() -> Iterator[None]:
         yield
 
 
-def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int = 1, **options: object) -> None:
+def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int = 1, **options: Any) -> None:
     """Run the model twice, on different data, wholly on one backend. Raises AssertionError or DeclinedError."""
-    delegate = Delegate([backend], disable_tflite_runtime_fallback=True, **options)
+    kind = Delegate if is_built_in(backend) else _Eager
+    delegate = kind([backend], disable_tflite_runtime_fallback=True, **options)
     interpreter = _compare(model, delegate, host, threads)
     placed = [(node.backend or "").lower() for node in delegate.report()]
     assert placed == [backend.lower()] * len(model.nodes), f"the nodes ran on {placed}"
@@ -93,20 +98,39 @@ def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int =
 
 
 class Claims(NamedTuple):
-    nodes: int
-    """How many the backend ran. Those that are folded, and so reach no backend, do not count."""
+    nodes: list[tuple[str, str]]
+    """The op and the type of each that the backend ran. Folded ones reach no backend, and do not count."""
     refusals: list[str]
     """The reason for each one that it declined."""
 
 
-def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST) -> Claims:
+def coverage_of(nodes: Iterable[Node[Any]]) -> list[tuple[str, str]]:
+    """A node's type is that of its first input, unless that only steers it."""
+    steered = (ops.Select, ops.ScatterNd, ops.OneHot)
+    tensors = (
+        (node, node.output if isinstance(node.op, steered) or not node.inputs else node.inputs[0]) for node in nodes
+    )
+    return [(node.op.name, tensor.dtype.name) for node, tensor in tensors]
+
+
+class _Eager(WatchingDelegate):
+    """No case is large enough to be worth a transfer, so the backend is not asked."""
+
+    def _backends_for(self, subgraph: HostSubgraph) -> OpenBackends:
+        backends = super()._backends_for(subgraph)
+        backends[0].worthwhile = lambda graph: Support.yes()  # type: ignore[method-assign]
+        return backends
+
+
+def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST, **options: Any) -> Claims:
     """Like `check`, for a backend that may take any part of the model. CpuRef runs the rest."""
-    delegate = InspectableDelegate([backend, REFERENCE_BACKEND], disable_tflite_runtime_fallback=True)
-    delegate.keep_graphs()
+    delegate = _Eager([backend, REFERENCE_BACKEND], **{**options, "disable_tflite_runtime_fallback": True})
     _interpreter = _compare(model, delegate, host, threads=1)  # the graphs go with it
-    placements = [placement for _, graphs in delegate.graphs() for placement in graphs.compilation.placements.values()]
-    refusals = [placement.reasons[backend] for placement in placements if backend in placement.reasons]
-    return Claims(len(placements) - len(refusals), refusals)
+    placements = {node: each for _, x in delegate.graphs() for node, each in x.compilation.placements.items()}
+    taken = [node for node, placement in placements.items() if backend not in placement.reasons]
+    return Claims(
+        coverage_of(taken), [each.reasons[backend] for each in placements.values() if backend in each.reasons]
+    )
 
 
 def _compare(model: Model, delegate: Delegate, host: str, threads: int) -> Any:
@@ -122,6 +146,11 @@ def _compare(model: Model, delegate: Delegate, host: str, threads: int) -> Any:
             raise
         interpreter.allocate_tensors()
         for run, (inputs, wanted) in enumerate(zip(runs, expected, strict=True)):
-            for position, pair in enumerate(zip(invoke(interpreter, inputs), wanted, strict=True)):
+            found = invoke(interpreter, inputs)
+            if isinstance(delegate, WatchingDelegate) and any(node.accuracy for node in delegate.report()):
+                wrong = delegate.examine()  # what the backend states holds for each node, and not for the outputs
+                assert not wrong, f"in run {run}, {wrong[0]}: {wrong[1]}"
+                continue
+            for position, pair in enumerate(zip(found, wanted, strict=True)):
                 assert_matches(*pair, model.tolerance, f"output {position} of run {run}")
     return interpreter

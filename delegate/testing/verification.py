@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backend import Options
+from ..checking.examination import Examination
 from ..errors import ExecutionError, UnsupportedError
 from ..graph import Array, Graph, Tensor
 from ..runtime.network import Network, load
 from ..runtime.opening import REFERENCE_BACKEND
+from ..runtime.placement import stated_accuracy
 from .compare import Tolerance, assert_matches
 from .model import Kind
 from .runner import RUNS, DeclinedError, faults_as_errors
@@ -35,6 +37,8 @@ def verify(
 
     Inputs that are not given are random, and differ between two runs. DeclinedError is raised unless the backend
     takes every node; or with `fallback`, which leaves the others to CpuRef, at least one.
+
+    Where the backend states an accuracy, each node is held to that, and `tolerance` is not used.
     """
     with faults_as_errors():
         try:
@@ -45,8 +49,18 @@ def verify(
         raise DeclinedError(f"{backend} takes no node of the graph")
     is_asymmetric = Options.parse({"backends": [backend], **options}).asymmetric_activations
     reference, rng = load(graph, [REFERENCE_BACKEND], asymmetric_activations=is_asymmetric), np.random.default_rng(seed)
+    stating = [
+        each.backend for node, each in network.placements.items() if each.backend and stated_accuracy({node: each})
+    ]
+    examination = Examination(network._compilation, stating[0]) if stating else None
     for run in range(RUNS):
         feed, expected = _reference_run(reference, inputs or {}, rng)
+        if examination:
+            arguments, results = network._checked(feed), network._new_results()
+            network.execute(arguments, results)
+            fault = examination.any_fault(arguments, results)
+            assert not fault, f"{fault.nodes[-1]} of run {run} on {backend}: {fault.mismatch}"
+            continue
         for name, actual in network.run(feed).items():
             assert_matches(actual, expected[name], tolerance, f"output {name!r} of run {run} on {backend}")
 

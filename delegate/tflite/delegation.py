@@ -7,7 +7,7 @@ import ctypes
 import functools
 import logging
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..backend import Backend
@@ -27,7 +27,7 @@ from .model_pages import release_model_pages
 from .state import install
 
 if TYPE_CHECKING:
-    from .compiler import SubgraphCompiler
+    from .compiler import Graphs, SubgraphCompiler
     from .recorder import Recorder
 
 CLAIM = "claim"  # the name of that entry in the cache
@@ -49,6 +49,7 @@ class Delegation:
         """With `keeps_graphs`, each partition is compiled even if it is in the cache, so that its graph can be seen."""
         self.subgraph, self.fingerprint, self.backends = subgraph, fingerprint, backends
         self._owner, self._profile, self._recorder, self._keeps_graphs = owner, profile, recorder, keeps_graphs
+        self.on_compiled: Callable[[Partition, Graphs], None] | None = None
         self._nodes: list[weakref.ref[DelegateNode]] = []
         model = fingerprint and f"TFLite subgraph {subgraph.number} {fingerprint.computation} {fingerprint.details}"
         model = model and model + (subgraph.refusal or "")
@@ -108,6 +109,8 @@ class Delegation:
         else:
             compiled = self.compiler.compile(partition, varying, inputs.enlargements)
             release_model_pages(self.subgraph)
+            if self.on_compiled and compiled.graphs:
+                self.on_compiled(partition, compiled.graphs)
             compiled = compiled if self._keeps_graphs else compiled._replace(graphs=None)
             if self.cache and (saved := compiled.save()):
                 self.cache.put(name, saved[0])

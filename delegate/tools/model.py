@@ -173,6 +173,9 @@ class Session:
             return {port.name: self._output(port) for port in self._model.outputs}
 
     def _output(self, port: Port) -> Array:
+        shape = self._wrapper.TensorSize(port.index, self._model.subgraph)
+        if not shape.all():  # the interpreter refuses to hand out an empty tensor that was sized during the run
+            return np.empty(shape, port.dtype)
         return np.asarray(self._wrapper.GetTensor(port.index, self._model.subgraph))
 
     @contextlib.contextmanager

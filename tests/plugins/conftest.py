@@ -10,6 +10,7 @@ def examples(register, monkeypatch):
     for folder, module, name in [
         ("tiny_backend", "tiny_backend", "Tiny"),
         ("toy_npu", "toy_npu", "ToyNpu"),
+        ("toy_npu", "toy_npu", "EdgeNpu"),
         ("", "swish_backend", "SwishUnit"),
     ]:
         monkeypatch.syspath_prepend(EXAMPLES / folder)

@@ -80,7 +80,7 @@ def test_a_fault_that_needs_fusion_is_found_by_bisection(plant, saved):
     plant(lambda node, graph: node.name == "t3" and node.output not in graph.outputs.values(), ops.Neg())
     (result,) = tools.verify(saved(model), "Faulty").backends
     assert result.first_divergence.node.name == "t4"  # the node into which t3 was fused
-    assert result.first_divergence.mismatch.startswith("once it is delegated too, in output 't6'")
+    assert result.first_divergence.mismatch.startswith("once it is delegated too, in output 't4'")
 
 
 def test_a_fault_inside_a_branch_is_found(plant, saved):
@@ -111,11 +111,11 @@ def test_what_counts_as_a_mismatch(actual, expected, allowed, mismatch):
     assert compare(np.array(actual), np.array(expected), allowed, quantized=False).mismatch == mismatch
 
 
-def test_a_model_that_magnifies_rounding_gets_a_wider_tolerance(saved):
-    model = Model()
-    model.op("SUB", [model.input((64,), FLOAT), model.constant(1, FLOAT)], FLOAT, schema.SubOptionsT())
-    allowed = [
-        tools.verify(tools.prepare(saved(model), [np.full(64, x)]), "CpuRef").backends[0].outputs["t2"].allowed
-        for x in (1.5, 1 + 2**-15)
-    ]
-    assert allowed == pytest.approx([1e-4, 4 * 2**-23 / 2**-15])
+def test_a_model_that_magnifies_rounding_passes(saved, backend):
+    """The difference of a sum from its own rounded value is all rounding."""
+    model, x = Model(), np.linspace(1, 2, 256, dtype=np.float32)
+    total = model.op("SUM", [model.input(x.shape, FLOAT), model.constant([0])], FLOAT, schema.ReducerOptionsT())
+    model.op("SUB", [total, model.constant(384.0001, FLOAT)], FLOAT, schema.SubOptionsT())
+    (result,) = tools.verify(tools.prepare(saved(model), [x]), backend).backends
+    assert (result.ok, result.judged_alone) == (True, 2)
+    assert [output.allowed for output in result.outputs.values()] == [np.inf]

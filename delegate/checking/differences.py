@@ -1,0 +1,87 @@
+"""Measures how one array differs from the reference's, and puts it in words."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..backend.tolerance import Tolerance
+from ..graph import Array, Tensor
+from .tolerances import is_inexact
+
+_FLUSHED = 1e-37  # a device may flush subnormal numbers
+_CLAMPED = float(np.finfo(np.float32).max)  # what TFLite makes of infinity, which must not set a tolerance
+
+
+def widened(array: Array) -> Array:
+    """In a type in which differences can be taken."""
+    if array.dtype.kind in "biu":
+        return array.astype(np.int32 if array.itemsize < 4 else np.float64)
+    return array if array.itemsize >= 4 else array.astype(np.float32)
+
+
+def differing(actual: Array, expected: Array) -> Array:
+    return np.asarray((actual != expected) & ~((actual != actual) & (expected != expected)))
+
+
+def finite_sizes(array: Array) -> Array:
+    sizes = np.abs(widened(array))
+    return np.where(sizes < _CLAMPED, sizes, 0)
+
+
+def allowance(expected: Array, tensor: Tensor, tolerance: Tolerance) -> Array:
+    """How far each element may be off."""
+    if not is_inexact(tensor):
+        return np.array(tolerance.steps if tensor.quantization else 0)
+    sizes = finite_sizes(expected)
+    return np.asarray(
+        tolerance.relative * sizes + (tolerance.of_largest * sizes.max(initial=0) + tolerance.absolute + _FLUSHED)
+    )
+
+
+def distances(actual: Array, expected: Array) -> Array:
+    """NaN or infinity where only one of the two is that."""
+    with np.errstate(all="ignore"):
+        apart = np.abs(widened(actual) - widened(expected))
+    # Integers past 2^53 may differ by less than a double can show.
+    return np.where(differing(actual, expected), np.maximum(apart, 1) if actual.dtype.kind in "iu" else apart, 0)
+
+
+def deviation(actual: Array, expected: Array, tensor: Tensor) -> Array:
+    """The largest error, the total error, the error in gain, and the count of wrong NaNs and infinities.
+
+    A fault shows in at least one, whether it is in one element, in all, or a slight scaling under much noise.
+    """
+    apart = distances(actual, expected)
+    is_finite = np.isfinite(apart) & np.isfinite(widened(expected))
+    right, found = (widened(x)[is_finite].astype(np.result_type(widened(x), np.float64)) for x in (expected, actual))
+    zero = tensor.quantization.zero_points[0] if tensor.quantization else 0
+    gain = abs(np.vdot(right - zero, found - right))
+    errors = apart[is_finite]
+    return np.array([errors.max(initial=0), errors.sum(dtype=np.float64), gain, (~np.isfinite(apart)).sum()], float)
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """In the L2 norm. It is infinite where shapes, text, infinities or NaNs differ."""
+    if actual.shape != expected.shape or expected.dtype.kind in "SUO":
+        return 0.0 if np.array_equal(actual, expected) else np.inf
+    apart = distances(actual, expected).astype(np.float64)
+    if not apart.any():
+        return 0.0
+    sizes = np.abs(widened(expected)).astype(np.float64)
+    with np.errstate(all="ignore"):
+        error = np.linalg.norm(apart) / np.linalg.norm(sizes[np.isfinite(sizes)])
+    return max(float(error), np.finfo(float).tiny.item()) if np.isfinite(error) else np.inf
+
+
+def is_within(actual: Array, expected: Array, relative: float, quantized: bool) -> bool:
+    """Where any relative error is allowed, a quantised value may also have been rounded the other way."""
+    if relative_error(actual, expected) <= relative:
+        return True
+    return bool(relative and quantized and actual.shape == expected.shape and distances(actual, expected).max() <= 1)
+
+
+def describe(actual: Array, expected: Array, wrong: Array) -> str:
+    """Names the first of the elements that are `wrong`."""
+    first = np.unravel_index(wrong.argmax(), wrong.shape)
+    where = f"at {list(map(int, first))} it is {actual[first]!s} and not {expected[first]!s}"
+    return f"{wrong.sum()} of {wrong.size} elements differ; {where}"

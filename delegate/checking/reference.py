@@ -1,0 +1,173 @@
+"""The reference's value of every tensor: as it is, and with the errors that a right backend may make."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backend.tolerance import EXACT, Tolerance
+from ..dtypes import integer_range
+from ..errors import UnsupportedError
+from ..graph import Array, Graph, Node, Tensor, ops
+from ..graph.ops.control import Control
+from ..runtime.opening import reference_backend
+from .differences import allowance, widened
+from .tolerances import RECURRENCES, SUMS, is_inexact, own_tolerance, rounds
+
+Values = dict[Tensor, Array]
+_LAST_PLACES = 2**-22
+_FIRST_CALLS = 2
+
+
+def value_of(tensor: Tensor, values: Mapping[Tensor, Array]) -> Array:
+    return values[tensor] if tensor.data is None else tensor.data
+
+
+def evaluate(node: Node[Any], arguments: Sequence[Array]) -> list[Array]:
+    """On CpuRef. The arguments stand in for constant inputs too."""
+    if not reference_backend().supports(node):
+        raise UnsupportedError(f"{node} cannot be verified, since its op has no `reference`")
+    inputs = {str(position): Tensor(tensor.name, tensor.type) for position, tensor in enumerate(node.inputs)}
+    outputs = {str(position): tensor for position, tensor in enumerate(node.outputs)}
+    results = [np.empty(tensor.shape, tensor.dtype) for tensor in node.outputs]
+    graph = Graph.of(inputs, [dataclasses.replace(node, inputs=tuple(inputs.values()))], outputs)
+    reference_backend().compile(graph).run(arguments, results)
+    return results
+
+
+def nudged(array: Array, generator: np.random.Generator) -> Array:
+    """Floats moved up or down in their last places. Whole numbers stay, as they may be indices or masks."""
+    if array.dtype != np.float32:
+        return array
+    with np.errstate(all="ignore"):
+        moved = array * (1 + _LAST_PLACES * _random_signs(array, generator))
+    return np.where(array == np.rint(array), array, moved).astype(array.dtype)
+
+
+def size_of_terms(node: Node[Any], arguments: Sequence[Array]) -> Array:
+    """For one of SUMS: what each result would be if no term cancelled another."""
+    assert isinstance(node.op, SUMS)
+    op: Any = node.op
+    op = dataclasses.replace(op, activation=ops.Activation.NONE) if hasattr(op, "activation") else op
+    sizes = [x if x.dtype.kind in "iu" and x.itemsize > 1 else np.abs(x) for x in arguments]  # those are indices
+    return evaluate(dataclasses.replace(node, op=op), sizes)[0]
+
+
+class _Walk:
+    """Goes through loops and branches itself, so that a subclass meets the nodes in them."""
+
+    def _node(self, node: Node[Any], arguments: Sequence[Array]) -> Sequence[Array]:
+        op = node.op
+        if isinstance(op, ops.If):
+            return self._call(op.then if arguments[0].item() else op.otherwise, arguments[1:])
+        if not isinstance(op, ops.While):
+            return self._plain(node, arguments)
+        turns = 0
+        while self._call(op.condition, arguments)[0].item() and self._may_turn(turns := turns + 1):
+            arguments = self._call(op.body, arguments)
+        return arguments
+
+    def _call(self, graph: Graph, arguments: Sequence[Array]) -> Sequence[Array]:
+        values = dict(zip(graph.inputs.values(), arguments, strict=True))
+        self._fill(graph.nodes, values)
+        self._called(graph, values)
+        return [value_of(tensor, values) for tensor in graph.outputs.values()]
+
+    def _fill(self, nodes: Iterable[Node[Any]], values: Values) -> None:
+        for node in nodes:
+            results = self._node(node, [value_of(tensor, values) for tensor in node.inputs])
+            values.update(zip(node.outputs, results, strict=True))
+
+    def _plain(self, node: Node[Any], arguments: Sequence[Array]) -> Sequence[Array]:
+        return evaluate(node, arguments)
+
+    def _may_turn(self, turn: int) -> bool:
+        return True
+
+    def _called(self, graph: Graph, values: Values) -> None:
+        pass
+
+
+class Trace(_Walk):
+    """One run of the reference."""
+
+    def __init__(self, nodes: Sequence[Node[Any]], inputs: Values, known: Mapping[Tensor, Array] | None = None) -> None:
+        """`known` has TFLite's own values. One is taken where the node is sure to have had the same inputs there."""
+        known = known or {}
+        self.values = {tensor: known.get(tensor, array) for tensor, array in inputs.items()}
+        self.calls: dict[Graph, list[Values]] = defaultdict(list)
+        """The first few and the last call of each graph that a loop or a branch holds."""
+        self.most_turns = 0
+        alike = inputs.keys() & known.keys()
+
+        def is_alike(x: Tensor) -> bool:
+            return x in alike if x.data is None else x not in known or np.array_equal(known[x], x.data)
+
+        for node in nodes:
+            has_like_inputs = all(map(is_alike, node.inputs))
+            is_known = has_like_inputs and all(tensor in known for tensor in node.outputs)
+            if not is_known or isinstance(node.op, Control):
+                self._fill([node], self.values)
+            if is_known:
+                self.values.update({tensor: known[tensor] for tensor in node.outputs})
+            if is_known or (has_like_inputs and not rounds(node)):
+                alike.update(node.outputs)
+
+    def _may_turn(self, turn: int) -> bool:
+        self.most_turns = max(self.most_turns, turn)
+        return True
+
+    def _called(self, graph: Graph, values: Values) -> None:
+        self.calls[graph][_FIRST_CALLS:] = [values]
+
+
+class Trial(_Walk):
+    """A run in which each node errs by all that it may. The trial's number decides the directions."""
+
+    def __init__(self, number: int, stated: Callable[[Node[Any]], Tolerance], most_turns: int) -> None:
+        self._generator, self._stated = np.random.default_rng(number // 2), stated
+        self._pattern, self._sign = number // 2, -1 if number % 2 else 1
+        self._most_turns = 2 * most_turns + 16  # a loop that waits for convergence might never end
+
+    def run(self, nodes: Sequence[Node[Any]], values: Values) -> Values:
+        values = dict(values)
+        self._fill(nodes, values)
+        return values
+
+    def _may_turn(self, turn: int) -> bool:
+        return turn <= self._most_turns
+
+    def _plain(self, node: Node[Any], arguments: Sequence[Array]) -> Sequence[Array]:
+        if isinstance(node.op, RECURRENCES):
+            arguments = [nudged(array, self._generator) for array in arguments]
+        tolerance = self._stated(node) + (own_tolerance(node) + Tolerance(_LAST_PLACES) if rounds(node) else EXACT)
+        results = evaluate(node, arguments)
+        if tolerance == EXACT:
+            return results
+        return [self._moved(array, tensor, tolerance) for array, tensor in zip(results, node.outputs, strict=True)]
+
+    def _moved(self, array: Array, tensor: Tensor, tolerance: Tolerance) -> Array:
+        if not (is_inexact(tensor) or (tensor.quantization and tolerance.steps)):
+            return array
+        wide = widened(array)
+        with np.errstate(all="ignore"):
+            moved = wide + self._sign * self._directions(wide, tensor) * allowance(array, tensor, tolerance)
+            if not is_inexact(tensor):
+                return np.asarray(np.clip(moved, *integer_range(array.dtype)), array.dtype)
+            return np.where(wide == np.rint(wide), wide, moved).astype(array.dtype)
+
+    def _directions(self, wide: Array, tensor: Tensor) -> Array | int:
+        """Mostly random, but roundings may also all go upwards, or all away from zero."""
+        if self._pattern == 1:
+            return 1
+        if self._pattern == 2:
+            return np.where(wide.real < (tensor.quantization.zero_points[0] if tensor.quantization else 0), -1, 1)
+        return _random_signs(wide, self._generator)
+
+
+def _random_signs(like: Array, generator: np.random.Generator) -> Array:
+    return np.asarray(generator.integers(0, 2, like.shape, np.int8) * 2 - 1)

@@ -1,0 +1,106 @@
+"""How far each op's float results may lie from the reference's, given the same inputs. Integers are exact."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..backend.tolerance import EXACT, Tolerance
+from ..dtypes import float_limits
+from ..graph import Node, Op, Tensor, ops
+from ..graph.ops.control import Control
+from ..graph.ops.convolution import Convolution
+from ..graph.ops.elementwise import Elementwise, is_float
+from ..graph.ops.normalization import Normalization, Standardization
+from ..graph.ops.pooling import Pooling
+
+SUMS = (
+    Convolution,
+    ops.FullyConnected,
+    ops.BatchMatMul,
+    ops.Sum,
+    ops.Mean,
+    ops.CumSum,
+    ops.AveragePool,
+    ops.ScatterNd,
+    ops.UpdateRows,
+    ops.ReduceWindow,
+)
+"""Their terms may cancel, and the op gives the total size of the terms when it is given the sizes of its inputs."""
+SELECTIONS = (ops.DetectionPostProcess, ops.NonMaxSuppression)
+"""They order their inputs, so a nudge of equal ones would excuse any order."""
+RECURRENCES = (ops.Lstm, ops.Rnn, ops.BasicLstmCell, Control)
+"""They feed their own roundings back, so no fixed tolerance holds."""
+
+_PRODUCTS = Tolerance(of_largest=1e-5)
+_TABLE: dict[tuple[type[Op], ...], Tolerance] = {
+    (ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Atan2, ops.Elu, ops.HardSwish, ops.Tanh, ops.Erf): Tolerance(1e-6),
+    (ops.Pow, ops.ScatterNd, ops.UpdateRows): Tolerance(2e-6),
+    (ops.Logistic,): Tolerance(1e-6, absolute=2e-8),
+    (ops.Gelu, ops.AveragePool, ops.L2Pool, *SELECTIONS): Tolerance(1e-6, absolute=1e-6),
+    (Convolution, ops.FullyConnected, ops.BatchMatMul, ops.BlockwiseFullyConnected, ops.Svdf): _PRODUCTS,
+    (ops.Attention, Standardization, *RECURRENCES): _PRODUCTS,
+    (ops.Sum, ops.Mean, ops.ReduceProd, ops.CumSum, ops.ReduceWindow): Tolerance(2e-6, 2e-6),
+    (ops.Softmax, ops.L2Normalization, ops.LocalResponseNormalization): Tolerance(4e-6),
+    (ops.LogSoftmax,): Tolerance(1e-6, absolute=4e-6),
+    (ops.ResizeBilinear,): Tolerance(of_largest=1e-6),
+    (ops.Rfft2D,): Tolerance(of_largest=2e-6),
+    (ops.ComplexAbs,): Tolerance(3e-7),
+}
+_COMPLEX_PRODUCT = Tolerance(2e-7)
+_CUSTOM = Tolerance(1e-5, 1e-5)
+
+# Terms that are alike all round the same way, by up to half a unit in the last place of the total so far.
+_DRIFT_PER_TERM, _MOST_DRIFT = 2**-25, 2e-3
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return is_float(tensor.dtype) or tensor.dtype.kind == "c"
+
+
+def own_tolerance(node: Node[Any]) -> Tolerance:
+    """For the node's float results, whichever backend computes them."""
+    op, output = node.op, next(filter(is_inexact, node.outputs), None)
+    if output is None:
+        return EXACT
+    if isinstance(op, ops.Mul) and output.dtype.kind == "c":
+        return _COMPLEX_PRODUCT
+    is_ours = any(kind.__name__ in vars(ops) and kind is vars(ops)[kind.__name__] for kind in type(op).__mro__)
+    listed = next((row for kinds, row in _TABLE.items() if isinstance(op, kinds)), EXACT if is_ours else _CUSTOM)
+    if listed == EXACT:
+        return EXACT
+    limits = float_limits(output.dtype)
+    narrowing = Tolerance(float(limits.eps), absolute=float(limits.smallest_subnormal))
+    drift = Tolerance(min(_DRIFT_PER_TERM * (_terms(node) - 1), _MOST_DRIFT))
+    return listed + drift + (narrowing if output.dtype.itemsize < 4 else EXACT)
+
+
+def rounds(node: Node[Any]) -> bool:
+    """Whether it does float arithmetic, which may round otherwise once it is fused."""
+    return own_tolerance(node) != EXACT or (isinstance(node.op, Elementwise) and is_inexact(node.output))
+
+
+def may_drift_too_far(node: Node[Any]) -> bool:
+    """Whether it adds so many floats that a kernel which takes them in order is no fit reference."""
+    return is_inexact(node.output) and _DRIFT_PER_TERM * _terms(node) > _MOST_DRIFT
+
+
+def _terms(node: Node[Any]) -> int:
+    """How many go into one result."""
+    op, inputs = node.op, node.inputs
+    match op:
+        case Convolution():
+            count = inputs[1].size // node.output.shape[-1]
+        case ops.FullyConnected():
+            count = inputs[1].shape[1]
+        case ops.BatchMatMul():
+            count = inputs[0].shape[-2 if op.transpose_a else -1]
+        case ops.Sum() | ops.Mean() | ops.ReduceProd():
+            count = op.count(inputs[0])
+        case Normalization() | ops.CumSum():
+            count = inputs[0].shape[op.axis]
+        case Pooling() | ops.ReduceWindow():
+            count = math.prod(op.size)
+        case _:
+            count = 1
+    return max(count, 1)

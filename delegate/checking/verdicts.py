@@ -1,0 +1,121 @@
+"""Says whether a group's results are right, given the reference's inputs for it.
+
+A node is held to its op's tolerance, element by element. Several nodes may magnify each other's roundings without
+bound, as where a float is quantised. So their limit is found by trials, in which each errs by all that it may.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backend.tolerance import EXACT, Tolerance
+from ..errors import DelegateError
+from ..graph import Array, Node, Tensor
+from ..graph.ops.control import inner_nodes
+from .differences import allowance, describe, deviation, differing, distances, finite_sizes, is_within
+from .groups import Group
+from .reference import Trial, Values, evaluate, nudged, size_of_terms, value_of
+from .tolerances import RECURRENCES, SELECTIONS, SUMS, is_inexact, may_drift_too_far, own_tolerance, rounds
+
+_TRIALS, _NUDGES = 16, 4
+_MARGIN = 4  # over the worst that a trial has shown
+_PER_SIZE_OF_TERMS = 2**-22
+_PLAIN_ROUNDING = Tolerance(of_largest=1e-4)  # of a group; it needs no trial
+
+
+class Judge:
+    def __init__(self, stated: Callable[[Node[Any]], Tolerance], relative: float | None) -> None:
+        """`stated` gives what the backend says of a node. A result within the L2 error `relative` passes as well."""
+        self._stated, self._relative = stated, relative
+        self._limits: dict[tuple[Group, Tensor], Array] = defaultdict(lambda: np.zeros(4))
+        """The most that the trials of any run have shown."""
+
+    def mismatch(self, group: Group, found: Values, right: Values, most_turns: int) -> tuple[Tensor, str] | None:
+        """The first output that is wrong, and how."""
+        nodes = group.nodes
+        suspects = [x for x in group.outputs if not self._plainly_passes(found[x], value_of(x, right), x)]
+        if len(nodes) > 1 or isinstance(nodes[0].op, RECURRENCES):
+            return self._beyond_trials(group, suspects, found, right, most_turns)
+        mismatches = ((x, self._beyond_tolerance(nodes[0], x, found[x], right)) for x in suspects)
+        return next(((tensor, mismatch) for tensor, mismatch in mismatches if mismatch), None)
+
+    def _plainly_passes(self, actual: Array, expected: Array, tensor: Tensor) -> bool:
+        if np.array_equal(actual, expected):
+            return True
+        return self._relative is not None and is_within(actual, expected, self._relative, bool(tensor.quantization))
+
+    def _beyond_tolerance(self, node: Node[Any], tensor: Tensor, actual: Array, right: Values) -> str | None:
+        expected, arguments = value_of(tensor, right), [value_of(x, right) for x in node.inputs]
+        if tensor not in node.outputs:
+            return describe(actual, expected, wrong) if (wrong := differing(actual, expected)).any() else None
+        if may_drift_too_far(node):
+            expected = evaluate(node, arguments)[node.outputs.index(tensor)]
+        apart = distances(actual, expected)
+        allowed = allowance(expected, tensor, own_tolerance(node) + self._stated(node))
+        extras = _conditioning(node, tensor, arguments)
+        extra: Array | None = np.zeros((), np.float32)
+        while extra is not None:
+            if not (wrong := np.asarray(~(apart <= allowed + extra))).any():
+                return None
+            extra = next(extras, None)
+        return describe(actual, expected, wrong)
+
+    def _beyond_trials(
+        self, group: Group, suspects: Sequence[Tensor], found: Values, right: Values, most_turns: int
+    ) -> tuple[Tensor, str] | None:
+        loose = self._behind_rounding(group.nodes) if suspects else set()
+        deviations = {}
+        for tensor in suspects:
+            actual, expected = found[tensor], value_of(tensor, right)
+            allowed = allowance(expected, tensor, _PLAIN_ROUNDING if tensor in loose else EXACT)
+            if (wrong := np.asarray(~(distances(actual, expected) <= allowed))).any():
+                if tensor not in loose:
+                    return tensor, describe(actual, expected, wrong)
+                deviations[tensor] = deviation(actual, expected, tensor)
+        for number in range(_TRIALS + 1):
+            deviations = {x: each for x, each in deviations.items() if not self._is_explained(group, x, each)}
+            if not deviations or number == _TRIALS:
+                break
+            with contextlib.suppress(DelegateError):  # the errors led to an index out of range, or the like
+                tried = Trial(number, self._stated, most_turns).run(group.nodes, right)
+                for tensor in deviations:
+                    seen = deviation(tried[tensor], right[tensor], tensor)
+                    self._limits[group, tensor] = np.fmax(self._limits[group, tensor], seen)
+        for tensor in deviations:
+            apart = np.nan_to_num(distances(found[tensor], right[tensor]), nan=np.inf)
+            worst = apart > _MARGIN * self._limits[group, tensor][0]
+            return tensor, describe(found[tensor], right[tensor], np.asarray(worst if worst.any() else apart > 0))
+        return None
+
+    def _is_explained(self, group: Group, tensor: Tensor, seen: Array) -> bool:
+        is_one_flip = tensor.quantization is not None and seen[1] <= 1  # too rare for a trial to be sure to show it
+        return bool(is_one_flip or (seen <= _MARGIN * self._limits[group, tensor]).all())
+
+    def _behind_rounding(self, nodes: Sequence[Node[Any]]) -> set[Tensor]:
+        loose: set[Tensor] = set()
+        for node in nodes:
+            errs = any(rounds(each) or self._stated(each) != EXACT for each in (node, *inner_nodes(node)))
+            if errs or not loose.isdisjoint(node.inputs):
+                loose.update(node.outputs)
+        return loose
+
+
+def _conditioning(node: Node[Any], tensor: Tensor, arguments: Sequence[Array]) -> Iterator[Array]:
+    """Ever better estimates of what the last places of these very inputs do to each result."""
+    if own_tolerance(node) == EXACT or not is_inexact(tensor) or isinstance(node.op, SELECTIONS):
+        return
+    with contextlib.suppress(DelegateError):
+        if isinstance(node.op, SUMS):
+            yield _PER_SIZE_OF_TERMS * finite_sizes(size_of_terms(node, arguments))
+        elif all(map(is_inexact, node.inputs)):  # with integer weights, a nudge would move an input by a whole step
+            position, generator = node.outputs.index(tensor), np.random.default_rng(0)
+            plain, spread = evaluate(node, arguments)[position], np.zeros(())
+            for _ in range(_NUDGES):
+                moved = evaluate(node, [nudged(array, generator) for array in arguments])[position]
+                spread = np.maximum(spread, finite_sizes(distances(moved, plain)))
+                yield _MARGIN * spread

@@ -1,0 +1,123 @@
+"""A delegate that keeps what each of its partitions was given and gave, and examines that afterwards."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..backend.tolerance import EXACT
+from ..graph import Array, Graph, Node
+from ..graph.ops.control import inner_nodes
+from ..runtime.network import Network
+from ..runtime.support import ask_accuracy
+from ..tflite import NodeReport
+from ..tflite.claim import node_name
+from ..tflite.claim_record import Partition
+from ..tflite.compiler import Graphs
+from ..tflite.delegation import Delegation
+from ..tflite.fingerprint import Fingerprint
+from ..tflite.host import HostSubgraph
+from ..tflite.inspectable import InspectableDelegate
+from .examination import Examination, Fault
+from .tolerances import rounds
+
+# A loop of the host's may call a partition any number of times, and with ever new shapes.
+_FIRST_CALLS, _MOST_SHAPES = 2, 8
+
+
+class HostValues(NamedTuple):
+    """What TFLite's reference kernels made of the tensors of a subgraph, by their indices."""
+
+    subgraph: int
+    inputs: Mapping[int, Array]
+    computed: Mapping[int, Array]
+
+
+class _Watch:
+    def __init__(self, subgraph: int, graphs: Graphs, examination: Examination) -> None:
+        self.subgraph, self.graphs, self.examination = subgraph, graphs, examination
+        self.calls: list[tuple[list[Array], list[Array]]] = []
+        """The inputs and the results of the first few calls, and of the last."""
+        graphs.compilation.pipeline.watcher = functools.partial(self._keep, self.calls)
+
+    @staticmethod
+    def _keep(calls: list[tuple[list[Array], list[Array]]], inputs: Sequence[Array], results: Sequence[Array]) -> None:
+        calls[_FIRST_CALLS:] = [([array.copy() for array in inputs], [array.copy() for array in results])]
+
+    def faults(self, host: HostValues | None) -> Iterator[Fault]:
+        known = {}
+        if host and host.subgraph == self.subgraph:
+            for index, tensor in self.graphs.tensors.items():
+                is_input = tensor in self.graphs.compilation.inputs  # a cell may overwrite one of the model's
+                array = host.inputs.get(index) if is_input and index in host.inputs else host.computed.get(index)
+                if array is not None and (array.shape, array.dtype) == (tensor.shape, tensor.dtype):
+                    known[tensor] = array
+        for inputs, results in list(self.calls):
+            if fault := self.examination.any_fault(inputs, results, known):
+                yield fault
+
+
+class WatchingDelegate(InspectableDelegate):
+    """It examines the first of its backends."""
+
+    def __init__(self, backends: Sequence[str] | str, relative: float | None = None, **options: object) -> None:
+        """A result within the L2 error `relative` passes as well."""
+        super().__init__(backends, **options)
+        self.keep_graphs()
+        self._relative = relative
+        self._watches: list[_Watch] = []
+        self._shapes: Counter[tuple[int, int]] = Counter()
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether no node so far does float arithmetic or has a stated accuracy."""
+        for watch in self._watches:
+            for outer, placement in watch.graphs.compilation.placements.items():
+                for node in (outer, *inner_nodes(outer)):
+                    if rounds(node) or (placement.backend and ask_accuracy(placement.backend, node) != EXACT):
+                        return False
+        return True
+
+    def judged_alone(self) -> int:
+        """How many of the model's nodes were run apart from the others."""
+        nodes = ((watch, node) for watch in self._watches for node in watch.examination.judged_alone())
+        return len({(watch.subgraph, watch.graphs.origins[node.output]) for watch, node in nodes})
+
+    def examine(self, host: HostValues | None = None) -> tuple[NodeReport, str] | None:
+        """The first wrong node in the calls since the last time, and how it is wrong."""
+        in_order = sorted(self._watches, key=lambda x: (x.subgraph, min(x.graphs.origins.values(), default=0)))
+        found = next(((watch, fault) for watch in in_order for fault in watch.faults(host)), None)
+        for watch in self._watches:
+            watch.calls.clear()
+        return (self._report_on(found[0], found[1].nodes), found[1].mismatch) if found else None
+
+    def adopt(self, graph: Graph, network: Network) -> None:
+        super().adopt(graph, network)
+        self._watch(0, Graphs(network._compilation, {}, {node.output: i for i, node in enumerate(graph.nodes)}))
+
+    def _delegation(self, subgraph: HostSubgraph, fingerprint: Fingerprint | None) -> Delegation:
+        delegation = super()._delegation(subgraph, fingerprint)
+        delegation.on_compiled = functools.partial(self._on_compiled, subgraph.number)
+        return delegation
+
+    def _on_compiled(self, subgraph: int, partition: Partition, graphs: Graphs) -> None:
+        self._shapes[subgraph, partition.nodes[0]] += 1
+        if self._shapes[subgraph, partition.nodes[0]] <= _MOST_SHAPES:
+            self._watch(subgraph, graphs)
+
+    def _watch(self, subgraph: int, graphs: Graphs) -> None:
+        backends = (placement.backend for placement in graphs.compilation.placements.values())
+        if backend := next((each for each in backends if each and each.name == self.first_backend), None):
+            self._watches.append(_Watch(subgraph, graphs, Examination(graphs.compilation, backend, self._relative)))
+
+    def _report_on(self, watch: _Watch, nodes: Sequence[Node[Any]]) -> NodeReport:
+        index = watch.graphs.origins[nodes[0].output]
+        outer = next(each for each in self.report() if (each.subgraph, each.index) == (watch.subgraph, index))
+        callers = [each.compiler.subgraph for each in self.delegations if each.subgraph.number == watch.subgraph]
+        for body in (body for caller in callers if len(nodes) > 1 for body in caller.called_by(caller.nodes[index])):
+            for inner in body.nodes.values():
+                if node_name(body, inner) == nodes[-1].name:
+                    return NodeReport(body.number, inner.index, inner.op, nodes[-1].name, outer.backend)
+        return outer

@@ -1,0 +1,84 @@
+"""Finds cases that a backend supports, by asking it. The same answers always give the same cases."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+
+from ...backend import Backend
+from .recipes import CHAINED
+from .sketch import WIDTH, Layer, Sketch
+
+# Below, at and above the usual tiles, and multiples of each usual alignment for a backend that insists on one.
+EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129, 192, 255, 256)
+PAST_A_BYTE = (257, 260, 264, 272, 288, 320, 384, 512, 513)
+PAST_TWO_BYTES = (65_537, 65_540, 65_544, 65_552, 65_568, 65_600, 65_664)
+_LIKELY_CHANNELS = (16, 64, 8, 32, 3, 128, 1, 4)
+_FIRST_TRIES, _LAYER_TRIES, _MOST_LAYERS = 48, 30, 8
+_LEADING_EDGES = {0: (1, 1, 2, 3), 1: EDGES[:9], 2: EDGES[:19]}
+_CHANNELS = 3
+
+
+class Planner:
+    def __init__(self, backend: Backend, dtype: str, seed: str) -> None:
+        self._backend, self._dtype, self._random = backend, dtype, random.Random(seed)
+
+    def single_nodes(self, op: str, rounds: int) -> Iterator[Sketch]:
+        """In each round, cases around the edges of tiles, and one past 256 and past 65,535 for each size."""
+        if (base := self._first(op)) is None:
+            return
+        axes = range(WIDTH + base.build().uses_width)
+        yield base
+        for _ in range(rounds):
+            yield from (self._at_edges(base, axes) for _ in range(4))
+            yield from filter(None, (self._varied(base, axis, PAST_A_BYTE) for axis in axes))
+            least = base
+            for axis in axes:  # to leave room
+                least = self._first_that_suits(least.resized(axis, size) for size in EDGES) or least
+            yield from filter(None, (self._varied(least, axis, PAST_TWO_BYTES) for axis in axes))
+
+    def graphs(self, count: int) -> Iterator[Sketch]:
+        """Of several nodes, in which results are read more than once. Every third leaves a node to CpuRef."""
+        bases = list(filter(None, map(self._first, sorted(CHAINED))))
+        for number in range(count if bases else 0):
+            sketch = self._random.choice(bases)
+            sketch = self._varied(sketch, _CHANNELS, EDGES[:19]) or sketch
+            for _ in range(self._random.randrange(3, _MOST_LAYERS)):
+                longer = (self._extended(sketch, bases) for _ in range(_LAYER_TRIES))
+                sketch = self._first_that_suits(longer) or sketch
+            if number % 3 == 2 and len(sketch.layers) > 2:
+                middle = len(sketch.layers) // 2
+                sketch = sketch.with_layer(middle, sketch.layers[middle]._replace(on_host=True))
+            yield sketch
+
+    def _first(self, op: str) -> Sketch | None:
+        sizes = (_LIKELY_CHANNELS[seed % len(_LIKELY_CHANNELS)] for seed in range(_FIRST_TRIES))
+        tries = (Sketch(self._dtype, (1, 4, 4, size), (Layer(op, seed, size),)) for seed, size in enumerate(sizes))
+        return self._first_that_suits(tries)
+
+    def _at_edges(self, sketch: Sketch, axes: Sequence[int]) -> Sketch:
+        for axis in reversed(axes):
+            sketch = self._varied(sketch, axis, _LEADING_EDGES.get(axis, EDGES)) or sketch
+        return sketch
+
+    def _varied(self, sketch: Sketch, axis: int, sizes: Sequence[int]) -> Sketch | None:
+        """With one of these sizes, and other attributes if the backend takes them."""
+        layer = sketch.layers[0]
+        return self._first_that_suits(
+            sketch.with_layer(0, layer._replace(seed=seed)).resized(axis, size)
+            for size in self._random.sample(sizes, len(sizes))
+            for seed in (self._seed(), self._seed(), layer.seed)
+        )
+
+    def _extended(self, sketch: Sketch, bases: Sequence[Sketch]) -> Sketch:
+        joins = [base for base in bases if base.layers[0].op in ("Add", "Sub", "Maximum", "Concatenate")]
+        like = self._random.choice(joins if joins and self._random.random() < 0.25 else bases).layers[0]
+        width = self._random.choice((sketch.shape[_CHANNELS], sketch.shape[_CHANNELS], like.width))
+        layer = Layer(like.op, self._seed(), width, self._random.choice((0, 0, 0, 1, 2, 3)))
+        return sketch._replace(layers=(*sketch.layers, layer))
+
+    def _seed(self) -> int:
+        return self._random.randrange(1000)
+
+    def _first_that_suits(self, sketches: Iterable[Sketch]) -> Sketch | None:
+        return next((sketch for sketch in sketches if sketch.suits(self._backend)), None)

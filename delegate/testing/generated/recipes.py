@@ -1,0 +1,356 @@
+"""For each op, how to add a node of it with random attributes. One that raises GraphError is tried with other ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...graph import Quantization, Shape, Tensor, ops
+from ...graph.ops import Activation
+from ..model import Kind
+from .site import Site, like, need
+
+Recipe = Callable[[Site, Any], None]
+RECIPES: dict[str, Recipe] = {}
+"""By the name of the op, whose class the recipe is given."""
+CHAINED: set[str] = set()
+"""The ops that take any values and keep them moderate, and so can follow each other in a graph."""
+
+
+def recipe(alone: str = "", chained: str = "") -> Callable[[Recipe], Recipe]:
+    def register(function: Recipe) -> Recipe:
+        RECIPES.update(dict.fromkeys(f"{alone} {chained}".split(), function))
+        CHAINED.update(chained.split())
+        return function
+
+    return register
+
+
+def _activation(site: Site) -> Activation:
+    return site.pick(Activation.NONE, Activation.NONE, Activation.RELU, Activation.RELU6, Activation.RELU_N1_TO_1)
+
+
+def _axis(site: Site, x: Tensor) -> int:
+    return site.pick(x.rank - 1, x.rank - 1, int(np.argmax(x.shape)), *range(x.rank))
+
+
+def _window(site: Site) -> Shape:
+    return site.pick((1, 1), (1, 1), (3, 3), (3, 3), (3, 3), (2, 2), (5, 5), (1, 3), (3, 1))
+
+
+def _sliding(site: Site) -> dict[str, Any]:
+    return {
+        "stride": site.pick((1, 1), (1, 1), (1, 1), (2, 2), (2, 2), (1, 2), (3, 1)),
+        "dilation": site.pick(*[(1, 1)] * 5, (2, 2)),
+        "padding": site.pick("same", "same", "valid"),
+        "activation": _activation(site),
+    }
+
+
+def _replaced(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
+@recipe(chained="Conv2D")
+def convolution(site: Site, op: Any) -> None:
+    x = site.take(4)
+    groups = site.pick(*[1] * 7, 2)
+    need(x.shape[3] % groups == 0)
+    site.emit_rescaled(op(**_sliding(site)), x, *site.weights(x, (site.width, *_window(site), x.shape[3] // groups), 0))
+
+
+@recipe(chained="DepthwiseConv2D")
+def depthwise(site: Site, op: Any) -> None:
+    x = site.take(4)
+    site.emit_rescaled(
+        op(**_sliding(site)), x, *site.weights(x, (1, *_window(site), x.shape[3] * site.pick(1, 1, 1, 2)), 3)
+    )
+
+
+@recipe(chained="TransposeConv2D")
+def transposed(site: Site, op: Any) -> None:
+    x, stride = site.take(4), site.pick(1, 2)
+    attributes = op((stride, stride), padding="same", size=tuple(extent * stride for extent in x.shape[1:3]))
+    site.emit_rescaled(attributes, x, *site.weights(x, (site.width, *_window(site), x.shape[3]), 0))
+
+
+@recipe("Conv3D")
+def volume(site: Site, op: Any) -> None:
+    x = site.take(5)
+    site.emit(op(padding="same"), x, *site.weights(x, (site.pick(1, 2), *_window(site), x.shape[4], site.width), 4))
+
+
+@recipe(chained="FullyConnected")
+def dense(site: Site, op: Any) -> None:
+    x = site.take(2, 2, 3, 4)
+    attributes = op(
+        x.rank > 2 and site.pick(True, True, False), _activation(site), not x.quantization and site.pick(False, True)
+    )
+    site.emit_rescaled(attributes, x, *site.weights(x, (site.width, x.shape[-1]), 0))
+
+
+@recipe(chained="BatchMatMul")
+def product(site: Site, op: Any) -> None:
+    x, transposed = site.take(2, 3, 4), site.pick(False, True)
+    need(x.size * site.width <= 40_000_000)
+    shape = (*site.pick((), x.shape[:-2]), *(x.shape[-1], site.width)[:: -1 if transposed else 1])
+    site.emit_rescaled(
+        op(transpose_b=transposed), x, site.operand(shape, site.kind(spread=0.3 / math.sqrt(x.shape[-1])))
+    )
+
+
+@recipe(chained="AveragePool MaxPool L2Pool")
+def pool(site: Site, op: Any) -> None:
+    x = site.take(4)
+    size = site.pick((2, 2), (3, 3), (1, 3), x.shape[1:3] if math.prod(x.shape[1:3]) < 2000 else (2, 1))
+    site.emit(op(size, **{**_sliding(site), "dilation": ()}), x)
+
+
+@recipe("Mul", chained="Add Sub")
+def arithmetic(site: Site, op: Any) -> None:
+    x = site.take()
+    site.emit_rescaled(op(_activation(site)), x, site.partner(x), spread=3 if op is ops.Mul else 1.5)
+
+
+@recipe("SquaredDifference Prelu Atan2")
+def binary(site: Site, op: Any) -> None:
+    x = site.take()
+    site.emit_rescaled(op(), x, site.partner(x), spread=4)
+
+
+@recipe("Equal NotEqual Less LessEqual Greater GreaterEqual And Or Xor", chained="Maximum Minimum")
+def on_stored_values(site: Site, op: Any) -> None:
+    x = site.take()
+    site.emit(op(), x, site.partner(x, alike=True))
+
+
+@recipe("Div FloorDiv FloorMod Remainder")
+def division(site: Site, op: Any) -> None:
+    x = site.take()
+    kind = site.kind(positive=True)
+    zero = kind.quantization.zero_points[0] if kind.quantization and op is ops.Div else 0
+    kind = kind if op is ops.Div or not kind.quantization else Kind(kind.dtype, x.quantization, 1, 100)
+    site.emit(op(), x, site.operand(site.pick(x.shape, x.shape[-1:]), kind, [zero] if "int" in site.dtype else []))
+
+
+@recipe("Pow LeftShift RightShift")
+def by_small_counts(site: Site, op: Any) -> None:
+    x = site.take(positive=True)
+    site.emit(op(), x, site.operand(x.shape, Kind(x.dtype, x.quantization, 0, 3), [-1] if x.dtype.kind == "i" else []))
+
+
+@recipe("Select")
+def select(site: Site, op: Any) -> None:
+    x = site.take()
+    site.emit(op(), site.input(x.shape, Kind.of("bool")), x, site.partner(x, alike=True))
+
+
+@recipe("Exp Sin Cos Erf Square", chained="Abs Elu Gelu HardSwish")
+def curve(site: Site, op: Any) -> None:
+    site.emit_rescaled(op(), site.take())
+
+
+@recipe("Log Sqrt Rsqrt")
+def curve_of_positives(site: Site, op: Any) -> None:
+    site.emit_rescaled(op(), site.take(positive=True))
+
+
+@recipe("Sign Floor Ceil Round Not NonZero MatrixDiag RmsNormalization LayerNormalization", chained="Neg")
+def plain(site: Site, op: Any) -> None:
+    site.emit(op(), site.take())
+
+
+@recipe(chained="Logistic Tanh")
+def sigmoid(site: Site, op: Any) -> None:
+    x = site.take()
+    least = -128 if x.dtype == "int8" else 0
+    narrow = Quantization(1 / 256, least) if op is ops.Logistic else Quantization(1 / 128, least + 128)
+    site.emit(op(), x, quantization=x.quantization and (Quantization(2**-15) if x.dtype == "int16" else narrow))
+
+
+@recipe(chained="Clamp LeakyRelu")
+def rectifier(site: Site, op: Any) -> None:
+    site.emit_rescaled(
+        op(*site.pick((0,), (0, 6), (-1, 1))) if op is ops.Clamp else op(site.pick(0.1, 0.3)), site.take()
+    )
+
+
+@recipe("Softmax LogSoftmax L2Normalization ArgMax ArgMin CumSum")
+def along_an_axis(site: Site, op: Any) -> None:
+    x = site.take()
+    site.emit(op(_axis(site, x)), x)
+
+
+@recipe("LocalResponseNormalization")
+def local_response(site: Site, op: Any) -> None:
+    site.emit(op(*site.pick((4, 2), (5, 2)), alpha=0.1, beta=site.pick(0.5, 0.75)), site.take(4))
+
+
+@recipe("Sum ReduceAll ReduceAny", chained="Mean ReduceMax ReduceMin")
+def reduction(site: Site, op: Any) -> None:
+    x = site.take()
+    reducing = op(site.pick((_axis(site, x),), (1, 2) if x.rank == 4 else (0,)), site.pick(False, True))
+    count = reducing.count(x)
+    if op in (ops.Sum, ops.Mean):
+        site.emit_rescaled(reducing, x, spread=(math.sqrt(count) + count / 4) / (count if op is ops.Mean else 1))
+    else:
+        site.emit(reducing, x)
+
+
+@recipe("TopK")
+def top_k(site: Site, op: Any) -> None:
+    site.emit(op(site.width), site.take())
+
+
+@recipe(chained="Quantize")
+def quantize(site: Site, op: Any) -> None:
+    dtype = site.dtype if site.tensors else site.pick("int8", "int8", "uint8", "int16")
+    site.emit(op(dtype), site.take(), quantization=site.kind(dtype).quantization)
+
+
+@recipe("Dequantize")
+def dequantize(site: Site, op: Any) -> None:
+    site.emit(op(), site.take())
+
+
+@recipe("Cast Bitcast")
+def cast(site: Site, op: Any) -> None:
+    site.emit(op(site.pick("int8", "uint8", "int16", "int32", *["float32", "bool"] * (op is ops.Cast))), site.take())
+
+
+@recipe(chained="Reshape")
+def reshape(site: Site, op: Any) -> None:
+    x = site.take()
+    site.emit(op(site.pick((-1, x.shape[-1]), (1, 1, -1, x.shape[-1]), (1, -1, 1, x.shape[-1]), (1, -1))), x)
+
+
+@recipe("BroadcastTo")
+def broadcast(site: Site, op: Any) -> None:
+    x = site.take(1, 2, 3)
+    site.emit(op((site.width, *x.shape)), x)
+
+
+@recipe(chained="Transpose")
+def transpose(site: Site, op: Any) -> None:
+    x = site.take(2, 3, 4)
+    site.emit(op(tuple(site.rng.permutation(x.rank).tolist())), x)
+
+
+@recipe(chained="Concatenate")
+def concatenate(site: Site, op: Any) -> None:
+    x = site.take()
+    axis = _axis(site, x)
+    others = [site.operand(_replaced(x.shape, axis, site.width), like(x))] if len(site.tensors) == 1 else []
+    site.emit(op(axis), x, *others, site.partner(x, alike=True))
+
+
+@recipe(chained="Pad")
+def pad(site: Site, op: Any) -> None:
+    x = site.take()
+    padded = site.pick((1, 2) if x.rank == 4 else (0,), (_axis(site, x),))
+    paddings = tuple((site.pick(0, 1, 2), site.pick(1, 2)) if axis in padded else (0, 0) for axis in range(x.rank))
+    site.emit(op(paddings, site.pick("constant", "constant", "reflect", "symmetric", "edge")), x)
+
+
+@recipe(chained="Slice")
+def slice_(site: Site, op: Any) -> None:
+    x = site.take()
+    axis, step = _axis(site, x), site.pick(1, 1, 2)
+    start = int(site.rng.integers(x.shape[axis] // 2 + 1))
+    size = _replaced(x.shape, axis, (x.shape[axis] - start + step - 1) // step)
+    site.emit(op(_replaced((0,) * x.rank, axis, start), size, _replaced((1,) * x.rank, axis, step)), x)
+
+
+@recipe("UpdateSlice")
+def update_slice(site: Site, op: Any) -> None:
+    x = site.take()
+    update = site.input(tuple(max(extent - 1, 1) for extent in x.shape), like(x))
+    site.emit(op(site.pick(False, True)), x, update, site.indices((x.rank,), min(*x.shape, 2)))
+
+
+@recipe("SpaceToBatch BatchToSpace")
+def blocks(site: Site, op: Any) -> None:
+    x = site.take(4)
+    margins = tuple((0, extent % 2 * (op is ops.SpaceToBatch)) for extent in x.shape[1:3])
+    site.emit(op((2, 2) if op is ops.SpaceToBatch else (x.shape[0], 1), margins), x)
+
+
+@recipe(chained="ResizeBilinear ResizeNearestNeighbor")
+def resize(site: Site, op: Any) -> None:
+    x = site.take(4)
+    size = tuple(math.ceil(extent * site.pick(2, 2, 1.5, 0.5)) for extent in x.shape[1:3])
+    site.emit(op(size, *site.pick((False, False), (True, False), (False, True))), x)
+
+
+@recipe("Gather GatherElements")
+def gather(site: Site, op: Any) -> None:
+    x = site.take()
+    axis = site.pick(0, _axis(site, x))
+    shape = (site.width,) if op is ops.Gather else _replaced(x.shape, axis, site.width)
+    site.emit(op(axis), x, site.indices(shape, x.shape[axis]))
+
+
+@recipe("GatherNd")
+def gather_nd(site: Site, op: Any) -> None:
+    x = site.take()
+    site.emit(op(), x, site.indices((site.width, 1), x.shape[0]))
+
+
+@recipe("ScatterNd")
+def scatter_nd(site: Site, op: Any) -> None:
+    x = site.take()
+    site.emit(op((site.width, *x.shape[1:])), site.indices((x.shape[0], 1), site.width), x)
+
+
+@recipe("UpdateRows")
+def update_rows(site: Site, op: Any) -> None:
+    x = site.take(2)
+    need(x.size * site.width <= 40_000_000)  # it may become a search of all the indices for each row
+    indices, updates = site.indices((site.width,), x.shape[0], ["int32"]), site.input((site.width, x.shape[1]), like(x))
+    site.emit(op(site.pick("replace", "sum", "maximum")), x, indices, updates)
+
+
+@recipe("OneHot")
+def one_hot(site: Site, op: Any) -> None:
+    x = site.take(1, 2, 3, dtype="int32")
+    kind = site.kind()
+    site.emit(op(site.width), x, site.constant((), kind), site.constant((), kind))
+
+
+@recipe("ReverseSequence")
+def reverse_sequence(site: Site, op: Any) -> None:
+    x = site.take(2, 3)
+    site.emit(op(1), x, site.indices(x.shape[:1], x.shape[1] + 1))
+
+
+@recipe("Rfft2D")
+def fourier(site: Site, op: Any) -> None:
+    x = site.take(2, 3)
+    need(x.shape[-1] < 2000)
+    site.emit(op((1, 1 << x.shape[-1].bit_length())), x)
+
+
+@recipe("Real Imag ComplexAbs")
+def complex_part(site: Site, op: Any) -> None:
+    need(site.dtype == "float32")
+    site.emit(op(), site.take(dtype="complex64"))
+
+
+@recipe("Attention")
+def attention(site: Site, op: Any) -> None:
+    x = site.take(3, 4)
+    need(x.size * site.width <= 20_000_000)
+    keys, values = (site.input((*x.shape[:-2], site.width, x.shape[-1]), site.kind()) for _ in range(2))
+    site.emit(op(0.3 / math.sqrt(x.shape[-1])), x, keys, values)
+
+
+@recipe("Lstm")
+def lstm(site: Site, op: Any) -> None:
+    x, cells = site.take(3), site.width
+    need(x.shape[1] < 300 and x.size // x.shape[2] * cells * (x.shape[2] + cells) <= 10_000_000)
+    states = [site.input((x.shape[0], cells), site.kind(spread=0.2)) for _ in range(2)]
+    shapes = [(cells, x.shape[2]), (cells, cells), (cells,)] * 4
+    site.emit(op(), x, *states, *(site.constant(each, site.kind(spread=0.2 / math.sqrt(each[-1]))) for each in shapes))

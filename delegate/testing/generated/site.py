@@ -1,0 +1,133 @@
+"""A graph under construction, as a recipe sees it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ...errors import GraphError
+from ...graph import Graph, Op, Quantization, Shape, Tensor
+from ..model import Kind
+
+T = TypeVar("T")
+_MOST_ELEMENTS, _MOST_PRODUCTS = 2_200_000, 40_000_000
+
+
+def need(condition: object) -> None:
+    if not condition:
+        raise GraphError("the recipe does not suit these tensors")
+
+
+class Site:
+    """Real values stay near ±4 from one node to the next, so that quantised ones neither vanish nor saturate."""
+
+    def __init__(self, dtype: str, shape: Shape) -> None:
+        self.graph, self.dtype, self._shape = Graph(), dtype, shape
+        self.kinds: dict[Tensor, Kind] = {}
+        """From which each input is drawn."""
+        self.bad_values: dict[Tensor, Sequence[int]] = {}
+        """For indices and divisors, values that may be an error of the run."""
+        self.tensors: list[Tensor] = []
+        """The first input and each result."""
+        self.rng, self.back, self._width, self.uses_width = np.random.default_rng(0), 0, 1, False
+
+    def begin(self, seed: int, width: int, back: int) -> None:
+        """The next recipe works on the tensor that lies `back` before the latest."""
+        self.rng, self._width, self.back = np.random.default_rng(seed), width, back
+
+    @property
+    def width(self) -> int:
+        """The size that is the op's own, such as its output channels or its number of indices."""
+        self.uses_width = True
+        return self._width
+
+    def pick(self, *choices: T) -> T:
+        return choices[self.rng.integers(len(choices))]
+
+    def kind(self, dtype: str = "", positive: bool = False, spread: float = 1.0) -> Kind:
+        dtype = dtype or self.dtype
+        low, high = self.rng.uniform(3, 5, 2) * spread * (25 if dtype in ("int32", "int64") else 1)
+        kind = Kind.of(dtype, -low, high)
+        if not positive:
+            return kind
+        least = kind.quantization.zero_points[0] + 4 if kind.quantization else 1 if "int" in dtype else 0.1
+        return Kind(kind.dtype, kind.quantization, least, kind.high)
+
+    def take(self, *ranks: int, positive: bool = False, dtype: str = "") -> Tensor:
+        """The operand. For the first node, it is a new input whose leading axes are merged to give one of `ranks`."""
+        rank = self.pick(*(ranks or (4, 4, 4, 3, 2, 1)))
+        if not self.tensors:
+            merged = max(5 - rank, 0)
+            shape = (math.prod(self._shape[:merged]), *self._shape[merged:])
+            self.tensors.append(self.input(shape, self.kind(dtype, positive)))
+        x = self.tensors[max(len(self.tensors) - 1 - self.back, 0)]
+        need(x.rank in ranks if ranks else x.rank)
+        return x
+
+    def partner(self, x: Tensor, alike: bool = False) -> Tensor:
+        """A second operand: where there is one, the oldest tensor of this shape, which so has to live long."""
+        older = [y for y in self.tensors if y is not x and (y.shape, y.dtype) == (x.shape, x.dtype)]
+        if older := [y for y in older if not alike or y.quantization == x.quantization]:
+            return older[0]
+        kind = like(x) if alike else self.kind(x.dtype.name)
+        shapes = (x.shape,) if alike else (x.shape, x.shape, x.shape, x.shape[-1:], (), (*x.shape[:-1], 1))
+        return self.operand(self.pick(*shapes), kind)
+
+    def input(self, shape: Shape, kind: Kind) -> Tensor:
+        need(math.prod(shape) <= _MOST_ELEMENTS)
+        tensor = self.graph.input(f"x{len(self.kinds)}", shape, kind.dtype, kind.quantization)
+        self.kinds[tensor] = kind
+        return tensor
+
+    def constant(self, shape: Shape, kind: Kind) -> Tensor:
+        need(math.prod(shape) <= _MOST_ELEMENTS)
+        return self.graph.constant(kind.random(shape, self.rng), kind.dtype, kind.quantization)
+
+    def operand(self, shape: Shape, kind: Kind, bad_values: Sequence[int] = ()) -> Tensor:
+        """Mostly an input, and otherwise a constant."""
+        if self.pick(False, False, False, True):
+            return self.constant(shape, kind)
+        tensor = self.input(shape, kind)
+        if bad_values:
+            self.bad_values[tensor] = bad_values
+        return tensor
+
+    def indices(self, shape: Shape, limit: int, dtypes: Sequence[str] = ("int32", "int32", "int64")) -> Tensor:
+        dtype = np.dtype(self.pick(*dtypes))
+        far = [2**31 - 1] if dtype == np.int32 else [2**32]  # which is 0 if it is cut to 32 bits
+        return self.operand(shape, Kind(dtype, None, 0, limit - 1), [limit, -1, *far])
+
+    def weights(self, x: Tensor, shape: Shape, axis: int) -> list[Tensor]:
+        """Weights with their output channels along `axis`, and mostly a bias."""
+        channels, reach = shape[axis], 1.2 / math.sqrt(math.prod(shape) // shape[axis])
+        need(x.size // x.shape[-1] * math.prod(shape) <= _MOST_PRODUCTS and math.prod(shape) <= _MOST_ELEMENTS)
+        has_bias, per_channel = self.pick(True, True, True, False), self.pick(True, True, False)
+        if x.dtype == "uint8":
+            kind = Kind.of("uint8", -reach, reach * 1.1)
+        elif x.quantization or self.pick(False, False, False, True):  # with a float input, that is dynamic-range
+            scales = self.rng.uniform(0.7, 1.3, channels if per_channel else 1) * reach / 127
+            kind = Kind(np.dtype("int8"), Quantization(scales, 0, axis), -127, 127)
+        else:
+            kind = Kind.of("float32", -reach, reach)
+        bias = Kind.of("float32", -1, 1)
+        if x.quantization and kind.quantization:
+            steps = Quantization(x.scale * np.array(kind.quantization.scales))
+            limit = min(1 / steps.scales[0], 2**30)
+            bias = Kind(np.dtype("int64" if x.dtype == "int16" else "int32"), steps, -limit, limit)
+        return [self.constant(shape, kind), *([self.constant((channels,), bias)] if has_bias else [])]
+
+    def emit(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> None:
+        node = self.graph.add_node(op, *inputs, quantizations=[quantization], name=f"n{len(self.graph.nodes)}")
+        need(all(0 < tensor.size <= _MOST_ELEMENTS for tensor in node.outputs))
+        self.tensors.append(node.output)
+
+    def emit_rescaled(self, op: Op, x: Tensor, *others: Tensor, spread: float = 1.0) -> None:
+        """A quantised result gets a scale of its own, for values up to `spread` times the usual size."""
+        self.emit(op, x, *others, quantization=x.quantization and self.kind(x.dtype.name, spread=spread).quantization)
+
+
+def like(x: Tensor) -> Kind:
+    return Kind.quantized(x.dtype, x.quantization) if x.quantization else Kind.of(x.dtype)

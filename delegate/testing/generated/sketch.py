@@ -1,0 +1,81 @@
+"""A generated case as a few numbers, which can be varied, shrunk, and given on the command line."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from ...backend import Backend
+from ...errors import GraphError, OptionError
+from ...graph import Shape, ops
+from ...runtime.support import ask
+from .recipes import RECIPES
+from .site import Site
+
+DTYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "float16", "bool")
+"""uint8, int8 and int16 are quantised."""
+WIDTH = 4
+"""Sizes are numbered: 0 to 3 are the input's axes, and this one is the first layer's `width`."""
+_LAYER = re.compile(r"(\w+):(\d+):([1-9]\d*):(\d+)(:host)?")
+_SHAPE = re.compile(r"[1-9]\d*(x[1-9]\d*){3}")
+
+
+class Layer(NamedTuple):
+    op: str
+    seed: int
+    """Of its attributes and constants."""
+    width: int
+    back: int = 0
+    """How many tensors before the latest its operand lies."""
+    on_host: bool = False
+    """Whether CpuRef runs it, so that the backend gets several partitions."""
+
+    def __str__(self) -> str:
+        return f"{self.op}:{self.seed}:{self.width}:{self.back}{':host' * self.on_host}"
+
+
+class Sketch(NamedTuple):
+    dtype: str
+    shape: Shape
+    """The first input's batch, height, width and channels."""
+    layers: tuple[Layer, ...]
+
+    @classmethod
+    def parse(cls, text: str) -> Sketch:
+        dtype, shape, *rest = [*text.split("/"), "", ""][: max(text.count("/") + 1, 3)]
+        found = [match for match in map(_LAYER.fullmatch, rest) if match and match[1] in RECIPES]
+        if dtype not in DTYPES or not _SHAPE.fullmatch(shape) or len(found) != len(rest):
+            raise OptionError(f"{text!r} is not a case; a failure prints one, such as int8/1x4x4x16/Conv2D:7:32:0")
+        layers = tuple(Layer(match[1], int(match[2]), int(match[3]), int(match[4]), bool(match[5])) for match in found)
+        return cls(dtype, tuple(map(int, shape.split("x"))), layers)
+
+    def __str__(self) -> str:
+        return "/".join([self.dtype, "x".join(map(str, self.shape)), *map(str, self.layers)])
+
+    def resized(self, axis: int, size: int) -> Sketch:
+        if axis == WIDTH:
+            return self.with_layer(0, self.layers[0]._replace(width=size))
+        return self._replace(shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
+
+    def with_layer(self, position: int, *layers: Layer) -> Sketch:
+        """With these in the place of one."""
+        return self._replace(layers=(*self.layers[:position], *layers, *self.layers[position + 1 :]))
+
+    def build(self) -> Site:
+        """The outputs are the results that no node reads, and now and then another. Raises GraphError."""
+        site = Site(self.dtype, self.shape)
+        for layer in self.layers:
+            site.begin(layer.seed, layer.width, layer.back)
+            RECIPES[layer.op](site, getattr(ops, layer.op))
+        read = {tensor for node in site.graph.nodes for tensor in node.inputs}
+        for node, layer in zip(site.graph.nodes, self.layers, strict=True):
+            for tensor in node.outputs:
+                if tensor not in read or layer.seed % 8 == 0:
+                    site.graph.output(tensor.name, tensor)
+        return site
+
+    def suits(self, backend: Backend) -> bool:
+        try:
+            return all(ask(backend, node) for node in self.build().graph.nodes)
+        except GraphError:
+            return False
