@@ -18,6 +18,7 @@ from .errors import (
 if TYPE_CHECKING:
     from .backend import Options, available_backends, register_backend
     from .graph import Graph, Node, Quantization, Tensor, TensorType, ops
+    from .injection import install
     from .runtime.network import Network, load
     from .tflite import Delegate, NodeReport, compiled_model, library_path
 else:
@@ -25,6 +26,7 @@ else:
     _NAMES_BY_MODULE = {
         ".backend": ("Options", "available_backends", "register_backend"),
         ".graph": ("Graph", "Node", "Quantization", "Tensor", "TensorType", "ops"),
+        ".injection": ("install",),
         ".runtime.network": ("Network", "load"),
         ".tflite": ("Delegate", "NodeReport", "compiled_model", "library_path"),
     }
@@ -63,6 +65,7 @@ __all__ = [
     "UnsupportedError",
     "available_backends",
     "compiled_model",
+    "install",
     "library_path",
     "load",
     "ops",

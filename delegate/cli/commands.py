@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .parameters import with_entry_point, with_job, with_options
+from .parameters import with_delegate_options, with_entry_point, with_job, with_options
 
 if TYPE_CHECKING:
     from ..tools import Job
@@ -18,7 +18,7 @@ Settings = dict[str, Any]
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="multidelegate")
 def commands() -> None:
-    """Run, explain, verify, time, profile and compile a model under multidelegate."""
+    """Run, explain, verify, time, profile and compile a model under multidelegate, or run a whole program."""
 
 
 @commands.command()
@@ -112,6 +112,18 @@ def compile_model(model: str, options: Settings, as_json: bool, path: str, **cho
 
     result = tools.compile(model, path, progress=output.progress, **choices, **options)
     output.show(result, as_json, views.cached_network(result))
+
+
+@commands.command("exec", context_settings={"allow_interspersed_args": False})
+@with_delegate_options
+@click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as for python -m.")
+@click.argument("program")
+@click.argument("arguments", nargs=-1)
+def execute_program(options: Settings, is_module: bool, program: str, arguments: tuple[str, ...]) -> int:
+    """Run a Python PROGRAM, with the delegate in each model that it opens."""
+    from ..injection.program import command_line, run
+
+    return run([*command_line(program, is_module), *arguments], options)
 
 
 @commands.command()

@@ -24,7 +24,8 @@ _NOTICES = ("INFO: ", "ERROR: ", "WARNING: Read-only tensor")  # the last is abo
 def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with _native_notices_dropped():
+    is_users_program = sys.argv[1:2] == ["exec"]  # its standard error is its own
+    with contextlib.nullcontext() if is_users_program else _native_notices_dropped():
         return execute(sys.argv[1:])
 
 

@@ -41,6 +41,13 @@ def _decorate(command: Command, *decorators: Callable[[Command], Command]) -> Co
 
 def with_options(command: Command) -> Command:
     """The command gets `options`, keywords for a tool, and `as_json`."""
+    return _decorate(
+        command, with_delegate_options, click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+    )
+
+
+def with_delegate_options(command: Command) -> Command:
+    """The command gets `options`."""
 
     @functools.wraps(command)
     def gather(
@@ -72,7 +79,6 @@ def with_options(command: Command) -> Command:
         click.option("--exclude-op", multiple=True, metavar="[BACKEND:]OP", help="Keep an op type off a backend."),
         click.option("--exclude-node", multiple=True, metavar="[BACKEND:]NODE", help="A name, a number or a range."),
         click.option("--option", multiple=True, type=_setting, metavar="KEY=VALUE", help="Any delegate option."),
-        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
     )
 
 

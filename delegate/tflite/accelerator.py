@@ -29,27 +29,49 @@ def compiled_model(
     The keywords are the fields of `Options`. What the backends decline stays with LiteRT, which also gets
     `number_of_threads`. The result has one more attribute, `delegate`, for `model.delegate.report()`.
     """
-    from .plugin import Loan
-
     delegate, path = Delegate(backends, **options), os.fsdecode(path)
-    try:
-        from ai_edge_litert import _pywrap_litert_compiled_model_wrapper as extension
-        from ai_edge_litert.compiled_model import CompiledModel
-        from ai_edge_litert.environment import Environment
-        from ai_edge_litert.options import CpuOptions, Options
-    except ImportError as error:
-        raise _unsuitable_litert() from error
+    environment = environment_with_library()
+    from ai_edge_litert.compiled_model import CompiledModel
+    from ai_edge_litert.options import CpuOptions, Options
+
     source = _file_or_content(path)
     create = CompiledModel.from_buffer if isinstance(source, bytes) else CompiledModel.from_file
-    environment = _environment_with_library(Environment)
     host_options = Options(cpu_options=CpuOptions(num_threads=delegate.options.number_of_threads or 1))
+    try:
+        return create_with(delegate, lambda: create(source, environment=environment, options=host_options))
+    except RuntimeError as error:
+        message = f"{path}: LiteRT cannot open it ({error}); its log on standard error has the details"
+        raise InputError(message) from None
+
+
+def environment_with_library() -> Environment:
+    """LiteRT loads the library while it creates the environment, so the link is not needed after that."""
+    import tempfile
+
+    try:
+        from ai_edge_litert import _pywrap_litert_compiled_model_wrapper as extension
+        from ai_edge_litert.compiled_model import CpuOptions  # noqa: F401  (older releases lack it)
+        from ai_edge_litert.environment import Environment
+    except ImportError as error:
+        raise _unsuitable_litert() from error
     _create_models_in_turn(extension)
+    library = library_path()
+    with tempfile.TemporaryDirectory(prefix="multidelegate-") as folder:
+        os.symlink(library, os.path.join(folder, _LIBRARY_NAME))
+        return Environment.create(runtime_path=folder)
+
+
+def create_with(delegate: Delegate, create: Callable[[], CompiledModel]) -> CompiledModel:
+    """`create` makes one model, in an `environment_with_library`."""
+    from .plugin import Loan
+
     with Loan(delegate) as loan:
         try:
-            model = create(source, environment=environment, options=host_options)
-        except RuntimeError as error:
-            message = f"{path}: LiteRT cannot open it ({error}); its log on standard error has the details"
-            raise loan.error or InputError(message) from None
+            model = create()
+        except RuntimeError:
+            if loan.error:
+                raise loan.error from None
+            raise
     if not loan.was_taken:
         raise _unsuitable_litert()
     model.delegate = delegate
@@ -70,16 +92,6 @@ def _file_or_content(path: str) -> str | bytes:
     if identifier != b"TFL3":
         raise InputError(f"{path}: it is neither a TFLite model nor a .litertlm bundle")
     return path
-
-
-def _environment_with_library(environment_type: type[Environment]) -> Environment:
-    """LiteRT loads the library while it creates the environment, so the link is not needed after that."""
-    import tempfile
-
-    library = library_path()
-    with tempfile.TemporaryDirectory(prefix="multidelegate-") as folder:
-        os.symlink(library, os.path.join(folder, _LIBRARY_NAME))
-        return environment_type.create(runtime_path=folder)
 
 
 @functools.cache

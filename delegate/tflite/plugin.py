@@ -66,6 +66,11 @@ class Loan:
     def __exit__(self, *_exception: object) -> None:
         _this_thread.loan = None
 
+    @staticmethod
+    def pending() -> Loan | None:
+        """The one that this thread has made, and the library has not yet taken."""
+        return getattr(_this_thread, "loan", None)
+
     def hand_over(self) -> int:
         """Returns a TfLiteDelegate."""
         _this_thread.loan, self.was_taken = None, True
@@ -83,8 +88,7 @@ class Loan:
 
 def create(options_address: int, _unused: int) -> int:
     """Returns a TfLiteDelegate. Of two options with one key, the later counts."""
-    loan: Loan | None = getattr(_this_thread, "loan", None)
-    if loan:
+    if loan := Loan.pending():
         return loan.hand_over()
     given = _Options.from_address(options_address)
     options = {os.fsdecode(given.keys[i]).replace("_", "-"): os.fsdecode(given.values[i]) for i in range(given.count)}

@@ -1,0 +1,155 @@
+"""`delegate exec` and `delegate.install` reach the models of a program that knows nothing of us."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import FLOAT, add, sandwich_model
+
+import delegate
+from delegate.testing import Model
+
+TAKEN = "took model.tflite (3 of 3 nodes on CpuRef)"
+LIBRARY = """
+import numpy as np
+from {host}.interpreter import Interpreter
+
+def answer(*arguments, **keywords):
+    interpreter = Interpreter(*arguments, **keywords)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, np.ones((2, 3), np.float32))
+    interpreter.invoke()
+    assert interpreter.get_tensor(4).tolist() == [4] * 6
+    return interpreter
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, host):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "library.py").write_text(LIBRARY.format(host=host))
+    for name in "model", "forked", "spawned", "started":
+        (tmp_path / f"{name}.tflite").write_bytes(sandwich_model().serialize())
+    return tmp_path
+
+
+def run(source, *arguments, **details):
+    """The status, the output and the line of ours."""
+    with open("script.py", "w") as file:
+        file.write(source)
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **details)
+    assert "Traceback" not in done.stderr, done.stderr
+    (line,) = (line for line in done.stderr.splitlines() if line.startswith("multidelegate: "))
+    return done.returncode, done.stdout, line.removeprefix("multidelegate: ")
+
+
+EXEC = ("-m", "delegate", "exec", "--backend", "cpuref")
+
+
+@pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])
+def test_an_unchanged_program_keeps_its_arguments_input_and_status(folder, program):
+    source = """
+import json, sys
+assert __name__ == "__main__" and "numpy" not in sys.modules
+import library
+ops = library.answer("model.tflite")._get_ops_details()
+print(json.dumps([sys.argv[1:], input(), list(ops[-1]["inputs"])[:1] == [0]]))
+sys.exit(7)
+"""
+    arguments = ["--backend", "two words", "--", "-m", "--help"]
+    status, out, line = run(source, *EXEC, *program, *arguments, input="typed\n")
+    assert (status, json.loads(out), line) == (7, [arguments, "typed", True], TAKEN)
+
+
+@pytest.mark.parametrize("is_installed_in_code", [False, True])
+def test_child_processes_have_it_too(folder, is_installed_in_code):
+    source = f"""
+import multiprocessing, subprocess, sys
+import library
+if {is_installed_in_code}:
+    import delegate
+    delegate.install("CpuRef")
+if __name__ == "__main__":
+    library.answer("model.tflite")
+    for method, model in ("fork", "forked.tflite"), ("spawn", "spawned.tflite"):
+        child = multiprocessing.get_context(method).Process(target=library.answer, args=[model])
+        child.start()
+        child.join()
+    subprocess.run([sys.executable, "-c", "import library; library.answer('started.tflite')"], check=True)
+"""
+    (folder / "temporary").mkdir()
+    environment = {**os.environ, "TMPDIR": str(folder / "temporary")}
+    status, _, line = run(source, *(() if is_installed_in_code else EXEC), "script.py", env=environment)
+    assert line == "; ".join(TAKEN.replace("model", name) for name in ("model", "forked", "spawned", "started"))
+    assert (status, os.listdir("temporary")) == (0, [])
+
+
+def test_the_programs_own_choices_go_first(folder):
+    source = """
+import delegate, library
+delegate.install(["CpuRef"])
+own = [delegate.Delegate("CpuRef", exclude_ops="RESHAPE")]
+library.answer("model.tflite", None, own)
+assert [node.backend for node in own[0].report()] == ["CpuRef", None, "CpuRef"] and len(own) == 1
+kept = library.answer("forked.tflite", experimental_preserve_all_tensors=True)
+assert kept.get_tensor(3).tolist() == [2] * 6
+delegate.install(["CpuRef"], exclude_ops="ADD")
+library.answer(model_content=open("model.tflite", "rb").read())
+"""
+    status, _, line = run(source, "script.py")
+    shared, preserved, in_memory = line.split("; ")
+    assert (status, shared) == (0, "took model.tflite (1 of 3 nodes on CpuRef)")
+    assert preserved.startswith("left forked.tflite (the program preserves all its tensors")
+    assert in_memory == f"took a model of {os.path.getsize('model.tflite'):,} bytes (1 of 3 nodes on CpuRef)"
+
+
+def test_compiled_models_are_taken(tmp_path, monkeypatch):
+    source = """
+import numpy as np
+from ai_edge_litert.compiled_model import CompiledModel, Environment, TensorBuffer
+content = open("model.tflite", "rb").read()
+for model in CompiledModel.from_file("model.tflite"), CompiledModel.from_buffer(content, None, Environment.create()):
+    outputs = model.create_output_buffers(0)
+    model.run_by_index(0, [TensorBuffer.create_from_host_memory(np.full(6, 2, np.float32))], outputs)
+    print(*outputs[0].read(6, np.float32))
+import delegate
+own = delegate.compiled_model("model.tflite", "CpuRef", exclude_ops="ADD")
+print(*(node.backend for node in own.delegate.report()))
+"""
+    monkeypatch.chdir(tmp_path)
+    model = Model()
+    add(model, *[model.input((6,), FLOAT)] * 2).shape = (6,)
+    (tmp_path / "model.tflite").write_bytes(model.serialize())
+    _, out, line = run(source, *EXEC, "script.py")
+    assert out.splitlines() == [*["4.0 4.0 4.0 4.0 4.0 4.0"] * 2, "None"]
+    assert [entry.split()[0] for entry in line.split("; ")] == ["took", "took", "left"]
+
+
+def test_a_sitecustomize_of_the_users_still_runs(folder):
+    (folder / "own").mkdir()
+    (folder / "own/sitecustomize.py").write_text("MARK = 'mine'")
+    source = "import sitecustomize; print(sitecustomize.MARK)"
+    _, out, line = run(source, *EXEC, "script.py", env={**os.environ, "PYTHONPATH": "own"})
+    assert out == "mine\n"
+    assert line.startswith("no model was taken")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_reaches_the_program(number):
+    source = "import signal, time; signal.signal(2, signal.SIG_DFL); time.sleep(0.2); print(flush=True); time.sleep(60)"
+    command = [sys.executable, *EXEC, "-m", "timeit", "-n1", source]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.wait() == 128 + number
+        assert process.stderr.read().startswith(b"multidelegate: ")
+
+
+@pytest.mark.parametrize("options", [{"backends": "Npu"}, {"fast": 1}])
+def test_a_bad_option_is_an_error_at_once(options):
+    with pytest.raises(delegate.OptionError, match="unknown"):
+        delegate.install(**options)
+    assert "DELEGATE_INSTALL" not in os.environ
