@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 class CpuAcc(Backend):
     name = "CpuAcc"
+    _takes_open_sizes = True
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)

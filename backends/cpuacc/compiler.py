@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from delegate.backend import Blob
 from delegate.graph import Graph
 from delegate.lowering import Attention, BlockwiseMatMul, Compaction, Conv, DepthwiseConv, Suppression, lower
@@ -13,7 +11,7 @@ from delegate.lowering.regions import Branch, Loop, has_regions, map_blocks
 from .link.blocks import blocks_of
 from .link.linker import Linker
 from .link.steps import steps_of
-from .passes.batches import split_batch
+from .passes.batches import batch_of, split_batch
 from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare
 from .target import Target
@@ -34,9 +32,8 @@ OPTIONAL_PRIMITIVES = (
 
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
     """The Executable, and then the weights that it refers to."""
-    batch = math.gcd(*(x.shape[0] if x.shape else 1 for x in (*graph.inputs.values(), *graph.outputs.values())))
     program = lower(graph, keep=OPTIONAL_PRIMITIVES)
-    program, rounds = split_batch(program, 1 if has_regions(program) else batch)
+    program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(graph))
     program = mark_carry_overs(carry_in_place(map_blocks(program, lambda block: prepare(block, target, fast_math))))
-    blocks = blocks_of(program.primitives, lambda primitive: steps_of(primitive, target, graph.varying))
+    blocks = blocks_of(program.primitives, lambda primitive: steps_of(primitive, target))
     return Linker(program, blocks, target, rounds).link()

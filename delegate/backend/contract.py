@@ -101,6 +101,10 @@ class Workload(ABC):
     def close(self) -> None:  # noqa: B027
         """Free what it holds. It is called once, after the last run and before the backend's `close`."""
 
+    def _resize(self, results: Sequence[int]) -> None:
+        """See `Backend._takes_open_sizes`. The position of a size among the results is what its `keep` returned."""
+        raise NotImplementedError
+
 
 class Buffer(ABC):
     """Memory of a device for one tensor. Transfers may be unfinished until the workload's `wait` returns."""
@@ -174,6 +178,8 @@ class Backend(ABC):
     """By the name of a custom TFLite op: how its option bytes become an op of the backend's, on the same inputs."""
     wants_simplified_graphs: ClassVar[bool] = True
     """Whether `compile` may get, in place of the nodes that were placed here, supported ones for the same formula."""
+    _takes_open_sizes: ClassVar[bool] = False
+    """Whether the class that says so can compile a graph with a `sizes.Size` in it. Not yet part of the contract."""
 
     def __init__(self, options: Options) -> None:
         self.options = options.as_type(self.options_type)

@@ -1,8 +1,8 @@
 """Tensors, ops and graphs: what to compute, with no word on where."""
 
 from . import ops
-from .graph import Graph, Node, Varying
+from .graph import Graph, Node
 from .op import Op
 from .types import Array, DType, Quantization, Shape, Tensor, TensorType
 
-__all__ = ["Array", "DType", "Graph", "Node", "Op", "Quantization", "Shape", "Tensor", "TensorType", "Varying", "ops"]
+__all__ = ["Array", "DType", "Graph", "Node", "Op", "Quantization", "Shape", "Tensor", "TensorType", "ops"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -39,14 +38,6 @@ class Node(Generic[OpT_co]):
         return f"{self.op.name} {self.name!r}"
 
 
-class Varying(enum.Enum):
-    """Which extents of a graph's inputs the runtime has seen change, and so expects to change again."""
-
-    NONE = enum.auto()
-    BATCH = enum.auto()
-    ALL = enum.auto()
-
-
 class Graph:
     """Nodes in an order in which they can run, with named inputs and outputs.
 
@@ -62,8 +53,6 @@ class Graph:
         self.outputs: dict[str, Tensor] = {}
         self.lengths: dict[str, Tensor] = {}
         self.nodes: list[Node[Any]] = []
-        self.varying = Varying.NONE
-        """A hint for `Backend.compile`, which may then prefer code that other shapes can share."""
         self._variables: set[Tensor] = set()
 
     @classmethod

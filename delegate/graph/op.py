@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from ..errors import GraphError
 from .types import Shape, Tensor, TensorType
@@ -68,7 +67,8 @@ def normalize_axis(axis: int, rank: int) -> int:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise GraphError("the shapes do not broadcast") from None
+    result = []
+    for extents in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        result.append(next((extent for extent in extents if extent != 1), 1))
+        require(all(0 <= extent in (result[-1], 1) for extent in extents), "the shapes do not broadcast")
+    return tuple(result[::-1])

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..bit_packing import NARROW_INTEGERS
 from ..dtypes import as_dtype, integer_range
 from ..errors import GraphError
+from ..sizes import is_open
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -64,7 +65,7 @@ class TensorType:
 
     def __init__(self, shape: Iterable[int], dtype: DTypeLike, quantization: Quantization | None = None) -> None:
         try:
-            object.__setattr__(self, "shape", tuple(map(operator.index, shape)))
+            object.__setattr__(self, "shape", tuple(n if is_open(n) else operator.index(n) for n in shape))
             object.__setattr__(self, "dtype", as_dtype(dtype))
         except TypeError as error:
             raise GraphError(f"{shape!r} and {dtype!r} are not a shape and an element type: {error}") from None

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import UnsupportedError
 from ..graph import Node, Op, Shape, Tensor
+from ..sizes import is_open, room_for
 from .evaluate import evaluate
-from .expr import Accumulator, Constant, Expr, Load, Require, map_views, transform, walk
+from .expr import Accumulator, Constant, Expr, Load, OpenSize, Require, loads, map_views, number, transform, walk
 from .primitives import Map, Primitive, Reduce, Reduction, Scatter, identity
 from .view import View
 
@@ -52,7 +53,7 @@ def table_length(count: int) -> int:
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Expr:
     """An array that broadcasts like any other operand. Unlike a Constant, it is data and not code."""
-    return Load(View.constant(values, dtype))
+    return number(values, dtype or np.int64) if is_open(values) else Load(View.constant(values, dtype))
 
 
 def along(values: ArrayLike, axis: int, rank: int, dtype: DTypeLike | None = None) -> Expr:
@@ -62,7 +63,12 @@ def along(values: ArrayLike, axis: int, rank: int, dtype: DTypeLike | None = Non
 
 def position(shape: Shape, axis: int) -> Expr:
     """The int32 index along `axis`."""
-    return along(np.arange(table_length(shape[axis])), axis, len(shape), np.int32)
+    numbers = View.constant(np.arange(room_for(table_length(shape[axis])), dtype=np.int32))
+    return load_along(numbers.slice(0, 0, shape[axis]), axis, len(shape))
+
+
+def load_along(vector: View, axis: int, rank: int) -> Expr:
+    return Load(vector.split_axis(0, vector.size, *[1] * (rank - 1 - axis % rank)))
 
 
 def lookup(table: ArrayLike, index: Expr) -> Expr:
@@ -131,6 +137,13 @@ class Builder:
         output = View.empty(shape, value.dtype)
         self.store(output, value)
         return output
+
+    def table(self, shape: Shape, value: Expr) -> View:
+        """What follows from shapes alone. It is a constant, unless those are open."""
+        is_fixed = not is_open(*shape) and not any(isinstance(part, OpenSize) for part in walk(value))
+        if is_fixed and all(load.view.is_constant for load in loads(value)):
+            return View.constant(np.broadcast_to(evaluate(value), shape))
+        return self.compute(shape, value)
 
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.compute(view.shape, Load(view))

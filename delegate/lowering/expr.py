@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..graph import DType
+from ..sizes import is_open
 from .view import View
 
 Function = Literal[
@@ -90,7 +91,7 @@ class Expr:
         return self if self.dtype == dtype else Call("bitcast", dtype, self)
 
     def _is_identity(self, other: Operand, identity: int) -> bool:
-        return self.dtype.kind in "iu" and not isinstance(other, Expr) and other == identity
+        return self.dtype.kind in "iu" and not isinstance(other, Expr) and not is_open(other) and other == identity
 
     def __add__(self, other: Operand) -> Expr:
         return self if self._is_identity(other, 0) else call("add", self, other)
@@ -175,6 +176,20 @@ class Constant(Expr):
         return str(self.value)
 
 
+class OpenSize(Expr):
+    """The value of a size that is an argument of the code. Only a backend that takes open sizes meets it."""
+
+    __slots__ = ("size",)
+
+    def __init__(self, size: int) -> None:
+        super().__init__(np.int64)
+        self.size = size
+
+
+def number(value: Any, dtype: DTypeLike) -> Expr:
+    return OpenSize(value).cast(dtype) if is_open(value) else Constant(value, dtype)
+
+
 class Load(Expr):
     """The element of `view` at the primitive's position, moved by `offset` (int32, in elements) if there is one.
 
@@ -237,7 +252,7 @@ class Require(Expr):
 
 def _unified(*operands: Operand) -> list[Expr]:
     (dtype,) = {operand.dtype for operand in operands if isinstance(operand, Expr)}
-    return [operand if isinstance(operand, Expr) else Constant(operand, dtype) for operand in operands]
+    return [operand if isinstance(operand, Expr) else number(operand, dtype) for operand in operands]
 
 
 def call(function: Function, *operands: Operand) -> Expr:

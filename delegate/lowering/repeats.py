@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 
-from .expr import Call, Constant, Expr, Load, Require, walk
+from .expr import Call, Constant, Expr, Load, OpenSize, Require, walk
 from .primitives import Primitive, Program
 from .view import Storage, View
 
@@ -49,6 +49,8 @@ def _detail(expr: Expr) -> object:
     match expr:
         case Constant():
             return bytes(expr.value.tobytes())
+        case OpenSize():
+            return expr.size
         case Load():
             return expr.view
         case Call():

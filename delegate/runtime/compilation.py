@@ -10,7 +10,7 @@ from typing import Any
 
 from ..backend import Backend, TooLargeError, Workload
 from ..errors import BackendUnavailableError, BackendWarning, OptionError, blamed, describe_error
-from ..graph import Graph, Node, Tensor, Varying
+from ..graph import Graph, Node, Tensor
 from ..text import describe_nodes
 from .asymmetry import asymmetric_graph
 from .closing import close_each
@@ -19,6 +19,7 @@ from .partition import Partition, halves, partition
 from .passes import fold_constants, remove_dead_nodes, simplify
 from .pipeline import Call, Pipeline, Slot
 from .placement import Barred, Placement, place, place_node
+from .size_folding import with_sizes_as_nodes
 from .support import ask_worthwhile
 
 
@@ -41,11 +42,11 @@ class Compilation:
         whole = Graph.of(graph.inputs, graph.nodes, {str(index): tensor for index, tensor in enumerate(results)})
         if backends[0].options.asymmetric_activations:
             whole = asymmetric_graph(whole)
-        whole = remove_dead_nodes(fold_constants(whole))
+        whole = with_sizes_as_nodes(remove_dead_nodes(fold_constants(whole)))
         self.inputs, self.results = tuple(graph.inputs.values()), tuple(whole.outputs.values())
         printed = [tensor for node in whole.nodes for tensor in node.outputs] if backends[0].options.debug_data else []
         whole.outputs.update({f"printed {index}": tensor for index, tensor in enumerate(printed)})
-        search = _Search(backends, barred, graph.varying)
+        search = _Search(backends, barred)
         self.placements, self.stages = search.settle(whole)
         self.lost_a_backend = search.met_a_fault
         """Whether one turned out to be unfit or faulty, which may be otherwise at the next start."""
@@ -75,8 +76,8 @@ class Compilation:
 class _Search:
     """Compiles partitions, keeps each backend off the nodes that it then refuses, and places the nodes again."""
 
-    def __init__(self, backends: Sequence[Backend], barred: Barred, varying: Varying) -> None:
-        self._backends, self._barred, self._varying = backends, dict(barred), varying
+    def __init__(self, backends: Sequence[Backend], barred: Barred) -> None:
+        self._backends, self._barred = backends, dict(barred)
         self._stages: dict[object, Stage] = {}
         """All that were compiled, so that a refusal of one partition does not cost the others again."""
         self._is_settled = self.met_a_fault = False
@@ -135,7 +136,6 @@ class _Search:
         if key not in self._stages:
             start = time.perf_counter()
             simplified = simplify(graph, backend) if backend.wants_simplified_graphs and not part.is_match else graph
-            simplified.varying = self._varying
             self._stages[key] = Stage(*key, backend.compile(simplified))
             log.info("%s compiled %d nodes in %.3f s", backend.name, len(graph.nodes), time.perf_counter() - start)
         return self._stages[key]

@@ -11,6 +11,7 @@ from ..errors import ExecutionError
 from ..graph import Graph, Node, Tensor
 from ..graph.ops.control import Control
 from .opening import reference_backend
+from .size_folding import depends_on_sizes, fold_sizes
 
 _FREE_BYTES = 1024  # shapes are this small, and must always be known
 _BASE_BYTES, _BYTES_PER_STORED_BYTE = 64 << 20, 16
@@ -44,7 +45,11 @@ def fold(node: Node[Any], allowance: Allowance | None = None) -> tuple[Tensor, .
     """The node's outputs as constants, or None if they must wait for a run."""
     if isinstance(node.op, Control):  # a loop may never end, and a model must load all the same
         return None
-    if any(tensor.data is None for tensor in node.inputs) or not reference_backend().supports(node):
+    if any(tensor.data is None for tensor in node.inputs):
+        return None
+    if depends_on_sizes(node):
+        return fold_sizes(node, fold)
+    if not reference_backend().supports(node):
         return None
     allowance = allowance or Allowance()
     if not allowance.grants(sum(tensor.type.nbytes for tensor in node.outputs), node.inputs):

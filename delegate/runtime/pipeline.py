@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 from ..backend import Backend, DeviceWorkload, Lifetime, Timing, Workload, aligned_bytes, plan_memory
 from ..dtypes import as_dtype
 from ..errors import ExecutionError, blamed
+from ..sizes import Size, is_open
 from .closing import closing_with
 from .diagnostics import Profile, print_tensor
 
@@ -59,6 +61,11 @@ class Pipeline:
         """For `debug-data`, the name under which each slot is printed."""
         self.watcher: Callable[[Sequence[Array], Sequence[Array]], None] | None = None
         """It is shown the inputs and the results of each run."""
+        self._open_slots = {
+            position: [(axis, n.keep()) for axis, n in enumerate(slot.shape) if isinstance(n, Size) and is_open(n)]
+            for position, slot in enumerate(slots)
+            if is_open(*slot.shape)
+        }
         self._locks: dict[int, threading.Lock] = {}
         self._backends, self._is_closed = backends, False
         self._close_workloads = closing_with(self, (call.workload for call in calls), needed=backends)
@@ -98,6 +105,18 @@ class Pipeline:
     def profile(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[list[Timing]]:
         with self._lock:
             return [call.workload.profile(*arrays) for call, *arrays in self._with_arrays(inputs, results)]
+
+    def resize(self, results: Sequence[int]) -> None:
+        """If it was compiled with open sizes, take on those for which its formulas gave these results."""
+        with self._lock:
+            self.slots = slots = list(self.slots)
+            for position, axes in self._open_slots.items():
+                shape, dtype = list(slots[position].shape), slots[position].dtype
+                for axis, result in axes:
+                    shape[axis] = results[result]
+                slots[position] = Slot(tuple(shape), dtype, math.prod(shape) * as_dtype(dtype).itemsize)
+            for call in self.calls:
+                call.workload._resize(results)
 
     def new_result(self, position: int) -> Array:
         slot = self.slots[self.results[position]]

@@ -1,14 +1,21 @@
-"""Keeps what a partition was compiled to for each set of input shapes."""
+"""Keeps what a partition was compiled to, for each kind of inputs.
+
+The first shapes get code of their own. After that, the numbers that have changed are open: see `delegate.sizes`.
+"""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from ..backend import Backend
+from ..sizes import Formulas, Trace
+from .diagnostics import log
 
 # A few are always kept. Small ones are kept by the hundred, since a loop may bring a new shape in each iteration.
 _FEWEST_KEPT, _MOST_KEPT, _KEPT_BYTES = 4, 256, 32 * 2**20
-VaryingName = Literal["NONE", "BATCH", "ALL"]
-"""A member of `graph.Varying`."""
+_EXACT_COMPILATIONS = 2  # a model's own shapes, and those that its user wants instead
 OUT_OF_ROOM = "the room for what a loop appends"
 """A run whose error names this needs code with more `enlargements`."""
 
@@ -17,10 +24,22 @@ class Inputs(NamedTuple):
     """What compiled code is specific to."""
 
     shapes: Sequence[tuple[int, ...]]
-    values: Sequence[bytes]
-    """Of the inputs that decide a shape."""
+    values: Sequence[bytes | tuple[int, ...]]
+    """Of the inputs that decide a shape. Only those that are given as integers can be open."""
     enlargements: int = 0
     """How often a loop has outgrown its room."""
+
+    @property
+    def numbers(self) -> list[int]:
+        return [number for part in (*self.shapes, *self.values) if isinstance(part, tuple) for number in part]
+
+    def with_numbers(self, numbers: Sequence[int]) -> Inputs:
+        source = iter(numbers)
+
+        def filled(part: PartT) -> PartT | tuple[int, ...]:
+            return tuple(itertools.islice(source, len(part))) if isinstance(part, tuple) else part
+
+        return Inputs(list(map(filled, self.shapes)), list(map(filled, self.values)), self.enlargements)
 
 
 class Compiled(Protocol):
@@ -31,35 +50,121 @@ class Compiled(Protocol):
     def suits_present_values(self) -> bool:
         """False if the code also depends on values of the inputs that have changed since."""
 
+    def resize(self, results: Sequence[int]) -> None:
+        """Take on other inputs, for which its formulas gave these. It is asked only if it was made with open sizes."""
+
 
 CompiledT = TypeVar("CompiledT", bound=Compiled)
+PartT = TypeVar("PartT")
+
+
+class Opening(NamedTuple):
+    """The inputs that code with open sizes suits."""
+
+    form: Inputs
+    """With 0 for each open number."""
+    places: Sequence[Sequence[int]]
+    """For each argument of the formulas, the positions among the numbers that all have its value."""
+    formulas: Formulas
+
+    def results_for(self, inputs: Inputs) -> list[int] | None:
+        numbers, arguments = inputs.numbers, []
+        if len(numbers) != len(self.form.numbers):
+            return None
+        for own in self.places:
+            arguments.append(numbers[own[0]])
+            for place in own:
+                numbers[place] -= arguments[-1]
+        return self.formulas.evaluate(arguments) if inputs.with_numbers(numbers) == self.form else None
+
+
+class _Kept(Generic[CompiledT]):
+    def __init__(self, inputs: Inputs, compiled: CompiledT, opening: Opening | None = None) -> None:
+        self._inputs, self.compiled, self._opening = inputs, compiled, opening
+
+    def suits(self, inputs: Inputs) -> bool:
+        return inputs == self._inputs and self.compiled.suits_present_values()
+
+    def is_resized_to(self, inputs: Inputs) -> bool:
+        results = self._opening.results_for(inputs) if self._opening else None
+        if results is not None:
+            self.compiled.resize(results)
+            self._inputs = inputs
+        return results is not None
 
 
 class Specializations(Generic[CompiledT]):
     def __init__(self) -> None:
-        self._kept: list[tuple[Inputs, CompiledT]] = []
+        self._kept: list[_Kept[CompiledT]] = []
         """The one used last comes first."""
-        self._item_shapes: list[tuple[int, ...]] | None = None
-        self._varying: VaryingName = "NONE"
+        self._compiled_for: list[Inputs] = []
+        self._can_open = True
 
     def __len__(self) -> int:
         return len(self._kept)
 
-    def select(self, inputs: Inputs, make: Callable[[Inputs, VaryingName], CompiledT]) -> CompiledT:
-        """`make` is told which extents have changed in this partition's life so far."""
+    def select(
+        self,
+        inputs: Inputs,
+        make: Callable[[Inputs], CompiledT],
+        make_open: Callable[[Inputs], CompiledT] | None = None,
+    ) -> CompiledT:
+        """`make_open` is given inputs with open sizes. If it raises, this partition does without them from then on."""
         kept = self._kept
-        chosen = next((item for item in kept if item[0] == inputs and item[1].suits_present_values()), None)
+        chosen = next((item for item in kept if item.suits(inputs)), None)
+        chosen = chosen or next((item for item in kept if item.is_resized_to(inputs)), None)
         if chosen is None or chosen is not kept[0]:
-            chosen = chosen or (inputs, self._make(inputs, make))
+            chosen = chosen or self._make(inputs, make, make_open)
             kept[:] = [chosen, *(other for other in kept if other is not chosen)][:_MOST_KEPT]
-            while len(kept) > _FEWEST_KEPT and sum(compiled.nbytes for _, compiled in kept) > _KEPT_BYTES:
+            while len(kept) > _FEWEST_KEPT and sum(item.compiled.nbytes for item in kept) > _KEPT_BYTES:
                 kept.pop()
-        return chosen[1]
+        return chosen.compiled
 
-    def _make(self, inputs: Inputs, make: Callable[[Inputs, VaryingName], CompiledT]) -> CompiledT:
-        item_shapes = [shape[1:] for shape in inputs.shapes]
-        if self._item_shapes is not None and self._varying != "ALL":
-            self._varying = "BATCH" if item_shapes == self._item_shapes else "ALL"
-        compiled = make(inputs, self._varying)
-        self._item_shapes = item_shapes
-        return compiled
+    def _make(
+        self, inputs: Inputs, make: Callable[[Inputs], CompiledT], make_open: Callable[[Inputs], CompiledT] | None
+    ) -> _Kept[CompiledT]:
+        places = self._varying_places(inputs) if len(self._compiled_for) >= _EXACT_COMPILATIONS else []
+        self._compiled_for = [*self._compiled_for[-_MOST_KEPT:], inputs]
+        if not (places and make_open and self._can_open):
+            return _Kept(inputs, make(inputs))
+        try:
+            return _open(inputs, places, make_open)
+        except Exception as error:
+            kept = _Kept(inputs, make(inputs))  # if the inputs or the backend are at fault, this raises too
+            log.info("each new shape is compiled, since the sizes cannot stay open: %r", error)
+            self._can_open = False
+            return kept
+
+    def _varying_places(self, inputs: Inputs) -> list[list[int]]:
+        """The numbers that have changed, grouped with those that have always been the same as they."""
+        blank = [0] * len(inputs.numbers)
+        alike = [x for x in self._compiled_for if len(x.numbers) == len(blank)]
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for place, history in enumerate(zip(inputs.numbers, *(x.numbers for x in alike), strict=True)):
+            if len(set(history)) > 1:
+                groups.setdefault(history, []).append(place)
+        return list(groups.values())
+
+
+def takes_open_sizes(backend: Backend) -> bool:
+    """A subclass may compile differently, and so does not inherit it."""
+    return bool(vars(type(backend)).get("_takes_open_sizes")) and not backend.options.debug_data
+
+
+def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], CompiledT]) -> _Kept[CompiledT]:
+    numbers, form = inputs.numbers, inputs.numbers
+    trace = Trace(numbers[own[0]] for own in places)
+    for own, size in zip(places, trace.arguments, strict=True):
+        for place in own:
+            numbers[place], form[place] = size, 0
+    try:
+        compiled = make(inputs.with_numbers(numbers))
+    finally:
+        formulas = trace.end()
+    if trace.pinned_by:
+        log.info("some other shapes will be compiled too, for the sake of %s", ", ".join(trace.pinned_by))
+    opening = Opening(inputs.with_numbers(form), places, formulas)
+    results = opening.results_for(inputs)
+    assert results is not None
+    compiled.resize(results)
+    return _Kept(inputs, compiled, opening)

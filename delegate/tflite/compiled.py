@@ -60,6 +60,9 @@ class CompiledPartition(NamedTuple):
     def suits_present_values(self) -> bool:
         return all(isinstance(source, int) or source.present_value() is not None for source in self.inputs)
 
+    def resize(self, results: Sequence[int]) -> None:
+        self.pipeline.resize(results)
+
     def tensors_by_slot(self) -> dict[int, int]:
         """The host's tensor that holds each of the pipeline's inputs and results."""
         inputs = {slot: source for slot, source in enumerate(self.inputs) if isinstance(source, int)}

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from ..backend import Backend
 from ..errors import DelegateError, UnsupportedError
-from ..graph import Tensor, Varying
+from ..graph import Tensor
 from ..runtime.compilation import Compilation
 from ..runtime.partition_cache import to_json
+from ..runtime.specialization import Inputs
 from ..runtime.support import CHECK_RAISED
+from ..sizes import example, is_open
 from .claim import judge, judge_alone, node_name, waves
 from .claim_record import ClaimRecord, Move, Partition
 from .compiled import CompiledPartition
@@ -66,12 +68,14 @@ class SubgraphCompiler:
         is_dynamic = bool(by_value) or any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
         return Partition(nodes, inputs, outputs, by_value, is_dynamic)
 
-    def compile(self, partition: Partition, varying: str, enlargements: int = 0) -> CompiledPartition:
-        """For the present shapes and values of its inputs."""
-        importer, sources = Importer(self.subgraph, self._backends), {}
-        importer.enlargements = enlargements
-        for index in partition.by_value:
-            importer.fix_value(index, self.subgraph.array(index).copy())
+    def compile(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
+        """For the present shapes and values of its inputs. If some are open, only the first backend is used."""
+        backends = self._backends[:1] if is_open(*inputs.numbers) else self._backends
+        importer, sources = Importer(self.subgraph, backends), {}
+        importer.enlargements = inputs.enlargements
+        importer.input_shapes = dict(zip(partition.inputs, inputs.shapes, strict=True))
+        for index, values in zip(partition.by_value, inputs.values, strict=True):
+            importer.fix_value(index, values if isinstance(values, tuple) else None)
         for node in self._members_of(partition.nodes):
             try:
                 sources[node.index] = importer.add(node, self._trials.pop(node.index, None))
@@ -86,16 +90,15 @@ class SubgraphCompiler:
             if value not in importer.graph.inputs.values():
                 outputs.append(home)
                 importer.graph.output(str(home), value)
-        importer.graph.varying = Varying[varying]
         origins = {node.output: index for index, source in sources.items() for node in source.nodes}
         barred = {output: self.verdicts[index].barred for output, index in origins.items()}
-        compilation = Compilation(importer.graph, self._backends, barred)
+        compilation = Compilation(importer.graph, backends, barred)
         return CompiledPartition(
             compilation.pipeline,
             importer.inputs,
             outputs,
             trimmed=[index for index in outputs if index in importer.lengths],
-            nbytes=sum(tensor.type.nbytes for tensor in importer.tensors.values()),
+            nbytes=sum(example(tensor.type.nbytes) for tensor in importer.tensors.values()),
             moves=self._moves(sources, compilation),
             may_be_cached=not compilation.lost_a_backend,
             graphs=Graphs(compilation, importer.tensors, origins),

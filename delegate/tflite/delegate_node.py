@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import ExecutionError
 from ..runtime.diagnostics import Profile, log
-from ..runtime.specialization import OUT_OF_ROOM, Inputs, Specializations, VaryingName
+from ..runtime.specialization import OUT_OF_ROOM, Inputs, Specializations
 from .claim_record import Partition
 from .compiled import CompiledPartition
 from .host import HostSubgraph
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..graph import Array
     from .importer import Probe
 
+_MOST_COUNTS = 16  # in an input that may be a shape
 _SETTLED_RUNS = 4  # the first few go through Python while helper threads start
 
 
@@ -27,11 +28,14 @@ class DelegateNode:
         self,
         subgraph: HostSubgraph,
         partition: Partition,
-        obtain: Callable[[Inputs, VaryingName], CompiledPartition],
+        obtain: Callable[[Inputs], CompiledPartition],
+        obtain_open: Callable[[Inputs], CompiledPartition] | None,
         profile: Profile | None,
     ) -> None:
-        """`obtain` restores or compiles the partition for the inputs that it has now."""
-        self.subgraph, self.partition, self._obtain, self._profile = subgraph, partition, obtain, profile
+        """`obtain` restores or compiles the partition for the inputs that it has now; see `Specializations`."""
+        self.subgraph, self.partition, self._profile = subgraph, partition, profile
+        self._makers = obtain, obtain_open
+        self._inputs: Inputs | None = None
         self.native = NativeState()
         self.current: CompiledPartition | None = None
         self.specializations = Specializations[CompiledPartition]()
@@ -91,14 +95,14 @@ class DelegateNode:
     def _specialize(self) -> CompiledPartition:
         subgraph, partition = self.subgraph, self.partition
         shapes = [subgraph.present_shape(index) for index in partition.inputs]
-        values = [subgraph.array(index).tobytes() for index in partition.by_value]
+        inputs = Inputs(shapes, [_as_value(subgraph.array(index)) for index in partition.by_value], self._enlargements)
         compiled = None
         try:
-            compiled = self.specializations.select(Inputs(shapes, values, self._enlargements), self._obtain)
+            compiled = self.specializations.select(inputs, *self._makers)
         finally:
-            if compiled is not self.current:
+            if compiled is not self.current or inputs != self._inputs:
                 self.native.disable()
-                self.current = compiled
+                self.current, self._inputs = compiled, inputs
         return compiled
 
     def _bypass_python(self, compiled: CompiledPartition) -> None:
@@ -154,3 +158,8 @@ class DelegateNode:
         for index, slot in zip(self.partition.outputs, compiled.pipeline.results, strict=False):
             if index not in compiled.trimmed:
                 self.subgraph.resize(index, compiled.pipeline.slots[slot].shape)
+
+
+def _as_value(array: Array) -> bytes | tuple[int, ...]:
+    may_be_counts = array.dtype.kind == "i" and array.dtype.itemsize >= 4 and array.size <= _MOST_COUNTS
+    return tuple(array.ravel().tolist()) if may_be_counts else array.tobytes()

@@ -15,7 +15,7 @@ from ..caching import cached_property
 from ..errors import UnsupportedError
 from ..runtime.diagnostics import Profile, log
 from ..runtime.partition_cache import PartitionCache
-from ..runtime.specialization import Inputs, VaryingName
+from ..runtime.specialization import Inputs, takes_open_sizes
 from . import abi
 from .callbacks import callbacks
 from .claim_record import ClaimRecord, Partition
@@ -96,18 +96,20 @@ class Delegation:
         partition = self.claim.partitions.get(nodes[0])
         if partition is None or partition.nodes != nodes:
             partition = self.claim.partitions[nodes[0]] = self.compiler.partition(nodes, inputs, outputs)
-        node = DelegateNode(self.subgraph, partition, functools.partial(self._obtain, partition), self._profile)
+        obtain, obtain_open = (functools.partial(method, partition) for method in (self._obtain, self._obtain_open))
+        may_open = takes_open_sizes(self.backends[0]) and not (self._recorder or self._keeps_graphs)
+        node = DelegateNode(self.subgraph, partition, obtain, obtain_open if may_open else None, self._profile)
         self._nodes.append(weakref.ref(node))
         return node
 
-    def _obtain(self, partition: Partition, inputs: Inputs, varying: VaryingName) -> CompiledPartition:
+    def _obtain(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
         name = partition, inputs
         entry = self.cache.get(name) if self.cache and not self._keeps_graphs else None
         compiled = CompiledPartition.restore(entry, self.cache) if entry and self.cache else None
         if compiled:
             log.info("restored %d nodes from the cache", len(partition.nodes))
         else:
-            compiled = self.compiler.compile(partition, varying, inputs.enlargements)
+            compiled = self.compiler.compile(partition, inputs)
             release_model_pages(self.subgraph)
             if self.on_compiled and compiled.graphs:
                 self.on_compiled(partition, compiled.graphs)
@@ -120,6 +122,13 @@ class Delegation:
         if self._recorder:
             self._recorder.add_partition(self, partition, inputs, compiled)
         return compiled
+
+    def _obtain_open(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
+        compiled = self.compiler.compile(partition, inputs)
+        release_model_pages(self.subgraph)
+        if compiled.moves or not all(isinstance(source, int) for source in compiled.inputs):
+            raise UnsupportedError("it needs another backend, or values that Python reads before each run")
+        return compiled._replace(graphs=None)
 
     def _require_every_node(self) -> None:
         verdicts = self.compiler.verdicts

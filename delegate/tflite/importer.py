@@ -16,6 +16,8 @@ from ..graph import Array, Graph, Node, Op, Quantization, Shape, Tensor, TensorT
 from ..runtime.asymmetry import asymmetric_op
 from ..runtime.folding import Allowance, fold
 from ..runtime.opening import absent_with_custom_ops
+from ..runtime.size_folding import constant_of_sizes
+from ..sizes import is_open
 from .blockwise import blockwise_weights
 from .bounded import MOST_ELEMENTS, carry_lengths
 from .host import ABSENT
@@ -116,6 +118,8 @@ class Importer:
         """The variable tensors that were given a new value."""
         self.lengths: dict[int, Tensor] = {}
         """For each of the host's tensors that is bounded, how many of its rows count. See `bounded`."""
+        self.input_shapes: Mapping[int, Shape] = {}
+        """For the host's tensors whose extents may be open."""
         self.enlargements = 0
         """How often a loop has outgrown its room."""
         self.variables: dict[int, Tensor] = {}
@@ -128,9 +132,13 @@ class Importer:
             self.inputs.append(home)
         return self.variables[home]
 
-    def fix_value(self, index: int, data: Array) -> None:
-        """Make the graph specific to the present value of one of the host's tensors."""
-        self.tensors[index] = Tensor(self.subgraph.name(index), self.subgraph.type(index), data)
+    def fix_value(self, index: int, sizes: Sequence[int] | None) -> None:
+        """Make the graph specific to the present value of one of the host's tensors, which may be given as sizes."""
+        name, type_ = self.subgraph.name(index), self.subgraph.type(index, self.input_shapes[index])
+        if sizes is None:
+            self.tensors[index] = Tensor(name, type_, self.subgraph.array(index).reshape(type_.shape).copy())
+        else:
+            self.tensors[index] = constant_of_sizes(name, type_, sizes)
 
     def tensor(self, index: int, preferred: Tensor | None = None) -> Tensor:
         """If it becomes a new input of the graph, and `preferred` has the right type, then it is that."""
@@ -186,11 +194,12 @@ class Importer:
         return is_alike and not trial.saw_lengths
 
     def _new_input(self, index: int, preferred: Tensor | None) -> Tensor:
-        type_ = self.subgraph.type(index, self.subgraph.shape(index, self.open_extents))
+        type_ = self.subgraph.type(index, self.input_shapes.get(index) or self.subgraph.shape(index, self.open_extents))
         name = self.subgraph.name(index)
         unique = name if name not in self.graph.inputs else f"{name} ({index})"
         self.inputs.append(index)
-        if preferred and preferred.data is None and preferred.type == type_ and preferred not in self.graph._variables:
+        is_alike = preferred and preferred.data is None and not is_open(*type_.shape) and preferred.type == type_
+        if preferred and is_alike and preferred not in self.graph._variables:
             return self.graph._add_input(unique, preferred)
         return self.graph.input(unique, type_.shape, type_.dtype, type_.quantization)
 
@@ -290,7 +299,7 @@ class Source:
     def integers(self, position: int, guess: Callable[[], ArrayLike]) -> tuple[int, ...]:
         """`value`, flattened."""
         values = self.value(position, guess)
-        if values.dtype.kind not in "iu":
+        if self.input_type(position).dtype.kind not in "iu":
             raise GraphError(f"input {position} of {self.host.op} must hold integers")
         return tuple(values.ravel().tolist())
 
@@ -324,7 +333,7 @@ class Source:
 
         aspect, vector = read()
         if not unknown:
-            return aspect, self.constant(vector, np.int64)
+            return aspect, self.sizes(vector, np.int64)
         importer.inputs.append(Probe(read, aspect))
         return aspect, importer.graph.input(f"probe of node {self.host.index}", [len(vector)], np.int64)
 
@@ -349,6 +358,10 @@ class Source:
 
     def constant(self, values: ArrayLike, dtype: Any = None) -> Tensor:
         return self._importer.graph.constant(values, dtype, name=self.name)
+
+    def sizes(self, values: Sequence[int], dtype: Any) -> Tensor:
+        """A constant vector, whose elements may be open."""
+        return constant_of_sizes(self.name, TensorType([len(values)], dtype), values)
 
     def generated(self, type_: TensorType, make: Callable[[], Array]) -> Tensor:
         """A constant that may be far larger than what describes it."""

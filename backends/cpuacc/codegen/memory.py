@@ -38,6 +38,7 @@ def load_strided(pointer: Pointer, stride: int, count: int, lanes: int) -> Value
     if stride == 1 or count == 1:
         return load(pointer, count, lanes)
     if abs(stride) <= MAX_SHUFFLED_STRIDE:
+        stride = int(stride)
         span, lowest = (count - 1) * abs(stride) + 1, min((count - 1) * stride, 0)
         picks = [min(lane, count - 1) * stride - lowest for lane in range(lanes)]
         return load(pointer.moved(lowest), span, power_of_two(span)).shuffle(picks)

@@ -11,13 +11,14 @@ import functools
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from delegate.graph import DType
 from delegate.lowering import Storage, View
+from delegate.sizes import is_open, least
 
 from ..target import Target
 
@@ -92,10 +93,10 @@ class Value:
         return self.code.emit(BOOL if "cmp" in instruction else a.dtype, a.lanes, f"{instruction} {a}, {b.text}")
 
     def __add__(self, other: Operand) -> Value:
-        return self if other == 0 and not self.lanes else self.apply("add", other)
+        return self if not is_open(other) and other == 0 and not self.lanes else self.apply("add", other)
 
     def __mul__(self, other: Operand) -> Value:
-        return self if other == 1 else self.apply("multiply", other)
+        return self if not is_open(other) and other == 1 else self.apply("multiply", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -238,7 +239,7 @@ def maximum(a: Operand, b: Operand) -> Value:
 
 
 def lesser(a: Index, b: Index) -> Index:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else minimum(a, b)
+    return minimum(a, b) if isinstance(a, Value) or isinstance(b, Value) else least(a, b)
 
 
 def join(values: Sequence[Value]) -> Value:
@@ -263,6 +264,7 @@ class Pointer(NamedTuple):
     def moved(self, elements: Index) -> Pointer:
         if isinstance(elements, int):
             return Pointer(self.code, self.dtype, self.base, self.shift + elements * self.dtype.itemsize)
+        elements = self.code.as_index(elements)
         base = self.code.assign(f"getelementptr i{8 * self.dtype.itemsize}, ptr {self.base}, {elements}")
         return Pointer(self.code, self.dtype, base, self.shift)
 
@@ -357,6 +359,8 @@ class Code:
 
     def constant(self, number: float, dtype: DTypeLike, lanes: int = 1) -> Value:
         dtype = np.dtype(dtype)
+        if is_open(number):
+            return self.parameter(cast(int, number)).cast(dtype).spread(lanes)
         literal = _literal(number, dtype)
         return Value(self, dtype, lanes, f"splat ({type_text(dtype, SCALAR)} {literal})" if lanes else literal)
 
@@ -366,7 +370,7 @@ class Code:
         return Value(self, dtype, len(numbers), f"<{elements}>")
 
     def as_index(self, index: Index) -> Value:
-        return self.constant(index, INT64, SCALAR) if isinstance(index, int) else index
+        return index if isinstance(index, Value) else self.constant(index, INT64, SCALAR)
 
     def parameter(self, value: int | Failure) -> Value:
         """An index that is not part of the code."""
@@ -379,7 +383,7 @@ class Code:
 
     def scratch(self, dtype: DTypeLike, count: int) -> Pointer:
         """Memory of the running thread's own. Only the size asked for last may vary without changing the code."""
-        pointer = Pointer(self, np.dtype(dtype), "%scratch", self.scratch_bytes)
+        pointer = Pointer(self, UINT8, "%scratch").moved(self.scratch_bytes).cast(dtype)
         self.scratch_bytes += -(-count * pointer.dtype.itemsize // 64) * 64
         return pointer
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from delegate.graph import Array
 from delegate.lowering import DepthwiseConv, View
+from delegate.sizes import example, fitted, is_open
 
 from ..codegen import memory
 from ..codegen.instructions import Dot
@@ -67,7 +68,8 @@ class DepthwiseWriter:
     def write(self) -> Work:
         code, image = self.code, self.primitive.input
         products = int(np.prod(self.weights.shape[2:5]))
-        strip_cycles = self.pixels.extent * self.vectors * (products / 2 + self.epilogue.instructions / 3 + 1) + 20
+        pixel_cycles = self.vectors * (products / 2 + self.epilogue.instructions / 3 + 1)
+        strip_cycles = example(self.pixels.extent) * pixel_cycles + 20
         channels = Tiling(self.channels, self.blocks.size)
         tasks = Tasks.sized([self.batch.extent, self.rows.extent, channels.count], strip_cycles)
         origin, pixel_data = start(code, self.epilogue.views), code.address(image)
@@ -85,7 +87,7 @@ class DepthwiseWriter:
                         self._load_tables(tables.moved(block.index * self.tables.strides[0])),
                     )
                 )
-        return Work(len(tasks), strip_cycles * self.batch.extent * self.rows.extent * channels.count)
+        return Work(tasks.count, strip_cycles * example(self.batch.extent * self.rows.extent) * channels.count)
 
     def _input_rows(self, item: Pointer, row: Index) -> list[Pointer]:
         code, image, window = self.code, self.primitive.input, self.primitive.windows[0]
@@ -94,7 +96,8 @@ class DepthwiseWriter:
         ]
         stride = code.parameter(image.strides[1])
         rows = [item.moved(index * stride) for index in indices]
-        if not window.before and not window.after(image.shape[1]):
+        paddings = window.before, window.after(image.shape[1])
+        if not is_open(*paddings) and not any(paddings):
             return rows
         span = (image.shape[2] - 1) * image.strides[2]
         blank = aligned_constant((abs(span) + image.shape[3],), image.dtype)
@@ -110,6 +113,11 @@ class DepthwiseWriter:
         together = self.epilogue.pixels_together(self.blocks.lanes, self.code.target)
         products = self.vectors * int(np.prod(self.weights.shape[2:5]))
         size = min(max(_PRODUCTS_PER_ROUND // products // together, 1) * together, 8)
+        if is_open(count):  # the padding is written out, and the last round moves back
+            tiling = Tiling(self.pixels, fitted(count, size))
+            with self.code.loop(0, tiling.count) as loop:
+                self._pixels(strip, range(tiling.size), tiling.first(self.code, loop.index))
+            return
         left = -(-window.before // (window.stride * together)) * together
         right = -(-window.after(self.primitive.input.shape[2]) // window.stride)
         rounds = (count - left - right) // size
@@ -136,7 +144,7 @@ class DepthwiseWriter:
         together, ready = self.epilogue.pixels_together(self.blocks.lanes, self.code.target), []
         for column, users in sorted(seen_by.items()):
             for first in range(0, len(rows), group):
-                inside = 0 <= column < image.shape[2]
+                inside = is_open(image.shape[2]) or 0 <= column < image.shape[2]
                 inputs = self._interleaved([row.moved(column * step) for row in rows[first : first + group]] * inside)
                 for pixel, tap in users:
                     for vector, part in np.ndindex(self.vectors, self.weights.shape[2]):

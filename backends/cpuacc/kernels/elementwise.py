@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from delegate.lowering import Load, Map, Scatter, View
 from delegate.lowering.optional import CombiningScatter
+from delegate.sizes import example, fitted, is_open
 
 from ..codegen.memory import MAX_SHUFFLED_STRIDE
 from ..codegen.vector import Code
@@ -52,7 +53,7 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
                 evaluator = Evaluator(code, [move(at_row, along, tiling.first(code, tile.index))], along, tiling.size)
                 evaluator.known.update(fixed.known)
                 evaluator.store(output, evaluator.run(value), shift)
-    return Work(len(tasks), cycles * output.size)
+    return Work(tasks.count, cycles * example(output.size))
 
 
 def _write_in_order(code: Code, scatter: Scatter) -> Work:
@@ -84,10 +85,10 @@ def cycles_along(axis: Axis, formulas: Sequence[Formula], output: View | None, t
     stride = axis.stride(output) if output else 0
     shuffled = target.has_masks and 1 < stride <= MAX_SHUFFLED_STRIDE
     lanewise = sum(formula.lanewise_steps(axis) for formula in formulas) + (stride not in (0, 1) and not shuffled)
-    skipping = sum(abs(step) for step in axis.strides.values() if 1 < abs(step) <= MAX_SHUFFLED_STRIDE)
+    skipping = sum(step for step in map(abs, map(example, axis.strides.values())) if 1 < step <= MAX_SHUFFLED_STRIDE)
     instructions = sum(formula.instructions for formula in formulas) + 2 * skipping + 2
-    registers = math.ceil(axis.extent / target.lanes)
-    return lanewise * 1.2 + (instructions * registers / 2.5 + 3) / axis.extent
+    extent = example(axis.extent)
+    return lanewise * 1.2 + (instructions * math.ceil(extent / target.lanes) / 2.5 + 3) / extent
 
 
 def tile_size(axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target) -> int:
@@ -97,9 +98,7 @@ def tile_size(axis: Axis, formulas: Sequence[Formula], output: View | None, targ
     )
     light = sum(formula.instructions for formula in formulas) < 40
     most = target.lanes * (1 if awkward else 4 if light or any(formula.has_bytes for formula in formulas) else 2)
-    if axis.extent <= most:
-        return axis.extent
-    if axis.extent > 4 * most:
-        return most
+    if is_open(axis.extent) or not most < axis.extent <= 4 * most:
+        return fitted(axis.extent, most)
     sizes = range(most, 0, -target.lanes)
     return min(sizes, key=lambda size: math.ceil(axis.extent / size) * (size + target.lanes / 2))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from delegate.lowering import Accumulator, Call, Constant, Expr, Load, Require, View, loads, walk
+from delegate.lowering.expr import OpenSize
 
 from ..codegen import memory
 from ..codegen.functions import VECTOR_FUNCTIONS
@@ -151,6 +152,8 @@ class Evaluator:
         match expr:
             case Constant():
                 return self.code.constant(expr.value, expr.dtype)
+            case OpenSize():
+                return self.code.constant(expr.size, expr.dtype)
             case Accumulator():
                 assert self._accumulator is not None
                 return self._accumulator

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from delegate.lowering import View
+from delegate.sizes import example, is_open
 
 from ..codegen.vector import Code, Index, Pointer, lesser
 
@@ -75,8 +76,12 @@ class Tasks:
         """Tasks of a good length, given the cycles of one round. Only the `inner` last loops run within a task."""
         grains = [1] * len(counts)
         for position in range(len(counts) - 1, max(len(counts) - 1 - inner, -1), -1):
-            pieces = max(min(int(counts[position] * cycles // TASK_CYCLES), counts[position]), 1)
-            grains[position] = -(-counts[position] // pieces)
+            count = example(counts[position])
+            pieces = max(min(int(count * cycles // TASK_CYCLES), count), 1)
+            grains[position] = -(-count // pieces)
+            if is_open(counts[position]) and pieces == 1:
+                grains[position] = max(int(TASK_CYCLES // max(cycles, 1)), count)
+            cycles *= -(-count // pieces)
             cycles *= grains[position]
         return cls(counts, grains)
 
@@ -84,13 +89,14 @@ class Tasks:
     def pieces(self) -> list[int]:
         return [-(-count // grain) for count, grain in zip(self.counts, self.grains, strict=True)]
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         return math.prod(self.pieces)
 
     @contextlib.contextmanager
     def each(self, code: Code) -> Iterator[list[tuple[Index, Index]]]:
         """Loop over the kernel's share of the tasks, giving the first round and the end of each loop."""
-        varying = [position for position, count in enumerate(self.counts) if count > 1]
+        varying = [position for position, count in enumerate(self.counts) if is_open(count) or count > 1]
         ranges: list[tuple[Index, Index]] = [(0, 1)] * len(self.counts)
         if not varying:
             yield ranges
@@ -123,7 +129,9 @@ class Tiling:
         return -(-self.axis.extent // self.size)
 
     def first(self, code: Code, tile: Index) -> Index:
-        return 0 if self.count == 1 else lesser(tile * self.size, code.parameter(self.axis.extent - self.size))
+        if not is_open(self.count) and self.count == 1:
+            return 0
+        return lesser(tile * self.size, code.parameter(self.axis.extent - self.size))
 
 
 class Work(NamedTuple):

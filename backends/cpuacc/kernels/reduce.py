@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from delegate.lowering import Reduce
 from delegate.lowering.primitives import identity
+from delegate.sizes import example, fitted, is_open
 
 from ..codegen.memory import first_lanes
 from ..codegen.vector import INT32, Code, Value, maximum, minimum, select
@@ -45,10 +46,10 @@ class _Reduction:
         self.combined = axes_of([whole, *self.body.views], range(rank, whole.rank))
 
     def write(self) -> Work:
-        code, target, count = self.code, self.code.target, math.prod(self.primitive.extents)
+        code, target, count = self.code, self.code.target, example(math.prod(self.primitive.extents))
 
         def cycles_across(axis: Axis) -> float:
-            latency = (3 if self.primitive.ordered else 1.5) / min(axis.extent, 4 * target.lanes)
+            latency = (3 if self.primitive.ordered else 1.5) / min(example(axis.extent), 4 * target.lanes)
             each = max(cycles_along(axis, [self.body], None, target), latency)
             return each * count + cycles_along(axis, [self.value], self.output, target)
 
@@ -63,7 +64,8 @@ class _Reduction:
         else:
             cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
             heavy = self.body.instructions > 16 or self.body.lanewise_steps(within)
-            most = min(across.extent, 2 if heavy else target.lanes if within.extent <= 2 * target.lanes else 4)
+            is_short = not is_open(within.extent) and within.extent <= 2 * target.lanes
+            most = fitted(across.extent, 2 if heavy else target.lanes if is_short else 4)
             size, reduce = 1 << most.bit_length() - 1, functools.partial(self._within, within)
         *outer, rows = [SINGLE, *(axis for axis in self.kept if axis is not across)]
         tiling = Tiling(across, size)
@@ -77,7 +79,7 @@ class _Reduction:
                 cursor = move(move(origin, rows, row.index), across, tiling.first(code, tile.index))
                 evaluator = Evaluator(code, [cursor], across, size)
                 evaluator.store(self.output, evaluator.run(self.value, reduce(cursor, across, size)))
-        return Work(len(tasks), cycles * self.output.size)
+        return Work(tasks.count, cycles * example(self.output.size))
 
     def _initial(self, lanes: int) -> Value:
         return self.code.constant(self.identity, self.primitive.body.dtype, lanes)
@@ -89,7 +91,8 @@ class _Reduction:
             return [self.combine(Evaluator(self.code, [here], across, size).run(self.body), totals[0])]
 
         totals = [self._initial(lanes_for(size, self.code.target))]
-        if math.prod(self.primitive.extents) * (self.body.instructions + 1) > _UNROLLED_INSTRUCTIONS:
+        count = math.prod(self.primitive.extents)
+        if is_open(count) or count * (self.body.instructions + 1) > _UNROLLED_INSTRUCTIONS:
             return self._in_chains(cursor, totals[0], step)
         for position in itertools.product(*(range(axis.extent) for axis in self.combined)):
             here = cursor
@@ -103,7 +106,7 @@ class _Reduction:
         *outer, last = self.combined or [SINGLE]
         most = (
             1
-            if self.primitive.ordered
+            if self.primitive.ordered or is_open(last.extent)
             else 4 * self.code.target.vector_bytes // (initial.lanes * initial.dtype.itemsize)
         )
         chains = next(count for count in (4, 2, 1) if count <= max(most, 1) and last.extent % count == 0)
@@ -119,17 +122,18 @@ class _Reduction:
         code, target = self.code, self.code.target
         registers = 1 if self.body.lanewise_steps(within) else max(4 // rows, 1)
         size = max(target.lanes, target.vector_bytes // self.primitive.body.dtype.itemsize) * registers
-        size = within.extent if within.extent <= max(size, 2 * target.lanes) else size
+        is_whole = not is_open(within.extent) and within.extent <= max(size, 2 * target.lanes)
+        size = within.extent if is_whole else fitted(within.extent - 1, size) if is_open(within.extent) else size
         lanes = lanes_for(size, target)
 
         def add(here: Cursor, totals: list[Value], real: Value | None) -> list[Value]:
-            cursors = (move(here, across, row, fixed=within.extent == size) for row in range(rows))
+            cursors = (move(here, across, row, fixed=is_whole) for row in range(rows))
             values = (Evaluator(code, [at], within, size).run(self.body) for at in cursors)
             values = values if real is None else (select(real, value, self._initial(lanes)) for value in values)
             return [self.combine(value, total) for value, total in zip(values, totals, strict=True)]
 
         def step(here: Cursor, totals: list[Value]) -> list[Value]:
-            if within.extent == size:
+            if is_whole:
                 return add(here, totals, first_lanes(totals[0], size, lanes) if size < lanes else None)
             last = code.parameter(within.extent - size)
             with code.loop(0, last, size, totals) as loop:

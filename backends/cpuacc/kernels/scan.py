@@ -31,4 +31,4 @@ def write_scan(code: Code, scan: Scan) -> Work:
                 here = move(row, along, loop.index)
                 loop.carried = [loop.carried[0] + memory.load(here[x], tiling.size, lanes)]
                 memory.store(here[output], loop.carried[0], tiling.size)
-    return Work(len(tasks), 4 * output.size / tiling.size)
+    return Work(tasks.count, 4 * output.size / tiling.size)

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 
 from delegate.lowering import Load, View
+from delegate.sizes import example, fitted
 
 from ..codegen.memory import LINE_BYTES, MAX_SHUFFLED_STRIDE
 from ..codegen.vector import BOOL, Code, Index, Pointer, Value, join
@@ -79,11 +80,11 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
             corner = move(corner, columns.axis, columns.first(code, column.index))
             with code.loop(0, rows.size, band) as part:
                 write_band(move(corner, rows.axis, part.index))
-    return Work(len(tasks), cycles * math.prod(tasks.counts))
+    return Work(tasks.count, cycles * example(math.prod(tasks.counts)))
 
 
 def _fitting(extent: int, most: int) -> int:
-    return min(1 << extent.bit_length() - 1, most)
+    return 1 << fitted(extent, most).bit_length() - 1
 
 
 def _transposed(first: Pointer, step: Value, side: int, lanes: int) -> list[Value]:

@@ -17,6 +17,7 @@ import numpy as np
 
 from delegate.graph import Array
 from delegate.lowering import Primitive, View
+from delegate.sizes import example
 
 from ..codegen import memory
 from ..codegen.vector import INT32, SCALAR, Code, Value
@@ -99,4 +100,4 @@ def write_transform(code: Code, primitive: Transform) -> Work:
                 finite = functools.reduce(operator.add, sums).intrinsic("fabs") < math.inf
                 with code.when((~finite).anywhere()):
                     code.address(primitive.trouble).store(code.constant(1, INT32, SCALAR))
-    return Work(len(tasks), cycles * math.prod(tasks.counts))
+    return Work(tasks.count, cycles * example(math.prod(tasks.counts)))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from delegate.backend import ALIGNMENT, Blob
 from delegate.backend.machine_code import compile_image
 from delegate.lowering import Program, Storage
+from delegate.sizes import Size, example, is_open, room_for
 
 from ..codegen.vector import STATUS, Address, Argument, Failure
 from ..kernels.packing import LEAST_BLOB_BYTES, BlobStorage
@@ -47,7 +48,10 @@ class Linker:
         self._messages: dict[str, int] = {}
         self._patches: list[Patch] = []
         self._small_constants: dict[bytes, Place] = {}
-        self._scratch = Storage(_in_lines(max((step.scratch_bytes for step in steps), default=0)) + LINE_BYTES)
+        self._holes = array.array("q")
+        self._scratch = Storage(
+            _in_lines(max((room_for(step.scratch_bytes) for step in steps), default=0)) + LINE_BYTES
+        )
         self._arena_bytes = _in_lines(self._schedule.memory.nbytes)
         self._places = {storage: Place(Region.MEMORY, at) for storage, at in self._schedule.memory.offsets.items()}
         self._places[self._scratch] = Place(Region.MEMORY, self._arena_bytes)
@@ -80,7 +84,7 @@ class Linker:
         }
         for word, value in header.items():
             self._set(word, value)
-        cycles = int(self._rounds * sum(step.cycles for step in self._steps))
+        cycles = int(example(self._rounds) * sum(step.cycles for step in self._steps))
         least_threads = min((row.least_threads for row in blocks if row.least_threads), default=0)
         executable = Executable(
             str(target),
@@ -95,6 +99,7 @@ class Linker:
             self._describe_steps(block_table),
             self._packings,
             self._in_place,
+            self._holes.tobytes(),
         )
         return [Blob.of(executable.to_bytes()), *self._blobs]
 
@@ -169,6 +174,9 @@ class Linker:
         if isinstance(value, Place):
             self._relocations.extend((word, value.region))
             value = value.offset
+        if isinstance(value, Size) and is_open(value):
+            self._holes.extend((word, value.keep()))
+            value = 0
         self._data[word] = value  # type: ignore[call-overload]
 
 

@@ -6,12 +6,14 @@ to another, so the aim is few barriers.
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from delegate.backend import Lifetime, MemoryPlan, plan_memory
+from delegate.backend import ALIGNMENT, Lifetime, MemoryPlan, plan_memory
 from delegate.lowering import Storage
+from delegate.sizes import assume, example, greatest, growth_limit, is_open
 
 from ..codegen.vector import STATUS, Address
 from .blocks import Block
@@ -22,6 +24,7 @@ _CYCLES_PER_CHUNK = 16_000
 _BARRIER_CYCLES = 2000  # with the lines that cross between cores after it, if those share a cache
 _START_CYCLES = 10_000
 _LEAST_GAIN = 1.2
+_UNSTRETCHED = 16
 _THREAD_COUNTS = (2, 3, 4, 6, 8, 16)
 
 
@@ -48,7 +51,7 @@ class Schedule(NamedTuple):
     sharings: list[Sharing]
 
 
-def schedule(blocks: Sequence[Block], external: Container[Storage]) -> Schedule:
+def schedule(blocks: Sequence[Block], external: Collection[Storage]) -> Schedule:
     sharings, phases = zip(*(_share(block.steps) for block in blocks), strict=True)
     return Schedule(_place(blocks, phases, external), list(sharings))
 
@@ -73,14 +76,14 @@ def _phases(steps: Sequence[Step]) -> list[int]:
 
 
 def _jobs(steps: Sequence[Step], phases: Sequence[int]) -> Iterator[Job]:
-    shares = [max(min(step.tasks, int(step.cycles / _CYCLES_PER_WORKER)), 1) for step in steps]
+    shares = [max(min(example(step.tasks), int(step.cycles / _CYCLES_PER_WORKER)), 1) for step in steps]
     groups: list[range] = []
     for shared, run in itertools.groupby(range(len(steps)), lambda index: shares[index] > 1):
         indices = list(run)
         groups += [range(i, i + 1) for i in indices] if shared else [range(indices[0], indices[-1] + 1)]
     for group, following in itertools.zip_longest(groups, groups[1:]):
         step, workers = steps[group.start], shares[group.start]
-        chunks = min(int(step.cycles / _CYCLES_PER_CHUNK), step.tasks) if workers > 1 else 1
+        chunks = min(int(step.cycles / _CYCLES_PER_CHUNK), example(step.tasks)) if workers > 1 else 1
         yield Job(group, workers, chunks, following is None or phases[group.start] != phases[following[-1]])
 
 
@@ -91,7 +94,7 @@ def _gains(steps: Sequence[Step], jobs: Sequence[Job], threads: int) -> bool:
 
 
 def _place(
-    blocks: Sequence[Block], phases: Sequence[Sequence[int]], external: Container[Storage]
+    blocks: Sequence[Block], phases: Sequence[Sequence[int]], external: Collection[Storage]
 ) -> MemoryPlan[Storage]:
     starts = [0, *itertools.accumulate(max(own, default=0) + 1 for own in phases)]
     uses: dict[Storage, list[int]] = {}
@@ -107,4 +110,18 @@ def _place(
         if any(start <= phase <= end for phase in at) and (min(at) < start or max(at) > end):
             at += start, end  # what a loop shares with the rest must last through all its turns
     uses.pop(STATUS, None)
-    return plan_memory({storage: Lifetime(storage.nbytes, min(at), max(at)) for storage, at in uses.items()})
+    plan = plan_memory({storage: Lifetime(example(storage.nbytes), min(at), max(at)) for storage, at in uses.items()})
+    return _stretched(plan, [storage.nbytes for storage in (*uses, *external) if is_open(storage.nbytes)])
+
+
+def _stretched(plan: MemoryPlan[Storage], sizes: Sequence[int]) -> MemoryPlan[Storage]:
+    """With open sizes, all offsets grow as the buffer does that grows most. Pages that stay unused cost nothing."""
+    if not sizes:
+        return plan
+    lines = {-(-size // ALIGNMENT) for size in sizes}
+    stretch = functools.reduce(greatest, (-(-count * _UNSTRETCHED // max(example(count), 1)) for count in lines))
+    stretch = greatest(stretch, _UNSTRETCHED)
+    most = growth_limit(plan.nbytes)
+    assume(stretch <= most * _UNSTRETCHED)
+    offsets = {storage: at // ALIGNMENT * stretch // _UNSTRETCHED * ALIGNMENT for storage, at in plan.offsets.items()}
+    return MemoryPlan(offsets, plan.nbytes * most)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from delegate.graph import Varying
 from delegate.lowering import Attention, Compaction, Map, Primitive, Reduce, Scan, Scatter, Storage, Suppression, TopK
 from delegate.lowering.optional import FirstEquals
+from delegate.sizes import example
 
 from ..codegen.vector import Address, Argument, Code
 from ..kernels.attention import AttentionInParts, FewRows, ManyRows
@@ -45,7 +45,7 @@ class Step:
     macs: int
 
 
-def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NONE) -> Iterator[Step]:
+def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
     code = Code(target)
     match primitive:
         case CarryOver():
@@ -78,10 +78,10 @@ def steps_of(primitive: Primitive, target: Target, varying: Varying = Varying.NO
         case Depthwise():
             work = DepthwiseWriter(code, primitive).write()
         case PackedProduct():
-            yield from steps_of(primitive.unpacked(), target, varying)
+            yield from steps_of(primitive.unpacked(), target)
             return
         case Product():
-            layout = Layout(primitive, target, varying)
+            layout = Layout(primitive, target)
             for packing in layout.constants.preparation:
                 yield from steps_of(packing, target)
             work = write_product(code, layout)
@@ -107,5 +107,5 @@ def _step(primitive: Primitive, code: Code, work: Work) -> Step:
         output.storage,
         label,
         primitive.nodes,
-        primitive.macs,
+        example(primitive.macs),
     )

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
+from dataclasses import replace
 
 from delegate.backend import plan_memory
+from delegate.graph import Graph
 from delegate.lowering import Compaction, MatMul, Primitive, Program, Scan, Scatter, Storage, TopK, View, loads
 from delegate.lowering.optional import FirstEquals
 from delegate.lowering.primitives import Contraction
+from delegate.sizes import example, is_open
 
 _CACHE_BYTES = 768 << 10  # about a core's second cache
 
@@ -21,16 +25,26 @@ def constant_bytes(program: Program) -> int:
     return sum(storage.nbytes for storage in constants)
 
 
+def batch_of(graph: Graph) -> int:
+    """What the first extent of every input and output is a multiple of."""
+    extents = [x.shape[0] if x.shape else 1 for x in (*graph.inputs.values(), *graph.outputs.values())]
+    if not is_open(*extents):
+        return math.gcd(*extents)
+    return next((batch for batch in extents if all(is_open(n) and n % batch == 0 for n in extents)), 1)
+
+
 def split_batch(program: Program, batch: int) -> tuple[Program, int]:
     """A program for an equal part of the first axis of every input and output, and how many such parts there are."""
     if batch < 2:
         return program, 1
-    nbytes = plan_memory(program.temporaries()).nbytes
+    lifetimes = {key: replace(life, nbytes=example(life.nbytes)) for key, life in program.temporaries().items()}
+    nbytes = plan_memory(lifetimes).nbytes
     # Each round reads all the weights again, which must not outweigh what it saves.
     budget = max(_CACHE_BYTES, constant_bytes(program) // 4)
-    divisors = (count for count in range(1, batch + 1) if batch % count == 0)
+    # An open batch has no divisor but itself.
+    divisors = [] if is_open(batch) else (count for count in range(1, batch + 1) if batch % count == 0)
     rounds = next((count for count in divisors if nbytes <= count * budget), batch)
-    if rounds == 1 or nbytes < rounds * budget // 8:
+    if rounds == 1 or nbytes < example(rounds) * budget // 8:
         return program, 1
     try:
         return _first_part(program, rounds), rounds

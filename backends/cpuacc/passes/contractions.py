@@ -15,6 +15,7 @@ from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, MatMul
 from delegate.lowering.expr import map_views
 from delegate.lowering.primitives import Contraction
 from delegate.lowering.windows import window_view
+from delegate.sizes import is_open
 
 from ..codegen.instructions import BFLOAT16, Dot
 from ..codegen.vector import FLOAT32, INT32
@@ -42,7 +43,7 @@ def winograd_size(conv: Contraction) -> int:
         return 0
     (_, rows, columns, outputs), channels = conv.output.shape, conv.input.shape[3]
     plain = all((window.size, window.stride, window.dilation) == (3, 1, 1) for window in conv.windows)
-    if not plain or min(outputs, channels) < _LEAST_WINOGRAD_CHANNELS:
+    if not plain or is_open(rows, columns) or min(outputs, channels) < _LEAST_WINOGRAD_CHANNELS:
         return 0
     # The batch does not count, so that an item's result does not depend on how many there are.
     fitting = (n for n in (4, 2) if rows % n == columns % n == 0 and rows * columns >= _LEAST_WINOGRAD_TILES * n * n)

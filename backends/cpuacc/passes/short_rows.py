@@ -7,21 +7,23 @@ a few pixels in a row, they no longer do.
 from __future__ import annotations
 
 from delegate.lowering import Builder, Load, Map, View, coalesce, loads
+from delegate.sizes import example, is_open
 
 _MOST_PIXELS = 64
 _LEAST_REPEATS = 8  # of the longer rows, for the copies to pay
 
 
 def with_long_rows(builder: Builder, primitive: Map, lanes: int) -> Map:
-    if primitive.output.size < _LEAST_REPEATS * lanes:
+    if example(primitive.output.size) < _LEAST_REPEATS * lanes:
         return primitive
     views = list(dict.fromkeys([primitive.output, *primitive.reads]))
     merged = dict(zip(views, coalesce(views), strict=True))
     output = merged[primitive.output]
-    if output.rank < 2 or output.shape[-1] % lanes == 0 or output.shape[-1] > 2 * lanes:
+    if output.rank < 2 or is_open(output.shape[-1]) or output.shape[-1] % lanes == 0 or output.shape[-1] > 2 * lanes:
         return primitive
     count, channels = output.shape[-2:]
-    pixels = max(n for n in range(1, _MOST_PIXELS + 1) if count % n == 0 and (n == 1 or count // n >= _LEAST_REPEATS))
+    divisors = (n for n in range(1, _MOST_PIXELS + 1) if not is_open(count % n) and count % n == 0)
+    pixels = max(n for n in divisors if n == 1 or example(count) // n >= _LEAST_REPEATS)
     repeating = {view for view in merged.values() if view.strides[-2] != view.strides[-1] * channels}
     gathered = {merged[load.view] for load in loads(primitive.value) if load.args}
     if pixels == 1 or any(view.strides[-2] or view in gathered for view in repeating):

@@ -70,6 +70,8 @@ class Executable(NamedTuple):
     """The keys of PACKED_WEIGHTS, with the positions of their blobs."""
     in_place: dict[int, int]
     """As in `Workload`."""
+    holes: bytes
+    """Pairs of a word of the data and an open size, which the loader adds to it. Saved networks have none."""
 
     def to_bytes(self) -> bytes:
         return record(
@@ -86,12 +88,13 @@ class Executable(NamedTuple):
             self.steps,
             json.dumps(self.packings),
             json.dumps(list(self.in_place.items())),
+            self.holes,
         )
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Executable:
         target, architecture, bits, code, imports, functions, sizes, data, relocations, *rest = fields_of(content)
-        messages, steps, packings, in_place = rest
+        messages, steps, packings, in_place, holes = rest
         return cls(
             target.decode(),
             architecture.decode(),
@@ -105,4 +108,5 @@ class Executable(NamedTuple):
             steps,
             json.loads(packings),
             dict(json.loads(in_place)),
+            holes,
         )

@@ -41,6 +41,8 @@ class CpuWorkload(Workload):
         bases += [blob.data.ctypes.data for blob in weights]
         words, regions = np.frombuffer(executable.relocations, np.int64).reshape(-1, 2).T
         self._data[words] += np.array(bases)[regions]
+        self._holes, self._hole_sizes = np.frombuffer(executable.holes, np.int64).reshape(-1, 2).T
+        self._hole_bases = self._data[self._holes]
 
         messages = executable.messages
         self._entry = NativeEntry(
@@ -92,6 +94,10 @@ class CpuWorkload(Workload):
 
     def save(self) -> Sequence[Blob]:
         return self._blobs
+
+    def _resize(self, results: Sequence[int]) -> None:
+        """A helper that is still in the last run reads none of these words."""
+        self._data[self._holes] = self._hole_bases + np.array(results, np.int64)[self._hole_sizes]
 
     def _call_helpers(self, team: Team) -> None:
         """Loading Numba takes half a second, which a program that wants one answer should not spend."""

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from ...dtypes import float_limits
+from ...sizes import greatest
 from ..op import require
 from ..types import Array, DType
 
@@ -66,7 +67,7 @@ class Window:
 
     def after(self, extent: int) -> int:
         """The padding that is read past the end of an input of this extent."""
-        return max(self.reach - self.before - extent, 0)
+        return greatest(self.reach - self.before - extent, 0)
 
 
 def slide(
@@ -85,7 +86,7 @@ def slide(
         span = Window(size, stride, dilation).span
         if padding == "same":
             outputs = -(-extent // stride)
-            before = max((outputs - 1) * stride + span - extent, 0) // 2
+            before = greatest((outputs - 1) * stride + span - extent, 0) // 2
         else:
             before, after = (0, 0) if isinstance(padding, str) else padding[axis]
             require(min(before, after) >= 0, "padding cannot be negative")

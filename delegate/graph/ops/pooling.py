@@ -34,12 +34,7 @@ class Pooling(Op):
 
     def counts(self, x: Tensor) -> list[Array]:
         """For each spatial axis, how many taps of each window take part."""
-        counts = []
-        for window, extent in zip(self.windows(x), x.shape[1:-1], strict=True):
-            starts = np.arange(window.outputs) * window.stride - window.before
-            first, end = (np.clip(-((starts - edge) // window.dilation), 0, window.size) for edge in (0, extent))
-            counts.append(end - first)
-        return counts
+        return list(map(_taps_within, self.windows(x), x.shape[1:-1]))
 
     def infer(self, x: Tensor) -> TensorType:
         require(x.rank >= 3, "the input needs a batch axis, a spatial axis and a channel axis")
@@ -47,8 +42,16 @@ class Pooling(Op):
         if x.dtype.kind != "f":
             require_quantized(x)
         result = x.type.with_shape((x.shape[0], *(window.outputs for window in self.windows(x)), x.shape[-1]))
-        require(all(counts.all() for counts in self.counts(x)), "a window lies wholly in the padding")
+        for window, extent in zip(self.windows(x), x.shape[1:-1], strict=True):
+            require(self._has_taps(window, extent), "a window lies wholly in the padding")
         return result
+
+    def _has_taps(self, window: Window, extent: int) -> bool:
+        if not window.outputs:
+            return True
+        if window.dilation <= extent:  # no window can then straddle the input
+            return window.before < window.span and (window.outputs - 1) * window.stride - window.before < extent
+        return bool(_taps_within(window, extent).all())
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ class AveragePool(Pooling):
         if self.count_padding:
             return [np.full(window.outputs, window.size) for window in self.windows(x)]
         return super().counts(x)
+
+    def _has_taps(self, window: Window, extent: int) -> bool:
+        return self.count_padding or super()._has_taps(window, extent)
 
 
 @dataclass(frozen=True)
@@ -97,3 +103,9 @@ class ReduceWindow(Op):
             require(is_valid, "each axis needs a positive size, stride and dilation")
         axes = zip(x.shape, self.size, self.stride, self.dilation, strict=True)
         return rearranged(x, (max((n - (size - 1) * step - 1) // stride + 1, 0) for n, size, stride, step in axes))
+
+
+def _taps_within(window: Window, extent: int) -> Array:
+    starts = np.arange(window.outputs) * window.stride - window.before
+    first, end = (np.clip(-((starts - edge) // window.dilation), 0, window.size) for edge in (0, extent))
+    return np.asarray(end - first)

@@ -69,6 +69,12 @@ class ReverseSequence(Op):
         return rearranged(x, x.shape)
 
 
+def clamped_index(index: int, extent: int, step: int) -> int:
+    """Either end of a Python slice, as a position."""
+    lowest = 0 if step > 0 else -1
+    return min(max(index + extent if index < 0 else index, lowest), extent + lowest)
+
+
 def _require_offsets(x: Tensor, offsets: Tensor) -> None:
     require_indices(offsets)
     require(offsets.shape == (x.rank,), "there must be one offset per axis")

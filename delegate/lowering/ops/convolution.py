@@ -53,8 +53,8 @@ def transpose_conv(builder: Builder, node: Node[Any]) -> None:
     for phases in itertools.product(*choices):
         image, kernel, output = x.view, weights.view, builder.view(node.output)
         for axis, phase in enumerate(phases, start=1):
-            image, kernel = _pick(image, axis, phase.inputs), _pick(kernel, axis, phase.taps)
-            output = _pick(output, axis, phase.outputs)
+            image, kernel = image.slice(axis, *phase.inputs), kernel.slice(axis, *phase.taps)
+            output = output.slice(axis, *phase.outputs)
         total: Expr = Constant(0, np.float32 if image.dtype.kind == "f" else np.int32)
         if image.size and kernel.size:
             windows = [phase.window for phase in phases]
@@ -62,12 +62,18 @@ def transpose_conv(builder: Builder, node: Node[Any]) -> None:
         builder.store(output, _finish(builder, node, x, total))
 
 
+class _Run(NamedTuple):
+    start: int
+    length: int
+    step: int
+
+
 class _Phase(NamedTuple):
     """Along one axis: some outputs of a transposed convolution, and the convolution that gives them."""
 
-    outputs: range
-    taps: range
-    inputs: range
+    outputs: _Run
+    taps: _Run
+    inputs: _Run
     window: Window
 
 
@@ -76,14 +82,11 @@ def _phase(forward: Window, extent: int, first: int) -> _Phase:
     stride, dilation, origin = forward.stride, forward.dilation, first + forward.before
     common = math.gcd(stride, dilation)
     last = max((tap for tap in range(forward.size) if (origin - tap * dilation) % stride == 0), default=-1)
-    outputs, taps = range(first, extent, stride), range(last, -1, -stride // common)
+    outputs = _Run(first, -((first - extent) // stride), stride)
+    taps = _Run(last, last // (stride // common) + 1, -stride // common)
     start = (origin - last * dilation) // stride
-    window = Window(len(taps), 1, dilation // common, max(-start, 0), len(outputs))
-    return _Phase(outputs, taps, range(max(start, 0), forward.outputs), window)
-
-
-def _pick(view: View, axis: int, indices: range) -> View:
-    return view.slice(axis, indices.start, len(indices), indices.step)
+    window = Window(taps.length, 1, dilation // common, max(-start, 0), outputs.length)
+    return _Phase(outputs, taps, _Run(max(start, 0), max(forward.outputs - max(start, 0), 0), 1), window)
 
 
 def _tile(builder: Builder, node: Node[Any], x: Factor, weights: Factor) -> None:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...graph import Array, Node, Tensor, ops
-from ..builder import Builder, constant, lowers, table_length
-from ..expr import Expr, Load, call, clamp, select
+from ...graph import Node, ops
+from ...graph.op import broadcast_shapes
+from ...sizes import is_open
+from ..builder import Builder, constant, lowers, position, table_length
+from ..expr import Expr, Load, call, clamp, loads, select
 from ..optional import combine
 from ..primitives import Pool, Reduction
 from ..quantization import activation_range
@@ -28,20 +28,26 @@ def max_pool(builder: Builder, node: Node[ops.MaxPool]) -> None:
 @lowers(ops.AveragePool)
 def average_pool(builder: Builder, node: Node[ops.AveragePool]) -> None:
     (x,) = node.inputs
-    counts = _counts(node.op.counts, node)
+    taps, inside = math.prod(node.op.size), _taps_inside(builder, node)
+    counts = constant(taps, np.int32) if node.op.count_padding else inside
+
+    def table(value: Expr) -> Expr:
+        return Load(builder.table(broadcast_shapes(*(load.view.shape for load in loads(value))), value))
+
     if x.quantization is None:
-        _finish(builder, node, _pool(builder, node, "sum", builder.view(x), x.dtype) / constant(counts, x.dtype))
+        _finish(builder, node, _pool(builder, node, "sum", builder.view(x), x.dtype) / table(counts.cast(x.dtype)))
         return
     total = _pool(builder, node, "sum", builder.view(x), np.int32)
     if node.op.count_padding:
-        total += constant((counts - _counts(super(ops.AveragePool, node.op).counts, node)) * x.zero_point, np.int32)
+        total += table((counts - inside) * x.zero_point)
     size = total if x.dtype.kind == "u" else abs(total)
-    if counts.max() << 8 * x.dtype.itemsize <= 2**20:
+    if taps << 8 * x.dtype.itemsize <= 2**20:
         # Few machines divide vectors of integers. The added half keeps the quotient 1 / (2 * count) away from any
         # whole number, which here is more than the two roundings can move it.
-        quotient = (size.cast(np.float32) + constant(counts // 2 + 0.5, np.float32)) * constant(1 / counts, np.float32)
+        half = table((counts >> 1).cast(np.float32) + 0.5)
+        quotient = (size.cast(np.float32) + half) * table(1 / counts.cast(np.float32))
     else:
-        quotient = (size + constant(counts // 2, np.int32)) / constant(counts, np.int32)
+        quotient = (size + table(counts >> 1)) / counts
     average = quotient.cast(np.int32)
     _finish(builder, node, average if x.dtype.kind == "u" else select(total < 0, -average, average))
 
@@ -50,7 +56,7 @@ def average_pool(builder: Builder, node: Node[ops.AveragePool]) -> None:
 def l2_pool(builder: Builder, node: Node[ops.L2Pool]) -> None:
     (x,) = node.inputs
     total = _pool(builder, node, "sum", builder.compute(x.shape, builder.load(x) * builder.load(x)), x.dtype)
-    _finish(builder, node, call("sqrt", total / constant(_counts(node.op.counts, node), x.dtype)))
+    _finish(builder, node, call("sqrt", total / _taps_inside(builder, node).cast(x.dtype)))
 
 
 def _pool(builder: Builder, node: Node[Any], kind: Reduction, x: View, dtype: DTypeLike) -> Expr:
@@ -69,12 +75,21 @@ def _pool(builder: Builder, node: Node[Any], kind: Reduction, x: View, dtype: DT
     return Load(builder.reshape(x, shape))
 
 
-def _counts(per_axis: Callable[[Tensor], list[Array]], node: Node[Any]) -> Array:
-    """The taps of each window, as an array that broadcasts to the output and is no larger than it must be."""
-    table_length(max(node.output.shape[1:-1]))
-    axes = [counts if np.ptp(counts) else counts[:1] for counts in per_axis(node.inputs[0])]
-    table_length(math.prod(map(len, axes)))
-    return functools.reduce(np.multiply.outer, axes)[..., np.newaxis]
+def _taps_inside(builder: Builder, node: Node[Any]) -> Expr:
+    """Of each window, as int32 from a table that has only the axes with padding."""
+    (x,), shape = node.inputs, [1] * node.output.rank
+    counts = constant(1, np.int32)
+    for axis, window in enumerate(node.op.windows(x), start=1):
+        paddings = window.before, window.after(x.shape[axis])
+        if not is_open(*paddings) and not any(paddings):
+            counts *= window.size
+            continue
+        shape[axis] = window.outputs
+        start = position(node.output.shape, axis).cast(np.int64) * window.stride - window.before
+        first, end = ((edge - start + (window.dilation - 1)) / window.dilation for edge in (0, x.shape[axis]))
+        counts *= (clamp(end, 0, window.size) - clamp(first, 0, window.size)).cast(np.int32)
+    table_length(math.prod(shape))
+    return Load(builder.table(tuple(shape), counts))
 
 
 def _finish(builder: Builder, node: Node[Any], value: Expr) -> None:

@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...graph import Array, Node, ops
-from ..builder import Builder, along, constant, lowers, table_length
-from ..expr import Expr, Load, call
+from ...graph import Node, ops
+from ...graph.ops.resize import Resize
+from ...sizes import example, limits
+from ..builder import Builder, constant, load_along, lowers, position
+from ..expr import Expr, Load, call, maximum, minimum
 from ..fixed_point import rounding_shift_right
 from ..view import View
 
@@ -23,35 +25,45 @@ _EXACT_BITS = 14  # with so few in both weights together, float32 holds every st
 
 
 class _Samples(NamedTuple):
-    """Along one axis: the pixels on either side of each sample, and the weight of the second."""
+    """Along one axis: tables of the pixels on either side of each sample, and of the weight of the second."""
 
-    before: Array
-    after: Array
-    weight: Array
+    before: View
+    after: View
+    weight: View
 
 
 @lowers(ops.ResizeNearestNeighbor)
 def resize_nearest_neighbor(builder: Builder, node: Node[ops.ResizeNearestNeighbor]) -> None:
     op, image = node.op, builder.view(node.inputs[0])
     batch, height, width, channels = image.shape
-    rows, columns = _nearest(op, height, op.size[0]), _nearest(op, width, op.size[1])
-    if _repeats(rows, height) and _repeats(columns, width):
-        repeated = image.insert_axis(3, len(columns) // width).insert_axis(2, len(rows) // height)
+    rows, columns = _nearest(builder, op, height, op.size[0]), _nearest(builder, op, width, op.size[1])
+    if _repeats(op, rows, height) and _repeats(op, columns, width):
+        repeated = image.insert_axis(3, columns.size // width).insert_axis(2, rows.size // height)
         builder.bind(node.output, repeated)
-    elif len(rows) > height:
-        wide = builder.compute((batch, height, len(columns), channels), _pick(image, {_WIDTH: columns}))
-        builder.define(node.output, _pick(wide, {_HEIGHT: rows}))
+    elif example(rows.size - height) > 0:
+        wide = builder.compute((batch, height, columns.size, channels), _pick(builder, image, {_WIDTH: columns}))
+        builder.define(node.output, _pick(builder, wide, {_HEIGHT: rows}))
     else:
-        builder.define(node.output, _pick(image, {_HEIGHT: rows, _WIDTH: columns}))
+        builder.define(node.output, _pick(builder, image, {_HEIGHT: rows, _WIDTH: columns}))
 
 
-def _nearest(op: ops.ResizeNearestNeighbor, extent: int, size: int) -> Array:
-    places = (np.arange(table_length(size), dtype=np.float32) + 0.5 * op.half_pixel_centers) * op.step(extent, size)
-    return np.asarray(np.minimum(places.astype(np.float64) + 0.5 * op.align_corners, extent - 1), np.int32)
+def _scaled_positions(op: Resize, extent: int, size: int) -> Expr:
+    """In float32, as the reference has them."""
+    old, new = (constant(span, np.float32) for span in op.spans(extent, size))
+    return (position((size,), 0).cast(np.float32) + 0.5 * op.half_pixel_centers) * (old / new)
 
 
-def _repeats(indices: Array, extent: int) -> bool:
-    return len(indices) >= extent and np.array_equal(indices, np.arange(extent).repeat(len(indices) // extent))
+def _nearest(builder: Builder, op: ops.ResizeNearestNeighbor, extent: int, size: int) -> View:
+    places = _scaled_positions(op, extent, size).cast(np.float64) + 0.5 * op.align_corners
+    return builder.table((size,), minimum(places, extent - 1).cast(np.int32))
+
+
+def _repeats(op: Resize, indices: View, extent: int) -> bool:
+    if indices.is_constant:
+        times = indices.size // extent
+        return times > 0 and np.array_equal(indices.array(), np.arange(extent).repeat(times))
+    is_exact = not op.align_corners and indices.size < 2**22  # a step that is a power of two then rounds nothing
+    return is_exact and any(limits(indices.size - 2**power * extent) == (0, 0) for power in range(8))
 
 
 @lowers(ops.ResizeBilinear)
@@ -60,8 +72,8 @@ def resize_bilinear(builder: Builder, node: Node[ops.ResizeBilinear]) -> None:
     if image.dtype.kind != "f" and (image.shape[1:3] in ((1, 1), node.output.shape[1:3])):
         builder.bind(node.output, image.broadcast_to(node.output.shape))
         return
-    samples = {axis: _samples(node.op, image, axis) for axis in (_HEIGHT, _WIDTH)}
-    bits = {axis: _fractional_bits(weight) for axis, (_, _, weight) in samples.items()}
+    samples = {axis: _samples(builder, node.op, image, axis) for axis in (_HEIGHT, _WIDTH)}
+    bits = {axis: _fractional_bits(weight, image) for axis, (_, _, weight) in samples.items()}
     total_bits = sum(bits.values())
     if image.dtype.kind == "f":
         value = _separably(builder, image, samples, dict.fromkeys(samples, 0), np.float32)
@@ -77,22 +89,28 @@ def resize_bilinear(builder: Builder, node: Node[ops.ResizeBilinear]) -> None:
     builder.define(node.output, value.cast(image.dtype))
 
 
-def _samples(op: ops.ResizeBilinear, image: View, axis: int) -> _Samples:
+def _samples(builder: Builder, op: ops.ResizeBilinear, image: View, axis: int) -> _Samples:
     extent, size = image.shape[axis], op.size[axis - 1]
-    shift = 0.5 * op.half_pixel_centers
     if image.dtype.kind == "i":
         old, new = op.spans(extent, size)
-        step = ((old << _FIXED_BITS) + new // 2) // new
-        places = (np.arange(table_length(size)) * step + step // 2 * op.half_pixel_centers) / 2**_FIXED_BITS - shift
+        step = (old * 2**_FIXED_BITS + new // 2) // new
+        fixed = position((size,), 0).cast(np.int64) * step + step // 2 * op.half_pixel_centers
+        places = fixed.cast(np.float64) / 2**_FIXED_BITS
     else:
-        places = (np.arange(table_length(size), dtype=np.float32) + shift) * op.step(extent, size) - shift
-    before, after = (np.clip(rounded(places), 0, extent - 1) for rounded in (np.floor, np.ceil))
-    return _Samples(before.astype(np.int32), after.astype(np.int32), places - before)
+        places = _scaled_positions(op, extent, size)
+    places -= 0.5 * op.half_pixel_centers
+    before, after = (minimum(maximum(call(rounded, places), 0), extent - 1) for rounded in ("floor", "ceil"))
+    return _Samples(
+        *(builder.table((size,), x) for x in (before.cast(np.int32), after.cast(np.int32), places - before))
+    )
 
 
-def _fractional_bits(weights: Array) -> int:
+def _fractional_bits(weights: View, image: View) -> int:
     """How many the weights need, or some number that is too great for exact arithmetic."""
-    return next((bits for bits in range(_EXACT_BITS + 1) if not (weights * 2**bits % 1).any()), _EXACT_BITS + 1)
+    if not weights.is_constant:
+        return _FIXED_BITS if image.dtype.kind == "i" else _EXACT_BITS + 1
+    values = weights.array()
+    return next((bits for bits in range(_EXACT_BITS + 1) if not (values * 2**bits % 1).any()), _EXACT_BITS + 1)
 
 
 def _separably(
@@ -102,35 +120,43 @@ def _separably(
 
     def blend(view: View, axis: int) -> Expr:
         before, after, weight = samples[axis]
-        a, b = (_pick(view, {axis: indices}).cast(dtype) for indices in (before, after))
-        first, second = (along(share * 2 ** bits[axis], axis, 4, dtype) for share in (1 - weight, weight))
+        a, b = (_pick(builder, view, {axis: indices}).cast(dtype) for indices in (before, after))
+        first, second = (
+            load_along(builder.table(weight.shape, (share * 2 ** bits[axis]).cast(dtype)), axis, 4)
+            for share in (1 - Load(weight), Load(weight))
+        )
         if a.dtype.kind == "f":
             return call("multiply_add", a, first, b * second)
         return (a << bits[axis]) + (b - a) * second
 
-    early, late = (_WIDTH, _HEIGHT) if len(samples[_HEIGHT].weight) >= image.shape[_HEIGHT] else (_HEIGHT, _WIDTH)
+    grows = example(samples[_HEIGHT].weight.size - image.shape[_HEIGHT]) >= 0
+    early, late = (_WIDTH, _HEIGHT) if grows else (_HEIGHT, _WIDTH)
     return blend(builder.compute(_resized(image, early, samples[early].before), blend(image, early)), late)
 
 
 def _in_reference_order(builder: Builder, image: View, samples: dict[int, _Samples]) -> Expr:
     """Each product and sum rounds, so nothing can be factored out."""
     rows, columns = samples[_HEIGHT], samples[_WIDTH]
+    right, lower = load_along(columns.weight, 0, 2), load_along(rows.weight, _HEIGHT, 4)
     terms = []
-    for column, column_weight in ((columns.before, 1 - columns.weight), (columns.after, columns.weight)):
-        wide = builder.compute(_resized(image, _WIDTH, column), _pick(image, {_WIDTH: column}))
-        across = constant(np.broadcast_to(column_weight[:, np.newaxis], wide.shape[2:]))  # keeps a row one long vector
-        for row, row_weight in ((rows.before, 1 - rows.weight), (rows.after, rows.weight)):
-            terms.append(_pick(wide, {_HEIGHT: row}).cast(np.float32) * along(row_weight, _HEIGHT, 4) * across)
+    for column, column_weight in ((columns.before, 1 - right), (columns.after, right)):
+        wide = builder.compute(_resized(image, _WIDTH, column), _pick(builder, image, {_WIDTH: column}))
+        across = Load(builder.table(wide.shape[2:], column_weight))  # keeps a row one long vector
+        for row, row_weight in ((rows.before, 1 - lower), (rows.after, lower)):
+            terms.append(_pick(builder, wide, {_HEIGHT: row}).cast(np.float32) * row_weight * across)
     return sum(terms[1:], terms[0])
 
 
-def _resized(image: View, axis: int, indices: Array) -> list[int]:
-    return [*image.shape[:axis], len(indices), *image.shape[axis + 1 :]]
+def _resized(image: View, axis: int, indices: View) -> list[int]:
+    return [*image.shape[:axis], indices.size, *image.shape[axis + 1 :]]
 
 
-def _pick(image: View, indices: dict[int, Array]) -> Expr:
+def _pick(builder: Builder, image: View, indices: dict[int, View]) -> Expr:
     """The image at these indices along some of its axes."""
-    offsets = [along(picked * image.strides[axis], axis, 4, np.int32) for axis, picked in indices.items()]
+    offsets = [
+        load_along(builder.table(picked.shape, Load(picked) * image.strides[axis]), axis, 4)
+        for axis, picked in indices.items()
+    ]
     for axis in indices:
         image = image.slice(axis, 0, 1)
     return Load(image, sum(offsets[1:], offsets[0]))

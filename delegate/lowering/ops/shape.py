@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from ...graph import Node, Op, ops
-from ..builder import Builder, lowers
+from ...graph.ops.sizes import SizeValues
+from ..builder import Builder, constant, lowers
+
+
+@lowers(SizeValues)
+def size_values(builder: Builder, node: Node[SizeValues]) -> None:
+    elements = builder.reshape(builder.view(node.output), (node.output.size,))
+    for index, value in enumerate(node.op.values):
+        builder.store(elements.take(0, index), constant(value, elements.dtype))
 
 
 @lowers(ops.Reshape)

@@ -9,6 +9,8 @@ import numpy as np
 from ...graph import Array, Shape, Tensor, TensorType, ops
 from ...graph.op import broadcast_shapes, normalize_axis, require, require_dtype
 from ...graph.types import MAX_ELEMENTS
+from ...runtime.size_folding import holds_sizes
+from ...sizes import is_open, room_for
 from ..abi import ELEMENT_TYPES
 from ..importer import Source, imports
 
@@ -86,7 +88,7 @@ def zeros_like(node: Source) -> Sequence[Tensor]:
 def shape_of(node: Source) -> Sequence[Tensor]:
     dtype = ELEMENT_TYPES.get(node.options(ShapeOptions).output_type)
     require(dtype in ("int32", "int64"), "SHAPE gives int32 or int64")
-    return [node.constant(node.input_type(0).shape, dtype)]
+    return [node.sizes(node.input_type(0).shape, dtype)]
 
 
 @imports("RANK", newest_version=1)
@@ -98,7 +100,7 @@ def rank_of(node: Source) -> Sequence[Tensor]:
 def broadcast_args(node: Source) -> Sequence[Tensor]:
     first = node.integers(0, guess=lambda: np.ones(node.input_type(0).shape))
     second = node.integers(1, guess=lambda: np.ones(node.input_type(1).shape))
-    return [node.constant(broadcast_shapes(first, second), node.input_type(0).dtype)]
+    return [node.sizes(broadcast_shapes(first, second), node.input_type(0).dtype)]
 
 
 @imports("RANGE", newest_version=2)
@@ -106,6 +108,8 @@ def range_(node: Source) -> Sequence[Tensor]:
     for position in range(3):
         require_dtype(node.input(position), "int32", "int64", "float32")
         require(node.input(position).size == 1, "RANGE takes scalars")
+    if any(map(holds_sizes, node.inputs())):
+        return _open_range(node)
     # Any step leads from a start to a limit that equals it; a known pair needs a step of the right sign.
     start = node.value(0, guess=lambda: node.value(1, guess=lambda: 0)).ravel()[0]
     limit = node.value(1, guess=lambda: start).ravel()[0]
@@ -125,6 +129,15 @@ def range_(node: Source) -> Sequence[Tensor]:
     return [node.generated(TensorType([int(count)], delta.dtype), values)]
 
 
+def _open_range(node: Source) -> Sequence[Tensor]:
+    start, limit, delta = (node.integer(position, guess=0) for position in range(3))
+    count = -((start - limit) // delta)
+    require(count >= 0, f"steps of {delta} never reach {limit}")
+    first, step = (node.step(ops.Reshape(()), node.input(position)) for position in (0, 2))
+    numbers = node.step(ops.Cast(first.dtype), counting(node, count))
+    return node.apply(ops.Add(), node.step(ops.Mul(), numbers, step), first)
+
+
 @imports("DENSIFY", newest_version=1)
 def densify(node: Source) -> Sequence[Tensor]:
     x = node.input(0)  # a sparse constant is made dense as it is read
@@ -134,5 +147,8 @@ def densify(node: Source) -> Sequence[Tensor]:
 
 def counting(node: Source, count: int, trailing_axes: int = 0) -> Tensor:
     """The int32 numbers below `count`, along an axis that is followed by some of extent 1."""
-    type_ = TensorType((count, *[1] * trailing_axes), np.int32)
-    return node.generated(type_, lambda: np.arange(count, dtype=np.int32).reshape(type_.shape))
+    type_ = TensorType((room_for(count), *[1] * trailing_axes), np.int32)
+    numbers = node.generated(type_, lambda: np.arange(type_.size, dtype=np.int32).reshape(type_.shape))
+    return (
+        node.step(ops.Slice((0,) * numbers.rank, (count, *numbers.shape[1:])), numbers) if is_open(count) else numbers
+    )

@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import UnsupportedError
 from ...graph import Array, Shape, Tensor, TensorType, ops
 from ...graph.op import normalize_axis, require
+from ...graph.ops.slicing import clamped_index
 from ..idioms import SET_ITEM
 from ..importer import Source, imports
 
@@ -108,30 +109,29 @@ def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array)
     if not ellipses:
         ellipses = 1 << len(entries)
         entries.append((0, 0, 1))
-    taken: list[range] = []
+    taken: list[tuple[int, int, int]] = []  # a start, a size and a step
     result: list[int] = []
     for position, (begin, end, step) in enumerate(entries):
         bit, rest = 1 << position, shape[len(taken) :]
         if ellipses & bit:
-            taken += map(range, rest[:unnamed])
+            taken += [(0, extent, 1) for extent in rest[:unnamed]]
             result += rest[:unnamed]
         elif new_axes & bit:
             result.append(1)
         else:
             require(step, "a stride cannot be 0")
-            start = range(rest[0])[None if options.begin_mask & bit else begin :: step].start
+            ends = (0, rest[0]) if step > 0 else (rest[0] - 1, -1)
+            start = ends[0] if options.begin_mask & bit else clamped_index(begin, rest[0], step)
             if options.shrink_axis_mask & bit:
                 require(step > 0, "an axis that is dropped must have a positive stride")
-                taken.append(range(start, start + 1))
+                taken.append((start, 1, 1))
                 continue
-            if options.end_is_size:
-                taken.append(range(start, start + end, step))
-            else:
-                stop = range(rest[0])[: None if options.end_mask & bit else end : step].stop
-                taken.append(range(start, stop, step))
-            result.append(len(taken[-1]))
-    cut = _Cut(tuple(map(len, taken)), tuple(axis.step for axis in taken), tuple(result))
-    return cut, [axis.start for axis in taken]
+            stop = ends[1] if options.end_mask & bit else clamped_index(end, rest[0], step)
+            stop = start + end if options.end_is_size else stop
+            taken.append((start, max(-((start - stop) // step), 0), step))
+            result.append(taken[-1][1])
+    starts, sizes, steps = zip(*taken, strict=True) if taken else ((), (), ())
+    return _Cut(sizes, steps, tuple(result)), list(starts)
 
 
 def _takes_chosen_boxes(node: Source) -> bool:

@@ -78,8 +78,8 @@ class FewRows(AttentionWriter):
             for axis, (index, _) in zip(axes, ranges, strict=True):
                 cursor = move(cursor, axis, index)
             self._part(cursor, ranges[-1 - len(heads)][0], (heads[0], ranges[-1][0]) if heads else None)
-        nbytes = len(tasks) * attention.part_length * (self.depth + self.width) * FLOAT32.itemsize
-        return Work(len(tasks), nbytes / _BYTES_PER_CYCLE)
+        nbytes = tasks.count * attention.part_length * (self.depth + self.width) * FLOAT32.itemsize
+        return Work(tasks.count, nbytes / _BYTES_PER_CYCLE)
 
     @staticmethod
     def _interleaves(axis: Axis, view: View) -> bool:

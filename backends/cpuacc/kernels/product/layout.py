@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from delegate.graph import Array, Varying
+from delegate.graph import Array
 from delegate.lowering import View
 from delegate.lowering.primitives import Contraction
+from delegate.sizes import assume, example, is_open
 
 from ...codegen.instructions import Dot
 from ...codegen.vector import FLOAT32, INT32, power_of_two
@@ -22,7 +23,8 @@ from ..packing import LEAST_BLOB_BYTES, Blocks
 from .constants import Constants
 from .tiles import Tile, best_tiles
 
-_MANY_PIXELS = 16
+_MANY_PIXELS = 16  # an open extent of this many gets the tile that suits a great many
+_FEW_PIXELS = 4
 _SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
 # A tile's width decides how weights are packed. So that shapes share one copy, a width that is in use may be slower by:
 _SHARING_ALLOWANCE, _RESIZING_ALLOWANCE = 1.05, 1.35
@@ -65,8 +67,8 @@ class Layout:
     products, which are added up at the end.
     """
 
-    def __init__(self, product: Product, target: Target, varying: Varying) -> None:
-        self.product, self.dot, self.target, self.varying = product, product.dot, target, varying
+    def __init__(self, product: Product, target: Target) -> None:
+        self.product, self.dot, self.target = product, product.dot, target
         x, weights, (*leading, channels) = product.input, product.weights, product.output.shape
         self.lead, self.run = len(leading), x.shape[-1]
         self.taps = list(zip(x.shape[self.lead : -1], x.strides[self.lead : -1], strict=True))
@@ -94,7 +96,6 @@ class Layout:
         bank = View.empty(self.banks, INT32).broadcast_to(tuple(leading))  # stands for the bank's number
         axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
         shared = [axis for axis in axes if not axis.stride(bank)]
-        self._varying_axes = {Varying.NONE: [], Varying.BATCH: axes[:1], Varying.ALL: axes}[varying]
         self._weights_hash = self._hash_of_weights()
         self.pixels, self.tile = self._choose_tile(shared, -(-channels * self.folds // self.width))
         lanes = self.tile.vectors * self.width
@@ -125,20 +126,23 @@ class Layout:
             return best_tiles(self.target, extent, vectors, self.depth, self.epilogue.instructions, spare)
 
         usual_width = min(tiles_for(None), key=lambda tile: tile.cycles).vectors
-        is_fixed = self.varying is Varying.NONE and not self.product.streamed
+        is_fixed = not is_open(self.product.output.size) and not self.product.streamed
         allowance = _SHARING_ALLOWANCE if is_fixed else _RESIZING_ALLOWANCE
-        nbytes, pixels = vectors * self.depth * self.target.vector_bytes, math.prod(axis.extent for axis in axes)
+        nbytes, pixels = vectors * self.depth * self.target.vector_bytes, example(math.prod(x.extent for x in axes))
         is_uncached = self._weights_hash and (self.product.streamed or nbytes > _UNCACHED_BYTES)
         least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if is_uncached else 0
         options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
-            # A tile is not fitted to an extent that varies, so that other shapes share the code.
-            extent = None if axis in self._varying_axes and axis.extent >= _MANY_PIXELS else axis.extent
-            for tile in tiles_for(extent):
+            extent = min(example(axis.extent), _MANY_PIXELS) if is_open(axis.extent) else axis.extent
+            for tile in tiles_for(None if is_open(axis.extent) and extent == _MANY_PIXELS else extent):
                 cycles = tile.cycles * (_SCATTERED_PIXELS_PENALTY if position else 1)
                 cost = max(cycles, least) / (allowance if self.packing(tile.vectors) in PACKED_WEIGHTS else 1)
                 options.append(((cost, cycles < least and tile.vectors != usual_width, cycles), axis, tile))
-        return min(options, key=lambda option: option[0])[1:]
+        _, axis, tile = min(options, key=lambda option: option[0])
+        assume(axis.extent >= tile.pixels)
+        if tile.pixels < _FEW_PIXELS and pixels < _MANY_PIXELS:  # more pixels would deserve a higher tile
+            assume(math.prod(x.extent for x in axes) < _FEW_PIXELS * pixels)
+        return axis, tile
 
     def _hash_of_weights(self) -> str | None:
         """None for weights that get no blob."""
@@ -154,7 +158,8 @@ class Layout:
             return ""
         kind = self.dot.weight.str, self.bits, self.dot.saturates
         form = self.lead, kind, self.group, self.tail_overlaps, self.width * tile_width, self.folds
-        _, dtype, *walk = self.weights
+        _, dtype, shape, strides, offset = self.weights
+        walk = list(map(int, (*shape, *strides, offset)))
         return xxhash.xxh3_128_hexdigest(repr((self._weights_hash, dtype.str, walk, form)).encode())
 
     def _per_channel(self, view: View) -> Array | None:

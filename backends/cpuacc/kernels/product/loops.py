@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from delegate.graph import Varying
+from delegate.sizes import example, is_open
 
 from ...codegen.vector import INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
@@ -27,25 +27,25 @@ def write_product(code: Code, layout: Layout) -> Work:
     banks, others, packed = layout.bank_axes, layout.other_axes, layout.constants.packed
     pixels = Tiling(layout.pixels, layout.tile.pixels)
     channels = Tiling(axis_at(layout.epilogue.views, -1), layout.blocks.size)
-    tile_cycles = layout.tile.cycles * pixels.axis.extent / pixels.count / channels.count
-    tiles = pixels.count * math.prod(axis.extent for axis in others)
-    per_pass = _blocks_per_pass(layout, tiles * math.prod(axis.extent for axis in banks), tile_cycles)
+    tile_cycles = layout.tile.cycles * example(pixels.axis.extent) / example(pixels.count) / example(channels.count)
+    tiles = example(pixels.count * math.prod(axis.extent for axis in others))
+    per_pass = _blocks_per_pass(layout, tiles * example(math.prod(axis.extent for axis in banks)), tile_cycles)
     within = Tasks.sized([*(axis.extent for axis in others), pixels.count], tile_cycles * per_pass, inner=1)
     counts = [*(axis.extent for axis in banks), channels.count, *within.counts]
     grains = [*[1] * len(banks), per_pass, *within.grains]
 
     # Threads split the outermost loop, and each reads the whole of whatever that loop does not move.
-    pixels_first = bool(banks) and layout.input.storage.nbytes > 2 * packed.storage.nbytes
+    pixels_first = bool(banks) and example(layout.input.storage.nbytes - 2 * packed.storage.nbytes) > 0
     turn = len(banks) + 1 if pixels_first else 0
     if pixels_first:
-        grains[-1] = min(grains[-1], -(-pixels.count // 4))
+        grains[-1] = min(grains[-1], -(-example(pixels.count) // 4))
     tasks = Tasks(counts[turn:] + counts[:turn], grains[turn:] + grains[:turn])
 
     # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
     # A lone tile reads them as one stream.
-    several_passes = (banks or per_pass < channels.count) and not pixels_first
-    sharers = min(tiles, _FETCHING_TILES) if layout.varying is Varying.NONE else _FETCHING_TILES
-    is_large = layout.product.streamed or packed.storage.nbytes > _WEIGHT_BYTES_PER_PASS
+    several_passes = (banks or per_pass < example(channels.count)) and not pixels_first
+    sharers = _FETCHING_TILES if is_open(layout.product.output.size) else min(tiles, _FETCHING_TILES)
+    is_large = layout.product.streamed or example(packed.storage.nbytes) > _WEIGHT_BYTES_PER_PASS
     is_lone = is_large and tiles == 1
     fetches = several_passes and is_large and sharers >= layout.tile.vectors and not is_lone
     step_size = layout.blocks.lanes * layout.group // layout.steps_per_byte
@@ -78,7 +78,7 @@ def write_product(code: Code, layout: Layout) -> Work:
                 layout.epilogue.finish(
                     code, writer.sums(cursor, ahead), cursor, pixels.axis, channels.axis, channels.size
                 )
-    return Work(len(tasks), tile_cycles * math.prod(counts))
+    return Work(tasks.count, tile_cycles * example(math.prod(counts)))
 
 
 class _Panel:
@@ -113,10 +113,10 @@ class _Panel:
 
 
 def _blocks_per_pass(layout: Layout, tiles: int, tile_cycles: float) -> int:
-    blocks = layout.blocks.count
-    input_stays = layout.input.storage.nbytes <= _CACHED_INPUT_BYTES
-    nbytes = blocks * layout.depth * layout.tile.vectors * layout.target.vector_bytes
-    large = nbytes * math.prod(axis.extent for axis in layout.bank_axes) > _WEIGHT_BYTES_PER_PASS
+    blocks = example(layout.blocks.count)
+    input_stays = example(layout.input.storage.nbytes) <= _CACHED_INPUT_BYTES
+    nbytes = blocks * example(layout.depth) * layout.tile.vectors * layout.target.vector_bytes
+    large = nbytes * example(math.prod(axis.extent for axis in layout.bank_axes)) > _WEIGHT_BYTES_PER_PASS
     budget = _WEIGHT_BYTES_PER_PASS // (8 if input_stays and large else 1)
     passes = -(-nbytes // budget)
     if tiles < _FEW_TILES:  # too few to share among threads, so the channels are

@@ -1,0 +1,54 @@
+"""Polynomials with integer coefficients. They are the normal form in which equal sizes look alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+Monomial = tuple[int, ...]
+"""The numbers of its unknowns, greatest first."""
+Polynomial = dict[Monomial, int]
+"""No coefficient is 0."""
+
+
+def of_terms(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
+    sums: Polynomial = {}
+    for monomial, coefficient in terms:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    return {monomial: coefficient for monomial, coefficient in sums.items() if coefficient}
+
+
+def add(a: Polynomial, b: Polynomial, factor: int = 1) -> Polynomial:
+    """a + factor * b."""
+    return of_terms([*a.items(), *((monomial, factor * coefficient) for monomial, coefficient in b.items())])
+
+
+def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
+    return of_terms((tuple(sorted(x + y, reverse=True)), i * j) for x, i in a.items() for y, j in b.items())
+
+
+def divide(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+    """By long division: a quotient, and the remainder that makes quotient * divisor + remainder the dividend."""
+    leader, quotient, remainder = max(divisor, key=_order), {}, {}
+    dividend = dict(dividend)
+    while dividend:
+        monomial = max(dividend, key=_order)
+        times, rest = dividend[monomial] // divisor[leader], _without(monomial, leader)
+        if times and rest is not None:
+            quotient[rest] = times
+            dividend = add(dividend, multiply(divisor, {rest: times}), -1)
+        if monomial in dividend:
+            remainder[monomial] = dividend.pop(monomial)
+    return quotient, remainder
+
+
+def _order(monomial: Monomial) -> tuple[int, Monomial]:
+    return len(monomial), monomial
+
+
+def _without(monomial: Monomial, factor: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for unknown in factor:
+        if unknown not in rest:
+            return None
+        rest.remove(unknown)
+    return tuple(rest)

@@ -1,0 +1,290 @@
+"""The int that remembers where it came from."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import polynomials
+from .formulas import OPERATIONS, Formulas
+from .polynomials import Polynomial
+
+if TYPE_CHECKING:
+    _Base = int  # a Size goes wherever an int does
+else:
+    _Base = object  # Python would read a real int's value without asking
+
+_UNBOUNDED = 2**62
+_SMALL = 64  # a size up to this may be a padding, which is worth a look at whether it can vary at all
+_Step = tuple[str, int, int]
+
+
+def _arithmetic(operation: Callable[[Trace, int, int], int], plain: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """An operator and its reflection."""
+
+    def apply(size: Size, other: Any, is_reflected: bool) -> Any:
+        is_integer = isinstance(other, Size | numbers.Integral)
+        if not is_integer and not isinstance(other, numbers.Real | np.ndarray):
+            return NotImplemented
+        a, b = (other, size) if is_reflected else (size, other)
+        trace = _trace_of(a, b)
+        if is_integer and trace:
+            return operation(trace, _operand(a), _operand(b))
+        return plain(*(int(x) if isinstance(x, Size) else x for x in (a, b)))
+
+    return functools.partialmethod(apply, is_reflected=False), functools.partialmethod(apply, is_reflected=True)
+
+
+def _pinning(plain: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return _arithmetic(lambda _, a, b: plain(int(a), int(b)), plain)
+
+
+class Size(_Base):
+    """Once its trace has ended, it is the same as its example."""
+
+    __slots__ = ("_example", "_number", "_polynomial", "_step", "_trace")
+    __array_priority__ = 1  # so that NumPy's scalars leave the arithmetic to it
+
+    def __init__(self, trace: Trace, value: int, polynomial: Polynomial | None, step: _Step | None) -> None:
+        """Without a polynomial, it is one of the unknowns."""
+        self._trace, self._example, self._step, self._number = trace, value, step, len(trace._sizes)
+        self._polynomial: Polynomial = polynomial or {(self._number,): 1}
+        trace._sizes.append(self)
+        trace._by_polynomial[frozenset(self._polynomial.items())] = self
+
+    __add__, __radd__ = _arithmetic(lambda trace, a, b: trace._apply("+", a, b), operator.add)
+    __sub__, __rsub__ = _arithmetic(lambda trace, a, b: trace._apply("-", a, b), operator.sub)
+    __mul__, __rmul__ = _arithmetic(lambda trace, a, b: trace._apply("*", a, b), operator.mul)
+    __floordiv__, __rfloordiv__ = _arithmetic(lambda trace, a, b: trace._apply("//", a, b), operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(lambda _, a, b: a - a // b * b, operator.mod)
+    __lt__, __gt__ = _arithmetic(lambda trace, a, b: trace._is_negative(a - b), operator.lt)
+    __ge__, __le__ = _arithmetic(lambda trace, a, b: not trace._is_negative(a - b), operator.ge)
+    __eq__, _ = _arithmetic(lambda trace, a, b: trace._is_zero(a - b), operator.eq)
+    __truediv__, __rtruediv__ = _pinning(operator.truediv)
+    __pow__, __rpow__ = _pinning(operator.pow)
+    __lshift__, __rlshift__ = _pinning(operator.lshift)
+    __rshift__, __rrshift__ = _pinning(operator.rshift)
+    __and__, __rand__ = _pinning(operator.and_)
+
+    def __divmod__(self, other: int) -> tuple[int, int]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: int) -> tuple[int, int]:
+        return other // self, other % self
+
+    def __neg__(self) -> int:
+        return self._trace._apply("*", self, -1) if is_open(self) else -self._example
+
+    def __abs__(self) -> int:
+        return -self if self < 0 else self
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __hash__(self) -> int:
+        return hash(self._example)
+
+    def __index__(self) -> int:
+        if self._trace._is_running:
+            self._trace._pin(self)
+        return self._example
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Any:
+        return np.array(int(self), dtype)
+
+    def bit_length(self) -> int:
+        return next(bits for bits in range(64) if abs(self) < 1 << bits)
+
+    def __repr__(self) -> str:
+        """A message may outlive the example."""
+        return "?" if self._trace._is_running else str(self._example)
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+    def keep(self) -> int:
+        """Have the formulas compute it, and return its position among their results."""
+        return self._trace._kept.setdefault(self._number, len(self._trace._kept))
+
+
+class Trace:
+    def __init__(self, examples: Iterable[int]) -> None:
+        self._is_running = True
+        self._sizes: list[Size] = []
+        self._by_polynomial: dict[object, int] = {}
+        self._results: dict[object, int] = {}
+        self._ranges: dict[int, tuple[int, int]] = {}
+        self._exclusions: set[tuple[int, int]] = set()
+        self._kept: dict[int, int] = {}
+        self.pinned_by: dict[str, None] = {}
+        """The functions that needed a real int."""
+        self.arguments: list[int] = [Size(self, value, None, None) for value in examples]
+
+    def end(self) -> Formulas:
+        """Only what a condition or a kept size needs is computed."""
+        self._is_running, count = False, len(self.arguments)
+        needed = {*range(count), *self._kept, *self._ranges, *(number for number, _ in self._exclusions)}
+        for size in reversed(self._sizes):
+            if size._step and size._number in needed:
+                needed.update(x._number for x in size._step[1:] if isinstance(x, Size))
+        steps = {size._number: size._step for size in self._sizes if size._step and size._number in needed}
+        constants = sorted({x for step in steps.values() for x in step[1:] if not isinstance(x, Size)})
+        of_constant = {value: count + position for position, value in enumerate(constants)}
+        of_size = {number: number for number in range(count)}
+        of_size.update({number: count + len(constants) + position for position, number in enumerate(steps)})
+
+        def place(x: int) -> int:
+            return of_size[x._number] if isinstance(x, Size) else of_constant[x]
+
+        formulas = Formulas(
+            constants,
+            [(operation, place(a), place(b)) for operation, a, b in steps.values()],
+            [(of_size[number], *ends) for number, ends in self._ranges.items()],
+            [(of_size[number], value) for number, value in sorted(self._exclusions)],
+            [of_size[number] for number in self._kept],
+        )
+        self._sizes, self._by_polynomial, self._results = [], {}, {}
+        return formulas
+
+    def _apply(self, operation: str, a: int, b: int) -> int:
+        key = operation, *((x._number,) if isinstance(x, Size) else x for x in (a, b))
+        if key not in self._results:
+            self._results[key] = self._work_out((operation, a, b))
+        return self._results[key]
+
+    def _work_out(self, step: _Step) -> int:
+        operation, a, b = step
+        x, y, value = _polynomial(a), _polynomial(b), OPERATIONS[operation](example(a), example(b))
+        if operation == "max":
+            return Size(self, value, None, step)
+        if operation == "//":
+            polynomial = self._quotient(a, b)
+        else:
+            polynomial = polynomials.multiply(x, y) if operation == "*" else polynomials.add(x, y, int(operation + "1"))
+        key = frozenset((polynomial or {}).items())
+        if polynomial is not None and polynomial.keys() <= {()}:
+            return value
+        size = self._by_polynomial[key] if key in self._by_polynomial else Size(self, value, polynomial, step)
+        if abs(value) <= _SMALL and limits(size) == (value, value):
+            return value
+        return size
+
+    def _quotient(self, a: int, b: int) -> Polynomial | None:
+        """None if it is a new unknown. Those are floors of a remainder, so that (n + 2) // 2 is n // 2 + 1."""
+        if not b:
+            raise ZeroDivisionError
+        quotient, remainder = polynomials.divide(_polynomial(a), _polynomial(b))
+        rest = self._from_polynomial(remainder) if quotient else a
+        if isinstance(b, Size) and b > 0 and -example(b) <= example(rest) < example(b):
+            extra = example(rest) // example(b)  # as when an offset is taken apart into a row and a column
+            assume(0 <= rest - extra * b < b)
+        elif quotient:
+            extra = rest // b
+        else:
+            return None
+        return polynomials.add(quotient, _polynomial(extra))
+
+    def _from_polynomial(self, polynomial: Polynomial) -> int:
+        return sum(math.prod((self._sizes[x] for x in monomial), start=k) for monomial, k in polynomial.items())
+
+    def _is_negative(self, x: int) -> bool:
+        is_negative = example(x) < 0
+        self._restrict(x, *((-_UNBOUNDED, -1) if is_negative else (0, _UNBOUNDED)))
+        return is_negative
+
+    def _is_zero(self, x: int) -> bool:
+        if example(x) == 0:
+            self._restrict(x, 0, 0)
+        elif isinstance(x, Size):
+            varying, constant = _split(x)
+            self._exclusions.add((varying._number, -constant))
+        return example(x) == 0
+
+    def _pin(self, size: Size) -> None:
+        self._restrict(size, size._example, size._example)
+        frame: Any = sys._getframe()
+        while frame.f_back and frame.f_globals.get("__package__", "").startswith((__package__, "numpy")):
+            frame = frame.f_back
+        self.pinned_by[f"{frame.f_globals['__name__']}:{frame.f_lineno}"] = None
+
+    def _restrict(self, x: int, low: int, high: int) -> None:
+        if isinstance(x, Size):
+            varying, constant = _split(x)
+            old_low, old_high = self._ranges.get(varying._number, (-_UNBOUNDED, _UNBOUNDED))
+            self._ranges[varying._number] = max(old_low, low - constant), min(old_high, high - constant)
+
+
+def _split(size: Size) -> tuple[Size, int]:
+    """Conditions on sizes that differ by a constant are kept as one."""
+    constant = size._polynomial.get((), 0)
+    varying = size - constant
+    return (varying, constant) if isinstance(varying, Size) else (size, 0)
+
+
+def _trace_of(*values: object) -> Trace | None:
+    return next((x._trace for x in values if isinstance(x, Size) and x._trace._is_running), None)
+
+
+def _operand(x: int) -> int:
+    return x if is_open(x) else int(x)
+
+
+def _polynomial(x: int) -> Polynomial:
+    return x._polynomial if isinstance(x, Size) else {(): x} if x else {}
+
+
+def is_open(*values: object) -> bool:
+    """Whether any of them may be different in another run."""
+    return _trace_of(*values) is not None
+
+
+def example(x: int) -> int:
+    return x._example if isinstance(x, Size) else x
+
+
+def assume(condition: bool) -> None:
+    """For a comparison that is made only to become a condition."""
+    if not condition:
+        raise AssertionError("the example breaks an assumption")
+
+
+def greatest(a: int, b: int) -> int:
+    """`max`, without a condition on which one it is."""
+    if not (trace := _trace_of(a, b)):
+        return max(a, b)
+    low, high = limits(a - b)
+    return a if low >= 0 else b if high <= 0 else trace._apply("max", _operand(a), _operand(b))
+
+
+def least(a: int, b: int) -> int:
+    return -greatest(-a, -b)
+
+
+def limits(x: int) -> tuple[int, int]:
+    """The least and the greatest value. They are useful where only remainders are left, as in n - 2 * (n // 2)."""
+    if not isinstance(x, Size) or not is_open(x):
+        return example(x), example(x)
+    terms = {monomial: Fraction(coefficient) for monomial, coefficient in x._polynomial.items()}
+    below = above = Fraction(0)
+    while any(terms):
+        monomial = max(terms)
+        step, factor = x._trace._sizes[monomial[0]]._step, terms.pop(monomial)
+        if not factor:
+            continue
+        if len(monomial) > 1 or not step or step[0] != "//" or is_open(step[2]) or step[2] < 0:
+            return -_UNBOUNDED, _UNBOUNDED
+        _, dividend, divisor = step  # the floor is dividend / divisor, less at most (divisor - 1) / divisor
+        for inner, coefficient in _polynomial(dividend).items():
+            terms[inner] = terms.get(inner, Fraction(0)) + factor * coefficient / divisor
+        loss = factor * (divisor - 1) / divisor
+        below, above = below + max(loss, Fraction(0)), above - min(loss, Fraction(0))
+    constant = terms.get((), Fraction(0))
+    return math.ceil(constant - below), math.floor(constant + above)
