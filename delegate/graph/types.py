@@ -72,7 +72,7 @@ class TensorType:
         object.__setattr__(self, "quantization", quantization)
         if self.dtype.kind in "OSUMm" or self.dtype.names or not self.dtype.isnative:
             raise GraphError(f"tensors hold plain numbers, not {self.dtype}")
-        if min(self.shape, default=0) < 0:
+        if any(extent < 0 for extent in self.shape):
             raise GraphError(f"the shape {list(self.shape)} has a negative extent")
         if len(self.shape) > MAX_RANK or math.prod(filter(None, self.shape)) > MAX_ELEMENTS:
             raise GraphError(f"the shape {list(self.shape)} is past the limit of {MAX_RANK} axes or 2^31 - 1 elements")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import UnsupportedError
 from ..graph import Node, Op, Shape, Tensor
-from ..sizes import is_open, room_for
+from ..sizes import is_open, limits, room_for
 from .evaluate import evaluate
 from .expr import Accumulator, Constant, Expr, Load, OpenSize, Require, loads, map_views, number, transform, walk
 from .primitives import Map, Primitive, Reduce, Reduction, Scatter, identity
@@ -21,6 +22,7 @@ from .view import View
 Lowering = Callable[["Builder", Node[Any]], None]
 LoweringT = TypeVar("LoweringT", bound=Lowering)
 LOWERINGS: dict[type[Op], Lowering] = {}
+_WIDEST_OPEN_PADDING = 64
 _MOST_UNROLLED, _LONGEST_TABLE = 4096, 2**24
 
 
@@ -160,8 +162,16 @@ class Builder:
 
     def pad(self, view: View, paddings: Sequence[tuple[int, int]], value: Expr) -> View:
         """`view` with (before, after) copies of `value` along each axis. It may vary along unpadded axes."""
-        if not any(before or after for before, after in paddings):
+        if not any(is_open(before, after) or before or after for before, after in paddings):
             return view
+        widest = [(_widest(before), _widest(after)) for before, after in paddings]
+        if any(
+            is_open(count) and not is_open(most) for count, most in zip(chain(*paddings), chain(*widest), strict=True)
+        ):
+            padded = self.pad(view, widest, value)  # so that one code serves odd and even extents
+            for axis, ((before, after), (room, _)) in enumerate(zip(paddings, widest, strict=True)):
+                padded = padded.slice(axis, room - before, before + view.shape[axis] + after)
+            return padded
         padded = View.empty([n + sum(pair) for n, pair in zip(view.shape, paddings, strict=True)], view.dtype)
         inside = padded
         for axis, (extent, (before, after)) in enumerate(zip(view.shape, paddings, strict=True)):
@@ -204,6 +214,11 @@ class Builder:
     def emit(self, primitive: Primitive) -> None:
         if primitive.output.size:
             self.primitives.append(primitive.replace(nodes=self.node_names))
+
+
+def _widest(padding: int) -> int:
+    most = limits(padding)[1]
+    return most if most <= _WIDEST_OPEN_PADDING else padding
 
 
 def placed(builder: Builder, vector: View, places: Expr) -> View:

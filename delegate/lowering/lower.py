@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..backend import Support
 from ..errors import UnsupportedError
 from ..graph import Graph, Node, Tensor
+from ..sizes import is_open
 from . import ops  # noqa: F401  (fills LOWERINGS)
 from .builder import LOWERINGS, Builder
 from .expr import Load
@@ -45,6 +46,9 @@ def support(
     keep: Container[type[Primitive]] = (),
 ) -> Support:
     """Whether the node can be lowered, to primitives that the backend `accepts`. `keep` is as for `lower`."""
+
+    if any(is_open(*tensor.shape) for tensor in (*node.inputs, *node.outputs)) and type(node.op) in LOWERINGS:
+        return Support.yes()  # a pass may yet remove the node, and its conditions would stay; `lower` raises if need be
 
     def likely_view(tensor: Tensor) -> View:
         producer, position = _lowered.get(tensor, (None, 0))

@@ -14,6 +14,7 @@ from ..backend import Lifetime
 from ..caching import cached_property
 from ..graph import DType, Shape
 from ..graph.ops import Window
+from ..sizes import is_open
 from .expr import Accumulator, Expr, loads, map_views, walk
 from .view import Storage, View
 
@@ -190,7 +191,7 @@ class TopK(Primitive):
 def meets_padding_unsafely(image: View, weights: View, windows: Sequence[Window]) -> bool:
     """The windows slide along the image's axes from the second on."""
     if weights.dtype.kind != "f" or not any(
-        w.before or w.after(n) for w, n in zip(windows, image.shape[1:], strict=False)
+        is_open(w.before, w.after(n)) or w.before or w.after(n) for w, n in zip(windows, image.shape[1:], strict=False)
     ):
         return False
     return not (weights.is_constant and np.isfinite(weights.array()).all())

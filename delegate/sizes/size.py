@@ -104,11 +104,14 @@ class Size(_Base):
         return next(bits for bits in range(64) if abs(self) < 1 << bits)
 
     def __repr__(self) -> str:
-        """A message may outlive the example."""
+        """For messages, which are written in case they are needed, and may outlive the example."""
         return "?" if self._trace._is_running else str(self._example)
 
-    def __format__(self, _: str) -> str:
-        return repr(self)
+    def __format__(self, specification: str) -> str:
+        return format(int(self), specification)
+
+    def __str__(self) -> str:
+        return str(int(self))
 
     def keep(self) -> int:
         """Have the formulas compute it, and return its position among their results."""

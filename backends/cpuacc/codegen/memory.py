@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from delegate.sizes import is_open
+
 from .vector import BOOL, INT32, Index, Pointer, Value, minimum, power_of_two, type_suffix
 
 LINE_BYTES, _PAGE_BYTES, _STREAM_PAGES = 64, 4096, 8
@@ -34,11 +36,14 @@ def store(pointer: Pointer, value: Value, count: int) -> None:
         _masked_store(pointer, value.padded(power_of_two(count)), first_lanes(pointer, count, power_of_two(count)))
 
 
+def is_near(stride: int) -> bool:
+    return not is_open(stride) and abs(stride) <= MAX_SHUFFLED_STRIDE
+
+
 def load_strided(pointer: Pointer, stride: int, count: int, lanes: int) -> Value:
     if stride == 1 or count == 1:
         return load(pointer, count, lanes)
-    if abs(stride) <= MAX_SHUFFLED_STRIDE:
-        stride = int(stride)
+    if is_near(stride):
         span, lowest = (count - 1) * abs(stride) + 1, min((count - 1) * stride, 0)
         picks = [min(lane, count - 1) * stride - lowest for lane in range(lanes)]
         return load(pointer.moved(lowest), span, power_of_two(span)).shuffle(picks)
@@ -49,7 +54,7 @@ def store_strided(pointer: Pointer, stride: int, value: Value, count: int) -> No
     code = pointer.code
     if stride == 1 or count == 1:
         store(pointer, value, count)
-    elif 1 < stride <= MAX_SHUFFLED_STRIDE and code.target.has_masks:
+    elif is_near(stride) and stride > 1 and code.target.has_masks:
         lanes = range(power_of_two((count - 1) * stride + 1))
         mask = code.vector([lane % stride == 0 and lane < count * stride for lane in lanes], BOOL)
         _masked_store(pointer, value.shuffle([min(lane // stride, count - 1) for lane in lanes]), mask)

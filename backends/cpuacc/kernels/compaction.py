@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from delegate.lowering import Compaction
+from delegate.sizes import example
 
 from ..codegen.vector import INT32, INT64, SCALAR, Code, Index
 from .loop_nest import Work
@@ -34,4 +35,4 @@ def write_compaction(code: Code, compaction: Compaction) -> Work:
     with code.when(whole < n):
         take(whole, n)
     count.store(found.load().cast(INT32))
-    return Work(1, size / 2)
+    return Work(1, example(size) / 2)

@@ -65,14 +65,15 @@ def _write_in_order(code: Code, scatter: Scatter) -> Work:
     views = [output, *value.views, *offset.views]
     axes = axes_of(views, range(output.rank))
     along = next((a for a in axes if a.stride(output) == 1 and offset.root not in offset.varying(a)), SINGLE)
-    size = min(along.extent, 4 * target.lanes)
-    whole = along.extent - along.extent % size
+    extent = int(along.extent)
+    size = min(extent, 4 * target.lanes)
+    whole = extent - extent % size
     row = start(code, views)
     with contextlib.ExitStack() as loops:
         for axis in (axis for axis in axes if axis is not along):
             row = move(row, axis, loops.enter_context(code.loop(0, code.parameter(axis.extent))).index)
         shift = Evaluator(code, [row], SINGLE, 1).run(offset)
-        for first, end, count in (0, whole, size), (whole, along.extent, along.extent - whole):
+        for first, end, count in (0, whole, size), (whole, extent, extent - whole):
             if count:
                 with code.loop(first, end, count) as tile:
                     evaluator = Evaluator(code, [move(row, along, tile.index)], along, count)

@@ -90,7 +90,7 @@ class Formula:
                 gathers = not varying.isdisjoint(expr.args) and not (
                     isinstance(expr, Lookup) and has_byte_lookup(self._target)
                 )
-                return gathers or abs(axis.stride(expr.view)) > memory.MAX_SHUFFLED_STRIDE
+                return gathers or not memory.is_near(axis.stride(expr.view))
             if not isinstance(expr, Call):
                 return False
             exact = expr.function in VECTOR_FUNCTIONS and expr.dtype == FLOAT64
@@ -117,8 +117,8 @@ class Evaluator:
     """
 
     def __init__(self, code: Code, cursors: Sequence[Cursor], axis: Axis, count: int) -> None:
-        self.code, self.cursors, self.axis, self.count = code, cursors, axis, count
-        self.width = lanes_for(count, code.target)
+        self.code, self.cursors, self.axis, self.count = code, cursors, axis, int(count)
+        self.width = lanes_for(self.count, code.target)
         self.lanes = self.width * len(cursors)
         self.known: dict[Expr, Value] = {}
         self._accumulator: Value | None = None

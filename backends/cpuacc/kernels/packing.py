@@ -11,6 +11,7 @@ from delegate.backend import Blob, aligned_bytes
 from delegate.graph import Array, DType, Shape
 from delegate.lowering import Storage, View
 from delegate.lowering.view import dense_strides
+from delegate.sizes import is_open
 
 LEAST_BLOB_BYTES = 8 << 10  # a smaller constant is not worth a file of its own, and stays in its executable
 
@@ -69,7 +70,7 @@ def weight_copies(
     whole_steps, tail = divmod(run, group)
     yield packed.slice(-2, blocks.size, blocks.lanes - blocks.size), None
     packed = packed.slice(-2, 0, blocks.size)
-    whole = blocks.channels // blocks.size
+    whole = blocks.count - 1 if is_open(blocks.channels) else blocks.channels // blocks.size
     for first_block, count, first_channel in (
         (0, whole, 0),
         (whole, blocks.count - whole, blocks.channels - blocks.size),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from delegate.lowering import Scan
+from delegate.sizes import example, fitted
 
 from ..codegen import memory
 from ..codegen.vector import Code
@@ -17,8 +18,8 @@ def write_scan(code: Code, scan: Scan) -> Work:
     across = next((axis for axis in axes if axis.stride(x) == axis.stride(output) == 1), SINGLE)
     outer = [axis for axis in axes if axis is not across]
     along = axis_at(views, -1)
-    tiling = Tiling(across, min(across.extent, 2 * code.target.lanes))
-    tasks = Tasks.sized([*(axis.extent for axis in outer), tiling.count], 4 * along.extent, inner=1)
+    tiling = Tiling(across, fitted(across.extent, 2 * code.target.lanes))
+    tasks = Tasks.sized([*(axis.extent for axis in outer), tiling.count], 4 * example(along.extent), inner=1)
     lanes = lanes_for(tiling.size, code.target)
 
     origin = start(code, views)
@@ -31,4 +32,4 @@ def write_scan(code: Code, scan: Scan) -> Work:
                 here = move(row, along, loop.index)
                 loop.carried = [loop.carried[0] + memory.load(here[x], tiling.size, lanes)]
                 memory.store(here[output], loop.carried[0], tiling.size)
-    return Work(tasks.count, 4 * output.size / tiling.size)
+    return Work(tasks.count, 4 * example(output.size) / tiling.size)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from delegate.lowering import TopK
+from delegate.sizes import example
 
 from ..codegen.vector import INT32, INT64, SCALAR, UINT8, Code, Index, Pointer, Value
 from .loop_nest import Work
@@ -41,7 +42,7 @@ def write_sort(code: Code, sort: Sort) -> Work:
             order, spare = spare, order
         with code.loop(0, k) as result:
             indices.moved(k * row.index + result.index).store(order.moved(result.index).load())
-    return Work(sort.input.size // length, 6 * width * sort.input.size)
+    return Work(sort.input.size // length, 6 * width * example(sort.input.size))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from delegate.lowering import Suppression, View
+from delegate.sizes import example
 
 from ..codegen.functions import VECTOR_FUNCTIONS
 from ..codegen.vector import (
@@ -58,7 +59,7 @@ def write_suppression(code: Code, suppression: Suppression) -> Work:
         count, size = count + is_chosen.cast(INT64), size - leaves.cast(INT64)
         heap.sink(select(leaves, heap.at(minimum(size, n - 1)), entry), 0, size)
         state.carried, state.again = [count, size], (count < last) & (size > 0)
-    return Work(1, 4 * boxes)
+    return Work(1, 4 * example(boxes))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from delegate.lowering import TopK
+from delegate.sizes import example
 
 from ..codegen.vector import INT32, INT64, Code, Index, Pointer, Value, minimum, select
 from .loop_nest import Work
@@ -30,7 +31,7 @@ def write_top_k(code: Code, top: TopK) -> Work:
             displaced = heap.at(size)
             heap.put(size, heap.at(0))
             heap.sink(displaced, 0, size)
-    return Work(top.input.size // top.input.shape[-1], 4 * top.input.size)
+    return Work(top.input.size // top.input.shape[-1], 4 * example(top.input.size))
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def find_crossing(axes: list[Axis], value: Formula, output: View) -> Crossing | 
     scattered = [load for load in plain if abs(columns.stride(load.view)) > MAX_SHUFFLED_STRIDE]
     for rows in axes:
         loads = [load for load in scattered if rows.stride(load.view) == 1]
-        if loads and min(rows.extent, columns.extent) >= 4:
+        if loads and rows.extent >= 4 and columns.extent >= 4:
             return Crossing(columns, rows, loads)
     return None
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from delegate.lowering import Accumulator, Attention, Builder, Expr, Load, Reduce, View, map_views, select
 from delegate.lowering.builder import spread
 from delegate.lowering.expr import call
+from delegate.sizes import example
 
 from ..codegen.vector import FLOAT32
 from ..kernels.attention import MOST_ROWS, AttentionInParts
@@ -59,7 +60,7 @@ def _part_length(keys: View) -> int:
     Where the heads lie side by side in each row, few, so that those rows stay in the cache from one head to the next.
     Otherwise as many as leave enough tasks for the threads.
     """
-    *batch, length, depth = keys.shape
+    *batch, length, depth = map(example, keys.shape)
     if keys.strides[-1] == 1 and keys.strides[-2] > depth:
         return _SHORTEST_PART
     parts = -(-_ENOUGH_TASKS // math.prod(batch))

@@ -11,7 +11,7 @@ from delegate.graph import Graph
 from delegate.lowering import Compaction, MatMul, Primitive, Program, Scan, Scatter, Storage, TopK, View, loads
 from delegate.lowering.optional import FirstEquals
 from delegate.lowering.primitives import Contraction
-from delegate.sizes import example, is_open
+from delegate.sizes import example, is_open, limits
 
 _CACHE_BYTES = 768 << 10  # about a core's second cache
 
@@ -30,12 +30,16 @@ def batch_of(graph: Graph) -> int:
     extents = [x.shape[0] if x.shape else 1 for x in (*graph.inputs.values(), *graph.outputs.values())]
     if not is_open(*extents):
         return math.gcd(*extents)
-    return next((batch for batch in extents if all(is_open(n) and n % batch == 0 for n in extents)), 1)
+    batch = min(extents, key=example)
+    if not is_open(batch) or example(batch) < 2:
+        return 1
+    is_shared = all(limits(n - example(n) // example(batch) * batch) == (0, 0) for n in extents)
+    return batch if is_shared else 1
 
 
 def split_batch(program: Program, batch: int) -> tuple[Program, int]:
     """A program for an equal part of the first axis of every input and output, and how many such parts there are."""
-    if batch < 2:
+    if example(batch) < 2:
         return program, 1
     lifetimes = {key: replace(life, nbytes=example(life.nbytes)) for key, life in program.temporaries().items()}
     nbytes = plan_memory(lifetimes).nbytes
@@ -44,7 +48,7 @@ def split_batch(program: Program, batch: int) -> tuple[Program, int]:
     # An open batch has no divisor but itself.
     divisors = [] if is_open(batch) else (count for count in range(1, batch + 1) if batch % count == 0)
     rounds = next((count for count in divisors if nbytes <= count * budget), batch)
-    if rounds == 1 or nbytes < example(rounds) * budget // 8:
+    if example(rounds) == 1 or nbytes < example(rounds) * budget // 8:
         return program, 1
     try:
         return _first_part(program, rounds), rounds

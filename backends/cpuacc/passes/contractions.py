@@ -22,6 +22,7 @@ from ..codegen.vector import FLOAT32, INT32
 from ..kernels.product import Product
 from ..kernels.winograd import Transform, transformed_weights
 
+_OPEN_RUN = 8
 _LEAST_WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost more than they save
 _LEAST_WINOGRAD_TILES = 36  # with fewer, reading the larger weights does
 
@@ -53,7 +54,10 @@ def winograd_size(conv: Contraction) -> int:
 def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **details: Any) -> None:
     """The details are further fields of the Product."""
     fields = {**contraction_fields(contraction), "dot": dot, **details}
-    if isinstance(contraction, MatMul):
+    if isinstance(contraction, MatMul) and is_open(contraction.input.shape[-1]) and not contraction.weights.is_constant:
+        x, weights = _in_equal_runs(builder, contraction.input, -1), _in_equal_runs(builder, contraction.weights, -2)
+        fields.update(input=x, weights=weights.insert_axis(-4, contraction.output.shape[-2]))
+    elif isinstance(contraction, MatMul):
         weights = contraction.weights.insert_axis(-3, contraction.output.shape[-2])
         fields.update(input=builder.channels_last(contraction.input), weights=weights)
     elif size := winograd_size(contraction):
@@ -63,6 +67,14 @@ def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **detai
         fields.update(_as_runs(contraction))
     product = _with_fitting_weights(builder, Product(**fields))
     builder.emit(in_parts(product, blocks=1) if product.is_summed_in_parts else product)
+
+
+def _in_equal_runs(builder: Builder, operand: View, axis: int) -> View:
+    """An open axis of sums as a number of runs. Such an operand has no zero point, so zeros fill up the last."""
+    paddings, runs = [(0, 0)] * operand.rank, -(-operand.shape[axis] // _OPEN_RUN)
+    paddings[axis] = 0, _OPEN_RUN
+    padded = builder.pad(operand, paddings, Constant(0, operand.dtype))
+    return padded.slice(axis, 0, runs * _OPEN_RUN).split_axis(axis, runs, _OPEN_RUN)
 
 
 def in_parts(product: Product, blocks: int) -> Product:

@@ -33,7 +33,7 @@ from delegate.lowering import (
 from delegate.lowering.expr import select
 from delegate.lowering.primitives import Contraction, identity
 from delegate.lowering.windows import window_view
-from delegate.sizes import is_open, limits
+from delegate.sizes import is_open
 
 from ..codegen.instructions import BFLOAT16
 from ..codegen.vector import FLOAT32, INT16, INT32, INT64
@@ -51,7 +51,6 @@ from .short_rows import with_long_rows
 from .signedness import flip_storage
 
 _MOST_DEPTHWISE_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
-_WIDEST_OPEN_PADDING = 1024
 _CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep from one run to the next
 
 
@@ -199,13 +198,8 @@ class _Preparer:
         return self._converted[view, dtype, zero_point]
 
     def _padded(self, image: View, windows: Sequence[Window], blank: Any) -> View:
-        """A padding that depends on an open size is written at its widest, and the windows start within that."""
         paddings = [(w.before, w.after(extent)) for w, extent in zip(windows, image.shape[1:3], strict=True)]
-        widest = [(_widest(before), _widest(after)) for before, after in paddings]
-        padded = self.builder.pad(image, [(0, 0), *widest, (0, 0)], Constant(blank, image.dtype))
-        for axis, ((before, _), (room, _)) in enumerate(zip(paddings, widest, strict=True), start=1):
-            padded = padded.slice(axis, room - before, padded.shape[axis] - room + before)
-        return padded
+        return self.builder.pad(image, [(0, 0), *paddings, (0, 0)], Constant(blank, image.dtype))
 
     def _windows(self, primitive: Pool | Conv | DepthwiseConv, blank: Any) -> View:
         return window_view(self._padded(primitive.input, primitive.windows, blank), primitive.windows)
@@ -213,11 +207,6 @@ class _Preparer:
     def _without_padding(self, conv: Any) -> Any:
         windows = tuple(dataclasses.replace(window, before=0) for window in conv.windows)
         return conv.replace(input=self._padded(conv.input, conv.windows, conv.input_zero_point), windows=windows)
-
-
-def _widest(padding: int) -> int:
-    most = limits(padding)[1]
-    return most if most <= _WIDEST_OPEN_PADDING else padding
 
 
 def _is_filter(conv: Conv) -> bool:

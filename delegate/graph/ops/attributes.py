@@ -89,9 +89,9 @@ def slide(
             before = greatest((outputs - 1) * stride + span - extent, 0) // 2
         else:
             before, after = (0, 0) if isinstance(padding, str) else padding[axis]
-            require(min(before, after) >= 0, "padding cannot be negative")
+            require(before >= 0 and after >= 0, "padding cannot be negative")
             outputs = (extent + before + after - span) // stride + 1
-            require(outputs >= 0, f"a window of {span} does not fit an extent of {extent}")
+            require(outputs >= 0, f"a window of {span} does not fit an extent of {extent!r}")
         windows.append(Window(size, stride, dilation, before, outputs))
     require(
         math.prod(window.reach for window in windows if window.outputs) <= 64 * math.prod(extents) + _FREE_PADDING,

@@ -27,8 +27,8 @@ class Pad(Op):
             require_same_dtype(x, value)
             require(value.size == 1 and self.mode == "constant", "the value must be one element, in constant mode")
         for extent, pair in zip(x.shape, self.paddings, strict=True):
-            require(min(pair) >= 0, "padding cannot be negative")
-            if any(pair) and self.mode != "constant":
+            require(all(count >= 0 for count in pair), "padding cannot be negative")
+            if self.mode != "constant" and any(pair):
                 needed = 1 if self.mode == "edge" else max(pair) + (self.mode == "reflect")
                 require(extent >= needed, f"{self.mode} padding of {max(pair)} needs an extent of {needed}")
         return rearranged(x, (extent + sum(pair) for extent, pair in zip(x.shape, self.paddings, strict=True)))

@@ -33,8 +33,8 @@ class Resize(Op):
 
     def infer(self, x: Tensor) -> TensorType:
         require_rank(x, 4)
-        require(len(self.size) == 2 and min(self.size) > 0, "the size must be a positive height and width")
-        require(min(x.shape[1:3]) > 0, "the input has no pixels")
+        require(len(self.size) == 2 and all(n > 0 for n in self.size), "the size must be a positive height and width")
+        require(all(x.shape[1:3]), "the input has no pixels")
         require(not (x.quantization and x.quantization.per_channel), "the input cannot be quantised per channel")
         return x.type.with_shape((x.shape[0], *self.size, x.shape[3]))
 

@@ -29,7 +29,9 @@ class Reshape(Op):
             known = math.prod(extent for extent in shape if extent > 0)
             total = math.prod(filter(None, x.shape)) if 0 in shape else x.size
             shape[shape.index(-1)] = total // known
-        require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, f"cannot reshape to {list(self.shape)}")
+        require(
+            all(extent >= 0 for extent in shape) and math.prod(shape) == x.size, f"cannot reshape to {list(self.shape)}"
+        )
         return x.type.with_shape(shape)
 
 

@@ -33,7 +33,7 @@ class Slice(Op):
             span = (size - 1) * step
             ends = (start, start + span) if offsets is None else (abs(span),)
             fits = not size or all(0 <= end < x.shape[axis] for end in ends)
-            require(fits, f"{size} elements from {start} in steps of {step} do not lie within axis {axis}")
+            require(fits, f"{size!r} elements from {start!r} in steps of {step} do not lie within axis {axis}")
         return rearranged(x, self.size)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...graph import Node, ops
+from ...graph.op import broadcast_shapes
 from ..builder import Builder, lowers, position, spread
 from ..expr import Accumulator, Constant, Expr, Load, call, clamp, select
 from ..optional import Attention
@@ -56,7 +57,7 @@ def _visible_range(builder: Builder, op: ops.Attention, masks: Sequence[View], l
     """The first key of each row that is not hidden, and the end of those. Layers with the same masks share them."""
     if not masks:
         return [View.constant(bound, np.int32) for bound in (0, length)]
-    shape = np.broadcast_shapes((length,), *(mask.shape for mask in masks))
+    shape = broadcast_shapes((length,), *(mask.shape for mask in masks))
     level, key = _masked(op, Constant(0, np.float32), masks), _key_numbers(length)
     is_hidden = level < Load(builder.reduce("maximum", level, shape, [-1])) - _HIDING_DISTANCE
     start = builder.reduce("minimum", select(is_hidden, length, key), shape, [-1])

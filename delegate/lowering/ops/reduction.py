@@ -105,4 +105,4 @@ def _reduce(builder: Builder, node: Node[Any], kind: Reduction, body: Expr, orde
 def _centered_sum(builder: Builder, node: Node[Any]) -> Expr:
     (x,) = node.inputs
     total = _reduce(builder, node, "sum", builder.load(x).cast(np.int32))
-    return total - constant(np.int64(x.zero_point * node.op.count(x)).astype(np.int32))
+    return total - constant((x.zero_point * node.op.count(x) + 2**31) % 2**32 - 2**31, np.int32)

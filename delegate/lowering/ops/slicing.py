@@ -53,7 +53,7 @@ def reverse_sequence(builder: Builder, node: Node[ops.ReverseSequence]) -> None:
     x, lengths = map(builder.view, node.inputs)
     axis, extent = node.op.axis % x.rank, x.shape[node.op.axis]
     lengths = lengths.split_axis(0, lengths.size, *[1] * (x.rank - 1 - node.op.batch_axis % x.rank))
-    message = f"{node}: a length is out of range for sequences of {extent}"
+    message = f"{node}: a length is out of range for sequences of {extent!r}"
     length = Load(builder.compute(lengths.shape, checked_index(Load(lengths), constant(extent + 1, np.int32), message)))
     here = position(x.shape, axis)
     source = select(here < length, length - 1 - here, here)

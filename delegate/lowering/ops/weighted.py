@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...graph import Array, Node, Shape, Tensor
+from ...graph.op import broadcast_shapes
 from ...graph.ops import Activation
 from ...graph.ops.weighted import is_dynamic_range
 from ..builder import Builder, constant
@@ -116,7 +117,7 @@ def multiply(builder: Builder, x: Factor, weights: Factor) -> Expr:
 
 
 def product_shape(a: View, b: View) -> Shape:
-    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
 
 def weight_scales(weights: Tensor) -> Array:

@@ -59,7 +59,7 @@ def _dilated(merge: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
         (added[0] + size * own[0] - cropped[0], added[1] + size * own[1] - cropped[1])
         for own, (size, added), (_, cropped) in zip(_margins(node), before, after, strict=True)
     )
-    if min(map(min, padding)) < 0:
+    if any(count < 0 for pair in padding for count in pair):
         return None
     dilation = tuple(step * size for step, size in zip(node.op.dilation, block, strict=True))
     op = dataclasses.replace(node.op, dilation=dilation, padding=padding)

@@ -36,8 +36,8 @@ class Matrix(NamedTuple):
 class AttentionWriter:
     def __init__(self, code: Code, attention: Attention) -> None:
         self.code, self.attention = code, attention
-        self.rows, self.depth = attention.queries.shape[-2:]
-        self.length, self.width = attention.values.shape[-2:]
+        self.rows, self.depth = attention.queries.shape[-2], int(attention.queries.shape[-1])
+        self.length, self.width = attention.values.shape[-2], int(attention.values.shape[-1])
         self.score = Formula(attention.score, code.target)
         self.views = [attention.output, *attention.operands, *self.score.views]
         self.batch_axes = axes_of(self.views, range(attention.queries.rank - 2))

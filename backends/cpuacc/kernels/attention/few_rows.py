@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from delegate.lowering import Attention, View
 from delegate.lowering.optional import LOWEST_FLOAT
+from delegate.sizes import example, fitted, greatest, is_open
 
 from ...codegen import memory
 from ...codegen.functions import softmax_power
@@ -64,7 +65,7 @@ class FewRows(AttentionWriter):
 
     def __init__(self, code: Code, attention: AttentionInParts) -> None:
         super().__init__(code, attention)
-        self.lanes = code.target.lanes
+        self.rows, self.lanes = int(self.rows), code.target.lanes
         self._registers = code.target.registers - 4  # for sums
 
     def write(self) -> Work:
@@ -78,13 +79,17 @@ class FewRows(AttentionWriter):
             for axis, (index, _) in zip(axes, ranges, strict=True):
                 cursor = move(cursor, axis, index)
             self._part(cursor, ranges[-1 - len(heads)][0], (heads[0], ranges[-1][0]) if heads else None)
-        nbytes = tasks.count * attention.part_length * (self.depth + self.width) * FLOAT32.itemsize
+        nbytes = example(tasks.count) * attention.part_length * (self.depth + self.width) * FLOAT32.itemsize
         return Work(tasks.count, nbytes / _BYTES_PER_CYCLE)
 
     @staticmethod
     def _interleaves(axis: Axis, view: View) -> bool:
         """Whether the axis is of heads that lie side by side in each row of the view."""
-        return view.strides[-1] == 1 and axis.stride(view) == view.shape[-1] == view.strides[-2] / axis.extent
+        return (
+            view.strides[-1] == 1
+            and axis.stride(view) == view.shape[-1]
+            and view.shape[-1] * axis.extent == view.strides[-2]
+        )
 
     def _part(self, cursor: Cursor, part: Index, head: tuple[Axis, Index] | None) -> None:
         """`head` is the axis of interleaved heads, if there is one, and the position on it. It only guides fetching."""
@@ -100,7 +105,7 @@ class FewRows(AttentionWriter):
         with code.when(first < end):
             visible = first & -lanes, minimum(end + (lanes - 1) & -lanes, self.length)
             # The last vector of scores moves back to end with the keys, so it may need products from before the part.
-            scored = minimum(visible[0], max(self.length - lanes, 0)), visible[1]
+            scored = minimum(visible[0], greatest(self.length - lanes, 0)), visible[1]
             # Each row has a margin before it, for a step that moves back out of the part, and one vector after it.
             # A step that cannot move back far enough spills into the next margin, where nothing reads it.
             margin = self._registers * lanes
@@ -141,7 +146,7 @@ class FewRows(AttentionWriter):
 
     def _exponentiate(self, products: Matrix, powers: Matrix, masks: Cursor, visible: Span) -> list[list[Value]]:
         """Fill `powers` with exp(score - the greatest of its row), and return each row's greatest and its sum."""
-        code, rows, size = self.code, range(self.rows), min(self.length, self.lanes)
+        code, rows, size = self.code, range(self.rows), fitted(self.length, self.lanes)
         lanes = lanes_for(size, code.target)
         with self._steps(visible, size, [code.constant(LOWEST_FLOAT, FLOAT32, lanes)] * self.rows) as (loop, key):
             for row in rows:
@@ -174,7 +179,7 @@ class FewRows(AttentionWriter):
     ) -> None:
         """Each lane is a column of the result."""
         code, most = self.code, self.lanes << (self._registers // self.rows).bit_length() - 1
-        size = min(right.shape[1], most)
+        size = fitted(right.shape[1], most)
         lanes = lanes_for(size, code.target)
         with self._steps(columns, size) as (_, column):
             with code.loop(*summed, carry=[code.constant(0, FLOAT32, lanes)] * self.rows) as loop:
@@ -189,14 +194,14 @@ class FewRows(AttentionWriter):
 
     def _along_sums(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch) -> None:
         """Each element of the result has a vector of partial sums."""
-        code, size = self.code, min(right.shape[0], self.lanes)
-        count = 1 << min(self._registers // self.rows, right.shape[1], self.lanes).bit_length() - 1
+        code, size = self.code, fitted(right.shape[0], self.lanes)
+        count = 1 << fitted(right.shape[1], min(self._registers // self.rows, self.lanes)).bit_length() - 1
         lanes = power_of_two(size)
         with self._steps(columns, count) as (_, column):
             with self._steps(summed, size, [code.constant(0, FLOAT32, lanes)] * (self.rows * count)) as (loop, index):
                 factors = [memory.load(left.at(row, index), size, lanes) for row in range(self.rows)]
                 here, is_new = right.starting_at(index, column), None
-                if right.shape[0] % size:  # the last vector overlaps the one before
+                if is_open(right.shape[0]) or right.shape[0] % size:  # the last vector overlaps the one before
                     is_new = ~(code.vector(range(lanes), INT32) < code.as_index(loop.index - index).cast(INT32))
                 for own in range(count):
                     fetch(index, column + own)
@@ -211,7 +216,7 @@ class FewRows(AttentionWriter):
     def _steps(self, span: Span, size: int, carry: list[Value] | None = None) -> Iterator[tuple[Loop, Index]]:
         """A loop over the span, and where each step begins. The last moves back to end with it, but not before 0."""
         first, end = span
-        last = max(end - size, 0) if isinstance(end, int) else maximum(end - size, 0)
+        last = maximum(end - size, 0) if isinstance(end, Value) else greatest(end - size, 0)
         is_even = isinstance(end, int) and end % size == 0
         with self.code.loop(first, end, size, carry or ()) as loop:
             yield loop, loop.index if is_even else lesser(loop.index, last)

@@ -100,6 +100,9 @@ class Constants:
         """[*banks, blocks, registers, rows, lanes]. Row 0 is what the sums start from."""
         layout = self._layout
         bias = layout.epilogue.bias
+        if layout.has_open_weights:
+            zeros = aligned_constant((layout.tile.vectors, 1, layout.width), bias.dtype)
+            return zeros.broadcast_to((*layout.banks, layout.blocks.count, *zeros.shape))
         if layout.product.input_zero_point:
             bias = (bias - layout.product.input_zero_point * self._weight_sums()).astype(bias.dtype)
 

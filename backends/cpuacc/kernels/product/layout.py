@@ -11,7 +11,7 @@ import xxhash
 from delegate.graph import Array
 from delegate.lowering import View
 from delegate.lowering.primitives import Contraction
-from delegate.sizes import assume, example, is_open
+from delegate.sizes import assume, example, fitted, is_open
 
 from ...codegen.instructions import Dot
 from ...codegen.vector import FLOAT32, INT32, power_of_two
@@ -70,10 +70,13 @@ class Layout:
     def __init__(self, product: Product, target: Target) -> None:
         self.product, self.dot, self.target = product, product.dot, target
         x, weights, (*leading, channels) = product.input, product.weights, product.output.shape
-        self.lead, self.run = len(leading), x.shape[-1]
+        self.lead, self.run = len(leading), int(x.shape[-1])
         self.taps = list(zip(x.shape[self.lead : -1], x.strides[self.lead : -1], strict=True))
         self.banks = tuple(extent if stride else 1 for extent, stride in zip(leading, weights.strides, strict=False))
         self.weights = weights.restride((*self.banks, *weights.shape[self.lead :]), weights.strides)
+        self.has_open_weights = not weights.is_constant and is_open(channels, *self.banks)
+        """If so, all blocks and banks have the same tables."""
+        channels = channels if self.has_open_weights else int(channels)
         self.epilogue = Epilogue(
             product.output, product.value, target, self._per_channel, self._bound, product.approximate, pixel_terms=True
         )
@@ -81,7 +84,7 @@ class Layout:
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
         self.folds = 1
         if (self.dot.group > 1 or self.dot.accumulator == FLOAT32) and not product.is_summed_in_parts:
-            most = self.width // power_of_two(channels)
+            most = 1 if is_open(channels) else self.width // power_of_two(channels)
             self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
         self.group = self.dot.group * self.folds
         self.steps = -(-self.run // self.group)
@@ -97,9 +100,9 @@ class Layout:
         axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
         shared = [axis for axis in axes if not axis.stride(bank)]
         self._weights_hash = self._hash_of_weights()
-        self.pixels, self.tile = self._choose_tile(shared, -(-channels * self.folds // self.width))
+        self.pixels, self.tile = self._choose_tile(shared, -(-example(channels) * self.folds // self.width))
         lanes = self.tile.vectors * self.width
-        self.blocks = Blocks(channels, min(channels, lanes), lanes // self.folds)
+        self.blocks = Blocks(channels, fitted(channels, lanes), lanes // self.folds)
 
         self.constants = Constants(self)
         per_block = {view: view.strides[self.lead] for view in self.constants.by_block}
@@ -121,14 +124,16 @@ class Layout:
     def _choose_tile(self, axes: list[Axis], vectors: int) -> tuple[Axis, Tile]:
         """The axis that holds a tile's pixels, and the tile."""
 
+        depth = example(self.depth)
+
         def tiles_for(extent: int | None) -> tuple[Tile, ...]:
             spare = self.dot.spare_registers
-            return best_tiles(self.target, extent, vectors, self.depth, self.epilogue.instructions, spare)
+            return best_tiles(self.target, extent, vectors, depth, self.epilogue.instructions, spare)
 
         usual_width = min(tiles_for(None), key=lambda tile: tile.cycles).vectors
         is_fixed = not is_open(self.product.output.size) and not self.product.streamed
         allowance = _SHARING_ALLOWANCE if is_fixed else _RESIZING_ALLOWANCE
-        nbytes, pixels = vectors * self.depth * self.target.vector_bytes, example(math.prod(x.extent for x in axes))
+        nbytes, pixels = vectors * depth * self.target.vector_bytes, example(math.prod(x.extent for x in axes))
         is_uncached = self._weights_hash and (self.product.streamed or nbytes > _UNCACHED_BYTES)
         least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if is_uncached else 0
         options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
@@ -164,7 +169,11 @@ class Layout:
 
     def _per_channel(self, view: View) -> Array | None:
         walks = zip(view.shape, view.strides, self.banks, strict=False)
-        if not view.is_constant or any(stride and extent > banks for extent, stride, banks in walks):
+        if (
+            self.has_open_weights
+            or not view.is_constant
+            or any(stride and extent > banks for extent, stride, banks in walks)
+        ):
             return None
         return view.restride((*self.banks, view.shape[-1]), view.strides).array()
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from delegate.sizes import is_open
+
 from ...codegen import memory
 from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer, Value, join
 from ..evaluator import lanes_for
@@ -89,8 +91,8 @@ class TileWriter:
             return self._over_run(sums, at)
         (extent, stride), *inner = taps
         steps = self.layout.steps * math.prod(count for count, _ in inner)
-        distance = self.code.parameter(stride) if extent > 1 else 0
-        if extent * steps * len(sums) <= _UNROLLED_PRODUCTS:
+        distance = self.code.parameter(stride) if is_open(extent) or extent > 1 else 0
+        if not is_open(extent) and extent * steps * len(sums) <= _UNROLLED_PRODUCTS:
             for tap in range(extent):
                 sums = self._over_taps(sums, self._moved(at, tap and distance * tap, tap * steps), inner)
             return sums
