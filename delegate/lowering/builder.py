@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, TypeVar
@@ -17,11 +18,12 @@ from ..sizes import is_open, limits, room_for
 from .evaluate import evaluate
 from .expr import Accumulator, Constant, Expr, Load, OpenSize, Require, loads, map_views, number, transform, walk
 from .primitives import Map, Primitive, Reduce, Reduction, Scatter, identity
-from .view import View
+from .view import Storage, View
 
 Lowering = Callable[["Builder", Node[Any]], None]
 LoweringT = TypeVar("LoweringT", bound=Lowering)
 LOWERINGS: dict[type[Op], Lowering] = {}
+_NUMBERS: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
 _WIDEST_OPEN_PADDING = 64
 _MOST_UNROLLED, _LONGEST_TABLE = 4096, 2**24
 
@@ -65,8 +67,13 @@ def along(values: ArrayLike, axis: int, rank: int, dtype: DTypeLike | None = Non
 
 def position(shape: Shape, axis: int) -> Expr:
     """The int32 index along `axis`."""
-    numbers = View.constant(np.arange(room_for(table_length(shape[axis])), dtype=np.int32))
-    return load_along(numbers.slice(0, 0, shape[axis]), axis, len(shape))
+    return load_along(_numbers(room_for(table_length(shape[axis]))).slice(0, 0, shape[axis]), axis, len(shape))
+
+
+def _numbers(count: int) -> View:
+    """One constant for all who ask at a time, since `share_repeats` compares constants by identity."""
+    storage = _NUMBERS.get(count) or _NUMBERS.setdefault(count, View.constant(np.arange(count, dtype=np.int32)).storage)
+    return View(storage, np.dtype(np.int32), (count,), (1,))
 
 
 def load_along(vector: View, axis: int, rank: int) -> Expr:

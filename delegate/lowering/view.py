@@ -126,7 +126,7 @@ class View(NamedTuple):
         )
 
     def broadcast_to(self, shape: Shape) -> View:
-        if shape == self.shape:
+        if len(shape) == self.rank and shape == self.shape:
             return self
         added = len(shape) - self.rank
         assert added >= 0, (self, shape)

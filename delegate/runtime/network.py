@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..backend import Backend, DiskCache, Options, Timing
 from ..backend.cached_network import save_cached_network
 from ..errors import ExecutionError
-from ..graph import Array, Graph, Tensor, ops
+from ..graph import Array, Graph, Shape, Tensor, ops
 from ..text import describe_reasons
 from .compilation import Compilation, Stage
 from .diagnostics import Profile
@@ -97,18 +97,23 @@ class Network:
             for node in stage.nodes
         ]
 
+    def _resize(self, results: Sequence[int]) -> None:
+        """For a graph with open sizes: see `Pipeline.resize`."""
+        self._pipeline.resize(results)
+
     def _new_results(self) -> list[Array]:
-        return [np.empty(tensor.shape, tensor.dtype) for tensor in self.results]
+        return list(map(self._pipeline.new_result, range(len(self.results))))
 
     def _checked(self, given: Mapping[str, ArrayLike]) -> list[Array]:
         if not isinstance(given, Mapping):
             raise ExecutionError(f"the inputs {list(self.inputs)} are given by name, in a dict")
         if set(given) != set(self.inputs):
             raise ExecutionError(f"the graph's inputs are {list(self.inputs)}, but {list(given)} were given")
-        return [_as_input(tensor, given[name]) for name, tensor in self.inputs.items()]
+        inputs = zip(self.inputs.items(), self._pipeline.slots, strict=False)
+        return [_as_input(tensor, slot.shape, given[name]) for (name, tensor), slot in inputs]
 
 
-def _as_input(tensor: Tensor, values: ArrayLike) -> Array:
+def _as_input(tensor: Tensor, shape: Shape, values: ArrayLike) -> Array:
     """Arrays must have the input's type; Python numbers and lists are converted if that loses no integer."""
     try:
         array = np.asarray(values, order="C")
@@ -118,6 +123,6 @@ def _as_input(tensor: Tensor, values: ArrayLike) -> Array:
         converted = array.astype(tensor.dtype)
         if tensor.dtype.kind not in "biu" or np.array_equal(converted, array):
             array = converted
-    if (array.shape, array.dtype) != (tensor.shape, tensor.dtype):
+    if (array.shape, array.dtype) != (shape, tensor.dtype):
         raise ExecutionError(f"input {tensor} was given {array.dtype}{list(array.shape)}")
     return array

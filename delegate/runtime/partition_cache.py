@@ -92,7 +92,9 @@ class PartitionCache:
             int(slot): found[name].data.view(as_dtype(slots[int(slot)].dtype)).reshape(slots[int(slot)].shape)
             for slot, name in description["constants"].items()
         }
-        return Pipeline(slots, calls, description["results"], constants, self._open_backends)
+        pipeline = Pipeline(slots, calls, description["results"], constants, self._open_backends)
+        pipeline.open_slots = dict(description["open slots"])
+        return pipeline
 
 
 def save_pipeline(pipeline: Pipeline) -> SavedPipeline | None:
@@ -104,6 +106,7 @@ def save_pipeline(pipeline: Pipeline) -> SavedPipeline | None:
     description = {
         "slots": pipeline.slots,
         "calls": [(*call[:-1], [x.name for x in blobs]) for call, blobs in zip(pipeline.calls, workloads, strict=True)],
+        "open slots": list(pipeline.open_slots.items()),
         "results": pipeline.results,
         "constants": {slot: blob.name for slot, blob in constants.items()},
     }

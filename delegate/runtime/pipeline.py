@@ -61,11 +61,12 @@ class Pipeline:
         """For `debug-data`, the name under which each slot is printed."""
         self.watcher: Callable[[Sequence[Array], Sequence[Array]], None] | None = None
         """It is shown the inputs and the results of each run."""
-        self._open_slots = {
+        self.open_slots: Mapping[int, Sequence[Sequence[int]]] = {
             position: [(axis, n.keep()) for axis, n in enumerate(slot.shape) if isinstance(n, Size) and is_open(n)]
             for position, slot in enumerate(slots)
             if is_open(*slot.shape)
         }
+        """For each slot with open extents: those axes, each with the position of its result among the formulas'."""
         self._locks: dict[int, threading.Lock] = {}
         self._backends, self._is_closed = backends, False
         self._close_workloads = closing_with(self, (call.workload for call in calls), needed=backends)
@@ -110,7 +111,7 @@ class Pipeline:
         """If it was compiled with open sizes, take on those for which its formulas gave these results."""
         with self._lock:
             self.slots = slots = list(self.slots)
-            for position, axes in self._open_slots.items():
+            for position, axes in self.open_slots.items():
                 shape, dtype = list(slots[position].shape), slots[position].dtype
                 for axis, result in axes:
                     shape[axis] = results[result]

@@ -59,28 +59,42 @@ PartT = TypeVar("PartT")
 
 
 class Opening(NamedTuple):
-    """The inputs that code with open sizes suits."""
+    """The inputs that code with open sizes suits, as plain data."""
 
-    form: Inputs
-    """With 0 for each open number."""
+    form: str
+    """The inputs, with 0 for each open number."""
     places: Sequence[Sequence[int]]
     """For each argument of the formulas, the positions among the numbers that all have its value."""
     formulas: Formulas
 
     def results_for(self, inputs: Inputs) -> list[int] | None:
-        numbers, arguments = inputs.numbers, []
-        if len(numbers) != len(self.form.numbers):
+        numbers = inputs.numbers
+        if any(own[-1] >= len(numbers) or any(numbers[x] != numbers[own[0]] for x in own) for own in self.places):
             return None
-        for own in self.places:
-            arguments.append(numbers[own[0]])
-            for place in own:
-                numbers[place] -= arguments[-1]
-        return self.formulas.evaluate(arguments) if inputs.with_numbers(numbers) == self.form else None
+        arguments = [numbers[own[0]] for own in self.places]
+        return self.formulas.evaluate(arguments) if _form(inputs, self.places) == self.form else None
+
+
+class Opener(Generic[CompiledT]):
+    """A front end's way to code with open sizes. It need not store any."""
+
+    def compile(self, inputs: Inputs) -> CompiledT:
+        """Some of the numbers are open. If it raises, the partition does without open sizes from then on."""
+        raise NotImplementedError
+
+    def store(self, compiled: CompiledT, opening: Opening) -> None:
+        pass
+
+    def restore(self, inputs: Inputs) -> tuple[CompiledT, Opening] | None:
+        """Any that was stored and suits the inputs."""
+        return None
 
 
 class _Kept(Generic[CompiledT]):
     def __init__(self, inputs: Inputs, compiled: CompiledT, opening: Opening | None = None) -> None:
         self._inputs, self.compiled, self._opening = inputs, compiled, opening
+        if opening and not self.is_resized_to(inputs):
+            raise AssertionError("the code does not suit the inputs that it was made for")
 
     def suits(self, inputs: Inputs) -> bool:
         return inputs == self._inputs and self.compiled.suits_present_values()
@@ -94,51 +108,48 @@ class _Kept(Generic[CompiledT]):
 
 
 class Specializations(Generic[CompiledT]):
-    def __init__(self) -> None:
+    def __init__(self, make: Callable[[Inputs], CompiledT], opener: Opener[CompiledT] | None) -> None:
+        self._make, self._opener = make, opener
         self._kept: list[_Kept[CompiledT]] = []
         """The one used last comes first."""
-        self._compiled_for: list[Inputs] = []
-        self._can_open = True
+        self._history: list[Inputs] = []
+        """Those that needed new code."""
 
     def __len__(self) -> int:
         return len(self._kept)
 
-    def select(
-        self,
-        inputs: Inputs,
-        make: Callable[[Inputs], CompiledT],
-        make_open: Callable[[Inputs], CompiledT] | None = None,
-    ) -> CompiledT:
-        """`make_open` is given inputs with open sizes. If it raises, this partition does without them from then on."""
+    def select(self, inputs: Inputs) -> CompiledT:
         kept = self._kept
         chosen = next((item for item in kept if item.suits(inputs)), None)
         chosen = chosen or next((item for item in kept if item.is_resized_to(inputs)), None)
         if chosen is None or chosen is not kept[0]:
-            chosen = chosen or self._make(inputs, make, make_open)
+            chosen = chosen or self._new(inputs)
             kept[:] = [chosen, *(other for other in kept if other is not chosen)][:_MOST_KEPT]
             while len(kept) > _FEWEST_KEPT and sum(item.compiled.nbytes for item in kept) > _KEPT_BYTES:
                 kept.pop()
         return chosen.compiled
 
-    def _make(
-        self, inputs: Inputs, make: Callable[[Inputs], CompiledT], make_open: Callable[[Inputs], CompiledT] | None
-    ) -> _Kept[CompiledT]:
-        places = self._varying_places(inputs) if len(self._compiled_for) >= _EXACT_COMPILATIONS else []
-        self._compiled_for = [*self._compiled_for[-_MOST_KEPT:], inputs]
-        if not (places and make_open and self._can_open):
-            return _Kept(inputs, make(inputs))
+    def _new(self, inputs: Inputs) -> _Kept[CompiledT]:
+        places = self._varying_places(inputs) if len(self._history) >= _EXACT_COMPILATIONS else []
+        self._history = [*self._history[-_MOST_KEPT:], inputs]
+        if not (places and self._opener):
+            return _Kept(inputs, self._make(inputs))
+        if restored := self._opener.restore(inputs):
+            return _Kept(inputs, *restored)
         try:
-            return _open(inputs, places, make_open)
+            compiled, opening = _open(inputs, places, self._opener.compile)
         except Exception as error:
-            kept = _Kept(inputs, make(inputs))  # if the inputs or the backend are at fault, this raises too
+            kept = _Kept(inputs, self._make(inputs))  # if the inputs or the backend are at fault, this raises too
             log.info("each new shape is compiled, since the sizes cannot stay open: %r", error)
-            self._can_open = False
+            self._opener = None
             return kept
+        kept = _Kept(inputs, compiled, opening)
+        self._opener.store(compiled, opening)
+        return kept
 
     def _varying_places(self, inputs: Inputs) -> list[list[int]]:
         """The numbers that have changed, grouped with those that have always been the same as they."""
-        blank = [0] * len(inputs.numbers)
-        alike = [x for x in self._compiled_for if len(x.numbers) == len(blank)]
+        alike = [x for x in self._history if len(x.numbers) == len(inputs.numbers)]
         groups: dict[tuple[int, ...], list[int]] = {}
         for place, history in enumerate(zip(inputs.numbers, *(x.numbers for x in alike), strict=True)):
             if len(set(history)) > 1:
@@ -151,20 +162,21 @@ def takes_open_sizes(backend: Backend) -> bool:
     return bool(vars(type(backend)).get("_takes_open_sizes")) and not backend.options.debug_data
 
 
-def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], CompiledT]) -> _Kept[CompiledT]:
-    numbers, form = inputs.numbers, inputs.numbers
+def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], CompiledT]) -> tuple[CompiledT, Opening]:
+    numbers = inputs.numbers
     trace = Trace(numbers[own[0]] for own in places)
     for own, size in zip(places, trace.arguments, strict=True):
         for place in own:
-            numbers[place], form[place] = size, 0
+            numbers[place] = size
     try:
         compiled = make(inputs.with_numbers(numbers))
     finally:
         formulas = trace.end()
     if trace.pinned_by:
         log.info("some other shapes will be compiled too, for the sake of %s", ", ".join(trace.pinned_by))
-    opening = Opening(inputs.with_numbers(form), places, formulas)
-    results = opening.results_for(inputs)
-    assert results is not None
-    compiled.resize(results)
-    return _Kept(inputs, compiled, opening)
+    return compiled, Opening(_form(inputs, places), places, formulas)
+
+
+def _form(inputs: Inputs, places: Sequence[Sequence[int]]) -> str:
+    is_open = {place for own in places for place in own}
+    return repr(inputs.with_numbers([0 if place in is_open else n for place, n in enumerate(inputs.numbers)]))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 else:
     _Base = object  # Python would read a real int's value without asking
 
-_UNBOUNDED = 2**62
+_UNBOUNDED = 2**256
 _SMALL = 64  # a size up to this may be a padding, which is worth a look at whether it can vary at all
 _Step = tuple[str, int, int]
 
@@ -108,10 +108,8 @@ class Size(_Base):
         return "?" if self._trace._is_running else str(self._example)
 
     def __format__(self, specification: str) -> str:
-        return format(int(self), specification)
-
-    def __str__(self) -> str:
-        return str(int(self))
+        """Text that is no message says `:d`."""
+        return format(int(self), specification) if specification else repr(self)
 
     def keep(self) -> int:
         """Have the formulas compute it, and return its position among their results."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,17 +27,14 @@ class DelegateNode:
         self,
         subgraph: HostSubgraph,
         partition: Partition,
-        obtain: Callable[[Inputs], CompiledPartition],
-        obtain_open: Callable[[Inputs], CompiledPartition] | None,
+        specializations: Specializations[CompiledPartition],
         profile: Profile | None,
     ) -> None:
-        """`obtain` restores or compiles the partition for the inputs that it has now; see `Specializations`."""
         self.subgraph, self.partition, self._profile = subgraph, partition, profile
-        self._makers = obtain, obtain_open
         self._inputs: Inputs | None = None
         self.native = NativeState()
         self.current: CompiledPartition | None = None
-        self.specializations = Specializations[CompiledPartition]()
+        self.specializations = specializations
         self._enlargements = self._runs_in_python = 0
 
     def prepare(self) -> None:
@@ -98,7 +94,7 @@ class DelegateNode:
         inputs = Inputs(shapes, [_as_value(subgraph.array(index)) for index in partition.by_value], self._enlargements)
         compiled = None
         try:
-            compiled = self.specializations.select(inputs, *self._makers)
+            compiled = self.specializations.select(inputs)
         finally:
             if compiled is not self.current or inputs != self._inputs:
                 self.native.disable()

@@ -15,7 +15,7 @@ from ..caching import cached_property
 from ..errors import UnsupportedError
 from ..runtime.diagnostics import Profile, log
 from ..runtime.partition_cache import PartitionCache
-from ..runtime.specialization import Inputs, takes_open_sizes
+from ..runtime.specialization import Inputs, Specializations, takes_open_sizes
 from . import abi
 from .callbacks import callbacks
 from .claim_record import ClaimRecord, Partition
@@ -24,6 +24,7 @@ from .delegate_node import DelegateNode
 from .fingerprint import Fingerprint
 from .host import HostSubgraph
 from .model_pages import release_model_pages
+from .open_partitions import OpenPartitions
 from .state import install
 
 if TYPE_CHECKING:
@@ -96,9 +97,10 @@ class Delegation:
         partition = self.claim.partitions.get(nodes[0])
         if partition is None or partition.nodes != nodes:
             partition = self.claim.partitions[nodes[0]] = self.compiler.partition(nodes, inputs, outputs)
-        obtain, obtain_open = (functools.partial(method, partition) for method in (self._obtain, self._obtain_open))
-        may_open = takes_open_sizes(self.backends[0]) and not (self._recorder or self._keeps_graphs)
-        node = DelegateNode(self.subgraph, partition, obtain, obtain_open if may_open else None, self._profile)
+        may_open = takes_open_sizes(self.backends[0]) and not (self._recorder or self._keeps_graphs or self.on_compiled)
+        opener = OpenPartitions(partition, functools.partial(self._compile, partition), self.cache)
+        specializations = Specializations(functools.partial(self._obtain, partition), opener if may_open else None)
+        node = DelegateNode(self.subgraph, partition, specializations, self._profile)
         self._nodes.append(weakref.ref(node))
         return node
 
@@ -109,11 +111,7 @@ class Delegation:
         if compiled:
             log.info("restored %d nodes from the cache", len(partition.nodes))
         else:
-            compiled = self.compiler.compile(partition, inputs)
-            release_model_pages(self.subgraph)
-            if self.on_compiled and compiled.graphs:
-                self.on_compiled(partition, compiled.graphs)
-            compiled = compiled if self._keeps_graphs else compiled._replace(graphs=None)
+            compiled = self._compile(partition, inputs)
             if self.cache and (saved := compiled.save()):
                 self.cache.put(name, saved[0])
         for index in partition.nodes if self.claim.moves else ():
@@ -123,12 +121,12 @@ class Delegation:
             self._recorder.add_partition(self, partition, inputs, compiled)
         return compiled
 
-    def _obtain_open(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
+    def _compile(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
         compiled = self.compiler.compile(partition, inputs)
         release_model_pages(self.subgraph)
-        if compiled.moves or not all(isinstance(source, int) for source in compiled.inputs):
-            raise UnsupportedError("it needs another backend, or values that Python reads before each run")
-        return compiled._replace(graphs=None)
+        if self.on_compiled and compiled.graphs:
+            self.on_compiled(partition, compiled.graphs)
+        return compiled if self._keeps_graphs else compiled._replace(graphs=None)
 
     def _require_every_node(self) -> None:
         verdicts = self.compiler.verdicts

@@ -15,7 +15,6 @@ from helpers import DIGITS, FLOAT, X, add, run_python, sandwich_model
 
 import delegate
 from delegate.backend import Blob, DiskCache, Workload
-from delegate.graph import Varying
 from delegate.lowering.builder import LOWERINGS
 from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.runner import REFERENCE_HOST, invoke, reference_outputs
@@ -76,7 +75,7 @@ def resized(interpreter, x):
 
 @pytest.fixture
 def compilations(monkeypatch):
-    """What varied, for each partition that was compiled."""
+    """The inputs of each partition that was compiled."""
     calls, compile_ = [], SubgraphCompiler.compile
     monkeypatch.setattr(SubgraphCompiler, "compile", lambda *given: calls.append(given[2]) or compile_(*given))
     return calls
@@ -179,21 +178,6 @@ def test_a_new_shape_after_a_warm_start_still_has_its_folded_constants(host, nam
     warm = opened(model.serialize(), host, name)
     assert len(compilations) == 1
     assert resized(warm, X).tolist() == [[1, 3, 5], [4, 6, 8]]
-
-
-@ON_CPU
-def test_the_runtime_says_what_varies_and_a_name_does_not(host, compilations):
-    def doubling(columns):
-        model = Model()
-        x = model.input((1, columns), FLOAT)
-        add(model, x, x)
-        return model.serialize()
-
-    shared = delegate.Delegate("CpuAcc")
-    first, second = (open_interpreter(doubling(columns), shared, host) for columns in (3, 4))
-    for interpreter, shape in (first, (1, 3)), (second, (1, 4)), (first, (2, 3)), (first, (2, 5)), (first, (3, 5)):
-        resized(interpreter, np.ones(shape, np.float32))
-    assert [Varying[name] for name in compilations] == [Varying.NONE] * 2 + [Varying.BATCH] + [Varying.ALL] * 2
 
 
 @ON_CPU

@@ -49,13 +49,13 @@ BINARY_FUNCTIONS = frozenset(_ARITHMETIC)
 @functools.cache
 def type_text(dtype: DType, lanes: int) -> str:
     element = {"f2": "half", "f4": "float", "f8": "double", "b1": "i1"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
-    return f"<{lanes} x {element}>" if lanes else element
+    return f"<{lanes:d} x {element}>" if lanes else element
 
 
 def type_suffix(dtype: DType, lanes: int) -> str:
     """How a type is spelt in the name of an intrinsic."""
     element = "i1" if dtype == BOOL else f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
-    return f"v{lanes}{element}" if lanes else element
+    return f"v{lanes:d}{element}" if lanes else element
 
 
 def power_of_two(count: int) -> int:
@@ -71,7 +71,7 @@ def _literal(number: float, dtype: DType) -> str:
 
 @functools.lru_cache(4096)
 def _lane_list(picks: tuple[int, ...]) -> str:
-    return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+    return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick:d}' for pick in picks)}>"
 
 
 class Value:

@@ -97,7 +97,10 @@ class TransposedConvolution(Convolution):
 
     def windows(self, x: Tensor, weights: Tensor) -> tuple[Window, ...]:
         """Those of the forward convolution, which slide over this op's output."""
-        require(len(self.size) == x.rank - 2 and min(self.size) > 0, f"the size needs {x.rank - 2} positive extents")
+        require(
+            len(self.size) == x.rank - 2 and all(n > 0 for n in self.size),
+            f"the size needs {x.rank - 2} positive extents",
+        )
         return self._slide(self.size, weights)
 
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> TensorType:

@@ -84,7 +84,7 @@ class BatchToSpace(Op):
         batch, remainder = divmod(x.shape[0], math.prod(self.block))
         require(not remainder, f"the batch does not divide into blocks of {list(self.block)}")
         extents = [n * size - sum(pair) for n, size, pair in zip(x.shape[1:], self.block, self.crops, strict=False)]
-        require(min(extents) >= 0, "the crops are larger than the result")
+        require(all(extent >= 0 for extent in extents), "the crops are larger than the result")
         return rearranged(x, (batch, *extents, *x.shape[1 + len(extents) :]))
 
 

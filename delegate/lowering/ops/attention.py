@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...graph import Node, ops
 from ...graph.op import broadcast_shapes
-from ..builder import Builder, lowers, position, spread
+from ..builder import Builder, constant, lowers, position, spread
 from ..expr import Accumulator, Constant, Expr, Load, call, clamp, select
 from ..optional import Attention
 from ..view import View
@@ -56,16 +55,10 @@ def _masked(op: ops.Attention, score: Expr, masks: Sequence[View]) -> Expr:
 def _visible_range(builder: Builder, op: ops.Attention, masks: Sequence[View], length: int) -> list[View]:
     """The first key of each row that is not hidden, and the end of those. Layers with the same masks share them."""
     if not masks:
-        return [View.constant(bound, np.int32) for bound in (0, length)]
+        return [builder.table((), constant(bound, np.int32)) for bound in (0, length)]
     shape = broadcast_shapes((length,), *(mask.shape for mask in masks))
-    level, key = _masked(op, Constant(0, np.float32), masks), _key_numbers(length)
+    level, key = _masked(op, Constant(0, np.float32), masks), position((length,), 0)
     is_hidden = level < Load(builder.reduce("maximum", level, shape, [-1])) - _HIDING_DISTANCE
     start = builder.reduce("minimum", select(is_hidden, length, key), shape, [-1])
     stop = builder.reduce("maximum", select(is_hidden, 0, key + 1), shape, [-1])
     return [view.take(view.rank - 1, 0) for view in (start, stop)]
-
-
-@functools.lru_cache(8)
-def _key_numbers(length: int) -> Expr:
-    """One constant for all layers, since `share_repeats` compares constants by identity."""
-    return position((length,), 0)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...graph import Graph, Node, Shape, Tensor, ops
+from ...sizes import example
 from .reordering import Order, operand_count, permuted, reordered
 from .rewriting import is_in_order, keeps_quantization
 
@@ -64,8 +65,8 @@ class _Rewriter:
         operands, rest = node.inputs[:count], node.inputs[count:]
         if self._held.keys().isdisjoint(operands):
             return False
-        rank, size = max(x.rank for x in operands), max(x.size for x in operands)
-        orders = (self._holding(x).order for x in operands if (x.rank, x.size) == (rank, size))
+        rank, size = max(x.rank for x in operands), max(example(x.size) for x in operands)
+        orders = (self._holding(x).order for x in operands if (x.rank, example(x.size)) == (rank, size))
         order = next((order for order in orders if order != _plain(rank)), None)
         if order is None or any(x.quantization and x.quantization.per_channel for x in (*operands, *node.outputs)):
             return False

@@ -27,7 +27,7 @@ _MANY_PIXELS = 16  # an open extent of this many gets the tile that suits a grea
 _FEW_PIXELS = 4
 _SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
 # A tile's width decides how weights are packed. So that shapes share one copy, a width that is in use may be slower by:
-_SHARING_ALLOWANCE, _RESIZING_ALLOWANCE = 1.05, 1.35
+_SHARING_ALLOWANCE = 1.35
 _UNCACHED_BYTES, _UNCACHED_BYTES_PER_CYCLE = 1 << 20, 12  # such weights come no faster, whatever the tile
 
 
@@ -131,8 +131,6 @@ class Layout:
             return best_tiles(self.target, extent, vectors, depth, self.epilogue.instructions, spare)
 
         usual_width = min(tiles_for(None), key=lambda tile: tile.cycles).vectors
-        is_fixed = not is_open(self.product.output.size) and not self.product.streamed
-        allowance = _SHARING_ALLOWANCE if is_fixed else _RESIZING_ALLOWANCE
         nbytes, pixels = vectors * depth * self.target.vector_bytes, example(math.prod(x.extent for x in axes))
         is_uncached = self._weights_hash and (self.product.streamed or nbytes > _UNCACHED_BYTES)
         least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if is_uncached else 0
@@ -141,7 +139,7 @@ class Layout:
             extent = min(example(axis.extent), _MANY_PIXELS) if is_open(axis.extent) else axis.extent
             for tile in tiles_for(None if is_open(axis.extent) and extent == _MANY_PIXELS else extent):
                 cycles = tile.cycles * (_SCATTERED_PIXELS_PENALTY if position else 1)
-                cost = max(cycles, least) / (allowance if self.packing(tile.vectors) in PACKED_WEIGHTS else 1)
+                cost = max(cycles, least) / (_SHARING_ALLOWANCE if self.packing(tile.vectors) in PACKED_WEIGHTS else 1)
                 options.append(((cost, cycles < least and tile.vectors != usual_width, cycles), axis, tile))
         _, axis, tile = min(options, key=lambda option: option[0])
         assume(axis.extent >= tile.pixels)

@@ -1,0 +1,78 @@
+"""A traced computation, replayed for other arguments, gives what plain integers give, or else declines."""
+
+import operator
+import random
+
+import numpy as np
+import pytest
+
+from delegate.sizes import Trace, fitted, greatest, is_open, least, limits
+
+STEPS = [
+    operator.add,
+    operator.sub,
+    operator.mul,
+    greatest,
+    least,
+    min,
+    lambda a, b: a // b if b else a,
+    lambda a, b: a % b if b else b,
+    lambda a, b: a if a == b else abs(b),
+    lambda a, b: a * b // b if b else 0,
+    lambda a, b: -a if a <= b else a.bit_length(),
+]
+
+
+def compute(seed, arguments):
+    rng, values = random.Random(seed), [*arguments, 2, 3, -5]
+    for _ in range(7):
+        values.append(rng.choice(STEPS)(rng.choice(values), rng.choice(values)) % 10_007)
+        values.append(rng.choice(STEPS)(rng.choice(values[:5]), rng.choice(values)))
+    return values
+
+
+def test_formulas_agree_with_integers_wherever_their_conditions_hold():
+    replayed = 0
+    for seed in range(200):
+        trace = Trace([12, 7])
+        traced = [(value, value.keep() if is_open(value) else None) for value in compute(seed, trace.arguments)]
+        formulas = trace.end()
+        assert formulas.evaluate([12, 7]) is not None
+        for arguments in ((n, m) for n in range(0, 30, 3) for m in (-2, 0, 1, 5, 7, 12)):
+            if (results := formulas.evaluate(arguments)) is not None:
+                assert [value if kept is None else results[kept] for value, kept in traced] == compute(seed, arguments)
+                replayed += 1
+    assert replayed > 1500
+
+
+def test_identities_need_no_condition():
+    trace = Trace([21, 9])
+    height, width = trace.arguments
+    assert (height + 2) * (width + 2) * 8 // 8 - height * width - 2 * (height + width) == 4
+    assert (height + 4) // 2 == height // 2 + 2
+    assert limits(height % 4) == (0, 3)
+    assert greatest(height // 2 * 2 - height, 0) == 0
+    assert trace.end().evaluate([0, 1000]) == []
+
+
+@pytest.mark.parametrize("use", [range, float, np.arange, np.zeros, lambda n: np.ones(3) * n, lambda n: f"{n:d}"])
+def test_what_needs_a_real_integer_pins_the_size(use):
+    trace = Trace([6])
+    use(trace.arguments[0])
+    formulas = trace.end()
+    assert [n for n in range(20) if formulas.evaluate([n]) is not None] == [6]
+
+
+def test_a_message_does_not_name_the_example():
+    trace = Trace([6])
+    assert f"{trace.arguments[0]} {[2, *trace.arguments]}" == "? [2, ?]"
+    assert trace.end().evaluate([7]) == []
+
+
+def test_a_tile_fits_each_extent_that_it_is_used_for():
+    for example in range(1, 40):
+        trace = Trace([example])
+        size, formulas = fitted(trace.arguments[0], 24), trace.end()
+        served = [n for n in range(100) if formulas.evaluate([n]) is not None]
+        assert min(served) == size <= example
+        assert len(served) >= 3
