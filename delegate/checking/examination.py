@@ -1,8 +1,8 @@
 """Looks for the node at which a backend goes wrong in a compiled graph.
 
 Each node runs apart, on the reference's inputs, so that no error can hide behind another or be blamed on a neighbour.
-Then so do the nodes that the backend fuses. Last comes the graph as a whole, for faults such as memory that is reused
-too early. A group that fails is cut ever shorter, to find the node with which it begins to.
+Then so do the nodes that the backend fuses, and pairs of neighbours. Last comes the graph as a whole, for faults such
+as memory that is reused too early. A group that fails is cut ever shorter, to find the node with which it begins to.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 from ..backend import Backend
 from ..backend.tolerance import EXACT, Tolerance
-from ..graph import Array, Graph, Node
+from ..graph import Array, Graph, Node, Tensor
 from ..graph.ops.control import Control, inner_nodes
 from ..runtime.compilation import Compilation
 from ..runtime.support import ask_accuracy
-from .groups import Bench, Group, Unit, benches, fused_units
+from .groups import Bench, Group, Unit, benches, fused_units, neighbours
 from .reference import Trace, Values
 from .verdicts import Judge
 
@@ -85,8 +85,7 @@ class Examination:
         if graph not in self._alone:
             self._alone[graph] = list(benches([Group((unit,), unit[-1].outputs) for unit in units], self._backend))
         for bench in self._alone[graph]:
-            found = bench.run(values)
-            for group in bench.groups:
+            for group, found in bench.run(values):
                 node = group.nodes[-1]
                 for inner in node.op.graphs.values() if isinstance(node.op, Control) else ():
                     for call in trace.calls[inner]:
@@ -101,12 +100,13 @@ class Examination:
                 self._compilation.stages, self._compilation.pipeline.profile(inputs, self._new_results()), strict=True
             )
             timings = [timing for stage, each in steps if stage.backend == self._backend.name for timing in each]
-            self._fused = list(benches(list(map(self._group, fused_units(self._units, timings))), self._backend))
+            fused = list(map(self._group, fused_units(self._units, timings)))
+            pairs = list(neighbours(self._units, fused, self._compilation.results))
+            self._fused = list(benches([*fused, *pairs], self._backend))
         for bench in self._fused:
-            found = bench.run(trace.values)
-            for group in bench.groups:
+            for group, found in bench.run(trace.values):
                 if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_turns):
-                    return self._shortened(group.units, trace) or Fault((group.nodes[-1],), mismatch[1])
+                    return self._shortened(group.units, trace) or Fault((group.nodes[-1],), _together(*mismatch))
         return None
 
     def _shortened(self, units: Sequence[Unit], trace: Trace) -> Fault | None:
@@ -115,13 +115,14 @@ class Examination:
         def mismatch_up_to(last: int) -> str | None:
             group = self._group(units[: last + 1])
             for bench in benches([group], self._backend):
-                if mismatch := self._judge.mismatch(group, bench.run(trace.values), trace.values, trace.most_turns):
-                    return f"in output {mismatch[0].name!r}, {mismatch[1]}"
+                ((_, found),) = bench.run(trace.values)
+                if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_turns):
+                    return _together(*mismatch)
             return None
 
         last = bisect.bisect_left(range(len(units)), True, key=lambda last: mismatch_up_to(last) is not None)
         how = mismatch_up_to(last) if last < len(units) else None
-        return Fault((units[last][-1],), f"once it is delegated too, {how}") if how else None
+        return Fault((units[last][-1],), how) if how else None
 
     def _group(self, units: Sequence[Unit]) -> Group:
         return Group.of(units, self.nodes, self._compilation.results)
@@ -131,3 +132,7 @@ class Examination:
 
     def _new_results(self) -> list[Array]:
         return [self._compilation.pipeline.new_result(position) for position in range(len(self._compilation.results))]
+
+
+def _together(output: Tensor, mismatch: str) -> str:
+    return f"once it is delegated too, in output {output.name!r}, {mismatch}"

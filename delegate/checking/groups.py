@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from ..backend import Backend, Timing
 from ..errors import BackendUnavailableError, UnsupportedError
 from ..graph import Graph, Node, Tensor
-from ..graph.ops.elementwise import Elementwise
 from ..runtime.compilation import Compilation
 from .reference import Values
 
@@ -36,7 +35,7 @@ class Group(NamedTuple):
 
 
 def fused_units(units: Sequence[Unit], timings: Iterable[Timing]) -> list[list[Unit]]:
-    """Those that share a kernel, by the backend's profile. If that names no nodes, each op and its epilogue."""
+    """Those that share a kernel, by the backend's profile."""
     leaders = {unit: unit for unit in units}
 
     def leader(unit: Unit) -> Unit:
@@ -53,10 +52,8 @@ def fused_units(units: Sequence[Unit], timings: Iterable[Timing]) -> list[list[U
                 readers[tensor].append(unit)
     kernels = [[unit for name in timing.nodes for unit in named[name]] for timing in timings if timing.nodes]
     listed = {unit for kernel in kernels for unit in kernel}
-    for unit in (unit for unit in units if unit not in listed):  # a view, or part of an op that a pass has found
-        following = readers[unit[-1].output]
-        if listed or (len(following) == 1 and isinstance(following[0][0].op, Elementwise)):
-            kernels.append([unit, *following[:1]])
+    # One that no kernel names is a view, or part of an op that a pass has found, and so belongs with its reader.
+    kernels += [[unit, *readers[unit[-1].output][:1]] for unit in units if listed and unit not in listed]
     for kernel in kernels:
         for unit in kernel:
             leaders[leader(unit)] = leader(kernel[0])
@@ -66,29 +63,41 @@ def fused_units(units: Sequence[Unit], timings: Iterable[Timing]) -> list[list[U
     return [each for each in members.values() if len(each) > 1]
 
 
+def neighbours(units: Sequence[Unit], fused: Iterable[Group], results: Collection[Tensor]) -> Iterator[Group]:
+    """Each unit with its first reader, so that each result is inside some group, whatever the backend says it fuses."""
+    seen = {*results, *(x for group in fused for node in group.nodes for x in node.outputs if x not in group.outputs)}
+    makers = {tensor: unit for unit in units for tensor in unit[-1].outputs}
+    for unit in units:
+        for tensor in (tensor for node in unit for tensor in node.inputs):
+            if tensor in makers and tensor not in seen:
+                seen.add(tensor)
+                yield Group((makers[tensor], unit), unit[-1].outputs)
+
+
 class Bench:
-    """Groups side by side in one graph, each on inputs of its own."""
+    """Groups side by side in one graph. They may overlap, since each gets tensors of its own."""
 
     def __init__(self, groups: Sequence[Group], backend: Backend) -> None:
         self.groups = groups
         self._inputs: dict[Tensor, Tensor] = {}
-        nodes = []
+        nodes, outputs = [], []
         for group in groups:
-            inner = {tensor for node in group.nodes for tensor in node.outputs}
+            own = {tensor: dataclasses.replace(tensor) for node in group.nodes for tensor in node.outputs}
             for node in group.nodes:
-                inputs = (x if x in inner or x.data is not None else self._input(x) for x in node.inputs)
-                nodes.append(dataclasses.replace(node, inputs=tuple(inputs)))
-        self._outputs = [tensor for group in groups for tensor in group.outputs]
-        graph = Graph.of(_numbered(self._inputs.values()), nodes, _numbered(self._outputs))
+                inputs = tuple(own.get(tensor) or self._input(tensor) for tensor in node.inputs)
+                nodes.append(Node(node.op, inputs, tuple(own[tensor] for tensor in node.outputs), node.name))
+            outputs += [own[tensor] for tensor in group.outputs]
+        graph = Graph.of(_numbered(self._inputs.values()), nodes, _numbered(outputs))
         self.pipeline = Compilation(graph, [backend], {}).pipeline
 
-    def run(self, values: Values) -> Values:
-        results = [self.pipeline.new_result(position) for position in range(len(self._outputs))]
+    def run(self, values: Values) -> list[tuple[Group, Values]]:
+        results = [self.pipeline.new_result(position) for position in range(len(self.pipeline.results))]
         self.pipeline.execute([values[tensor].copy() for tensor in self._inputs], results)
-        return dict(zip(self._outputs, results, strict=True))
+        remaining = iter(results)
+        return [(group, {tensor: next(remaining) for tensor in group.outputs}) for group in self.groups]
 
     def _input(self, tensor: Tensor) -> Tensor:
-        return self._inputs.setdefault(tensor, Tensor(tensor.name, tensor.type))
+        return self._inputs.setdefault(tensor, dataclasses.replace(tensor)) if tensor.data is None else tensor
 
 
 def benches(groups: Sequence[Group], backend: Backend) -> Iterator[Bench]:

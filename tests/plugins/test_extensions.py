@@ -1,15 +1,16 @@
 """Patterns, custom ops and options that a backend brings."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
-from helpers import FLOAT, OnlyAdd, X, add, sandwich_graph
+from helpers import FLOAT, Absent, OnlyAdd, X, add, sandwich_graph
 
 import delegate
-from delegate import BackendWarning, Delegate, Graph, OptionError, Options, ops
+from delegate import BackendWarning, Delegate, Graph, OptionError, Options, UnsupportedError, ops, tools
 from delegate.backend import Support, create_backend
 from delegate.testing import Model, open_interpreter, verify
 from delegate.testing.runner import invoke
@@ -105,18 +106,56 @@ def test_a_pattern_through_tflite(register, host, backends, reader):
     assert bool(ours.report()[0].reasons) == bool(dropped)
 
 
-def custom_model(options):
+def custom_model(options, version=1):
     model = Model()
     x = model.input(X.shape, FLOAT)
-    model.op("Swish", [add(model, x, x)], FLOAT, bytes(flexbuffers.Dumps(options)))
+    model.op("Swish", [add(model, x, x)], FLOAT, bytes(flexbuffers.Dumps(options)), version)
     return model
 
 
 def test_a_custom_op_that_the_host_lacks(host):
-    ours = Delegate(["CpuRef", "SwishUnit"])
+    ours = Delegate(["SwishUnit", "CpuRef"])
     (result,) = run(custom_model({"beta": 0.25}), ours, host)
     np.testing.assert_allclose(result, 2 * X / (1 + np.exp(-X / 2)), rtol=1e-6)
     assert [node.backend for node in ours.report()] == ["CpuRef", "SwishUnit"]
+
+
+def test_a_custom_op_has_versions(host):
+    (result,) = run(custom_model({"slope": 0.25}, version=2), Delegate(["SwishUnit"]), host)
+    np.testing.assert_allclose(result, 2 * X / (1 + np.exp(-X / 2)), rtol=1e-6)
+    ours = Delegate(["SwishUnit"])
+    with pytest.raises(RuntimeError, match="Swish"):
+        run(custom_model({"slope": 0.25}, version=3), ours, host)
+    assert "up to version 2, not 3" in ours.report()[1].reasons["SwishUnit"]
+
+
+def test_a_custom_op_falls_back_to_its_reference_where_the_device_is_absent(register, host):
+    register(type("Absent", (Absent,), {"custom_ops": create_backend("SwishUnit", Options()).custom_ops}))
+    with pytest.raises(RuntimeError, match="Swish"):  # and that verdict is in the cache
+        run(custom_model({"beta": 0.25}), Delegate(["CpuRef"]), host)
+    with pytest.warns(BackendWarning, match="plug it in"):
+        ours = Delegate(["Absent", "CpuRef"])
+    (result,) = run(custom_model({"beta": 0.25}), ours, host)
+    np.testing.assert_allclose(result, 2 * X / (1 + np.exp(-X / 2)), rtol=1e-6)
+
+
+def test_a_custom_op_is_verified_against_its_reference(tmp_path, monkeypatch):
+    model, path, example = custom_model({"beta": 0.25}), tmp_path / "swish.tflite", sys.modules["swish_backend"]
+    run(model, Delegate(["SwishUnit"]), "ai_edge_litert")  # which fills in the shapes
+    path.write_bytes(model.serialize())
+    result = tools.verify(path, "SwishUnit")
+    assert (result.ok, result.reference, result.backends[0].judged_alone) == (True, "CpuRef", 1)
+    monkeypatch.setattr(example.Swish, "reference", lambda self, x: x / (1 + np.exp(-x)))
+    assert tools.verify(path, "SwishUnit").backends[0].first_divergence.node.op == "Swish"
+    monkeypatch.delattr(example.Swish, "reference")
+    with pytest.raises(UnsupportedError, match="Swish cannot be verified"):
+        tools.verify(path, "SwishUnit")
+
+
+def test_a_custom_op_of_the_first_contract_needs_no_version_and_no_reference(register, host):
+    example = sys.modules["swish_backend"]
+    register(type("Old", (example.SwishUnit,), {"name": "Old", "custom_ops": {"Swish": lambda _: example.Swish(0)}}))
+    np.testing.assert_array_equal(run(custom_model({}), Delegate(["Old"]), host)[0], X)
 
 
 @pytest.mark.parametrize(
