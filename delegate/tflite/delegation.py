@@ -23,6 +23,7 @@ from .compiled import CompiledPartition
 from .delegate_node import DelegateNode
 from .fingerprint import Fingerprint
 from .host import HostSubgraph
+from .model_file import custom_version
 from .model_pages import release_model_pages
 from .open_partitions import OpenPartitions
 from .state import install
@@ -54,6 +55,9 @@ class Delegation:
         self._nodes: list[weakref.ref[DelegateNode]] = []
         model = fingerprint and f"TFLite subgraph {subgraph.number} {fingerprint.computation} {fingerprint.details}"
         model = model and model + (subgraph.refusal or "")
+        if model and fingerprint and any(backend.custom_ops for backend in backends):
+            customs = (i for i in subgraph.plan if subgraph.raw_node(i)[1].builtin_code == abi.CUSTOM_OP)
+            model += str([custom_version(subgraph, index, fingerprint.outputs) for index in customs])
         self.cache = PartitionCache.if_possible(model, backends) if model else None
         entry = self.cache and self.cache.get(CLAIM)
         self._cached_claim = ClaimRecord.from_bytes(entry) if entry else None

@@ -21,6 +21,7 @@ from ..sizes import is_open
 from .blockwise import blockwise_weights
 from .bounded import MOST_ELEMENTS, carry_lengths
 from .host import ABSENT
+from .model_file import custom_version
 from .option_extents import OPTION_EXTENTS
 from .scales import require_moderate_scales
 from .subgraph import BlockwiseWeights, HostNode, OpenExtents, Subgraph
@@ -61,18 +62,27 @@ def imports_as(op: str, newest_version: int, translation: Op) -> None:
     imports(op, newest_version)(lambda node: node.apply(translation, *node.inputs()))
 
 
-def _backends_row(host: HostNode, backends: Sequence[Backend]) -> Row | None:
+def _require_version(op: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise UnsupportedError(f"{op} is supported up to version {newest}, not {version}")
+
+
+def _backends_row(subgraph: Subgraph, host: HostNode, backends: Sequence[Backend]) -> Row | None:
     """The translation of a custom op, from the first backend that brings one."""
     bringers: list[Backend | type[Backend]] = [*backends, *absent_with_custom_ops(backends)] if host.custom else []
     backend = next((backend for backend in bringers if host.op in backend.custom_ops), None)
     if backend is None:
         return None
     entry = backend.custom_ops[host.op]
-    custom = entry if isinstance(entry, CustomOp) else CustomOp(lambda options, _version: entry(options))
+    if isinstance(entry, CustomOp):
+        custom, version = entry, custom_version(subgraph, host.index, subgraph.outputs)
+    else:
+        custom, version = CustomOp(lambda options, _version: entry(options)), host.version
+    _require_version(host.op, version, custom.newest_version)
 
     def translate(node: Source) -> Sequence[Tensor]:
         try:
-            return node.apply(custom.read(host.custom_options, host.version), *node.inputs())
+            return node.apply(custom.read(host.custom_options, version), *node.inputs())
         except DelegateError:
             raise
         except Exception as error:
@@ -161,11 +171,10 @@ class Importer:
         return source
 
     def _translate(self, node: HostNode) -> Source:
-        row = ROWS.get((node.op, node.custom)) or _backends_row(node, self._backends)
+        row = ROWS.get((node.op, node.custom)) or _backends_row(self.subgraph, node, self._backends)
         if row is None:
             raise UnsupportedError(f"{node.op} is not supported")
-        if node.version > row.newest_version:
-            raise UnsupportedError(f"{node.op} is supported up to version {row.newest_version}, not {node.version}")
+        _require_version(node.op, node.version, row.newest_version)
         outputs = [index for index in node.outputs if index != ABSENT or node.op != "WHILE"]  # it drops unused ones
         if not (outputs or node.op in _MAY_LACK_OUTPUTS) or any(self.subgraph.raw(i).is_variable for i in outputs):
             raise GraphError(f"{node.op} must have outputs, and no variable tensor among them")

@@ -1,4 +1,5 @@
-"""Reads from the model's flatbuffer what the host does not tell: a subgraph's inputs and outputs in order.
+"""Reads from the model's flatbuffer what the host does not tell: a subgraph's inputs and outputs in order, and the
+version of a custom op.
 
 The host does not hand out the flatbuffer either, but the names of composites and tensors point into it.
 `native/model_file.c` does the same in C. The host has checked the model, so its offsets are trusted.
@@ -21,6 +22,7 @@ _FURTHEST_ROOT = 4096  # builders write the root last, which puts it right behin
 # The numbers of fields in their tables, and of a member of a union, from the schema.
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _OPERATORS, _OPTIONS_TYPE, _OPTIONS, _NAME = 2, 1, 2, 3, 11, 12, 0
 _TENSORS, _TENSOR_NAME, _COMPOSITE_OPTIONS = 0, 3, 21
+_CODES, _CODE_INDEX, _VERSION, _CUSTOM_OPTIONS = 1, 0, 2, 5
 
 
 class Outline(NamedTuple):
@@ -33,11 +35,11 @@ class Outline(NamedTuple):
 
 class ModelFile:
     def __init__(self, start: int) -> None:
-        self._subgraphs = _follow(_field(_follow(start), _SUBGRAPHS))
+        self._subgraphs, self._codes = (_follow(_field(_follow(start), field)) for field in (_SUBGRAPHS, _CODES))
 
     @classmethod
     def around(cls, name: int, number: int) -> ModelFile:
-        """From the address of the name of a composite or a tensor that is most likely in subgraph `number`."""
+        """From the address of the name of a composite or a tensor, or of custom options, most likely in `number`."""
         # Weights can hold another model, so each start is checked.
         return next(model for start in _starts_before(name) if (model := cls(start))._has_name(name, number))
 
@@ -59,16 +61,38 @@ class ModelFile:
         inputs, outputs, nodes = (self._vector(number, field) for field in (_INPUTS, _OUTPUTS, _OPERATORS))
         return Outline(abi.read_ints(inputs), abi.read_ints(outputs), _length(nodes))
 
+    def version(self, number: int, index: int) -> int | None:
+        """Of a node's op. None for a node that the host has added."""
+        nodes = self._vector(number, _OPERATORS)
+        if index >= _length(nodes):
+            return None
+        code_index = _field(_element(nodes, index), _CODE_INDEX)
+        version = _field(_element(self._codes, code_index and _word(code_index)), _VERSION)
+        return _word(version) if version else 1
+
     def _vector(self, number: int, field: int) -> int:
         return _follow(_field(_element(self._subgraphs, number), field))
 
     def _has_name(self, name: int, first: int) -> bool:
         for step in range(len(self)):
-            for field, name_of in (_OPERATORS, _composite_name), (_TENSORS, _tensor_name):
+            for field, name_of in (
+                (_OPERATORS, _composite_name),
+                (_TENSORS, _tensor_name),
+                (_OPERATORS, _custom_options),
+            ):
                 tables = self._vector((first + step) % len(self), field)
                 if any(name_of(_element(tables, index)) == name for index in range(_length(tables))):
                     return True
         return False
+
+
+def custom_version(subgraph: HostSubgraph, index: int, outputs: Container[int]) -> int:
+    """The host says 1 for each custom op that it has no kernel for, whatever the model says."""
+    node, registration = subgraph.raw_node(index)
+    model = ModelFile.of(subgraph, outputs)
+    if model is None and node.custom_initial_data_size:
+        model = ModelFile.around(node.custom_initial_data, subgraph.number)
+    return int((model and model.version(subgraph.number, index)) or registration.version)
 
 
 def _inner_tensors(subgraph: HostSubgraph, outputs: Container[int]) -> Iterator[int]:
@@ -96,6 +120,11 @@ def _starts_before(name: int) -> Iterator[int]:
 def _tensor_name(tensor: int) -> int:
     string = _follow(_field(tensor, _TENSOR_NAME))
     return string and string + 4
+
+
+def _custom_options(operator: int) -> int:
+    vector = _follow(_field(operator, _CUSTOM_OPTIONS))
+    return vector and vector + 4
 
 
 def _composite_name(operator: int) -> int:

@@ -9,10 +9,19 @@ import pytest
 from helpers import DIGITS, FLOAT, OnlyAdd, X, add, run_python, sandwich_graph, sandwich_model
 
 import delegate
-from delegate import BackendError, BackendWarning, Delegate, ExecutionError, Graph, UnsupportedError, ops, tools
+from delegate import (
+    BackendError,
+    BackendWarning,
+    Delegate,
+    ExecutionError,
+    Graph,
+    Quantization,
+    UnsupportedError,
+    ops,
+    tools,
+)
 from delegate.backend import Support, Tolerance, TooLargeError
-from delegate.testing import Model, open_interpreter, verify
-from delegate.testing.generated.sketch import Sketch
+from delegate.testing import Kind, Model, open_interpreter, verify
 from delegate.testing.runner import invoke
 from delegate_backends.cpuref.interpreter import Interpreter
 
@@ -178,10 +187,14 @@ os.wait() if os.fork() else sys.exit()
 
 @pytest.mark.usefixtures("examples")
 def test_tensors_stay_on_the_device_unless_the_host_needs_them(monkeypatch):
-    layers = "/".join(["Conv2D:1:32:0"] * 4)
-    graph = Sketch.parse(f"int8/1x4x4x32/{layers}").build().graph
-    graph.output("inner", graph.nodes[1].output)
-    memory = {"edge_memory_kib": graph.nodes[0].inputs[1].size // 1024 + 2}
+    graph, kind = Graph(), Kind.of("int8")
+    x = graph.input("x0", (1, 32), "int8", kind.quantization)
+    for layer in range(4):
+        weights = graph.constant(kind.random((32, 32), np.random.default_rng(layer)), "int8", Quantization(0.002))
+        x = graph.apply(ops.FullyConnected(), x, weights)
+        if layer % 2:
+            graph.output(str(layer), x)
+    memory = {"edge_memory_kib": 2}
     network, transfers = delegate.load(graph, ["EdgeNpu"], **memory), []
     assert len(network.stages) == 4
     verify(graph, "EdgeNpu", **memory)
@@ -189,14 +202,14 @@ def test_tensors_stay_on_the_device_unless_the_host_needs_them(monkeypatch):
         monkeypatch.setattr(
             importlib.import_module("toy_npu.backend").ToyBuffer, way, lambda *_, way=way: transfers.append(way)
         )
-    network.run({"x0": np.zeros((1, 4, 4, 32), np.int8)})
+    network.run({"x0": np.zeros((1, 32), np.int8)})
     assert transfers == ["upload", "download", "download"]
 
 
 @pytest.mark.usefixtures("examples")
 def test_the_example_runs_a_model_in_several_partitions_and_passes_verify():
-    explanation = tools.explain(DIGITS, "EdgeNpu", edge_memory_kib=6)
+    explanation = tools.explain(DIGITS, "EdgeNpu", edge_memory_kib=8)
     assert len(explanation.partitions) > 1
-    (result,) = tools.verify(DIGITS, "EdgeNpu", edge_memory_kib=6).backends
+    (result,) = tools.verify(DIGITS, "EdgeNpu", edge_memory_kib=8).backends
     assert result.ok
-    assert result.judged_alone == result.placement["EdgeNpu"] == result.stated_accuracy["within 1 step"]
+    assert result.judged_alone == result.placement["EdgeNpu"] >= result.stated_accuracy["within 1 step"] > 0

@@ -121,6 +121,9 @@ def test_a_custom_op_that_the_host_lacks(host):
 
 
 def test_a_custom_op_has_versions(host):
+    alone = Model()
+    alone.op("Swish", [alone.input(X.shape, FLOAT)], FLOAT, bytes(flexbuffers.Dumps({"slope": 0.0})), version=2)
+    np.testing.assert_array_equal(run(alone, Delegate(["SwishUnit"]), host)[0], X / 2)
     (result,) = run(custom_model({"slope": 0.25}, version=2), Delegate(["SwishUnit"]), host)
     np.testing.assert_allclose(result, 2 * X / (1 + np.exp(-X / 2)), rtol=1e-6)
     ours = Delegate(["SwishUnit"])

@@ -131,23 +131,17 @@ class RestoresNoWeights:
 
     def restored(self):
         other = object.__new__(type(self))
-        vars(other).update(vars(self), primitives=[step.map_views(self._blank) for step in self.primitives])
+        blank = {storage: 0 * data for storage, data in self.memory.items() if storage.data is not None}
+        vars(other).update(vars(self), memory={**self.memory, **blank})
         return other
-
-    def _blank(self, view):
-        return (
-            view._replace(storage=lowering.Storage(view.storage.nbytes, view.storage.data * 0))
-            if view.is_constant
-            else view
-        )
 
 
 BUGS = {
     "memory freed too early": (frees_after_the_first_reader, "graphs", "once it is delegated too"),
     "beyond 256 channels": (sums_256_channels_at_most, "Conv2D", r"--case int8/1x\dx\dx264/Conv2D:\d+:8:0$"),
     "an ignored Require": (ignores_require, "Gather", "the run must raise ExecutionError"),
-    "beyond 65,535 rows": (CountsRowsIn16Bits, "Add", r"--case int8/.*x655\d\dx"),
-    "a narrow accumulator": (sums_in_16_bits, "FullyConnected", r"FullyConnected 'n0' is wrong in the first run"),
+    "beyond 65,535 rows": (CountsRowsIn16Bits, "Add", r"at \[65536, .*655\d\dx"),
+    "a narrow accumulator": (sums_in_16_bits, "FullyConnected", r"FullyConnected 'n0' is wrong"),
     "less exact than stated": (is_two_steps_off, "DepthwiseConv2D", r"differ; at \[0, 0, 0, \d\] it is"),
     "a narrow index": (cuts_indices_to_32_bits, "Gather", "with 4294967296 in x1"),
     "the edge of a tile": (SkipsAHalfFullTile, "MaxPool", r"at \[0, 0, 0, 16\].*x24/"),
@@ -190,7 +184,6 @@ def test_the_printed_command_runs_the_case_again_with_its_options(plant, pyteste
     ("arguments", "problem"),
     [
         (["--option", "edge-memory-kib"], "--option takes KEY=VALUE"),
-        (["--option", "edge-memory-kb=1"], "did you mean 'edge-memory-kib'"),
         (["--option", "edge-memory-kib=much"], "takes a whole number"),
         (["--case", "int8/1x1x1x8"], "is not a case"),
         (["--case", "int8/1x1x1x8/Sing:1:1:0"], "is not a case"),

@@ -6,6 +6,8 @@ import random
 from collections.abc import Iterable, Iterator, Sequence
 
 from ...backend import Backend
+from ...errors import GraphError
+from ...runtime.support import ask
 from .recipes import CHAINED
 from .sketch import WIDTH, Layer, Sketch
 
@@ -14,9 +16,11 @@ EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96,
 PAST_A_BYTE = (257, 260, 264, 272, 288, 320, 384, 512, 513)
 PAST_TWO_BYTES = (65_537, 65_540, 65_544, 65_552, 65_568, 65_600, 65_664)
 _LIKELY_CHANNELS = (16, 64, 8, 32, 3, 128, 1, 4)
-_FIRST_TRIES, _LAYER_TRIES, _MOST_LAYERS = 48, 30, 8
-_LEADING_EDGES = {0: (1, 1, 2, 3), 1: EDGES[:9], 2: EDGES[:19]}
+_FIRST_TRIES, _LAYER_TRIES, _MOST_LAYERS = 48, 40, 8
+_LEADING_EDGES = {2: EDGES[:14], 1: EDGES[:8], 0: (1, 1, 1, 2, 3)}
 _CHANNELS = 3
+_JOINS = ("Add", "Sub", "Maximum", "Minimum", "Concatenate")
+_PRODUCTS = ("Conv2D", "DepthwiseConv2D", "FullyConnected")
 
 
 class Planner:
@@ -24,13 +28,13 @@ class Planner:
         self._backend, self._dtype, self._random = backend, dtype, random.Random(seed)
 
     def single_nodes(self, op: str, rounds: int) -> Iterator[Sketch]:
-        """In each round, cases around the edges of tiles, and one past 256 and past 65,535 for each size."""
+        """In each round, cases at each edge of a tile, and one past 256 and past 65,535 for each size."""
         if (base := self._first(op)) is None:
             return
         axes = range(WIDTH + base.build().uses_width)
         yield base
         for _ in range(rounds):
-            yield from (self._at_edges(base, axes) for _ in range(4))
+            yield from self._at_edges(base, axes)
             yield from filter(None, (self._varied(base, axis, PAST_A_BYTE) for axis in axes))
             least = base
             for axis in axes:  # to leave room
@@ -38,14 +42,21 @@ class Planner:
             yield from filter(None, (self._varied(least, axis, PAST_TWO_BYTES) for axis in axes))
 
     def graphs(self, count: int) -> Iterator[Sketch]:
-        """Of several nodes, in which results are read more than once. Every third leaves a node to CpuRef."""
+        """Of several nodes, in which results are read more than once. Every second is like a residual block.
+
+        Every third leaves a node to CpuRef.
+        """
         bases = list(filter(None, map(self._first, sorted(CHAINED))))
+        joins = [base for base in bases if base.layers[0].op in _JOINS]
+        bases += [base for base in bases if base.layers[0].op in _PRODUCTS] * 3  # most others vanish in fusion
         for number in range(count if bases else 0):
             sketch = self._random.choice(bases)
             sketch = self._varied(sketch, _CHANNELS, EDGES[:19]) or sketch
-            for _ in range(self._random.randrange(3, _MOST_LAYERS)):
-                longer = (self._extended(sketch, bases) for _ in range(_LAYER_TRIES))
-                sketch = self._first_that_suits(longer) or sketch
+            is_block = number % 2 == 0
+            for remaining in reversed(range(self._random.randrange(3, _MOST_LAYERS))):
+                choices = joins if joins and (not remaining or self._random.random() < 0.2) else bases
+                longer = (self._extended(sketch, choices, is_block) for _ in range(_LAYER_TRIES))
+                sketch = next((each for each in longer if self._takes_last(each, is_block)), sketch)
             if number % 3 == 2 and len(sketch.layers) > 2:
                 middle = len(sketch.layers) // 2
                 sketch = sketch.with_layer(middle, sketch.layers[middle]._replace(on_host=True))
@@ -56,10 +67,14 @@ class Planner:
         tries = (Sketch(self._dtype, (1, 4, 4, size), (Layer(op, seed, size),)) for seed, size in enumerate(sizes))
         return self._first_that_suits(tries)
 
-    def _at_edges(self, sketch: Sketch, axes: Sequence[int]) -> Sketch:
-        for axis in reversed(axes):
-            sketch = self._varied(sketch, axis, _LEADING_EDGES.get(axis, EDGES)) or sketch
-        return sketch
+    def _at_edges(self, base: Sketch, axes: Sequence[int]) -> Iterator[Sketch]:
+        """Each of EDGES serves once as the channels and once as the op's own size, if the backend takes it."""
+        for channels, width in zip(EDGES, self._random.sample(EDGES, len(EDGES)), strict=True):
+            sketch = self._varied(base, _CHANNELS, [channels]) or base
+            sketch = (WIDTH in axes and self._varied(sketch, WIDTH, [width])) or sketch
+            for axis, sizes in _LEADING_EDGES.items() if sketch is not base else ():
+                sketch = self._varied(sketch, axis, sizes) or sketch
+            yield sketch
 
     def _varied(self, sketch: Sketch, axis: int, sizes: Sequence[int]) -> Sketch | None:
         """With one of these sizes, and other attributes if the backend takes them."""
@@ -70,12 +85,18 @@ class Planner:
             for seed in (self._seed(), self._seed(), layer.seed)
         )
 
-    def _extended(self, sketch: Sketch, bases: Sequence[Sketch]) -> Sketch:
-        joins = [base for base in bases if base.layers[0].op in ("Add", "Sub", "Maximum", "Concatenate")]
-        like = self._random.choice(joins if joins and self._random.random() < 0.25 else bases).layers[0]
-        width = self._random.choice((sketch.shape[_CHANNELS], sketch.shape[_CHANNELS], like.width))
-        layer = Layer(like.op, self._seed(), width, self._random.choice((0, 0, 0, 1, 2, 3)))
-        return sketch._replace(layers=(*sketch.layers, layer))
+    def _extended(self, sketch: Sketch, bases: Sequence[Sketch], is_block: bool) -> Sketch:
+        like, channels = self._random.choice(bases).layers[0], sketch.shape[_CHANNELS]
+        width, back = self._random.choice((channels, channels, like.width)), self._random.choice((0, 0, 0, 1, 2, 3))
+        return sketch._replace(layers=(*sketch.layers, Layer(like.op, self._seed(), width, 0 if is_block else back)))
+
+    def _takes_last(self, sketch: Sketch, must_keep_shape: bool) -> bool:
+        try:
+            site = sketch.build()
+        except GraphError:
+            return False
+        is_fit = not must_keep_shape or site.tensors[-1].shape == site.tensors[-2].shape
+        return is_fit and bool(ask(self._backend, site.graph.nodes[-1]))
 
     def _seed(self) -> int:
         return self._random.randrange(1000)

@@ -68,8 +68,10 @@ class Site:
         return x
 
     def partner(self, x: Tensor, alike: bool = False) -> Tensor:
-        """A second operand: where there is one, the oldest tensor of this shape, which so has to live long."""
-        older = [y for y in self.tensors if y is not x and (y.shape, y.dtype) == (x.shape, x.dtype)]
+        """A second operand: where there is one, the oldest result of this shape, which so has to live long."""
+        older = [
+            y for y in (*self.tensors[1:], self.tensors[0]) if y is not x and (y.shape, y.dtype) == (x.shape, x.dtype)
+        ]
         if older := [y for y in older if not alike or y.quantization == x.quantization]:
             return older[0]
         kind = like(x) if alike else self.kind(x.dtype.name)

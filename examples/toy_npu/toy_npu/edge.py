@@ -39,7 +39,8 @@ class EdgeNpu(Backend):
                 return Support.no("it only takes quantised int8")
             if not tensor.rank or tensor.shape[-1] % LANES:
                 return Support.no(f"channels must be a multiple of {LANES}")
-        if sum(tensor.type.nbytes for tensor in (*node.inputs, node.output)) > self.options.edge_memory_kib * 1024:
+        scales = 16 * node.output.shape[-1]
+        if scales + sum(x.type.nbytes for x in (*node.inputs, node.output)) > self.options.edge_memory_kib * 1024:
             return Support.no("its tensors do not fit; see edge-memory-kib")
         return lowering.support(node)
 
