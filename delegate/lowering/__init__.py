@@ -25,7 +25,7 @@ from .expr import (
 )
 from .fusion import fuse
 from .lower import lower, support
-from .optional import Attention, BlockwiseMatMul, Compaction
+from .optional import Attention, BlockwiseMatMul, CombiningScatter, Compaction, FirstEquals
 from .primitives import (
     Contraction,
     Conv,
@@ -42,6 +42,7 @@ from .primitives import (
     TopK,
     identity,
 )
+from .regions import Branch, Loop
 from .suppression import Suppression
 from .view import Storage, View, coalesce, dense_strides
 
@@ -49,16 +50,20 @@ __all__ = [
     "Accumulator",
     "Attention",
     "BlockwiseMatMul",
+    "Branch",
     "Builder",
     "Call",
+    "CombiningScatter",
     "Compaction",
     "Constant",
     "Contraction",
     "Conv",
     "DepthwiseConv",
     "Expr",
+    "FirstEquals",
     "Function",
     "Load",
+    "Loop",
     "Map",
     "MatMul",
     "Pool",

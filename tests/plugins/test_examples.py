@@ -47,8 +47,9 @@ def test_the_examples_import_public_names_only(file):
             assert {alias.name for alias in statement.names} <= {*public, "lowering"}
 
 
-def test_the_tutorial_quotes_the_examples():
-    page = (DOCS / "writing-a-backend.md").read_text()
+@pytest.mark.parametrize("name", ["writing-a-backend.md", "devices.md"])
+def test_the_tutorial_quotes_the_examples(name):
+    page = (DOCS / name).read_text()
     quotes = re.findall(r"<!-- (\S+) -->\n```\w+\n(.*?)```", page, re.DOTALL)
     assert len(quotes) == len(re.findall("```(python|toml)", page)) > 0
     for path, code in quotes:
