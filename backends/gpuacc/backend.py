@@ -11,7 +11,8 @@ from delegate.backend import Backend, Blob, Options, Support, Workload
 from delegate.backend.sources import source_hash
 from delegate.errors import OptionError
 
-from .device import describe_devices, driver_calls, open_device
+from .device import driver_calls
+from .discovery import describe_devices, open_device
 from .executable import Executable, allocate
 from .tuning_file import TuningFile
 from .workload import GpuWorkload

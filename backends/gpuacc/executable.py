@@ -1,9 +1,8 @@
-"""A compiled graph as plain data, and the OpenCL objects that are made from it."""
+"""A compiled graph as plain data, and the buffers that are made from it."""
 
 from __future__ import annotations
 
 import json
-import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -13,7 +12,6 @@ from delegate.backend import Blob
 
 from .device import Device
 
-_INT = struct.Struct("<i")
 Role = Literal["constants", "temporaries", "inputs", "outputs"]
 
 
@@ -27,6 +25,7 @@ class Block(NamedTuple):
 class Location(NamedTuple):
     block: int
     offset: int
+    nbytes: int
 
 
 class BoundLaunch(NamedTuple):
@@ -35,6 +34,7 @@ class BoundLaunch(NamedTuple):
     """Numbers, and for a buffer a list of its block's position."""
     items: int
     group_size: int
+    work: int
 
 
 class Executable(NamedTuple):
@@ -67,23 +67,14 @@ class Executable(NamedTuple):
         )
 
 
-class Command(NamedTuple):
-    """The arguments of `enqueue_nd_range_kernel`. Each command has a kernel object of its own, bound once."""
-
-    kernel: cl.Kernel
-    items: tuple[int]
-    group_size: tuple[int]
-
-
 def allocate(blocks: Sequence[Block], constants: Sequence[Blob], device: Device) -> list[cl.Buffer]:
     """A buffer for each block. `constants` has the contents of the first ones."""
     flags, queue = cl.mem_flags, device.new_queue(profiling=False)
-    shared = flags.ALLOC_HOST_PTR if device.shares_host_memory else 0
     by_role = {
         "constants": flags.READ_ONLY,
         "temporaries": flags.READ_WRITE,
-        "inputs": flags.READ_ONLY | shared,
-        "outputs": flags.READ_WRITE | shared,
+        "inputs": flags.READ_ONLY,
+        "outputs": flags.READ_WRITE,
     }
 
     def create(block: Block) -> cl.Buffer:
@@ -96,17 +87,3 @@ def allocate(blocks: Sequence[Block], constants: Sequence[Blob], device: Device)
             queue.finish()  # before a workload of another thread can find it
             device.constants.setdefault(blob, buffer)
     return [*(device.constants[blob] for blob in constants), *map(create, blocks[len(constants) :])]
-
-
-def commands_of(
-    source: str, launches: Sequence[BoundLaunch], buffers: Sequence[cl.Buffer], device: Device
-) -> list[Command]:
-    if not launches:
-        return []
-    program, commands = device.compiler.build(source), []
-    for launch in launches:
-        kernel = cl.Kernel(program, launch.kernel)
-        for index, argument in enumerate(launch.arguments):
-            kernel.set_arg(index, _INT.pack(argument) if isinstance(argument, int) else buffers[argument[0]])
-        commands.append(Command(kernel, (launch.items,), (launch.group_size,)))
-    return commands

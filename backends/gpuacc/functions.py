@@ -12,20 +12,17 @@ import numpy as np
 
 from delegate.graph import DType
 from delegate.lowering import Call, Constant, Expr, expand, transform
-from delegate.lowering.expr import maximum, select
+from delegate.lowering.expr import maximum
 
 from .target import Target
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _WRAPPING = {"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "negate": "-{}", "shift_left": "{} << {}"}
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
-_ON_ANY_NUMBER = {
-    "divide": "{} / {}",
-    "minimum": "{0} < {1} ? {0} : {1}",
-    "maximum": "{0} > {1} ? {0} : {1}",
-}
 _ON_INTEGERS = {
-    **_ON_ANY_NUMBER,
+    "divide": "{} / {}",
+    "minimum": "min({}, {})",
+    "maximum": "max({}, {})",
     "remainder": "{} % {}",
     "abs": "{}",  # of unsigned types; `simplify` has rewritten the others
     "and": "{} & {}",
@@ -37,7 +34,9 @@ _ON_INTEGERS = {
 }
 _ON_FLOATS = {
     **_WRAPPING,
-    **_ON_ANY_NUMBER,
+    "divide": "{} / {}",
+    "minimum": "{0} < {1} ? {0} : {1}",
+    "maximum": "{0} > {1} ? {0} : {1}",
     **{name: name + "({})" for name in ("floor", "ceil", "sqrt", "exp", "log", "tanh", "erf", "sin", "cos")},
     "remainder": "fmod({}, {})",
     "abs": "fabs({})",
@@ -84,7 +83,8 @@ def simplify(root: Expr) -> Expr:
             case Call(function="rescale"):
                 return _rescale(*expr.args)
             case Call(function="abs", args=(x,)) if x.dtype.kind == "i":
-                return select(x < 0, -x, x)
+                sign = x >> 8 * x.dtype.itemsize - 1  # Mesa makes an abs of a select, and gets that wrong in 64 bits
+                return (x ^ sign) - sign
             case Call(function="cast", args=(x,)) if expr.dtype.kind == "b":
                 return Call("not_equal", bool, x, Constant(0, x.dtype))
             case Call(function="not", args=(x,)) if x.dtype.kind == "b":
@@ -114,6 +114,8 @@ def spell(call: Call, args: Sequence[str], lanes: int, target: Target) -> str:
     if function in _COMPARISONS:
         truth = _COMPARISONS[function].join(f" {arg} " for arg in args).strip()
         return truth if lanes == 1 else convert(f"-({truth})", dtype, lanes)  # a true lane is -1
+    if function == "select" and dtype.kind != "f" and lanes == 1:
+        return choose(args[0], args[1], args[2], dtype)
     if function == "select":
         mask = args[0] if lanes == 1 else "-" + convert(args[0], np.dtype(f"i{dtype.itemsize}"), lanes)
         return f"{mask} ? {args[1]} : {args[2]}"
@@ -125,6 +127,13 @@ def spell(call: Call, args: Sequence[str], lanes: int, target: Target) -> str:
         return _WRAPPING[function].format(*(f"({'ulong' if dtype.itemsize == 8 else 'uint'}){arg}" for arg in args))
     unsigned = type_name(np.dtype(f"u{dtype.itemsize}"), lanes)
     return f"as_{type_name(dtype, lanes)}({_WRAPPING[function].format(*(f'as_{unsigned}({arg})' for arg in args))})"
+
+
+def choose(condition: str, if_true: str, if_false: str, dtype: DType) -> str:
+    """By a scalar condition of 0 or 1. Integers are masked, since Mesa's compiler crashes on a choice between bytes."""
+    if dtype.kind == "f":
+        return f"({condition} ? {if_true} : {if_false})"
+    return f"({if_false} ^ (({if_true} ^ {if_false}) & ({type_name(dtype)})-(int){condition}))"
 
 
 def _spell_float(call: Call, args: Sequence[str], lanes: int, target: Target) -> str:

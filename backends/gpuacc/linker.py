@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
+from .commands import Command, commands_of
 from .device import Device
-from .executable import BoundLaunch, Command, commands_of
+from .executable import BoundLaunch
 from .memory import Memory
 from .source import STATUS, Launch, kernel_name, program_text
 
@@ -26,21 +27,22 @@ def link(launches: Sequence[Launch], device: Device, memory: Memory) -> Linked:
     bound, first_code = [], 1
     for launch in launches:
         arguments = _arguments(launch, memory, first_code)
-        bound.append(BoundLaunch(kernel_name(texts[launch.text]), arguments, launch.items, launch.group_size))
+        name = kernel_name(texts[launch.text])
+        bound.append(BoundLaunch(name, arguments, launch.items, launch.group_size, launch.work))
         first_code += len(launch.messages)
     source = program_text(list(texts), device.target)
     commands = commands_of(source, bound, memory.buffers, device)
-    return Linked(source, bound, [x if _fits(x.kernel, x.group_size[0], device) else None for x in commands])
+    return Linked(source, bound, [x if _fits(x.kernel, x.group_size, device) else None for x in commands])
 
 
 def _arguments(launch: Launch, memory: Memory, first_code: int) -> list[int | Sequence[int]]:
     arguments: list[int | Sequence[int]] = []
     for pointer in launch.pointers:
-        block, offset = memory.locations[pointer.view.storage]
+        block, offset, _ = memory.locations[pointer.view.storage]
         arguments += [[block], offset // pointer.element_bytes + pointer.view.offset]
     arguments += launch.numbers
     if launch.messages:
-        block, offset = memory.locations[STATUS]
+        block, offset, _ = memory.locations[STATUS]
         arguments += [[block], offset // STATUS.nbytes, first_code]
     return arguments
 

@@ -54,7 +54,7 @@ class Memory:
         self._check_room([plan for _, plan in plans])
         self.blocks = [Block(role, plan.nbytes) for role, plan in plans]
         self.locations = {
-            storage: Location(block, offset)
+            storage: Location(block, offset, self._size(storage))
             for block, (_, plan) in enumerate(plans)
             for storage, offset in plan.offsets.items()
         }

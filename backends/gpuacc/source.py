@@ -22,8 +22,6 @@ from .target import Target, ceil_divide
 STATUS = Storage(4)
 """An int that stays 0 until a requirement fails."""
 
-PARAMETER_LIMIT = 1024  # bytes; every device takes this much
-
 
 @dataclass(frozen=True)
 class Pointer:
@@ -43,6 +41,8 @@ class Launch:
     messages: tuple[str, ...]
     items: int
     group_size: int
+    work: int = 0
+    """A rough count of operations."""
 
     @property
     def parameter_bytes(self) -> int:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+PARAMETER_LIMIT = 1024  # bytes; every device of the full profile takes this much
+UNLIMITED = 1 << 60
+
 
 @dataclass(frozen=True)
 class Target:
@@ -30,6 +33,14 @@ class Target:
 
     heavy_work: int
     """From this many operations on, a primitive earns a kernel of its own, with its extents as constants."""
+
+    step_limit: int
+    """The most steps of a sum, a scan or a search that a work-item may take."""
+
+    launch_limit: int
+    """The most operations that the device may be given at once."""
+
+    has_command_buffers: bool
 
     @property
     def busy_items(self) -> int:

@@ -1,9 +1,9 @@
-"""Moves inputs and outputs. All the tensors of a block travel in one command."""
+"""Moves inputs and outputs."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,95 +11,95 @@ import pyopencl as cl
 
 from delegate.backend import Buffer
 
+from .calls import Call, TensorAddress
 from .device import Device
 
 if TYPE_CHECKING:
     from delegate.graph import Array
 
-
-class Port(ABC):
-    """The host's side of a block. Between runs, the host may use the bytes in `host`."""
-
-    host: Array
-
-    def __init__(self, buffer: cl.Buffer, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
-        self.buffer, self._is_input = buffer, is_input
-
-    @abstractmethod
-    def hand_over(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
-        """Before the kernels."""
-
-    @abstractmethod
-    def take_back(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
-        """After the kernels. `host` is valid once the queue has finished."""
+_WIDEST_GAP = 4096  # bytes; between two tensors, they cost less to move than another command does
 
 
-class MappedPort(Port):
-    """For a device that shares the host's memory: the block itself is mapped while no kernel runs."""
+@dataclass(frozen=True)
+class Span(Buffer):
+    """One tensor in a block."""
 
-    def __init__(self, buffer: cl.Buffer, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
-        super().__init__(buffer, is_input, device, queue)
-        self._mapping: Any = None
-        self.take_back(queue)
-
-    def hand_over(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
-        mapping, self._mapping = self._mapping, None
-        return [mapping.release(queue)] if mapping else []  # a run that was interrupted left it unmapped
-
-    def take_back(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
-        if self._mapping:
-            return []
-        self.host, event = _map(queue, self.buffer, cl.map_flags.WRITE if self._is_input else cl.map_flags.READ)
-        self._mapping = self.host.base
-        return [event]
-
-
-class StagedPort(Port):
-    """For a device with memory of its own: copies go through pinned host memory, which it can reach directly."""
-
-    def __init__(self, buffer: cl.Buffer, is_input: bool, device: Device, queue: cl.CommandQueue) -> None:
-        super().__init__(buffer, is_input, device, queue)
-        pinned = cl.Buffer(device.context, cl.mem_flags.ALLOC_HOST_PTR, buffer.size)
-        self.host, _ = _map(queue, pinned, cl.map_flags.READ | cl.map_flags.WRITE)
-        self._copy: Sequence[cl.Event] = []  # PyOpenCL waits for a copy when its event is dropped
-
-    def hand_over(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
-        if not self._is_input:
-            return []
-        self._copy = [cl.enqueue_copy(queue, self.buffer, self.host, is_blocking=False)]
-        return self._copy
-
-    def take_back(self, queue: cl.CommandQueue) -> Sequence[cl.Event]:
-        if self._is_input:
-            return []
-        self._copy = [cl.enqueue_copy(queue, self.host, self.buffer, is_blocking=False)]
-        return self._copy
-
-
-class PortBuffer(Buffer):
-    """One tensor in a port."""
-
-    def __init__(self, port: Port, offset: int) -> None:
-        self._port, self._offset = port, offset
-        self._destination: Array | None = None
+    block: cl.Buffer
+    offset: int
+    nbytes: int
+    queue: cl.CommandQueue
 
     def upload(self, source: Array) -> None:
-        self.like(source)[...] = source
+        if self.nbytes:
+            cl.enqueue_copy(self.queue, self.block, _bytes(source), dst_offset=self.offset)
 
     def download(self, destination: Array) -> None:
-        self._destination = destination
+        if self.nbytes:
+            cl.enqueue_copy(self.queue, _bytes(destination), self.block, src_offset=self.offset)
 
-    def deliver(self) -> None:
-        """Complete a download, once the queue has finished."""
-        destination, self._destination = self._destination, None
-        if destination is not None:
-            destination[...] = self.like(destination)
-
-    def like(self, array: Array) -> Array:
-        """The tensor in the host's memory, with the shape and the type of `array`."""
-        return np.ndarray(array.shape, array.dtype, self._port.host, self._offset)
+    def copy_from(self, source: Span) -> list[Call]:
+        """The calls that fill it without passing through the host."""
+        arguments = self.queue.int_ptr, source.block.int_ptr, self.block.int_ptr, source.offset, self.offset
+        return [Call("clEnqueueCopyBuffer", [*arguments, self.nbytes])] if self.nbytes else []
 
 
-def _map(queue: cl.CommandQueue, buffer: cl.Buffer, flags: Any) -> Any:
-    """The bytes, and the event after which they may be used."""
-    return cl.enqueue_map_buffer(queue, buffer, flags, 0, (buffer.size,), np.dtype(np.uint8), is_blocking=False)
+class Transfers:
+    """The calls that move tensors, which are given by their positions in a run. It keeps the memory that they use.
+
+    Neighbours in a block travel in one command, through pinned memory, which a device can reach directly. One that
+    shares the host's memory gains nothing by that, so there a tensor without neighbours goes straight to its place.
+    """
+
+    def __init__(self, inputs: Mapping[int, Span], outputs: Mapping[int, Span], device: Device) -> None:
+        self._device = device
+        self._pinned: list[Any] = []
+        self.uploads: list[Call] = []
+        self.downloads: list[Call] = []
+        self.deliveries: list[Call] = []
+        """For when the downloads have finished."""
+        self.addresses: dict[int, int] = {}
+        """Where each tensor that does not go straight lies in pinned memory."""
+        for spans in _neighbours(inputs):
+            command, staged = self._move("clEnqueueWriteBuffer", spans)
+            self.uploads += [Call("memcpy", [at, tensor, nbytes], None) for tensor, at, nbytes in staged]
+            self.uploads.append(command)
+        for spans in _neighbours(outputs):
+            command, staged = self._move("clEnqueueReadBuffer", spans)
+            self.downloads.append(command)
+            self.deliveries += [Call("memcpy", [tensor, at, nbytes], None) for tensor, at, nbytes in staged]
+
+    def _move(self, function: str, spans: Mapping[int, Span]) -> tuple[Call, list[tuple[TensorAddress, int, int]]]:
+        """The command, and for each tensor that it leaves in pinned memory, the address and the size."""
+        (position, first), *_ = spans.items()
+        nbytes = max(span.offset + span.nbytes for span in spans.values()) - first.offset
+        command = first.queue.int_ptr, first.block.int_ptr, False, first.offset, nbytes
+        if self._device.shares_host_memory and len(spans) == 1 and position >= 0:
+            return Call(function, [*command, TensorAddress(position)]), []
+        host = _pin(nbytes, first.queue, cl.map_flags.READ | cl.map_flags.WRITE)
+        self._pinned.append(host)
+        self.addresses.update({at: host.ctypes.data + span.offset - first.offset for at, span in spans.items()})
+        staged = [(TensorAddress(at), self.addresses[at], span.nbytes) for at, span in spans.items() if at >= 0]
+        return Call(function, [*command, host.ctypes.data]), staged
+
+
+def _neighbours(spans: Mapping[int, Span]) -> Iterator[dict[int, Span]]:
+    run: dict[int, Span] = {}
+    block, end = None, 0
+    for position, span in sorted(spans.items(), key=lambda item: (item[1].block.int_ptr, item[1].offset)):
+        if not span.nbytes:
+            continue
+        if run and (span.block is not block or span.offset > end + _WIDEST_GAP):
+            yield run
+            run = {}
+        run[position], block, end = span, span.block, span.offset + span.nbytes
+    if run:
+        yield run
+
+
+def _pin(nbytes: int, queue: cl.CommandQueue, access: Any) -> Any:
+    buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+    return cl.enqueue_map_buffer(queue, buffer, access, 0, (nbytes,), np.dtype(np.uint8))[0]
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)

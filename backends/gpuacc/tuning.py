@@ -12,8 +12,8 @@ import pyopencl as cl
 
 from delegate.backend import Options
 
+from .commands import Command, seconds
 from .device import Device
-from .executable import Command
 from .kernels import Kernel
 from .linker import link
 from .memory import Memory
@@ -55,7 +55,7 @@ class Tuner:
             if self._is_wanted(kernel):
                 winner = dataclasses.asdict(self._fastest(kernel, queue, memory))
                 found[kernel.problem] = self._known[kernel.problem] = {"level": self._level, "schedule": winner}
-            cl.enqueue_nd_range_kernel(queue, *command)
+            command.enqueue(queue)
         queue.finish()
         results = self._file.read()  # again, since another process may have added to it
         results.setdefault(self._device.compiler.identity, {}).update(found)
@@ -76,7 +76,7 @@ class Tuner:
 
 
 def measure(queue: cl.CommandQueue, command: Command) -> float:
-    """The median time of a command, in nanoseconds. The first run, which may compile it, does not count."""
-    events = [cl.enqueue_nd_range_kernel(queue, *command) for _ in range(1 + _REPEATS)]
+    """The median time of a command, in seconds. The first run, which may compile it, does not count."""
+    runs = [command.enqueue(queue) for _ in range(1 + _REPEATS)]
     queue.finish()
-    return float(statistics.median(event.profile.end - event.profile.start for event in events[1:]))
+    return float(statistics.median(map(seconds, runs[1:])))

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
+import os
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyopencl as cl
 
-from delegate.backend import Blob, DeviceWorkload, Options, Timing
+from delegate.backend import Blob, Buffer, DeviceWorkload, NativeEntry, Options, Timing
 from delegate.errors import ExecutionError
 
 from . import forks
-from .device import Device, driver_calls
-from .executable import Executable, commands_of
-from .transfers import MappedPort, PortBuffer, StagedPort
+from .calls import Call, Script
+from .commands import Launcher, commands_of, seconds
+from .device import Device, driver_calls, driver_failure
+from .executable import Executable
+from .transfers import Span, Transfers
 
 if TYPE_CHECKING:
     from delegate.graph import Array
 
 _NO_FAILURE = np.zeros((), np.int32)
+_STATUS = -1  # as a position among the tensors of a run, which has none for it
 
 
 class GpuWorkload(DeviceWorkload):
     """It has its own queue, buffers and kernel objects, so that workloads can run in several threads at once."""
 
-    output_buffers: Sequence[PortBuffer]
+    input_buffers: Sequence[Span]
+    output_buffers: Sequence[Span]
 
     def __init__(
         self,
@@ -42,70 +49,106 @@ class GpuWorkload(DeviceWorkload):
         self._queue = device.new_queue(options.gpu_enable_profiling)
         forks.never_release_in_child(self)
         self._commands = commands_of(executable.source, executable.launches, buffers, device)
+        self._launcher = Launcher(self._commands, self._queue, device)
         self._steps = [Timing(label, 0, tuple(nodes), macs) for label, nodes, macs in executable.steps]
-        self._messages = executable.messages
-        self._clear_status()
+        self.input_buffers, self.output_buffers, (self._status,) = (
+            [Span(buffers[block], offset, nbytes, self._queue) for block, offset, nbytes in locations]
+            for locations in (executable.inputs, executable.outputs, [executable.status])
+        )
+        self._status.upload(_NO_FAILURE)
+        self._sources: dict[int, Span] = {}
+        self._prepared: tuple[object, Script, Transfers] | None = None
 
-        port = MappedPort if device.shares_host_memory else StagedPort
-        ports = {
-            position: port(buffers[position], block.role == "inputs", device, self._queue)
-            for position, block in enumerate(executable.blocks)
-            if block.role in ("inputs", "outputs")
-        }
-        self._ports = list(ports.values())
-        self._queue.finish()
-        self.input_buffers = [PortBuffer(ports[block], offset) for block, offset in executable.inputs]
-        self.output_buffers = [PortBuffer(ports[block], offset) for block, offset in executable.outputs]
-        self._status = PortBuffer(ports[executable.status.block], executable.status.offset)
+    @property
+    def native(self) -> NativeEntry:  # type: ignore[override]  # nobody else sets it
+        with driver_calls(self._device.name):
+            script = self._script()
+        return NativeEntry(script.function, script.context, self._explain)
 
     def save(self) -> Sequence[Blob]:
         return [self._executable.to_blob(), *self._constants]
 
+    def share_input(self, position: int, source: Buffer) -> bool:
+        if isinstance(source, Span) and source.block.context == self._device.context:
+            self._sources[position] = source
+        return position in self._sources
+
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         with driver_calls(self._device.name):
-            super().run(inputs, outputs)
+            status = self._script().run([array.ctypes.data for array in (*inputs, *outputs)])
+        if status:
+            raise ExecutionError(self._explain(status))
 
     def launch(self) -> None:
         self._enqueue(self._queue)
 
     def wait(self) -> None:
         self._queue.finish()
-        for buffer in self.output_buffers:
-            buffer.deliver()
-        if self._messages and (code := int(self._status.like(_NO_FAILURE))):
-            self._has_failed = True
-            raise ExecutionError(self._messages[code - 1])
+        if message := self._take_message():
+            raise ExecutionError(message)
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
         with driver_calls(self._device.name):
             queue = self._queue if self._is_profiling else self._device.new_queue(profiling=True)
+            start = time.perf_counter()
             self._upload(inputs)
-            uploads, kernels, downloads = self._enqueue(queue)
-            self._download(outputs)
+            self._queue.finish()
+            upload = time.perf_counter() - start
+            kernels = self._enqueue(queue)
             queue.finish()
             self.wait()
+            start = time.perf_counter()
+            self._download(outputs)
+            download = time.perf_counter() - start
             return [
-                Timing("upload", _seconds(*uploads), transfer=True),
-                *(dataclasses.replace(s, seconds=_seconds(e)) for s, e in zip(self._steps, kernels, strict=True)),
-                Timing("download", _seconds(*downloads), transfer=True),
+                Timing("upload", upload, transfer=True),
+                *(dataclasses.replace(s, seconds=seconds(e)) for s, e in zip(self._steps, kernels, strict=True)),
+                Timing("download", download, transfer=True),
             ]
 
-    def _enqueue(self, queue: cl.CommandQueue) -> tuple[list[cl.Event], list[cl.Event], list[cl.Event]]:
-        enqueue = cl.enqueue_nd_range_kernel
-        try:
-            uploads = [event for port in self._ports for event in port.hand_over(queue)]
-            if self._has_failed:
-                self._clear_status(queue)
-            kernels = [enqueue(queue, *command) for command in self._commands]
-        finally:
-            downloads = [event for port in self._ports for event in port.take_back(queue)]
-        return uploads, kernels, downloads
+    def _enqueue(self, queue: cl.CommandQueue) -> list[list[cl.Event]]:
+        """The launches of a run, each with events by which it can be timed."""
+        Script(self._copies()).run()
+        self._queue.finish()
+        return [command.enqueue(queue) for command in self._commands]
 
-    def _clear_status(self, queue: cl.CommandQueue | None = None) -> None:
-        block, offset = self._executable.status
-        cl.enqueue_copy(queue or self._queue, self._buffers[block], _NO_FAILURE, dst_offset=offset)
-        self._has_failed = False
+    def _copies(self) -> list[Call]:
+        return [call for at, source in self._sources.items() for call in self.input_buffers[at].copy_from(source)]
 
+    def _script(self) -> Script:
+        """A whole run. It is written late, since the runtime first says which tensors stay on the device."""
+        resident = self.resident_inputs, self.resident_outputs
+        if self._prepared is None or self._prepared[0] != resident:
+            self._prepared = resident, *self._write_script()
+        return self._prepared[1]
 
-def _seconds(*events: cl.Event) -> float:
-    return sum(int(event.profile.end - event.profile.start) for event in events) * 1e-9
+    def _write_script(self) -> tuple[Script, Transfers]:
+        count = len(self.input_buffers)
+        inputs = {at: span for at, span in enumerate(self.input_buffers) if at not in self.resident_inputs}
+        outputs = {count + at: span for at, span in enumerate(self.output_buffers) if at not in self.resident_outputs}
+        may_fail = bool(self._executable.messages)
+        transfers = Transfers(inputs, outputs | ({_STATUS: self._status} if may_fail else {}), self._device)
+        calls = [Call("getpid", [], expected=os.getpid()), *transfers.uploads, *self._copies()]
+        calls += [*self._launcher.calls, *transfers.downloads, Call("clFinish", [self._queue.int_ptr])]
+        if may_fail:
+            calls.append(Call("memcmp", [transfers.addresses[_STATUS], (ctypes.c_size_t * 1)(), self._status.nbytes]))
+        return Script([*calls, *transfers.deliveries]), transfers
+
+    def _explain(self, status: int) -> str:
+        """The message if the data was at fault. Otherwise it raises what was."""
+        with driver_calls(self._device.name):
+            function, result = self._script().failure(status)
+            self._queue.finish()  # the driver may still be using the caller's tensors
+            if message := self._take_message():
+                return message
+        names = {code: name for name, code in vars(cl.status_code).items() if isinstance(code, int)}
+        raise driver_failure(self._device.name, f"{function}: {names.get(result, result)}")
+
+    def _take_message(self) -> str:
+        """That of the requirement that failed, if one did."""
+        code = _NO_FAILURE.copy()
+        self._status.download(code)
+        if not code:
+            return ""
+        self._status.upload(_NO_FAILURE)
+        return self._executable.messages[int(code) - 1]

@@ -1,15 +1,17 @@
 """Whatever OpenCL device is here, described as other kinds of device so that it runs their kernels."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 
 import delegate
-from delegate import ops
+from delegate import Graph, ops
 from delegate.backend import Options
+from delegate.graph import Quantization
 from delegate.lowering import Program
 from delegate.testing import EXACT, assert_matches
-from delegate_backends.gpuacc import backend, device
+from delegate_backends.gpuacc import backend, discovery
 from delegate_backends.gpuacc.building import build_workload
 
 # With `heavy_work` at 0, small tensors get the kernels that large ones would.
@@ -24,7 +26,7 @@ KINDS = {
 
 
 def disguised(target=(), **traits):
-    real = device.open_device("")
+    real = discovery.open_device("")
     return dataclasses.replace(real, target=dataclasses.replace(real.target, **dict(target)), **traits)
 
 
@@ -41,6 +43,28 @@ def random_array(rng, shape, dtype):
     if np.dtype(dtype).kind == "b":
         return rng.random(shape) < 0.5
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+class Sketch:
+    """A graph in which every node is an output, in float32 or quantised."""
+
+    def __init__(self, dtype="float32"):
+        self.graph, self.dtype = Graph(), np.dtype(dtype)
+        self._rng, self._names = np.random.default_rng(1), map(str, itertools.count())
+
+    def quantization(self, scale, zero_point):
+        return Quantization(scale, zero_point) if self.dtype.itemsize == 1 else None
+
+    def input(self, *shape):
+        return self.graph.input(next(self._names), shape, self.dtype, self.quantization(0.02, 3))
+
+    def weights(self, *shape):
+        values = random_array(self._rng, shape, self.dtype)
+        return self.graph.constant(values, quantization=self.quantization(0.01, 120 * (self.dtype == np.uint8)))
+
+    def add(self, op, *inputs, scale=0.2):
+        for result in self.graph.add_node(op, *inputs, quantizations=[self.quantization(scale, 100)]).outputs:
+            self.graph.output(next(self._names), result)
 
 
 def add_blockwise(graph, x, bits, units, block, scale_type="float16"):

@@ -13,7 +13,7 @@ from helpers import X, run_python, sandwich_graph
 import delegate
 from delegate import BackendUnavailableError, Graph, OptionError, UnsupportedError, ops
 from delegate.testing import Tolerance
-from delegate_backends.gpuacc import compiler, device, linker, tuning
+from delegate_backends.gpuacc import compiler, discovery, linker, tuning
 
 pytestmark = pytest.mark.only_on("GpuAcc")
 
@@ -46,12 +46,12 @@ def built(monkeypatch):
 
 
 def test_a_device_is_chosen_by_name_or_by_index_and_the_option_beats_the_environment(monkeypatch):
-    default = device.open_device("")
+    default = discovery.open_device("")
     platform = default.handle.platform
     place = f"{cl.get_platforms().index(platform)}:{platform.get_devices().index(default.handle)}"
     monkeypatch.setenv("PYOPENCL_CTX", "no such device")
     for choice in (place, default.name.upper(), f"{platform.name}:{default.name}"):
-        assert device.open_device(choice) is default
+        assert discovery.open_device(choice) is default
     with pytest.raises(BackendUnavailableError, match=f"fits 'no such device'; set gpu-device to one of .*{place}"):
         delegate.load(sandwich_graph(), ["GpuAcc"])
 
@@ -69,7 +69,7 @@ def test_without_a_platform_the_next_backend_takes_over(monkeypatch):
 
 def test_a_device_that_cannot_build_names_the_cure(monkeypatch):
     monkeypatch.setattr(compiler, "_PROBE", "not a program")
-    monkeypatch.setattr(device, "_open", device._open.__wrapped__)
+    monkeypatch.setattr(discovery, "_open", discovery._open.__wrapped__)
     with pytest.raises(BackendUnavailableError, match=r"cannot build a program .* install the OpenCL driver"):
         delegate.load(sandwich_graph(), ["GpuAcc"])
 
@@ -92,7 +92,7 @@ def test_a_kernel_that_allows_only_small_groups_is_written_again(monkeypatch):
     use(monkeypatch, KINDS["gpu"])
     monkeypatch.setattr(linker, "_fits", lambda kernel, group_size, device: group_size == 1)
     network = compare_with_reference(dense_graph(), SUMS)
-    assert [command.group_size for command in network.stages[0].workload._commands] == [(1,)]
+    assert [command.group_size for command in network.stages[0].workload._commands] == [1]
 
 
 def test_a_device_without_doubles_declines_float64(monkeypatch):

@@ -1,14 +1,11 @@
 """A small case of every kernel, as each kind of device gets it. .ci/oclgrind runs this file in the simulator."""
 
-import itertools
-
 import numpy as np
 import pyopencl as cl
 import pytest
-from gpuacc.devices import KINDS, add_blockwise, compare_with_reference, random_array, use
+from gpuacc.devices import KINDS, Sketch, add_blockwise, compare_with_reference, use
 
 from delegate import ExecutionError, Graph, ops
-from delegate.graph import Quantization
 from delegate.testing import Tolerance
 from delegate_backends.gpuacc.kernels.attention import AttentionKernel
 from delegate_backends.gpuacc.kernels.attention_schedules import Split, Tiled
@@ -32,28 +29,6 @@ def keep_buffers(monkeypatch):
 @pytest.fixture(params=KINDS)
 def kind(request, monkeypatch):
     use(monkeypatch, KINDS[request.param])
-
-
-class Sketch:
-    """A graph in which every node is an output, in float32 or quantised."""
-
-    def __init__(self, dtype="float32"):
-        self.graph, self.dtype = Graph(), np.dtype(dtype)
-        self._rng, self._names = np.random.default_rng(1), map(str, itertools.count())
-
-    def quantization(self, scale, zero_point):
-        return Quantization(scale, zero_point) if self.dtype.itemsize == 1 else None
-
-    def input(self, *shape):
-        return self.graph.input(next(self._names), shape, self.dtype, self.quantization(0.02, 3))
-
-    def weights(self, *shape):
-        values = random_array(self._rng, shape, self.dtype)
-        return self.graph.constant(values, quantization=self.quantization(0.01, 120 * (self.dtype == np.uint8)))
-
-    def add(self, op, *inputs):
-        for result in self.graph.add_node(op, *inputs, quantizations=[self.quantization(0.2, 100)]).outputs:
-            self.graph.output(next(self._names), result)
 
 
 def products(dtype):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from delegate import lowering
@@ -11,7 +11,7 @@ from delegate.lowering import Primitive, Program, Storage
 from delegate.lowering.optional import CombiningScatter
 
 from ..target import Target
-from . import attention, blockwise, contraction, elementwise, reduce, scan, top_k, window
+from . import attention, blockwise, contraction, elementwise, reduce, scan, splitting, top_k, window
 from .kernel import Kernel
 
 __all__ = ["KEPT", "Kernel", "kernel_for", "prepare"]
@@ -19,10 +19,10 @@ __all__ = ["KEPT", "Kernel", "kernel_for", "prepare"]
 KEPT = (lowering.Attention, lowering.BlockwiseMatMul, CombiningScatter, lowering.Conv, lowering.DepthwiseConv)
 """The optional primitives that have kernels, and the convolutions, whose kernels can skip their padding."""
 
-_REWRITES: dict[type[Primitive], Callable[[Any, Target], Iterable[Primitive]]] = {
+Rewrites = Mapping[type[Primitive], Callable[[Any, Target], Iterable[Primitive]]]
+_SHARINGS: Rewrites = {lowering.Reduce: reduce.rewrite, lowering.Pool: window.rewrite_pool}
+_REWRITES: Rewrites = {
     lowering.Map: elementwise.rewrite,
-    lowering.Reduce: reduce.rewrite,
-    lowering.Pool: window.rewrite_pool,
     lowering.Conv: contraction.rewrite_convolution,
     lowering.MatMul: contraction.rewrite_matmul,
     lowering.BlockwiseMatMul: blockwise.rewrite,
@@ -33,12 +33,14 @@ _KERNELS: dict[type[Primitive], type[Kernel[Any, Any]]] = {
     lowering.Scatter: elementwise.ScatterKernel,
     CombiningScatter: elementwise.ScatterKernel,
     lowering.Reduce: reduce.ReduceKernel,
+    reduce.ResumedReduce: reduce.ReduceKernel,
     lowering.Pool: window.PoolKernel,
     lowering.DepthwiseConv: window.DepthwiseKernel,
     contraction.Product: contraction.ProductKernel,
     blockwise.BlockwiseProduct: blockwise.BlockwiseKernel,
     lowering.Attention: attention.AttentionKernel,
     lowering.Scan: scan.ScanKernel,
+    scan.ResumedScan: scan.ScanKernel,
     lowering.TopK: top_k.SelectionKernel,
     top_k.Merge: top_k.MergeKernel,
 }
@@ -46,11 +48,16 @@ _KERNELS: dict[type[Primitive], type[Kernel[Any, Any]]] = {
 
 def prepare(program: Program, target: Target) -> Program:
     """Rewrite the primitives so that each is one launch of one kernel, whatever its schedule."""
-    primitives: list[Primitive] = []
-    for primitive in program.primitives:
-        rewrite = _REWRITES.get(type(primitive))
-        primitives += rewrite(primitive, target) if rewrite else [primitive]
-    return dataclasses.replace(program, primitives=tuple(primitives))
+
+    def rewritten(primitives: Iterable[Primitive], rewrites: Rewrites) -> Iterator[Primitive]:
+        for primitive in primitives:
+            rewrite = rewrites.get(type(primitive))
+            yield from rewrite(primitive, target) if rewrite else [primitive]
+
+    # Steps are shared among work-items first, so that only what is still too long is taken in turns.
+    shared = rewritten(program.primitives, _SHARINGS)
+    parts = (part for primitive in shared for part in splitting.bounded(primitive, target))
+    return dataclasses.replace(program, primitives=tuple(rewritten(parts, _REWRITES)))
 
 
 def kernel_for(primitive: Primitive, target: Target, halves: frozenset[Storage] = frozenset()) -> Kernel[Any, Any]:

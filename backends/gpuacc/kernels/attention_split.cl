@@ -15,7 +15,7 @@ KERNEL {
     const int item = get_local_id(0);
     const int slice = VALUES_TRANSPOSED ? item % SLICES : item / GROUP_COLUMNS;
     const int item_column = VALUES_TRANSPOSED ? item / SLICES : item % GROUP_COLUMNS;
-    const uint column_tiles = CEIL_DIVIDE(WIDTH, TILE_COLUMNS), group = get_group_id(0);
+    const uint column_tiles = CEIL_DIVIDE(WIDTH, TILE_COLUMNS), group = GROUP_ID;
     const int first_column = group % column_tiles * TILE_COLUMNS;
     const int row = group / column_tiles % ROWS, batch = group / column_tiles / ROWS;
     const int start = START(batch, row), stop = STOP(batch, row);

@@ -34,7 +34,7 @@ typedef union { FLOATS vector; float lanes[LANES]; } OWN(Rows);
 KERNEL {
 #pragma OPENCL FP_CONTRACT ON
     const int item = get_local_id(0), item_column = item % GROUP_COLUMNS, item_row = item / GROUP_COLUMNS;
-    const uint row_tiles = CEIL_DIVIDE(ROWS, TILE_ROWS), group = get_group_id(0);
+    const uint row_tiles = CEIL_DIVIDE(ROWS, TILE_ROWS), group = GROUP_ID;
     // Under a causal mask the last rows have the most keys, so they start first.
     const int batch = group / row_tiles, first_row = (row_tiles - 1 - group % row_tiles) * TILE_ROWS;
 

@@ -64,7 +64,7 @@ INLINE global const WEIGHT *OWN(column)(PARAMETERS, const int batch, const uint 
 
 KERNEL {
 #pragma OPENCL FP_CONTRACT ON
-    const uint item = get_local_id(0), group = get_group_id(0);
+    const uint item = get_local_id(0), group = GROUP_ID;
     const uint item_column = item % GROUP_COLUMNS, item_row = item / GROUP_COLUMNS % GROUP_ROWS;
     const uint slice = item / (GROUP_COLUMNS * GROUP_ROWS);
     const uint column_tiles = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS), row_tiles = CEIL_DIVIDE(ROWS, TILE_ROWS);

@@ -8,18 +8,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, TypeVar
 
+from delegate.backend import TooLargeError
 from delegate.graph import DType
 from delegate.lowering import Call, Constant, Expr, Primitive, Storage, View, loads, walk
 from delegate.lowering.expr import Function
 from delegate.lowering.primitives import Reduction, identity
 
-from ..functions import literal, spell, type_name
-from ..source import PARAMETER_LIMIT, Launch, Source
-from ..target import Target
+from ..functions import choose, literal, spell, type_name
+from ..source import Launch, Source
+from ..target import PARAMETER_LIMIT, Target
 
 PrimitiveT = TypeVar("PrimitiveT", bound=Primitive)
 ScheduleT = TypeVar("ScheduleT")
-_STEPS: dict[Reduction, Function] = {"sum": "add", "product": "multiply", "minimum": "minimum", "maximum": "maximum"}
+COMBINING_FUNCTIONS: dict[Reduction, Function] = {
+    "sum": "add",
+    "product": "multiply",
+    "minimum": "minimum",
+    "maximum": "maximum",
+}
 
 
 class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
@@ -63,8 +69,10 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
     def launch(self, schedule: ScheduleT) -> Launch:
         launch = self.write(Source(self.target, self.halves, self.is_specialised), schedule)
         if launch.parameter_bytes > PARAMETER_LIMIT:
-            return self.write(Source(self.target, self.halves, specialised=True), schedule)
-        return launch
+            launch = self.write(Source(self.target, self.halves, specialised=True), schedule)
+        if launch.parameter_bytes > PARAMETER_LIMIT:
+            raise TooLargeError(f"a {self.name} kernel would take more than {PARAMETER_LIMIT} bytes of arguments")
+        return dataclasses.replace(launch, work=self.work())
 
     @property
     def problem(self) -> str:
@@ -89,11 +97,12 @@ def centered(x: Expr, dtype: DType, zero_point: int) -> Expr:
 
 def define_reduction(source: Source, kind: Reduction, dtype: DType, lanes: int) -> None:
     """SUM is the accumulator's type and SUMS a vector of it. COMBINE(total, next) passes over a NaN in `next`."""
-    step, scalar = Call(_STEPS[kind], dtype), type_name(dtype)
+    step, scalar = Call(COMBINING_FUNCTIONS[kind], dtype), type_name(dtype)
     vectors, scalars = (spell(step, ["(next)", "(total)"], width, source.target) for width in (lanes, 1))
     source.define(
         **{
             "COMBINE_SCALARS(total, next)": f"(({scalar})({scalars}))",
+            "CHOOSE(condition, a, b)": choose("(condition)", "(a)", "(b)", dtype),
             "COMBINE(total, next)": f"({vectors})" if lanes > 1 else "COMBINE_SCALARS(total, next)",
         },
         SUM=scalar,

@@ -9,6 +9,9 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void OWN(run)(KERNEL_PARAMETERS)
+// A long launch is made in pieces, each with an offset, which OpenCL adds to the one index but not to the other.
+#define ITEM_ID ((uint)get_global_id(0))
+#define GROUP_ID ((uint)get_group_id(0) + (uint)get_global_offset(0) / GROUP_SIZE)
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
 #define CEIL_DIVIDE(a, b) (((a) + (b) - 1) / (b))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))

@@ -12,11 +12,14 @@
 
 KERNEL {
     const uint item = get_local_id(0), slice = item / NEXT_SLICE % SLICES;
-    const uint vector = get_group_id(0) * (GROUP_SIZE / SLICES) + (ALONG_STEPS ? item / SLICES : item % NEXT_SLICE);
+    const uint vector = GROUP_ID * (GROUP_SIZE / SLICES) + (ALONG_STEPS ? item / SLICES : item % NEXT_SLICE);
     const bool exists = vector < VECTORS;
     const int position = vector * OUTPUT_LANES;
 
     SUMS total = (SUMS)(IDENTITY);
+#ifdef START
+    if (exists) total = START(position);
+#endif
     if (exists)
         for (uint step = slice * STEP_LANES; step < STEPS; step += SLICES * STEP_LANES) {
             const SUMS next = BODY(position, step);

@@ -26,6 +26,13 @@ class Schedule:
     group_size: int
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ResumedReduce(Reduce):
+    """An ordered one that goes on from `start`."""
+
+    start: View
+
+
 def rewrite(primitive: Reduce, target: Target) -> Iterator[Reduce]:
     """Few long reductions would leave most of a GPU idle, so they go in two passes."""
     output, steps = primitive.output, math.prod(primitive.extents)
@@ -75,6 +82,8 @@ class ReduceKernel(Kernel[Reduce, Schedule]):
         indices = {"position": output.rank, "step": len(primitive.extents)}
         define_value(source, "BODY", primitive.body, indices, lanes, "step" if self._along_steps else "position")
         define_store(source, output, primitive.value, {"position": output.rank}, output_lanes)
+        if isinstance(primitive, ResumedReduce):
+            define_value(source, "START", Load(primitive.start), {"position": output.rank}, lanes)
         define_reduction(source, primitive.kind, primitive.body.dtype, lanes)
         vectors = output.size // output_lanes
         source.define(LANES=lanes, SLICES=schedule.slices, ALONG_STEPS=self._along_steps)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from delegate.lowering import Load, Scan
+from delegate.lowering import Load, Scan, View
 
 from ..expressions import define_store, define_value
 from ..source import Launch, Source
@@ -14,6 +14,13 @@ from .kernel import Kernel, define_reduction
 @dataclass(frozen=True)
 class Schedule:
     group_size: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ResumedScan(Scan):
+    """One whose rows go on from the sums in `start`."""
+
+    start: View
 
 
 class ScanKernel(Kernel[Scan, Schedule]):
@@ -27,6 +34,8 @@ class ScanKernel(Kernel[Scan, Schedule]):
         rows, indices = output.size // output.shape[-1], {"row": output.rank - 1, "column": 1}
         define_value(source, "INPUT", Load(self.primitive.input), indices)
         define_store(source, output, self.primitive.value, indices)
+        if isinstance(self.primitive, ResumedScan):
+            define_value(source, "START", Load(self.primitive.start), {"row": output.rank - 1})
         define_reduction(source, "sum", output.dtype, 1)
         source.define(ROWS=source.argument(rows), COLUMNS=source.argument(output.shape[-1]))
         return source.launch("scan", rows, schedule.group_size)

@@ -32,7 +32,8 @@ class Merge(TopK):
 
 
 def rewrite(top: TopK, target: Target) -> Iterator[Primitive]:
-    if top.output.shape[-1] <= _FEW:
+    places = top.output.shape[-1]
+    if places <= _FEW and places * top.input.shape[-1] <= target.step_limit * _sharers(top, target):
         yield top
         return
     runs = powers_of_two(top.input.shape[-1] - 1)
@@ -41,6 +42,11 @@ def rewrite(top: TopK, target: Target) -> Iterator[Primitive]:
         output = top.output if run == runs[-1] else View.empty(top.input.shape, np.int32)
         yield Merge(output=output, value=top.value, nodes=top.nodes, input=top.input, order=order, run=run)
         order = output
+
+
+def _sharers(top: TopK, target: Target) -> int:
+    """The work-items that pass over a row together."""
+    return 1 if target.is_cpu else min(ceil_power_of_two(top.input.shape[-1] // 4), target.group_limit)
 
 
 def _define_rows(source: Source, top: TopK) -> None:
@@ -55,8 +61,7 @@ class SelectionKernel(Kernel[TopK, Schedule]):
     name = "top-k"
 
     def default(self) -> Schedule:
-        target, length = self.target, self.primitive.input.shape[-1]
-        return Schedule(1 if target.is_cpu else min(ceil_power_of_two(length // 4), target.group_limit))
+        return Schedule(_sharers(self.primitive, self.target))
 
     def write(self, source: Source, schedule: Schedule) -> Launch:
         _define_rows(source, self.primitive)

@@ -3,8 +3,8 @@
 #define INDEX_AT(place) CLAMP(RUN > 1 ? ORDER(row, place) : (place), LENGTH)
 
 KERNEL {
-    if (get_global_id(0) >= ITEMS) return;
-    const int row = get_global_id(0) / LENGTH, place = get_global_id(0) % LENGTH;
+    if (ITEM_ID >= ITEMS) return;
+    const int row = ITEM_ID / LENGTH, place = ITEM_ID % LENGTH;
     const int index = INDEX_AT(place), own_start = place & -RUN, other_start = own_start ^ RUN;
     const KEY key = INPUT(row, index);
     int low = 0, high = LESSER(LENGTH - other_start, RUN);

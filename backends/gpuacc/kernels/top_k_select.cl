@@ -1,6 +1,6 @@
 // For a small k. A group passes over its row k times, each time for the best of what comes after the last winner.
 KERNEL {
-    const int row = get_group_id(0), item = get_local_id(0);
+    const int row = GROUP_ID, item = get_local_id(0);
     int last = -1;
     KEY last_key = 0;
 #if GROUP_SIZE > 1

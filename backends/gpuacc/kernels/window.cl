@@ -1,7 +1,7 @@
 // Depthwise convolution and pooling. A work-item makes PIXELS outputs of one row, each LANES channels wide.
 // A tap in the padding reads the nearest pixel and discards it, so that no load has to wait for a branch.
 KERNEL {
-    uint rest = get_global_id(0);
+    uint rest = ITEM_ID;
     if (rest >= ITEMS) return;
     const int channel = rest % (CHANNELS / LANES) * LANES;
     rest /= CHANNELS / LANES;
@@ -39,7 +39,7 @@ KERNEL {
                 const SUMS total = COMBINE(totals[pixel], nearest * weight);
                 totals[pixel] = inside ? total : totals[pixel];  // zero times an infinite weight would be NaN
 #else
-                const SUMS next = inside ? nearest : (SUMS)(IDENTITY);
+                const SUMS next = CHOOSE(inside, nearest, (SUMS)(IDENTITY));
                 totals[pixel] = COMBINE(totals[pixel], next);
 #endif
             }

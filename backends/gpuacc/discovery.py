@@ -1,0 +1,135 @@
+"""Finds an OpenCL device that works, and asks it for its limits."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+
+import pyopencl as cl
+
+from delegate.errors import BackendUnavailableError
+
+from . import exits, forks
+from .compiler import Compiler
+from .device import Device
+from .self_test import tested
+from .target import PARAMETER_LIMIT, UNLIMITED, Target, floor_power_of_two
+
+_INSTALL = (
+    "install the OpenCL driver of your GPU or, to run on the CPU, PoCL: `apt install pocl-opencl-icd`, "
+    "or `pip install 'pyopencl[pocl]'`, whose PoCL is too old for the newest CPUs"
+)
+_IEEE_FLOATS = cl.device_fp_config.ROUND_TO_NEAREST | cl.device_fp_config.INF_NAN  # the embedded profile may lack them
+_opening = threading.Lock()
+
+
+def open_device(choice: str) -> Device:
+    """The first device that fits `choice`, or else PYOPENCL_CTX, and passes the self-test. GPUs come first."""
+    forks.claim_process()
+    problems = []
+    with exits.delayed(), _opening:
+        for handle in _candidates(choice or os.environ.get("PYOPENCL_CTX", "")):
+            opened = _open(handle)
+            if isinstance(opened, Device):
+                return opened
+            problems.append(opened)
+    raise BackendUnavailableError(f"{'; '.join(problems)}; choose another gpu-device, or {_INSTALL}")
+
+
+def describe_devices(chosen: Device) -> dict[str, str]:
+    """Every device, under the name that `gpu-device` takes."""
+    described = {}
+    for (platform, index), device in _all_devices().items():
+        kind = "a GPU" if device.type & cl.device_type.GPU else "not a GPU"
+        facts = f"{kind}, {device.global_mem_size >> 20} MiB, {device.platform.name}"
+        use = ", in use" if device == chosen.handle else ""
+        described[f"device {platform}:{index}"] = f"{device.name.strip()} ({facts}){use}"
+    return described | ({"worked around": ", ".join(chosen.faults)} if chosen.faults else {})
+
+
+def _candidates(choice: str) -> list[cl.Device]:
+    devices = _all_devices()
+    if not devices:
+        raise BackendUnavailableError(f"there is no OpenCL device; {_INSTALL}")
+    platform_choice, _, device_choice = choice.lower().partition(":")
+
+    def fits(part: str, index: int, name: str) -> bool:
+        return int(part) == index if part.isdecimal() else part in name.lower()
+
+    chosen = [
+        device
+        for (platform_index, index), device in devices.items()
+        if (fits(platform_choice, platform_index, device.platform.name) and fits(device_choice, index, device.name))
+        or (not set(choice) <= set("0123456789:") and choice.lower() in device.name.lower())
+    ]
+    if not chosen:
+        listed = ", ".join(f"{platform}:{index} ({device.name})" for (platform, index), device in devices.items())
+        raise BackendUnavailableError(f"no OpenCL device fits {choice!r}; set gpu-device to one of {listed}")
+    return sorted(chosen, key=lambda device: (not device.type & cl.device_type.GPU, bool(device.host_unified_memory)))
+
+
+def _all_devices() -> dict[tuple[int, int], cl.Device]:
+    """By the index of the platform and the index within it. OpenCL reports an empty list as an error."""
+    devices = {}
+    with contextlib.suppress(cl.Error):
+        for platform_index, platform in enumerate(cl.get_platforms()):
+            with contextlib.suppress(cl.Error):
+                devices.update({(platform_index, index): each for index, each in enumerate(platform.get_devices())})
+    return devices
+
+
+@functools.cache
+def _open(handle: cl.Device) -> Device | str:
+    """The device, or what is wrong with it."""
+    name = handle.name.strip()
+    if not handle.endian_little:
+        return f"{name} is big-endian"
+    if handle.single_fp_config & _IEEE_FLOATS != _IEEE_FLOATS:
+        return f"{name} does not round to nearest, or has no infinity and NaN"
+    if handle.max_parameter_size < PARAMETER_LIMIT:
+        return f"{name} takes only {handle.max_parameter_size} bytes of arguments for a kernel"
+    try:
+        context, target = cl.Context([handle]), _describe(handle)
+        compiler = Compiler(context, handle, target.divides_exactly)
+    except cl.Error as error:
+        return f"{name} cannot build a program ({' '.join(str(error).split())})"
+    is_simulator = handle.platform.name == "Oclgrind"
+    device = Device(
+        name,
+        handle,
+        context,
+        compiler,
+        target,
+        memory_bytes=handle.global_mem_size,
+        buffer_limit=handle.max_mem_alloc_size,
+        shares_host_memory=bool(handle.host_unified_memory) and not is_simulator,
+        checks_bounds=is_simulator,
+    )
+    try:
+        return tested(device)
+    except (cl.Error, BackendUnavailableError) as error:
+        return f"{name} cannot run the self-test ({' '.join(str(error).split())})"
+
+
+def _describe(handle: cl.Device) -> Target:
+    is_cpu = not handle.type & cl.device_type.GPU
+    floats, extensions = cl.device_fp_config, handle.extensions.split()
+    exact = floats.CORRECTLY_ROUNDED_DIVIDE_SQRT | floats.DENORM
+    return Target(
+        is_cpu=is_cpu,
+        compute_units=handle.max_compute_units,
+        lanes=min(max(floor_power_of_two(handle.native_vector_width_float), 4), 16) if is_cpu else 4,
+        group_limit=floor_power_of_two(min(handle.max_work_group_size, handle.max_work_item_sizes[0], 256)),
+        local_bytes=handle.local_mem_size,
+        has_fast_local_memory=not is_cpu and handle.local_mem_type == cl.device_local_mem_type.LOCAL,
+        has_doubles="cl_khr_fp64" in extensions,
+        has_fused_multiply_add=bool(handle.single_fp_config & floats.FMA),
+        divides_exactly=handle.single_fp_config & exact == exact,
+        heavy_work=1 << 16 if is_cpu else 1 << 14,
+        # Either is some tens of milliseconds on a slow GPU. A CPU has no watchdog.
+        step_limit=UNLIMITED if is_cpu else 1 << 18,
+        launch_limit=UNLIMITED if is_cpu else handle.max_compute_units << 28,
+        has_command_buffers="cl_khr_command_buffer" in extensions,
+    )
