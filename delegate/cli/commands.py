@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from .parameters import with_delegate_options, with_entry_point, with_job, with_options
+from ..text import printable
+from .parameters import black_and_white, with_delegate_options, with_entry_point, with_job, with_options
 
 if TYPE_CHECKING:
     from ..tools import Job
 
-MISMATCH = 1
+MISMATCH, BAD_INPUT = 1, 2
+_KINDS = ("classes", "boxes", "mask", "points", "image", "sound", "tensors")
 Settings = dict[str, Any]
 
 
@@ -24,18 +27,33 @@ def commands() -> None:
 @commands.command()
 @with_options
 @with_job
-@click.option("-l", "--labels", metavar="FILE", help="Class names, one a line.")
+@click.option("-l", "--labels", metavar="FILE", help="Class names, one a line.  [default: the model's own]")
 @click.option("--top", default=5, type=click.IntRange(0), metavar="N", show_default=True, help="Classes to show.")
-@click.option("-o", "--output", "saved", metavar="FILE", help="Save the outputs as .npz.")
-def run(job: Job, options: Settings, as_json: bool, labels: str | None, top: int, saved: str | None) -> None:
-    """Run MODEL once, and show its outputs and top classes."""
+@click.option("--kind", type=click.Choice(_KINDS), help="What the outputs are.  [default: what they seem]")
+@click.option("--threshold", default=0.3, metavar="X", show_default=True, help="The least score of a box or a point.")
+@click.option("--output-range", type=black_and_white, metavar="LOW,HIGH", help="Black and white in an output image.")
+@click.option(
+    "-o",
+    "--output",
+    "saved",
+    metavar="FILE",
+    help="Save a picture, a .wav, .csv, .json, .jsonl, .npz or .npy. In a batch, {} stands for each file's name.",
+)
+def run(job: Job, options: Settings, as_json: bool, saved: str | None, **choices: Any) -> int:
+    """Run MODEL on a file or a folder, and show what it answers."""
     from .. import tools
-    from . import output, views
+    from . import answers, output
 
-    result = tools.run(job, labels=labels, top=top, **options)
-    if saved:
-        result.save(saved)
-    output.show(result, as_json, views.inference(result, job.model.signatures), [saved])
+    if job.batch is None:
+        result = tools.run(job, output=saved, **choices, **options)
+        output.show(result, as_json, answers.inference(result, job.model.signatures, choices["threshold"]), [saved])
+        return 0
+    entries = tools.run_batch(job, output=saved, **choices, **options)
+    with contextlib.closing(output.tracked(entries, len(job.batch.files))) as tracked:
+        failures = answers.batch(tracked, as_json, is_saved=bool(saved))
+    if saved and not as_json:
+        print(printable(f"Wrote {saved}"))
+    return BAD_INPUT if failures else 0
 
 
 @commands.command()

@@ -14,9 +14,8 @@ import click
 
 from ..errors import DelegateError
 from ..text import printable
-from .commands import commands
+from .commands import BAD_INPUT, commands
 
-BAD_INPUT = 2  # 1 is for a mismatch
 INTERRUPTED = 130
 _NOTICES = ("INFO: ", "ERROR: ", "WARNING: Read-only tensor")  # the last is about alignment, once per interpreter
 

@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
-import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 from rich.table import Table
 from rich.text import Text
 
 from ..text import printable
+from ..tools.records import plain
 
+T = TypeVar("T")
 Part = str | Text | Table
 _UNLIMITED_WIDTH = 10_000
+_has_bar = ContextVar("has_bar", default=False)  # a spinner would draw over it
 
 
 def show(result: object, as_json: bool, view: Iterable[Part], written: Sequence[object] = ()) -> None:
     if as_json:
-        print(json.dumps(_plain(result), indent=2))
+        print(json.dumps(plain(result), indent=2))
         return
     console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
     with console.capture() as captured:
@@ -48,13 +59,36 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 @contextlib.contextmanager
 def progress(description: str) -> Iterator[None]:
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or _has_bar.get():
         yield
         return
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         bar.add_task(description, total=None)
         yield
+
+
+def tracked(items: Iterable[T], total: int) -> Generator[T, None, None]:
+    """Under a progress bar, where there is a terminal. What is printed meanwhile appears above it."""
+    console = Console(stderr=True)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty(), disable=not console.is_terminal
+    ) as bar:
+        token = _has_bar.set(True)
+        try:
+            yield from bar.track(items, total)
+        finally:
+            _has_bar.reset(token)
+
+
+def placement_line(counts: Mapping[str, int]) -> str:
+    places = ", ".join(f"{count} on {where}" for where, count in counts.items())
+    return f"{counted(sum(counts.values()), 'node')}: {places or 'nothing to run'}."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float | None) -> str:
@@ -69,14 +103,3 @@ def size(count: int | None) -> str:
         return "-"
     unit, step = next((pair for pair in (("MB", 1e6), ("kB", 1e3)) if count >= pair[1]), ("B", 1))
     return f"{count / step:.{int(step > 1)}f} {unit}"
-
-
-def _plain(value: object) -> object:
-    """Fields that are too bulky for a repr stay out of JSON too. JSON has no NaN or infinity, so they are null."""
-    if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value

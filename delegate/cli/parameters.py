@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,16 @@ def _numbers(text: str) -> list[float]:
         return [float(part) for part in text.split(",")]
     except ValueError:
         raise ValueError(f"{text!r} is not a number, or one for each channel like 124,116,104") from None
+
+
+def black_and_white(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        low = high = 0
+    if low == high or not math.isfinite(low - high):
+        raise ValueError(f"{text!r} is not two different numbers like 0,255")
+    return low, high
 
 
 def _shape(text: str) -> list[int] | tuple[str, list[int]]:
@@ -101,10 +112,11 @@ def with_job(command: Command) -> Command:
         from ..tools import prepare
         from .output import progress
 
-        if more and len(inputs) != 1:  # in `--input a b`, b arrives as a further argument
+        keys = ("shapes", "signature", "mean", "scale", "input_range", "sample_rate", "seed")
+        job = prepare(model, [*inputs, *more], progress=progress, **{key: rest.pop(key) for key in keys})
+        if more and len(inputs) > 1 and not job.batch:  # in `-i a b -i c`, b arrives last
             raise click.UsageError(f"Got an unexpected argument {more[0]!r}; put --input before each file.")
-        details = {key: rest.pop(key) for key in ("shapes", "signature", "mean", "scale", "sample_rate", "seed")}
-        return command(job=prepare(model, [*inputs, *more], progress=progress, **details), **rest)
+        return command(job=job, **rest)
 
     return _decorate(
         gather,
@@ -116,11 +128,16 @@ def with_job(command: Command) -> Command:
             "inputs",
             multiple=True,
             metavar="[NAME=]FILE",
-            help="A .npy, .npz, image or .wav file. Inputs that get none are random.",
+            help="An image, a sound, .npy or .npz; for run also a folder. Inputs that get none are random.",
         ),
         with_entry_point,
         click.option("--mean", type=_numbers, metavar="M[,M,M]", help="An image becomes (pixel - mean) / scale."),
-        click.option("--scale", type=_numbers, metavar="S[,S,S]", help="Without either, floats span -1 to 1."),
-        click.option("--sample-rate", default=16000, metavar="HZ", show_default=True, help="What the model expects."),
+        click.option("--scale", type=_numbers, metavar="S[,S,S]", help="By default the model's own, or else -1 to 1."),
+        click.option(
+            "--input-range", type=black_and_white, metavar="LOW,HIGH", help="Black and white in a deep image."
+        ),
+        click.option(
+            "--sample-rate", type=click.IntRange(1), metavar="HZ", help="The model's.  [default: its own, or 16000]"
+        ),
         click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="For random inputs."),
     )

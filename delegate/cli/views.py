@@ -4,39 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from ..runtime.drawing import HOST
 from ..text import describe_reasons, shortened
-from ..tools import Benchmark, Breakdown, CachedNetwork, Explanation, Inference, Installation, Verification
+from ..tools import Benchmark, Breakdown, CachedNetwork, Explanation, Installation, Verification
 from ..tools.explanation import Declined
-from .output import Part, duration, size, table, text
+from .output import Part, counted, duration, placement_line, size, table, text
 
 _PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 7, 15, 4  # as many as fit a screen
 _NAMES, _NAMES_WIDTH = 2, 72
 
 
-def inference(result: Inference, signatures: Sequence[str]) -> Iterator[Part]:
-    if len(signatures) > 1:
-        yield f"Signature {result.signature}, of {', '.join(signatures)}"
-    for name, note in result.inputs.items():
-        yield f"Input {name}: {note}"
-    yield _placement(result.placement)
-    for output in result.outputs:
-        span = "" if output.minimum is None else f", from {output.minimum:.4g} to {output.maximum:.4g}"
-        yield text(f"Output {output.name}: {output.dtype}{list(output.shape)}{span}", "bold")
-        if output.top:
-            rows = [(f"{each.index:6}", f"{each.score:.4f}", each.label or "") for each in output.top]
-            yield table([">", ">", ""], rows)
-
-
 def explanation(result: Explanation, everything: bool, lacks_graphviz: bool) -> Iterator[Part]:
     partitions = result.partitions
     bytes_in, bytes_out = sum(each.bytes_in for each in partitions), sum(each.bytes_out for each in partitions)
-    yield text(_placement(result.placement), "bold")
-    yield f"{_count(len(partitions), 'partition')}; {size(bytes_in)} go in and {size(bytes_out)} come out."
+    yield text(placement_line(result.placement), "bold")
+    yield f"{counted(len(partitions), 'partition')}; {size(bytes_in)} go in and {size(bytes_out)} come out."
     if idle := sum(bool(node.backend) for node in result.nodes) - sum(len(each.nodes) for each in partitions):
-        yield f"In no partition: {_count(idle, 'node')}, computed while loading or not reached by this run."
+        yield f"In no partition: {counted(idle, 'node')}, computed while loading or not reached by this run."
     shown = sorted(range(len(partitions)), key=lambda i: -len(partitions[i].nodes))[
         : None if everything else _PARTITIONS
     ]
@@ -76,7 +62,7 @@ def cached_network(result: CachedNetwork) -> Iterator[Part]:
     )
     for shapes in result.shapes:
         yield "Inputs: " + ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-    yield _placement(result.placement)
+    yield placement_line(result.placement)
     yield from _declined(result.declined, everything=True)
     if result.needs_python:
         yield f"It needs Python and this package, since {result.needs_python}."
@@ -89,11 +75,11 @@ def cached_network(result: CachedNetwork) -> Iterator[Part]:
 def verification(result: Verification) -> Iterator[Part]:
     for each in result.backends:
         word, colour = ("matches", "green") if each.ok else ("does NOT match", "red")
-        yield text(f"{each.backend} {word} {result.reference} over {_count(result.runs, 'run')}.", f"bold {colour}")
-        yield f"  {_placement(each.placement)}"
-        yield f"  {_count(each.judged_alone, 'node')} judged one by one, on the reference's inputs."
+        yield text(f"{each.backend} {word} {result.reference} over {counted(result.runs, 'run')}.", f"bold {colour}")
+        yield f"  {placement_line(each.placement)}"
+        yield f"  {counted(each.judged_alone, 'node')} judged one by one, on the reference's inputs."
         for accuracy, count in each.stated_accuracy.items():
-            yield f"  Stated accuracy: {accuracy}, for {_count(count, 'node')}."
+            yield f"  Stated accuracy: {accuracy}, for {counted(count, 'node')}."
         for name, output in each.outputs.items():
             limit = "for information" if output.allowed == math.inf else f"{output.allowed:.2g} allowed"
             error = f"relative error {output.error:.2g}, {limit}" if output.error else "exact"
@@ -106,7 +92,7 @@ def verification(result: Verification) -> Iterator[Part]:
 
 def benchmark(result: Benchmark) -> Iterator[Part]:
     yield table(
-        [_count(result.threads, "thread"), ">median", ">p90", ">speed", ">runs", ">first load", ">load", ">memory"],
+        [counted(result.threads, "thread"), ">median", ">p90", ">speed", ">runs", ">first load", ">load", ">memory"],
         [
             (
                 each.name,
@@ -124,7 +110,7 @@ def benchmark(result: Benchmark) -> Iterator[Part]:
 
 
 def breakdown(result: Breakdown, everything: bool) -> Iterator[Part]:
-    yield _placement(result.placement)
+    yield placement_line(result.placement)
     total = result.compute_seconds + result.transfer_seconds or 1
     for transfer, title in ((False, "kernel"), (True, "transfer")):
         steps = [step for step in result.steps if step.transfer == transfer]
@@ -148,7 +134,7 @@ def breakdown(result: Breakdown, everything: bool) -> Iterator[Part]:
             yield from _more(len(steps) - len(shown), "faster step")
     yield ""
     yield text(
-        f"Medians of {_count(result.runs, 'run')}: kernels {duration(result.compute_seconds)}, "
+        f"Medians of {counted(result.runs, 'run')}: kernels {duration(result.compute_seconds)}, "
         f"transfers {duration(result.transfer_seconds)}, "
         f"{'TFLite and ' if HOST in result.placement else ''}measuring {duration(result.other_seconds)}.",
         "bold",
@@ -165,18 +151,9 @@ def installation(result: Installation) -> Iterator[Part]:
     yield f"Cache: {result.cache_folder} ({size(result.cache_bytes)}; --clear-cache empties it)"
 
 
-def _placement(counts: Mapping[str, int]) -> str:
-    places = ", ".join(f"{count} on {where}" for where, count in counts.items())
-    return f"{_count(sum(counts.values()), 'node')}: {places or 'nothing to run'}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def _more(hidden: int, noun: str) -> Iterator[Part]:
     if hidden:
-        yield text(f"… and {_count(hidden, noun)}; --all shows everything.", "dim")
+        yield text(f"… and {counted(hidden, noun)}; --all shows everything.", "dim")
 
 
 def _names(names: Sequence[str], everything: bool) -> str:

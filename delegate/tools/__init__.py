@@ -3,6 +3,7 @@
 Each takes a model's path, or a `Job` from `prepare` to choose the inputs. Further keywords are delegate options.
 """
 
+from .batch import Entry, run_batch
 from .benchmark import Benchmark, bench
 from .compilation import CachedNetwork, compile
 from .explanation import Explanation, explain
@@ -16,6 +17,7 @@ __all__ = [
     "Benchmark",
     "Breakdown",
     "CachedNetwork",
+    "Entry",
     "Explanation",
     "Inference",
     "Installation",
@@ -28,5 +30,6 @@ __all__ = [
     "prepare",
     "profile",
     "run",
+    "run_batch",
     "verify",
 ]

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from ..errors import InputError
 
 File = str | os.PathLike[str]
+_LITTER = re.compile(r"\..*|Thumbs\.db|desktop\.ini|__MACOSX", re.IGNORECASE)
 
 
 @contextlib.contextmanager
@@ -20,6 +23,28 @@ def blaming(path: File, problem: str, *kinds: type[Exception]) -> Iterator[None]
     except caught as error:
         cause = getattr(error, "strerror", None) or f"{problem} ({one_line(error)})"
         raise InputError(f"{os.fspath(path)}: {cause}") from None
+
+
+def is_among(path: File, others: Iterable[File]) -> bool:
+    return os.path.realpath(path) in map(os.path.realpath, others)
+
+
+def refuse_to_overwrite(path: File, inputs: Iterable[File]) -> None:
+    if is_among(path, inputs):
+        raise InputError(f"{os.fspath(path)}: it is an input, and would be overwritten; name another file")
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth and in order, without those that systems and editors leave behind."""
+    with blaming(folder, "it cannot be read"):
+        paths = sorted(path for path in folder.iterdir() if not _LITTER.fullmatch(path.name))
+    # A link that leads back to a folder above would never end.
+    return [
+        file
+        for path in paths
+        if not (path.is_symlink() and is_among(path, path.parents))
+        for file in (files_in(path) if path.is_dir() else [path])
+    ]
 
 
 def one_line(error: BaseException) -> str:

@@ -11,21 +11,33 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 
 from ..errors import InputError
 from ..graph import Array, Shape, TensorType
 from ..tflite import Delegate
 from .arrays import fit, random_array, read_arrays
-from .files import File
-from .media import Levels, read_audio, read_image
+from .files import File, files_in
+from .images import Levels, Range, as_input, image_layout, open_picture
 from .model import Port
 from .onnx_model import AnyModel, AnySession, open_model
+from .sound import SOUND_SUFFIXES, Recording, read_recording, waveform_axis
 
 T = TypeVar("T")
 Progress = Callable[[str], contextlib.AbstractContextManager[object]]
 ByPort = Sequence[T | tuple[str, T]] | Mapping[str, T]
 """Values for a model's inputs, each with a name or else for the first input that has none yet."""
-_SOUNDS = (".wav", ".flac", ".ogg")
+Values = Sequence[tuple[str | None, File | Array]]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Files that take turns as one input."""
+
+    files: list[Path]
+    sub_folders: dict[Path, str]
+    """For each file that is not right in a folder that was named, the first folder on the way to it."""
+    job_for: Callable[[Path], Job]
 
 
 @dataclass
@@ -38,6 +50,15 @@ class Job:
     given: dict[str, Array] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     """For each input, where it comes from and what was done to it."""
+    files: list[Path] = field(default_factory=list)
+    """Those that were read."""
+    pictures: dict[str, Image.Image] = field(default_factory=dict)
+    """For each input that is made from one, the picture at its own size."""
+    recordings: list[Recording] = field(default_factory=list)
+    """`given` has only the first window of each."""
+    sample_rate: int | None = None
+    batch: Batch | None = None
+    """With this, the job's own inputs are all random."""
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -71,14 +92,16 @@ def prepare(
     signature: str | None = None,
     mean: Levels = None,
     scale: Levels = None,
-    sample_rate: int = 16000,
+    sample_rate: int | None = None,
     seed: int = 0,
     progress: Progress = contextlib.nullcontext,
+    input_range: Range | None = None,
 ) -> Job:
     """Open a model, and read arrays or files for its inputs. Those that are left are random.
 
-    An image becomes (pixel - mean) / scale, and sound must have `sample_rate`. Each slow step of a tool runs in the
-    context `progress(description)`.
+    An image becomes (pixel - mean) / scale, and sound is resampled to `sample_rate`; the model's metadata has the
+    defaults. `input_range` is black and white in an image of more than 8 bits. A folder, or several files for one
+    input, make a job for `run_batch`. Each slow step of a tool runs in the context `progress(description)`.
     """
     opened = open_model(model, signature)
     ports = {port.name: port for port in opened.inputs}
@@ -86,23 +109,63 @@ def prepare(
         if len(shape) != len(port.shape) or min(shape, default=1) < 1:
             raise InputError(f"input {port} takes {len(port.shape)} positive extents, not the shape {list(shape)}")
         ports[port.name] = dataclasses.replace(port, shape=TensorType(shape, "uint8").shape, open_axes=())
-    job = Job(opened, list(ports.values()), seed, progress)
-    sources = [each for name, value in as_pairs(inputs) for each in _sources(opened, name, value)]
-    for declared, (origin, value) in _assign(opened, sources, "inputs"):
-        port = ports[declared.name]
-        if not isinstance(value, Path):
-            array, note = fit(value, port, origin)
-        elif value.suffix.lower() in _SOUNDS:
-            array, note = read_audio(value, port, sample_rate)
-        else:
-            array, note = read_image(value, port, mean, scale)
-        job.given[port.name], job.notes[port.name] = array, f"{origin}: {note}"
-    _share_named_extents(job)
-    job.notes = {
-        port.name: job.notes.get(port.name) or f"random {port.dtype}{list(port.shape)}, seed {seed}"
-        for port in job.ports
-    }
-    return job
+
+    def read(job: Job, port: Port, path: Path) -> tuple[Array, str]:
+        layout = image_layout(port.shape, port.open_axes) if port.dtype.kind in "iuf" else None
+        if path.suffix.lower() in SOUND_SUFFIXES or (layout is None and waveform_axis(port) is not None):
+            recording, note = read_recording(path, port, sample_rate)
+            job.recordings.append(recording)
+            return next(recording.windows()), note
+        if layout is None:
+            raise InputError(f"{path}: input {port} does not take an image; give it a .npy file")
+        picture, depth = open_picture(path, input_range)
+        job.pictures[port.name], (array, note) = picture, as_input(picture, port, layout, mean, scale)
+        return array, f"{picture.width}×{picture.height} image{depth}{note}"
+
+    def job_of(values: Values) -> Job:
+        files = [Path(value) for _, value in values if isinstance(value, str | os.PathLike)]
+        job = Job(opened, list(ports.values()), seed, progress, files=files, sample_rate=sample_rate)
+        sources = [each for name, value in values for each in _sources(opened, name, value)]
+        for declared, (origin, value) in _assign(opened, sources, "inputs"):
+            port = ports[declared.name]
+            array, note = read(job, port, value) if isinstance(value, Path) else fit(value, port, origin)
+            job.given[port.name], job.notes[port.name] = array, f"{origin}: {note}"
+        _share_named_extents(job)
+        job.notes = {
+            port.name: job.notes.get(port.name) or f"random {port.dtype}{list(port.shape)}, seed {seed}"
+            for port in job.ports
+        }
+        return job
+
+    values = [_split(opened, x) if name is None and isinstance(x, str) else (name, x) for name, x in as_pairs(inputs)]
+    if batch := _batch(opened, values, job_of):
+        return dataclasses.replace(job_of([]), batch=batch)
+    return job_of(values)
+
+
+def _batch(model: AnyModel, values: Values, job_of: Callable[[Values], Job]) -> Batch | None:
+    """If a folder is among the values, or several files that can only be meant for one input."""
+    paths = {place: Path(value) for place, (_, value) in enumerate(values) if isinstance(value, str | os.PathLike)}
+    names = dict.fromkeys(name for name, _ in values)
+    has_one_left = len(model.inputs) - len(names.keys() - {None}) == 1
+    for name in names:
+        places = [place for place in paths if values[place][0] == name]
+        if name is None and not has_one_left:
+            places = [place for place in places if paths[place].is_dir()]
+        if len(places) > 1 or any(paths[place].is_dir() for place in places):
+            break
+    else:
+        return None
+    listed = {paths[place]: files_in(paths[place]) if paths[place].is_dir() else [paths[place]] for place in places}
+    files = list(dict.fromkeys(file for each in listed.values() for file in each))
+    ways = {file: file.relative_to(given).parts for given, each in listed.items() for file in each}
+    before = values[: places[0]]
+    after = [value for place, value in enumerate(values) if place > places[0] and place not in places]
+    return Batch(
+        files,
+        {file: way[0] for file, way in ways.items() if len(way) > 1},
+        lambda file: job_of([*before, (name, file), *after]),
+    )
 
 
 def _share_named_extents(job: Job) -> None:
@@ -117,6 +180,9 @@ def _share_named_extents(job: Job) -> None:
 
 
 def as_job(model: Job | File) -> Job:
+    if isinstance(model, Job) and model.batch:
+        count, ports = len(model.batch.files), _listed(model.model)
+        raise InputError(f"{model.model.path}: {count} inputs are too many, as only run takes a batch; it has {ports}")
     return model if isinstance(model, Job) else prepare(model)
 
 
@@ -134,8 +200,6 @@ def _sources(
     if not isinstance(value, str | os.PathLike):
         yield name, ("an array", np.asarray(value))
         return
-    if name is None and isinstance(value, str):
-        name, value = _split(model, value)
     path = Path(value)
     if path.suffix.lower() not in (".npy", ".npz"):
         yield name, (str(path), path)

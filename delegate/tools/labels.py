@@ -4,38 +4,88 @@ from __future__ import annotations
 
 import itertools
 import re
+import warnings
 from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import InputError
 from .files import File, blaming
 
-_INDEXED = re.compile(r"(\d+)(?:\s*[:,;=]\s*|[.)]?\s+)(\S.*)")
+_NUMBER = r"\d{1,9}(?:\.0+)?|\d(?:\.\d+)?E\+0\d"  # as a spreadsheet may write a whole one
+_INDEXED = re.compile(rf'"?({_NUMBER})"?(?:\s*[:,;=]\s*|[.)]?\s+)(\S.*)')
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+class LabelFile:
+    """What its numbers and its blank lines mean depends on how many classes the model has."""
+
+    def __init__(self, name: File, embedded: bytes | None = None) -> None:
+        """The user cannot mend a file that is embedded in the model, so its faults do not stop a run."""
+        self.name, self._is_embedded = name, embedded is not None
+        with blaming(name, "it is not UTF-8 text", UnicodeError):
+            text = Path(name).read_text("utf-8-sig") if embedded is None else embedded.decode("utf-8-sig", "replace")
+        if "\0" in text and embedded is None:
+            raise InputError(f"{name}: it is not UTF-8 text")
+        self._lines = [" ".join(line.split()) for line in re.split("\r\n?|\n", text.rstrip())]
+        self._filled = [_unquoted(line) for line in self._lines if line]
+        self._indexed = self._by_index()
+
+    def for_counts(self, class_counts: Collection[int]) -> dict[int, dict[int, str]]:
+        """For each of the class counts that the file fits best, the labels by class."""
+        fitting = {count: labels for count in class_counts if (labels := self._fitted(count))}
+        if whole := {count: labels for count, labels in fitting.items() if len(labels) == count}:
+            return whole
+        found, count = len(self._filled), min(fitting or class_counts, default=0)
+        problem = f"{self.name}: it has {found} labels, but the model has {count} classes"
+        if fitting:
+            warnings.warn(f"{problem}; they may be another model's", stacklevel=2)
+            return {count: fitting[count]}
+        if len(class_counts) != 1:
+            problem = f"{self.name}: no output has a score for each of its {found} labels, as a classifier's would"
+        elif found + 1 == count:
+            problem += "; if its class 0 is the background, add a line for that"
+        if not self._is_embedded:
+            raise InputError(problem)
+        warnings.warn(problem, stacklevel=2)
+        return {}
+
+    def for_count(self, count: int) -> dict[int, str]:
+        return self.for_counts([count]).get(count, {})
+
+    def for_any_count(self) -> dict[int, str]:
+        """For a model that gives the numbers of classes, and so does not show how many it has."""
+        if not self._filled and not self._is_embedded:
+            raise InputError(f"{self.name}: it has no labels")
+        if self._is_embedded or self._indexed:
+            return self._indexed or dict(enumerate(self._lines))
+        if len(self._filled) < len(self._lines):
+            warnings.warn(f"{self.name}: its blank lines are skipped; write n/a in any that is a class", stacklevel=2)
+        return dict(enumerate(self._filled))
+
+    def _by_index(self) -> dict[int, str]:
+        """Empty unless each line has an index of its own. Spreadsheets add separators for empty cells."""
+        rows = {number: row for number, line in enumerate(self._lines, 1) if (row := line.rstrip(",; "))}
+        matches = {number: match for number, row in rows.items() if (match := _INDEXED.fullmatch(row))}
+        indexed = {int(float(match[1])): _unquoted(match[2]) for match in matches.values()}
+        if len(rows) / 2 < len(indexed) == len(matches) < len(rows):
+            problem = f"line {min(rows.keys() - matches.keys())} has no index, so no line's number is taken for one"
+            warnings.warn(f"{self.name}: {problem}", stacklevel=2)
+        return indexed if len(indexed) == len(rows) else {}
+
+    def _fitted(self, count: int) -> dict[int, str] | None:
+        if indexed := self._indexed:
+            if sorted(indexed) == list(range(1, count + 1)):
+                return {index - 1: label for index, label in indexed.items()}
+            # Indices may leave gaps, but "1 dollar", "5 dollars" on as many lines as there are classes are only labels.
+            if max(indexed) < count and (len(indexed) == count or all(a < b for a, b in itertools.pairwise(indexed))):
+                return indexed
+        return next((dict(enumerate(each)) for each in (self._filled, self._lines) if len(each) == count), None)
 
 
 def read_labels(path: File, class_counts: Collection[int]) -> dict[int, dict[int, str]]:
-    """For each of the class counts that the file fits, the labels by class."""
-    with blaming(path, "it is not UTF-8 text", UnicodeError):
-        lines = [line.strip() for line in Path(path).read_text(encoding="utf-8-sig").rstrip().split("\n")]
-    fitting = {count: labels for count in class_counts if (labels := _fit(lines, count))}
-    if not fitting:
-        found = sum(map(bool, lines))
-        if len(class_counts) != 1:
-            raise InputError(f"{path}: no output has a score for each of its {found} labels, as a classifier's would")
-        (count,) = class_counts
-        cure = "; if its class 0 is the background, add a line for that" if found + 1 == count else ""
-        raise InputError(f"{path}: it has {found} labels, but the model has {count} classes{cure}")
-    return fitting
+    return LabelFile(path).for_counts(class_counts)
 
 
-def _fit(lines: list[str], count: int) -> dict[int, str] | None:
-    filled = [line for line in lines if line]
-    matches = [match for line in filled if (match := _INDEXED.fullmatch(line))]
-    indexed = {int(match[1]): match[2] for match in matches}
-    if filled and len(indexed) == len(filled):
-        if sorted(indexed) == list(range(1, count + 1)):
-            return {index - 1: label for index, label in indexed.items()}
-        # Indices may leave gaps, but "1 dollar", "5 dollars" on as many lines as there are classes are only labels.
-        if max(indexed) < count and (len(filled) == count or all(a < b for a, b in itertools.pairwise(indexed))):
-            return indexed
-    return next((dict(enumerate(each)) for each in (filled, lines) if len(each) == count), None)
+def _unquoted(label: str) -> str:
+    """A spreadsheet puts quotes around a label that has a comma."""
+    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(label)) else label

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,20 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from flatbuffers import flexbuffers
 
+from ..caching import cached_property
 from ..errors import ExecutionError, InputError
 from ..graph import Array, DType, Shape
 from ..tflite import Delegate
 from ..tflite.bundle import is_bundle, main_model
 from .files import File, blaming, one_line
+from .metadata import Metadata, read_metadata
 
 _OUTPUTS_FIELD = 8  # where a SubGraph's vtable says that its list of outputs is
 _OPTIONS_FIELD = 12  # and an Operator's, its options
+_DETECTION = b"TFLite_Detection_PostProcess"
+_WITH_STATE = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "HASHTABLE", "LSTM", "CUSTOM")
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Port:
     open_axes: tuple[int, ...]
     symbols: tuple[tuple[int, str], ...] = ()
     """The open axes that have names. Those of one name have one extent, in every input."""
+    metadata: Metadata = field(default_factory=Metadata)
 
     def quantize(self, real: Array) -> Array:
         if not self.scale:
@@ -77,8 +83,29 @@ class Model:
         self.subgraph: int = chosen.SubgraphIndex() if chosen else 0
         self.entry_subgraphs: set[int] = {0, *(each.SubgraphIndex() for each in signatures.values())}
         self._table = root.Subgraphs(self.subgraph)
+        inputs, outputs = read_metadata(str(path), root, self.content, self.subgraph)
         with blaming(path, "an input or an output has a type that NumPy lacks", ValueError):
-            self.inputs, self.outputs = (self._ports(interpreter, chosen, side) for side in ("Inputs", "Outputs"))
+            self.inputs = self._ports(interpreter, chosen, "Inputs", inputs)
+            self.outputs = self._ports(interpreter, chosen, "Outputs", outputs)
+
+    @cached_property
+    def has_state(self) -> bool:
+        """Whether a run may leave something behind for the next."""
+        root = schema.Model.GetRootAs(self.content)
+        codes = (code for code in _items(root, "OperatorCodes") if code.CustomCode() != _DETECTION)
+        tensors = (tensor for subgraph in _items(root, "Subgraphs") for tensor in _items(subgraph, "Tensors"))
+        return any(is_one_of(code, _WITH_STATE) for code in codes) or any(tensor.IsVariable() for tensor in tensors)
+
+    @cached_property
+    def detected_classes(self) -> int | None:
+        """How many classes a detector has, if it ends in TFLite's op for that."""
+        root = schema.Model.GetRootAs(self.content)
+        nodes = (
+            x
+            for x in _items(self._table, "Operators")
+            if root.OperatorCodes(x.OpcodeIndex()).CustomCode() == _DETECTION
+        )
+        return next((flexbuffers.Loads(bytes(node.CustomOptionsAsNumpy())).get("num_classes") for node in nodes), None)
 
     def exposing(self, indices: Sequence[int]) -> Model:
         """A copy whose outputs are these tensors, each named by its index.
@@ -86,8 +113,8 @@ class Model:
         A flatbuffer's offsets point forwards, so a new list of outputs can simply go at the end.
         """
         content = bytearray(self.content + bytes(-len(self.content) % 4))
-        field = self._table._tab.Pos + self._table._tab.Offset(_OUTPUTS_FIELD)
-        struct.pack_into("<I", content, field, len(content) - field)
+        place = self._table._tab.Pos + self._table._tab.Offset(_OUTPUTS_FIELD)
+        struct.pack_into("<I", content, place, len(content) - place)
         other = copy.copy(self)
         other.content = bytes(content) + struct.pack(f"<I{len(indices)}i", len(indices), *indices)
         interpreter = Interpreter(model_content=other.content)
@@ -108,8 +135,8 @@ class Model:
                 builder.Finish(options.Pack(builder))
                 appended = builder.Output()
                 content += bytes(-len(content) % 8)
-                field = node._tab.Pos + node._tab.Offset(_OPTIONS_FIELD)
-                struct.pack_into("<I", content, field, len(content) + struct.unpack_from("<I", appended)[0] - field)
+                place = node._tab.Pos + node._tab.Offset(_OPTIONS_FIELD)
+                struct.pack_into("<I", content, place, len(content) + struct.unpack_from("<I", appended)[0] - place)
                 content += appended
         other = copy.copy(self)
         other.content = bytes(content)
@@ -120,13 +147,14 @@ class Model:
     ) -> Session:
         return Session(self, shapes, delegate, threads, resolver)
 
-    def _ports(self, interpreter: Any, signature: Any, side: str) -> list[Port]:
+    def _ports(self, interpreter: Any, signature: Any, side: str, metadata: Sequence[Metadata]) -> list[Port]:
         names = {each.TensorIndex(): _text(each.Name()) for each in _items(signature, side)} if signature else {}
         ports: dict[str, Port] = {}
+        described = dict(zip(_items(self._table, side), metadata, strict=False))
         for index in dict.fromkeys(_items(self._table, side)):
             name = names.get(index) or _text(self._table.Tensors(index).Name())
             name = name if name and name not in ports else f"{name}#{index}"
-            ports[name] = self._port(interpreter, index, name)
+            ports[name] = replace(self._port(interpreter, index, name), metadata=described.get(index, Metadata()))
         return list(ports.values())
 
     def _port(self, interpreter: Any, index: int, name: str) -> Port:
@@ -191,8 +219,13 @@ class Session:
             raise ExecutionError(f"{self._model.path}: {context}{cause}") from None
 
 
-def _items(table: Any, field: str) -> list[Any]:
-    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
+def is_one_of(code: Any, names: Sequence[str]) -> bool:
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    return any(number == getattr(schema.BuiltinOperator, name) for name in names)
+
+
+def _items(table: Any, name: str) -> list[Any]:
+    return [getattr(table, name)(index) for index in range(getattr(table, f"{name}Length")())]
 
 
 def _text(stored: bytes | None) -> str:

@@ -26,7 +26,8 @@ class OnnxModel:
     A tensor's index is its place among `computed_tensors`, and the model's outputs count from -1 downwards.
     """
 
-    signature = None
+    signature = detected_classes = None
+    has_state = False
 
     def __init__(self, path: File) -> None:
         try:

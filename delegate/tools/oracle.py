@@ -15,7 +15,7 @@ from ..graph import Array
 from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
 from .job import Job
-from .model import Model
+from .model import Model, is_one_of
 
 _DEFINING = "BUILTIN_REF"
 # In order of authority. The later ones serve models with an op that the earlier ones lack.
@@ -27,7 +27,6 @@ _RESOLVERS = {
 _READABLE = ("FLOAT32", "FLOAT64", "FLOAT16", "COMPLEX64", "BOOL", "INT8", "UINT8", "INT16", "INT32", "INT64")
 _LARGE_BYTES = 64 << 20  # of all the tensors of a run
 _UNPACKING = ("DEQUANTIZE", "DENSIFY")
-_WITH_STATE = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "HASHTABLE", "LSTM", "CUSTOM")
 
 
 class Answer(NamedTuple):
@@ -47,7 +46,7 @@ class Oracle:
             self._start_interpreter(job.model, backends)
         else:
             self._session, self._latest = job.start(None, resolver=_DEFINING)
-        self._has_state = isinstance(job.model, Model) and _has_state(job.model)
+        self._has_state = job.model.has_state
         self.is_slow = not self._has_state and sum(x.nbytes for x in self._latest.values()) > _LARGE_BYTES
         """Whether further runs would cost much and show little."""
 
@@ -96,25 +95,12 @@ def _results_of_nodes(model: Model) -> Iterator[int]:
     constants = {i for i in range(subgraph.TensorsLength()) if _is_stored(root, subgraph.Tensors(i))}
     for node in map(subgraph.Operators, range(subgraph.OperatorsLength())):
         outputs = [index for index in map(node.Outputs, range(node.OutputsLength())) if index >= 0]
-        if _is_one_of(root.OperatorCodes(node.OpcodeIndex()), _UNPACKING) and node.Inputs(0) in constants:
+        if is_one_of(root.OperatorCodes(node.OpcodeIndex()), _UNPACKING) and node.Inputs(0) in constants:
             constants.update(outputs)
         else:
             yield from (index for index in outputs if subgraph.Tensors(index).Type() in readable)
 
 
-def _has_state(model: Model) -> bool:
-    root = schema.Model.GetRootAs(model.content)
-    subgraphs = map(root.Subgraphs, range(root.SubgraphsLength()))
-    return any(_is_one_of(root.OperatorCodes(i), _WITH_STATE) for i in range(root.OperatorCodesLength())) or any(
-        subgraph.Tensors(index).IsVariable() for subgraph in subgraphs for index in range(subgraph.TensorsLength())
-    )
-
-
 def _is_stored(root: Any, tensor: Any) -> bool:
     buffer = root.Buffers(tensor.Buffer())
     return bool(buffer.DataLength() or buffer.Size())
-
-
-def _is_one_of(code: Any, names: Sequence[str]) -> bool:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-    return any(number == getattr(schema.BuiltinOperator, name) for name in names)

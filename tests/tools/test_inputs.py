@@ -1,6 +1,8 @@
 """Ordinary files give the same inputs as clean ones."""
 
 import re
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -45,6 +47,7 @@ IMAGES = {
     "exif": (rotated_by_exif, COLOUR),
     "grey": (lambda path: Image.fromarray(GREY).save(path), np.dstack([GREY] * 3)),
     "grey16": (lambda path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path), np.dstack([GREY] * 3)),
+    "float": (lambda path: Image.fromarray(GREY / np.float32(255)).save(path, "TIFF"), np.dstack([GREY] * 3)),
     "transparent": (lambda path: Image.new("RGBA", (12, 8)).save(path), np.full((4, 6, 3), 255)),
 }
 
@@ -55,6 +58,29 @@ def test_forms_of_image(taking, tmp_path, form):
     write(tmp_path / "photo.png")
     job = prepare(taking((1, 4, 6, 3), kind=Kind.of("uint8")), [tmp_path / "photo.png"])
     assert job.given["t0"].tolist() == [expected.tolist()]
+
+
+@pytest.mark.parametrize(
+    ("values", "white"), [(np.uint16(np.rint(GREY * (4095 / 255))), 4095), (GREY.astype(np.float32), 255)]
+)
+def test_the_range_of_a_deep_image_is_found_or_given(taking, tmp_path, values, white):
+    Image.fromarray(values).save(tmp_path / "scan.tif")
+    model = taking((4, 6), kind=Kind.of("uint8"))
+    with pytest.warns(UserWarning, match=f"assumed, with black at 0 and white at {white}; --input-range"):
+        np.testing.assert_array_equal(prepare(model, [tmp_path / "scan.tif"]).given["t0"], GREY)
+    halved = prepare(model, [tmp_path / "scan.tif"], input_range=(0, 2 * white)).given["t0"]
+    np.testing.assert_array_equal(halved, GREY // 2)
+
+
+def test_colours_that_use_few_of_16_bits_are_a_warning(taking, tmp_path):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    rows = b"".join(b"\0" + (row.astype(int) * 16).astype(">u2").tobytes() for row in COLOUR)
+    chunks = b"IHDR" + struct.pack(">IIBBBBB", 6, 4, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND"
+    (tmp_path / "raw.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
+    with pytest.warns(UserWarning, match="assumed to span 0 to 65535"):
+        prepare(taking((1, 4, 6, 3)), [tmp_path / "raw.png"])
 
 
 @pytest.mark.parametrize(
@@ -81,6 +107,9 @@ def test_scaling_of_pixels(taking, tmp_path, kind, details, expected, note):
         ((2, 4, 6, 1), None, np.stack([GREY] * 2)[..., None]),
         ((1, 4, 6), None, GREY[None]),
         ((1, 1, 1, 1), (1, -1, -1, 1), GREY[None, ..., None]),
+        ((1, 1, 1, 1), (1, 1, -1, -1), GREY[None, None]),
+        ((1, 3, 1, 1), (1, 3, -1, -1), np.stack([GREY] * 3)[None]),
+        ((3, 1, 1), (3, -1, -1), np.stack([GREY] * 3)),
     ],
 )
 def test_layouts_of_image(taking, tmp_path, shape, signature, expected):
@@ -97,11 +126,26 @@ def test_forms_of_sound(taking, tmp_path, subtype, channels):
         assert prepare(taking((1, length)), [tmp_path / "sound.WAV"]).given["t0"].tolist() == [list(expected)]
 
 
-def test_a_wrong_sample_rate_is_named(taking, tmp_path):
-    soundfile.write(tmp_path / "sound.wav", WAVE, 44100)
-    with pytest.raises(InputError, match=r"sound.wav: its sample rate is 44100 Hz and not 16000 Hz"):
-        prepare(taking((8,)), [tmp_path / "sound.wav"])
-    assert prepare(taking((8,)), [tmp_path / "sound.wav"], sample_rate=44100).given["t0"].tolist() == list(WAVE)
+@pytest.mark.parametrize(
+    ("name", "rate", "error"), [("a.wav", 44100, 0.001), ("a.flac", 8000, 0.001), ("a.mp3", 48000, 0.05)]
+)
+def test_sound_is_resampled(taking, tmp_path, name, rate, error):
+    def tone(hertz, rate):
+        return 0.4 * np.sin(2 * np.pi * hertz * np.arange(rate // 2) / rate)
+
+    too_high = tone(11000, rate) if rate > 22000 else 0  # it must not come back as an alias
+    soundfile.write(tmp_path / name, tone(440, rate) + too_high, rate)
+    job = prepare(taking((8000,)), [tmp_path / name])
+    np.testing.assert_allclose(job.given["t0"][500:-500], tone(440, 16000)[500:-500], atol=error)
+    assert "resampled to 16000 Hz (assumed; --sample-rate changes it)" in job.notes["t0"]
+    assert "resampled to" not in prepare(taking((8000,)), [tmp_path / name], sample_rate=rate).notes["t0"]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("notes.txt", "not a readable sound"), ("absent.wav", "No such file")])
+def test_a_file_that_is_no_sound_is_named(taking, tmp_path, name, cause):
+    (tmp_path / "notes.txt").write_text("some words")
+    with pytest.raises(InputError, match=f"{name}: .*{cause}"):
+        prepare(taking((1, 8000)), [tmp_path / name])
 
 
 @pytest.mark.parametrize(
@@ -137,6 +181,8 @@ def test_random_inputs_follow_the_seed(taking):
         "0 cat\n1  2 dogs\n2\tnaïve, bird\n",
         "\ufeff0:cat\r\n1: 2 dogs\r\n2:naïve, bird\r\n",
         "1. cat\n2. 2 dogs\n3. naïve, bird\n",
+        'cat\r2 dogs\r"naïve, bird"\r',
+        '"0","cat",\n,,\n1.0;2\xa0dogs;\n2.00E+00,"naïve, bird",\n',
         "2,naïve, bird\n0,cat\n1,2 dogs\n",
     ],
 )
@@ -148,7 +194,6 @@ def test_forms_of_label_file(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ("0 cat\n2 dog", {0: "cat", 2: "dog"}),
         ("1 euro\n5 euros\n10 euros", {0: "1 euro", 1: "5 euros", 2: "10 euros"}),
         ("0\n1\n2", {0: "0", 1: "1", 2: "2"}),
     ],
@@ -165,6 +210,18 @@ def test_numbers_in_labels(tmp_path, content, expected):
 def test_labels_that_do_not_fit_are_not_guessed_at(tmp_path, content, message):
     (tmp_path / "labels.txt").write_bytes(content)
     with pytest.raises(InputError, match=re.escape(message)):
+        read_labels(tmp_path / "labels.txt", [3])
+
+
+def test_indices_that_leave_classes_out_are_a_warning(tmp_path):
+    (tmp_path / "labels.txt").write_text("0 cat\n2 dog")
+    with pytest.warns(UserWarning, match="it has 2 labels, but the model has 1001 classes"):
+        assert read_labels(tmp_path / "labels.txt", [1001]) == {1001: {0: "cat", 2: "dog"}}
+
+
+def test_a_heading_above_indexed_labels_is_named(tmp_path):
+    (tmp_path / "labels.txt").write_text("index,name\n0,cat\n1,dog")
+    with pytest.warns(UserWarning, match="line 1 has no index"):
         read_labels(tmp_path / "labels.txt", [3])
 
 

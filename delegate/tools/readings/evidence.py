@@ -1,0 +1,95 @@
+"""What there is to go by after a run, and the base of the readings."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image
+
+from ...graph import Array
+from ..files import File
+from ..images import Range
+from ..labels import LabelFile
+from ..model import Port
+from ..records import Row
+from ..sound import Recording
+
+
+class Fit(enum.IntEnum):
+    """How well the outputs suit a kind."""
+
+    NONE = 0
+    IF_ASKED = 1
+    """Only `--kind` leads to it."""
+    POSSIBLE = 2
+    """So does the name of an output file."""
+    LIKELY = 3
+    CERTAIN = 4
+
+
+@dataclass(frozen=True)
+class Result:
+    """One output, in real numbers."""
+
+    port: Port
+    windows: Sequence[Array]
+    """Its values for each window of a recording. Any other input is one window."""
+    labels: LabelFile | None
+
+    @property
+    def values(self) -> Array:
+        return self.windows[0]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    results: list[Result]
+    """Those that hold numbers."""
+    seen: Array | None
+    """The input that is a picture, with the axes HWC."""
+    photo: Image.Image | None
+    """What that input was made from."""
+    recording: Recording | None
+    detected_classes: int | None
+    sample_rate: int | None
+    top: int
+    threshold: float
+    output_range: Range | None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and the height of the user's picture. Without one, places are fractions."""
+        if self.photo is not None:
+            return self.photo.size
+        return (1, 1) if self.seen is None else (self.seen.shape[1], self.seen.shape[0])
+
+
+class Reading:
+    """By itself, it leaves the outputs as they are."""
+
+    kind: ClassVar[str] = "tensors"
+    needs: ClassVar[str] = ""
+    """The outputs that it takes, for a message."""
+    suffixes: ClassVar[Sequence[str]] = ()
+    """Of the files that `write` makes."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.assumptions: list[str] = []
+
+    @classmethod
+    def fit(cls, evidence: Evidence) -> Fit:
+        return Fit.IF_ASKED
+
+    def rows(self) -> Iterator[Row]:
+        for result in self.evidence.results:
+            values = np.stack(result.windows)
+            if values.size:
+                yield {"output": result.port.name, "minimum": float(values.min()), "maximum": float(values.max())}
+
+    def write(self, path: File) -> None:
+        raise NotImplementedError

@@ -1,0 +1,58 @@
+"""Results as JSON, and as rows of a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from .files import File, blaming
+
+Row = Mapping[str, object]
+RECORD_SUFFIXES = (".csv", ".json", ".jsonl")
+# What a spreadsheet would take for a formula, or turn into a number, a date or a truth value that is spelt otherwise.
+_NOT_KEPT = re.compile(r"[=+\-@\t\r].*|(?!(0|[1-9]\d{0,10})\Z)[.(]?\d[\d\s.,:/%e+\-)]*|true|false", re.I | re.S)
+
+
+def plain(value: object) -> object:
+    """Fields that are too bulky for a repr stay out of JSON too. JSON has no NaN or infinity, so they are null."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def suffix_of(path: File) -> str:
+    return Path(path).suffix.lower()
+
+
+def write_records(path: File, data: object, rows: Iterable[Row]) -> None:
+    """A .csv file gets `rows`, and the others `data`. JSON lines get a line for each item, if that is a list."""
+    suffix = suffix_of(path)
+    encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"  # without the mark, Excel assumes a code page
+    with (
+        blaming(path, "it cannot be written"),
+        open(path, "w", encoding=encoding, errors="backslashreplace", newline="") as file,
+    ):
+        if suffix == ".csv":
+            cells = [{column: _cell(value) for column, value in row.items()} for row in rows]
+            writer = csv.DictWriter(file, dict.fromkeys(column for row in cells for column in row))
+            writer.writeheader()
+            writer.writerows(cells)
+        elif suffix == ".json":
+            print(json.dumps(plain(data), indent=2), file=file)
+        else:
+            file.writelines(f"{json.dumps(plain(item))}\n" for item in (data if isinstance(data, list) else [data]))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return f"'{value}" if isinstance(value, str) and _NOT_KEPT.fullmatch(value) else value
