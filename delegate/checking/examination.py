@@ -17,10 +17,12 @@ from ..backend.tolerance import EXACT, Tolerance
 from ..graph import Array, Graph, Node, Tensor
 from ..graph.ops.control import Control, inner_nodes
 from ..runtime.compilation import Compilation
+from ..runtime.pipeline import Pipeline
 from ..runtime.support import ask_accuracy
 from .groups import Bench, Group, Unit, benches, fused_units, neighbours
 from .reference import Trace, Values
 from .verdicts import Judge
+from .ways import other_ways
 
 
 class Fault(NamedTuple):
@@ -42,6 +44,7 @@ class Examination:
         self._judge = Judge(self._stated, relative)
         self._alone: dict[Graph | None, list[Bench]] = {}
         self._fused: list[Bench] | None = None
+        self._has_tried_other_ways = False
 
     def close(self) -> None:
         for bench in itertools.chain(self._fused or (), *self._alone.values()):
@@ -61,9 +64,8 @@ class Examination:
         if fault := self.wrong_node(trace) or self._wrong_fusion(trace, arguments):
             return fault
         if any(ours.tobytes() != theirs.tobytes() for ours, theirs in zip(inputs, arguments, strict=True)):
-            results = self._new_results()
-            self._compilation.pipeline.execute(arguments, results)
-        return self.wrong_whole(trace, results)
+            results = self._results_of(self._compilation.pipeline, arguments)
+        return self.wrong_whole(trace, results) or self._wrong_way(trace, arguments)
 
     def wrong_node(self, trace: Trace) -> Fault | None:
         return next(self._wrong_nodes(None, self._units, trace.values, trace), None)
@@ -109,6 +111,14 @@ class Examination:
                     return self._shortened(group.units, trace) or Fault((group.nodes[-1],), _together(*mismatch))
         return None
 
+    def _wrong_way(self, trace: Trace, inputs: Sequence[Array]) -> Fault | None:
+        ways = other_ways(self._compilation.pipeline, self._backend) if not self._has_tried_other_ways else ()
+        self._has_tried_other_ways = True
+        for way, pipeline in ways:
+            if fault := self.wrong_whole(trace, self._results_of(pipeline, inputs)):
+                return Fault(fault.nodes, f"{way}, {fault.mismatch}")
+        return None
+
     def _shortened(self, units: Sequence[Unit], trace: Trace) -> Fault | None:
         """None if the fault does not show again."""
 
@@ -129,6 +139,11 @@ class Examination:
 
     def _stated(self, node: Node[Any]) -> Tolerance:
         return ask_accuracy(self._backend, node) if node in self._own else EXACT
+
+    def _results_of(self, pipeline: Pipeline, inputs: Sequence[Array]) -> list[Array]:
+        results = self._new_results()
+        pipeline.execute([array.copy() for array in inputs], results)
+        return results
 
     def _new_results(self) -> list[Array]:
         return [self._compilation.pipeline.new_result(position) for position in range(len(self._compilation.results))]

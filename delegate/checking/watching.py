@@ -93,6 +93,14 @@ class WatchingDelegate(InspectableDelegate):
             watch.calls.clear()
         return (self._report_on(found[0], found[1].nodes), found[1].mismatch) if found else None
 
+    def close(self) -> None:
+        """Free the device now, and not when Python next looks for cycles. No run may follow."""
+        for watch in self._watches:
+            watch.examination.close()
+            watch.graphs.compilation.pipeline.close()
+        self._watches.clear()
+        self.delegations.clear()
+
     def adopt(self, graph: Graph, network: Network) -> None:
         super().adopt(graph, network)
         self._watch(0, Graphs(network._compilation, {}, {node.output: i for i, node in enumerate(graph.nodes)}))

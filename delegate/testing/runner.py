@@ -125,8 +125,9 @@ class _Eager(WatchingDelegate):
 def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST, **options: Any) -> Claims:
     """Like `check`, for a backend that may take any part of the model. CpuRef runs the rest."""
     delegate = _Eager([backend, REFERENCE_BACKEND], **{**options, "disable_tflite_runtime_fallback": True})
-    _interpreter = _compare(model, delegate, host, threads=1)  # the graphs go with it
-    placements = {node: each for _, x in delegate.graphs() for node, each in x.compilation.placements.items()}
+    with contextlib.closing(delegate):
+        _interpreter = _compare(model, delegate, host, threads=1)  # the graphs go with it
+        placements = {node: each for _, x in delegate.graphs() for node, each in x.compilation.placements.items()}
     taken = [node for node, placement in placements.items() if backend not in placement.reasons]
     return Claims(
         coverage_of(taken), [each.reasons[backend] for each in placements.values() if backend in each.reasons]

@@ -6,12 +6,12 @@ error of its outputs counts only where no node rounds.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..backend import Options
 from ..checking.watching import WatchingDelegate
@@ -78,19 +78,22 @@ def verify(
         job = dataclasses.replace(job, model=job.model.with_asymmetric_inputs())
     oracle = Oracle(job, parsed.backends)
     runs = runs or (1 if oracle.is_slow else _RUNS)
-    settings = dataclasses.asdict(parsed)
-    candidates = [_Candidate(job, oracle.resolver, tolerance, {**settings, "backends": [x]}) for x in parsed.backends]
-    for run, answer in enumerate(oracle.answers(runs)):
-        for candidate in candidates:
-            candidate.check(run, answer)
-    checked = [candidate.result() for candidate in candidates]
+    with contextlib.ExitStack() as stack:
+        candidates = []
+        for name in parsed.backends:
+            delegate = WatchingDelegate(relative=tolerance, **{**dataclasses.asdict(parsed), "backends": [name]})
+            stack.callback(delegate.close)
+            candidates.append(_Candidate(job, delegate, oracle.resolver, tolerance))
+        for run, answer in enumerate(oracle.answers(runs)):
+            for candidate in candidates:
+                candidate.check(run, answer)
+        checked = [candidate.result() for candidate in candidates]
     return Verification(all(each.ok for each in checked), oracle.name, runs, checked)
 
 
 class _Candidate:
-    def __init__(self, job: Job, resolver: str, tolerance: float | None, options: dict[str, Any]) -> None:
-        self._job, self._tolerance, self._resolver = job, tolerance, resolver
-        self._delegate = WatchingDelegate(relative=tolerance, **options)
+    def __init__(self, job: Job, delegate: WatchingDelegate, resolver: str, tolerance: float | None) -> None:
+        self._job, self._delegate, self._resolver, self._tolerance = job, delegate, resolver, tolerance
         self._session, self._first = job.start(self._delegate, resolver=resolver)
         self._outputs: dict[str, list[Comparison]] = {port.name: [] for port in job.model.outputs}
         self._divergence: Divergence | None = None

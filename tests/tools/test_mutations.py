@@ -10,6 +10,7 @@ from delegate import Quantization, ops, tools
 from delegate.backend import Tolerance
 from delegate.testing import Kind, Model, all_cases
 from delegate.testing.runner import reference_outputs
+from delegate_backends.cpuref import CpuRef
 from delegate_backends.cpuref.table import REFERENCES
 
 each_mutation = pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.__name__)
@@ -121,3 +122,22 @@ def test_tflite_and_not_cpuref_has_the_last_word(monkeypatch, saved):
     monkeypatch.setitem(REFERENCES, ops.Tanh, lambda node, x: one_percent(np.tanh(x), 0))
     (result,) = tools.verify(job_of(mixed_model(), saved), "CpuRef", runs=1).backends
     assert (result.ok, result.first_divergence.node.op) == (False, "TANH")
+
+
+def test_an_error_in_what_the_cache_would_restore(register, saved):
+    spoilt = mutant(lambda node, _: node.name == "t3", one_percent)
+
+    class Forgetful(CpuRef):
+        name = "Forgetful"
+
+        def compile(self, graph):
+            workload = super().compile(graph)
+            workload.save = lambda: [graph]
+            return workload
+
+        def restore(self, blobs):
+            return spoilt(self.options).compile(*blobs)
+
+    register(Forgetful)
+    (result,) = tools.verify(job_of(mixed_model(), saved), "Forgetful", runs=1).backends
+    assert result.first_divergence.mismatch.startswith("after `save` and `restore`")

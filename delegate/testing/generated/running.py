@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...backend import ALIGNMENT, Backend, NativeEntry, TooLargeError, Workload, aligned_bytes
+from ...backend import ALIGNMENT, Backend, TooLargeError, aligned_bytes
 from ...checking.examination import Examination
 from ...checking.reference import Trace
+from ...checking.ways import other_ways
 from ...errors import BackendUnavailableError, BackendWarning, DelegateError, ExecutionError
 from ...graph import Array, Node, Tensor
 from ...runtime.compilation import Compilation
@@ -21,7 +22,6 @@ from .site import Site
 from .sketch import Sketch
 
 _POISON = 0xA5
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class WrongError(AssertionError):
@@ -57,15 +57,15 @@ class _Runs:
         first, second = trace(self._random_inputs()), trace(self._random_inputs())
         self._expect(pipeline, first, "in the first run")
         self._expect(pipeline, second, "in the second run")
-        for way, each in self._ways(pipeline):
+        for way, each in itertools.chain([("by `run`", pipeline)], other_ways(pipeline, self._backend)):
             for what, inputs in self._spoilt_inputs():
                 try:
                     right = trace(inputs)
                 except ExecutionError as error:
-                    self._expect_error(each, inputs, f"{what}{way}, the run must raise ExecutionError: {error}")
+                    self._expect_error(each, inputs, f"{what}, {way}, the run must raise ExecutionError: {error}")
                 else:
-                    self._expect(each, right, what + way)
-            self._expect(each, first, f"in a later run{way}")
+                    self._expect(each, right, f"{what}, {way}")
+            self._expect(each, first, f"in a later run, {way}")
 
     def _random_inputs(self) -> list[Array]:
         return [self._site.kinds[tensor].random(tensor.shape, self._rng) for tensor in self._compilation.inputs]
@@ -76,22 +76,6 @@ class _Runs:
                 inputs = self._random_inputs()
                 inputs[position].flat[-1] = value
                 yield f"with {value} in {tensor.name}", inputs
-
-    def _ways(self, pipeline: Pipeline) -> Iterator[tuple[str, Pipeline]]:
-        yield "", pipeline
-        if len(pipeline.calls) != 1:
-            return
-        (call,) = pipeline.calls
-        blobs = call.workload.save()
-        others = {
-            " through its native entry": call.workload.native and _Native(call.workload.native),
-            " after `save` and `restore`": self._backend.restore(blobs) if blobs is not None else None,
-        }
-        for way, workload in others.items():
-            if workload:
-                calls = [call._replace(workload=workload)]
-                with contextlib.closing(Pipeline(pipeline.slots, calls, pipeline.results, {})) as other:
-                    yield way, other
 
     def _expect(self, pipeline: Pipeline, right: Trace, when: str) -> None:
         results = self._execute(pipeline, [right.values[tensor] for tensor in self._compilation.inputs])
@@ -128,13 +112,3 @@ def _guarded(tensor: Tensor) -> tuple[Array, Array]:
     block = aligned_bytes(tensor.type.nbytes + 2 * ALIGNMENT)
     block[:] = _POISON
     return block, np.ndarray(tensor.shape, tensor.dtype, block, ALIGNMENT)
-
-
-class _Native(Workload):
-    def __init__(self, entry: NativeEntry) -> None:
-        self._entry = entry
-
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        addresses = np.array([array.ctypes.data for array in (*inputs, *outputs)], np.uintp)
-        if status := _Entry(self._entry.function)(self._entry.context, addresses.ctypes.data):
-            raise ExecutionError(self._entry.explain(status))
