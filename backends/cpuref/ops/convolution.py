@@ -17,13 +17,23 @@ from .weighted import Factors, factors, finish, has_wide_sums, output_scales, re
 @reference(ops.Conv2D, ops.Conv3D)
 def conv(node: Node[ops.Conv2D | ops.Conv3D], x: Array, weights: Array, bias: Array | None = None) -> Array:
     x, weights, step = _factors(node, x, weights)
+    return _finish(node, _sums(node, x, weights), step, bias)
+
+
+@reference(ops.IntegerConv2D)
+def integer_conv_2d(node: Node[ops.IntegerConv2D], x: Array, weights: Array) -> Array:
+    sums = _sums(node, x.astype(np.float64) - node.op.zero_point, np.moveaxis(weights, 0, -2).astype(np.float64))
+    return sums.astype(np.int64).astype(np.int32)
+
+
+def _sums(node: Node[Any], x: Array, weights: Array) -> Array:
     groups = x.shape[-1] // weights.shape[-1]
     total = np.zeros(node.output.shape)
     for tap, seen, is_inside in _taps(node, x):
         pairs = zip(np.split(seen, groups, axis=-1), np.split(weights[tap], groups), strict=True)
         terms = np.concatenate([np.tensordot(inputs, filters, (-1, 1)) for inputs, filters in pairs], axis=-1)
         total += np.where(is_inside, terms, 0)
-    return _finish(node, total, step, bias)
+    return total
 
 
 @reference(ops.DepthwiseConv2D)

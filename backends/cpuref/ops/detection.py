@@ -12,7 +12,7 @@ from ..table import reference
 from .search import falling_order
 
 
-@reference(ops.NonMaxSuppression)
+@reference(ops.NonMaxSuppression, ops.HardSuppression)
 def non_max_suppression(
     node: Node[ops.NonMaxSuppression],
     boxes: Array,
@@ -35,7 +35,10 @@ def non_max_suppression(
         overlaps = _overlaps(boxes[best], boxes)
         if sigma > 0:
             scores = scores * np.exp(np.float32(-0.5) / sigma * overlaps * overlaps)
-        alive &= ~(overlaps >= iou_threshold) & (scores > score_threshold)
+        if isinstance(node.op, ops.HardSuppression):
+            alive &= ~(overlaps > iou_threshold) & (np.arange(len(boxes)) != best)
+        else:
+            alive &= ~(overlaps >= iou_threshold) & (scores > score_threshold)
     return indices, chosen_scores, count
 
 

@@ -8,7 +8,7 @@ from ..types import Shape, Tensor, TensorType
 from .attributes import Activation, Padding, Window, slide
 from .weighted import require_weighted
 
-__all__ = ["Conv2D", "Conv3D", "DepthwiseConv2D", "TransposeConv2D", "TransposeConv3D"]
+__all__ = ["Conv2D", "Conv3D", "DepthwiseConv2D", "IntegerConv2D", "TransposeConv2D", "TransposeConv3D"]
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,29 @@ class DepthwiseConv2D(Convolution):
         require(weights.shape[0] == 1, "the weights' first extent must be 1")
         require(weights.shape[3] % x.shape[3] == 0, "the output channels must be a multiple of the input's")
         return result
+
+
+@dataclass(frozen=True)
+class IntegerConv2D(Op):
+    """The int32 sums of (x - zero_point) * weights, both int8 as they are stored. Otherwise like Conv2D."""
+
+    stride: tuple[int, ...] = (1, 1)
+    dilation: tuple[int, ...] = (1, 1)
+    padding: Padding = "valid"
+    zero_point: int = 0
+
+    def windows(self, x: Tensor, weights: Tensor) -> tuple[Window, ...]:
+        return slide(x.shape[1:3], weights.shape[1:3], self.stride, self.dilation, self.padding)
+
+    def infer(self, x: Tensor, weights: Tensor) -> TensorType:
+        for tensor in x, weights:
+            require_rank(tensor, 4)
+            require_dtype(tensor, "int8")
+        require(-128 <= self.zero_point < 128, "the zero point must be an int8")
+        require(weights.size and x.shape[3], "the weights and the input's channels cannot be empty")
+        groups, remainder = divmod(x.shape[3], weights.shape[3])
+        require(not remainder and weights.shape[0] % groups == 0, "the channels do not divide into groups")
+        return TensorType((x.shape[0], *(w.outputs for w in self.windows(x, weights)), weights.shape[0]), "int32")
 
 
 @dataclass(frozen=True)

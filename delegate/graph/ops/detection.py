@@ -1,11 +1,12 @@
 """Ops that choose among overlapping boxes. A box is (top, left, bottom, right); of equal scores the earliest wins."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..op import Op, require, require_dtype, require_quantized, require_rank, require_same_dtype
 from ..types import Tensor, TensorType
 
-__all__ = ["DetectionPostProcess", "NonMaxSuppression"]
+__all__ = ["DetectionPostProcess", "HardSuppression", "NonMaxSuppression"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class NonMaxSuppression(Op):
             require_dtype(tensor, "float32")
         shape = (self.max_outputs,)
         return TensorType(shape, "int32"), TensorType(shape, "float32"), TensorType((), "int32")
+
+
+@dataclass(frozen=True)
+class HardSuppression(NonMaxSuppression):
+    """The same without a sigma, by ONNX's rules: an overlap must exceed the threshold, and no box is taken twice."""
+
+    def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        require(len(inputs) == 4, "it takes no sigma")
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,18 @@ def depthwise_conv_2d(builder: Builder, node: Node[ops.DepthwiseConv2D]) -> None
     builder.define(node.output, _finish(builder, node, x, total))
 
 
+@lowers(ops.IntegerConv2D)
+def integer_conv_2d(builder: Builder, node: Node[ops.IntegerConv2D]) -> None:
+    image, kernel = map(builder.view, node.inputs)
+    x, windows = _ready(builder, Factor(image, node.op.zero_point), node.op.windows(*node.inputs))
+    if kernel.shape[0] == image.shape[3] > 1 == kernel.shape[3]:
+        weights = Factor(kernel.take(3, 0).move_axis(0, 2))
+        total = contract(builder, DepthwiseConv, node.output.shape, x, weights, summed=(0, 1), windows=windows)
+    else:
+        total = _convolve(builder, x, Factor(kernel), windows)
+    builder.define(node.output, total)
+
+
 @lowers(ops.TransposeConv2D, ops.TransposeConv3D)
 def transpose_conv(builder: Builder, node: Node[Any]) -> None:
     """Outputs a whole number of strides apart use the same taps, so each such phase is an ordinary convolution."""

@@ -24,18 +24,23 @@ class _Choices(NamedTuple):
     score: Expr
 
 
-@lowers(ops.NonMaxSuppression)
+@lowers(ops.NonMaxSuppression, ops.HardSuppression)
 def non_max_suppression(builder: Builder, node: Node[ops.NonMaxSuppression]) -> None:
     boxes, scores = map(builder.view, node.inputs[:2])
     score_threshold, *sigma = map(builder.load, node.inputs[3:])
     steps = min(node.op.max_outputs, scores.size)
     corners = boxes.split_axis(1, 2, 2).move_axis(0, 2)
     competing = builder.compute(scores.shape, select(Load(scores) > score_threshold, Load(scores), np.nan))
-    soft = {}
+    rules: dict[str, Any] = {"limit": builder.view(node.inputs[2])}
+    if isinstance(node.op, ops.HardSuppression):  # an overlap exceeds the threshold if it reaches the next float
+        threshold = Load(rules["limit"])
+        following = (threshold.bitcast(np.int32) + 1).bitcast(np.float32)
+        limit = select(threshold > 0, following, select(threshold < 0, threshold, np.finfo(np.float32).tiny))
+        rules = {"limit": builder.compute((), limit), "once": True}
     if sigma:
         decay = builder.compute((), select(sigma[0] > 0, -0.5 / sigma[0], 0))
-        soft = {"decay": decay, "floor": builder.view(node.inputs[3])}
-    choices = _choose(builder, steps, corners=corners, scores=competing, limit=builder.view(node.inputs[2]), **soft)
+        rules |= {"decay": decay, "floor": builder.view(node.inputs[3])}
+    choices = _choose(builder, steps, corners=corners, scores=competing, **rules)
     candidates = builder.reduce("sum", (Load(scores) > score_threshold).cast(np.int32), scores.shape, [0])
     found = choices.found & (position((steps,), 0) < Load(candidates))
     for output, value in zip(node.outputs, (choices.box, choices.score), strict=False):
