@@ -103,7 +103,8 @@ class WatchingDelegate(InspectableDelegate):
 
     def adopt(self, graph: Graph, network: Network) -> None:
         super().adopt(graph, network)
-        self._watch(0, Graphs(network._compilation, {}, {node.output: i for i, node in enumerate(graph.nodes)}))
+        origins = {node.output: index for index, node in enumerate(graph.nodes)}
+        self._watch(len(self.compiled) - 1, Graphs(network._compilation, {}, origins))
 
     def _delegation(self, subgraph: HostSubgraph, fingerprint: Fingerprint | None) -> Delegation:
         delegation = super()._delegation(subgraph, fingerprint)

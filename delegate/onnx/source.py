@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import GraphError, UnsupportedError
-from ..graph import Array, Graph, Op, Tensor, TensorType, ops
+from ..graph import Array, Op, Tensor, TensorType, ops
 from ..graph.op import normalize_axis
 from ..graph.ops.elementwise import NARROW_FLOATS
-from ..runtime.folding import Allowance, fold
+from .places import naming
+from .program import Body, Call
+from .scope import Scope
 
 Translate = Callable[["Source"], Tensor | Sequence[Tensor]]
 TranslateT = TypeVar("TranslateT", bound=Translate)
@@ -26,16 +27,17 @@ _REQUIRED: Any = object()
 class Row:
     translate: Translate
     since: int
-    widens: bool
+    widens: int
 
 
 ROWS: dict[str, Row] = {}
 
 
-def imports(*names: str, since: int = 1, widens: bool = False) -> Callable[[TranslateT], TranslateT]:
+def imports(*names: str, since: int = 1, widens: int = False) -> Callable[[TranslateT], TranslateT]:
     """Register how ONNX ops become graph nodes, from the opset `since`. The function returns the node's outputs.
 
-    With `widens`, it sees floats narrower than float32 as float32, and its first result is rounded back.
+    With `widens`, it sees floats narrower than float32 as float32, and its first result is rounded back. A
+    number says how many results are.
     """
 
     def register(translate: TranslateT) -> TranslateT:
@@ -50,39 +52,70 @@ def imports_as(translations: Mapping[str, Op], since: int = 1) -> None:
     imports(*translations, since=since)(lambda node: node.apply(translations[node.op], *node.inputs()))
 
 
+class Span(NamedTuple):
+    """Indices along an axis."""
+
+    start: int
+    length: int
+    step: int = 1
+
+
+def translate(scope: Scope, call: Call) -> None:
+    """Give the call's outputs their tensors in the scope."""
+    weights = scope.weights.by_name
+    reads_only_weights = call.is_of_model and scope.tensors.keys().isdisjoint(call.reads)
+    if reads_only_weights and any(name in weights for name in call.outputs):
+        return
+    with naming(call.place):
+        results = Source(scope, call).translate()
+    is_weight = reads_only_weights and all(tensor.data is not None for tensor in results.values())
+    (weights if is_weight else scope.tensors).update(results)
+
+
 class Source:
     """It notes what the translation reads, so that no attribute, input or output can be passed over in silence."""
 
-    def __init__(
-        self, graph: Graph, allowance: Allowance, node: onnx.NodeProto, inputs: Sequence[Tensor | None], opset: int
-    ) -> None:
-        self.op, self.opset, self.output_count = node.op_type, opset, len(node.output)
-        self._graph, self._outputs, self._name = graph, list(node.output), node.name or node.output[0]
-        self._allowance = allowance
-        self._inputs = {position: tensor for position, tensor in enumerate(inputs) if tensor is not None}
-        self._attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-        self._unread: dict[int | str, None] = dict.fromkeys([*self._attributes, *self._inputs])
+    def __init__(self, scope: Scope, call: Call) -> None:
+        self.scope, self.call = scope, call
+        self.op, self.opset, self.output_count = call.op, call.opset, len(call.outputs)
+        self._inputs = {position: scope[name] for position, name in enumerate(call.inputs) if name}
+        self._unread: dict[int | str, None] = dict.fromkeys([*call.attributes, *self._inputs])
 
     def translate(self) -> dict[str, Tensor]:
         """The node's outputs by name."""
         row, first = ROWS[self.op], self._inputs.get(0)
         if row.widens:
-            self._inputs |= {i: self.cast(x, "float32") for i, x in self._inputs.items() if x.dtype in NARROW_FLOATS}
+            self._inputs |= {i: self.widened(x) for i, x in self._inputs.items()}
         translated = row.translate(self)
         results = [translated] if isinstance(translated, Tensor) else list(translated)
-        if row.widens and first is not None:
-            results[0] = self.cast(results[0], first.dtype)
+        if first is not None:
+            results[: row.widens] = [self.cast(result, first.dtype) for result in results[: row.widens]]
         for key in self._unread:
             raise UnsupportedError(f"{'input' if isinstance(key, int) else 'the attribute'} {key!r} is not supported")
-        for position, name in enumerate(self._outputs):
+        for position, name in enumerate(self.call.outputs):
             if name and position >= len(results):
                 raise UnsupportedError(f"output {position} is not supported")
-        return {name: tensor for name, tensor in zip(self._outputs, results, strict=False) if name}
+        return {name: tensor for name, tensor in zip(self.call.outputs, results, strict=False) if name}
+
+    def inline(self, body: Body, arguments: Sequence[Tensor | None] = ()) -> list[Tensor]:
+        """The outputs of a subgraph or a function."""
+        self.scope.tensors.update((name, x) for name, x in zip(body.inputs, arguments, strict=True) if x)
+        for call in body.calls:
+            translate(self.scope, call)
+        return [self.scope[name] for name in body.outputs]
+
+    def wants(self, output: int) -> bool:
+        return any(self.call.outputs[output : output + 1])
+
+    def pass_over(self, *names: str) -> None:
+        """Attributes that make no difference here."""
+        for name in names:
+            self._unread.pop(name, None)
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
         """Lists are given as tuples, and text as str."""
         self._unread.pop(name, None)
-        value = self._attributes.get(name, default)
+        value = self.call.attributes.get(name, default)
         if value is _REQUIRED:
             raise GraphError(f"it lacks the attribute {name!r}")
         return tuple(value) if isinstance(value, list) else value.decode() if isinstance(value, bytes) else value
@@ -115,26 +148,22 @@ class Source:
 
     def value(self, position: int) -> Array:
         """An input that decides a shape or becomes an attribute."""
-        tensor = self.input(position)
-        if tensor.data is None:
-            raise UnsupportedError(f"input {position} ({tensor}) must follow from initialisers and shapes alone")
-        return tensor.data
+        return self.scope.known(self.input(position))
 
     def integers(self, position: int, attribute: str = "", default: Any = _REQUIRED) -> Any:
         """`value` as a tuple. Older opsets have it as `attribute`."""
         if position not in self._inputs and (attribute or default is not _REQUIRED):
             return self.attribute(attribute, default)
-        values = self.value(position)
-        if values.dtype.kind not in "iu":
+        if self.input(position).dtype.kind not in "iu":
             raise GraphError(f"input {position} must hold integers")
-        return tuple(values.ravel().tolist())
+        return tuple(self.value(position).ravel().tolist())
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-        return self._graph.constant(values, dtype, name=self._name)
+        return self.scope.constant(values, dtype, self.call.name)
 
     def reserve(self, type_: TensorType) -> None:
         """Before making a constant that may be far larger than what describes it."""
-        if not self._allowance.grants(type_.nbytes):
+        if not self.scope.allowance.grants(type_.nbytes):
             raise UnsupportedError(f"{type_} is too large to compute while loading")
 
     def apply(self, op: Op, *operands: Tensor | float | Array) -> Tensor:
@@ -150,14 +179,13 @@ class Source:
 
     def add(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
         """All the outputs of a new node; or constants, if its inputs are."""
-        node = self._graph.add_node(op, *inputs, name=self._name)
-        if (constants := fold(node, self._allowance)) is None:
-            return node.outputs
-        self._graph.nodes.pop()
-        return constants
+        return self.scope.add(op, inputs, self.call.name)
 
     def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
         return x if x.dtype == dtype else self.apply(ops.Cast(np.dtype(dtype).name), x)
+
+    def widened(self, x: Tensor) -> Tensor:
+        return self.cast(x, "float32") if x.dtype.name in NARROW_FLOATS else x
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x)
@@ -165,16 +193,53 @@ class Source:
     def move_axis(self, x: Tensor, source: int, destination: int) -> Tensor:
         order = list(range(x.rank))
         order.insert(normalize_axis(destination, x.rank), order.pop(normalize_axis(source, x.rank)))
-        return x if order == sorted(order) else self.apply(ops.Transpose(tuple(order)), x)
+        return self.transpose(x, order)
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        return x if list(order) == sorted(order) else self.apply(ops.Transpose(tuple(order)), x)
+
+    def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x if x.shape == tuple(shape) else self.apply(ops.BroadcastTo(tuple(shape)), x)
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
+        return self.broadcast(self.constant(0, dtype), shape)
+
+    def positions(self, count: int, dtype: DTypeLike = "int32") -> Tensor:
+        """0, 1, ... as a vector. It is made of ops, so that `count` may be an open size."""
+        ones = self.broadcast(self.constant(1, "int32"), [count])
+        return self.cast(self.apply(ops.CumSum(exclusive=True), ones), dtype)
+
+    def join(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        return parts[0] if len(parts) == 1 else self.apply(ops.Concatenate(axis), *parts)
+
+    def stack(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        axis = normalize_axis(axis, parts[0].rank + 1)
+        return self.join([self.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
 
     def along(self, vector: Tensor, axis: int, rank: int) -> Tensor:
         """A vector, shaped to broadcast along one axis of a tensor."""
         return self.reshape(vector, (vector.size, *[1] * (rank - 1 - axis)))
 
-    def slice(self, x: Tensor, ranges: Mapping[int, range]) -> Tensor:
+    def slice(self, x: Tensor, spans: Mapping[int, Span]) -> Tensor:
         """The elements at these indices along some axes, which are counted from the first."""
-        every = [ranges.get(axis, range(extent)) for axis, extent in enumerate(x.shape)]
-        if every == list(map(range, x.shape)):
+        every = [spans.get(axis, Span(0, extent)) for axis, extent in enumerate(x.shape)]
+        if all(span == Span(0, extent) for span, extent in zip(every, x.shape, strict=True)):
             return x
-        starts, steps = tuple(r.start if r else 0 for r in every), tuple(r.step if len(r) > 1 else 1 for r in every)
-        return self.apply(ops.Slice(starts, tuple(map(len, every)), steps), x)
+        return self.apply(ops.Slice(*zip(*every, strict=True)), x)
+
+    def split(self, x: Tensor, axis: int, count: int) -> list[Tensor]:
+        """Into equal parts."""
+        axis, length = axis % x.rank, x.shape[axis] // count
+        return [self.slice(x, {axis: Span(part * length, length)}) for part in range(count)]
+
+    def take(self, x: Tensor, axis: int, index: int) -> Tensor:
+        """The axis goes away."""
+        axis %= x.rank
+        return self.reshape(self.slice(x, {axis: Span(index, 1)}), x.shape[:axis] + x.shape[axis + 1 :])
+
+    def reverse(self, x: Tensor, axis: int) -> Tensor:
+        return self.slice(x, {axis % x.rank: Span(x.shape[axis] - 1, x.shape[axis], -1)})
+
+    def first_rows(self, rows: Tensor, count: Tensor) -> Tensor:
+        """As many as a run says."""
+        return self.slice(self.scope.keep(rows), {0: Span(0, self.scope.known(count).item())})

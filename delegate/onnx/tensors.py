@@ -30,8 +30,15 @@ def element_type(code: int) -> DType:
     return np.dtype(_ELEMENT_TYPES[name])
 
 
+def type_code(dtype: DType) -> int:
+    (name,) = (name for name, own in _ELEMENT_TYPES.items() if own == dtype.name)
+    return int(onnx.TensorProto.DataType.Value(name))
+
+
 def read_tensor(tensor: onnx.TensorProto) -> Array:
     dtype = element_type(tensor.data_type)
     if onnx.external_data_helper.uses_external_data(tensor):
         raise InputError("its data is in another file; load the model by its path")
-    return onnx.numpy_helper.to_array(tensor).view(dtype)
+    array = onnx.numpy_helper.to_array(tensor).view(dtype)
+    array.flags.writeable = False
+    return array

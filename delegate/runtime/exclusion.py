@@ -26,14 +26,19 @@ def check_excluded_ops(options: Options, known: Collection[str]) -> None:
             raise OptionError(f"exclude-ops: unknown op or backend in {op!r}; did you mean {nearest(op, known)!r}?")
 
 
-def barred_backends(options: Options, nodes: Mapping[int, Candidate], subgraph: int = 0) -> dict[int, dict[str, str]]:
-    """For any node's index: the backends that must not take the node, each with the reason."""
+def barred_backends(
+    options: Options, nodes: Mapping[int, Candidate], subgraph: int = 0, are_all: bool = True
+) -> dict[int, dict[str, str]]:
+    """For any node's index: the backends that must not take the node, each with the reason.
+
+    Unless the nodes `are_all` that there are, an entry need not name any of them.
+    """
     barred: dict[int, dict[str, str]] = defaultdict(dict)
     for backends, op in _entries(options.exclude_ops):
         for index in (index for index, node in nodes.items() if _plain(node.op) == _plain(op)):
             barred[index].update(dict.fromkeys(backends, "excluded by exclude-ops"))
     for backends, target in _entries(options.exclude_nodes):
-        for index in _select(target, nodes, subgraph):
+        for index in _select(target, nodes, subgraph, are_all):
             barred[index].update(dict.fromkeys(backends, "excluded by exclude-nodes"))
     return barred
 
@@ -46,7 +51,7 @@ def _entries(entries: tuple[str, ...]) -> Iterator[tuple[list[str], str]]:
         yield (named, target) if named and target else (registered_backends(), entry)
 
 
-def _select(target: str, nodes: Mapping[int, Candidate], subgraph: int) -> list[int]:
+def _select(target: str, nodes: Mapping[int, Candidate], subgraph: int, are_all: bool) -> list[int]:
     numbers = _NUMBERS.fullmatch(target)
     if subgraph != (int(numbers["subgraph"] or 0) if numbers else 0):
         return []
@@ -55,7 +60,7 @@ def _select(target: str, nodes: Mapping[int, Candidate], subgraph: int) -> list[
         selected = [index for index in nodes if index in span]
     else:
         selected = [index for index, node in nodes.items() if node.name == target]
-    if not selected:
+    if are_all and not selected:
         raise OptionError(f"exclude-nodes: {target!r} is not the name or the number of any of the {len(nodes)} nodes")
     return selected
 

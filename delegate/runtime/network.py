@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from ..backend import Backend, DiskCache, Options, Timing
 from ..backend.cached_network import save_cached_network
 from ..errors import ExecutionError
-from ..graph import Array, Graph, Shape, Tensor, ops
+from ..graph import Array, DType, Graph, Shape, Tensor, ops
 from ..text import describe_reasons
 from .compilation import Compilation, Stage
 from .diagnostics import Profile
@@ -25,15 +26,28 @@ DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 def load(graph: Graph, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Network:
     """Compile a graph. Each node goes to the first of `backends` that supports it."""
     parsed = Options.parse({"backends": backends, **options})
-    check_excluded_ops(
-        parsed, {*(name for name in dir(ops) if name[0].isupper()), *(node.op.name for node in graph.nodes)}
-    )
-    barred = barred_backends(parsed, dict(enumerate(Candidate(node.op.name, node.name) for node in graph.nodes)))
-    network = Network(graph, open_backends(parsed), {graph.nodes[index].output: barred[index] for index in barred})
+    named = () if isinstance(graph, OpenGraph) else (node.op.name for node in graph.nodes)
+    check_excluded_ops(parsed, {*(name for name in dir(ops) if name[0].isupper()), *named})
+    opened = open_backends(parsed)
+
+    def compile_graph(part: Graph) -> Network:
+        candidates = dict(enumerate(Candidate(node.op.name, node.name) for node in part.nodes))
+        barred = barred_backends(parsed, candidates, are_all=part is graph)
+        network = Network(part, opened, {part.nodes[index].output: barred[index] for index in barred})
+        if parsed.serialize_to_dot:
+            serialize_to_dot(network.boxes(), parsed.serialize_to_dot)
+        return network
+
+    network = graph.network(opened, compile_graph) if isinstance(graph, OpenGraph) else compile_graph(graph)
     network.totals = Profile.if_enabled(parsed, network)
-    if parsed.serialize_to_dot:
-        serialize_to_dot(network.boxes(), parsed.serialize_to_dot)
     return network
+
+
+class OpenGraph(Graph, ABC):
+    """A model that may need a graph of its own for each shape, and so makes its network itself."""
+
+    @abstractmethod
+    def network(self, backends: Sequence[Backend], compile_graph: Callable[[Graph], Network]) -> Network: ...
 
 
 class Network:
@@ -67,8 +81,11 @@ class Network:
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[Stage, list[Timing]]]:
         """Run once, and time the steps of each stage."""
-        timings = self._pipeline.profile(self._checked(inputs), self._new_results())
-        return list(zip(self.stages, timings, strict=True))
+        return self.time_steps(self._checked(inputs), self._new_results())
+
+    def time_steps(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[tuple[Stage, list[Timing]]]:
+        """`profile`, on arrays as for `execute`."""
+        return list(zip(self.stages, self._pipeline.profile(inputs, results), strict=True))
 
     def execute(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
         """Fill arrays for `self.results` from arrays for `self.inputs`. They are trusted, as by `Workload.run`."""
@@ -114,15 +131,20 @@ class Network:
 
 
 def _as_input(tensor: Tensor, shape: Shape, values: ArrayLike) -> Array:
-    """Arrays must have the input's type; Python numbers and lists are converted if that loses no integer."""
+    array = as_array(values, tensor.dtype, tensor.name)
+    if (array.shape, array.dtype) != (shape, tensor.dtype):
+        raise ExecutionError(f"input {tensor} was given {array.dtype}{list(array.shape)}")
+    return array
+
+
+def as_array(values: ArrayLike, dtype: DType, name: str) -> Array:
+    """An array keeps its type; Python numbers and lists get the input's if that loses no integer."""
     try:
         array = np.asarray(values, order="C")
     except ValueError as error:
-        raise ExecutionError(f"the values for input {tensor} do not make an array: {error}") from None
+        raise ExecutionError(f"the values for input {name!r} do not make an array: {error}") from None
     if not hasattr(values, "dtype") and array.dtype.kind in "biuf":
-        converted = array.astype(tensor.dtype)
-        if tensor.dtype.kind not in "biu" or np.array_equal(converted, array):
-            array = converted
-    if (array.shape, array.dtype) != (shape, tensor.dtype):
-        raise ExecutionError(f"input {tensor} was given {array.dtype}{list(array.shape)}")
+        converted = array.astype(dtype)
+        if dtype.kind not in "biu" or np.array_equal(converted, array):
+            return converted
     return array

@@ -108,8 +108,13 @@ class _Kept(Generic[CompiledT]):
 
 
 class Specializations(Generic[CompiledT]):
-    def __init__(self, make: Callable[[Inputs], CompiledT], opener: Opener[CompiledT] | None) -> None:
-        self._make, self._opener = make, opener
+    def __init__(
+        self,
+        make: Callable[[Inputs], CompiledT],
+        opener: Opener[CompiledT] | None,
+        exact_compilations: int = _EXACT_COMPILATIONS,
+    ) -> None:
+        self._make, self._opener, self._exact_compilations = make, opener, exact_compilations
         self._kept: list[_Kept[CompiledT]] = []
         """The one used last comes first."""
         self._history: list[Inputs] = []
@@ -130,7 +135,7 @@ class Specializations(Generic[CompiledT]):
         return chosen.compiled
 
     def _new(self, inputs: Inputs) -> _Kept[CompiledT]:
-        places = self._varying_places(inputs) if len(self._history) >= _EXACT_COMPILATIONS else []
+        places = self._varying_places(inputs) if len(self._history) >= self._exact_compilations else []
         self._history = [*self._history[-_MOST_KEPT:], inputs]
         if not (places and self._opener):
             return _Kept(inputs, self._make(inputs))

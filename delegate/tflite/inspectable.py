@@ -23,8 +23,8 @@ class InspectableDelegate(Delegate):
     def __init__(self, backends: Sequence[str] | str, **options: object) -> None:
         super().__init__(backends, **options)
         self.delegations: list[Delegation] = []
-        self.compiled: tuple[Graph, Network] | None = None
-        """What `adopt` was given."""
+        self.compiled: list[tuple[Graph, Network]] = []
+        """What `adopt` was given. Each counts as a subgraph."""
         self.first_backend = self._backends[0].name
 
     def time_steps(self) -> Profile:
@@ -51,16 +51,16 @@ class InspectableDelegate(Delegate):
 
     def adopt(self, graph: Graph, network: Network) -> None:
         """Report on, and time, a graph that was loaded under these options and has no interpreter."""
-        self.compiled, network.totals = (graph, network), self._profile
+        self.compiled.append((graph, network))
+        network.totals = self._profile
 
     def report(self) -> list[NodeReport]:
-        if self.compiled is None:
+        if not self.compiled:
             return super().report()
-        graph, network = self.compiled
-        placements = {node.output: placement for node, placement in network.placements.items()}
+        placements = {node.output: x for _, network in self.compiled for node, x in network.placements.items()}
         return [
             NodeReport(
-                0,
+                number,
                 index,
                 node.op.name,
                 node.name,
@@ -68,6 +68,7 @@ class InspectableDelegate(Delegate):
                 placement.reasons,
                 accuracy=stated_accuracy({node: placement}),
             )
+            for number, (graph, _) in enumerate(self.compiled)
             for index, node in enumerate(graph.nodes)
             if (placement := placements.get(node.output)) and placement.backend
         ]

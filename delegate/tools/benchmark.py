@@ -17,7 +17,7 @@ from .files import File
 from .footprint import measure_footprint
 from .inference import count_placement
 from .job import Job, as_job
-from .onnx_model import AnySession
+from .onnx_model import ONNX_RUNTIME, AnySession, OnnxModel
 
 BASELINE = "XNNPACK"
 _ROUNDS = 10
@@ -32,7 +32,7 @@ class Measurement:
     median_seconds: float
     p90_seconds: float
     speedup: float | None
-    """XNNPACK's median over this one."""
+    """The median of XNNPACK, or for an ONNX model of ONNX Runtime, over this one."""
     first_load_seconds: float
     """Until the first answer in this process, with whatever the cache lacked being compiled."""
     load_seconds: float | None
@@ -58,7 +58,8 @@ def bench(
     job, parsed = as_job(model), Options.parse({"backends": backends, **options})
     threads = parsed.number_of_threads or 1
     ours = [InspectableDelegate([name], **options) for name in parsed.backends or available_backends()]
-    delegates = {BASELINE: None, **{delegate.first_backend: delegate for delegate in ours}}
+    peer = ONNX_RUNTIME if isinstance(job.model, OnnxModel) else BASELINE
+    delegates = {peer: None, **{delegate.first_backend: delegate for delegate in ours}}
     sessions, first_loads, verdicts = {}, {}, []
     for name, delegate in delegates.items():
         start = time.perf_counter()
@@ -67,7 +68,8 @@ def bench(
         except ExecutionError as error:
             if delegate:
                 raise
-            verdicts.append(f"TFLite alone cannot run this model, so there is nothing to compare with: {error}")
+            alone = "TFLite alone" if peer == BASELINE else peer
+            verdicts.append(f"{alone} cannot run this model, so there is nothing to compare with: {error}")
         first_loads[name] = time.perf_counter() - start
     samples: dict[str, list[float]] = {name: [] for name in sessions}
     inputs = job.inputs()
@@ -78,26 +80,26 @@ def bench(
     for name, times in samples.items():
         delegate = delegates[name]
         median, p90 = np.percentile(times, [50, 90]).tolist()
-        speedup = float(np.median(samples[BASELINE])) / median if BASELINE in samples else None
+        speedup = float(np.median(samples[peer])) / median if peer in samples else None
         placement = count_placement(delegate.report()) if delegate else {}
         footprint = measure_footprint(job, delegate.options if delegate else None, threads)
         measurements.append(
             Measurement(name, placement, len(times), median, p90, speedup, first_loads[name], *footprint)
         )
         if delegate and speedup:
-            verdicts.append(verdict(name, speedup, placement))
+            verdicts.append(verdict(name, speedup, placement, peer))
     return Benchmark(threads, measurements, verdicts)
 
 
-def verdict(name: str, speedup: float, placement: Mapping[str, int]) -> str:
+def verdict(name: str, speedup: float, placement: Mapping[str, int], peer: str = BASELINE) -> str:
     if name not in placement:
         return f"{name} took no node of this model, so its time is TFLite's own; `delegate explain` says why."
     left = f"; {placement[HOST]} of {sum(placement.values())} nodes stay with TFLite" if HOST in placement else ""
     if speedup >= _LEVEL:
-        return f"{name} is faster than {BASELINE}: {speedup:.2f}× its speed{left}."
+        return f"{name} is faster than {peer}: {speedup:.2f}× its speed{left}."
     if speedup <= 1 / _LEVEL:
-        return f"{name} is slower than {BASELINE}: it takes {1 / speedup:.2f}× as long{left}."
-    return f"{name} is level with {BASELINE}{left}."
+        return f"{name} is slower than {peer}: it takes {1 / speedup:.2f}× as long{left}."
+    return f"{name} is level with {peer}{left}."
 
 
 def _sample(session: AnySession, inputs: Mapping[str, Array], seconds: float) -> list[float]:

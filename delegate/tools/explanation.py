@@ -94,10 +94,10 @@ def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS,
     in_order = sorted(delegate.graphs(), key=lambda item: (item[0], min(item[1].origins.values(), default=0)))
     partitions = [each for number, x in in_order for each in _partitions(x.compilation.stages, x.origins, number)]
     boxes = [box for delegation in delegate.delegations for box in boxes_of(delegation)]
-    if delegate.compiled:
-        graph, network = delegate.compiled
+    for number, (graph, network) in enumerate(delegate.compiled):
         origins = {node.output: index for index, node in enumerate(graph.nodes)}
-        partitions, boxes = list(_partitions(network.stages, origins, subgraph=0)), network.boxes()
+        partitions += _partitions(network.stages, origins, number)
+        boxes += network.boxes()
     report = delegate.report()
     return Explanation(count_placement(report), partitions, group_declined(report), report, boxes)
 

@@ -16,6 +16,7 @@ from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
 from .job import Job
 from .model import Model, is_one_of
+from .onnx_model import ONNX_RUNTIME, AnySession
 
 _DEFINING = "BUILTIN_REF"
 # In order of authority. The later ones serve models with an op that the earlier ones lack.
@@ -41,11 +42,13 @@ class Oracle:
         """`backends` may bring custom ops that TFLite lacks. CpuRef then runs the model."""
         self._job, self._model = job, job.model
         self._exposed: list[int] = []
+        self._session: AnySession
+        self._latest: dict[str, Array]
         self.resolver, self.name = _DEFINING, REFERENCE_BACKEND
         if isinstance(job.model, Model):
             self._start_interpreter(job.model, backends)
         else:
-            self._session, self._latest = job.start(None, resolver=_DEFINING)
+            self._start_peer(job)
         self._has_state = job.model.has_state
         self.is_slow = not self._has_state and sum(x.nbytes for x in self._latest.values()) > _LARGE_BYTES
         """Whether further runs would cost much and show little."""
@@ -63,6 +66,14 @@ class Oracle:
                 yield Answer({port.name: computed[port.index] for port in model.outputs}, tensors)
             else:
                 yield Answer(self._latest, None)
+
+    def _start_peer(self, job: Job) -> None:
+        """CpuRef stands in where ONNX Runtime is not installed, or cannot run the model."""
+        try:
+            self._session, self._latest = job.start(None)
+            self.name = ONNX_RUNTIME
+        except ExecutionError:
+            self._session, self._latest = job.start(None, resolver=_DEFINING)
 
     def _start_interpreter(self, model: Model, backends: Sequence[str]) -> None:
         exposed = list(dict.fromkeys([*(port.index for port in model.outputs), *_results_of_nodes(model)]))

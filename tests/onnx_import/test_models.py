@@ -5,6 +5,7 @@ import onnx
 import pytest
 from helpers import EXAMPLES
 from onnx.reference import ReferenceEvaluator
+from onnx_text import model, run
 
 import delegate
 import delegate.onnx
@@ -15,17 +16,6 @@ from delegate.runtime.passes import simplify
 from delegate.testing import Tolerance, assert_matches
 
 INFINITY, NAN = float("inf"), float("nan")
-
-
-def model(inputs, body, opset=21, outputs="y", **weights):
-    """In ONNX's text format. Each keyword is the shape of a random initialiser, or its array."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "other": 1]>'
-    proto = onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs}) {{ {body} }}")
-    rng = np.random.default_rng(0)
-    for name, given in weights.items():
-        array = rng.uniform(0.1, 1, given).astype(np.float32) if isinstance(given, tuple) else np.asarray(given)
-        proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-    return proto
 
 
 def classifier():
@@ -101,10 +91,6 @@ MODELS = {
 }
 
 
-def run(proto, backend, **inputs):
-    return delegate.load(delegate.onnx.load(proto), [backend]).run(inputs)
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_against_the_reference_evaluator(name, backend):
     graph, rng = delegate.onnx.load(MODELS[name], {"batch": 2}), np.random.default_rng(1)
@@ -149,8 +135,6 @@ def test_local_functions_and_external_data(tmp_path):
 @pytest.mark.parametrize(
     ("body", "opset", "error", "message"),
     [
-        ("y = Det(x)", 21, UnsupportedError, "Det 'y': the op is not supported"),
-        ("[named] y = other.Relu(x)", 21, UnsupportedError, "Relu 'named': the domain 'other'"),
         ("y = Relu(x)", 99, UnsupportedError, "Relu 'y'.*not 99"),
         ("y = Gelu(x)", 13, GraphError, "Gelu 'y'.*13"),
         ("y = Add<broadcast=1>(x, x)", 6, UnsupportedError, "Add 'y': the attribute 'broadcast'"),
@@ -160,7 +144,8 @@ def test_local_functions_and_external_data(tmp_path):
         ("y, z = MaxPool<kernel_shape=[1]>(x)", 21, UnsupportedError, "MaxPool 'y': output 1"),
         ("y = MaxPool<kernel_shape=[1, 1]>(x)", 21, GraphError, "MaxPool 'y': the window needs"),
         (
-            "y = AveragePool<kernel_shape=[2], pads=[1, 0], strides=[2], ceil_mode=1, count_include_pad=1>(x)",
+            "y = AveragePool<kernel_shape=[2], dilations=[2], pads=[1, 1], strides=[2],"
+            " ceil_mode=1, count_include_pad=1>(x)",
             21,
             UnsupportedError,
             "AveragePool 'y'.*disagree",
@@ -171,7 +156,6 @@ def test_local_functions_and_external_data(tmp_path):
             UnsupportedError,
             "ConvTranspose.*disagree",
         ),
-        ("y = Reshape(x, i)", 21, UnsupportedError, "Reshape 'y': input 1 .*'i'.*initialisers"),
         ("y = Add(x, i)", 21, GraphError, "Add 'y'.*same element type"),
         ("y = Add(x, later)", 21, GraphError, "Add 'y': nothing before it produces 'later'"),
         ("y = Slice<starts=[0, 0], ends=[1]>(x)", 9, GraphError, "Slice 'y': it is not valid"),
@@ -182,13 +166,78 @@ def test_a_refusal_names_the_node(body, opset, error, message):
         delegate.onnx.load(model("float[1, 2, 2] x, int64[1] i, float[2, 1, 1] w", body, opset))
 
 
+def test_a_refusal_lists_every_unsupported_op():
+    body = """
+        a = Det(x)  b = other.Relu(x)
+        y = If(c) <then_branch = t () => (p) { p = Det(a) }, else_branch = e () => (q) { q = Multinomial(b) }>
+    """
+    with pytest.raises(UnsupportedError, match=r"Det \(2\), other.Relu \(1\), Multinomial \(1\); .* node 0, Det 'a'"):
+        delegate.onnx.load(model("float[n, n] x, bool c", body))
+
+
+@pytest.mark.parametrize("of_model", ['"": 21, "other": 1', '"": 11, "other": 1', '"other": 1'])
+def test_a_function_has_defaults_and_an_opset_of_its_own(of_model):
+    proto = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: [{of_model}]>
+        g (float[1, 2, 1] x) => (y, z, s, t) {{ y, s = other.F(x)  z, t = other.F<slope=0.25>(x) }}
+        <domain: "other", opset_import: ["": 16]>
+        F <slope: float = 0.5> (a) => (b, c) {{ b = LeakyRelu<alpha: float = @slope>(a)  c = Softmax(a) }}
+    """)
+    results = {name: x.ravel().tolist() for name, x in run(proto, "CpuRef", x=[[[-1], [2]]]).items()}
+    assert results == {"y": [-0.5, 2], "z": [-0.25, 2], "s": [1, 1], "t": [1, 1]}
+
+
+def test_a_function_that_calls_itself_is_refused():
+    proto = model("float[2] x", "y = other.F(x)")
+    proto.functions.append(onnx.parser.parse_function('<domain: "other"> F (a) => (b) { b = other.F(a) }'))
+    with pytest.raises(GraphError, match="calls itself"):
+        delegate.onnx.load(proto)
+
+
+def test_nearest_resize_lands_on_whole_numbers(backend):
+    resize = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
+    body = f"y = {resize}(x, , third)  w = {resize}(z, , , size)"
+    proto = model("float[9] x, float[14] z", body, outputs="y, w", third=np.float32([1 / 3]), size=[18])
+    results = run(proto, backend, x=range(9), z=range(14))
+    assert results["y"].tolist() == [0, 3, 6]
+    assert results["w"].tolist() == [i * 14 // 18 for i in range(18)]
+
+
+@pytest.mark.parametrize("extent", ["2", "n"])
+def test_an_initialiser_that_is_fed_is_replaced(extent):
+    proto = model(f"float[{extent}] x, float[2] w", "v = Neg(w)  y = Add(x, v)", w=np.float32([1, 2]))
+    network = delegate.load(delegate.onnx.load(proto), "CpuRef")
+    feeds = {}, {"w": [5, 6]}, {}
+    assert [network.run({"x": [10, 10], **fed})["y"].tolist() for fed in feeds] == [[9, 8], [5, 4], [9, 8]]
+
+
+def test_formulas_of_integers_and_of_extremes(backend):
+    body = "norm = ReduceL2(i)  log = ReduceLogSumExp(i)  swish = HardSwish(x)  a = Asinh(x)  b = Log1p(x)"
+    proto = model("int64[2] i, float[2] x", body, opset=29, outputs="norm, log, swish, a, b")
+    results = run(proto, backend, i=[3, 4], x=(x := [2.0**126, 1e-30]))
+    assert (results["norm"].tolist(), results["log"].tolist(), results["swish"][0]) == ([5], [4], 2.0**126)
+    np.testing.assert_allclose([results["a"], results["b"]], [np.arcsinh(x), np.log1p(x)], rtol=1e-6)
+
+
+def test_an_average_counts_the_padding_but_not_the_overhang(backend):
+    body = "y = AveragePool<kernel_shape=[3], pads=[1, 1], strides=[2], ceil_mode=1, count_include_pad=1>(x)"
+    assert run(model("float[1, 1, 4] x", body), backend, x=[[[3, 6, 9, 12]]])["y"].tolist() == [[[3, 9, 6]]]
+
+
+@pytest.mark.parametrize("shapes", [{}, {"x": (2, 3)}, {"x": (2, 3), "z": (4, 1)}])
+def test_dimensions_named_by_a_question_mark_are_independent(shapes):
+    proto = model('float["?", "?"] x, float["?", 1] z', "y = Size(x)  w = Size(z)", outputs="y, w")
+    network = delegate.load(delegate.onnx.load(proto, shapes=shapes), "CpuRef")
+    assert network.run({"x": np.ones((2, 3), "f"), "z": np.ones((4, 1), "f")}) == {"y": 6, "w": 4}
+
+
 @pytest.mark.parametrize(
     ("arguments", "outcome"),
     [
         ({"dimensions": {"n": 3}, "shapes": {"z": (4, 3)}}, (4, 3)),
         ({"shapes": {"z": (5, 2)}}, (5, 2)),
-        ({}, r"input 'x' has symbolic dimensions.*dimensions=\{'n': 1\}"),
-        ({"dimensions": {"n": 3}}, "the shape of input 'z' is open"),
+        ({}, r"no fixed outputs: input 'x' is float32\[n\]; `dimensions` or `shapes`"),
+        ({"dimensions": {"n": 3}}, r"input 'z' is float32\[\?, 3\]"),
         ({"dimensions": {"m": 3}}, "no dimension 'm'; did you mean 'n'"),
         ({"dimensions": {"n": 3}, "shapes": {"z": (4, 2)}}, r"\[4, 2\] does not fit"),
     ],
@@ -199,7 +248,7 @@ def test_open_dimensions(arguments, outcome):
         assert delegate.onnx.load(proto, **arguments).outputs["y"].shape == outcome
     else:
         with pytest.raises(InputError, match=outcome):
-            delegate.onnx.load(proto, **arguments)
+            _ = delegate.onnx.load(proto, **arguments).outputs
 
 
 @pytest.mark.parametrize(
@@ -213,6 +262,6 @@ def test_a_bad_file_is_named(tmp_path, content):
 
 
 def test_the_manual_lists_every_op():
-    table = (EXAMPLES.parent / "docs" / "graph-api.md").read_text().split("| Family | Ops |\n|---|---|\n")[1]
+    table = (EXAMPLES.parent / "docs" / "onnx.md").read_text().split("| Family | Ops |\n|---|---|\n")[1]
     rows = table.split("\n\n")[0].splitlines()
-    assert {op.strip() for row in rows for op in row.split("|")[2].split(",")} == set(ROWS)
+    assert {op.strip() for row in rows for op in row.split("|")[2].split(",")} == {op.rpartition(".")[2] for op in ROWS}

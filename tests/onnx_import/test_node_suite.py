@@ -17,9 +17,11 @@ from delegate.testing import Tolerance, assert_matches
 
 pytest.importorskip("onnx", "1.24", reason="the cases are those of onnx 1.24, which needs Python 3.11")
 
-# The suite feeds shape-like inputs at run time. From this position on, an op's inputs are bound as initialisers.
+# The suite feeds shape-like inputs at run time. From this position on, an op's inputs are bound as initialisers, so
+# that its cases are graphs which can be compiled together.
 BOUND_FROM = {
-    **dict.fromkeys(["ConstantOfShape", "Range"], 0),
+    **dict.fromkeys(["ConstantOfShape", "Range", "BlackmanWindow", "HammingWindow", "HannWindow"], 0),
+    **dict.fromkeys(["AffineGrid", "CenterCropPad", "CumProd", "DFT", "OneHot", "STFT", "Unpack", "Upsample"], 1),
     **dict.fromkeys(["CumSum", "Dropout", "Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze"], 1),
     **dict.fromkeys(["Tile", "TopK", "Trilu", "Unsqueeze", *(op for op in ROWS if op.startswith("Reduce"))], 1),
 }
@@ -63,17 +65,22 @@ def suite():
 
 def test_how_many_are_taken():
     translated, refused = suite()
-    assert set(translated) == set(ROWS)
+    assert {op for op in set(ROWS) - set(translated) if not op.startswith(("com.", "Random", "Simplified"))} == set()
     assert TAKEN_IN_FULL.isdisjoint(refused)
-    assert sum(map(len, translated.values())) >= 861
+    assert sum(map(len, translated.values())) >= 1379
 
 
 # GpuAcc gets the same graphs as CpuAcc, but would take minutes to build their kernels.
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.only_on(name)) for name in ("CpuRef", "CpuAcc")])
-@pytest.mark.parametrize("op", sorted(ROWS))
+@pytest.mark.parametrize("op", sorted(op for op in ROWS if onnx.defs.has(op) and not op.startswith("Random")))
 def test_op(op, name):
     """An op's cases lie side by side in one graph, which is compiled once."""
     cases, whole, feed = suite()[0][op], delegate.Graph(), {}
+    for case in [case for case in cases if case.graph.why_open]:
+        results = delegate.load(case.graph, [name]).run(case.inputs)
+        for actual, expected in zip(results.values(), case.outputs, strict=True):
+            assert_matches(actual, expected, case.tolerance, case.name)
+    cases = [case for case in cases if not case.graph.why_open]
     for case in cases:
         inputs = {key: whole.input(f"{case.name}/{key}", x.shape, x.dtype) for key, x in case.graph.inputs.items()}
         feed |= {inputs[key].name: values for key, values in case.inputs.items()}

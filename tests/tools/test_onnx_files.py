@@ -1,9 +1,12 @@
 """Every command that takes a model takes a .onnx file."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
 from helpers import OnlyAdd
+from onnx_text import model
 
 from delegate import Graph, ops
 
@@ -27,7 +30,9 @@ class Careless(OnlyAdd):
 
 
 @pytest.fixture
-def path(tmp_path, register):
+def path(tmp_path, register, monkeypatch, request):
+    if "peer" not in request.node.name:
+        monkeypatch.setitem(sys.modules, "onnxruntime", None)
     onnx.save(onnx.parser.parse_model(TEXT), tmp_path / "model.onnx")
     return tmp_path / "model.onnx"
 
@@ -71,10 +76,37 @@ def test_a_refusal_names_the_file_and_the_node(command, path):
     onnx.save(onnx.parser.parse_model(TEXT.replace("Relu", "Det")), path)
     result = command("run", path, "-b", "CpuRef")
     assert result.status == 2
-    assert "model.onnx: node 1, Det 'rectified': the op is not supported" in result.err
+    assert "model.onnx: these ops are not supported: Det (1); the first is node 1, Det 'rectified'" in result.err
 
 
 def test_inputs_share_a_named_dimension(command, path):
     onnx.save(onnx.parser.parse_model(TEXT.replace("3] x)", "3] x, float[n, 1] z)").replace("(b, x)", "(b, z)")), path)
     result = command("run", path, "--shape", "4,3", "--json", "-b", "CpuRef").json()
     assert result["inputs"]["z"].startswith("random float32[4, 1]")
+
+
+def test_onnx_runtime_is_the_peer(command, path):
+    pytest.importorskip("onnxruntime")
+    assert command("verify", path, "-b", "OnlyAdd").out.startswith("OnlyAdd matches ONNX Runtime")
+    result = command("bench", path, "-b", "OnlyAdd", "--seconds", 0, "--json").json()
+    assert [(each["name"], each["speedup"] > 0) for each in result["measurements"]] == [
+        ("ONNX Runtime", 1),
+        ("OnlyAdd", 1),
+    ]
+    assert "ONNX Runtime" in result["verdicts"][0]
+
+
+def test_each_stage_is_a_subgraph(command, path, register):
+    body = "a = Neg(x)  places = NonZero(a)  [twice] y = Add(places, places)"
+    onnx.save(model("float[n] x", body), path)
+    result = command("explain", path, "--shape", "5", "--json", "-b", "OnlyAdd").json()
+    assert [(each["subgraph"], each["backend"]) for each in result["partitions"]] == [
+        (0, "CpuRef"),
+        (1, "CpuRef"),
+        (1, "OnlyAdd"),
+    ]
+    register(Careless)
+    assert "Add 'twice'" in command("verify", path, "--shape", "5", "-b", "Careless").out
+    assert ["twice"] in [
+        x["nodes"] for x in command("profile", path, "-b", "CpuRef", "--runs", 1, "--json").json()["steps"]
+    ]

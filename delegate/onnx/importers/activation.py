@@ -5,9 +5,10 @@ import math
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ..source import Source, imports, imports_as
+from ..terms import Term
 from .unary import log_one_plus
 
-imports_as({"Relu": ops.Clamp(0), "Sigmoid": ops.Logistic(), "Tanh": ops.Tanh(), "HardSwish": ops.HardSwish()})
+imports_as({"Relu": ops.Clamp(0), "Sigmoid": ops.Logistic(), "Tanh": ops.Tanh()})
 imports_as({"PRelu": ops.Prelu()}, since=7)
 
 
@@ -39,6 +40,13 @@ def hard_sigmoid(node: Source) -> Tensor:
     return node.apply(ops.Clamp(0, 1), node.apply(ops.Add(), scaled, node.attribute("beta", 0.5)))
 
 
+@imports("HardSwish", widens=True)
+def hard_swish(node: Source) -> Tensor:
+    """TFLite's multiplies before it divides by 6, and so overflows."""
+    x = Term(node, node.input(0))
+    return (x * (x * (1 / 6) + 0.5).apply(ops.Clamp(0, 1))).tensor
+
+
 @imports("Elu", widens=True)
 def elu(node: Source) -> Tensor:
     return _elu(node, node.input(0), node.attribute("alpha", 1.0))
@@ -66,8 +74,11 @@ def thresholded_relu(node: Source) -> Tensor:
 
 @imports("Softplus", widens=True)
 def softplus(node: Source) -> Tensor:
+    return softplus_of(node, node.input(0))
+
+
+def softplus_of(node: Source, x: Tensor) -> Tensor:
     """max(x, 0) + log(1 + exp(-|x|)), in which nothing overflows."""
-    x = node.input(0)
     small = node.apply(ops.Exp(), node.apply(ops.Neg(), node.apply(ops.Abs(), x)))
     return node.apply(ops.Add(), node.apply(ops.Clamp(0), x), log_one_plus(node, small))
 

@@ -30,8 +30,14 @@ def extremum(node: Source) -> Tensor:
 def power(node: Source) -> Tensor:
     """The exponent has a type of its own."""
     base, exponent = node.inputs()
-    if exponent.data is not None and not exponent.shape and exponent.data == 2:
-        return node.apply(ops.Square(), base)
+    if (
+        exponent.data is not None
+        and exponent.size == 1
+        and exponent.rank <= base.rank
+        and exponent.data.item() in (2, 3)
+    ):
+        square = node.apply(ops.Square(), base)
+        return square if exponent.data.item() == 2 else node.apply(ops.Mul(), square, base)
     dtype = "float64" if is_float(exponent.dtype) and not is_float(base.dtype) else base.dtype
     return node.cast(node.apply(ops.Pow(), node.cast(base, dtype), node.cast(exponent, dtype)), base.dtype)
 

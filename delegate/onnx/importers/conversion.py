@@ -5,9 +5,12 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
-from ...graph.op import normalize_axis, require_rank
+from ...graph.op import normalize_axis, require, require_rank
+from ..scope import Quantized
 from ..source import Source, imports
 from ..tensors import element_type
+from ..terms import Term
+from .integers import dequantized, quantized
 
 _QUANTIZED = ("uint8", "int8", "uint16", "int16")
 
@@ -25,40 +28,48 @@ def cast(node: Source) -> Tensor:
     return node.cast(x, dtype)
 
 
-@imports("QuantizeLinear")
+@imports("BitCast")
+def bitcast(node: Source) -> Tensor:
+    x, dtype = node.input(0), element_type(node.attribute("to"))
+    require(x.dtype.itemsize == dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
+    if bool in (x.dtype, dtype):
+        return node.cast(x, dtype)
+    return node.apply(ops.Bitcast(dtype.name), x)
+
+
+@imports("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize(node: Source) -> Tensor:
-    """Spelt out, since ONNX rounds halves to even, and its integers carry no scale."""
+    """Spelt out, since ONNX's integers carry no scale."""
     x, zero_point, code = node.input(0), node.optional(2), node.attribute("output_dtype", 0)
     dtype = element_type(code) if code else zero_point.dtype if zero_point else np.dtype("uint8")
     if dtype.name not in _QUANTIZED:
         raise UnsupportedError(f"the result must be {' or '.join(_QUANTIZED)}, not {dtype}")
-    node.attribute("saturate", 1)  # it concerns only float8
+    node.pass_over("saturate")  # it concerns only float8
     node.expect("precision", 0)
     scale, zero = _parameters(node, x)
-    steps = node.apply(ops.Round(), node.apply(ops.Div(), node.cast(x, scale.dtype), scale))
-    return node.cast(node.apply(ops.Add(), node.cast(steps, "float32"), zero), dtype)  # which saturates
+    return quantized(node, Term(node, x).cast(scale.dtype) / scale, zero, dtype)
 
 
-@imports("DequantizeLinear")
+@imports("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(node: Source) -> Tensor:
     x, code = node.input(0), node.attribute("output_dtype", 0)
-    scale, zero = _parameters(node, x)
-    steps = node.apply(ops.Sub(), node.cast(x, "float32"), zero)
-    return node.cast(
-        node.apply(ops.Mul(), steps, node.cast(scale, "float32")), element_type(code) if code else scale.dtype
-    )
+    source = Quantized(x, *_parameters(node, x))
+    result = node.cast(dequantized(node, source), element_type(code) if code else source.scale.dtype)
+    if result.dtype == source.scale.dtype == "float32":
+        node.scope.weights.quantized[result] = source
+    return result
 
 
 def _parameters(node: Source, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The scale and the float32 zero point, shaped to broadcast against x."""
-    node.expect("block_size", 0)
-    axis = node.attribute("axis", 1)
-    scale, zero = node.input(1), node.cast(node.optional(2) or node.constant(0), "float32")
-    require_rank(scale, 0, 1)
+    """The scale and the zero point, shaped to broadcast against x."""
+    axis, block = node.attribute("axis", 1), node.attribute("block_size", 0)
 
     def shaped(values: Tensor) -> Tensor:
-        return (
-            node.reshape(values, ()) if values.size == 1 else node.along(values, normalize_axis(axis, x.rank), x.rank)
-        )
+        if values.size == 1:
+            return node.reshape(values, ())
+        require_rank(values, x.rank if block else 1)
+        if not block:
+            return node.along(values, normalize_axis(axis, x.rank), x.rank)
+        return node.apply(ops.Gather(axis), values, node.apply(ops.Div(), node.positions(x.shape[axis]), block))
 
-    return shaped(scale), shaped(zero)
+    return shaped(node.input(1)), shaped(node.optional(2) or node.constant(0))

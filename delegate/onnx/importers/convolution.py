@@ -1,54 +1,108 @@
 """Convolutions. One over a single axis becomes one over an image of one row."""
 
-import numpy as np
+import math
+from collections.abc import Callable
 
 from ...errors import UnsupportedError
 from ...graph import Op, Shape, Tensor, ops
 from ...graph.op import require, require_rank
-from ..source import Source, imports
+from ..source import Source, Span, imports
+from ..terms import Term
 from .attributes import Margins, Sliding, auto_pad, forward_margins, read_margins, read_sliding, share_out
+from .integers import dequantized_from, integer_convolution
 
 
 @imports("Conv", widens=True)
 def convolution(node: Source) -> Tensor:
-    x, weights, sliding = _operands(node)
-    groups = node.attribute("group", 1)
+    """If both operands were dequantised, it is computed from their integers."""
+    x, weights, bias = node.input(0), node.input(1), node.optional(2)
+    image, filters = dequantized_from(node, x), dequantized_from(node, weights, 0)
+    if image is None or filters is None or x.rank == 5:
+        return _convolve(node, x, weights, bias, *_forward(node, x, weights))
+    sums = convolve_integers(node, image.stored, image.zero_point, filters.stored, filters.zero_point)
+    result = sums.cast("float32") * (Term(node, image.scale) * node.along(filters.scale, 1, x.rank))
+    return (result + node.along(bias, 1, x.rank) if bias else result).tensor
+
+
+def convolve_integers(
+    node: Source, x: Tensor, x_zero: Tensor | None, weights: Tensor, weights_zero: Tensor | None
+) -> Term:
+    require_rank(x, 3, 4)
+    op = ops.IntegerConv2D(*_attributes(*_forward(node, x, weights)))
+
+    def sums(image: Tensor, filters: Tensor) -> Tensor:
+        return integer_convolution(node, op, image, x_zero, filters, weights_zero).tensor
+
+    return Term(node, _channels_last(node, sums, x, weights, (0, 2, 3, 1)))
+
+
+def _forward(node: Source, x: Tensor, weights: Tensor) -> tuple[Sliding, Margins]:
+    sliding, groups = _sliding(node, x, weights), node.attribute("group", 1)
     require(x.shape[1] == groups * weights.shape[1], f"{weights} in {groups} group(s) do not fit {x}")
-    attributes = _attributes(sliding, forward_margins(node, x, sliding))
+    return sliding, forward_margins(node, x, sliding)
+
+
+def _convolve(
+    node: Source, x: Tensor, weights: Tensor, bias: Tensor | None, sliding: Sliding, margins: Margins
+) -> Tensor:
+    groups, attributes = x.shape[1] // weights.shape[1], _attributes(sliding, margins)
     if x.rank == 5:
-        node.expect("group", 1)
-        return _apply(node, ops.Conv3D(*attributes), (2, 3, 4, 1, 0))
+        biases = node.split(bias, 0, groups) if bias else [None] * groups
+        operands = zip(node.split(x, 1, groups), node.split(weights, 0, groups), biases, strict=True)
+        return node.join([_apply(node, ops.Conv3D(*attributes), (2, 3, 4, 1, 0), *each) for each in operands], 1)
     if groups == x.shape[1] > 1:
-        return _apply(node, ops.DepthwiseConv2D(*attributes), (1, 2, 3, 0))
-    return _apply(node, ops.Conv2D(*attributes), (0, 2, 3, 1))
+        return _apply(node, ops.DepthwiseConv2D(*attributes), (1, 2, 3, 0), x, weights, bias)
+    return _apply(node, ops.Conv2D(*attributes), (0, 2, 3, 1), x, weights, bias)
 
 
 @imports("ConvTranspose", widens=True)
 def transposed_convolution(node: Source) -> Tensor:
-    x, _, sliding = _operands(node)
-    node.expect("group", 1)
-    extents, stride = np.array(x.shape[2:]), np.array(sliding.stride)
-    whole = (extents - 1) * stride + sliding.spans + node.attribute("output_padding", 0)
-    margins = read_margins(node, (whole - extents * stride).tolist())
-    size = (whole - np.sum(margins, axis=1)).tolist()
+    x, weights, bias = node.input(0), node.input(1), node.optional(2)
+    sliding, groups = _sliding(node, x, weights), node.attribute("group", 1)
+    require(
+        x.shape[1] == weights.shape[0] and x.shape[1] % groups == 0, f"{weights} in {groups} group(s) do not fit {x}"
+    )
+    axes = list(zip(x.shape[2:], sliding.stride, sliding.spans, strict=True))
+    added = node.attribute("output_padding", (0,) * len(axes))
+    whole = [(n - 1) * stride + span + more for (n, stride, span), more in zip(axes, added, strict=True)]
+    excess = [full - n * stride for full, (n, stride, _) in zip(whole, axes, strict=True)]
+    margins = read_margins(node, excess)
     if asked := node.attribute("output_shape", None):
-        size, margins = asked, share_out((whole - asked).tolist(), auto_pad(node))
-    falls_short = not asked and auto_pad(node).startswith("SAME") and (size != extents * stride).any()
+        margins = share_out([full - n for full, n in zip(whole, asked[-len(axes) :], strict=True)], auto_pad(node))
+    falls_short = not asked and auto_pad(node).startswith("SAME") and min(excess) < 0
     if falls_short or any(before < 0 for before, _ in margins):
         raise UnsupportedError("an output that is larger than the windows cover, where runtimes disagree")
-    margins = tuple((before, max(after, 0)) for before, after in margins)
+    size = tuple(full - before - after for full, (before, after) in zip(whole, margins, strict=True))
+    if groups > 1:
+        return _as_forward_convolution(node, x, weights, bias, sliding, margins, size)
+    attributes = _attributes(sliding, tuple((before, max(after, 0)) for before, after in margins))
     if x.rank == 5:
-        return _apply(node, ops.TransposeConv3D(*_attributes(sliding, margins), size=tuple(size)), (2, 3, 4, 1, 0))
-    return _apply(node, ops.TransposeConv2D(*_attributes(sliding, margins), size=(1, *size)[-2:]), (1, 2, 3, 0))
+        return _apply(node, ops.TransposeConv3D(*attributes, size=size), (2, 3, 4, 1, 0), x, weights, bias)
+    return _apply(node, ops.TransposeConv2D(*attributes, size=(1, *size)[-2:]), (1, 2, 3, 0), x, weights, bias)
 
 
-def _operands(node: Source) -> tuple[Tensor, Tensor, Sliding]:
-    x, weights = node.input(0), node.input(1)
+def _as_forward_convolution(
+    node: Source, x: Tensor, weights: Tensor, bias: Tensor | None, sliding: Sliding, margins: Margins, size: Shape
+) -> Tensor:
+    """Only those have groups. The inputs are put a stride apart, and the windows are turned round."""
+    groups, (inputs, outputs, *window) = node.attribute("group"), weights.shape
+    by_group = node.reshape(weights, (groups, inputs // groups, outputs, math.prod(window)))
+    turned = node.reshape(
+        node.move_axis(node.reverse(by_group, 3), 2, 1), (groups * outputs, inputs // groups, *window)
+    )
+    spaced = node.move_axis(node.apply(ops.Dilate((1, *sliding.stride, 1)), node.move_axis(x, 1, -1), 0), -1, 1)
+    axes = zip(sliding.spans, margins, size, spaced.shape[2:], strict=True)
+    padding = tuple((span - 1, max(before + wanted - extent, 0)) for span, (before, _), wanted, extent in axes)
+    result = _convolve(node, spaced, turned, bias, sliding._replace(stride=(1,) * len(size)), padding)
+    return node.slice(result, {2 + axis: Span(margins[axis][0], extent) for axis, extent in enumerate(size)})
+
+
+def _sliding(node: Source, x: Tensor, weights: Tensor) -> Sliding:
     require_rank(x, 3, 4, 5)
     require_rank(weights, x.rank)
     size = weights.shape[2:]
     require(node.attribute("kernel_shape", size) == size, f"kernel_shape is not that of {weights}")
-    return x, weights, read_sliding(node, x, size)
+    return read_sliding(node, x, size)
 
 
 def _attributes(sliding: Sliding, margins: Margins) -> tuple[Shape, Shape, Margins]:
@@ -57,10 +111,15 @@ def _attributes(sliding: Sliding, margins: Margins) -> tuple[Shape, Shape, Margi
     return sliding.stride, sliding.dilation, margins
 
 
-def _apply(node: Source, op: Op, weight_order: tuple[int, ...]) -> Tensor:
-    x, weights, *bias = node.inputs()
+def _apply(node: Source, op: Op, order: tuple[int, ...], x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    return _channels_last(node, lambda *operands: node.apply(op, *operands, *filter(None, [bias])), x, weights, order)
+
+
+def _channels_last(
+    node: Source, compute: Callable[[Tensor, Tensor], Tensor], x: Tensor, weights: Tensor, weight_order: tuple[int, ...]
+) -> Tensor:
     is_row = x.rank == 3
     if is_row:
         x, weights = (node.reshape(each, (*each.shape[:2], 1, each.shape[2])) for each in (x, weights))
-    result = node.apply_channels_last(op, x, node.apply(ops.Transpose(weight_order), weights), *bias)
+    result = node.move_axis(compute(node.move_axis(x, 1, -1), node.transpose(weights, weight_order)), -1, 1)
     return node.reshape(result, (*result.shape[:2], result.shape[3])) if is_row else result

@@ -6,16 +6,29 @@ from collections.abc import Sequence
 from ...graph import Tensor, ops
 from ...graph.op import require
 from ..source import Source, imports
+from ..terms import Term
 from .unary import log_one_plus
 
 
-@imports("Softmax", "LogSoftmax", widens=True)
+@imports("Softmax", "LogSoftmax", "Hardmax", widens=True)
 def softmax(node: Source) -> Tensor:
+    x, is_old = node.input(0), node.opset < 13
+    return softmax_of(node, x, node.axis(x.rank, 1 if is_old else -1), is_old)
+
+
+def softmax_of(node: Source, x: Tensor, axis: int, is_old: bool) -> Tensor:
     """Before opset 13, a row takes in every axis from `axis` on."""
-    x = node.input(0)
-    axis = node.axis(x.rank, -1 if node.opset >= 13 else 1)
-    rows = x if node.opset >= 13 else node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    result = node.apply(ops.Softmax(axis), rows) if node.op == "Softmax" else _log_softmax(node, rows, axis)
+    rows = node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if is_old else x
+    if node.op == "Hardmax":
+        result = node.apply(
+            ops.OneHot(rows.shape[axis], axis), node.apply(ops.ArgMax(axis), rows), node.constant(1, x.dtype), 0
+        )
+    elif node.op == "LogSoftmax":
+        result = _log_softmax(node, rows, axis)
+    elif x.dtype == "float64":
+        result = node.apply(ops.Exp(), _log_softmax(node, rows, axis))
+    else:
+        result = node.apply(ops.Softmax(axis), rows)
     return node.reshape(result, x.shape)
 
 
@@ -49,7 +62,7 @@ def layer_normalization(node: Source) -> Sequence[Tensor]:
     return result, node.cast(mean, "float32"), node.cast(inverse, "float32")
 
 
-@imports("RMSNormalization")
+@imports("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(node: Source) -> Tensor:
     """The result has the type of the scale."""
     node.expect("stash_type", 1)
@@ -73,6 +86,15 @@ def group_normalization(node: Source) -> Tensor:
     grouped = node.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     normal = node.reshape(_standardize(node, grouped, 2)[0], x.shape)
     return _affine(node, normal, _by_channel(node, scale, x), _by_channel(node, bias, x))
+
+
+@imports("LpNormalization", widens=True)
+def lp_normalization(node: Source) -> Tensor:
+    """A row of zeros stays one."""
+    x = Term(node, node.input(0))
+    total = ops.Sum((node.axis(x.tensor.rank, -1),), keep_dims=True)
+    norm = (x * x).apply(total).apply(ops.Sqrt()) if node.choice("p", 2, {1: False, 2: True}) else abs(x).apply(total)
+    return norm.apply(ops.Equal(), 0).choose(0, x / norm).tensor
 
 
 @imports("LRN", widens=True)

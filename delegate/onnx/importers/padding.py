@@ -5,7 +5,7 @@ from typing import Any
 
 from ...graph import Tensor, ops
 from ...graph.op import normalize_axis, require
-from ..source import Source, imports
+from ..source import Source, Span, imports
 
 _MODES: dict[str, Any] = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
 
@@ -27,6 +27,9 @@ def pad(node: Source) -> Tensor:
 
 def _crop(node: Source, x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
     """What negative padding does."""
-    kept = [range(max(-before, 0), n + min(after, 0)) for n, (before, after) in zip(x.shape, margins, strict=True)]
-    require(all(each.start <= each.stop for each in kept), "it crops more than there is")
+    kept = [
+        Span(max(-before, 0), n + min(before, 0) + min(after, 0))
+        for n, (before, after) in zip(x.shape, margins, strict=True)
+    ]
+    require(all(each.length >= 0 for each in kept), "it crops more than there is")
     return node.slice(x, dict(enumerate(kept)))

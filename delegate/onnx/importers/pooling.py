@@ -1,8 +1,11 @@
 """Pools."""
 
+import math
+
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ..source import Source, imports
+from ..terms import Term
 from .attributes import Margins, Sliding, auto_pad, forward_margins, read_sliding
 
 
@@ -17,12 +20,32 @@ def max_pool(node: Source) -> Tensor:
 
 @imports("AveragePool", widens=True)
 def average_pool(node: Source) -> Tensor:
-    x = node.input(0)
+    return average_pool_of(node, node.input(0))
+
+
+def average_pool_of(node: Source, x: Tensor) -> Tensor:
+    """As in PyTorch, `count_include_pad` counts the padding that was asked for, and not what `ceil_mode` adds."""
     sliding, asked, margins = _window(node, x)
     count_padding = bool(node.attribute("count_include_pad", 0))
     if count_padding and asked != margins:
-        raise UnsupportedError("count_include_pad with a window that ceil_mode lets overhang, where runtimes disagree")
+        if max(sliding.dilation) > 1:
+            raise UnsupportedError("count_include_pad with a dilated window that overhangs, where runtimes disagree")
+        x, count_padding = node.apply(ops.Pad(((0, 0), (0, 0), *asked)), x), False
+        margins = tuple((0, after - counted) for (_, after), (_, counted) in zip(margins, asked, strict=True))
     return node.apply_channels_last(ops.AveragePool(*sliding, margins, count_padding=count_padding), x)
+
+
+@imports("LpPool", "GlobalLpPool", since=2, widens=True)
+def lp_pool(node: Source) -> Tensor:
+    x, order = node.input(0), node.attribute("p", 2)
+    powers = abs(Term(node, x)).apply(ops.Pow(), order)
+    if node.op == "GlobalLpPool":
+        sums = powers.apply(ops.Sum(tuple(range(2, x.rank)), keep_dims=True))
+    else:
+        sliding, _, margins = _window(node, x)
+        means = node.apply_channels_last(ops.AveragePool(*sliding, margins, count_padding=True), powers.tensor)
+        sums = Term(node, means) * math.prod(sliding.size)
+    return sums.apply(ops.Pow(), 1 / order).tensor
 
 
 @imports("GlobalAveragePool", widens=True)

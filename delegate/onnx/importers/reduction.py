@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ...graph import Op, Tensor, ops
-from ...graph.op import require
+from ...graph.op import normalize_axis
 from ...graph.ops.elementwise import is_float
-from ..source import Source, imports
+from ..source import Source, Span, imports
 
 # What is done to each element, the reduction, and what is done to its result.
 _STAGES: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
@@ -25,9 +25,16 @@ _STAGES: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
 @imports(*_STAGES, widens=True)
 def reduce(node: Source) -> Tensor:
     x, (before, reduction, after) = node.input(0), _STAGES[node.op]
-    for op in filter(None, (before, reduction(*_attributes(node)), after)):
-        x = node.apply(op, x)
-    return x
+    dtype = x.dtype
+    x = node.cast(x, "float64") if after and not is_float(dtype) else x
+    x = reduced(node, reduction(*_attributes(node)), node.apply(before, x) if before else x)
+    return node.cast(node.apply(after, x) if after else x, dtype)
+
+
+def reduced(node: Source, op: Op, x: Tensor) -> Tensor:
+    """Our sums and products take no other integers than int32 and int64. The others wrap around all the same."""
+    is_taken = is_float(x.dtype) or x.dtype.name in ("int32", "int64")
+    return node.apply(op, x) if is_taken else node.cast(node.apply(op, node.cast(x, "int64")), x.dtype)
 
 
 @imports("ReduceMax", "ReduceMin", widens=True)
@@ -48,7 +55,7 @@ def extremum(node: Source) -> Tensor:
 def log_sum_exp(node: Source) -> Tensor:
     """The greatest element is taken out first, so that nothing overflows. Clamping it lets infinities through."""
     x, (axes, keep_dims) = node.input(0), _attributes(node)
-    require(is_float(x.dtype), f"{x} must hold floats")
+    x = x if is_float(x.dtype) else node.cast(x, "float64")
     limit = float(np.finfo(x.dtype).max)
     peak = node.apply(ops.Clamp(-limit, limit), node.apply(ops.ReduceMax(axes, keep_dims=True), x))
     total = node.apply(ops.Sum(axes, keep_dims), node.apply(ops.Exp(), node.apply(ops.Sub(), x, peak)))
@@ -59,7 +66,24 @@ def log_sum_exp(node: Source) -> Tensor:
 def cumulative_sum(node: Source) -> Tensor:
     (axis,) = node.integers(1)
     op = ops.CumSum(axis, bool(node.attribute("exclusive", 0)), bool(node.attribute("reverse", 0)))
-    return node.apply(op, node.input(0))
+    return reduced(node, op, node.input(0))
+
+
+@imports("CumProd", widens=True)
+def cumulative_product(node: Source) -> Tensor:
+    """Each step doubles the number of factors that every element has taken in."""
+    x, backwards = node.input(0), node.attribute("reverse", 0)
+    axis = normalize_axis(node.integers(1)[0], x.rank)
+
+    def shifted(x: Tensor, distance: int) -> Tensor:
+        margins = tuple((distance * (index == axis), 0) for index in range(x.rank))
+        return node.slice(node.apply(ops.Pad(margins), x, 1), {axis: Span(0, x.shape[axis])})
+
+    x, distance = node.reverse(x, axis) if backwards else x, 1
+    x = shifted(x, 1) if node.attribute("exclusive", 0) else x
+    while distance < x.shape[axis]:
+        x, distance = node.apply(ops.Mul(), x, shifted(x, distance)), 2 * distance
+    return node.reverse(x, axis) if backwards else x
 
 
 def _attributes(node: Source) -> tuple[tuple[int, ...] | None, bool]:

@@ -2,40 +2,56 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...graph import Array, Tensor, ops
+from ...graph import Tensor, ops
 from ...graph.op import normalize_axis, require
 from ...graph.ops.elementwise import is_float
-from ...graph.types import MAX_ELEMENTS
 from ..source import Source, imports
+from ..terms import Term
 
 
 class Axis(NamedTuple):
     extent: int
     size: int
     """The new extent."""
-    scale: float
-    """As the model gives it, so that `size` may be extent * scale rounded."""
+    scale: float | None = None
+    """If the model gives one. `size` is then extent * scale, rounded."""
+
+    def unscaled(self, x: Term) -> Term:
+        """A scale is a float32 near the ratio that was meant, and only a division in float32 lands on whole numbers."""
+        return x * self.extent / self.size if self.scale is None else x / self.scale
+
+    @property
+    def is_exact(self) -> bool:
+        ratio = Fraction(self.scale or 1)
+        return self.scale is None or self.size * ratio.denominator == self.extent * ratio.numerator
 
 
 # Where in the input the samples i = 0, 1, ... lie.
-_PLACES: dict[str, Callable[[Array, Axis], Array]] = {
-    "half_pixel": lambda i, axis: (i + 0.5) / axis.scale - 0.5,
-    "half_pixel_symmetric": lambda i, axis: (i + 0.5 - axis.size / 2) / axis.scale + axis.extent / 2 - 0.5,
-    "pytorch_half_pixel": lambda i, axis: (i + 0.5) / axis.scale - 0.5 if axis.size > 1 else i,
+_PLACES: dict[str, Callable[[Term, Axis], Term]] = {
+    "half_pixel": lambda i, axis: axis.unscaled(i + 0.5) - 0.5,
+    "half_pixel_symmetric": lambda i, axis: (axis.unscaled(i * 2 + 1 - axis.size) + axis.extent - 1) / 2,
+    "pytorch_half_pixel": lambda i, axis: axis.unscaled(i + 0.5) - 0.5 if axis.size > 1 else i,
+    "tf_half_pixel_for_nn": lambda i, axis: axis.unscaled(i + 0.5),
     "align_corners": lambda i, axis: i * (axis.extent - 1) / max(axis.size - 1, 1),
-    "asymmetric": lambda i, axis: i / axis.scale,
+    "asymmetric": lambda i, axis: axis.unscaled(i),
 }
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_ROUNDINGS: dict[str, Callable[[Term], Term]] = {
+    "round_prefer_floor": lambda places: (places - 0.5).apply(ops.Ceil()),
+    "round_prefer_ceil": lambda places: (places + 0.5).apply(ops.Floor()),
+    "floor": lambda places: places.apply(ops.Floor()),
+    "ceil": lambda places: places.apply(ops.Ceil()),
+}
+# With these, a whole scale takes every element equally often.
+_REPEATING = {
+    ("asymmetric", "floor"),
+    *((place, f"round_prefer_{side}") for place in ("half_pixel", "pytorch_half_pixel") for side in ("floor", "ceil")),
 }
 # (align_corners, half_pixel_centers) of ResizeBilinear.
 _BILINEAR = {
@@ -47,80 +63,98 @@ _BILINEAR = {
 _POLICIES: dict[str, Callable[[list[float]], float] | None] = {"stretch": None, "not_larger": min, "not_smaller": max}
 
 
-@imports("Resize", since=11, widens=True)
+@imports("Resize", "Upsample", since=7, widens=True)
 def resize(node: Source) -> Tensor:
-    x, axes = node.input(0), _changed_axes(node)
+    x, is_old = node.input(0), node.opset < 11
+    axes = _changed_axes(node)
     mode = node.choice("mode", "nearest", {mode: mode for mode in ("nearest", "linear", "cubic")})
-    transform = node.choice("coordinate_transformation_mode", "half_pixel", {name: name for name in _PLACES})
-    rounding = node.choice("nearest_mode", "round_prefer_floor", _ROUNDINGS)
+    transforms = {name: name for name in _PLACES}
+    transform = node.choice("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel", transforms)
+    rounding = node.choice("nearest_mode", "floor" if is_old else "round_prefer_floor", {x: x for x in _ROUNDINGS})
     antialias, exclude_outside = node.attribute("antialias", 0), node.attribute("exclude_outside", 0)
-    cubic = functools.partial(_cubic, node.attribute("cubic_coeff_a", -0.75))
+    cubic = functools.partial(cubic_weight, node.attribute("cubic_coeff_a", -0.75))
     node.optional(1)  # this and the next concern only tf_crop_and_resize, which is refused
-    node.attribute("extrapolation_value", 0.0)
-    places = {index: _PLACES[transform](np.arange(axis.size, dtype=float), axis) for index, axis in axes.items()}
-    is_image = x.rank == 4 and axes.keys() <= {2, 3}
+    node.pass_over("extrapolation_value")
+    is_image = x.rank == 4 and axes.keys() <= {2, 3} and all(axis.is_exact for axis in axes.values())
     size = tuple(axes[index].size if index in axes else extent for index, extent in enumerate(x.shape))[2:]
+
+    def places(axis: Axis) -> Term:
+        is_wide = x.dtype == "float64" or (axis.scale is None and axis.extent * axis.size >= 2**22)
+        return _PLACES[transform](Term(node, node.positions(axis.size, "float64" if is_wide else "float32")), axis)
+
     if mode == "nearest":
-        taken = {index: np.clip(rounding(places[index]), 0, x.shape[index] - 1).astype(np.int32) for index in axes}
-        if is_image and all(_repeats(taken[index], x.shape[index]) for index in axes):
+        if is_image and (transform, rounding) in _REPEATING and all(a.size % a.extent == 0 for a in axes.values()):
             return node.apply_channels_last(ops.ResizeNearestNeighbor(size, half_pixel_centers=True), x)
-        for index, indices in taken.items():
-            x = node.apply(ops.Gather(index), x, node.constant(indices))
+        for index, axis in axes.items():
+            rounded = _ROUNDINGS["ceil" if is_old and axis.size < axis.extent else rounding](places(axis))
+            x = node.apply(ops.Gather(index), x, rounded.clamp(0, axis.extent - 1).cast("int32").tensor)
         return x
     if not is_float(x.dtype):
         raise UnsupportedError(f"{mode} interpolation of {x.dtype} is not supported")
-    is_plain = not antialias and all(axis.size > 1 and axis.scale == axis.size / axis.extent for axis in axes.values())
-    if mode == "linear" and is_image and is_plain and transform in _BILINEAR and x.dtype == "float32":
+    is_bilinear = mode == "linear" and is_image and not antialias and transform in _BILINEAR and x.dtype == "float32"
+    if is_bilinear and all(axis.size > 1 for axis in axes.values()):
         return node.apply_channels_last(ops.ResizeBilinear(size, *_BILINEAR[transform]), x)
-    kernel, radius = (cubic, 2) if mode == "cubic" else (_linear, 1)
+    kernel, radius = (cubic, 2) if mode == "cubic" else (linear_weight, 1)
     for index, axis in axes.items():
-        width = 1 / min(axis.scale, 1) if antialias else 1
-        reach = math.ceil(radius * width)
-        taps = np.floor(places[index]) + np.arange(1 - reach, reach + 1)[:, None]
-        inside = np.clip(taps, 0, axis.extent - 1)
-        weights = kernel(np.abs(taps - places[index]) / width) * (taps == inside if exclude_outside else 1)
-        x = _blend(node, x, index, inside.astype(np.int32), weights / weights.sum(axis=0))
+        width = 1 / min(axis.scale or axis.size / axis.extent, 1) if antialias else 1
+        reach, centres = math.ceil(radius * width), places(axis)
+        centres = centres.clamp(0, axis.extent - 1) if reach == 1 else centres
+        taps = centres.apply(ops.Floor()) + np.arange(1 - reach, reach + 1)[:, None]
+        inside, weights = taps.clamp(0, axis.extent - 1), kernel(abs(taps - centres) / width)
+        if exclude_outside:
+            weights = taps.apply(ops.Equal(), inside).choose(weights, 0)
+        if exclude_outside or antialias:
+            weights /= weights.apply(ops.Sum((0,)))
+        x = _blend(node, x, index, inside.cast("int32"), weights.cast(x.dtype))
     return x
 
 
 def _changed_axes(node: Source) -> dict[int, Axis]:
-    x = node.input(0)
+    x, position = node.input(0), 1 if node.opset < 11 else 2
     indices = [normalize_axis(axis, x.rank) for axis in node.attribute("axes", range(x.rank))]
     extents = [x.shape[index] for index in indices]
     common = node.choice("keep_aspect_ratio_policy", "stretch", _POLICIES)
-    scales, sizes = node.value(2).tolist() if node.optional(2) else [], node.integers(3, default=())
+    given = node.optional(position)
+    scales: Sequence[float | None] = (
+        node.value(position).tolist() if given and given.size else node.attribute("scales", ())
+    )
+    sizes = node.integers(3, default=())
     require(sorted(map(len, (scales, sizes))) == [0, len(indices)], f"it needs {len(indices)} scales or else sizes")
     if scales:
-        sizes = [int(np.float32(extent) * np.float32(scale)) for extent, scale in zip(extents, scales, strict=True)]
-    else:
-        scales = [size / extent for size, extent in zip(sizes, extents, strict=True)]
-        if common:
-            scales = [common(scales)] * len(scales)
-            sizes = [int(extent * scales[0] + 0.5) for extent in extents]
-    require(min(scales) > 0, "scales and sizes must be positive")
-    axes = dict(zip(indices, map(Axis, extents, sizes, scales), strict=True))
-    require(max(sizes) <= MAX_ELEMENTS, "the result is too large")
-    return {index: axis for index, axis in axes.items() if axis.scale != 1}
+        sizes = [_scaled(extent, scale or 0) for extent, scale in zip(extents, scales, strict=True)]
+    elif common:
+        scale = common([size / extent for size, extent in zip(sizes, extents, strict=True)])
+        scales, sizes = [scale] * len(sizes), [int(extent * scale + 0.5) for extent in extents]
+    axes = dict(zip(indices, map(Axis, extents, sizes, scales or [None] * len(sizes)), strict=True))
+    require(all(axis.size >= 0 for axis in axes.values()), "sizes cannot be negative")
+    return {
+        i: axis for i, axis in axes.items() if (axis.size != axis.extent if axis.scale is None else axis.scale != 1)
+    }
 
 
-def _repeats(indices: Array, extent: int) -> bool:
-    """Whether every element is taken equally often, in order."""
-    return len(indices) >= extent and np.array_equal(indices, np.arange(extent).repeat(len(indices) // extent))
+def _scaled(extent: int, scale: float) -> int:
+    """The product in float32, rounded down. Where whole numbers give the same, they are used: `extent` may be open."""
+    require(0 < scale < math.inf, "scales must be positive")
+    ratio = Fraction(scale).limit_denominator(1024)
+    if np.float32(ratio) == scale >= ratio:
+        return extent * ratio.numerator // ratio.denominator
+    return int(np.float32(extent) * np.float32(scale))
 
 
-def _linear(distance: Array) -> Array:
-    return np.where(distance < 1, 1 - distance, 0)
+def linear_weight(distance: Term) -> Term:
+    return (1 - distance).apply(ops.Clamp(0))
 
 
-def _cubic(a: float, distance: Array) -> Array:
+def cubic_weight(a: float, distance: Term) -> Term:
     """Keys's cubic convolution kernel."""
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (((distance - 5) * distance + 8) * distance - 4)
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return (distance <= 1).choose(near, (distance < 2).choose(far, 0))
 
 
-def _blend(node: Source, x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
-    """Both arrays are [tap, sample]."""
-    gathered = node.apply(ops.Gather(axis), x, node.constant(taps))
-    weighted = node.apply(ops.Mul(), gathered, weights.reshape(*weights.shape, *[1] * (x.rank - 1 - axis)))
-    return node.apply(ops.Sum((axis,)), weighted)
+def _blend(node: Source, x: Tensor, axis: int, taps: Term, weights: Term) -> Tensor:
+    """Both are [tap, sample]."""
+    gathered = Term(node, x).apply(ops.Gather(axis), taps)
+    return (
+        (gathered * weights.reshape(*weights.tensor.shape, *[1] * (x.rank - 1 - axis))).apply(ops.Sum((axis,))).tensor
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...graph import Tensor, ops
+from ...graph.op import require_rank
 from ...graph.ops.elementwise import is_float
 from ..source import Source, imports
 
@@ -13,7 +14,7 @@ def arg_extremum(node: Source) -> Tensor:
     axis = node.axis(x.rank, 0)
     op, last = (ops.ArgMax if node.op == "ArgMax" else ops.ArgMin)(axis), x.shape[axis] - 1
     if node.attribute("select_last_index", 0):
-        index = node.apply(ops.Sub(), last, node.apply(op, node.slice(x, {axis: range(last, -1, -1)})))
+        index = node.apply(ops.Sub(), last, node.apply(op, node.reverse(x, axis)))
     else:
         index = node.apply(op, x)
     return node.reshape(index, (*x.shape[:axis], 1, *x.shape[axis + 1 :])) if node.attribute("keepdims", 1) else index
@@ -30,6 +31,24 @@ def top_k(node: Source) -> Sequence[Tensor]:
         keys = node.apply(ops.Neg() if is_float(x.dtype) else ops.Not(), keys)
     indices = node.move_axis(node.add(ops.TopK(k, "int64"), node.move_axis(keys, axis, -1))[1], -1, axis)
     return node.apply(ops.GatherElements(axis), x, indices), indices
+
+
+@imports("NonZero")
+def non_zero(node: Source) -> Tensor:
+    return node.move_axis(_places(node, node.input(0)), 0, 1)
+
+
+@imports("Compress")
+def compress(node: Source) -> Tensor:
+    x, axis, condition = node.input(0), node.attribute("axis", None), node.input(1)
+    require_rank(condition, 1)
+    chosen = node.take(_places(node, condition), 1, 0)
+    return node.apply(ops.Gather(axis or 0), node.reshape(x, [x.size]) if axis is None else x, chosen)
+
+
+def _places(node: Source, x: Tensor) -> Tensor:
+    """A row of coordinates for each element that is not 0."""
+    return node.first_rows(*node.add(ops.NonZero(), node.cast(x, bool)))
 
 
 def _searchable(node: Source, x: Tensor) -> Tensor:

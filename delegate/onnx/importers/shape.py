@@ -6,10 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...graph import Tensor, TensorType, ops
-from ...graph.op import broadcast_shapes, normalize_axis, require
+from ...graph import Tensor, ops
+from ...graph.op import broadcast_shapes, normalize_axis, require, require_rank
+from ...graph.ops.elementwise import is_float
 from ..source import Source, imports
-from ..tensors import read_tensor
+from ..tensors import element_type, read_tensor
+from ..terms import Term
+from .slicing import diagonals
 
 _LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
@@ -26,11 +29,10 @@ def dropout(node: Source) -> Sequence[Tensor]:
     if node.optional(2) and node.value(2).any():
         raise UnsupportedError("training is not supported")
     node.optional(1)
-    node.attribute("ratio", 0.5)
-    node.attribute("seed", 0)
+    node.pass_over("ratio", "seed")
     if node.output_count == 1:
         return [x]
-    return x, node.constant(np.ones(x.shape), bool if node.opset >= 10 else x.dtype)
+    return x, node.broadcast(node.constant(1, bool if node.opset >= 10 else x.dtype), x.shape)
 
 
 @imports("Constant")
@@ -53,11 +55,24 @@ def constant_of_shape(node: Source) -> Tensor:
 @imports("Range")
 def arithmetic_range(node: Source) -> Tensor:
     node.expect("stash_type", 1)
-    start, limit, delta = (node.value(position).item() for position in range(3))
-    dtype = node.input(0).dtype
-    counted = TensorType([max(math.ceil((limit - start) / delta), 0)], dtype)
-    node.reserve(counted)
-    return node.constant(start + np.arange(counted.size) * delta, dtype)
+    bounds = node.inputs()
+    start, limit, delta = map(node.scope.whole, bounds)
+    first, last, step = (Term(node, node.widened(node.reshape(x, ()))) for x in bounds)
+    if start is None or limit is None or delta is None:
+        span = (last - first).cast("float64") / step.cast("float64") if is_float(bounds[0].dtype) else None
+        counted = span.apply(ops.Ceil()) if span else -(first - last).apply(ops.FloorDiv(), step)
+        count = node.scope.known(counted.cast("int64").tensor).item()
+    else:
+        count = -((start - limit) // delta)
+    return (step * node.positions(max(count, 0), first.tensor.dtype) + first).cast(bounds[0].dtype).tensor
+
+
+@imports("EyeLike")
+def eye(node: Source) -> Tensor:
+    x, code = node.input(0), node.attribute("dtype", 0)
+    require_rank(x, 2)
+    on_diagonal = diagonals(node, x).apply(ops.Equal(), node.attribute("k", 0))
+    return on_diagonal.cast(element_type(code) if code else x.dtype).tensor
 
 
 @imports("Shape")
@@ -104,4 +119,4 @@ def unsqueeze(node: Source) -> Tensor:
 @imports("Expand")
 def expand(node: Source) -> Tensor:
     x = node.input(0)
-    return node.apply(ops.BroadcastTo(broadcast_shapes(x.shape, node.integers(1))), x)
+    return node.broadcast(x, broadcast_shapes(x.shape, node.integers(1)))

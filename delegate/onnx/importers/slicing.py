@@ -3,23 +3,31 @@
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
 from ...graph import Tensor, ops
 from ...graph.op import normalize_axis, require
-from ..source import Source, imports
+from ...graph.types import MAX_ELEMENTS
+from ..source import Source, Span, imports
+from ..terms import Term
 
 
 @imports("Slice")
 def strided_slice(node: Source) -> Tensor:
     x, starts, ends = node.input(0), node.integers(1, "starts"), node.integers(2, "ends")
     axes, steps = node.integers(3, "axes", range(len(starts))), node.integers(4, default=[1] * len(starts))
-    ranges = {}
+    spans = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         extent = x.shape[normalize_axis(axis, x.rank)]
-        ranges[axis % x.rank] = range(extent)[max(start, -extent) : end : step]  # Python would start before the first
-    require(len(ranges) == len(starts), "an axis is named twice")
-    return node.slice(x, ranges)
+        spans[axis % x.rank] = _span(extent, start, end, step)
+    require(len(spans) == len(starts), "an axis is named twice")
+    return node.slice(x, spans)
+
+
+def _span(extent: int, start: int, end: int, step: int) -> Span:
+    start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
+    last = extent if step > 0 else extent - 1
+    start, end = min(max(start, 0), last), min(max(end, 0 if step > 0 else -1), last)
+    length = max(-((start - end) // step), 0)
+    return Span(start, length, step if abs(step) <= MAX_ELEMENTS else 1)
 
 
 @imports("Split", since=2)
@@ -33,13 +41,27 @@ def split(node: Source) -> Sequence[Tensor]:
     fits = len(sizes) == count and sum(sizes) == extent and min(sizes) >= 0
     require(fits, f"{extent} elements do not split into {count} parts of {list(sizes)}")
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
-    return [node.slice(x, {axis: range(start, end)}) for start, end in bounds]
+    return [node.slice(x, {axis: Span(start, end - start)}) for start, end in bounds]
 
 
 @imports("Trilu")
 def triangle(node: Source) -> Tensor:
-    x, (diagonal,) = node.input(0), node.integers(1, default=[0])
+    x = node.input(0)
     require(x.rank >= 2, f"{x} must have rows and columns")
-    above = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
-    kept = above >= diagonal if node.attribute("upper", 1) else above <= diagonal
-    return node.apply(ops.Select(), node.constant(kept), x, 0)
+    diagonal = (
+        Term(node, node.optional(1) or node.constant(0)).reshape().clamp(-MAX_ELEMENTS, MAX_ELEMENTS).cast("int32")
+    )
+    kept = diagonals(node, x) >= diagonal if node.attribute("upper", 1) else diagonals(node, x) <= diagonal
+    return kept.choose(x, 0).tensor
+
+
+def diagonals(node: Source, x: Tensor) -> Term:
+    """For each element of a matrix, how far it lies above the main diagonal."""
+    rows, columns = x.shape[-2:]
+    return Term(node, node.positions(columns)) - node.reshape(node.positions(rows), (rows, 1))
+
+
+@imports("ReverseSequence")
+def reverse_sequence(node: Source) -> Tensor:
+    op = ops.ReverseSequence(node.attribute("time_axis", 0), node.attribute("batch_axis", 1))
+    return node.apply(op, *node.inputs())

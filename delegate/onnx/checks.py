@@ -1,0 +1,40 @@
+"""What can be said against a model before its shapes are known."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import onnx
+
+from ..errors import GraphError, UnsupportedError
+from .places import naming
+from .program import NEWEST_OPSET, Body, Call
+from .source import ROWS
+
+
+def check(body: Body) -> None:
+    calls = list(body.all_calls())
+    if unsupported := [call for call in calls if call.op not in ROWS]:
+        counts = ", ".join(f"{op} ({count})" for op, count in Counter(call.op for call in unsupported).most_common())
+        raise UnsupportedError(f"these ops are not supported: {counts}; the first is {unsupported[0].place}")
+    for call in calls:
+        if "." not in call.op:
+            with naming(call.place):
+                _check_standard(call)
+
+
+def _check_standard(call: Call) -> None:
+    since = ROWS[call.op].since
+    if not since <= call.opset <= NEWEST_OPSET:
+        raise UnsupportedError(f"it is supported in opsets {since} to {NEWEST_OPSET}, not {call.opset}")
+    if call.bodies or call.op in _NOT_IN_THE_STANDARD:  # the checker cannot see what a body captures
+        return
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(("", "ai.onnx"), call.opset)
+    try:
+        onnx.checker.check_node(call.proto, context)
+    except onnx.checker.ValidationError as error:
+        raise GraphError(" ".join(str(error).split())) from None
+
+
+_NOT_IN_THE_STANDARD = ("SimplifiedLayerNormalization",)  # ONNX Runtime writes it in the standard's domain

@@ -1,0 +1,204 @@
+"""Ops on quantised integers, the standard's and those that ONNX Runtime's quantisers write."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...graph import Tensor, ops
+from ...graph.op import require
+from ..scope import Quantized
+from ..source import Source, Span, imports
+from ..terms import Term
+from .convolution import convolve_integers
+from .integers import dequantized, integer_product, quantized
+from .matmul import by_matrix, with_vectors
+from .normalization import softmax_of
+from .pooling import average_pool_of
+
+
+@imports("DynamicQuantizeLinear")
+def dynamic_quantize(node: Source) -> Sequence[Tensor]:
+    return _quantized_by_range(node, node.input(0))
+
+
+def _quantized_by_range(node: Source, tensor: Tensor) -> Quantized:
+    x = Term(node, tensor)
+
+    def bound(reduction: type[ops.ReduceMin | ops.ReduceMax]) -> Term:
+        """Row by row first, which threads can share."""
+        return (x.apply(reduction((-1,))) if tensor.rank > 1 else x).apply(reduction())
+
+    low, high = bound(ops.ReduceMin).apply(ops.Clamp(high=0)), bound(ops.ReduceMax).apply(ops.Clamp(low=0))
+    scale = (high > low).choose((high - low) / 255, 1)
+    zero_point = (-low / scale).apply(ops.Round()).cast("uint8").tensor
+    return Quantized(quantized(node, x / scale, zero_point, "uint8"), scale.tensor, zero_point)
+
+
+@imports("MatMulInteger")
+def matmul_integer(node: Source) -> Tensor:
+    a, b, a_zero, b_zero = node.input(0), node.input(1), node.optional(2), node.optional(3)
+    a_zero = a_zero and _by_row(node, a_zero)
+    return with_vectors(node, a, b, lambda a, b: integer_product(node, a, a_zero, b, b_zero).tensor)
+
+
+@imports("QLinearMatMul")
+def quantized_matmul(node: Source) -> Tensor:
+    return _requantized_product(
+        node, _operand(node, 0), _operand(node, 3), lambda sums, scale: _result(node, sums, scale, 6)
+    )
+
+
+@imports("com.microsoft.MatMulIntegerToFloat")
+def matmul_integer_to_float(node: Source) -> Tensor:
+    a, b = (Quantized(node.input(i), node.input(i + 2), _zero_point(node, i + 4, node.input(i))) for i in range(2))
+    return _real_product(node, a, b, node.optional(6))
+
+
+@imports("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(node: Source) -> Tensor:
+    return _real_product(node, _quantized_by_range(node, node.input(0)), _operand(node, 1), node.optional(4))
+
+
+@imports("com.microsoft.QGemm")
+def quantized_gemm(node: Source) -> Tensor:
+    a, b = (
+        x._replace(stored=node.move_axis(x.stored, 0, 1)) if node.attribute(name, 0) else x
+        for x, name in ((_operand(node, 0), "transA"), (_operand(node, 3), "transB"))
+    )
+
+    def finish(sums: Term, scale: Term) -> Tensor:
+        sums, scale = sums + (node.optional(6) or 0), scale * node.attribute("alpha", 1.0)
+        return _result(node, sums, scale, 7) if node.optional(7) else (sums.cast("float32") * scale).tensor
+
+    return _requantized_product(node, a, b, finish)
+
+
+def _real_product(node: Source, a: Quantized, b: Quantized, bias: Tensor | None) -> Tensor:
+    product = _requantized_product(node, a, b, lambda sums, scale: (sums.cast("float32") * scale).tensor)
+    product = node.cast(product, a.scale.dtype)
+    return node.apply(ops.Add(), product, bias) if bias else product
+
+
+def _requantized_product(node: Source, a: Quantized, b: Quantized, finish: Callable[[Term, Term], Tensor]) -> Tensor:
+    """`finish` takes the sums, and the real value of their step."""
+    scale = Term(node, _by_row(node, node.widened(a.scale))) * node.widened(b.scale)
+    zero = _by_row(node, a.zero_point)
+    return with_vectors(
+        node, a.stored, b.stored, lambda x, y: finish(integer_product(node, x, zero, y, b.zero_point), scale)
+    )
+
+
+@imports("ConvInteger")
+def convolution_integer(node: Source) -> Tensor:
+    return convolve_integers(node, node.input(0), node.optional(2), node.input(1), node.optional(3)).tensor
+
+
+@imports("QLinearConv")
+def quantized_convolution(node: Source) -> Tensor:
+    x, weights = _operand(node, 0), _operand(node, 3)
+    sums, rank = convolve_integers(node, x.stored, x.zero_point, weights.stored, weights.zero_point), x.stored.rank
+    if bias := node.optional(8):
+        sums += node.along(bias, 1, rank)
+    return _result(node, sums, Term(node, x.scale) * node.along(weights.scale, 1, rank), 6)
+
+
+def _channels_first(pool: Callable[[Source, Tensor], Tensor]) -> Callable[[Source, Tensor], Tensor]:
+    def in_either_layout(node: Source, x: Tensor) -> Tensor:
+        is_last = node.attribute("channels_last", 0)
+        return node.move_axis(pool(node, node.move_axis(x, -1, 1)), 1, -1) if is_last else pool(node, x)
+
+    return in_either_layout
+
+
+# The number of operands, and the op on the real numbers that they stand for.
+_THROUGH_FLOATS: dict[str, tuple[int, Callable[..., Tensor]]] = {
+    "Add": (2, lambda node, a, b: node.apply(ops.Add(), a, b)),
+    "Mul": (2, lambda node, a, b: node.apply(ops.Mul(), a, b)),
+    "Sigmoid": (1, lambda node, x: node.apply(ops.Logistic(), x)),
+    "LeakyRelu": (1, lambda node, x: node.apply(ops.LeakyRelu(node.attribute("alpha", 0.01)), x)),
+    "Softmax": (1, lambda node, x: softmax_of(node, x, node.axis(x.rank, -1), node.attribute("opset") < 13)),
+    "AveragePool": (1, _channels_first(average_pool_of)),
+    "GlobalAveragePool": (1, _channels_first(lambda node, x: node.apply(ops.Mean(tuple(range(2, x.rank)), True), x))),
+}
+
+
+@imports(*(f"com.microsoft.QLinear{name}" for name in _THROUGH_FLOATS))
+def through_floats(node: Source) -> Tensor:
+    count, compute = _THROUGH_FLOATS[node.op.removeprefix("com.microsoft.QLinear")]
+    result = compute(node, *(dequantized(node, _operand(node, 3 * position)) for position in range(count)))
+    return _stored(node, result, 3 * count, node.input(0))
+
+
+@imports("com.microsoft.QLinearConcat")
+def quantized_concatenation(node: Source) -> Tensor:
+    parts = (dequantized(node, _operand(node, position)) for position in range(2, len(node.call.inputs), 3))
+    return node.join([_stored(node, part, 0, node.input(2)) for part in parts], node.attribute("axis"))
+
+
+@imports("com.microsoft.MatMulNBits", widens=True)
+def blockwise_matmul(node: Source) -> Tensor:
+    """An `accuracy_level` of 4 allows the input to be rounded to 8 bits. Otherwise the weights are widened."""
+    x, bias, bits = node.input(0), node.optional(5), node.choice("bits", 4, {2: 2, 4: 4, 8: 8})
+    depth, units, block = (node.attribute(name) for name in ("K", "N", "block_size"))
+    blocks, given = -(-depth // block), node.optional(3)
+    require(x.shape[-1:] == (depth,), f"the last extent of {x} must be {depth}")
+    packed, scales = (
+        node.reshape(node.input(1), (units, blocks * block * bits // 8)),
+        node.reshape(node.input(2), (units, blocks)),
+    )
+    are_constant = packed.data is not None and scales.data is not None
+    middle = 2 ** (bits - 1)
+    zero_points = Term(node, node.constant(middle, "float32"))
+    if given:
+        rows = node.reshape(given, (units, given.size // units))
+        zero_points = _unpacked(node, rows, bits, blocks) if given.dtype == "uint8" else Term(node, rows)
+    if node.attribute("accuracy_level", 0) == 4 and depth % block == 0 and are_constant:
+        centred = node.apply(ops.Xor(), packed, sum(middle << low for low in range(0, 8, bits)))
+        result = Term(node, node.apply(ops.BlockwiseFullyConnected(bits, keep_dims=True), x, centred, scales))
+        if given:
+            sums = Term(node, x).reshape(*x.shape[:-1], blocks, block).apply(ops.Sum((-1,)))
+            result -= by_matrix(node, sums.tensor, ((zero_points - middle) * scales).tensor)
+    else:
+        steps = _unpacked(node, packed, bits, blocks * block).reshape(units, blocks, block)
+        real = (steps - zero_points.reshape(*zero_points.tensor.shape, 1)) * node.reshape(scales, (units, blocks, 1))
+        result = Term(
+            node, by_matrix(node, x, node.slice(real.reshape(units, blocks * block).tensor, {1: Span(0, depth)}))
+        )
+    return (result + bias if bias else result).tensor
+
+
+def _unpacked(node: Source, packed: Tensor, bits: int, length: int) -> Term:
+    """The first `length` unsigned integers of each row, as float32. The first of a byte lies in its lowest bits."""
+    rows, nbytes = packed.shape
+    fields = Term(node, packed).reshape(rows, nbytes, 1).apply(ops.RightShift(), np.arange(0, 8, bits)) & 2**bits - 1
+    return Term(node, node.slice(fields.reshape(rows, nbytes * 8 // bits).tensor, {1: Span(0, length)})).cast("float32")
+
+
+def _operand(node: Source, position: int) -> Quantized:
+    """Three inputs in a row."""
+    stored = node.input(position)
+    return Quantized(stored, _plain(node, node.input(position + 1)), _zero_point(node, position + 2, stored))
+
+
+def _zero_point(node: Source, position: int, like: Tensor) -> Tensor:
+    return _plain(node, node.optional(position) or node.constant(0, like.dtype))
+
+
+def _plain(node: Source, x: Tensor) -> Tensor:
+    return node.reshape(x, ()) if x.size == 1 else x
+
+
+def _by_row(node: Source, x: Tensor) -> Tensor:
+    return node.reshape(x, (x.size, 1)) if x.rank == 1 else x
+
+
+def _result(node: Source, sums: Term, scale: Term, position: int) -> Tensor:
+    """The result's scale and zero point are the inputs from `position` on."""
+    zero_point = _zero_point(node, position + 1, node.input(0))
+    steps = sums.cast("float32") * (scale / _plain(node, node.widened(node.input(position))))
+    return quantized(node, steps, zero_point, zero_point.dtype)
+
+
+def _stored(node: Source, real: Tensor, position: int, like: Tensor) -> Tensor:
+    steps = Term(node, real) / _plain(node, node.input(position))
+    return quantized(node, steps, _zero_point(node, position + 1, like), like.dtype)

@@ -1,0 +1,65 @@
+"""Sampling at places that a tensor gives: a weighted sum of gathers."""
+
+import functools
+import itertools
+import math
+import operator
+
+from ...graph import Tensor, ops
+from ...graph.op import require
+from ...graph.ops.elementwise import is_float
+from ..source import Source, imports
+from ..terms import Term
+from .resize import cubic_weight, linear_weight
+
+_MODES = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}  # the taps on either side
+
+
+@imports("GridSample", widens=True)
+def grid_sample(node: Source) -> Tensor:
+    x, grid = node.inputs()
+    batch, channels, *extents = x.shape
+    fits = extents and (grid.rank, grid.shape[0], grid.shape[-1]) == (x.rank, batch, len(extents))
+    require(fits, f"{grid} must have a coordinate for each spatial axis of {x}")
+    reach, aligned = node.choice("mode", "linear", _MODES), bool(node.attribute("align_corners", 0))
+    padding = node.choice("padding_mode", "zeros", {name: name for name in ("zeros", "border", "reflection")})
+    dtype = x.dtype if is_float(x.dtype) or not reach else grid.dtype
+    pixels = node.reshape(node.move_axis(node.cast(x, dtype), 1, -1), (batch, math.prod(extents), channels))
+    # The coordinates are listed from the last axis to the first.
+    places = (Term(node, node.take(grid, -1, position)) for position in reversed(range(len(extents))))
+    along = [_taps(place, extent, reach, aligned, padding) for place, extent in zip(places, extents, strict=True)]
+    terms = []
+    for taps in itertools.product(*along):
+        indices, insides, weights = zip(*taps, strict=True)
+        index = indices[0]
+        for following, extent in zip(indices[1:], extents[1:], strict=True):
+            index = index * extent + following
+        value = Term(node, pixels).apply(ops.Gather(1, batch_dims=1), index)
+        if padding == "zeros":
+            value = functools.reduce(operator.and_, insides).reshape(*grid.shape[:-1], 1).choose(value, 0)
+        if reach:
+            value *= functools.reduce(operator.mul, weights).cast(dtype).reshape(*grid.shape[:-1], 1)
+        terms.append(value)
+    return node.move_axis(functools.reduce(operator.add, terms).cast(x.dtype).tensor, -1, 1)
+
+
+def _taps(place: Term, extent: int, reach: int, aligned: bool, padding: str) -> list[tuple[Term, Term, Term]]:
+    """Along one axis, for each tap: its index, whether that lies within the input, and its weight."""
+    place = (place + 1) / 2 * (extent - 1) if aligned else ((place + 1) * extent - 1) / 2
+
+    def brought_in(x: Term) -> Term:
+        if padding == "reflection" and extent > 1:
+            low, span = (0, extent - 1) if aligned else (-0.5, extent)
+            x = span - abs(abs(x - low).apply(ops.Remainder(), 2 * span) - span) + low
+        return x.clamp(0, extent - 1)
+
+    if padding != "zeros" and reach < 2:  # a cubic's taps are brought in one by one
+        place = brought_in(place)
+    nearest = place.apply(ops.Floor() if reach else ops.Round())
+    taps = []
+    for offset in range(1 - reach, reach + 1) if reach else [0]:
+        tap = nearest + offset
+        weight = cubic_weight(-0.75, abs(tap - place)) if reach == 2 else linear_weight(abs(tap - place))
+        index = brought_in(tap) if reach == 2 else tap.clamp(0, extent - 1)
+        taps.append((index.cast("int32"), (tap >= 0) & (tap <= extent - 1), weight))
+    return taps

@@ -1,0 +1,217 @@
+"""A model as plain lists of calls, which is made once and then translated for any shapes.
+
+Local functions are inlined, every value has a name of its own, and a call that repeats an earlier one is left out.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+from ..caching import cached_property
+from ..errors import GraphError, UnsupportedError
+from ..graph import Tensor, TensorType
+from .places import naming
+from .tensors import read_tensor
+
+NEWEST_OPSET = 29
+"""Each translation was read against the definitions up to this opset. A later one may change what an op means."""
+_MOST_CALLS, _DEEPEST_NESTING = 2**20, 64  # functions that call each other can describe a model of any size
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """An ONNX node. An input or an output that is left out has the name ""."""
+
+    op: str
+    """With its domain in front, unless that is the standard one."""
+    opset: int
+    name: str
+    place: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    """A graph is given as a Body."""
+    proto: onnx.NodeProto
+    is_of_model: bool
+    """False within the standard's definition of an op, which is made anew for each shape."""
+
+    @property
+    def bodies(self) -> list[Body]:
+        return [value for value in self.attributes.values() if isinstance(value, Body)]
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """Its inputs, and what its bodies take from outside."""
+        captured = (name for body in self.bodies for name in body.captured)
+        return tuple(dict.fromkeys(filter(None, (*self.inputs, *captured))))
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    inputs: tuple[str, ...]
+    calls: tuple[Call, ...]
+    outputs: tuple[str, ...]
+    output_types: tuple[onnx.TypeProto.Tensor, ...] = ()
+    """As far as they are declared."""
+
+    @cached_property
+    def captured(self) -> tuple[str, ...]:
+        """What it reads but does not make, initialisers included."""
+        own = {*self.inputs, *(name for call in self.calls for name in call.outputs)}
+        read = (*(name for call in self.calls for name in call.reads), *self.outputs)
+        return tuple(name for name in dict.fromkeys(read) if name not in own)
+
+    def all_calls(self) -> Iterator[Call]:
+        for call in self.calls:
+            yield call
+            for body in call.bodies:
+                yield from body.all_calls()
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What the nodes of a graph or a function refer to."""
+
+    opsets: Mapping[str, int]
+    names: MutableMapping[str, str] = field(default_factory=dict)
+    arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    place: str = ""
+    depth: int = 0
+
+
+class Parser:
+    def __init__(self, functions: Iterable[onnx.FunctionProto] = (), prefix: str = "") -> None:
+        """With a `prefix` for every name, it reads definitions and not the model."""
+        self.initializers: dict[str, Tensor] = {}
+        self._functions = {(each.domain, each.name, each.overload): each for each in functions}
+        self._prefix, self._taken = prefix, set[str]()
+        self._numbers = itertools.count()
+
+    def model(self, proto: onnx.ModelProto) -> Body:
+        """Its inputs keep their names."""
+        return self._graph(proto.graph, _Context(_opsets(proto.opset_import)))
+
+    def definition(self, function: onnx.FunctionProto, call: Call, defaults: Iterable[onnx.AttributeProto]) -> Body:
+        """The function by which the standard defines a call's op."""
+        inputs = [name and self._new_name(name) for name in call.inputs]
+        calls: list[Call] = []
+        context = _Context({"": call.opset}, arguments={each.name: each for each in defaults})
+        outputs = self._inline(function, call.proto, inputs, context, calls, {})
+        return Body(
+            tuple(inputs), tuple(calls), tuple(own for own, name in zip(outputs, call.outputs, strict=False) if name)
+        )
+
+    def _graph(self, graph: onnx.GraphProto, outer: _Context) -> Body:
+        if graph.sparse_initializer:
+            raise UnsupportedError("sparse initialisers are not supported")
+        own = dict.fromkeys(value.name for value in (*graph.input, *graph.initializer))
+        names = ChainMap({name: self._new_name(name) for name in own}, outer.names)
+        for initializer in graph.initializer:
+            with naming(f"initialiser {initializer.name!r}"):
+                data, name = read_tensor(initializer), names[initializer.name]
+                self.initializers[name] = Tensor(name, TensorType(data.shape, data.dtype), data)
+        calls: list[Call] = []
+        self._nodes(graph.node, _Context(outer.opsets, names, outer.arguments, "", outer.depth), calls, {})
+        outputs = []
+        for value in graph.output:
+            with naming(f"output {value.name!r}"):
+                outputs.append(_find(names, value.name))
+        types = tuple(value.type.tensor_type for value in graph.output)
+        return Body(tuple(names[value.name] for value in graph.input), tuple(calls), tuple(outputs), types)
+
+    def _nodes(
+        self, nodes: Iterable[onnx.NodeProto], context: _Context, calls: list[Call], earlier: dict[object, Call]
+    ) -> None:
+        for index, written in enumerate(nodes):
+            place = f"node {index}, {written.op_type} {written.name or next(iter(written.output), '')!r}"
+            with naming(place):
+                node = _with_arguments(written, context.arguments)
+                inputs = tuple(name and _find(context.names, name) for name in node.input)
+                if function := self._functions.get((node.domain, node.op_type, node.overload)):
+                    caller = _Context(context.opsets, place=f"{context.place}{place}: ", depth=context.depth)
+                    outputs: Sequence[str] = self._inline(function, node, inputs, caller, calls, earlier)
+                else:
+                    call = self._call(node, inputs, context, context.place + place)
+                    first = earlier.setdefault(_identity(call), call)
+                    calls += [call] * (first is call)
+                    outputs = first.outputs
+                context.names.update((own, name) for own, name in zip(node.output, outputs, strict=False) if own)
+
+    def _inline(
+        self,
+        function: onnx.FunctionProto,
+        node: onnx.NodeProto,
+        inputs: Sequence[str],
+        caller: _Context,
+        calls: list[Call],
+        earlier: dict[object, Call],
+    ) -> list[str]:
+        if caller.depth > _DEEPEST_NESTING:
+            raise GraphError(f"the function {function.name!r} calls itself, or is nested too deeply")
+        names = dict(zip(function.input, itertools.chain(inputs, itertools.repeat("")), strict=False))
+        arguments = {**caller.arguments, **{x.name: x for x in (*function.attribute_proto, *node.attribute)}}
+        opsets = {**caller.opsets, **_opsets(function.opset_import)}
+        self._nodes(function.node, _Context(opsets, names, arguments, caller.place, caller.depth + 1), calls, earlier)
+        return [names.get(name, "") for name in function.output]
+
+    def _call(self, node: onnx.NodeProto, inputs: tuple[str, ...], context: _Context, place: str) -> Call:
+        if next(self._numbers) > _MOST_CALLS:
+            raise UnsupportedError(f"a model may have at most {_MOST_CALLS:,} nodes")
+        domain = _domain(node.domain)
+        attributes = {
+            each.name: self._graph(each.g, context) if each.HasField("g") else onnx.helper.get_attribute_value(each)
+            for each in node.attribute
+        }
+        op = f"{domain}.{node.op_type}" if domain else node.op_type
+        outputs = tuple(name and self._new_name(name) for name in node.output)
+        name = node.name or next(iter(node.output), "")
+        return Call(op, context.opsets.get(domain, 0), name, place, inputs, outputs, attributes, node, not self._prefix)
+
+    def _new_name(self, written: str) -> str:
+        name = self._prefix + written
+        while name in self._taken:
+            name = f"{self._prefix}{written}#{next(self._numbers)}"
+        self._taken.add(name)
+        return name
+
+
+def _domain(written: str) -> str:
+    return "" if written == "ai.onnx" else written
+
+
+def _opsets(imported: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(each.domain): each.version for each in sorted(imported, key=lambda each: each.version)}
+
+
+def _find(names: Mapping[str, str], name: str) -> str:
+    if name not in names:
+        raise GraphError(f"nothing before it produces {name!r}")
+    return names[name]
+
+
+def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
+    """Within a function, an attribute may stand for one of the function's. If that is not given, it is left out."""
+    if not any(each.ref_attr_name for each in node.attribute):
+        return node
+    bound = onnx.helper.make_node(
+        node.op_type, node.input, node.output, node.name, domain=node.domain, overload=node.overload
+    )
+    for each in node.attribute:
+        if value := arguments.get(each.ref_attr_name) if each.ref_attr_name else each:
+            bound.attribute.append(value)
+            bound.attribute[-1].name = each.name
+    return bound
+
+
+def _identity(call: Call) -> object:
+    """Equal for calls that are sure to give the same results."""
+    if call.bodies or call.op.startswith("Random"):
+        return call
+    attributes = tuple(each.SerializeToString() for each in call.proto.attribute)
+    return call.op, call.opset, call.inputs, tuple(map(bool, call.outputs)), attributes
