@@ -19,7 +19,7 @@ enum { STUB_BYTES = 16, SLOT_OFFSET = 8, CPU_WORDS = 6, HUGE_PAGES_FROM = 4 << 2
 #if defined(__x86_64__)
 #include <cpuid.h>
 #define ARCHITECTURE "x86_64"
-static void read_cpu(uint32_t words[CPU_WORDS]) { /* as backends/cpuacc/runtime/cpu_features.py does */
+static void read_cpu(uint32_t words[CPU_WORDS]) { /* as machine_code/cpu_features.py does */
     uint32_t unused;
     __get_cpuid(1, &unused, &unused, &words[0], &unused);
     __get_cpuid_count(7, 0, &unused, &words[1], &words[2], &unused);

@@ -33,7 +33,6 @@ from delegate.lowering.expr import call
 
 from .building import build_workload
 from .device import Device
-from .target import Target
 
 _SHORT_LOOPS = 4096  # steps; a step may take several rounds of nested loops, and llvmpipe allows 65,535 in all
 
@@ -126,7 +125,7 @@ def _integers(device: Device) -> bool:
         a, b = _pairs(dtype)
         count, divisor = b & (8 * a.dtype.itemsize - 1), b & 0x7E | 1
         values += [a * b - a, abs(a), a << count, a >> count, call("leading_zeros", a), a / divisor]
-        values += [clamp(a, -58, 81), select(a < b, a, ~b)]
+        values += [clamp(a, -58, 81), select(a < b, a, ~b), a.cast(np.int64) < 5]
     x, multiplier = _pairs(np.int32)
     scales = Load(View.constant(np.exp2(np.linspace(-30, 0, 256)).view(np.int64)))
     values += [
@@ -199,9 +198,8 @@ def _passes_on(device: Device) -> bool:
     return np.array_equal(_run(device, maps, (first, values))[-1], expected)
 
 
-def _optional(subject: str, passes: Callable[[Device], bool], feature: str) -> Check:
-    assert feature in Target.__dataclass_fields__
-    return Check(subject, passes, [{feature: False}], feature)
+def _optional(subject: str, passes: Callable[[Device], bool], feature: str, off: object = False) -> Check:
+    return Check(subject, passes, [{feature: off}], feature)
 
 
 CHECKS = (
@@ -213,4 +211,5 @@ CHECKS = (
     _optional("float64", functools.partial(_rounding, np.float64), "has_doubles"),
     Check("long loops", _loops, [{"step_limit": _SHORT_LOOPS}]),
     Check("work-groups", functools.partial(_convolves, np.float32, reduce_fp32_to_fp16=True), [{"group_limit": 1}]),
+    _optional("integer dot products", functools.partial(_convolves, np.int8), "dot_product", ""),
 )

@@ -9,6 +9,7 @@ import threading
 
 import pyopencl as cl
 
+from delegate.backend.machine_code.cpu_features import host_features
 from delegate.errors import BackendUnavailableError
 
 from . import exits, forks
@@ -132,4 +133,16 @@ def _describe(handle: cl.Device) -> Target:
         step_limit=UNLIMITED if is_cpu else 1 << 18,
         launch_limit=UNLIMITED if is_cpu else handle.max_compute_units << 28,
         has_command_buffers="cl_khr_command_buffer" in extensions,
+        dot_product=_dot_product(handle, extensions),
     )
+
+
+def _dot_product(handle: cl.Device, extensions: list[str]) -> str:
+    """The one that the device seems to have. The self-test has the last word."""
+    if handle.platform.name == "Portable Computing Language":
+        features = host_features() if handle.type & cl.device_type.CPU else ()
+        return next((name for name in ("avx512vnni", "avxvnni", "avx2") if name in features), "")
+    if "cl_nv_device_attribute_query" in extensions:
+        return "nvidia" if (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) >= (6, 1) else ""
+    by_extension = {"cl_arm_integer_dot_product_int8": "arm", "cl_khr_integer_dot_product": "khr"}
+    return next((kind for extension, kind in by_extension.items() if extension in extensions), "")

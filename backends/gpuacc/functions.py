@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from delegate.graph import DType
-from delegate.lowering import Call, Constant, Expr, expand, transform
+from delegate.graph import Array, DType
+from delegate.lowering import Call, Constant, Expr, Load, View, expand, transform
 from delegate.lowering.expr import maximum
 
 from .target import Target
@@ -85,6 +85,9 @@ def simplify(root: Expr) -> Expr:
             case Call(function="abs", args=(x,)) if x.dtype.kind == "i":
                 sign = x >> 8 * x.dtype.itemsize - 1  # Mesa makes an abs of a select, and gets that wrong in 64 bits
                 return (x ^ sign) - sign
+            case Call(function="less" | "less_equal") if expr.args[0].dtype == np.int64:
+                # In the same order when unsigned. Mesa gets it wrong if one is a constant and the other was an int.
+                return expr.with_args(*((x ^ -(2**63)).bitcast(np.uint64) for x in expr.args))
             case Call(function="cast", args=(x,)) if expr.dtype.kind == "b":
                 return Call("not_equal", bool, x, Constant(0, x.dtype))
             case Call(function="not", args=(x,)) if x.dtype.kind == "b":
@@ -96,12 +99,28 @@ def simplify(root: Expr) -> Expr:
 
 def _rescale(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     """As the composite, but with only the product in 64 bits, which GPUs have to emulate."""
+    if _is_always_negative(shift):
+        high = ((x.cast(np.int64) * multiplier.cast(np.int64) + (1 << 30)) >> 31).cast(np.int32)
+        # Less 1 if negative, halves round upwards: shift by all but one of the bits (~shift), add 1, and shift by that.
+        return (((high + (high >> 31)) >> ~shift) + 1) >> 1
     left, right = maximum(shift, 0), maximum(-shift, 0)
     high = (((x << left).cast(np.int64) * multiplier.cast(np.int64) + (1 << 30)) >> 31).cast(np.int32)
     mask = (1 << right) - 1
     # What is shifted out rounds up from one half on; for a negative number (high >> 31 is -1), from just above it.
     threshold = (mask >> 1) - (high >> 31)
     return (high >> right) - ((threshold - (high & mask)) >> 31)
+
+
+def _is_always_negative(expr: Expr) -> bool:
+    if isinstance(expr, Load) and expr.view.is_constant and not expr.args:
+        return bool(without_repeats(expr.view).max() < 0)
+    return isinstance(expr, Constant) and bool(expr.value < 0)
+
+
+def without_repeats(constant: View) -> Array:
+    """Its values, with an extent of 1 along each axis on which it is broadcast."""
+    extents = [extent if stride else 1 for extent, stride in zip(constant.shape, constant.strides, strict=True)]
+    return constant.restride(extents, constant.strides).array()
 
 
 def spell(call: Call, args: Sequence[str], lanes: int, target: Target) -> str:

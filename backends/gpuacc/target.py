@@ -41,6 +41,8 @@ class Target:
     """The most operations that the device may be given at once."""
 
     has_command_buffers: bool
+    dot_product: str
+    """Its instruction for sums of 8-bit products: one that kernels/dots.py names, or else empty."""
 
     @property
     def busy_items(self) -> int:

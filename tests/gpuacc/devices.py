@@ -15,8 +15,9 @@ from delegate_backends.gpuacc import backend, discovery
 from delegate_backends.gpuacc.building import build_workload
 
 # With `heavy_work` at 0, small tensors get the kernels that large ones would.
-CPU = {"is_cpu": True, "lanes": 16, "has_fast_local_memory": False, "heavy_work": 0}
-GPU = {"is_cpu": False, "lanes": 4, "compute_units": 1, "has_fast_local_memory": True, "heavy_work": 0}
+_ANY = {"heavy_work": 0, "dot_product": ""}
+CPU = {**_ANY, "is_cpu": True, "lanes": 16, "has_fast_local_memory": False}
+GPU = {**_ANY, "is_cpu": False, "lanes": 4, "compute_units": 1, "has_fast_local_memory": True}
 KINDS = {
     "cpu": CPU,
     "gpu": {**GPU, "local_bytes": 32 << 10},

@@ -3,10 +3,12 @@
 import numpy as np
 import pyopencl as cl
 import pytest
-from gpuacc.devices import KINDS, Sketch, add_blockwise, compare_with_reference, use
+from gpuacc.devices import KINDS, Sketch, add_blockwise, compare_with_reference, disguised, use
 
 from delegate import ExecutionError, Graph, ops
+from delegate.backend.machine_code.cpu_features import host_features
 from delegate.testing import Tolerance
+from delegate_backends.gpuacc.compiler import Compiler
 from delegate_backends.gpuacc.kernels.attention import AttentionKernel
 from delegate_backends.gpuacc.kernels.attention_schedules import Split, Tiled
 from delegate_backends.gpuacc.kernels.contraction import ProductKernel
@@ -66,6 +68,45 @@ def test_a_staged_tile_keeps_an_infinite_weight_off_the_padding(monkeypatch):
 
 def test_products(kind):
     compare_with_reference(products("int8"))
+
+
+def packed_products():
+    """Words that are aligned, overlap or are short; either signedness; weights with an offset and without."""
+    signed, unsigned = Sketch("int8"), Sketch("uint8")
+    signed.add(ops.Conv2D(padding="same"), signed.input(1, 3, 3, 3), signed.weights(8, 2, 2, 3))
+    signed.add(ops.FullyConnected(), signed.input(5, 7), signed.weights(17, 7))
+    unsigned.add(ops.Conv2D(padding="same"), unsigned.input(1, 2, 3, 32), unsigned.weights(8, 2, 1, 16))
+    unsigned.add(ops.Conv2D(padding="same"), unsigned.input(1, 2, 3, 6), unsigned.weights(4, 1, 2, 6))
+    return signed.graph, unsigned.graph
+
+
+def compare_packed_products(instruction):
+    for graph in packed_products():
+        executable = compare_with_reference(graph).stages[0].workload._executable
+        assert executable.source.count(instruction) >= len(graph.nodes)
+
+
+STAND_INS = """
+int arm_dot(char4 a, char4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
+#define dot_4x8packed_ss_int(a, b) arm_dot(as_char4(a), as_char4(b))
+"""
+
+
+@pytest.mark.parametrize(("name", "tile"), [("khr", "staged_and_sliced"), ("arm", "direct")])
+def test_the_dot_products_of_gpus(monkeypatch, name, tile):
+    use(monkeypatch, {**KINDS["gpu"], "dot_product": name})
+    build, stand_ins = Compiler.build, "#define arm_dot stand_in" + STAND_INS
+    monkeypatch.setattr(Compiler, "build", lambda compiler, text: build(compiler, stand_ins + text))
+    monkeypatch.setattr(ProductKernel, "default", lambda kernel: TILES[tile])
+    compare_packed_products("+= dot_4x8packed" if name == "khr" else "+= arm_dot")
+
+
+@pytest.mark.parametrize(("name", "lanes"), [("avx512vnni", 16), ("avxvnni", 8), ("avx2", 8)])
+def test_the_dot_products_of_cpus(monkeypatch, name, lanes):
+    if not disguised().target.dot_product.startswith("avx") or name not in host_features():
+        pytest.skip(f"it takes PoCL on a CPU with {name}")
+    use(monkeypatch, {"heavy_work": 0, "dot_product": name, "lanes": lanes})
+    compare_packed_products("vpmaddwd" if name == "avx2" else "vpdpbusd")
 
 
 def test_products_with_computed_weights(kind):

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from delegate.backend import ALIGNMENT, Blob
 from delegate.backend.machine_code import compile_image
+from delegate.backend.machine_code.cpu_features import required_words
 from delegate.lowering import Program, Storage
 from delegate.sizes import Size, example, is_open, room_for
 
 from ..codegen.vector import STATUS, Address, Argument, Failure
 from ..kernels.packing import LEAST_BLOB_BYTES, BlobStorage
 from ..passes.in_place import in_place_pairs
-from ..runtime.cpu_features import required_words
 from ..runtime.executable import Executable, Functions, Region, Sizes
 from ..target import Target
 from .blocks import Block

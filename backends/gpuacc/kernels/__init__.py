@@ -11,7 +11,7 @@ from delegate.lowering import Primitive, Program, Storage
 from delegate.lowering.optional import CombiningScatter
 
 from ..target import Target
-from . import attention, blockwise, contraction, elementwise, reduce, scan, splitting, top_k, window
+from . import attention, blockwise, contraction, dots, elementwise, reduce, scan, splitting, top_k, window
 from .kernel import Kernel
 
 __all__ = ["KEPT", "Kernel", "kernel_for", "prepare"]
@@ -26,8 +26,10 @@ _REWRITES: Rewrites = {
     lowering.Conv: contraction.rewrite_convolution,
     lowering.MatMul: contraction.rewrite_matmul,
     lowering.BlockwiseMatMul: blockwise.rewrite,
+    lowering.DepthwiseConv: window.rewrite_depthwise,
     lowering.TopK: top_k.rewrite,
 }
+_PACKINGS: Rewrites = {contraction.Product: dots.rewrite}
 _KERNELS: dict[type[Primitive], type[Kernel[Any, Any]]] = {
     lowering.Map: elementwise.MapKernel,
     lowering.Scatter: elementwise.ScatterKernel,
@@ -37,6 +39,7 @@ _KERNELS: dict[type[Primitive], type[Kernel[Any, Any]]] = {
     lowering.Pool: window.PoolKernel,
     lowering.DepthwiseConv: window.DepthwiseKernel,
     contraction.Product: contraction.ProductKernel,
+    dots.DotProduct: dots.DotProductKernel,
     blockwise.BlockwiseProduct: blockwise.BlockwiseKernel,
     lowering.Attention: attention.AttentionKernel,
     lowering.Scan: scan.ScanKernel,
@@ -57,7 +60,7 @@ def prepare(program: Program, target: Target) -> Program:
     # Steps are shared among work-items first, so that only what is still too long is taken in turns.
     shared = rewritten(program.primitives, _SHARINGS)
     parts = (part for primitive in shared for part in splitting.bounded(primitive, target))
-    return dataclasses.replace(program, primitives=tuple(rewritten(parts, _REWRITES)))
+    return dataclasses.replace(program, primitives=tuple(rewritten(rewritten(parts, _REWRITES), _PACKINGS)))
 
 
 def kernel_for(primitive: Primitive, target: Target, halves: frozenset[Storage] = frozenset()) -> Kernel[Any, Any]:

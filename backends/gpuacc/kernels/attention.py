@@ -12,7 +12,7 @@ from ..functions import suffix
 from ..source import Launch, Source
 from . import attention_schedules
 from .attention_schedules import Problem, Schedule, Split, Tiled
-from .kernel import Kernel
+from .kernel import Kernel, unroll
 
 
 class AttentionKernel(Kernel[Attention, Schedule]):
@@ -74,7 +74,7 @@ class AttentionKernel(Kernel[Attention, Schedule]):
             STAGE_WIDTH=tile.stage_width(self._shape),
             KEYS_TRANSPOSED=self._shape.keys_transposed,
             # A GPU cannot index its registers. A CPU can spill them, and then compiles the score only once.
-            UNROLL='_Pragma("unroll 1")' if self.target.is_cpu else '_Pragma("unroll")',
+            UNROLL=unroll(not self.target.is_cpu),
         )
         return "attention_tiled"
 

@@ -75,7 +75,7 @@ def _narrowed(scales: Array) -> Array:
 class BlockwiseKernel(ProductKernel[BlockwiseProduct]):
     name = "blockwise product"
 
-    def _define_weights(self, source: Source, tile: Tile) -> None:
+    def _define_arithmetic(self, source: Source, tile: Tile) -> None:
         product, shape, lanes = self.primitive, self._shape, tile.lanes
         scales, bits, vector = product.scales, product.bits, suffix(lanes)
         define_address(source, "SCALES_AT", scales, {"panel": 1, "block": 1})

@@ -33,6 +33,16 @@
 #define RUN 1
 #define END_RUN(channel) {}
 #endif
+
+// With a dot product (dots.py), a channel is a word of four. Weights may have OFFSETS added, whose share is taken off.
+#ifdef OFFSETS
+#define ADD_EXCESS(r, input) excess[r] = MULTIPLY_ADD(excess[r], input, (SUMS)(OFFSETS))
+#else
+#define ADD_EXCESS(r, input)
+#endif
+#ifndef MULTIPLY_ADD
+#define MULTIPLY_ADD(sums, input, weights) ((sums) + (input) * (weights))
+#endif
 #define STEP_WORDS (STEP / PER_WORD)
 
 typedef union { INPUTS vector; SUM lanes[STEP]; } OWN(Inputs);
@@ -76,6 +86,9 @@ KERNEL {
 #ifdef BLOCK
     SUMS totals[ITEM_ROWS][ITEM_VECTORS];
     EACH(r, ITEM_ROWS) EACH(v, ITEM_VECTORS) totals[r][v] = (SUMS)(0);
+#elif defined OFFSETS
+    SUMS excess[ITEM_ROWS];
+    EACH(r, ITEM_ROWS) excess[r] = (SUMS)(0);
 #endif
 
 #if STAGE || SLICES > 1
@@ -126,8 +139,9 @@ KERNEL {
                 EACH(r, ITEM_ROWS) inputs[r].vector = shared.stage.inputs[item_row + r * GROUP_ROWS][step];
                 EACH(k, STEP) EACH(v, ITEM_VECTORS) {
                     const SUMS weights = shared.stage.weights[step * STEP + k][item_column + v * GROUP_COLUMNS];
-                    EACH(r, ITEM_ROWS) sums[r][v] += inputs[r].lanes[k] * weights;
+                    EACH(r, ITEM_ROWS) sums[r][v] = MULTIPLY_ADD(sums[r][v], inputs[r].lanes[k], weights);
                 }
+                EACH(k, STEP) EACH(r, ITEM_ROWS) ADD_EXCESS(r, inputs[r].lanes[k]);
             }
             if (start - STAGE_STEPS + slice * STAGE < STEPS) END_RUN((start - STAGE_STEPS + slice * STAGE) * STEP)
         }
@@ -160,18 +174,24 @@ KERNEL {
             UNROLL_RUN
             for (int turn = 0; turn < RUN; turn++) {
                 const int channel = run + turn * STEP, first_word = ((int)tap * CHANNELS + channel) / PER_WORD;
+#if STEP > 1
                 OWN(Inputs) inputs[ITEM_ROWS];
                 EACH(r, ITEM_ROWS) inputs[r].vector = READ_INPUTS(pixels[r], channel);
-                EACH(w, STEP_WORDS) EACH(v, ITEM_VECTORS) {
-                    const WORDS words = READ_WEIGHTS(columns[v] + (first_word + w) * PANEL);
-                    EACH(k, PER_WORD) {
-                        const SUMS weights = UNPACK(words, k);
-                        EACH(r, ITEM_ROWS) {
-#if SKIPS_PADDING
-                            if (pixels[r] == (global const INPUT *)PADDING) continue;
 #endif
-                            sums[r][v] += inputs[r].lanes[w * PER_WORD + k] * weights;
-                        }
+                EACH(w, STEP_WORDS) {
+                    WORDS words[ITEM_VECTORS];
+                    EACH(v, ITEM_VECTORS) words[v] = READ_WEIGHTS(columns[v] + (first_word + w) * PANEL);
+                    EACH(k, PER_WORD) EACH(r, ITEM_ROWS) {
+#if SKIPS_PADDING
+                        if (pixels[r] == (global const INPUT *)PADDING) continue;
+#endif
+#if STEP == 1  // a CPU has no registers to spare, so each input is read only when its turn has come
+                        const SUM input = READ_INPUTS(pixels[r], channel);
+#else
+                        const SUM input = inputs[r].lanes[w * PER_WORD + k];
+#endif
+                        EACH(v, ITEM_VECTORS) sums[r][v] = MULTIPLY_ADD(sums[r][v], input, UNPACK(words[v], k));
+                        ADD_EXCESS(r, input);
                     }
                 }
             }
@@ -181,6 +201,8 @@ KERNEL {
 #endif
 #ifdef BLOCK
     EACH(r, ITEM_ROWS) EACH(v, ITEM_VECTORS) sums[r][v] = totals[r][v];
+#elif defined OFFSETS
+    EACH(r, ITEM_ROWS) EACH(v, ITEM_VECTORS) sums[r][v] -= excess[r];
 #endif
 
     // Results are stored RESULT_LANES at a time, a number that divides both LANES and COLUMNS.

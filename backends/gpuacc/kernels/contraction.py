@@ -12,7 +12,7 @@ import numpy as np
 from delegate.caching import cached_property
 from delegate.graph import Array, DType
 from delegate.graph.ops import Window
-from delegate.lowering import Conv, Expr, Load, Map, MatMul, Primitive, View
+from delegate.lowering import Conv, Expr, Load, Map, MatMul, Primitive, View, walk
 from delegate.lowering.expr import map_views
 
 from ..expressions import define_address, define_store, is_aligned, read
@@ -20,11 +20,12 @@ from ..functions import convert, type_name
 from ..source import Launch, Source
 from ..target import Target, ceil_divide, ceil_power_of_two
 from . import tiles
-from .kernel import Kernel, centered
+from .kernel import Kernel, centered, unroll
 from .tiles import Problem, Tile
 from .window import define_windows, is_padded
 
 _PANEL = 32  # columns; as floats, a GPU's cache line
+_SHORT_EPILOGUE = 14  # terms; a bias, a sum and a clamp, but no requantisation
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -137,16 +138,13 @@ class ProductKernel(Kernel[ProductT, Tile]):
         define_windows(source, image, product.windows)
         if product.padding:
             source.define(PADDING=source.pointer(product.padding))
-        source.extents(ROWS=shape.rows, COLUMNS=shape.columns)
+        source.extents(ROWS=shape.rows, COLUMNS=shape.columns, CHANNELS=shape.channels)
 
         dtype = self._sum_type
-        channel = "(channel)" if image.strides[-1] == 1 else f"(int)(channel) * {source.number(image.strides[-1])}"
-        inputs = convert(read(source, image, f"(pixel) + {channel}", shape.step, True), dtype, shape.step)
-        if image.dtype.kind != "f":
-            inputs = f"{inputs} - ({type_name(dtype)}){source.number(product.zero_point)}"
-        self._define_weights(source, tile)
+        has_short_epilogue = len(list(walk(product.value))) < _SHORT_EPILOGUE
+        self._define_arithmetic(source, tile)
         source.define(
-            **{"READ_INPUTS(pixel, channel)": f"({inputs})"},
+            **{"READ_INPUTS(pixel, channel)": f"({self._inputs(source)})"},
             INPUT=source.element(image),
             WEIGHT=source.element(weights),
             SUM=type_name(dtype),
@@ -167,13 +165,22 @@ class ProductKernel(Kernel[ProductT, Tile]):
             STAGE=0 if product.skips_padding else tile.stage,
             SKIPS_PADDING=product.skips_padding,
             UNROLL_CHANNELS=f'_Pragma("unroll {self._unroll(tile)}")',
-            UNROLL_RUN='_Pragma("unroll")' if self.is_heavy and not self.target.is_cpu else '_Pragma("unroll 1")',
+            UNROLL_RUN=unroll(self.is_heavy and not self.target.is_cpu),
             # A GPU cannot index its registers. A CPU can spill them, and then compiles the epilogue only once.
-            UNROLL_RESULTS='_Pragma("unroll 1")' if self.target.is_cpu else '_Pragma("unroll")',
+            UNROLL_RESULTS=unroll(not self.target.is_cpu or (self.is_heavy and has_short_epilogue)),
         )
         return source.launch("contraction", tile.groups(shape) * tile.group_size, tile.group_size)
 
-    def _define_weights(self, source: Source, tile: Tile) -> None:
+    def _inputs(self, source: Source) -> str:
+        """A step of them, from `channel` on at `pixel`."""
+        image, dtype, step = self.primitive.input, self._sum_type, self._shape.step
+        channel = "(channel)" if image.strides[-1] == 1 else f"(int)(channel) * {source.number(image.strides[-1])}"
+        inputs = convert(read(source, image, f"(pixel) + {channel}", step, True), dtype, step)
+        if image.dtype.kind == "f":
+            return inputs
+        return f"{inputs} - ({type_name(dtype)}){source.number(self.primitive.zero_point)}"
+
+    def _define_arithmetic(self, source: Source, tile: Tile) -> None:
         weights = read(source, self.primitive.weights, "pointer", tile.lanes, True)
         source.define(**{"READ_WEIGHTS(pointer)": convert(weights, self._sum_type, tile.lanes)})
 

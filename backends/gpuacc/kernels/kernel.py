@@ -91,6 +91,10 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
         return [self.primitive.output, *(load.view for load in loads(self.primitive.value))]
 
 
+def unroll(wholly: bool) -> str:
+    return '_Pragma("unroll")' if wholly else '_Pragma("unroll 1")'
+
+
 def centered(x: Expr, dtype: DType, zero_point: int) -> Expr:
     return x.cast(dtype) - zero_point if zero_point else x.cast(dtype)
 

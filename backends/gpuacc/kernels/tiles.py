@@ -24,6 +24,10 @@ class Problem:
     """The steps that have one scale, if the weights are blockwise."""
     run: int = 1
     """Successive steps that a slice takes, where there is no stage."""
+    row_sums: bool = False
+    """Whether each row takes one more vector of sums."""
+    operand_registers: int = 1
+    """For each vector of weights, and for an input."""
 
     @property
     def steps(self) -> int:
@@ -81,8 +85,12 @@ def candidates(problem: Problem, target: Target) -> list[Tile]:
     lanes = min(target.lanes, problem.panel)
     if target.is_cpu:
         registers = (32 if target.lanes == 16 else 16) * 4 // problem.sum_bytes
-        shapes = itertools.product((1, 2, 3, 4, 6, 8), (1, 2, 3, 4))  # more rows would spill their pointers
-        return [Tile(lanes, rows, vectors) for rows, vectors in shapes if (rows + 1) * vectors + 2 <= registers]
+        shapes = itertools.product(range(1, 9), range(1, 5))  # more rows would spill their pointers
+        return [
+            Tile(lanes, rows, vectors)
+            for rows, vectors in shapes
+            if rows * (vectors + problem.row_sums) + (vectors + 2) * problem.operand_registers <= registers
+        ]
     tiles = [simplest(problem, target)]
     size_choices = {min(size, target.group_limit) for size in (64, 128, 256)}
     for (rows, vectors), group_columns, slices, size in itertools.product(
@@ -121,7 +129,7 @@ def cost(tile: Tile, problem: Problem, target: Target) -> float:
 
 def _cpu_cost(tile: Tile, problem: Problem) -> float:
     """Two multiply-adds start per cycle and take four, and their operands have to be loaded."""
-    per_step = max(tile.rows * tile.vectors / 2, 4) + (tile.rows + 2 * tile.vectors) / 4
+    per_step = max(tile.rows * (tile.vectors + problem.row_sums) / 2, 4) + (tile.rows + 2 * tile.vectors) / 4
     return tile.groups(problem) * (per_step * problem.steps + 20)
 
 

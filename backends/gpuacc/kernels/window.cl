@@ -1,52 +1,54 @@
-// Depthwise convolution and pooling. A work-item makes PIXELS outputs of one row, each LANES channels wide.
+// Depthwise convolution and pooling. A work-item makes PIXELS outputs of one row, for TURNS vectors of LANES channels.
 // A tap in the padding reads the nearest pixel and discards it, so that no load has to wait for a branch.
+#define LAST_LEFT ((OUTPUTS_X - 1) / PIXELS * PIXELS * STRIDE_X - BEFORE_X)
+// For every work-item. The compiler knows this wherever the taps are unrolled.
+#define IS_ALWAYS_INSIDE(reach) ((reach) >= BEFORE_X && LAST_LEFT + (reach) < WIDTH)
+
 KERNEL {
     uint rest = ITEM_ID;
     if (rest >= ITEMS) return;
-    const int channel = rest % (CHANNELS / LANES) * LANES;
-    rest /= CHANNELS / LANES;
+    const int first_channel = rest % (CHANNELS / LANES / TURNS) * TURNS * LANES;
+    rest /= CHANNELS / LANES / TURNS;
     const int first_x = rest % CEIL_DIVIDE(OUTPUTS_X, PIXELS) * PIXELS;
     const int line = rest / CEIL_DIVIDE(OUTPUTS_X, PIXELS);
     const int image = (uint)line / OUTPUTS_Y, top = (int)((uint)line % OUTPUTS_Y) * STRIDE_Y - BEFORE_Y;
+    const int left = first_x * STRIDE_X - BEFORE_X;
 
-    SUMS totals[PIXELS];
-#pragma unroll
-    for (int pixel = 0; pixel < PIXELS; pixel++) totals[pixel] = (SUMS)(IDENTITY);
+#pragma unroll 1
+    for (int turn = 0; turn < TURNS; turn++) {
+        const int channel = first_channel + turn * LANES;
+        SUMS totals[PIXELS];
+        EACH(pixel, PIXELS) totals[pixel] = (SUMS)(IDENTITY);
 
-#if UNROLL_Y
-#pragma unroll
-#else
-#pragma unroll 1
-#endif
-    for (int tap_y = 0; tap_y < SIZE_Y; tap_y++) {
-        const int y = top + tap_y * DILATION_Y;
-#if UNROLL_X
-#pragma unroll
-#else
-#pragma unroll 1
-#endif
-        for (int tap_x = 0; tap_x < SIZE_X; tap_x++) {
+        UNROLL_Y
+        for (int tap_y = 0; tap_y < SIZE_Y; tap_y++) {
+            const int y = top + tap_y * DILATION_Y, nearest_y = BRANCHES ? y : CLAMP(y, HEIGHT);
+            if (BRANCHES && (uint)y >= HEIGHT) continue;
+            UNROLL_X
+            for (int tap_x = 0; tap_x < SIZE_X; tap_x++) {
 #ifdef WEIGHT
-            const SUMS weight = WEIGHT(tap_y, tap_x, channel);
+                const SUMS weight = WEIGHT(tap_y, tap_x, channel);
 #endif
-#pragma unroll
-            for (int pixel = 0; pixel < PIXELS; pixel++) {
+                EACH(pixel, PIXELS) {
 #pragma OPENCL FP_CONTRACT ON
-                const int x = (first_x + pixel) * STRIDE_X + tap_x * DILATION_X - BEFORE_X;
-                const bool inside = (uint)y < HEIGHT && (uint)x < WIDTH;
-                const SUMS nearest = INPUT(image, CLAMP(y, HEIGHT), CLAMP(x, WIDTH), channel);
-#ifdef WEIGHT
-                const SUMS total = COMBINE(totals[pixel], nearest * weight);
-                totals[pixel] = inside ? total : totals[pixel];  // zero times an infinite weight would be NaN
+                    const int reach = pixel * STRIDE_X + tap_x * DILATION_X, x = left + reach;
+                    const bool is_safe = IS_ALWAYS_INSIDE(reach);
+                    const bool inside = (uint)y < HEIGHT && (is_safe || (uint)x < WIDTH);
+                    const SUMS nearest = INPUT(image, nearest_y, is_safe ? x : CLAMP(x, WIDTH), channel);
+                    const SUMS next = CHOOSE(inside, nearest, (SUMS)(IDENTITY));
+#ifndef WEIGHT
+                    totals[pixel] = COMBINE(totals[pixel], next);
+#elif SKIPS_PADDING  // zero times an infinite weight would be NaN
+                    totals[pixel] = inside ? totals[pixel] + nearest * weight : totals[pixel];
 #else
-                const SUMS next = CHOOSE(inside, nearest, (SUMS)(IDENTITY));
-                totals[pixel] = COMBINE(totals[pixel], next);
+                    totals[pixel] = COMBINE(totals[pixel], next * weight);
 #endif
+                }
             }
         }
-    }
 
-#pragma unroll
-    for (int pixel = 0; pixel < PIXELS; pixel++)
-        if (pixel == 0 || first_x + pixel < OUTPUTS_X) STORE(totals[pixel], line * OUTPUTS_X + first_x + pixel, channel);
+        EACH(pixel, PIXELS)
+            if (pixel == 0 || OUTPUTS_X % PIXELS == 0 || first_x + pixel < OUTPUTS_X)
+                STORE(totals[pixel], line * OUTPUTS_X + first_x + pixel, channel);
+    }
 }

@@ -7,17 +7,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
+
 from delegate.graph.ops import Window
-from delegate.lowering import Constant, DepthwiseConv, Load, Pool, Primitive, Reduce, View
+from delegate.lowering import Accumulator, Constant, DepthwiseConv, Load, Pool, Primitive, Reduce, View, transform
 
 from ..expressions import define_store, define_value
 from ..source import Launch, Source
 from ..target import Target, ceil_divide, powers_of_two
 from . import reduce
-from .kernel import Kernel, centered, define_reduction
+from .kernel import Kernel, centered, define_reduction, unroll
 
 WindowedT = TypeVar("WindowedT", Pool, DepthwiseConv)
 _MANY_TAPS = 32  # too many to unroll, and enough to share between work-items
+_EXACT_TAPS = 2**24 // 255**2  # a float32 holds any sum of so many 8-bit products
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Schedule:
 
 def define_windows(source: Source, image: View, windows: Sequence[Window]) -> None:
     """The geometry of a window that slides over `image` [..., height, width, channels]."""
-    source.extents(HEIGHT=image.shape[-3], WIDTH=image.shape[-2], CHANNELS=image.shape[-1])
+    source.extents(HEIGHT=image.shape[-3], WIDTH=image.shape[-2])
     for axis, window in zip("YX", windows, strict=True):
         fields = ("size", "stride", "dilation", "before", "outputs")
         source.extents(**{f"{field.upper()}_{axis}": getattr(window, field) for field in fields})
@@ -55,6 +58,20 @@ def rewrite_pool(pool: Pool, target: Target) -> Iterator[Primitive]:
     yield from reduce.rewrite(whole, target)
 
 
+def rewrite_depthwise(conv: DepthwiseConv, target: Target) -> Iterator[DepthwiseConv]:
+    """A CPU multiplies and adds floats in a third of the time that 32-bit integers take."""
+    is_exact = conv.input.dtype.itemsize == 1 and math.prod(conv.weights.shape[:2]) <= _EXACT_TAPS
+    if not (target.is_cpu and is_exact and conv.weights.is_constant and conv.macs >= target.heavy_work):
+        yield conv
+        return
+    total = Accumulator(np.float32).cast(conv.accumulator_type)
+    yield conv.replace(
+        value=transform(conv.value, lambda expr: total if isinstance(expr, Accumulator) else expr),
+        weights=View.constant(conv.weights.array().astype(np.float32) - np.float32(conv.weight_zero_point)),
+        weight_zero_point=0,
+    )
+
+
 class _WindowKernel(Kernel[WindowedT, Schedule]):
     def work(self) -> int:
         return self.primitive.output.size * self._taps
@@ -64,7 +81,9 @@ class _WindowKernel(Kernel[WindowedT, Schedule]):
         if target.is_cpu:
             if not self.is_heavy:
                 return Schedule(1, 1, 1)
-            return Schedule(self._widest(), min(4, output.shape[2]), min(16, target.group_limit))
+            # A work-item costs about one pixel more than it makes, as its windows reach beyond them.
+            pixels = min(range(1, 9), key=lambda pixels: ceil_divide(output.shape[2], pixels) * (pixels + 1))
+            return Schedule(self._widest(), pixels, 1)
         lanes = self._widest() if output.size >= target.busy_items else 1
         pixels = 2 if output.size >= 8 * target.busy_items else 1
         return Schedule(lanes, pixels, min(128, target.group_limit))
@@ -83,19 +102,30 @@ class _WindowKernel(Kernel[WindowedT, Schedule]):
         define_value(source, "INPUT", pixel, {"image": 1, "y": 1, "x": 1, "channel": 1}, lanes)
         define_store(source, primitive.output, primitive.value, {"pixel": 3, "channel": 1}, lanes)
         define_windows(source, primitive.input, primitive.windows)
-        items = images * height * ceil_divide(width, schedule.pixels) * channels // lanes
+        source.extents(CHANNELS=channels)
+        turns = self._turns(channels // lanes)
+        items = images * height * ceil_divide(width, schedule.pixels) * channels // lanes // turns
         source.define(
             LANES=lanes,
             PIXELS=schedule.pixels,
             ITEMS=source.argument(items),
-            UNROLL_X=source.specialised and primitive.windows[1].size <= 8,
-            UNROLL_Y=source.specialised and self._taps < _MANY_TAPS and not self.target.is_cpu,
+            TURNS=turns,
+            BRANCHES=self.target.is_cpu,
+            UNROLL_X=unroll(source.specialised and primitive.windows[1].size <= 8),
+            UNROLL_Y=unroll(source.specialised and self._taps < (10 if self.target.is_cpu else _MANY_TAPS)),
         )
         return source.launch("window", items, schedule.group_size)
 
     @property
     def _taps(self) -> int:
         return math.prod(window.size for window in self.primitive.windows)
+
+    def _turns(self, vectors: int) -> int:
+        """On a CPU a work-item walks along the channels, and so finds its pixels only once."""
+        if not self.target.is_cpu or not self.is_heavy:
+            return 1
+        most = min(vectors, self.target.step_limit // (_MANY_TAPS * self._taps))
+        return max((turns for turns in range(1, most + 1) if vectors % turns == 0), default=1)
 
     def _widest(self) -> int:
         return math.gcd(self.primitive.output.shape[3], self.target.lanes)
@@ -116,5 +146,6 @@ class DepthwiseKernel(_WindowKernel[DepthwiseConv]):
         primitive = self.primitive
         weight = centered(Load(primitive.weights), primitive.accumulator_type, primitive.weight_zero_point)
         define_value(source, "WEIGHT", weight, {"tap_y": 1, "tap_x": 1, "channel": 1}, schedule.lanes)
+        source.define(SKIPS_PADDING=primitive.must_skip_padding)
         define_reduction(source, "sum", primitive.accumulator_type, schedule.lanes)
         return self._write(source, schedule, primitive.input_zero_point)

@@ -7,7 +7,9 @@ import functools
 import operator
 from collections.abc import Iterable
 
-from delegate.backend.machine_code import Machine, MappedCode, compile_image, host_architecture
+from .image import MappedCode
+from .machine import Machine, host_architecture
+from .objects import compile_image
 
 WORDS = 6
 # On x86-64, the first bit of each 32-bit word: registers of CPUID's leaves, and the registers that the system saves.
