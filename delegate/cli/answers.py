@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..text import printable
 from ..tools import Entry, Inference
+from ..tools.inference import Output
+from ..tools.readings.boxes import Boxes
 from ..tools.readings.classes import Class
 from .output import Part, counted, placement_line, table, text
 
@@ -24,9 +26,8 @@ def inference(result: Inference, signatures: Sequence[str], threshold: float) ->
         rows = [(_clock(each.start), _clock(each.end), _ranking(each.top)) for each in result.windows]
         yield table([">from", ">to", "classes"], rows)
     for output in result.outputs:
-        span = "" if output.minimum is None else f", from {output.minimum:.4g} to {output.maximum:.4g}"
         whole = ", averaged over the windows" if result.windows and output.top else ""
-        yield text(f"Output {output.name}: {output.dtype}{list(output.shape)}{span}{whole}", "bold")
+        yield text(f"Output {output.name}: {_described(output)}{whole}", "bold")
         if output.top:
             yield table([">", ">", ""], [(f"{x.index:6}", f"{x.score:.4f}", x.label or "") for x in output.top])
     yield from _findings(result, threshold)
@@ -54,7 +55,8 @@ def _findings(result: Inference, threshold: float) -> Iterator[Part]:
             ],
         )
     elif result.kind in ("boxes", "points"):
-        yield f"Nothing was found with a score of {threshold:g} or more; see --threshold."
+        best = f", and the best has {result.reading.best_score:.2g}" if isinstance(result.reading, Boxes) else ""
+        yield f"Nothing was found with a score of {threshold:g} or more{best}; see --threshold."
 
 
 def batch(entries: Iterable[Entry], as_json: bool, is_saved: bool) -> int:
@@ -86,8 +88,13 @@ def _gist(result: Inference) -> str:
         return ", ".join(f"{x.label or x.index} {x.share:.1%}" for x in result.segments[:_IN_A_LINE])
     if result.kind == "points":
         return counted(len({x.pose for x in result.points}), "pose")
-    shapes = ", ".join(f"{x.name} {x.dtype}{list(x.shape)}" for x in result.outputs)
+    shapes = "; ".join(f"{x.name} {_described(x)}" for x in result.outputs)
     return next((_ranking(x.top) for x in result.outputs if x.top), shapes)
+
+
+def _described(output: Output) -> str:
+    span = "" if output.minimum is None else f", from {output.minimum:.4g} to {output.maximum:.4g}"
+    return f"{output.dtype}{list(output.shape)}{span}"
 
 
 def _ranking(top: Sequence[Class]) -> str:

@@ -70,7 +70,7 @@ def progress(description: str) -> Iterator[None]:
 
 def tracked(items: Iterable[T], total: int) -> Generator[T, None, None]:
     """Under a progress bar, where there is a terminal. What is printed meanwhile appears above it."""
-    console = Console(stderr=True)
+    console = Console(stderr=True, soft_wrap=True)
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(
         *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty(), disable=not console.is_terminal

@@ -111,6 +111,8 @@ def prepare(
         ports[port.name] = dataclasses.replace(port, shape=TensorType(shape, "uint8").shape, open_axes=())
 
     def read(job: Job, port: Port, path: Path) -> tuple[Array, str]:
+        if path.is_file() and not path.stat().st_size:
+            raise InputError(f"{path}: it is empty")
         layout = image_layout(port.shape, port.open_axes) if port.dtype.kind in "iuf" else None
         if path.suffix.lower() in SOUND_SUFFIXES or (layout is None and waveform_axis(port) is not None):
             recording, note = read_recording(path, port, sample_rate)

@@ -82,10 +82,6 @@ class LabelFile:
         return next((dict(enumerate(each)) for each in (self._filled, self._lines) if len(each) == count), None)
 
 
-def read_labels(path: File, class_counts: Collection[int]) -> dict[int, dict[int, str]]:
-    return LabelFile(path).for_counts(class_counts)
-
-
 def _unquoted(label: str) -> str:
     """A spreadsheet puts quotes around a label that has a comma."""
     return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(label)) else label

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from .model import Port
 SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff")
 USUAL_SAMPLE_RATE = 16000
 PCM_SCALE = 2**15
+_COARSEST_STEP = 1 / 16  # of a quantised waveform
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,15 @@ def read_recording(path: Path, port: Port, sample_rate: int | None) -> tuple[Rec
     """Also says what was done to it."""
     if (axis := waveform_axis(port)) is None:
         raise InputError(f"{path}: input {port} does not take a waveform; give it its features in a .npy file")
-    with blaming(path, "it is not a readable sound file", soundfile.SoundFileError):
-        path.open("rb").close()  # libsndfile calls every such failure a "system error"
-        frames, stored_rate = soundfile.read(bytes(path), dtype="float32", always_2d=True)
+    if port.scale and (port.scale > _COARSEST_STEP or port.zero_point == np.iinfo(port.dtype).min):
+        problem = f"input {port} cannot hold samples between -1 and 1, so it probably takes features in a .npy file"
+        warnings.warn(problem, stacklevel=2)
+    with blaming(path, "it cannot be read"), path.open("rb") as file:
+        try:
+            frames, stored_rate = soundfile.read(file.fileno(), dtype="float32", always_2d=True, closefd=False)
+        except soundfile.LibsndfileError as error:
+            problem = f"it is not a readable sound file, such as {', '.join(SOUND_SUFFIXES)}"
+            raise InputError(f"{path}: {problem} ({error.error_string})") from None
     rate, samples = sample_rate or port.metadata.sample_rate or USUAL_SAMPLE_RATE, frames.mean(axis=1)
     steps = [f"{len(frames)} samples at {stored_rate} Hz"]
     if frames.shape[1] > 1:

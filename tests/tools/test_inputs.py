@@ -7,13 +7,14 @@ import zlib
 import numpy as np
 import pytest
 import soundfile
+import tifffile
 from helpers import FLOAT, X
 from PIL import Image
 
 from delegate import InputError, Quantization
 from delegate.testing import Kind, Model
 from delegate.tools import prepare
-from delegate.tools.labels import read_labels
+from delegate.tools.labels import LabelFile
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 COLOUR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
@@ -70,6 +71,15 @@ def test_the_range_of_a_deep_image_is_found_or_given(taking, tmp_path, values, w
         np.testing.assert_array_equal(prepare(model, [tmp_path / "scan.tif"]).given["t0"], GREY)
     halved = prepare(model, [tmp_path / "scan.tif"], input_range=(0, 2 * white)).given["t0"]
     np.testing.assert_array_equal(halved, GREY // 2)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+def test_a_tiff_of_float_colours_is_the_same_picture(taking, tmp_path, dtype, planes):
+    values = COLOUR if planes == "contig" else np.moveaxis(COLOUR, 2, 0)
+    tifffile.imwrite(tmp_path / "a.tif", (values / 255).astype(dtype), photometric="rgb", planarconfig=planes)
+    job = prepare(taking((4, 6, 3), kind=Kind.of("uint8")), [tmp_path / "a.tif"])
+    np.testing.assert_array_equal(job.given["t0"], COLOUR)
 
 
 def test_colours_that_use_few_of_16_bits_are_a_warning(taking, tmp_path):
@@ -141,9 +151,19 @@ def test_sound_is_resampled(taking, tmp_path, name, rate, error):
     assert "resampled to" not in prepare(taking((8000,)), [tmp_path / name], sample_rate=rate).notes["t0"]
 
 
-@pytest.mark.parametrize(("name", "cause"), [("notes.txt", "not a readable sound"), ("absent.wav", "No such file")])
+@pytest.mark.parametrize("quantization", [Quantization(0.01, -128), Quantization(0.4, 0)])
+def test_sound_for_an_input_of_features_is_a_warning(taking, tmp_path, quantization):
+    soundfile.write(tmp_path / "sound.wav", WAVE, 16000)
+    with pytest.warns(UserWarning, match="probably takes features"):
+        prepare(taking((1, 8), kind=Kind.quantized("int8", quantization)), [tmp_path / "sound.wav"])
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("notes.txt", "not a readable sound"), ("absent.wav", "No such"), ("new.wav", "is empty")]
+)
 def test_a_file_that_is_no_sound_is_named(taking, tmp_path, name, cause):
     (tmp_path / "notes.txt").write_text("some words")
+    (tmp_path / "new.wav").touch()
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
         prepare(taking((1, 8000)), [tmp_path / name])
 
@@ -188,7 +208,7 @@ def test_random_inputs_follow_the_seed(taking):
 )
 def test_forms_of_label_file(tmp_path, content):
     (tmp_path / "labels.txt").write_bytes(content.encode())
-    assert read_labels(tmp_path / "labels.txt", [3]) == {3: {0: "cat", 1: "2 dogs", 2: "naïve, bird"}}
+    assert LabelFile(tmp_path / "labels.txt").for_counts([3]) == {3: {0: "cat", 1: "2 dogs", 2: "naïve, bird"}}
 
 
 @pytest.mark.parametrize(
@@ -200,7 +220,7 @@ def test_forms_of_label_file(tmp_path, content):
 )
 def test_numbers_in_labels(tmp_path, content, expected):
     (tmp_path / "labels.txt").write_text(content)
-    assert read_labels(tmp_path / "labels.txt", [3])[3] == expected
+    assert LabelFile(tmp_path / "labels.txt").for_counts([3])[3] == expected
 
 
 @pytest.mark.parametrize(
@@ -210,22 +230,22 @@ def test_numbers_in_labels(tmp_path, content, expected):
 def test_labels_that_do_not_fit_are_not_guessed_at(tmp_path, content, message):
     (tmp_path / "labels.txt").write_bytes(content)
     with pytest.raises(InputError, match=re.escape(message)):
-        read_labels(tmp_path / "labels.txt", [3])
+        LabelFile(tmp_path / "labels.txt").for_counts([3])
 
 
 def test_indices_that_leave_classes_out_are_a_warning(tmp_path):
     (tmp_path / "labels.txt").write_text("0 cat\n2 dog")
     with pytest.warns(UserWarning, match="it has 2 labels, but the model has 1001 classes"):
-        assert read_labels(tmp_path / "labels.txt", [1001]) == {1001: {0: "cat", 2: "dog"}}
+        assert LabelFile(tmp_path / "labels.txt").for_counts([1001]) == {1001: {0: "cat", 2: "dog"}}
 
 
 def test_a_heading_above_indexed_labels_is_named(tmp_path):
     (tmp_path / "labels.txt").write_text("index,name\n0,cat\n1,dog")
     with pytest.warns(UserWarning, match="line 1 has no index"):
-        read_labels(tmp_path / "labels.txt", [3])
+        LabelFile(tmp_path / "labels.txt").for_counts([3])
 
 
 def test_labels_are_not_put_on_a_detectors_outputs(tmp_path):
     (tmp_path / "labels.txt").write_text("a\nb\nc")
     with pytest.raises(InputError, match="no output has a score for each of its 3 labels"):
-        read_labels(tmp_path / "labels.txt", [4, 10])
+        LabelFile(tmp_path / "labels.txt").for_counts([4, 10])

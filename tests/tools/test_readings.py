@@ -80,7 +80,7 @@ def test_boxes_are_printed_and_drawn(run):
     drawn = np.asarray(Image.open("out.png"))
     assert tuple(drawn[50, 150]) == tuple(drawn[40, 100]) == colour(1)
     np.testing.assert_array_equal(drawn[52:], PHOTO[52:])
-    assert "Nothing was found with a score of 0.95" in run(detector(), "--threshold", 0.95).out
+    assert "a score of 0.95 or more, and the best has 0.9;" in run(detector(), "--threshold", 0.95).out
 
 
 def yolo(form):
@@ -99,6 +99,31 @@ def test_the_output_of_yolo_is_decoded(run, form):
     result = run(answering(yolo(form)), "--json")
     assert found(result) == [(1, None, 0.8, 100, 0, 200, 50)]
     assert form in result.json()["assumptions"][1]
+
+
+@pytest.mark.parametrize(("anchors", "last_stride"), [(56, 16), (14, 32), (64, 4)])
+def test_the_anchors_of_mediapipe_are_decoded(run, anchors, last_stride):
+    """The last anchor is in the middle of the bottom right cell."""
+    offsets, logits = np.zeros((1, anchors, 16)), np.full((1, anchors, 1), -200.0)
+    offsets[0, -1, :4], logits[0, -1] = (last_stride / 2 - 8, last_stride / 2 - 24, 16, 16), 0
+    assert found(run(answering(offsets, logits), "--json")) == [(0, None, 0.5, 100, 0, 200, 50)]
+
+
+def test_a_table_is_taken_for_no_picture(run):
+    assert ".png does not fit the kind tensors" in run(answering(np.ones((1, 50, 16))), "-o", "out.png").err
+
+
+def test_one_probability_is_two_classes(run):
+    Path("labels.txt").write_text("cat\ndog")
+    top = run(answering([[0.25]]), "-l", "labels.txt", "--json").json()["outputs"][0]["top"]
+    assert [(each["label"], each["score"]) for each in top] == [("cat", 0.75), ("dog", 0.25)]
+    assert run(answering([[2.5]]), "--json").json()["kind"] == "tensors"
+
+
+def test_an_input_that_got_no_file_is_named(run):
+    model = answering([[0.25, 0.75]])
+    model.input((1, 100), FLOAT)
+    assert run(model).out.endswith("had random values; see --input NAME=FILE.\n")
 
 
 def segmenter(form):
@@ -206,6 +231,12 @@ def test_a_long_recording_is_heard_window_by_window(command, saved, recording):
     assert "0:01.00  0:02.00  tone 0.90; quiet 0.25" in command(*arguments, "-o", "times.csv").out
     rows = csv.DictReader(Path("times.csv").read_text("utf-8-sig").splitlines())
     assert [(float(row["start"]), float(row["end"]), row["label"]) for row in rows] == windows
+
+
+def test_other_outputs_get_the_times_too(command, saved, recording):
+    command("run", saved(listener()), "-i", recording, "--kind", "tensors", "-o", "times.csv", *REF)
+    rows = csv.DictReader(Path("times.csv").read_text("utf-8-sig").splitlines())
+    assert [(row["end"], round(float(row["maximum"]))) for row in rows] == [("1", 0), ("2", 1), ("2.5", 0)]
 
 
 def test_a_filter_gives_the_whole_recording_back(command, saved, recording):

@@ -1,4 +1,4 @@
-"""A detector's boxes: as TFLite's post-processing op gives them, or as one of the YOLO family does."""
+"""A detector's boxes: as TFLite's post-processing op gives them, or as MediaPipe's detectors and YOLO do."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ from ...graph import Array
 from ..files import File
 from ..records import Row
 from .drawing import PICTURE_SUFFIXES, Canvas, colour, save_picture
-from .evidence import Evidence, Fit, Reading, Result
+from .evidence import Evidence, Fit, Reading, Result, sigmoid
 
 _TFLITE_ORDER = (1, 0, 3, 2)  # its boxes are top, left, bottom, right
 _CORNER, _CENTRE = 2, 3  # of `Metadata.box_type`
-_STRIDES = (8, 16, 32)  # of YOLO's three grids
+_YOLO_GRIDS = {8: 1, 16: 1, 32: 1}
 _ANCHORS = 3  # in each cell, for YOLOv5
+# MediaPipe's detectors of faces and palms: the stride of each grid, and the anchors in each of its cells.
+_MEDIAPIPE_GRIDS = ({8: 2, 16: 6}, {16: 2, 32: 6}, {4: 1})
 _MOST_OVERLAP = 0.45
 _BACKGROUNDS = ("???", "background", "__background__")
 
@@ -58,18 +60,18 @@ class _Found(NamedTuple):
 
 class Boxes(Reading):
     kind = "boxes"
-    needs = "boxes [1, N, 4] with classes and scores [1, N], or the one output of YOLO"
+    needs = "boxes [1, N, 4] with classes and scores [1, N], or the outputs of YOLO or of MediaPipe's detectors"
     suffixes = PICTURE_SUFFIXES
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Fit:
         if lists := _lists(evidence):
             return Fit.CERTAIN if lists.length or lists.boxes.port.metadata.box_type else Fit.LIKELY
-        return Fit.LIKELY if _yolo_form(evidence) else Fit.NONE
+        return Fit.LIKELY if _yolo_form(evidence) or _mediapipe_anchors(evidence) is not None else Fit.NONE
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
-        edges, classes, scores, labels = self._listed(lists) if (lists := _lists(evidence)) else self._yolo()
+        edges, classes, scores, labels = self._found()
         if evidence.seen is not None and edges.size and np.median(edges[:, 2:]) > 2:
             edges = edges / np.tile(evidence.seen.shape[1::-1], 2)
         edges = np.clip(edges.astype(np.float64), 0, 1) * np.tile(evidence.size, 2)
@@ -78,6 +80,8 @@ class Boxes(Reading):
             for n in np.argsort(-scores, kind="stable")
             if scores[n] >= evidence.threshold and np.isfinite([*edges[n], classes[n]]).all()
         ]
+        self.best_score = float(np.nanmax(scores, initial=0))
+        """Also of the boxes that are below the threshold."""
         known = evidence.detected_classes
         if labels and (max(labels) + 1 != known if known else any(box.index > max(labels) for box in self.boxes)):
             count = known or f"at least {max(box.index for box in self.boxes) + 1}"
@@ -91,8 +95,13 @@ class Boxes(Reading):
         for box in reversed(self.boxes):
             (left, right), (top, bottom) = sorted((box.left, box.right)), sorted((box.top, box.bottom))
             canvas.draw.rectangle((left, top, right, bottom), outline=colour(box.index), width=canvas.pen)
-            canvas.caption(f"{box.label or box.index} {box.score:.2f}", left, top, colour(box.index))
+            canvas.caption(f"{box.label or box.index}: {box.score:.2f}", left, top, colour(box.index))
         save_picture(canvas.image, path)
+
+    def _found(self) -> _Found:
+        if lists := _lists(self.evidence):
+            return self._listed(lists)
+        return self._yolo() if (anchors := _mediapipe_anchors(self.evidence)) is None else self._mediapipe(anchors)
 
     def _listed(self, lists: _Lists) -> _Found:
         count = max(0, int(lists.length.values.item())) if lists.length else None  # the rest is stale memory
@@ -121,13 +130,23 @@ class Boxes(Reading):
             return _Found(rows[:, :4], rows[:, 5], rows[:, 4], result.labels.for_any_count() if result.labels else {})
         centres, sizes = rows[:, :2], rows[:, 2:4]
         if form == "YOLOX" and sizes.min() < 0:  # they are still offsets from the cells, and logarithms
-            cells = _cells(self.evidence)
+            cells = _cells(self.evidence, _YOLO_GRIDS)
             centres, sizes = (centres + cells[:, :2]) * cells[:, 2:], np.exp(sizes) * cells[:, 2:]
         by_class = rows[:, 4:] if form == "YOLOv8" else rows[:, 5:] * rows[:, 4:5]
-        edges, classes, scores = _edges(centres, sizes), by_class.argmax(axis=1), by_class.max(axis=1)
+        return self._chosen(_edges(centres, sizes), by_class, result)
+
+    def _mediapipe(self, anchors: Array) -> _Found:
+        """A row starts with the centre's offset from its anchor and the size, in pixels. The scores are logits."""
+        self.assumptions.append("The outputs are read as those of MediaPipe's detectors of faces and palms.")
+        logits, offsets = sorted(self.evidence.results, key=lambda result: result.values.size)
+        rows = offsets.values[0]
+        edges = _edges((anchors[:, :2] + 0.5) * anchors[:, 2:] + rows[:, :2], rows[:, 2:4])
+        return self._chosen(edges, sigmoid(logits.values[0]), logits)
+
+    def _chosen(self, edges: Array, by_class: Array, result: Result) -> _Found:
+        classes, scores = by_class.argmax(axis=1), by_class.max(axis=1)
         kept = _without_overlaps(edges, classes, scores, self.evidence.threshold)
-        count = by_class.shape[1]
-        labels = result.labels.for_count(count) if result.labels else {}
+        labels = result.labels.for_count(by_class.shape[1]) if result.labels else {}
         return _Found(edges[kept], classes[kept], scores[kept], labels)
 
 
@@ -158,7 +177,7 @@ def _yolo_form(evidence: Evidence) -> str | None:
     """The members of the family differ in how many rows they give for a picture of a size."""
     if evidence.seen is None or not evidence.results or evidence.results[0].values.shape[:-2] != (1,):
         return None
-    rows, cells = evidence.results[0].values[0], len(_cells(evidence))
+    rows, cells = evidence.results[0].values[0], len(_cells(evidence, _YOLO_GRIDS))
     if rows.shape[1] == 6 and 0 < len(rows) <= 1000 and (rows[:, 5] == np.rint(rows[:, 5])).all():
         return "YOLOv10"
     if len(evidence.results) > 1:
@@ -168,13 +187,22 @@ def _yolo_form(evidence: Evidence) -> str | None:
     return {cells: "YOLOX", _ANCHORS * cells: "YOLOv5"}.get(len(rows)) if rows.shape[1] > 5 else None
 
 
-def _cells(evidence: Evidence) -> Array:
-    """The column, the row and the stride of each cell of YOLO's grids."""
+def _mediapipe_anchors(evidence: Evidence) -> Array | None:
+    """If the outputs are a score and a box for each of them."""
+    shapes = sorted(result.values.shape for result in evidence.results)
+    if evidence.seen is None or [len(shape) for shape in shapes] != [3, 3] or shapes[1][2] < 4:
+        return None
+    candidates = (_cells(evidence, grids) for grids in _MEDIAPIPE_GRIDS)
+    return next((cells for cells in candidates if shapes[0] == (*shapes[1][:2], 1) == (1, len(cells), 1)), None)
+
+
+def _cells(evidence: Evidence, repeats_by_stride: dict[int, int]) -> Array:
+    """The column, the row and the stride of each cell of some grids."""
     assert evidence.seen is not None
     grids = []
-    for stride in _STRIDES:
+    for stride, repeats in repeats_by_stride.items():
         rows, columns = np.indices([math.ceil(extent / stride) for extent in evidence.seen.shape[:2]])
-        grids.append(np.stack([columns, rows, np.full_like(rows, stride)], axis=2).reshape(-1, 3))
+        grids.append(np.stack([columns, rows, np.full_like(rows, stride)], axis=2).reshape(-1, 3).repeat(repeats, 0))
     return np.concatenate(grids)
 
 
@@ -183,8 +211,8 @@ def _edges(centres: Array, sizes: Array) -> Array:
 
 
 def _without_overlaps(edges: Array, classes: Array, scores: Array, threshold: float) -> list[int]:
-    """The boxes that no better one of their class overlaps much."""
-    left = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= threshold)]
+    """The boxes that no better one of their class overlaps much. The best one stays, whatever its score."""
+    left = np.argsort(-scores, kind="stable")[: max(1, np.count_nonzero(scores >= threshold))]
     areas, kept = (edges[:, 2:] - edges[:, :2]).prod(axis=1), []
     while len(left):
         best, left = left[0], left[1:]

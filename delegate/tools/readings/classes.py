@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,9 @@ class Classes(Reading):
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Fit:
+        if _single_probability(evidence):
+            is_usual = evidence.results[0].labels or evidence.photo or evidence.recording
+            return Fit.LIKELY if is_usual else Fit.IF_ASKED
         scores = _scores(evidence)
         vectors = [result for result in scores if np.squeeze(result.values).ndim == 1]
         if any(result.labels for result in vectors) or any(map(_holds_probabilities, vectors)):
@@ -49,6 +52,8 @@ class Classes(Reading):
         scores, spans = _scores(evidence), evidence.recording.spans() if evidence.recording else [(0.0, 1.0)]
         vectors = [result for result in scores if np.squeeze(result.values).ndim == 1]
         ranked = _labelled(scores) or [(result, {}) for result in vectors or scores]
+        if _single_probability(evidence):
+            self.assumptions.append("The one value is taken for the probability of class 1, against class 0.")
         self.top: dict[str, list[Class]] = {}
         """By output, over the whole input."""
         self.windows: list[Window] = []
@@ -75,7 +80,16 @@ class Classes(Reading):
 
 
 def _scores(evidence: Evidence) -> list[Result]:
+    if result := _single_probability(evidence):
+        return [replace(result, windows=[np.array([1 - each.item(), each.item()]) for each in result.windows])]
     return [result for result in evidence.results if result.values.size > 1]
+
+
+def _single_probability(evidence: Evidence) -> Result | None:
+    """The whole answer of a classifier with two classes that ends in a sigmoid."""
+    if len(evidence.results) != 1 or (result := evidence.results[0]).values.dtype.kind != "f":
+        return None
+    return result if all(each.size == 1 and 0 <= each.item() <= 1 for each in result.windows) else None
 
 
 def _class_count(result: Result) -> int:

@@ -86,10 +86,17 @@ class Reading:
         return Fit.IF_ASKED
 
     def rows(self) -> Iterator[Row]:
+        spans = self.evidence.recording.spans() if self.evidence.recording else []
         for result in self.evidence.results:
-            values = np.stack(result.windows)
-            if values.size:
-                yield {"output": result.port.name, "minimum": float(values.min()), "maximum": float(values.max())}
+            for number, values in enumerate(result.windows):
+                times = dict(zip(("start", "end"), spans[number], strict=True)) if len(spans) > 1 else {}
+                extremes = {"minimum": float(values.min()), "maximum": float(values.max())} if values.size else {}
+                yield {"output": result.port.name, **times, **extremes}
 
     def write(self, path: File) -> None:
         raise NotImplementedError
+
+
+def sigmoid(logits: Array) -> Array:
+    """By tanh, which cannot overflow."""
+    return np.asarray((1 + np.tanh(logits / 2)) / 2)

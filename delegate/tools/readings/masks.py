@@ -14,7 +14,7 @@ from ..files import File
 from ..records import Row
 from .drawing import PICTURE_SUFFIXES, colour, save_picture
 from .evidence import Evidence, Fit, Reading, Result
-from .pictures import planes
+from .pictures import is_usual_plane, planes
 
 _COARSEST = 8  # a segmenter's output stride; coarser planes are features
 _PALETTE_SIZE = 256
@@ -75,7 +75,7 @@ def _colour(index: int) -> tuple[int, int, int]:
 
 
 def _fit(evidence: Evidence, result: Result, values: Array) -> Fit:
-    if evidence.seen is None or result.port.metadata.image_range:
+    if evidence.seen is None or result.port.metadata.image_range or not is_usual_plane(evidence, result, values):
         return Fit.IF_ASKED
     channels = values.shape[2]
     if any(ours * _COARSEST < theirs for ours, theirs in zip(values.shape[:2], evidence.seen.shape, strict=False)):

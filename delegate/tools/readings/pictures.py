@@ -23,8 +23,11 @@ class Picture(Reading):
         if (found := _largest(evidence)) is None:
             return Fit.NONE
         result, values = found
-        is_usual = result.values.ndim == 4 or (evidence.seen is not None and _is_to_scale(values, evidence.seen))
-        return Fit.CERTAIN if result.port.metadata.image_range else Fit.LIKELY if is_usual else Fit.POSSIBLE
+        if result.port.metadata.image_range:
+            return Fit.CERTAIN
+        if is_usual_plane(evidence, result, values):
+            return Fit.LIKELY
+        return Fit.POSSIBLE if evidence.seen is None else Fit.IF_ASKED
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
@@ -54,6 +57,11 @@ def planes(evidence: Evidence) -> Iterator[tuple[Result, Array]]:
             views = [channels_last(result.values, x) for x in layouts if x != "NHW" or len(result.values) == 1]
             if views := [view for view in views if min(view.shape[:2]) > 1]:
                 yield result, min(views, key=lambda view: (not _is_to_scale(view, evidence.seen), view.shape[2]))
+
+
+def is_usual_plane(evidence: Evidence, result: Result, plane: Array) -> bool:
+    """An output of fewer than four axes may as well be a table, such as a row for each box."""
+    return result.values.ndim == 4 or _is_to_scale(plane, evidence.seen)
 
 
 def _is_to_scale(plane: Array, seen: Array | None) -> bool:

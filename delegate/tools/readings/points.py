@@ -12,7 +12,7 @@ from ...graph import Array
 from ..files import File
 from ..records import Row
 from .drawing import PICTURE_SUFFIXES, Canvas, colour, save_picture
-from .evidence import Evidence, Fit, Reading, Result
+from .evidence import Evidence, Fit, Reading, Result, sigmoid
 from .pictures import planes
 
 # The joints of the COCO data set, and the lines that are drawn between them.
@@ -100,4 +100,4 @@ def _peaks(heat: Array, offsets: Array | None, seen: Array | None) -> Array:
         return np.stack([(rows + 0.5) / height, (columns + 0.5) / width, scores], axis=1)[None]
     y = rows / (height - 1) + offsets[rows, columns, points] / seen.shape[0]
     x = columns / (width - 1) + offsets[rows, columns, count + points] / seen.shape[1]
-    return np.stack([y, x, (1 + np.tanh(scores / 2)) / 2 if heat.min() < 0 else scores], axis=1)[None]
+    return np.stack([y, x, sigmoid(scores) if heat.min() < 0 else scores], axis=1)[None]
