@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import itertools
 import re
 import warnings
@@ -27,6 +28,7 @@ class LabelFile:
         if "\0" in text and embedded is None:
             raise InputError(f"{name}: it is not UTF-8 text")
         self._lines = [" ".join(line.split()) for line in re.split("\r\n?|\n", text.rstrip())]
+        self._lines = _without_heading(self._lines)
         self._filled = [_unquoted(line) for line in self._lines if line]
         self._indexed = self._by_index()
 
@@ -80,6 +82,19 @@ class LabelFile:
             if max(indexed) < count and (len(indexed) == count or all(a < b for a, b in itertools.pairwise(indexed))):
                 return indexed
         return next((dict(enumerate(each)) for each in (self._filled, self._lines) if len(each) == count), None)
+
+
+def _without_heading(lines: list[str]) -> list[str]:
+    """Lines above those that count 0, 1, 2 are no labels. Of more columns than two, the last has the names."""
+    filled = [line for line in lines if line.rstrip(",; ")]
+    indices = [int(float(match[1])) if (match := _INDEXED.fullmatch(line)) else None for line in filled]
+    start = indices.index(0) if 0 in indices else 0
+    if not 0 < start < len(filled) / 2 or indices != [*[None] * start, *range(len(filled) - start)]:
+        return lines
+    heading, *rows = csv.reader(filled[start - 1 :])
+    if len(heading) > 2 and heading[-1] and all(len(row) == len(heading) for row in rows):
+        return [f"{index} {row[-1]}" for index, row in enumerate(rows)]
+    return filled[start:]
 
 
 def _unquoted(label: str) -> str:

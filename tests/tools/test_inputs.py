@@ -203,6 +203,8 @@ def test_random_inputs_follow_the_seed(taking):
         "1. cat\n2. 2 dogs\n3. naïve, bird\n",
         'cat\r2 dogs\r"naïve, bird"\r',
         '"0","cat",\n,,\n1.0;2\xa0dogs;\n2.00E+00,"naïve, bird",\n',
+        "Animals\n\nindex,name\n0,cat\n1,2 dogs\n2,naïve, bird\n",
+        'index,mid,display_name\n0,/m/a,cat\n1,/m/b,2 dogs\n2,/m/c,"naïve, bird"\n',
         "2,naïve, bird\n0,cat\n1,2 dogs\n",
     ],
 )
@@ -239,9 +241,9 @@ def test_indices_that_leave_classes_out_are_a_warning(tmp_path):
         assert LabelFile(tmp_path / "labels.txt").for_counts([1001]) == {1001: {0: "cat", 2: "dog"}}
 
 
-def test_a_heading_above_indexed_labels_is_named(tmp_path):
-    (tmp_path / "labels.txt").write_text("index,name\n0,cat\n1,dog")
-    with pytest.warns(UserWarning, match="line 1 has no index"):
+def test_a_line_that_lacks_its_index_is_named(tmp_path):
+    (tmp_path / "labels.txt").write_text("0,cat\ndog\n2,bird")
+    with pytest.warns(UserWarning, match="line 2 has no index"):
         LabelFile(tmp_path / "labels.txt").for_counts([3])
 
 
