@@ -41,3 +41,17 @@ def test_the_guide_to_adding_an_op_quotes_the_source():
     excerpts = re.findall(r"^\*\*\d\..*? in `(.*?)`.*?^```py\n(.*?)^```", page("docs/contributing.md"), re.S | re.M)
     assert len(excerpts) == 5
     assert [folder for folder, excerpt in excerpts if excerpt not in page(f"{folder}layout.py")] == []
+
+
+def test_each_link_leads_to_a_file_and_a_heading():
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", page(path), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    broken = []
+    for source in ROOT / "README.md", *ROOT.glob("docs/*.md"):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page(source)):
+            target = source.parent / file if file else source
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{source.name}: {file}#{anchor}")
+    assert broken == []

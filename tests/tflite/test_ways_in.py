@@ -52,3 +52,19 @@ def test_a_library_that_was_not_built_is_explained(monkeypatch):
 def test_importing_the_package_imports_no_compiler():
     modules = run_python("import sys; from delegate import *; print(*sys.modules)").split()
     assert not {"numba", "llvmlite", "pyopencl", "delegate_backends"} & set(modules)
+
+
+@pytest.mark.filterwarnings("ignore:.*intended for debugging")
+def test_a_preserved_tensor_is_right_or_refused(backend, host):
+    interpreter = importlib.import_module(f"{host}.interpreter").Interpreter(
+        model_content=sandwich_model().serialize(),
+        experimental_delegates=[delegate.Delegate(backend)],
+        experimental_preserve_all_tensors=True,
+    )
+    interpreter.allocate_tensors()
+    assert invoke(interpreter, [X])[0].tolist() == [0, 4, 8, 12, 16, 20]
+    if host == "tflite_runtime":
+        with pytest.raises(ValueError, match="Tensor data is null"):
+            interpreter.get_tensor(3)
+    else:
+        assert interpreter.get_tensor(3).tolist() == [0, 2, 4, 6, 8, 10]
