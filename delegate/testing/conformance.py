@@ -16,6 +16,8 @@ from .generated.plans import Plan, run_plan
 from .runner import REFERENCE_HOST, Claims, DeclinedError, check, check_claims, coverage_of, open_interpreter
 from .tally import record
 
+_NO_DOUBLES = "has no float64"  # as most phones' GPUs have not; they must still take every other node of the case
+
 
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_case(
@@ -39,6 +41,10 @@ def test_case(
     try:
         check(model, backend, host, **backend_options)
     except DeclinedError as reason:
+        if str(reason).endswith(_NO_DOUBLES):
+            refusals = check_claims(model, backend, host, **backend_options).refusals
+            assert model.may_decline or all(refusal.endswith(_NO_DOUBLES) for refusal in refusals), refusals
+            return
         if backend == REFERENCE_BACKEND or not model.may_decline:
             raise
         pytest.skip(f"{backend} declines: {reason}")
