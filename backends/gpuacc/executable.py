@@ -12,6 +12,7 @@ from delegate.backend import Blob
 
 from .device import Device
 
+ALIGNMENT = 128  # of each tensor in a block, as the widest vector needs
 Role = Literal["constants", "temporaries", "inputs", "outputs"]
 
 

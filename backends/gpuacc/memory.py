@@ -12,12 +12,11 @@ from delegate.graph import Array
 from delegate.lowering import Program, Storage
 
 from .device import MEMORY_CURE, Device
-from .executable import Block, Location, Role, allocate
+from .executable import ALIGNMENT, Block, Location, Role, allocate
 from .kernels.blockwise import BlockwiseProduct
 from .source import STATUS
 
 _WORTH_SHARING = 1 << 15  # bytes
-_ALIGNMENT = 128  # of the widest vector
 _INDEX_LIMIT = 2**31 - 1  # kernels count elements from the start of a buffer in an int
 
 
@@ -68,7 +67,7 @@ class Memory:
         return {storage: Lifetime(self._size(storage), 0, 0) for storage in storages}
 
     def _plan(self, lifetimes: Mapping[Storage, Lifetime]) -> list[MemoryPlan[Storage]]:
-        plan = plan_memory(lifetimes, _ALIGNMENT)
+        plan = plan_memory(lifetimes, ALIGNMENT)
         if 0 < plan.nbytes <= min(self._device.buffer_limit, _INDEX_LIMIT) and not self._device.checks_bounds:
             return [plan]
         return [MemoryPlan({storage: 0}, max(life.nbytes, 1)) for storage, life in lifetimes.items()]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from delegate.backend import Buffer
 
 from .calls import Call, TensorAddress
 from .device import Device
+from .executable import ALIGNMENT
 
 if TYPE_CHECKING:
     from delegate.graph import Array
@@ -37,10 +38,22 @@ class Span(Buffer):
         if self.nbytes:
             cl.enqueue_copy(self.queue, _bytes(destination), self.block, src_offset=self.offset)
 
-    def copy_from(self, source: Span) -> list[Call]:
-        """The calls that fill it without passing through the host."""
-        arguments = self.queue.int_ptr, source.block.int_ptr, self.block.int_ptr, source.offset, self.offset
-        return [Call("clEnqueueCopyBuffer", [*arguments, self.nbytes])] if self.nbytes else []
+
+def copies(pairs: Iterable[tuple[Span, Span]]) -> list[Call]:
+    """Calls that fill the second of each pair from the first. Pairs that adjoin on both sides take one call."""
+    merged: list[tuple[Span, Span]] = []
+    for source, target in sorted((pair for pair in pairs if pair[1].nbytes), key=lambda pair: pair[1].offset):
+        if merged and source.block is merged[-1][0].block and target.block is merged[-1][1].block:
+            first_source, first = merged[-1]
+            distance = target.offset - first.offset
+            if distance == source.offset - first_source.offset and distance < first.nbytes + ALIGNMENT:
+                merged[-1] = first_source, replace(first, nbytes=distance + target.nbytes)
+                continue
+        merged.append((source, target))
+    return [
+        Call("clEnqueueCopyBuffer", [b.queue.int_ptr, a.block.int_ptr, b.block.int_ptr, a.offset, b.offset, b.nbytes])
+        for a, b in merged
+    ]
 
 
 class Transfers:
@@ -50,7 +63,10 @@ class Transfers:
     shares the host's memory gains nothing by that, so there a tensor without neighbours goes straight to its place.
     """
 
-    def __init__(self, inputs: Mapping[int, Span], outputs: Mapping[int, Span], device: Device) -> None:
+    def __init__(
+        self, inputs: Mapping[int, Span], outputs: Mapping[int, Span], device: Device, has_state: bool
+    ) -> None:
+        """An upload overwrites what lies between its tensors. If that may be state, it joins only those that adjoin."""
         self._device = device
         self._pinned: list[Any] = []
         self.uploads: list[Call] = []
@@ -59,11 +75,11 @@ class Transfers:
         """For when the downloads have finished."""
         self.addresses: dict[int, int] = {}
         """Where each tensor that does not go straight lies in pinned memory."""
-        for spans in _neighbours(inputs):
+        for spans in _neighbours(inputs, ALIGNMENT - 1 if has_state else _WIDEST_GAP):
             command, staged = self._move("clEnqueueWriteBuffer", spans)
             self.uploads += [Call("memcpy", [at, tensor, nbytes], None) for tensor, at, nbytes in staged]
             self.uploads.append(command)
-        for spans in _neighbours(outputs):
+        for spans in _neighbours(outputs, _WIDEST_GAP):
             command, staged = self._move("clEnqueueReadBuffer", spans)
             self.downloads.append(command)
             self.deliveries += [Call("memcpy", [tensor, at, nbytes], None) for tensor, at, nbytes in staged]
@@ -82,13 +98,13 @@ class Transfers:
         return Call(function, [*command, host.ctypes.data]), staged
 
 
-def _neighbours(spans: Mapping[int, Span]) -> Iterator[dict[int, Span]]:
+def _neighbours(spans: Mapping[int, Span], widest_gap: int) -> Iterator[dict[int, Span]]:
     run: dict[int, Span] = {}
     block, end = None, 0
     for position, span in sorted(spans.items(), key=lambda item: (item[1].block.int_ptr, item[1].offset)):
         if not span.nbytes:
             continue
-        if run and (span.block is not block or span.offset > end + _WIDEST_GAP):
+        if run and (span.block is not block or span.offset > end + widest_gap):
             yield run
             run = {}
         run[position], block, end = span, span.block, span.offset + span.nbytes

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,11 +21,12 @@ from .calls import Call, Script
 from .commands import Launcher, commands_of, seconds
 from .device import Device, driver_calls, driver_failure
 from .executable import Executable
-from .transfers import Span, Transfers
+from .transfers import Span, Transfers, copies
 
 if TYPE_CHECKING:
     from delegate.graph import Array
 
+log = logging.getLogger("delegate")
 _NO_FAILURE = np.zeros((), np.int32)
 _STATUS = -1  # as a position among the tensors of a run, which has none for it
 
@@ -57,6 +59,7 @@ class GpuWorkload(DeviceWorkload):
         )
         self._status.upload(_NO_FAILURE)
         self._sources: dict[int, Span] = {}
+        self._successors: Mapping[int, int] = {}
         self._prepared: tuple[object, Script, Transfers] | None = None
 
     @property
@@ -106,6 +109,19 @@ class GpuWorkload(DeviceWorkload):
                 Timing("download", download, transfer=True),
             ]
 
+    def _keep_state(self, successors: Mapping[int, int], values: Sequence[Array]) -> bool:
+        with driver_calls(self._device.name):
+            for position, value in zip(successors, values, strict=True):
+                self.input_buffers[position].upload(value)
+        self._successors = self.in_place = successors
+        return True
+
+    def _return_state(self, values: Sequence[Array]) -> None:
+        with driver_calls(self._device.name):
+            for position, value in zip(self._successors, values, strict=True):
+                self.input_buffers[position].download(value)
+        self._successors = self.in_place = {}
+
     def _enqueue(self, queue: cl.CommandQueue) -> list[list[cl.Event]]:
         """The launches of a run, each with events by which it can be timed."""
         Script(self._copies()).run()
@@ -113,25 +129,33 @@ class GpuWorkload(DeviceWorkload):
         return [command.enqueue(queue) for command in self._commands]
 
     def _copies(self) -> list[Call]:
-        return [call for at, source in self._sources.items() for call in self.input_buffers[at].copy_from(source)]
+        return copies([(source, self.input_buffers[at]) for at, source in self._sources.items()])
 
     def _script(self) -> Script:
         """A whole run. It is written late, since the runtime first says which tensors stay on the device."""
-        resident = self.resident_inputs, self.resident_outputs
+        resident = self.resident_inputs, self.resident_outputs, self._successors
         if self._prepared is None or self._prepared[0] != resident:
             self._prepared = resident, *self._write_script()
         return self._prepared[1]
 
     def _write_script(self) -> tuple[Script, Transfers]:
-        count = len(self.input_buffers)
-        inputs = {at: span for at, span in enumerate(self.input_buffers) if at not in self.resident_inputs}
-        outputs = {count + at: span for at, span in enumerate(self.output_buffers) if at not in self.resident_outputs}
+        count, state = len(self.input_buffers), self._successors
+        kept_in, kept_out = {*self.resident_inputs, *state}, {*self.resident_outputs, *state.values()}
+        inputs = {at: span for at, span in enumerate(self.input_buffers) if at not in kept_in}
+        outputs = {count + at: span for at, span in enumerate(self.output_buffers) if at not in kept_out}
         may_fail = bool(self._executable.messages)
-        transfers = Transfers(inputs, outputs | ({_STATUS: self._status} if may_fail else {}), self._device)
+        transfers = Transfers(
+            inputs, outputs | ({_STATUS: self._status} if may_fail else {}), self._device, bool(state)
+        )
         calls = [Call("getpid", [], expected=os.getpid()), *transfers.uploads, *self._copies()]
         calls += [*self._launcher.calls, *transfers.downloads, Call("clFinish", [self._queue.int_ptr])]
         if may_fail:
             calls.append(Call("memcmp", [transfers.addresses[_STATUS], (ctypes.c_size_t * 1)(), self._status.nbytes]))
+        # Last, so that a failure leaves the state as it was. Nothing waits for these copies but the next run.
+        calls += copies([(self.output_buffers[new], self.input_buffers[old]) for old, new in state.items()])
+        launches = sum(len(command.pieces) for command in self._commands)
+        up, down = (sum(span.nbytes for span in side.values()) for side in (inputs, outputs))
+        log.info("a run on GpuAcc is %d launches, with %d bytes to the device and %d back", launches, up, down)
         return Script([*calls, *transfers.deliveries]), transfers
 
     def _explain(self, status: int) -> str:

@@ -101,6 +101,18 @@ class Workload(ABC):
     def close(self) -> None:  # noqa: B027
         """Free what it holds. It is called once, after the last run and before the backend's `close`."""
 
+    def _keep_state(self, successors: Mapping[int, int], values: Sequence[Array]) -> bool:
+        """Hold these values of some inputs on a device, and say whether it does.
+
+        `successors` has for each of those inputs the output that takes its place after a run that succeeds. Until
+        `_return_state`, only a `native` that is asked for after this call is run, and it touches neither on the host.
+        """
+        return False
+
+    def _return_state(self, values: Sequence[Array]) -> None:
+        """Fill in the present values of what `_keep_state` was given, and hold them no longer."""
+        raise NotImplementedError
+
     def _resize(self, results: Sequence[int]) -> None:
         """See `Backend._takes_open_sizes`. The position of a size among the results is what its `keep` returned."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,16 +30,22 @@ class DelegateNode:
         partition: Partition,
         specializations: Specializations[CompiledPartition],
         profile: Profile | None,
+        homes: Sequence[int] = (),
     ) -> None:
+        """`homes` are the tensors that hold our resource variables."""
         self.subgraph, self.partition, self._profile = subgraph, partition, profile
         self._inputs: Inputs | None = None
         self.native = NativeState()
         self.current: CompiledPartition | None = None
         self.specializations = specializations
         self._enlargements = self._runs_in_python = 0
+        self._homes = homes
+        self._on_device: Sequence[int] = ()
+        """The homes whose values are with the current workload. Whatever Python does, it first gets them back."""
 
     def prepare(self) -> None:
         """Called whenever the inputs' shapes may have changed. Nobody else will size our outputs."""
+        self._take_back_state()
         if self.partition.is_dynamic:
             self.native.disable()
             for index in self.partition.outputs:
@@ -75,6 +82,7 @@ class DelegateNode:
         except ExecutionError as error:
             assert self.current
             raise self.current.pipeline.calls[0].blamed_for(error) from None
+        self._take_back_state()
         compiled = self._specialize()
         if self.partition.is_dynamic:
             self._resize_outputs(compiled)
@@ -108,18 +116,38 @@ class DelegateNode:
             return
         (call,), constants = pipeline.calls, pipeline.constants
         computed = [slot for slot in pipeline.results if slot not in constants]
+        if not (self._can_deliver(compiled) if self.partition.is_dynamic else sorted(call.outputs) == sorted(computed)):
+            return
+        self._hand_over_state(compiled)
         if not (entry := call.workload.native):
             return
         inputs = {index: self.subgraph.present_shape(index) for index in self.partition.inputs}
         if self.partition.is_dynamic:
-            if self._can_deliver(compiled):
-                sized = self.partition.outputs
-                self.native.enable(entry, compiled.arguments(sized), (), inputs, {}, compiled.deliveries(sized))
-        elif sorted(call.outputs) == sorted(computed):
+            sized = self.partition.outputs
+            self.native.enable(entry, compiled.arguments(sized), (), inputs, {}, compiled.deliveries(sized))
+        else:
             results = zip(compiled.outputs, pipeline.results, strict=True)
             stored = [(index, constants[slot]) for index, slot in results if slot in constants]
             outputs = {index: self.subgraph.present_shape(index) for index in self.partition.outputs}
             self.native.enable(entry, compiled.arguments(), stored, inputs, outputs)
+
+    def _hand_over_state(self, compiled: CompiledPartition) -> None:
+        """The host cannot see a resource variable, so a device may keep it from one run to the next."""
+        (call,), results = compiled.pipeline.calls, compiled.pipeline.results
+        homes, successors = [], {}
+        for home in (home for home in self._homes if home in compiled.inputs and home in compiled.outputs):
+            before, after = compiled.inputs.index(home), results[compiled.outputs.index(home)]
+            if before in call.inputs and after in call.outputs:
+                homes.append(home)
+                successors[call.inputs.index(before)] = call.outputs.index(after)
+        if homes and call.workload._keep_state(successors, [self.subgraph.array(home) for home in homes]):
+            self._on_device = homes
+
+    def _take_back_state(self) -> None:
+        if self._on_device and self.current:
+            self.native.disable()
+            self.current.pipeline.calls[0].workload._return_state([self.subgraph.array(x) for x in self._on_device])
+            self._on_device = ()
 
     def _can_deliver(self, compiled: CompiledPartition) -> bool:
         """Whether the code suits any values of the inputs, and its one call writes each result."""

@@ -104,7 +104,8 @@ class Delegation:
         may_open = takes_open_sizes(self.backends[0]) and not (self._recorder or self._keeps_graphs or self.on_compiled)
         opener = OpenPartitions(partition, functools.partial(self._compile, partition), self.cache)
         specializations = Specializations(functools.partial(self._obtain, partition), opener if may_open else None)
-        node = DelegateNode(self.subgraph, partition, specializations, self._profile)
+        homes = [state.home for state in self.claim.state]
+        node = DelegateNode(self.subgraph, partition, specializations, self._profile, homes)
         self._nodes.append(weakref.ref(node))
         return node
 
