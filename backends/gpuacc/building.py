@@ -12,7 +12,7 @@ from delegate.lowering import Program
 
 from .device import Device
 from .executable import Executable
-from .kernels import Kernel, kernel_for, prepare
+from .kernels import ChainKernel, Kernel, chained, kernel_for, prepare
 from .linker import Linked, link
 from .memory import Memory
 from .precision import half_storages
@@ -24,12 +24,12 @@ from .workload import GpuWorkload
 def build_workload(program: Program, device: Device, options: Options) -> GpuWorkload:
     program = prepare(program, device.target)
     halves = half_storages(program) if options.reduce_fp32_to_fp16 else frozenset()
-    memory = Memory(program, halves, device)
-    kernels = [kernel_for(primitive, device.target, halves) for primitive in program.primitives]
     tuner = Tuner(device, options)
-    launches, linked = _link(kernels, tuner, device, memory)
+    kernels = tuner.kept(chained([kernel_for(primitive, device.target, halves) for primitive in program.primitives]))
+    memory = Memory(dataclasses.replace(program, primitives=tuple(x.primitive for x in kernels)), halves, device)
+    kernels, launches, linked = _link(kernels, tuner, device, memory)
     if tuner.search(kernels, [command for command in linked.commands if command], memory):
-        launches, linked = _link(kernels, tuner, device, memory)
+        kernels, launches, linked = _link(tuner.kept(kernels), tuner, device, memory)
     executable = Executable(
         linked.source,
         linked.launches,
@@ -45,16 +45,20 @@ def build_workload(program: Program, device: Device, options: Options) -> GpuWor
 
 def _link(
     kernels: Sequence[Kernel[Any, Any]], tuner: Tuner, device: Device, memory: Memory
-) -> tuple[list[Launch], Linked]:
-    """Only a compiled kernel knows how large its groups may be. One that asks too much is written again."""
-    launches = [kernel.launch(tuner.choose(kernel)) for kernel in kernels]
+) -> tuple[list[Kernel[Any, Any]], list[Launch], Linked]:
+    """Only a compiled kernel knows how large its groups may be. One that asks too much is written again, or parted."""
+    kernels, launches = list(kernels), [kernel.launch(tuner.choose(kernel)) for kernel in kernels]
     while None in (linked := link(launches, device, memory)).commands:
-        for index in (index for index, command in enumerate(linked.commands) if command is None):
+        for index in reversed([index for index, command in enumerate(linked.commands) if command is None]):
             kernel, limit = kernels[index], launches[index].group_size // 2
+            if isinstance(kernel, ChainKernel):
+                kernels[index : index + 1] = kernel.stages
+                launches[index : index + 1] = (stage.launch(tuner.choose(stage)) for stage in kernel.stages)
+                continue
             if not limit:
                 raise BackendUnavailableError(
                     f"{device.name} cannot run a {kernel.name} kernel; choose another gpu-device"
                 )
             smaller = kernel_for(kernel.primitive, dataclasses.replace(kernel.target, group_limit=limit), kernel.halves)
             launches[index] = smaller.launch(smaller.default())
-    return launches, linked
+    return kernels, launches, linked

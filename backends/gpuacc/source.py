@@ -50,13 +50,18 @@ class Launch:
 
 
 class Source:
-    """Collects what goes before a template. If `specialised`, extents and strides are constants and not arguments."""
+    """Collects what goes before a template. If `specialised`, extents and strides are constants and not arguments.
 
-    def __init__(self, target: Target, halves: frozenset[Storage], specialised: bool) -> None:
-        self.target, self.specialised = target, specialised
+    Zero points and the like are arguments even then, so that the repeated blocks of a network share a kernel; but not
+    if it is `frugal` with them.
+    """
+
+    def __init__(self, target: Target, halves: frozenset[Storage], specialised: bool, frugal: bool = False) -> None:
+        self.target, self.specialised, self.frugal = target, specialised, frugal
         self._halves = halves
         self._macros: list[str] = []
         self._functions: list[str] = []
+        self._stages: list[str] = []
         self._pointers: dict[View, int] = {}
         self._written: set[View] = set()
         self._numbers: list[int] = []
@@ -106,12 +111,20 @@ class Source:
         self._macros.append(f"#define {name}({names}) {own}(ARGUMENTS, {names})")
         self._functions.append(f"INLINE {result} {own}(PARAMETERS, {declared}) {{\n{statements}}}")
 
+    def end_stage(self, template: str) -> None:
+        """Close a stage of a chain. It shares the kernel's arguments, and its own names end in `_of_` and its index."""
+        text = "\n".join((*self._macros, *self._functions, _read(template)))
+        self._stages.append(_scoped(text, f"NUMBERED(name##_of_{len(self._stages)})"))
+        self._macros, self._functions = [], []
+
     def launch(self, template: str, items: int, group_size: int) -> Launch:
         """The finished kernel, for at least `items` work-items."""
-        parameters = {}
+        parameters, passed_on = {}, {view.storage for view in self._written if self._stages}
         for view, index in self._pointers.items():
             access = "global" if view in self._written else "global const"
-            parameters[f"buffer{index}"] = f"{access} {self.element(view)} *restrict"
+            parameters[f"buffer{index}"] = (
+                f"{access} {self.element(view)} *{'restrict' * (view.storage not in passed_on)}"
+            )
             parameters[f"start{index}"] = "const int"
         parameters.update({f"number{index}": "const int" for index in range(len(self._numbers))})
         if self._messages:
@@ -123,8 +136,9 @@ class Source:
             PARAMETERS=declared.replace("restrict ", ""),  # of inlined functions, where it would say nothing new
             ARGUMENTS=", ".join(parameters),
         )
+        own = _scoped("\n".join((*self._functions, _read(template))), "NUMBERED(name)")
         return Launch(
-            "\n".join((*self._macros, *self._functions, _read(template))),
+            "\n".join((*self._macros, *self._stages, own)),
             tuple(Pointer(view, 2 if self.is_half(view) else view.dtype.itemsize) for view in self._pointers),
             tuple(self._numbers),
             tuple(self._messages),
@@ -137,9 +151,18 @@ def program_text(kernels: Sequence[str], target: Target) -> str:
     """One program with these kernels, which are named by `kernel_name`."""
     parts = [_read("prelude")] + [_read("exact")] * (not target.divides_exactly)
     for index, text in enumerate(kernels):
-        parts += [f"#define OWN(name) name##_{index}", text]
-        parts += [f"#undef {name}" for name in ("OWN", *re.findall(r"^#define (\w+)", text, re.MULTILINE))]
+        parts.append(_undefining(f"#define NUMBERED(name) name##_{index}\n{text}"))
     return "\n".join(parts) + "\n"
+
+
+def _scoped(text: str, own_name: str) -> str:
+    return _undefining(f"#define OWN(name) {own_name}\n{text}")
+
+
+def _undefining(text: str) -> str:
+    """The text, and then the end of each macro that it leaves defined."""
+    last = {name: directive for directive, name in re.findall(r"^#(define|undef) (\w+)", text, re.MULTILINE)}
+    return "\n".join((text, *(f"#undef {name}" for name, directive in last.items() if directive == "define")))
 
 
 def kernel_name(index: int) -> str:

@@ -49,6 +49,11 @@ class Target:
         """About how many work-items it takes to keep the device busy."""
         return self.compute_units * (4 if self.is_cpu else 512)
 
+    @property
+    def launch_cycles(self) -> int:
+        """About what a launch costs: 10 µs to wake the threads of a CPU, and the 8 µs that were measured on an H100."""
+        return 30_000 if self.is_cpu else 14_000
+
 
 def floor_power_of_two(number: int) -> int:
     """At least 1."""

@@ -47,7 +47,7 @@ def random_array(rng, shape, dtype):
 
 
 class Sketch:
-    """A graph in which every node is an output, in float32 or quantised."""
+    """A graph that is quickly written, in float32 or quantised."""
 
     def __init__(self, dtype="float32"):
         self.graph, self.dtype = Graph(), np.dtype(dtype)
@@ -63,9 +63,28 @@ class Sketch:
         values = random_array(self._rng, shape, self.dtype)
         return self.graph.constant(values, quantization=self.quantization(0.01, 120 * (self.dtype == np.uint8)))
 
+    def apply(self, op, *inputs, scale=0.2):
+        """A node that is no output."""
+        return self.graph.add_node(op, *inputs, quantizations=[self.quantization(scale, 90)]).output
+
     def add(self, op, *inputs, scale=0.2):
         for result in self.graph.add_node(op, *inputs, quantizations=[self.quantization(scale, 100)]).outputs:
             self.graph.output(next(self._names), result)
+
+
+def bottleneck(dtype):
+    """A depthwise convolution, a projection with a shortcut that is an output, and an expansion."""
+    sketch = Sketch(dtype)
+    x = sketch.apply(ops.DepthwiseConv2D(padding="same"), sketch.input(2, 3, 5, 32), sketch.weights(1, 3, 3, 32))
+    x = sketch.apply(ops.Add(), sketch.apply(ops.Conv2D(), x, sketch.weights(6, 1, 1, 32)), sketch.input(2, 3, 5, 6))
+    sketch.graph.output("shortcut", x)
+    sketch.add(ops.Conv2D(), x, sketch.weights(36, 1, 1, 6))
+    return sketch.graph
+
+
+def labels(network):
+    """Of its launches."""
+    return [label for label, _, _ in network.stages[0].workload._executable.steps]
 
 
 def add_blockwise(graph, x, bits, units, block, scale_type="float16"):

@@ -13,7 +13,7 @@ from helpers import X, run_python, sandwich_graph
 import delegate
 from delegate import BackendUnavailableError, Graph, OptionError, UnsupportedError, ops
 from delegate.testing import Tolerance
-from delegate_backends.gpuacc import compiler, discovery, linker, tuning
+from delegate_backends.gpuacc import building, compiler, discovery, linker, tuning
 
 pytestmark = pytest.mark.only_on("GpuAcc")
 
@@ -35,6 +35,11 @@ def dense_graph(layers=1):
         x = graph.apply(ops.FullyConnected(), x, weights, name=f"layer {index}")
     graph.output("y", x)
     return graph
+
+
+@pytest.fixture
+def unchained(monkeypatch):
+    monkeypatch.setattr(building, "chained", list)
 
 
 @pytest.fixture
@@ -104,9 +109,9 @@ def test_a_device_without_doubles_declines_float64(monkeypatch):
         delegate.load(graph, ["GpuAcc"])
 
 
-def test_layers_of_one_form_share_a_kernel_and_no_name_reaches_the_code(built):
+def test_layers_of_one_form_share_a_kernel_and_no_name_reaches_the_code(unchained, built):
     compare_with_reference(dense_graph(4), SUMS)
-    assert built[-1].count("#define OWN") == 1
+    assert built[-1].count("#define NUMBERED") == 1
     assert "layer" not in built[-1]
 
 
@@ -184,7 +189,7 @@ def test_a_tuning_level_out_of_range_is_an_error():
 
 
 @pytest.mark.parametrize("always", [False, True])
-def test_a_profile_lists_kernels_and_transfers_apart(always):
+def test_a_profile_lists_kernels_and_transfers_apart(unchained, always):
     network = delegate.load(dense_graph(2), ["GpuAcc"], gpu_enable_profiling=always)
     ((_, timings),) = network.profile({"x": np.ones((24, 64), np.float32)})
     assert [(timing.label, timing.nodes, timing.macs, timing.transfer) for timing in timings] == [

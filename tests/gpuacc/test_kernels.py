@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 import pytest
-from gpuacc.devices import KINDS, Sketch, add_blockwise, compare_with_reference, disguised, use
+from gpuacc.devices import KINDS, Sketch, add_blockwise, bottleneck, compare_with_reference, disguised, labels, use
 
 from delegate import ExecutionError, Graph, ops
 from delegate.backend.machine_code.cpu_features import host_features
@@ -11,6 +11,7 @@ from delegate.testing import Tolerance
 from delegate_backends.gpuacc.compiler import Compiler
 from delegate_backends.gpuacc.kernels.attention import AttentionKernel
 from delegate_backends.gpuacc.kernels.attention_schedules import Split, Tiled
+from delegate_backends.gpuacc.kernels.chain import ChainKernel, Schedule
 from delegate_backends.gpuacc.kernels.contraction import ProductKernel
 from delegate_backends.gpuacc.kernels.tiles import Tile
 
@@ -187,6 +188,14 @@ def test_windows(kind):
     floats.add(ops.AveragePool((6, 6)), floats.input(1, 6, 7, 4))
     compare_with_reference(quantised.graph)
     compare_with_reference(floats.graph, SUMS)
+
+
+@pytest.mark.parametrize(("name", "dtype", "group_size"), [("cpu", "uint8", 1), ("gpu", "float32", 16)])
+def test_a_chain_whose_strips_end_within_lines(monkeypatch, name, dtype, group_size):
+    use(monkeypatch, KINDS[name])
+    monkeypatch.setattr(ChainKernel, "saving", lambda chain: len(chain.stages))
+    monkeypatch.setattr(ChainKernel, "default", lambda chain: Schedule(7, group_size))
+    assert labels(compare_with_reference(bottleneck(dtype), SUMS)) == ["chain"]
 
 
 def test_reductions(kind):

@@ -12,9 +12,10 @@ from delegate.lowering.optional import CombiningScatter
 
 from ..target import Target
 from . import attention, blockwise, contraction, dots, elementwise, reduce, scan, splitting, top_k, window
+from .chain import ChainKernel, chained
 from .kernel import Kernel
 
-__all__ = ["KEPT", "Kernel", "kernel_for", "prepare"]
+__all__ = ["KEPT", "ChainKernel", "Kernel", "chained", "kernel_for", "prepare"]
 
 KEPT = (lowering.Attention, lowering.BlockwiseMatMul, CombiningScatter, lowering.Conv, lowering.DepthwiseConv)
 """The optional primitives that have kernels, and the convolutions, whose kernels can skip their padding."""

@@ -75,6 +75,11 @@ def _narrowed(scales: Array) -> Array:
 class BlockwiseKernel(ProductKernel[BlockwiseProduct]):
     name = "blockwise product"
 
+    @property
+    def can_be_chained(self) -> bool:
+        """Its time goes into reading weights, which all compute units have to share."""
+        return False
+
     def _define_arithmetic(self, source: Source, tile: Tile) -> None:
         product, shape, lanes = self.primitive, self._shape, tile.lanes
         scales, bits, vector = product.scales, product.bits, suffix(lanes)

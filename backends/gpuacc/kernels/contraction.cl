@@ -36,7 +36,7 @@
 
 // With a dot product (dots.py), a channel is a word of four. Weights may have OFFSETS added, whose share is taken off.
 #ifdef OFFSETS
-#define ADD_EXCESS(r, input) excess[r] = MULTIPLY_ADD(excess[r], input, (SUMS)(OFFSETS))
+#define ADD_EXCESS(r, input) excess[r] = MULTIPLY_ADD(excess[r], input, (SUMS)((uint)OFFSETS))
 #else
 #define ADD_EXCESS(r, input)
 #endif
@@ -48,8 +48,8 @@
 typedef union { INPUTS vector; SUM lanes[STEP]; } OWN(Inputs);
 
 // Where the window of a row starts: (x, y, image).
-INLINE int3 OWN(corner)(PARAMETERS, const uint wanted) {
-    const uint row = LESSER(wanted, ROWS - 1u);
+INLINE int3 OWN(corner)(PARAMETERS, const uint wanted, const uint end) {
+    const uint row = LESSER(wanted, end - 1);
 #if IS_MATRIX
     return (int3)((int)row, 0, 0);
 #else
@@ -72,14 +72,27 @@ INLINE global const WEIGHT *OWN(column)(PARAMETERS, const int batch, const uint 
     return PANEL_AT(batch, column / PANEL) + column % PANEL;
 }
 
-KERNEL {
+typedef union {
+    char nothing;
+#if STAGE
+    struct {
+        INPUTS inputs[TILE_ROWS][STAGE_STEPS + 1];  // one spare, so that rows start in different banks
+        SUMS weights[STAGE_STEPS * STEP][TILE_VECTORS];
+    } stage;
+#endif
+#if SLICES > 1
+    SUMS vectors[SLICES][TILE_ROWS][TILE_VECTORS];
+    RESULTS results[SLICES][TILE_ROWS * TILE_COLUMNS / RESULT_LANES];
+#endif
+} OWN(Shared);
+
+// The group's work on one tile, of which the rows before `end` count.
+INLINE void OWN(tile)(PARAMETERS, local OWN(Shared) *const shared, const uint batch, const uint first_row,
+                      const uint end, const uint first_column) {
 #pragma OPENCL FP_CONTRACT ON
-    const uint item = get_local_id(0), group = GROUP_ID;
+    const uint item = get_local_id(0);
     const uint item_column = item % GROUP_COLUMNS, item_row = item / GROUP_COLUMNS % GROUP_ROWS;
     const uint slice = item / (GROUP_COLUMNS * GROUP_ROWS);
-    const uint column_tiles = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS), row_tiles = CEIL_DIVIDE(ROWS, TILE_ROWS);
-    const uint first_column = group % column_tiles * TILE_COLUMNS;
-    const uint first_row = group / column_tiles % row_tiles * TILE_ROWS, batch = group / column_tiles / row_tiles;
 
     SUMS sums[ITEM_ROWS][ITEM_VECTORS];
     EACH(r, ITEM_ROWS) EACH(v, ITEM_VECTORS) sums[r][v] = (SUMS)(0);
@@ -91,21 +104,6 @@ KERNEL {
     EACH(r, ITEM_ROWS) excess[r] = (SUMS)(0);
 #endif
 
-#if STAGE || SLICES > 1
-    local union {
-#if STAGE
-        struct {
-            INPUTS inputs[TILE_ROWS][STAGE_STEPS + 1];  // one spare, so that rows start in different banks
-            SUMS weights[STAGE_STEPS * STEP][TILE_VECTORS];
-        } stage;
-#endif
-#if SLICES > 1
-        SUMS vectors[SLICES][TILE_ROWS][TILE_VECTORS];
-        RESULTS results[SLICES][TILE_ROWS * TILE_COLUMNS / RESULT_LANES];
-#endif
-    } shared;
-#endif
-
 #if STAGE
     // The group fetches STAGE steps per slice into registers while it multiplies the ones before in local memory.
 #define INPUT_FETCHES CEIL_DIVIDE(TILE_ROWS * STAGE_STEPS, GROUP_SIZE)
@@ -113,7 +111,7 @@ KERNEL {
 #define INPUT_ROW(fetch) (item / STAGE_STEPS + (fetch) * (GROUP_SIZE / STAGE_STEPS))
 #define WEIGHT_ROW(fetch) (item / TILE_VECTORS + (fetch) * (GROUP_SIZE / TILE_VECTORS))
     int3 corners[INPUT_FETCHES];
-    EACH(f, INPUT_FETCHES) corners[f] = OWN(corner)(ARGUMENTS, first_row + INPUT_ROW(f));
+    EACH(f, INPUT_FETCHES) corners[f] = OWN(corner)(ARGUMENTS, first_row + INPUT_ROW(f), end);
     global const WEIGHT *const column = OWN(column)(ARGUMENTS, batch, first_column + item % TILE_VECTORS * LANES);
     INPUTS next_inputs[INPUT_FETCHES];
     WORDS next_weights[WEIGHT_FETCHES];
@@ -136,9 +134,9 @@ KERNEL {
             EACH(turn, STAGE) {
                 const uint step = slice * STAGE + turn;
                 OWN(Inputs) inputs[ITEM_ROWS];
-                EACH(r, ITEM_ROWS) inputs[r].vector = shared.stage.inputs[item_row + r * GROUP_ROWS][step];
+                EACH(r, ITEM_ROWS) inputs[r].vector = shared->stage.inputs[item_row + r * GROUP_ROWS][step];
                 EACH(k, STEP) EACH(v, ITEM_VECTORS) {
-                    const SUMS weights = shared.stage.weights[step * STEP + k][item_column + v * GROUP_COLUMNS];
+                    const SUMS weights = shared->stage.weights[step * STEP + k][item_column + v * GROUP_COLUMNS];
                     EACH(r, ITEM_ROWS) sums[r][v] = MULTIPLY_ADD(sums[r][v], inputs[r].lanes[k], weights);
                 }
                 EACH(k, STEP) EACH(r, ITEM_ROWS) ADD_EXCESS(r, inputs[r].lanes[k]);
@@ -148,11 +146,11 @@ KERNEL {
         barrier(CLK_LOCAL_MEM_FENCE);
         if (start < STEPS) {
             EACH(f, INPUT_FETCHES)
-                if (INPUT_ROW(f) < TILE_ROWS) shared.stage.inputs[INPUT_ROW(f)][item % STAGE_STEPS] = next_inputs[f];
+                if (INPUT_ROW(f) < TILE_ROWS) shared->stage.inputs[INPUT_ROW(f)][item % STAGE_STEPS] = next_inputs[f];
             EACH(f, WEIGHT_FETCHES)
                 if (WEIGHT_ROW(f) < STAGE_STEPS * STEP_WORDS) EACH(k, PER_WORD) {
                     const SUMS weights = UNPACK(next_weights[f], k);
-                    shared.stage.weights[WEIGHT_ROW(f) * PER_WORD + k][item % TILE_VECTORS] = weights;
+                    shared->stage.weights[WEIGHT_ROW(f) * PER_WORD + k][item % TILE_VECTORS] = weights;
                 }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -160,7 +158,7 @@ KERNEL {
 #else
     // Operands come straight from global memory, and reuse between work-items is left to the cache.
     int3 corners[ITEM_ROWS];
-    EACH(r, ITEM_ROWS) corners[r] = OWN(corner)(ARGUMENTS, first_row + item_row + r * GROUP_ROWS);
+    EACH(r, ITEM_ROWS) corners[r] = OWN(corner)(ARGUMENTS, first_row + item_row + r * GROUP_ROWS, end);
     global const WEIGHT *columns[ITEM_VECTORS];
     EACH(v, ITEM_VECTORS)
         columns[v] = OWN(column)(ARGUMENTS, batch, first_column + (item_column + v * GROUP_COLUMNS) * LANES);
@@ -208,14 +206,14 @@ KERNEL {
     // Results are stored RESULT_LANES at a time, a number that divides both LANES and COLUMNS.
 #if SLICES > 1
     EACH(r, ITEM_ROWS) EACH(v, ITEM_VECTORS)
-        shared.vectors[slice][item_row + r * GROUP_ROWS][item_column + v * GROUP_COLUMNS] = sums[r][v];
+        shared->vectors[slice][item_row + r * GROUP_ROWS][item_column + v * GROUP_COLUMNS] = sums[r][v];
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint index = item; index < TILE_ROWS * TILE_COLUMNS / RESULT_LANES; index += GROUP_SIZE) {
         const uint row = first_row + index * RESULT_LANES / TILE_COLUMNS;
         const uint column = first_column + index * RESULT_LANES % TILE_COLUMNS;
-        RESULTS total = shared.results[0][index];
-        EACH(other, SLICES - 1) total += shared.results[other + 1][index];
-        if (row < ROWS && column < COLUMNS) STORE(SIGNED(total), batch, row, column);
+        RESULTS total = shared->results[0][index];
+        EACH(other, SLICES - 1) total += shared->results[other + 1][index];
+        if (row < end && column < COLUMNS) STORE(SIGNED(total), batch, row, column);
     }
 #else
 #define PARTS (LANES / RESULT_LANES)
@@ -228,8 +226,28 @@ KERNEL {
         UNROLL_RESULTS
         for (int r = 0; r < ITEM_ROWS; r++) {
             const uint row = first_row + item_row + r * GROUP_ROWS;
-            if (row < ROWS && column < COLUMNS) STORE(SIGNED(tile.results[r][part]), batch, row, column);
+            if (row < end && column < COLUMNS) STORE(SIGNED(tile.results[r][part]), batch, row, column);
         }
     }
 #endif
 }
+
+#ifdef STRIP
+INLINE void OWN(run)(PARAMETERS, local OWN(Shared) *const shared) {
+    const uint first = GROUP_ID * STRIP, end = LESSER(first + STRIP, ROWS), column_tiles = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS);
+#pragma unroll 1
+    for (uint turn = 0; turn < CEIL_DIVIDE(STRIP, TILE_ROWS) * column_tiles; turn++) {
+        const uint first_row = first + turn / column_tiles * TILE_ROWS;
+        OWN(tile)(ARGUMENTS, shared, 0, first_row, end, turn % column_tiles * TILE_COLUMNS);
+        if (SLICES > 1) barrier(CLK_LOCAL_MEM_FENCE);
+    }
+}
+#else
+KERNEL {
+    local OWN(Shared) shared;
+    const uint group = GROUP_ID;
+    const uint column_tiles = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS), row_tiles = CEIL_DIVIDE(ROWS, TILE_ROWS);
+    const uint first_row = group / column_tiles % row_tiles * TILE_ROWS, batch = group / column_tiles / row_tiles;
+    OWN(tile)(ARGUMENTS, &shared, batch, first_row, ROWS, group % column_tiles * TILE_COLUMNS);
+}
+#endif

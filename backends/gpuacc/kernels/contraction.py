@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from ..functions import convert, type_name
 from ..source import Launch, Source
 from ..target import Target, ceil_divide, ceil_power_of_two
 from . import tiles
-from .kernel import Kernel, centered, unroll
+from .kernel import Stage, StagePlan, centered, unroll
 from .tiles import Problem, Tile
 from .window import define_windows, is_padded
 
@@ -116,8 +117,9 @@ def _product(
     )
 
 
-class ProductKernel(Kernel[ProductT, Tile]):
+class ProductKernel(Stage[ProductT, Tile]):
     name = "product"
+    template = "contraction"
 
     def default(self) -> Tile:
         return tiles.default(self._shape, self.target) if self.is_heavy else tiles.simplest(self._shape, self.target)
@@ -128,7 +130,25 @@ class ProductKernel(Kernel[ProductT, Tile]):
     def rank(self, schedule: Tile, default: Tile) -> float:
         return tiles.cost(schedule, self._shape, self.target)
 
+    @property
+    def can_be_chained(self) -> bool:
+        return self.is_heavy and self._shape.batches == 1
+
+    @property
+    def shared_views(self) -> list[View]:
+        return [self.primitive.weights] if self._is_matrix else self.primitive.operands
+
+    def cycles(self) -> float:
+        return tiles.cost(self.default(), self._shape, self.target)
+
+    def plan(self, strip: int, group_size: int) -> StagePlan | None:
+        return tiles.plan_strip(dataclasses.replace(self._shape, rows=strip), group_size, self.target)
+
     def write(self, source: Source, schedule: Tile) -> Launch:
+        self.define(source, schedule)
+        return source.launch(self.template, schedule.groups(self._shape) * schedule.group_size, schedule.group_size)
+
+    def define(self, source: Source, schedule: Tile) -> None:
         product, shape, tile = self.primitive, self._shape, schedule
         image, weights, batch = product.input, product.weights, {"batch": product.input.rank - 4}
         result_lanes = math.gcd(tile.lanes, shape.columns)
@@ -152,7 +172,7 @@ class ProductKernel(Kernel[ProductT, Tile]):
             SUMS=type_name(dtype, tile.lanes),
             RESULTS=type_name(dtype, result_lanes),
             SIGNED=f"as_{type_name(product.accumulator_type, result_lanes)}",
-            IS_MATRIX=product.windows == (Window(1), Window(1, outputs=shape.rows)),
+            IS_MATRIX=self._is_matrix,
             PANEL=shape.panel,
             STEP=shape.step,
             LANES=tile.lanes,
@@ -169,7 +189,10 @@ class ProductKernel(Kernel[ProductT, Tile]):
             # A GPU cannot index its registers. A CPU can spill them, and then compiles the epilogue only once.
             UNROLL_RESULTS=unroll(not self.target.is_cpu or (self.is_heavy and has_short_epilogue)),
         )
-        return source.launch("contraction", tile.groups(shape) * tile.group_size, tile.group_size)
+
+    @property
+    def _is_matrix(self) -> bool:
+        return self.primitive.windows == (Window(1), Window(1, outputs=self._shape.rows))
 
     def _inputs(self, source: Source) -> str:
         """A step of them, from `channel` on at `pixel`."""

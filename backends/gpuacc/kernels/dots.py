@@ -131,7 +131,7 @@ class DotProductKernel(ProductKernel[DotProduct]):
             body.append(f"return (SUMS)({', '.join(f'sum{i}' for i in lanes)});")
         source.function("MULTIPLY_ADD", vector, {"sums": vector, "word": "uint", "weights": vector}, body)
         if self.primitive.offset:
-            source.define(OFFSETS=f"{self.primitive.offset % 256 * 0x01010101}u")
+            source.define(OFFSETS=source.argument(int(np.full(4, self.primitive.offset, np.int8).view(np.int32)[0])))
 
     def _inputs(self, source: Source) -> str:
         """`channel` counts words. The last of a pixel may be short, and then reads no byte of the next pixel."""

@@ -6,7 +6,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from delegate.backend import TooLargeError
 from delegate.graph import DType
@@ -69,7 +69,7 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
     def launch(self, schedule: ScheduleT) -> Launch:
         launch = self.write(Source(self.target, self.halves, self.is_specialised), schedule)
         if launch.parameter_bytes > PARAMETER_LIMIT:
-            launch = self.write(Source(self.target, self.halves, specialised=True), schedule)
+            launch = self.write(Source(self.target, self.halves, specialised=True, frugal=True), schedule)
         if launch.parameter_bytes > PARAMETER_LIMIT:
             raise TooLargeError(f"a {self.name} kernel would take more than {PARAMETER_LIMIT} bytes of arguments")
         return dataclasses.replace(launch, work=self.work())
@@ -89,6 +89,42 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
     def stored_views(self) -> list[View]:
         """The output, and what its value reads."""
         return [self.primitive.output, *(load.view for load in loads(self.primitive.value))]
+
+
+class StagePlan(NamedTuple):
+    """How one group takes a stage through a strip of pixels."""
+
+    schedule: Any
+    cycles: float
+    steps: int
+    """Of each work-item."""
+
+
+class Stage(Kernel[PrimitiveT, ScheduleT]):
+    """A kernel that can also be a part of a chain. Where STRIP is defined, its template is a function for one strip."""
+
+    template: ClassVar[str]
+
+    @property
+    def can_be_chained(self) -> bool:
+        """A light one shares its kernel with others, which saves more than a launch."""
+        return self.is_heavy
+
+    @property
+    def shared_views(self) -> list[View]:
+        """The operands of which a pixel reads more than its own part."""
+        return self.primitive.operands
+
+    @abstractmethod
+    def cycles(self) -> float:
+        """Roughly, as a launch of its own."""
+
+    @abstractmethod
+    def plan(self, strip: int, group_size: int) -> StagePlan | None: ...
+
+    @abstractmethod
+    def define(self, source: Source, schedule: ScheduleT) -> None:
+        """All that the template needs."""
 
 
 def unroll(wholly: bool) -> str:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..target import Target, ceil_divide, ceil_power_of_two
+from ..target import Target, ceil_divide, ceil_power_of_two, powers_of_two
+from .kernel import StagePlan
+
+_GPU_SHAPES = (1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)  # rows and vectors
+_COMPILERS_SHARE = 1024  # bytes of local memory that it may keep for itself
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ def candidates(problem: Problem, target: Target) -> list[Tile]:
     tiles = [simplest(problem, target)]
     size_choices = {min(size, target.group_limit) for size in (64, 128, 256)}
     for (rows, vectors), group_columns, slices, size in itertools.product(
-        ((1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)), (1, 2, 4, 8, 16), (1, 2, 4, 8, 16, 32, 64), size_choices
+        _GPU_SHAPES, (1, 2, 4, 8, 16), (1, 2, 4, 8, 16, 32, 64), size_choices
     ):
         if group_rows := size // (group_columns * slices):
             for stage in (0, 2, 4, 8) if target.has_fast_local_memory and problem.rows > 4 else (0,):
@@ -102,11 +106,32 @@ def candidates(problem: Problem, target: Target) -> list[Tile]:
     return [tile for tile in tiles if tile == tiles[0] or _suits(tile, problem, target)]
 
 
+@functools.lru_cache(4096)
+def plan_strip(strip: Problem, group_size: int, target: Target) -> StagePlan | None:
+    """One group takes all the tiles in turn. With so few rows, it gains nothing by staging them."""
+    if target.is_cpu:
+        tiles = candidates(strip, target)
+    else:
+        lanes, sides, depth = min(target.lanes, strip.panel), powers_of_two(group_size), strip.channels // strip.step
+        tiles = [
+            Tile(lanes, rows, vectors, group_size // (columns * slices), columns, slices)
+            for (rows, vectors), columns, slices in itertools.product(_GPU_SHAPES, sides, sides)
+            if columns * slices <= group_size and rows <= ceil_power_of_two(strip.rows) and slices <= depth
+        ]
+        tiles = [tile for tile in tiles if tile.local_bytes(strip) <= target.local_bytes - _COMPILERS_SHARE]
+    one_tile, plans = replace(strip, rows=1, columns=1), []
+    for tile in tiles:
+        turns = tile.groups(strip)
+        steps = strip.taps * ceil_divide(strip.channels // strip.step, tile.slices) + tile.rows * tile.vectors
+        plans.append(StagePlan(tile, turns * cost(tile, one_tile, target), turns * steps))
+    return min(plans, key=lambda plan: plan.cycles, default=None)
+
+
 def _suits(tile: Tile, problem: Problem, target: Target) -> bool:
     columns = ceil_power_of_two(problem.columns)
     if tile.height > ceil_power_of_two(problem.rows) or not min(columns, 16) <= tile.width <= columns:
         return False
-    if tile.local_bytes(problem) > target.local_bytes - 1024:  # a compiler may keep some for itself
+    if tile.local_bytes(problem) > target.local_bytes - _COMPILERS_SHARE:
         return False
     if problem.block_steps and tile.rows * tile.vectors > 8:  # sums and totals both take registers
         return False
@@ -124,13 +149,13 @@ def _suits(tile: Tile, problem: Problem, target: Target) -> bool:
 
 def cost(tile: Tile, problem: Problem, target: Target) -> float:
     """Cycles, roughly."""
-    return _cpu_cost(tile, problem) if target.is_cpu else _gpu_cost(tile, problem, target)
+    return _cpu_cost(tile, problem, target) if target.is_cpu else _gpu_cost(tile, problem, target)
 
 
-def _cpu_cost(tile: Tile, problem: Problem) -> float:
+def _cpu_cost(tile: Tile, problem: Problem, target: Target) -> float:
     """Two multiply-adds start per cycle and take four, and their operands have to be loaded."""
     per_step = max(tile.rows * (tile.vectors + problem.row_sums) / 2, 4) + (tile.rows + 2 * tile.vectors) / 4
-    return tile.groups(problem) * (per_step * problem.steps + 20)
+    return ceil_divide(tile.groups(problem), target.compute_units) * (per_step * problem.steps + 20)
 
 
 def _gpu_cost(tile: Tile, problem: Problem, target: Target) -> float:

@@ -3,14 +3,20 @@
 #define LAST_LEFT ((OUTPUTS_X - 1) / PIXELS * PIXELS * STRIDE_X - BEFORE_X)
 // For every work-item. The compiler knows this wherever the taps are unrolled.
 #define IS_ALWAYS_INSIDE(reach) ((reach) >= BEFORE_X && LAST_LEFT + (reach) < WIDTH)
+#define LINE_BLOCKS CEIL_DIVIDE(OUTPUTS_X, PIXELS)
+#define BLOCK_ITEMS (CHANNELS / LANES / TURNS)
+#ifdef STRIP
+#define IS_OURS(pixel) (PIXELS == 1 || (uint)(pixel) - GROUP_ID * STRIP < STRIP)
+#else
+#define IS_OURS(pixel) true
+#endif
 
-KERNEL {
-    uint rest = ITEM_ID;
+INLINE void OWN(item)(PARAMETERS, uint rest) {
     if (rest >= ITEMS) return;
-    const int first_channel = rest % (CHANNELS / LANES / TURNS) * TURNS * LANES;
-    rest /= CHANNELS / LANES / TURNS;
-    const int first_x = rest % CEIL_DIVIDE(OUTPUTS_X, PIXELS) * PIXELS;
-    const int line = rest / CEIL_DIVIDE(OUTPUTS_X, PIXELS);
+    const int first_channel = rest % BLOCK_ITEMS * TURNS * LANES;
+    rest /= BLOCK_ITEMS;
+    const int first_x = rest % LINE_BLOCKS * PIXELS;
+    const int line = rest / LINE_BLOCKS;
     const int image = (uint)line / OUTPUTS_Y, top = (int)((uint)line % OUTPUTS_Y) * STRIDE_Y - BEFORE_Y;
     const int left = first_x * STRIDE_X - BEFORE_X;
 
@@ -47,8 +53,25 @@ KERNEL {
             }
         }
 
-        EACH(pixel, PIXELS)
-            if (pixel == 0 || OUTPUTS_X % PIXELS == 0 || first_x + pixel < OUTPUTS_X)
-                STORE(totals[pixel], line * OUTPUTS_X + first_x + pixel, channel);
+        EACH(pixel, PIXELS) {
+            const bool exists = pixel == 0 || OUTPUTS_X % PIXELS == 0 || first_x + pixel < OUTPUTS_X;
+            const int position = line * OUTPUTS_X + first_x + pixel;
+            if (exists && IS_OURS(position)) STORE(totals[pixel], position, channel);
+        }
     }
 }
+
+#ifdef STRIP
+typedef char OWN(Shared);
+#define BLOCK_OF(pixel) ((pixel) / OUTPUTS_X * LINE_BLOCKS + (pixel) % OUTPUTS_X / PIXELS)
+
+// Two groups may both compute a block, of which each stores its own pixels.
+INLINE void OWN(run)(PARAMETERS, local OWN(Shared) *const unused) {
+    const uint first = GROUP_ID * STRIP, end = (BLOCK_OF(first + STRIP - 1) + 1) * BLOCK_ITEMS;
+#pragma unroll 1
+    for (uint item = BLOCK_OF(first) * BLOCK_ITEMS + get_local_id(0); item < end; item += GROUP_SIZE)
+        OWN(item)(ARGUMENTS, item);
+}
+#else
+KERNEL { OWN(item)(ARGUMENTS, ITEM_ID); }
+#endif

@@ -16,7 +16,7 @@ from ..expressions import define_store, define_value
 from ..source import Launch, Source
 from ..target import Target, ceil_divide, powers_of_two
 from . import reduce
-from .kernel import Kernel, centered, define_reduction, unroll
+from .kernel import Stage, StagePlan, centered, define_reduction, unroll
 
 WindowedT = TypeVar("WindowedT", Pool, DepthwiseConv)
 _MANY_TAPS = 32  # too many to unroll, and enough to share between work-items
@@ -72,7 +72,9 @@ def rewrite_depthwise(conv: DepthwiseConv, target: Target) -> Iterator[Depthwise
     )
 
 
-class _WindowKernel(Kernel[WindowedT, Schedule]):
+class _WindowKernel(Stage[WindowedT, Schedule]):
+    template = "window"
+
     def work(self) -> int:
         return self.primitive.output.size * self._taps
 
@@ -81,9 +83,8 @@ class _WindowKernel(Kernel[WindowedT, Schedule]):
         if target.is_cpu:
             if not self.is_heavy:
                 return Schedule(1, 1, 1)
-            # A work-item costs about one pixel more than it makes, as its windows reach beyond them.
-            pixels = min(range(1, 9), key=lambda pixels: ceil_divide(output.shape[2], pixels) * (pixels + 1))
-            return Schedule(self._widest(), pixels, 1)
+            schedules = (Schedule(self._widest(), pixels, 1) for pixels in range(1, 9))
+            return min(schedules, key=lambda schedule: self._cycles(schedule, self._items(schedule)))
         lanes = self._widest() if output.size >= target.busy_items else 1
         pixels = 2 if output.size >= 8 * target.busy_items else 1
         return Schedule(lanes, pixels, min(128, target.group_limit))
@@ -93,37 +94,66 @@ class _WindowKernel(Kernel[WindowedT, Schedule]):
             for pixels in powers_of_two(min(8, self.primitive.output.shape[2])):
                 yield from (Schedule(lanes, pixels, size) for size in powers_of_two(self.target.group_limit)[-3:])
 
-    def _write(self, source: Source, schedule: Schedule, zero_point: int) -> Launch:
+    def cycles(self) -> float:
+        schedule = self.default()
+        return self._cycles(schedule, ceil_divide(self._items(schedule), self.target.compute_units))
+
+    def plan(self, strip: int, group_size: int) -> StagePlan:
+        plans = []
+        for pixels in range(1, 9) if self.target.is_cpu else (1, 2):
+            schedule = Schedule(self._widest(), pixels, group_size)
+            items = self._items(schedule, strip)
+            rounds = ceil_divide(items, group_size)
+            steps = rounds * self._turns(schedule) * self._taps
+            plans.append(StagePlan(schedule, self._cycles(schedule, items, rounds), steps))
+        return min(plans, key=lambda plan: plan.cycles)
+
+    def write(self, source: Source, schedule: Schedule) -> Launch:
+        self.define(source, schedule)
+        return source.launch(self.template, self._items(schedule), schedule.group_size)
+
+    def _define_taps(self, source: Source, schedule: Schedule, zero_point: int) -> None:
         primitive, lanes = self.primitive, schedule.lanes
-        images, height, width, channels = primitive.output.shape
         pixel = centered(Load(primitive.input), primitive.accumulator_type, zero_point)
         if not primitive.input.size:  # all taps are in the padding, and there is no nearest pixel to read
             pixel = Constant(0, pixel.dtype)
         define_value(source, "INPUT", pixel, {"image": 1, "y": 1, "x": 1, "channel": 1}, lanes)
         define_store(source, primitive.output, primitive.value, {"pixel": 3, "channel": 1}, lanes)
         define_windows(source, primitive.input, primitive.windows)
-        source.extents(CHANNELS=channels)
-        turns = self._turns(channels // lanes)
-        items = images * height * ceil_divide(width, schedule.pixels) * channels // lanes // turns
+        source.extents(CHANNELS=primitive.output.shape[3])
         source.define(
             LANES=lanes,
             PIXELS=schedule.pixels,
-            ITEMS=source.argument(items),
-            TURNS=turns,
+            ITEMS=source.argument(self._items(schedule)),
+            TURNS=self._turns(schedule),
             BRANCHES=self.target.is_cpu,
             UNROLL_X=unroll(source.specialised and primitive.windows[1].size <= 8),
             UNROLL_Y=unroll(source.specialised and self._taps < (10 if self.target.is_cpu else _MANY_TAPS)),
         )
-        return source.launch("window", items, schedule.group_size)
+
+    def _items(self, schedule: Schedule, strip: int = 0) -> int:
+        """For all the output, or about as many as a strip takes, which may start and end within a block of pixels."""
+        images, height, width, channels = self.primitive.output.shape
+        lines, rest = divmod(strip or images * height * width, width)
+        blocks = lines * ceil_divide(width, schedule.pixels)
+        if rest:
+            blocks += ceil_divide(rest + schedule.pixels - 1, schedule.pixels)
+        return blocks * channels // schedule.lanes // self._turns(schedule)
+
+    def _cycles(self, schedule: Schedule, items: int, rounds: int = 1) -> float:
+        """On one compute unit. A work-item's windows reach beyond its pixels, which costs about one pixel more."""
+        taps = items * self._turns(schedule) * (schedule.pixels + 1) * self._taps
+        return 2 * taps if self.target.is_cpu else taps / 8 + 600 * rounds
 
     @property
     def _taps(self) -> int:
         return math.prod(window.size for window in self.primitive.windows)
 
-    def _turns(self, vectors: int) -> int:
+    def _turns(self, schedule: Schedule) -> int:
         """On a CPU a work-item walks along the channels, and so finds its pixels only once."""
         if not self.target.is_cpu or not self.is_heavy:
             return 1
+        vectors = self.primitive.output.shape[3] // schedule.lanes
         most = min(vectors, self.target.step_limit // (_MANY_TAPS * self._taps))
         return max((turns for turns in range(1, most + 1) if vectors % turns == 0), default=1)
 
@@ -134,18 +164,18 @@ class _WindowKernel(Kernel[WindowedT, Schedule]):
 class PoolKernel(_WindowKernel[Pool]):
     name = "pool"
 
-    def write(self, source: Source, schedule: Schedule) -> Launch:
+    def define(self, source: Source, schedule: Schedule) -> None:
         define_reduction(source, self.primitive.kind, self.primitive.accumulator_type, schedule.lanes)
-        return self._write(source, schedule, 0)
+        self._define_taps(source, schedule, 0)
 
 
 class DepthwiseKernel(_WindowKernel[DepthwiseConv]):
     name = "depthwise"
 
-    def write(self, source: Source, schedule: Schedule) -> Launch:
+    def define(self, source: Source, schedule: Schedule) -> None:
         primitive = self.primitive
         weight = centered(Load(primitive.weights), primitive.accumulator_type, primitive.weight_zero_point)
         define_value(source, "WEIGHT", weight, {"tap_y": 1, "tap_x": 1, "channel": 1}, schedule.lanes)
         source.define(SKIPS_PADDING=primitive.must_skip_padding)
         define_reduction(source, "sum", primitive.accumulator_type, schedule.lanes)
-        return self._write(source, schedule, primitive.input_zero_point)
+        self._define_taps(source, schedule, primitive.input_zero_point)

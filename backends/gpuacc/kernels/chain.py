@@ -1,0 +1,161 @@
+"""Joins successive kernels into one launch, where each needs from the others only the pixel that it is making.
+
+In a MobileNet that is a depthwise convolution, its projection and the next block's expansion.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from delegate.caching import cached_property
+from delegate.lowering import Primitive, View, loads
+
+from ..source import Launch, Source
+from ..target import PARAMETER_LIMIT, ceil_divide
+from .kernel import Kernel, Stage, StagePlan
+
+_MOST_STAGES = 4  # each is compiled by itself, where equal layers would have shared a kernel
+_MOST_VIEWS = PARAMETER_LIMIT // 20  # each takes 16 bytes, and the rest is for numbers
+_CACHED_PIXELS = 128  # about as many as stay in a CPU's cache from one stage to the next
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chain(Primitive):
+    """Groups advance at their own pace, so all that any stage touches is in use throughout."""
+
+    stages: tuple[Primitive, ...]
+
+    @cached_property
+    def reads(self) -> list[View]:
+        return [view for stage in self.stages for view in (*stage.reads, stage.output)]
+
+    @property
+    def macs(self) -> int:
+        return sum(stage.macs for stage in self.stages)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    strip: int
+    """The pixels of a group."""
+    group_size: int
+
+
+class ChainKernel(Kernel[Chain, Schedule]):
+    name = "chain"
+
+    def __init__(self, stages: Sequence[Stage[Any, Any]]) -> None:
+        self.stages, last = stages, stages[-1].primitive
+        nodes = tuple(dict.fromkeys(node for stage in stages for node in stage.primitive.nodes))
+        chain = Chain(output=last.output, value=last.value, nodes=nodes, stages=tuple(x.primitive for x in stages))
+        super().__init__(chain, stages[0].target, stages[0].halves)
+        self._pixels = _pixels(last.output)
+
+    def work(self) -> int:
+        return sum(stage.work() for stage in self.stages)
+
+    @property
+    def problem(self) -> str:
+        return " then ".join(stage.problem for stage in self.stages)
+
+    def default(self) -> Schedule:
+        size = 1 if self.target.is_cpu else self.target.group_limit
+        return min((Schedule(strip, size) for strip in self._strips()), key=self.cycles)
+
+    def alternatives(self) -> Iterator[Schedule]:
+        sizes = {1} if self.target.is_cpu else {min(size, self.target.group_limit) for size in (64, 128, 256)}
+        schedules = (Schedule(strip, size) for strip in self._strips() for size in sorted(sizes))
+        return (schedule for schedule in schedules if self.cycles(schedule) < math.inf)
+
+    def rank(self, schedule: Schedule, default: Schedule) -> float:
+        return self.cycles(schedule)
+
+    def cycles(self, schedule: Schedule) -> float:
+        """Infinite if a stage cannot keep to the schedule, or if a work-item would take too many steps."""
+        plans = self._plans(schedule)
+        if len(plans) < len(self.stages) or sum(plan.steps for plan in plans) > self.target.step_limit:
+            return math.inf
+        rounds = ceil_divide(ceil_divide(self._pixels, schedule.strip), self.target.compute_units)
+        return rounds * sum(plan.cycles for plan in plans)
+
+    def saving(self) -> float:
+        """In cycles. The margin keeps long kernels apart, where the model's error would outweigh a launch."""
+        apart = sum(stage.cycles() for stage in self.stages) + (len(self.stages) - 1) * self.target.launch_cycles
+        return apart - self.cycles(self.default()) * (1.02 if self.target.is_cpu else 1.2)
+
+    def write(self, source: Source, schedule: Schedule) -> Launch:
+        for stage, plan in zip(self.stages, self._plans(schedule), strict=True):
+            stage.define(source, plan.schedule)
+            source.end_stage(stage.template)
+        each = " ".join(f"what({index})" for index in range(len(self.stages)))
+        source.define(**{"EACH_STAGE(what)": each}, STRIP=schedule.strip)
+        items = ceil_divide(self._pixels, schedule.strip) * schedule.group_size
+        return source.launch("chain", items, schedule.group_size)
+
+    def _plans(self, schedule: Schedule) -> list[StagePlan]:
+        return [plan for stage in self.stages if (plan := stage.plan(schedule.strip, schedule.group_size))]
+
+    def _strips(self) -> list[int]:
+        """They give each compute unit the same number of groups, but are rounded up to what suits a tile."""
+        share = ceil_divide(self._pixels, self.target.compute_units)
+        groups = ceil_divide(share, _CACHED_PIXELS) if self.target.is_cpu else 1
+        strips = (ceil_divide(share, groups * more * unit) * unit for more in (1, 2) for unit in (1, 4, 7, 24))
+        return sorted({min(strip, self._pixels) for strip in strips})
+
+
+def chained(kernels: Sequence[Kernel[Any, Any]]) -> Iterator[Kernel[Any, Any]]:
+    """The kernels, with a chain in the place of those that the model finds faster as one."""
+    start = 0
+    while start < len(kernels):
+        stages = _longest_chain(kernels[start : start + _MOST_STAGES])
+        chains = (ChainKernel(stages[:count]) for count in range(2, len(stages) + 1))
+        best = max(chains, key=ChainKernel.saving, default=None)
+        if best and best.saving() > 0:
+            yield best
+            start += len(best.stages)
+        else:
+            yield kernels[start]
+            start += 1
+
+
+def _longest_chain(kernels: Sequence[Kernel[Any, Any]]) -> list[Stage[Any, Any]]:
+    stages: list[Stage[Any, Any]] = []
+    views: set[View] = set()
+    for kernel in kernels:
+        views.update(kernel.primitive.reads, [kernel.primitive.output])
+        if not (isinstance(kernel, Stage) and kernel.can_be_chained) or len(views) > _MOST_VIEWS:
+            break
+        if not all(_may_follow(kernel, earlier.primitive.output) for earlier in stages):
+            break
+        stages.append(kernel)
+    return stages
+
+
+def _may_follow(stage: Stage[Any, Any], written: View) -> bool:
+    if _pixels(stage.primitive.output) != _pixels(written):
+        return False
+    gathered = [load.view for load in loads(stage.primitive.value) if load.args]
+    if any(view.storage is written.storage for view in (*stage.shared_views, *gathered)):
+        return False
+    own = (view for view in stage.primitive.reads if view.storage is written.storage)
+    return all(_rows(view) == _rows(written) is not None for view in own)
+
+
+def _pixels(view: View) -> int:
+    return math.prod(view.shape[:-1])
+
+
+def _rows(view: View) -> tuple[int, int, int] | None:
+    """If each pixel lies within its own row of a matrix over the storage: a row's bytes, the first and the count."""
+    pixels, channels = _pixels(view), view.shape[-1]
+    if pixels == 1:
+        return 0, 0, 1
+    matrix = view.reshape((pixels, channels))
+    if not matrix or matrix.strides[0] <= 0 or matrix.strides[1] < 0:
+        return None
+    first, start = divmod(matrix.offset, matrix.strides[0])
+    is_within = start + (channels - 1) * matrix.strides[1] < matrix.strides[0]
+    return (matrix.strides[0] * view.dtype.itemsize, first, pixels) if is_within else None
