@@ -1,10 +1,11 @@
-"""Label files: one label a line, with or without its index in front."""
+"""Label files: one label a line, with or without its index in front, or a table."""
 
 from __future__ import annotations
 
 import csv
 import itertools
 import re
+import unicodedata
 import warnings
 from collections.abc import Collection
 from pathlib import Path
@@ -14,6 +15,10 @@ from .files import File, blaming
 
 _NUMBER = r"\d{1,9}(?:\.0+)?|\d(?:\.\d+)?E\+0\d"  # as a spreadsheet may write a whole one
 _INDEXED = re.compile(rf'"?({_NUMBER})"?(?:\s*[:,;=]\s*|[.)]?\s+)(\S.*)')
+_HEADING_LINES = 10
+# In order of preference.
+_INDEX_TITLES = ("index", "classindex", "idx", "classid", "labelid", "id")
+_NAME_TITLES = ("displayname", "classname", "labelname", "name", "label", "class", "category")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -27,8 +32,9 @@ class LabelFile:
             text = Path(name).read_text("utf-8-sig") if embedded is None else embedded.decode("utf-8-sig", "replace")
         if "\0" in text and embedded is None:
             raise InputError(f"{name}: it is not UTF-8 text")
-        self._lines = [" ".join(line.split()) for line in re.split("\r\n?|\n", text.rstrip())]
-        self._lines = _without_heading(self._lines)
+        lines = re.split("\r\n?|\n", unicodedata.normalize("NFC", text).rstrip())
+        with blaming(name, "it is not a table of labels", csv.Error):
+            self._lines = [" ".join(line.split()) for line in _from_table(lines) or lines]
         self._filled = [_unquoted(line) for line in self._lines if line]
         self._indexed = self._by_index()
 
@@ -84,17 +90,19 @@ class LabelFile:
         return next((dict(enumerate(each)) for each in (self._filled, self._lines) if len(each) == count), None)
 
 
-def _without_heading(lines: list[str]) -> list[str]:
-    """Lines above those that count 0, 1, 2 are no labels. Of more columns than two, the last has the names."""
-    filled = [line for line in lines if line.rstrip(",; ")]
-    indices = [int(float(match[1])) if (match := _INDEXED.fullmatch(line)) else None for line in filled]
-    start = indices.index(0) if 0 in indices else 0
-    if not 0 < start < len(filled) / 2 or indices != [*[None] * start, *range(len(filled) - start)]:
-        return lines
-    heading, *rows = csv.reader(filled[start - 1 :])
-    if len(heading) > 2 and heading[-1] and all(len(row) == len(heading) for row in rows):
-        return [f"{index} {row[-1]}" for index, row in enumerate(rows)]
-    return filled[start:]
+def _from_table(lines: list[str]) -> list[str] | None:
+    """Indexed lines, if a heading near the top names a column of indices and one of labels."""
+    for (number, line), delimiter in itertools.product(enumerate(lines[:_HEADING_LINES]), ",;\t"):
+        heading = [re.sub(r'[\s_"-]', "", cell).lower() for cell in line.split(delimiter)]
+        index, name = (
+            next((heading.index(title) for title in titles if title in heading), None)
+            for titles in (_INDEX_TITLES, _NAME_TITLES)
+        )
+        if index is not None and name is not None:
+            end = None if name == len(heading) - 1 else name + 1  # the last cell may have bare delimiters
+            rows = csv.reader((f"{each}\n" for each in lines[number + 1 :]), delimiter=delimiter)
+            return [" ".join([*row[index : index + 1], delimiter.join(row[name:end])]) for row in rows if any(row)]
+    return None
 
 
 def _unquoted(label: str) -> str:

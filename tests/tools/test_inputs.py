@@ -205,6 +205,7 @@ def test_random_inputs_follow_the_seed(taking):
         '"0","cat",\n,,\n1.0;2\xa0dogs;\n2.00E+00,"naïve, bird",\n',
         "Animals\n\nindex,name\n0,cat\n1,2 dogs\n2,naïve, bird\n",
         'index,mid,display_name\n0,/m/a,cat\n1,/m/b,2 dogs\n2,/m/c,"naïve, bird"\n',
+        'Class Name;ID;note;\ncat;1;x;\n"2\ndogs";2;;\nnai\u0308ve, bird;3;y;\n;;;\n',
         "2,naïve, bird\n0,cat\n1,2 dogs\n",
     ],
 )
