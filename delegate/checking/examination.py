@@ -3,78 +3,85 @@
 Each node runs apart, on the reference's inputs, so that no error can hide behind another or be blamed on a neighbour.
 Then so do the nodes that the backend fuses, and pairs of neighbours. Last comes the graph as a whole, for faults such
 as memory that is reused too early. A group that fails is cut ever shorter, to find the node with which it begins to.
+Where a stated accuracy blurs the outputs, or a node cannot run apart, the whole is judged from its `interior`.
 """
 
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from ..backend import Backend
 from ..backend.tolerance import EXACT, Tolerance
-from ..graph import Array, Graph, Node, Tensor
+from ..graph import Array, Node, Tensor
 from ..graph.ops.control import Control, inner_nodes
 from ..runtime.compilation import Compilation
 from ..runtime.pipeline import Pipeline
 from ..runtime.support import ask_accuracy
-from .groups import Bench, Group, Unit, benches, fused_units, neighbours
-from .reference import Trace, Values
-from .verdicts import Judge
+from .benches import Benches
+from .differences import differing
+from .groups import Group, Unit, fused_units, neighbours
+from .guards import TrespassError, run_guarded
+from .interior import Interior
+from .reference import Trace, Values, value_of
+from .verdicts import Fault, Judge
 from .ways import other_ways
 
 
-class Fault(NamedTuple):
-    nodes: tuple[Node[Any], ...]
-    """The wrong node, after any loops and branches that hold it."""
-    mismatch: str
-
-
 class Examination:
-    """Of the nodes that `backend` has in a compilation. What it compiles serves any number of runs."""
+    """Of the nodes that `backend` has in a compilation. What it compiles on `benches` serves any number of runs."""
 
-    def __init__(self, compilation: Compilation, backend: Backend, relative: float | None = None) -> None:
+    def __init__(
+        self, compilation: Compilation, backend: Backend, benches: Benches, relative: float | None = None
+    ) -> None:
         """A result within the L2 error `relative` passes as well."""
-        self._compilation, self._backend = compilation, backend
+        self._compilation, self._backend, self._benches = compilation, backend, benches
         self.nodes = [node for stage in compilation.stages for node in stage.nodes]
-        own = {node: each.match for node in self.nodes if (each := compilation.placements[node]).backend is backend}
-        self._units: list[Unit] = list(dict.fromkeys(match.nodes if match else (node,) for node, match in own.items()))
-        self._own = {*own, *(inner for node in own for inner in inner_nodes(node))}
-        self._judge = Judge(self._stated, relative)
-        self._alone: dict[Graph | None, list[Bench]] = {}
-        self._fused: list[Bench] | None = None
+        placements = {node: compilation.placements[node] for node in self.nodes}
+        units = list(dict.fromkeys(x.match.nodes if x.match else (node,) for node, x in placements.items()))
+        self._units: list[Unit] = [unit for unit in units if placements[unit[-1]].backend is backend]
+        self._own = {each for unit in self._units for node in unit for each in (node, *inner_nodes(node))}
+        self._judge = Judge(stated := functools.partial(_stated, backend, self._own), relative)
+        self._is_blurred = any(stated(node) != EXACT for node in self._own)
+        run = functools.partial(benches.run, backend=backend, foreign=set(self.nodes) - self._own)
+        self._interior = Interior(units, compilation.results, self._judge, run)
+        self.judged_alone: set[Node[Any]] = set()
+        """The nodes that `wrong_node` has seen so far."""
+        self._fused: list[Group] | None = None
         self._has_tried_other_ways = False
-
-    def close(self) -> None:
-        for bench in itertools.chain(self._fused or (), *self._alone.values()):
-            bench.pipeline.close()
 
     def trace(self, inputs: Sequence[Array], known: Values | None = None) -> Trace:
         return Trace(self.nodes, dict(zip(self._compilation.inputs, inputs, strict=True)), known)
 
-    def judged_alone(self) -> list[Node[Any]]:
-        """The nodes that `wrong_node` has seen so far."""
-        return [node for bench in self._alone.get(None, ()) for group in bench.groups for node in group.nodes]
+    def results_of(self, pipeline: Pipeline, inputs: Sequence[Array], is_aligned: bool = True) -> list[Array]:
+        """Of the compilation's own pipeline, or of another way to its code. Raises TrespassError."""
+        return run_guarded(pipeline, [*self._compilation.inputs, *self._compilation.results], inputs, is_aligned)
 
     def any_fault(self, inputs: Sequence[Array], results: Sequence[Array], known: Values | None = None) -> Fault | None:
         """In a run that gave these results. `known` is as for Trace."""
-        trace = self.trace(inputs, known)
-        arguments = [trace.values[tensor] for tensor in self._compilation.inputs]
-        if fault := self.wrong_node(trace) or self._wrong_fusion(trace, arguments):
-            return fault
-        if any(ours.tobytes() != theirs.tobytes() for ours, theirs in zip(inputs, arguments, strict=True)):
-            results = self._results_of(self._compilation.pipeline, arguments)
-        return self.wrong_whole(trace, results) or self._wrong_way(trace, arguments)
+        try:
+            return self._any_fault(inputs, results, self.trace(inputs, known))
+        except TrespassError as error:
+            makers = (node for node in self.nodes if error.tensor in node.outputs and not error.is_input)
+            readers = (node for node in self.nodes if error.tensor in node.inputs)
+            return Fault((next(itertools.chain(makers, readers, self.nodes)),), str(error))
 
     def wrong_node(self, trace: Trace) -> Fault | None:
-        return next(self._wrong_nodes(None, self._units, trace.values, trace), None)
+        return next(self._wrong_nodes(self._units, trace.values, trace), None)
 
-    def wrong_whole(self, trace: Trace, results: Sequence[Array]) -> Fault | None:
+    def wrong_whole(self, trace: Trace, results: Sequence[Array], must_look_inside: bool = False) -> Fault | None:
         if not self._units:
             return None
         whole = Group(tuple((node,) for node in self.nodes), self._compilation.results)
         found = dict(zip(whole.outputs, results, strict=True))
+        is_unclear = self._is_blurred and any(differing(found[x], value_of(x, trace.values)).any() for x in found)
+        if len(self.nodes) > 1 and (must_look_inside or is_unclear):
+            verdict = self._interior.verdict({x: trace.values[x] for x in self._compilation.inputs}, found)
+            if verdict:
+                return None if verdict is True else verdict
         if not (mismatch := self._judge.mismatch(whole, found, trace.values, trace.most_turns)):
             return None
         if len(self.nodes) == 1:
@@ -83,39 +90,45 @@ class Examination:
         last = next((unit[-1] for unit in self._units if tensor in unit[-1].outputs), self._units[-1][-1])
         return self._shortened(self._units, trace) or Fault((last,), f"in the whole run, in {tensor.name!r}, {how}")
 
-    def _wrong_nodes(self, graph: Graph | None, units: Sequence[Unit], values: Values, trace: Trace) -> Iterator[Fault]:
-        if graph not in self._alone:
-            self._alone[graph] = list(benches([Group((unit,), unit[-1].outputs) for unit in units], self._backend))
-        for bench in self._alone[graph]:
-            for group, found in bench.run(values):
-                node = group.nodes[-1]
-                for inner in node.op.graphs.values() if isinstance(node.op, Control) else ():
-                    for call in trace.calls[inner]:
-                        for fault in self._wrong_nodes(inner, [(each,) for each in inner.nodes], call, trace):
-                            yield Fault((node, *fault.nodes), fault.mismatch)
-                if mismatch := self._judge.mismatch(group, found, values, trace.most_turns):
-                    yield Fault((node,), mismatch[1])
+    def _any_fault(self, inputs: Sequence[Array], results: Sequence[Array], trace: Trace) -> Fault | None:
+        arguments = [trace.values[tensor] for tensor in self._compilation.inputs]
+        if fault := self.wrong_node(trace) or self._wrong_fusion(trace, arguments):
+            return fault
+        if any(ours.tobytes() != theirs.tobytes() for ours, theirs in zip(inputs, arguments, strict=True)):
+            results = self.results_of(self._compilation.pipeline, arguments)
+        has_missed_a_node = any(unit[-1] not in self.judged_alone for unit in self._units)
+        return self.wrong_whole(trace, results, has_missed_a_node) or self._wrong_way(trace, arguments)
+
+    def _wrong_nodes(self, units: Sequence[Unit], values: Values, trace: Trace) -> Iterator[Fault]:
+        groups = [Group((unit,), unit[-1].outputs) for unit in units]
+        for group, found in self._benches.run(groups, self._backend, values):
+            self.judged_alone.update(group.nodes)
+            node = group.nodes[-1]
+            for inner in node.op.graphs.values() if isinstance(node.op, Control) else ():
+                for call in trace.calls[inner]:
+                    for fault in self._wrong_nodes([(each,) for each in inner.nodes], call, trace):
+                        yield Fault((node, *fault.nodes), fault.mismatch)
+            if mismatch := self._judge.mismatch(group, found, values, trace.most_turns):
+                yield Fault((node,), mismatch[1])
 
     def _wrong_fusion(self, trace: Trace, inputs: Sequence[Array]) -> Fault | None:
         if self._fused is None:
-            steps = zip(
-                self._compilation.stages, self._compilation.pipeline.profile(inputs, self._new_results()), strict=True
-            )
+            pipeline = self._compilation.pipeline
+            results = [pipeline.new_result(position) for position in range(len(pipeline.results))]
+            steps = zip(self._compilation.stages, pipeline.profile([x.copy() for x in inputs], results), strict=True)
             timings = [timing for stage, each in steps if stage.backend == self._backend.name for timing in each]
             fused = list(map(self._group, fused_units(self._units, timings)))
-            pairs = list(neighbours(self._units, fused, self._compilation.results))
-            self._fused = list(benches([*fused, *pairs], self._backend))
-        for bench in self._fused:
-            for group, found in bench.run(trace.values):
-                if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_turns):
-                    return self._shortened(group.units, trace) or Fault((group.nodes[-1],), _together(*mismatch))
+            self._fused = [*fused, *neighbours(self._units, fused, self._compilation.results)]
+        for group, found in self._benches.run(self._fused, self._backend, trace.values):
+            if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_turns):
+                return self._shortened(group.units, trace) or Fault((group.nodes[-1],), _together(*mismatch))
         return None
 
     def _wrong_way(self, trace: Trace, inputs: Sequence[Array]) -> Fault | None:
         ways = other_ways(self._compilation.pipeline, self._backend) if not self._has_tried_other_ways else ()
         self._has_tried_other_ways = True
         for way, pipeline in ways:
-            if fault := self.wrong_whole(trace, self._results_of(pipeline, inputs)):
+            if fault := self.wrong_whole(trace, self.results_of(pipeline, inputs)):
                 return Fault(fault.nodes, f"{way}, {fault.mismatch}")
         return None
 
@@ -124,8 +137,7 @@ class Examination:
 
         def mismatch_up_to(last: int) -> str | None:
             group = self._group(units[: last + 1])
-            for bench in benches([group], self._backend):
-                ((_, found),) = bench.run(trace.values)
+            for _, found in self._benches.run([group], self._backend, trace.values, keep=False):
                 if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_turns):
                     return _together(*mismatch)
             return None
@@ -137,16 +149,9 @@ class Examination:
     def _group(self, units: Sequence[Unit]) -> Group:
         return Group.of(units, self.nodes, self._compilation.results)
 
-    def _stated(self, node: Node[Any]) -> Tolerance:
-        return ask_accuracy(self._backend, node) if node in self._own else EXACT
 
-    def _results_of(self, pipeline: Pipeline, inputs: Sequence[Array]) -> list[Array]:
-        results = self._new_results()
-        pipeline.execute([array.copy() for array in inputs], results)
-        return results
-
-    def _new_results(self) -> list[Array]:
-        return [self._compilation.pipeline.new_result(position) for position in range(len(self._compilation.results))]
+def _stated(backend: Backend, own: Collection[Node[Any]], node: Node[Any]) -> Tolerance:
+    return ask_accuracy(backend, node) if node in own else EXACT
 
 
 def _together(output: Tensor, mismatch: str) -> str:

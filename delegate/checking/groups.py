@@ -1,21 +1,16 @@
-"""Nodes that are judged as one, and a way to run them apart from the rest of their graph."""
+"""Nodes that are judged as one."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..backend import Backend, Timing
-from ..errors import BackendUnavailableError, UnsupportedError
-from ..graph import Graph, Node, Tensor
-from ..runtime.compilation import Compilation
-from .reference import Values
+from ..backend import Timing
+from ..graph import Node, Tensor
 
 Unit = tuple[Node[Any], ...]
 """A node, or the nodes of a pattern, which the backend takes only together."""
-_BATCH_BYTES = 64 << 20
 
 
 class Group(NamedTuple):
@@ -72,49 +67,3 @@ def neighbours(units: Sequence[Unit], fused: Iterable[Group], results: Collectio
             if tensor in makers and tensor not in seen:
                 seen.add(tensor)
                 yield Group((makers[tensor], unit), unit[-1].outputs)
-
-
-class Bench:
-    """Groups side by side in one graph. They may overlap, since each gets tensors of its own."""
-
-    def __init__(self, groups: Sequence[Group], backend: Backend) -> None:
-        self.groups = groups
-        self._inputs: dict[Tensor, Tensor] = {}
-        nodes, outputs = [], []
-        for group in groups:
-            own = {tensor: dataclasses.replace(tensor) for node in group.nodes for tensor in node.outputs}
-            for node in group.nodes:
-                inputs = tuple(own.get(tensor) or self._input(tensor) for tensor in node.inputs)
-                nodes.append(Node(node.op, inputs, tuple(own[tensor] for tensor in node.outputs), node.name))
-            outputs += [own[tensor] for tensor in group.outputs]
-        graph = Graph.of(_numbered(self._inputs.values()), nodes, _numbered(outputs))
-        self.pipeline = Compilation(graph, [backend], {}).pipeline
-
-    def run(self, values: Values) -> list[tuple[Group, Values]]:
-        results = [self.pipeline.new_result(position) for position in range(len(self.pipeline.results))]
-        self.pipeline.execute([values[tensor].copy() for tensor in self._inputs], results)
-        remaining = iter(results)
-        return [(group, {tensor: next(remaining) for tensor in group.outputs}) for group in self.groups]
-
-    def _input(self, tensor: Tensor) -> Tensor:
-        return self._inputs.setdefault(tensor, dataclasses.replace(tensor)) if tensor.data is None else tensor
-
-
-def benches(groups: Sequence[Group], backend: Backend) -> Iterator[Bench]:
-    """As few as memory allows. A group that the backend cannot hold by itself is left out."""
-    if len(groups) > 1 and sum(tensor.type.nbytes for group in groups for tensor in group.outputs) > _BATCH_BYTES:
-        bench = None
-    else:
-        try:
-            bench = Bench(groups, backend) if groups else None
-        except (BackendUnavailableError, UnsupportedError):
-            bench = None
-    if bench:
-        yield bench
-    elif len(groups) > 1:
-        yield from benches(groups[: len(groups) // 2], backend)
-        yield from benches(groups[len(groups) // 2 :], backend)
-
-
-def _numbered(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
-    return {str(position): tensor for position, tensor in enumerate(tensors)}

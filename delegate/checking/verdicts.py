@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,12 @@ _TRIALS, _NUDGES = 16, 4
 _MARGIN = 4  # over the worst that a trial has shown
 _PER_SIZE_OF_TERMS = 2**-22
 _PLAIN_ROUNDING = Tolerance(of_largest=1e-4)  # of a group; it needs no trial
+
+
+class Fault(NamedTuple):
+    nodes: tuple[Node[Any], ...]
+    """The wrong node, after any loops and branches that hold it."""
+    mismatch: str
 
 
 class Judge:

@@ -20,8 +20,10 @@ from ..tflite.delegation import Delegation
 from ..tflite.fingerprint import Fingerprint
 from ..tflite.host import HostSubgraph
 from ..tflite.inspectable import InspectableDelegate
-from .examination import Examination, Fault
+from .benches import Benches
+from .examination import Examination
 from .tolerances import rounds
+from .verdicts import Fault
 
 # A loop of the host's may call a partition any number of times, and with ever new shapes.
 _FIRST_CALLS, _MOST_SHAPES = 2, 8
@@ -67,6 +69,7 @@ class WatchingDelegate(InspectableDelegate):
         super().__init__(backends, **options)
         self.keep_graphs()
         self._relative = relative
+        self._benches = Benches()
         self._watches: list[_Watch] = []
         self._shapes: Counter[tuple[int, int]] = Counter()
 
@@ -82,7 +85,7 @@ class WatchingDelegate(InspectableDelegate):
 
     def judged_alone(self) -> int:
         """How many of the model's nodes were run apart from the others."""
-        nodes = ((watch, node) for watch in self._watches for node in watch.examination.judged_alone())
+        nodes = ((x, node) for x in self._watches for node in x.examination.nodes if node in x.examination.judged_alone)
         return len({(watch.subgraph, watch.graphs.origins[node.output]) for watch, node in nodes})
 
     def examine(self, host: HostValues | None = None) -> tuple[NodeReport, str] | None:
@@ -95,8 +98,8 @@ class WatchingDelegate(InspectableDelegate):
 
     def close(self) -> None:
         """Free the device now, and not when Python next looks for cycles. No run may follow."""
+        self._benches.close()
         for watch in self._watches:
-            watch.examination.close()
             watch.graphs.compilation.pipeline.close()
         self._watches.clear()
         self.delegations.clear()
@@ -119,7 +122,8 @@ class WatchingDelegate(InspectableDelegate):
     def _watch(self, subgraph: int, graphs: Graphs) -> None:
         backends = (placement.backend for placement in graphs.compilation.placements.values())
         if backend := next((each for each in backends if each and each.name == self.first_backend), None):
-            self._watches.append(_Watch(subgraph, graphs, Examination(graphs.compilation, backend, self._relative)))
+            examination = Examination(graphs.compilation, backend, self._benches, self._relative)
+            self._watches.append(_Watch(subgraph, graphs, examination))
 
     def _report_on(self, watch: _Watch, nodes: Sequence[Node[Any]]) -> NodeReport:
         index = watch.graphs.origins[nodes[0].output]

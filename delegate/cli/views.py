@@ -75,7 +75,10 @@ def cached_network(result: CachedNetwork) -> Iterator[Part]:
 def verification(result: Verification) -> Iterator[Part]:
     for each in result.backends:
         word, colour = ("matches", "green") if each.ok else ("does NOT match", "red")
-        yield text(f"{each.backend} {word} {result.reference} over {counted(result.runs, 'run')}.", f"bold {colour}")
+        verdict = f"{word} {result.reference} over {counted(result.runs, 'run')}"
+        if each.ok and each.backend not in each.placement:
+            verdict, colour = "takes no node, so there is nothing to verify", "yellow"
+        yield text(f"{each.backend} {verdict}.", f"bold {colour}")
         yield f"  {placement_line(each.placement)}"
         yield f"  {counted(each.judged_alone, 'node')} judged one by one, on the reference's inputs."
         for accuracy, count in each.stated_accuracy.items():

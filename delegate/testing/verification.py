@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..backend import Options
+from ..checking.benches import Benches
 from ..checking.examination import Examination
 from ..errors import ExecutionError, UnsupportedError
 from ..graph import Array, Graph, Tensor
@@ -52,17 +54,18 @@ def verify(
     stating = [
         each.backend for node, each in network.placements.items() if each.backend and stated_accuracy({node: each})
     ]
-    examination = Examination(network._compilation, stating[0]) if stating else None
-    for run in range(RUNS):
-        feed, expected = _reference_run(reference, inputs or {}, rng)
-        if examination:
-            arguments, results = network._checked(feed), network._new_results()
-            network.execute(arguments, results)
-            fault = examination.any_fault(arguments, results)
-            assert not fault, f"{fault.nodes[-1]} of run {run} on {backend}: {fault.mismatch}"
-            continue
-        for name, actual in network.run(feed).items():
-            assert_matches(actual, expected[name], tolerance, f"output {name!r} of run {run} on {backend}")
+    with contextlib.closing(Benches()) as benches:
+        examination = Examination(network._compilation, stating[0], benches) if stating else None
+        for run in range(RUNS):
+            feed, expected = _reference_run(reference, inputs or {}, rng)
+            if examination:
+                arguments, results = network._checked(feed), network._new_results()
+                network.execute(arguments, results)
+                fault = examination.any_fault(arguments, results)
+                assert not fault, f"{fault.nodes[-1]} of run {run} on {backend}: {fault.mismatch}"
+                continue
+            for name, actual in network.run(feed).items():
+                assert_matches(actual, expected[name], tolerance, f"output {name!r} of run {run} on {backend}")
 
 
 def _reference_run(

@@ -4,16 +4,19 @@ import dataclasses
 import importlib
 import re
 import shlex
+import time
 
 import numpy as np
 import pytest
+from helpers import DIGITS
 
-from delegate import ExecutionError, lowering
-from delegate.backend import Blob
-from delegate.lowering import Accumulator, Call, Conv, Program, Require
+from delegate import ExecutionError, lowering, tools
+from delegate.backend import Blob, Options, create_backend
+from delegate.lowering import Accumulator, Call, Contraction, Conv, Program, Require
 from delegate.testing import all_cases
 from delegate.testing.generated.plans import Plan, run_plan
 from delegate.testing.generated.sketch import Sketch
+from delegate.testing.generated.twists import Twist
 
 all_cases()  # imported here, as pytester forgets the modules that its runs import
 
@@ -73,7 +76,31 @@ def sums_256_channels_at_most(program):
 ignores_require = rewriting(lambda expr: expr.args[1] if isinstance(expr, Require) else expr)
 sums_in_16_bits = rewriting(lambda x: x.cast(np.int16).cast(x.dtype) if isinstance(x, Accumulator) else x)
 is_two_steps_off = rewriting(lambda x: x + 2 if isinstance(x, Call) and x.function == "rescale" else x)
+sums_in_24_bits = rewriting(lambda x: (x << 8) >> 8 if isinstance(x, Accumulator) else x)
 cuts_indices_to_32_bits = rewriting(lambda x: x.cast(np.int32).cast(np.int64) if x.dtype == np.int64 else x)
+
+
+def changing_products(change):
+    def bug(program):
+        steps = (change(step) if isinstance(step, Contraction) else step for step in program.primitives)
+        return dataclasses.replace(program, primitives=tuple(steps))
+
+    return bug
+
+
+def limiting_shifts(least, most):
+    def rewrite(x):
+        if not (isinstance(x, Call) and x.function == "rescale"):
+            return x
+        return Call("rescale", x.dtype, *x.args[:2], lowering.clamp(x.args[2], least, most))
+
+    return rewriting(rewrite)
+
+
+negates_zero_points_in_8_bits = changing_products(lambda x: x.replace(input_zero_point=max(x.input_zero_point, -127)))
+strides_in_2_bits = changing_products(
+    lambda x: x.replace(windows=tuple(dataclasses.replace(each, stride=min(each.stride, 3)) for each in x.windows))
+)
 
 
 class CountsRowsIn16Bits:
@@ -136,8 +163,45 @@ class RestoresNoWeights:
         return other
 
 
+class ReadsAlignedWords:
+    def run(self, inputs, outputs):
+        super().run([np.roll(x, x.ctypes.data % 4) for x in inputs], outputs)
+
+
+class OverflowsItsRing:
+    commands = 0
+
+    def launch(self):
+        self.commands += 1
+        if self.commands < 256:
+            super().launch()
+
+
+class ResetsTheDeviceWhenClosed:
+    resets = 0
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.resets_before = self.resets
+
+    def launch(self):
+        if self.resets == self.resets_before:
+            super().launch()
+
+    def close(self):
+        ResetsTheDeviceWhenClosed.resets += 1
+
+
+class SharesOneStagingBuffer:
+    def run(self, inputs, outputs):
+        super().run(inputs, outputs)
+        SharesOneStagingBuffer.staged = outputs[0].copy()
+        time.sleep(0.0001)
+        outputs[0][...] = np.resize(self.staged, outputs[0].shape)
+
+
 BUGS = {
-    "memory freed too early": (frees_after_the_first_reader, "graphs", "once it is delegated too"),
+    "memory freed too early": (frees_after_the_first_reader, "graphs", "once the tensors before it are no outputs"),
     "beyond 256 channels": (sums_256_channels_at_most, "Conv2D", r"--case int8/1x\dx\dx264/Conv2D:\d+:8:0$"),
     "an ignored Require": (ignores_require, "Gather", "the run must raise ExecutionError"),
     "beyond 65,535 rows": (CountsRowsIn16Bits, "Add", r"at \[65536, .*655\d\dx"),
@@ -151,6 +215,17 @@ BUGS = {
     "an overrun": (DownloadsWholeWords, "Pad", "wrote outside n0"),
     "a lost tensor": (OnlyPretendsToShare, "graphs", ":host"),
     "a bad restore": (RestoresNoWeights, "Conv2D", "after `save` and `restore`"),
+    "a zero point of -128": (negates_zero_points_in_8_bits, "DepthwiseConv2D", r"Conv2D:1\d{3}:"),
+    "a dead channel": (limiting_shifts(-15, 31), "DepthwiseConv2D", r"Conv2D:3\d{3}:"),
+    "no shift to the left": (limiting_shifts(-31, 0), "DepthwiseConv2D", r"Conv2D:4\d{3}:"),
+    "an accumulator of 24 bits": (sums_in_24_bits, "FullyConnected", r"FullyConnected:5\d{3}:"),
+    "a wide stride": (strides_in_2_bits, "DepthwiseConv2D", r"Conv2D:6\d{3}:"),
+    "an unaligned array": (ReadsAlignedWords, "Clamp", "aligned only to their elements"),
+}
+BUGS_IN_COMPANY = {
+    "a full ring": (OverflowsItsRing, r"in run 2\d\d of many"),
+    "a reset": (ResetsTheDeviceWhenClosed, "after another workload was closed"),
+    "a race": (SharesOneStagingBuffer, "beside another thread"),
 }
 
 
@@ -160,6 +235,23 @@ def test_a_bug_is_found_and_shrunk(plant, bug, subject, report):
     with pytest.raises(AssertionError, match=re.compile(report, re.DOTALL)) as failure:
         run_plan(Plan(subject, "int8"), "Buggy", {})
     assert len(Sketch.parse(str(failure.value).split()[-1]).layers) <= (5 if subject == "graphs" else 1)
+
+
+@pytest.mark.parametrize(("bug", "report"), BUGS_IN_COMPANY.values(), ids=BUGS_IN_COMPANY)
+def test_a_bug_that_needs_many_runs_or_a_second_workload(plant, bug, report):
+    """To save time, only the first graph that has company is run, and it is not shrunk."""
+    plant(bug)
+    sketches = Plan("graphs", "int8").sketches(create_backend("Buggy", Options()))
+    case = next(each for each in sketches if Twist.of(each.layers[0].seed) is Twist.COMPANY)
+    with pytest.raises(AssertionError, match=report):
+        run_plan(Plan(str(case)), "Buggy", {})
+
+
+def test_verify_finds_a_lost_tensor_under_a_stated_accuracy(plant):
+    plant(OnlyPretendsToShare)
+    (result,) = tools.verify(DIGITS, "Buggy", runs=1, edge_memory_kib=8).backends
+    assert not result.ok
+    assert result.first_divergence.node.backend == "Buggy"
 
 
 @pytest.mark.usefixtures("examples")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,15 +11,18 @@ from ...errors import GraphError
 from ...runtime.support import ask
 from .recipes import CHAINED
 from .sketch import WIDTH, Layer, Sketch
+from .twists import SEEDS_PER_TWIST, Twist
 
 # Below, at and above the usual tiles, and multiples of each usual alignment for a backend that insists on one.
 EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129, 192, 255, 256)
 PAST_A_BYTE = (257, 260, 264, 272, 288, 320, 384, 512, 513)
 PAST_TWO_BYTES = (65_537, 65_540, 65_544, 65_552, 65_568, 65_600, 65_664)
 _LIKELY_CHANNELS = (16, 64, 8, 32, 3, 128, 1, 4)
-_FIRST_TRIES, _LAYER_TRIES, _MOST_LAYERS = 48, 40, 8
+_FIRST_TRIES, _LAYER_TRIES, _TWIST_TRIES, _MOST_LAYERS = 48, 40, 16, 8
 _LEADING_EDGES = {2: EDGES[:14], 1: EDGES[:8], 0: (1, 1, 1, 2, 3)}
 _CHANNELS = 3
+_TWISTED_SIDES = {Twist.WIDE: (20, 21), Twist.LARGE_SUMS: (3, 3)}
+_LONG_SUM = 1024
 _JOINS = ("Add", "Sub", "Maximum", "Minimum", "Concatenate")
 _PRODUCTS = ("Conv2D", "DepthwiseConv2D", "FullyConnected")
 
@@ -28,13 +32,16 @@ class Planner:
         self._backend, self._dtype, self._random = backend, dtype, random.Random(seed)
 
     def single_nodes(self, op: str, rounds: int) -> Iterator[Sketch]:
-        """In each round, cases at each edge of a tile, and one past 256 and past 65,535 for each size."""
+        """In each round, cases at each edge of a tile, with each twist, and past 256 and 65,535 for each size."""
         if (base := self._first(op)) is None:
             return
         axes = range(WIDTH + base.build().uses_width)
         yield base
         for _ in range(rounds):
             yield from self._at_edges(base, axes)
+            yield from (
+                sketch for twist in Twist if Twist.NONE < twist < Twist.COMPANY for sketch in self._twisted(base, twist)
+            )
             yield from filter(None, (self._varied(base, axis, PAST_A_BYTE) for axis in axes))
             least = base
             for axis in axes:  # to leave room
@@ -44,7 +51,7 @@ class Planner:
     def graphs(self, count: int) -> Iterator[Sketch]:
         """Of several nodes, in which results are read more than once. Every second is like a residual block.
 
-        Every third leaves a node to CpuRef.
+        Every third leaves a node to CpuRef, every fourth has the zero points of a ReLU, and a few have company.
         """
         bases = list(filter(None, map(self._first, sorted(CHAINED))))
         joins = [base for base in bases if base.layers[0].op in _JOINS]
@@ -60,7 +67,8 @@ class Planner:
             if number % 3 == 2 and len(sketch.layers) > 2:
                 middle = len(sketch.layers) // 2
                 sketch = sketch.with_layer(middle, sketch.layers[middle]._replace(on_host=True))
-            yield sketch
+            twist = Twist.COMPANY if number % 12 == 4 else Twist.NO_NEGATIVES if number % 4 == 3 else Twist.NONE
+            yield self._first_that_suits([sketch.twisted(twist)]) or sketch
 
     def _first(self, op: str) -> Sketch | None:
         sizes = (_LIKELY_CHANNELS[seed % len(_LIKELY_CHANNELS)] for seed in range(_FIRST_TRIES))
@@ -75,6 +83,15 @@ class Planner:
             for axis, sizes in _LEADING_EDGES.items() if sketch is not base else ():
                 sketch = self._varied(sketch, axis, sizes) or sketch
             yield sketch
+
+    def _twisted(self, base: Sketch, twist: Twist) -> Iterator[Sketch]:
+        """None if it means nothing to the op. Those that have several forms get more cases."""
+        channels = _LONG_SUM if twist is Twist.LARGE_SUMS else base.shape[_CHANNELS]
+        sized = base._replace(shape=(1, *_TWISTED_SIDES.get(twist, (4, 4)), channels))
+        layers = (base.layers[0]._replace(seed=self._seed()) for _ in range(_TWIST_TRIES))
+        tries = (sized.with_layer(0, layer).twisted(twist) for layer in layers)
+        suiting = (sketch for sketch in tries if sketch.suits(self._backend) and sketch.build().uses_twist)
+        return itertools.islice(suiting, 8 if twist in (Twist.SCALES_APART, Twist.WIDE, Twist.ODD_OPERANDS) else 2)
 
     def _varied(self, sketch: Sketch, axis: int, sizes: Sequence[int]) -> Sketch | None:
         """With one of these sizes, and other attributes if the backend takes them."""
@@ -99,7 +116,7 @@ class Planner:
         return is_fit and bool(ask(self._backend, site.graph.nodes[-1]))
 
     def _seed(self) -> int:
-        return self._random.randrange(1000)
+        return self._random.randrange(SEEDS_PER_TWIST)
 
     def _first_that_suits(self, sketches: Iterable[Sketch]) -> Sketch | None:
         return next((sketch for sketch in sketches if sketch.suits(self._backend)), None)

@@ -38,13 +38,14 @@ def _axis(site: Site, x: Tensor) -> int:
 
 
 def _window(site: Site) -> Shape:
-    return site.pick((1, 1), (1, 1), (3, 3), (3, 3), (3, 3), (2, 2), (5, 5), (1, 3), (3, 1))
+    usual = ((1, 1), (1, 1), (3, 3), (3, 3), (3, 3), (2, 2), (5, 5), (1, 3), (3, 1))
+    return site.pick_or_wide(usual, ((7, 7), (9, 9), (10, 4), (1, 17)))
 
 
 def _sliding(site: Site) -> dict[str, Any]:
     return {
-        "stride": site.pick((1, 1), (1, 1), (1, 1), (2, 2), (2, 2), (1, 2), (3, 1)),
-        "dilation": site.pick(*[(1, 1)] * 5, (2, 2)),
+        "stride": site.pick_or_wide([*[(1, 1)] * 3, (2, 2), (2, 2), (1, 2), (3, 1)], [(1, 1), (4, 4), (2, 5)]),
+        "dilation": site.pick_or_wide([*[(1, 1)] * 5, (2, 2)], [(1, 1), (4, 4), (1, 3)]),
         "padding": site.pick("same", "same", "valid"),
         "activation": _activation(site),
     }
@@ -72,7 +73,7 @@ def depthwise(site: Site, op: Any) -> None:
 
 @recipe(chained="TransposeConv2D")
 def transposed(site: Site, op: Any) -> None:
-    x, stride = site.take(4), site.pick(1, 2)
+    x, stride = site.take(4), site.pick_or_wide((1, 2), (3, 4))
     attributes = op((stride, stride), padding="same", size=tuple(extent * stride for extent in x.shape[1:3]))
     site.emit_rescaled(attributes, x, *site.weights(x, (site.width, *_window(site), x.shape[3]), 0))
 
@@ -112,19 +113,19 @@ def pool(site: Site, op: Any) -> None:
 @recipe("Mul", chained="Add Sub")
 def arithmetic(site: Site, op: Any) -> None:
     x = site.take()
-    site.emit_rescaled(op(_activation(site)), x, site.partner(x), spread=3 if op is ops.Mul else 1.5)
+    site.emit_rescaled(op(_activation(site)), *site.pair(x), spread=3 if op is ops.Mul else 1.5)
 
 
 @recipe("SquaredDifference Prelu Atan2")
 def binary(site: Site, op: Any) -> None:
     x = site.take()
-    site.emit_rescaled(op(), x, site.partner(x), spread=4)
+    site.emit_rescaled(op(), *site.pair(x), spread=4)
 
 
 @recipe("Equal NotEqual Less LessEqual Greater GreaterEqual And Or Xor", chained="Maximum Minimum")
 def on_stored_values(site: Site, op: Any) -> None:
     x = site.take()
-    site.emit(op(), x, site.partner(x, alike=True))
+    site.emit(op(), *site.pair(x, alike=True))
 
 
 @recipe("Div FloorDiv FloorMod Remainder")
@@ -244,6 +245,7 @@ def concatenate(site: Site, op: Any) -> None:
     x = site.take()
     axis = _axis(site, x)
     others = [site.operand(_replaced(x.shape, axis, site.width), like(x))] if len(site.tensors) == 1 else []
+    others += [site.operand(x.shape, like(x)) for _ in range(site.pick_or_wide([0], [3, 7, 15]))]
     site.emit(op(axis), x, *others, site.partner(x, alike=True))
 
 
@@ -251,7 +253,8 @@ def concatenate(site: Site, op: Any) -> None:
 def pad(site: Site, op: Any) -> None:
     x = site.take()
     padded = site.pick((1, 2) if x.rank == 4 else (0,), (_axis(site, x),))
-    paddings = tuple((site.pick(0, 1, 2), site.pick(1, 2)) if axis in padded else (0, 0) for axis in range(x.rank))
+    margins = site.pick_or_wide((0, 1, 2), (3, 8, 16)), site.pick_or_wide((1, 2), (0, 8, 16))
+    paddings = tuple(margins[:: site.pick(1, -1)] if axis in padded else (0, 0) for axis in range(x.rank))
     site.emit(op(paddings, site.pick("constant", "constant", "reflect", "symmetric", "edge")), x)
 
 

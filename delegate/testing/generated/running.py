@@ -5,23 +5,25 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from ...backend import ALIGNMENT, Backend, TooLargeError, aligned_bytes
+from ...backend import Backend, TooLargeError
+from ...checking.benches import Benches
 from ...checking.examination import Examination
 from ...checking.reference import Trace
 from ...checking.ways import other_ways
 from ...errors import BackendUnavailableError, BackendWarning, DelegateError, ExecutionError
-from ...graph import Array, Node, Tensor
+from ...graph import Array, Node
 from ...runtime.compilation import Compilation
 from ...runtime.opening import reference_backend
 from ...runtime.pipeline import Pipeline
-from .site import Site
 from .sketch import Sketch
+from .twists import Twist
 
-_POISON = 0xA5
+_MANY_RUNS = 260  # so that a ring of commands or a counter of 8 bits wraps
 
 
 class WrongError(AssertionError):
@@ -30,33 +32,44 @@ class WrongError(AssertionError):
 
 def run_case(sketch: Sketch, backend: Backend) -> list[Node[Any]]:
     """The nodes that the backend computed, which are none if it lacks the memory. Raises WrongError."""
-    site = sketch.build()
-    nodes = zip(site.graph.nodes, sketch.layers, strict=True)
-    barred = {node.output: {backend.name: "the case leaves it out"} for node, layer in nodes if layer.on_host}
-    has_host = barred and backend.name != reference_backend().name
-    backends = [backend, reference_backend()] if has_host else [backend]
     try:
-        compilation = Compilation(site.graph, backends, barred if has_host else {})
-        with contextlib.closing(compilation.pipeline), contextlib.closing(Examination(compilation, backend)) as judge:
-            _Runs(site, compilation, judge, backend).check()
+        with contextlib.closing(_Runs(sketch, backend)) as runs:
+            runs.check()
+            if Twist.of(sketch.layers[0].seed) is Twist.COMPANY:
+                with contextlib.closing(_Runs(sketch, backend, is_twin=True)) as twin:
+                    runs.check_beside(twin)
+                runs.expect_first("after another workload was closed")
     except (DelegateError, BackendWarning) as error:
         if isinstance(error, BackendUnavailableError) or isinstance(error.__cause__, TooLargeError):
             return []
         raise WrongError(str(error)) from error
-    return [node for node, placement in compilation.placements.items() if placement.backend is backend]
+    return runs.nodes
 
 
 class _Runs:
-    def __init__(self, site: Site, compilation: Compilation, examination: Examination, backend: Backend) -> None:
-        self._site, self._compilation, self._backend = site, compilation, backend
-        self._examination, self._rng = examination, np.random.default_rng(0)
+    def __init__(self, sketch: Sketch, backend: Backend, is_twin: bool = False) -> None:
+        self._site = site = sketch.build(is_twin)
+        nodes = zip(site.graph.nodes, sketch.layers, strict=True)
+        barred = {node.output: {backend.name: "the case leaves it out"} for node, layer in nodes if layer.on_host}
+        has_host = barred and backend.name != reference_backend().name
+        backends = [backend, reference_backend()] if has_host else [backend]
+        self._compilation = Compilation(site.graph, backends, barred if has_host else {})
+        self.nodes = [node for node, each in self._compilation.placements.items() if each.backend is backend]
+        self._backend, self._benches, self._rng = backend, Benches(), np.random.default_rng(int(is_twin))
+        self._examination = Examination(self._compilation, backend, self._benches)
+        self._traces = [self._examination.trace(self._random_inputs()) for _ in range(2)]
+
+    def close(self) -> None:
+        self._benches.close()
+        self._compilation.pipeline.close()
 
     def check(self) -> None:
         """Bad data comes between good runs, since a failure must not leave anything behind."""
         pipeline, trace = self._compilation.pipeline, self._examination.trace
-        first, second = trace(self._random_inputs()), trace(self._random_inputs())
-        self._expect(pipeline, first, "in the first run")
+        first, second = self._traces
+        self.expect_first("in the first run")
         self._expect(pipeline, second, "in the second run")
+        self._expect(pipeline, first, "with arrays that are aligned only to their elements", is_aligned=False)
         for way, each in itertools.chain([("by `run`", pipeline)], other_ways(pipeline, self._backend)):
             for what, inputs in self._spoilt_inputs():
                 try:
@@ -66,6 +79,30 @@ class _Runs:
                 else:
                     self._expect(each, right, f"{what}, {way}")
             self._expect(each, first, f"in a later run, {way}")
+
+    def check_beside(self, twin: _Runs) -> None:
+        self.expect_first("after another graph was compiled")
+        twin.expect_first("beside another workload")
+        with ThreadPoolExecutor(1) as thread:
+            theirs = thread.submit(twin._many_results)
+            both = [(self, self._many_results()), (twin, theirs.result())]
+        for runs, distinct in both:
+            for number, results in distinct:
+                runs._judge(runs._traces[number % 2], results, f"in run {number + 1} of many, beside another thread")
+
+    def expect_first(self, when: str) -> None:
+        self._expect(self._compilation.pipeline, self._traces[0], when)
+
+    def _many_results(self) -> list[tuple[int, list[Array]]]:
+        """Of the two traces' inputs in turn, with the number of the run. Those that repeat are left out."""
+        distinct: dict[object, tuple[int, list[Array]]] = {}
+        for number in range(_MANY_RUNS):
+            results = self._examination.results_of(self._compilation.pipeline, self._inputs(self._traces[number % 2]))
+            distinct.setdefault((number % 2, *(array.tobytes() for array in results)), (number, results))
+        return list(distinct.values())
+
+    def _inputs(self, trace: Trace) -> list[Array]:
+        return [trace.values[tensor] for tensor in self._compilation.inputs]
 
     def _random_inputs(self) -> list[Array]:
         return [self._site.kinds[tensor].random(tensor.shape, self._rng) for tensor in self._compilation.inputs]
@@ -77,38 +114,17 @@ class _Runs:
                 inputs[position].flat[-1] = value
                 yield f"with {value} in {tensor.name}", inputs
 
-    def _expect(self, pipeline: Pipeline, right: Trace, when: str) -> None:
-        results = self._execute(pipeline, [right.values[tensor] for tensor in self._compilation.inputs])
+    def _expect(self, pipeline: Pipeline, right: Trace, when: str, is_aligned: bool = True) -> None:
+        self._judge(right, self._examination.results_of(pipeline, self._inputs(right), is_aligned), when)
+
+    def _judge(self, right: Trace, results: Sequence[Array], when: str) -> None:
         if fault := self._examination.wrong_whole(right, results):
             fault = (len(self._examination.nodes) > 1 and self._examination.wrong_node(right)) or fault
             raise WrongError(f"{fault.nodes[-1]} is wrong {when}: {fault.mismatch}")
 
     def _expect_error(self, pipeline: Pipeline, inputs: Sequence[Array], problem: str) -> None:
         try:
-            self._execute(pipeline, inputs)
+            self._examination.results_of(pipeline, inputs)
         except ExecutionError:
             return
         raise WrongError(problem)
-
-    def _execute(self, pipeline: Pipeline, inputs: Sequence[Array]) -> list[Array]:
-        """On arrays between guard bytes, which are spoilt afterwards, since they are valid during the call alone."""
-        tensors = (*self._compilation.inputs, *self._compilation.results)
-        blocks, arrays = zip(*map(_guarded, tensors), strict=True)
-        for array, values in zip(arrays, inputs, strict=False):
-            array[...] = values
-        pipeline.execute(arrays[: len(inputs)], arrays[len(inputs) :])
-        for tensor, array, values in zip(tensors, arrays, inputs, strict=False):
-            if array.tobytes() != values.tobytes():
-                raise WrongError(f"the run wrote into its input {tensor.name}")
-        results = [array.copy() for array in arrays[len(inputs) :]]
-        for tensor, block in zip(tensors, blocks, strict=True):
-            if (block[:ALIGNMENT] != _POISON).any() or (block[-ALIGNMENT:] != _POISON).any():
-                raise WrongError(f"the run wrote outside {tensor.name}")
-            block[:] = _POISON
-        return results
-
-
-def _guarded(tensor: Tensor) -> tuple[Array, Array]:
-    block = aligned_bytes(tensor.type.nbytes + 2 * ALIGNMENT)
-    block[:] = _POISON
-    return block, np.ndarray(tensor.shape, tensor.dtype, block, ALIGNMENT)

@@ -8,13 +8,14 @@ from ...backend import Backend
 from .planning import EDGES, PAST_A_BYTE, PAST_TWO_BYTES
 from .running import WrongError, run_case
 from .sketch import Sketch
+from .twists import Twist
 
 _SIZES = (*EDGES, *PAST_A_BYTE, *(2**power for power in range(10, 17)), *PAST_TWO_BYTES)
 _MOST_RUNS = 200
 
 
 def shrink(sketch: Sketch, error: WrongError, backend: Backend) -> tuple[Sketch, WrongError]:
-    tried: set[Sketch] = set()
+    tried = {sketch}
     candidates, runs = _simpler(sketch), 0
     while runs < _MOST_RUNS and (candidate := next(candidates, None)):
         if candidate in tried or not candidate.suits(backend):
@@ -30,6 +31,7 @@ def shrink(sketch: Sketch, error: WrongError, backend: Backend) -> tuple[Sketch,
 
 def _simpler(sketch: Sketch) -> Iterator[Sketch]:
     """The boldest steps come first."""
+    yield sketch.twisted(Twist.NONE)
     layers = list(enumerate(sketch.layers))
     if len(layers) > 1:
         yield from (sketch._replace(layers=(layer._replace(on_host=False),)) for _, layer in layers)

@@ -9,8 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from ...errors import GraphError
-from ...graph import Graph, Op, Quantization, Shape, Tensor
+from ...graph import Array, Graph, Op, Quantization, Shape, Tensor
 from ..model import Kind
+from .twists import SEEDS_PER_TWIST, Twist
 
 T = TypeVar("T")
 _MOST_ELEMENTS, _MOST_PRODUCTS = 2_200_000, 40_000_000
@@ -24,8 +25,9 @@ def need(condition: object) -> None:
 class Site:
     """Real values stay near ±4 from one node to the next, so that quantised ones neither vanish nor saturate."""
 
-    def __init__(self, dtype: str, shape: Shape) -> None:
-        self.graph, self.dtype, self._shape = Graph(), dtype, shape
+    def __init__(self, dtype: str, shape: Shape, is_twin: bool = False) -> None:
+        """A twin differs only in the order of its constants' elements."""
+        self.graph, self.dtype, self._shape, self._is_twin = Graph(), dtype, shape, is_twin
         self.kinds: dict[Tensor, Kind] = {}
         """From which each input is drawn."""
         self.bad_values: dict[Tensor, Sequence[int]] = {}
@@ -33,10 +35,12 @@ class Site:
         self.tensors: list[Tensor] = []
         """The first input and each result."""
         self.rng, self.back, self._width, self.uses_width = np.random.default_rng(0), 0, 1, False
+        self._twist, self.uses_twist = Twist.NONE, False
 
     def begin(self, seed: int, width: int, back: int) -> None:
         """The next recipe works on the tensor that lies `back` before the latest."""
-        self.rng, self._width, self.back = np.random.default_rng(seed), width, back
+        self.rng, self._width, self.back = np.random.default_rng(seed % SEEDS_PER_TWIST), width, back
+        self._twist = Twist.of(seed)
 
     @property
     def width(self) -> int:
@@ -47,9 +51,19 @@ class Site:
     def pick(self, *choices: T) -> T:
         return choices[self.rng.integers(len(choices))]
 
+    def has(self, twist: Twist) -> bool:
+        self.uses_twist |= self._twist is twist
+        return self._twist is twist
+
+    def pick_or_wide(self, usual: Sequence[T], wide: Sequence[T]) -> T:
+        return self.pick(*(wide if self.has(Twist.WIDE) else usual))
+
     def kind(self, dtype: str = "", positive: bool = False, spread: float = 1.0) -> Kind:
         dtype = dtype or self.dtype
         low, high = self.rng.uniform(3, 5, 2) * spread * (25 if dtype in ("int32", "int64") else 1)
+        if dtype in ("int8", "uint8"):
+            low *= not (self.has(Twist.NO_NEGATIVES) or self.has(Twist.LARGE_SUMS))
+            high *= positive or not self.has(Twist.NO_POSITIVES)
         kind = Kind.of(dtype, -low, high)
         if not positive:
             return kind
@@ -74,9 +88,18 @@ class Site:
         ]
         if older := [y for y in older if not alike or y.quantization == x.quantization]:
             return older[0]
-        kind = like(x) if alike else self.kind(x.dtype.name)
+        is_apart = x.quantization and not alike and self.has(Twist.SCALES_APART)
+        kind = like(x) if alike else self.kind(x.dtype.name, spread=self.pick(1 / 64, 1 / 8, 8) if is_apart else 1)
         shapes = (x.shape,) if alike else (x.shape, x.shape, x.shape, x.shape[-1:], (), (*x.shape[:-1], 1))
         return self.operand(self.pick(*shapes), kind)
+
+    def pair(self, x: Tensor, alike: bool = False) -> tuple[Tensor, Tensor]:
+        if not self.has(Twist.ODD_OPERANDS):
+            return x, self.partner(x, alike)
+        kind = like(x) if alike else self.kind(x.dtype.name)
+        if form := self.pick(None, (self.constant, x.shape), (self.input, x.shape[-1:])):
+            return form[0](form[1], kind), x
+        return x, x
 
     def input(self, shape: Shape, kind: Kind) -> Tensor:
         need(math.prod(shape) <= _MOST_ELEMENTS)
@@ -86,7 +109,7 @@ class Site:
 
     def constant(self, shape: Shape, kind: Kind) -> Tensor:
         need(math.prod(shape) <= _MOST_ELEMENTS)
-        return self.graph.constant(kind.random(shape, self.rng), kind.dtype, kind.quantization)
+        return self._stored(kind.random(shape, self.rng), kind)
 
     def operand(self, shape: Shape, kind: Kind, bad_values: Sequence[int] = ()) -> Tensor:
         """Mostly an input, and otherwise a constant."""
@@ -107,19 +130,30 @@ class Site:
         channels, reach = shape[axis], 1.2 / math.sqrt(math.prod(shape) // shape[axis])
         need(x.size // x.shape[-1] * math.prod(shape) <= _MOST_PRODUCTS and math.prod(shape) <= _MOST_ELEMENTS)
         has_bias, per_channel = self.pick(True, True, True, False), self.pick(True, True, False)
+        least, most = -127, 127
+        if x.quantization and self.has(Twist.COARSE_WEIGHTS):
+            least, most, reach = -1, 1, 2
+        elif x.quantization and self.has(Twist.LARGE_SUMS):
+            least, reach = 100, reach**2 / 2
         if x.dtype == "uint8":
-            kind = Kind.of("uint8", -reach, reach * 1.1)
+            zero_point = int(self.rng.integers(100, 150))
+            stored = max(zero_point + least, 0), min(zero_point + most, 255)
+            kind = Kind(x.dtype, Quantization(reach / most, zero_point), *stored)
         elif x.quantization or self.pick(False, False, False, True):  # with a float input, that is dynamic-range
-            scales = self.rng.uniform(0.7, 1.3, channels if per_channel else 1) * reach / 127
-            kind = Kind(np.dtype("int8"), Quantization(scales, 0, axis), -127, 127)
+            scales = self.rng.uniform(0.7, 1.3, channels if per_channel else 1) * reach / most
+            if per_channel and self.has(Twist.SCALES_APART):
+                scales /= 2.0 ** self.rng.choice([0, 0, 3, 8, 12, 17], channels)
+            kind = Kind(np.dtype("int8"), Quantization(scales, 0, axis), least, most)
         else:
             kind = Kind.of("float32", -reach, reach)
-        bias = Kind.of("float32", -1, 1)
-        if x.quantization and kind.quantization:
-            steps = Quantization(x.scale * np.array(kind.quantization.scales))
-            limit = min(1 / steps.scales[0], 2**30)
-            bias = Kind(np.dtype("int64" if x.dtype == "int16" else "int32"), steps, -limit, limit)
-        return [self.constant(shape, kind), *([self.constant((channels,), bias)] if has_bias else [])]
+        weights, bias = self.constant(shape, kind), self.rng.uniform(-1, 1, channels)
+        if not has_bias:
+            return [weights]
+        if not (x.quantization and kind.quantization):
+            return [weights, self._stored(bias, Kind.of("float32"))]
+        steps = x.scale * np.array(kind.quantization.scales)
+        kind = Kind(np.dtype("int64" if x.dtype == "int16" else "int32"), Quantization(steps))
+        return [weights, self._stored(bias * np.minimum(1 / steps, 2**30), kind)]
 
     def emit(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> None:
         node = self.graph.add_node(op, *inputs, quantizations=[quantization], name=f"n{len(self.graph.nodes)}")
@@ -129,6 +163,10 @@ class Site:
     def emit_rescaled(self, op: Op, x: Tensor, *others: Tensor, spread: float = 1.0) -> None:
         """A quantised result gets a scale of its own, for values up to `spread` times the usual size."""
         self.emit(op, x, *others, quantization=x.quantization and self.kind(x.dtype.name, spread=spread).quantization)
+
+    def _stored(self, values: Array, kind: Kind) -> Tensor:
+        ordered = np.flip(values) if self._is_twin else values
+        return self.graph.constant(np.array(ordered, kind.dtype, order="C"), kind.dtype, kind.quantization)
 
 
 def like(x: Tensor) -> Kind:

@@ -11,6 +11,7 @@ from ...graph import Shape, ops
 from ...runtime.support import ask
 from .recipes import RECIPES
 from .site import Site
+from .twists import SEEDS_PER_TWIST, Twist
 
 DTYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "float16", "bool")
 """uint8, int8 and int16 are quantised."""
@@ -23,7 +24,7 @@ _SHAPE = re.compile(r"[1-9]\d*(x[1-9]\d*){3}")
 class Layer(NamedTuple):
     op: str
     seed: int
-    """Of its attributes and constants."""
+    """Of its attributes and constants. Its thousands give a `Twist`."""
     width: int
     back: int = 0
     """How many tensors before the latest its operand lies."""
@@ -61,9 +62,13 @@ class Sketch(NamedTuple):
         """With these in the place of one."""
         return self._replace(layers=(*self.layers[:position], *layers, *self.layers[position + 1 :]))
 
-    def build(self) -> Site:
+    def twisted(self, twist: Twist) -> Sketch:
+        seeds = (layer.seed % SEEDS_PER_TWIST + twist * SEEDS_PER_TWIST for layer in self.layers)
+        return self._replace(layers=tuple(x._replace(seed=seed) for x, seed in zip(self.layers, seeds, strict=True)))
+
+    def build(self, is_twin: bool = False) -> Site:
         """The outputs are the results that no node reads, and now and then another. Raises GraphError."""
-        site = Site(self.dtype, self.shape)
+        site = Site(self.dtype, self.shape, is_twin)
         for layer in self.layers:
             site.begin(layer.seed, layer.width, layer.back)
             RECIPES[layer.op](site, getattr(ops, layer.op))

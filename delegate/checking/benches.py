@@ -1,0 +1,98 @@
+"""Runs groups of nodes apart from the rest of their graph."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+from ..backend import Backend
+from ..errors import BackendUnavailableError, UnsupportedError
+from ..graph import Graph, Node, Tensor
+from ..runtime.compilation import Compilation
+from ..runtime.opening import reference_backend
+from .groups import Group
+from .guards import run_guarded
+from .reference import Values
+
+_BATCH_BYTES = 64 << 20
+
+
+class Bench:
+    """Groups side by side in one graph. They may overlap, since each gets tensors of its own."""
+
+    def __init__(self, groups: Sequence[Group], backend: Backend, foreign: Collection[Node[Any]] = ()) -> None:
+        """CpuRef runs the `foreign` nodes."""
+        self._groups = groups
+        self._inputs: dict[Tensor, Tensor] = {}
+        nodes, outputs, barred = [], [], {}
+        for group in groups:
+            own = {tensor: dataclasses.replace(tensor) for node in group.nodes for tensor in node.outputs}
+            for node in group.nodes:
+                inputs = tuple(own.get(tensor) or self._input(tensor) for tensor in node.inputs)
+                nodes.append(Node(node.op, inputs, tuple(own[tensor] for tensor in node.outputs), node.name))
+                if node in foreign:
+                    barred[own[node.output]] = {backend.name: "another backend has it"}
+            outputs += [own[tensor] for tensor in group.outputs]
+        graph = Graph.of(_numbered(self._inputs.values()), nodes, _numbered(outputs))
+        self._pipeline = Compilation(graph, [backend, reference_backend()] if barred else [backend], barred).pipeline
+
+    def run(self, values: Values) -> list[tuple[Group, Values]]:
+        tensors = [*self._inputs, *(tensor for group in self._groups for tensor in group.outputs)]
+        results = iter(run_guarded(self._pipeline, tensors, [values[tensor] for tensor in self._inputs]))
+        return [(group, {tensor: next(results) for tensor in group.outputs}) for group in self._groups]
+
+    def close(self) -> None:
+        self._pipeline.close()
+
+    def _input(self, tensor: Tensor) -> Tensor:
+        return self._inputs.setdefault(tensor, dataclasses.replace(tensor)) if tensor.data is None else tensor
+
+
+class Benches:
+    """It keeps what it has compiled for later runs, until the device turns out to be short of memory."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[Group, ...], Bench] = {}
+        self._has_room = True
+
+    def run(
+        self,
+        groups: Sequence[Group],
+        backend: Backend,
+        values: Values,
+        foreign: Collection[Node[Any]] = (),
+        keep: bool = True,
+    ) -> Iterator[tuple[Group, Values]]:
+        """On as few benches as memory allows. A group that the backend cannot hold by itself is left out."""
+        fits = len(groups) == 1 or 0 < sum(x.type.nbytes for group in groups for x in group.outputs) <= _BATCH_BYTES
+        if fits and (bench := self._kept.get(key := tuple(groups)) or self._compile(groups, backend, foreign)):
+            with contextlib.ExitStack() as stack:
+                if key in self._kept or (keep and self._has_room):
+                    self._kept[key] = bench
+                else:
+                    stack.callback(bench.close)
+                found = bench.run(values)
+            yield from found
+        elif len(groups) > 1:
+            for half in groups[: len(groups) // 2], groups[len(groups) // 2 :]:
+                yield from self.run(half, backend, values, foreign, keep)
+
+    def close(self) -> None:
+        while self._kept:
+            self._kept.popitem()[1].close()
+
+    def _compile(self, groups: Sequence[Group], backend: Backend, foreign: Collection[Node[Any]]) -> Bench | None:
+        try:
+            return Bench(groups, backend, foreign)
+        except (BackendUnavailableError, UnsupportedError):
+            self._has_room = False
+        if not self._kept:
+            return None
+        self.close()
+        return self._compile(groups, backend, foreign)
+
+
+def _numbered(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
+    return {str(position): tensor for position, tensor in enumerate(tensors)}
