@@ -309,7 +309,13 @@ class Failure(NamedTuple):
     message: str
 
 
-Argument = int | Address | Failure
+class Kernel(NamedTuple):
+    """Stands for the address of the function that has this LLVM text."""
+
+    source: str
+
+
+Argument = int | Address | Failure | Kernel
 STATUS = Storage(8)  # stands for the word in which a run records a failure
 
 

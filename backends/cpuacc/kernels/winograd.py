@@ -1,8 +1,11 @@
-"""Winograd's transforms, with which a float 3×3 convolution takes a quarter or four ninths of the products.
+"""Winograd's transforms, with which a 3×3 convolution takes a quarter or four ninths of the products.
 
 For a tile d of the input and a filter g, a tile of the output is Aᵀ[(G g Gᵀ) ∘ (Bᵀ d B)]A. Summed over channels,
 the products ∘ are one matrix multiplication for each place in the tile. The matrices come from evaluating
 polynomials at 0, ±1 and ∞ for 2×2 outputs, and at 0, ±√½, ±√2 and ∞ for 4×4, which rounds less than ±1 and ±2 do.
+
+Integers take 0, ±1, ±2 and ∞, with G scaled to whole numbers. The transformed 8-bit operands then fit int16, and the
+result is exactly 576 times the plain sum, modulo 2³². That tells the sum, as long as it is within 2²⁵.
 """
 
 from __future__ import annotations
@@ -20,12 +23,17 @@ from delegate.lowering import Primitive, View
 from delegate.sizes import example
 
 from ..codegen import memory
-from ..codegen.vector import INT32, SCALAR, Code, Value
-from .evaluator import Evaluator, Formula, lanes_for
-from .loop_nest import Tasks, Tiling, Work, axes_of, axis_at, move, start
+from ..codegen.vector import FLOAT32, INT16, INT32, SCALAR, Code, Index, Value, join, lesser
+from .epilogue import Epilogue
+from .evaluator import Evaluator, lanes_for
+from .loop_nest import Cursor, Tasks, Tiling, Work, axes_of, axis_at, move, start
+from .packing import Blocks, pack_tables
 
+LARGEST_INTEGER_SUM = 2**25 - 1
 _P, _Q = math.sqrt(0.5), math.sqrt(2)
 _POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, _P, -_P, _Q, -_Q)}
+_INTEGER_G = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6))
+_NINTH = pow(9, -1, 2**32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,16 +41,19 @@ class Transform(Primitive):
     """From tiles [..., n, n, channels] to tiles of the same size, which is Bᵀ d B, or 2 less, which is Aᵀ m A."""
 
     input: View
+    last_row: View | None = None
+    last_column: View | None = None
+    """int32 [...]. Where tiles may reach past the image: the last row or column of each one's outputs that is in it."""
     trouble: View | None = None
     """An int32 that is set to 1 if any result is not finite."""
 
 
 def transformed_weights(weights: Array, size: int) -> Array:
-    """G g Gᵀ: from [outputs, 3, 3, channels] to [size + 2, size + 2, channels, outputs]."""
+    """G g Gᵀ: from [outputs, 3, 3, channels] to [size + 2, size + 2, channels, outputs], as floats in any case."""
     points = _POINTS[size]
     rows = [np.array([1, t, t * t]) / math.prod(t - other for other in points if other != t) for t in points]
-    g = np.array([*rows, [0, 0, 1]])
-    taps = weights.transpose(1, 2, 3, 0).reshape(9, -1)
+    g = np.array([*rows, [0, 0, 1]] if weights.dtype == FLOAT32 else _INTEGER_G)
+    taps = weights.transpose(1, 2, 3, 0).reshape(9, -1).astype(np.float32, copy=False)
     return np.asarray(np.kron(g, g).astype(np.float32) @ taps).reshape(size + 2, size + 2, weights.shape[3], -1)
 
 
@@ -51,6 +62,10 @@ def _plus(total: Value, factor: float, x: Value) -> Value:
 
 
 def _into(d: Sequence[Value]) -> list[Value]:
+    if d[0].dtype == INT16:
+        even_1, odd_1, even_2, rise = d[4] - (d[2] << 2), d[3] - (d[1] << 2), d[4] - d[2], d[3] - d[1]
+        odd_2, first, last = rise + rise, ((d[0] - d[2]) << 2) + even_2, d[5] - d[3] - (rise << 2)
+        return [first, even_1 + odd_1, even_1 - odd_1, even_2 + odd_2, even_2 - odd_2, last]
     if len(d) == 4:
         return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
     results = [_plus(d[0] + d[4], -2.5, d[2])]
@@ -64,40 +79,124 @@ def _out_of(m: Sequence[Value]) -> list[Value]:
     if len(m) == 4:
         return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
     even_p, odd_p, even_q, odd_q = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    if m[0].dtype == INT32:
+        twice = odd_q + odd_q
+        return [m[0] + even_p + even_q, odd_p + twice, even_p + (even_q << 2), odd_p + ((twice + m[5]) << 2)]
     cubes = _plus(_plus(m[5], _P**3, odd_p), _Q**3, odd_q)
     return [m[0] + even_p + even_q, _plus(odd_p * _P, _Q, odd_q), _plus(even_p * 0.5, 2.0, even_q), cubes]
 
 
 def write_transform(code: Code, primitive: Transform) -> Work:
-    source, output, formula = primitive.input, primitive.output, Formula(primitive.value, code.target)
-    views, n = [output, source, *formula.views], source.shape[-2]
-    apply: Callable[[Sequence[Value]], list[Value]] = _into if output.shape[-2] == n else _out_of
-    axes = axes_of(views, range(output.rank - 3))
-    rows, columns, channels = (axis_at(views, position) for position in (-3, -2, -1))
-    tiling = Tiling(channels, min(channels.extent, code.target.lanes))
-    cycles = n * n * 3 + output.shape[-2] ** 2 * formula.instructions / 2
-    tasks = Tasks.sized([*(axis.extent for axis in axes), tiling.count], cycles, inner=1)
-    lanes = lanes_for(tiling.size, code.target)
+    is_inward = primitive.output.shape[-2] == primitive.input.shape[-2]
+    return (_Inward if is_inward else _Outward)(code, primitive).write()
 
-    origin = start(code, views)
-    with tasks.each(code) as (*outer_ranges, block_range):
-        for axis, (index, _) in zip(axes, outer_ranges, strict=True):
-            origin = move(origin, axis, index)
-        with code.loop(*block_range) as block:
-            cursor = move(origin, channels, tiling.first(code, block.index))
-            starts = [move({source: cursor[source]}, rows, row)[source] for row in range(n)]
-            step = columns.stride(source)
-            halfway = [apply([memory.load(at.moved(j * step), tiling.size, lanes) for j in range(n)]) for at in starts]
-            targets = [move(cursor, rows, row) for row in range(rows.extent)]
-            sums = []
-            for column, values in enumerate(zip(*halfway, strict=True)):
-                results = apply(values)
-                sums.append(functools.reduce(operator.add, results))
-                for at_row, result in zip(targets, results, strict=True):
-                    evaluator = Evaluator(code, [move(at_row, columns, column, fixed=True)], channels, tiling.size)
-                    evaluator.store(output, evaluator.run(formula, result))
-            if primitive.trouble is not None:
-                finite = functools.reduce(operator.add, sums).intrinsic("fabs") < math.inf
-                with code.when((~finite).anywhere()):
-                    code.address(primitive.trouble).store(code.constant(1, INT32, SCALAR))
-    return Work(tasks.count, cycles * example(math.prod(tasks.counts)))
+
+class _Writer:
+    """Both transforms go down the columns into scratch memory, and then along each row."""
+
+    def __init__(self, code: Code, primitive: Transform, views: Sequence[View], lanes: int) -> None:
+        self.code, self.primitive, self.source, self.output = code, primitive, primitive.input, primitive.output
+        self.side = self.source.shape[-2]
+        self.ends = primitive.last_row, primitive.last_column
+        self.views = [*views, self.source]
+        self.rows, self.columns, channels = (axis_at(self.views, position) for position in (-3, -2, -1))
+        self.channels = Tiling(channels, min(channels.extent, lanes))
+        self.lanes = lanes_for(self.channels.size, code.target)
+
+    def _write_loops(self, cycles: float, write_tile: Callable[[Cursor, Index], None]) -> Work:
+        code, views = self.code, [*self.views, *filter(None, self.ends)]
+        axes = axes_of(views, range(self.output.rank - 3))
+        tasks = Tasks.sized([*(axis.extent for axis in axes), self.channels.count], cycles)
+        origin = start(code, views)
+        with tasks.each(code) as (*outer_ranges, block_range):
+            for axis, (index, _) in zip(axes[:-1], outer_ranges, strict=False):
+                origin = move(origin, axis, index)
+            with code.loop(*(outer_ranges[-1] if axes else (0, 1))) as tile, code.loop(*block_range) as block:
+                cursor = move(origin, axes[-1], tile.index) if axes else origin
+                write_tile(move(cursor, self.channels.axis, self.channels.first(code, block.index)), block.index)
+        return Work(tasks.count, cycles * example(math.prod(tasks.counts)))
+
+    def _within(self, cursor: Cursor, axis: int, index: Index, margin: int = 0) -> Index:
+        """What lies past the image is replaced by the last that is in it."""
+        end = self.ends[axis]
+        return index if end is None else lesser(index, cursor[end].load().index() + margin)
+
+
+class _Inward(_Writer):
+    def __init__(self, code: Code, primitive: Transform) -> None:
+        super().__init__(
+            code, primitive, [primitive.output], code.target.vector_bytes // primitive.output.dtype.itemsize
+        )
+
+    def write(self) -> Work:
+        return self._write_loops(self.side**2 * 3, self._tile)
+
+    def _tile(self, cursor: Cursor, _block: Index) -> None:
+        source, output, count, side = self.source, self.output, self.channels.size, self.side
+        own = {source: cursor[source]}
+        starts = [move(own, self.rows, self._within(cursor, 0, row, 2))[source] for row in range(side)]
+        halfway = []
+        for column in range(side):
+            shift = self._within(cursor, 1, column, 2) * self.columns.stride(source)
+            halfway.append(_into([memory.load(x.moved(shift), count, self.lanes).cast(output.dtype) for x in starts]))
+        for row, values in enumerate(zip(*halfway, strict=True)):
+            for column, result in enumerate(_into(values)):
+                place = cursor[output].moved(row * output.strides[-3]).moved(column * output.strides[-2])
+                memory.store(place, result, count)
+
+
+class _Outward(_Writer):
+    def __init__(self, code: Code, primitive: Transform) -> None:
+        bound = functools.partial(np.array, LARGEST_INTEGER_SUM)
+        self.epilogue = Epilogue(primitive.output, primitive.value, code.target, _per_channel, bound, False)
+        super().__init__(code, primitive, self.epilogue.views, code.target.lanes)
+        self.tables = self._pack_tables()
+
+    def write(self) -> Work:
+        cycles = self.side**2 * 2 + self.output.shape[-2] ** 2 * self.epilogue.instructions / 2
+        return self._write_loops(cycles, self._tile)
+
+    def _pack_tables(self) -> View:
+        width, scaling = self.code.target.lanes, self.epilogue.scaling
+        spread = Blocks(self.channels.axis.extent, self.channels.size, width).spread
+        return pack_tables([spread(self.epilogue.bias), *(scaling.tables(self.code.target, spread) if scaling else [])])
+
+    def _tile(self, cursor: Cursor, block: Index) -> None:
+        """From the last pixel to the first, so that those past the image are written over."""
+        code, source, side, width = self.code, self.source, self.side, self.code.target.lanes
+        halfway, size = code.scratch(source.dtype, side * side * width), side - 2
+        for column in range(side):
+            places = (cursor[source].moved(row * source.strides[-3]) for row in range(side))
+            sums = [memory.load(x.moved(column * source.strides[-2]), self.channels.size, width) for x in places]
+            for index, value in enumerate(_out_of(sums)):
+                halfway.moved((index * side + column) * width).store(value)
+        own = code.address(self.tables).moved(block * self.tables.strides[0])
+        bias, *tables = (own.moved(row * width).load(width) for row in range(self.tables.shape[1]))
+        columns = [self._within(cursor, 1, column) for column in reversed(range(size))]
+        with code.loop(0, size) as loop:
+            row = size - 1 - code.as_index(loop.index)
+            results = _out_of([halfway.moved(row * (side * width)).moved(x * width).load(width) for x in range(side)])
+            if self.primitive.trouble is not None:
+                with code.when((~(functools.reduce(operator.add, results).intrinsic("fabs") < math.inf)).anywhere()):
+                    code.address(self.primitive.trouble).store(code.constant(1, INT32, SCALAR))
+            results = [
+                (x if x.dtype == FLOAT32 else x * (_NINTH - 2**32 * (_NINTH >> 31)) >> 6) + bias for x in results
+            ]
+            if scaling := self.epilogue.scaling:
+                results = [scaling.apply(x, tables) for x in results]
+            at_row = move({view: cursor[view] for view in self.epilogue.views}, self.rows, self._within(cursor, 0, row))
+            self._store(
+                [x.part(0, self.lanes) for x in results[::-1]],
+                [move(at_row, self.columns, x, fixed=True) for x in columns],
+            )
+
+    def _store(self, results: Sequence[Value], cursors: Sequence[Cursor]) -> None:
+        together = self.epilogue.pixels_together(self.lanes, self.code.target)
+        for first in range(0, len(results), together):
+            evaluator = Evaluator(self.code, cursors[first : first + together], self.channels.axis, self.channels.size)
+            evaluator.store(self.output, evaluator.run(self.epilogue.formula, join(results[first : first + together])))
+
+
+def _per_channel(view: View) -> Array | None:
+    moves = any(stride and extent > 1 for extent, stride in zip(view.shape[:-1], view.strides, strict=False))
+    return None if moves or not view.is_constant else view.restride(view.shape[-1:], view.strides[-1:]).array()

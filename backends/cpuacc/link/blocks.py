@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from delegate.lowering import Primitive, Storage
 from delegate.lowering.regions import Branch, Loop
 
-from .steps import Step
+from .step import Step
 
 
 @dataclass

@@ -13,7 +13,7 @@ from delegate.backend.machine_code.cpu_features import required_words
 from delegate.lowering import Program, Storage
 from delegate.sizes import Size, example, is_open, room_for
 
-from ..codegen.vector import STATUS, Address, Argument, Failure
+from ..codegen.vector import STATUS, Address, Argument, Failure, Kernel
 from ..kernels.packing import LEAST_BLOB_BYTES, BlobStorage
 from ..passes.in_place import in_place_pairs
 from ..runtime.executable import Executable, Functions, Region, Sizes
@@ -59,12 +59,12 @@ class Linker:
     def link(self) -> list[Blob]:
         """The Executable, and then the weights that it refers to."""
         target, driver = self._target, write_driver(self._target.architecture)
-        image, offsets = compile_image([*driver, *(step.kernel for step in self._steps)], target.machine)
-        run, run_steps, serve, dismiss, worker, *kernels = (Place(Region.CODE, each["kernel"]) for each in offsets)
-        calls = [
-            Call(kernel, self._add_arguments(step.arguments), 0, step.tasks)
-            for kernel, step in zip(kernels, self._steps, strict=True)
-        ]
+        called = (x.source for step in self._steps for x in step.arguments if isinstance(x, Kernel))
+        sources = [*driver, *(step.kernel for step in self._steps), *called]
+        image, offsets = compile_image(sources, target.machine)
+        self._kernels = {x: Place(Region.CODE, each["kernel"]) for x, each in zip(sources, offsets, strict=True)}
+        run, run_steps, serve, dismiss, worker = map(self._kernels.__getitem__, driver)
+        calls = [Call(self._kernels[x.kernel], self._add_arguments(x.arguments), 0, x.tasks) for x in self._steps]
         blocks, jobs = self._block_rows(calls, run_steps)
         block_table = self._add_table(blocks)
         thread_bytes = self._scratch.nbytes + (len(jobs) + 2) * LINE_BYTES
@@ -137,6 +137,8 @@ class Linker:
     def _value_of(self, argument: Argument) -> int | Place:
         if isinstance(argument, Failure):
             return self._messages.setdefault(argument.message, len(self._messages) + 1)
+        if isinstance(argument, Kernel):
+            return self._kernels[argument.source]
         if not isinstance(argument, Address):
             return argument
         if argument.storage is STATUS:

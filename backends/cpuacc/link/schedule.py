@@ -17,7 +17,7 @@ from delegate.sizes import assume, example, greatest, growth_limit, is_open
 
 from ..codegen.vector import STATUS, Address
 from .blocks import Block
-from .steps import Step
+from .step import Step
 
 _CYCLES_PER_WORKER = 1000  # a share of a step must be worth its barrier
 _CYCLES_PER_CHUNK = 16_000

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from delegate.lowering import Attention, Compaction, Map, Primitive, Reduce, Scan, Scatter, Storage, Suppression, TopK
+from delegate.lowering import (
+    Attention,
+    Builder,
+    Compaction,
+    Map,
+    Primitive,
+    Reduce,
+    Scan,
+    Scatter,
+    Suppression,
+    TopK,
+    View,
+)
 from delegate.lowering.optional import FirstEquals
-from delegate.sizes import example
+from delegate.sizes import assume, example, is_open
 
-from ..codegen.vector import Address, Argument, Code
+from ..codegen.vector import Address, Code
 from ..kernels.attention import AttentionInParts, FewRows, ManyRows
 from ..kernels.compaction import write_compaction
 from ..kernels.depthwise import Depthwise, DepthwiseWriter
@@ -26,23 +39,14 @@ from ..kernels.winograd import Transform, write_transform
 from ..passes.blockwise import PackedProduct
 from ..passes.contractions import Redo
 from ..passes.in_place import CarryOver
+from ..passes.winograd import Winograd, bytes_per_tile, expand, tile_counts
 from ..target import Target
+from .step import Step
+from .strips import Walk, by_strips, moving
 
-
-@dataclass(frozen=True)
-class Step:
-    kernel: str
-    """LLVM text."""
-    arguments: list[Argument]
-    tasks: int
-    cycles: float
-    scratch_bytes: int
-    needs: frozenset[Storage]
-    """What earlier steps must have finished writing."""
-    output: Storage
-    label: str
-    nodes: tuple[str, ...]
-    macs: int
+_WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
+_FEWEST_TILES = 12  # in a strip, since each one reads all the weights
+_FEWEST_STRIPS = 6  # for threads to share them evenly
 
 
 def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
@@ -57,6 +61,9 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
         case Redo():
             with code.when(code.address(primitive.trouble).load() > 0):
                 work = write_reduce(code, primitive)._replace(cycles=0)
+        case Winograd():
+            yield from _winograd_steps(primitive, target)
+            return
         case Transform():
             work = write_transform(code, primitive)
         case Reduce():
@@ -91,12 +98,42 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
     yield _step(primitive, code, work)
 
 
+def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
+    builder, (items, rows, columns) = Builder(), tile_counts(conv)
+    builder.node_names = conv.nodes
+    most = max(_WINOGRAD_BYTES // bytes_per_tile(conv), _FEWEST_TILES)
+    across = _even_part(columns, most)
+    walks = Walk(items), Walk(rows, _even_part(rows, most // across)), Walk(columns, across)
+
+    def first_strip(view: View) -> View:
+        return moving(view.restride((*(walk.size for walk in walks), *view.shape[3:]), view.strides), view.strides[:3])
+
+    is_cut = example(math.prod(walk.count for walk in walks)) >= _FEWEST_STRIPS
+    parts = expand(builder, conv, first_strip) if is_cut else expand(builder, conv)
+    steps = [step for primitive in (*builder.primitives, *parts) for step in steps_of(primitive, target)]
+    if is_cut:
+        assume(all(walk.extent >= walk.size for walk in walks))
+        whole = by_strips(steps[-3:], walks, [part.output.storage for part in parts[:2]], target)
+        steps[-3:] = [dataclasses.replace(whole, label=_label(conv), macs=example(conv.macs))]
+    yield from steps
+
+
+def _even_part(extent: int, most: int) -> int:
+    """The length of as few parts as can be, of which the last overlaps its neighbour least."""
+    if is_open(extent):
+        return max(min(example(extent) // 6, most), 1)
+    return -(-extent // -(-extent // most))
+
+
+def _label(primitive: Primitive) -> str:
+    return f"{type(primitive).__name__} {primitive.output.dtype}{list(primitive.output.shape)}"
+
+
 def _step(primitive: Primitive, code: Code, work: Work) -> Step:
     output = primitive.output
     touched = frozenset(argument.storage for argument in code.arguments if isinstance(argument, Address))
     in_place = isinstance(primitive, Scatter | Redo) or any(view.storage is output.storage for view in primitive.reads)
     needs = touched if in_place else touched - {output.storage}
-    label = f"{type(primitive).__name__} {output.dtype}{list(output.shape)}"
     return Step(
         code.source(),
         code.arguments,
@@ -105,7 +142,7 @@ def _step(primitive: Primitive, code: Code, work: Work) -> Step:
         code.scratch_bytes,
         needs,
         output.storage,
-        label,
+        _label(primitive),
         primitive.nodes,
         example(primitive.macs),
     )

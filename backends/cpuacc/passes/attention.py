@@ -38,11 +38,7 @@ def _emit_in_parts(builder: Builder, attention: Attention, dense_along: DenseAlo
     shape = (*rows, -(-keys.shape[-2] // length))
     parts = View.empty((*shape, width + 2), FLOAT32)
     laid_out = attention.replace(output=parts, queries=dense_along(attention.queries, -1), keys=keys, values=values)
-    builder.emit(
-        AttentionInParts(
-            **{name: getattr(laid_out, name) for name in laid_out.__dataclass_fields__}, part_length=length
-        )
-    )
+    builder.emit(laid_out.as_a(AttentionInParts, part_length=length))
 
     tops, totals = (Load(parts.take(parts.rank - 1, width + column)) for column in range(2))
     shares = builder.compute(shape, call("exp", tops - Load(builder.reduce("maximum", tops, shape, [-1]))))

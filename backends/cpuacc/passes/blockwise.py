@@ -11,7 +11,7 @@ from delegate.lowering import BlockwiseMatMul, View
 
 from ..codegen.instructions import Dot
 from ..kernels.product import Product
-from .contractions import contraction_fields, in_parts
+from .contractions import in_parts
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,7 +24,6 @@ class PackedProduct(BlockwiseMatMul):
     def unpacked(self) -> Product:
         """It takes several times the memory, and so is made only when its kernel is written."""
         weights = View.constant(unpack(self.weights.array(), self.bits), np.int8).transpose([1, 0])
-        fields = {**contraction_fields(self), "weights": weights.insert_axis(0, self.output.shape[0])}
         scales = self.scales.transpose([1, 0])
-        product = Product(**fields, dot=self.dot, streamed=self.streamed, bits=self.bits, scales=scales)
+        product = self.as_a(Product, weights=weights.insert_axis(0, self.output.shape[0]), scales=scales)
         return in_parts(product, blocks=scales.shape[0])

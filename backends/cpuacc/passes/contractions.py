@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,21 +9,16 @@ from typing import Any
 import numpy as np
 
 from delegate.graph import Array, DType
-from delegate.graph.ops import Window
 from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, MatMul, Reduce, View, transform
 from delegate.lowering.expr import map_views
-from delegate.lowering.primitives import Contraction
 from delegate.lowering.windows import window_view
 from delegate.sizes import is_open
 
 from ..codegen.instructions import BFLOAT16, Dot
-from ..codegen.vector import FLOAT32, INT32
+from ..codegen.vector import INT32
 from ..kernels.product import Product
-from ..kernels.winograd import Transform, transformed_weights
 
 _OPEN_RUN = 8
-_LEAST_WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost more than they save
-_LEAST_WINOGRAD_TILES = 36  # with fewer, reading the larger weights does
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,38 +28,18 @@ class Redo(Reduce):
     trouble: View
 
 
-def contraction_fields(contraction: Contraction) -> dict[str, Any]:
-    return {field.name: getattr(contraction, field.name) for field in dataclasses.fields(Contraction)}
-
-
-def winograd_size(conv: Contraction) -> int:
-    """The side of the output tiles with which Winograd's method pays, or 0."""
-    if not isinstance(conv, Conv) or conv.weights.dtype != FLOAT32 or not conv.weights.is_constant or conv.groups > 1:
-        return 0
-    (_, rows, columns, outputs), channels = conv.output.shape, conv.input.shape[3]
-    plain = all((window.size, window.stride, window.dilation) == (3, 1, 1) for window in conv.windows)
-    if not plain or is_open(rows, columns) or min(outputs, channels) < _LEAST_WINOGRAD_CHANNELS:
-        return 0
-    # The batch does not count, so that an item's result does not depend on how many there are.
-    fitting = (n for n in (4, 2) if rows % n == columns % n == 0 and rows * columns >= _LEAST_WINOGRAD_TILES * n * n)
-    return next(fitting, 0)
-
-
 def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **details: Any) -> None:
     """The details are further fields of the Product."""
-    fields = {**contraction_fields(contraction), "dot": dot, **details}
+    fields = {"dot": dot, **details}
     if isinstance(contraction, MatMul) and is_open(contraction.input.shape[-1]) and not contraction.weights.is_constant:
         x, weights = _in_equal_runs(builder, contraction.input, -1), _in_equal_runs(builder, contraction.weights, -2)
         fields.update(input=x, weights=weights.insert_axis(-4, contraction.output.shape[-2]))
     elif isinstance(contraction, MatMul):
         weights = contraction.weights.insert_axis(-3, contraction.output.shape[-2])
         fields.update(input=builder.channels_last(contraction.input), weights=weights)
-    elif size := winograd_size(contraction):
-        _emit_winograd(builder, contraction, size, dot)
-        return
     else:
         fields.update(_as_runs(contraction))
-    product = _with_fitting_weights(builder, Product(**fields))
+    product = _with_fitting_weights(builder, contraction.as_a(Product, **fields))
     builder.emit(in_parts(product, blocks=1) if product.is_summed_in_parts else product)
 
 
@@ -103,30 +77,6 @@ def _as_runs(conv: Conv) -> dict[str, Any]:
         return view.split_axis(3, groups, channels // groups)
 
     return {"input": x, "weights": weights, "output": by_group(conv.output), "value": map_views(conv.value, by_group)}
-
-
-def _emit_winograd(builder: Builder, conv: Conv, size: int, dot: Dot) -> None:
-    """The transforms would spread an infinity or a NaN over a whole tile, so then the plain sums are taken too."""
-    windows = [Window(size + 2, size, outputs=window.outputs // size) for window in conv.windows]
-    tiles = window_view(conv.input, windows).move_axis(3, -1)
-    x = builder.accumulate(Transform, tiles.shape, FLOAT32, input=tiles)
-    weights = View.constant(transformed_weights(conv.weights.array(), size))
-    weights = weights.broadcast_to((*tiles.shape[:3], *weights.shape))
-    shape = (*tiles.shape[:-1], conv.output.shape[3])
-    sums = builder.accumulate(Product, shape, FLOAT32, input=x, weights=weights, dot=dot, useful_macs=conv.macs)
-
-    def by_tile(view: View) -> View:
-        return view.split_axis(2, shape[2], size).split_axis(1, shape[1], size).move_axis(2, 3)
-
-    trouble = builder.compute((), Constant(0, INT32))
-    builder.emit(
-        Transform(output=by_tile(conv.output), value=map_views(conv.value, by_tile), input=sums, trouble=trouble)
-    )
-    seen = window_view(conv.input, conv.windows).move_axis(3, -1).insert_axis(3, shape[-1])
-    body = Load(seen) * Load(conv.weights.broadcast_to(seen.shape))
-    builder.emit(
-        Redo(output=conv.output, value=conv.value, kind="sum", extents=seen.shape[4:], body=body, trouble=trouble)
-    )
 
 
 def _all_stored(view: View) -> Array:

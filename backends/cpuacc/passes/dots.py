@@ -15,7 +15,8 @@ from ..codegen.vector import FLOAT32, INT8, INT16, INT32
 from ..kernels.product.narrow import bits_needed
 from ..kernels.product.saturation import corrections_pay
 from ..target import Target
-from .contractions import middle_of, winograd_size
+from .contractions import middle_of
+from .winograd import winograd_size
 
 _WHOLE_PART = 32  # products; rows that do not divide into these keep the dot for 8-bit weights
 
@@ -27,6 +28,7 @@ class Dots:
         self._target, self._fast_math, self._streamed = target, fast_math, streamed
         self._bits_needed = functools.cache(lambda weights: bits_needed(weights.array()))
         self._corrections_pay = functools.cache(functools.partial(_corrections_pay, lanes=target.lanes))
+        self.winograd_size = functools.cache(functools.partial(winograd_size, target=target))
 
     def bits(self, contraction: Contraction) -> int | None:
         """The bits in which the weights are worth storing, or None to store them as the dot takes them."""
@@ -40,6 +42,8 @@ class Dots:
         target, weights, accumulator = self._target, contraction.weights, contraction.accumulator_type
         if isinstance(contraction, BlockwiseMatMul):
             return choose_dot(target, INT8, INT32, contraction.bits)
+        if self.winograd_size(contraction):
+            return choose_dot(target, INT16, accumulator)
         if self._fast_math and accumulator == FLOAT32 and weights.is_constant and _gains_from_bfloat16(contraction):
             return bfloat16_dot(target) or choose_dot(target, FLOAT32, FLOAT32)
         # Nothing can be worked out beforehand about weights that are not constant, so they are centred in int16.
@@ -71,4 +75,4 @@ def _gains_from_bfloat16(contraction: Contraction) -> bool:
     if contraction.input.dtype == BFLOAT16:
         return True
     wide = contraction.output.shape[-1] >= 16 and contraction.input.shape[-1] >= 16
-    return wide and not isinstance(contraction, DepthwiseConv) and not winograd_size(contraction)
+    return wide and not isinstance(contraction, DepthwiseConv)

@@ -19,5 +19,4 @@ def emit_redo(builder: Builder, conv: Conv, padded: View) -> None:
     """To follow the convolution of the `padded` image. A run that has such weights takes the sums again, slowly."""
     is_wild = (~(abs(Load(conv.weights)) < np.inf)).cast(np.int32)
     trouble = builder.reshape(builder.reduce("maximum", is_wild, conv.weights.shape, range(4)), ())
-    plain = sum_without_padding(conv, padded)
-    builder.emit(Redo(**{name: getattr(plain, name) for name in plain.__dataclass_fields__}, trouble=trouble))
+    builder.emit(sum_without_padding(conv, padded).as_a(Redo, trouble=trouble))

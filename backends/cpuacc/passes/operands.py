@@ -44,11 +44,12 @@ from ..target import Target
 from .attention import emit_attention
 from .batches import constant_bytes
 from .blockwise import PackedProduct
-from .contractions import contraction_fields, emit_product
+from .contractions import emit_product
 from .dots import Dots, without_repeats
 from .infinite_weights import emit_redo, tap_weights
 from .short_rows import with_long_rows
 from .signedness import flip_storage
+from .winograd import emit_winograd
 
 _MOST_DEPTHWISE_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
 _CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep from one run to the next
@@ -111,13 +112,14 @@ class _Preparer:
             builder.emit(primitive.replace(input=builder.dense(primitive.input)))
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, primitive, self.target.lanes))
+        elif isinstance(primitive, Conv) and (size := self.dots.winograd_size(primitive)):
+            emit_winograd(builder, primitive, size, self.dots.dot(primitive))
         elif isinstance(primitive, Conv | MatMul):
             details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.dots.bits(primitive)}
             emit_product(builder, primitive, self.dots.dot(primitive), **details)
         elif isinstance(primitive, BlockwiseMatMul):
-            fields = contraction_fields(primitive.replace(input=builder.channels_last(primitive.input)))
-            fields.update(scales=primitive.scales, bits=primitive.bits, streamed=self.streamed)
-            builder.emit(PackedProduct(**fields, dot=self.dots.dot(primitive)))
+            rows, dot = builder.channels_last(primitive.input), self.dots.dot(primitive)
+            builder.emit(primitive.as_a(PackedProduct, input=rows, dot=dot, streamed=self.streamed))
         elif isinstance(primitive, Attention):
             emit_attention(builder, primitive, self._dense_along)
         else:
@@ -164,8 +166,7 @@ class _Preparer:
         edges = columns.before, columns.after(conv.input.shape[2])
         if is_open(*edges, conv.input.shape[2]) or max(edges) > MOST_EDGE_PIXELS * columns.stride:
             conv = self._without_padding(conv)
-        fields = contraction_fields(conv)
-        self.builder.emit(Depthwise(**fields, windows=conv.windows, dot=dot, approximate=self.fast_math))
+        self.builder.emit(conv.as_a(Depthwise, dot=dot, approximate=self.fast_math))
 
     def _contraction(self, contraction: Contraction) -> None:
         dot = self.dots.dot(contraction)
@@ -176,7 +177,8 @@ class _Preparer:
                 input_zero_point=0,
                 weight_zero_point=0,
             )
-        contraction = self._with_input_type(contraction, dot.input)
+        if not self.dots.winograd_size(contraction):  # its transform widens as it loads
+            contraction = self._with_input_type(contraction, dot.input)
         self.builder.emit(self._without_padding(contraction) if isinstance(contraction, Conv) else contraction)
 
     def _with_input_type(self, contraction: Any, dtype: DType) -> Any:

@@ -1,0 +1,143 @@
+"""Chooses the convolutions that take Winograd's method, and writes each as two transforms around a product."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from delegate.graph import Array
+from delegate.graph.ops import Window
+from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, Primitive, View, map_views, transform
+from delegate.lowering.builder import constant, position
+from delegate.lowering.primitives import Contraction
+from delegate.lowering.windows import window_view
+from delegate.sizes import example, is_open
+
+from ..codegen.instructions import Dot, choose_dot
+from ..codegen.vector import FLOAT32, INT16, INT32, UINT8
+from ..kernels.product import Product
+from ..kernels.winograd import LARGEST_INTEGER_SUM, Transform, transformed_weights
+from ..target import Target
+from .contractions import Redo
+
+_LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more than they save
+_MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image
+_FEW_TILES, _MANY_TILES = 4, 36
+_WEIGHT_BYTES_PER_TILE = 300_000  # with few tiles, more would take longer to read than they save, and too much memory
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Winograd(Conv):
+    """Its input has its padding."""
+
+    size: int
+    dot: Dot
+    transformed: View
+    trouble: View | None
+
+
+def winograd_size(conv: Contraction, target: Target) -> int:
+    """The side of the output tiles with which Winograd's method pays, or 0."""
+    if not isinstance(conv, Conv) or not conv.weights.is_constant or conv.groups > 1:
+        return 0
+    # The batch does not count, so that an item's result does not depend on how many there are.
+    (_, rows, columns, outputs), channels = map(example, conv.output.shape), conv.input.shape[3]
+    is_plain = all((window.size, window.stride, window.dilation) == (3, 1, 1) for window in conv.windows)
+    if not is_plain or channels < _LEAST_CHANNELS or outputs < _LEAST_OUTPUTS:
+        return 0
+    is_float = conv.weights.dtype == FLOAT32
+
+    def products(size: int) -> float:
+        tiles, places = math.ceil(rows / size) * math.ceil(columns / size), (size + 2) ** 2
+        nbytes = places * channels * outputs * (4 if is_float else 2)
+        fits = tiles >= _MANY_TILES or (tiles >= _FEW_TILES and nbytes <= tiles * _WEIGHT_BYTES_PER_TILE)
+        return tiles * places / (9 * rows * columns) if fits else 1
+
+    size = min((4, 2) if is_float else (4,), key=products)
+    return size if products(size) <= _MOST_PRODUCTS and (is_float or _suits_integers(conv, target)) else 0
+
+
+def _suits_integers(conv: Conv, target: Target) -> bool:
+    """Where there is a dot product of bytes, one of int16 has half its speed, and leaves too little to gain."""
+    if conv.input.dtype.itemsize > 1 or choose_dot(target, UINT8, INT32).input != INT16:
+        return False
+    weights = _centered(conv)
+    limits = np.iinfo(conv.input.dtype)
+    above, below = (np.maximum(sign * weights, 0).sum((1, 2, 3)) for sign in (1, -1))
+    largest = np.maximum(above * limits.max - below * limits.min, below * limits.max - above * limits.min).max()
+    fits = abs(weights).max() <= 128 or abs(transformed_weights(weights, 4)).max() < 2**15
+    return bool(largest <= LARGEST_INTEGER_SUM and fits)
+
+
+def _centered(conv: Conv) -> Array:
+    weights = conv.weights.array()
+    return weights if weights.dtype == FLOAT32 else weights.astype(np.int16) - conv.weight_zero_point
+
+
+def emit_winograd(builder: Builder, conv: Conv, size: int, dot: Dot) -> None:
+    """Float transforms would spread an infinity or a NaN over a whole tile, so then the plain sums are taken too."""
+    weights = _centered(conv)
+    transformed = View.constant(transformed_weights(weights, size), dot.weight)
+    if dot.accumulator == INT32:
+        sums = constant((weights.sum((1, 2, 3), np.int64) * -conv.input_zero_point).astype(np.int32))
+        sums = map_views(sums, lambda view: view.broadcast_to(conv.output.shape))
+        value = transform(conv.value, lambda expr: expr + sums if isinstance(expr, Accumulator) else expr)
+        builder.emit(
+            conv.replace(value=value).as_a(Winograd, size=size, dot=dot, transformed=transformed, trouble=None)
+        )
+        return
+    trouble = builder.compute((), Constant(0, INT32))
+    builder.emit(conv.as_a(Winograd, size=size, dot=dot, transformed=transformed, trouble=trouble))
+    seen = window_view(conv.input, conv.windows).move_axis(3, -1).insert_axis(3, conv.output.shape[3])
+    body = Load(seen) * Load(conv.weights.broadcast_to(seen.shape))
+    builder.emit(
+        Redo(output=conv.output, value=conv.value, kind="sum", extents=seen.shape[4:], body=body, trouble=trouble)
+    )
+
+
+def tile_counts(conv: Winograd) -> tuple[int, ...]:
+    """Items, and rows and columns of tiles."""
+    items, rows, columns, _ = conv.output.shape
+    return items, -(-rows // conv.size), -(-columns // conv.size)
+
+
+def bytes_per_tile(conv: Winograd) -> int:
+    """Of both temporaries."""
+    return (conv.size + 2) ** 2 * (conv.input.shape[3] * conv.dot.input.itemsize + conv.output.shape[3] * 4)
+
+
+def expand(builder: Builder, conv: Winograd, part: Callable[[View], View] = lambda view: view) -> list[Primitive]:
+    """The three primitives. `part` cuts a view [items, rows of tiles, columns of tiles, ...] to the tiles they take."""
+    size, counts = conv.size, tile_counts(conv)
+    last_row, last_column = (_last_places(builder, conv, axis) for axis in (1, 2))
+    ends: dict[str, Any] = {"last_row": last_row and part(last_row), "last_column": last_column and part(last_column)}
+    windows = [Window(size + 2, size, outputs=count) for count in counts[1:]]
+    tiles = part(window_view(conv.input, windows).move_axis(3, -1))
+
+    def by_tile(view: View) -> View:
+        item, row, column, channel = view.strides
+        strides = item, size * row, size * column, row, column, channel
+        return part(view.restride((*counts, size, size, view.shape[3]), strides))
+
+    with builder.nested() as primitives:
+        x = builder.accumulate(Transform, tiles.shape, conv.dot.input, input=tiles, **ends)
+        weights = conv.transformed.broadcast_to((*tiles.shape[:3], *conv.transformed.shape))
+        macs = example(conv.macs * math.prod(tiles.shape[:3])) // example(math.prod(counts))
+        shape = (*tiles.shape[:-1], conv.output.shape[3])
+        fields = {"input": x, "weights": weights, "dot": conv.dot, "useful_macs": macs}
+        sums = builder.accumulate(Product, shape, conv.dot.accumulator, **fields)
+        value = map_views(conv.value, by_tile)
+        builder.emit(Transform(output=by_tile(conv.output), value=value, input=sums, trouble=conv.trouble, **ends))
+    return primitives
+
+
+def _last_places(builder: Builder, conv: Winograd, axis: int) -> View | None:
+    counts, extent = tile_counts(conv), conv.output.shape[axis]
+    if not is_open(extent % conv.size) and extent % conv.size == 0:
+        return None
+    places = builder.table((counts[axis],), extent - 1 - position((counts[axis],), 0) * conv.size)
+    return places.split_axis(0, counts[axis], *[1] * (2 - axis)).broadcast_to(counts)
