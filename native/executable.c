@@ -13,24 +13,30 @@ enum { TEAM_WORD, THREADS_WORD };
 enum { DATA, CODE, MEMORY, FIRST_BLOB };
 enum { RUN, RUN_STEPS, SERVE, DISMISS };
 enum { ARENA_BYTES, THREAD_BYTES, LEAST_THREADS };
-enum { STUB_BYTES = 16, SLOT_OFFSET = 8, CPU_WORDS = 6, HUGE_PAGES_FROM = 4 << 20 };
+enum { STUB_BYTES = 16, SLOT_OFFSET = 8, CPU_WORDS = 7, HUGE_PAGES_FROM = 4 << 20 };
 #define MOST_BYTES ((uint64_t)1 << 48)
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
 #define ARCHITECTURE "x86_64"
 static void read_cpu(uint32_t words[CPU_WORDS]) { /* as machine_code/cpu_features.py does */
     uint32_t unused;
     __get_cpuid(1, &unused, &unused, &words[0], &unused);
-    __get_cpuid_count(7, 0, &unused, &words[1], &words[2], &unused);
+    __get_cpuid_count(7, 0, &unused, &words[1], &words[2], &words[6]);
     __get_cpuid_count(7, 1, &words[3], &unused, &unused, &unused);
     __get_cpuid(0x80000001, &unused, &unused, &words[4], &unused);
     if (words[0] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(words[5]) : "c"(0) : "edx");
+    const uint32_t tiles = 0x60000; /* AMX's registers, which Linux gives only on request */
+    if (words[5] & tiles && syscall(SYS_arch_prctl, 0x1023, 18)) words[5] &= ~tiles;
 }
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #define ARCHITECTURE "aarch64"
-static void read_cpu(uint32_t words[CPU_WORDS]) { words[0] = (uint32_t)getauxval(AT_HWCAP); }
+static void read_cpu(uint32_t words[CPU_WORDS]) {
+    words[0] = (uint32_t)getauxval(AT_HWCAP);
+    words[1] = (uint32_t)getauxval(AT_HWCAP2);
+}
 #else
 #error "multidelegate needs 64-bit Linux on x86-64 or Arm"
 #endif

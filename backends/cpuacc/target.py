@@ -22,6 +22,7 @@ _NAMED = {
     "avx-vnni": ("x86_64", (*_AVX2, "avxvnni")),
     "avx512": ("x86_64", _AVX512),
     "avx512-vnni": ("x86_64", (*_AVX512, "avx512vnni")),
+    "amx": ("x86_64", (*_AVX512, "avx512vnni", "avx512vbmi", "avx512bf16", "amx-int8", "amx-bf16")),
     "neon": ("aarch64", ("neon",)),
     "neon-dot": ("aarch64", ("neon", "dotprod")),
 }
@@ -62,6 +63,11 @@ class Target:
         return ("avx512vnni" if self.has_masks else "avxvnni") in self.features
 
     @property
+    def has_matrices(self) -> bool:
+        """AMX, whose registers hold 16 vectors each."""
+        return self.has_masks and self.features.issuperset(("amx-int8", "amx-bf16"))
+
+    @property
     def has_fma(self) -> bool:
         return "fma" in self.features or self.is_arm
 
@@ -79,6 +85,7 @@ class Target:
 
     def __str__(self) -> str:
         dot = "VNNI" if self.has_vnni else "SDOT" if "dotprod" in self.features else "16-bit"
+        dot = "AMX and VNNI" if self.has_matrices else dot
         return f"{self.architecture}, {8 * self.vector_bytes}-bit vectors, {dot} dot products"
 
 

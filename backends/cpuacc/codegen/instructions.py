@@ -1,8 +1,9 @@
-"""The operations for which each architecture has instructions of its own. No other file names an instruction."""
+"""The operations for which each architecture has instructions of its own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +49,8 @@ class Dot:
     finish: Callable[[Value], Value] = lambda total: total
     saturates: bool = False
     """Whether it is exact only with the corrections of `kernels/product/saturation.py`."""
+    matrix: str | None = None
+    """The instruction that does the same for whole matrices, if the target has one."""
 
 
 def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bits: int = 8) -> Dot:
@@ -58,7 +61,8 @@ def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bit
         )
     if accumulator == INT32 and input_type.itemsize == 1:
         if target.has_vnni:
-            return Dot(4, UINT8, INT8, INT32, _packed("llvm.x86.avx512.vpdpbusd.{bits}"))
+            matrix = "tdpbusd" if target.has_matrices else None
+            return Dot(4, UINT8, INT8, INT32, _packed("llvm.x86.avx512.vpdpbusd.{bits}"), matrix=matrix)
         if "dotprod" in target.features:
             return Dot(4, INT8, INT8, INT32, _sdot)
         # vpmaddubsw sums in int16, where products by 8-bit weights can saturate; see `saturating_dot`.
@@ -88,7 +92,7 @@ def bfloat16_dot(target: Target) -> Dot | None:
         pairs = [f"<32 x bfloat> {x.code.assign(f'bitcast {value} to <32 x bfloat>')}" for value in (x, w)]
         return x.code.call("llvm.x86.avx512bf16.dpbf16ps.512", FLOAT32, 16, total, *pairs)
 
-    return Dot(2, BFLOAT16, BFLOAT16, FLOAT32, accumulate)
+    return Dot(2, BFLOAT16, BFLOAT16, FLOAT32, accumulate, matrix="tdpbf16ps" if target.has_matrices else None)
 
 
 def _packed(name: str) -> Callable[[Value, Value, Value], Value]:
@@ -288,3 +292,12 @@ def set_float_mode(mode: Value) -> None:
         register = code.local(INT32)
         register.store(mode.cast(INT32))
         code.perform("llvm.x86.sse.ldmxcsr", register)
+
+
+@contextlib.contextmanager
+def rounding_down(code: Code) -> Iterator[None]:
+    """On x86: for float arithmetic, and for `round_to_int32`."""
+    before = float_mode(code)
+    set_float_mode(before & ~0x6000 | 0x2000)
+    yield
+    set_float_mode(before)

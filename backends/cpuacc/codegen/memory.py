@@ -95,11 +95,11 @@ def prefetch_stream(position: Pointer, end: Pointer) -> None:
     One core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
     are asked for across its pages, and not in their order.
     """
-    code, address = position.code, position.address() + STREAM_WINDOW_BYTES
+    address = position.address() + STREAM_WINDOW_BYTES
     page = (address & (_STREAM_PAGES - 1) * LINE_BYTES) * (_PAGE_BYTES // LINE_BYTES)
     line = (address & STREAM_WINDOW_BYTES - 1) >> _STREAM_PAGES.bit_length() - 1
     wanted = minimum((address & -STREAM_WINDOW_BYTES) + page + line, end.address())
-    prefetch(Pointer(code, position.dtype, code.assign(f"inttoptr {wanted} to ptr")))
+    prefetch(wanted.pointing_to(position.dtype))
 
 
 def _masked_store(pointer: Pointer, value: Value, mask: Value) -> None:

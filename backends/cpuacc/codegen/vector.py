@@ -170,6 +170,10 @@ class Value:
         """A single lane, as an index."""
         return self.bitcast(self.dtype, SCALAR).cast(INT64)
 
+    def pointing_to(self, dtype: DType) -> Pointer:
+        """An index, as an address."""
+        return Pointer(self.code, UINT8 if dtype == BOOL else dtype, self.code.assign(f"inttoptr {self} to ptr"))
+
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
         """Lanes by number; those of `other`, which is as long, are numbered after ours."""
         picks = tuple(picks)

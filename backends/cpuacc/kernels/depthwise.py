@@ -74,7 +74,11 @@ class DepthwiseWriter:
         tasks = Tasks.sized([self.batch.extent, self.rows.extent, channels.count], strip_cycles)
         origin, pixel_data = start(code, self.epilogue.views), code.address(image)
         weights, tables = code.address(self.weights), code.address(self.tables)
-        with tasks.each(code) as ((item, _), row_range, block_range), code.loop(*row_range) as row:
+        with (
+            self.epilogue.rounding(code),
+            tasks.each(code) as ((item, _), row_range, block_range),
+            code.loop(*row_range) as row,
+        ):
             at_row = move(move(origin, self.batch, item), self.rows, row.index)
             rows = self._input_rows(pixel_data.moved(item * code.parameter(image.strides[0])), row.index)
             with code.loop(*block_range) as block:

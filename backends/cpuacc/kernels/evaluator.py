@@ -32,6 +32,7 @@ from ..codegen.vector import (
     power_of_two,
     select,
 )
+from ..expressions.recognizers import is_call
 from ..expressions.simplify import Lookup, Narrow, Rescale, simplify
 from ..target import Target
 from .loop_nest import Axis, Cursor
@@ -68,6 +69,7 @@ class Formula:
         self.order = list(walk(self.root))
         self.views = list(dict.fromkeys(load.view for load in loads(self.root)))
         self.has_bytes = any(expr.dtype.itemsize == 1 for expr in self.order if expr.dtype != BOOL)
+        self.has_floats = any(expr.dtype.kind == "f" or is_call(expr, "rescale_double") for expr in self.order)
         self.instructions = sum(map(_instructions, self.order))
         """Roughly, for one register of results."""
         self._target = target

@@ -154,7 +154,8 @@ class _Outward(_Writer):
 
     def write(self) -> Work:
         cycles = self.side**2 * 2 + self.output.shape[-2] ** 2 * self.epilogue.instructions / 2
-        return self._write_loops(cycles, self._tile)
+        with self.epilogue.rounding(self.code):
+            return self._write_loops(cycles, self._tile)
 
     def _pack_tables(self) -> View:
         width, scaling = self.code.target.lanes, self.epilogue.scaling

@@ -10,7 +10,7 @@ def first_argument(code: Code) -> Pointer:
 
 
 def as_pointer(address: Value) -> Pointer:
-    return Pointer(address.code, INT64, address.code.assign(f"inttoptr {address} to ptr"))
+    return address.pointing_to(INT64)
 
 
 def call(function: Value, *arguments: Index | Pointer) -> None:

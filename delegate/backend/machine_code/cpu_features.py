@@ -11,12 +11,13 @@ from .image import MappedCode
 from .machine import Machine, host_architecture
 from .objects import compile_image
 
-WORDS = 6
+WORDS = 7
 # On x86-64, the first bit of each 32-bit word: registers of CPUID's leaves, and the registers that the system saves.
-_LEAF_1_ECX, _LEAF_7_EBX, _LEAF_7_ECX, _LEAF_7_1_EAX, _EXTENDED_ECX, _XCR0 = range(0, 32 * WORDS, 32)
-_YMM, _ZMM = 0x06 << _XCR0, 0xE6 << _XCR0
+_LEAF_1_ECX, _LEAF_7_EBX, _LEAF_7_ECX, _LEAF_7_1_EAX, _EXTENDED_ECX, _XCR0, _LEAF_7_EDX = range(0, 32 * WORDS, 32)
+_YMM, _ZMM, _TMM = 0x06 << _XCR0, 0xE6 << _XCR0, 0x60000 << _XCR0
 _HAS_XCR0 = 1 << 27
-_AT_HWCAP = 16  # on Arm, the one word
+_ASK_FOR_TMM = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
+_AT_HWCAP, _AT_HWCAP2 = 16, 26  # on Arm, the first two words
 
 _BITS = {
     "x86_64": {
@@ -39,8 +40,10 @@ _BITS = {
         "avx512vbmi": 1 << _LEAF_7_ECX + 1 | _ZMM,
         "avx512vnni": 1 << _LEAF_7_ECX + 11 | _ZMM,
         "avx512bf16": 1 << _LEAF_7_1_EAX + 5 | _ZMM,
+        "amx-bf16": 1 << _LEAF_7_EDX + 22 | _TMM,
+        "amx-int8": 1 << _LEAF_7_EDX + 25 | _TMM,
     },
-    "aarch64": {"neon": 1 << 1, "dotprod": 1 << 20},
+    "aarch64": {"neon": 1 << 1, "dotprod": 1 << 20, "i8mm": 1 << 32 + 13},
 }
 # /proc/cpuinfo will not do: under an emulator or Valgrind it describes another CPU.
 _PROBES = """
@@ -58,7 +61,7 @@ define i32 @xcr0() #0 {
 
 def host_features() -> frozenset[str]:
     architecture = host_architecture()
-    report = _x86_report() if architecture == "x86_64" else ctypes.CDLL(None).getauxval(_AT_HWCAP)
+    report = _x86_report() if architecture == "x86_64" else _arm_report()
     return frozenset(name for name, bits in _BITS[architecture].items() if report & bits == bits)
 
 
@@ -66,6 +69,11 @@ def required_words(architecture: str, features: Iterable[str]) -> list[int]:
     """The bits that a CPU with these features reports."""
     bits = functools.reduce(operator.or_, (_BITS[architecture][name] for name in features), 0)
     return [bits >> 32 * word & 0xFFFFFFFF for word in range(WORDS)]
+
+
+def _arm_report() -> int:
+    low, high = (ctypes.CDLL(None).getauxval(entry) & 0xFFFFFFFF for entry in (_AT_HWCAP, _AT_HWCAP2))
+    return int(low | high << 32)
 
 
 def _x86_report() -> int:
@@ -80,7 +88,10 @@ def _x86_report() -> int:
 
     report = cpuid(1)[2] << _LEAF_1_ECX | cpuid(0x80000001)[2] << _EXTENDED_ECX
     if cpuid(0)[0] >= 7:
-        report |= cpuid(7)[1] << _LEAF_7_EBX | cpuid(7)[2] << _LEAF_7_ECX | cpuid(7, 1)[0] << _LEAF_7_1_EAX
+        _, ebx, ecx, edx = cpuid(7)
+        report |= ebx << _LEAF_7_EBX | ecx << _LEAF_7_ECX | edx << _LEAF_7_EDX | cpuid(7, 1)[0] << _LEAF_7_1_EAX
     if report & _HAS_XCR0:
         report |= ctypes.CFUNCTYPE(ctypes.c_uint32)(code.address + offsets["xcr0"])() << _XCR0
+    if report & _TMM and ctypes.CDLL(None).syscall(*_ASK_FOR_TMM):  # Linux gives these registers only on request
+        report &= ~_TMM
     return report

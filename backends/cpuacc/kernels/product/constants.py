@@ -87,7 +87,10 @@ class Constants:
 
     def _fill(self, packed: View) -> View:
         layout = self._layout
-        copies = weight_copies(layout.weights, packed.move_axis(layout.lead, -4), layout.blocks, layout.tail_overlaps)
+        weights = layout.weights
+        if layout.chunk_steps > 1 and (again := layout.overlap):
+            weights = View.constant(np.insert(weights.array(), [again.stop] * len(again), 0, axis=-2))
+        copies = weight_copies(weights, packed.move_axis(layout.lead, -4), layout.blocks, layout.tail_overlaps)
         for destination, source in copies:
             if destination.size and not packed.is_constant:
                 value = Constant(0, packed.dtype) if source is None else Load(source)

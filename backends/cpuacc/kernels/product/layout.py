@@ -14,6 +14,7 @@ from delegate.lowering.primitives import Contraction
 from delegate.sizes import assume, example, fitted, is_open
 
 from ...codegen.instructions import Dot
+from ...codegen.matrices import MOST_ROWS
 from ...codegen.vector import FLOAT32, INT32, power_of_two
 from ...runtime.executable import PACKED_WEIGHTS
 from ...target import Target
@@ -21,10 +22,11 @@ from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
 from ..packing import LEAST_BLOB_BYTES, Blocks
 from .constants import Constants
-from .tiles import Tile, best_tiles
+from .tiles import Tile, best_tiles, matrix_tiles
 
 _MANY_PIXELS = 16  # an open extent of this many gets the tile that suits a great many
 _FEW_PIXELS = 4
+_LEAST_MATRIX_PRODUCTS = 200_000  # fewer do not pay for setting up the registers
 _SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
 # A tile's width decides how weights are packed. So that shapes share one copy, a width that is in use may be slower by:
 _SHARING_ALLOWANCE = 1.35
@@ -64,7 +66,7 @@ class Layout:
 
     A bank is one set of weights: there are several for groups, or for a batch of matrices. A step is one dot
     instruction's share of the run. Where few channels would leave lanes idle, each has `folds` lanes, for neighbouring
-    products, which are added up at the end.
+    products, which are added up at the end. A chunk is the steps that a matrix instruction takes at once, or else one.
     """
 
     def __init__(self, product: Product, target: Target) -> None:
@@ -81,26 +83,19 @@ class Layout:
             product.output, product.value, target, self._per_channel, self._bound, product.approximate, pixel_terms=True
         )
 
-        self.width = target.vector_bytes // self.dot.accumulator.itemsize
-        self.folds = 1
-        if (self.dot.group > 1 or self.dot.accumulator == FLOAT32) and not product.is_summed_in_parts:
-            most = 1 if is_open(channels) else self.width // power_of_two(channels)
-            self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
-        self.group = self.dot.group * self.folds
-        self.steps = -(-self.run // self.group)
-        self.depth = self.steps * math.prod(extent for extent, _ in self.taps)
-        self.tail_overlaps = self.dot.accumulator != FLOAT32 and self.run > self.group  # 0 * infinity is not 0
-
-        self.bits = self._stored_bits()
-        """None if the weights are stored as the dot takes them."""
-        self.steps_per_byte = 8 // (self.bits or 8)
-
         self.input = x.restride(leading, x.strides[: self.lead])
         bank = View.empty(self.banks, INT32).broadcast_to(tuple(leading))  # stands for the bank's number
         axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
         shared = [axis for axis in axes if not axis.stride(bank)]
         self._weights_hash = self._hash_of_weights()
-        self.pixels, self.tile = self._choose_tile(shared, -(-example(channels) * self.folds // self.width))
+        self.width = target.vector_bytes // self.dot.accumulator.itemsize
+        ways = (False, True) if self._suits_matrices(shared) else (False,)
+        on_matrices = min(ways, key=lambda way: self._cut(shared, channels, way)[1].cycles)
+        self.pixels, self.tile = self._cut(shared, channels, on_matrices)
+        assume(self.pixels.extent >= self.tile.pixels)
+        pixels = math.prod(axis.extent for axis in shared)
+        if self.tile.pixels < _FEW_PIXELS and example(pixels) < _MANY_PIXELS:  # more would deserve a higher tile
+            assume(pixels < _FEW_PIXELS * example(pixels))
         lanes = self.tile.vectors * self.width
         self.blocks = Blocks(channels, fitted(channels, lanes), lanes // self.folds)
 
@@ -114,6 +109,44 @@ class Layout:
             if (blocks := axis.stride(bank) * self.blocks.count)
         ]
 
+    def _suits_matrices(self, axes: list[Axis]) -> bool:
+        product, rows = self.product, max((example(axis.extent) for axis in axes), default=1)
+        is_plain = self.dot.matrix and self.weights.is_constant and not product.is_summed_in_parts
+        is_whole = self.run % self.dot.group == 0 if self.dot.accumulator == FLOAT32 else self.run >= self.dot.group
+        return bool(is_plain and is_whole and rows >= _FEW_PIXELS and example(product.macs) >= _LEAST_MATRIX_PRODUCTS)
+
+    def _cut(self, axes: list[Axis], channels: int, on_matrices: bool) -> tuple[Axis, Tile]:
+        """Divide the run into steps. Returns the axis that holds a tile's pixels, and the tile."""
+        self.folds = self.chunk_steps = 1
+        if on_matrices:
+            self.chunk_steps = self._chunk_steps()
+        elif (self.dot.group > 1 or self.dot.accumulator == FLOAT32) and not self.product.is_summed_in_parts:
+            most = 1 if is_open(channels) else self.width // power_of_two(channels)
+            self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
+        self.group = self.dot.group * self.folds
+        chunk = self.chunk_steps * self.group
+        self.steps = -(-self.run // chunk) * self.chunk_steps
+        self.depth = self.steps * math.prod(extent for extent, _ in self.taps)
+        self.tail_overlaps = self.dot.accumulator != FLOAT32 and self.run > chunk  # 0 * infinity is not 0
+        self.bits = self._stored_bits()
+        """None if the weights are stored as the dot takes them."""
+        self.steps_per_byte = 8 // (self.bits or 8)
+        return self._choose_tile(axes, -(-example(channels) * self.folds // self.width), on_matrices)
+
+    def _chunk_steps(self) -> int:
+        """For as few chunks as can be, of which none reads past the end of the input's storage."""
+        x, group = self.product.input, self.dot.group
+        last = x.offset + sum((extent - 1) * max(stride, 0) for extent, stride in zip(x.shape, x.strides, strict=True))
+        spare = x.storage.nbytes // x.dtype.itemsize - 1 - last
+        longest = self.run + (0 if is_open(spare) else spare)
+        steps = -(-self.run // group)
+        fitting = (
+            count
+            for count in range(1, min(MOST_ROWS, longest // group) + 1)
+            if self.dot.accumulator != FLOAT32 or steps % count == 0
+        )
+        return min(fitting, key=lambda count: (-(-steps // count), count))
+
     def _stored_bits(self) -> int | None:
         """The fewest bits that hold the weights and make a run whole bytes, if that is fewer than the dot takes."""
         if self.product.bits is None or math.prod(self.banks) > 1:
@@ -121,12 +154,12 @@ class Layout:
         fitting = next(bits for bits in (2, 4, 8) if bits >= self.product.bits and self.steps * bits % 8 == 0)
         return fitting if fitting < 8 * self.dot.weight.itemsize else None
 
-    def _choose_tile(self, axes: list[Axis], vectors: int) -> tuple[Axis, Tile]:
-        """The axis that holds a tile's pixels, and the tile."""
-
+    def _choose_tile(self, axes: list[Axis], vectors: int, on_matrices: bool) -> tuple[Axis, Tile]:
         depth = example(self.depth)
 
         def tiles_for(extent: int | None) -> tuple[Tile, ...]:
+            if on_matrices:
+                return matrix_tiles(extent or 1 << 20, vectors, depth // self.chunk_steps, self.epilogue.instructions)
             spare = self.dot.spare_registers
             return best_tiles(self.target, extent, vectors, depth, self.epilogue.instructions, spare)
 
@@ -137,15 +170,20 @@ class Layout:
         options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
             extent = min(example(axis.extent), _MANY_PIXELS) if is_open(axis.extent) else axis.extent
-            for tile in tiles_for(None if is_open(axis.extent) and extent == _MANY_PIXELS else extent):
+            is_many = is_open(axis.extent) and example(axis.extent) >= _MANY_PIXELS * (8 if on_matrices else 1)
+            for tile in tiles_for(None if is_many else extent):
                 cycles = tile.cycles * (_SCATTERED_PIXELS_PENALTY if position else 1)
                 cost = max(cycles, least) / (_SHARING_ALLOWANCE if self.packing(tile.vectors) in PACKED_WEIGHTS else 1)
                 options.append(((cost, cycles < least and tile.vectors != usual_width, cycles), axis, tile))
         _, axis, tile = min(options, key=lambda option: option[0])
-        assume(axis.extent >= tile.pixels)
-        if tile.pixels < _FEW_PIXELS and pixels < _MANY_PIXELS:  # more pixels would deserve a higher tile
-            assume(math.prod(x.extent for x in axes) < _FEW_PIXELS * pixels)
         return axis, tile
+
+    @property
+    def overlap(self) -> range:
+        """The elements that a last chunk, which moves back to end with the run, sees again. Their weights are 0."""
+        chunk = self.chunk_steps * self.group
+        whole = self.run // chunk * chunk
+        return range(self.run - chunk, whole) if self.tail_overlaps and whole < self.run else range(0)
 
     def _hash_of_weights(self) -> str | None:
         """None for weights that get no blob."""
@@ -160,7 +198,7 @@ class Layout:
         if self._weights_hash is None:
             return ""
         kind = self.dot.weight.str, self.bits, self.dot.saturates
-        form = self.lead, kind, self.group, self.tail_overlaps, self.width * tile_width, self.folds
+        form = self.lead, kind, self.group, self.steps, self.overlap, self.width * tile_width, self.folds
         _, dtype, shape, strides, offset = self.weights
         walk = list(map(int, (*shape, *strides, offset)))
         return xxhash.xxh3_128_hexdigest(repr((self._weights_hash, dtype.str, walk, form)).encode())

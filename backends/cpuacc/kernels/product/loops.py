@@ -13,6 +13,7 @@ from delegate.sizes import example, is_open
 from ...codegen.vector import INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
 from .layout import Layout
+from .matrix_sums import MatrixWriter
 from .narrow import widened
 from .sums import TileWriter
 
@@ -50,12 +51,17 @@ def write_product(code: Code, layout: Layout) -> Work:
     fetches = several_passes and is_large and sharers >= layout.tile.vectors and not is_lone
     step_size = layout.blocks.lanes * layout.group // layout.steps_per_byte
     share = max(step_size >> sharers.bit_length() - 1, 1)
-    panel = _Panel(code, layout, per_pass) if layout.bits and tiles > _MOST_TILES_WITHOUT_PANEL else None
-    end = code.address(packed.restride((), (), packed.size - 1)) if is_lone else None
-    writer = TileWriter(code, layout, share, None if panel else layout.bits, end)
+    has_panel = layout.bits and (tiles > _MOST_TILES_WITHOUT_PANEL or layout.tile.matrices)
+    panel = _Panel(code, layout, per_pass) if has_panel else None
+    writer: MatrixWriter | TileWriter
+    if layout.tile.matrices:
+        writer = MatrixWriter(code, layout, share)
+    else:
+        end = code.address(packed.restride((), (), packed.size - 1)) if is_lone else None
+        writer = TileWriter(code, layout, share, None if panel else layout.bits, end)
 
     origin = start(code, [*layout.epilogue.views, layout.input, *layout.constants.views])
-    with tasks.each(code) as ranges:
+    with layout.epilogue.rounding(code), writer.prepared(), tasks.each(code) as ranges:
         *outer_ranges, tile_range = ranges[-turn:] + ranges[:-turn]
         block_range = outer_ranges.pop(len(banks))
         for axis, (index, _) in zip((*banks, *others), outer_ranges, strict=True):
@@ -75,9 +81,7 @@ def write_product(code: Code, layout: Layout) -> Work:
                     ahead = next_pass.moved(sharer * (layout.depth * share))
                 if panel:
                     cursor = {**cursor, packed: panel.block(block.index - block_range[0])}
-                layout.epilogue.finish(
-                    code, writer.sums(cursor, ahead), cursor, pixels.axis, channels.axis, channels.size
-                )
+                writer.write(cursor, ahead)
     return Work(tasks.count, tile_cycles * example(math.prod(counts)))
 
 

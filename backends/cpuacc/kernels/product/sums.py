@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -9,11 +11,11 @@ from typing import NamedTuple
 from delegate.sizes import is_open
 
 from ...codegen import memory
-from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer, Value, join
-from ..evaluator import lanes_for
+from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer, Value
 from ..loop_nest import Cursor
 from .layout import Layout
 from .narrow import widened
+from .results import finish, scaling_tables, table_at
 from .saturation import corrected
 from .tiles import STEPS_PER_LOAD
 
@@ -42,10 +44,13 @@ class TileWriter:
         self._steps_per_byte = 8 // (bits or 8)
         self._lanes = layout.width * layout.dot.group
 
-    def sums(self, cursor: Cursor, ahead: Pointer | None) -> list[Value]:
-        """One vector of scaled sums for each pixel."""
+    def prepared(self) -> contextlib.AbstractContextManager[None]:
+        """Around all the tiles of a kernel's call."""
+        return contextlib.nullcontext()
+
+    def write(self, cursor: Cursor, ahead: Pointer | None) -> None:
         layout = self.layout
-        biases = [self._table(cursor[layout.constants.tables], vector, 0) for vector in range(layout.tile.vectors)]
+        biases = [table_at(layout, cursor, vector, 0).load(layout.width) for vector in range(layout.tile.vectors)]
         operands = _Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
         columns = [[bias] * layout.tile.pixels for bias in biases]
         if layout.constants.corrections:
@@ -57,7 +62,7 @@ class TileWriter:
             sums = self._in_parts(initial, operands, layout.constants.scales and cursor[layout.constants.scales])
         else:
             sums = self._over_taps(initial, operands, layout.taps)
-        return self._scaled(sums, cursor)
+        finish(layout, sums, cursor, functools.partial(scaling_tables, layout, cursor))
 
     def _in_parts(self, initial: Sums, at: _Operands, scales: Pointer | None) -> Sums:
         """The totals wait in memory, since the sums of a part fill the registers."""
@@ -167,43 +172,6 @@ class TileWriter:
                 self.layout.dot.accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)
             ]
         return results
-
-    def _scaled(self, sums: Sums, cursor: Cursor) -> list[Value]:
-        """A column at a time, so that few tables are in registers at once."""
-        tables, pixels = cursor[self.layout.constants.tables], self.layout.pixels
-        vectors, count, lanes = (
-            self.layout.tile.vectors,
-            self.layout.tile.pixels,
-            self.layout.width // self.layout.folds,
-        )
-        columns = [self._folded(sums[vector::vectors]) for vector in range(vectors)]
-        for view in self.layout.epilogue.pixel_terms:
-            terms = [cursor[view].moved(pixel * pixels.stride(view)).load(1).spread(lanes) for pixel in range(count)]
-            terms = [join(group) for group in self._in_folds(terms)]
-            columns = [[total + term for total, term in zip(column, terms, strict=True)] for column in columns]
-        if scaling := self.layout.epilogue.scaling:
-            for vector, column in enumerate(columns):
-                own = [self._table(tables, vector, row) for row in range(1, self.layout.constants.tables.shape[-2])]
-                columns[vector] = [scaling.apply(total, own) for total in column]
-        results = [part for row in zip(*columns, strict=True) for part in join(row).parts(lanes * vectors)]
-        return [x.padded(lanes_for(self.layout.blocks.size, self.code.target)) for x in results[:count]]
-
-    def _folded(self, column: Sums) -> Sums:
-        """Add up the lanes of each channel. That leaves room for `folds` pixels in a register."""
-        column = [register for group in self._in_folds(column) for register in group]
-        evens, odds = range(0, 2 * self.layout.width, 2), range(1, 2 * self.layout.width, 2)
-        for _ in range(self.layout.folds.bit_length() - 1):
-            column = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in zip(column[::2], column[1::2], strict=True)]
-        return column
-
-    def _in_folds(self, values: list[Value]) -> list[list[Value]]:
-        filled = values + values[-1:] * (-len(values) % self.layout.folds)
-        return [filled[first : first + self.layout.folds] for first in range(0, len(filled), self.layout.folds)]
-
-    def _table(self, tables: Pointer, vector: int, row: int) -> Value:
-        return tables.moved((vector * self.layout.constants.tables.shape[-2] + row) * self.layout.width).load(
-            self.layout.width
-        )
 
 
 def _picked(x: Value, index: int, group: int, lanes: int) -> Value:

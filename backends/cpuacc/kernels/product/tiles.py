@@ -6,6 +6,7 @@ import functools
 import math
 from typing import NamedTuple
 
+from ...codegen.matrices import MOST_ROWS
 from ...target import Target
 
 STEPS_PER_LOAD = 4  # on Arm, where each of them multiplies by one lane of what was loaded
@@ -15,6 +16,8 @@ _MOST_VECTORS = 8
 _LATENCY = 4  # cycles until an accumulator can be added to again
 _L1_BYTES = 24 << 10  # the part of the first cache that weights can count on
 _TILE_CYCLES = 12  # to find a tile's addresses and leave its loops
+MATRIX_SUMS = 4  # registers, which leaves two each for inputs and weights
+_MATRIX_TILE_CYCLES, _MATRIX_LOAD_CYCLES = 60, 12
 
 
 class Tile(NamedTuple):
@@ -22,6 +25,8 @@ class Tile(NamedTuple):
     vectors: int
     cycles: float
     """For each pixel of the axis, over all channels."""
+    matrices: int = 0
+    """If set, the pixels are the rows of so many matrix registers."""
 
 
 @functools.lru_cache(1024)
@@ -47,3 +52,18 @@ def best_tiles(
             tiles.append(Tile(high, wide, each * math.ceil(vectors / wide) * per_pixel))
         best.append(min(tiles, key=lambda tile: tile.cycles))
     return tuple(best)
+
+
+@functools.lru_cache(1024)
+def matrix_tiles(extent: int, vectors: int, chunks: int, epilogue: int) -> tuple[Tile, ...]:
+    """As `best_tiles`, for matrix registers. A chunk is as much of the depth as one of them holds."""
+    tiles = []
+    for wide in range(1, min(vectors, MATRIX_SUMS) + 1):
+        count = math.ceil(extent / (MATRIX_SUMS // wide * MOST_ROWS))
+        high = math.ceil(extent / count / MOST_ROWS)
+        rows = min(math.ceil(extent / count / high), extent // high)
+        chunk = max(high * wide * MOST_ROWS, (high + wide) * _MATRIX_LOAD_CYCLES)
+        each = chunks * chunk + high * wide * rows * (epilogue / 3 + 1) + _MATRIX_TILE_CYCLES
+        cycles = each * math.ceil(vectors / wide) * math.ceil(extent / (high * rows)) / extent
+        tiles.append(Tile(high * rows, wide, cycles, high))
+    return tuple(tiles)
