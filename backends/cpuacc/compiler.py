@@ -12,6 +12,7 @@ from .link.blocks import blocks_of
 from .link.linker import Linker
 from .link.steps import steps_of
 from .passes.batches import batch_of, split_batch
+from .passes.chains import with_chains
 from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare
 from .target import Target
@@ -35,5 +36,5 @@ def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
     program = lower(graph, keep=OPTIONAL_PRIMITIVES)
     program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(graph))
     program = mark_carry_overs(carry_in_place(map_blocks(program, lambda block: prepare(block, target, fast_math))))
-    blocks = blocks_of(program.primitives, lambda primitive: steps_of(primitive, target))
+    blocks = blocks_of(with_chains(program).primitives, lambda primitive: steps_of(primitive, target))
     return Linker(program, blocks, target, rounds).link()

@@ -61,7 +61,7 @@ class Primitive:
     def replace(self: PrimitiveT, **changes: Any) -> PrimitiveT:
         return dataclasses.replace(self, **changes)
 
-    def as_a(self, kind: type[PrimitiveT], **changes: Any) -> PrimitiveT:
+    def as_a(self, kind: type[PrimitiveT], /, **changes: Any) -> PrimitiveT:
         """A primitive of another class, with those of these fields that it has too."""
         shared = {name: field for name, field in self._fields().items() if name in kind.__dataclass_fields__}
         return kind(**{**shared, **changes})

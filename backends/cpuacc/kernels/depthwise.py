@@ -34,6 +34,8 @@ class Depthwise(DepthwiseConv):
 
     dot: Dot
     approximate: bool
+    row_numbers: View | None = None
+    """int64 [1, rows]. If set, the output is only these rows of the whole, which follow each other."""
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,14 @@ class DepthwiseWriter:
         tasks = Tasks.sized([self.batch.extent, self.rows.extent, channels.count], strip_cycles)
         origin, pixel_data = start(code, self.epilogue.views), code.address(image)
         weights, tables = code.address(self.weights), code.address(self.tables)
+        first_row = code.address(self.primitive.row_numbers).load() if self.primitive.row_numbers else 0
         with (
             self.epilogue.rounding(code),
             tasks.each(code) as ((item, _), row_range, block_range),
             code.loop(*row_range) as row,
         ):
             at_row = move(move(origin, self.batch, item), self.rows, row.index)
-            rows = self._input_rows(pixel_data.moved(item * code.parameter(image.strides[0])), row.index)
+            rows = self._input_rows(pixel_data.moved(item * code.parameter(image.strides[0])), row.index + first_row)
             with code.loop(*block_range) as block:
                 first = channels.first(code, block.index)
                 self._row(

@@ -21,6 +21,7 @@ from .step import Step
 
 _CYCLES_PER_WORKER = 1000  # a share of a step must be worth its barrier
 _CYCLES_PER_CHUNK = 16_000
+_STARTS_PER_CHUNK = 30
 _BARRIER_CYCLES = 2000  # with the lines that cross between cores after it, if those share a cache
 _START_CYCLES = 10_000
 _LEAST_GAIN = 1.2
@@ -83,7 +84,8 @@ def _jobs(steps: Sequence[Step], phases: Sequence[int]) -> Iterator[Job]:
         groups += [range(i, i + 1) for i in indices] if shared else [range(indices[0], indices[-1] + 1)]
     for group, following in itertools.zip_longest(groups, groups[1:]):
         step, workers = steps[group.start], shares[group.start]
-        chunks = min(int(step.cycles / _CYCLES_PER_CHUNK), example(step.tasks)) if workers > 1 else 1
+        least_cycles = max(_CYCLES_PER_CHUNK, step.start_cycles * _STARTS_PER_CHUNK)
+        chunks = min(int(step.cycles / least_cycles), example(step.tasks)) if workers > 1 else 1
         yield Job(group, workers, chunks, following is None or phases[group.start] != phases[following[-1]])
 
 

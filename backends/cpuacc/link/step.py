@@ -23,3 +23,5 @@ class Step:
     label: str
     nodes: tuple[str, ...]
     macs: int
+    start_cycles: float = 0
+    """What each call costs, however few tasks it has."""

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from delegate.lowering import (
     Attention,
-    Builder,
     Compaction,
     Map,
     Primitive,
@@ -17,7 +16,6 @@ from delegate.lowering import (
     Scatter,
     Suppression,
     TopK,
-    View,
 )
 from delegate.lowering.optional import FirstEquals
 from delegate.sizes import assume, example, is_open
@@ -37,12 +35,15 @@ from ..kernels.suppression import write_suppression
 from ..kernels.top_k import write_top_k
 from ..kernels.winograd import Transform, write_transform
 from ..passes.blockwise import PackedProduct
+from ..passes.chains import Chain
 from ..passes.contractions import Redo
 from ..passes.in_place import CarryOver
+from ..passes.rows import first_strip
 from ..passes.winograd import Winograd, bytes_per_tile, expand, tile_counts
 from ..target import Target
+from .chain_plan import ChainPlan
 from .step import Step
-from .strips import Walk, by_strips, moving
+from .strips import Walk, by_plan, by_walks
 
 _WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
 _FEWEST_TILES = 12  # in a strip, since each one reads all the weights
@@ -61,6 +62,9 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
         case Redo():
             with code.when(code.address(primitive.trouble).load() > 0):
                 work = write_reduce(code, primitive)._replace(cycles=0)
+        case Chain():
+            yield _chain_step(primitive, target)
+            return
         case Winograd():
             yield from _winograd_steps(primitive, target)
             return
@@ -98,24 +102,31 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
     yield _step(primitive, code, work)
 
 
+def _chain_step(chain: Chain, target: Target) -> Step:
+    plan = ChainPlan(chain.links)
+    groups = {
+        (index, height): list(steps_of(link.strip(height), target))
+        for index, link in enumerate(chain.links)
+        for height in dict.fromkeys(map(len, plan.strips[index]))
+    }
+    step = by_plan(groups, plan, target)
+    return dataclasses.replace(step, label=_label(chain), nodes=chain.nodes, start_cycles=step.cycles * chain.repeated)
+
+
 def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
-    builder, (items, rows, columns) = Builder(), tile_counts(conv)
-    builder.node_names = conv.nodes
+    items, rows, columns = tile_counts(conv)
     most = max(_WINOGRAD_BYTES // bytes_per_tile(conv), _FEWEST_TILES)
     across = _even_part(columns, most)
     walks = Walk(items), Walk(rows, _even_part(rows, most // across)), Walk(columns, across)
-
-    def first_strip(view: View) -> View:
-        return moving(view.restride((*(walk.size for walk in walks), *view.shape[3:]), view.strides), view.strides[:3])
-
+    sizes = dict(enumerate(walk.size for walk in walks))
     is_cut = example(math.prod(walk.count for walk in walks)) >= _FEWEST_STRIPS
-    parts = expand(builder, conv, first_strip) if is_cut else expand(builder, conv)
-    steps = [step for primitive in (*builder.primitives, *parts) for step in steps_of(primitive, target)]
+    phases = expand(conv, (lambda view: first_strip(view, sizes)) if is_cut else (lambda view: view))
+    before, steps, after = ([step for part in phase for step in steps_of(part, target)] for phase in phases)
     if is_cut:
         assume(all(walk.extent >= walk.size for walk in walks))
-        whole = by_strips(steps[-3:], walks, [part.output.storage for part in parts[:2]], target)
-        steps[-3:] = [dataclasses.replace(whole, label=_label(conv), macs=example(conv.macs))]
-    yield from steps
+        whole = by_walks(steps, walks, target)
+        steps = [dataclasses.replace(whole, label=_label(conv), nodes=conv.nodes, macs=example(conv.macs))]
+    yield from (*before, *steps, *after)
 
 
 def _even_part(extent: int, most: int) -> int:

@@ -1,32 +1,51 @@
-"""A step that runs several others on one strip after another, with their temporaries in the thread's own memory.
+"""Steps that run others on one strip after another, with their temporaries in the thread's own memory.
 
 What lies between them then stays in the cache, and threads share out whole strips, and so do not meet in between.
+Such a step's arguments are a table of the others. Each of their arguments is a value, plus one of the origins that lie
+in the scratch memory, plus multiples of the strip's position. Origin 0 is zero, and origin 1 is for temporaries.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from delegate.backend import Lifetime, plan_memory
+import numpy as np
+
+from delegate.backend import ALIGNMENT, Lifetime, plan_memory
 from delegate.lowering import Storage, View
 from delegate.sizes import example, room_for
 
-from ..codegen.vector import INT64, Address, Argument, Code, Kernel, minimum
+from ..codegen.vector import (
+    BOOL,
+    INT64,
+    SCALAR,
+    UINT8,
+    Address,
+    Argument,
+    Code,
+    Kernel,
+    Value,
+    maximum,
+    minimum,
+)
+from ..passes.rows import MovingStorage
 from ..target import Target
-from .atomics import call, first_argument
+from .atomics import as_pointer, call, first_argument
+from .chain_plan import ChainPlan, Slide
 from .step import Step
 
-LOOPS = 3
+_LOOPS = 3
+_FIRST_IMAGE = 2  # among the origins
 
 
 @dataclass(frozen=True)
 class Walk:
     """One of the loops over strips: `extent` positions, `size` at a time. The last strip moves back, as in `Tiling`."""
 
-    extent: int = 1
+    extent: int
     size: int = 1
 
     @property
@@ -34,86 +53,167 @@ class Walk:
         return -(-self.extent // self.size)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MovingStorage(Storage):
-    """Stands for `whole` in the first strip, and for what lies further on in the others."""
-
-    whole: Storage
-    strides: tuple[int, ...]
-    """Bytes for each position of each walk."""
+def by_walks(steps: Sequence[Step], walks: Sequence[Walk], target: Target) -> Step:
+    """For strips that share nothing. The steps are those of the first one, and the last step writes the result."""
+    calls, strips = _Calls([steps], []), math.prod(walk.count for walk in walks)
+    table: list[Argument] = [x for walk in walks for x in (walk.count, walk.size, walk.extent)]
+    return calls.step(_write_walks(target.architecture), table, strips, [example(strips)])
 
 
-def moving(view: View, strides: Sequence[int]) -> View:
-    """The view, moved by these elements for each position of the walks."""
-    if not any(map(example, strides)):
-        return view
-    width = view.dtype.itemsize
-    span = 1 + sum((extent - 1) * abs(stride) for extent, stride in zip(view.shape, view.strides, strict=True))
-    steps = tuple(stride * width for stride in strides)
-    return view._replace(storage=MovingStorage(span * width, whole=view.storage, strides=steps))
+def by_plan(groups: Mapping[tuple[int, int], Sequence[Step]], plan: ChainPlan, target: Target) -> Step:
+    """The groups are the steps of the first strip, by link and height."""
+    sizes = [plan.capacities[image] for image in plan.images]
+    calls, numbers = _Calls(list(groups.values()), plan.images, sizes), {key: n for n, key in enumerate(groups)}
+    order, uses = [], [0] * len(groups)
+    for entry in plan.order:
+        if isinstance(entry, Slide):
+            image = plan.images.index(entry.image)
+            order.append((-_FIRST_IMAGE - image, entry.start, entry.nbytes))
+        else:
+            number = numbers[entry.link, len(entry.rows)]
+            order.append((entry.link, entry.rows.start, calls.starts[number]))
+            uses[number] += 1
+    bands = np.array([(band.end, *band.first_rows) for band in plan.bands()])
+    lists = (Address(View.constant(values, INT64).storage, 0) for values in (order, bands, calls.buffers))
+    table = [*lists, bands.shape[1], len(calls.buffers)]
+    return calls.step(_write_plan(target.architecture), table, len(bands), uses)
 
 
-def by_strips(steps: Sequence[Step], walks: Sequence[Walk], local: Collection[Storage], target: Target) -> Step:
-    """The steps are those of the first strip. Of all that is not `local`, only the last one's output is written."""
-    uses = {
-        storage: [index for index, step in enumerate(steps) if storage is step.output or storage in step.needs]
-        for storage in local
-    }
-    plan = plan_memory({x: Lifetime(room_for(x.nbytes), at[0], at[-1]) for x, at in uses.items() if at})
-    spare = LOOPS - len(walks)
-    table: list[Argument] = [x for walk in (*walks, *[Walk()] * spare) for x in (walk.count, walk.size, walk.extent)]
-    words = -(-max(len(step.arguments) for step in steps) // 8) * 8
-    first_local = words * INT64.itemsize
-    table += first_local + plan.nbytes, len(steps)
-    for step in steps:
-        table += Kernel(step.kernel), step.tasks, len(step.arguments)
-        for argument in step.arguments:
-            storage = argument.storage if isinstance(argument, Address) else None
-            if isinstance(argument, Address) and isinstance(storage, MovingStorage):
-                table += Address(storage.whole, argument.nbytes), 0, *storage.strides, *[0] * spare
-            elif isinstance(argument, Address) and storage in plan.offsets:
-                table += first_local + plan.offsets[argument.storage] + argument.nbytes, 1, *[0] * LOOPS
-            else:
-                table += argument, 0, *[0] * LOOPS
-    strips, output = math.prod(walk.count for walk in walks), _whole(steps[-1].output)
-    return Step(
-        _write_strips(target.architecture),
-        table,
-        strips,
-        example(strips) * sum(step.cycles for step in steps),
-        first_local + plan.nbytes + max(room_for(step.scratch_bytes) for step in steps),
-        frozenset(_whole(storage) for step in steps for storage in step.needs if storage not in local),
-        output,
-        " + ".join(dict.fromkeys(step.label.split()[0] for step in steps)) + " in strips",
-        tuple(dict.fromkeys(name for step in steps for name in step.nodes)),
-        example(strips) * sum(step.macs for step in steps),
-    )
+class _Calls:
+    """The table of some groups of steps, and the scratch memory: origins, arguments, images, temporaries, the rest."""
+
+    def __init__(self, groups: Sequence[Sequence[Step]], images: Sequence[Storage], sizes: Sequence[int] = ()) -> None:
+        self._groups, self._origins = groups, {image: slot for slot, image in enumerate(images, _FIRST_IMAGE)}
+        self._steps = [step for group in groups for step in group]
+        self._loops = 1 if images else _LOOPS
+        """Walks may be within a chain, whose strips then stand still."""
+        self._temporaries: set[Storage] = set()
+        words = _FIRST_IMAGE + len(images) + max(len(step.arguments) for step in self._steps)
+        self.buffers = [_aligned(words * INT64.itemsize)]
+        """Where each image's starts, and then the temporaries."""
+        for size in sizes:
+            self.buffers.append(self.buffers[-1] + _aligned(size) + ALIGNMENT)
+        self.table: list[Argument] = []
+        self.starts: list[int] = []
+        self._inner_scratch = self.buffers[-1] + max(map(self._add, groups))
+
+    def _add(self, steps: Sequence[Step]) -> int:
+        """Returns the bytes of its temporaries."""
+        own = dict.fromkeys(
+            step.output for step in steps if self._whole(step.output) is not self._whole(steps[-1].output)
+        )
+        uses = {x: [index for index, step in enumerate(steps) if x is step.output or x in step.needs] for x in own}
+        plan = plan_memory({storage: Lifetime(room_for(storage.nbytes), at[0], at[-1]) for storage, at in uses.items()})
+        self._temporaries.update(own)
+        self.starts.append(len(self.table))
+        self.table.append(len(steps))
+        for step in steps:
+            self.table += Kernel(step.kernel), step.tasks, len(step.arguments)
+            for argument in step.arguments:
+                self.table += self._terms(argument, plan.offsets)
+        return _aligned(plan.nbytes)
+
+    def _terms(self, argument: Argument, temporaries: Mapping[Storage, int]) -> list[Argument]:
+        strides: Sequence[int] = ()
+        origin = 0
+        if isinstance(argument, Address):
+            storage, nbytes = argument
+            if isinstance(storage, MovingStorage) and len(storage.strides) == self._loops:
+                strides, storage = storage.strides, storage.whole
+            origin = 1 if storage in temporaries else self._origins.get(storage, 0)
+            argument = temporaries.get(storage, 0) + nbytes if origin else Address(storage, nbytes)
+        return [argument, origin, *strides, *[0] * (_LOOPS - len(strides))]
+
+    def _whole(self, storage: Storage) -> Storage:
+        return storage.whole if isinstance(storage, MovingStorage) and len(storage.strides) == self._loops else storage
+
+    def step(self, kernel: str, own_table: Sequence[Argument], tasks: int, uses: Sequence[int]) -> Step:
+        counted = [(step, count) for group, count in zip(self._groups, uses, strict=True) for step in group]
+        needs = {self._whole(storage) for step in self._steps for storage in step.needs}
+        output = self._whole(self._steps[-1].output)
+        header = len(self._origins) + _FIRST_IMAGE, self.buffers[-1], self._inner_scratch
+        return Step(
+            kernel,
+            [*header, *own_table, *self.table],
+            tasks,
+            sum(step.cycles * count for step, count in counted),
+            self._inner_scratch + max(room_for(step.scratch_bytes) for step in self._steps),
+            frozenset(needs - self._temporaries - self._origins.keys() - {output}),
+            output,
+            "",
+            (),
+            sum(step.macs * count for step, count in counted),
+        )
 
 
-def _whole(storage: Storage) -> Storage:
-    return storage.whole if isinstance(storage, MovingStorage) else storage
+def _aligned(nbytes: int) -> int:
+    return nbytes + -nbytes % ALIGNMENT
+
+
+class _Caller:
+    """Reads the table of `_Calls`."""
+
+    def __init__(self, architecture: str, own_words: int) -> None:
+        self.code = code = Code(Target(architecture, frozenset()))
+        table, self.origins = first_argument(code), code.scratch(INT64, 0)
+        origins, temporaries, inner_scratch, *self.own = (table.moved(word).load() for word in range(3 + own_words))
+        self._groups, self._arguments = table.moved(3 + own_words), self.origins.moved(origins)
+        self._inner_scratch = self.origins.address() + inner_scratch
+        self.origins.store(code.as_index(0))
+        self.origins.moved(1).store(self.origins.address() + temporaries)
+
+    def call_group(self, start: Value | int, positions: Sequence[Value]) -> None:
+        code, group = self.code, self._groups.moved(start)
+        with code.loop(0, group.load(), carry=[code.as_index(1)]) as step:
+            row = group.moved(step.carried[0])
+            kernel, tasks, count = (row.moved(field).load() for field in range(3))
+            with code.loop(0, count) as word:
+                terms = row.moved(3).moved(word.index * (2 + _LOOPS))
+                moves = (terms.moved(field).load() * position for field, position in enumerate(positions, start=2))
+                origin = self.origins.moved(terms.moved(1).load()).load()
+                self._arguments.moved(word.index).store(sum(moves, terms.load() + origin))
+            call(kernel, self._arguments.address(), 0, tasks, self._inner_scratch)
+            step.carried = [step.carried[0] + 3 + count * (2 + _LOOPS)]
 
 
 @functools.cache
-def _write_strips(architecture: str) -> str:
-    """It reads the table of `by_strips`. An argument is a value, plus multiples of the scratch and of the positions."""
-    code = Code(Target(architecture, frozenset()))
-    table, arguments = first_argument(code), code.scratch(INT64, 0)
-    inner_scratch, steps = (table.moved(3 * LOOPS + field).load() for field in range(2))
+def _write_walks(architecture: str) -> str:
+    caller = _Caller(architecture, 3 * _LOOPS)
+    code = caller.code
     with code.loop(code.begin, code.end) as strip:
-        factors, rest = [], code.as_index(strip.index)
-        for walk in reversed(range(LOOPS)):
-            count, size, extent = (table.moved(3 * walk + field).load() for field in range(3))
-            factors.append(minimum(rest.apply("remainder", count) * size, extent - size))
+        positions, rest = [], code.as_index(strip.index)
+        for walk in reversed(range(_LOOPS)):
+            count, size, extent = caller.own[3 * walk : 3 * walk + 3]
+            positions.append(minimum(rest.apply("remainder", count) * size, extent - size))
             rest = rest.apply("divide", count)
-        factors = [arguments.address(), *factors[::-1]]
-        with code.loop(0, steps, carry=[code.as_index(3 * LOOPS + 2)]) as step:
-            row = table.moved(step.carried[0])
-            kernel, tasks, count = (row.moved(field).load() for field in range(3))
-            with code.loop(0, count) as word:
-                terms = row.moved(3).moved(word.index * (1 + len(factors)))
-                moves = (terms.moved(field).load() * factor for field, factor in enumerate(factors, start=1))
-                arguments.moved(word.index).store(sum(moves, terms.load()))
-            call(kernel, arguments.address(), 0, tasks, factors[0] + inner_scratch)
-            step.carried = [step.carried[0] + 3 + count * (1 + len(factors))]
+        caller.call_group(0, positions[::-1])
+    return code.source()
+
+
+@functools.cache
+def _write_plan(architecture: str) -> str:
+    """The tasks are bands. An entry of the order is a link, a row and a group; or a slide: -origin, start and bytes."""
+    caller = _Caller(architecture, 5)
+    code, origins, (band_words, buffer_count) = caller.code, caller.origins, caller.own[3:]
+    order, bands, buffers = map(as_pointer, caller.own[:3])
+
+    def buffer_of(origin: Value) -> Value:
+        return origins.address() + buffers.moved(origin - _FIRST_IMAGE).load()
+
+    with code.loop(_FIRST_IMAGE, buffer_count + (_FIRST_IMAGE - 1)) as image:
+        origins.moved(image.index).store(buffer_of(code.as_index(image.index)))
+    first_rows, end = bands.moved(code.begin * band_words).moved(1), bands.moved((code.end - 1) * band_words).load()
+    with code.loop(0, end, carry=[code.constant(0, BOOL, SCALAR)]) as entry:
+        link, start, last = (order.moved(entry.index * 3).moved(field).load() for field in range(3))
+        (has_begun,), is_slide = entry.carried, link < 0
+        with code.when(is_slide):
+            origin, buffer = origins.moved(0 - link), buffer_of(0 - link)
+            with code.when(has_begun & (last > 0)):
+                ends = (address.pointing_to(UINT8) for address in (buffer, origin.load() + start))
+                code.perform("llvm.memmove.p0.p0.i64", *ends, last, "i1 false")
+            origin.store(buffer - start)
+        is_due = ~is_slide & ~(start < first_rows.moved(maximum(link, 0)).load())
+        with code.when(is_due):
+            caller.call_group(last, [start])
+        entry.carried = [has_begun | is_due]
     return code.source()

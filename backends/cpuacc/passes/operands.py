@@ -49,7 +49,7 @@ from .dots import Dots, without_repeats
 from .infinite_weights import emit_redo, tap_weights
 from .short_rows import with_long_rows
 from .signedness import flip_storage
-from .winograd import emit_winograd
+from .winograd import as_winograd
 
 _MOST_DEPTHWISE_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
 _CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep from one run to the next
@@ -113,7 +113,7 @@ class _Preparer:
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, primitive, self.target.lanes))
         elif isinstance(primitive, Conv) and (size := self.dots.winograd_size(primitive)):
-            emit_winograd(builder, primitive, size, self.dots.dot(primitive))
+            builder.emit(as_winograd(primitive, size, self.dots.dot(primitive)))
         elif isinstance(primitive, Conv | MatMul):
             details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.dots.bits(primitive)}
             emit_product(builder, primitive, self.dots.dot(primitive), **details)

@@ -37,7 +37,6 @@ class Winograd(Conv):
     size: int
     dot: Dot
     transformed: View
-    trouble: View | None
 
 
 def winograd_size(conv: Contraction, target: Target) -> int:
@@ -78,25 +77,14 @@ def _centered(conv: Conv) -> Array:
     return weights if weights.dtype == FLOAT32 else weights.astype(np.int16) - conv.weight_zero_point
 
 
-def emit_winograd(builder: Builder, conv: Conv, size: int, dot: Dot) -> None:
-    """Float transforms would spread an infinity or a NaN over a whole tile, so then the plain sums are taken too."""
-    weights = _centered(conv)
-    transformed = View.constant(transformed_weights(weights, size), dot.weight)
+def as_winograd(conv: Conv, size: int, dot: Dot) -> Winograd:
+    weights, value = _centered(conv), conv.value
     if dot.accumulator == INT32:
         sums = constant((weights.sum((1, 2, 3), np.int64) * -conv.input_zero_point).astype(np.int32))
         sums = map_views(sums, lambda view: view.broadcast_to(conv.output.shape))
-        value = transform(conv.value, lambda expr: expr + sums if isinstance(expr, Accumulator) else expr)
-        builder.emit(
-            conv.replace(value=value).as_a(Winograd, size=size, dot=dot, transformed=transformed, trouble=None)
-        )
-        return
-    trouble = builder.compute((), Constant(0, INT32))
-    builder.emit(conv.as_a(Winograd, size=size, dot=dot, transformed=transformed, trouble=trouble))
-    seen = window_view(conv.input, conv.windows).move_axis(3, -1).insert_axis(3, conv.output.shape[3])
-    body = Load(seen) * Load(conv.weights.broadcast_to(seen.shape))
-    builder.emit(
-        Redo(output=conv.output, value=conv.value, kind="sum", extents=seen.shape[4:], body=body, trouble=trouble)
-    )
+        value = transform(value, lambda expr: expr + sums if isinstance(expr, Accumulator) else expr)
+    transformed = View.constant(transformed_weights(weights, size), dot.weight)
+    return conv.as_a(Winograd, value=value, size=size, dot=dot, transformed=transformed)
 
 
 def tile_counts(conv: Winograd) -> tuple[int, ...]:
@@ -110,9 +98,14 @@ def bytes_per_tile(conv: Winograd) -> int:
     return (conv.size + 2) ** 2 * (conv.input.shape[3] * conv.dot.input.itemsize + conv.output.shape[3] * 4)
 
 
-def expand(builder: Builder, conv: Winograd, part: Callable[[View], View] = lambda view: view) -> list[Primitive]:
-    """The three primitives. `part` cuts a view [items, rows of tiles, columns of tiles, ...] to the tiles they take."""
-    size, counts = conv.size, tile_counts(conv)
+def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive], ...]:
+    """What comes before, the three primitives, and what comes after.
+
+    `part` cuts a view [items, rows of tiles, columns of tiles, ...] to the tiles that the three take.
+    """
+    size, counts, builder = conv.size, tile_counts(conv), Builder()
+    builder.node_names = conv.nodes
+    trouble = builder.compute((), Constant(0, INT32)) if conv.dot.accumulator == FLOAT32 else None
     last_row, last_column = (_last_places(builder, conv, axis) for axis in (1, 2))
     ends: dict[str, Any] = {"last_row": last_row and part(last_row), "last_column": last_column and part(last_column)}
     windows = [Window(size + 2, size, outputs=count) for count in counts[1:]]
@@ -131,8 +124,15 @@ def expand(builder: Builder, conv: Winograd, part: Callable[[View], View] = lamb
         fields = {"input": x, "weights": weights, "dot": conv.dot, "useful_macs": macs}
         sums = builder.accumulate(Product, shape, conv.dot.accumulator, **fields)
         value = map_views(conv.value, by_tile)
-        builder.emit(Transform(output=by_tile(conv.output), value=value, input=sums, trouble=conv.trouble, **ends))
-    return primitives
+        builder.emit(Transform(output=by_tile(conv.output), value=value, input=sums, trouble=trouble, **ends))
+    return builder.primitives, primitives, [_plain_sums(conv, trouble)] if trouble else []
+
+
+def _plain_sums(conv: Conv, trouble: View) -> Redo:
+    """Float transforms spread an infinity or a NaN over a whole tile, and then these are taken too."""
+    seen = window_view(conv.input, conv.windows).move_axis(3, -1).insert_axis(3, conv.output.shape[3])
+    body = Load(seen) * Load(conv.weights.broadcast_to(seen.shape))
+    return conv.as_a(Redo, kind="sum", extents=seen.shape[4:], body=body, trouble=trouble)
 
 
 def _last_places(builder: Builder, conv: Winograd, axis: int) -> View | None:

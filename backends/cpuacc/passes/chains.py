@@ -1,0 +1,102 @@
+"""Gathers primitives that pass large images to each other into chains, which then run strip by strip."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from delegate.lowering import Accumulator, Primitive, Program, Storage
+from delegate.lowering.regions import has_regions
+from delegate.sizes import example
+
+from .rows import Rows
+
+_LEAST_BYTES = 256 << 10  # a smaller image stays in the second cache as it is
+_HUGE_BYTES = 8 << 20  # such an image is worth saving, even if the weights then leave the cache
+_MOST_WEIGHT_BYTES = 512 << 10
+_MOST_REPEATED = 1 / 20  # of the work, by a thread that starts in the middle of the image
+_PRODUCTS_PER_RESULT = 16  # about what storing a result costs
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Chain(Primitive):
+    """Its output is that of its last link. What the others write is read by links alone."""
+
+    links: tuple[Rows, ...]
+    repeated: float
+    """The share of the work that a thread does a second time, if it starts in the middle."""
+
+
+def with_chains(program: Program) -> Program:
+    if has_regions(program):
+        return program
+    finder, left, result = _Finder(program), list(program.primitives), []
+    while left:
+        last = left.pop()
+        chain = finder.chain_up_to(last)
+        if chain:
+            taken = {link.primitive for link in chain.links}
+            left = [primitive for primitive in left if primitive not in taken]
+        result.append(chain or last)
+    return dataclasses.replace(program, primitives=tuple(reversed(result)))
+
+
+class _Finder:
+    def __init__(self, program: Program) -> None:
+        self._places = {primitive: place for place, primitive in enumerate(program.primitives)}
+        self._outputs = set(program.outputs)
+        self._writers: dict[Storage, list[Primitive]] = defaultdict(list)
+        self._readers: dict[Storage, set[Primitive]] = defaultdict(set)
+        for primitive in program.primitives:
+            self._writers[primitive.output.storage].append(primitive)
+            for view in primitive.reads:
+                self._readers[view.storage].add(primitive)
+
+    def chain_up_to(self, last: Primitive) -> Chain | None:
+        """It grows backwards, by the writers of one image after another."""
+        if not any(self._may_be_inside(view.storage) for view in last.reads) or not Rows.exist_in(last):
+            return None
+        links, repeated = {last: Rows(last)}, {last: 0.0}
+        refused: set[Storage] = set()
+        while candidates := self._candidates(links) - refused:
+            storage = max(candidates, key=lambda x: self._places[self._writers[x][-1]])
+            refused.add(storage)
+            reaches = [(x, reach) for x, rows in links.items() for reach in rows.reads if reach.storage is storage]
+            share = max(repeated[reader] + reach.overlap for reader, reach in reaches)
+            longer = {**repeated, **dict.fromkeys(self._writers[storage], share)}
+            fits = storage.nbytes >= _HUGE_BYTES or _weight_bytes(list(longer)) <= _MOST_WEIGHT_BYTES
+            if fits and share < 0.5 and _repeated_work(longer) <= _MOST_REPEATED:
+                links.update({writer: Rows(writer) for writer in self._writers[storage]})
+                repeated = longer
+        if len(links) == 1:
+            return None
+        ordered = sorted(links, key=self._places.__getitem__)
+        return Chain(
+            output=last.output,
+            value=Accumulator(last.output.dtype),
+            nodes=tuple(dict.fromkeys(name for primitive in ordered for name in primitive.nodes)),
+            links=tuple(map(links.__getitem__, ordered)),
+            repeated=_repeated_work(repeated),
+        )
+
+    def _candidates(self, links: dict[Primitive, Rows]) -> set[Storage]:
+        read = {reach.storage for rows in links.values() for reach in rows.reads}
+        return {x for x in read if self._readers[x] <= links.keys() and self._may_be_inside(x)}
+
+    def _may_be_inside(self, storage: Storage) -> bool:
+        writers = self._writers.get(storage)
+        if not writers or storage in self._outputs or example(storage.nbytes) < _LEAST_BYTES:
+            return False
+        first_reader = min(map(self._places.__getitem__, self._readers[storage]))
+        return self._places[writers[-1]] < first_reader and all(map(Rows.exist_in, writers))
+
+
+def _weight_bytes(primitives: Sequence[Primitive]) -> int:
+    return sum(view.storage.nbytes for primitive in primitives for view in primitive.operands[1:2])
+
+
+def _repeated_work(shares: dict[Primitive, float]) -> float:
+    work = {primitive: primitive.macs + _PRODUCTS_PER_RESULT * primitive.output.size for primitive in shares}
+    return sum(work[primitive] * share for primitive, share in shares.items()) / sum(work.values())

@@ -1,0 +1,130 @@
+"""A primitive as rows that can be computed one strip at a time, and the bytes that each row touches."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from delegate.lowering import Map, Primitive, Reduce, Storage, View, loads, map_views
+from delegate.sizes import example, is_open
+
+from ..kernels.depthwise import Depthwise
+from ..kernels.product import Product
+from .winograd import Winograd
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MovingStorage(Storage):
+    """Stands for `whole` in the first strip, and for what lies further on in the others."""
+
+    whole: Storage
+    strides: tuple[int, ...]
+    """Bytes for each position along the axes that are cut."""
+
+
+def first_strip(view: View, sizes: dict[int, int]) -> View:
+    """The view, cut to a size along some axes."""
+    strip, strides = view, tuple(view.strides[axis] * view.dtype.itemsize for axis in sizes)
+    for axis, size in sizes.items():
+        strip = strip.slice(axis, 0, size)
+    if not any(map(example, strides)):
+        return strip
+    spare = view.storage.nbytes - _ends(view)[1]
+    nbytes = _ends(strip)[1] + (0 if is_open(spare) else max(spare, 0))
+    return strip._replace(storage=MovingStorage(nbytes, whole=view.storage, strides=strides))
+
+
+def _ends(view: View) -> tuple[int, int]:
+    """The first byte that a view touches, and the one past the last."""
+    moves = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True)]
+    low, high = (view.offset + sum(x for x in moves if sign * example(x) > 0) for sign in (-1, 1))
+    return low * view.dtype.itemsize, (high + 1) * view.dtype.itemsize
+
+
+class Reach(NamedTuple):
+    """Row n touches the bytes from `low` to `high`, moved by n times the stride."""
+
+    storage: Storage
+    low: int
+    high: int
+    stride: int
+
+    def of(self, rows: range) -> tuple[int, int]:
+        low, high = self.low + rows[0] * self.stride, self.high + rows[-1] * self.stride
+        return max(low, 0), min(high, self.storage.nbytes)
+
+    @property
+    def overlap(self) -> float:
+        """The share of the storage that a row has in common with the next."""
+        return max(self.high - self.low - self.stride, 0) / self.storage.nbytes
+
+
+class Rows:
+    """The rows are the first axis of the output that has several."""
+
+    def __init__(self, primitive: Primitive) -> None:
+        self.primitive, self._axis = primitive, _row_axis(primitive)
+        self.count = primitive.output.shape[self._axis]
+        self.multiple = primitive.size if isinstance(primitive, Winograd) else 1
+        """What the height of a strip should be a multiple of."""
+        self.written = self._reach(primitive.output)
+        reads = [self._reach(load.view, bool(load.args)) for load in loads(*primitive.expressions)]
+        if isinstance(primitive, Depthwise | Winograd):
+            reads.append(self._reach(_seen_by_row(primitive)))
+        elif isinstance(primitive, Product):
+            reads.append(self._reach(primitive.input))
+        self.reads = [reach for reach in reads if reach.storage.data is None]
+
+    @staticmethod
+    def exist_in(primitive: Primitive) -> bool:
+        output, axis = primitive.output, _row_axis(primitive)
+        views = [output, *primitive.reads]
+        if not output.rank or any(is_open(*x.shape, *x.strides, x.offset, x.storage.nbytes) for x in views):
+            return False
+        if output.strides[axis] < 0 or any(view.storage is output.storage for view in primitive.reads):
+            return False
+        if isinstance(primitive, Product):
+            shares_weights = primitive.weights.is_constant and not primitive.weights.strides[axis]
+            return axis < output.rank - 1 and shares_weights and primitive.scales is None
+        return axis == 1 if isinstance(primitive, Depthwise | Winograd) else type(primitive) in (Map, Reduce)
+
+    def strip(self, height: int) -> Primitive:
+        """For the first rows. Its views move on with those of the others."""
+        primitive, axis = self.primitive, self._axis
+        cut = functools.cache(lambda view: first_strip(view, {axis: height}))
+        if isinstance(primitive, Depthwise):
+            numbers = View.constant(np.arange(self.count)).split_axis(0, 1, self.count)
+            return primitive.replace(
+                output=cut(primitive.output), value=map_views(primitive.value, cut), row_numbers=cut(numbers)
+            )
+        if isinstance(primitive, Winograd):
+            (rows, columns), image = primitive.windows, primitive.input
+            return primitive.replace(
+                output=cut(primitive.output),
+                value=map_views(primitive.value, cut),
+                input=first_strip(image, {axis: height + rows.size - 1}),
+                windows=(dataclasses.replace(rows, outputs=height), columns),
+            )
+        strip = primitive.map_views(cut)
+        return strip.replace(streamed=False) if isinstance(strip, Product) else strip
+
+    def _reach(self, view: View, is_gathered: bool = False) -> Reach:
+        stride = view.strides[self._axis] * view.dtype.itemsize
+        if is_gathered or stride < 0:
+            return Reach(view.storage, 0, view.storage.nbytes, 0)
+        return Reach(view.storage, *_ends(view.slice(self._axis, 0, 1)), stride)
+
+
+def _row_axis(primitive: Primitive) -> int:
+    return next((axis for axis, extent in enumerate(primitive.output.shape) if example(extent) > 1), 0)
+
+
+def _seen_by_row(conv: Depthwise | Winograd) -> View:
+    image, window = conv.input, conv.windows[0]
+    pitch = image.strides[1]
+    shape, strides = (1, window.outputs, window.size), (0, pitch * window.stride, pitch * window.dilation)
+    return image.restride((*shape, *image.shape[2:]), (*strides, *image.strides[2:]), -window.before * pitch)
