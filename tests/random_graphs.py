@@ -202,11 +202,10 @@ class Grower:
     @layer(5)
     def roomy_conv(self, x):
         """One that suits Winograd's method, which chance alone would hardly ever draw."""
-        need(x.kind.dtype.kind == "f")
         if not 16 <= x.shape[3] <= 70:
             x = self.conv(x, ((1, 1), (1, 1), (1, 1)), self.rng.randint(16, 40))
-        if x.shape[1] % 2 or x.shape[2] % 2 or x.shape[1] * x.shape[2] < 144:
-            x = self.resize(x, [self.pick(12, 14, 24, 26), self.pick(12, 14, 24, 26)])
+        if x.shape[1] * x.shape[2] < 144:
+            x = self.resize(x, [self.pick(12, 13, 24, 26), self.pick(12, 14, 23, 26)])
         return self.conv(x, ((3, 3), (1, 1), (1, 1)), self.rng.randint(16, 50))
 
     @layer(6)

@@ -25,6 +25,7 @@ _NAMED = {
     "amx": ("x86_64", (*_AVX512, "avx512vnni", "avx512vbmi", "avx512bf16", "amx-int8", "amx-bf16")),
     "neon": ("aarch64", ("neon",)),
     "neon-dot": ("aarch64", ("neon", "dotprod")),
+    "neon-i8mm": ("aarch64", ("neon", "dotprod", "i8mm")),
 }
 TARGET_NAMES = tuple(_NAMED)
 
@@ -85,7 +86,7 @@ class Target:
 
     def __str__(self) -> str:
         dot = "VNNI" if self.has_vnni else "SDOT" if "dotprod" in self.features else "16-bit"
-        dot = "AMX and VNNI" if self.has_matrices else dot
+        dot = "AMX and VNNI" if self.has_matrices else "SMMLA and SDOT" if "i8mm" in self.features else dot
         return f"{self.architecture}, {8 * self.vector_bytes}-bit vectors, {dot} dot products"
 
 

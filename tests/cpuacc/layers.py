@@ -47,9 +47,9 @@ class Layers:
         return self.apply(op, x, weights)
 
 
-def steps_for(graph, target):
+def steps_for(graph, target, fast_math=False):
     with mock.patch.object(compiler, "Linker") as linker:
-        compiler.compile_graph(graph, target, fast_math=False)
+        compiler.compile_graph(graph, target, fast_math)
     return [step for block in linker.call_args.args[1] for step in block.steps]
 
 

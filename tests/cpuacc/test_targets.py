@@ -28,6 +28,7 @@ PRODUCTS = {
     ("neon", "int8"): "smlal2?" + BY_LANE,
     ("neon-dot", "float32"): "fmla" + BY_LANE,
     ("neon-dot", "int8"): "sdot" + BY_LANE,
+    ("neon-i8mm", "int8"): "smmla",
     ("avx2", "float32"): "vfmadd...ps" + YMM,
     ("avx2", "int8"): "vpmaddwd" + YMM,
     ("avx-vnni", "int8"): "vpdpbusd" + YMM,
@@ -69,7 +70,7 @@ def test_products_stay_in_registers(target, dtype, layer):
         ("neon-dot", "int8", "pointwise", "sqrdmulh srshl sqxtn"),
         ("neon-dot", "int8", "depthwise", "sdot sqrdmulh srshl sqxtn"),
         ("avx2", "float32", "depthwise", "vfmadd231ps"),
-        ("avx2", "int8", "depthwise", "vpmaddwd vpmuldq vpackssdw"),
+        ("avx2", "int8", "depthwise", "vpmaddwd vcvtps2dq vpackssdw"),
         ("avx2", "int8", "tanh", "vpshufb"),
     ],
 )

@@ -14,6 +14,8 @@ from tflite.test_loops_and_variables import PUSHES, streaming
 from delegate import tools
 from delegate.testing import Kind, Model, all_cases
 from delegate.testing.compare import assert_matches
+from delegate.testing.families.convolution import Layer, conv_2d
+from delegate.testing.families.weighted import SCHEMES
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -75,13 +77,30 @@ def test_the_example_gives_the_references_bytes(sanitized, tmp_path, threads):
 
 
 @pytest.mark.parametrize(
-    ("target", "cpu"), [("neon", "cortex-a53"), ("neon", "cortex-a72"), ("neon-dot", "cortex-a76")]
+    ("target", "cpu"),
+    [("neon", "cortex-a53"), ("neon", "cortex-a72"), ("neon-dot", "cortex-a76"), ("neon-i8mm", "max")],
 )
 @pytest.mark.parametrize("threads", [1, 2])
 def test_an_int8_model_gives_the_same_bytes_on_arm(for_arm, tmp_path, target, cpu, threads):
     inputs, (expected,) = written(int8_network(), tmp_path / "model.tflite")
     tools.compile(tmp_path / "model.tflite", tmp_path / "file", target=target, number_of_threads=threads)
     done = run_example(["qemu-aarch64", "-cpu", cpu, for_arm / "example"], tmp_path / "file", inputs, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (tmp_path / "output").read_bytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("scheme", ["int8", "uint8"])
+@pytest.mark.parametrize(("target", "layer"), [("neon", 0), ("neon-i8mm", 0), ("neon-i8mm", 1), ("neon-i8mm", 2)])
+def test_ragged_convolutions_give_the_same_bytes_on_arm(for_arm, tmp_path, target, layer, scheme):
+    layers = (
+        Layer((1, 13, 15, 19), (21, 3, 3, 19)),
+        Layer((1, 5, 7, 100), (83, 1, 1, 100), activation="RELU"),
+        Layer((1, 17, 20, 3), (3, 3, 3, 3), stride=(2, 2)),
+    )
+    conv_2d(model := Model(0), SCHEMES[scheme], layers[layer])
+    inputs, (expected,) = written(model, tmp_path / "model.tflite")
+    tools.compile(tmp_path / "model.tflite", tmp_path / "file", target=target)
+    done = run_example(["qemu-aarch64", "-cpu", "max", for_arm / "example"], tmp_path / "file", inputs, tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert (tmp_path / "output").read_bytes() == expected.tobytes()
 

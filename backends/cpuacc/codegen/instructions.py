@@ -51,6 +51,8 @@ class Dot:
     """Whether it is exact only with the corrections of `kernels/product/saturation.py`."""
     matrix: str | None = None
     """The instruction that does the same for whole matrices, if the target has one."""
+    accumulate_pairs: Callable[[Value, Value, Value], Value] | None = None
+    """Takes two groups of each of two pixels and of two channels. The four sums are pixel after pixel."""
 
 
 def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bits: int = 8) -> Dot:
@@ -64,7 +66,7 @@ def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bit
             matrix = "tdpbusd" if target.has_matrices else None
             return Dot(4, UINT8, INT8, INT32, _packed("llvm.x86.avx512.vpdpbusd.{bits}"), matrix=matrix)
         if "dotprod" in target.features:
-            return Dot(4, INT8, INT8, INT32, _sdot)
+            return Dot(4, INT8, INT8, INT32, _sdot, accumulate_pairs=_smmla if "i8mm" in target.features else None)
         # vpmaddubsw sums in int16, where products by 8-bit weights can saturate; see `saturating_dot`.
         if weight_bits < 8 and "avx2" in target.features:
             return Dot(4, UINT8, INT8, INT32, _add_to_halves, 1, most_products=512 >> weight_bits, finish=sum_of_halves)
@@ -106,6 +108,10 @@ def _packed(name: str) -> Callable[[Value, Value, Value], Value]:
 
 def _sdot(total: Value, x: Value, w: Value) -> Value:
     return x.code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", INT32, 4, total, w, x)
+
+
+def _smmla(total: Value, x: Value, w: Value) -> Value:
+    return x.code.call("llvm.aarch64.neon.smmla.v4i32.v16i8", INT32, 4, total, x, w)
 
 
 def _x86(code: Code, sse2: str, avx2: str, avx512: str) -> str:

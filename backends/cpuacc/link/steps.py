@@ -45,7 +45,9 @@ from .chain_plan import ChainPlan
 from .step import Step
 from .strips import Walk, by_plan, by_walks
 
-_WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
+_WINOGRAD_BYTES = (
+    160 << 10
+)  # for the temporaries of a strip, so that they stay in the second cache; or as many as the weights
 _FEWEST_TILES = 12  # in a strip, since each one reads all the weights
 _FEWEST_STRIPS = 6  # for threads to share them evenly
 
@@ -115,7 +117,7 @@ def _chain_step(chain: Chain, target: Target) -> Step:
 
 def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
     items, rows, columns = tile_counts(conv)
-    most = max(_WINOGRAD_BYTES // bytes_per_tile(conv), _FEWEST_TILES)
+    most = max(max(_WINOGRAD_BYTES, conv.transformed.storage.nbytes) // bytes_per_tile(conv), _FEWEST_TILES)
     across = _even_part(columns, most)
     walks = Walk(items), Walk(rows, _even_part(rows, most // across)), Walk(columns, across)
     sizes = dict(enumerate(walk.size for walk in walks))

@@ -94,7 +94,7 @@ class _Finder:
 
 
 def _weight_bytes(primitives: Sequence[Primitive]) -> int:
-    return sum(view.storage.nbytes for primitive in primitives for view in primitive.operands[1:2])
+    return sum(view.storage.nbytes for primitive in primitives for view in primitive.operands if view.is_constant)
 
 
 def _repeated_work(shares: dict[Primitive, float]) -> float:

@@ -41,6 +41,7 @@ from ..expressions.simplify import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
 from ..kernels.sort import Sort, is_worth_sorting
 from ..target import Target
+from . import pools
 from .attention import emit_attention
 from .batches import constant_bytes
 from .blockwise import PackedProduct
@@ -56,7 +57,7 @@ _CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep 
 
 
 def prepare(program: Program, target: Target, fast_math: bool) -> Program:
-    preparer = _Preparer(target, fast_math, streamed=constant_bytes(program) > _CACHED_WEIGHT_BYTES)
+    preparer = _Preparer(program, target, fast_math)
     program = flip_storage(program, lambda contraction: preparer.dots.dot(contraction).input)
     for primitive in program.primitives:
         preparer.add(primitive)
@@ -69,7 +70,8 @@ def prepare(program: Program, target: Target, fast_math: bool) -> Program:
 
 
 class _Preparer:
-    def __init__(self, target: Target, fast_math: bool, streamed: bool) -> None:
+    def __init__(self, program: Program, target: Target, fast_math: bool) -> None:
+        self._inputs, streamed = program.inputs, constant_bytes(program) > _CACHED_WEIGHT_BYTES
         self.target, self.fast_math, self.streamed = target, fast_math, streamed
         self.dots = Dots(target, fast_math, streamed)
         self.builder = Builder()
@@ -81,6 +83,9 @@ class _Preparer:
         builder = self.builder
         builder.node_names = primitive.nodes
         match primitive:
+            case Pool() if primitive.input.storage in self._inputs and pools.suits_parts(primitive):
+                for part in pools.in_parts(primitive):
+                    builder.emit(part)
             case Pool():
                 dtype = primitive.accumulator_type
                 blank = identity(primitive.kind, primitive.input.dtype if dtype == primitive.input.dtype else dtype)
@@ -179,7 +184,10 @@ class _Preparer:
             )
         if not self.dots.winograd_size(contraction):  # its transform widens as it loads
             contraction = self._with_input_type(contraction, dot.input)
-        self.builder.emit(self._without_padding(contraction) if isinstance(contraction, Conv) else contraction)
+        if isinstance(contraction, Conv):  # a matrix register reads whole groups, even past the last pixel
+            is_ragged = dot.matrix and contraction.input.shape[3] % dot.group
+            contraction = self._without_padding(contraction, spare_rows=1 if is_ragged else 0)
+        self.builder.emit(contraction)
 
     def _with_input_type(self, contraction: Any, dtype: DType) -> Any:
         old = contraction.input.dtype
@@ -199,16 +207,20 @@ class _Preparer:
             self._converted[view, dtype, zero_point] = self.builder.compute(once.shape, value).broadcast_to(view.shape)
         return self._converted[view, dtype, zero_point]
 
-    def _padded(self, image: View, windows: Sequence[Window], blank: Any) -> View:
+    def _padded(self, image: View, windows: Sequence[Window], blank: Any, spare_rows: int = 0) -> View:
         paddings = [(w.before, w.after(extent)) for w, extent in zip(windows, image.shape[1:3], strict=True)]
+        if not is_open(*paddings[0]) and any(paddings[0]):
+            paddings[0] = paddings[0][0], paddings[0][1] + spare_rows
         return self.builder.pad(image, [(0, 0), *paddings, (0, 0)], Constant(blank, image.dtype))
 
     def _windows(self, primitive: Pool | Conv | DepthwiseConv, blank: Any) -> View:
         return window_view(self._padded(primitive.input, primitive.windows, blank), primitive.windows)
 
-    def _without_padding(self, conv: Any) -> Any:
+    def _without_padding(self, conv: Any, spare_rows: int = 0) -> Any:
         windows = tuple(dataclasses.replace(window, before=0) for window in conv.windows)
-        return conv.replace(input=self._padded(conv.input, conv.windows, conv.input_zero_point), windows=windows)
+        return conv.replace(
+            input=self._padded(conv.input, conv.windows, conv.input_zero_point, spare_rows), windows=windows
+        )
 
 
 def _is_filter(conv: Conv) -> bool:

@@ -42,6 +42,7 @@ LAYERS = {
     "sliding": (
         Layer((1, 8, 8, 64), (2, 2), (2, 2), "VALID"),
         Layer((2, 7, 10, 19), (3, 3), (2, 2), activation="RELU6"),
+        Layer((2, 11, 13, 19), (3, 4), (1, 2)),
         Layer((1, 5, 21, 3), (4, 2), (3, 1), activation="RELU_N1_TO_1"),
     ),
     "wide": (

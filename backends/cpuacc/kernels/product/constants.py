@@ -120,7 +120,10 @@ class Constants:
         tables = [in_registers(start)]
         if scaling := layout.epilogue.scaling:
             tables += scaling.tables(
-                layout.target, lambda values: in_registers(np.tile(by_block(values), layout.folds))
+                layout.target,
+                lambda values: in_registers(
+                    np.tile(by_block(values).reshape(*layout.banks, -1, layout.width // layout.folds), layout.folds)
+                ),
             )
         return pack_tables(tables)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import xxhash
@@ -22,8 +24,9 @@ from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
 from ..packing import LEAST_BLOB_BYTES, Blocks
 from .constants import Constants
-from .tiles import Tile, best_tiles, matrix_tiles
+from .tiles import Tile, best_tiles, matrix_tiles, paired_tiles
 
+_Way = Literal["vectors", "pairs", "matrices"]
 _MANY_PIXELS = 16  # an open extent of this many gets the tile that suits a great many
 _FEW_PIXELS = 4
 _LEAST_MATRIX_PRODUCTS = 200_000  # fewer do not pay for setting up the registers
@@ -89,15 +92,14 @@ class Layout:
         shared = [axis for axis in axes if not axis.stride(bank)]
         self._weights_hash = self._hash_of_weights()
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
-        ways = (False, True) if self._suits_matrices(shared) else (False,)
-        on_matrices = min(ways, key=lambda way: self._cut(shared, channels, way)[1].cycles)
-        self.pixels, self.tile = self._cut(shared, channels, on_matrices)
+        way = min(self._ways(shared), key=lambda way: self._cut(shared, channels, way)[1].cycles)
+        self.pixels, self.tile = self._cut(shared, channels, way)
         assume(self.pixels.extent >= self.tile.pixels)
         pixels = math.prod(axis.extent for axis in shared)
         if self.tile.pixels < _FEW_PIXELS and example(pixels) < _MANY_PIXELS:  # more would deserve a higher tile
             assume(pixels < _FEW_PIXELS * example(pixels))
         lanes = self.tile.vectors * self.width
-        self.blocks = Blocks(channels, fitted(channels, lanes), lanes // self.folds)
+        self.blocks = Blocks(channels, fitted(channels, lanes // self.folds), lanes // self.folds)
 
         self.constants = Constants(self)
         per_block = {view: view.strides[self.lead] for view in self.constants.by_block}
@@ -109,17 +111,24 @@ class Layout:
             if (blocks := axis.stride(bank) * self.blocks.count)
         ]
 
-    def _suits_matrices(self, axes: list[Axis]) -> bool:
+    def _ways(self, axes: list[Axis]) -> Iterator[_Way]:
+        yield "vectors"
         product, rows = self.product, max((example(axis.extent) for axis in axes), default=1)
-        is_plain = self.dot.matrix and self.weights.is_constant and not product.is_summed_in_parts
+        if not self.weights.is_constant or product.is_summed_in_parts or rows < _FEW_PIXELS:
+            return
         is_whole = self.run % self.dot.group == 0 if self.dot.accumulator == FLOAT32 else self.run >= self.dot.group
-        return bool(is_plain and is_whole and rows >= _FEW_PIXELS and example(product.macs) >= _LEAST_MATRIX_PRODUCTS)
+        if self.dot.matrix and is_whole and example(product.macs) >= _LEAST_MATRIX_PRODUCTS:
+            yield "matrices"
+        if self.dot.accumulate_pairs and self.run >= 2 * self.dot.group:
+            yield "pairs"
 
-    def _cut(self, axes: list[Axis], channels: int, on_matrices: bool) -> tuple[Axis, Tile]:
+    def _cut(self, axes: list[Axis], channels: int, way: _Way) -> tuple[Axis, Tile]:
         """Divide the run into steps. Returns the axis that holds a tile's pixels, and the tile."""
         self.folds = self.chunk_steps = 1
-        if on_matrices:
+        if way == "matrices":
             self.chunk_steps = self._chunk_steps()
+        elif way == "pairs":
+            self.folds = 2
         elif (self.dot.group > 1 or self.dot.accumulator == FLOAT32) and not self.product.is_summed_in_parts:
             most = 1 if is_open(channels) else self.width // power_of_two(channels)
             self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
@@ -131,7 +140,7 @@ class Layout:
         self.bits = self._stored_bits()
         """None if the weights are stored as the dot takes them."""
         self.steps_per_byte = 8 // (self.bits or 8)
-        return self._choose_tile(axes, -(-example(channels) * self.folds // self.width), on_matrices)
+        return self._choose_tile(axes, -(-example(channels) * self.folds // self.width), way)
 
     def _chunk_steps(self) -> int:
         """For as few chunks as can be, of which none reads past the end of the input's storage."""
@@ -154,11 +163,13 @@ class Layout:
         fitting = next(bits for bits in (2, 4, 8) if bits >= self.product.bits and self.steps * bits % 8 == 0)
         return fitting if fitting < 8 * self.dot.weight.itemsize else None
 
-    def _choose_tile(self, axes: list[Axis], vectors: int, on_matrices: bool) -> tuple[Axis, Tile]:
+    def _choose_tile(self, axes: list[Axis], vectors: int, way: _Way) -> tuple[Axis, Tile]:
         depth = example(self.depth)
 
         def tiles_for(extent: int | None) -> tuple[Tile, ...]:
-            if on_matrices:
+            if way == "pairs":
+                return paired_tiles(extent or 1 << 20, vectors, depth, self.epilogue.instructions)
+            if way == "matrices":
                 return matrix_tiles(extent or 1 << 20, vectors, depth // self.chunk_steps, self.epilogue.instructions)
             spare = self.dot.spare_registers
             return best_tiles(self.target, extent, vectors, depth, self.epilogue.instructions, spare)
@@ -170,7 +181,7 @@ class Layout:
         options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
             extent = min(example(axis.extent), _MANY_PIXELS) if is_open(axis.extent) else axis.extent
-            is_many = is_open(axis.extent) and example(axis.extent) >= _MANY_PIXELS * (8 if on_matrices else 1)
+            is_many = is_open(axis.extent) and example(axis.extent) >= _MANY_PIXELS * (8 if way == "matrices" else 1)
             for tile in tiles_for(None if is_many else extent):
                 cycles = tile.cycles * (_SCATTERED_PIXELS_PENALTY if position else 1)
                 cost = max(cycles, least) / (_SHARING_ALLOWANCE if self.packing(tile.vectors) in PACKED_WEIGHTS else 1)

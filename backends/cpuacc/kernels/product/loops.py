@@ -50,7 +50,7 @@ def write_product(code: Code, layout: Layout) -> Work:
     is_lone = is_large and tiles == 1
     fetches = several_passes and is_large and sharers >= layout.tile.vectors and not is_lone
     step_size = layout.blocks.lanes * layout.group // layout.steps_per_byte
-    share = max(step_size >> sharers.bit_length() - 1, 1)
+    share = -(-step_size // sharers)
     has_panel = layout.bits and (tiles > _MOST_TILES_WITHOUT_PANEL or layout.tile.matrices)
     panel = _Panel(code, layout, per_pass) if has_panel else None
     writer: MatrixWriter | TileWriter

@@ -24,7 +24,8 @@ def finish(layout: Layout, sums: list[Value], cursor: Cursor, tables_of: Callabl
     """The sums are pixel after pixel. They are scaled by columns, so that few tables are in registers at once."""
     code, epilogue, pixels, vectors = sums[0].code, layout.epilogue, layout.pixels, layout.tile.vectors
     count, lanes = len(sums) // vectors, layout.width // layout.folds
-    columns = [_folded(sums[vector::vectors], layout.folds) for vector in range(vectors)]
+    count, unfolded = (2 * count, 1) if layout.tile.in_pairs else (count, layout.folds)
+    columns = [_folded(sums[vector::vectors], unfolded) for vector in range(vectors)]
     for view in epilogue.pixel_terms:
         terms = [cursor[view].moved(pixel * pixels.stride(view)).load(1).spread(lanes) for pixel in range(count)]
         terms = [join(group) for group in _in_folds(terms, layout.folds)]
@@ -33,7 +34,8 @@ def finish(layout: Layout, sums: list[Value], cursor: Cursor, tables_of: Callabl
         for vector, column in enumerate(columns):
             tables = tables_of(vector)
             columns[vector] = [epilogue.scaling.apply(total, tables) for total in column]
-    results = [part for row in zip(*columns, strict=True) for part in join(row).parts(lanes * vectors)]
+    by_pixel = ([part for register in column for part in register.parts(lanes)] for column in columns)
+    results = [join(row) for row in zip(*by_pixel, strict=True)]
     results = [x.padded(lanes_for(layout.blocks.size, code.target)) for x in results[:count]]
     epilogue.finish(code, results, cursor, pixels, axis_at(epilogue.views, -1), layout.blocks.size)
 

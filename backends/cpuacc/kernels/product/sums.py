@@ -53,6 +53,8 @@ class TileWriter:
         biases = [table_at(layout, cursor, vector, 0).load(layout.width) for vector in range(layout.tile.vectors)]
         operands = _Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
         columns = [[bias] * layout.tile.pixels for bias in biases]
+        if layout.tile.in_pairs:
+            columns = [[bias.shuffle([0, 2, 0, 2])] * (layout.tile.pixels // 2) for bias in biases]
         if layout.constants.corrections:
             bounds, *tables = (cursor[view] for view in layout.constants.corrections)
             inputs = self._pixel_inputs(operands)
@@ -109,7 +111,8 @@ class TileWriter:
     def _over_run(self, sums: Sums, at: _Operands) -> Sums:
         group = self.layout.group
         whole, tail = divmod(self.layout.run, group)
-        together = STEPS_PER_LOAD if self.code.target.is_arm and self.layout.folds == 1 else 1
+        by_lane = self.code.target.is_arm and (self.layout.folds == 1 or self.layout.tile.in_pairs)
+        together = STEPS_PER_LOAD // self.layout.folds if by_lane else 1
         least = max(together, self._steps_per_byte)
         unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums) // least, 1) * least
         looped = whole // unrolled * unrolled if whole else 0
@@ -165,12 +168,15 @@ class TileWriter:
             factors = [widened(stored, at.field, self._bits, self.layout.dot.weight) for stored in factors]
         if at.ahead:
             memory.prefetch_run(at.ahead, self._share)
-        results = []
+        results, accumulate = [], self.layout.dot.accumulate
+        if self.layout.tile.in_pairs and self.layout.dot.accumulate_pairs:
+            accumulate, halves = self.layout.dot.accumulate_pairs, [x.bitcast(INT64) for x in pixels]
+            pixels = (
+                a.shuffle([0, 2], b).bitcast(at.input.dtype) for a, b in zip(halves[::2], halves[1::2], strict=True)
+            )
         for pixel, inputs in enumerate(pixels):
             own = sums[pixel * vectors : (pixel + 1) * vectors]
-            results += [
-                self.layout.dot.accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)
-            ]
+            results += [accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
         return results
 
 

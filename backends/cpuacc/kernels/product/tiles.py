@@ -17,6 +17,7 @@ _LATENCY = 4  # cycles until an accumulator can be added to again
 _L1_BYTES = 24 << 10  # the part of the first cache that weights can count on
 _TILE_CYCLES = 12  # to find a tile's addresses and leave its loops
 MATRIX_SUMS = 4  # registers, which leaves two each for inputs and weights
+_MOST_PAIRS = {2: 4, 4: 4, 8: 2}  # by the width: more would not fit the registers
 _MATRIX_TILE_CYCLES, _MATRIX_LOAD_CYCLES = 60, 12
 
 
@@ -25,6 +26,8 @@ class Tile(NamedTuple):
     vectors: int
     cycles: float
     """For each pixel of the axis, over all channels."""
+    in_pairs: bool = False
+    """Whether two pixels share each register, which then has two channels."""
     matrices: int = 0
     """If set, the pixels are the rows of so many matrix registers."""
 
@@ -55,6 +58,22 @@ def best_tiles(
 
 
 @functools.lru_cache(1024)
+def paired_tiles(extent: int, vectors: int, steps: int, epilogue: int) -> tuple[Tile, ...]:
+    """As `best_tiles`, for Arm's products of two pixels by two channels. Each pair takes a step to interleave."""
+
+    def tile(pairs: int, wide: int) -> Tile:
+        step = max(pairs * (wide + 1) / 2, _LATENCY) + (wide + pairs) / 2
+        each = steps * step + pairs * wide * (epilogue + 1) / 3 + _TILE_CYCLES
+        return Tile(2 * pairs, wide, each * math.ceil(vectors / wide) * math.ceil(extent / 2 / pairs) / extent, True)
+
+    return tuple(
+        min((tile(pairs, wide) for pairs in range(1, min(most, extent // 2) + 1)), key=lambda tile: tile.cycles)
+        for wide, most in _MOST_PAIRS.items()
+        if wide <= max(vectors, 2) and extent > 1
+    )
+
+
+@functools.lru_cache(1024)
 def matrix_tiles(extent: int, vectors: int, chunks: int, epilogue: int) -> tuple[Tile, ...]:
     """As `best_tiles`, for matrix registers. A chunk is as much of the depth as one of them holds."""
     tiles = []
@@ -65,5 +84,5 @@ def matrix_tiles(extent: int, vectors: int, chunks: int, epilogue: int) -> tuple
         chunk = max(high * wide * MOST_ROWS, (high + wide) * _MATRIX_LOAD_CYCLES)
         each = chunks * chunk + high * wide * rows * (epilogue / 3 + 1) + _MATRIX_TILE_CYCLES
         cycles = each * math.ceil(vectors / wide) * math.ceil(extent / (high * rows)) / extent
-        tiles.append(Tile(high * rows, wide, cycles, high))
+        tiles.append(Tile(high * rows, wide, cycles, matrices=high))
     return tuple(tiles)

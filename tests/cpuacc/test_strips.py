@@ -1,0 +1,116 @@
+"""Chains that run strip by strip, and Winograd's method, give what whole layers give."""
+
+import numpy as np
+import pytest
+from cpuacc.layers import Layers, steps_for
+from hypothesis import given, note, settings
+from hypothesis import strategies as st
+from random_graphs import describe, random_model
+
+import delegate
+from delegate import Quantization, ops
+from delegate.testing import Tolerance, assert_matches, check
+from delegate_backends.cpuacc import backend
+from delegate_backends.cpuacc.link import chain_plan, strips
+from delegate_backends.cpuacc.passes import chains
+from delegate_backends.cpuacc.target import TARGET_VARIABLE, chosen_target, host_target
+
+pytestmark = pytest.mark.only_on("CpuAcc")
+
+# Forgets all that the thread's memory holds, and takes one task: as a thread would that is given only this band.
+BAND_BY_BAND = """
+define i32 @kernel(ptr %arguments, i64 %begin, i64 %end, ptr %scratch) #0 {
+entry:
+  %size = getelementptr i64, ptr %arguments, i64 2
+  %bytes = load i64, ptr %size
+  br label %loop
+loop:
+  %last = phi i64 [%end, %entry], [%first, %loop]
+  %first = sub i64 %last, 1
+  call void @llvm.memset.p0.i64(ptr %scratch, i8 126, i64 %bytes, i1 false)
+  call i32 @bands(ptr %arguments, i64 %first, i64 %last, ptr %scratch)
+  %more = icmp sgt i64 %first, %begin
+  br i1 %more, label %loop, label %done
+done:
+  ret i32 0
+}
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+"""
+
+
+@pytest.fixture(params=["whole", "band by band"])
+def _chains_everywhere(request, monkeypatch):
+    monkeypatch.setattr(backend.CpuAcc, "cache_key", lambda self: None)
+    monkeypatch.setattr(chains, "_LEAST_BYTES", 64)
+    monkeypatch.setattr(chains, "_MOST_REPEATED", 1)
+    monkeypatch.setattr(chain_plan, "_STRIP_BYTES", 512)
+    monkeypatch.setattr(chain_plan, "_FEWEST_PIXELS", 1)
+    monkeypatch.setattr(chain_plan, "_STRIPS_PER_SLIDE", 1)
+    if request.param != "whole":
+        plain = strips._write_plan(chosen_target().architecture).replace("i32 @kernel", "internal i32 @bands")
+        monkeypatch.setattr(strips, "_write_plan", lambda _: plain + BAND_BY_BAND)
+
+
+def results_of(graph, feed):
+    return [delegate.load(graph, name).run(feed)["0"] for name in ("CpuAcc", "CpuRef")]
+
+
+def residual_network(shape, dtype):
+    net = Layers(shape, dtype)
+    x = first = net.conv(net.input, 16, 3)
+    x = net.apply(ops.Add(), x, net.conv(net.depthwise(net.conv(x, 40)), 16))
+    x = net.apply(ops.Concatenate(3), net.conv(net.conv(x, 16, 3), 20, 3), net.conv(first, 4))
+    return net.finished(net.conv(net.apply(ops.MaxPool((3, 3), stride=(2, 2), padding="same"), x), 5)), net.feed
+
+
+@pytest.mark.usefixtures("_chains_everywhere")
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_residual_network_is_one_chain(dtype):
+    graph, feed = residual_network((1, 67, 29, 3), dtype)
+    assert_matches(*results_of(graph, feed), Tolerance(of_largest=1e-5) if dtype == "float32" else Tolerance())
+    assert [step.label.split()[0] for step in steps_for(graph, chosen_target())] == ["Chain"]
+
+
+@pytest.mark.usefixtures("_chains_everywhere")
+def test_an_infinity_stays_in_its_windows():
+    net = Layers((1, 40, 24, 16), "float32")
+    net.feed["x"][0, 21, 9, 3] = np.inf
+    weights = net.graph.constant(net.rng.uniform(0.1, 1, (16, 3, 3, 16)).astype(np.float32))
+    graph = net.finished(net.apply(ops.Conv2D(padding="same"), net.input, weights))
+    ours, reference = results_of(graph, net.feed)
+    assert_matches(ours, reference, Tolerance(of_largest=1e-5))
+    assert np.isinf(ours).sum() == 9 * 16
+
+
+@pytest.mark.usefixtures("_chains_everywhere")
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_random_graphs(dtype):
+    @settings(max_examples=8)
+    @given(seeds=st.lists(st.integers(0, 2**32), min_size=5, max_size=9, unique=True))
+    def agrees(seeds):
+        model = random_model(dtype, seeds)
+        note(describe(model))
+        check(model, "CpuAcc")
+
+    agrees()
+
+
+def test_a_large_image_needs_memory_for_a_few_rows():
+    graph, _ = residual_network((1, 1080, 640, 3), "int8")
+    assert delegate.load(graph, "CpuAcc").stages[0].workload.memory.nbytes < 1080 * 640 * 16 // 4
+
+
+@pytest.mark.parametrize(("rows", "columns", "dtype"), [(7, 7, "int8"), (14, 11, "uint8"), (43, 50, "int8")])
+def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtype):
+    monkeypatch.setenv(TARGET_VARIABLE, "neon" if host_target().is_arm else "sse2")
+    rng, graph, limits = np.random.default_rng(0), delegate.Graph(), np.iinfo(dtype)
+    middle = limits.min + 128
+    x, weights = (rng.choice([limits.min, limits.max], shape) for shape in ((2, rows, columns, 19), (21, 3, 3, 19)))
+    x[0], weights[:2] = limits.min, np.reshape([limits.min, limits.max], (2, 1, 1, 1))
+    image = graph.input("x", x.shape, dtype, Quantization(1.0, middle + 7))
+    weights = graph.constant(weights, dtype, Quantization(1.0, middle))
+    graph.output("0", graph.apply(ops.Conv2D(padding="same"), image, weights, quantization=Quantization(25e3, middle)))
+    ours, reference = results_of(graph, {"x": x.astype(dtype)})
+    np.testing.assert_array_equal(ours, reference)
+    assert len(np.unique(reference)) > 20
+    assert any(step.label.split()[0] in ("Winograd", "Transform") for step in steps_for(graph, chosen_target()))
