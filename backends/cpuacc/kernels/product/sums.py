@@ -125,20 +125,30 @@ class TileWriter:
         if tail:
             count = group if self.layout.tail_overlaps else tail
             here = self._moved(at, self.layout.run - count, whole)
-            sums = self._step(sums, here, (_repeated(x, count, group, self._lanes) for x in self._pixel_inputs(here)))
+            sums = self._step(sums, here, self._single_inputs(here, count))
         return sums
 
     def _whole_steps(self, sums: Sums, at: _Operands, steps: range, together: int) -> Sums:
         """Each pixel's inputs are loaded for up to `together` steps at once."""
         group = self.layout.group
         for first in steps[::together]:
-            count, pixels = min(together, steps.stop - first), self._pixel_inputs(self._moved(at, first * group, first))
-            loaded = [memory.load(x, count * group, together * group) for x in pixels] if count > 1 else []
+            count, here = min(together, steps.stop - first), self._moved(at, first * group, first)
+            loaded = [memory.load(x, count * group, together * group) for x in self._pixel_inputs(here) if count > 1]
             for step in range(count):
-                picked = (_picked(x, step, group, self._lanes) for x in loaded)
-                inputs = picked if loaded else (_repeated(x, group, group, self._lanes) for x in pixels)
+                inputs = self._picked_inputs(loaded, step) if loaded else self._single_inputs(here, group)
                 sums = self._step(sums, self._moved(at, 0, first + step), inputs)
         return sums
+
+    def _single_inputs(self, at: _Operands, count: int) -> Iterable[Value]:
+        """What each row of accumulators takes in one step. Each is loaded just before its use."""
+        inputs = (_repeated(x, count, self.layout.group, self._lanes) for x in self._pixel_inputs(at))
+        return self._picked_inputs(list(inputs), 0) if self.layout.tile.in_pairs else inputs
+
+    def _picked_inputs(self, loaded: Sequence[Value], step: int) -> Iterable[Value]:
+        if not self.layout.tile.in_pairs:
+            return (_picked(x, step, self.layout.group, self._lanes) for x in loaded)
+        pairs = zip(loaded[::2], loaded[1::2], strict=True)
+        return (a.bitcast(INT64).shuffle([step, 2 + step], b.bitcast(INT64)).bitcast(a.dtype) for a, b in pairs)
 
     def _pixel_inputs(self, at: _Operands) -> list[Pointer]:
         return [
@@ -168,12 +178,8 @@ class TileWriter:
             factors = [widened(stored, at.field, self._bits, self.layout.dot.weight) for stored in factors]
         if at.ahead:
             memory.prefetch_run(at.ahead, self._share)
-        results, accumulate = [], self.layout.dot.accumulate
-        if self.layout.tile.in_pairs and self.layout.dot.accumulate_pairs:
-            accumulate, halves = self.layout.dot.accumulate_pairs, [x.bitcast(INT64) for x in pixels]
-            pixels = (
-                a.shuffle([0, 2], b).bitcast(at.input.dtype) for a, b in zip(halves[::2], halves[1::2], strict=True)
-            )
+        results, dot = [], self.layout.dot
+        accumulate = dot.accumulate_pairs if self.layout.tile.in_pairs and dot.accumulate_pairs else dot.accumulate
         for pixel, inputs in enumerate(pixels):
             own = sums[pixel * vectors : (pixel + 1) * vectors]
             results += [accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
