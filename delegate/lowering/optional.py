@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import UnsupportedError
 from ..graph.ops.scattering import Combination
+from ..sizes import is_open
 from .builder import Builder, constant, element, placed, position, spread
 from .expr import Accumulator, Constant, Expr, Load, call, maximum, minimum, select
 from .primitives import Contraction, Conv, DepthwiseConv, MatMul, Primitive, Reduce, Scan, Scatter, TopK, identity
@@ -128,7 +129,7 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
                 _search_rows(builder, primitive)
             case Recurrence():
                 with builder.nested() as emitted:
-                    is_looped = Loop in keep and primitive.steps >= _FEWEST_LOOPED_STEPS
+                    is_looped = Loop in keep and (is_open(primitive.steps) or primitive.steps >= _FEWEST_LOOPED_STEPS)
                     (emit_as_loop if is_looped else emit_unrolled)(builder, primitive)
                 builder.primitives += expand_primitives(emitted, keep)
             case Region() if type(primitive) not in keep:

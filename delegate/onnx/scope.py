@@ -56,9 +56,10 @@ class Region(NamedTuple):
     nodes: list[Node[Any]]
 
     def captured(self, results: Sequence[Tensor]) -> list[Tensor]:
+        """What it needs as operands. Open sizes are among them, since only a run gives their values."""
         own = {*self.parameters, *(x for node in self.nodes for x in node.outputs)}
         read = (*(x for node in self.nodes for x in node.inputs), *results)
-        return [x for x in dict.fromkeys(read) if x.data is None and x not in own]
+        return [x for x in dict.fromkeys(read) if (x.data is None or holds_sizes(x)) and x not in own]
 
     def graph(self, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Graph:
         """On tensors of its own."""

@@ -10,7 +10,7 @@ Any code is right with a Size, but not all code keeps it open:
 - For a choice that affects only speed, look at `example(size)`, which assumes nothing.
 """
 
-from .choices import fitted, growth_limit, room_for
+from .choices import fitted, growth_limit, loosely_fitted, room_for
 from .formulas import Formulas
 from .size import Size, Trace, assume, example, greatest, is_open, least, limits
 
@@ -26,5 +26,6 @@ __all__ = [
     "is_open",
     "least",
     "limits",
+    "loosely_fitted",
     "room_for",
 ]

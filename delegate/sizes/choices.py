@@ -14,6 +14,15 @@ def fitted(extent: int, most: int) -> int:
     return size
 
 
+def loosely_fitted(extent: int, most: int) -> int:
+    """As `fitted`, where a short tile costs little. It then also serves an extent of a quarter of the example."""
+    if not is_open(extent):
+        return min(extent, most)
+    size = min(1 << (example(extent) // 4 | 2).bit_length() - 1, example(extent), most)
+    assume(extent >= size)
+    return size
+
+
 def growth_limit(count: int) -> int:
     """The factor by which something of this size may grow. Past that, its work should be shared out anew anyway."""
     return 8 if count < _LARGE else 2

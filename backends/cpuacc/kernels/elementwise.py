@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from delegate.lowering import Load, Map, Scatter, View
 from delegate.lowering.optional import CombiningScatter
-from delegate.sizes import example, fitted, is_open
+from delegate.sizes import example, is_open, loosely_fitted
 
 from ..codegen.memory import MAX_SHUFFLED_STRIDE
 from ..codegen.vector import Code
@@ -100,6 +100,6 @@ def tile_size(axis: Axis, formulas: Sequence[Formula], output: View | None, targ
     light = sum(formula.instructions for formula in formulas) < 40
     most = target.lanes * (1 if awkward else 4 if light or any(formula.has_bytes for formula in formulas) else 2)
     if is_open(axis.extent) or not most < axis.extent <= 4 * most:
-        return fitted(axis.extent, most)
+        return loosely_fitted(axis.extent, most)
     sizes = range(most, 0, -target.lanes)
     return min(sizes, key=lambda size: math.ceil(axis.extent / size) * (size + target.lanes / 2))

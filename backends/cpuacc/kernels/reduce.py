@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from delegate.lowering import Reduce
 from delegate.lowering.primitives import identity
-from delegate.sizes import example, fitted, is_open
+from delegate.sizes import example, fitted, is_open, loosely_fitted
 
 from ..codegen.memory import first_lanes
 from ..codegen.vector import INT32, Code, Value, maximum, minimum, select
@@ -123,7 +123,7 @@ class _Reduction:
         registers = 1 if self.body.lanewise_steps(within) else max(4 // rows, 1)
         size = max(target.lanes, target.vector_bytes // self.primitive.body.dtype.itemsize) * registers
         is_whole = not is_open(within.extent) and within.extent <= max(size, 2 * target.lanes)
-        size = within.extent if is_whole else fitted(within.extent - 1, size)  # the loop below runs at least once
+        size = within.extent if is_whole else loosely_fitted(within.extent - 1, size)  # so the loop below runs
         lanes = lanes_for(size, target)
 
         def add(here: Cursor, totals: list[Value], real: Value | None) -> list[Value]:

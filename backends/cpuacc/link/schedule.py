@@ -120,7 +120,8 @@ def _stretched(plan: MemoryPlan[Storage], sizes: Sequence[int]) -> MemoryPlan[St
     """With open sizes, all offsets grow as the buffer does that grows most. Pages that stay unused cost nothing."""
     if not sizes:
         return plan
-    lines = {-(-size // ALIGNMENT) for size in sizes}
+    distinct = {id(size): size for size in sizes}  # a set would tie together sizes whose examples happen to agree
+    lines = [-(-size // ALIGNMENT) for size in distinct.values()]
     stretch = functools.reduce(greatest, (-(-count * _UNSTRETCHED // max(example(count), 1)) for count in lines))
     stretch = greatest(stretch, _UNSTRETCHED)
     most = growth_limit(plan.nbytes)

@@ -16,7 +16,9 @@ Pair = tuple[Expr, Expr]
 @lowers(ops.RandomBits)
 def random_bits(builder: Builder, node: Node[ops.RandomBits]) -> None:
     state, blocks = builder.view(node.inputs[0]), node.op.blocks
-    builder.define(node.output, Load(state) + constant([0, blocks, 0][: state.size], np.uint64))
+    builder.define(
+        node.output, Load(state) + constant(np.arange(state.size) == 1, np.uint64) * constant(blocks, np.uint64)
+    )
     key, upper = (_halves(Load(state.take(0, index))) for index in (0, 2 % state.size))
     lower = _halves(Load(state.take(0, 1)) + position((blocks,), 0).cast(np.uint64))
     pairs = [_threefry(key, *lower)] if node.op.algorithm == "threefry" else _philox(key, *lower, *upper)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...graph import Node, ops
+from ...sizes import is_open
 from ..builder import Builder, constant, lowers, position
 from ..expr import Constant, Expr, Load, call, select
 from ..optional import Compaction
@@ -55,9 +58,22 @@ def non_zero(builder: Builder, node: Node[ops.NonZero]) -> None:
     found = builder.accumulate(Compaction, (x.size + 1,), np.int32, input=flags)
     builder.define(count, Load(found.take(0, 0)))
     flat, strides = Load(found.slice(0, 1, x.size).insert_axis(1)).cast(np.int64), dense_strides(x.shape)
-    spans = [stride * extent for stride, extent in zip(strides, x.shape, strict=True)]
-    indices = _quotients(flat, strides) - _quotients(flat, spans) * constant(x.shape, np.int64)
-    builder.define(coordinates, flat if x.rank == 1 else indices)
+    if x.rank == 1:
+        builder.define(coordinates, flat)
+    elif is_open(*x.shape):
+        builder.define(coordinates, call("remainder", flat / _by_column(strides), _by_column(x.shape)))
+    else:
+        spans = [stride * extent for stride, extent in zip(strides, x.shape, strict=True)]
+        builder.define(coordinates, _quotients(flat, strides) - _quotients(flat, spans) * constant(x.shape, np.int64))
+
+
+def _by_column(sizes: Sequence[int]) -> Expr:
+    """A row of int64, some of which are open."""
+    terms = (
+        constant(size, np.int64) * constant(unit)
+        for size, unit in zip(sizes, np.eye(len(sizes), dtype=np.int64), strict=True)
+    )
+    return functools.reduce(operator.add, terms)
 
 
 def _quotients(x: Expr, divisors: Sequence[int]) -> Expr:
