@@ -20,37 +20,8 @@ from safetensors.numpy import load_file
 import delegate
 import delegate.onnx
 
-# "The quick brown fox jumps over the lazy dog.", in the numbers that Kokoro gives its phonemes.
-SENTENCE = [81, 83, 16, 53, 65, 156, 102, 53, 16, 44, 123, 156, 43, 135, 56, 16, 48, 156, 69, 158, 53, 61, 16, 46, 147]
-SENTENCE += [
-    156,
-    138,
-    55,
-    58,
-    61,
-    16,
-    157,
-    57,
-    135,
-    64,
-    85,
-    16,
-    81,
-    83,
-    16,
-    54,
-    156,
-    47,
-    102,
-    68,
-    51,
-    16,
-    46,
-    156,
-    69,
-    92,
-    4,
-]
+# "The quick brown fox", in the numbers that Kokoro gives its phonemes.
+SENTENCE = [81, 83, 16, 53, 65, 156, 102, 53, 16, 44, 123, 156, 43, 135, 56, 16, 48, 156, 69, 158, 53, 61, 4]
 PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -79,7 +50,7 @@ def piper(rng):
 def kokoro(rng):
     """In a random voice."""
     style = rng.standard_normal((1, 256), np.float32) / 10
-    inputs = {"input_ids": np.array([[0, *SENTENCE[:24], 0]]), "style": style, "speed": np.float32([1])}
+    inputs = {"input_ids": np.array([[0, *SENTENCE, 0]]), "style": style, "speed": np.float32([1])}
     return hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), inputs
 
 
@@ -150,6 +121,11 @@ MODELS = {
     silero_16k: 1e-4,
     silero_sequence: 1e-4,
 }
+# Kokoro takes the sine of angles near 10,000, and then the phase of a spectrum that is mostly rounding noise. ONNX
+# Runtime does not agree with itself beyond that, so the model is judged in parts, which meet at these values.
+ILL_CONDITIONED = {
+    kokoro: [f"/decoder/decoder/generator/{name}_output_0" for name in ("m_source/l_sin_gen/Resize_1", "STFT")]
+}
 
 
 def open_peer(model, threads, optimize=True):
@@ -182,24 +158,44 @@ def least_times(runs, seconds):
     return least
 
 
+def load(model, backend, threads):
+    return delegate.load(delegate.onnx.load(model), backend, number_of_threads=threads)
+
+
+def errors(model, inputs, network):
+    """Ours, and that of ONNX Runtime itself when it does not optimise the graph."""
+    expected, plain = (open_peer(model, 1, optimize).run(None, inputs) for optimize in (True, False))
+    return error(network.run(inputs).values(), expected), error(plain, expected)
+
+
+def cut_at(path, inputs, names):
+    """The model with these values as further outputs. What reads them gets ONNX Runtime's instead, as further inputs."""
+    model = onnx.load(path)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    fed = {f"fed {name}": x for name, x in zip(names, open_peer(model, 1).run(names, inputs), strict=True)}
+    for name, array in fed.items():
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, array.shape))
+    for node in model.graph.node:
+        node.input[:] = [f"fed {name}" if name in names else name for name in node.input]
+    return model, inputs | fed
+
+
 def compare(build, backend, threads, seconds):
     """Prints a line. Returns whether the error is within its limit, and how many times faster we are."""
     model, inputs = build(np.random.default_rng(0))
-    peer, network = (
-        open_peer(model, threads),
-        delegate.load(delegate.onnx.load(model), backend, number_of_threads=threads),
-    )
-    expected = peer.run(None, inputs)
-    ours, own = (
-        error(network.run(inputs).values(), expected),
-        error(open_peer(model, threads, False).run(None, inputs), expected),
-    )
+    network = load(model, backend, threads)
+    ours, own = errors(model, inputs, network)
     line, speedup = f"{build.__name__:17} {backend:7} {ours:8.1e} {own:10.1e}", None
     if seconds and backend != "CpuRef":
+        peer = open_peer(model, threads)
         theirs, mine = least_times([lambda: peer.run(None, inputs), lambda: network.run(inputs)], seconds)
         speedup = theirs / mine
         line += f" {mine * 1e3:10.3f} {theirs * 1e3:10.3f} {speedup:7.2f}×"
     print(line, flush=True)
+    if build in ILL_CONDITIONED:
+        model, inputs = cut_at(model, inputs, ILL_CONDITIONED[build])
+        ours, own = errors(model, inputs, load(model, backend, threads))
+        print(f"{'  in parts':17} {backend:7} {ours:8.1e} {own:10.1e}", flush=True)
     return ours <= MODELS[build], speedup
 
 
