@@ -9,12 +9,13 @@ import onnx
 from ..errors import GraphError, UnsupportedError
 from .places import naming
 from .program import NEWEST_OPSET, Body, Call
+from .sequences import SEQUENCE_OPS
 from .source import ROWS
 
 
 def check(body: Body) -> None:
     calls = list(body.all_calls())
-    if unsupported := [call for call in calls if call.op not in ROWS]:
+    if unsupported := [call for call in calls if call.op not in ROWS and call.op not in SEQUENCE_OPS]:
         counts = ", ".join(f"{op} ({count})" for op, count in Counter(call.op for call in unsupported).most_common())
         raise UnsupportedError(f"these ops are not supported: {counts}; the first is {unsupported[0].place}")
     for call in calls:
@@ -24,7 +25,7 @@ def check(body: Body) -> None:
 
 
 def _check_standard(call: Call) -> None:
-    since = ROWS[call.op].since
+    since = ROWS[call.op].since if call.op in ROWS else 1
     if not since <= call.opset <= NEWEST_OPSET:
         raise UnsupportedError(f"it is supported in opsets {since} to {NEWEST_OPSET}, not {call.opset}")
     if call.bodies or call.op in _NOT_IN_THE_STANDARD:  # the checker cannot see what a body captures

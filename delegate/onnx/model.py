@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..backend import Backend
-from ..errors import GraphError, InputError
+from ..errors import GraphError, InputError, UnsupportedError
 from ..graph import Graph, TensorType, ops
 from ..graph.ops.control import Control
 from ..runtime.network import Network, OpenGraph
@@ -38,6 +38,11 @@ def load(
     parser = Parser(proto.functions)
     body = parser.model(proto)
     check(body)
+    for value in proto.graph.output:
+        if value.type.WhichOneof("value") not in (None, "tensor_type"):
+            raise UnsupportedError(
+                f"output {value.name!r}: only tensors are supported, not sequences, maps or optionals"
+            )
     inputs = narrowed(declared_inputs(proto), dimensions or {}, shapes or {})
     outputs = {value.name: name for value, name in zip(proto.graph.output, body.outputs, strict=True)}
     return ImportedGraph(Program(body, inputs, outputs, Weights(dict(parser.initializers)), parser.initializers))

@@ -25,11 +25,13 @@ from .files import Declared
 from .places import naming
 from .program import Body, Call
 from .scope import NOISE, Weights
+from .sequences import SEQUENCE_OPS
 from .stages import Remainder
 from .steps import Compiler, Step
 from .tensors import element_type
 
-Values = dict[str, Array]
+Values = dict[str, Any]
+"""Arrays, and for sequences tuples of them."""
 Execute = Callable[[Network, Sequence[Array], Sequence[Array]], object]
 
 
@@ -68,9 +70,9 @@ class _Runner:
             results = network._new_results()
             execute(network, [values[name] for name in network.inputs], results)
             values.update(zip(stage.graph.outputs, results, strict=True))
-            for call in stage.loops:
+            for call in stage.for_host:
                 with naming(call.place):
-                    values.update(zip(call.outputs, self._turn(call, values, execute), strict=False))
+                    values.update(zip(call.outputs, self._on_host(call, values, execute), strict=False))
             if stage.remainder is None:
                 return [self._value(name, values) for name in body.outputs]
             if network not in self._following:  # a remainder is slow to look up
@@ -85,12 +87,18 @@ class _Runner:
             self._steps[remainder] = Step(remainder, values, self._weights, self._compiler)
         return self._steps[remainder]
 
-    def _turn(self, call: Call, values: Values, execute: Execute) -> list[Array]:
-        """A Loop that is no region: its shapes change, or the backend has no loops."""
+    def _on_host(self, call: Call, values: Values, execute: Execute) -> list[Array]:
+        if call.op in SEQUENCE_OPS:
+            operands = (self._value(name, values) for name in call.inputs if name)
+            return [SEQUENCE_OPS[call.op](*operands, **call.attributes)]
         if call.op == "If":
             body: Body = call.attributes["then_branch" if self._value(call.inputs[0], values) else "else_branch"]
             return self.run(body, {name: values[name] for name in body.captured if name in values}, execute)
-        body = call.attributes["body"]
+        return self._turn(call, values, execute) if call.op == "Loop" else [values[call.inputs[0]]]  # or an Identity
+
+    def _turn(self, call: Call, values: Values, execute: Execute) -> list[Array]:
+        """A Loop that is no region: its shapes change, or the backend has no loops."""
+        body: Body = call.attributes["body"]
         limit, condition = (self._value(name, values) if name else None for name in (*call.inputs, "", "")[:2])
         state = [np.array(True) if condition is None else condition, *(self._value(x, values) for x in call.inputs[2:])]
         captured = {name: values[name] for name in body.captured if name in values}
@@ -144,7 +152,7 @@ class OpenNetwork(Network):
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[compilation.Stage, list[Timing]]]:
         timings: list[tuple[compilation.Stage, list[Timing]]] = []
-        self._run(inputs, lambda network, *arrays: timings.extend(network.time_steps(*arrays)))
+        self._run(inputs, lambda network, *arrays: timings.extend(network._time_steps(*arrays)))
         return timings
 
     def _execute(self, network: Network, inputs: Sequence[Array], results: Sequence[Array]) -> None:
@@ -165,6 +173,8 @@ class OpenNetwork(Network):
             self._used = runner.used
         outputs = {}
         for name, array in zip(self._program.outputs, results, strict=True):
+            if isinstance(array, tuple):
+                raise ExecutionError(f"output {name!r} is a sequence, and only tensors are supported")
             outputs[name] = array.copy() if id(array) in given else array
             given.add(id(array))
         return outputs

@@ -17,10 +17,13 @@ from ..caching import cached_property
 from ..errors import GraphError, UnsupportedError
 from ..graph import Tensor, TensorType
 from .places import naming
-from .tensors import read_tensor
+from .tensors import WIDENED_TYPES, read_tensor
 
 NEWEST_OPSET = 29
 """Each translation was read against the definitions up to this opset. A later one may change what an op means."""
+RANDOM_OPS = ("Random", "Multinomial")
+"""How their names begin."""
+_TAKE_4_BITS = ("DequantizeLinear", "GatherBlockQuantized")
 _MOST_CALLS, _DEEPEST_NESTING = 2**20, 64  # functions that call each other can describe a model of any size
 
 
@@ -40,6 +43,8 @@ class Call:
     proto: onnx.NodeProto
     is_of_model: bool
     """False within the standard's definition of an op, which is made anew for each shape."""
+    widened: frozenset[str] = frozenset()
+    """Its inputs that are 4-bit integers in the model."""
 
     @property
     def bodies(self) -> list[Body]:
@@ -91,6 +96,7 @@ class Parser:
         self.initializers: dict[str, Tensor] = {}
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._prefix, self._taken = prefix, set[str]()
+        self._widened: set[str] = set()
         self._numbers = itertools.count()
 
     def model(self, proto: onnx.ModelProto) -> Body:
@@ -114,7 +120,9 @@ class Parser:
         names = ChainMap({name: self._new_name(name) for name in own}, outer.names)
         for initializer in graph.initializer:
             with naming(f"initialiser {initializer.name!r}"):
-                data, name = read_tensor(initializer), names[initializer.name]
+                data, name = read_tensor(initializer, widen=True), names[initializer.name]
+                if initializer.data_type in WIDENED_TYPES:
+                    self._widened.add(name)
                 self.initializers[name] = Tensor(name, TensorType(data.shape, data.dtype), data)
         calls: list[Call] = []
         self._nodes(graph.node, _Context(outer.opsets, names, outer.arguments, "", outer.depth), calls, {})
@@ -122,6 +130,8 @@ class Parser:
         for value in graph.output:
             with naming(f"output {value.name!r}"):
                 outputs.append(_find(names, value.name))
+                if outputs[-1] in self._widened:
+                    raise UnsupportedError("4-bit integers are not supported")
         types = tuple(value.type.tensor_type for value in graph.output)
         return Body(tuple(names[value.name] for value in graph.input), tuple(calls), tuple(outputs), types)
 
@@ -163,6 +173,9 @@ class Parser:
     def _call(self, node: onnx.NodeProto, inputs: tuple[str, ...], context: _Context, place: str) -> Call:
         if next(self._numbers) > _MOST_CALLS:
             raise UnsupportedError(f"a model may have at most {_MOST_CALLS:,} nodes")
+        widened = frozenset(self._widened.intersection(inputs))
+        if widened and node.op_type not in _TAKE_4_BITS:
+            raise UnsupportedError(f"4-bit integers are supported only by {' and '.join(_TAKE_4_BITS)}")
         domain = _domain(node.domain)
         attributes = {
             each.name: self._graph(each.g, context) if each.HasField("g") else onnx.helper.get_attribute_value(each)
@@ -171,7 +184,8 @@ class Parser:
         op = f"{domain}.{node.op_type}" if domain else node.op_type
         outputs = tuple(name and self._new_name(name) for name in node.output)
         name = node.name or next(iter(node.output), "")
-        return Call(op, context.opsets.get(domain, 0), name, place, inputs, outputs, attributes, node, not self._prefix)
+        opset = context.opsets.get(domain, 0)
+        return Call(op, opset, name, place, inputs, outputs, attributes, node, not self._prefix, widened)
 
     def _new_name(self, written: str) -> str:
         name = self._prefix + written
@@ -211,7 +225,7 @@ def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.Attribute
 
 def _identity(call: Call) -> object:
     """Equal for calls that are sure to give the same results."""
-    if call.bodies or call.op.startswith("Random"):
+    if call.bodies or call.op.startswith(RANDOM_OPS):
         return call
     attributes = tuple(each.SerializeToString() for each in call.proto.attribute)
     return call.op, call.opset, call.inputs, tuple(map(bool, call.outputs)), attributes

@@ -10,6 +10,7 @@ from ..graph import Graph, Tensor, TensorType
 from . import importers  # noqa: F401  (fills the table of translations)
 from .program import Call
 from .scope import LONGEST_SHAPE, Postponed, Scope, Weights
+from .sequences import SEQUENCE_OPS, has_sequence_ops
 from .source import translate
 
 
@@ -26,8 +27,8 @@ class Remainder(NamedTuple):
 class Stage(NamedTuple):
     graph: Graph
     """Its inputs and outputs have the names of the model's values."""
-    loops: tuple[Call, ...]
-    """Loops, and branches that hold some, which the host turns once the graph has run."""
+    for_host: tuple[Call, ...]
+    """What the host does once the graph has run: ops on sequences, and loops and branches that are no regions."""
     remainder: Remainder | None
     postponed: str
     """The place of the first call that is left."""
@@ -40,14 +41,24 @@ def next_stage(
     weights: Weights,
     has_regions: bool,
 ) -> Stage:
-    """All the calls that can be translated from the types of the variables, and the values that are known."""
+    """All the calls that can be translated from the types of the variables, and the values that are known.
+
+    A variable without a type is a sequence.
+    """
+    sequences = [name for name in remainder.variables if name not in types]
     scope = Scope(weights, has_regions)
     scope.tensors |= {name: scope.graph.input(name, types[name].shape, types[name].dtype) for name in types}
     scope.tensors |= constants
     given, missing = set(scope.tensors), set[str]()
-    left, loops, awaited, kept = list[Call](), list[Call](), set[Tensor | None](), list[str]()
+    left, for_host, awaited, kept = list[Call](), list[Call](), set[Tensor | None](), list[str]()
     for call in remainder.calls:
-        if missing.isdisjoint(call.reads):
+        if not missing.isdisjoint(call.reads):
+            left.append(call)
+        elif has_sequence_ops(call) or any(name in call.reads for name in sequences):
+            if call.op not in (*SEQUENCE_OPS, "Identity", "If", "Loop"):
+                raise UnsupportedError(f"{call.place}: it is not supported with sequences")
+            for_host.append(call)
+        else:
             try:
                 scope.begin(next(filter(None, call.outputs), ""))
                 translate(scope, call)
@@ -57,13 +68,11 @@ def next_stage(
                     raise UnsupportedError(f"{call.place}: it holds a Loop that only the host could turn") from None
                 awaited.add(postponed.tensor)
                 kept += scope.kept if postponed.tensor else []
-                (left if postponed.tensor else loops).append(call)
-        else:
-            left.append(call)
+                (left if postponed.tensor else for_host).append(call)
         missing.update(call.outputs)
 
     later = dict.fromkeys((*(name for call in left for name in call.reads), *kept, *remainder.outputs))
-    for name in (*later, *(name for call in loops for name in call.reads)):
+    for name in (*later, *(name for call in for_host for name in call.reads)):
         if name in scope.tensors and name not in given and name not in missing:
             scope.graph.outputs[name] = scope.tensors[name]
     if not missing:
@@ -77,6 +86,7 @@ def next_stage(
 
     ready = [name for name in later if name in scope.tensors and name not in missing]
     known = tuple(filter(is_known, ready))
-    variables = (*(name for name in ready if name not in known), *(x for call in loops for x in call.outputs if x))
+    of_host = (*(name for name in sequences if name in later), *(x for call in for_host for x in call.outputs if x))
+    variables = (*(name for name in ready if name not in known), *of_host)
     following = Remainder(tuple(left), remainder.outputs, variables, known)
-    return Stage(scope.graph, tuple(loops), following, (loops or left)[0].place)
+    return Stage(scope.graph, tuple(for_host), following, (for_host or left)[0].place)

@@ -48,7 +48,8 @@ class CompiledStage(NamedTuple):
 class Step:
     def __init__(self, remainder: Remainder, first: Mapping[str, Array], weights: Weights, compiler: Compiler) -> None:
         """`first` has the values of some run, for their types."""
-        self._known, self._shaped = remainder.known, (*remainder.variables, *remainder.known)
+        tensors = (name for name in remainder.variables if not isinstance(first[name], tuple))
+        self._known, self._shaped = remainder.known, (*tensors, *remainder.known)
         maker = _Maker(remainder, {name: first[name].dtype for name in self._shaped}, weights, compiler)
         opener = maker if compiler.open_sizes_on and not compiler.observers else None
         self._compiled = Specializations(maker.make, opener, exact_compilations=1)
@@ -70,8 +71,8 @@ class _Maker(Opener[CompiledStage]):
 
     def make(self, inputs: Inputs) -> CompiledStage:
         remainder, compiler = self._remainder, self._compiler
-        shapes = dict(zip((*remainder.variables, *remainder.known), inputs.shapes, strict=True))
-        types = {name: TensorType(shapes[name], self._dtypes[name]) for name in remainder.variables}
+        shapes = dict(zip(self._dtypes, inputs.shapes, strict=True))
+        types = {name: TensorType(shapes[name], self._dtypes[name]) for name in remainder.variables if name in shapes}
         known = {
             name: _constant(name, TensorType(map(int, shapes[name]), self._dtypes[name]), value)
             for name, value in zip(remainder.known, inputs.values, strict=True)

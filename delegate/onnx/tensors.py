@@ -21,6 +21,8 @@ _ELEMENT_TYPES = {
     "FLOAT8E5M2": "float8_e5m2",
     "FLOAT8E5M2FNUZ": "float8_e5m2fnuz",
 }
+WIDENED_TYPES: dict[int, str] = {onnx.TensorProto.INT4: "int8", onnx.TensorProto.UINT4: "uint8"}
+"""An initialiser of such a type is read as bytes, for the ops that only dequantise it."""
 
 
 def element_type(code: int) -> DType:
@@ -35,10 +37,12 @@ def type_code(dtype: DType) -> int:
     return int(onnx.TensorProto.DataType.Value(name))
 
 
-def read_tensor(tensor: onnx.TensorProto) -> Array:
-    dtype = element_type(tensor.data_type)
+def read_tensor(tensor: onnx.TensorProto, widen: bool = False) -> Array:
+    wider = WIDENED_TYPES.get(tensor.data_type) if widen else None
+    dtype = wider or element_type(tensor.data_type)
     if onnx.external_data_helper.uses_external_data(tensor):
         raise InputError("its data is in another file; load the model by its path")
-    array = onnx.numpy_helper.to_array(tensor).view(dtype)
+    array = onnx.numpy_helper.to_array(tensor)
+    array = array.astype(wider) if wider else array.view(dtype)
     array.flags.writeable = False
     return array

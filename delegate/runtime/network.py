@@ -81,9 +81,9 @@ class Network:
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[Stage, list[Timing]]]:
         """Run once, and time the steps of each stage."""
-        return self.time_steps(self._checked(inputs), self._new_results())
+        return self._time_steps(self._checked(inputs), self._new_results())
 
-    def time_steps(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[tuple[Stage, list[Timing]]]:
+    def _time_steps(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[tuple[Stage, list[Timing]]]:
         """`profile`, on arrays as for `execute`."""
         return list(zip(self.stages, self._pipeline.profile(inputs, results), strict=True))
 

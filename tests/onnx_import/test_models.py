@@ -11,6 +11,7 @@ import delegate
 import delegate.onnx
 from delegate import GraphError, InputError, Options, UnsupportedError, ops
 from delegate.backend import create_backend
+from delegate.onnx.sequences import SEQUENCE_OPS
 from delegate.onnx.source import ROWS
 from delegate.runtime.passes import simplify
 from delegate.testing import Tolerance, assert_matches
@@ -141,7 +142,12 @@ def test_local_functions_and_external_data(tmp_path):
         ("y = Relu<slope=1>(x)", 21, GraphError, "Relu 'y'.*slope"),
         ('y = Gelu<approximate="fast">(x)', 21, UnsupportedError, "Gelu 'y': approximate = 'fast'"),
         ("y = Cast<to=8>(x)", 21, UnsupportedError, "Cast 'y': the type STRING"),
-        ("y, z = MaxPool<kernel_shape=[1]>(x)", 21, UnsupportedError, "MaxPool 'y': output 1"),
+        (
+            "y, z = SimplifiedLayerNormalization(x, x)",
+            21,
+            UnsupportedError,
+            "SimplifiedLayerNormalization 'y': output 1",
+        ),
         ("y = MaxPool<kernel_shape=[1, 1]>(x)", 21, GraphError, "MaxPool 'y': the window needs"),
         (
             "y = AveragePool<kernel_shape=[2], dilations=[2], pads=[1, 1], strides=[2],"
@@ -169,9 +175,9 @@ def test_a_refusal_names_the_node(body, opset, error, message):
 def test_a_refusal_lists_every_unsupported_op():
     body = """
         a = Det(x)  b = other.Relu(x)
-        y = If(c) <then_branch = t () => (p) { p = Det(a) }, else_branch = e () => (q) { q = Multinomial(b) }>
+        y = If(c) <then_branch = t () => (p) { p = Det(a) }, else_branch = e () => (q) { q = Bernoulli(b) }>
     """
-    with pytest.raises(UnsupportedError, match=r"Det \(2\), other.Relu \(1\), Multinomial \(1\); .* node 0, Det 'a'"):
+    with pytest.raises(UnsupportedError, match=r"Det \(2\), other.Relu \(1\), Bernoulli \(1\); .* node 0, Det 'a'"):
         delegate.onnx.load(model("float[n, n] x, bool c", body))
 
 
@@ -264,4 +270,6 @@ def test_a_bad_file_is_named(tmp_path, content):
 def test_the_manual_lists_every_op():
     table = (EXAMPLES.parent / "docs" / "onnx.md").read_text().split("| Family | Ops |\n|---|---|\n")[1]
     rows = table.split("\n\n")[0].splitlines()
-    assert {op.strip() for row in rows for op in row.split("|")[2].split(",")} == {op.rpartition(".")[2] for op in ROWS}
+    assert {op.strip() for row in rows for op in row.split("|")[2].split(",")} == {
+        op.rpartition(".")[2] for op in (*ROWS, *SEQUENCE_OPS)
+    }

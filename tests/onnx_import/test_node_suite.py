@@ -12,6 +12,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import delegate
 import delegate.onnx
+from delegate.onnx.program import RANDOM_OPS
 from delegate.onnx.source import ROWS
 from delegate.testing import Tolerance, assert_matches
 
@@ -22,6 +23,7 @@ pytest.importorskip("onnx", "1.24", reason="the cases are those of onnx 1.24, wh
 BOUND_FROM = {
     **dict.fromkeys(["ConstantOfShape", "Range", "BlackmanWindow", "HammingWindow", "HannWindow"], 0),
     **dict.fromkeys(["AffineGrid", "CenterCropPad", "CumProd", "DFT", "OneHot", "STFT", "Unpack", "Upsample"], 1),
+    "Col2Im": 1,
     **dict.fromkeys(["CumSum", "Dropout", "Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze"], 1),
     **dict.fromkeys(["Tile", "TopK", "Trilu", "Unsqueeze", *(op for op in ROWS if op.startswith("Reduce"))], 1),
 }
@@ -65,14 +67,14 @@ def suite():
 
 def test_how_many_are_taken():
     translated, refused = suite()
-    assert {op for op in set(ROWS) - set(translated) if not op.startswith(("com.", "Random", "Simplified"))} == set()
+    assert {op for op in set(ROWS) - set(translated) if not op.startswith(("com.", "Simplified", *RANDOM_OPS))} == set()
     assert TAKEN_IN_FULL.isdisjoint(refused)
-    assert sum(map(len, translated.values())) >= 1379
+    assert sum(map(len, translated.values())) >= 1405
 
 
 # GpuAcc gets the same graphs as CpuAcc, but would take minutes to build their kernels.
 @pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.only_on(name)) for name in ("CpuRef", "CpuAcc")])
-@pytest.mark.parametrize("op", sorted(op for op in ROWS if onnx.defs.has(op) and not op.startswith("Random")))
+@pytest.mark.parametrize("op", sorted(op for op in ROWS if onnx.defs.has(op) and not op.startswith(RANDOM_OPS)))
 def test_op(op, name):
     """An op's cases lie side by side in one graph, which is compiled once."""
     cases, whole, feed = suite()[0][op], delegate.Graph(), {}

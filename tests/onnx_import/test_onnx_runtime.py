@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_text import model
+from onnx_text import model, run
 
 import delegate
 import delegate.onnx
@@ -134,6 +134,65 @@ CASES = {
         )
         for level, limit in ((0, 1e-5), (4, 1e-2))  # at 4, both round the input to 8 bits, but not alike
     },
+    "coded and gathered blocks of weights": case(
+        """
+        y1 = ms.MatMulBnb4<K=24, N=3, block_size=16, quant_type=0>(x, codes, largest)
+        y2 = ms.MatMulBnb4<K=24, N=3, block_size=16, quant_type=1>(x, codes, largest)
+        y3 = ms.GatherBlockQuantized<block_size=16>(packed, ids, s)
+        y4 = ms.GatherBlockQuantized<block_size=16>(packed, ids, s, zp)
+        y5 = ms.GatherBlockQuantized<block_size=16>(signed, ids, s)
+        y6 = ms.GatherBlockQuantized<block_size=16>(unsigned, ids, s, z)
+        y7 = DequantizeLinear<axis=1, block_size=16>(unsigned, s, z)
+        """,
+        {"x": floats(2, 24), "ids": np.array([[3, 0], [-1, 1]])},
+        codes=integers("uint8", 36),
+        largest=(5,),
+        packed=integers("uint8", 4, 16),
+        signed=(integers("int8", 4, 32) // 8).astype("int4"),
+        unsigned=(integers("uint8", 4, 32) // 16).astype("uint4"),
+        s=(4, 2),
+        z=(integers("uint8", 4, 2) // 16).astype("uint4"),
+        zp=integers("uint8", 4, 1),
+    ),
+    "a quantised LSTM": case(
+        """
+        y1, y2, y3 = ms.DynamicQuantizeLSTM<hidden_size=3, direction="bidirectional">(x, w, r, b, , h, h, , s, z, t, zt)
+        """,
+        {"x": floats(3, 1, 4), "h": floats(2, 1, 3)},
+        w=integers("int8", 2, 4, 12),
+        r=integers("int8", 2, 3, 12),
+        b=floats(2, 24),
+        s=np.float32([0.01, 0.02]),
+        z=np.zeros(2, np.int8),
+        t=floats(2, 12) / 200 + 0.01,
+        zt=np.zeros((2, 12), np.int8),
+    ),
+    "sequences": case(
+        """
+        parts = SplitToSequence<axis=1>(x, lengths)  count = SequenceLength(parts)  none = SequenceEmpty()
+        doubled = Loop(count, go, none) <body = turn (int64 i, bool on, seq(float) before) => (bool more, after) {
+            part = SequenceAt(parts, i)  twice = Concat<axis=0>(part, part)
+            after = SequenceInsert(before, twice, zero)  more = Identity(on)
+        }>
+        y1 = ConcatFromSequence<axis=1>(doubled)
+        rows = SplitToSequence<keepdims=0>(x)  fewer = SequenceErase(rows)  y2 = SequenceAt(fewer, last)
+        negated = Neg(x)  both = SequenceConstruct(x, negated)  y3 = ConcatFromSequence<axis=-1, new_axis=1>(both)
+        pairs = SplitToSequence<axis=-1>(x, two)  y4 = SequenceAt(pairs, last)
+        """,
+        {"x": floats(3, 5), "lengths": np.array([2, 0, 3])},
+        go=True,
+        zero=0,
+        two=2,
+        last=-1,
+    ),
+    "regions, and the places of maxima": case(
+        """
+        y1 = RoiAlign<output_height=2, output_width=3, spatial_scale=0.5>(x, boxes, items)
+        y2, y3 = MaxPool<kernel_shape=[2, 3], pads=[1, 1, 0, 1], strides=[2, 2], ceil_mode=1>(x)
+        """,
+        {"x": floats(2, 3, 5, 6).round(), "boxes": np.float32([[0, 1, 11, 9], [-4, 3, 2, 4], [5, 5, 5, 5]])},
+        items=[1, 0, 1],
+    ),
     "encoder": case(
         """
         y1 = ms.Gelu(x)  y2 = ms.BiasGelu(x, b)  y3 = ms.FastGelu(x, b)  y4 = ms.QuickGelu(x)
@@ -141,11 +200,14 @@ CASES = {
         y8 = SimplifiedLayerNormalization(x, b)
         y9 = ms.Attention<num_heads=2>(x, w, wide, lengths)
         y10 = ms.MultiHeadAttention<num_heads=2>(x, y1, y2, wide, mask)
+        y11 = ms.FusedMatMul<alpha=0.5, transB=1>(x, y1)
+        y12, y13 = ms.EmbedLayerNormalization(mask, mask, table, table, table, b, b, , mask)
         """,
         {"x": floats(2, 3, 8), "lengths": np.int32([3, 2]), "mask": np.int32([[1, 1, 1], [1, 0, 1]])},
         b=(8,),
         w=floats(8, 24),
         wide=(24,),
+        table=(3, 8),
     ),
     **{
         f"decoder with {rows} new rows": case(
@@ -179,6 +241,13 @@ def test_dequantised_operands_reach_the_integer_kernels():
     network = delegate.load(delegate.onnx.load(CASES["dequantised operands"][0]), "CpuRef")
     products = [node for node in network.stages[0].nodes if "Conv" in node.op.name or "MatMul" in node.op.name]
     assert [node.output.dtype for node in products] == ["int32"] * 3
+
+
+def test_the_phase_of_a_negative_mean_is_pi(backend):
+    """By the formula that PyTorch exports for atan2, which needs an imaginary part above 0 for that."""
+    x = -np.ones((1, 8, 1), np.float32)
+    real, imaginary = run(model("float[1, 8, 1] x", "y = STFT(x, n, , n)", n=8), backend, x=x)["y"][0, 0, 0]
+    assert (real, 0 < imaginary < 1e-12) == (-8, True)
 
 
 def test_each_op_of_its_domain_has_a_case():

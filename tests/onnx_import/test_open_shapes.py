@@ -24,6 +24,27 @@ def test_one_network_takes_any_length(backend):
         np.testing.assert_array_equal(network.run({"x": np.ones(shape, "f")})["y"], np.ones(shape) + range(shape[1]))
 
 
+STAYING_OPEN = {
+    "places": ("positive = Greater(x, zero)  y = NonZero(positive)", {"zero": np.float32(0)}),
+    "noise": ("y = RandomNormalLike<seed=1.0>(x)", {}),
+    "LSTM": ("y = LSTM<hidden_size=2>(x, w, r)", {"w": (1, 8, 3), "r": (1, 8, 2)}),
+    "GRU": ("y = GRU<hidden_size=2>(x, w, r)", {"w": (1, 6, 3), "r": (1, 6, 2)}),
+}
+
+
+@pytest.mark.only_on("CpuAcc")
+@pytest.mark.parametrize("name", STAYING_OPEN)
+def test_from_the_third_length_on_nothing_is_compiled(name):
+    body, weights = STAYING_OPEN[name]
+    proto = model("float[n, 1, 3] x", body, **weights)
+    network, reference, used = network_of(proto, "CpuAcc"), network_of(proto, "CpuRef"), []
+    for length in 20, 23, 29, 17, 64:
+        inputs = {"x": np.sin(np.arange(3 * length, dtype="f")).reshape(length, 1, 3)}
+        np.testing.assert_allclose(network.run(inputs)["y"], reference.run(inputs)["y"], atol=1e-5)
+        used.append([stage.workload for stage in network.stages])
+    assert used[1:] == [used[1]] * 4
+
+
 def test_shapes_that_depend_on_the_data(backend):
     """Each positive element is repeated as often as the greatest says."""
     body = """
@@ -143,3 +164,9 @@ def test_random_numbers(backend):
         np.testing.assert_allclose(first[seeded], elsewhere[seeded], atol=1e-5)
     unrelated = np.corrcoef([*first.values(), *second.values(), elsewhere["a"]])
     assert np.abs(unrelated - np.eye(9)).max() < 0.05
+
+
+def test_classes_are_drawn_by_their_chances(backend):
+    proto = model("float[1, 4] x", "y = Multinomial<sample_size=5000, seed=1.0>(x)")
+    drawn = run(proto, backend, x=[[0, -np.inf, np.log(3), -np.inf]])["y"]
+    np.testing.assert_allclose(np.bincount(drawn[0]) / 5000, [0.25, 0, 0.75], atol=0.03)

@@ -16,6 +16,17 @@ def matmul(node: Source) -> Tensor:
     return _of_integers(node, a, b) or with_vectors(node, a, b, functools.partial(multiply, node))
 
 
+@imports("com.microsoft.FusedMatMul", widens=True)
+def fused_matmul(node: Source) -> Tensor:
+    a, b = (
+        node.move_axis(x, -1, -2) if node.attribute(name, 0) and x.rank > 1 else x
+        for x, name in zip(node.inputs(), ("transA", "transB"), strict=True)
+    )
+    node.expect("transBatchA", 0)
+    node.expect("transBatchB", 0)
+    return _scaled(node, with_vectors(node, a, b, functools.partial(multiply, node)), node.attribute("alpha", 1.0))
+
+
 @imports("Gemm", since=7, widens=True)
 def gemm(node: Source) -> Tensor:
     a, b, bias = node.input(0), node.input(1), node.optional(2)

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from ...graph import Tensor, ops
-from ...graph.op import require
 from ..scope import Quantized
-from ..source import Source, Span, imports
+from ..source import Source, imports
 from ..terms import Term
 from .convolution import convolve_integers
 from .integers import dequantized, integer_product, quantized
-from .matmul import by_matrix, with_vectors
+from .matmul import with_vectors
 from .normalization import softmax_of
 from .pooling import average_pool_of
 
@@ -56,7 +53,12 @@ def matmul_integer_to_float(node: Source) -> Tensor:
 
 @imports("com.microsoft.DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(node: Source) -> Tensor:
-    return _real_product(node, _quantized_by_range(node, node.input(0)), _operand(node, 1), node.optional(4))
+    return dynamic_product(node, node.input(0), _operand(node, 1), node.optional(4))
+
+
+def dynamic_product(node: Source, x: Tensor, weights: Quantized, bias: Tensor | None = None) -> Tensor:
+    """Of floats, which are first rounded to 8 bits over their whole range."""
+    return _real_product(node, _quantized_by_range(node, x), weights, bias)
 
 
 @imports("com.microsoft.QGemm")
@@ -133,45 +135,6 @@ def through_floats(node: Source) -> Tensor:
 def quantized_concatenation(node: Source) -> Tensor:
     parts = (dequantized(node, _operand(node, position)) for position in range(2, len(node.call.inputs), 3))
     return node.join([_stored(node, part, 0, node.input(2)) for part in parts], node.attribute("axis"))
-
-
-@imports("com.microsoft.MatMulNBits", widens=True)
-def blockwise_matmul(node: Source) -> Tensor:
-    """An `accuracy_level` of 4 allows the input to be rounded to 8 bits. Otherwise the weights are widened."""
-    x, bias, bits = node.input(0), node.optional(5), node.choice("bits", 4, {2: 2, 4: 4, 8: 8})
-    depth, units, block = (node.attribute(name) for name in ("K", "N", "block_size"))
-    blocks, given = -(-depth // block), node.optional(3)
-    require(x.shape[-1:] == (depth,), f"the last extent of {x} must be {depth}")
-    packed, scales = (
-        node.reshape(node.input(1), (units, blocks * block * bits // 8)),
-        node.reshape(node.input(2), (units, blocks)),
-    )
-    are_constant = packed.data is not None and scales.data is not None
-    middle = 2 ** (bits - 1)
-    zero_points = Term(node, node.constant(middle, "float32"))
-    if given:
-        rows = node.reshape(given, (units, given.size // units))
-        zero_points = _unpacked(node, rows, bits, blocks) if given.dtype == "uint8" else Term(node, rows)
-    if node.attribute("accuracy_level", 0) == 4 and depth % block == 0 and are_constant:
-        centred = node.apply(ops.Xor(), packed, sum(middle << low for low in range(0, 8, bits)))
-        result = Term(node, node.apply(ops.BlockwiseFullyConnected(bits, keep_dims=True), x, centred, scales))
-        if given:
-            sums = Term(node, x).reshape(*x.shape[:-1], blocks, block).apply(ops.Sum((-1,)))
-            result -= by_matrix(node, sums.tensor, ((zero_points - middle) * scales).tensor)
-    else:
-        steps = _unpacked(node, packed, bits, blocks * block).reshape(units, blocks, block)
-        real = (steps - zero_points.reshape(*zero_points.tensor.shape, 1)) * node.reshape(scales, (units, blocks, 1))
-        result = Term(
-            node, by_matrix(node, x, node.slice(real.reshape(units, blocks * block).tensor, {1: Span(0, depth)}))
-        )
-    return (result + bias if bias else result).tensor
-
-
-def _unpacked(node: Source, packed: Tensor, bits: int, length: int) -> Term:
-    """The first `length` unsigned integers of each row, as float32. The first of a byte lies in its lowest bits."""
-    rows, nbytes = packed.shape
-    fields = Term(node, packed).reshape(rows, nbytes, 1).apply(ops.RightShift(), np.arange(0, 8, bits)) & 2**bits - 1
-    return Term(node, node.slice(fields.reshape(rows, nbytes * 8 // bits).tensor, {1: Span(0, length)})).cast("float32")
 
 
 def _operand(node: Source, position: int) -> Quantized:

@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 
 from ...graph import Tensor, ops
-from ..source import Source, imports
+from ..source import Source, Span, imports
 from ..tensors import element_type
 from ..terms import Term
 
@@ -25,6 +25,18 @@ def random(node: Source) -> Tensor:
         normal = ((1 - first).apply(ops.Log()) * -2).apply(ops.Sqrt()) * (second * math.tau).apply(ops.Cos())
         values = normal * node.attribute("scale", 1.0) + node.attribute("mean", 0.0)
     return values.reshape(*shape).cast(dtype).tensor
+
+
+@imports("Multinomial")
+def multinomial(node: Source) -> Tensor:
+    """The input is the logarithms of the chances. A class is drawn if the draw falls within its part of their sum."""
+    logits, count = node.cast(node.input(0), "float32"), node.attribute("sample_size", 1)
+    batch, classes = logits.shape
+    ends = Term(node, logits).apply(ops.Softmax()).apply(ops.CumSum(1)).reshape(batch, 1, classes)
+    draws = Term(node, _uniform(node, batch * count)).reshape(batch, count, 1) * node.slice(
+        ends.tensor, {2: Span(classes - 1, 1)}
+    )
+    return (ends <= draws).cast("int32").apply(ops.Sum((2,))).cast(element_type(node.attribute("dtype", 6))).tensor
 
 
 def _uniform(node: Source, count: int) -> Tensor:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require, require_rank
+from ..scope import Quantized
 from ..source import Source, Span, imports
 from ..terms import Term
 from .activation import softplus_of
 from .control import repeat, row_of
 from .matmul import by_matrix
+from .quantized import dynamic_product
 
 Function = Callable[[Term], Term]
 # Each function of (x, alpha, beta), with the defaults of those parameters that it has.
@@ -29,6 +31,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Term], tuple[float, ...]]] = {
     "hardsigmoid": (lambda alpha, beta, x: (x * alpha + beta).apply(ops.Clamp(0, 1)), (0.2, 0.5)),
 }
 _USUAL_FUNCTIONS = {"RNN": ("tanh",), "GRU": ("sigmoid", "tanh"), "LSTM": ("sigmoid", "tanh", "tanh")}
+_QUANTIZED_LSTM = "com.microsoft.DynamicQuantizeLSTM"
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
@@ -43,9 +46,18 @@ class _Layer(NamedTuple):
     peepholes: Tensor | None
     functions: Sequence[Function]
     clip: float
+    quantized: Sequence[Quantized] = ()
+    """Both kinds of weights as [depth, gates], if the products are of 8-bit integers."""
+
+    def from_inputs(self, x: Tensor) -> Tensor:
+        if self.quantized:
+            return dynamic_product(self.node, x, self.quantized[0], self.bias)
+        return self.node.apply(ops.Add(), by_matrix(self.node, x, self.weights), self.bias)
 
     def from_state(self, state: Term, first_gate: int, gates: int) -> Term:
         """The state's share of some gates."""
+        if self.quantized:  # only an LSTM is, and it takes all its gates at once
+            return Term(self.node, dynamic_product(self.node, state.tensor, self.quantized[1], self.recurrent_bias))
         node, units = self.node, self.recurrent_weights.shape[1]
         rows = {0: Span(first_gate * units, gates * units)}
         product = by_matrix(node, state.tensor, node.slice(self.recurrent_weights, rows))
@@ -89,19 +101,23 @@ def _lstm_step(layer: _Layer, from_input: Term, state: Term, cell: Term) -> list
 _STEPS: dict[str, Callable[..., list[Term]]] = {"RNN": _rnn_step, "GRU": _gru_step, "LSTM": _lstm_step}
 
 
-@imports(*_STEPS, since=7, widens=3)
+@imports(*_STEPS, _QUANTIZED_LSTM, since=7, widens=3)
 def recurrent(node: Source) -> Sequence[Tensor]:
+    is_quantized = node.op == _QUANTIZED_LSTM
+    kind = "LSTM" if is_quantized else node.op
     x, weights, recurrent_weights = (node.input(position) for position in range(3))
     for tensor in x, weights, recurrent_weights:
         require_rank(tensor, 3)
+    if is_quantized:
+        weights, recurrent_weights = (node.move_axis(each, 1, 2) for each in (weights, recurrent_weights))
     directions, batch_first = node.choice("direction", "forward", _DIRECTIONS), node.attribute("layout", 0)
     x = node.move_axis(x, 0, 1) if batch_first else x
     count, width, units = recurrent_weights.shape
     require((len(directions), node.attribute("hidden_size", units)) == (count, units), "the weights do not fit")
     biases, lengths = node.optional(3) or node.zeros((count, 2 * width), x.dtype), node.optional(4)
-    firsts = [node.optional(position) for position in ((5, 6) if node.op == "LSTM" else (5,))]
+    firsts = [node.optional(position) for position in ((5, 6) if kind == "LSTM" else (5,))]
     peepholes, clip = node.optional(7), node.attribute("clip", 0.0)
-    usual = _USUAL_FUNCTIONS[node.op]
+    usual = _USUAL_FUNCTIONS[kind]
     names = tuple(name.decode().lower() for name in node.attribute("activations", ())) or usual * count
     require(len(names) >= len(usual) * count, f"there must be {len(usual) * count} activations")
     functions = list(_functions(node, names))
@@ -119,17 +135,25 @@ def recurrent(node: Source) -> Sequence[Tensor]:
             peepholes and node.take(peepholes, 0, index),
             functions[index * len(usual) :],
             clip,
+            [_quantized_weights(node, which, index) for which in range(2 * is_quantized)],
         )
         state = [node.take(s, batch_first, index) if s else node.zeros((x.shape[1], units), x.dtype) for s in firsts]
         ordered = node.reverse(x, 0) if backwards else x
         if is_usual_lstm:
             outputs, *state = _fused_lstm(layer, ordered, state)
         else:
-            outputs, *state = _looped(layer, ordered, state, lengths and _within(node, lengths, x.shape[0], backwards))
+            outputs, *state = _looped(
+                layer, _STEPS[kind], ordered, state, lengths and _within(node, lengths, x.shape[0], backwards)
+            )
         results.append((node.reverse(outputs, 0) if backwards else outputs, *state))
     sequences, *lasts = zip(*results, strict=True)
     joined = node.stack(sequences, 1)
     return node.move_axis(joined, 2, 0) if batch_first else joined, *(node.stack(each, batch_first) for each in lasts)
+
+
+def _quantized_weights(node: Source, which: int, direction: int) -> Quantized:
+    positions = 1 + which, 8 + 2 * which, 9 + 2 * which
+    return Quantized(*(node.take(node.input(position), 0, direction) for position in positions))
 
 
 def _functions(node: Source, names: Sequence[str]) -> Iterator[Function]:
@@ -155,12 +179,14 @@ def _fused_lstm(layer: _Layer, x: Tensor, state: Sequence[Tensor]) -> Sequence[T
     return node.add(ops.Lstm(time_major=True), x, *state, *admit, *forget, *candidate, *output)
 
 
-def _looped(layer: _Layer, x: Tensor, first: Sequence[Tensor], within: Tensor | None) -> Sequence[Tensor]:
+def _looped(
+    layer: _Layer, step: Callable[..., list[Term]], x: Tensor, first: Sequence[Tensor], within: Tensor | None
+) -> Sequence[Tensor]:
     node = layer.node
-    from_inputs = node.apply(ops.Add(), by_matrix(node, x, layer.weights), layer.bias)
+    from_inputs = layer.from_inputs(x)
 
     def turn(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        after = _STEPS[node.op](layer, *(Term(node, each) for each in (row_of(node, from_inputs, number), *before)))
+        after = step(layer, *(Term(node, each) for each in (row_of(node, from_inputs, number), *before)))
         if within is None:
             return [each.tensor for each in after], [after[0].tensor]
         counts = Term(node, row_of(node, within, number))

@@ -6,7 +6,7 @@ import math
 import operator
 
 from ...graph import Tensor, ops
-from ...graph.op import require
+from ...graph.op import require, require_rank
 from ...graph.ops.elementwise import is_float
 from ..source import Source, imports
 from ..terms import Term
@@ -41,6 +41,52 @@ def grid_sample(node: Source) -> Tensor:
             value *= functools.reduce(operator.mul, weights).cast(dtype).reshape(*grid.shape[:-1], 1)
         terms.append(value)
     return node.move_axis(functools.reduce(operator.add, terms).cast(x.dtype).tensor, -1, 1)
+
+
+@imports("RoiAlign", widens=True)
+def align_regions(node: Source) -> Tensor:
+    """Each bin is the mean of a grid of samples. Without a `sampling_ratio`, the largest region decides its size."""
+    x, boxes, items = node.inputs()
+    require_rank(x, 4)
+    node.expect("mode", "avg")
+    default = "half_pixel" if node.opset >= 16 else "output_half_pixel"
+    shift = node.choice("coordinate_transformation_mode", default, {"half_pixel": 0.5, "output_half_pixel": 0})
+    corners = Term(node, boxes) * node.attribute("spatial_scale", 1.0) - shift
+    (batch, channels, height, width), count, ratio = x.shape, boxes.shape[0], node.attribute("sampling_ratio", 0)
+
+    def taps(axis: int, extent: int, bins: int) -> tuple[Term, Term]:
+        """Indices and weights, as [region, bin, tap]."""
+        start, end = (Term(node, node.take(corners.tensor, 1, i)).reshape(count, 1, 1) for i in (axis, axis + 2))
+        length = (end - start if shift else (end - start).apply(ops.Clamp(1))) / bins
+        samples = length * 0 + ratio if ratio > 0 else length.apply(ops.Ceil()).apply(ops.Clamp(0))
+        most = (
+            ratio
+            if ratio > 0 or not count
+            else node.scope.known(samples.apply(ops.ReduceMax()).cast("int64").tensor).item()
+        )
+        numbers = Term(node, node.positions(max(most, 1), x.dtype))
+        places = start + length * (
+            Term(node, node.positions(bins, x.dtype)).reshape(bins, 1) + (numbers + 0.5) / samples
+        )
+        share = ((numbers < samples) & (places >= -1) & (places <= extent)).choose(1 / samples, 0)
+        places = places.clamp(0, extent - 1)
+        below = places.apply(ops.Floor())
+        indices = node.join([each.cast("int32").tensor for each in (below, (below + 1).clamp(0, extent - 1))], 2)
+        weights = node.join([(share * each).tensor for each in (1 - (places - below), places - below)], 2)
+        return Term(node, indices), Term(node, weights)
+
+    by_row, by_column = (
+        taps(1, height, node.attribute("output_height", 1)),
+        taps(0, width, node.attribute("output_width", 1)),
+    )
+    rows, row_weights = (each.reshape(count, each.tensor.shape[1], 1, each.tensor.shape[2], 1, 1) for each in by_row)
+    columns, column_weights = (
+        each.reshape(count, 1, each.tensor.shape[1], 1, each.tensor.shape[2], 1) for each in by_column
+    )
+    index = (Term(node, items).cast("int32").reshape(count, 1, 1, 1, 1, 1) * height + rows) * width + columns
+    pixels = Term(node, node.move_axis(x, 1, -1)).reshape(batch * height * width, channels)
+    values = pixels.apply(ops.Gather(), index.reshape(*index.tensor.shape[:-1]))
+    return node.move_axis((values * (row_weights * column_weights)).apply(ops.Sum((3, 4))).tensor, -1, 1)
 
 
 def _taps(place: Term, extent: int, reach: int, aligned: bool, padding: str) -> list[tuple[Term, Term, Term]]:

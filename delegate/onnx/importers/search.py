@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...graph import Tensor, ops
-from ...graph.op import require_rank
+from ...graph.op import require, require_rank
 from ...graph.ops.elementwise import is_float
 from ..source import Source, imports
 
@@ -44,6 +44,23 @@ def compress(node: Source) -> Tensor:
     require_rank(condition, 1)
     chosen = node.take(_places(node, condition), 1, 0)
     return node.apply(ops.Gather(axis or 0), node.reshape(x, [x.size]) if axis is None else x, chosen)
+
+
+@imports("Unique")
+def unique(node: Source) -> Sequence[Tensor]:
+    """The values; the first place of each; each element's index among them; and how often each occurs."""
+    x = node.reshape(node.input(0), [node.input(0).size])
+    require(node.attribute("axis", None) is None or node.input(0).rank == 1, "only single elements can be unique")
+    values, inverse, count = node.add(ops.Unique(), _searchable(node, x))
+    inverse, values = node.scope.keep(inverse), node.first_rows(values, count)
+    if node.attribute("sorted", 1):
+        order = node.reverse(node.add(ops.TopK(values.size, "int32"), values)[1], 0)
+        ranks = node.apply(ops.UpdateRows(), order, order, node.positions(values.size))
+        values, inverse = node.apply(ops.Gather(), values, order), node.apply(ops.Gather(), ranks, inverse)
+    places, zeros = node.positions(x.size), node.zeros(values.shape, "int32")
+    firsts = node.apply(ops.UpdateRows(), zeros, node.reverse(inverse, 0), node.reverse(places, 0))
+    counts = node.apply(ops.UpdateRows("sum"), zeros, inverse, node.broadcast(node.constant(1, "int32"), x.shape))
+    return node.cast(values, x.dtype), *(node.cast(each, "int64") for each in (firsts, inverse, counts))
 
 
 def _places(node: Source, x: Tensor) -> Tensor:

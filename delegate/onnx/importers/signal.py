@@ -8,6 +8,10 @@ from ...graph.op import normalize_axis, require, require_rank
 from ..source import Source, Span, imports
 from .matmul import by_matrix
 
+# The mean of a real signal has no imaginary part, and if it is negative its phase is π. PyTorch exports atan2 as a
+# formula that gives -π there. This factor, far below rounding, tips it to the side where ONNX Runtime's rounding falls.
+_OFF_THE_CUT = 2.0**-50 * 1j
+
 
 @imports("STFT", widens=True)
 def short_time_transform(node: Source) -> Tensor:
@@ -52,5 +56,7 @@ def _roots(node: Source, length: int, samples: int, count: int, parts: int, inve
     node.reserve(TensorType((2 * count, samples, parts), "float32"))
     turns = np.outer(np.arange(count), np.arange(samples)) % length / length
     roots = np.exp((2j if inverse else -2j) * np.pi * turns).round(15)  # so that a zero is exact
+    if parts == 1 and not inverse:
+        roots[0] -= _OFF_THE_CUT
     by_part = np.stack([roots, roots * 1j][:parts], axis=-1)
     return np.stack([by_part.real, by_part.imag], axis=1).reshape(2 * count, samples, parts)

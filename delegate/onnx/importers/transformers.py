@@ -35,6 +35,24 @@ def skip_normalization(node: Source) -> Sequence[Tensor]:
     return (result + shift if shift else result).tensor, total, total, total
 
 
+@imports("com.microsoft.EmbedLayerNormalization")
+def embed_and_normalize(node: Source) -> Sequence[Tensor]:
+    """The second result is the length of each item of the batch, and the third the sum that was normalised."""
+    words, segments, mask = node.input(0), node.optional(1), node.optional(7)
+    require_rank(words, 2)
+    node.pass_over("mask_index_type")
+    lookups = [
+        (2, words),
+        (3, node.optional(8) or node.positions(words.shape[1])),
+        *([(4, segments)] if segments else []),
+    ]
+    total = node.apply(ops.Add(), *(node.widened(node.apply(ops.Gather(), node.input(i), ids)) for i, ids in lookups))
+    normal = Term(node, total).apply(ops.LayerNormalization(node.attribute("epsilon", 1e-12)))
+    result, dtype = normal * node.widened(node.input(5)) + node.widened(node.input(6)), node.input(2).dtype
+    lengths = node.apply(ops.Sum((1,)), mask) if mask else node.zeros(words.shape[:1], "int32")
+    return result.cast(dtype).tensor, lengths, node.cast(total, dtype)
+
+
 def _total(node: Source, *positions: int) -> Tensor:
     return node.apply(ops.Add(), *filter(None, map(node.optional, positions)))
 
