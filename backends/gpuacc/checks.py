@@ -21,6 +21,7 @@ from delegate.lowering import (
     Expr,
     Load,
     Map,
+    MatMul,
     Primitive,
     Program,
     Reduce,
@@ -198,6 +199,18 @@ def _passes_on(device: Device) -> bool:
     return np.array_equal(_run(device, maps, (first, values))[-1], expected)
 
 
+def _chains(device: Device) -> bool:
+    """Two products so small that they become one launch, in which work-items read what others have written."""
+    x, *factors = np.random.default_rng(0).integers(-8, 8, (3, 32, 32)).astype(np.float32)
+    first = view = View.empty(x.shape, x.dtype)
+    products = []
+    for weights in map(View.constant, factors):
+        output = View.empty(x.shape, x.dtype)
+        products.append(MatMul(output=output, value=Accumulator(x.dtype), input=view, weights=weights))
+        view = output
+    return np.array_equal(_run(_as_heavy(device), products, (first, x))[-1], x @ factors[0] @ factors[1])
+
+
 def _optional(subject: str, passes: Callable[[Device], bool], feature: str, off: object = False) -> Check:
     return Check(subject, passes, [{feature: off}], feature)
 
@@ -211,5 +224,6 @@ CHECKS = (
     _optional("float64", functools.partial(_rounding, np.float64), "has_doubles"),
     Check("long loops", _loops, [{"step_limit": _SHORT_LOOPS}]),
     Check("work-groups", functools.partial(_convolves, np.float32, reduce_fp32_to_fp16=True), [{"group_limit": 1}]),
+    _optional("chains", _chains, "runs_chains"),
     _optional("integer dot products", functools.partial(_convolves, np.int8), "dot_product", ""),
 )

@@ -133,6 +133,7 @@ def _describe(handle: cl.Device) -> Target:
         step_limit=UNLIMITED if is_cpu else 1 << 18,
         launch_limit=UNLIMITED if is_cpu else handle.max_compute_units << 28,
         has_command_buffers="cl_khr_command_buffer" in extensions,
+        runs_chains=True,
         dot_product=_dot_product(handle, extensions),
     )
 

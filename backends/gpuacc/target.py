@@ -41,6 +41,7 @@ class Target:
     """The most operations that the device may be given at once."""
 
     has_command_buffers: bool
+    runs_chains: bool
     dot_product: str
     """Its instruction for sums of 8-bit products: one that kernels/dots.py names, or else empty."""
 

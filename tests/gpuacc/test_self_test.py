@@ -50,6 +50,8 @@ def test_a_fault_without_a_cure_is_a_refusal_that_names_it(examined, subject, ri
         ),
         ("float64", "const double", "no such type", {"has_doubles": True}, {"has_doubles": False}),
         ("work-groups", "get_local_id(0)", "(get_local_id(0) & ~1)", KINDS["gpu"], {"group_limit": 1}),
+        ("chains", "EACH_STAGE(RUN_STAGE)", "RUN_STAGE(1) RUN_STAGE(0)", KINDS["gpu"], {"runs_chains": False}),
+        ("integer dot products", "dot_4x8packed_ss_int", "missing", {"dot_product": "khr"}, {"dot_product": ""}),
     ],
 )
 def test_a_fault_with_a_cure_is_worked_around(examined, subject, right, wrong, target, cure):

@@ -126,9 +126,9 @@ def _longest_chain(kernels: Sequence[Kernel[Any, Any]]) -> list[Stage[Any, Any]]
     views: set[View] = set()
     for kernel in kernels:
         views.update(kernel.primitive.reads, [kernel.primitive.output])
-        if not (isinstance(kernel, Stage) and kernel.can_be_chained) or len(views) > _MOST_VIEWS:
+        if not (isinstance(kernel, Stage) and kernel.can_be_chained and kernel.target.runs_chains):
             break
-        if not all(_may_follow(kernel, earlier.primitive.output) for earlier in stages):
+        if len(views) > _MOST_VIEWS or not all(_may_follow(kernel, earlier.primitive.output) for earlier in stages):
             break
         stages.append(kernel)
     return stages

@@ -31,7 +31,7 @@ from .tiles import Problem, Tile
 _WORD = np.dtype(np.uint32)
 _ON_SIGNED_WORDS = {
     "khr": "{sum} += dot_4x8packed_ss_int(word, {weights});",
-    "nvidia": 'asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"({sum}) : "r"(word), "r"({weights}));',
+    "nvidia": '__asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"({sum}) : "r"(word), "r"({weights}));',
     "arm": "{sum} += arm_dot(as_char4(word), as_char4({weights}));",
 }
 # As assembly, since PoCL compiles for a CPU that its LLVM knows, which may be older than the one at hand.
