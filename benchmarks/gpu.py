@@ -8,6 +8,7 @@ PyTorch runs the same architectures beside them. Times are medians at batch 1, f
 
 import argparse
 import importlib.util
+import logging
 import os
 import statistics
 import subprocess
@@ -129,6 +130,8 @@ def main():
     parser.add_argument("--profile", action="store_true", help="list the kernels of the two built-in networks")
     parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="a delegate option")
     args = parser.parse_args()
+    logging.basicConfig(format="    %(message)s", stream=sys.stdout)
+    logging.getLogger("delegate").setLevel(logging.INFO)  # it tells the launches and the bytes moved of each run
     options = dict(option.split("=", 1) for option in args.option)
     device = create_backend("GpuAcc", Options.parse(options)).device
     print(device.compiler.identity, flush=True)
