@@ -13,6 +13,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from delegate.backend import ALIGNMENT
 from delegate.lowering import Storage
 
@@ -20,7 +22,7 @@ from ..kernels.product import Product
 from ..passes.rows import Reach, Rows
 
 _STRIP_BYTES = 64 << 10  # of the largest image
-_FEWEST_STRIPS = 8
+_FEWEST_STRIPS, _MOST_STRIPS = 8, 1024  # more would take long to plan
 _FEWEST_PIXELS = 48  # in a strip of a product, since each one reads all the weights
 _MOST_BANDS = 64
 _STRIPS_PER_SLIDE = 3  # as bytes: those written between two slides, for each that a slide moves
@@ -46,90 +48,100 @@ class Band(NamedTuple):
     """In the order."""
 
 
+class _Use:
+    """The bytes of an image that each strip of a link touches."""
+
+    def __init__(self, link: int, reach: Reach, strips: Sequence[range]) -> None:
+        self.link, self.image, self.overlap = link, reach.storage, reach.overlap
+        firsts, lasts = np.array([(rows[0], rows[-1]) for rows in strips]).T * reach.stride
+        self.lows: list[int] = [*np.maximum(firsts + reach.low, 0).tolist(), self.image.nbytes]
+        """With one more, for when the link is done."""
+        self.highs: list[int] = np.minimum(lasts + reach.high, self.image.nbytes).tolist()
+
+
+class _Window(NamedTuple):
+    """Of an image, as a strip is written to it."""
+
+    low: int
+    written: int
+    high: int
+
+
 class ChainPlan:
     def __init__(self, links: Sequence[Rows]) -> None:
-        self._links = links
         self.images = list(dict.fromkeys(link.written.storage for link in links[:-1]))
-        self._writers = {x: [i for i, link in enumerate(links) if link.written.storage is x] for x in self.images}
-        self._reads = [[reach for reach in link.reads if reach.storage in self._writers] for link in links]
-        self._readers = {
-            image: [(index, reach) for index, own in enumerate(self._reads) for reach in own if reach.storage is image]
-            for image in self.images
-        }
-        count = max(max(image.nbytes for image in self.images) // _STRIP_BYTES, _FEWEST_STRIPS)
-        heights = [_height(link, count) for link in links]
-        self.strips = [
-            [range(first, min(first + height, link.count)) for first in range(0, link.count, height)]
-            for link, height in zip(links, heights, strict=True)
+        count = min(max(max(image.nbytes for image in self.images) // _STRIP_BYTES, _FEWEST_STRIPS), _MOST_STRIPS)
+        self.strips = [_strips(link.count, _height(link, count)) for link in links]
+        self._writes = [_Use(index, link.written, self.strips[index]) for index, link in enumerate(links)]
+        self._reads = [
+            [_Use(index, reach, self.strips[index]) for reach in link.reads if reach.storage in self.images]
+            for index, link in enumerate(links)
         ]
-        self._ends = [[link.written.of(x)[1] for x in own] for link, own in zip(links, self.strips, strict=True)]
+        self._writers = {x: [use for use in self._writes if use.image is x] for x in self.images}
+        self._readers = {x: [use for own in self._reads for use in own if use.image is x] for x in self.images}
         self._done, self._written = [0] * len(links), dict.fromkeys(self.images, 0)
-        self._wanted: list[tuple[Strip, int, int]] = []
-        """With the bytes of its image that are in use before it."""
+        self._wanted: list[tuple[Strip, _Window | None]] = []
         for _ in self.strips[-1]:
             self._pull(len(links) - 1)
         self.capacities = self._capacities()
         self.order = self._with_slides()
 
     def bands(self) -> list[Band]:
-        ends = [
-            place + 1 for place, x in enumerate(self.order) if isinstance(x, Strip) and x.link == len(self._links) - 1
-        ]
+        last = len(self.strips) - 1
+        ends = [place + 1 for place, entry in enumerate(self.order) if isinstance(entry, Strip) and entry.link == last]
         count = min(len(ends), _MOST_BANDS)
         edges = [len(ends) * band // count for band in range(count + 1)]
         return [Band(self._first_rows(first), ends[end - 1]) for first, end in itertools.pairwise(edges)]
 
-    def _pull(self, index: int) -> None:
+    def _pull(self, link: int) -> None:
         """Plan the link's next strip, after those that it needs."""
-        rows, written = self.strips[index][self._done[index]], self._links[index].written
-        for reach in self._reads[index]:
-            for writer in self._writers[reach.storage]:
-                while self._next_byte(writer, self._links[writer].written) < reach.of(rows)[1]:
-                    self._pull(writer)
-        low = high = 0
-        if (image := written.storage) in self._writers:
-            users = [*self._readers[image], *((x, self._links[x].written) for x in self._writers[image])]
-            low = min(self._next_byte(*user) for user in users) // ALIGNMENT * ALIGNMENT
-            high = self._written[image]
-            self._written[image] = max(high, written.of(rows)[1])
-        self._wanted.append((Strip(index, rows), low, max(low, high)))
-        self._done[index] += 1
-
-    def _next_byte(self, index: int, reach: Reach, strip: int | None = None) -> int:
-        """The first that a link touches in this strip, or in its next one."""
-        strips, strip = self.strips[index], self._done[index] if strip is None else strip
-        return reach.of(strips[strip])[0] if strip < len(strips) else reach.storage.nbytes
+        done, image, window = self._done, self._writes[link].image, None
+        for read in self._reads[link]:
+            for write in self._writers[read.image]:
+                while write.lows[done[write.link]] < read.highs[done[link]]:
+                    self._pull(write.link)
+        if image in self._written:
+            low = min(use.lows[done[use.link]] for use in self._readers[image] + self._writers[image])
+            written = max(self._written[image], low)
+            self._written[image] = max(written, self._writes[link].highs[done[link]])
+            window = _Window(low - low % ALIGNMENT, written, self._written[image])
+        self._wanted.append((Strip(link, self.strips[link][done[link]]), window))
+        done[link] += 1
 
     def _capacities(self) -> dict[Storage, int]:
-        needed, kept = dict.fromkeys(self.images, 0), dict.fromkeys(self.images, 0)
-        for strip, low, high in self._wanted:
-            written = self._links[strip.link].written
-            if (image := written.storage) in needed:
-                needed[image] = max(needed[image], high - low, written.of(strip.rows)[1] - low)
-        for image, readers in self._readers.items():
-            kept[image] = int(max(reach.overlap for _, reach in readers) * image.nbytes)
-            kept[image] = max(kept[image], needed[image] // 2 * (len(readers) > 1))
-        return {x: min(needed[x] + _STRIPS_PER_SLIDE * kept[x], x.nbytes) for x in self.images}
+        needed = dict.fromkeys(self.images, 0)
+        for strip, window in self._wanted:
+            if window:
+                image = self._writes[strip.link].image
+                needed[image] = max(needed[image], window.high - window.low)
+
+        def moved_by_a_slide(image: Storage) -> int:
+            readers = self._readers[image]
+            return max(int(max(use.overlap for use in readers) * image.nbytes), needed[image] // 2 * (len(readers) > 1))
+
+        return {x: min(needed[x] + _STRIPS_PER_SLIDE * moved_by_a_slide(x), x.nbytes) for x in self.images}
 
     def _with_slides(self) -> list[Strip | Slide]:
         order: list[Strip | Slide] = []
         starts = dict.fromkeys(self.images, 0)
-        for strip, low, high in self._wanted:
-            written = self._links[strip.link].written
-            if (image := written.storage) in starts and written.of(strip.rows)[1] > starts[image] + self.capacities[
-                image
-            ]:
-                starts[image] = low
-                order.append(Slide(image, low, high - low))
+        for strip, window in self._wanted:
+            image = self._writes[strip.link].image
+            if window and window.high > starts[image] + self.capacities[image]:
+                starts[image] = window.low
+                order.append(Slide(image, window.low, window.written - window.low))
             order.append(strip)
         return order
 
     def _first_rows(self, last_strip: int) -> list[int]:
-        firsts = {len(self._links) - 1: last_strip}
-        for index, link in reversed(list(enumerate(self._links[:-1]))):
-            low = min(self._next_byte(x, reach, firsts[x]) for x, reach in self._readers[link.written.storage])
-            firsts[index] = bisect.bisect_right(self._ends[index], low)
-        return [firsts[index] * len(strips[0]) for index, strips in enumerate(self.strips)]
+        firsts = {len(self.strips) - 1: last_strip}
+        for write in reversed(self._writes[:-1]):
+            low = min(use.lows[firsts[use.link]] for use in self._readers[write.image])
+            firsts[write.link] = bisect.bisect_right(write.highs, low)
+        return [firsts[link] * len(strips[0]) for link, strips in enumerate(self.strips)]
+
+
+def _strips(rows: int, height: int) -> list[range]:
+    return [range(first, min(first + height, rows)) for first in range(0, rows, height)]
 
 
 def _height(link: Rows, count: int) -> int:

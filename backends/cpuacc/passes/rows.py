@@ -53,10 +53,6 @@ class Reach(NamedTuple):
     high: int
     stride: int
 
-    def of(self, rows: range) -> tuple[int, int]:
-        low, high = self.low + rows[0] * self.stride, self.high + rows[-1] * self.stride
-        return max(low, 0), min(high, self.storage.nbytes)
-
     @property
     def overlap(self) -> float:
         """The share of the storage that a row has in common with the next."""

@@ -18,7 +18,7 @@ _L1_BYTES = 24 << 10  # the part of the first cache that weights can count on
 _TILE_CYCLES = 12  # to find a tile's addresses and leave its loops
 MATRIX_SUMS = 4  # registers, which leaves two each for inputs and weights
 _MOST_PAIRS = {2: 4, 4: 4, 8: 2}  # by the width: more would not fit the registers
-_MATRIX_TILE_CYCLES, _MATRIX_LOAD_CYCLES = 60, 12
+_MATRIX_TILE_CYCLES, _MATRIX_LOAD_CYCLES = 60, 16
 
 
 class Tile(NamedTuple):
