@@ -4,7 +4,7 @@
 
 The peak is a loop of nothing but the target's dot instruction, which takes turns with the model. A file whose name ends
 in `int8` is set against the 8-bit instruction, and any other against the float one. Winograd's method saves products
-that are still counted, so a share can pass 100%.
+that are still counted, and AMX is faster than that instruction, so a share can pass 100%.
 """
 
 import harness

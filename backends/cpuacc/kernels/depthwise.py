@@ -25,7 +25,7 @@ from .loop_nest import Cursor, Tasks, Tiling, Work, axis_at, move, start
 from .packing import Blocks, aligned_constant, pack_tables
 
 MOST_EDGE_PIXELS = 8
-_PRODUCTS_PER_ROUND = 72
+_PRODUCTS_PER_ROUND = 200  # with fewer, a large window leaves too few sums to work on side by side
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -21,7 +21,7 @@ from delegate.lowering import Storage
 from ..kernels.product import Product
 from ..passes.rows import Reach, Rows
 
-_STRIP_BYTES = 64 << 10  # of the largest image
+_STRIP_BYTES = 96 << 10  # of the largest image
 _FEWEST_STRIPS, _MOST_STRIPS = 8, 1024  # more would take long to plan
 _FEWEST_PIXELS = 48  # in a strip of a product, since each one reads all the weights
 _MOST_BANDS = 64

@@ -13,7 +13,7 @@ from delegate.sizes import example
 
 from .rows import Rows
 
-_LEAST_BYTES = 256 << 10  # a smaller image stays in the second cache as it is
+_LEAST_BYTES = 384 << 10  # a smaller image stays in the second cache as it is
 _HUGE_BYTES = 8 << 20  # such an image is worth saving, even if the weights then leave the cache
 _MOST_WEIGHT_BYTES = 512 << 10
 _MOST_REPEATED = 1 / 20  # of the work, by a thread that starts in the middle of the image
