@@ -83,6 +83,17 @@ def test_fast_math_keeps_a_network_close(dtype):
         assert_matches(fast[name].astype(float), exact[name].astype(float), Tolerance(of_largest=7 / 256), name)
 
 
+def test_fast_math_in_a_process_that_knows_no_bfloat16():
+    source = """
+import numpy as np, delegate
+graph = delegate.Graph()
+weights = graph.constant(np.ones((32, 32), np.float32))
+graph.output("y", graph.apply(delegate.ops.FullyConnected(), graph.input("x", (1, 32), "float32"), weights))
+print(delegate.load(graph, "CpuAcc", enable_fast_math=True).run({"x": np.ones((1, 32), np.float32)})["y"][0, 0])
+"""
+    assert float(run_python(source)) == 32
+
+
 def test_a_second_process_compiles_nothing(tmp_path):
     def run(seed):
         environment = {**os.environ, "DELEGATE_CACHE_DIR": str(tmp_path), "PYTHONHASHSEED": seed}

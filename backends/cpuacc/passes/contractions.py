@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from delegate.dtypes import as_dtype
 from delegate.graph import Array, DType
 from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, MatMul, Reduce, View, transform
 from delegate.lowering.expr import map_views
@@ -106,7 +107,7 @@ def _with_fitting_weights(builder: Builder, product: Product) -> Product:
         return product.replace(weights=view, weight_zero_point=0)
 
     if dtype == BFLOAT16:
-        return with_elements(stored.astype("bfloat16"))
+        return with_elements(stored.astype(as_dtype("bfloat16")))
     middle = middle_of(weights, zero_point, dtype)
     product = with_elements((stored.astype(np.int16) - middle).astype(dtype))
     if middle == zero_point:
