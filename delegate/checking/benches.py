@@ -16,7 +16,7 @@ from .groups import Group
 from .guards import run_guarded
 from .reference import Values
 
-_BATCH_BYTES = 64 << 20
+_BATCH_BYTES, _KEPT_BYTES = 64 << 20, 256 << 20
 
 
 class Bench:
@@ -51,11 +51,11 @@ class Bench:
 
 
 class Benches:
-    """It keeps what it has compiled for later runs, until the device turns out to be short of memory."""
+    """It keeps what it has compiled for later runs, unless that is much or the device is short of memory."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[Group, ...], Bench] = {}
-        self._has_room = True
+        self._room = _KEPT_BYTES
 
     def run(
         self,
@@ -66,12 +66,13 @@ class Benches:
         keep: bool = True,
     ) -> Iterator[tuple[Group, Values]]:
         """On as few benches as memory allows. A group that the backend cannot hold by itself is left out."""
-        fits = len(groups) == 1 or 0 < sum(x.type.nbytes for group in groups for x in group.outputs) <= _BATCH_BYTES
+        nbytes = sum(tensor.type.nbytes for group in groups for tensor in group.outputs)
+        fits = len(groups) == 1 or 0 < nbytes <= _BATCH_BYTES
         if fits and (bench := self._kept.get(key := tuple(groups)) or self._compile(groups, backend, foreign)):
             with contextlib.ExitStack() as stack:
-                if key in self._kept or (keep and self._has_room):
-                    self._kept[key] = bench
-                else:
+                if key not in self._kept and keep and nbytes <= self._room:
+                    self._kept[key], self._room = bench, self._room - nbytes
+                if key not in self._kept:
                     stack.callback(bench.close)
                 found = bench.run(values)
             yield from found
@@ -87,7 +88,7 @@ class Benches:
         try:
             return Bench(groups, backend, foreign)
         except (BackendUnavailableError, UnsupportedError):
-            self._has_room = False
+            self._room = -1
         if not self._kept:
             return None
         self.close()

@@ -8,29 +8,37 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..backend import Backend, NativeEntry, Workload
+from ..backend import Backend, DeviceWorkload, NativeEntry, Workload
 from ..errors import ExecutionError
 from ..graph import Array
+from ..runtime.closing import close_each
 from ..runtime.pipeline import Pipeline
 
 _Function = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
 def other_ways(pipeline: Pipeline, backend: Backend) -> Iterator[tuple[str, Pipeline]]:
-    """Each in words, with a pipeline that is valid until the next. Only a single partition has any."""
-    if len(pipeline.calls) != 1:
+    """Each in words, with a pipeline that is valid until the next. There are none if another backend has a part."""
+    if any(call.backend != backend.name for call in pipeline.calls):
         return
-    (call,) = pipeline.calls
-    blobs = call.workload.save()
-    workloads = {
-        "through its native entry": call.workload.native and _Native(call.workload.native),
-        "after `save` and `restore`": backend.restore(blobs) if blobs is not None else None,
-    }
-    for way, workload in workloads.items():
-        if workload:
-            calls = [call._replace(workload=workload)]
+    for way, remake in ("through its native entry", _native), ("after `save` and `restore`", _restored):
+        workloads = [workload for call in pipeline.calls if (workload := remake(call.workload, backend))]
+        if workloads and len(workloads) == len(pipeline.calls):
+            calls = [call._replace(workload=each) for call, each in zip(pipeline.calls, workloads, strict=True)]
             with contextlib.closing(Pipeline(pipeline.slots, calls, pipeline.results, pipeline.constants)) as other:
                 yield way, other
+        else:
+            close_each(workloads)
+
+
+def _native(workload: Workload, _backend: Backend) -> Workload | None:
+    is_shared = isinstance(workload, DeviceWorkload) and (workload.resident_inputs or workload.resident_outputs)
+    return _Native(workload.native) if workload.native and not is_shared else None
+
+
+def _restored(workload: Workload, backend: Backend) -> Workload | None:
+    blobs = workload.save()
+    return None if blobs is None else backend.restore(blobs)
 
 
 class _Native(Workload):

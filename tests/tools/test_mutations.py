@@ -215,13 +215,16 @@ def test_tflite_and_not_cpuref_has_the_last_word(monkeypatch, saved):
     assert (result.ok, result.first_divergence.node.op) == (False, "TANH")
 
 
-def test_an_error_in_what_the_cache_would_restore(register, saved):
+@pytest.mark.parametrize("most_nodes", [7, 3])
+def test_an_error_in_what_the_cache_would_restore(register, saved, most_nodes):
     spoilt = mutant(lambda node, _: node.name == "t3", one_percent)
 
     class Forgetful(CpuRef):
         name = "Forgetful"
 
         def compile(self, graph):
+            if len(graph.nodes) > most_nodes:
+                raise TooLargeError("no room")
             workload = super().compile(graph)
             workload.save = lambda: [graph]
             return workload
