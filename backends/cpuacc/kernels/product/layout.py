@@ -117,7 +117,8 @@ class Layout:
         if not self.weights.is_constant or product.is_summed_in_parts or rows < _FEW_PIXELS:
             return
         is_whole = self.run % self.dot.group == 0 if self.dot.accumulator == FLOAT32 else self.run >= self.dot.group
-        if self.dot.matrix and is_whole and example(product.macs) >= _LEAST_MATRIX_PRODUCTS:
+        pixels = example(math.prod(axis.extent for axis in axes))  # a few are bound by reading the weights
+        if self.dot.matrix and is_whole and pixels >= _MANY_PIXELS and example(product.macs) >= _LEAST_MATRIX_PRODUCTS:
             yield "matrices"
         if self.dot.accumulate_pairs and self.run >= 2 * self.dot.group:
             yield "pairs"

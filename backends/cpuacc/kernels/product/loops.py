@@ -43,12 +43,13 @@ def write_product(code: Code, layout: Layout) -> Work:
     tasks = Tasks(counts[turn:] + counts[:turn], grains[turn:] + grains[:turn])
 
     # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
-    # A lone tile reads them as one stream.
+    # A lone tile of vectors reads them as one stream.
     several_passes = (banks or per_pass < example(channels.count)) and not pixels_first
     sharers = _FETCHING_TILES if is_open(layout.product.output.size) else min(tiles, _FETCHING_TILES)
     is_large = layout.product.streamed or example(packed.storage.nbytes) > _WEIGHT_BYTES_PER_PASS
-    is_lone = is_large and tiles == 1
-    fetches = several_passes and is_large and sharers >= layout.tile.vectors and not is_lone
+    is_lone = is_large and tiles == 1 and not layout.tile.matrices
+    has_slack = sharers >= layout.tile.vectors or layout.tile.matrices
+    fetches = several_passes and is_large and has_slack and not is_lone
     step_size = layout.blocks.lanes * layout.group // layout.steps_per_byte
     share = -(-step_size // sharers)
     has_panel = layout.bits and (tiles > _MOST_TILES_WITHOUT_PANEL or layout.tile.matrices)
