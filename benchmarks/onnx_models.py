@@ -169,7 +169,7 @@ def errors(model, inputs, network):
 
 
 def cut_at(path, inputs, names):
-    """The model with these values as further outputs. What reads them gets ONNX Runtime's instead, as further inputs."""
+    """The model with these values as further outputs. Their readers get ONNX Runtime's, as further inputs."""
     model = onnx.load(path)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     fed = {f"fed {name}": x for name, x in zip(names, open_peer(model, 1).run(names, inputs), strict=True)}

@@ -5,6 +5,7 @@ Local functions are inlined, every value has a name of its own, and a call that 
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -132,7 +133,7 @@ class Parser:
                 outputs.append(_find(names, value.name))
                 if outputs[-1] in self._widened:
                     raise UnsupportedError("4-bit integers are not supported")
-        types = tuple(value.type.tensor_type for value in graph.output)
+        types = tuple(copy.deepcopy(value.type.tensor_type) for value in graph.output)
         return Body(tuple(names[value.name] for value in graph.input), tuple(calls), tuple(outputs), types)
 
     def _nodes(
@@ -210,9 +211,10 @@ def _find(names: Mapping[str, str], name: str) -> str:
 
 
 def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
-    """Within a function, an attribute may stand for one of the function's. If that is not given, it is left out."""
-    if not any(each.ref_attr_name for each in node.attribute):
-        return node
+    """Within a function, an attribute may stand for one of the function's. If that is not given, it is left out.
+
+    The result is always a copy, since any part of a ModelProto keeps all its weights in memory.
+    """
     bound = onnx.helper.make_node(
         node.op_type, node.input, node.output, node.name, domain=node.domain, overload=node.overload
     )

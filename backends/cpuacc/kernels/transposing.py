@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from delegate.lowering import Load, View
-from delegate.sizes import example, fitted
+from delegate.sizes import example, loosely_fitted
 
 from ..codegen.memory import LINE_BYTES, MAX_SHUFFLED_STRIDE
 from ..codegen.vector import BOOL, Code, Index, Pointer, Value, join
@@ -84,7 +84,7 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
 
 
 def _fitting(extent: int, most: int) -> int:
-    return 1 << fitted(extent, most).bit_length() - 1
+    return max(1 << loosely_fitted(extent, most).bit_length() - 1, 4)  # a crossing has that many
 
 
 def _transposed(first: Pointer, step: Value, side: int, lanes: int) -> list[Value]:
