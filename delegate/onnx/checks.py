@@ -28,7 +28,9 @@ def _check_standard(call: Call) -> None:
     since = ROWS[call.op].since if call.op in ROWS else 1
     if not since <= call.opset <= NEWEST_OPSET:
         raise UnsupportedError(f"it is supported in opsets {since} to {NEWEST_OPSET}, not {call.opset}")
-    if call.bodies or call.op in _NOT_IN_THE_STANDARD:  # the checker cannot see what a body captures
+    if call.bodies:  # the checker cannot see what a body captures
+        return
+    if call.op in _OF_ONNX_RUNTIME and not onnx.defs.has(call.op, call.opset):
         return
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(("", "ai.onnx"), call.opset)
@@ -38,4 +40,5 @@ def _check_standard(call: Call) -> None:
         raise GraphError(" ".join(str(error).split())) from None
 
 
-_NOT_IN_THE_STANDARD = ("SimplifiedLayerNormalization",)  # ONNX Runtime writes it in the standard's domain
+# Its optimiser writes these in the standard's domain, whatever the opset.
+_OF_ONNX_RUNTIME = ("LayerNormalization", "SimplifiedLayerNormalization")

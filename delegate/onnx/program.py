@@ -6,6 +6,7 @@ Local functions are inlined, every value has a name of its own, and a call that 
 from __future__ import annotations
 
 import copy
+import heapq
 import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -137,9 +138,9 @@ class Parser:
         return Body(tuple(names[value.name] for value in graph.input), tuple(calls), tuple(outputs), types)
 
     def _nodes(
-        self, nodes: Iterable[onnx.NodeProto], context: _Context, calls: list[Call], earlier: dict[object, Call]
+        self, nodes: Sequence[onnx.NodeProto], context: _Context, calls: list[Call], earlier: dict[object, Call]
     ) -> None:
-        for index, written in enumerate(nodes):
+        for index, written in _in_order(nodes):
             place = f"node {index}, {written.op_type} {written.name or next(iter(written.output), '')!r}"
             with naming(place):
                 node = _with_arguments(written, context.arguments)
@@ -208,6 +209,30 @@ def _find(names: Mapping[str, str], name: str) -> str:
     if name not in names:
         raise GraphError(f"nothing before it produces {name!r}")
     return names[name]
+
+
+def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[int, onnx.NodeProto]]:
+    """With their numbers, and each after those that it reads. Converters to float16 put their casts at the end."""
+    unmade, waiting = {name for node in nodes for name in node.output if name}, dict[str, list[int]]()
+    ready = list(range(len(nodes)))
+    while ready:
+        index = heapq.heappop(ready)
+        if awaited := next((name for name in _names_read(nodes[index]) if name in unmade), None):
+            waiting.setdefault(awaited, []).append(index)
+            continue
+        yield index, nodes[index]
+        for name in nodes[index].output:
+            unmade.discard(name)
+            for reader in waiting.pop(name, ()):
+                heapq.heappush(ready, reader)
+    yield from ((index, nodes[index]) for index in sorted(itertools.chain(*waiting.values())))  # those in a circle
+
+
+def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for graph in (each.g for each in node.attribute if each.HasField("g")):
+        yield from (name for inner in graph.node for name in _names_read(inner))
+        yield from (value.name for value in graph.output)
 
 
 def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:

@@ -69,6 +69,17 @@ CASES = {
         step=4,
         window=(10,),
     ),
+    "as the optimiser saves it, and out of order": case(
+        """
+        y1 = LayerNormalization(y2, b)
+        y2 = ms.FusedConv<activation="Clip", activation_params=[0.0, 0.5]>(x, w, b)
+        y3 = ms.FusedGemm<activation="LeakyRelu", activation_alpha=0.3>(m, m, b)
+        """,
+        {"x": floats(1, 2, 3, 3), "m": floats(3, 3)},
+        opset=14,
+        w=(3, 2, 1, 1),
+        b=floats(3) / 4,
+    ),
     "boxes": case(
         "y1 = NonMaxSuppression(boxes, scores, most, overlap, least)",
         {"boxes": floats(2, 12, 4).round(), "scores": floats(2, 2, 12)},  # many have no area, or overlap by just 0.5

@@ -1,35 +1,18 @@
 """Recurrent layers. The usual LSTM is one op of ours; any other layer is a loop over its formulas."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require, require_rank
 from ..scope import Quantized
 from ..source import Source, Span, imports
 from ..terms import Term
-from .activation import softplus_of
 from .control import repeat, row_of
 from .matmul import by_matrix
+from .named_functions import Function, named_function
 from .quantized import dynamic_product
 
-Function = Callable[[Term], Term]
-# Each function of (x, alpha, beta), with the defaults of those parameters that it has.
-_FUNCTIONS: dict[str, tuple[Callable[..., Term], tuple[float, ...]]] = {
-    "relu": (lambda x: x.apply(ops.Clamp(0)), ()),
-    "tanh": (lambda x: x.apply(ops.Tanh()), ()),
-    "sigmoid": (lambda x: x.apply(ops.Logistic()), ()),
-    "softsign": (lambda x: x / (abs(x) + 1), ()),
-    "softplus": (lambda x: Term(x.node, softplus_of(x.node, x.tensor)), ()),
-    "leakyrelu": (lambda alpha, x: x.apply(ops.LeakyRelu(alpha)), (0.01,)),
-    "thresholdedrelu": (lambda alpha, x: (x > alpha).choose(x, 0), (1.0,)),
-    "elu": (lambda alpha, x: x.apply(ops.Elu()).apply(ops.LeakyRelu(alpha)), (1.0,)),
-    "affine": (lambda alpha, beta, x: x * alpha + beta, (1.0, 0.0)),
-    "scaledtanh": (lambda alpha, beta, x: (x * beta).apply(ops.Tanh()) * alpha, (1.0, 1.0)),
-    "hardsigmoid": (lambda alpha, beta, x: (x * alpha + beta).apply(ops.Clamp(0, 1)), (0.2, 0.5)),
-}
 _USUAL_FUNCTIONS = {"RNN": ("tanh",), "GRU": ("sigmoid", "tanh"), "LSTM": ("sigmoid", "tanh", "tanh")}
 _QUANTIZED_LSTM = "com.microsoft.DynamicQuantizeLSTM"
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
@@ -160,10 +143,7 @@ def _functions(node: Source, names: Sequence[str]) -> Iterator[Function]:
     """Only a function that has a parameter takes one from the lists."""
     lists = [iter(node.attribute(f"activation_{parameter}", ())) for parameter in ("alpha", "beta")]
     for name in names:
-        if name not in _FUNCTIONS:
-            raise UnsupportedError(f"the activation {name!r} is not supported")
-        function, defaults = _FUNCTIONS[name]
-        yield functools.partial(function, *map(next, lists, defaults))
+        yield named_function(name, lists)
 
 
 def _within(node: Source, lengths: Tensor, steps: int, backwards: bool) -> Tensor:
