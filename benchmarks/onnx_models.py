@@ -121,10 +121,12 @@ MODELS = {
     silero_16k: 1e-4,
     silero_sequence: 1e-4,
 }
-# Kokoro takes the sine of angles near 10,000, and then the phase of a spectrum that is mostly rounding noise. ONNX
-# Runtime does not agree with itself beyond that, so the model is judged in parts, which meet at these values.
+# These amplify rounding, so they are judged in parts, which meet at the first input of each node that is named here.
 ILL_CONDITIONED = {
-    kokoro: [f"/decoder/decoder/generator/{name}_output_0" for name in ("m_source/l_sin_gen/Resize_1", "STFT")]
+    # One activation that rounds to the other integer makes many more do so in the next layer.
+    minilm_quantized: lambda node: node.op_type == "DynamicQuantizeLinear",
+    # It takes the sine of angles near 10,000, and then the phase of a spectrum that is mostly rounding noise.
+    kokoro: lambda node: node.name.endswith(("/l_sin_gen/Sin", "/generator/Transpose_3")),
 }
 
 
@@ -168,9 +170,10 @@ def errors(model, inputs, network):
     return error(network.run(inputs).values(), expected), error(plain, expected)
 
 
-def cut_at(path, inputs, names):
-    """The model with these values as further outputs. Their readers get ONNX Runtime's, as further inputs."""
+def cut_before(is_chosen, path, inputs):
+    """The model with what these nodes read as further outputs. Their readers get ONNX Runtime's, as further inputs."""
     model = onnx.load(path)
+    names = list(dict.fromkeys(node.input[0] for node in model.graph.node if is_chosen(node)))
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     fed = {f"fed {name}": x for name, x in zip(names, open_peer(model, 1).run(names, inputs), strict=True)}
     for name, array in fed.items():
@@ -193,7 +196,7 @@ def compare(build, backend, threads, seconds):
         line += f" {mine * 1e3:10.3f} {theirs * 1e3:10.3f} {speedup:7.2f}×"
     print(line, flush=True)
     if build in ILL_CONDITIONED:
-        model, inputs = cut_at(model, inputs, ILL_CONDITIONED[build])
+        model, inputs = cut_before(ILL_CONDITIONED[build], model, inputs)
         ours, own = errors(model, inputs, load(model, backend, threads))
         print(f"{'  in parts':17} {backend:7} {ours:8.1e} {own:10.1e}", flush=True)
     return ours <= MODELS[build], speedup
