@@ -19,9 +19,10 @@ from delegate.backend import ALIGNMENT
 from delegate.lowering import Storage
 
 from ..kernels.product import Product
-from ..passes.rows import Reach, Rows
+from ..passes.rows import Reach, Rows, weight_bytes
 
 _STRIP_BYTES = 96 << 10  # of the largest image
+_WEIGHTS_PER_STRIP = 2  # as bytes, at most
 _FEWEST_STRIPS, _MOST_STRIPS = 8, 1024  # more would take long to plan
 _FEWEST_PIXELS = 48  # in a strip of a product, since each one reads all the weights
 _MOST_BANDS = 64
@@ -70,7 +71,8 @@ class _Window(NamedTuple):
 class ChainPlan:
     def __init__(self, links: Sequence[Rows]) -> None:
         self.images = list(dict.fromkeys(link.written.storage for link in links[:-1]))
-        count = min(max(max(image.nbytes for image in self.images) // _STRIP_BYTES, _FEWEST_STRIPS), _MOST_STRIPS)
+        nbytes = max(_STRIP_BYTES, weight_bytes(link.primitive for link in links) // _WEIGHTS_PER_STRIP)
+        count = min(max(max(image.nbytes for image in self.images) // nbytes, _FEWEST_STRIPS), _MOST_STRIPS)
         self.strips = [_strips(link.count, _height(link, count)) for link in links]
         self._writes = [_Use(index, link.written, self.strips[index]) for index, link in enumerate(links)]
         self._reads = [

@@ -45,9 +45,7 @@ from .chain_plan import ChainPlan
 from .step import Step
 from .strips import Walk, by_plan, by_walks
 
-_WINOGRAD_BYTES = (
-    160 << 10
-)  # for the temporaries of a strip, so that they stay in the second cache; or as many as the weights
+_WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
 _FEWEST_TILES = 12  # in a strip, since each one reads all the weights
 _FEWEST_STRIPS = 6  # for threads to share them evenly
 
@@ -117,7 +115,8 @@ def _chain_step(chain: Chain, target: Target) -> Step:
 
 def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
     items, rows, columns = tile_counts(conv)
-    most = max(max(_WINOGRAD_BYTES, conv.transformed.storage.nbytes) // bytes_per_tile(conv), _FEWEST_TILES)
+    nbytes = max(_WINOGRAD_BYTES, conv.transformed.storage.nbytes)  # larger weights leave the cache anyway
+    most = max(nbytes // bytes_per_tile(conv), _FEWEST_TILES)
     across = _even_part(columns, most)
     walks = Walk(items), Walk(rows, _even_part(rows, most // across)), Walk(columns, across)
     sizes = dict(enumerate(walk.size for walk in walks))
@@ -134,7 +133,7 @@ def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
 def _even_part(extent: int, most: int) -> int:
     """The length of as few parts as can be, of which the last overlaps its neighbour least."""
     if is_open(extent):
-        return max(min(example(extent) // 6, most), 1)
+        return max(min(example(extent) // _FEWEST_STRIPS, most), 1)
     return -(-extent // -(-extent // most))
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from delegate.lowering import Accumulator, Primitive, Program, Storage
 from delegate.lowering.regions import has_regions
 from delegate.sizes import example
 
-from .rows import Rows
+from .rows import Rows, weight_bytes
 
 _LEAST_BYTES = 384 << 10  # a smaller image stays in the second cache as it is
 _HUGE_BYTES = 8 << 20  # such an image is worth saving, even if the weights then leave the cache
 _MOST_WEIGHT_BYTES = 512 << 10
+_MOST_LINKS = 256  # the plan recurses through them
 _MOST_REPEATED = 1 / 20  # of the work, by a thread that starts in the middle of the image
 _PRODUCTS_PER_RESULT = 16  # about what storing a result costs
 
@@ -60,13 +60,13 @@ class _Finder:
             return None
         links, repeated = {last: Rows(last)}, {last: 0.0}
         refused: set[Storage] = set()
-        while candidates := self._candidates(links) - refused:
+        while len(links) < _MOST_LINKS and (candidates := self._candidates(links) - refused):
             storage = max(candidates, key=lambda x: self._places[self._writers[x][-1]])
             refused.add(storage)
             reaches = [(x, reach) for x, rows in links.items() for reach in rows.reads if reach.storage is storage]
             share = max(repeated[reader] + reach.overlap for reader, reach in reaches)
             longer = {**repeated, **dict.fromkeys(self._writers[storage], share)}
-            fits = storage.nbytes >= _HUGE_BYTES or _weight_bytes(list(longer)) <= _MOST_WEIGHT_BYTES
+            fits = storage.nbytes >= _HUGE_BYTES or weight_bytes(longer) <= _MOST_WEIGHT_BYTES
             if fits and share < 0.5 and _repeated_work(longer) <= _MOST_REPEATED:
                 links.update({writer: Rows(writer) for writer in self._writers[storage]})
                 repeated = longer
@@ -91,10 +91,6 @@ class _Finder:
             return False
         first_reader = min(map(self._places.__getitem__, self._readers[storage]))
         return self._places[writers[-1]] < first_reader and all(map(Rows.exist_in, writers))
-
-
-def _weight_bytes(primitives: Sequence[Primitive]) -> int:
-    return sum(view.storage.nbytes for primitive in primitives for view in primitive.operands if view.is_constant)
 
 
 def _repeated_work(shares: dict[Primitive, float]) -> float:

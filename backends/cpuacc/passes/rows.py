@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -113,6 +114,11 @@ class Rows:
         if is_gathered or stride < 0:
             return Reach(view.storage, 0, view.storage.nbytes, 0)
         return Reach(view.storage, *_ends(view.slice(self._axis, 0, 1)), stride)
+
+
+def weight_bytes(primitives: Iterable[Primitive]) -> int:
+    """What each strip reads anew."""
+    return sum(view.storage.nbytes for primitive in primitives for view in primitive.operands if view.is_constant)
 
 
 def _row_axis(primitive: Primitive) -> int:

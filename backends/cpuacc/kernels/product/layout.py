@@ -124,7 +124,7 @@ class Layout:
             yield "pairs"
 
     def _cut(self, axes: list[Axis], channels: int, way: _Way) -> tuple[Axis, Tile]:
-        """Divide the run into steps. Returns the axis that holds a tile's pixels, and the tile."""
+        """Divide the run into steps, in place of any way that was tried before. Returns a tile, after its axis."""
         self.folds = self.chunk_steps = 1
         if way == "matrices":
             self.chunk_steps = self._chunk_steps()
