@@ -4,6 +4,9 @@ VENV ?= .venv
 EXTRAS ?= dev,onnx,pocl
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+# The tests start many processes. Each would compile the package's source again, and start threads for BLAS that only spin.
+unexport PYTHONDONTWRITEBYTECODE
+export OPENBLAS_NUM_THREADS ?= 1
 
 .PHONY: demo test lint test-tflite-runtime test-plugins
 
