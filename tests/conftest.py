@@ -1,5 +1,6 @@
 import os
 
+import pocl_header
 import pytest
 from helpers import OnlyAdd
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,13 @@ def _cache_of_this_run(tmp_path_factory):
         patch.setenv(
             "DELEGATE_CACHE_DIR", str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
         )
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quicker_builds_on_pocl():
+    with pytest.MonkeyPatch.context() as patch:
+        pocl_header.shorten(patch)
         yield
 
 
