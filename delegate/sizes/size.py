@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import numbers
 import operator
@@ -40,7 +39,20 @@ def _arithmetic(operation: Callable[[Trace, int, int], int], plain: Callable[[An
             return operation(trace, _operand(a), _operand(b))
         return plain(*(int(x) if isinstance(x, Size) else x for x in (a, b)))
 
-    return functools.partialmethod(apply, is_reflected=False), functools.partialmethod(apply, is_reflected=True)
+    def operator_of(is_reflected: bool) -> Callable[[Size, Any], Any]:
+        def remembering(size: Size, other: Any) -> Any:
+            """A compiler asks the same again and again, and a condition need be noted only once."""
+            trace, kind = size._trace, type(other)
+            if not (trace._is_running and (kind is int or (kind is Size and other._trace is trace))):
+                return apply(size, other, is_reflected)
+            key = remembering, size._number, other if kind is int else (other._number,)
+            if key not in trace._results:
+                trace._results[key] = apply(size, other, is_reflected)
+            return trace._results[key]
+
+        return remembering
+
+    return operator_of(False), operator_of(True)
 
 
 def _pinning(plain: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -231,7 +243,10 @@ def _split(size: Size) -> tuple[Size, int]:
 
 
 def _trace_of(*values: object) -> Trace | None:
-    return next((x._trace for x in values if isinstance(x, Size) and x._trace._is_running), None)
+    for x in values:
+        if isinstance(x, Size) and x._trace._is_running:
+            return x._trace
+    return None
 
 
 def _operand(x: int) -> int:
