@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from cpuacc import guards
+from cpuacc.layers import Layers
 
 from delegate import Graph, load, ops
 from delegate.testing import verify
@@ -36,3 +38,21 @@ def test_operands_that_repeat_for_each_pixel(channels):
     graph.output("y", graph.apply(ops.Maximum(), centered, graph.input("gain", gain.shape, "float32")))
     result = load(graph, "CpuAcc").run({"image": image, "gain": gain})["y"]
     np.testing.assert_array_equal(result, np.maximum(image + mean, gain))
+
+
+@pytest.mark.parametrize(
+    ("rows", "pool"),
+    [
+        (20, ops.MaxPool((3, 3), dilation=(2, 3), padding="same")),
+        (20, ops.AveragePool((3, 2), (2, 1), (2, 3), padding="same")),
+        (20, ops.AveragePool((2, 2), padding=((3, 0), (0, 3)), count_padding=True)),
+        (1, ops.AveragePool((3, 3), padding="same")),
+    ],
+)
+@pytest.mark.parametrize("side", guards.SIDES)
+def test_the_edges_of_a_pool_over_an_input(rows, pool, side):
+    net = Layers((1, rows, 21, 16), "int8")
+    graph = net.finished(net.apply(pool, net.apply(ops.BroadcastTo((1, 20, 21, 16)), net.input)))
+    with guards.guards(side):
+        ours = load(graph, "CpuAcc").run(net.feed)["0"]
+    np.testing.assert_array_equal(ours, load(graph, "CpuRef").run(net.feed)["0"])

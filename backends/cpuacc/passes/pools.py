@@ -48,22 +48,27 @@ def _part(pool: Pool, rows: range, columns: range, is_inside: bool) -> Reduce:
     seen = window_view(image.restride(image.shape, image.strides, corner), pool.windows)
     body: Expr = Load(cut(seen)).cast(dtype)
     if not is_inside:
-        down, across = _corrections(pool, 0)[:, rows], _corrections(pool, 1)[:, :, columns]
-        moves, is_real = (
-            Load(View.constant(x).broadcast_to(cut(seen).shape)) for x in (down + across, (down | across) == 0)
-        )
-        body = Load(cut(seen), moves).cast(dtype)
+
+        def by_tap(table: Array, axis: int) -> Expr:
+            whole = View.constant(np.expand_dims(table, (0, 2 - axis, 3, 5 - axis))).broadcast_to(seen.shape)
+            return Load(cut(whole))
+
+        down, across = (by_tap(_moves_into_image(pool, axis), axis) for axis in range(2))
+        is_real = by_tap(pool.windows[0].covers(image.shape[1]), 0) & by_tap(pool.windows[1].covers(image.shape[2]), 1)
+        body = Load(cut(seen), down + across).cast(dtype)
         body = body if pool.kind in ("minimum", "maximum") else select(is_real, body, identity(pool.kind, dtype))
     value = map_views(pool.value, cut)
     return pool.as_a(Reduce, output=cut(pool.output), value=value, extents=seen.shape[4:], body=body)
 
 
-def _corrections(pool: Pool, axis: int) -> Array:
-    """The elements from each tap to the nearest pixel of the image, with the axes of a `window_view`."""
-    window = pool.windows[axis]
-    places = (
-        np.add.outer(np.arange(window.outputs) * window.stride, np.arange(window.size) * window.dilation)
-        - window.before
-    )
-    moves = (places.clip(0, pool.input.shape[1 + axis] - 1) - places) * pool.input.strides[1 + axis]
-    return np.expand_dims(moves, (0, 2 - axis, 3, 5 - axis)).astype(np.int32)
+def _moves_into_image(pool: Pool, axis: int) -> Array:
+    """[output, tap]: the elements from a tap in the padding to one of the same window that is in the image, or 0.
+
+    A minimum or a maximum may see that one twice. A window that has none belongs to a sum, and is sent to any pixel.
+    """
+    window, extent = pool.windows[axis], pool.input.shape[1 + axis]
+    starts, taps = np.arange(window.outputs) * window.stride - window.before, np.arange(window.size) * window.dilation
+    is_real = window.covers(extent)
+    substitutes = (starts + taps[is_real.argmax(1)]).clip(0, extent - 1)
+    moves = np.where(is_real, 0, (substitutes - starts)[:, None] - taps)
+    return (moves * pool.input.strides[1 + axis]).astype(np.int32)
