@@ -100,6 +100,12 @@ def test_a_large_image_needs_memory_for_a_few_rows():
     assert delegate.load(graph, "CpuAcc").stages[0].workload.memory.nbytes < 1080 * 640 * 16 // 4
 
 
+def test_a_mean_of_everything_leaves_the_layers_before_it_to_all_threads():
+    net = Layers((1, 200, 200, 3), "float32")
+    graph = net.finished(net.apply(ops.Mean((1, 2, 3)), net.conv(net.conv(net.input, 8, 3), 4)))
+    assert max(steps_for(graph, chosen_target()), key=lambda step: step.macs).tasks > 1
+
+
 @pytest.mark.parametrize(("rows", "columns", "dtype"), [(7, 7, "int8"), (14, 11, "uint8"), (43, 50, "int8")])
 def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtype):
     monkeypatch.setenv(TARGET_VARIABLE, "neon" if host_target().is_arm else "sse2")
@@ -113,4 +119,16 @@ def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtyp
     ours, reference = results_of(graph, {"x": x.astype(dtype)})
     np.testing.assert_array_equal(ours, reference)
     assert len(np.unique(reference)) > 20
+    assert any(step.label.split()[0] in ("Winograd", "Transform") for step in steps_for(graph, chosen_target()))
+
+
+def test_what_a_tile_computes_past_the_image_raises_no_error(monkeypatch):
+    """Only a window that lay wholly in the padding would give a negative number, which has no root."""
+    monkeypatch.setenv(TARGET_VARIABLE, "neon" if host_target().is_arm else "sse2")
+    graph, unit = delegate.Graph(), Quantization(1.0)
+    x, weights, bias = np.ones((1, 13, 14, 16), np.int8), np.ones((16, 3, 3, 16)), np.full(16, -30)
+    operands = graph.input("x", x.shape, "int8", unit), graph.constant(weights, "int8", unit)
+    sums = graph.apply(ops.Conv2D(padding="same"), *operands, graph.constant(bias, "int32", unit), quantization=unit)
+    graph.output("0", graph.apply(ops.Rsqrt(), sums, quantization=Quantization(0.002)))
+    np.testing.assert_array_equal(*results_of(graph, {"x": x}))
     assert any(step.label.split()[0] in ("Winograd", "Transform") for step in steps_for(graph, chosen_target()))

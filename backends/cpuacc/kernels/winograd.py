@@ -23,7 +23,7 @@ from delegate.lowering import Primitive, View
 from delegate.sizes import example
 
 from ..codegen import memory
-from ..codegen.vector import FLOAT32, INT16, INT32, SCALAR, Code, Index, Value, join, lesser
+from ..codegen.vector import FLOAT32, INT16, INT32, SCALAR, Code, Index, Value, join, lesser, select
 from .epilogue import Epilogue
 from .evaluator import Evaluator, lanes_for
 from .loop_nest import Cursor, Tasks, Tiling, Work, axes_of, axis_at, move, start
@@ -33,7 +33,7 @@ LARGEST_INTEGER_SUM = 2**25 - 1
 _P, _Q = math.sqrt(0.5), math.sqrt(2)
 _POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, _P, -_P, _Q, -_Q)}
 _INTEGER_G = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6))
-_NINTH = pow(9, -1, 2**32)
+_NINTH = pow(9, -1, 2**32)  # multiplying by it divides a multiple of 9, even one that has wrapped around
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,6 +62,7 @@ def _plus(total: Value, factor: float, x: Value) -> Value:
 
 
 def _into(d: Sequence[Value]) -> list[Value]:
+    """Bᵀ d, for one row or column."""
     if d[0].dtype == INT16:
         even_1, odd_1, even_2, rise = d[4] - (d[2] << 2), d[3] - (d[1] << 2), d[4] - d[2], d[3] - d[1]
         odd_2, first, last = rise + rise, ((d[0] - d[2]) << 2) + even_2, d[5] - d[3] - (rise << 2)
@@ -76,6 +77,7 @@ def _into(d: Sequence[Value]) -> list[Value]:
 
 
 def _out_of(m: Sequence[Value]) -> list[Value]:
+    """Aᵀ m, for one row or column."""
     if len(m) == 4:
         return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
     even_p, odd_p, even_q, odd_q = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
@@ -84,6 +86,10 @@ def _out_of(m: Sequence[Value]) -> list[Value]:
         return [m[0] + even_p + even_q, odd_p + twice, even_p + (even_q << 2), odd_p + ((twice + m[5]) << 2)]
     cubes = _plus(_plus(m[5], _P**3, odd_p), _Q**3, odd_q)
     return [m[0] + even_p + even_q, _plus(odd_p * _P, _Q, odd_q), _plus(even_p * 0.5, 2.0, even_q), cubes]
+
+
+def _divided_by_576(x: Value) -> Value:
+    return x * _NINTH >> 6
 
 
 def write_transform(code: Code, primitive: Transform) -> Work:
@@ -163,7 +169,7 @@ class _Outward(_Writer):
         return pack_tables([spread(self.epilogue.bias), *(scaling.tables(self.code.target, spread) if scaling else [])])
 
     def _tile(self, cursor: Cursor, block: Index) -> None:
-        """From the last pixel to the first, so that those past the image are written over."""
+        """Columns past the image repeat the last that is in it, since an epilogue may refuse any other value."""
         code, source, side, width = self.code, self.source, self.side, self.code.target.lanes
         halfway, size = code.scratch(source.dtype, side * side * width), side - 2
         for column in range(side):
@@ -173,21 +179,22 @@ class _Outward(_Writer):
                 halfway.moved((index * side + column) * width).store(value)
         own = code.address(self.tables).moved(block * self.tables.strides[0])
         bias, *tables = (own.moved(row * width).load(width) for row in range(self.tables.shape[1]))
-        columns = [self._within(cursor, 1, column) for column in reversed(range(size))]
-        with code.loop(0, size) as loop:
-            row = size - 1 - code.as_index(loop.index)
+        columns = [self._within(cursor, 1, column) for column in range(size)]
+        with code.loop(0, self._within(cursor, 0, size - 1) + 1) as loop:
+            row = code.as_index(loop.index)
             results = _out_of([halfway.moved(row * (side * width)).moved(x * width).load(width) for x in range(side)])
+            if self.primitive.last_column is not None:
+                for x in range(1, size):
+                    results[x] = select(code.as_index(columns[x]) < x, results[x - 1], results[x])
             if self.primitive.trouble is not None:
                 with code.when((~(functools.reduce(operator.add, results).intrinsic("fabs") < math.inf)).anywhere()):
                     code.address(self.primitive.trouble).store(code.constant(1, INT32, SCALAR))
-            results = [
-                (x if x.dtype == FLOAT32 else x * (_NINTH - 2**32 * (_NINTH >> 31)) >> 6) + bias for x in results
-            ]
+            results = [(x if x.dtype == FLOAT32 else _divided_by_576(x)) + bias for x in results]
             if scaling := self.epilogue.scaling:
                 results = [scaling.apply(x, tables) for x in results]
-            at_row = move({view: cursor[view] for view in self.epilogue.views}, self.rows, self._within(cursor, 0, row))
+            at_row = move({view: cursor[view] for view in self.epilogue.views}, self.rows, row)
             self._store(
-                [x.part(0, self.lanes) for x in results[::-1]],
+                [x.part(0, self.lanes) for x in results],
                 [move(at_row, self.columns, x, fixed=True) for x in columns],
             )
 

@@ -43,10 +43,12 @@ class Slide(NamedTuple):
 
 
 class Band(NamedTuple):
+    """One task: some neighbouring strips of the chain's result, with all that they need."""
+
     first_rows: list[int]
-    """For each link."""
+    """For each link, the row before which its strips are left out."""
     end: int
-    """In the order."""
+    """The position in `ChainPlan.order` past the band's last strip."""
 
 
 class _Use:
@@ -61,7 +63,7 @@ class _Use:
 
 
 class _Window(NamedTuple):
-    """Of an image, as a strip is written to it."""
+    """The bytes of an image as a strip is written to it: the first still needed, and its end before and after."""
 
     low: int
     written: int
@@ -111,6 +113,7 @@ class ChainPlan:
         done[link] += 1
 
     def _capacities(self) -> dict[Storage, int]:
+        """The bytes of each image's buffer: its widest window, and room so that slides are rare."""
         needed = dict.fromkeys(self.images, 0)
         for strip, window in self._wanted:
             if window:

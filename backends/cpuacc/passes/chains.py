@@ -15,6 +15,7 @@ from .rows import Rows, weight_bytes
 _LEAST_BYTES = 384 << 10  # a smaller image stays in the second cache as it is
 _HUGE_BYTES = 8 << 20  # such an image is worth saving, even if the weights then leave the cache
 _MOST_WEIGHT_BYTES = 512 << 10
+_MOST_OVERLAP = 0.5  # of an image; rows that have more in common need nearly all of it at once
 _MOST_LINKS = 256  # the plan recurses through them
 _MOST_REPEATED = 1 / 20  # of the work, by a thread that starts in the middle of the image
 _PRODUCTS_PER_RESULT = 16  # about what storing a result costs
@@ -58,6 +59,8 @@ class _Finder:
         """It grows backwards, by the writers of one image after another."""
         if not any(self._may_be_inside(view.storage) for view in last.reads) or not Rows.exist_in(last):
             return None
+        if last.output.size == 1:  # threads share out the rows of the result, so one thread would do all the links
+            return None
         links, repeated = {last: Rows(last)}, {last: 0.0}
         refused: set[Storage] = set()
         while len(links) < _MOST_LINKS and (candidates := self._candidates(links) - refused):
@@ -67,7 +70,7 @@ class _Finder:
             share = max(repeated[reader] + reach.overlap for reader, reach in reaches)
             longer = {**repeated, **dict.fromkeys(self._writers[storage], share)}
             fits = storage.nbytes >= _HUGE_BYTES or weight_bytes(longer) <= _MOST_WEIGHT_BYTES
-            if fits and share < 0.5 and _repeated_work(longer) <= _MOST_REPEATED:
+            if fits and share < _MOST_OVERLAP and _repeated_work(longer) <= _MOST_REPEATED:
                 links.update({writer: Rows(writer) for writer in self._writers[storage]})
                 repeated = longer
         if len(links) == 1:
@@ -86,6 +89,7 @@ class _Finder:
         return {x for x in read if self._readers[x] <= links.keys() and self._may_be_inside(x)}
 
     def _may_be_inside(self, storage: Storage) -> bool:
+        """Whether it is a large temporary that is written by rows, and complete before anything reads it."""
         writers = self._writers.get(storage)
         if not writers or storage in self._outputs or example(storage.nbytes) < _LEAST_BYTES:
             return False
@@ -94,5 +98,6 @@ class _Finder:
 
 
 def _repeated_work(shares: dict[Primitive, float]) -> float:
+    """The share of the whole work that is done twice, from that of each primitive."""
     work = {primitive: primitive.macs + _PRODUCTS_PER_RESULT * primitive.output.size for primitive in shares}
     return sum(work[primitive] * share for primitive, share in shares.items()) / sum(work.values())

@@ -34,7 +34,7 @@ def first_strip(view: View, sizes: dict[int, int]) -> View:
         strip = strip.slice(axis, 0, size)
     if not any(map(example, strides)):
         return strip
-    spare = view.storage.nbytes - _ends(view)[1]
+    spare = view.storage.nbytes - _ends(view)[1]  # a kernel may read this far past its last element
     nbytes = _ends(strip)[1] + (0 if is_open(spare) else max(spare, 0))
     return strip._replace(storage=MovingStorage(nbytes, whole=view.storage, strides=strides))
 
@@ -78,6 +78,7 @@ class Rows:
 
     @staticmethod
     def exist_in(primitive: Primitive) -> bool:
+        """Whether the primitive can be cut into strips of rows."""
         output, axis = primitive.output, _row_axis(primitive)
         views = [output, *primitive.reads]
         if not output.rank or any(is_open(*x.shape, *x.strides, x.offset, x.storage.nbytes) for x in views):
@@ -126,6 +127,7 @@ def _row_axis(primitive: Primitive) -> int:
 
 
 def _seen_by_row(conv: Depthwise | Winograd) -> View:
+    """The input as [1, output rows, rows of the window, columns, channels]. Padding lies outside the image."""
     image, window = conv.input, conv.windows[0]
     pitch = image.strides[1]
     shape, strides = (1, window.outputs, window.size), (0, pitch * window.stride, pitch * window.dilation)
