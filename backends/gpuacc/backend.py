@@ -18,7 +18,7 @@ from .tuning_file import TuningFile
 from .workload import GpuWorkload
 
 if TYPE_CHECKING:
-    from delegate.graph import Graph, Node
+    from delegate.graph import DType, Graph, Node
     from delegate.lowering import Primitive
 
 
@@ -37,7 +37,9 @@ class GpuAcc(Backend):
 
         from .kernels import KEPT
 
-        return support(node, self._accepts, KEPT)
+        # A node that lowers to a mere view has no primitive, yet its partition may have to copy its result.
+        result = support(node, self._accepts, KEPT)
+        return result and self._takes_types({tensor.dtype for tensor in node.outputs})
 
     def compile(self, graph: Graph) -> Workload:
         from delegate.lowering import lower
@@ -71,6 +73,9 @@ class GpuAcc(Backend):
         if self.device.target.has_doubles:
             return Support.yes()
         types = {expr.dtype for expr in walk(*primitive.expressions)}
-        if np.dtype(np.float64) in types.union(view.dtype for view in primitive.operands):
+        return self._takes_types(types.union(view.dtype for view in primitive.operands))
+
+    def _takes_types(self, types: set[DType]) -> Support:
+        if np.dtype(np.float64) in types and not self.device.target.has_doubles:
             return Support.no(f"{self.device.name} has no float64")
         return Support.yes()

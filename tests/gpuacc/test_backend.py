@@ -100,11 +100,12 @@ def test_a_kernel_that_allows_only_small_groups_is_written_again(monkeypatch):
     assert [command.group_size for command in network.stages[0].workload._commands] == [1]
 
 
-def test_a_device_without_doubles_declines_float64(monkeypatch):
+@pytest.mark.parametrize(("op", "count"), [(ops.Add(), 2), (ops.Reshape((1, 2)), 1)])
+def test_a_device_without_doubles_declines_float64(monkeypatch, op, count):
     use(monkeypatch, {"has_doubles": False})
     graph = Graph()
     x = graph.input("x", (2,), "float64")
-    graph.output("y", graph.apply(ops.Add(), x, x))
+    graph.output("y", graph.apply(op, *[x] * count))
     with pytest.raises(UnsupportedError, match="has no float64"):
         delegate.load(graph, ["GpuAcc"])
 
