@@ -82,7 +82,7 @@ class _WindowKernel(Stage[WindowedT, Schedule]):
         target, output = self.target, self.primitive.output
         if target.is_cpu:
             if not self.is_heavy:
-                return Schedule(1, 1, 1)
+                return Schedule(self._widest() if self.work() >= target.heavy_work // 64 else 1, 1, 1)
             schedules = (Schedule(self._widest(), pixels, 1) for pixels in range(1, 9))
             return min(schedules, key=lambda schedule: self._cycles(schedule, self._items(schedule)))
         lanes = self._widest() if output.size >= target.busy_items else 1
