@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..bit_packing import NARROW_INTEGERS
 from ..graph import Array, DType, Shape
+from ..sizes import is_open
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -183,13 +184,19 @@ def coalesce(views: Sequence[View]) -> list[View]:
     return [view.restride(shape, [column[index] for column in columns]) for index, view in enumerate(views)]
 
 
+def _are_always_equal(a: View, b: View) -> bool:
+    """`==` would make it a condition whether a length equals, say, the number of heads. Equal sizes are one object."""
+    pairs = zip((*a.shape, *a.strides), (*b.shape, *b.strides), strict=False)
+    return all(x is y or not is_open(x, y) for x, y in pairs) and a == b
+
+
 def rebase(wanted: View, old: View, new: View) -> View | None:
     """`wanted` picks elements of `old`; return the view that picks those at the same positions of `new`.
 
     `old` and `new` have one shape, and `old` covers its storage once. The answer is None where it has no strides,
     as when one step along an axis of `wanted` carries from one axis of `old` into the next.
     """
-    if wanted == old:
+    if _are_always_equal(wanted, old):
         return new
     order = sorted(range(old.rank), key=lambda axis: -old.strides[axis])
     old, new = coalesce([old.transpose(order), new.transpose(order)])
