@@ -61,11 +61,6 @@ class Primitive:
     def replace(self: PrimitiveT, **changes: Any) -> PrimitiveT:
         return dataclasses.replace(self, **changes)
 
-    def as_a(self, kind: type[PrimitiveT], /, **changes: Any) -> PrimitiveT:
-        """A primitive of another class, with those of these fields that it has too."""
-        shared = {name: field for name, field in self._fields().items() if name in kind.__dataclass_fields__}
-        return kind(**{**shared, **changes})
-
     def map_expressions(self: PrimitiveT, change: Callable[[Expr], Expr]) -> PrimitiveT:
         return self.replace(**{name: change(f) for name, f in self._fields().items() if isinstance(f, Expr)})
 

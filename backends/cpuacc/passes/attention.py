@@ -12,6 +12,7 @@ from delegate.sizes import example
 
 from ..codegen.vector import FLOAT32
 from ..kernels.attention import MOST_ROWS, AttentionInParts
+from .recasting import recast
 
 DenseAlong = Callable[[View, int], View]
 """Gives a view whose stride along an axis is 1, if need be of a copy that other layers share."""
@@ -38,7 +39,7 @@ def _emit_in_parts(builder: Builder, attention: Attention, dense_along: DenseAlo
     shape = (*rows, -(-keys.shape[-2] // length))
     parts = View.empty((*shape, width + 2), FLOAT32)
     laid_out = attention.replace(output=parts, queries=dense_along(attention.queries, -1), keys=keys, values=values)
-    builder.emit(laid_out.as_a(AttentionInParts, part_length=length))
+    builder.emit(recast(laid_out, AttentionInParts, part_length=length))
 
     tops, totals = (Load(parts.take(parts.rank - 1, width + column)) for column in range(2))
     shares = builder.compute(shape, call("exp", tops - Load(builder.reduce("maximum", tops, shape, [-1]))))

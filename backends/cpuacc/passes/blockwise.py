@@ -12,6 +12,7 @@ from delegate.lowering import BlockwiseMatMul, View
 from ..codegen.instructions import Dot
 from ..kernels.product import Product
 from .contractions import in_parts
+from .recasting import recast
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,5 +26,5 @@ class PackedProduct(BlockwiseMatMul):
         """It takes several times the memory, and so is made only when its kernel is written."""
         weights = View.constant(unpack(self.weights.array(), self.bits), np.int8).transpose([1, 0])
         scales = self.scales.transpose([1, 0])
-        product = self.as_a(Product, weights=weights.insert_axis(0, self.output.shape[0]), scales=scales)
+        product = recast(self, Product, weights=weights.insert_axis(0, self.output.shape[0]), scales=scales)
         return in_parts(product, blocks=scales.shape[0])

@@ -18,6 +18,7 @@ from delegate.sizes import is_open
 from ..codegen.instructions import BFLOAT16, Dot
 from ..codegen.vector import INT32
 from ..kernels.product import Product
+from .recasting import recast
 
 _OPEN_RUN = 8
 
@@ -40,7 +41,7 @@ def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **detai
         fields.update(input=builder.channels_last(contraction.input), weights=weights)
     else:
         fields.update(_as_runs(contraction))
-    product = _with_fitting_weights(builder, contraction.as_a(Product, **fields))
+    product = _with_fitting_weights(builder, recast(contraction, Product, **fields))
     builder.emit(in_parts(product, blocks=1) if product.is_summed_in_parts else product)
 
 

@@ -8,6 +8,7 @@ from delegate.lowering import Builder, Conv, DepthwiseConv, Expr, Load, View, se
 from delegate.lowering.windows import sum_without_padding, taps_inside
 
 from .contractions import Redo
+from .recasting import recast
 
 
 def tap_weights(conv: Conv | DepthwiseConv, weights: View) -> Expr:
@@ -19,4 +20,4 @@ def emit_redo(builder: Builder, conv: Conv, padded: View) -> None:
     """To follow the convolution of the `padded` image. A run that has such weights takes the sums again, slowly."""
     is_wild = (~(abs(Load(conv.weights)) < np.inf)).cast(np.int32)
     trouble = builder.reshape(builder.reduce("maximum", is_wild, conv.weights.shape, range(4)), ())
-    builder.emit(sum_without_padding(conv, padded).as_a(Redo, trouble=trouble))
+    builder.emit(recast(sum_without_padding(conv, padded), Redo, trouble=trouble))

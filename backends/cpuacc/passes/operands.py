@@ -48,6 +48,7 @@ from .blockwise import PackedProduct
 from .contractions import emit_product
 from .dots import Dots, without_repeats
 from .infinite_weights import emit_redo, tap_weights
+from .recasting import recast
 from .short_rows import with_long_rows
 from .signedness import flip_storage
 from .winograd import as_winograd
@@ -124,7 +125,7 @@ class _Preparer:
             emit_product(builder, primitive, self.dots.dot(primitive), **details)
         elif isinstance(primitive, BlockwiseMatMul):
             rows, dot = builder.channels_last(primitive.input), self.dots.dot(primitive)
-            builder.emit(primitive.as_a(PackedProduct, input=rows, dot=dot, streamed=self.streamed))
+            builder.emit(recast(primitive, PackedProduct, input=rows, dot=dot, streamed=self.streamed))
         elif isinstance(primitive, Attention):
             emit_attention(builder, primitive, self._dense_along)
         else:
@@ -171,7 +172,7 @@ class _Preparer:
         edges = columns.before, columns.after(conv.input.shape[2])
         if is_open(*edges, conv.input.shape[2]) or max(edges) > MOST_EDGE_PIXELS * columns.stride:
             conv = self._without_padding(conv)
-        self.builder.emit(conv.as_a(Depthwise, dot=dot, approximate=self.fast_math))
+        self.builder.emit(recast(conv, Depthwise, dot=dot, approximate=self.fast_math))
 
     def _contraction(self, contraction: Contraction) -> None:
         dot = self.dots.dot(contraction)

@@ -14,6 +14,8 @@ from delegate.lowering.primitives import identity
 from delegate.lowering.windows import window_view
 from delegate.sizes import is_open
 
+from .recasting import recast
+
 _LEAST_CHANNELS = 16  # vectors run along them
 
 
@@ -58,7 +60,7 @@ def _part(pool: Pool, rows: range, columns: range, is_inside: bool) -> Reduce:
         body = Load(cut(seen), down + across).cast(dtype)
         body = body if pool.kind in ("minimum", "maximum") else select(is_real, body, identity(pool.kind, dtype))
     value = map_views(pool.value, cut)
-    return pool.as_a(Reduce, output=cut(pool.output), value=value, extents=seen.shape[4:], body=body)
+    return recast(pool, Reduce, output=cut(pool.output), value=value, extents=seen.shape[4:], body=body)
 
 
 def _moves_into_image(pool: Pool, axis: int) -> Array:

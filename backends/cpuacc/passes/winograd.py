@@ -23,6 +23,7 @@ from ..kernels.product import Product
 from ..kernels.winograd import LARGEST_INTEGER_SUM, Transform, transformed_weights
 from ..target import Target
 from .contractions import Redo
+from .recasting import recast
 
 _LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more than they save
 _MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image
@@ -84,7 +85,7 @@ def as_winograd(conv: Conv, size: int, dot: Dot) -> Winograd:
         sums = map_views(sums, lambda view: view.broadcast_to(conv.output.shape))
         value = transform(value, lambda expr: expr + sums if isinstance(expr, Accumulator) else expr)
     transformed = View.constant(transformed_weights(weights, size), dot.weight)
-    return conv.as_a(Winograd, value=value, size=size, dot=dot, transformed=transformed)
+    return recast(conv, Winograd, value=value, size=size, dot=dot, transformed=transformed)
 
 
 def tile_counts(conv: Winograd) -> tuple[int, ...]:
@@ -132,7 +133,7 @@ def _plain_sums(conv: Conv, trouble: View) -> Redo:
     """Float transforms spread an infinity or a NaN over a whole tile, and then these are taken too."""
     seen = window_view(conv.input, conv.windows).move_axis(3, -1).insert_axis(3, conv.output.shape[3])
     body = Load(seen) * Load(conv.weights.broadcast_to(seen.shape))
-    return conv.as_a(Redo, kind="sum", extents=seen.shape[4:], body=body, trouble=trouble)
+    return recast(conv, Redo, kind="sum", extents=seen.shape[4:], body=body, trouble=trouble)
 
 
 def _last_places(builder: Builder, conv: Winograd, axis: int) -> View | None:
