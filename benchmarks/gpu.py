@@ -112,15 +112,21 @@ def time_graph(build, options, profile):
         print(f"    {timing.label:10} {1e6 * timing.seconds:9.1f} us {timing.macs / 1e6:8.1f} MMAC")
 
 
-def time_model(path, options):
-    start = time.perf_counter()
-    interpreter = Interpreter(str(path), experimental_delegates=[delegate.Delegate(["GpuAcc"], **options)])
+def started(path, delegates):
+    interpreter = Interpreter(str(path), experimental_delegates=delegates, num_threads=1)
     interpreter.allocate_tensors()
     for detail in interpreter.get_input_details():
         interpreter.set_tensor(detail["index"], rng.uniform(0, 16, detail["shape"]).astype(detail["dtype"]))
     interpreter.invoke()
+    return interpreter
+
+
+def time_model(path, options):
+    start = time.perf_counter()
+    interpreter = started(path, [delegate.Delegate(["GpuAcc"], **options)])
     ready = time.perf_counter() - start
-    print(f"{path.stem:40} {milliseconds(interpreter.invoke):9.3f} ms, ready in {ready:.1f} s", flush=True)
+    ours, theirs = (milliseconds(each.invoke) for each in (interpreter, started(path, [])))
+    print(f"{path.stem:40} {ours:9.3f} ms, ready in {ready:.1f} s; XNNPACK on one thread {theirs:.3f} ms", flush=True)
 
 
 def main():
