@@ -29,7 +29,7 @@ def straying(program, blocks, *rest, side):
 
 plain, guards.GuardedLinker = guards.GuardedLinker, straying
 with guards.guards("{side}"):
-    guards.check(next(case for case in all_cases() if case.name == "conv_2d-float32-3x3").model(), "CpuAcc")
+    guards.check(next(case for case in all_cases() if case.name == "conv_2d-float32-first_layer").model(), "CpuAcc")
 """
 
 

@@ -33,7 +33,7 @@ def mostly_small(shape, rng):
 def test_a_convolution_of_the_greatest_inputs(channels, size, depth, groups, zero_point):
     rng, dtype = np.random.default_rng(0), np.int8 if zero_point is None else np.uint8
     values = mostly_small((channels, size, size, depth), rng) + (128 if zero_point else 0)
-    x = np.where(rng.random((1, 7, 9, depth * groups)) < 0.8, 255, 3) - (0 if zero_point else 128)
+    x = np.where(rng.random((2, 3, 11, depth * groups)) < 0.8, 255, 3) - (0 if zero_point else 128)
     graph = delegate.Graph()
     image = graph.input("x", x.shape, dtype, Quantization(1.0, 100))
     weights = graph.constant(values, dtype, Quantization(1.0, zero_point or 0))

@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 import pytest
-from cpuacc.layers import Layers
+from cpuacc.layers import Layers, steps_for
 from helpers import run_python
 
 import delegate
 from delegate import ops
+from delegate_backends.cpuacc.target import chosen_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -103,7 +104,8 @@ def test_a_thread_adds_its_scratch_and_no_more(monkeypatch):
     one, two, four = (
         delegate.load(graph, "CpuAcc", number_of_threads=count).stages[0].workload.memory.nbytes for count in (1, 2, 4)
     )
-    assert 0 < two - one == (four - one) / 3 < 32 << 10
+    scratch = max(step.scratch_bytes for step in steps_for(graph, chosen_target()))
+    assert scratch < two - one == (four - one) / 3 < scratch + (32 << 10)
 
 
 def test_a_program_may_still_run_models_as_it_exits():

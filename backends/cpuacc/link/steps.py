@@ -46,7 +46,7 @@ from .step import Step
 from .strips import Walk, by_plan, by_walks
 
 _WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
-_FEWEST_TILES = 12  # in a strip, since each one reads all the weights
+_FEWEST_TILES = 8  # in a strip, since each one reads all the weights
 _FEWEST_STRIPS = 6  # for threads to share them evenly
 
 
@@ -115,12 +115,16 @@ def _chain_step(chain: Chain, target: Target) -> Step:
 
 def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
     items, rows, columns = tile_counts(conv)
-    nbytes = max(_WINOGRAD_BYTES, conv.transformed.storage.nbytes)  # larger weights leave the cache anyway
-    most = max(nbytes // bytes_per_tile(conv), _FEWEST_TILES)
+    nbytes = conv.transformed.storage.nbytes
+    if nbytes <= _WINOGRAD_BYTES:
+        most = min(_WINOGRAD_BYTES // bytes_per_tile(conv), example(items * rows * columns) // _FEWEST_STRIPS)
+        most, fewest_strips = max(most, _FEWEST_TILES), 2
+    else:  # such weights leave the cache anyway, so a strip may be as large as they are
+        most, fewest_strips = max(nbytes // bytes_per_tile(conv), _FEWEST_TILES), _FEWEST_STRIPS
     across = _even_part(columns, most)
     walks = Walk(items), Walk(rows, _even_part(rows, most // across)), Walk(columns, across)
     sizes = dict(enumerate(walk.size for walk in walks))
-    is_cut = example(math.prod(walk.count for walk in walks)) >= _FEWEST_STRIPS
+    is_cut = example(math.prod(walk.count for walk in walks)) >= fewest_strips
     phases = expand(conv, (lambda view: first_strip(view, sizes)) if is_cut else (lambda view: view))
     before, steps, after = ([step for part in phase for step in steps_of(part, target)] for phase in phases)
     if is_cut:
