@@ -229,6 +229,7 @@ class Layout:
         return np.asarray(values.sum(tuple(range(self.lead, values.ndim - 1)), np.int64))
 
     def _bound(self) -> Array:
-        if not self.weights.is_constant or self.product.input.dtype.itemsize > 1:
+        if not self.weights.is_constant:
             return np.array(np.inf)
-        return 255 * self.over_depth(np.abs(self.weights.array().astype(np.int16)))
+        widest_input = 256**self.product.input.dtype.itemsize - 1
+        return widest_input * self.over_depth(np.abs(self.weights.array(), dtype=np.int32))
