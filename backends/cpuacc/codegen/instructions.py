@@ -101,7 +101,7 @@ def _packed(name: str) -> Callable[[Value, Value, Value], Value]:
     def accumulate(total: Value, x: Value, w: Value) -> Value:
         operands = (total, x.bitcast(INT32), w.bitcast(INT32))
         total = x.code.call(name.format(bits=32 * total.lanes), INT32, total.lanes, *operands)
-        return total if x.code.target.has_masks else _in_order(total)
+        return total if x.code.target.has_masks else in_order(total)
 
     return accumulate
 
@@ -121,7 +121,7 @@ def _x86(code: Code, sse2: str, avx2: str, avx512: str) -> str:
 
 def _pmaddwd(total: Value, x: Value, w: Value) -> Value:
     name = _x86(x.code, "sse2.pmadd.wd", "pmadd.wd", "pmaddw.d")
-    return _in_order(total + x.code.call(name, INT32, total.lanes, x, w))
+    return in_order(total + x.code.call(name, INT32, total.lanes, x, w))
 
 
 def pair_products(x: Value, w: Value) -> Value:
@@ -137,14 +137,14 @@ def sum_of_halves(total: Value, factor: int = 1) -> Value:
 
 
 def _add_to_halves(total: Value, x: Value, w: Value) -> Value:
-    return _in_order((total.bitcast(INT16) + pair_products(x, w)).bitcast(INT32))
+    return in_order((total.bitcast(INT16) + pair_products(x, w)).bitcast(INT32))
 
 
 def _add_pairs(total: Value, x: Value, w: Value) -> Value:
-    return _in_order(total + sum_of_halves(pair_products(x, w)))
+    return in_order(total + sum_of_halves(pair_products(x, w)))
 
 
-def _in_order(total: Value) -> Value:
+def in_order(total: Value) -> Value:
     """Empty assembly, which keeps LLVM from regrouping sums and hoisting loads until it runs out of registers."""
     return total.code.emit(total.dtype, total.lanes, f'call {total.type} asm sideeffect "", "=v,0"({total})')
 

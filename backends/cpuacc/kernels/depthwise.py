@@ -1,4 +1,7 @@
-"""Depthwise convolution: weights stay in registers while a row of pixels goes by.
+"""Depthwise convolution, in rounds of a few pixels of one row and one block of channels.
+
+Where the registers hold a block's weights, a whole row goes by them. Otherwise each round takes the blocks in turn,
+so that memory is read in its order, and loads the weights for one row of the window at a time.
 
 Each column of the input is loaded once and added to every output that sees it. Where the dot instruction sums
 several products in a lane, the rows of the window are interleaved to be that group. Padding costs nothing: rows
@@ -7,8 +10,13 @@ outside the image are read from a row of zero points, and the pixels near either
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +25,7 @@ from delegate.lowering import DepthwiseConv, View
 from delegate.sizes import example, fitted, is_open
 
 from ..codegen import memory
-from ..codegen.instructions import Dot
+from ..codegen.instructions import Dot, in_order
 from ..codegen.vector import FLOAT32, INT32, Code, Index, Pointer, Value, join
 from .epilogue import Epilogue
 from .evaluator import lanes_for
@@ -26,6 +34,9 @@ from .packing import Blocks, aligned_constant, pack_tables
 
 MOST_EDGE_PIXELS = 8
 _PRODUCTS_PER_ROUND = 200  # with fewer, a large window leaves too few sums to work on side by side
+_MOST_SUMS = 8  # of a round; one more at the end of a row
+_WORKING_REGISTERS = 12  # for sums, inputs and the epilogue
+_FEWEST_TASKS = 16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,9 +55,18 @@ class _Strip:
 
     cursor: Cursor
     rows: list[Pointer]
-    weights: dict[tuple[int, ...], Value]
+    weight: Callable[[int, int, int, int], Value]
     """By register, part, group of rows and column."""
-    tables: list[list[Value]]
+    table: Callable[[int, int], Value]
+    """By register and row. Row 0 is what the sums start from."""
+
+
+class _Round(NamedTuple):
+    """The code for these pixels, run `shift - less` pixels further on."""
+
+    pixels: range
+    shift: Index = 0
+    less: int = 0
 
 
 class DepthwiseWriter:
@@ -60,11 +80,12 @@ class DepthwiseWriter:
             primitive.output, primitive.value, code.target, self._per_channel, self._bound, primitive.approximate
         )
         # Two registers share the work of interleaving, if that wastes few lanes.
-        paired = self.dot.group == 4 and (-channels % (2 * self.width) < self.width or channels > 8 * self.width)
+        paired = self.dot.group > 1 and (-channels % (2 * self.width) < self.width or channels > 8 * self.width)
         self.vectors = 2 if paired else 1
         self.blocks = Blocks(channels, min(channels, self.vectors * self.width), self.vectors * self.width)
         self.weights = self._pack_weights()
         self.tables = self._pack_tables()
+        self.holds_weights = math.prod(self.weights.shape[1:5]) + _WORKING_REGISTERS <= code.target.registers
         self.batch, self.rows, self.pixels, self.channels = (axis_at(self.epilogue.views, axis) for axis in range(4))
 
     def write(self) -> Work:
@@ -74,6 +95,9 @@ class DepthwiseWriter:
         strip_cycles = example(self.pixels.extent) * pixel_cycles + 20
         channels = Tiling(self.channels, self.blocks.size)
         tasks = Tasks.sized([self.batch.extent, self.rows.extent, channels.count], strip_cycles)
+        if not self.holds_weights:
+            blocks = channels.count * example(self.batch.extent * self.rows.extent) // _FEWEST_TASKS
+            tasks = Tasks(tasks.counts, [*tasks.grains[:-1], max(tasks.grains[-1], min(blocks, channels.count))])
         origin, pixel_data = start(code, self.epilogue.views), code.address(image)
         weights, tables = code.address(self.weights), code.address(self.tables)
         first_row = code.address(self.primitive.row_numbers).load() if self.primitive.row_numbers else 0
@@ -84,16 +108,25 @@ class DepthwiseWriter:
         ):
             at_row = move(move(origin, self.batch, item), self.rows, row.index)
             rows = self._input_rows(pixel_data.moved(item * code.parameter(image.strides[0])), row.index + first_row)
-            with code.loop(*block_range) as block:
-                first = channels.first(code, block.index)
-                self._row(
-                    _Strip(
-                        move(at_row, self.channels, first),
-                        [pointer.moved(first) for pointer in rows],
-                        self._load_weights(weights.moved(block.index * self.weights.strides[0])),
-                        self._load_tables(tables.moved(block.index * self.tables.strides[0])),
-                    )
+
+            def strip_of(block: Index) -> _Strip:
+                first = channels.first(code, block)
+                return _Strip(
+                    move(at_row, self.channels, first),
+                    [pointer.moved(first) for pointer in rows],
+                    self._registers(weights, self.weights, 4, block),
+                    self._registers(tables, self.tables, 2, block),
                 )
+
+            if self.holds_weights:
+                with code.loop(*block_range) as block:
+                    strip = strip_of(block.index)
+                    for each in self._rounds():
+                        self._round(strip, *each)
+            else:
+                for each in self._rounds():
+                    with code.loop(*block_range) as block:
+                        self._round(strip_of(block.index), *each)
         return Work(tasks.count, strip_cycles * example(self.batch.extent * self.rows.extent) * channels.count)
 
     def _input_rows(self, item: Pointer, row: Index) -> list[Pointer]:
@@ -114,50 +147,61 @@ class DepthwiseWriter:
             pointer.otherwise(index.cast("u8") < height, outside) for pointer, index in zip(rows, indices, strict=True)
         ]
 
-    def _row(self, strip: _Strip) -> None:
-        """The left edge, whole rounds of pixels that see no padding, and what is left."""
+    def _rounds(self) -> Iterator[_Round]:
+        """The left edge, whole rounds of pixels that see no padding, and what is left. Each comes inside its loop."""
         window, count = self.primitive.windows[1], self.pixels.extent
         together = self.epilogue.pixels_together(self.blocks.lanes, self.code.target)
-        products = self.vectors * int(np.prod(self.weights.shape[2:5]))
-        size = min(max(_PRODUCTS_PER_ROUND // products // together, 1) * together, 8)
+        size = _MOST_SUMS // self.vectors
+        if self.holds_weights:
+            size = min(max(_PRODUCTS_PER_ROUND // math.prod(self.weights.shape[1:5]) // together, 1) * together, 8)
         if is_open(count):  # the padding is written out, and the last round moves back
             tiling = Tiling(self.pixels, fitted(count, size))
             with self.code.loop(0, tiling.count) as loop:
-                self._pixels(strip, range(tiling.size), tiling.first(self.code, loop.index))
+                yield _Round(range(tiling.size), tiling.first(self.code, loop.index))
             return
-        left = -(-window.before // (window.stride * together)) * together
+        multiple = together if self.holds_weights else size
+        left = -(-window.before // (window.stride * multiple)) * multiple
         right = -(-window.after(self.primitive.input.shape[2]) // window.stride)
         rounds = (count - left - right) // size
         if rounds < 2:
-            self._pixels(strip, range(count), 0)
+            yield from map(_Round, self._parts(range(count), size))
             return
-        self._pixels(strip, range(left), 0)
+        yield from map(_Round, self._parts(range(left), size))
         end = self.code.parameter(rounds * size)
         with self.code.loop(0, end, size) as loop:
-            self._pixels(strip, range(left, left + size), loop.index)
-        self._pixels(strip, range(left + rounds * size, count), end, less=rounds * size)
+            yield _Round(range(left, left + size), loop.index)
+        for pixels in self._parts(range(left + rounds * size, count), size):
+            yield _Round(pixels, end, rounds * size)
 
-    def _pixels(self, strip: _Strip, pixels: range, shift: Index, less: int = 0) -> None:
-        """The code for these pixels, run `shift - less` pixels further on."""
+    def _parts(self, pixels: range, size: int) -> list[range]:
+        """Held weights finish one pixel after another. Otherwise the sums of a whole round need registers."""
+        count = min(len(pixels), 1) if self.holds_weights else -(-len(pixels) // (size + 1))
+        return [pixels[len(pixels) * part // count : len(pixels) * (part + 1) // count] for part in range(count)]
+
+    def _round(self, strip: _Strip, pixels: range, shift: Index, less: int) -> None:
         image, window, group = self.primitive.input, self.primitive.windows[1], self.dot.group
-        step = image.strides[2]
+        step, groups = image.strides[2], range(self.weights.shape[3])
         rows = [row.moved(shift * (window.stride * step)).moved(-less * window.stride * step) for row in strip.rows]
         cursor = move(strip.cursor, self.pixels, shift, fixed=True)
         seen_by = defaultdict(list)
         for pixel in pixels:
             for tap in range(window.size):
                 seen_by[pixel * window.stride + tap * window.dilation - window.before].append((pixel, tap))
-        sums = {pixel: [tables[0] for tables in strip.tables] for pixel in pixels}
+        sums = {pixel: [strip.table(vector, 0) for vector in range(self.vectors)] for pixel in pixels}
         together, ready = self.epilogue.pixels_together(self.blocks.lanes, self.code.target), []
-        for column, users in sorted(seen_by.items()):
-            for first in range(0, len(rows), group):
-                inside = is_open(image.shape[2]) or 0 <= column < image.shape[2]
-                inputs = self._interleaved([row.moved(column * step) for row in rows[first : first + group]] * inside)
-                for pixel, tap in users:
-                    for vector, part in np.ndindex(self.vectors, self.weights.shape[2]):
-                        factor = strip.weights[vector, part, first // group, tap]
-                        sums[pixel][vector] = self.dot.accumulate(sums[pixel][vector], inputs[vector], factor)
-            ready += [pixel for pixel, tap in users if tap == window.size - 1]
+        places = list(itertools.product(groups, sorted(seen_by)))
+        if self.holds_weights:
+            places.sort(key=lambda place: place[1])
+        for index, column in places:
+            inside = is_open(image.shape[2]) or 0 <= column < image.shape[2]
+            inputs = self._interleaved([row.moved(column * step) for row in rows[index * group :][:group]] * inside)
+            for pixel, tap in seen_by[column]:
+                for vector, part in np.ndindex(self.vectors, self.weights.shape[2]):
+                    factor = strip.weight(vector, part, index, tap)
+                    sums[pixel][vector] = self.dot.accumulate(sums[pixel][vector], inputs[vector], factor)
+                    if not self.holds_weights and not self.code.target.is_arm:
+                        sums[pixel][vector] = in_order(sums[pixel][vector])
+            ready += [pixel for pixel, tap in seen_by[column] if (index, tap) == (groups[-1], window.size - 1)]
             if ready and (len(ready) == together or ready[-1] == pixels[-1]):
                 results = [self._scaled(sums.pop(pixel), strip) for pixel in ready]
                 here = move(cursor, self.pixels, ready[0] - less, fixed=True)
@@ -183,21 +227,21 @@ class DepthwiseWriter:
 
     def _scaled(self, sums: list[Value], strip: _Strip) -> Value:
         if scaling := self.epilogue.scaling:
-            sums = [scaling.apply(total, tables[1:]) for total, tables in zip(sums, strip.tables, strict=True)]
+            rows = range(1, self.tables.shape[2])
+            sums = [scaling.apply(x, [strip.table(vector, row) for row in rows]) for vector, x in enumerate(sums)]
         return join(sums).part(0, lanes_for(self.blocks.size, self.code.target))
 
-    def _load_weights(self, block: Pointer) -> dict[tuple[int, ...], Value]:
-        lanes = self.width * self.dot.group
-        return {
-            key: block.moved(index * lanes).load(lanes) for index, key in enumerate(np.ndindex(self.weights.shape[1:5]))
-        }
+    def _registers(self, address: Pointer, packed: View, axes: int, block: Index) -> Callable[..., Value]:
+        """Gives a block's registers by their next `axes` indices. Each is loaded once: now, or at its first use."""
+        own, lanes = address.moved(block * packed.strides[0]), packed.strides[axes]
 
-    def _load_tables(self, block: Pointer) -> list[list[Value]]:
-        rows = self.tables.shape[2]
-        return [
-            [block.moved((vector * rows + row) * self.width).load(self.width) for row in range(rows)]
-            for vector in range(self.vectors)
-        ]
+        @functools.cache
+        def register(*indices: int) -> Value:
+            return own.moved(int(np.dot(indices, packed.strides[1 : 1 + axes]))).load(lanes)
+
+        for indices in np.ndindex(packed.shape[1 : 1 + axes]) if self.holds_weights else ():
+            register(*indices)
+        return register
 
     def _per_channel(self, view: View) -> Array | None:
         moves = any(stride and extent > 1 for extent, stride in zip(view.shape[:3], view.strides, strict=False))

@@ -232,4 +232,4 @@ class Layout:
         if not self.weights.is_constant:
             return np.array(np.inf)
         widest_input = 256**self.product.input.dtype.itemsize - 1
-        return widest_input * self.over_depth(np.abs(self.weights.array(), dtype=np.int32))
+        return np.asarray(widest_input * self.over_depth(np.abs(self.weights.array(), dtype=np.int32)))
