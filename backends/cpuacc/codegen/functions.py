@@ -39,18 +39,31 @@ def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
     return result
 
 
-def _reduced(x: Value, bias: int) -> tuple[Value, Value]:
-    """With x = n ln(2) + r: 2^(n + bias), and e^r - 1."""
-    rounded = _multiply_add(x, math.log2(math.e), _ROUNDER + 127 + bias)
+def _split(x: Value, sign: int, bias: int) -> tuple[Value, Value]:
+    """With x = sign n ln(2) + r: 2^(n + bias), and r."""
+    rounded = _multiply_add(x, sign * math.log2(math.e), _ROUNDER + 127 + bias)
     n = rounded - (_ROUNDER + 127 + bias)
-    r = _multiply_add(n, -_LN2_LOW, _multiply_add(n, -_LN2_HIGH, x))
-    return (rounded.bitcast(INT32) << 23).bitcast(FLOAT32), _multiply_add(_polynomial(_EXPM1, r), r * r, r)
+    r = _multiply_add(n, -sign * _LN2_LOW, _multiply_add(n, -sign * _LN2_HIGH, x))
+    return (rounded.bitcast(INT32) << 23).bitcast(FLOAT32), r
+
+
+def _reduced(x: Value) -> tuple[Value, Value]:
+    """With x = n ln(2) + r: 2^n, and e^r - 1."""
+    power, r = _split(x, 1, bias=0)
+    return power, _multiply_add(_polynomial(_EXPM1, r), r * r, r)
+
+
+def _exp_factors(x: Value, sign: int) -> tuple[Value, Value]:
+    """Their product is e^(sign x). One is halved and the other doubled, since 2^128 itself is no float."""
+    half_power, r = _split(x, sign, bias=-1)
+    rising = [2 * term * sign**power for power, term in enumerate(reversed((*_EXPM1, 1.0, 1.0)))]
+    return half_power, _polynomial(rising[::-1], r)
 
 
 def exp(x: Value) -> Value:
     """Results below 2e-38 are 0, since subnormal numbers are very slow on some CPUs."""
-    half_power, rest = _reduced(minimum(88.73, maximum(-87.3, x)), bias=-1)  # 2^128 itself is no float
-    return _multiply_add(rest, 2.0, 2.0) * half_power
+    power, rest = _exp_factors(minimum(88.73, maximum(-87.3, x)), 1)
+    return rest * power
 
 
 def _power_of_two(x: Value) -> Value:
@@ -75,20 +88,20 @@ def gelu(x: Value) -> Value:
 
 def logistic(x: Value) -> Value:
     """The divisor overflows where e^-x does, so the result is then exactly 0."""
-    half_power, rest = _reduced(minimum(88.73, maximum(-20.0, x * -1.0)), bias=-1)
-    return x.like(1).apply("divide", _multiply_add(_multiply_add(rest, 2.0, 2.0), half_power, 1.0))
+    power, rest = _exp_factors(minimum(20.0, maximum(-88.73, x)), -1)
+    return x.like(1).apply("divide", _multiply_add(rest, power, 1.0))
 
 
 def tanh(x: Value) -> Value:
     """e / (e + 2) for e = expm1(2|x|), which keeps its accuracy near 0."""
-    power, rest = _reduced(minimum(20.0, x.intrinsic("fabs") * 2.0), bias=0)
+    power, rest = _reduced(minimum(20.0, x.intrinsic("fabs") * 2.0))
     e = _multiply_add(power, rest, power - 1.0)
     return e.apply("divide", e + 2.0).intrinsic("copysign", x)
 
 
 def erf(x: Value) -> Value:
     size = minimum(4.0, x.intrinsic("fabs"))
-    power, rest = _reduced(_polynomial(_LOG_ERFC, size), bias=0)
+    power, rest = _reduced(_polynomial(_LOG_ERFC, size))
     far = x.like(1) - _multiply_add(power, rest, power)
     return select(size < 1.0, _polynomial(_ERF, size * size) * size, far).intrinsic("copysign", x)
 

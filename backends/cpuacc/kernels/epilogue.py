@@ -20,6 +20,7 @@ from .loop_nest import Axis, Cursor, move
 from .scaling import ApproximateScaling, FloatScaling, Scaling
 
 _UNROLLED_INSTRUCTIONS = 700  # past this, a tile's epilogue is a loop over its pixels
+_LONG_FORMULA = 20  # instructions; a core does not look far enough ahead to overlap such formulas by itself
 
 
 class Epilogue:
@@ -116,8 +117,9 @@ class Epilogue:
             evaluator.store(self.output, evaluator.run(self.formula, join(group)))
 
     def pixels_together(self, lanes: int, target: Target) -> int:
-        """Narrow pixels share a vector, so that they fill a register of the output's type."""
-        return max((target.vector_bytes if self.formula.has_bytes else target.lanes) // lanes, 1)
+        """Pixels share a vector, to fill a register of the output's type or to hide a long formula's latency."""
+        registers = 4 if self.formula.has_bytes else 8 if self.formula.instructions > _LONG_FORMULA else 1
+        return max(registers * target.lanes // lanes, 1)
 
 
 def _clamp_of(scaled: Expr, user: dict[Expr, Expr]) -> tuple[float, float]:
