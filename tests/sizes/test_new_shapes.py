@@ -110,7 +110,7 @@ def run(interpreter, arrays):
 
 def compilations(model, feeds, host, caplog, threads=1):
     """For each feed, whether it was compiled for. Its results are checked."""
-    reference = open_interpreter(model.serialize(), host=host)
+    reference = open_interpreter(model.serialize())
     run(reference, feeds[0])
     shapes = {detail["index"]: tuple(detail["shape"].tolist()) for detail in reference.get_tensor_details()}
     for tensor in model.tensors:
