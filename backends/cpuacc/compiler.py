@@ -15,6 +15,7 @@ from .passes.batches import batch_of, split_batch
 from .passes.chains import with_chains
 from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare
+from .passes.spare_rows import with_bounds_as_outputs, without_spare_rows
 from .target import Target
 
 OPTIONAL_PRIMITIVES = (
@@ -33,8 +34,10 @@ OPTIONAL_PRIMITIVES = (
 
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
     """The Executable, and then the weights that it refers to."""
-    program = lower(graph, keep=OPTIONAL_PRIMITIVES)
-    program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(graph))
-    program = mark_carry_overs(carry_in_place(map_blocks(program, lambda block: prepare(block, target, fast_math))))
+    widened = with_bounds_as_outputs(graph)
+    program = lower(widened, keep=OPTIONAL_PRIMITIVES)
+    program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(widened))
+    program = without_spare_rows(map_blocks(program, lambda block: prepare(block, target, fast_math)), graph)
+    program = mark_carry_overs(carry_in_place(program))
     blocks = blocks_of(with_chains(program).primitives, lambda primitive: steps_of(primitive, target))
     return Linker(program, blocks, target, rounds).link()

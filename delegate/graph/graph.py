@@ -54,6 +54,8 @@ class Graph:
         self.lengths: dict[str, Tensor] = {}
         self.nodes: list[Node[Any]] = []
         self._variables: set[Tensor] = set()
+        self._bounds: dict[Tensor, Tensor] = {}
+        """Tensors that may hold anything past their first rows, each with the scalar that counts those."""
 
     @classmethod
     def of(cls, inputs: Mapping[str, Tensor], nodes: Iterable[Node[Any]], outputs: Mapping[str, Tensor]) -> Graph:

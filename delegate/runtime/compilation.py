@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +46,7 @@ class Compilation:
         self.inputs, self.results = tuple(graph.inputs.values()), tuple(whole.outputs.values())
         printed = [tensor for node in whole.nodes for tensor in node.outputs] if backends[0].options.debug_data else []
         whole.outputs.update({f"printed {index}": tensor for index, tensor in enumerate(printed)})
-        search = _Search(backends, barred)
+        search = _Search(backends, barred, {} if printed else graph._bounds)
         self.placements, self.stages = search.settle(whole)
         self.lost_a_backend = search.met_a_fault
         """Whether one turned out to be unfit or faulty, which may be otherwise at the next start."""
@@ -76,8 +76,8 @@ class Compilation:
 class _Search:
     """Compiles partitions, keeps each backend off the nodes that it then refuses, and places the nodes again."""
 
-    def __init__(self, backends: Sequence[Backend], barred: Barred) -> None:
-        self._backends, self._barred = backends, dict(barred)
+    def __init__(self, backends: Sequence[Backend], barred: Barred, bounds: Mapping[Tensor, Tensor]) -> None:
+        self._backends, self._barred, self._bounds = backends, dict(barred), bounds
         self._stages: dict[object, Stage] = {}
         """All that were compiled, so that a refusal of one partition does not cost the others again."""
         self._is_settled = self.met_a_fault = False
@@ -136,6 +136,7 @@ class _Search:
         if key not in self._stages:
             start = time.perf_counter()
             simplified = simplify(graph, backend) if backend.wants_simplified_graphs and not part.is_match else graph
+            simplified._bounds = {x: n for x, n in self._bounds.items() if {x, n} <= simplified._variables}
             self._stages[key] = Stage(*key, backend.compile(simplified))
             log.info("%s compiled %d nodes in %.3f s", backend.name, len(graph.nodes), time.perf_counter() - start)
         return self._stages[key]

@@ -1,7 +1,7 @@
 """Keeps tensors whose number of rows depends on the data in one partition, which then compiles only once.
 
 Such a *bounded* tensor has the most rows that it can have, and a scalar `length` says how many of them count. The
-others hold anything. A node that works row by row runs on all of them and passes the length on. Any other node waits
+others hold anything. A node that works row by row takes all of them and passes the length on. Any other node waits
 for a later partition, which gets the tensor in its real shape.
 
 A verdict must hold for every shape that a run can bring, so the rules rest on ranks and on the model's constants.
@@ -10,7 +10,7 @@ A verdict must hold for every shape that a run can bring, so the rules rest on r
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_int
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ from ..graph import Tensor, ops
 
 if TYPE_CHECKING:
     from .importer import Source
+    from .subgraph import HostNode
 
 MOST_ELEMENTS = 2**20
 """Of a bounded result. Past this, the work on rows that do not count costs more than a later partition would."""
@@ -29,6 +30,15 @@ def carry_lengths(node: Source) -> bool:
     """Ready a node that has bounded inputs for its translation. False, with nothing changed, if it cannot take them."""
     rule = None if node.host.custom else _RULES.get(node.host.op)
     return rule is not None and rule(node)
+
+
+def last_bounded(nodes: Iterable[HostNode], lengths: Mapping[int, Tensor], outputs: Iterable[int]) -> list[int]:
+    """The bounded tensors at which a length is no longer passed on. A backend works back from these to skip rows."""
+    ends = [index for index in outputs if index in lengths]
+    for node in nodes:
+        passed_on = set(map(lengths.get, node.outputs))
+        ends += (index for index in node.inputs if index in lengths and lengths[index] not in passed_on)
+    return ends
 
 
 def _pass_on(node: Source, length: Tensor | None) -> bool:

@@ -13,6 +13,7 @@ from ..runtime.partition_cache import to_json
 from ..runtime.specialization import Inputs
 from ..runtime.support import CHECK_RAISED
 from ..sizes import example, is_open
+from .bounded import last_bounded
 from .claim import judge, judge_alone, node_name, waves
 from .claim_record import ClaimRecord, Move, Partition
 from .compiled import CompiledPartition
@@ -68,8 +69,11 @@ class SubgraphCompiler:
         is_dynamic = bool(by_value) or any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
         return Partition(nodes, inputs, outputs, by_value, is_dynamic)
 
-    def compile(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
-        """For the present shapes and values of its inputs. If some are open, only the first backend is used."""
+    def compile(self, partition: Partition, inputs: Inputs, is_examined: bool) -> CompiledPartition:
+        """For the present shapes and values of its inputs. If some are open, only the first backend is used.
+
+        Rows that do not count are computed too if the partition `is_examined`, which compares whole tensors.
+        """
         backends = self._backends[:1] if is_open(*inputs.numbers) else self._backends
         importer, sources = Importer(self.subgraph, backends), {}
         importer.enlargements = inputs.enlargements
@@ -90,6 +94,9 @@ class SubgraphCompiler:
             if value not in importer.graph.inputs.values():
                 outputs.append(home)
                 importer.graph.output(str(home), value)
+        if not is_examined:
+            ends = last_bounded([source.host for source in sources.values()], importer.lengths, outputs)
+            importer.graph._bounds = {importer.tensor(index): importer.lengths[index] for index in ends}
         origins = {node.output: index for index, source in sources.items() for node in source.nodes}
         barred = {output: self.verdicts[index].barred for output, index in origins.items()}
         compilation = Compilation(importer.graph, backends, barred)
@@ -100,7 +107,7 @@ class SubgraphCompiler:
             trimmed=[index for index in outputs if index in importer.lengths],
             nbytes=sum(example(tensor.type.nbytes) for tensor in importer.tensors.values()),
             moves=self._moves(sources, compilation),
-            may_be_cached=not compilation.lost_a_backend,
+            may_be_cached=not compilation.lost_a_backend and not (is_examined and importer.lengths),
             graphs=Graphs(compilation, importer.tensors, origins),
         )
 

@@ -127,7 +127,7 @@ class Delegation:
         return compiled
 
     def _compile(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
-        compiled = self.compiler.compile(partition, inputs)
+        compiled = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
         release_model_pages(self.subgraph)
         if self.on_compiled and compiled.graphs:
             self.on_compiled(partition, compiled.graphs)

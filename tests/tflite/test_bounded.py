@@ -5,11 +5,12 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, add
 
-from delegate import Delegate
+from delegate import Delegate, tools
 from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import invoke, reference_outputs
 from delegate.tflite.delegate_node import DelegateNode
 from delegate.tflite.delegation import Delegation
+from delegate_backends.cpuacc.link import steps
 
 INT, LONG, BOOL = Kind.of("int32"), Kind.of("int64"), Kind.of("bool")
 BOXES = 40
@@ -20,10 +21,10 @@ def gather(model, table, indices, axis=0):
     return model.op("GATHER", [table, indices], table.kind, schema.GatherOptionsT(axis))
 
 
-def candidates():
+def candidates(count=BOXES):
     """A model of boxes, scores and a threshold, with the positions, the boxes and the scores that pass."""
     model = Model()
-    boxes, scores = model.input((BOXES, 4), FLOAT), model.input((BOXES,), FLOAT)
+    boxes, scores = model.input((count, 4), FLOAT), model.input((count,), FLOAT)
     where = model.op("WHERE", [model.op("GREATER", [scores, model.input((), FLOAT)], BOOL)], LONG)
     indices = model.op("RESHAPE", [where, model.constant([-1])], LONG)
     return model, indices, gather(model, boxes, indices), model.op("GATHER_ND", [scores, where], FLOAT)
@@ -36,15 +37,16 @@ def chosen(model, boxes, scores, limit):
     return model.op("SLICE", [padded, model.constant([0]), size], INT)
 
 
-def detector():
-    model, _, boxes, scores = candidates()
+def detector(count=BOXES):
+    model, _, boxes, scores = candidates(count)
+    classes = model.op("ARG_MAX", [boxes, model.constant(1)], LONG, schema.ArgMaxOptionsT(schema.TensorType.INT64))
     best = chosen(model, boxes, scores, model.constant(12))
-    model.outputs = [gather(model, boxes, best), gather(model, scores, best), best]
+    model.outputs = [*(gather(model, table, best) for table in (boxes, scores, classes)), best]
     return model
 
 
-def row_by_row():
-    model, indices, boxes, scores = candidates()
+def row_by_row(count=BOXES):
+    model, indices, boxes, scores = candidates(count)
     bounds = [model.constant(vector) for vector in ([0, 1], [0, 3], [1, 1])]
     middle = model.op("STRIDED_SLICE", [boxes, *bounds], FLOAT, schema.StridedSliceOptionsT(1, 1))
     column = model.op("EXPAND_DIMS", [scores, model.constant(1)], FLOAT)
@@ -80,10 +82,10 @@ def calls_of(monkeypatch, owner, name):
     return calls
 
 
-def assert_like_the_reference(model, backend, host, thresholds):
+def assert_like_the_reference(model, backend, host, thresholds, **options):
     runs = [[*model.random_inputs()[:2], np.float32(threshold)] for threshold in thresholds]
     expected = reference_outputs(model, runs)
-    delegate = Delegate([backend], disable_tflite_runtime_fallback=True)
+    delegate = Delegate([backend], disable_tflite_runtime_fallback=True, **options)
     interpreter = open_interpreter(model.serialize(), delegate, host)
     interpreter.allocate_tensors()
     for inputs, wanted in zip(runs, expected, strict=True):
@@ -101,6 +103,25 @@ def test_any_count_runs_the_same_code(backend, host, monkeypatch, build):
     assert_like_the_reference(build(), backend, host, THRESHOLDS)
     assert len(compilations) == 1
     assert backend != "CpuAcc" or len(through_python) == 1
+
+
+@pytest.mark.only_on("CpuAcc")
+@pytest.mark.parametrize(
+    ("build", "count", "threads"), [(detector, 700, 1), (row_by_row, 700, 1), (row_by_row, 20_001, 3)]
+)
+def test_rows_that_do_not_count_are_left_out(host, monkeypatch, tmp_path, build, count, threads):
+    monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path))
+    shortened = calls_of(monkeypatch, steps, "_shortened_step")
+    assert_like_the_reference(build(count), "CpuAcc", host, THRESHOLDS, number_of_threads=threads)
+    assert len(shortened) >= 3
+
+
+@pytest.mark.only_on("CpuAcc")
+def test_verify_does_not_blame_rows_that_do_not_count(tmp_path):
+    model = row_by_row(700)
+    reference_outputs(model, [model.random_inputs()])  # which fills in the shapes
+    (tmp_path / "model.tflite").write_bytes(model.serialize())
+    assert tools.verify(tmp_path / "model.tflite", "CpuAcc").ok
 
 
 @pytest.mark.parametrize("build", [across_rows, suppression_in_a_later_partition])
@@ -130,4 +151,4 @@ def test_a_detector_may_be_given_no_boxes_at_all(backend, host):
     for _ in range(2):
         invoke(interpreter, inputs)
         results = [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
-        assert [result.shape for result in results] == [(0, 4), (0,), (0,)]
+        assert [result.shape for result in results] == [(0, 4), (0,), (0,), (0,)]

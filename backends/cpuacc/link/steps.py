@@ -39,6 +39,7 @@ from ..passes.chains import Chain
 from ..passes.contractions import Redo
 from ..passes.in_place import CarryOver
 from ..passes.rows import first_strip
+from ..passes.spare_rows import Shortened
 from ..passes.winograd import Winograd, bytes_per_tile, expand, tile_counts
 from ..target import Target
 from .chain_plan import ChainPlan
@@ -64,6 +65,9 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
                 work = write_reduce(code, primitive)._replace(cycles=0)
         case Chain():
             yield _chain_step(primitive, target)
+            return
+        case Shortened():
+            yield _shortened_step(primitive, target)
             return
         case Winograd():
             yield from _winograd_steps(primitive, target)
@@ -111,6 +115,13 @@ def _chain_step(chain: Chain, target: Target) -> Step:
     }
     step = by_plan(groups, plan, target)
     return dataclasses.replace(step, label=_label(chain), nodes=chain.nodes, start_cycles=step.cycles * chain.repeated)
+
+
+def _shortened_step(primitive: Shortened, target: Target) -> Step:
+    bound, whole = primitive.bound, primitive.whole
+    steps = list(steps_of(whole.strip(bound.height), target))
+    step = by_walks(steps, [Walk(bound.rows, bound.height)], target, bound.length)
+    return dataclasses.replace(step, label=_label(whole.primitive), nodes=primitive.nodes)
 
 
 def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from delegate.sizes import example, room_for
 
 from ..codegen.vector import (
     BOOL,
+    INT32,
     INT64,
     SCALAR,
     UINT8,
@@ -53,17 +54,22 @@ class Walk:
         return -(-self.extent // self.size)
 
 
-def by_walks(steps: Sequence[Step], walks: Sequence[Walk], target: Target) -> Step:
-    """For strips that share nothing. The steps are those of the first one, and the last step writes the result."""
-    calls, strips = _Calls([steps], []), math.prod(walk.count for walk in walks)
+def by_walks(steps: Sequence[Step], walks: Sequence[Walk], target: Target, length: Storage | None = None) -> Step:
+    """For strips that share nothing. The steps are those of the first one, and the last step writes the result.
+
+    A lone walk may have an int32 `length`, which says in each run how far it goes.
+    """
+    calls, strips = _Calls([steps], len(walks)), math.prod(walk.count for walk in walks)
     table: list[Argument] = [x for walk in walks for x in (walk.count, walk.size, walk.extent)]
-    return calls.step(_write_walks(target.architecture), table, strips, [example(strips)])
+    table += [Address(length, 0)] if length else []
+    step = calls.step(_write_walks(target.architecture, len(walks), bool(length)), table, strips, [example(strips)])
+    return replace(step, needs=step.needs | {length}) if length else step
 
 
 def by_plan(groups: Mapping[tuple[int, int], Sequence[Step]], plan: ChainPlan, target: Target) -> Step:
     """The groups are the steps of the first strip, by link and height."""
     sizes = [plan.capacities[image] for image in plan.images]
-    calls, numbers = _Calls(list(groups.values()), plan.images, sizes), {key: n for n, key in enumerate(groups)}
+    calls, numbers = _Calls(list(groups.values()), 1, plan.images, sizes), {key: n for n, key in enumerate(groups)}
     order, uses = [], [0] * len(groups)
     for entry in plan.order:
         if isinstance(entry, Slide):
@@ -82,10 +88,12 @@ def by_plan(groups: Mapping[tuple[int, int], Sequence[Step]], plan: ChainPlan, t
 class _Calls:
     """The table of some groups of steps, and the scratch memory: origins, arguments, images, temporaries, the rest."""
 
-    def __init__(self, groups: Sequence[Sequence[Step]], images: Sequence[Storage], sizes: Sequence[int] = ()) -> None:
+    def __init__(
+        self, groups: Sequence[Sequence[Step]], loops: int, images: Sequence[Storage] = (), sizes: Sequence[int] = ()
+    ) -> None:
         self._groups, self._origins = groups, {image: slot for slot, image in enumerate(images, _FIRST_IMAGE)}
         self._steps = [step for group in groups for step in group]
-        self._loops = 1 if images else _LOOPS
+        self._loops = loops
         """Walks may be within a chain, whose strips then stand still."""
         self._temporaries: set[Storage] = set()
         words = _FIRST_IMAGE + len(images) + max(len(step.arguments) for step in self._steps)
@@ -177,12 +185,15 @@ class _Caller:
 
 
 @functools.cache
-def _write_walks(architecture: str) -> str:
-    caller = _Caller(architecture, 3 * _LOOPS)
-    code = caller.code
-    with code.loop(code.begin, code.end) as strip:
+def _write_walks(architecture: str, walks: int, has_length: bool) -> str:
+    caller = _Caller(architecture, 3 * walks + has_length)
+    code, end = caller.code, caller.code.end
+    if has_length:
+        _, size, _, length = caller.own
+        end = minimum(end, (length.pointing_to(INT32).load().cast(INT64) + size - 1).apply("divide", size))
+    with code.when(code.begin < end), code.loop(code.begin, end) as strip:
         positions, rest = [], code.as_index(strip.index)
-        for walk in reversed(range(_LOOPS)):
+        for walk in reversed(range(walks)):
             count, size, extent = caller.own[3 * walk : 3 * walk + 3]
             positions.append(minimum(rest.apply("remainder", count) * size, extent - size))
             rest = rest.apply("divide", count)
