@@ -14,7 +14,7 @@ from tflite.test_loops_and_variables import PUSHES, streaming
 from delegate import tools
 from delegate.testing import Kind, Model, all_cases
 from delegate.testing.compare import assert_matches
-from delegate.testing.families.convolution import Layer, conv_2d
+from delegate.testing.families.convolution import Layer, conv_2d, depthwise_conv_2d
 from delegate.testing.families.weighted import SCHEMES
 
 pytestmark = pytest.mark.only_on("CpuAcc")
@@ -90,14 +90,16 @@ def test_an_int8_model_gives_the_same_bytes_on_arm(for_arm, tmp_path, target, cp
 
 
 @pytest.mark.parametrize("scheme", ["int8", "uint8"])
-@pytest.mark.parametrize(("target", "layer"), [("neon", 0), ("neon-i8mm", 0), ("neon-i8mm", 1), ("neon-i8mm", 2)])
+@pytest.mark.parametrize(("target", "layer"), [("neon", 0), ("neon", 3), *(("neon-i8mm", layer) for layer in range(4))])
 def test_ragged_convolutions_give_the_same_bytes_on_arm(for_arm, tmp_path, target, layer, scheme):
     layers = (
-        Layer((1, 13, 15, 19), (21, 3, 3, 19)),
-        Layer((1, 5, 7, 100), (83, 1, 1, 100), activation="RELU"),
-        Layer((1, 17, 20, 3), (3, 3, 3, 3), stride=(2, 2)),
+        (conv_2d, Layer((1, 13, 15, 19), (21, 3, 3, 19))),
+        (conv_2d, Layer((1, 5, 7, 100), (83, 1, 1, 100), activation="RELU")),
+        (conv_2d, Layer((1, 17, 20, 3), (3, 3, 3, 3), stride=(2, 2))),
+        (depthwise_conv_2d, Layer((1, 8, 29, 38), (1, 7, 5, 38))),  # too many weights for the registers
     )
-    conv_2d(model := Model(0), SCHEMES[scheme], layers[layer])
+    build, shapes = layers[layer]
+    build(model := Model(0), SCHEMES[scheme], shapes)
     inputs, (expected,) = written(model, tmp_path / "model.tflite")
     tools.compile(tmp_path / "model.tflite", tmp_path / "file", target=target)
     done = run_example(["qemu-aarch64", "-cpu", "max", for_arm / "example"], tmp_path / "file", inputs, tmp_path)
