@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 from helpers import FLOAT, add, sandwich_model
 
 import delegate
+from delegate.injection import program
 from delegate.testing import Model
 
 TAKEN = "took model.tflite (3 of 3 nodes on CpuRef)"
@@ -49,8 +51,8 @@ def run(source, *arguments, **details):
 EXEC = ("-m", "delegate", "exec", "--backend", "cpuref")
 
 
-@pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])
-def test_an_unchanged_program_keeps_its_arguments_input_and_status(folder, program):
+@pytest.mark.parametrize("form", [["script.py"], ["-m", "script"], [sys.executable, "script.py"]])
+def test_an_unchanged_program_keeps_its_arguments_input_and_status(folder, form):
     source = """
 import json, sys
 assert __name__ == "__main__" and "numpy" not in sys.modules
@@ -60,8 +62,36 @@ print(json.dumps([sys.argv[1:], input(), list(ops[-1]["inputs"])[:1] == [0]]))
 sys.exit(7)
 """
     arguments = ["--backend", "two words", "--", "-m", "--help"]
-    status, out, line = run(source, *EXEC, *program, *arguments, input="typed\n")
+    status, out, line = run(source, *EXEC, *form, *arguments, input="typed\n")
     assert (status, json.loads(out), line) == (7, [arguments, "typed", True], TAKEN)
+
+
+def test_scripts_are_told_from_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, mode in {"job.sh": 0o755, "tool.py": 0o755, "plain": 0o644}.items():
+        (tmp_path / name).touch(mode)
+    for name in "sh", "package":
+        os.mkdir(name)
+    assert program.command_line("./job.sh", False) == [str(tmp_path / "job.sh")]
+    assert program.command_line("sh", False) == [shutil.which("sh")]
+    for name in "tool.py", "plain", "package":
+        assert program.command_line(name, False) == [sys.executable, name]
+    with pytest.raises(delegate.InputError, match=r"job\.sh: it cannot be started"):
+        program.run(["./job.sh"], {})
+
+
+def test_reading_a_fused_tensor_names_the_cure(folder):
+    source = """
+import delegate, library
+delegate.install("CpuRef")
+try:
+    library.answer("model.tflite").get_tensor(3)
+except ValueError as error:
+    print(error)
+delegate.install("CpuRef", exclude_ops="ADD")
+assert library.answer("model.tflite").get_tensor(3).tolist() == [2] * 6
+"""
+    assert "with --exclude-op ADD" in run(source, "script.py")[1]
 
 
 @pytest.mark.parametrize("is_installed_in_code", [False, True])

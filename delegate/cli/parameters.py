@@ -86,7 +86,9 @@ def with_delegate_options(command: Command) -> Command:
     return _decorate(
         gather,
         click.option("-b", "--backend", multiple=True, metavar="NAME", help="Repeated or comma-separated."),
-        click.option("-t", "--threads", type=click.IntRange(1), metavar="N", help="CPU threads.  [default: 1]"),
+        click.option(
+            "-t", "--threads", type=click.IntRange(1), metavar="N", help="CPU threads.  [default: 1, or the program's]"
+        ),
         click.option("--exclude-op", multiple=True, metavar="[BACKEND:]OP", help="Keep an op type off a backend."),
         click.option("--exclude-node", multiple=True, metavar="[BACKEND:]NODE", help="A name, a number or a range."),
         click.option("--option", multiple=True, type=_setting, metavar="KEY=VALUE", help="Any delegate option."),

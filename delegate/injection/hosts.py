@@ -20,6 +20,7 @@ _CPU = 1  # of LiteRT's HardwareAccelerator
 
 def patch_interpreter(interpreter: Any) -> None:
     interpreter.__init__ = _intercepted(interpreter.__init__, _open_interpreter)
+    interpreter.get_tensor = _explaining(interpreter.get_tensor)
 
 
 def patch_compiled_model(compiled_model: Any) -> None:
@@ -38,6 +39,24 @@ def _intercepted(function: Callable[..., Any], replacement: Callable[..., Any]) 
         return replacement(function, signature.bind(*arguments, **keywords).arguments, options)
 
     return intercept
+
+
+def _explaining(get_tensor: Callable[..., Any]) -> Callable[..., Any]:
+    """Some programs read a tensor between two nodes, as for an embedding. The host would blame `allocate_tensors`."""
+
+    @functools.wraps(get_tensor)
+    def explain(interpreter: Any, tensor_index: int, *rest: Any, **keywords: Any) -> Any:
+        try:
+            return get_tensor(interpreter, tensor_index, *rest, **keywords)
+        except ValueError as error:
+            nodes = interpreter._get_ops_details() if settings.current() and "is null" in str(error) else []
+            readers = [node["op_name"] for node in nodes if tensor_index in node["inputs"]]
+            if not readers or "DELEGATE" in readers:
+                raise
+            cure = f"leave the op that reads it to TFLite, with --exclude-op {readers[0]} or the option exclude_ops"
+            raise ValueError(f"{error}, or if multidelegate has fused tensor {tensor_index} away, {cure}") from None
+
+    return explain
 
 
 def _open_interpreter(initialize: Callable[..., None], arguments: dict[str, Any], options: dict[str, Any]) -> None:

@@ -42,7 +42,8 @@ def close(path: str) -> str:
         entries = [f"the list of models, {path}, was deleted while the program ran"]
     if len(entries) > _SHOWN:
         entries[_SHOWN:] = [f"and {len(entries) - _SHOWN} more"]
-    return "multidelegate: " + ("; ".join(entries) or "no model was taken, as the program opened none from Python")
+    none = "no model was taken, as none was opened by a Python that has this package and reads PYTHONPATH"
+    return f"multidelegate: {'; '.join(entries) or none}"
 
 
 def _note(entry: str) -> None:
