@@ -19,9 +19,7 @@ _IN_A_LINE = 3
 def inference(result: Inference, signatures: Sequence[str], threshold: float) -> Iterator[Part]:
     if len(signatures) > 1:
         yield f"Signature {result.signature}, of {', '.join(signatures)}"
-    for name, note in result.inputs.items():
-        yield f"Input {name}: {note}"
-    yield placement_line(result.placement)
+    yield from _preparation(result)
     if result.windows:
         rows = [(_clock(each.start), _clock(each.end), _ranking(each.top)) for each in result.windows]
         yield table([">from", ">to", "classes"], rows)
@@ -32,6 +30,10 @@ def inference(result: Inference, signatures: Sequence[str], threshold: float) ->
             yield table([">", ">", ""], [(f"{x.index:6}", f"{x.score:.4f}", x.label or "") for x in output.top])
     yield from _findings(result, threshold)
     yield from result.assumptions
+
+
+def _preparation(result: Inference) -> list[str]:
+    return [*(f"Input {name}: {note}" for name, note in result.inputs.items()), placement_line(result.placement)]
 
 
 def _findings(result: Inference, threshold: float) -> Iterator[Part]:
@@ -60,9 +62,12 @@ def _findings(result: Inference, threshold: float) -> Iterator[Part]:
 
 
 def batch(entries: Iterable[Entry], as_json: bool, is_saved: bool) -> int:
-    """Prints a line for each file as it comes, unless a file has them, and then a summary. Returns how many failed."""
+    """Prints a line for each file as it comes, unless a file has them, and then a summary. Returns how many failed.
+
+    The summary says how the first file was prepared, since what was assumed of the model holds for them all.
+    """
     total = failed = judged = correct = 0
-    assumptions: dict[str, None] = {}
+    notes: dict[str, None] = {}
     for entry in entries:
         total, failed = total + 1, failed + (entry.result is None)
         judged, correct = judged + (entry.correct is not None), correct + bool(entry.correct)
@@ -71,10 +76,10 @@ def batch(entries: Iterable[Entry], as_json: bool, is_saved: bool) -> int:
         if entry.result is None:
             print(printable(f"error: {entry.file}: {entry.error}"), file=sys.stderr)
             continue
-        assumptions.update(dict.fromkeys(entry.result.assumptions))
+        notes.update(dict.fromkeys([*([] if notes else _preparation(entry.result)), *entry.result.assumptions]))
         if not as_json and not is_saved:
             print(printable(f"{entry.file}: {_gist(entry.result)}"), flush=True)
-    summary = [*assumptions, f"{counted(total, 'file')}: {total - failed} ran, {failed} failed."]
+    summary = [*notes, f"{counted(total, 'file')}: {total - failed} ran, {failed} failed."]
     if judged:
         summary.append(f"Accuracy: {correct / judged:.1%} ({correct} of {judged}).")
     print(*map(printable, summary), sep="\n", file=sys.stderr if as_json else sys.stdout)

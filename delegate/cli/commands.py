@@ -42,14 +42,15 @@ def commands() -> None:
 def run(job: Job, options: Settings, as_json: bool, saved: str | None, **choices: Any) -> int:
     """Run MODEL on a file or a folder, and show what it answers."""
     from .. import tools
+    from ..tools.batch import is_batch
     from . import answers, output
 
-    if job.batch is None:
+    if not is_batch(job, saved):
         result = tools.run(job, output=saved, **choices, **options)
         output.show(result, as_json, answers.inference(result, job.model.signatures, choices["threshold"]), [saved])
         return 0
     entries = tools.run_batch(job, output=saved, **choices, **options)
-    with contextlib.closing(output.tracked(entries, len(job.batch.files))) as tracked:
+    with contextlib.closing(output.tracked(entries, len(job.batch.files) if job.batch else 1)) as tracked:
         failures = answers.batch(tracked, as_json, is_saved=bool(saved))
     if saved and not as_json:
         print(printable(f"Wrote {saved}"))

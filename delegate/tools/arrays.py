@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,8 +16,7 @@ from .model import Port
 
 def read_arrays(path: Path) -> dict[str, Array]:
     """The one array of a .npy file has the name ""."""
-    problems = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
-    with blaming(path, "it is not a whole NumPy file of plain numbers", *problems), path.open("rb") as file:
+    with blaming(path, "it is not a whole NumPy file of plain numbers", Exception), path.open("rb") as file:
         if path.suffix.lower() == ".npy":
             return {"": np.lib.format.read_array(file)}
         with np.lib.npyio.NpzFile(file) as archive:

@@ -48,6 +48,11 @@ class Entry:
         return [{"file": self.file, "error": self.error, **row, **verdict} for row in found or [{}]]
 
 
+def is_batch(job: Job, output: File | None) -> bool:
+    """One file is a batch too if the output is named after it, since a shell's pattern may match only one."""
+    return job.batch is not None or (bool(job.files) and PLACEHOLDER in os.fspath(output or ""))
+
+
 def run_batch(
     job: Job, backends: Sequence[str] | str = DEFAULT_BACKENDS, *, output: File | None = None, **details: Any
 ) -> Iterator[Entry]:
@@ -56,9 +61,10 @@ def run_batch(
     A file that cannot be used is an entry with an error. `output` is a table of all the results, which is written also
     if the batch is cut short; or with {} in its name, a file for each.
     """
-    if job.batch is None:
+    if not is_batch(job, output):
         raise InputError("a batch is a folder, or several files for one input")
-    runner, batch, name = Runner(backends, **details), job.batch, os.fspath(output or "")
+    runner, name = Runner(backends, **details), os.fspath(output or "")
+    batch = job.batch or Batch(job.files[:1], {}, lambda _: job)
     own = [job.model.path, *filter(None, [details.get("labels")])]
     table = [name] if suffix_of(name) in RECORD_SUFFIXES else []
     files = [file for file in batch.files if not is_among(file, [*own, *table])]  # they may lie in the same folder
@@ -67,7 +73,7 @@ def run_batch(
     targets = _targets(name, files) if PLACEHOLDER in name else {}
     for target in targets.values() if targets else filter(None, [name]):
         refuse_to_overwrite(target, own)
-    if not {path.resolve() for path in files}.isdisjoint(path.resolve() for path in targets.values()):
+    if not {path.resolve() for path in (*files, *job.files)}.isdisjoint(path.resolve() for path in targets.values()):
         raise InputError(f"{name}: it would overwrite the inputs; name another folder")
     truth = _Truth(batch, files)
     with _table("" if targets else name) as keep:

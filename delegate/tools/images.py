@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -20,15 +21,14 @@ Range = tuple[float, float]
 """The values of black and of white."""
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _HALF_RANGE = 127.5
-_SENSOR_BITS = (8, 10, 12, 16)
+_SENSOR_BITS = (8, 10, 12, 14, 16)
 _FLOAT_RANGES = ((0, 1), (-1, 1), (0, 255))
 _OVERSHOOT = 0.25  # of a range: filters and networks ring past black and white
 
 
 def open_picture(path: Path, value_range: Range | None) -> tuple[Image.Image, str]:
     """Upright and as RGBA; and for a file of more than 8 bits, a note of the range that was taken."""
-    problems = (ValueError, SyntaxError, Image.DecompressionBombError)
-    with blaming(path, "it is not a readable image, sound, .npy or .npz", *problems):
+    with blaming(path, "it is not a readable image, sound, .npy or .npz", Exception):  # each decoder has its own kinds
         if (values := _deep_tiff(path)) is not None:
             return _narrowed(path, values, value_range)
         with Image.open(path) as stored:
@@ -66,8 +66,13 @@ def image_layout(shape: Shape, open_axes: Collection[int] = ()) -> str | None:
     for layout in ("NHWC", "NCHW", "HWC", "NHW", "CHW", "HW"):
         if len(layout) == len(shape):
             extents = dict(zip(layout, shape, strict=True))
-            is_plane = min(extents["H"], extents["W"]) > 1 or {layout.index("H"), layout.index("W")} <= set(open_axes)
-            if extents.get("C", 1) in MODES and (len(shape) == 4 or (extents.get("N", 1) == 1 and is_plane)):
+            is_long = [extents[letter] > 1 for letter in "HW"]
+            is_open = [layout.index(letter) in open_axes for letter in "HW"]
+            if len(shape) == 4:
+                is_plane = all(map(operator.or_, is_long, is_open))
+            else:  # rows of a fixed width and an open number are more likely a sequence
+                is_plane = extents.get("N", 1) == 1 and (all(is_long) or all(is_open))
+            if extents.get("C", 1) in MODES and is_plane:
                 fitting.append(layout)
     return min(fitting, key=lambda layout: layout.find("C") in open_axes, default=None)
 
@@ -101,14 +106,16 @@ def on_white(image: Image.Image) -> Image.Image:
 
 
 def _deep_tiff(path: Path) -> Array | None:
-    """With the axes HW or HWC, if it holds what Pillow lacks: doubles, or colours as floats."""
+    """With the axes HW or HWC, if it holds what Pillow lacks: doubles, colours as floats, or deep colours in planes."""
     if path.suffix.lower() not in (".tif", ".tiff"):
         return None
     import tifffile  # few runs need it, and it is slow to import
 
     with contextlib.suppress(tifffile.TiffFileError), tifffile.TiffFile(path) as file:  # then Pillow has its say
         page = file.pages.first
-        if page.dtype is None or page.dtype.kind != "f" or (page.dtype == np.float32 and page.samplesperpixel == 1):
+        if page.dtype is None or page.dtype.itemsize == 1 or (page.dtype == np.float32 and page.samplesperpixel == 1):
+            return None
+        if page.dtype.kind != "f" and page.axes != "SYX":
             return None
         if page.samplesperpixel not in MODES:
             raise ValueError(f"it has {page.samplesperpixel} channels")
@@ -125,7 +132,7 @@ def _narrowed(path: Path, values: Array, value_range: Range | None) -> tuple[Ima
 
 
 def _sensor_range(values: Array) -> Range:
-    """Cameras and scanners store 10 or 12 bits in 16, and few files say so."""
+    """Cameras and scanners store 10 to 14 bits in 16, and few files say so."""
     fitting = (bits for bits in _SENSOR_BITS if values.min() >= 0 and values.max() < 2**bits)
     return (0, 2**bits - 1) if (bits := next(fitting, None)) else usual_range(values)
 

@@ -90,6 +90,15 @@ class LabelFile:
         return next((dict(enumerate(each)) for each in (self._filled, self._lines) if len(each) == count), None)
 
 
+def check_reach(labels: dict[int, str], found: Collection[int], count: int | None = None) -> None:
+    """Warns of labels that are not for `count` classes; or where that is unknown, that stop short of one `found`."""
+    reach, least = max(labels, default=-1) + 1, max(found, default=-1) + 1
+    if labels and (reach != count if count else reach < least):
+        warnings.warn(
+            f"the labels are for {reach} classes, but the model has {count or f'at least {least}'}", stacklevel=2
+        )
+
+
 def _from_table(lines: list[str]) -> list[str] | None:
     """Indexed lines, if a heading near the top names a column of indices and one of labels."""
     for (number, line), delimiter in itertools.product(enumerate(lines[:_HEADING_LINES]), ",;\t"):

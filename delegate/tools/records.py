@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import calendar
 import csv
 import dataclasses
 import json
@@ -15,7 +16,11 @@ from .files import File, blaming
 Row = Mapping[str, object]
 RECORD_SUFFIXES = (".csv", ".json", ".jsonl")
 # What a spreadsheet would take for a formula, or turn into a number, a date or a truth value that is spelt otherwise.
-_NOT_KEPT = re.compile(r"[=+\-@\t\r].*|(?!(0|[1-9]\d{0,10})\Z)[.(]?\d[\d\s.,:/%e+\-)]*|true|false", re.I | re.S)
+_FORMULA = r"[=+\-@\t\r].*"
+_NUMBER = r"(?!(0|[1-9]\d{0,10})\Z)[.($€£¥]?\d[\d\s.,:/%e+\-)$€£¥]*([ap]m)?"
+_MONTHS = (*calendar.month_name[1:], *calendar.month_abbr[1:], "sept")
+_DATE = rf"(?=.*\d)[\d\s./-]*({'|'.join(_MONTHS)})[\d\s.,/-]*"
+_NOT_KEPT = re.compile(f"{_FORMULA}|{_NUMBER}|{_DATE}|true|false", re.I | re.S)
 
 
 def plain(value: object) -> object:

@@ -21,6 +21,7 @@ SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff")
 USUAL_SAMPLE_RATE = 16000
 PCM_SCALE = 2**15
 _COARSEST_STEP = 1 / 16  # of a quantised waveform
+_LOUDEST = 4  # decoders and mixes overshoot; floats beyond this were saved at the scale of integers
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,20 @@ def read_recording(path: Path, port: Port, sample_rate: int | None) -> tuple[Rec
         try:
             frames, stored_rate = soundfile.read(file.fileno(), dtype="float32", always_2d=True, closefd=False)
         except soundfile.LibsndfileError as error:
-            problem = f"it is not a readable sound file, such as {', '.join(SOUND_SUFFIXES)}"
-            raise InputError(f"{path}: {problem} ({error.error_string})") from None
+            problem = f"it is not a readable sound file, such as {', '.join(SOUND_SUFFIXES)} ({error.error_string})"
+            raise InputError(f"{path}: {problem}; input {port} takes a sound or a .npy file") from None
+    if frames.size and not (peak := max(-frames.min(), frames.max())) <= _LOUDEST:
+        problem = f"its samples reach {peak:g}, but are assumed to lie between -1 and 1; scale them to that"
+        warnings.warn(f"{path}: {problem}", stacklevel=2)
     rate, samples = sample_rate or port.metadata.sample_rate or USUAL_SAMPLE_RATE, frames.mean(axis=1)
     steps = [f"{len(frames)} samples at {stored_rate} Hz"]
     if frames.shape[1] > 1:
         steps.append(f"{frames.shape[1]} channels averaged")
     if rate != stored_rate:
         samples = soxr.resample(samples, stored_rate, rate)
-        is_known = sample_rate or port.metadata.sample_rate
-        steps.append(f"resampled to {rate} Hz" + ("" if is_known else " (assumed; --sample-rate changes it)"))
+    doubt = "" if sample_rate or port.metadata.sample_rate else " (assumed; --sample-rate changes it)"
+    if rate != stored_rate or doubt:
+        steps.append(f"{'kept at' if rate == stored_rate else 'resampled to'} {rate} Hz{doubt}")
     if not len(samples):
         raise InputError(f"{path}: it holds no sound")
     shape = list(port.shape)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from delegate import InputError, tools
 from delegate.testing import Model
+from delegate.tools.records import write_records
 
 REF = ("--backend", "cpuref")
 NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -38,7 +39,12 @@ def test_a_broken_file_is_reported_and_the_rest_go_on(command):
     os.symlink(".", "photos/loop")
     for _ in range(2):  # the second run does not take the first one's table for an input
         result = command("run", DIGITS, "-i", "photos", "-o", "photos/results.csv", "--top", 1, *REF)
-        assert (result.status, result.out.splitlines()[0]) == (2, "3 files: 2 ran, 1 failed.")
+        assert result.status == 2
+        assert result.out.splitlines()[:3] == [
+            "Input image: photos/a.png: 8×8 image as grey, pixel - 128",
+            "9 nodes: 9 on CpuRef.",
+            "3 files: 2 ran, 1 failed.",
+        ]
         assert result.err.startswith("error: photos/b.png: it is not a readable image")
     rows = [(row["file"], row["index"], bool(row["error"])) for row in rows_of("photos/results.csv")]
     assert rows == [("photos/a.png", "3", False), ("photos/b.png", "", True), ("photos/c.png", "7", False)]
@@ -83,6 +89,19 @@ def test_names_and_labels_stay_text_in_a_spreadsheet(command):
     assert (first["file"], second["file"]) == ("'=cmd(),a.png", "caf\\udce9\n.png")
     cells = {value for column, value in first.items() if column.startswith("label")}
     assert cells == {*(f"'{label}" for label in labels[:7]), *labels[7:]}
+
+
+def test_dates_times_and_prices_stay_text_too(tmp_path):
+    changed, kept = ["$5", "10 €", "March 1", "SEPT2", "3-Dec", "4 pm"], ["May", "marmot 2", "5 dollars"]
+    write_records(tmp_path / "table.csv", None, [{"label": label} for label in changed + kept])
+    assert [row["label"] for row in rows_of(tmp_path / "table.csv")] == [f"'{label}" for label in changed] + kept
+
+
+def test_one_file_may_name_its_output(command):
+    save_digit(3, "in/a.png")
+    assert command("run", DIGITS, "in/a.png", "-o", "out/{}.csv", *REF).status == 0
+    assert rows_of("out/a.csv")[0]["index"] == "3"
+    assert "it would overwrite the inputs" in command("run", DIGITS, "in/a.png", "-o", "in/{}.png", *REF).err
 
 
 def test_each_file_may_get_an_output_of_its_own(command, saved):

@@ -62,7 +62,8 @@ def test_forms_of_image(taking, tmp_path, form):
 
 
 @pytest.mark.parametrize(
-    ("values", "white"), [(np.uint16(np.rint(GREY * (4095 / 255))), 4095), (GREY.astype(np.float32), 255)]
+    ("values", "white"),
+    [*((np.uint16(np.rint(GREY * (white / 255))), white) for white in (4095, 16383)), (GREY.astype(np.float32), 255)],
 )
 def test_the_range_of_a_deep_image_is_found_or_given(taking, tmp_path, values, white):
     Image.fromarray(values).save(tmp_path / "scan.tif")
@@ -80,6 +81,39 @@ def test_a_tiff_of_float_colours_is_the_same_picture(taking, tmp_path, dtype, pl
     tifffile.imwrite(tmp_path / "a.tif", (values / 255).astype(dtype), photometric="rgb", planarconfig=planes)
     job = prepare(taking((4, 6, 3), kind=Kind.of("uint8")), [tmp_path / "a.tif"])
     np.testing.assert_array_equal(job.given["t0"], COLOUR)
+
+
+def test_a_tiff_of_16_bit_planes_is_the_same_picture(taking, tmp_path):
+    planes = np.moveaxis(COLOUR, 2, 0).astype(np.uint16) * 257
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
+    job = prepare(taking((4, 6, 3), kind=Kind.of("uint8")), [tmp_path / "a.tif"])
+    np.testing.assert_array_equal(job.given["t0"], COLOUR)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "damage"),
+    [
+        (
+            "a.tif",
+            lambda path: tifffile.imwrite(path, COLOUR / 255, photometric="rgb", compression="zlib"),
+            lambda content: content[:-9],
+        ),
+        ("a.qoi", lambda path: path.write_bytes(b"qoif" + struct.pack(">IIBB", 6, 4, 3, 0)), lambda content: content),
+        ("a.npy", lambda path: np.save(path, COLOUR), lambda content: content.replace(b"}", b" ", 1)),
+    ],
+)
+def test_a_damaged_file_is_named_whatever_its_decoder_raises(taking, tmp_path, name, write, damage):
+    write(path := tmp_path / name)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=f"{name}: it is not a"):
+        prepare(taking((4, 6, 3)), [path])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 100), (1, 100, 1, 1), (1, 100)])
+def test_a_vector_takes_no_picture(taking, tmp_path, shape):
+    Image.fromarray(COLOUR).save(tmp_path / "photo.png")
+    with pytest.raises(InputError, match=r"takes a sound or a \.npy file"):
+        prepare(taking(shape), [tmp_path / "photo.png"])
 
 
 def test_colours_that_use_few_of_16_bits_are_a_warning(taking, tmp_path):
@@ -119,6 +153,7 @@ def test_scaling_of_pixels(taking, tmp_path, kind, details, expected, note):
         ((1, 1, 1, 1), (1, -1, -1, 1), GREY[None, ..., None]),
         ((1, 1, 1, 1), (1, 1, -1, -1), GREY[None, None]),
         ((1, 3, 1, 1), (1, 3, -1, -1), np.stack([GREY] * 3)[None]),
+        ((1, 4, 1, 1), (1, 4, -1, 1), GREY[None, ..., None]),
         ((3, 1, 1), (3, -1, -1), np.stack([GREY] * 3)),
     ],
 )
@@ -149,6 +184,13 @@ def test_sound_is_resampled(taking, tmp_path, name, rate, error):
     np.testing.assert_allclose(job.given["t0"][500:-500], tone(440, 16000)[500:-500], atol=error)
     assert "resampled to 16000 Hz (assumed; --sample-rate changes it)" in job.notes["t0"]
     assert "resampled to" not in prepare(taking((8000,)), [tmp_path / name], sample_rate=rate).notes["t0"]
+
+
+def test_what_is_assumed_of_a_sound_is_said(taking, tmp_path):
+    soundfile.write(tmp_path / "sound.wav", WAVE * 2**15, 16000, "FLOAT")
+    with pytest.warns(UserWarning, match="its samples reach 16384, but are assumed to lie between -1 and 1"):
+        job = prepare(taking((1, 8)), [tmp_path / "sound.wav"])
+    assert "kept at 16000 Hz (assumed; --sample-rate changes it)" in job.notes["t0"]
 
 
 @pytest.mark.parametrize("quantization", [Quantization(0.01, -128), Quantization(0.4, 0)])

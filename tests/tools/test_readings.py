@@ -151,6 +151,11 @@ def test_a_segmenter_gives_shares_and_a_mask(run, form):
     )
 
 
+def test_labels_that_stop_short_of_a_masks_classes_are_a_warning(run):
+    Path("labels.txt").write_text("red\ngreen")
+    assert "are for 2 classes, but the model has at least 3" in run(segmenter("classes"), "-l", "labels.txt").err
+
+
 def test_a_guess_is_said_and_can_be_changed(run):
     foreground = np.linspace(0, 1, 32 * 32).reshape(1, 32, 32, 1)
     *_, first, second, guess = run(answering(foreground)).out.splitlines()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 
 from ...graph import Array
 from ..files import File
+from ..labels import check_reach
 from ..records import Row
 from .drawing import PICTURE_SUFFIXES, Canvas, colour, save_picture
 from .evidence import Evidence, Fit, Reading, Result, sigmoid
@@ -82,10 +82,7 @@ class Boxes(Reading):
         ]
         self.best_score = float(np.nanmax(scores, initial=0))
         """Also of the boxes that are below the threshold."""
-        known = evidence.detected_classes
-        if labels and (max(labels) + 1 != known if known else any(box.index > max(labels) for box in self.boxes)):
-            count = known or f"at least {max(box.index for box in self.boxes) + 1}"
-            warnings.warn(f"the labels are for {max(labels) + 1} classes, but the model has {count}", stacklevel=2)
+        check_reach(labels, [box.index for box in self.boxes], evidence.detected_classes)
 
     def rows(self) -> Iterator[Row]:
         return map(dataclasses.asdict, self.boxes)

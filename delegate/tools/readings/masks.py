@@ -11,6 +11,7 @@ from PIL import Image
 
 from ...graph import Array
 from ..files import File
+from ..labels import check_reach
 from ..records import Row
 from .drawing import PICTURE_SUFFIXES, colour, save_picture
 from .evidence import Evidence, Fit, Reading, Result
@@ -49,6 +50,7 @@ class Mask(Reading):
         elif _holds_classes(values):
             self._classes = values[..., 0].astype(np.int64)
             labels = result.labels.for_any_count() if result.labels else {}
+            check_reach(labels, [int(self._classes.max())])
         else:  # the probability of the foreground, or its logit
             self._classes = (values[..., 0] > (0.5 if _is_within_one(values) else 0)).astype(np.int64)
             names = list(result.labels.for_any_count().values()) if result.labels else ["foreground"]
