@@ -50,7 +50,7 @@ def test_each_link_leads_to_a_file_and_a_heading():
 
     broken = []
     for source in ROOT / "README.md", *ROOT.glob("docs/*.md"):
-        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page(source)):
+        for file, anchor in re.findall(r"\]\(([\w\s./-]*)(?:#([\w\s-]+))?\)", page(source)):
             target = source.parent / file if file else source
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{source.name}: {file}#{anchor}")
