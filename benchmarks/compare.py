@@ -4,10 +4,12 @@
 
 Each model has a process of its own, in which they all take turns. The table is Markdown, and its ratios are
 XNNPACK's time over the column's. A file whose name ends in its type, as in `_int8` or `_float32`, also counts
-towards the geometric mean of that group. A dash means that the runtime cannot run the model.
+towards the geometric mean of that group. Plain convolutional networks, told by their names, have means of their own,
+since models that XNNPACK takes only in part lift the others. A dash means that the runtime cannot run the model.
 """
 
 import importlib.util
+import re
 import statistics
 import sys
 from pathlib import Path
@@ -18,7 +20,9 @@ from chart import dot_plot
 import delegate
 
 BASELINE, OURS, FAST, OPENVINO = "XNNPACK", "CpuAcc", "fast math", "OpenVINO"
-GROUPS = {"8-bit": ("_int8", "_uint8"), "float": ("_float32", "_float16"), "all": ("",)}
+PLAIN = "(mobilenet|deeplab|resnet|vww|movenet|yolo|blazeface|palm|edsr).*"
+BYTES, FLOATS = "_u?int8$", "_float(16|32)$"
+GROUPS = {"plain 8-bit": PLAIN + BYTES, "plain float": PLAIN + FLOATS, "8-bit": BYTES, "float": FLOATS, "all": ""}
 
 
 def openvino_function(path, threads, inputs):
@@ -88,8 +92,8 @@ def main():
         times = [f"{1e3 * seconds[name]:.4g}" if name in seconds else None for name in (BASELINE, OURS)]
         ratios = ratios_to(BASELINE, seconds)
         harness.print_row([path.stem, *times, *(f"{ratios[name]:.2f}×" if name in ratios else None for name in series)])
-    for group, endings in GROUPS.items():
-        members = [seconds for model, seconds in results.items() if model.endswith(endings)]
+    for group, pattern in GROUPS.items():
+        members = [seconds for model, seconds in results.items() if re.search(pattern, model)]
         means = [mean_ratio(members, name, BASELINE) for name in series]
         harness.print_row([f"**Geometric mean, {group}** (models)", "", "", *means])
     if lead := mean_ratio(results.values(), OURS, OPENVINO):
