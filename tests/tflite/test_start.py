@@ -77,7 +77,12 @@ def resized(interpreter, x):
 def compilations(monkeypatch):
     """The inputs of each partition that was compiled."""
     calls, compile_ = [], SubgraphCompiler.compile
-    monkeypatch.setattr(SubgraphCompiler, "compile", lambda *given: calls.append(given[2]) or compile_(*given))
+
+    def noting_inputs(compiler, partition, inputs, **keywords):
+        calls.append(inputs)
+        return compile_(compiler, partition, inputs, **keywords)
+
+    monkeypatch.setattr(SubgraphCompiler, "compile", noting_inputs)
     return calls
 
 
