@@ -16,6 +16,7 @@ from delegate.lowering import Storage
 from delegate.sizes import assume, example, greatest, growth_limit, is_open
 
 from ..codegen.vector import STATUS, Address
+from ..kernels.packing import UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE
 from .blocks import Block
 from .step import Step
 
@@ -60,7 +61,8 @@ def schedule(blocks: Sequence[Block], external: Collection[Storage]) -> Schedule
 def _share(steps: Sequence[Step]) -> tuple[Sharing, list[int]]:
     phases = _phases(steps)
     jobs = list(_jobs(steps, phases))
-    least_threads = next((count for count in _THREAD_COUNTS if _gains(steps, jobs, count)), 0)
+    cycles = _cycles_with_fetching(steps)
+    least_threads = next((count for count in _THREAD_COUNTS if _gains(cycles, jobs, count)), 0)
     return (Sharing(jobs, least_threads), phases) if least_threads else (Sharing([], 0), list(range(len(steps))))
 
 
@@ -89,10 +91,17 @@ def _jobs(steps: Sequence[Step], phases: Sequence[int]) -> Iterator[Job]:
         yield Job(group, workers, chunks, following is None or phases[group.start] != phases[following[-1]])
 
 
-def _gains(steps: Sequence[Step], jobs: Sequence[Job], threads: int) -> bool:
+def _cycles_with_fetching(steps: Sequence[Step]) -> list[float]:
+    """If their weights together overflow a core's cache, each step waits for its own. More cores fetch them sooner."""
+    sizes = [step.weight_bytes for step in steps]
+    cycles_per_byte = 1 / UNCACHED_BYTES_PER_CYCLE if sum(sizes) > UNCACHED_BYTES else 0
+    return [max(step.cycles, nbytes * cycles_per_byte) for step, nbytes in zip(steps, sizes, strict=True)]
+
+
+def _gains(cycles: Sequence[float], jobs: Sequence[Job], threads: int) -> bool:
     waiting = _START_CYCLES + _BARRIER_CYCLES * sum(job.barrier for job in jobs)
-    working = sum(steps[index].cycles / min(job.most_workers, threads) for job in jobs for index in job.steps)
-    return (waiting + working) * _LEAST_GAIN < sum(step.cycles for step in steps)
+    working = sum(cycles[index] / min(job.most_workers, threads) for job in jobs for index in job.steps)
+    return (waiting + working) * _LEAST_GAIN < sum(cycles)
 
 
 def _place(

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from delegate.lowering import Storage
+from delegate.sizes import example
 
-from ..codegen.vector import Argument
+from ..codegen.vector import Address, Argument
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,9 @@ class Step:
     macs: int
     start_cycles: float = 0
     """What each call costs, however few tasks it has."""
+
+    @property
+    def weight_bytes(self) -> int:
+        """The constants of a step that multiplies. Another, such as a lookup in a table, may read few of its own."""
+        storages = {argument.storage for argument in self.arguments if isinstance(argument, Address)}
+        return sum(example(storage.nbytes) for storage in storages if self.macs and storage.data is not None)

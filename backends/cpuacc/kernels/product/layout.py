@@ -22,7 +22,7 @@ from ...runtime.executable import PACKED_WEIGHTS
 from ...target import Target
 from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
-from ..packing import LEAST_BLOB_BYTES, Blocks
+from ..packing import LEAST_BLOB_BYTES, UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE, Blocks
 from .constants import Constants
 from .tiles import Tile, best_tiles, matrix_tiles, paired_tiles
 
@@ -33,7 +33,6 @@ _LEAST_MATRIX_PRODUCTS = 200_000  # fewer do not pay for setting up the register
 _SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
 # A tile's width decides how weights are packed. So that shapes share one copy, a width that is in use may be slower by:
 _SHARING_ALLOWANCE = 1.35
-_UNCACHED_BYTES, _UNCACHED_BYTES_PER_CYCLE = 1 << 20, 12  # such weights come no faster, whatever the tile
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -177,8 +176,8 @@ class Layout:
 
         usual_width = min(tiles_for(None), key=lambda tile: tile.cycles).vectors
         nbytes, pixels = vectors * depth * self.target.vector_bytes, example(math.prod(x.extent for x in axes))
-        is_uncached = self._weights_hash and (self.product.streamed or nbytes > _UNCACHED_BYTES)
-        least = nbytes / _UNCACHED_BYTES_PER_CYCLE / pixels if is_uncached else 0
+        is_uncached = self._weights_hash and (self.product.streamed or nbytes > UNCACHED_BYTES)
+        least = nbytes / UNCACHED_BYTES_PER_CYCLE / pixels if is_uncached else 0
         options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
             extent = min(example(axis.extent), _MANY_PIXELS) if is_open(axis.extent) else axis.extent
