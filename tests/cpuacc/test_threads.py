@@ -54,6 +54,25 @@ print("numba" in sys.modules, sys.modules["numba"].threading_layer(), os.environ
     assert play(source, NUMBA_THREADING_LAYER="omp") == ["False", "0", "True", "omp", "True"]
 
 
+def test_a_profile_waits_for_numba_to_load_before_it_times_kernels():
+    source = """
+workload = shared.stages[0].workload
+workload.profile(list(feed.values()), [np.empty_like(array) for array in alone.run(feed).values()])
+print(workload.native is not None)
+"""
+    assert play(source) == ["True"]
+
+
+@pytest.mark.parametrize(("layers", "is_shared"), [(3, False), (6, True)])
+def test_small_layers_are_shared_once_their_weights_together_overflow_the_cache(layers, is_shared):
+    net = Layers((1, 256), "float32")
+    x = net.input
+    for _ in range(layers):
+        x = net.dense(x, 256)
+    workload = delegate.load(net.finished(x), "CpuAcc").stages[0].workload
+    assert (workload._sizes.least_threads == 2) == is_shared
+
+
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
 def test_helpers_sleep_between_runs_and_end_with_their_network(layer):
     source = """

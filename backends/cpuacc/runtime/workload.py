@@ -72,6 +72,9 @@ class CpuWorkload(Workload):
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
         """Times each kernel once on one thread, and counts that for each part of a batch and each turn of a loop."""
+        if self._team:  # while Numba loads, each timed call would wait for the GIL
+            self._team.start(self._code, self._functions)
+            self._team.wait()
         before = self._data.copy()
         self.run(inputs, outputs)
         steps = json.loads(Executable.from_bytes(self._blobs[0].data.tobytes()).steps)
