@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import delegate
 from delegate import Graph, Options, Quantization, ops
 from delegate.backend import Support
+from delegate.graph.ops import Activation
 from delegate.runtime.passes import simplify
 from delegate_backends.cpuref import CpuRef
 
@@ -113,6 +114,43 @@ def test_a_dilated_convolution_over_time_is_restored(backend, dtype):
 def test_a_dilation_is_restored_only_where_it_is_one(attributes, block, crops, restored):
     steps = ops.SpaceToBatch((2, 3), ((1, 2), (1, 0))), convolution(**attributes), ops.BatchToSpace(block, crops)
     assert (simplified(chain((2, 9, 11, 3), *steps)) == ["Conv2D"]) == restored
+
+
+def beside_a_spread_pixel(spread, place=0):
+    def step(graph, x):
+        pixel = graph.apply(ops.Slice((0, 2, 1, 0), (2, 1, 1, 3)), x)
+        parts = [x, graph.apply(ops.Clamp(0), x)]
+        parts.insert(place, graph.apply(spread, pixel))
+        return graph.apply(ops.Concatenate(3), *parts)
+
+    return step
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize(
+    "spread", [ops.ResizeBilinear((4, 8)), ops.ResizeNearestNeighbor((4, 8)), ops.BroadcastTo((2, 4, 8, 3))], ids=str
+)
+def test_channels_that_are_the_same_in_every_pixel_are_multiplied_once(backend, spread, place):
+    def mix(graph, x):
+        weights, bias = (graph.constant(whole_numbers(shape, "float32")) for shape in ((6, 1, 1, 13), (6,)))
+        return graph.apply(ops.Conv2D(activation=Activation.RELU), x, weights, bias)
+
+    graph = chain((2, 4, 8, 5), beside_a_spread_pixel(spread, place), mix)
+    assert simplified(graph, backend) == ["Slice", "Clamp", "Conv2D", "Concatenate", "Conv2D", "Add"]
+
+
+@pytest.mark.parametrize(
+    ("mix", "dtype"),
+    [
+        (convolution(padding="same"), "float32"),
+        (convolution((1, 1), stride=(2, 2)), "float32"),
+        (convolution((1, 1), padding=((1, 0), (0, 0))), "float32"),
+        (convolution((1, 1)), "int8"),
+    ],
+)
+def test_uniform_channels_stay_in_any_other_convolution(mix, dtype):
+    graph = chain((2, 4, 8, 5), beside_a_spread_pixel(ops.BroadcastTo((2, 4, 8, 3))), mix, dtype=dtype)
+    assert simplified(graph)[-3:] == ["BroadcastTo", "Concatenate", "Conv2D"]
 
 
 def test_a_clamp_stays_if_something_else_reads_its_input():

@@ -1,6 +1,7 @@
 """Rewrites of a graph. Each takes time in proportion to the number of nodes.
 
-Finding attention and normalisations, and hoisting products, change how floats round. The others change no bit.
+Finding attention and normalisations, hoisting products and splitting off uniform channels change how floats round.
+The others change no bit.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from .hoisting import hoist_products
 from .layout import cancel_rearrangements
 from .normalization import find_normalizations
 from .pruning import fold_constants, remove_dead_nodes
+from .uniform_channels import split_uniform_channels
 
 __all__ = ["fold_constants", "remove_dead_nodes", "simplify"]
 
@@ -27,6 +29,7 @@ _REWRITES = (
     restore_dilations,
     fold_paddings,
     fold_activations,
+    split_uniform_channels,
 )
 
 
