@@ -14,7 +14,8 @@ from delegate.lowering.view import dense_strides
 from delegate.sizes import is_open
 
 LEAST_BLOB_BYTES = 8 << 10  # a smaller constant is not worth a file of its own, and stays in its executable
-UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE = 1 << 20, 12  # so many weights come no faster, whatever the kernel
+UNCACHED_BYTES = 1 << 20  # more weights than this do not stay in a core's own cache
+UNCACHED_BYTES_PER_CYCLE = 12  # how fast those then reach one core, whatever the kernel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
