@@ -9,7 +9,9 @@ from helpers import run_python
 
 import delegate
 from delegate import ops
-from delegate_backends.cpuacc.target import chosen_target
+from delegate_backends.cpuacc.compiler import compile_graph
+from delegate_backends.cpuacc.runtime.executable import Executable
+from delegate_backends.cpuacc.target import chosen_target, named_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -69,8 +71,8 @@ def test_small_layers_are_shared_once_their_weights_together_overflow_the_cache(
     x = net.input
     for _ in range(layers):
         x = net.dense(x, 256)
-    workload = delegate.load(net.finished(x), "CpuAcc").stages[0].workload
-    assert (workload._sizes.least_threads == 2) == is_shared
+    code, *_ = compile_graph(net.finished(x), named_target("avx2"), fast_math=False)
+    assert (Executable.from_bytes(code.data.tobytes()).sizes.least_threads == 2) == is_shared
 
 
 @pytest.mark.parametrize("layer", ["omp", "workqueue"])
