@@ -4,12 +4,15 @@ CFLAGS ?= -O2 -Wall -Wextra -Wno-missing-field-initializers
 WHOLE_MODELS := xxh64.c network.c team.c executable.c variant.c model.c
 DELEGATE := model_file.c fingerprint.c python.c state.c delegate.c delegate_node.c accelerator.c
 
+# Each takes seconds, and is always built again: one that is up to date may be for another compiler or architecture.
+.PHONY: all $(OUT)/libmultidelegate.so $(OUT)/example
+
 all: $(OUT)/libmultidelegate.so $(OUT)/example
 
-$(OUT)/libmultidelegate.so: $(WHOLE_MODELS) $(DELEGATE) *.h
+$(OUT)/libmultidelegate.so:
 	mkdir -p $(OUT)
 	$(CC) $(CFLAGS) -shared -fPIC -fvisibility=hidden -o $@ $(WHOLE_MODELS) $(DELEGATE) -pthread -ldl -lm
 
-$(OUT)/example: example.c $(WHOLE_MODELS) *.h
+$(OUT)/example:
 	mkdir -p $(OUT)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ example.c $(WHOLE_MODELS) -pthread -lm
