@@ -45,7 +45,9 @@ def test_dynamic_range_scales_each_row_of_several_batch_axes(backend):
     graph = delegate.Graph()
     b = graph.constant(weights, quantization=Quantization(1))
     y = graph.apply(ops.BatchMatMul(), graph.input("a", rows.shape, "float32"), b)
-    np.testing.assert_array_equal(run(backend, graph, y, a=rows), rows @ weights)
+    graph.output("y", y)
+    network = delegate.load(graph, [backend], asymmetric_activations=False)
+    np.testing.assert_array_equal(network.run({"a": rows})["y"], rows @ weights)
 
 
 def test_transposed_convolution_with_explicit_padding(backend):

@@ -172,8 +172,9 @@ class Options:
     cpu_target: str = _option("", str)
     """The CPU for which CpuAcc compiles a cached network, such as "neon-dot"; by default, this one."""
 
-    asymmetric_activations: bool = _option(False, _flag)
-    """Have dynamic-range matrix products, LSTMs and SVDFs quantise each row with a zero point, as XNNPACK does."""
+    asymmetric_activations: bool = _option(True, _flag)
+    """Have dynamic-range matrix products, LSTMs and SVDFs quantise each row with a zero point, as XNNPACK does.
+    False gives the reference's arithmetic."""
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -36,7 +36,8 @@ class Bench:
                     barred[own[node.output]] = {backend.name: "another backend has it"}
             outputs += [own[tensor] for tensor in group.outputs]
         graph = Graph.of(_numbered(self._inputs.values()), nodes, _numbered(outputs))
-        self._pipeline = Compilation(graph, [backend, reference_backend()] if barred else [backend], barred).pipeline
+        backends = [backend, reference_backend()] if barred else [backend]
+        self._pipeline = Compilation(graph, backends, barred, as_written=True).pipeline
 
     def run(self, values: Values) -> list[tuple[Group, Values]]:
         tensors = [*self._inputs, *(tensor for group in self._groups for tensor in group.outputs)]

@@ -40,7 +40,7 @@ class Examination:
         """A result within the L2 error `relative` passes as well."""
         self._compilation, self._backend, self._benches = compilation, backend, benches
         self.nodes = [node for stage in compilation.stages for node in stage.nodes]
-        placements = {node: compilation.placements[node] for node in self.nodes}
+        placements = {node: compilation.agreed[node] for node in self.nodes}
         units = list(dict.fromkeys(x.match.nodes if x.match else (node,) for node, x in placements.items()))
         self._units: list[Unit] = [unit for unit in units if placements[unit[-1]].backend is backend]
         self._own = {each for unit in self._units for node in unit for each in (node, *inner_nodes(node))}

@@ -14,6 +14,7 @@ from ..dtypes import integer_range
 from ..errors import UnsupportedError
 from ..graph import Array, Graph, Node, Tensor, ops
 from ..graph.ops.control import Control
+from ..runtime.asymmetry import has_the_choice
 from ..runtime.opening import reference_backend
 from .differences import allowance, widened
 from .tolerances import RECURRENCES, SUMS, is_inexact, own_tolerance, rounds
@@ -109,7 +110,7 @@ class Trace(_Walk):
 
         for node in nodes:
             has_like_inputs = all(map(is_alike, node.inputs))
-            is_known = has_like_inputs and all(tensor in known for tensor in node.outputs)
+            is_known = has_like_inputs and all(tensor in known for tensor in node.outputs) and not _may_be_stale(node)
             if not is_known or isinstance(node.op, Control):
                 self._fill([node], self.values)
             if is_known:
@@ -167,6 +168,11 @@ class Trial(_Walk):
         if self._pattern == 2:
             return np.where(wide.real < (tensor.quantization.zero_points[0] if tensor.quantization else 0), -1, 1)
         return _random_signs(wide, self._generator)
+
+
+def _may_be_stale(node: Node[Any]) -> bool:
+    """TFLite's asymmetric kernels keep the sums of the weights from the first run, even if the weights change."""
+    return has_the_choice(node) and node.op.asymmetric and any(x.quantization and x.data is None for x in node.inputs)
 
 
 def _random_signs(like: Array, generator: np.random.Generator) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..backend.tolerance import EXACT
 from ..graph import Array, Graph, Node
 from ..graph.ops.control import inner_nodes
+from ..runtime.asymmetry import is_symmetric
 from ..runtime.network import Network
 from ..runtime.support import ask_accuracy
 from ..tflite import NodeReport
@@ -83,6 +84,15 @@ class WatchingDelegate(InspectableDelegate):
                         return False
         return True
 
+    def left_as_written(self) -> set[tuple[int, int]]:
+        """The subgraph and the index of each node to which `asymmetric_activations` has not given zero points."""
+        reports = [each for each in self.report() if not each.backend]
+        for subgraph, graphs in self.graphs():
+            for outer in graphs.compilation.agreed:
+                for node in filter(is_symmetric, (outer, *inner_nodes(outer))):
+                    reports.append(self._report_on(subgraph, graphs, (outer, node)))
+        return {(each.subgraph, each.index) for each in reports}
+
     def judged_alone(self) -> int:
         """How many of the model's nodes were run apart from the others."""
         nodes = ((x, node) for x in self._watches for node in x.examination.nodes if node in x.examination.judged_alone)
@@ -94,7 +104,10 @@ class WatchingDelegate(InspectableDelegate):
         found = next(((watch, fault) for watch in in_order for fault in watch.faults(host)), None)
         for watch in self._watches:
             watch.calls.clear()
-        return (self._report_on(found[0], found[1].nodes), found[1].mismatch) if found else None
+        if not found:
+            return None
+        watch, fault = found
+        return self._report_on(watch.subgraph, watch.graphs, fault.nodes), fault.mismatch
 
     def close(self) -> None:
         """Free the device now, and not when Python next looks for cycles. No run may follow."""
@@ -125,10 +138,10 @@ class WatchingDelegate(InspectableDelegate):
             examination = Examination(graphs.compilation, backend, self._benches, self._relative)
             self._watches.append(_Watch(subgraph, graphs, examination))
 
-    def _report_on(self, watch: _Watch, nodes: Sequence[Node[Any]]) -> NodeReport:
-        index = watch.graphs.origins[nodes[0].output]
-        outer = next(each for each in self.report() if (each.subgraph, each.index) == (watch.subgraph, index))
-        callers = [each.compiler.subgraph for each in self.delegations if each.subgraph.number == watch.subgraph]
+    def _report_on(self, subgraph: int, graphs: Graphs, nodes: Sequence[Node[Any]]) -> NodeReport:
+        index = graphs.origins[nodes[0].output]
+        outer = next(each for each in self.report() if (each.subgraph, each.index) == (subgraph, index))
+        callers = [each.compiler.subgraph for each in self.delegations if each.subgraph.number == subgraph]
         for body in (body for caller in callers if len(nodes) > 1 for body in caller.called_by(caller.nodes[index])):
             for inner in body.nodes.values():
                 if node_name(body, inner) == nodes[-1].name:

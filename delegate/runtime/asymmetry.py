@@ -1,29 +1,49 @@
-"""The option `asymmetric_activations`: each dynamic-range op that can give its rows a zero point does."""
+"""The option `asymmetric_activations`: each dynamic-range op that can give its rows a zero point does.
+
+A backend is offered that form of a node first, and the node as it was written if it declines.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import weakref
 from typing import Any
 
-from ..graph import Graph, Node, Op, Tensor, ops
+from ..backend import Options
+from ..graph import Graph, Node, ops
 from ..graph.ops.control import with_inner_graphs
 
 _WITH_THE_CHOICE = ops.FullyConnected, ops.BatchMatMul, ops.Lstm, ops.Rnn, ops.Svdf
+# Each form is made once, so that the lowering which answered `supports` is found again when compiling.
+_FORMS: weakref.WeakKeyDictionary[Node[Any], Node[Any]] = weakref.WeakKeyDictionary()
 
 
-def asymmetric_op(op: Op, inputs: Sequence[Tensor]) -> Op:
-    if not isinstance(op, _WITH_THE_CHOICE) or op.asymmetric:
-        return op
-    is_dynamic_range = inputs and inputs[0].dtype == "float32" and any(x.dtype != "float32" for x in inputs)
-    return dataclasses.replace(op, asymmetric=True) if is_dynamic_range else op
+def has_the_choice(node: Node[Any]) -> bool:
+    """Whether it quantises a float input, and can do so with a zero point or without."""
+    if not isinstance(node.op, _WITH_THE_CHOICE):
+        return False
+    return node.inputs[0].dtype == "float32" and any(x.dtype != "float32" for x in node.inputs)
 
 
-def asymmetric_graph(graph: Graph) -> Graph:
-    """It has the same tensors, and the same nodes where nothing changes."""
+def is_symmetric(node: Node[Any]) -> bool:
+    """Whether it has that choice, and uses no zero point."""
+    return has_the_choice(node) and not node.op.asymmetric
 
-    def rewritten(node: Node[Any]) -> Node[Any]:
-        op = asymmetric_op(node.op, node.inputs)
-        return with_inner_graphs(node, asymmetric_graph) if op is node.op else dataclasses.replace(node, op=op)
 
-    return Graph.of(graph.inputs, map(rewritten, graph.nodes), graph.outputs)
+def preferred_form(node: Node[Any], options: Options) -> Node[Any]:
+    """It has the same tensors, and is the same node if the option does not change it."""
+    return _asymmetric(node) if options.asymmetric_activations else node
+
+
+def _asymmetric(node: Node[Any]) -> Node[Any]:
+    if node in _FORMS:
+        return _FORMS[node]
+    if is_symmetric(node):
+        form = dataclasses.replace(node, op=dataclasses.replace(node.op, asymmetric=True))
+    else:
+        form = with_inner_graphs(
+            node, lambda inner: Graph.of(inner.inputs, map(_asymmetric, inner.nodes), inner.outputs)
+        )
+    if form is not node:
+        _FORMS[node] = form
+    return form

@@ -12,13 +12,12 @@ from ..backend import Backend, TooLargeError, Workload
 from ..errors import BackendUnavailableError, BackendWarning, OptionError, blamed, describe_error
 from ..graph import Graph, Node, Tensor
 from ..text import describe_nodes
-from .asymmetry import asymmetric_graph
 from .closing import close_each
 from .diagnostics import log
 from .partition import Partition, halves, partition
 from .passes import fold_constants, remove_dead_nodes, simplify
 from .pipeline import Call, Pipeline, Slot
-from .placement import Barred, Placement, place, place_node
+from .placement import Barred, Placement, as_agreed, place, place_node
 from .size_folding import with_sizes_as_nodes
 from .support import ask_worthwhile
 
@@ -37,17 +36,20 @@ class Stage:
 class Compilation:
     """Its `pipeline` runs the graph, and outlives it. The results are the graph's outputs, and then their lengths."""
 
-    def __init__(self, graph: Graph, backends: Sequence[Backend], barred: Barred) -> None:
+    def __init__(self, graph: Graph, backends: Sequence[Backend], barred: Barred, as_written: bool = False) -> None:
+        """With `as_written`, no node is replaced by its asymmetric form."""
         results = [*graph.outputs.values(), *graph.lengths.values()]
         whole = Graph.of(graph.inputs, graph.nodes, {str(index): tensor for index, tensor in enumerate(results)})
-        if backends[0].options.asymmetric_activations:
-            whole = asymmetric_graph(whole)
-        whole = with_sizes_as_nodes(remove_dead_nodes(fold_constants(whole)))
+        whole = with_sizes_as_nodes(
+            remove_dead_nodes(fold_constants(whole, None if as_written else backends[0].options))
+        )
         self.inputs, self.results = tuple(graph.inputs.values()), tuple(whole.outputs.values())
         printed = [tensor for node in whole.nodes for tensor in node.outputs] if backends[0].options.debug_data else []
         whole.outputs.update({f"printed {index}": tensor for index, tensor in enumerate(printed)})
-        search = _Search(backends, barred, {} if printed else graph._bounds)
-        self.placements, self.stages = search.settle(whole)
+        search = _Search(backends, barred, {} if printed else graph._bounds, as_written)
+        self.agreed, self.stages = search.settle(whole)
+        """The placements of the nodes in the forms that the stages have."""
+        self.placements = dict(zip(whole.nodes, self.agreed.values(), strict=True))
         self.lost_a_backend = search.met_a_fault
         """Whether one turned out to be unfit or faulty, which may be otherwise at the next start."""
 
@@ -76,8 +78,11 @@ class Compilation:
 class _Search:
     """Compiles partitions, keeps each backend off the nodes that it then refuses, and places the nodes again."""
 
-    def __init__(self, backends: Sequence[Backend], barred: Barred, bounds: Mapping[Tensor, Tensor]) -> None:
+    def __init__(
+        self, backends: Sequence[Backend], barred: Barred, bounds: Mapping[Tensor, Tensor], as_written: bool
+    ) -> None:
         self._backends, self._barred, self._bounds = backends, dict(barred), bounds
+        self._as_written = as_written
         self._stages: dict[object, Stage] = {}
         """All that were compiled, so that a refusal of one partition does not cost the others again."""
         self._is_settled = self.met_a_fault = False
@@ -88,7 +93,9 @@ class _Search:
             while not self._is_settled:
                 self._is_settled = True
                 placements = place(graph, self._backends, self._barred)
-                stages = self._compile_all(graph, partition(graph, placements))
+                placements = placements if self._as_written else as_agreed(placements)
+                agreed = Graph.of(graph.inputs, placements, graph.outputs)
+                stages = self._compile_all(agreed, partition(agreed, placements))
             kept = stages
             return placements, stages
         finally:

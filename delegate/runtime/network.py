@@ -107,9 +107,9 @@ class Network:
         def wires(tensors: Sequence[Tensor]) -> tuple[Wire, ...]:
             return tuple(Wire(tensor, tensor.name, tensor.type) for tensor in tensors if tensor.data is None)
 
-        why = {node: describe_reasons(placement.reasons) for node, placement in self.placements.items()}
+        why = {node.output: describe_reasons(placement.reasons) for node, placement in self.placements.items()}
         return [
-            Box(node.op.name, node.name, stage.backend, why[node], wires(node.inputs), wires(node.outputs))
+            Box(node.op.name, node.name, stage.backend, why[node.output], wires(node.inputs), wires(node.outputs))
             for stage in self.stages
             for node in stage.nodes
         ]

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..backend import Backend, Tolerance
 from ..graph import Graph, Node, Tensor
+from .asymmetry import preferred_form
 from .matching import Match, find_matches
 from .support import ask, ask_accuracy
 
@@ -24,6 +25,8 @@ class Placement:
     reasons: dict[str, str]
     match: Match | None = None
     """The pattern as part of which the backend takes the node."""
+    form: Node[Any] | None = None
+    """What the backend agreed to compute: the node itself, or its asymmetric form."""
 
 
 def place(graph: Graph, backends: Sequence[Backend], barred: Barred) -> dict[Node[Any], Placement]:
@@ -34,6 +37,28 @@ def place(graph: Graph, backends: Sequence[Backend], barred: Barred) -> dict[Nod
 
     matches = find_matches(graph, backends, is_candidate)
     return placements | {node: matched(placements[node], match) for match in matches for node in match.nodes}
+
+
+def as_agreed(placements: Mapping[Node[Any], Placement]) -> dict[Node[Any], Placement]:
+    """The same, with each node in the form that its backend computes."""
+    matches = {match: _preferred_match(match) for match in {each.match for each in placements.values()} if match}
+    agreed = {}
+    for node, placement in placements.items():
+        if placement.match:
+            match = matches[placement.match]
+            agreed[match.nodes[placement.match.nodes.index(node)]] = matched(placement, match)
+        else:
+            agreed[placement.form or node] = placement
+    return agreed
+
+
+def _preferred_match(match: Match) -> Match:
+    """The pattern with its nodes in their preferred forms, if the backend matches those too."""
+    backend = match.backend
+    preferred = Match(backend, tuple(preferred_form(node, backend.options) for node in match.nodes))
+    if preferred == match or preferred in find_matches(Graph.of({}, preferred.nodes, {}), [backend], lambda *_: True):
+        return preferred
+    return match
 
 
 def stated_accuracy(placements: Mapping[Node[Any], Placement]) -> str:
@@ -62,8 +87,9 @@ def matched(placement: Placement, match: Match) -> Placement:
 def place_node(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:
     reasons: dict[str, str] = {}
     for backend in backends:
-        reason = barred.get(backend.name) or ask(backend, node).reason
-        if reason is None:
-            return Placement(backend, reasons)
-        reasons[backend.name] = reason
+        for form in dict.fromkeys([preferred_form(node, backend.options), node]):
+            reason = barred.get(backend.name) or ask(backend, form).reason
+            if reason is None:
+                return Placement(backend, reasons, form=form)
+        reasons[backend.name] = str(reason)
     return Placement(None, reasons)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import importlib
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Support
+from ..backend import Options, Support
 from ..backend.registry import is_built_in
 from ..checking.watching import WatchingDelegate
 from ..errors import BackendWarning, DelegateError
@@ -20,7 +20,7 @@ from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
 from ..tflite.host import HostSubgraph
 from .compare import assert_matches
-from .model import Model
+from .model import Model, ModelNode
 
 REFERENCE_HOST = "ai_edge_litert"
 RUNS = 2
@@ -90,11 +90,12 @@ def faults_as_errors() -> Iterator[None]:
 def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int = 1, **options: Any) -> None:
     """Run the model twice, on different data, wholly on one backend. Raises AssertionError or DeclinedError."""
     kind = Delegate if is_built_in(backend) else _Eager
-    delegate = kind([backend], disable_tflite_runtime_fallback=True, **options)
+    delegate = kind([backend], **_as_written(options))
     interpreter = _compare(model, delegate, host, threads)
     placed = [(node.backend or "").lower() for node in delegate.report()]
     assert placed == [backend.lower()] * len(model.nodes), f"the nodes ran on {placed}"
     assert any(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details()), "the host kept every node"
+    _check_asymmetric_forms(model, backend, host, options)
 
 
 class Claims(NamedTuple):
@@ -124,14 +125,44 @@ class _Eager(WatchingDelegate):
 
 def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST, **options: Any) -> Claims:
     """Like `check`, for a backend that may take any part of the model. CpuRef runs the rest."""
-    delegate = _Eager([backend, REFERENCE_BACKEND], **{**options, "disable_tflite_runtime_fallback": True})
+    delegate = _Eager([backend, REFERENCE_BACKEND], **_as_written(options))
     with contextlib.closing(delegate):
         _interpreter = _compare(model, delegate, host, threads=1)  # the graphs go with it
         placements = {node: each for _, x in delegate.graphs() for node, each in x.compilation.placements.items()}
+    _check_asymmetric_forms(model, backend, host, options)
     taken = [node for node, placement in placements.items() if backend not in placement.reasons]
     return Claims(
         coverage_of(taken), [each.reasons[backend] for each in placements.values() if backend in each.reasons]
     )
+
+
+def _as_written(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options under which each node is ours, and must give what the reference kernels give."""
+    spelt = {key.replace("-", "_"): value for key, value in options.items()}
+    return {**spelt, "disable_tflite_runtime_fallback": True, "asymmetric_activations": False}
+
+
+def _check_asymmetric_forms(model: Model, backend: str, host: str, options: Mapping[str, Any]) -> None:
+    """Users get zero points that the model does not ask for, so those forms of its nodes are compared with CpuRef."""
+    is_on = Options.parse({**options, "backends": [backend]}).asymmetric_activations
+    if not is_on or not any(map(_is_symmetric, model.nodes)):
+        return
+    backends = list(dict.fromkeys([backend, REFERENCE_BACKEND]))
+    delegate = _Eager(backends, **{**_as_written(options), "asymmetric_activations": True})
+    with contextlib.closing(delegate), faults_as_errors():
+        interpreter = open_interpreter(model.serialize(), delegate, host)
+        interpreter.allocate_tensors()
+        invoke(interpreter, model.random_inputs())
+        wrong = delegate.examine()
+        assert not wrong, f"with asymmetric activations, {wrong[0]}: {wrong[1]}"
+
+
+def _is_symmetric(node: ModelNode) -> bool:
+    """Whether it quantises a float input, and does not ask for zero points although it could."""
+    if getattr(node.options, "asymmetricQuantizeInputs", True):
+        return False
+    x, *others = (tensor.kind for tensor in node.inputs if tensor)
+    return x.dtype == "float32" and any(kind.quantization for kind in others)
 
 
 def _compare(model: Model, delegate: Delegate, host: str, threads: int) -> Any:

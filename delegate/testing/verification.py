@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +15,7 @@ from ..checking.benches import Benches
 from ..checking.examination import Examination
 from ..errors import ExecutionError, UnsupportedError
 from ..graph import Array, Graph, Tensor
+from ..runtime.asymmetry import preferred_form
 from ..runtime.network import Network, load
 from ..runtime.opening import REFERENCE_BACKEND
 from ..runtime.placement import stated_accuracy
@@ -49,8 +52,10 @@ def verify(
             raise DeclinedError(str(error)) from None
     if network.stages and all(stage.backend.lower() != backend.lower() for stage in network.stages):
         raise DeclinedError(f"{backend} takes no node of the graph")
-    is_asymmetric = Options.parse({"backends": [backend], **options}).asymmetric_activations
-    reference, rng = load(graph, [REFERENCE_BACKEND], asymmetric_activations=is_asymmetric), np.random.default_rng(seed)
+    reference, rng = (
+        _reference(graph, network, Options.parse({"backends": [backend], **options})),
+        np.random.default_rng(seed),
+    )
     stating = [
         each.backend for node, each in network.placements.items() if each.backend and stated_accuracy({node: each})
     ]
@@ -66,6 +71,17 @@ def verify(
                 continue
             for name, actual in network.run(feed).items():
                 assert_matches(actual, expected[name], tolerance, f"output {name!r} of run {run} on {backend}")
+
+
+def _reference(graph: Graph, network: Network, options: Options) -> Network:
+    """CpuRef, with zero points for the same dynamic-range nodes as in `network`."""
+    computed = {node.output: node.op for node in network._compilation.agreed}
+    twin = copy.copy(graph)
+    twin.nodes = [
+        dataclasses.replace(node, op=computed.get(node.output, preferred_form(node, options).op))
+        for node in graph.nodes
+    ]
+    return load(twin, [REFERENCE_BACKEND], asymmetric_activations=False)
 
 
 def _reference_run(

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..backend import Backend, CustomOp
 from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Graph, Node, Op, Quantization, Shape, Tensor, TensorType
-from ..runtime.asymmetry import asymmetric_op
+from ..runtime.asymmetry import preferred_form
 from ..runtime.folding import Allowance, fold
 from ..runtime.opening import absent_with_custom_ops
 from ..runtime.size_folding import constant_of_sizes
@@ -383,8 +383,6 @@ class Source:
 
     def apply(self, op: Op, *inputs: Tensor, only_output: int | None = None) -> tuple[Tensor, ...]:
         """Add the node whose first outputs are this node's, or one of them, quantised as the model declares."""
-        if self._importer.options.asymmetric_activations:  # already here, so that the backends are asked about it
-            op = asymmetric_op(op, inputs)
         positions = range(len(self.host.outputs)) if only_output is None else [only_output]
         quantizations = [self.output_type(position).quantization for position in positions]
         return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=quantizations, name=self.name))
@@ -434,7 +432,7 @@ class Source:
         return self.host.inputs[position]
 
     def _keep(self, node: Node[Any]) -> tuple[Tensor, ...]:
-        if (constants := fold(node, self._importer.allowance)) is not None:
+        if (constants := fold(preferred_form(node, self._importer.options), self._importer.allowance)) is not None:
             self._importer.graph.nodes.pop()
             return constants
         self.nodes.append(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -121,23 +121,32 @@ class Model:
         other.outputs = [self._port(interpreter, index, str(index)) for index in indices]
         return other
 
-    def with_asymmetric_inputs(self) -> Model:
-        """A copy in which each node that has the option `asymmetric_quantize_inputs` sets it.
+    def symmetric_nodes(self) -> set[tuple[int, int]]:
+        """The subgraph and the index of each node that `asymmetric_activations` would change."""
+        found = set()
+        for number, subgraph in enumerate(_items(schema.Model.GetRootAs(self.content), "Subgraphs")):
+            for index, node in enumerate(_items(subgraph, "Operators")):
+                if not getattr(_options_of(node), "asymmetricQuantizeInputs", True):
+                    x, *others = (subgraph.Tensors(tensor) for tensor in _items(node, "Inputs") if tensor >= 0)
+                    if x.Type() == schema.TensorType.FLOAT32 and any(map(_has_plain_scales, others)):
+                        found.add((number, index))
+        return found
+
+    def with_asymmetric_inputs(self, nodes: Collection[tuple[int, int]]) -> Model:
+        """A copy in which these nodes set `asymmetric_quantize_inputs`.
 
         New tables of options go at the end, as in `exposing`.
         """
         content, root = bytearray(self.content), schema.Model.GetRootAs(self.content)
-        for node in (node for subgraph in _items(root, "Subgraphs") for node in _items(subgraph, "Operators")):
-            options = schema.BuiltinOptionsCreator(node.BuiltinOptionsType(), node.BuiltinOptions())
-            if not getattr(options, "asymmetricQuantizeInputs", True):
-                options.asymmetricQuantizeInputs = True
-                builder = flatbuffers.Builder(64)
-                builder.Finish(options.Pack(builder))
-                appended = builder.Output()
-                content += bytes(-len(content) % 8)
-                place = node._tab.Pos + node._tab.Offset(_OPTIONS_FIELD)
-                struct.pack_into("<I", content, place, len(content) + struct.unpack_from("<I", appended)[0] - place)
-                content += appended
+        for node in (root.Subgraphs(number).Operators(index) for number, index in nodes):
+            options, builder = _options_of(node), flatbuffers.Builder(64)
+            options.asymmetricQuantizeInputs = True
+            builder.Finish(options.Pack(builder))
+            appended = builder.Output()
+            content += bytes(-len(content) % 8)
+            place = node._tab.Pos + node._tab.Offset(_OPTIONS_FIELD)
+            struct.pack_into("<I", content, place, len(content) + struct.unpack_from("<I", appended)[0] - place)
+            content += appended
         other = copy.copy(self)
         other.content = bytes(content)
         return other
@@ -222,6 +231,16 @@ class Session:
 def is_one_of(code: Any, names: Sequence[str]) -> bool:
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
     return any(number == getattr(schema.BuiltinOperator, name) for name in names)
+
+
+def _options_of(node: Any) -> Any:
+    return schema.BuiltinOptionsCreator(node.BuiltinOptionsType(), node.BuiltinOptions())
+
+
+def _has_plain_scales(tensor: Any) -> bool:
+    """Whether it holds integers with a scale for the whole or for each channel, and not for each block."""
+    is_integer = tensor.Type() in [getattr(schema.TensorType, name) for name in ("INT8", "UINT8", "INT4", "INT2")]
+    return bool(is_integer and tensor.Quantization() and tensor.Quantization().ScaleLength())
 
 
 def _items(table: Any, name: str) -> list[Any]:

@@ -89,7 +89,7 @@ class Oracle:
             return
         bringers = [name for name in backends if name.lower() != REFERENCE_BACKEND.lower()]
         with contextlib.suppress(ExecutionError):
-            delegate = Delegate([REFERENCE_BACKEND, *bringers])
+            delegate = Delegate([REFERENCE_BACKEND, *bringers], asymmetric_activations=False)
             self._session, self._latest = self._job.start(delegate, resolver=_DEFINING)
             if unchecked := [node for node in delegate.report() if node.backend not in (None, REFERENCE_BACKEND)]:
                 raise UnsupportedError(

@@ -74,21 +74,31 @@ def verify(
     job, parsed = as_job(model), Options.parse({"backends": backends, **options})
     if not parsed.backends or (runs is not None and runs < 1):
         raise InputError("there is nothing to verify without a backend and a run")
-    if parsed.asymmetric_activations and isinstance(job.model, Model):  # so that the reference does the same
-        job = dataclasses.replace(job, model=job.model.with_asymmetric_inputs())
-    oracle = Oracle(job, parsed.backends)
-    runs = runs or (1 if oracle.is_slow else _RUNS)
+    # The reference must give zero points to the same nodes as a backend does, which most backends do for all.
+    model_file = job.model if isinstance(job.model, Model) else None
+    changed = frozenset(model_file.symmetric_nodes() if model_file and parsed.asymmetric_activations else ())
+
+    def oracle_with(nodes: frozenset[tuple[int, int]]) -> Oracle:
+        flagged = (
+            dataclasses.replace(job, model=model_file.with_asymmetric_inputs(nodes)) if model_file and nodes else job
+        )
+        return Oracle(flagged, parsed.backends)
+
+    usual = oracle_with(changed)
+    runs = runs or (1 if usual.is_slow else _RUNS)
     with contextlib.ExitStack() as stack:
-        candidates = []
+        candidates: dict[_Candidate, frozenset[tuple[int, int]]] = {}
         for name in parsed.backends:
             delegate = WatchingDelegate(relative=tolerance, **{**dataclasses.asdict(parsed), "backends": [name]})
             stack.callback(delegate.close)
-            candidates.append(_Candidate(job, delegate, oracle.resolver, tolerance))
-        for run, answer in enumerate(oracle.answers(runs)):
-            for candidate in candidates:
-                candidate.check(run, answer)
+            candidate = _Candidate(job, delegate, usual.resolver, tolerance)
+            candidates[candidate] = changed and changed - delegate.left_as_written()
+        for nodes in dict.fromkeys(candidates.values()):
+            for run, answer in enumerate((usual if nodes == changed else oracle_with(nodes)).answers(runs)):
+                for candidate in (candidate for candidate, its in candidates.items() if its == nodes):
+                    candidate.check(run, answer)
         checked = [candidate.result() for candidate in candidates]
-    return Verification(all(each.ok for each in checked), oracle.name, runs, checked)
+    return Verification(all(each.ok for each in checked), usual.name, runs, checked)
 
 
 class _Candidate:

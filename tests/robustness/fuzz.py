@@ -84,7 +84,7 @@ class Sandbox:
 
 
 def attempt(model, backend=None, resolver="BUILTIN_REF"):
-    ours = backend and delegate.Delegate([backend])
+    ours = backend and delegate.Delegate([backend], asymmetric_activations=False)
     try:
         interpreter = open_interpreter(model.content, ours, resolver=resolver)
         is_composite = model.op == "STABLEHLO_COMPOSITE"  # no other op runs the other subgraphs

@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from ...backend import Options
 from ...graph import Graph, Node, Tensor
+from ..asymmetry import preferred_form
 from ..folding import Allowance, fold
 
 
-def fold_constants(graph: Graph) -> Graph:
+def fold_constants(graph: Graph, options: Options | None = None) -> Graph:
+    """Nodes are computed in the form that `options` prefer, or else as they were written."""
     known: dict[Tensor, Tensor] = {}
     nodes, allowance = [], Allowance()
     for original in graph.nodes:
         node = _with_inputs(original, known)
-        if (constants := fold(node, allowance)) is None:
+        if (constants := fold(preferred_form(node, options) if options else node, allowance)) is None:
             nodes.append(node)
         else:
             known.update(zip(node.outputs, constants, strict=True))
