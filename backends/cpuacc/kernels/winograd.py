@@ -3,6 +3,7 @@
 For a tile d of the input and a filter g, a tile of the output is Aᵀ[(G g Gᵀ) ∘ (Bᵀ d B)]A. Summed over channels,
 the products ∘ are one matrix multiplication for each place in the tile. The matrices come from evaluating
 polynomials at 0, ±1 and ∞ for 2×2 outputs, and at 0, ±√½, ±√2 and ∞ for 4×4, which rounds less than ±1 and ±2 do.
+Floats are kept only where `guard.py` finds them accurate.
 
 Integers take 0, ±1, ±2 and ∞, with G scaled to whole numbers. The transformed 8-bit operands then fit int16, and the
 result is exactly 576 times the plain sum, modulo 2³². That tells the sum, as long as it is within 2²⁵.
@@ -11,8 +12,8 @@ result is exactly 576 times the plain sum, modulo 2³². That tells the sum, as 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -23,9 +24,10 @@ from delegate.lowering import Primitive, View
 from delegate.sizes import example
 
 from ..codegen import memory
-from ..codegen.vector import FLOAT32, INT16, INT32, SCALAR, Code, Index, Value, join, lesser, select
+from ..codegen.vector import FLOAT32, INT16, INT32, Code, Index, Value, join, lesser, select
 from .epilogue import Epilogue
 from .evaluator import Evaluator, lanes_for
+from .guard import Guard, Patch
 from .loop_nest import Cursor, Tasks, Tiling, Work, axes_of, axis_at, move, start
 from .packing import Blocks, pack_tables
 
@@ -44,8 +46,16 @@ class Transform(Primitive):
     last_row: View | None = None
     last_column: View | None = None
     """int32 [...]. Where tiles may reach past the image: the last row or column of each one's outputs that is in it."""
-    trouble: View | None = None
-    """An int32 that is set to 1 if any result is not finite."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GuardedTransform(Transform):
+    """Aᵀ m A in floats, with what it takes to compute a tile directly where that would be inaccurate."""
+
+    tiles: View
+    """d, as [..., n, n, channels]."""
+    weights: View
+    """g, as dense [3, 3, channels, outputs]."""
 
 
 def transformed_weights(weights: Array, size: int) -> Array:
@@ -93,8 +103,10 @@ def _divided_by_576(x: Value) -> Value:
 
 
 def write_transform(code: Code, primitive: Transform) -> Work:
+    if isinstance(primitive, GuardedTransform):
+        return _GuardedOutward(code, primitive).write()
     is_inward = primitive.output.shape[-2] == primitive.input.shape[-2]
-    return (_Inward if is_inward else _Outward)(code, primitive).write()
+    return (_Inward if is_inward else _ExactOutward)(code, primitive).write()
 
 
 class _Writer:
@@ -109,18 +121,23 @@ class _Writer:
         self.channels = Tiling(channels, min(channels.extent, lanes))
         self.lanes = lanes_for(self.channels.size, code.target)
 
-    def _write_loops(self, cycles: float, write_tile: Callable[[Cursor, Index], None]) -> Work:
-        code, views = self.code, [*self.views, *filter(None, self.ends)]
+    def _write_loops(
+        self, cycles: float, write_tile: Callable[[Cursor, Index], None], parts: int, *more_views: View
+    ) -> Work:
+        """Each tile is written in some parts, which take `cycles` each."""
+        code, views = self.code, [*self.views, *filter(None, self.ends), *more_views]
         axes = axes_of(views, range(self.output.rank - 3))
-        tasks = Tasks.sized([*(axis.extent for axis in axes), self.channels.count], cycles)
+        tasks = Tasks.sized([*(axis.extent for axis in axes), parts], cycles)
         origin = start(code, views)
-        with tasks.each(code) as (*outer_ranges, block_range):
+        with tasks.each(code) as (*outer_ranges, part_range):
             for axis, (index, _) in zip(axes[:-1], outer_ranges, strict=False):
                 origin = move(origin, axis, index)
-            with code.loop(*(outer_ranges[-1] if axes else (0, 1))) as tile, code.loop(*block_range) as block:
-                cursor = move(origin, axes[-1], tile.index) if axes else origin
-                write_tile(move(cursor, self.channels.axis, self.channels.first(code, block.index)), block.index)
+            with code.loop(*(outer_ranges[-1] if axes else (0, 1))) as tile, code.loop(*part_range) as part:
+                write_tile(move(origin, axes[-1], tile.index) if axes else origin, part.index)
         return Work(tasks.count, cycles * example(math.prod(tasks.counts)))
+
+    def _at_block(self, cursor: Cursor, block: Index) -> Cursor:
+        return move(cursor, self.channels.axis, self.channels.first(self.code, block))
 
     def _within(self, cursor: Cursor, axis: int, index: Index, margin: int = 0) -> Index:
         """What lies past the image is replaced by the last that is in it."""
@@ -135,9 +152,10 @@ class _Inward(_Writer):
         )
 
     def write(self) -> Work:
-        return self._write_loops(self.side**2 * 3, self._tile)
+        return self._write_loops(self.side**2 * 3, self._tile, self.channels.count)
 
-    def _tile(self, cursor: Cursor, _block: Index) -> None:
+    def _tile(self, cursor: Cursor, block: Index) -> None:
+        cursor = self._at_block(cursor, block)
         source, output, count, side = self.source, self.output, self.channels.size, self.side
         own = {source: cursor[source]}
         starts = [move(own, self.rows, self._within(cursor, 0, row, 2))[source] for row in range(side)]
@@ -156,53 +174,94 @@ class _Outward(_Writer):
         bound = functools.partial(np.array, LARGEST_INTEGER_SUM)
         self.epilogue = Epilogue(primitive.output, primitive.value, code.target, _per_channel, bound, False)
         super().__init__(code, primitive, self.epilogue.views, code.target.lanes)
-        self.tables = self._pack_tables()
-
-    def write(self) -> Work:
-        cycles = self.side**2 * 2 + self.output.shape[-2] ** 2 * self.epilogue.instructions / 2
-        with self.epilogue.rounding(self.code):
-            return self._write_loops(cycles, self._tile)
+        self.size, self.tables = self.side - 2, self._pack_tables()
+        self.cycles_per_block = self.side**2 * 2 + self.size**2 * self.epilogue.instructions / 2
 
     def _pack_tables(self) -> View:
         width, scaling = self.code.target.lanes, self.epilogue.scaling
         spread = Blocks(self.channels.axis.extent, self.channels.size, width).spread
         return pack_tables([spread(self.epilogue.bias), *(scaling.tables(self.code.target, spread) if scaling else [])])
 
-    def _tile(self, cursor: Cursor, block: Index) -> None:
-        """Columns past the image repeat the last that is in it, since an epilogue may refuse any other value."""
-        code, source, side, width = self.code, self.source, self.side, self.code.target.lanes
-        halfway, size = code.scratch(source.dtype, side * side * width), side - 2
-        for column in range(side):
-            places = (cursor[source].moved(row * source.strides[-3]) for row in range(side))
+    def _tables_of(self, block: Index) -> list[Value]:
+        """The bias, and then those of the scaling."""
+        own, width = self.code.address(self.tables).moved(block * self.tables.strides[0]), self.code.target.lanes
+        return [own.moved(row * width).load(width) for row in range(self.tables.shape[1])]
+
+    def _down_the_columns(self, cursor: Cursor) -> list[list[Value]]:
+        """The rows of Aᵀ m."""
+        source, width, columns = self.source, self.code.target.lanes, []
+        for column in range(self.side):
+            places = (cursor[source].moved(row * source.strides[-3]) for row in range(self.side))
             sums = [memory.load(x.moved(column * source.strides[-2]), self.channels.size, width) for x in places]
-            for index, value in enumerate(_out_of(sums)):
-                halfway.moved((index * side + column) * width).store(value)
-        own = code.address(self.tables).moved(block * self.tables.strides[0])
-        bias, *tables = (own.moved(row * width).load(width) for row in range(self.tables.shape[1]))
-        columns = [self._within(cursor, 1, column) for column in range(size)]
-        with code.loop(0, self._within(cursor, 0, size - 1) + 1) as loop:
+            columns.append(_out_of(sums))
+        return [list(row) for row in zip(*columns, strict=True)]
+
+    def _store_rows(self, cursor: Cursor, results_of: Callable[[Value, Sequence[Index]], list[Value]]) -> None:
+        """Columns past the image repeat the last that is in it, since an epilogue may refuse any other value."""
+        code, together = self.code, self.epilogue.pixels_together(self.lanes, self.code.target)
+        columns = [self._within(cursor, 1, column) for column in range(self.size)]
+        with code.loop(0, self._within(cursor, 0, self.size - 1) + 1) as loop:
             row = code.as_index(loop.index)
+            results = [x.part(0, self.lanes) for x in results_of(row, columns)]
+            at_row = move({view: cursor[view] for view in self.epilogue.views}, self.rows, row)
+            cursors = [move(at_row, self.columns, x, fixed=True) for x in columns]
+            for first in range(0, self.size, together):
+                some = slice(first, first + together)
+                evaluator = Evaluator(code, cursors[some], self.channels.axis, self.channels.size)
+                evaluator.store(self.output, evaluator.run(self.epilogue.formula, join(results[some])))
+
+
+class _ExactOutward(_Outward):
+    """For integers."""
+
+    def write(self) -> Work:
+        with self.epilogue.rounding(self.code):
+            return self._write_loops(self.cycles_per_block, self._tile, self.channels.count)
+
+    def _tile(self, cursor: Cursor, block: Index) -> None:
+        code, side, width, cursor = self.code, self.side, self.code.target.lanes, self._at_block(cursor, block)
+        halfway = code.scratch(INT32, side * side * width)
+        for place, value in enumerate(itertools.chain(*self._down_the_columns(cursor))):
+            halfway.moved(place * width).store(value)
+        bias, *tables = self._tables_of(block)
+
+        def results_of(row: Value, columns: Sequence[Index]) -> list[Value]:
             results = _out_of([halfway.moved(row * (side * width)).moved(x * width).load(width) for x in range(side)])
             if self.primitive.last_column is not None:
-                for x in range(1, size):
+                for x in range(1, self.size):
                     results[x] = select(code.as_index(columns[x]) < x, results[x - 1], results[x])
-            if self.primitive.trouble is not None:
-                with code.when((~(functools.reduce(operator.add, results).intrinsic("fabs") < math.inf)).anywhere()):
-                    code.address(self.primitive.trouble).store(code.constant(1, INT32, SCALAR))
-            results = [(x if x.dtype == FLOAT32 else _divided_by_576(x)) + bias for x in results]
-            if scaling := self.epilogue.scaling:
-                results = [scaling.apply(x, tables) for x in results]
-            at_row = move({view: cursor[view] for view in self.epilogue.views}, self.rows, row)
-            self._store(
-                [x.part(0, self.lanes) for x in results],
-                [move(at_row, self.columns, x, fixed=True) for x in columns],
-            )
+            results, scaling = [_divided_by_576(x) + bias for x in results], self.epilogue.scaling
+            return [scaling.apply(x, tables) for x in results] if scaling else results
 
-    def _store(self, results: Sequence[Value], cursors: Sequence[Cursor]) -> None:
-        together = self.epilogue.pixels_together(self.lanes, self.code.target)
-        for first in range(0, len(results), together):
-            evaluator = Evaluator(self.code, cursors[first : first + together], self.channels.axis, self.channels.size)
-            evaluator.store(self.output, evaluator.run(self.epilogue.formula, join(results[first : first + together])))
+        self._store_rows(cursor, results_of)
+
+
+class _GuardedOutward(_Outward):
+    """For floats. The guard needs all the channels of a tile before any is stored."""
+
+    def __init__(self, code: Code, primitive: GuardedTransform) -> None:
+        super().__init__(code, primitive)
+        self.tiles = primitive.tiles
+        self.guard = Guard(code, primitive.weights, (self.size, self.size), self.channels, primitive.value)
+
+    def write(self) -> Work:
+        return self._write_loops(self.cycles_per_block * self.channels.count, self._tile, 1, self.tiles)
+
+    def _tile(self, cursor: Cursor, _part: Index) -> None:
+        code, guard = self.code, self.guard
+        with code.loop(0, self.channels.count) as block:
+            (bias,) = self._tables_of(block.index)
+            for row, halfway in enumerate(self._down_the_columns(self._at_block(cursor, block.index))):
+                for column, total in enumerate(_out_of(halfway)):
+                    guard.sums(block.index, row, column).store(total + bias)
+        strides = code.parameter(self.tiles.strides[-3]), self.tiles.strides[-2]
+        last = self._within(cursor, 0, self.size - 1), self._within(cursor, 1, self.size - 1)
+        guard.settle(Patch(cursor[self.tiles], strides, last), self.tables)
+        with code.loop(0, self.channels.count) as block:
+            self._store_rows(
+                self._at_block(cursor, block.index),
+                lambda row, columns: [guard.sums(block.index, row, x).load(code.target.lanes) for x in columns],
+            )
 
 
 def _per_channel(view: View) -> Array | None:

@@ -137,12 +137,12 @@ def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
     sizes = dict(enumerate(walk.size for walk in walks))
     is_cut = example(math.prod(walk.count for walk in walks)) >= fewest_strips
     phases = expand(conv, (lambda view: first_strip(view, sizes)) if is_cut else (lambda view: view))
-    before, steps, after = ([step for part in phase for step in steps_of(part, target)] for phase in phases)
+    before, steps = ([step for part in phase for step in steps_of(part, target)] for phase in phases)
     if is_cut:
         assume(all(walk.extent >= walk.size for walk in walks))
         whole = by_walks(steps, walks, target)
         steps = [dataclasses.replace(whole, label=_label(conv), nodes=conv.nodes, macs=example(conv.macs))]
-    yield from (*before, *steps, *after)
+    yield from (*before, *steps)
 
 
 def _even_part(extent: int, most: int) -> int:

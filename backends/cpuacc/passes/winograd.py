@@ -11,7 +11,7 @@ import numpy as np
 
 from delegate.graph import Array
 from delegate.graph.ops import Window
-from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, Primitive, View, map_views, transform
+from delegate.lowering import Accumulator, Builder, Conv, Primitive, View, map_views, transform
 from delegate.lowering.builder import constant, position
 from delegate.lowering.primitives import Contraction
 from delegate.lowering.windows import window_view
@@ -20,9 +20,8 @@ from delegate.sizes import example, is_open
 from ..codegen.instructions import Dot, choose_dot
 from ..codegen.vector import FLOAT32, INT16, INT32, UINT8
 from ..kernels.product import Product
-from ..kernels.winograd import LARGEST_INTEGER_SUM, Transform, transformed_weights
+from ..kernels.winograd import LARGEST_INTEGER_SUM, GuardedTransform, Transform, transformed_weights
 from ..target import Target
-from .contractions import Redo
 from .recasting import recast
 
 _LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more than they save
@@ -84,6 +83,8 @@ def as_winograd(conv: Conv, size: int, dot: Dot) -> Winograd:
         sums = constant((weights.sum((1, 2, 3), np.int64) * -conv.input_zero_point).astype(np.int32))
         sums = map_views(sums, lambda view: view.broadcast_to(conv.output.shape))
         value = transform(value, lambda expr: expr + sums if isinstance(expr, Accumulator) else expr)
+    else:  # the guard reads them with the outputs side by side
+        conv = conv.replace(weights=View.constant(np.moveaxis(weights, 0, -1)).move_axis(-1, 0))
     transformed = View.constant(transformed_weights(weights, size), dot.weight)
     return recast(conv, Winograd, value=value, size=size, dot=dot, transformed=transformed)
 
@@ -99,14 +100,13 @@ def bytes_per_tile(conv: Winograd) -> int:
     return (conv.size + 2) ** 2 * (conv.input.shape[3] * conv.dot.input.itemsize + conv.output.shape[3] * 4)
 
 
-def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive], ...]:
-    """What comes before, the three primitives, and what comes after.
+def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive], list[Primitive]]:
+    """What comes before, and the three primitives.
 
     `part` cuts a view [items, rows of tiles, columns of tiles, ...] to the tiles that the three take.
     """
     size, counts, builder = conv.size, tile_counts(conv), Builder()
     builder.node_names = conv.nodes
-    trouble = builder.compute((), Constant(0, INT32)) if conv.dot.accumulator == FLOAT32 else None
     last_row, last_column = (_last_places(builder, conv, axis) for axis in (1, 2))
     ends: dict[str, Any] = {"last_row": last_row and part(last_row), "last_column": last_column and part(last_column)}
     windows = [Window(size + 2, size, outputs=count) for count in counts[1:]]
@@ -124,16 +124,11 @@ def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive
         shape = (*tiles.shape[:-1], conv.output.shape[3])
         fields = {"input": x, "weights": weights, "dot": conv.dot, "useful_macs": macs}
         sums = builder.accumulate(Product, shape, conv.dot.accumulator, **fields)
-        value = map_views(conv.value, by_tile)
-        builder.emit(Transform(output=by_tile(conv.output), value=value, input=sums, trouble=trouble, **ends))
-    return builder.primitives, primitives, [_plain_sums(conv, trouble)] if trouble else []
-
-
-def _plain_sums(conv: Conv, trouble: View) -> Redo:
-    """Float transforms spread an infinity or a NaN over a whole tile, and then these are taken too."""
-    seen = window_view(conv.input, conv.windows).move_axis(3, -1).insert_axis(3, conv.output.shape[3])
-    body = Load(seen) * Load(conv.weights.broadcast_to(seen.shape))
-    return recast(conv, Redo, kind="sum", extents=seen.shape[4:], body=body, trouble=trouble)
+        outward = Transform(output=by_tile(conv.output), value=map_views(conv.value, by_tile), input=sums, **ends)
+        if conv.dot.accumulator == FLOAT32:
+            outward = recast(outward, GuardedTransform, tiles=tiles, weights=conv.weights.move_axis(0, -1))
+        builder.emit(outward)
+    return builder.primitives, primitives
 
 
 def _last_places(builder: Builder, conv: Winograd, axis: int) -> View | None:
