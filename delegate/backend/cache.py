@@ -25,14 +25,14 @@ class CacheFolder:
 
     def __init__(self, limit_bytes: int = _LIMIT_BYTES) -> None:
         self.path, self._limit_bytes = Path(os.environ.get("DELEGATE_CACHE_DIR") or _default_folder()), limit_bytes
-        self._is_known_private = False
+        self._is_trusted = False
 
     def file(self, name: str) -> str:
         return f"{self.path}/{name}"
 
     def find(self, name: str) -> str | None:
         """The path of a file that is there, and now counts as just used."""
-        if not self._is_private():
+        if self._distrust():
             return None
         try:
             os.utime(self.file(name))
@@ -45,16 +45,18 @@ class CacheFolder:
     def write(self, name: str, content: bytes | memoryview) -> bool:
         """`name` starts with a hash. The first failure in a folder is a warning."""
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self._is_private():
-                raise PermissionError(0, "other users can write there")
+            # Root's is trusted by everyone, so that a container's image can be filled as root and run as another user.
+            is_for_all = os.geteuid() == 0 and bool(os.environ.get("DELEGATE_CACHE_DIR"))
+            self.path.mkdir(mode=0o755 if is_for_all else 0o700, parents=True, exist_ok=True)
+            if reason := self._distrust():
+                raise PermissionError(0, reason)
             write_whole(self.path / name, [content])
         except OSError as error:
             if self.path not in _unwritable:
                 _unwritable.add(self.path)
                 warnings.warn(
-                    f"the cache {self.path} cannot be written ({error.strerror}), so each process will compile again; "
-                    "set DELEGATE_CACHE_DIR to a folder of your own",
+                    f"the cache {self.path} cannot be written ({error.strerror}), so each process will compile again "
+                    "what it cannot read there; set DELEGATE_CACHE_DIR to a folder of your own",
                     stacklevel=2,
                 )
             return False
@@ -80,14 +82,20 @@ class CacheFolder:
             if keep_bytes <= 0:
                 path.unlink(missing_ok=True)
 
-    def _is_private(self) -> bool:
-        """Entries are executed, so a folder that another user can write is not used."""
-        if not self._is_known_private:
-            with contextlib.suppress(OSError):
-                status = self.path.stat()
-                is_ours = os.name != "posix" or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
-                self._is_known_private = is_ours
-        return self._is_known_private
+    def _distrust(self) -> str:
+        """Why the folder is not used, if so. Entries are executed, so only this user and root may write them."""
+        if self._is_trusted:
+            return ""
+        try:
+            status = self.path.stat()
+        except OSError as error:
+            return str(error.strerror)
+        if status.st_uid not in (0, os.geteuid()):
+            return f"it belongs to user {status.st_uid}, and only your own or root's is trusted"
+        if status.st_mode & 0o022:
+            return "other users can write there"
+        self._is_trusted = True
+        return ""
 
 
 class DiskCache:

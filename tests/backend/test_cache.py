@@ -1,4 +1,5 @@
 import os
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -43,6 +44,31 @@ def test_a_folder_that_others_can_write_is_not_used(folder):
     DiskCache().put("key", b"code")
     folder.chmod(0o777)
     assert DiskCache().get("key") is None
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.parametrize(("owner", "outcome"), [(0, "b'code' b'weights' []"), (12345, "belongs to user 12345")])
+def test_a_folder_that_root_filled_serves_other_users(monkeypatch, owner, outcome):
+    source = """
+import os, warnings
+from delegate.backend import Blob, DiskCache
+os.seteuid(65534)
+with warnings.catch_warnings(record=True) as caught:
+    print(DiskCache().get("key"), Blob.of(b"weights").data.tobytes(), [str(each.message) for each in caught])
+"""
+    with tempfile.TemporaryDirectory() as parent:  # pytest's own is closed to others
+        os.chmod(parent, 0o755)
+        monkeypatch.setenv("DELEGATE_CACHE_DIR", f"{parent}/cache")
+        DiskCache().put("key", b"code"), Blob.of(b"weights")
+        os.chown(f"{parent}/cache", owner, -1)
+        assert outcome in run_python(source)
+
+
+def test_the_default_folder_is_closed_to_others(monkeypatch, tmp_path):
+    monkeypatch.delenv("DELEGATE_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    DiskCache().put("key", b"code")
+    assert (tmp_path / "multidelegate").stat().st_mode & 0o777 == 0o700
 
 
 def test_nowhere_to_write_is_one_warning(folder):
