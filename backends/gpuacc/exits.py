@@ -6,12 +6,13 @@ on the thread's stack.
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import os
 import threading
 import time
 from collections.abc import Iterator
+
+from delegate.exits import at_the_end
 
 _inside: set[int] = set()
 _exiting: set[int] = set()
@@ -30,12 +31,12 @@ def delayed() -> Iterator[None]:
         _inside.discard(thread)
 
 
-@atexit.register
 def _wait_for_other_threads() -> None:
     _exiting.add(threading.get_ident())
     while _inside - _exiting:
         time.sleep(0.001)
 
 
+at_the_end(_wait_for_other_threads)
 if os.name == "posix":
     os.register_at_fork(after_in_child=_inside.clear)

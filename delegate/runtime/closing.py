@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
-import weakref
 from collections.abc import Callable, Iterable
 
 from ..backend import Backend, Workload
 from ..errors import BackendWarning
+from ..exits import finalize
 
 
 class OpenBackends(list[Backend]):
@@ -25,7 +26,7 @@ def closing_with(owner: object, resources: Iterable[Backend | Workload], needed:
     `needed` is kept until then.
     """
     own = [each for each in resources if type(each).close not in (Backend.close, Workload.close)]
-    return weakref.finalize(owner, _close, own, os.getpid(), needed) if own else lambda: None
+    return finalize(owner, functools.partial(_close, own, os.getpid(), needed)) if own else lambda: None
 
 
 def close_each(resources: Iterable[Backend | Workload]) -> None:

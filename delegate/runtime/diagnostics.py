@@ -6,7 +6,6 @@ import json
 import logging
 import sys
 import threading
-import weakref
 from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..backend import Options, Timing
+from ..exits import finalize
 from ..text import printable
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Profile:
         if not (options.enable_internal_profiling or options.gpu_enable_profiling):
             return None
         profile = cls()
-        weakref.finalize(owner, profile.print)
+        finalize(owner, profile.print)
         return profile
 
     def add(self, backend: str, partition: str, timings: Iterable[Timing]) -> None:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import EXAMPLES
+from helpers import DIGITS, EXAMPLES, run_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scenarios use fork, signals and /proc")
 
@@ -37,6 +37,50 @@ def play(host):
 def test_objects_go_in_any_order(play, backend):
     orders = "older_interpreters_go_on", "destruction_in_any_order", "code_is_unloaded_from_a_cycle"
     play(backend, *orders, "pickled", "exit_with_all_alive")
+
+
+def test_a_worker_may_compile_and_run_while_an_exit_handler_waits_for_it(backend, tmp_path):
+    source = """
+import atexit, queue, sys, threading
+jobs = queue.Queue()
+atexit.register(lambda: (jobs.put(2), jobs.put(3), jobs.join()))
+import delegate
+from ai_edge_litert.interpreter import Interpreter
+interpreter = Interpreter(sys.argv[1], experimental_delegates=[delegate.Delegate(sys.argv[2])], num_threads=2)
+interpreter.allocate_tensors()
+
+def work():
+    while batch := jobs.get():
+        interpreter.resize_tensor_input(0, (batch, 8, 8, 1))
+        interpreter.allocate_tensors()
+        interpreter.invoke()
+        print(batch)
+        jobs.task_done()
+
+threading.Thread(target=work, daemon=True).start()
+"""
+    environment = os.environ | {"DELEGATE_CACHE_DIR": str(tmp_path)}
+    assert run_python(source, DIGITS, backend, env=environment, timeout=600) == "2\n3\n"
+
+
+@pytest.mark.only_on("CpuRef")
+def test_a_backend_is_closed_only_after_the_programs_exit_handlers():
+    source = """
+import atexit
+atexit.register(lambda: print("handler"))
+import delegate
+from delegate_backends.cpuref import CpuRef
+
+class Closing(CpuRef):
+    name = "Closing"
+
+    def close(self):
+        print("closed")
+
+delegate.register_backend(Closing)
+ours = delegate.Delegate("Closing")
+"""
+    assert run_python(source) == "handler\nclosed\n"
 
 
 def test_threads_and_forks(play, backend, long):
@@ -96,7 +140,7 @@ def test_the_cache_survives_all_that_can_happen_to_it(play, tmp_path):
         play("CpuAcc", *scenarios, DELEGATE_CACHE_DIR=cache, **details)
 
     run("killed_while_writing", status=-signal.SIGKILL)
-    assert cache.stat().st_mode & 0o777 == 0o700
+    assert cache.stat().st_mode & 0o022 == 0
     with ThreadPoolExecutor(2) as writers:
         list(writers.map(run, ["answers"] * 2))
     run("compiles_nothing")

@@ -6,11 +6,12 @@ twice; and its finalisers and callbacks swallow an exception that strikes in the
 
 from __future__ import annotations
 
-import atexit
 import os
 import threading
 from collections.abc import Callable
 from typing import TypeVar
+
+from ...exits import at_the_end
 
 ResultT = TypeVar("ResultT")
 
@@ -18,7 +19,7 @@ LOCK = threading.RLock()
 # A child must not inherit LLVM in the middle of a call, nor may a daemon thread be there when its globals go.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
-atexit.register(LOCK.acquire)
+at_the_end(LOCK.acquire)
 
 
 def call_uninterrupted(function: Callable[[], ResultT]) -> ResultT:
