@@ -16,7 +16,7 @@ from setuptools.command.build_py import build_py
 ROOTS = {"delegate": "delegate", "delegate_backends": "backends"}
 IS_SUPPORTED = sys.platform == "linux" and sys.maxsize > 2**32  # elsewhere the package only has to import
 LIBRARY = Extension(
-    "delegate.tflite._plugin",
+    "delegate._library",
     sorted(str(path) for path in Path("native").rglob("*.c") if path.name != "example.c"),
     depends=sorted(map(str, Path("native").rglob("*.h"))),
     py_limited_api=True,

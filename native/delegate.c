@@ -58,7 +58,7 @@ void offer_release(offer *self) {
     team_free(self->team);
     delegate_release(self->delegate);
     free(self->plan);
-    free(self->description.outputs);
+    multidelegate_free_description(&self->description);
     free(self);
 }
 

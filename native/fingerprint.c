@@ -2,11 +2,24 @@
 
 #include <stdlib.h>
 
-#include "model_file.h"
-#include "records.h"
+#include "system.h"
 
 enum { USED = 1, INTERMEDIATE = 2, OUTPUT = 4 }; /* what is known of a tensor */
 enum { BYTES, GROWTH, GROWN_IN_VERSION, FIELDS }; /* of an entry in the table of extents */
+
+/* What the hashing of a subgraph and of its callees shares. */
+typedef struct {
+    description *result;
+    span extents;
+    tflite_context *root;
+    int root_number;
+    tflite_array *plan; /* of the root */
+    int64_t tensor;     /* the root's that is being hashed, or -1 */
+    bool has_sought_name, has_sought_model, is_out_of_memory;
+    const char *inner_name;
+    int *queue, queued; /* the numbers of the callees, each once */
+    bool *is_queued;
+} walk;
 
 tflite_array *array_new(size_t size) {
     tflite_array *array = malloc(sizeof(tflite_array) + size * sizeof(int));
@@ -22,6 +35,21 @@ tflite_array *array_copy(const tflite_array *array) {
 
 static void add(uint64_t *hash, const void *bytes, size_t size) { *hash = xxh64(bytes, bytes ? size : 0, *hash); }
 
+/* For bytes that lie in the model's file. */
+static void add_stored(walk *self, uint64_t *hash, const void *bytes, size_t size) {
+    description *result = self->result;
+    const size_t count = result->hashed_count;
+    const uint64_t seed = *hash;
+    add(hash, bytes, size);
+    if (!bytes || !size) return;
+    bool is_full = !(count & (count - 1)); /* the list doubles */
+    hashed_bytes *list = is_full ? realloc(result->hashed, (2 * count + 1) * sizeof *list) : result->hashed;
+    self->is_out_of_memory |= !list;
+    if (!list) return;
+    result->hashed = list;
+    list[result->hashed_count++] = (hashed_bytes){bytes, size, seed, *hash, self->tensor};
+}
+
 #define ADD_INTEGERS(hash, ...) add(hash, (int[]){__VA_ARGS__}, sizeof((int[]){__VA_ARGS__}))
 
 static void add_text(uint64_t *hash, const char *text) { add(hash, text, text ? strlen(text) : 0); }
@@ -30,6 +58,7 @@ static void add_array(uint64_t *hash, const tflite_array *array) {
     add(hash, array ? array->data : NULL, array ? array->size * sizeof(int) : 0);
 }
 
+/* Newer hosts keep only one of zero points that are all equal. */
 static void add_zero_points(uint64_t *hash, const tflite_array *points) {
     int equal = 0;
     while (points && equal < points->size && points->data[equal] == points->data[0]) equal++;
@@ -37,7 +66,8 @@ static void add_zero_points(uint64_t *hash, const tflite_array *points) {
     else add_array(hash, points);
 }
 
-static void add_tensor(uint64_t *hash, const tflite_tensor *tensor) {
+static void add_tensor(walk *self, const tflite_tensor *tensor) {
+    uint64_t *hash = &self->result->computation;
     bool is_constant = tensor->allocation_type == READ_ONLY;
     ADD_INTEGERS(hash, tensor->type, is_constant, tensor->is_variable, tensor->quantization.type);
     if (tensor->quantization.type == AFFINE_QUANTIZATION) {
@@ -48,7 +78,7 @@ static void add_tensor(uint64_t *hash, const tflite_tensor *tensor) {
     }
     if (is_constant) {
         add_array(hash, tensor->dims);
-        add(hash, tensor->data, tensor->bytes);
+        add_stored(self, hash, tensor->data, tensor->bytes);
     }
     const tflite_sparsity *sparsity = tensor->sparsity;
     if (!sparsity) return;
@@ -72,6 +102,7 @@ static size_t option_bytes(span extents, size_t code, int version) {
     return extent[BYTES] + (version >= extent[GROWN_IN_VERSION] ? extent[GROWTH] : 0);
 }
 
+/* The context does not list them, but they are what a delegate that took every node would have to give. */
 static tflite_array *find_outputs(tflite_context *context, const tflite_array *plan, uint8_t *marks) {
     tflite_partition *parts;
     int count;
@@ -108,48 +139,57 @@ static const char *inner_name(tflite_context *context, const tflite_array *plan)
     return name;
 }
 
-/* What the hashing of a subgraph and of its callees shares. */
-typedef struct {
-    description *result;
-    span extents;
-    tflite_context *root;
-    int root_number;
-    bool follows_references; /* to callees and to the scales of blocks, as an older release's file did not */
-    tflite_array *plan;      /* of the root */
-    const char *tensor_name; /* without one, loops and branches are declined, and so not followed */
-    model_file model;        /* found at the first call */
-    int *queue, queued;      /* the numbers of the callees, each once */
-    bool *is_queued;
-} walk;
+static const char *root_inner_name(walk *self) {
+    if (!self->has_sought_name) self->inner_name = inner_name(self->root, self->plan);
+    self->has_sought_name = true;
+    return self->inner_name;
+}
+
+/* It searches only once, so that the model is known either to all the nodes that need it or to none. */
+static model_file *find_model(walk *self, const void *anchor, int number) {
+    if (anchor && !self->has_sought_model) self->result->model = model_file_around(anchor, number);
+    self->has_sought_model |= anchor != NULL;
+    return &self->result->model;
+}
 
 static bool enqueue(walk *self, uint32_t called) {
+    const uint32_t count = self->result->model.count;
+    if (called >= count) return true;
     if (!self->queue) {
-        self->queue = calloc(self->model.count, sizeof(int));
-        self->is_queued = calloc(self->model.count, sizeof(bool));
+        self->queue = calloc(count, sizeof(int));
+        self->is_queued = calloc(count, sizeof(bool));
         if (!self->queue || !self->is_queued) return false;
     }
-    if (called < self->model.count && !self->is_queued[called]) {
-        self->is_queued[called] = true;
-        self->queue[self->queued++] = (int)called;
-    }
+    if (!self->is_queued[called]) self->queue[self->queued++] = (int)called;
+    self->is_queued[called] = true;
     return true;
 }
 
+/* Its name and attributes have no say in what it computes. */
 static bool add_composite(walk *self, const tflite_composite *options, int number) {
     if (!options || !options->name) return true;
     ADD_INTEGERS(&self->result->computation, options->subgraph_index);
-    if (!self->model.count) self->model = model_file_around(options->name, number);
+    find_model(self, options->name, number);
     return enqueue(self, options->subgraph_index);
+}
+
+/* The host says version 1 for each custom op that it has no kernel for, whatever the model says. */
+static void add_custom(walk *self, int number, int index, const tflite_node *node, const char *name) {
+    add_text(&self->result->computation, name);
+    add_stored(self, &self->result->computation, node->custom_initial_data, node->custom_initial_data_size);
+    const void *anchor = root_inner_name(self);
+    if (!anchor && node->custom_initial_data_size) anchor = node->custom_initial_data;
+    ADD_INTEGERS(&self->result->details, multidelegate_op_version(find_model(self, anchor, number), number, index));
 }
 
 /* Whether variables can be ours depends on every other subgraph, so CALL_ONCE counts as calling them all. */
 static bool add_references(walk *self, int code, const void *options) {
     for (int i = 0; code == VAR_HANDLE_OP && i < 2; i++)
         add_text(&self->result->computation, ((const char *const *)options)[i]);
-    if (code != IF_OP && code != WHILE_OP && code != CALL_ONCE_OP) return true;
-    if (!self->tensor_name && !(self->tensor_name = inner_name(self->root, self->plan))) return true;
-    if (!self->model.count) self->model = model_file_around(self->tensor_name, self->root_number);
-    for (uint32_t i = 0; i < (code == CALL_ONCE_OP ? self->model.count : 2); i++) {
+    if ((code != IF_OP && code != WHILE_OP && code != CALL_ONCE_OP) || !root_inner_name(self)) return true;
+    const uint32_t count = find_model(self, self->inner_name, self->root_number)->count;
+    self->result->covers_loops = count > 0;
+    for (uint32_t i = 0; i < (code == CALL_ONCE_OP ? count : 2); i++) {
         int called = code == CALL_ONCE_OP ? (int)i : ((const int *)options)[i];
         if (called != self->root_number && !enqueue(self, called)) return false;
     }
@@ -175,18 +215,18 @@ static void add_short_body(uint64_t *hash, tflite_context *caller, int number, i
 }
 
 /* The option struct and, for the few ops whose result depends on more, what it leads to. */
-static void add_options(uint64_t *hash, tflite_context *context, int number, int code, const tflite_node *node,
+static void add_options(walk *self, tflite_context *context, int number, int code, const tflite_node *node,
                         size_t size) {
+    uint64_t *hash = &self->result->computation;
     const char *options = node->builtin_data;
     if ((code == SEQUENCE_RNN_OP || code == BIDIRECTIONAL_RNN_OP) && options && size > 4) {
         add(hash, options, 1); /* TFLite 2.14 does not clear the padding after their first field */
         options += 4, size -= 4;
     }
     add(hash, options, size);
-    if (!size) return; /* as in the table of an older file, which has no code for the ops below */
     if (code == BUCKETIZE_OP) {
         const tflite_bucketize *buckets = node->builtin_data;
-        add(hash, buckets ? buckets->boundaries : NULL, buckets ? buckets->count * sizeof(float) : 0);
+        add_stored(self, hash, buckets ? buckets->boundaries : NULL, buckets ? buckets->count * sizeof(float) : 0);
     } else if (code == GENERATOR_OP && node->outputs->size > 1) {
         size_t output = node->outputs->data[1];
         add_array(hash, output < context->tensors_size ? context->tensors[output].dims : NULL);
@@ -209,14 +249,12 @@ static bool add_node(walk *self, tflite_context *context, int number, int index,
     add_array(hash, node->outputs);
     add_array(hash, node->intermediates);
     if (code == CUSTOM_OP) {
-        add_text(hash, registration->custom_name);
-        add(hash, node->custom_initial_data, node->custom_initial_data_size);
-    } else if (code == COMPOSITE_OP && self->follows_references) {
+        add_custom(self, number, index, node, registration->custom_name);
+    } else if (code == COMPOSITE_OP) {
         if (!add_composite(self, node->builtin_data, number)) return false;
     } else {
-        add_options(hash, context, number, code, node, option_bytes(self->extents, code, registration->version));
-        if (node->builtin_data && self->follows_references && !add_references(self, code, node->builtin_data))
-            return false;
+        add_options(self, context, number, code, node, option_bytes(self->extents, code, registration->version));
+        if (node->builtin_data && !add_references(self, code, node->builtin_data)) return false;
     }
     mark(context, marks, node->inputs, USED);
     mark(context, marks, node->intermediates, INTERMEDIATE);
@@ -229,10 +267,10 @@ static bool add_node(walk *self, tflite_context *context, int number, int index,
     return true;
 }
 
-static void add_blocks(uint64_t *hash, const tflite_context *context, const tflite_blockwise *blocks) {
-    add(hash, blocks, sizeof *blocks);
-    if ((size_t)blocks->scale < context->tensors_size) add_tensor(hash, &context->tensors[blocks->scale]);
-    if ((size_t)blocks->zero_point < context->tensors_size) add_tensor(hash, &context->tensors[blocks->zero_point]);
+static void add_blocks(walk *self, const tflite_context *context, const tflite_blockwise *blocks) {
+    add(&self->result->computation, blocks, sizeof *blocks);
+    if ((size_t)blocks->scale < context->tensors_size) add_tensor(self, &context->tensors[blocks->scale]);
+    if ((size_t)blocks->zero_point < context->tensors_size) add_tensor(self, &context->tensors[blocks->zero_point]);
 }
 
 static void add_tensors(walk *self, const tflite_context *context, const uint8_t *marks) {
@@ -240,17 +278,18 @@ static void add_tensors(walk *self, const tflite_context *context, const uint8_t
     for (size_t index = 0; index < context->tensors_size; index++) {
         if (!marks[index]) continue;
         const tflite_tensor *tensor = &context->tensors[index];
-        add_tensor(&result->computation, tensor);
-        if (tensor->quantization.type == BLOCKWISE_QUANTIZATION && self->follows_references)
-            add_blocks(&result->computation, context, tensor->quantization.params);
-        add_text(&result->details, tensor->name);
+        self->tensor = context == self->root ? (int64_t)index : -1;
+        add_tensor(self, tensor);
+        if (tensor->quantization.type == BLOCKWISE_QUANTIZATION) add_blocks(self, context, tensor->quantization.params);
+        add_stored(self, &result->details, tensor->name, tensor->name ? strlen(tensor->name) : 0);
         add_array(&result->details, tensor->dims);
         add_array(&result->details, tensor->dims_signature);
     }
+    self->tensor = -1;
 }
 
-static void add_ports(uint64_t *hash, const tflite_context *context, uint8_t *marks, file_vector ports) {
-    add(hash, ports.start, ports.count * sizeof(int));
+static void add_ports(walk *self, const tflite_context *context, uint8_t *marks, file_vector ports) {
+    add_stored(self, &self->result->computation, ports.start, ports.count * sizeof(int));
     for (uint32_t i = 0, index; i < ports.count; i++) {
         memcpy(&index, ports.start + i * sizeof index, sizeof index);
         if (index < context->tensors_size) marks[index] |= USED;
@@ -260,15 +299,15 @@ static void add_ports(uint64_t *hash, const tflite_context *context, uint8_t *ma
 static bool add_callee(walk *self, tflite_context *caller, int number) {
     tflite_context *context;
     if (caller->AcquireSubgraphContext(caller, number, &context) != OK) return false;
-    const outline body = model_file_outline(self->model, number);
+    const outline body = multidelegate_outline(&self->result->model, number);
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
     bool ok = marks, overwrites = false; /* if it does, only its callers are declined */
     ADD_INTEGERS(&self->result->computation, number, (int)body.node_count);
     for (uint32_t index = 0; ok && index < body.node_count; index++)
         ok = add_node(self, context, number, (int)index, marks, &overwrites);
     if (ok) {
-        add_ports(&self->result->computation, context, marks, body.inputs);
-        add_ports(&self->result->computation, context, marks, body.outputs);
+        add_ports(self, context, marks, body.inputs);
+        add_ports(self, context, marks, body.outputs);
         add_tensors(self, context, marks);
     }
     free(marks);
@@ -276,12 +315,11 @@ static bool add_callee(walk *self, tflite_context *caller, int number) {
     return ok;
 }
 
-int multidelegate_describe(tflite_context *context, int number, const uint8_t *extents, int extents_size,
-                           description *result) {
+bool multidelegate_describe(tflite_context *context, int number, const uint8_t *extents, size_t extents_size,
+                            description *result) {
     *result = (description){0};
-    add(&result->details, extents, extents_size);
-    walk self = {result, {extents, extents_size}, context, number,
-                 .follows_references = extents_size / FIELDS > COMPOSITE_OP};
+    add(&result->details, extents, extents_size); /* the table may be that of an older release's file */
+    walk self = {result, {extents, extents_size}, context, number, .tensor = -1};
     tflite_array *plan;
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
     bool ok = marks && context->GetExecutionPlan(context, &plan) == OK, overwrites = false;
@@ -297,5 +335,19 @@ int multidelegate_describe(tflite_context *context, int number, const uint8_t *e
     free(self.plan);
     free(self.queue);
     free(self.is_queued);
-    return ok;
+    return ok && !self.is_out_of_memory;
+}
+
+void multidelegate_free_description(description *self) {
+    free(self->outputs);
+    free(self->hashed);
+    *self = (description){0};
+}
+
+bool multidelegate_are_unchanged(const hashed_bytes *hashed, size_t count) {
+    for (const hashed_bytes *each = hashed; each < hashed + count; each++) {
+        const uint8_t *last = (const uint8_t *)each->start + each->size - 1;
+        if (!is_readable(last) || xxh64(each->start, each->size, each->seed) != each->hash) return false;
+    }
+    return true;
 }

@@ -1,65 +1,117 @@
 #include "model_file.h"
 
-#include <string.h>
+#include "system.h"
 
-enum { FURTHEST_ROOT = 4096, COMPOSITE_OPTIONS = 21 };
-enum { SUBGRAPHS = 2, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, OPTIONS_TYPE = 11, OPTIONS = 12, NAME = 0 };
-enum { TENSORS = 0, TENSOR_NAME = 3 };
+/* The numbers of fields in their tables, and of a member of a union, from the schema. */
+enum { CODES = 1, SUBGRAPHS = 2 };
+enum { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3 };
+enum { CODE_INDEX = 0, CUSTOM_OPTIONS = 5, OPTIONS_TYPE = 11, OPTIONS = 12 };
+enum { TENSOR_NAME = 3, VERSION = 2, COMPOSITE_NAME = 0, COMPOSITE_OPTIONS = 21 };
 
-/* Each of these takes NULL for something that the model leaves out. */
+/* What looks like a model's start may be weights, so no offset is trusted. In the functions below, NULL stands both for
+   what the model leaves out and for what lies outside readable memory. */
 
-static uint32_t word(const uint8_t *address) {
+static const uint8_t *checked(model_file *self, const uint8_t *base, int64_t offset, uint64_t size) {
+    uintptr_t address = (uintptr_t)base + offset;
+    if (!base || address < (uintptr_t)self->start) return NULL;
+    while ((uintptr_t)self->end < address + size) {
+        if (!is_readable(self->end)) return NULL;
+        self->end += LEAST_PAGE_BYTES - (uintptr_t)self->end % LEAST_PAGE_BYTES;
+    }
+    return (const uint8_t *)address;
+}
+
+static uint32_t number_at(model_file *self, const uint8_t *base, int64_t offset, size_t size) {
     uint32_t value = 0;
-    if (address) memcpy(&value, address, sizeof value);
+    const uint8_t *address = checked(self, base, offset, size);
+    if (address) memcpy(&value, address, size);
     return value;
 }
 
-static const uint8_t *follow(const uint8_t *address) { return address ? address + word(address) : NULL; }
+static uint32_t word(model_file *self, const uint8_t *address) { return number_at(self, address, 0, 4); }
 
-static const uint8_t *element(const uint8_t *vector, size_t index) { return follow(vector + 4 + 4 * index); }
-
-static const uint8_t *field(const uint8_t *table, int number) {
-    if (!table) return NULL;
-    const uint8_t *offsets = table - (int32_t)word(table), *entry = offsets + 4 + 2 * number;
-    if (entry >= offsets + (offsets[0] | offsets[1] << 8)) return NULL;
-    int offset = entry[0] | entry[1] << 8;
-    return offset ? table + offset : NULL;
+static const uint8_t *follow(model_file *self, const uint8_t *address) {
+    return checked(self, address, word(self, address), 4);
 }
 
-static const uint8_t *vector_of(model_file model, uint32_t number, int which) {
-    return follow(field(element(model.subgraphs, number), which));
+static uint32_t length(model_file *self, const uint8_t *vector) {
+    return checked(self, vector, 4, 4 * (uint64_t)word(self, vector)) ? word(self, vector) : 0;
 }
 
-static bool has_name(model_file model, const uint8_t *name, uint32_t first) {
-    for (uint32_t step = 0; step < model.count; step++) {
-        const uint8_t *operators = vector_of(model, (first + step) % model.count, OPERATORS);
-        for (uint32_t index = 0; index < word(operators); index++) {
-            const uint8_t *operator = element(operators, index), *kind = field(operator, OPTIONS_TYPE);
-            if (kind && *kind == COMPOSITE_OPTIONS && follow(field(follow(field(operator, OPTIONS)), NAME)) == name - 4)
-                return true;
-        }
-        const uint8_t *tensors = vector_of(model, (first + step) % model.count, TENSORS);
-        for (uint32_t index = 0; index < word(tensors); index++)
-            if (follow(field(element(tensors, index), TENSOR_NAME)) == name - 4) return true;
+static const uint8_t *element(model_file *self, const uint8_t *vector, uint32_t index) {
+    return index < length(self, vector) ? follow(self, vector + 4 + 4 * (size_t)index) : NULL;
+}
+
+/* A table begins with its distance from a list: that list's size, the table's size, and each field's offset. */
+static const uint8_t *field(model_file *self, const uint8_t *table, uint32_t number) {
+    const uint8_t *offsets = checked(self, table, -(int64_t)(int32_t)word(self, table), 2);
+    uint32_t entry = 4 + 2 * number;
+    uint32_t offset = entry < number_at(self, offsets, 0, 2) ? number_at(self, offsets, entry, 2) : 0;
+    return offset ? checked(self, table, offset, 1) : NULL;
+}
+
+static const uint8_t *child(model_file *self, const uint8_t *table, uint32_t number) {
+    return follow(self, field(self, table, number));
+}
+
+static const uint8_t *vector_of(model_file *self, uint32_t number, uint32_t which) {
+    return child(self, element(self, self->subgraphs, number), which);
+}
+
+/* `vector` is where the anchor's length is. */
+static bool subgraph_has(model_file *self, uint32_t number, const uint8_t *vector) {
+    const uint8_t *operators = vector_of(self, number, OPERATORS), *tensors = vector_of(self, number, TENSORS);
+    for (uint32_t index = 0; index < length(self, tensors); index++)
+        if (child(self, element(self, tensors, index), TENSOR_NAME) == vector) return true;
+    for (uint32_t index = 0; index < length(self, operators); index++) {
+        const uint8_t *operator = element(self, operators, index);
+        bool is_composite = number_at(self, field(self, operator, OPTIONS_TYPE), 0, 1) == COMPOSITE_OPTIONS;
+        if (is_composite && child(self, child(self, operator, OPTIONS), COMPOSITE_NAME) == vector) return true;
+        if (child(self, operator, CUSTOM_OPTIONS) == vector) return true;
     }
     return false;
 }
 
-model_file model_file_around(const char *name, uint32_t number) {
-    const uint8_t *end = (const uint8_t *)name;
-    for (const uint8_t *start = end - 8;; start -= 4) {
-        if (memcmp(start + 4, "TFL3", 4)) continue;
-        uint32_t root = word(start);
-        if (root < 8 || root >= FURTHEST_ROOT || root >= end - start) continue;
-        const uint8_t *subgraphs = follow(field(start + root, SUBGRAPHS));
-        model_file model = {subgraphs, word(subgraphs)};
-        if (has_name(model, end, number)) return model;
-    }
+/* Weights can hold another model, so a start counts only if it leads to the anchor. */
+static bool starts_model(model_file *self, const uint8_t *anchor, uint32_t number) {
+    const uint8_t *root = follow(self, self->start);
+    self->subgraphs = child(self, root, SUBGRAPHS);
+    self->codes = child(self, root, CODES);
+    self->count = length(self, self->subgraphs);
+    for (uint32_t step = 0; step < self->count; step++)
+        if (subgraph_has(self, (number + step) % self->count, anchor - 4)) return true;
+    return false;
 }
 
-static file_vector integers(const uint8_t *vector) { return (file_vector){vector ? vector + 4 : NULL, word(vector)}; }
+/* A model begins with the offset of its root table and "TFL3". Anchors are aligned to its words, wherever it lies. */
+model_file model_file_around(const void *anchor, uint32_t number) {
+    model_file self = {.start = anchor, .end = anchor};
+    while (anchor) {
+        const uint8_t *lowest = self.start - 4;
+        lowest -= (uintptr_t)lowest % LEAST_PAGE_BYTES;
+        if (!is_readable(lowest)) break;
+        while (self.start - 4 >= lowest) {
+            self.start -= 4;
+            bool has_identifier = self.start + 8 <= (const uint8_t *)anchor && !memcmp(self.start + 4, "TFL3", 4);
+            if (has_identifier && starts_model(&self, anchor, number)) return self;
+        }
+    }
+    return (model_file){0};
+}
 
-outline model_file_outline(model_file model, uint32_t number) {
-    return (outline){integers(vector_of(model, number, INPUTS)), integers(vector_of(model, number, OUTPUTS)),
-                     word(vector_of(model, number, OPERATORS))};
+static file_vector integers(model_file *self, const uint8_t *vector) {
+    return (file_vector){vector ? vector + 4 : NULL, length(self, vector)};
+}
+
+outline multidelegate_outline(model_file *self, uint32_t number) {
+    return (outline){integers(self, vector_of(self, number, INPUTS)), integers(self, vector_of(self, number, OUTPUTS)),
+                     length(self, vector_of(self, number, OPERATORS))};
+}
+
+int multidelegate_op_version(model_file *self, uint32_t number, uint32_t index) {
+    const uint8_t *operator = element(self, vector_of(self, number, OPERATORS), index);
+    if (!operator) return 0;
+    const uint8_t *code = element(self, self->codes, word(self, field(self, operator, CODE_INDEX)));
+    const uint8_t *version = field(self, code, VERSION);
+    return version ? (int)word(self, version) : 1;
 }

@@ -1,4 +1,8 @@
-/* Reads a subgraph's inputs and outputs from the model's flatbuffer. delegate/tflite/model_file.py says why and how. */
+/* Reads from the model's flatbuffer what the host does not tell: a subgraph's inputs and outputs in order, and the
+   version of a custom op.
+
+   The host does not hand out the flatbuffer either, but names and custom options point into it. So we search backwards
+   from one of those for its start. */
 
 #ifndef MODEL_FILE_H
 #define MODEL_FILE_H
@@ -6,8 +10,9 @@
 #include "tflite.h"
 
 typedef struct {
-    const uint8_t *subgraphs;
-    uint32_t count;
+    const uint8_t *start, *end; /* all between them is known to be readable */
+    const uint8_t *subgraphs, *codes;
+    uint32_t count; /* of the subgraphs; 0 if the model was not found */
 } model_file;
 
 /* A vector of integers in the file, which need not be aligned as a `tflite_array` is. */
@@ -16,15 +21,18 @@ typedef struct {
     uint32_t count;
 } file_vector;
 
+/* A subgraph as it was before any delegate changed it. */
 typedef struct {
     file_vector inputs, outputs;
     uint32_t node_count;
 } outline;
 
-/* From the name of a composite or a tensor that is most likely in subgraph `number`. */
-model_file model_file_around(const char *name, uint32_t number);
+/* `anchor` is the name of a tensor or a composite, or a custom op's options, most likely of subgraph `number`. */
+model_file model_file_around(const void *anchor, uint32_t number);
 
-/* `number` must be below the model's count. */
-outline model_file_outline(model_file model, uint32_t number);
+EXPORT outline multidelegate_outline(model_file *model, uint32_t number);
+
+/* The version of a node's op, or 0 if the model lacks that node. */
+EXPORT int multidelegate_op_version(model_file *model, uint32_t number, uint32_t index);
 
 #endif

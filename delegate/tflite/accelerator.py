@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ..errors import BackendUnavailableError, DelegateError, InputError
+from ..native import library_path
 from .delegate import DEFAULT_BACKENDS, Delegate
-from .library import library_path
 
 if TYPE_CHECKING:
     from ai_edge_litert.compiled_model import CompiledModel

@@ -69,6 +69,17 @@ class SubgraphCompiler:
         is_dynamic = bool(by_value) or any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
         return Partition(nodes, inputs, outputs, by_value, is_dynamic)
 
+    def sources_of(self, partition: Partition) -> set[int]:
+        """The tensors that its nodes touch, and those from which the constants among them were computed."""
+        pending, found = [self.subgraph.nodes[index] for index in partition.nodes], set[int]()
+        while pending:
+            node = pending.pop()
+            new = {*node.inputs, *node.outputs} - found
+            found |= new
+            producers = filter(None, map(self.subgraph.producers.get, new))
+            pending += (producer for producer in producers if self.verdicts[producer.index].constant)
+        return found
+
     def compile(self, partition: Partition, inputs: Inputs, is_examined: bool) -> CompiledPartition:
         """For the present shapes and values of its inputs. If some are open, only the first backend is used.
 

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..backend import Backend
@@ -23,7 +23,6 @@ from .compiled import CompiledPartition
 from .delegate_node import DelegateNode
 from .fingerprint import Fingerprint
 from .host import HostSubgraph
-from .model_file import custom_version
 from .model_pages import release_model_pages
 from .open_partitions import OpenPartitions
 from .state import install
@@ -55,9 +54,6 @@ class Delegation:
         self._nodes: list[weakref.ref[DelegateNode]] = []
         model = fingerprint and f"TFLite subgraph {subgraph.number} {fingerprint.computation} {fingerprint.details}"
         model = model and model + (subgraph.refusal or "")
-        if model and fingerprint and any(backend.custom_ops for backend in backends):
-            customs = (i for i in subgraph.plan if subgraph.raw_node(i)[1].builtin_code == abi.CUSTOM_OP)
-            model += str([custom_version(subgraph, index, fingerprint.outputs) for index in customs])
         self.cache = PartitionCache.if_possible(model, backends) if model else None
         entry = self.cache and self.cache.get(CLAIM)
         self._cached_claim = ClaimRecord.from_bytes(entry) if entry else None
@@ -74,8 +70,8 @@ class Delegation:
         from .compiler import SubgraphCompiler
         from .subgraph import Subgraph
 
-        outputs = self.fingerprint.outputs if self.fingerprint else ()
-        return SubgraphCompiler(Subgraph(self.subgraph, outputs), self.backends, self._cached_claim)
+        with self._unchanged():
+            return SubgraphCompiler(Subgraph(self.subgraph, self.fingerprint), self.backends, self._cached_claim)
 
     @property
     def nodes(self) -> list[DelegateNode]:
@@ -127,11 +123,16 @@ class Delegation:
         return compiled
 
     def _compile(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
-        compiled = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
+        with self._unchanged(self.compiler.sources_of(partition)):
+            compiled = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
         release_model_pages(self.subgraph)
         if self.on_compiled and compiled.graphs:
             self.on_compiled(partition, compiled.graphs)
         return compiled if self._keeps_graphs else compiled._replace(graphs=None)
+
+    def _unchanged(self, tensors: Collection[int] | None = None) -> contextlib.AbstractContextManager[None]:
+        """What is stored under the fingerprint must come from the bytes that were hashed."""
+        return self.fingerprint.unchanged(tensors) if self.fingerprint else contextlib.nullcontext()
 
     def _require_every_node(self) -> None:
         verdicts = self.compiler.verdicts

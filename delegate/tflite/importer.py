@@ -21,7 +21,6 @@ from ..sizes import is_open
 from .blockwise import blockwise_weights
 from .bounded import MOST_ELEMENTS, carry_lengths
 from .host import ABSENT
-from .model_file import custom_version
 from .option_extents import OPTION_EXTENTS
 from .scales import require_moderate_scales
 from .subgraph import BlockwiseWeights, HostNode, OpenExtents, Subgraph
@@ -75,7 +74,7 @@ def _backends_row(subgraph: Subgraph, host: HostNode, backends: Sequence[Backend
         return None
     entry = backend.custom_ops[host.op]
     if isinstance(entry, CustomOp):
-        custom, version = entry, custom_version(subgraph, host.index, subgraph.outputs)
+        custom, version = entry, subgraph.custom_version(host)
     else:
         custom, version = CustomOp(lambda options, _version: entry(options)), host.version
     _require_version(host.op, version, custom.newest_version)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Quantization, Shape, Tensor, TensorType
 from ..graph.graph import MAX_NODES
 from . import abi
+from .fingerprint import Fingerprint
 from .host import ABSENT, HostSubgraph
 from .model_file import ModelFile, Outline
 from .sparsity import stored_positions
@@ -73,18 +74,18 @@ def builtin_names() -> dict[int, str]:
 class Subgraph(HostSubgraph):
     """With its nodes, and its tensors in the terms of a graph."""
 
-    def __init__(self, host: HostSubgraph, outputs: Iterable[int]) -> None:
+    def __init__(self, host: HostSubgraph, fingerprint: Fingerprint | None) -> None:
         super().__init__(host.address, host.number, host.plan, host.functions)
         self.nodes = {index: self._read_node(index) for index in self.plan}
         self.flaw = host.refusal or self._find_flaw()
         """Why no node can be claimed, if so."""
-        self.outputs = set(outputs)
+        self.outputs = set(fingerprint.outputs if fingerprint else ())
         self.constants: dict[int, Tensor] = {}
         """The model's constants that were asked for, and all that was computed from constants alone."""
         self.blockwise: dict[int, BlockwiseWeights] = {}
         """The same for the weights that have a scale for each block."""
         self._handles = {index for node in self.nodes.values() if node.op == "VAR_HANDLE" for index in node.outputs}
-        self._family = _Family(host, None if self.flaw else self.outputs)
+        self._family = _Family(fingerprint.model, fingerprint.covers_loops) if fingerprint else _Family(ModelFile())
 
     @cached_property
     def producers(self) -> dict[int, HostNode]:
@@ -110,12 +111,11 @@ class Subgraph(HostSubgraph):
             raise GraphError(f"{node.op} has no options")
         if node.op != COMPOSITE:
             numbers = (ctypes.c_int * _CALLEE_COUNTS[node.op]).from_address(node.options_address)
-            return [self._callee(self._model_file(), number, "callee") for number in numbers]
-        options, family = abi.CompositeOptions.from_address(node.options_address), self._family
+            return [self._loop_callee(number, "callee") for number in numbers]
+        options = abi.CompositeOptions.from_address(node.options_address)
         if not options.name:
             raise GraphError(f"{node.op} has no options")
-        family.around_composite = family.around_composite or ModelFile.around(options.name, self.number)
-        return [self._callee(family.around_composite, options.subgraph_index, "decomposition")]
+        return [self._callee(options.subgraph_index, "decomposition")]
 
     def called_by(self, node: HostNode) -> Iterator[Callee]:
         """The subgraphs that it calls, and those that they call, each once."""
@@ -134,21 +134,24 @@ class Subgraph(HostSubgraph):
 
     def others(self) -> list[Callee]:
         """The rest of the model's subgraphs."""
-        model = self._model_file()
-        return [self._callee(model, number, "sibling") for number in range(len(model)) if number != self.number]
+        numbers = range(self._family.model.count)
+        return [self._loop_callee(number, "sibling") for number in numbers if number != self.number]
 
-    def _model_file(self) -> ModelFile:
-        family = self._family
-        if family.model is None and family.outputs is not None:
-            family.model = ModelFile.of(family.root, family.outputs)
-        if family.model is None:
+    def custom_version(self, node: HostNode) -> int:
+        """The host says 1 for each custom op that it has no kernel for, whatever the model says."""
+        return self._family.model.version(self.number, node.index) or node.version
+
+    def _loop_callee(self, number: int, role: str) -> Callee:
+        if not self._family.covers_loops:
             raise UnsupportedError("no inner tensor has a name, by which the subgraphs that it calls could be found")
-        return family.model
+        return self._callee(number, role)
 
-    def _callee(self, model: ModelFile, number: int, role: str) -> Callee:
+    def _callee(self, number: int, role: str) -> Callee:
+        if not self._family.model.count:
+            raise UnsupportedError(f"the model's file was not found in memory, and so neither was its {role}")
         known = self._family.by_number
         if number not in known:
-            if not (outline := model.outline(number)):
+            if not (outline := self._family.model.outline(number)):
                 raise GraphError(f"its {role}, subgraph {number}, does not exist")
             known[number] = Callee(self.sibling(number, outline.node_count), outline, self._family)
         return known[number]
@@ -218,7 +221,8 @@ class Callee(Subgraph):
     """A subgraph that nodes call."""
 
     def __init__(self, host: HostSubgraph, outline: Outline, family: _Family) -> None:
-        super().__init__(host, outline.outputs)
+        super().__init__(host, None)
+        self.outputs = set(outline.outputs)
         self.inputs, self.ordered_outputs = outline.inputs, outline.outputs
         self._family = family
 
@@ -227,12 +231,9 @@ class Callee(Subgraph):
 class _Family:
     """What a subgraph shares with all that it calls."""
 
-    root: HostSubgraph
-    outputs: set[int] | None
-    """Those of the root, if they are known."""
-    around_composite: ModelFile | None = None
-    model: ModelFile | None = None
-    """As found by a tensor's name. The fingerprint covers loops and branches only if that succeeds."""
+    model: ModelFile
+    covers_loops: bool = False
+    """As in `Fingerprint`. What the hashes do not cover must not be compiled."""
     by_number: dict[int, Callee] = field(default_factory=dict)
     """Those that were read so far."""
     resources: Resources = field(default_factory=lambda: Resources("variables are ours only in a whole subgraph"))

@@ -72,7 +72,6 @@ def test_the_fingerprint_covers_each_parameter():
     class Hashing(delegate.Delegate):
         def _take(self, subgraph):
             found.append(fingerprint.fingerprint_of(subgraph))
-            assert found[-1] == fingerprint.fingerprint_in_python(subgraph)
 
     for change in {}, {"blockSize": 16}, {"scales": 99}, {"zeroPoints": 0}, {"zeroPoints": 99}:
         model, table, *_ = lookup()

@@ -1,7 +1,5 @@
 """Composites that cannot be inlined, what becomes of their decompositions, and their part in the cache's key."""
 
-import shutil
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -251,22 +249,6 @@ def test_models_that_differ_in_a_decomposition_share_no_entry(compilations):  # 
     for build, answer in [*answers.items()] * 2:
         assert outcome(calling(build).serialize(), "CpuAcc")[0] == answer.tolist()
     assert len(compilations) == len(answers)
-
-
-@pytest.mark.skipif(not shutil.which("cc"), reason="the library needs a C compiler")
-def test_the_table_of_an_older_file_keeps_decompositions_out_of_the_hash(monkeypatch):
-    """Such a file has no code for a composite, and must still be found for its model."""
-    found = []
-
-    class Hashing(delegate.Delegate):
-        def _take(self, subgraph):
-            found.append(fingerprint.fingerprint_of(subgraph))
-
-    monkeypatch.setattr(fingerprint, "EXTENT_TABLE", fingerprint.EXTENT_TABLE[: 3 * (schema.BuiltinOperator.GELU + 1)])
-    for build in subtract, subtract_from_twice:
-        open_interpreter(calling(build).serialize(), Hashing("CpuRef"))
-    assert found[0] == found[2]
-    assert found[1] != found[3]
 
 
 def test_subgraphs_are_numbered_in_linear_time(monkeypatch):

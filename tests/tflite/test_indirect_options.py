@@ -12,7 +12,7 @@ from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.families.stablehlo import body
 from delegate.testing.model import WithBody
 from delegate.testing.runner import check
-from delegate.tflite.fingerprint import fingerprint_in_python, fingerprint_of
+from delegate.tflite.fingerprint import fingerprint_of
 
 
 def bucketize(model, boundary):
@@ -60,14 +60,13 @@ def test_each_variant_has_its_own_key_and_result(build, variants):
     class Hashing(Delegate):
         def _take(self, subgraph):
             if not subgraph.number:
-                keys.add((fingerprint_of(subgraph).computation, fingerprint_in_python(subgraph).computation))
+                keys.add(fingerprint_of(subgraph).computation)
 
     for variant in variants * 2:
         build(model := Model(), variant)
         check(model, "CpuAcc")
         open_interpreter(model.serialize(), Hashing("CpuRef"))
     assert len(keys) == len(variants)
-    assert all(in_c == in_python for in_c, in_python in keys)
 
 
 def test_a_body_of_two_nodes_is_declined():
@@ -100,8 +99,8 @@ def test_the_padding_in_an_option_struct_is_no_part_of_the_key(host, name):
                 for node, registration in map(subgraph.raw_node, subgraph.plan):
                     for offset in paddings[registration.builtin_code]:
                         ctypes.memset(node.builtin_data + offset, byte, 1)
-                keys.extend([fingerprint_of(subgraph), fingerprint_in_python(subgraph)])
+                keys.append(fingerprint_of(subgraph))
 
     model = next(case for case in all_cases() if case.name == name).model()
     open_interpreter(model.serialize(), Scribbling("CpuRef"), host)
-    assert keys == keys[:1] * 4 != []
+    assert keys == keys[:1] * 2 != []

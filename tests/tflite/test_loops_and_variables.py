@@ -12,7 +12,6 @@ from tflite.test_dynamic_graphs import BOOL, INT, accumulator, compilations, con
 from delegate import Delegate
 from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import invoke
-from delegate.tflite import fingerprint
 
 __all__ = ["compilations"]
 HANDLE = Kind.of("uint32")  # it stands for the resource type until the model is written
@@ -233,20 +232,6 @@ def test_the_cache_tells_bodies_and_first_values_apart(host, monkeypatch):
         for content, runs in models:
             assert compare(content, Delegate(["CpuAcc"]), host, runs) == {}
         monkeypatch.setattr("delegate.tflite.compiler.SubgraphCompiler", None)
-
-
-@pytest.mark.only_on("CpuRef")
-def test_python_and_c_hash_the_same(host):
-    pairs = []
-
-    class Hashing(Delegate):
-        def _take(self, subgraph):
-            pairs.append((fingerprint.fingerprint_of(subgraph), fingerprint.fingerprint_in_python(subgraph)))
-
-    for content in scaling(2), streaming(), accumulator():
-        open_interpreter(content, Hashing("CpuRef"), host)
-    assert len(pairs) == 10
-    assert all(first == second for first, second in pairs)
 
 
 @pytest.mark.only_on("CpuRef")

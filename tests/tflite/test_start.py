@@ -5,7 +5,6 @@ import dataclasses
 import gc
 import json
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,6 @@ from delegate.backend import Blob, DiskCache, Workload
 from delegate.lowering.builder import LOWERINGS
 from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.runner import REFERENCE_HOST, invoke, reference_outputs
-from delegate.tflite import fingerprint
 from delegate.tflite.compiler import SubgraphCompiler
 from delegate.tflite.importer import Importer
 from delegate.tflite.option_extents import OPTION_EXTENTS
@@ -31,9 +29,7 @@ START = """
 import json, sys
 from ai_edge_litert.interpreter import Interpreter
 import delegate
-model, backends, options, has_library = sys.argv[1:]
-if has_library == "False":
-    sys.modules["delegate.tflite._plugin"] = None
+model, backends, options = sys.argv[1:]
 ours = delegate.Delegate(backends, **json.loads(options))
 interpreter = Interpreter(model, experimental_delegates=[ours])
 interpreter.allocate_tensors()
@@ -45,10 +41,10 @@ print(json.dumps([answer, list(map(str, ours.report())), list(sys.modules)]))
 COMPILING = {"delegate.graph", "delegate.lowering", "llvmlite", "ml_dtypes", "numba"}
 
 
-def start(cache, backends="CpuAcc", has_library=True, **options):
+def start(cache, backends="CpuAcc", **options):
     """In a new process: the answer, the report, and which of the modules that compile were imported."""
     environment = {**os.environ, "DELEGATE_CACHE_DIR": str(cache)}
-    output = run_python(START, DIGITS, backends, json.dumps(options), has_library, env=environment)
+    output = run_python(START, DIGITS, backends, json.dumps(options), env=environment)
     answer, report, modules = json.loads(output)
     return answer, report, COMPILING & set(modules)
 
@@ -87,7 +83,7 @@ def compilations(monkeypatch):
 
 
 @CACHING
-@pytest.mark.parametrize("options", [{}, {"number_of_threads": 2}, {"has_library": False}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"number_of_threads": 2}], ids=str)
 def test_a_warm_start_builds_no_graph(tmp_path, name, options):
     *cold, imported = start(tmp_path, f"{name},CpuRef", **options)
     assert imported == {"delegate.graph", "delegate.lowering", "llvmlite"}
@@ -251,22 +247,6 @@ def test_a_backend_that_failed_is_tried_again_at_the_next_start(host, monkeypatc
     for _ in range(2):
         with pytest.warns(delegate.BackendWarning, match="CpuRef cannot run this graph: it is busy"):
             opened(sandwich_model().serialize(), host, ["CpuRef", CpuAcc.name])
-
-
-@pytest.mark.skipif(not shutil.which("cc"), reason="the library needs a C compiler")
-def test_python_and_c_agree_on_each_fingerprint(host):
-    found = []
-
-    class Hashing(delegate.Delegate):
-        def _take(self, subgraph):
-            found.append((fingerprint.fingerprint_of(subgraph), fingerprint.fingerprint_in_python(subgraph)))
-
-    assert fingerprint.built_library()
-    for case in all_cases():
-        if opens(model := case.model(), host):
-            open_interpreter(model.serialize(), Hashing("CpuRef"), host)
-    assert len(found) > 400
-    assert [in_c for in_c, in_python in found if in_c != in_python or in_c is None] == []
 
 
 def test_the_table_of_option_structs_has_the_schemas_codes():

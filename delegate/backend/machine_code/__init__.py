@@ -1,7 +1,8 @@
 """From LLVM text to machine code that is plain data, and from that data to addresses that can be called."""
 
+from ...native import host_architecture
 from .image import Image, MappedCode
-from .machine import Machine, host_architecture
+from .machine import Machine
 from .objects import compile_image
 
 __all__ = ["Image", "Machine", "MappedCode", "compile_image", "host_architecture"]

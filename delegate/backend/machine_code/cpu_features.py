@@ -7,8 +7,9 @@ import functools
 import operator
 from collections.abc import Iterable
 
+from ...native import host_architecture
 from .image import MappedCode
-from .machine import Machine, host_architecture
+from .machine import Machine
 from .objects import compile_image
 
 WORDS = 7

@@ -1,0 +1,49 @@
+"""Loads the C library, which is built from `native/` at install time. Modules declare the functions that they call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import platform
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .errors import BackendUnavailableError
+
+
+def host_architecture() -> str:
+    """Raises BackendUnavailableError on a system where we cannot load machine code."""
+    architecture, bits = platform.machine(), sys.maxsize.bit_length() + 1
+    if sys.platform != "linux" or architecture not in ("x86_64", "aarch64") or bits != 64:
+        raise BackendUnavailableError(
+            "multidelegate needs 64-bit Linux on x86-64 or Arm, "
+            f"and this is {bits}-bit {sys.platform} on {architecture}"
+        )
+    return architecture
+
+
+def library_path() -> str:
+    """The library to pass to `load_delegate`. With a cached network, it needs neither this package nor Python."""
+    host_architecture()
+    spec = importlib.util.find_spec(f"{__package__}._library")
+    if spec is None or spec.origin is None:
+        raise BackendUnavailableError("this copy of multidelegate lacks its C library; install it with pip")
+    return spec.origin
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(library_path())
+
+
+@functools.cache
+def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    """The library's `multidelegate_<name>`, with these ctypes types. It runs without the GIL."""
+    return ctypes.CFUNCTYPE(result, *arguments)((f"multidelegate_{name}", _library()))
+
+
+def declare(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    """As `function`, but the library is loaded only by the first call, so that modules import on any system."""
+    return lambda *values: function(name, result, *arguments)(*values)
