@@ -6,7 +6,8 @@ error in proportion to all of those inputs, even the ones that its own window do
 
     reach² = Σ x² · gain² over the tile's pixels and channels,
 
-where a channel's gain is the norm of the largest filter that reads it. The tile is kept if
+where an input channel's gain is a mean of the norms of the filters that read it. It is the mean of fourth powers, which
+leans to the largest; the largest itself would overstate the error in trained layers. The tile is kept if
 
 - its reach is in proportion to the sums of each of its pixels. That holds whatever a later op may hide or cut off.
 - its reach is in proportion to the range that the epilogue lets through, as with RELU6.
@@ -33,9 +34,10 @@ from ..expressions.recognizers import is_call, scalar_of
 from .loop_nest import Axis, Tiling
 from .reduce import fold
 
-_REACH_PER_MEAN = 96  # of the sizes of a pixel's sums. Random layers come to 15, and trained ones to about 70 at most.
+_REACH_PER_MEAN = 56  # of the sizes of a pixel's sums. Random layers come to about 12, and trained ResNets to 50.
 _MOST_PER_CHANNEL = 8  # times the mean that is needed, so that a few huge channels cannot make up for the others
 _REACH_PER_RANGE = 10  # which keeps the error within the tolerance, 1e-5 of the largest result
+_SHALLOW_CHANNELS = 64  # beyond these, the error grows with the root of their number
 _SATURATION = {"tanh": 4.0, "logistic": 8.0}  # where these functions have all but reached their limits
 _UNBOUNDED = 1e30  # such a clamp only keeps the results finite
 _PLAIN_SUMS = 8  # at a time, to hide the latency of their additions
@@ -59,10 +61,12 @@ class Guard:
     def __init__(self, code: Code, weights: View, tile: tuple[int, int], blocks: Tiling, epilogue: Expr) -> None:
         """The weights are constant and dense: [rows, columns, channels, outputs]. A block fits a register."""
         self._code, self._weights, self._tile, self._blocks = code, weights, tile, blocks
-        self._lanes, self._most_reach = code.target.lanes, _REACH_PER_RANGE * _visible_range(epilogue)
+        self._lanes, depth = code.target.lanes, max(weights.shape[2] / _SHALLOW_CHANNELS, 1)
+        self._most_reach = _REACH_PER_RANGE * _visible_range(epilogue) / math.sqrt(depth)
         self._sums = code.scratch(FLOAT32, blocks.count * math.prod(tile) * self._lanes)
         with np.errstate(over="ignore"):
-            self._squared_gains = View.constant(np.square(weights.array()).sum((0, 1)).max(-1))
+            squared_norms = np.square(weights.array()).sum((0, 1), np.float64)
+            self._squared_gains = View.constant(np.sqrt(np.square(squared_norms).mean(-1)), FLOAT32)
 
     def sums(self, block: Index, row: Index, column: Index) -> Pointer:
         rows, columns = self._tile
