@@ -82,7 +82,10 @@ def softmax_power(x: Value) -> Value:
 
 def gelu(x: Value) -> Value:
     """x times the normal distribution's share below x. The error is under 3e-7, or else 2 units in the last place."""
-    tail = _power_of_two(_polynomial(_LOG_TAIL, minimum(_TAIL_ENDS, x.intrinsic("fabs"))))
+    size = minimum(_TAIL_ENDS, x.intrinsic("fabs"))
+    tail = _power_of_two(_polynomial(_LOG_TAIL, size))
+    if not x.code.target.has_fma:  # the polynomials round more, which leaves no room for rounding 1 - tail
+        return select(x.bitcast(INT32) < 0, x * tail, x - size * tail)
     return x * select(x.bitcast(INT32) < 0, tail, 1.0 - tail)
 
 
