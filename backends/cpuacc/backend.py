@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from delegate.backend import Backend, Blob, Options, Support, Workload
+from delegate.backend.machine_code.objects import compiler_key
 from delegate.backend.sources import source_hash
 from delegate.caching import cached_property
 
@@ -44,7 +45,7 @@ class CpuAcc(Backend):
         return _ForAnotherCpu(self._compile(graph, self.target), functools.partial(self._load, graph, chosen_target()))
 
     def cache_key(self) -> str:
-        return f"{source_hash(__package__)} {self.target.architecture} {sorted(self.target.features)}"
+        return f"{source_hash(__package__)} {compiler_key()} {self.target.machine}"
 
     def restore(self, blobs: Sequence[Blob]) -> Workload | None:
         return CpuWorkload(blobs, self._team) if host_target().can_run(self.target) else None

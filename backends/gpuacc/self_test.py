@@ -14,7 +14,8 @@ from .device import Device
 def tested(device: Device) -> Device | str:
     """The device, described so that its kernels avoid what it gets wrong; or else why it cannot be used."""
     cache = DiskCache()
-    key = f"GpuAcc self-test {source_hash(__package__)} {device.compiler.identity} {device.target}"
+    sources = source_hash("delegate"), source_hash(__package__)
+    key = f"GpuAcc self-test {sources} {device.compiler.identity} {device.target}"
     if not (verdict := cache.get(key)):
         from .checks import examine
 

@@ -8,7 +8,6 @@ from delegate import Graph, Quantization, ops
 from delegate.graph.ops import Activation
 from delegate.testing import Kind
 from delegate_backends.cpuacc import compiler
-from delegate_backends.cpuacc.runtime.executable import PACKED_WEIGHTS
 
 WINDOW = {"padding": "same", "activation": Activation.RELU6}
 
@@ -49,8 +48,7 @@ class Layers:
 
 
 def steps_for(graph, target, fast_math=False):
-    """As in a process that has packed no weights yet, whose tiles a layer might keep."""
-    with mock.patch.object(compiler, "Linker") as linker, mock.patch.dict(PACKED_WEIGHTS, clear=True):
+    with mock.patch.object(compiler, "Linker") as linker:
         compiler.compile_graph(graph, target, fast_math)
     return [step for block in linker.call_args.args[1] for step in block.steps]
 

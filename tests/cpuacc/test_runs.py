@@ -102,3 +102,21 @@ def test_a_second_process_compiles_nothing(tmp_path):
     compiled, answer = run("1")
     assert compiled > 0
     assert run("2") == [0, answer]
+
+
+def test_another_llvmlite_compiles_its_own_kernels(tmp_path):
+    source = """
+import sys
+from delegate.backend.machine_code import Machine, compile_image, host_architecture
+try:
+    compile_image(["define void @nothing() #0 { ret void }"], Machine(host_architecture()))
+    print("llvmlite" in sys.modules)
+except ImportError:  # the other one has nothing but a version
+    print(True)
+"""
+    environment = {**os.environ, "DELEGATE_CACHE_DIR": str(tmp_path / "cache")}
+    assert [run_python(source, env=environment).strip() for _ in range(2)] == ["True", "False"]
+    (other := tmp_path / "llvmlite").mkdir()
+    (other / "__init__.py").touch()
+    (other / "_version.py").write_text("version = '99'")
+    assert run_python(source, env={**environment, "PYTHONPATH": str(tmp_path)}).strip() == "True"

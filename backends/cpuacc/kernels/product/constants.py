@@ -49,7 +49,7 @@ class Constants:
         if not layout.weights.is_constant:
             return self._fill(View.empty(shape, layout.dot.weight)), None
         dtype = INT8 if layout.bits else layout.dot.weight
-        if packing := layout.packing(layout.tile.vectors):
+        if packing := layout.packing():
             blob = PACKED_WEIGHTS[packing] = PACKED_WEIGHTS.get(packing) or Blob.of(self._content(shape, dtype))
             storage: Storage = BlobStorage(blob.data.size, blob.data, blob=blob, packing=packing)
         else:

@@ -10,15 +10,16 @@ from typing import Literal
 import numpy as np
 import xxhash
 
+from delegate.backend.sources import source_hash
 from delegate.graph import Array
 from delegate.lowering import View
 from delegate.lowering.primitives import Contraction
 from delegate.sizes import assume, example, fitted, is_open
 
+from ... import __name__ as backend_package
 from ...codegen.instructions import Dot
 from ...codegen.matrices import MOST_ROWS
 from ...codegen.vector import FLOAT32, INT32, power_of_two
-from ...runtime.executable import PACKED_WEIGHTS
 from ...target import Target
 from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
@@ -31,8 +32,9 @@ _MANY_PIXELS = 16  # an open extent of this many gets the tile that suits a grea
 _FEW_PIXELS = 4
 _LEAST_MATRIX_PRODUCTS = 200_000  # fewer do not pay for setting up the registers
 _SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
-# A tile's width decides how weights are packed. So that shapes share one copy, a width that is in use may be slower by:
-_SHARING_ALLOWANCE = 1.35
+# A tile's width decides how weights are packed. So that all shapes share one copy, they take the width that suits
+# a great many pixels, unless it is slower by these factors: for weights that overflow the cache, and for smaller ones.
+_LARGE_ALLOWANCE, _SMALL_ALLOWANCE = 1.35, 1.05
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -178,14 +180,15 @@ class Layout:
         nbytes, pixels = vectors * depth * self.target.vector_bytes, example(math.prod(x.extent for x in axes))
         is_uncached = self._weights_hash and (self.product.streamed or nbytes > UNCACHED_BYTES)
         least = nbytes / UNCACHED_BYTES_PER_CYCLE / pixels if is_uncached else 0
-        options: list[tuple[tuple[float, bool, float], Axis, Tile]] = []
+        allowance = _LARGE_ALLOWANCE if is_uncached else _SMALL_ALLOWANCE if self._weights_hash else 1
+        options: list[tuple[tuple[float, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
             extent = min(example(axis.extent), _MANY_PIXELS) if is_open(axis.extent) else axis.extent
             is_many = is_open(axis.extent) and example(axis.extent) >= _MANY_PIXELS * (8 if way == "matrices" else 1)
             for tile in tiles_for(None if is_many else extent):
                 cycles = tile.cycles * (_SCATTERED_PIXELS_PENALTY if position else 1)
-                cost = max(cycles, least) / (_SHARING_ALLOWANCE if self.packing(tile.vectors) in PACKED_WEIGHTS else 1)
-                options.append(((cost, cycles < least and tile.vectors != usual_width, cycles), axis, tile))
+                cost = max(cycles, least) / (allowance if tile.vectors == usual_width else 1)
+                options.append(((cost, cycles), axis, tile))
         _, axis, tile = min(options, key=lambda option: option[0])
         return axis, tile
 
@@ -204,12 +207,13 @@ class Layout:
         assert weights.storage.data is not None
         return xxhash.xxh3_128_hexdigest(weights.storage.data.data)
 
-    def packing(self, tile_width: int) -> str:
-        """A hash of all that the packed weights depend on."""
+    def packing(self) -> str:
+        """A hash of all that the packed weights depend on. A cached network may bring those of another release."""
         if self._weights_hash is None:
             return ""
         kind = self.dot.weight.str, self.bits, self.dot.saturates
-        form = self.lead, kind, self.group, self.steps, self.overlap, self.width * tile_width, self.folds
+        run = self.group, self.folds, self.steps, self.overlap, bool(self.overlap) and self.chunk_steps > 1
+        form = source_hash(backend_package), self.lead, kind, run, self.width, self.tile.vectors
         _, dtype, shape, strides, offset = self.weights
         walk = list(map(int, (*shape, *strides, offset)))
         return xxhash.xxh3_128_hexdigest(repr((self._weights_hash, dtype.str, walk, form)).encode())
