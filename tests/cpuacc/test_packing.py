@@ -38,9 +38,9 @@ def test_each_shape_reads_the_weights_that_another_packed():
         np.testing.assert_array_equal(result, WEIGHTS.T[:rows])
 
 
-@pytest.mark.parametrize(("target", "fewest_rows"), [("avx2", 1), ("avx512", 1), ("neon", 3)])
-def test_large_weights_are_packed_once_for_all_shapes(target, fewest_rows):
-    blobs = {blob for rows in ROWS if rows >= fewest_rows for blob in compiled(dense(rows), target)}
+@pytest.mark.parametrize("target", ["sse2", "avx2", "avx512", "neon"])
+def test_large_weights_are_packed_once_for_all_shapes(target):
+    blobs = {blob for rows in ROWS for blob in compiled(dense(rows), target)}
     assert sum(blob.data.size >= WEIGHTS.nbytes for blob in blobs) == 1
 
 

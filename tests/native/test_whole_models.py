@@ -16,6 +16,7 @@ from delegate.testing import Kind, Model, all_cases
 from delegate.testing.compare import assert_matches
 from delegate.testing.families.convolution import Layer, conv_2d, depthwise_conv_2d
 from delegate.testing.families.weighted import SCHEMES
+from delegate.testing.runner import reference_outputs
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -105,6 +106,18 @@ def test_ragged_convolutions_give_the_same_bytes_on_arm(for_arm, tmp_path, targe
     done = run_example(["qemu-aarch64", "-cpu", "max", for_arm / "example"], tmp_path / "file", inputs, tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert (tmp_path / "output").read_bytes() == expected.tobytes()
+
+
+def test_an_outlier_stays_in_its_windows_on_arm(for_arm, tmp_path):
+    conv_2d(model := Model(0), SCHEMES["float32"], Layer((1, 23, 26, 19), (21, 3, 3, 19), activation="RELU6"))
+    (image,) = inputs = model.random_inputs()
+    image[0, 9, 9, 3], image[0, -1, -2, 18] = -9999, 1e30
+    ((expected,),) = reference_outputs(model, [inputs])
+    (tmp_path / "model.tflite").write_bytes(model.serialize())
+    tools.compile(tmp_path / "model.tflite", tmp_path / "file", target="neon")
+    done = run_example(["qemu-aarch64", for_arm / "example"], tmp_path / "file", inputs, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert_matches(np.fromfile(tmp_path / "output", np.float32).reshape(expected.shape), expected, model.tolerance)
 
 
 @pytest.mark.parametrize("target", ["neon", "neon-dot"])

@@ -144,6 +144,15 @@ def test_new_lengths_stop_being_compiled(build, host, caplog):
     assert sum(compiled[3:]) == 0
 
 
+def test_an_outlier_stays_in_its_windows_at_any_size(host, caplog):
+    model, clamped = Model(), schema.Conv2DOptionsT(SAME, 1, 1, schema.ActivationFunctionType.RELU6)
+    weighted(model, "CONV_2D", model.input((1, N, N, 16), FLOAT), (16, 3, 3, 16), clamped)
+    feeds = [[FLOAT.random((1, n, n + n % 5, 16), model.rng)] for n in (N, 61, 93, 94, 95, 96)]
+    for (image,) in feeds:
+        image[0, -1::-7, -2::-9, 3] = -1e12
+    assert compilations(model, feeds, host, caplog, threads=2)[3:] == [False] * 3
+
+
 def test_lengths_that_break_a_condition_get_code_of_their_own(host, caplog):
     model = Model()
     shapes_for = encoder(model)

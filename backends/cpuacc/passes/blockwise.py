@@ -26,5 +26,6 @@ class PackedProduct(BlockwiseMatMul):
         """It takes several times the memory, and so is made only when its kernel is written."""
         weights = View.constant(unpack(self.weights.array(), self.bits), np.int8).transpose([1, 0])
         scales = self.scales.transpose([1, 0])
-        product = recast(self, Product, weights=weights.insert_axis(0, self.output.shape[0]), scales=scales)
+        weights = weights.insert_axis(0, self.output.shape[0])
+        product = recast(self, Product, weights=weights, scales=scales, is_matrix=True)
         return in_parts(product, blocks=scales.shape[0])

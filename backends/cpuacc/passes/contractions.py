@@ -32,7 +32,7 @@ class Redo(Reduce):
 
 def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **details: Any) -> None:
     """The details are further fields of the Product."""
-    fields = {"dot": dot, **details}
+    fields = {"dot": dot, "is_matrix": isinstance(contraction, MatMul), **details}
     if isinstance(contraction, MatMul) and is_open(contraction.input.shape[-1]) and not contraction.weights.is_constant:
         x, weights = _in_equal_runs(builder, contraction.input, -1), _in_equal_runs(builder, contraction.weights, -2)
         fields.update(input=x, weights=weights.insert_axis(-4, contraction.output.shape[-2]))

@@ -50,6 +50,8 @@ class Product(Contraction):
     """If set, those of the convolution that this product stands in for."""
     streamed: bool = False
     """Whether the model has too many weights for the caches, so that these come from memory in each run."""
+    is_matrix: bool = False
+    """Whether it is no convolution, so that the same weights may well meet a single row."""
     bits: int | None = None
     """If set, constant int8 weights need no more than these, and may be stored in them."""
     scales: View | None = None
@@ -176,10 +178,14 @@ class Layout:
             spare = self.dot.spare_registers
             return best_tiles(self.target, extent, vectors, depth, self.epilogue.instructions, spare)
 
-        usual_width = min(tiles_for(None), key=lambda tile: tile.cycles).vectors
         nbytes, pixels = vectors * depth * self.target.vector_bytes, example(math.prod(x.extent for x in axes))
         is_uncached = self._weights_hash and (self.product.streamed or nbytes > UNCACHED_BYTES)
-        least = nbytes / UNCACHED_BYTES_PER_CYCLE / pixels if is_uncached else 0
+        fetching = nbytes / UNCACHED_BYTES_PER_CYCLE if is_uncached else 0
+        usual, least = tiles_for(None), fetching / pixels
+        if is_uncached and self.product.is_matrix and way == "vectors":  # a step of decoding shares them too
+            alone = {tile.vectors: max(tile.cycles, fetching) for tile in tiles_for(1)}
+            usual = tuple(tile for tile in usual if alone[tile.vectors] < _LARGE_ALLOWANCE * min(alone.values()))
+        usual_width = min(usual, key=lambda tile: tile.cycles).vectors
         allowance = _LARGE_ALLOWANCE if is_uncached else _SMALL_ALLOWANCE if self._weights_hash else 1
         options: list[tuple[tuple[float, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
