@@ -12,8 +12,8 @@ leans to the largest; the largest itself would overstate the error in trained la
 - its reach is in proportion to the sums of each of its pixels. That holds whatever a later op may hide or cut off.
 - its reach is in proportion to the range that the epilogue lets through, as with RELU6.
 
-Infinity and NaN, in the inputs or the weights, fail both tests. Nothing outside the tile counts, so neither strips nor
-threads change a result. A matrix product is the case of tiles and filters that are one pixel wide.
+Infinity or NaN, in the inputs or the weights, always fails the second test. Nothing outside the tile counts, so neither
+strips nor threads change a result. A matrix product is the case of filters of one pixel.
 """
 
 from __future__ import annotations
