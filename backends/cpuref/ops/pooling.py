@@ -46,7 +46,7 @@ def _finish(node: Node[Any], values: Array) -> Array:
     output, activation = node.output, node.op.activation
     if output.quantization is not None:
         return np.asarray(np.clip(values, *activation_range(output, activation)), output.dtype)
-    largest = np.finfo(output.dtype).max
+    largest = np.finfo(output.dtype).max if node.op.finite else np.inf
     return activate(np.clip(values, -largest, largest).astype(output.dtype), activation)
 
 

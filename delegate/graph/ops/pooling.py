@@ -1,6 +1,6 @@
 """Pools over the spatial axes of [batch, ..., channels], and windows over any axes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ __all__ = ["AveragePool", "L2Pool", "MaxPool", "ReduceWindow"]
 class Pooling(Op):
     """`size` has one extent per spatial axis. Strides and dilations are 1 unless given.
 
-    Integers are pooled as they are stored. As in TFLite, an infinite result becomes the nearest finite float.
+    Integers are pooled as they are stored. With `finite`, infinity becomes the greatest float, as it does in TFLite.
     """
 
     size: tuple[int, ...]
@@ -25,6 +25,7 @@ class Pooling(Op):
     dilation: tuple[int, ...] = ()
     padding: Padding = "valid"
     activation: Activation = Activation.NONE
+    finite: bool = field(default=True, kw_only=True)
 
     dtypes: ClassVar[tuple[str, ...]] = ("float32", "uint8", "int8", "int16")
 

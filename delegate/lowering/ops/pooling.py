@@ -95,8 +95,7 @@ def _taps_inside(builder: Builder, node: Node[Any]) -> Expr:
 def _finish(builder: Builder, node: Node[Any], value: Expr) -> None:
     output, activation = node.output, node.op.activation
     if output.quantization is None:
-        largest = np.finfo(output.dtype).max
-        value = clamp(value, *np.clip(activation.value, -largest, largest))
+        value = clamp(value, *activation.bounds(output.dtype, node.op.finite))
     elif activation is not ops.Activation.NONE:
         value = clamp(value, *activation_range(output, activation))
     builder.define(output, value.cast(output.dtype))
