@@ -13,10 +13,11 @@ from ..runtime.network import Network, OpenGraph
 from ..runtime.specialization import takes_open_sizes
 from ..runtime.support import ask
 from .checks import check
+from .edits import Imported, split
 from .files import ModelSource, declared_inputs, narrowed, read_model
-from .network import OpenNetwork, Program, WithDefaults
+from .network import OpenNetwork
 from .places import naming
-from .program import Parser
+from .program import Parser, Program
 from .scope import NOISE, Weights
 from .stages import Remainder, next_stage
 from .steps import Compiler
@@ -55,8 +56,10 @@ class ImportedGraph(OpenGraph):
         self._program = program
         whole = _whole_graph(program)
         self.why_open = whole if isinstance(whole, str) else ""
-        if isinstance(whole, Graph):
-            vars(self).update(vars(whole))
+        self._imported = None if isinstance(whole, str) else whole
+        if self._imported:
+            graph = self._imported.graph
+            vars(self).update(vars(Graph.of(graph.inputs, graph.nodes, graph.outputs)))
 
     def __getattr__(self, name: str) -> Any:
         if name in vars(Graph()):
@@ -72,14 +75,18 @@ class ImportedGraph(OpenGraph):
     def network(self, backends: Sequence[Backend], compile_graph: Callable[[Graph], Network]) -> Network:
         has_regions = _takes_regions(backends[0])
         open_sizes_on = backends[0].name if takes_open_sizes(backends[0]) else None
-        staged = OpenNetwork(self._program, Compiler(compile_graph, has_regions, open_sizes_on))
-        if self.why_open or (not has_regions and any(isinstance(node.op, Control) for node in self.nodes)):
-            return staged
-        defaults = {name for name, each in self._program.inputs.items() if each.has_default}
-        return WithDefaults(compile_graph(self), staged, defaults) if defaults else compile_graph(self)
+        compiler = Compiler(compile_graph, has_regions, open_sizes_on)
+        if not self._imported:
+            return OpenNetwork(self._program, compiler, None, None)
+        needs_host = not has_regions and any(isinstance(node.op, Control) for node in self._imported.graph.nodes)
+        whole = None if needs_host else compile_graph(self)
+        if whole and not any(each.has_default for each in self._program.inputs.values()):
+            return whole
+        program, edit = split(self._program, self._imported, self)
+        return OpenNetwork(program, compiler, edit, whole)
 
 
-def _whole_graph(program: Program) -> Graph | str:
+def _whole_graph(program: Program) -> Imported | str:
     """The model as one graph, or why it is none."""
     types = {}
     for name, declared in program.inputs.items():
@@ -89,7 +96,8 @@ def _whole_graph(program: Program) -> Graph | str:
             with naming(f"input {name!r}"):
                 types[name] = TensorType(declared.fixed_shape, declared.dtype)
     body = program.body
-    stage = next_stage(Remainder(body.calls, body.outputs, tuple(types)), types, {}, program.weights, has_regions=True)
+    names = (*body.inputs, *body.outputs, *(name for call in body.calls for name in call.outputs if name))
+    stage = next_stage(Remainder(body.calls, names, tuple(types)), types, {}, program.weights, has_regions=True)
     if stage.remainder:
         return f"the shapes from {stage.postponed} on depend on the data"
     if NOISE in stage.graph.inputs:
@@ -100,7 +108,7 @@ def _whole_graph(program: Program) -> Graph | str:
         with naming(f"output {name!r}"):
             if type_.elem_type and element_type(type_.elem_type) != tensor.dtype:
                 raise GraphError(f"it is {tensor.dtype}, but the model declares {element_type(type_.elem_type)}")
-    return graph
+    return Imported(graph, {name: tensors[name] for name in names})
 
 
 def _takes_regions(backend: Backend) -> bool:

@@ -1,4 +1,4 @@
-"""Runs a model whose shapes only a run shows, as one network for each stage."""
+"""Runs a model that is no single graph, as one network for each stage."""
 
 from __future__ import annotations
 
@@ -7,23 +7,22 @@ import os
 import secrets
 import threading
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from ..backend import Timing
 from ..errors import ExecutionError, GraphError
-from ..graph import Array, Node, Tensor
+from ..graph import Array, DType, Node, Shape, Tensor, TensorType
 from ..runtime import compilation
 from ..runtime.drawing import Box
-from ..runtime.network import Network, as_array
+from ..runtime.network import Execute, Network, as_array
 from ..runtime.placement import Placement
-from .files import Declared
+from .edits import Edit
 from .places import naming
-from .program import Body, Call
+from .program import Body, Call, Program
 from .scope import NOISE, Weights
 from .sequences import SEQUENCE_OPS
 from .stages import Remainder
@@ -32,18 +31,6 @@ from .tensors import element_type
 
 Values = dict[str, Any]
 """Arrays, and for sequences tuples of them."""
-Execute = Callable[[Network, Sequence[Array], Sequence[Array]], object]
-
-
-class Program(NamedTuple):
-    """A model, read and checked."""
-
-    body: Body
-    inputs: Mapping[str, Declared]
-    outputs: Mapping[str, str]
-    """The name in `body` of each output."""
-    weights: Weights
-    initializers: Mapping[str, Tensor]
 
 
 class _Runner:
@@ -55,7 +42,6 @@ class _Runner:
         self._following: weakref.WeakKeyDictionary[Network, Step] = weakref.WeakKeyDictionary()
         self._first_steps: dict[Body, Step] = {}
         self._key, self._draws = secrets.randbits(64), itertools.count()
-        self.used: dict[Network, None] = {}
 
     def run(self, body: Body, values: Values, execute: Execute) -> list[Array]:
         """`values` has the body's inputs and what it captures. It is used up."""
@@ -64,7 +50,6 @@ class _Runner:
         step = self._first_steps[body]
         while True:
             stage, network, _ = step.select(values)
-            self.used[network] = None
             if NOISE in network.inputs:
                 values[NOISE] = np.array([self._key, next(self._draws) << 32], np.uint64)
             results = network._new_results()
@@ -123,14 +108,41 @@ def _no_rows(row: onnx.TypeProto.Tensor) -> Array:
 
 
 class OpenNetwork(Network):
-    """What `delegate.load` makes of a model with open shapes. Its `stages` are those of the last run."""
+    """Runs a model in stages, and then what was added to its graph. Its members describe the last run."""
 
-    def __init__(self, program: Program, compiler: Compiler) -> None:
-        self.totals, self.compiler, self._program = None, compiler, program
-        self._required = frozenset(name for name, each in program.inputs.items() if not each.has_default)
+    def __init__(self, program: Program, compiler: Compiler, edit: Edit | None, whole: Network | None) -> None:
+        """`whole` has the initialisers as constants, and takes each run that feeds none of them."""
+        self.totals, self.compiler = None, compiler
+        self._program, self._edit, self._unfed = program, edit, whole
+        self._defaults = frozenset(name for name, each in program.inputs.items() if each.has_default)
+        self._declared = edit.inputs if edit else program.inputs
+        self._required = [name for name in self._declared if name not in self._defaults]
         self._runners: dict[frozenset[str], _Runner] = {}
-        self._used: dict[Network, None] = {}
+        self._tail: Network | None = None
+        self._used = dict.fromkeys([whole] if whole else [])
+        self._input_shapes: dict[str, Shape] = {}
+        self._result_types: list[tuple[str, Shape, DType]] = []
         self._locks: dict[int, threading.Lock] = {}
+        self._is_closed = False
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:  # type: ignore[override]
+        """Those that a run must be given. Before the first run, each open extent is 1."""
+        if self._unfed:
+            return self._unfed.inputs
+
+        def type_of(name: str) -> TensorType:
+            dtype, declared, _ = self._declared[name]
+            first = [extent if isinstance(extent, int) else 1 for extent in declared or ()]
+            return TensorType(self._input_shapes.get(name, first), dtype)
+
+        return {name: Tensor(name, type_of(name)) for name in self._required}
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:  # type: ignore[override]
+        if self._unfed:
+            return self._unfed.results
+        return tuple(Tensor(name, TensorType(shape, dtype)) for name, shape, dtype in self._result_types)
 
     @property
     def stages(self) -> list[compilation.Stage]:  # type: ignore[override]
@@ -140,75 +152,96 @@ class OpenNetwork(Network):
     def placements(self) -> dict[Node[Any], Placement]:  # type: ignore[override]
         return {node: placement for network in self._used for node, placement in network.placements.items()}
 
-    def close(self) -> None:
-        for network in self.compiler.networks:
-            network.close()
+    @property
+    def is_observed(self) -> bool:
+        """Always, since the host works between the stages."""
+        return True
+
+    @property
+    def _whole(self) -> Network | None:
+        return self._unfed
 
     def boxes(self) -> list[Box]:
         return [box for network in self._used for box in network.boxes()]
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        return self._run(inputs, self._execute)
+    def execute(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
+        if self._unfed:
+            self._unfed.totals = self.totals or self._unfed.totals
+            self._unfed.execute(inputs, results)
+            return
+        outputs = self.run(dict(zip(self._required, inputs, strict=True)))
+        for result, output in zip(results, outputs.values(), strict=True):
+            np.copyto(result, output)
 
-    def profile(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[compilation.Stage, list[Timing]]]:
-        timings: list[tuple[compilation.Stage, list[Timing]]] = []
-        self._run(inputs, lambda network, *arrays: timings.extend(network._time_steps(*arrays)))
-        return timings
+    def close(self) -> None:
+        with self._lock():
+            self._is_closed = True
+            self.compiler.close()
+            if self._unfed:
+                self._unfed.close()
 
-    def _execute(self, network: Network, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-        network.totals = self.totals or network.totals
-        network.execute(inputs, results)
+    def _lock(self) -> threading.Lock:
+        """One for each process, since a forked child must not wait for its parent."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def _run(self, inputs: Mapping[str, ArrayLike], execute: Execute) -> dict[str, Array]:
-        values = self._checked_values(inputs)
-        given = {id(array) for array in values.values()}
-        with self._locks.setdefault(os.getpid(), threading.Lock()):  # a forked child must not wait for its parent
-            runner = self._runners.get(frozenset(values)) or self._new_runner(frozenset(values))
-            runner.used = {}
-            try:
-                results = runner.run(self._program.body, values, execute)
-            except GraphError as error:
-                shapes = ", ".join(f"{name} {list(values[name].shape)}" for name in inputs)
-                raise ExecutionError(f"the model cannot run on {shapes}: {error}") from None
-            self._used = runner.used
+        used: dict[Network, None] = {}
+
+        def execute_part(network: Network, arguments: Sequence[Array], results: Sequence[Array]) -> None:
+            used[network], network.totals = None, self.totals or network.totals
+            execute(network, arguments, results)
+
+        with self._lock():
+            if self._is_closed:
+                raise ExecutionError("the network was closed")
+            if self._unfed and (not isinstance(inputs, Mapping) or self._defaults.isdisjoint(inputs)):
+                outputs = self._unfed._run(inputs, execute_part)
+            else:
+                given = self._checked_values(inputs)
+                outputs = self._run_model(given, execute_part)
+                if self._edit:
+                    outputs = self._run_edit(self._edit, given, outputs, execute_part)
+                self._input_shapes = {name: array.shape for name, array in given.items()}
+                self._result_types = [(name, array.shape, array.dtype) for name, array in outputs.items()]
+            self._used = used
+        return outputs
+
+    def _run_model(self, given: Values, execute: Execute) -> dict[str, Array]:
+        values = {name: array for name, array in given.items() if name in self._program.inputs}
+        fed, taken = self._defaults.intersection(values), set(map(id, given.values()))
+        runner = self._runners.get(fed) or self._new_runner(fed)
+        try:
+            results = runner.run(self._program.body, values, execute)
+        except GraphError as error:
+            shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in given.items())
+            raise ExecutionError(f"the model cannot run on {shapes}: {error}") from None
         outputs = {}
         for name, array in zip(self._program.outputs, results, strict=True):
             if isinstance(array, tuple):
                 raise ExecutionError(f"output {name!r} is a sequence, and only tensors are supported")
-            outputs[name] = array.copy() if id(array) in given else array
-            given.add(id(array))
+            outputs[name] = array.copy() if id(array) in taken else array
+            taken.add(id(array))
         return outputs
+
+    def _run_edit(self, edit: Edit, given: Values, computed: Values, execute: Execute) -> dict[str, Array]:
+        self._tail = self._tail or self.compiler.compile(edit.tail)
+        values = given | computed
+        values |= self._tail._run({name: values[name] for name in edit.tail.inputs}, execute)
+        return {name: values[name] for name in edit.outputs}
 
     def _new_runner(self, fed: frozenset[str]) -> _Runner:
         weights = self._program.weights
-        if fed != self._required:
+        if fed:
             weights = Weights({name: x for name, x in self._program.initializers.items() if name not in fed})
         return self._runners.setdefault(fed, _Runner(weights, self.compiler))
 
     def _checked_values(self, given: Mapping[str, ArrayLike]) -> Values:
-        declared = self._program.inputs
-        if not isinstance(given, Mapping) or not self._required <= given.keys() <= declared.keys():
-            required = [name for name in declared if name in self._required]
+        declared = self._declared
+        if not isinstance(given, Mapping) or not set(self._required) <= given.keys() <= declared.keys():
             found = f"{list(given)} were given" if isinstance(given, Mapping) else "they are given by name, in a dict"
-            raise ExecutionError(f"the model's inputs are {required}, but {found}")
+            raise ExecutionError(f"the model's inputs are {self._required}, but {found}")
         values = {name: as_array(array, declared[name].dtype, name) for name, array in given.items()}
         for name, array in values.items():
             if array.dtype != declared[name].dtype or not declared[name].takes(array.shape):
                 raise ExecutionError(f"input {name!r}: {declared[name]} was given {array.dtype}{list(array.shape)}")
         return values
-
-
-class WithDefaults(Network):
-    """The network of a fixed graph. A run that feeds an initialiser, which is a constant there, takes the open one."""
-
-    def __init__(self, fixed: Network, open_network: OpenNetwork, defaults: Collection[str]) -> None:
-        vars(self).update(vars(fixed))
-        self._open, self._defaults = open_network, defaults
-
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        overrides = isinstance(inputs, Mapping) and not inputs.keys().isdisjoint(self._defaults)
-        return self._open.run(inputs) if overrides else super().run(inputs)
-
-    def close(self) -> None:
-        super().close()
-        self._open.close()

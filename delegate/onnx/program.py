@@ -11,14 +11,16 @@ import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
 from ..caching import cached_property
 from ..errors import GraphError, UnsupportedError
 from ..graph import Tensor, TensorType
+from .files import Declared
 from .places import naming
+from .scope import Weights
 from .tensors import WIDENED_TYPES, read_tensor
 
 NEWEST_OPSET = 29
@@ -79,6 +81,17 @@ class Body:
             yield call
             for body in call.bodies:
                 yield from body.all_calls()
+
+
+class Program(NamedTuple):
+    """A model, read and checked."""
+
+    body: Body
+    inputs: Mapping[str, Declared]
+    outputs: Mapping[str, str]
+    """The name in `body` of each output."""
+    weights: Weights
+    initializers: Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)

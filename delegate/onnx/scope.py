@@ -43,7 +43,7 @@ class Weights:
 
     by_name: dict[str, Tensor]
     """The initialisers, and the results of the calls that read nothing else."""
-    folded: weakref.WeakValueDictionary[object, Tensor] = field(default_factory=weakref.WeakValueDictionary)
+    folded: weakref.WeakValueDictionary[Any, Tensor] = field(default_factory=weakref.WeakValueDictionary)
     """By op and inputs, for as long as some graph uses them."""
     quantized: weakref.WeakKeyDictionary[Tensor, Quantized] = field(default_factory=weakref.WeakKeyDictionary)
     """What each result of DequantizeLinear was made from."""

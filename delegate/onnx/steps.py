@@ -24,13 +24,26 @@ from .stages import Remainder, Stage, next_stage
 class Compiler:
     """The backends, as far as the stages of a model need to know them."""
 
-    compile_graph: Callable[[Graph], Network]
+    compile_graph: Callable[[Graph], Network] | None
+    """It holds the backends, which are closed once it has become None."""
     has_regions: bool
     open_sizes_on: str | None
     """The first backend, if it takes open sizes."""
     observers: list[Callable[[Graph, Network], None]] = field(default_factory=list)
     """Each is told of every stage that is compiled. Sizes are then never open."""
     networks: weakref.WeakSet[Network] = field(default_factory=weakref.WeakSet)
+
+    def compile(self, graph: Graph) -> Network:
+        assert self.compile_graph
+        self.networks.add(network := self.compile_graph(graph))
+        for observer in self.observers:
+            observer(graph, network)
+        return network
+
+    def close(self) -> None:
+        for network in list(self.networks):
+            network.close()
+        self.compile_graph = None
 
 
 class CompiledStage(NamedTuple):
@@ -78,9 +91,7 @@ class _Maker(Opener[CompiledStage]):
             for name, value in zip(remainder.known, inputs.values, strict=True)
         }
         stage = next_stage(remainder, types, known, self._weights, compiler.has_regions)
-        compiler.networks.add(network := compiler.compile_graph(stage.graph))
-        for observer in compiler.observers:
-            observer(stage.graph, network)
+        network = compiler.compile(stage.graph)
         tensors = {tensor for node in stage.graph.nodes for tensor in node.inputs}
         return CompiledStage(stage, network, sum(math.prod(map(example, x.shape)) * x.dtype.itemsize for x in tensors))
 

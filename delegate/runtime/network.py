@@ -21,6 +21,8 @@ from .opening import open_backends
 from .placement import Barred
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
+Execute = Callable[["Network", Sequence[Array], Sequence[Array]], object]
+"""How a run executes each compiled graph, given the arrays for its inputs and results."""
 
 
 def load(graph: Graph, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Network:
@@ -51,7 +53,11 @@ class OpenGraph(Graph, ABC):
 
 
 class Network:
-    """What `load` returns. Runs from several threads take turns."""
+    """What `load` returns. Runs from several threads take turns.
+
+    This class runs one graph. A subclass that runs several replaces `_run`, and every public member but `run`,
+    `profile` and `with`.
+    """
 
     def __init__(self, graph: Graph, backends: Sequence[Backend], barred: Barred | None = None) -> None:
         options = backends[0].options
@@ -70,18 +76,28 @@ class Network:
         """Whether `execute` does more than run the workloads, so that it must not be bypassed."""
         return self.totals is not None or self._pipeline.is_observed
 
+    @property
+    def _whole(self) -> Network | None:
+        """The network that runs the loaded graph as one graph, if there is one."""
+        return self
+
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, as new arrays."""
+        return self._run(inputs, Network.execute)
+
+    def profile(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[Stage, list[Timing]]]:
+        """Run once, and time the steps of each stage."""
+        timings: list[tuple[Stage, list[Timing]]] = []
+        self._run(inputs, lambda network, *arrays: timings.extend(network._time_steps(*arrays)))
+        return timings
+
+    def _run(self, inputs: Mapping[str, ArrayLike], execute: Execute) -> dict[str, Array]:
         results = self._new_results()
-        self.execute(self._checked(inputs), results)
+        execute(self, self._checked(inputs), results)
         outputs = dict(zip(self._names, results, strict=False))
         for name, length in zip(self._trimmed, results[len(self._names) :], strict=True):
             outputs[name] = outputs[name][: int(length)]
         return outputs
-
-    def profile(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[Stage, list[Timing]]]:
-        """Run once, and time the steps of each stage."""
-        return self._time_steps(self._checked(inputs), self._new_results())
 
     def _time_steps(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[tuple[Stage, list[Timing]]]:
         """`profile`, on arrays as for `execute`."""

@@ -50,6 +50,7 @@ def verify(
             network = load(graph, [backend, REFERENCE_BACKEND] if fallback else [backend], **options)
         except UnsupportedError as error:
             raise DeclinedError(str(error)) from None
+    network = network._whole or network
     if network.stages and all(stage.backend.lower() != backend.lower() for stage in network.stages):
         raise DeclinedError(f"{backend} takes no node of the graph")
     reference, rng = (

@@ -70,10 +70,10 @@ def _loaded(graph: Graph, delegate: Delegate | None) -> Network:
     options["enable_internal_profiling"] = False  # the delegate has the profile
     network = load(graph, **options)
     if isinstance(delegate, InspectableDelegate):
-        if isinstance(network, OpenNetwork):
+        if network._whole:
+            delegate.adopt(graph, network._whole)
+        elif isinstance(network, OpenNetwork):
             network.compiler.observers.append(delegate.adopt)
-        else:
-            delegate.adopt(graph, network)
     return network
 
 
