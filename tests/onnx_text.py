@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 
 import delegate
 import delegate.onnx
@@ -16,6 +17,13 @@ def model(inputs, body, opset=21, outputs="y", **weights):
         array = rng.uniform(0.1, 1, given).astype(np.float32) if isinstance(given, tuple) else np.asarray(given)
         proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     return proto
+
+
+def in_onnx_runtime(proto, inputs):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, inputs)
 
 
 def run(proto, backend, **inputs):

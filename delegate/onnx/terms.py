@@ -30,6 +30,9 @@ class Term:
         """NaN becomes `low`."""
         return self.apply(ops.Maximum(), low).apply(ops.Minimum(), high)
 
+    def is_nan(self) -> Term:
+        return self.apply(ops.NotEqual(), self)
+
     def choose(self, if_true: Operand, if_false: Operand) -> Term:
         return self.apply(ops.Select(), if_true, if_false)
 

@@ -149,19 +149,6 @@ def test_local_functions_and_external_data(tmp_path):
             "SimplifiedLayerNormalization 'y': output 1",
         ),
         ("y = MaxPool<kernel_shape=[1, 1]>(x)", 21, GraphError, "MaxPool 'y': the window needs"),
-        (
-            "y = AveragePool<kernel_shape=[2], dilations=[2], pads=[1, 1], strides=[2],"
-            " ceil_mode=1, count_include_pad=1>(x)",
-            21,
-            UnsupportedError,
-            "AveragePool 'y'.*disagree",
-        ),
-        (
-            'y = ConvTranspose<strides=[3], auto_pad="SAME_UPPER">(x, w)',
-            21,
-            UnsupportedError,
-            "ConvTranspose.*disagree",
-        ),
         ("y = Add(x, i)", 21, GraphError, "Add 'y'.*same element type"),
         ("y = Add(x, later)", 21, GraphError, "Add 'y': nothing before it produces 'later'"),
         ("y = Slice<starts=[0, 0], ends=[1]>(x)", 9, GraphError, "Slice 'y': it is not valid"),
@@ -200,13 +187,14 @@ def test_a_function_that_calls_itself_is_refused():
         delegate.onnx.load(proto)
 
 
-def test_nearest_resize_lands_on_whole_numbers(backend):
+def test_nearest_resize_divides_by_a_float32_scale(backend):
+    """So it lands where ONNX Runtime does: 3 / (1 / 3) gives 9, but 1 / (2 / 14) falls short of 7."""
     resize = 'Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">'
     body = f"y = {resize}(x, , third)  w = {resize}(z, , , size)"
-    proto = model("float[9] x, float[14] z", body, outputs="y, w", third=np.float32([1 / 3]), size=[18])
-    results = run(proto, backend, x=range(9), z=range(14))
-    assert results["y"].tolist() == [0, 3, 6]
-    assert results["w"].tolist() == [i * 14 // 18 for i in range(18)]
+    proto = model("float[12] x, float[14] z", body, outputs="y, w", third=np.float32([1 / 3]), size=[2])
+    results = run(proto, backend, x=range(12), z=range(14))
+    assert results["y"].tolist() == [0, 3, 6, 9]
+    assert results["w"].tolist() == [0, 6]
 
 
 @pytest.mark.parametrize("extent", ["2", "n"])

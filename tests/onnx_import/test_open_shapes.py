@@ -144,6 +144,13 @@ def test_a_loop_that_grows_within_a_branch():
     assert [network.run({"c": c, "x": [7]})["y"].tolist() for c in (True, False)] == [[7] * 4, [-7]]
 
 
+@pytest.mark.only_on("GpuAcc")
+def test_too_many_turns_to_unroll_go_to_a_later_backend(backend):
+    body = "y = Scan(start, x) <num_scan_inputs = 1, body = turn (a, row) => (b) { b = Add(a, row) }>"
+    graph = delegate.onnx.load(model("float[5000, 2] x", body, start=np.float32([0, 1])))
+    assert delegate.load(graph, [backend, "CpuRef"]).run({"x": np.ones((5000, 2), "f")})["y"].tolist() == [5000, 5001]
+
+
 NOISE = model(
     "float[20000] x",
     """

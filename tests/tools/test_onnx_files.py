@@ -40,7 +40,7 @@ def path(tmp_path, register, monkeypatch, request):
 def test_run_takes_open_extents_from_the_input(command, path):
     np.save("x.npy", [[-1, 2, 0], [3, -4, 1]])
     result = command("run", path, "-i", "x.npy", "-o", "y.npz", "--json", "-b", "OnlyAdd")
-    assert result.json()["placement"] == {"OnlyAdd": 2, "CpuRef": 3}
+    assert result.json()["placement"] == {"OnlyAdd": 2, "CpuRef": 7}
     with np.load("y.npz") as outputs:
         assert (outputs["y"].tolist(), outputs["best"].tolist()) == ([[-1, 6, 0], [9, -4, 3]], [[1], [0]])
 
@@ -49,7 +49,7 @@ def test_explain(command, path):
     result = command("explain", path, "--shape", "5,3", "--json", "-b", "OnlyAdd", "--graph", "drawing.dot").json()
     assert [(each["backend"], each["nodes"]) for each in result["partitions"]][:2] == [
         ("OnlyAdd", [0]),
-        ("CpuRef", [1, 3, 4]),
+        ("CpuRef", [1, *range(3, 9)]),
     ]
     assert result["partitions"][0]["bytes_in"] == 5 * 3 * 4
     assert result["declined"][0]["reasons"] == {"OnlyAdd": "it only adds"}

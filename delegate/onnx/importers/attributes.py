@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...graph import Shape, Tensor
 from ...graph.op import require
-from ..source import Source
+from ..source import Source, Span
 
 Margins = tuple[tuple[int, int], ...]
 
@@ -35,22 +35,36 @@ def read_margins(node: Source, needed: Sequence[int]) -> Margins:
     rank, mode = len(needed), auto_pad(node)
     pads = node.attribute("pads", (0,) * 2 * rank)
     require(len(pads) == 2 * rank, f"pads must have {2 * rank} values")
-    if mode.startswith("SAME"):
-        return share_out([max(total, 0) for total in needed], mode)
-    require(mode == "NOTSET" or not any(pads), "auto_pad excludes pads")
-    return tuple(zip(pads[:rank], pads[rank:], strict=True))
+    require(min(pads) >= 0, "pads cannot be negative")
+    if mode == "NOTSET":
+        return tuple(zip(pads[:rank], pads[rank:], strict=True))
+    return ((0, 0),) * rank if mode == "VALID" else share_out(needed, mode)
 
 
 def auto_pad(node: Source) -> str:
-    return node.choice("auto_pad", "NOTSET", {mode: mode for mode in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")})
+    modes = {mode: mode for mode in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")}
+    return node.choice("auto_pad", "NOTSET", {**modes, "": "NOTSET"})
 
 
 def share_out(totals: Sequence[int], mode: str) -> Margins:
-    """An odd element goes to the end for SAME_UPPER, and otherwise to the start."""
-    befores = [total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals]
+    """An odd element goes to the end for SAME_UPPER, and otherwise to the start. Halves are rounded towards zero."""
+    doubled = totals if mode == "SAME_UPPER" else [total + 1 for total in totals]
+    befores = [-(-twice // 2) if twice < -1 else max(twice, 0) // 2 for twice in doubled]
     return tuple((before, total - before) for before, total in zip(befores, totals, strict=True))
 
 
-def forward_margins(node: Source, x: Tensor, sliding: Sliding) -> Margins:
-    axes = zip(x.shape[2:], sliding.stride, sliding.spans, strict=True)
-    return read_margins(node, [(extent - 1) // stride * stride + span - extent for extent, stride, span in axes])
+def same_padding(x: Tensor, strides: Shape, spans: Sequence[int]) -> list[int]:
+    """What the SAME rules need along each spatial axis. It can be negative where a stride is longer than the window."""
+    axes = zip(x.shape[2:], strides, spans, strict=True)
+    return [(extent - 1) // stride * stride + span - extent for extent, stride, span in axes]
+
+
+def forward_margins(node: Source, x: Tensor, needed: Sequence[int]) -> tuple[Tensor, Margins]:
+    """The input from its first window on, and the padding around that.
+
+    ONNX Runtime shares out negative padding too, and so skips the first elements. At the end it stays negative.
+    """
+    margins = read_margins(node, needed)
+    skipped = {2 + axis: -before for axis, (before, _) in enumerate(margins) if before < 0}
+    x = node.slice(x, {axis: Span(count, x.shape[axis] - count) for axis, count in skipped.items()})
+    return x, tuple((max(before, 0), after) for before, after in margins)

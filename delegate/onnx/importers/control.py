@@ -94,8 +94,11 @@ def scan(node: Source) -> Sequence[Tensor]:
 
 
 def repeat(node: Source, count: int, state: Sequence[Tensor], turn: Turn) -> tuple[list[Tensor], list[Tensor]]:
-    """The state after `count` turns, and the rows of all turns stacked. Without regions, the turns are unrolled."""
-    if node.scope.has_regions and count > 1:
+    """The state after `count` turns, and the rows of all turns stacked.
+
+    If the first backend has no regions, the turns are unrolled; but too many of them are left to a later backend.
+    """
+    if count > (1 if node.scope.has_regions else _MOST_UNROLLED):
         with contextlib.suppress(Postponed):
             return _while(node, node.constant(count, "int64"), state, turn, count)
     if count == 0:

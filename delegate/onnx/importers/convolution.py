@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable
 
-from ...errors import UnsupportedError
 from ...graph import Op, Shape, Tensor, ops
 from ...graph.op import require, require_rank
 from ..source import Source, Span, imports
 from ..terms import Term
-from .attributes import Margins, Sliding, auto_pad, forward_margins, read_margins, read_sliding, share_out
+from .attributes import Margins, Sliding, auto_pad, forward_margins, read_margins, read_sliding, same_padding, share_out
 from .integers import dequantized_from, integer_convolution
 
 
@@ -18,7 +17,7 @@ def convolution(node: Source) -> Tensor:
     x, weights, bias = node.input(0), node.input(1), node.optional(2)
     image, filters = dequantized_from(node, x), dequantized_from(node, weights, 0)
     if image is None or filters is None or x.rank == 5:
-        return _convolve(node, x, weights, bias, *_forward(node, x, weights))
+        return _convolve(node, *_forward(node, x, weights), weights, bias)
     sums = convolve_integers(node, image.stored, image.zero_point, filters.stored, filters.zero_point)
     result = sums.cast("float32") * (Term(node, image.scale) * node.along(filters.scale, 1, x.rank))
     return (result + node.along(bias, 1, x.rank) if bias else result).tensor
@@ -28,7 +27,8 @@ def convolve_integers(
     node: Source, x: Tensor, x_zero: Tensor | None, weights: Tensor, weights_zero: Tensor | None
 ) -> Term:
     require_rank(x, 3, 4)
-    op = ops.IntegerConv2D(*_attributes(*_forward(node, x, weights)))
+    x, sliding, margins = _forward(node, x, weights)
+    op = ops.IntegerConv2D(*_attributes(sliding, margins))
 
     def sums(image: Tensor, filters: Tensor) -> Tensor:
         return integer_convolution(node, op, image, x_zero, filters, weights_zero).tensor
@@ -36,14 +36,16 @@ def convolve_integers(
     return Term(node, _channels_last(node, sums, x, weights, (0, 2, 3, 1)))
 
 
-def _forward(node: Source, x: Tensor, weights: Tensor) -> tuple[Sliding, Margins]:
+def _forward(node: Source, x: Tensor, weights: Tensor) -> tuple[Tensor, Sliding, Margins]:
     sliding, groups = _sliding(node, x, weights), node.attribute("group", 1)
     require(x.shape[1] == groups * weights.shape[1], f"{weights} in {groups} group(s) do not fit {x}")
-    return sliding, forward_margins(node, x, sliding)
+    needed = same_padding(x, sliding.stride, sliding.spans)
+    x, margins = forward_margins(node, x, [n + 1 if n < 0 else n for n in needed])  # as ONNX Runtime's Conv counts
+    return x, sliding, tuple((before, max(after, 0)) for before, after in margins)
 
 
 def _convolve(
-    node: Source, x: Tensor, weights: Tensor, bias: Tensor | None, sliding: Sliding, margins: Margins
+    node: Source, x: Tensor, sliding: Sliding, margins: Margins, weights: Tensor, bias: Tensor | None
 ) -> Tensor:
     groups, attributes = x.shape[1] // weights.shape[1], _attributes(sliding, margins)
     if x.rank == 5:
@@ -65,17 +67,13 @@ def transposed_convolution(node: Source) -> Tensor:
     axes = list(zip(x.shape[2:], sliding.stride, sliding.spans, strict=True))
     added = node.attribute("output_padding", (0,) * len(axes))
     whole = [(n - 1) * stride + span + more for (n, stride, span), more in zip(axes, added, strict=True)]
-    excess = [full - n * stride for full, (n, stride, _) in zip(whole, axes, strict=True)]
-    margins = read_margins(node, excess)
-    if asked := node.attribute("output_shape", None):
-        margins = share_out([full - n for full, n in zip(whole, asked[-len(axes) :], strict=True)], auto_pad(node))
-    falls_short = not asked and auto_pad(node).startswith("SAME") and min(excess) < 0
-    if falls_short or any(before < 0 for before, _ in margins):
-        raise UnsupportedError("an output that is larger than the windows cover, where runtimes disagree")
-    size = tuple(full - before - after for full, (before, after) in zip(whole, margins, strict=True))
+    margins = read_margins(node, [max(full - n * stride, 0) for full, (n, stride, _) in zip(whole, axes, strict=True)])
+    if asked := node.attribute("output_shape", ())[-len(axes) :]:  # what the windows do not cover is at the end
+        margins = share_out([max(full - n, 0) for full, n in zip(whole, asked, strict=True)], auto_pad(node))
+    size = asked or tuple(full - before - after for full, (before, after) in zip(whole, margins, strict=True))
     if groups > 1:
         return _as_forward_convolution(node, x, weights, bias, sliding, margins, size)
-    attributes = _attributes(sliding, tuple((before, max(after, 0)) for before, after in margins))
+    attributes = _attributes(sliding, margins)
     if x.rank == 5:
         return _apply(node, ops.TransposeConv3D(*attributes, size=size), (2, 3, 4, 1, 0), x, weights, bias)
     return _apply(node, ops.TransposeConv2D(*attributes, size=(1, *size)[-2:]), (1, 2, 3, 0), x, weights, bias)
@@ -93,7 +91,7 @@ def _as_forward_convolution(
     spaced = node.move_axis(node.apply(ops.Dilate((1, *sliding.stride, 1)), node.move_axis(x, 1, -1), 0), -1, 1)
     axes = zip(sliding.spans, margins, size, spaced.shape[2:], strict=True)
     padding = tuple((span - 1, max(before + wanted - extent, 0)) for span, (before, _), wanted, extent in axes)
-    result = _convolve(node, spaced, turned, bias, sliding._replace(stride=(1,) * len(size)), padding)
+    result = _convolve(node, spaced, sliding._replace(stride=(1,) * len(size)), padding, turned, bias)
     return node.slice(result, {2 + axis: Span(margins[axis][0], extent) for axis, extent in enumerate(size)})
 
 

@@ -18,6 +18,8 @@ def softmax(node: Source) -> Tensor:
 
 def softmax_of(node: Source, x: Tensor, axis: int, is_old: bool) -> Tensor:
     """Before opset 13, a row takes in every axis from `axis` on."""
+    if not x.size:
+        return x
     rows = node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if is_old else x
     if node.op == "Hardmax":
         result = node.apply(

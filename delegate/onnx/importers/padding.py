@@ -6,6 +6,7 @@ from typing import Any
 from ...graph import Tensor, ops
 from ...graph.op import normalize_axis, require
 from ..source import Source, Span, imports
+from ..terms import Term
 
 _MODES: dict[str, Any] = {mode: mode for mode in ("constant", "reflect", "edge", "wrap")}
 
@@ -19,10 +20,25 @@ def pad(node: Source) -> Tensor:
     margins = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
     op = ops.Pad(tuple((max(before, 0), max(after, 0)) for before, after in margins), mode)
     value = node.optional(2) or node.constant(node.attribute("value", 0), x.dtype)
+    shape = [extent + sum(margin) for extent, margin in zip(x.shape, margins, strict=True)]
+    if 0 in shape:
+        return node.zeros(shape, x.dtype)
     if mode != "constant":
-        return node.apply(op, _crop(node, x, margins))
+        x = _crop(node, x, margins)
+        return _wrap(node, x, op) if mode == "wrap" else node.apply(op, x)
     is_zero = value.data is not None and not any(value.data.tobytes())  # as the passes fold it into a convolution
     return _crop(node, node.apply(op, x) if is_zero else node.apply(op, x, value), margins)
+
+
+def _wrap(node: Source, x: Tensor, op: ops.Pad) -> Tensor:
+    """Our op goes round only once. Longer margins are gathered."""
+    if not x.size or all(max(margin) <= extent for margin, extent in zip(op.paddings, x.shape, strict=True)):
+        return node.apply(op, x)
+    for axis, (before, after) in enumerate(op.paddings):
+        if before or after:
+            places = Term(node, node.positions(before + x.shape[axis] + after)) - before
+            x = node.apply(ops.Gather(axis), x, places.apply(ops.FloorMod(), x.shape[axis]).tensor)
+    return x
 
 
 def _crop(node: Source, x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:

@@ -5,38 +5,52 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require_rank
 from ..source import Source, Span, imports
 from ..terms import Term
-from .attributes import Margins, Sliding, auto_pad, forward_margins, read_margins, read_sliding
+from .attributes import Margins, Sliding, forward_margins, read_margins, read_sliding, same_padding
 
 
 @imports("MaxPool", widens=True)
 def max_pool(node: Source) -> Sequence[Tensor]:
-    x = node.input(0)
-    sliding, _, margins = _window(node, x)
+    x, sliding, _, margins = _window(node, node.input(0))
     by_columns = node.attribute("storage_order", 0)
     floats = node.cast(x, "float32") if x.dtype.itemsize == 1 else x  # our pools take no plain integers
-    greatest = node.apply_channels_last(ops.MaxPool(*sliding, margins), floats)
-    indices = [_places_of(node, greatest, floats, sliding, margins, by_columns)] if node.wants(1) else []
-    return node.cast(greatest, x.dtype), *indices
+    image = node.move_axis(floats, 1, -1)
+    greatest = Term(node, node.apply(ops.MaxPool(*sliding, margins, finite=False), image))
+    if floats is x:  # our op passes over NaN, and so gives -inf for a window that holds nothing else
+        greatest = (greatest > -math.inf).choose(greatest, _sample(node, image, sliding, margins))
+    result = node.move_axis(greatest.tensor, -1, 1)
+    indices = [_places_of(node, result, floats, sliding, margins, by_columns)] if node.wants(1) else []
+    return node.cast(result, x.dtype), *indices
+
+
+def _sample(node: Source, image: Tensor, sliding: Sliding, margins: Margins) -> Tensor:
+    """One element of each window; or its mean, if the tap that is tried would lie in the padding for some window."""
+    mean, spans = ops.AveragePool(*sliding, margins, finite=False), {}
+    for axis, window in enumerate(mean.windows(image), start=1):
+        spans[axis] = Span(-window.before % window.dilation, window.outputs, window.stride)
+        if spans[axis].start + (window.outputs - 1) * window.stride >= image.shape[axis]:
+            return node.apply(mean, image)
+    return node.slice(image, spans)
 
 
 def _places_of(
     node: Source, greatest: Tensor, x: Tensor, sliding: Sliding, margins: Margins, by_columns: int
 ) -> Tensor:
     """For each window, the place in all of x of its first element that is the greatest."""
-    order = (0, 1, *reversed(range(2, x.rank))) if by_columns else tuple(range(x.rank))
-    places = node.transpose(node.reshape(node.positions(x.size), [x.shape[axis] for axis in order]), order)
+    whole, order = node.input(0), (0, 1, *reversed(range(2, x.rank))) if by_columns else tuple(range(x.rank))
+    places = node.transpose(node.reshape(node.positions(whole.size), [whole.shape[axis] for axis in order]), order)
+    places, *_ = _window(node, places)
+    is_nan = Term(node, greatest).is_nan()
     pad = ops.Pad(((0, 0), (0, 0), *margins))
     x, places, found = node.apply(pad, x), node.apply(pad, places, -1), Term(node, node.constant(-1, "int32"))
     for tap in reversed(list(itertools.product(*map(range, sliding.size)))):
         axes = zip(tap, sliding.dilation, greatest.shape[2:], sliding.stride, strict=True)
         spans = {2 + axis: Span(i * dilation, count, stride) for axis, (i, dilation, count, stride) in enumerate(axes)}
         value, place = (Term(node, node.slice(each, spans)) for each in (x, places))
-        found = ((place >= 0) & (value >= greatest).apply(ops.Or(), found < 0)).choose(place, found)
+        found = ((place >= 0) & (value >= greatest).apply(ops.Or(), is_nan)).choose(place, found)
     return found.cast("int64").tensor
 
 
@@ -77,14 +91,13 @@ def average_pool(node: Source) -> Tensor:
 
 def average_pool_of(node: Source, x: Tensor) -> Tensor:
     """As in PyTorch, `count_include_pad` counts the padding that was asked for, and not what `ceil_mode` adds."""
-    sliding, asked, margins = _window(node, x)
+    x, sliding, asked, margins = _window(node, x)
     count_padding = bool(node.attribute("count_include_pad", 0))
-    if count_padding and asked != margins:
-        if max(sliding.dilation) > 1:
-            raise UnsupportedError("count_include_pad with a dilated window that overhangs, where runtimes disagree")
+    counts_overhang = node.opset < 19 and not node.attribute("ceil_mode", 0)  # as ONNX Runtime's older kernel does
+    if count_padding and asked != margins and not counts_overhang:
         x, count_padding = node.apply(ops.Pad(((0, 0), (0, 0), *asked)), x), False
         margins = tuple((0, after - counted) for (_, after), (_, counted) in zip(margins, asked, strict=True))
-    return node.apply_channels_last(ops.AveragePool(*sliding, margins, count_padding=count_padding), x)
+    return node.apply_channels_last(ops.AveragePool(*sliding, margins, count_padding=count_padding, finite=False), x)
 
 
 @imports("LpPool", "GlobalLpPool", since=2, widens=True)
@@ -94,8 +107,8 @@ def lp_pool(node: Source) -> Tensor:
     if node.op == "GlobalLpPool":
         sums = powers.apply(ops.Sum(tuple(range(2, x.rank)), keep_dims=True))
     else:
-        sliding, _, margins = _window(node, x)
-        means = node.apply_channels_last(ops.AveragePool(*sliding, margins, count_padding=True), powers.tensor)
+        x, sliding, _, margins = _window(node, powers.tensor)
+        means = node.apply_channels_last(ops.AveragePool(*sliding, margins, count_padding=True, finite=False), x)
         sums = Term(node, means) * math.prod(sliding.size)
     return sums.apply(ops.Pow(), 1 / order).tensor
 
@@ -109,18 +122,30 @@ def global_average_pool(node: Source) -> Tensor:
 @imports("GlobalMaxPool", widens=True)
 def global_max_pool(node: Source) -> Tensor:
     x = node.input(0)
-    return node.apply(ops.ReduceMax(tuple(range(2, x.rank)), keep_dims=True), x)
+    greatest = node.apply(ops.ReduceMax(tuple(range(2, x.rank)), keep_dims=True), x)
+    if not x.size:
+        return greatest
+    last = node.slice(x, {axis: Span(x.shape[axis] - 1, 1) for axis in range(2, x.rank)})
+    return Term(node, last).is_nan().choose(last, greatest).tensor  # the one NaN that ONNX Runtime keeps
 
 
-def _window(node: Source, x: Tensor) -> tuple[Sliding, Margins, Margins]:
-    """The window, the padding that was asked for, and that padding with what `ceil_mode` adds at the end."""
-    sliding = read_sliding(node, x, node.attribute("kernel_shape"))
-    asked = forward_margins(node, x, sliding)
-    if not node.attribute("ceil_mode", 0) or auto_pad(node) != "NOTSET":
-        return sliding, asked, asked
-    margins = []
-    for extent, span, stride, (before, after) in zip(x.shape[2:], sliding.spans, sliding.stride, asked, strict=True):
-        overhang = (span - extent - before - after) % stride
-        starts_inside = after + overhang < span  # a last window that would start past the input is left out
-        margins.append((before, after + overhang * starts_inside))
-    return sliding, asked, tuple(margins)
+def _window(node: Source, x: Tensor) -> tuple[Tensor, Sliding, Margins, Margins]:
+    """The input, the window, the padding that was asked for, and that padding with the last window's overhang.
+
+    ONNX Runtime rounds the number of steps up in `ceil_mode`, and otherwise towards zero. So a window that is longer
+    than the input by less than a stride still gives one output. Its SAME rules take no account of dilation.
+    """
+    sliding, rounds_up = read_sliding(node, x, node.attribute("kernel_shape")), node.attribute("ceil_mode", 0)
+    x, given = forward_margins(node, x, same_padding(x, sliding.stride, sliding.size))
+    asked, margins = [], []
+    for axis, (before, after) in enumerate(given):
+        extent, span, stride = x.shape[2 + axis], sliding.spans[axis], sliding.stride[axis]
+        room = extent + before + after - span
+        overhang = -room % stride if rounds_up or room < 0 else 0
+        overhang *= after + overhang < span  # a last window that would start past the input is left out
+        if span > sliding.size[axis] and after < 0:  # only a dilated window could reach what negative padding cuts off
+            cut = -after if node.op == "AveragePool" else max(-after - overhang, 0)
+            x, after = node.slice(x, {2 + axis: Span(0, extent - cut)}), after + cut
+        asked.append((before, max(after, 0)))
+        margins.append((before, max(after + overhang, 0)))
+    return x, sliding, tuple(asked), tuple(margins)

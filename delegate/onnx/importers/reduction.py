@@ -9,6 +9,7 @@ from ...graph import Op, Tensor, ops
 from ...graph.op import normalize_axis
 from ...graph.ops.elementwise import is_float
 from ..source import Source, Span, imports
+from ..terms import Term
 
 # What is done to each element, the reduction, and what is done to its result.
 _STAGES: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
@@ -26,6 +27,8 @@ _STAGES: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
 def reduce(node: Source) -> Tensor:
     x, (before, reduction, after) = node.input(0), _STAGES[node.op]
     dtype = x.dtype
+    if reduction is ops.Mean and not x.size:  # ONNX Runtime's mean of nothing is 0
+        reduction = ops.Sum
     x = node.cast(x, "float64") if after and not is_float(dtype) else x
     x = reduced(node, reduction(*_attributes(node)), node.apply(before, x) if before else x)
     return node.cast(node.apply(after, x) if after else x, dtype)
@@ -39,16 +42,20 @@ def reduced(node: Source, op: Op, x: Tensor) -> Tensor:
 
 @imports("ReduceMax", "ReduceMin", widens=True)
 def extremum(node: Source) -> Tensor:
+    """As in ONNX Runtime, a NaN is the result if it comes first, and is passed over otherwise."""
     x, attributes, greatest = node.input(0), _attributes(node), node.op == "ReduceMax"
     if x.dtype == bool:
         return node.apply((ops.ReduceAny if greatest else ops.ReduceAll)(*attributes), x)
-    result = node.apply((ops.ReduceMax if greatest else ops.ReduceMin)(*attributes), x)
+    op = (ops.ReduceMax if greatest else ops.ReduceMin)(*attributes)
+    result = node.apply(op, x)
     if not is_float(x.dtype):
         return result
     start = -math.inf if greatest else math.inf  # where our ops start from the last finite number
-    return node.apply(
-        ops.Select(), node.apply(ops.ReduceAll(*attributes), node.apply(ops.Equal(), x, start)), start, result
-    )
+    if not x.size:
+        return node.broadcast(node.constant(start, x.dtype), result.shape)
+    first = Term(node, node.slice(x, dict.fromkeys(op.reduced(x), Span(0, 1)))).reshape(*result.shape)
+    has_number = (Term(node, x) > start if greatest else Term(node, x) < start).apply(ops.ReduceAny(*attributes))
+    return first.is_nan().choose(first, has_number.choose(result, start)).tensor
 
 
 @imports("ReduceLogSumExp", widens=True)

@@ -23,9 +23,10 @@ class Axis(NamedTuple):
     scale: float | None = None
     """If the model gives one. `size` is then extent * scale, rounded."""
 
-    def unscaled(self, x: Term) -> Term:
-        """A scale is a float32 near the ratio that was meant, and only a division in float32 lands on whole numbers."""
-        return x * self.extent / self.size if self.scale is None else x / self.scale
+    def factor(self, like: Term) -> Term:
+        """The scale, in that term's type. Dividing by it rounds as in ONNX Runtime, which matters at a tie."""
+        numerator, denominator = (self.size, self.extent) if self.scale is None else (self.scale, 1)
+        return Term(like.node, like.node.constant(numerator, like.tensor.dtype)) / denominator
 
     @property
     def is_exact(self) -> bool:
@@ -33,24 +34,37 @@ class Axis(NamedTuple):
         return self.scale is None or self.size * ratio.denominator == self.extent * ratio.numerator
 
 
+def _symmetric(i: Term, axis: Axis) -> Term:
+    factor = axis.factor(i)
+    offset = (1 - axis.size / (factor * axis.extent)) * axis.extent / 2
+    return (offset.cast("float64") + (i + 0.5).cast("float64") / factor.cast("float64") - 0.5).cast(i.tensor.dtype)
+
+
+def _nearest(places: Term, threshold: float) -> Term:
+    below = places.apply(ops.Floor())
+    return (places - below > threshold).choose(below + 1, below)
+
+
 # Where in the input the samples i = 0, 1, ... lie.
 _PLACES: dict[str, Callable[[Term, Axis], Term]] = {
-    "half_pixel": lambda i, axis: axis.unscaled(i + 0.5) - 0.5,
-    "half_pixel_symmetric": lambda i, axis: (axis.unscaled(i * 2 + 1 - axis.size) + axis.extent - 1) / 2,
-    "pytorch_half_pixel": lambda i, axis: axis.unscaled(i + 0.5) - 0.5 if axis.size > 1 else i,
-    "tf_half_pixel_for_nn": lambda i, axis: axis.unscaled(i + 0.5),
+    "half_pixel": lambda i, axis: (i + 0.5) / axis.factor(i) - 0.5,
+    "half_pixel_symmetric": _symmetric,
+    "pytorch_half_pixel": lambda i, axis: (i + 0.5) / axis.factor(i) - 0.5 if axis.size > 1 else i,
+    "tf_half_pixel_for_nn": lambda i, axis: (i + 0.5) / axis.factor(i),
     "align_corners": lambda i, axis: i * (axis.extent - 1) / max(axis.size - 1, 1),
-    "asymmetric": lambda i, axis: axis.unscaled(i),
+    "asymmetric": lambda i, axis: i / axis.factor(i),
 }
+_TIE = 1e-6  # ONNX Runtime takes a place this near the middle of two elements to be the middle
 _ROUNDINGS: dict[str, Callable[[Term], Term]] = {
-    "round_prefer_floor": lambda places: (places - 0.5).apply(ops.Ceil()),
-    "round_prefer_ceil": lambda places: (places + 0.5).apply(ops.Floor()),
+    "round_prefer_floor": lambda places: _nearest(places, 0.5 + _TIE),
+    "round_prefer_ceil": lambda places: _nearest(places, 0.5 - _TIE),
     "floor": lambda places: places.apply(ops.Floor()),
     "ceil": lambda places: places.apply(ops.Ceil()),
 }
 # With these, a whole scale takes every element equally often.
 _REPEATING = {
     ("asymmetric", "floor"),
+    ("asymmetric", ""),
     *((place, f"round_prefer_{side}") for place in ("half_pixel", "pytorch_half_pixel") for side in ("floor", "ceil")),
 }
 # (align_corners, half_pixel_centers) of ResizeBilinear.
@@ -70,7 +84,7 @@ def resize(node: Source) -> Tensor:
     mode = node.choice("mode", "nearest", {mode: mode for mode in ("nearest", "linear", "cubic")})
     transforms = {name: name for name in _PLACES}
     transform = node.choice("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel", transforms)
-    rounding = node.choice("nearest_mode", "floor" if is_old else "round_prefer_floor", {x: x for x in _ROUNDINGS})
+    rounding = node.choice("nearest_mode", "" if is_old else "round_prefer_floor", {x: x for x in (*_ROUNDINGS, "")})
     antialias, exclude_outside = node.attribute("antialias", 0), node.attribute("exclude_outside", 0)
     cubic = functools.partial(cubic_weight, node.attribute("cubic_coeff_a", -0.75))
     node.optional(1)  # this and the next concern only tf_crop_and_resize, which is refused
@@ -79,14 +93,15 @@ def resize(node: Source) -> Tensor:
     size = tuple(axes[index].size if index in axes else extent for index, extent in enumerate(x.shape))[2:]
 
     def places(axis: Axis) -> Term:
-        is_wide = x.dtype == "float64" or (axis.scale is None and axis.extent * axis.size >= 2**22)
-        return _PLACES[transform](Term(node, node.positions(axis.size, "float64" if is_wide else "float32")), axis)
+        dtype = "float64" if x.dtype == "float64" else "float32"
+        return _PLACES[transform](Term(node, node.positions(axis.size, dtype)), axis)
 
     if mode == "nearest":
         if is_image and (transform, rounding) in _REPEATING and all(a.size % a.extent == 0 for a in axes.values()):
             return node.apply_channels_last(ops.ResizeNearestNeighbor(size, half_pixel_centers=True), x)
         for index, axis in axes.items():
-            rounded = _ROUNDINGS["ceil" if is_old and axis.size < axis.extent else rounding](places(axis))
+            before_opset_11 = "ceil" if not rounding and axis.size < axis.extent else "floor"
+            rounded = _ROUNDINGS[rounding or before_opset_11](places(axis))
             x = node.apply(ops.Gather(index), x, rounded.clamp(0, axis.extent - 1).cast("int32").tensor)
         return x
     if not is_float(x.dtype):
@@ -96,6 +111,8 @@ def resize(node: Source) -> Tensor:
         return node.apply_channels_last(ops.ResizeBilinear(size, *_BILINEAR[transform]), x)
     kernel, radius = (cubic, 2) if mode == "cubic" else (linear_weight, 1)
     for index, axis in axes.items():
+        if antialias and axis.size == axis.extent:  # ONNX Runtime copies such an axis, whatever its scale
+            continue
         width = 1 / min(axis.scale or axis.size / axis.extent, 1) if antialias else 1
         reach, centres = math.ceil(radius * width), places(axis)
         centres = centres.clamp(0, axis.extent - 1) if reach == 1 else centres
@@ -127,6 +144,8 @@ def _changed_axes(node: Source) -> dict[int, Axis]:
         scales, sizes = [scale] * len(sizes), [int(extent * scale + 0.5) for extent in extents]
     axes = dict(zip(indices, map(Axis, extents, sizes, scales or [None] * len(sizes)), strict=True))
     require(all(axis.size >= 0 for axis in axes.values()), "sizes cannot be negative")
+    if all(axis.size == axis.extent for axis in axes.values()):  # ONNX Runtime then copies, whatever the scales
+        return {}
     return {
         i: axis for i, axis in axes.items() if (axis.size != axis.extent if axis.scale is None else axis.scale != 1)
     }

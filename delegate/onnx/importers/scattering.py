@@ -77,6 +77,10 @@ def _scatter(
         return Term(node, node.apply(ops.UpdateRows(kind), target, rows, values))
 
     target, values = node.reshape(x, (count, width)), node.reshape(updates, (total, width))
+    if kind in ("minimum", "maximum") and is_float(x.dtype):  # in ONNX Runtime, an update wins if either is NaN
+        last = combined("replace", target, values)
+        result = combined(kind, Term(node, target).is_nan().choose(last, target).tensor, values)
+        return last.is_nan().choose(last, result).reshape(*x.shape).tensor
     if kind != "mean":
         return combined(kind, target, values).reshape(*x.shape).tensor
     one = node.constant(1, x.dtype if is_float(x.dtype) else "int64")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ...graph import Tensor, ops
 from ...graph.op import require, require_rank
 from ...graph.ops.elementwise import is_float
-from ..source import Source, imports
+from ..source import Source, Span, imports
+from ..terms import Term
 
 
 @imports("ArgMax", "ArgMin")
@@ -17,6 +18,8 @@ def arg_extremum(node: Source) -> Tensor:
         index = node.apply(ops.Sub(), last, node.apply(op, node.reverse(x, axis)))
     else:
         index = node.apply(op, x)
+    if is_float(x.dtype):  # ONNX Runtime starts from the first element, and nothing compares as better than a NaN
+        index = Term(node, node.take(x, axis, 0)).is_nan().choose(0, index).tensor
     return node.reshape(index, (*x.shape[:axis], 1, *x.shape[axis + 1 :])) if node.attribute("keepdims", 1) else index
 
 
@@ -42,8 +45,9 @@ def non_zero(node: Source) -> Tensor:
 def compress(node: Source) -> Tensor:
     x, axis, condition = node.input(0), node.attribute("axis", None), node.input(1)
     require_rank(condition, 1)
-    chosen = node.take(_places(node, condition), 1, 0)
-    return node.apply(ops.Gather(axis or 0), node.reshape(x, [x.size]) if axis is None else x, chosen)
+    x, axis = (node.reshape(x, [x.size]), 0) if axis is None else (x, node.axis(x.rank))
+    condition = node.slice(condition, {0: Span(0, min(condition.size, x.shape[axis]))})  # any more is ignored
+    return node.apply(ops.Gather(axis), x, node.take(_places(node, condition), 1, 0))
 
 
 @imports("Unique")

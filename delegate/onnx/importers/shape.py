@@ -59,8 +59,10 @@ def arithmetic_range(node: Source) -> Tensor:
     start, limit, delta = map(node.scope.whole, bounds)
     first, last, step = (Term(node, node.widened(node.reshape(x, ()))) for x in bounds)
     if start is None or limit is None or delta is None:
-        span = (last - first).cast("float64") / step.cast("float64") if is_float(bounds[0].dtype) else None
-        counted = span.apply(ops.Ceil()) if span else -(first - last).apply(ops.FloorDiv(), step)
+        if is_float(bounds[0].dtype):
+            counted = ((last.cast("float64") - first.cast("float64")) / step.cast("float64")).apply(ops.Ceil())
+        else:
+            counted = -(first - last).apply(ops.FloorDiv(), step)
         count = node.scope.known(counted.cast("int64").tensor).item()
     else:
         count = -((start - limit) // delta)

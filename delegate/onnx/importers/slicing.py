@@ -23,6 +23,8 @@ def strided_slice(node: Source) -> Tensor:
 
 
 def _span(extent: int, start: int, end: int, step: int) -> Span:
+    if step < 0 and end in (2**31 - 1, 2**63 - 1):  # ONNX Runtime reads these as "to the end" in either direction
+        end = -(2**63)
     start, end = (bound + extent if bound < 0 else bound for bound in (start, end))
     last = extent if step > 0 else extent - 1
     start, end = min(max(start, 0), last), min(max(end, 0 if step > 0 else -1), last)
