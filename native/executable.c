@@ -54,6 +54,7 @@ static const struct {
     IN_BOTH_WIDTHS(floor),  IN_BOTH_WIDTHS(fma),      IN_BOTH_WIDTHS(fmod),      IN_BOTH_WIDTHS(log),
     IN_BOTH_WIDTHS(pow),    IN_BOTH_WIDTHS(round),    IN_BOTH_WIDTHS(roundeven), IN_BOTH_WIDTHS(sin),
     IN_BOTH_WIDTHS(sincos), IN_BOTH_WIDTHS(sqrt),     IN_BOTH_WIDTHS(tanh),      IN_BOTH_WIDTHS(trunc),
+    IMPORT(rintf),
 };
 
 bool executable_suits_cpu(const network *file, span blobs, problem *why) {

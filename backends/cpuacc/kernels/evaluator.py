@@ -38,7 +38,7 @@ from ..target import Target
 from .loop_nest import Axis, Cursor
 
 _INTRINSICS = {
-    **{name: name for name in ("floor", "ceil", "sqrt", "exp", "log", "tanh", "sin", "cos", "atan2")},
+    **{name: name for name in ("floor", "ceil", "sqrt", "exp", "log", "tanh", "sin", "cos")},
     "truncate": "trunc",
     "round_even": "roundeven",
     "round_away": "round",
@@ -236,9 +236,12 @@ def _abs(x: Value) -> Value:
     return x.intrinsic("abs", flags="i1 false") if x.dtype.kind == "i" else x
 
 
-def _erf_double(x: Value) -> Value:
-    lanes = (x.code.call("erf", FLOAT64, SCALAR, lane.bitcast(FLOAT64, SCALAR)) for lane in x.parts(1))
-    return join([lane.spread(1) for lane in lanes])
+def _from_c_library(function: str, *operands: Value) -> Value:
+    """A call for each lane, for a function that some releases of LLVM have no intrinsic for."""
+    code, dtype, count = operands[0].code, operands[0].dtype, max(x.lanes for x in operands)
+    name = f"{function}f" if dtype == FLOAT32 else function
+    lanes = zip(*([lane.bitcast(dtype, SCALAR) for lane in x.spread(count).parts(1)] for x in operands), strict=True)
+    return join([code.call(name, dtype, SCALAR, *lane).spread(1) for lane in lanes])
 
 
 @routine
@@ -271,7 +274,8 @@ _OTHERS: dict[str, Callable[..., Value]] = {
     "not": Value.__invert__,
     "leading_zeros": lambda x: x.intrinsic("ctlz", flags="i1 false"),
     "select": select,
-    "erf": _erf_double,
+    "erf": lambda x: _from_c_library("erf", x),
+    "atan2": lambda y, x: _from_c_library("atan2", y, x),
     "logistic": lambda x: x.like(1).apply("divide", _negate(x).intrinsic("exp") + 1.0),
     "rescale_double": _rescale_double,
 }

@@ -13,6 +13,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from . import old_llvm
 from .llvm_lock import call_uninterrupted
 from .machine import Machine
 
@@ -29,7 +30,8 @@ def emit_objects(sources: Sequence[str], machine: Machine) -> list[bytes]:
         try:
             compiler = _Compiler(machine)
             while source := _next_of(waiting):
-                objects[source] = compiler.emit_object(source)
+                can_optimise = old_llvm.can_optimise(source, machine.architecture)
+                objects[source] = (compiler if can_optimise else _Compiler(machine, level=0)).emit_object(source)
         except Exception as error:
             errors.append(error)
 
@@ -68,7 +70,7 @@ def _next_of(waiting: deque[str]) -> str | None:
 class _Compiler:
     """For one thread."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, level: int = 2) -> None:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         llvm.initialize_native_asmparser()
@@ -76,7 +78,7 @@ class _Compiler:
         self._machine = llvm.Target.from_triple(f"{machine.architecture}-unknown-linux-gnu").create_target_machine(
             cpu="x86-64" if machine.architecture == "x86_64" else "generic",
             features=",".join(f"+{name}" for name in machine.features),
-            opt=2,
+            opt=level,
             reloc="pic",
             codemodel="small",
         )
@@ -102,10 +104,13 @@ class _Compiler:
     def _parse(self, source: str) -> Any:
         """Functions refer to the attributes `#0`, which are given here."""
         attributes = f'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" {self._tuning}'
-        module = llvm.parse_assembly(f"{source}\nattributes #0 = {{ {attributes} }}", llvm.create_context())
+        source = f"{source}\nattributes #0 = {{ {attributes} }}"
+        module = old_llvm.parse(source) if old_llvm.IS_IN_USE else llvm.parse_assembly(source, llvm.create_context())
         module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
         module.verify()
-        if "alwaysinline" in source:  # code is written as it should run, and needs no other pass
+        if old_llvm.IS_IN_USE:
+            old_llvm.inline(module)
+        elif "alwaysinline" in source:  # code is written as it should run, and needs no other pass
             passes = llvm.create_new_module_pass_manager()
             passes.add_always_inliner_pass()
             passes.run(module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options()))
