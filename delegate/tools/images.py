@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
-import warnings
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ..errors import InputError
 from ..graph import Array, Shape
-from .files import blaming
 from .model import Port
 
 Levels = float | Sequence[float] | None
@@ -21,25 +17,8 @@ Range = tuple[float, float]
 """The values of black and of white."""
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _HALF_RANGE = 127.5
-_SENSOR_BITS = (8, 10, 12, 14, 16)
 _FLOAT_RANGES = ((0, 1), (-1, 1), (0, 255))
 _OVERSHOOT = 0.25  # of a range: filters and networks ring past black and white
-
-
-def open_picture(path: Path, value_range: Range | None) -> tuple[Image.Image, str]:
-    """Upright and as RGBA; and for a file of more than 8 bits, a note of the range that was taken."""
-    with blaming(path, "it is not a readable image, sound, .npy or .npz", Exception):  # each decoder has its own kinds
-        if (values := _deep_tiff(path)) is not None:
-            return _narrowed(path, values, value_range)
-        with Image.open(path) as stored:
-            is_deep = ";16" in str(stored.tile)
-            image = ImageOps.exif_transpose(stored)
-    if image.mode[0] in "IF":  # grey, which `convert` would clip
-        return _narrowed(path, np.asarray(image), value_range)
-    if is_deep and np.asarray(image.convert("RGB")).max() < 2**6:  # Pillow keeps only the top byte of colours
-        problem = "it is very dark, as its colours were assumed to span 0 to 65535; save it at that range or in 8 bits"
-        warnings.warn(f"{path}: {problem}", stacklevel=2)
-    return image.convert("RGBA"), ""
 
 
 def as_input(image: Image.Image, port: Port, layout: str, mean: Levels, scale: Levels) -> tuple[Array, str]:
@@ -103,38 +82,6 @@ def to_picture(values: Array, value_range: Range) -> Image.Image:
 
 def on_white(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-
-
-def _deep_tiff(path: Path) -> Array | None:
-    """With the axes HW or HWC, if it holds what Pillow lacks: doubles, colours as floats, or deep colours in planes."""
-    if path.suffix.lower() not in (".tif", ".tiff"):
-        return None
-    import tifffile  # few runs need it, and it is slow to import
-
-    with contextlib.suppress(tifffile.TiffFileError), tifffile.TiffFile(path) as file:  # then Pillow has its say
-        page = file.pages.first
-        if page.dtype is None or page.dtype.itemsize == 1 or (page.dtype == np.float32 and page.samplesperpixel == 1):
-            return None
-        if page.dtype.kind != "f" and page.axes != "SYX":
-            return None
-        if page.samplesperpixel not in MODES:
-            raise ValueError(f"it has {page.samplesperpixel} channels")
-        return np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
-    return None
-
-
-def _narrowed(path: Path, values: Array, value_range: Range | None) -> tuple[Image.Image, str]:
-    low, high = value_range or (usual_range(values) if values.dtype.kind == "f" else _sensor_range(values))
-    note = f"black at {low:g} and white at {high:g}"
-    if not value_range and (low, high) not in ((0, 1), (0, 2**16 - 1)):
-        warnings.warn(f"{path}: its range was assumed, with {note}; --input-range changes it", stacklevel=2)
-    return to_picture(values, (low, high)).convert("RGBA"), f" with {note}"
-
-
-def _sensor_range(values: Array) -> Range:
-    """Cameras and scanners store 10 to 14 bits in 16, and few files say so."""
-    fitting = (bits for bits in _SENSOR_BITS if values.min() >= 0 and values.max() < 2**bits)
-    return (0, 2**bits - 1) if (bits := next(fitting, None)) else usual_range(values)
 
 
 def _scaled(pixels: Array, port: Port, mean: Levels, scale: Levels) -> tuple[Array, str]:

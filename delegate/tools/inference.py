@@ -130,6 +130,8 @@ class Runner:
             raise InputError(f"{self._labels.name}: a result of the kind {reading.kind} has no classes to label")
         if job.given and (missing := [port.name for port in job.ports if port.name not in job.given]):
             reading.assumptions.append(f"With no file, {', '.join(missing)} had random values; see --input NAME=FILE.")
+        if len({len(recording.spans()) for recording in job.recordings}) > 1:
+            reading.assumptions.append("The recordings differ in length, so the run ended with the shortest.")
         arrays = {name: np.stack(each) if len(runs) > 1 else each[0] for name, each in stored.items()}
         top = reading.top if isinstance(reading, Classes) else {}
         outputs = [_output(port, stored[port.name], top.get(port.name, [])) for port in job.model.outputs]

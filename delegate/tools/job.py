@@ -18,7 +18,8 @@ from ..graph import Array, Shape, TensorType
 from ..tflite import Delegate
 from .arrays import fit, random_array, read_arrays
 from .files import File, files_in
-from .images import Levels, Range, as_input, image_layout, open_picture
+from .image_files import open_picture
+from .images import Levels, Range, as_input, image_layout
 from .model import Port
 from .onnx_model import AnyModel, AnySession, open_model
 from .sound import SOUND_SUFFIXES, Recording, read_recording, waveform_axis

@@ -2,7 +2,6 @@
 
 import re
 import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -74,28 +73,12 @@ def test_the_range_of_a_deep_image_is_found_or_given(taking, tmp_path, values, w
     np.testing.assert_array_equal(halved, GREY // 2)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-@pytest.mark.parametrize("planes", ["contig", "separate"])
-def test_a_tiff_of_float_colours_is_the_same_picture(taking, tmp_path, dtype, planes):
-    values = COLOUR if planes == "contig" else np.moveaxis(COLOUR, 2, 0)
-    tifffile.imwrite(tmp_path / "a.tif", (values / 255).astype(dtype), photometric="rgb", planarconfig=planes)
-    job = prepare(taking((4, 6, 3), kind=Kind.of("uint8")), [tmp_path / "a.tif"])
-    np.testing.assert_array_equal(job.given["t0"], COLOUR)
-
-
-def test_a_tiff_of_16_bit_planes_is_the_same_picture(taking, tmp_path):
-    planes = np.moveaxis(COLOUR, 2, 0).astype(np.uint16) * 257
-    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
-    job = prepare(taking((4, 6, 3), kind=Kind.of("uint8")), [tmp_path / "a.tif"])
-    np.testing.assert_array_equal(job.given["t0"], COLOUR)
-
-
 @pytest.mark.parametrize(
     ("name", "write", "damage"),
     [
         (
             "a.tif",
-            lambda path: tifffile.imwrite(path, COLOUR / 255, photometric="rgb", compression="zlib"),
+            lambda path: tifffile.imwrite(path, COLOUR, photometric="rgb", compression="zlib"),
             lambda content: content[:-9],
         ),
         ("a.qoi", lambda path: path.write_bytes(b"qoif" + struct.pack(">IIBB", 6, 4, 3, 0)), lambda content: content),
@@ -114,17 +97,6 @@ def test_a_vector_takes_no_picture(taking, tmp_path, shape):
     Image.fromarray(COLOUR).save(tmp_path / "photo.png")
     with pytest.raises(InputError, match=r"takes a sound or a \.npy file"):
         prepare(taking(shape), [tmp_path / "photo.png"])
-
-
-def test_colours_that_use_few_of_16_bits_are_a_warning(taking, tmp_path):
-    def chunk(content):
-        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-
-    rows = b"".join(b"\0" + (row.astype(int) * 16).astype(">u2").tobytes() for row in COLOUR)
-    chunks = b"IHDR" + struct.pack(">IIBBBBB", 6, 4, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND"
-    (tmp_path / "raw.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
-    with pytest.warns(UserWarning, match="assumed to span 0 to 65535"):
-        prepare(taking((1, 4, 6, 3)), [tmp_path / "raw.png"])
 
 
 @pytest.mark.parametrize(

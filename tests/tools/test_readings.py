@@ -151,6 +151,12 @@ def test_a_segmenter_gives_shares_and_a_mask(run, form):
     )
 
 
+def test_a_class_that_a_picture_cannot_hold_is_an_error(run):
+    scores = np.zeros((1, 8, 8, 300))
+    scores[..., 260] = 1
+    assert "classes up to 255, and this mask has 260" in run(answering(scores), "--kind", "mask", "-o", "mask.png").err
+
+
 def test_labels_that_stop_short_of_a_masks_classes_are_a_warning(run):
     Path("labels.txt").write_text("red\ngreen")
     assert "are for 2 classes, but the model has at least 3" in run(segmenter("classes"), "-l", "labels.txt").err
@@ -236,6 +242,13 @@ def test_a_long_recording_is_heard_window_by_window(command, saved, recording):
     assert "0:01.00  0:02.00  tone 0.90; quiet 0.25" in command(*arguments, "-o", "times.csv").out
     rows = csv.DictReader(Path("times.csv").read_text("utf-8-sig").splitlines())
     assert [(float(row["start"]), float(row["end"]), row["label"]) for row in rows] == windows
+
+
+def test_it_is_said_that_a_longer_recording_was_cut(command, saved, recording):
+    soundfile.write("short.wav", np.zeros(16000), 16000)
+    model = listener()
+    model.input((16000,), FLOAT)
+    assert "ended with the shortest" in command("run", saved(model), "-i", recording, "-i", "short.wav", *REF).out
 
 
 def test_other_outputs_get_the_times_too(command, saved, recording):

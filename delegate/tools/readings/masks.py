@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from ...errors import InputError
 from ...graph import Array
 from ..files import File
 from ..labels import check_reach
@@ -66,7 +67,9 @@ class Mask(Reading):
 
     def write(self, path: File) -> None:
         """With a palette, so that a pixel's stored value is its class."""
-        mask = Image.fromarray((self._classes % _PALETTE_SIZE).astype(np.uint8))
+        if (highest := self._classes.max()) >= _PALETTE_SIZE:
+            raise InputError(f"{path}: a picture holds classes up to 255, and this mask has {highest}; write a .npz")
+        mask = Image.fromarray(self._classes.astype(np.uint8))
         mask.putpalette([part for index in range(_PALETTE_SIZE) for part in _colour(index)])
         size = mask.size if self.evidence.seen is None else self.evidence.size
         save_picture(mask.resize(size, Image.Resampling.NEAREST), path)
