@@ -1,8 +1,9 @@
-"""What pyproject.toml cannot say: the two package roots, their bytecode, and how the C library is built."""
+"""What pyproject.toml cannot say: dependencies that suit the environment, the package roots, and the C library."""
 
 import compileall
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -14,6 +15,23 @@ from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 ROOTS = {"delegate": "delegate", "delegate_backends": "backends"}
+# A bound that a program's environment does not meet makes pip upgrade that package under the program. So each is the
+# oldest release that works, and .ci/install tries them.
+DEPENDENCIES = [
+    "ai-edge-litert>=1.1.2",
+    "click>=8",
+    "graphviz>=0.19",
+    "llvmlite>=0.40",
+    "numpy>=1.23.2",
+    "pillow>=9.2",
+    "platformdirs",
+    "psutil",
+    "rich>=12",
+    "soundfile>=0.12",
+    "soxr",
+    "xxhash>=2",
+]
+FIRST_NUMPY_WITHOUT_NUMBA = (2, 6)  # as of Numba 0.68
 IS_SUPPORTED = sys.platform == "linux" and sys.maxsize > 2**32  # elsewhere the package only has to import
 LIBRARY = Extension(
     "delegate._library",
@@ -23,6 +41,25 @@ LIBRARY = Extension(
 )
 # Without a stated target, Zig would use every instruction of this CPU, and the install could not move to another.
 ZIG = [sys.executable, "-m", "ziglang", "cc", "-target", f"{platform.machine()}-linux-gnu.2.28"]
+
+
+def installed_numpy():
+    """Its major and minor version where we are being installed, or (). `-E` undoes pip's isolation of the build."""
+    program = "import importlib.metadata; print(importlib.metadata.version('numpy'))"
+    version = subprocess.run([sys.executable, "-E", "-c", program], capture_output=True, text=True).stdout
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def dependencies():
+    """pip replaces an installed NumPy whenever the newest release of a missing package asks for another."""
+    numpy, required = installed_numpy(), list(DEPENDENCIES)
+    if numpy[:1] == (1,):
+        # ai-edge-litert needs ml_dtypes, whose newest release needs NumPy 2, and tflite-runtime cannot run on that.
+        # A fixed bound on either package would instead downgrade it in newer environments.
+        required.append("numpy<2")
+    if numpy < FIRST_NUMPY_WITHOUT_NUMBA:  # CpuAcc has other threads to fall back on
+        required.append("numba>=0.57")
+    return required
 
 
 def library_command(compiler, sources, output):
@@ -69,6 +106,7 @@ setup(
     cmdclass={"build_ext": BuildLibrary, "build_py": BuildWithBytecode},
     package_dir=ROOTS,
     packages=[*ROOTS, *(f"{name}.{inner}" for name, folder in ROOTS.items() for inner in find_packages(folder))],
+    install_requires=dependencies(),
     ext_modules=[LIBRARY] if IS_SUPPORTED else [],
     # Zig's C compiler takes 400 MB. pip fetches it only where it is needed, and removes it after the build.
     setup_requires=["ziglang>=0.13"] if IS_SUPPORTED and not system_compiler() else [],

@@ -1,23 +1,35 @@
-"""Element types, with those that ml_dtypes adds. It takes a second to import, so that waits until one comes up."""
+"""Element types, with those that ml_dtypes adds.
+
+It takes a second to import, so that waits until one comes up. It may also be absent, or too old to have the type.
+"""
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .errors import UnsupportedError
+
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+_ADDED_TYPES = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "int4", "int2")
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """`numpy.dtype`, with the names that ml_dtypes adds, such as bfloat16 and int4."""
+    with contextlib.suppress(TypeError):
+        return np.dtype(dtype)
+    with contextlib.suppress(ImportError):
+        import ml_dtypes  # noqa: F401
     try:
         return np.dtype(dtype)
     except TypeError:
-        import ml_dtypes  # noqa: F401
-
-        return np.dtype(dtype)
+        if dtype in _ADDED_TYPES:
+            raise UnsupportedError(f"{dtype} needs the package ml_dtypes, 0.5 or later") from None
+        raise
 
 
 def integer_range(dtype: DTypeLike) -> tuple[int, int]:

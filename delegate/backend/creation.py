@@ -56,6 +56,8 @@ def backend_class(name: str) -> type[Backend]:
     entry = registry.find(name)
     try:
         backend = entry.load()
+    except BackendUnavailableError:  # it lacks a package, and says which
+        raise
     except (Exception, SystemExit) as error:
         raise _FaultyBackendError(f"{entry.origin} failed to import: {error!r}") from error
     if not (isinstance(backend, type) and issubclass(backend, Backend)):

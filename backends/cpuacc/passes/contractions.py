@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from delegate.dtypes import as_dtype
 from delegate.graph import Array, DType
 from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, MatMul, Reduce, View, transform
 from delegate.lowering.expr import map_views
@@ -108,7 +107,7 @@ def _with_fitting_weights(builder: Builder, product: Product) -> Product:
         return product.replace(weights=view, weight_zero_point=0)
 
     if dtype == BFLOAT16:
-        return with_elements(stored.astype(as_dtype("bfloat16")))
+        return with_elements(_bfloat16_bits(stored))
     middle = middle_of(weights, zero_point, dtype)
     product = with_elements((stored.astype(np.int16) - middle).astype(dtype))
     if middle == zero_point:
@@ -119,3 +118,11 @@ def _with_fitting_weights(builder: Builder, product: Product) -> Product:
     builder.emit(Reduce(output=sums, value=term, kind="sum", extents=x.shape[lead:], body=Load(x).cast(INT32)))
     missing = Load(sums.insert_axis(-1, product.output.shape[-1]))
     return product.replace(value=transform(product.value, lambda e: e + missing if isinstance(e, Accumulator) else e))
+
+
+def _bfloat16_bits(values: Array) -> Array:
+    """The upper half of each float32, rounded to the nearest, and to even on a tie."""
+    values = values.astype(np.float32, copy=False)
+    bits = values.view(np.uint32)
+    rounded = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
+    return np.where(np.isnan(values), 0x7FC0, rounded).astype(BFLOAT16)

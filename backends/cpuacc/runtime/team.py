@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import importlib.util
 import os
 import threading
 import warnings
@@ -113,6 +114,8 @@ def _lead(serve: int, team: int, helpers: int, arrived: threading.Event, _held: 
 
 def _numba_region() -> int | None:
     if _was_forked() or not may_make_memory_executable():  # either would make Numba kill the process
+        return None
+    if not importlib.util.find_spec("numba"):  # it is left out where it would downgrade NumPy
         return None
     try:
         with LOCK:

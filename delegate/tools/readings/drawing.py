@@ -39,7 +39,10 @@ class Canvas:
 
     def caption(self, text: str, left: float, bottom: float, background: tuple[int, int, int]) -> None:
         """It is moved as far as it takes to be seen."""
-        text, font = printable(text), ImageFont.load_default(8 + 3 * self.pen)
+        try:
+            text, font = printable(text), ImageFont.load_default(8 + 3 * self.pen)
+        except TypeError:  # before 10.1, Pillow's font has one size, and only Latin letters
+            text, font = text.encode("latin-1", "replace").decode("latin-1"), ImageFont.load_default()
         _, _, width, height = self.draw.textbbox((2 * self.pen, self.pen), text, font)
         x, y = max(0, min(left, self.image.width - width)), max(0, bottom - height)
         self.draw.rectangle((x, y, x + width, y + height), background)
