@@ -142,7 +142,7 @@ def execute_program(options: Settings, is_module: bool, program: str, arguments:
     """Run a Python PROGRAM, with the delegate in each model that it opens."""
     from ..injection.program import command_line, run
 
-    return run([*command_line(program, is_module), *arguments], options)
+    run([*command_line(program, is_module), *arguments], options)
 
 
 @commands.command()

@@ -1,9 +1,10 @@
 """Puts the delegate into programs that make their own interpreters.
 
-Every child process imports this package as it starts, so only `hosts` may import NumPy: a program must still be able to
-set `OMP_NUM_THREADS` first.
+Each Python that the program starts loads `hook`, `ledger` and `namesakes` first. They import only what Python has
+already loaded, so that they hide none of the program's modules, and it can still set `OMP_NUM_THREADS` before NumPy
+starts. The rest is imported when the first model is opened.
 """
 
-from .hook import install
+from .settings import install
 
 __all__ = ["install"]

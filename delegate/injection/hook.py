@@ -1,65 +1,74 @@
-"""Has each host patched once it is imported, in this process and in those that it starts."""
+"""Patches each host's class as it is imported. That also reaches subclasses, and names that were imported earlier."""
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
 
-from . import ledger, settings
+from . import ledger, namesakes
 
-_CLASSES_BY_MODULE = {
-    "ai_edge_litert.compiled_model": "CompiledModel",
-    "ai_edge_litert.interpreter": "Interpreter",
-    "tensorflow.lite.python.interpreter": "Interpreter",
-    "tflite_runtime.interpreter": "Interpreter",
+TYPE_CHECKING = False  # `typing` is not loaded yet
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+OPTIONS_VARIABLE = "DELEGATE_INSTALL"
+_HOSTS = {
+    "ai_edge_litert.compiled_model",
+    "ai_edge_litert.interpreter",
+    "tensorflow.lite.python.interpreter",
+    "tflite_runtime.interpreter",
 }
 
 
-def install(backends: Sequence[str] | str = settings.DEFAULT_BACKENDS, **options: object) -> None:
-    """Give the delegate to every `Interpreter` and `CompiledModel` made from now on, here and in child processes.
-
-    The arguments are those of `Delegate`, and a later call replaces them. The program's own delegates go first. At the
-    end, one line on standard error says which models were taken.
-    """
-    os.environ.update(settings.as_environment({"backends": backends, **options}))
-    if not os.path.exists(os.environ.get(ledger.VARIABLE, "")):  # or else a parent process will report
-        os.environ[ledger.VARIABLE] = ledger.create()
-        atexit.register(_report, os.environ[ledger.VARIABLE], os.getpid())
-    watch_hosts()
-
-
-def watch_hosts() -> None:
-    if not any(isinstance(finder, _HostFinder) for finder in sys.meta_path):
+def start() -> None:
+    """This module may be loaded under two names, so its finder is recognised by a mark."""
+    if not any(hasattr(finder, "patches_for_multidelegate") for finder in sys.meta_path):
+        ledger.start()
         sys.meta_path.insert(0, _HostFinder())
-        for name in _CLASSES_BY_MODULE.keys() & sys.modules.keys():
+        for name in _HOSTS & sys.modules.keys():
             _patch(sys.modules[name])
 
 
-def _report(path: str, process: int) -> None:
-    if os.getpid() == process:  # a forked child has the same handlers
-        print(ledger.close(path), file=sys.stderr)
-
-
 def _patch(module: ModuleType) -> None:
-    from . import hosts
+    if module.__name__.endswith(".interpreter"):
+        module.Interpreter.__init__ = _intercepted(module.Interpreter.__init__, "open_interpreter")
+    else:
+        for name in "from_file", "from_buffer":
+            create = getattr(module.CompiledModel, name).__func__
+            setattr(module.CompiledModel, name, classmethod(_intercepted(create, "open_compiled_model")))
 
-    name = _CLASSES_BY_MODULE[module.__name__]
-    (hosts.patch_interpreter if name == "Interpreter" else hosts.patch_compiled_model)(getattr(module, name))
+
+def _intercepted(function: Callable[..., Any], opener: str) -> Callable[..., Any]:
+    """`opener` names the function of `hosts` that is called instead."""
+    import functools
+
+    @functools.wraps(function)
+    def intercept(*arguments: Any, **keywords: Any) -> Any:
+        if OPTIONS_VARIABLE in os.environ:  # removing it turns the installation off
+            try:
+                hosts = namesakes.import_ours("delegate.injection.hosts")
+            except Exception as error:
+                ledger.note(f"left a model ({sys.executable!r} cannot import multidelegate: {error!r})")
+            else:
+                return getattr(hosts, opener)(hosts.Opening(function, arguments, keywords, ledger.note))
+        return function(*arguments, **keywords)
+
+    return intercept
 
 
 class _HostFinder:
     """Leaves the search to the other finders, and wraps the loader that they name."""
 
+    patches_for_multidelegate = True
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _CLASSES_BY_MODULE:
+        if name not in _HOSTS:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        if spec := next(filter(None, specs), None):
+        later = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
+        if spec := next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None):
             spec.loader = _PatchingLoader(spec.loader)  # type: ignore[assignment]
         return spec
 
@@ -71,6 +80,10 @@ class _PatchingLoader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _patch(module)
+        try:
+            _patch(module)
+        except AttributeError as error:
+            ledger.note(f"left the models of {module.__name__} (we do not know this version of it: {error!r})")

@@ -1,104 +1,122 @@
-"""Changes the hosts' classes in place, which also reaches subclasses and names that were imported earlier."""
+"""Opens a program's model with the delegate, or as the program asked if that cannot be done."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import mmap
 import os
-from collections import Counter
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from ..errors import DelegateError
-from . import ledger, settings
-
-if TYPE_CHECKING:
-    from ..tflite import Delegate
+from ..errors import describe_error
+from ..text import printable
+from ..tflite import Delegate
+from . import settings
+from .flatbuffer import Flatbuffer
+from .stand_in import StandIn
 
 _CPU = 1  # of LiteRT's HardwareAccelerator
+_WITHOUT_A_DEVICE = {"cpuacc", "cpuref"}
 
 
-def patch_interpreter(interpreter: Any) -> None:
-    interpreter.__init__ = _intercepted(interpreter.__init__, _open_interpreter)
-    interpreter.get_tensor = _explaining(interpreter.get_tensor)
+class Opening:
+    """A program's call of a host's function that opens a model."""
 
-
-def patch_compiled_model(compiled_model: Any) -> None:
-    for name in "from_file", "from_buffer":
-        setattr(compiled_model, name, classmethod(_intercepted(getattr(compiled_model, name).__func__, _open_compiled)))
-
-
-def _intercepted(function: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
-    """`replacement` gets the function, its arguments by name, and the delegate's options."""
-    signature = inspect.signature(function)
-
-    @functools.wraps(function)
-    def intercept(*arguments: Any, **keywords: Any) -> Any:
-        if (options := settings.current()) is None:
-            return function(*arguments, **keywords)
-        return replacement(function, signature.bind(*arguments, **keywords).arguments, options)
-
-    return intercept
-
-
-def _explaining(get_tensor: Callable[..., Any]) -> Callable[..., Any]:
-    """Some programs read a tensor between two nodes, as for an embedding. The host would blame `allocate_tensors`."""
-
-    @functools.wraps(get_tensor)
-    def explain(interpreter: Any, tensor_index: int, *rest: Any, **keywords: Any) -> Any:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: Sequence[Any],
+        keywords: Mapping[str, Any],
+        note: Callable[[str], None],
+    ) -> None:
+        self.function, self._note = function, note
+        self._as_asked = functools.partial(function, *arguments, **keywords)
         try:
-            return get_tensor(interpreter, tensor_index, *rest, **keywords)
-        except ValueError as error:
-            nodes = interpreter._get_ops_details() if settings.current() and "is null" in str(error) else []
-            readers = [node["op_name"] for node in nodes if tensor_index in node["inputs"]]
-            if not readers or "DELEGATE" in readers:
+            self.arguments = dict(inspect.signature(function).bind(*arguments, **keywords).arguments)
+        except TypeError:  # the host will say so in its own words
+            self.arguments = {}
+
+    def leave(self, reason: str) -> Any:
+        opened = self._as_asked()
+        self._note(printable(f"left {self._model_name()} ({reason})"))
+        return opened
+
+    def take(self, open_with: Callable[[Delegate], Any]) -> Any:
+        """If we fail, the model is left, and the closing line says why. If the model is bad, the host raises."""
+        options = settings.current()
+        try:
+            ours = Delegate(**options)
+            opened = open_with(ours)
+        except Exception as error:
+            if options["disable_tflite_runtime_fallback"]:
                 raise
-            cure = f"leave the op that reads it to TFLite, with --exclude-op {readers[0]} or the option exclude_ops"
-            raise ValueError(f"{error}, or if multidelegate has fused tensor {tensor_index} away, {cure}") from None
+            reason = " ".join(describe_error(error).split())
+        else:
+            self._note(printable(self._summary(ours)))
+            return opened
+        return self.leave(reason)
 
-    return explain
+    def _summary(self, ours: Delegate) -> str:
+        report = ours.report()
+        if not (backends := [node.backend for node in report if node.backend]):
+            return f"left {self._model_name()} (no backend took a node; see delegate explain)"
+        where = ", ".join(dict.fromkeys(backends))
+        return f"took {self._model_name()} ({len(backends)} of {len(report)} nodes on {where})"
+
+    def _model_name(self) -> str:
+        if path := self.arguments.get("model_path"):
+            return os.path.basename(os.fsdecode(path))
+        return f"a model of {len(self.arguments.get('model_content') or self.arguments.get('model_data', '')):,} bytes"
 
 
-def _open_interpreter(initialize: Callable[..., None], arguments: dict[str, Any], options: dict[str, Any]) -> None:
-    from ..tflite import Delegate
+def open_interpreter(opening: Opening) -> None:
+    if opening.arguments.get("experimental_preserve_all_tensors"):
+        opening.leave("the program preserves all its tensors, which fused kernels would not write")
+    else:
+        opening.take(functools.partial(_initialize, opening.function, opening.arguments))
 
-    if arguments.get("experimental_preserve_all_tensors"):
-        initialize(**arguments)
-        ledger.note_left(_name(arguments), "the program preserves all its tensors, which fused kernels would not write")
+
+def _initialize(initialize: Callable[..., None], given: Mapping[str, Any], ours: Delegate) -> None:
+    arguments = {**given, "experimental_delegates": [*(given.get("experimental_delegates") or ()), ours]}
+    interpreter = arguments.pop("self")
+    initialize(interpreter, **arguments)
+    if not any(node.backend for node in ours.report()):
         return
-    ours = Delegate(**options)
-    initialize(**arguments | {"experimental_delegates": [*(arguments.get("experimental_delegates") or ()), ours]})
-    _note(_name(arguments), ours)
+    reopen = functools.partial(_reopen, initialize, arguments, getattr(interpreter, "_custom_op_registerers", []))
+    has_device = not _WITHOUT_A_DEVICE.issuperset(map(str.lower, ours.options.backends))
+    model = Flatbuffer(arguments.get("model_content") or _mapped(arguments["model_path"]))
+    interpreter._interpreter = StandIn(interpreter._interpreter, model, reopen, has_device)
 
 
-def _open_compiled(create: Callable[..., Any], arguments: dict[str, Any], options: dict[str, Any]) -> Any:
-    from ..tflite import Delegate, accelerator
+def _mapped(path: str) -> mmap.mmap:
+    """The program may delete the file once it is open."""
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _reopen(initialize: Callable[..., None], arguments: Mapping[str, Any], registerers: object, content: bytes) -> Any:
+    """The host's native interpreter for other content. No code of the program's subclass runs."""
+    interpreter = object.__new__(initialize.__globals__["Interpreter"])
+    interpreter._custom_op_registerers = registerers
+    initialize(interpreter, **{**arguments, "model_path": None, "model_content": content})
+    return interpreter._interpreter
+
+
+def open_compiled_model(opening: Opening) -> Any:
     from ..tflite.plugin import Loan
 
+    arguments = opening.arguments
     if Loan.pending():  # by delegate.compiled_model
-        ledger.note_left(_name(arguments), "the program gives it a delegate of its own")
-        return create(**arguments)
+        return opening.leave("the program gives it a delegate of its own")
     hardware = getattr(arguments.get("options"), "hardware_accelerators", arguments.get("hardware_accel"))
     if (hardware or _CPU) != _CPU:
-        ledger.note_left(_name(arguments), "the program asks for LiteRT's GPU or NPU, whose place we would take")
-        return create(**arguments)
-    try:
-        environment = accelerator.environment_with_library()
-    except DelegateError as obstacle:
-        ledger.note_left(_name(arguments), str(obstacle))
-        return create(**arguments)
-    ours = Delegate(**options)
-    model = accelerator.create_with(ours, lambda: create(**arguments | {"environment": environment}))
-    _note(_name(arguments), ours)
-    return model
+        return opening.leave("the program asks for LiteRT's GPU or NPU, whose place we would take")
+    return opening.take(functools.partial(_create, opening.function, arguments))
 
 
-def _note(model: str, ours: Delegate) -> None:
-    report = ours.report()
-    ledger.note_taken(model, Counter(node.backend for node in report if node.backend), len(report))
+def _create(create: Callable[..., Any], arguments: Mapping[str, Any], ours: Delegate) -> Any:
+    from ..tflite import accelerator
 
-
-def _name(arguments: Mapping[str, Any]) -> str:
-    if path := arguments.get("model_path"):
-        return os.path.basename(os.fsdecode(path))
-    return f"a model of {len(arguments.get('model_content') or arguments['model_data']):,} bytes"
+    environment = accelerator.environment_with_library()
+    return accelerator.create_with(ours, lambda: create(**{**arguments, "environment": environment}))

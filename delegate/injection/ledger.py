@@ -1,55 +1,87 @@
-"""What became of each model, in a file to which all the processes of a program append."""
+"""What became of each model, for the closing line on standard error.
+
+The topmost Python process prints it. Those below write their entries into a pipe of that process, which they open
+through /proc. So they need inherit no descriptor, and nothing is left behind, however the program ends.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import _signal  # type: ignore[import-not-found]  # `signal` is not loaded yet
+import atexit
 import os
-import tempfile
-from collections.abc import Mapping
-from pathlib import Path
+import sys
 
-from ..text import printable
-
-VARIABLE = "DELEGATE_INSTALL_LEDGER"
-_SHOWN = 8
-_written: set[tuple[str, str]] = set()
-
-
-def create() -> str:
-    descriptor, path = tempfile.mkstemp(prefix="multidelegate-")
-    os.close(descriptor)
-    return path
+PROGRAM_VARIABLE = "DELEGATE_INSTALL_PROGRAM"
+"""The id of the process that the user started. Only that one says so if no model was opened."""
+_PIPE_VARIABLE = "DELEGATE_INSTALL_LEDGER"
+_SHOWN, _PIPE_BYTES = 8, 1 << 16
+_HIGH_DESCRIPTORS = range(255, 63, -1)  # out of the way of a program that counts on the low ones
+_entries: list[str] = []
 
 
-def note_taken(model: str, nodes_by_backend: Mapping[str, int], node_count: int) -> None:
-    taken = sum(nodes_by_backend.values())
-    if taken:
-        _note(f"took {model} ({taken} of {node_count} nodes on {', '.join(nodes_by_backend)})")
-    else:
-        note_left(model, "no backend took a node; see delegate explain")
+def start() -> None:
+    """Have this process print the line as it ends, unless one above it will."""
+    if _pipe():
+        return
+    reading, writing = os.pipe()
+    if free := next((number for number in _HIGH_DESCRIPTORS if _identity(f"/proc/self/fd/{number}") is None), None):
+        try:
+            os.dup2(reading, free, inheritable=False)
+        except OSError:  # it is beyond the limit on open files
+            pass
+        else:
+            path = f"/proc/{os.getpid()}/fd/{free}"
+            os.environ[_PIPE_VARIABLE] = f"{path} {_identity(path)}"
+    os.close(reading)
+    os.close(writing)
+    atexit.register(_report, os.getpid())
 
 
-def note_left(model: str, reason: str) -> None:
-    _note(f"left {model} ({reason})")
+def note(entry: str) -> None:
+    """`entry` is one line."""
+    if entry in _entries:
+        return
+    _entries.append(entry)
+    if path := _pipe():
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+                pipe.write(f"{entry}\n".encode(errors="replace"))
+        except OSError:  # the process above has just ended
+            pass
 
 
-def close(path: str) -> str:
-    """Deletes the file, and gives its entries as one line."""
+def _pipe() -> str | None:
+    """Its path. None if its process has ended, or has closed the descriptor, which may now be a file of its own."""
+    path, _, identity = os.environ.get(_PIPE_VARIABLE, "").partition(" ")
+    return path if _identity(path) == identity else None
+
+
+def _identity(path: str) -> str | None:
     try:
-        entries = list(dict.fromkeys(Path(path).read_text(encoding="utf-8").splitlines()))
-        os.unlink(path)
-    except FileNotFoundError:
-        entries = [f"the list of models, {path}, was deleted while the program ran"]
+        status = os.stat(path)
+    except OSError:
+        return None
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def _report(process: int) -> None:
+    if os.getpid() != process or not sys.__stderr__:  # a forked child has the same exit handlers
+        return
+    entries = list(dict.fromkeys([*_entries_in_pipe(), *_entries]))
     if len(entries) > _SHOWN:
         entries[_SHOWN:] = [f"and {len(entries) - _SHOWN} more"]
-    none = "no model was taken, as none was opened by a Python that has this package and reads PYTHONPATH"
-    return f"multidelegate: {'; '.join(entries) or none}"
+    if entries or os.environ.get(PROGRAM_VARIABLE) == str(process):
+        none = "no model was taken, as none was opened by a Python that reads PYTHONPATH"
+        line = f"multidelegate: {'; '.join(entries) or none}\n"
+        try:  # a standard error that is closed or broken must not change the exit status
+            _signal.signal(_signal.SIGPIPE, _signal.SIG_IGN)
+            os.write(sys.__stderr__.fileno(), line.encode(sys.__stderr__.encoding, "backslashreplace"))
+        except (OSError, ValueError):
+            pass
 
 
-def _note(entry: str) -> None:
-    path = os.environ.get(VARIABLE, "")
-    if (path, entry) not in _written:
-        _written.add((path, entry))
-        # The file is gone if this process has outlived the program.
-        with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
-            file.write(f"{printable(entry)}\n".encode())
+def _entries_in_pipe() -> list[str]:
+    if not (path := _pipe()):
+        return []
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+        return (pipe.read(_PIPE_BYTES) or b"").decode(errors="replace").splitlines()

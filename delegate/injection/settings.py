@@ -5,12 +5,23 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from . import hook, ledger
+
 DEFAULT_BACKENDS = ("CpuAcc",)  # as for `Delegate`, whose module imports NumPy
-_VARIABLE = "DELEGATE_INSTALL"
 _STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")
+
+
+def install(backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> None:
+    """Give the delegate to every `Interpreter` and `CompiledModel` made from now on, here and in child processes.
+
+    The arguments are those of `Delegate`, and a later call replaces them. The program's own delegates go first. At the
+    end, one line on standard error says which models were taken.
+    """
+    os.environ.update(as_environment({"backends": backends, **options}))
+    hook.start()
 
 
 def as_environment(options: Mapping[str, object]) -> dict[str, str]:
@@ -22,12 +33,13 @@ def as_environment(options: Mapping[str, object]) -> dict[str, str]:
         registry.find(name)
     folders = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
     return {
-        _VARIABLE: json.dumps(dataclasses.asdict(parsed), default=str),
+        hook.OPTIONS_VARIABLE: json.dumps(dataclasses.asdict(parsed), default=str),
+        ledger.PROGRAM_VARIABLE: str(os.getpid()),
         "PYTHONPATH": os.pathsep.join(dict.fromkeys([_STARTUP_FOLDER, *folders])),
     }
 
 
-def current() -> dict[str, Any] | None:
-    """The keywords for `Delegate`. None if the variable was removed, which turns the installation off."""
-    options: dict[str, Any] | None = json.loads(os.environ.get(_VARIABLE, "null"))
+def current() -> dict[str, Any]:
+    """The keywords for `Delegate`."""
+    options: dict[str, Any] = json.loads(os.environ[hook.OPTIONS_VARIABLE])
     return options

@@ -21,6 +21,7 @@ from .delegation import Delegation
 from .fingerprint import Fingerprint, fingerprint_of
 from .host import HostSubgraph
 from .model_pages import release_model_pages
+from .preserving import LOSES_TENSORS, loses_preserved_tensors
 from .report import NodeReport
 
 if TYPE_CHECKING:
@@ -78,7 +79,10 @@ class Delegate:
             return
         if subgraph.number in self._latest.unsteady:
             subgraph.refusal = "a loop calls it with ever new shapes, each of which would have to be compiled"
-        delegation = self._delegation(subgraph, fingerprint_of(subgraph))
+        fingerprint = fingerprint_of(subgraph)
+        if fingerprint and loses_preserved_tensors(subgraph, fingerprint.outputs):
+            subgraph.refusal = LOSES_TENSORS
+        delegation = self._delegation(subgraph, fingerprint)
         self._latest.unsteady.update(delegation.claim.unsteady)
         for number, is_claimed in delegation.claim.callees:
             is_inlined[number] = is_inlined.get(number, True) and is_claimed

@@ -55,7 +55,7 @@ def test_importing_the_package_imports_no_compiler():
 
 
 @pytest.mark.filterwarnings("ignore:.*intended for debugging")
-def test_a_preserved_tensor_is_right_or_refused(backend, host):
+def test_a_preserved_tensor_is_right(backend, host):
     interpreter = importlib.import_module(f"{host}.interpreter").Interpreter(
         model_content=sandwich_model().serialize(),
         experimental_delegates=[delegate.Delegate(backend)],
@@ -63,8 +63,4 @@ def test_a_preserved_tensor_is_right_or_refused(backend, host):
     )
     interpreter.allocate_tensors()
     assert invoke(interpreter, [X])[0].tolist() == [0, 4, 8, 12, 16, 20]
-    if host == "tflite_runtime":
-        with pytest.raises(ValueError, match="Tensor data is null"):
-            interpreter.get_tensor(3)
-    else:
-        assert interpreter.get_tensor(3).tolist() == [0, 2, 4, 6, 8, 10]
+    assert interpreter.get_tensor(3).tolist() == [0, 2, 4, 6, 8, 10]

@@ -1,21 +1,17 @@
-"""Resumes `delegate.install` in a child process. Any Python may run this, also one that lacks our package."""
+"""Resumes `delegate.install` as a process starts. Any Python may run this, also one that lacks our package."""
 
-import contextlib
 import os
 import sys
 
-with contextlib.suppress(ImportError):
-    from delegate.injection.hook import watch_hosts
+_folder = os.path.dirname(__file__)
+sys.path[:] = [folder for folder in sys.path if folder != _folder]
 
-    watch_hosts()
+# The name `delegate` may be the program's, so the hook's modules are loaded under another.
+if sys.version_info >= (3, 10):  # noqa: UP036  (the program may start an older Python)
+    sys.modules["_multidelegate"] = _package = type(sys)("_multidelegate")
+    _package.__path__ = [os.path.dirname(_folder)]
+    __import__("_multidelegate.hook").hook.start()
 
-# Step aside for the module of this name that we hide, if there is one.
-sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+# Step aside for the module of this name that we hide. If there is none, Python ignores the ImportError.
 _this_module = sys.modules.pop(__name__)
-try:
-    __import__(__name__)
-except ModuleNotFoundError as error:
-    if error.name != __name__:
-        raise
-finally:
-    sys.modules.setdefault(__name__, _this_module)
+__import__(__name__)

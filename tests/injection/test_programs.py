@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -72,26 +71,85 @@ def test_scripts_are_told_from_commands(tmp_path, monkeypatch):
         (tmp_path / name).touch(mode)
     for name in "sh", "package":
         os.mkdir(name)
-    assert program.command_line("./job.sh", False) == [str(tmp_path / "job.sh")]
-    assert program.command_line("sh", False) == [shutil.which("sh")]
+    assert program.command_line("./job.sh", False) == program.command_line("job.sh", False) == ["./job.sh"]
+    assert program.command_line("sh", False) == ["sh"]
     for name in "tool.py", "plain", "package":
         assert program.command_line(name, False) == [sys.executable, name]
     with pytest.raises(delegate.InputError, match=r"job\.sh: it cannot be started"):
         program.run(["./job.sh"], {})
 
 
-def test_reading_a_fused_tensor_names_the_cure(folder):
+def test_a_subclass_reads_a_tensor_between_nodes(folder):
     source = """
-import delegate, library
-delegate.install("CpuRef")
-try:
-    library.answer("model.tflite").get_tensor(3)
-except ValueError as error:
-    print(error)
-delegate.install("CpuRef", exclude_ops="ADD")
-assert library.answer("model.tflite").get_tensor(3).tolist() == [2] * 6
+import inspect, pickle, library
+
+class Own(library.Interpreter):
+    def __init__(self, name):
+        print("opening")
+        super().__init__(f"{name}.tflite")
+
+assert "model_path" in inspect.signature(library.Interpreter).parameters
+assert pickle.loads(pickle.dumps(library.Interpreter.__init__)) is library.Interpreter.__init__
+library.Interpreter = Own
+print(*library.answer("model").get_tensor(3))
 """
-    assert "with --exclude-op ADD" in run(source, "script.py")[1]
+    assert run(source, *EXEC, "script.py") == (0, "opening\n2.0 2.0 2.0 2.0 2.0 2.0\n", TAKEN)
+
+
+@pytest.mark.parametrize("is_imported_first", [False, True])
+@pytest.mark.parametrize("own", ["delegate.py", "delegate/__init__.py"])
+def test_a_program_keeps_modules_that_are_named_like_ours(folder, own, is_imported_first):
+    (folder / own).parent.mkdir(exist_ok=True)
+    for name in own, "xxhash.py", "platformdirs.py", "mmap.py", "json.py":
+        (folder / name).write_text("MINE = True")
+    imports = "import delegate, xxhash, platformdirs, mmap, json"
+    source = f"""
+{imports if is_imported_first else ""}
+import library
+assert library.answer("model.tflite").get_tensor(3).tolist() == [2] * 6
+{imports}
+assert delegate.MINE and xxhash.MINE and platformdirs.MINE and mmap.MINE and json.MINE
+"""
+    status, _, line = run(source, "-I", "-m", "delegate", "exec", "script.py")
+    assert (status, line) == (0, TAKEN.replace("CpuRef", "CpuAcc"))
+
+
+def test_a_program_starts_as_it_does_by_itself(folder):
+    source = """
+import os, sys
+modules = sorted(name for name in sys.modules if name not in ("__future__", "atexit") and "multidelegate" not in name)
+print(sys.path, sys.argv, modules, os.environ.get("LC_CTYPE"), os.open(os.devnull, os.O_RDONLY))
+"""
+    _, out, _ = run(source, *EXEC, "script.py", "x")
+    assert out == subprocess.check_output([sys.executable, "script.py", "x"], text=True)
+
+
+def test_a_model_that_we_fail_to_open_is_left_and_a_bad_one_is_the_hosts_error(folder):
+    source = """
+import library
+library.answer("model.tflite")
+for arguments in ["missing.tflite"], [None] * 20:
+    try:
+        library.answer(*arguments)
+    except (TypeError, ValueError) as error:
+        print(type(error).__name__, error.__context__)
+"""
+    status, out, line = run(source, *EXEC, "--option", "exclude-nodes=99", "script.py")
+    assert (status, out) == (0, "ValueError None\nTypeError None\n")
+    assert line.startswith("left model.tflite (")
+    assert "99" in line
+
+
+def test_a_python_that_lacks_what_we_need_runs_the_model_by_itself(folder):
+    source = "import sys; sys.modules['xxhash'] = None; import library; library.answer('model.tflite')"
+    status, _, line = run(source, *EXEC, "script.py")
+    assert status == 0
+    assert "cannot import multidelegate" in line
+
+
+def test_of_a_shell_scripts_pythons_only_those_with_models_report(folder):
+    job = f"'{sys.executable}' -c pass; '{sys.executable}' script.py; exit 3"
+    assert run("import library; library.answer('model.tflite')", *EXEC, "sh", "-c", job) == (3, "", TAKEN)
 
 
 @pytest.mark.parametrize("is_installed_in_code", [False, True])
@@ -136,6 +194,18 @@ library.answer(model_content=open("model.tflite", "rb").read())
     assert in_memory == f"took a model of {os.path.getsize('model.tflite'):,} bytes (1 of 3 nodes on CpuRef)"
 
 
+def test_a_compiled_model_is_taken_beside_a_module_named_delegate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.tflite").write_bytes(sandwich_model().serialize())
+    (tmp_path / "delegate.py").write_text("MINE = True")
+    source = """
+from ai_edge_litert.compiled_model import CompiledModel
+CompiledModel.from_file("model.tflite")
+from delegate import MINE
+"""
+    assert run(source, "-I", *EXEC, "script.py") == (0, "", TAKEN)
+
+
 def test_compiled_models_are_taken(tmp_path, monkeypatch):
     source = """
 import numpy as np
@@ -167,15 +237,28 @@ def test_a_sitecustomize_of_the_users_still_runs(folder):
     assert line.startswith("no model was taken")
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_reaches_the_program(number):
-    source = "import signal, time; signal.signal(2, signal.SIG_DFL); time.sleep(0.2); print(flush=True); time.sleep(60)"
-    command = [sys.executable, *EXEC, "-m", "timeit", "-n1", source]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdout.readline()
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_program_is_the_process_that_was_started(number, tmp_path):
+    source = """
+import os
+try:
+    os.wait()
+except ChildProcessError:
+    print(os.getpid(), flush=True)
+input()
+"""
+    command, pipes = [sys.executable, *EXEC, sys.executable, "-c", source], {"stdin": -1, "stdout": -1, "stderr": -1}
+    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(tmp_path)}, **pipes) as process:
+        assert int(process.stdout.readline()) == process.pid
         process.send_signal(number)
-        assert process.wait() == 128 + number
-        assert process.stderr.read().startswith(b"multidelegate: ")
+        assert (process.wait(), process.stderr.read(), os.listdir(tmp_path)) == (-number, b"", [])
+
+
+def test_a_command_inherits_signals_descriptors_and_locale_as_they_were():
+    probe = 'grep "^Sig[IB]" /proc/self/status; ls /proc/self/fd; echo "$0 $LC_CTYPE"'
+    launcher = ["sh", "-c", 'trap "" INT HUP; unset LANG LC_ALL LC_CTYPE; exec "$@" 7</dev/null', "launcher"]
+    plain, ours = (subprocess.check_output([*launcher, *x, "sh", "-c", probe]) for x in ([], [sys.executable, *EXEC]))
+    assert ours == plain
 
 
 @pytest.mark.parametrize("options", [{"backends": "Npu"}, {"fast": 1}])
