@@ -78,11 +78,15 @@ def open_interpreter(opening: Opening) -> None:
 
 
 def _initialize(initialize: Callable[..., None], given: Mapping[str, Any], ours: Delegate) -> None:
-    arguments = {**given, "experimental_delegates": [*(given.get("experimental_delegates") or ()), ours]}
+    own = given.get("experimental_delegates") or ()
+    arguments = {**given, "experimental_delegates": [*own, ours]}
     interpreter = arguments.pop("self")
     initialize(interpreter, **arguments)
     if not any(node.backend for node in ours.report()):
         return
+    if ours.options.cached_network_filepath:  # that file is for the model as it is, not for a copy with more outputs
+        options = settings.current() | {"cached_network_filepath": "", "save_cached_network": False}
+        arguments["experimental_delegates"] = [*own, Delegate(**options)]
     reopen = functools.partial(_reopen, initialize, arguments, getattr(interpreter, "_custom_op_registerers", []))
     has_device = not _WITHOUT_A_DEVICE.issuperset(map(str.lower, ours.options.backends))
     model = Flatbuffer(arguments.get("model_content") or _mapped(arguments["model_path"]))

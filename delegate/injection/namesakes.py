@@ -84,9 +84,12 @@ def _redirecting(plain_import: Any, names: set[str]) -> Any:
 
 
 def _is_called_from(packages: set[str], frame: FrameType | None) -> bool:
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] not in packages:
+    while frame:
+        is_passing_on = frame.f_code.co_name == "redirect"  # it is on the stack during the program's imports too
+        if not is_passing_on and str(frame.f_globals.get("__name__")).partition(".")[0] in packages:
+            return True
         frame = frame.f_back
-    return frame is not None
+    return False
 
 
 def _load_our_package() -> None:

@@ -103,11 +103,12 @@ def test_a_program_keeps_modules_that_are_named_like_ours(folder, own, is_import
     for name in own, "xxhash.py", "platformdirs.py", "mmap.py", "json.py":
         (folder / name).write_text("MINE = True")
     imports = "import delegate, xxhash, platformdirs, mmap, json"
+    (folder / "later.py").write_text(imports)
     source = f"""
 {imports if is_imported_first else ""}
 import library
 assert library.answer("model.tflite").get_tensor(3).tolist() == [2] * 6
-{imports}
+from later import *
 assert delegate.MINE and xxhash.MINE and platformdirs.MINE and mmap.MINE and json.MINE
 """
     status, _, line = run(source, "-I", "-m", "delegate", "exec", "script.py")
