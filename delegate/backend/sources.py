@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from types import ModuleType
 
 import xxhash
 
@@ -15,7 +16,8 @@ _NO_BEARING_ON_COMPILED_CODE = {"__pycache__", "cli", "onnx", "testing", "tools"
 def source_hash(package: str) -> str:
     """Of the source files of a package that has been imported. It is the same wherever they are installed."""
     digest = xxhash.xxh3_128()
-    for path in _source_files(sys.modules[package].__path__[0]) or [_archive_of(package)]:
+    module = __import__(package, fromlist=["__path__"])  # in `sys.modules`, the name may be that of a program's module
+    for path in _source_files(module.__path__[0]) or [_archive_of(module)]:
         with open(path, "rb", buffering=0) as file:
             digest.update(file.read())
     return digest.hexdigest()
@@ -29,6 +31,6 @@ def _source_files(root: str) -> list[str]:
     return paths
 
 
-def _archive_of(package: str) -> str:
+def _archive_of(package: ModuleType) -> str:
     """For a package that has no files of its own: the zip file that holds it, or else the frozen program."""
-    return getattr(sys.modules[package].__loader__, "archive", sys.executable)
+    return getattr(package.__loader__, "archive", sys.executable)

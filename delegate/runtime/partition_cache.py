@@ -50,8 +50,7 @@ class PartitionCache:
         self._backends = {backend.name: backend for backend in backends}
         options = [item for x in backends for item in vars(x.options).items() if item[0] not in OPTIONS_OUTSIDE_THE_KEY]
         options = [item for item in options if item[0] != "backends"]  # their names may be spelt in any case
-        package = __name__.rsplit(".", 2)[0]  # not "delegate" if the program has a module of that name
-        sources = source_hash(package), reference_backend().cache_key()  # that backend folds the constants
+        sources = source_hash("delegate"), reference_backend().cache_key()  # that backend folds the constants
         self._prefix = repr((sources, model, list(self._backends), backend_keys, options))
         self._folder = CacheFolder()
 

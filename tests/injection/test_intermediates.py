@@ -216,6 +216,22 @@ def test_a_reset_counts_only_for_later_runs(opened):
     same(interpreter.get_tensor(total), ROW)
 
 
+def test_random_numbers_go_on_in_their_sequence_until_too_many_inputs_would_have_to_be_kept(opened):
+    model = Model()
+    large = model.input((1 << 20,), FLOAT)
+    drawn = model.op("RANDOM_UNIFORM", [model.constant([3])], FLOAT, schema.RandomOptionsT(1, 2))
+    doubled = add(model, drawn, drawn)
+    model.outputs = [add(model, doubled, doubled), large]
+    interpreter, unread = opened(model.serialize()), opened(model.serialize())
+    for count in range(20):
+        interpreter.invoke()
+        unread.invoke()
+        if count > 2:
+            same(4 * interpreter.get_tensor(drawn.index), unread.get_tensor(model.outputs[0].index))
+    with pytest.raises(ValueError, match="read it once before the first run"):
+        unread.get_tensor(drawn.index)
+
+
 def test_a_model_may_take_strings(opened):
     model = sandwich_model()
     text = model.input((1,), Kind(np.dtype("uint32")))
