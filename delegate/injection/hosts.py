@@ -85,7 +85,7 @@ def _initialize(initialize: Callable[..., None], given: Mapping[str, Any], ours:
     if not any(node.backend for node in ours.report()):
         return
     if ours.options.cached_network_filepath:  # that file is for the model as it is, not for a copy with more outputs
-        options = settings.current() | {"cached_network_filepath": "", "save_cached_network": False}
+        options: dict[str, Any] = settings.current() | {"cached_network_filepath": "", "save_cached_network": False}
         arguments["experimental_delegates"] = [*own, Delegate(**options)]
     reopen = functools.partial(_reopen, initialize, arguments, getattr(interpreter, "_custom_op_registerers", []))
     has_device = not _WITHOUT_A_DEVICE.issuperset(map(str.lower, ours.options.backends))

@@ -222,6 +222,7 @@ def test_random_numbers_go_on_in_their_sequence_until_too_many_inputs_would_have
     drawn = model.op("RANDOM_UNIFORM", [model.constant([3])], FLOAT, schema.RandomOptionsT(1, 2))
     doubled = add(model, drawn, drawn)
     model.outputs = [add(model, doubled, doubled), large]
+    drawn.shape = (3,)
     interpreter, unread = opened(model.serialize()), opened(model.serialize())
     for count in range(20):
         interpreter.invoke()
