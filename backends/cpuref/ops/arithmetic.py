@@ -85,6 +85,12 @@ def divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - remainder(a, b)) // b
 
 
+def quotient(node: Node[ops.Div], a: Array, b: Array) -> Any:
+    if a.dtype.kind == "i" and node.op.finite:  # so that the least integer over -1 gives the greatest
+        a = np.where(b == -1, np.maximum(a, -np.iinfo(a.dtype).max), a).astype(a.dtype)
+    return clamped(divide)(node, a, b)
+
+
 def floor_divide(a: Array, b: Array) -> Any:
     demand(b, _ZERO_DIVISOR)
     return np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // b
@@ -112,7 +118,7 @@ def power(base: Array, exponent: Array) -> Any:
 elementwise(ops.Add, clamped(np.add), quantized_sum)
 elementwise(ops.Sub, clamped(np.subtract), quantized_sum)
 elementwise(ops.Mul, clamped(np.multiply), quantized_product)
-elementwise(ops.Div, clamped(divide), quantized_quotient)
+elementwise(ops.Div, quotient, quantized_quotient)
 elementwise(ops.Pow, clamped(power))
 elementwise(ops.FloorDiv, simply(floor_divide))
 elementwise(ops.FloorMod, simply(floor_modulus))

@@ -91,6 +91,8 @@ class Mul(Clamped):
 class Div(Clamped):
     """a / b. Integers round towards zero. Unless they are floats, a divisor of zero is an error.
 
+    The least integer over -1 wraps around, or with `finite` gives the greatest.
+
     A quantised quotient is TFLite's, fault included: one that is far below a step of the output can come out as
     any value. Dividing the dequantised tensors avoids that.
     """

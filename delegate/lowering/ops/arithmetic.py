@@ -120,8 +120,10 @@ def _integer_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return quotient, a - quotient * b
 
 
-def divide(a: Expr, b: Expr) -> Expr:
-    return a / b if a.dtype.kind == "f" else _integer_division(a, b)[0]
+def divide(node: Node[ops.Div], a: Expr, b: Expr) -> Expr:
+    if a.dtype.kind == "i" and node.op.finite:  # so that the least integer over -1 gives the greatest
+        a = select(call("equal", b, -1), maximum(a, -np.iinfo(a.dtype).max), a)
+    return _activated(node, a / b if a.dtype.kind == "f" else _integer_division(a, b)[0])
 
 
 def remainder(a: Expr, b: Expr) -> Expr:
@@ -169,7 +171,7 @@ def power(node: Node[ops.Pow], base: Expr, exponent: Expr) -> Expr:
 elementwise(ops.Add, clamped(operator.add), quantized_sum)
 elementwise(ops.Sub, clamped(operator.sub), quantized_sum)
 elementwise(ops.Mul, product, quantized_product)
-elementwise(ops.Div, clamped(divide), quantized_quotient)
+elementwise(ops.Div, divide, quantized_quotient)
 elementwise(ops.Pow, power)
 elementwise(ops.FloorDiv, simply(floor_divide))
 elementwise(ops.FloorMod, simply(floor_modulus))

@@ -13,7 +13,7 @@ from ..case import cases
 from ..compare import Tolerance
 from ..model import Kind, Model, ModelTensor
 from .elementwise import FLOAT, LAST_PLACES, QUANTIZED, broadcast_pairs, every_pair, plain, sweep
-from .movement import kinds
+from .movement import in_turn, kinds
 
 _ACTIVATIONS = range(4)
 
@@ -104,6 +104,13 @@ def integer_division(model: Model, dtype: str) -> None:
         dtype, ("FLOOR_DIV", "FLOOR_MOD")
     ):
         model.op(op, operands, kind, _options(op))
+
+
+@cases()
+def least_integer_over_minus_one(model: Model) -> None:
+    kind = plain("int32")
+    dividends = in_turn(model, [-(2**31), -(2**31), 1 - 2**31, 2**31 - 1])
+    model.op("DIV", [dividends, in_turn(model, [-1, 1, -1, -1])], kind, _options("DIV"))
 
 
 @cases()

@@ -89,7 +89,7 @@ def reversals(model: Model, dtypes: tuple[str, ...]) -> None:
         model.op("REVERSE_V2", [x, model.constant([0])], kind)
         model.op("REVERSE_V2", [x, model.constant([2])], kind)
         if kind.dtype != "int8":
-            lengths = in_turn(model, [0, 1, 17, 65], [64, 16, 2, 0])
+            lengths = in_turn(model, [0, 1, 17, 65], [64, 16, 2, -3])
             model.op("REVERSE_SEQUENCE", [x, lengths], kind, schema.ReverseSequenceOptionsT(2, 0))
             model.op(
                 "REVERSE_SEQUENCE", [x, model.constant([4, 2, 3], "int64")], kind, schema.ReverseSequenceOptionsT(0, 1)

@@ -225,7 +225,9 @@ def reverse(node: Source) -> Sequence[Tensor]:
 @imports("REVERSE_SEQUENCE", newest_version=1)
 def reverse_sequence(node: Source) -> Sequence[Tensor]:
     options = node.options(ReverseSequenceOptions)
-    return node.apply(ops.ReverseSequence(options.axis, options.batch_axis), *node.inputs())
+    x, lengths = node.input(0), node.input(1)
+    lengths = node.step(ops.Maximum(), lengths, node.constant(0, lengths.dtype))  # a negative one reverses nothing
+    return node.apply(ops.ReverseSequence(options.axis, options.batch_axis), x, lengths)
 
 
 @imports("DYNAMIC_UPDATE_SLICE", newest_version=6)
