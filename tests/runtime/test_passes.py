@@ -136,7 +136,8 @@ def test_channels_that_are_the_same_in_every_pixel_are_multiplied_once(backend, 
         return graph.apply(ops.Conv2D(activation=Activation.RELU), x, weights, bias)
 
     graph = chain((2, 4, 8, 5), beside_a_spread_pixel(spread, place), mix)
-    assert simplified(graph, backend) == ["Slice", "Clamp", "Conv2D", "Concatenate", "Conv2D", "Add"]
+    sampled = [spread.name] if isinstance(spread, ops.ResizeBilinear) else []
+    assert simplified(graph, backend) == ["Slice", "Clamp", "Conv2D", *sampled, "Concatenate", "Conv2D", "Add"]
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,9 @@ def resize_bilinear(builder: Builder, node: Node[ops.ResizeBilinear]) -> None:
     samples = {axis: _samples(builder, node.op, image, axis) for axis in (_HEIGHT, _WIDTH)}
     bits = {axis: _fractional_bits(weight, image) for axis, (_, _, weight) in samples.items()}
     total_bits = sum(bits.values())
-    if image.dtype.kind == "f":
+    if image.dtype.kind == "f" and image.shape[1:3] == (1, 1):
+        value = _of_one_pixel(builder, image, samples)
+    elif image.dtype.kind == "f":
         value = _separably(builder, image, samples, dict.fromkeys(samples, 0), np.float32)
     elif image.dtype.kind == "u" and total_bits > _EXACT_BITS:
         value = _in_reference_order(builder, image, samples) + 0.5
@@ -111,6 +113,18 @@ def _fractional_bits(weights: View, image: View) -> int:
         return _FIXED_BITS if image.dtype.kind == "i" else _EXACT_BITS + 1
     values = weights.array()
     return next((bits for bits in range(_EXACT_BITS + 1) if not (values * 2**bits % 1).any()), _EXACT_BITS + 1)
+
+
+def _of_one_pixel(builder: Builder, image: View, samples: dict[int, _Samples]) -> Expr:
+    """Each sample is the pixel itself, but an infinite one gives NaN unless all four of its weights are positive.
+
+    x + x * t says that in one step: t is 0 where they are not, and otherwise too small to change a finite x.
+    """
+    down, across = load_along(samples[_HEIGHT].weight, 0, 3), load_along(samples[_WIDTH].weight, 0, 2)
+    are_positive = (down > 0) & (down < 1) & (across > 0) & (across < 1)
+    shape = samples[_HEIGHT].weight.size, samples[_WIDTH].weight.size, 1
+    tiny = builder.table(shape, are_positive.cast(np.float32) * 2.0**-30)
+    return call("multiply_add", Load(image), Load(tiny), Load(image))
 
 
 def _separably(

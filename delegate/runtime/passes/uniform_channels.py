@@ -25,6 +25,11 @@ def _split(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
     if join is None or not isinstance(join.op, ops.Concatenate) or join.op.axis not in (3, -1):
         return None
     pixels = [_spread_pixel(part, links) for part in join.inputs]
+    # Bilinear sampling makes NaN of an infinite pixel in some places, so it is applied to the share of the sum too.
+    # Only pixels that are sampled alike can go into that share.
+    spreads = [links.producers[part].op if pixel else None for part, pixel in zip(join.inputs, pixels, strict=True)]
+    if sampling := next((op for op in spreads if isinstance(op, ops.ResizeBilinear)), None):
+        pixels = [pixel if op == sampling else None for pixel, op in zip(pixels, spreads, strict=True)]
     uniform = [pixel for pixel in pixels if pixel is not None]
     varying = [part for part, pixel in zip(join.inputs, pixels, strict=True) if pixel is None]
     if not (uniform and varying) or links.uses[join.output] > 1:
@@ -39,8 +44,10 @@ def _split(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
         x = new.apply(join.op, *parts) if len(parts) > 1 else parts[0]
         return new.apply(ops.Conv2D(), x, Tensor(weights.name, weights.type.with_shape(own.shape), own), *addend)
 
-    once = share_of(uniform, is_uniform, *bias)
-    new.apply(ops.Add(activation=node.op.activation, finite=node.op.finite), share_of(varying, ~is_uniform), once)
+    once = share_of(uniform, is_uniform)
+    once = new.apply(sampling, once) if sampling else once
+    rest = share_of(varying, ~is_uniform, *bias)
+    new.apply(ops.Add(activation=node.op.activation, finite=node.op.finite), rest, once)
     return new.finish()
 
 
