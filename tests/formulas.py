@@ -29,10 +29,10 @@ class Formula:
         tensors = (x.tensor if isinstance(x, Term) else self._constant(np.asarray(x)) for x in operands)
         return Term(self, self.graph.apply(op, *tensors))
 
-    def rewritten(self, *results, backend="CpuRef"):
+    def rewritten(self, *results, backend="CpuRef", by_rows=False):
         for number, result in enumerate(results):
             self.graph.output(f"y{number}", result.tensor)
-        return rewritten(self.graph, self.inputs, backend)
+        return rewritten(self.graph, self.inputs, backend, by_rows)
 
     def _constant(self, values):
         return self.graph.constant(values, "float32" if values.dtype.kind == "f" else None)
@@ -96,14 +96,18 @@ class Term:
         return self.then(kind((axis,), keep_dims))
 
 
-def rewritten(graph, inputs, backend="CpuRef"):
-    """The graph after the passes, once the backend has shown that it computes what CpuRef makes of the original."""
+def rewritten(graph, inputs, backend="CpuRef", by_rows=False):
+    """The graph after the passes, once the backend has shown that it computes what CpuRef makes of the original.
+
+    With `by_rows`, each row has a tolerance of its own, so that a huge one does not excuse the others.
+    """
     result = simplify(remove_dead_nodes(graph), CpuRef(Options()))
     for node in result.nodes:
         assert node.op.infer(*node.inputs).shape == node.output.shape
     expected = delegate.load(graph, ["CpuRef"]).run(inputs)
     for name, actual in delegate.load(result, [backend]).run(inputs).items():
-        assert_matches(actual, expected[name], TOLERANCE)
+        for row in np.ndindex(actual.shape[:-1]) if by_rows else [...]:
+            assert_matches(actual[row], expected[name][row], TOLERANCE)
     return result
 
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from delegate.graph import Array, DType
-from delegate.lowering import Call, Constant, Expr, Load, View, expand, transform
+from delegate.graph import DType
+from delegate.lowering import Call, Constant, Expr, Load, expand, transform
 from delegate.lowering.expr import maximum
 
 from .target import Target
@@ -113,14 +113,8 @@ def _rescale(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
 
 def _is_always_negative(expr: Expr) -> bool:
     if isinstance(expr, Load) and expr.view.is_constant and not expr.args:
-        return bool(without_repeats(expr.view).max() < 0)
+        return bool(expr.view.without_repeats().array().max() < 0)
     return isinstance(expr, Constant) and bool(expr.value < 0)
-
-
-def without_repeats(constant: View) -> Array:
-    """Its values, with an extent of 1 along each axis on which it is broadcast."""
-    extents = [extent if stride else 1 for extent, stride in zip(constant.shape, constant.strides, strict=True)]
-    return constant.restride(extents, constant.strides).array()
 
 
 def spell(call: Call, args: Sequence[str], lanes: int, target: Target) -> str:

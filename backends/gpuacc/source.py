@@ -111,6 +111,10 @@ class Source:
         self._macros.append(f"#define {name}({names}) {own}(ARGUMENTS, {names})")
         self._functions.append(f"INLINE {result} {own}(PARAMETERS, {declared}) {{\n{statements}}}")
 
+    def include(self, template: str) -> None:
+        """Functions from a .cl file, which several templates share."""
+        self._functions.append(_read(template))
+
     def end_stage(self, template: str) -> None:
         """Close a stage of a chain. It shares the kernel's arguments, and its own names end in `_of_` and its index."""
         text = "\n".join((*self._macros, *self._functions, _read(template)))

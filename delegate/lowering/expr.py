@@ -314,5 +314,10 @@ def transform(root: Expr, rewrite: Callable[[Expr], Expr]) -> Expr:
     return done[root]
 
 
+def with_accumulator(root: Expr, value: Expr) -> Expr:
+    """The expression with `value` in the place of its accumulator."""
+    return transform(root, lambda expr: value if isinstance(expr, Accumulator) else expr)
+
+
 def map_views(root: Expr, change: Callable[[View], View]) -> Expr:
     return transform(root, lambda expr: Load(change(expr.view), *expr.args) if isinstance(expr, Load) else expr)

@@ -11,7 +11,7 @@ from ..errors import UnsupportedError
 from ..graph.ops.scattering import Combination
 from ..sizes import is_open
 from .builder import Builder, constant, element, placed, position, spread
-from .expr import Accumulator, Constant, Expr, Load, call, maximum, minimum, select
+from .expr import Accumulator, Constant, Expr, Load, call, maximum, minimum, select, with_accumulator
 from .primitives import Contraction, Conv, DepthwiseConv, MatMul, Primitive, Reduce, Scan, Scatter, TopK, identity
 from .recurrence import Recurrence, emit_as_loop, emit_unrolled
 from .regions import Loop, Region
@@ -30,6 +30,10 @@ class Attention(Primitive):
     All views have the same leading extents, of which there is at least one, and any strides. `score` has loads of the
     shape [..., M, S], and its accumulator is the product of a query and a key. Each row may leave out the keys outside
     `start` to `stop`, which are int32 [..., M] and never meet. Its `value` is the bare accumulator.
+
+    That is the quick way, which can overflow where the op does not. A kernel therefore computes with `guarded_score`,
+    and does each row whose result is not finite again, the careful way: over all keys, with the three careful
+    expressions, and with weights that are divided by their sum before they meet the values.
     """
 
     queries: View
@@ -40,6 +44,22 @@ class Attention(Primitive):
     stop: View
     zero_hidden_rows: bool
     """Whether a row of scores that are all -inf gives 0, and not NaN."""
+    safe_product: float
+    """The size up to which a product of a query and a key is safe in the quick way. It is 1 or more."""
+    careful_key: Expr
+    """Its accumulator is an element of a key."""
+    careful_value: Expr
+    """Its accumulator is an element of a value."""
+    careful_score: Expr
+    """Its accumulator is the product of a query and a careful key."""
+    zero_nan_rows: bool
+    """Whether weights that are NaN become 0, in the careful way."""
+
+    @property
+    def guarded_score(self) -> Expr:
+        """`score`, but of NaN for a product that is not safe: that is made to overflow, and 0 × infinity is NaN."""
+        product, gain = Accumulator(np.float32), -LOWEST_FLOAT / self.safe_product
+        return with_accumulator(self.score, call("multiply_add", product if gain == 1 else product * gain, 0, product))
 
     @property
     def macs(self) -> int:
@@ -149,19 +169,28 @@ def unpacked(byte: Expr, bits: int) -> Expr:
 
 
 def _expand_attention(builder: Builder, attention: Attention) -> None:
+    """Every row is done the careful way."""
+
+    def changed(view: View, change: Expr) -> View:
+        if isinstance(change, Accumulator):
+            return view
+        once = view.without_repeats()
+        return builder.compute(once.shape, with_accumulator(change, Load(once))).broadcast_to(view.shape)
+
     shape = (*attention.queries.shape[:-1], attention.keys.shape[-2])
     scores = View.empty(shape, np.float32)
-    keys = attention.keys.move_axis(-1, -2)
-    builder.emit(MatMul(output=scores, value=attention.score, input=attention.queries, weights=keys))
+    keys = changed(attention.keys, attention.careful_key).move_axis(-1, -2)
+    builder.emit(MatMul(output=scores, value=attention.careful_score, input=attention.queries, weights=keys))
     top = maximum(Load(builder.reduce("maximum", Load(scores), shape, [-1])), LOWEST_FLOAT)
     powers = builder.compute(shape, call("exp", Load(scores) - top))
     total: Expr = Load(builder.reduce("sum", Load(powers), shape, [-1]))
     if attention.zero_hidden_rows:
         total = select(call("equal", total, 0), 1, total)
-    weights = builder.compute(shape, Load(powers) * Load(builder.compute((*shape[:-1], 1), 1 / total)))
-    builder.emit(
-        MatMul(output=attention.output, value=Accumulator(np.float32), input=weights, weights=attention.values)
-    )
+    weight = Load(powers) * Load(builder.compute((*shape[:-1], 1), 1 / total))
+    if attention.zero_nan_rows:
+        weight = select(call("equal", weight, weight), weight, 0)
+    weights, values = builder.compute(shape, weight), changed(attention.values, attention.careful_value)
+    builder.emit(MatMul(output=attention.output, value=Accumulator(np.float32), input=weights, weights=values))
 
 
 def _expand_blockwise(builder: Builder, product: BlockwiseMatMul) -> None:

@@ -87,6 +87,10 @@ class View(NamedTuple):
         memory = self.storage.data if memory is None else memory
         return np.ndarray(self.shape, self.dtype, memory, self.offset * width if self.size else 0, strides)
 
+    def without_repeats(self) -> View:
+        """With an extent of 1 along each axis on which it is broadcast."""
+        return self.restride([n if step else 1 for n, step in zip(self.shape, self.strides, strict=True)], self.strides)
+
     def restride(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
         """Any other walk over the same storage, starting `shift` elements further on."""
         return View(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + shift)

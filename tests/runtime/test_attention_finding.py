@@ -225,11 +225,11 @@ def test_a_gather_that_does_more_than_repeat_stays(indices):
 @pytest.mark.parametrize("rows", [1, 5])
 def test_layers_share_the_range_of_a_mask_that_is_repeated_for_groups_of_queries(rows):
     f = Formula(finite=True)
-    x, mask = f.normal(1, 2, 3 * rows, 8), f.given(np.tri(rows, 7, 1, bool)[None, None]).where(0.0, LOWEST)
+    x, mask = f.normal(1, 2, 3 * rows, 8), f.given(np.tri(rows, 70, 1, bool)[None, None]).where(0.0, LOWEST)
     for _ in range(3):
-        scores = x.then(ops.BatchMatMul(transpose_b=True), f.normal(1, 2, 7, 8))
+        scores = x.then(ops.BatchMatMul(transpose_b=True), f.normal(1, 2, 70, 8))
         weights = (scores + mask.then(ops.Concatenate(2), mask, mask)).softmax()
-        x = weights.then(ops.BatchMatMul(transpose_b=True), f.normal(1, 2, 8, 7))
+        x = weights.then(ops.BatchMatMul(transpose_b=True), f.normal(1, 2, 8, 70))
     graph = f.rewritten(x)
     assert op_names(graph) == ["Select", *["Attention"] * 3]
     layers = [x for x in lower(graph, keep=[optional.Attention]).primitives if isinstance(x, optional.Attention)]

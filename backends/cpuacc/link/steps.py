@@ -21,7 +21,7 @@ from delegate.lowering.optional import FirstEquals
 from delegate.sizes import assume, example, is_open
 
 from ..codegen.vector import Address, Code
-from ..kernels.attention import AttentionInParts, FewRows, ManyRows
+from ..kernels.attention import AttentionInParts, FewRows, ManyRows, RedoneRows, RowChecker
 from ..kernels.compaction import write_compaction
 from ..kernels.depthwise import Depthwise, DepthwiseWriter
 from ..kernels.elementwise import write_map
@@ -88,6 +88,8 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
             work = write_first_equals(code, primitive)
         case AttentionInParts():
             work = FewRows(code, primitive).write()
+        case RedoneRows():
+            work = RowChecker(code, primitive).write()
         case Attention():
             work = ManyRows(code, primitive).write()
         case Depthwise():

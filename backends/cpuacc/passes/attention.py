@@ -11,7 +11,7 @@ from delegate.lowering.expr import call
 from delegate.sizes import example
 
 from ..codegen.vector import FLOAT32
-from ..kernels.attention import MOST_ROWS, AttentionInParts
+from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows
 from .recasting import recast
 
 DenseAlong = Callable[[View, int], View]
@@ -25,10 +25,15 @@ def emit_attention(builder: Builder, attention: Attention, dense_along: DenseAlo
     *batch, rows, width = attention.output.shape
     if rows <= MOST_ROWS:
         _emit_in_parts(builder, attention, dense_along)
+        builder.emit(recast(attention, RedoneRows, quick_results=attention.output))
         return
     output = View.empty((*batch, width, rows), FLOAT32).move_axis(-1, -2)
-    score = map_views(attention.score, lambda view: dense_along(view, -2) if view.shape and view.strides[-2] else view)
-    builder.emit(attention.replace(output=output, queries=dense_along(attention.queries, -2), score=score))
+
+    def along_rows(mask: View) -> View:
+        return dense_along(mask, -2) if mask.shape and mask.strides[-2] else mask
+
+    laid_out = attention.map_expressions(lambda expr: map_views(expr, along_rows))
+    builder.emit(laid_out.replace(output=output, queries=dense_along(attention.queries, -2)))
     builder.store(attention.output, Load(output))
 
 

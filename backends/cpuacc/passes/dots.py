@@ -35,7 +35,7 @@ class Dots:
         weights = contraction.weights
         if not weights.is_constant or weights.dtype != INT8 or contraction.weight_zero_point:
             return None
-        bits = self._bits_needed(without_repeats(weights))
+        bits = self._bits_needed(weights.without_repeats())
         return bits if bits < 8 or self._streamed else None
 
     def dot(self, contraction: Contraction) -> Dot:
@@ -53,15 +53,11 @@ class Dots:
         bits = self.bits(contraction) if is_matrix and contraction.input.shape[-1] % _WHOLE_PART == 0 else None
         dot, saturating = choose_dot(target, contraction.input.dtype, accumulator, bits or 8), saturating_dot(target)
         if saturating and dot.input == INT16 and not isinstance(contraction, DepthwiseConv):
-            rows = without_repeats(weights).move_axis(-1, -2) if is_matrix else weights
+            rows = weights.without_repeats().move_axis(-1, -2) if is_matrix else weights
             whole_groups = rows.shape[-1] % saturating.group == 0
             if whole_groups and self._corrections_pay(rows, 1 if is_matrix else 3, contraction.weight_zero_point):
                 return saturating
         return dot
-
-
-def without_repeats(view: View) -> View:
-    return view.restride([n if step else 1 for n, step in zip(view.shape, view.strides, strict=True)], view.strides)
 
 
 def _corrections_pay(weights: View, summed_axes: int, zero_point: int, lanes: int) -> bool:

@@ -46,7 +46,7 @@ from .attention import emit_attention
 from .batches import constant_bytes
 from .blockwise import PackedProduct
 from .contractions import emit_product
-from .dots import Dots, without_repeats
+from .dots import Dots
 from .infinite_weights import emit_redo, tap_weights
 from .recasting import recast
 from .short_rows import with_long_rows
@@ -135,7 +135,7 @@ class _Preparer:
         moved = view.move_axis(axis, -1)
         if moved.strides[-1] == 1:
             return view
-        once = without_repeats(moved).broadcast_to((*without_repeats(moved).shape[:-1], moved.shape[-1]))
+        once = moved.without_repeats().broadcast_to((*moved.without_repeats().shape[:-1], moved.shape[-1]))
         if once not in self._copies:
             self._copies[once] = View.constant(once.array()) if once.is_constant else self.builder.channels_last(once)
         copy = self._copies[once]
@@ -200,7 +200,7 @@ class _Preparer:
         if view.dtype == dtype and not zero_point:
             return view
         if (view, dtype, zero_point) not in self._converted:
-            once = without_repeats(view)
+            once = view.without_repeats()
             x = Load(once)
             value = (
                 flip(x) if dtype.itemsize == 1 else _bfloat16(x) if dtype == BFLOAT16 else x.cast(dtype) - zero_point

@@ -8,6 +8,7 @@ import numpy as np
 
 from delegate.graph import Array, Node, ops
 
+from ..elementwise import clamp
 from ..fixed_point import (
     exp_of_negative,
     interpolated,
@@ -73,12 +74,18 @@ def l2_normalization(node: Node[ops.L2Normalization], x: Array) -> Array:
 
 @reference(ops.RmsNormalization)
 def rms_normalization(node: Node[Any], x: Array) -> Array:
-    return np.asarray(x / np.sqrt(_row_mean(x * x) + np.float32(node.op.epsilon)))
+    op = node.op
+    mean_square = _row_mean(_clamped(x * x, op.finite_squares))
+    return _clamped(x / np.sqrt(_clamped(mean_square + np.float32(op.epsilon), op.finite)), op.finite)
 
 
 @reference(ops.LayerNormalization)
 def layer_normalization(node: Node[ops.LayerNormalization], x: Array) -> Array:
-    return rms_normalization(node, x - _row_mean(x))
+    return rms_normalization(node, _clamped(x - _row_mean(x), node.op.finite))
+
+
+def _clamped(x: Array, finite: bool) -> Array:
+    return clamp(x, *ops.Activation.NONE.bounds(x.dtype, finite))
 
 
 def _row_mean(x: Array) -> Array:

@@ -36,17 +36,25 @@ class AttentionKernel(Kernel[Attention, Schedule]):
         define_value(source, "QUERY", Load(attention.queries), {**batch, "row": 1, "depth": 1}, depth_lanes)
         define_value(source, "KEY", Load(attention.keys), {**batch, "number": 1, "depth": 1}, depth_lanes)
         define_value(source, "VALUE", Load(attention.values), {**batch, "number": 1, "column": 1}, lanes)
-        define_value(source, "SCORE", attention.score, {**batch, "row": 1, "number": 1})
+        define_value(source, "SCORE", attention.guarded_score, {**batch, "row": 1, "number": 1})
         define_value(source, "START", Load(attention.start), {**batch, "row": 1})
         define_value(source, "STOP", Load(attention.stop), {**batch, "row": 1})
         define_store(source, attention.output, attention.value, {**batch, "row": 1, "column": 1}, lanes)
+        define_value(source, "CAREFUL_KEY", attention.careful_key, {"depth": 1}, depth_lanes)
+        define_value(source, "CAREFUL_VALUE", attention.careful_value, {"column": 1}, lanes)
+        define_value(source, "CAREFUL_SCORE", attention.careful_score, {**batch, "row": 1, "number": 1})
+        source.include("attention_careful")
         divisor = "total == 0.0f ? 1.0f : total" if attention.zero_hidden_rows else "total"
-        source.extents(ROWS=shape.rows)
+        source.extents(ROWS=shape.rows, LENGTH=attention.keys.shape[-2])
         (source.define if self.is_heavy else source.extents)(DEPTH=shape.depth, WIDTH=shape.width)
         source.define(
             **{"RECIPROCAL(total)": f"(1.0f / ({divisor}))"},
             FLOATS=f"float{suffix(schedule.lanes)}",
             LANES=schedule.lanes,
+            DEPTHS=f"float{suffix(depth_lanes)}",
+            DEPTH_LANES=depth_lanes,
+            COLUMNS=f"float{suffix(lanes)}",
+            ZERO_NAN_ROWS=attention.zero_nan_rows,
             GROUP_COLUMNS=schedule.group_columns,
             VALUES_TRANSPOSED=_is_transposed(attention.values),
         )
@@ -58,8 +66,7 @@ class AttentionKernel(Kernel[Attention, Schedule]):
 
     def _define_split(self, source: Source, split: Split) -> str:
         source.define(
-            DEPTHS=f"float{suffix(split.depth_lanes)}",
-            DEPTH_LANES=split.depth_lanes,
+            COLUMN_STEP=split.group_columns * split.lanes,
             SHARERS=split.sharers,
             ITEM_VECTORS=split.item_vectors,
             UNROLL_KEYS=f'_Pragma("unroll {min(4, split.group_columns) if self.is_heavy else 1}")',
@@ -70,7 +77,8 @@ class AttentionKernel(Kernel[Attention, Schedule]):
         source.define(
             GROUP_ROWS=tile.group_rows,
             ITEM_KEYS=tile.item_keys,
-            ITEM_COLUMNS=tile.item_columns(self._shape),
+            ITEM_VECTORS=tile.item_columns(self._shape),
+            COLUMN_STEP=1,
             STAGE_WIDTH=tile.stage_width(self._shape),
             KEYS_TRANSPOSED=self._shape.keys_transposed,
             # A GPU cannot index its registers. A CPU can spill them, and then compiles the score only once.

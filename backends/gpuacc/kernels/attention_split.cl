@@ -78,5 +78,13 @@ KERNEL {
         total += shrink * totals[other];
         EACH(v, ITEM_VECTORS) sums[v] += shrink * results[v][ITEM_OF(other)];
     }
-    EACH(v, ITEM_VECTORS) if (COLUMN(v) < WIDTH) STORE(sums[v] * RECIPROCAL(total), batch, row, COLUMN(v));
+    union { FLOATS vector; float lanes[LANES]; } marks = {(FLOATS)(0)};  // NaN where a result is not finite
+    EACH(v, ITEM_VECTORS) {
+        const FLOATS result = sums[v] * RECIPROCAL(total);
+        marks.vector += result * 0.0f;
+        if (COLUMN(v) < WIDTH) STORE(result, batch, row, COLUMN(v));
+    }
+    float mark = 0;
+    EACH(lane, LANES) mark += marks.lanes[lane];
+    if (isnan(mark)) OWN(redo_row)(ARGUMENTS, batch, row, COLUMN(0));
 }

@@ -6,6 +6,7 @@
 // A vector holds LANES rows, which leaves keys and values free to have any strides. The GROUP_COLUMNS work-items that
 // have the same rows share first the keys of a tile and then the columns of the result. Rows and columns past the end
 // repeat the last ones and are not stored.
+#define ITEM_COLUMNS ITEM_VECTORS  // a vector runs along the rows, so each is one column
 #define TILE_ROWS (GROUP_ROWS * LANES)
 #define TILE_KEYS (GROUP_COLUMNS * ITEM_KEYS)
 #define TILE_COLUMNS (GROUP_COLUMNS * ITEM_COLUMNS)
@@ -114,11 +115,17 @@ KERNEL {
     total = (FLOATS)(0);
     EACH(other, GROUP_COLUMNS) total += partial[item_row][other];
     const FLOATS share = RECIPROCAL(total);
+    OWN(Rows) marks = {(FLOATS)(0)};  // NaN for a row with a result that is not finite
     UNROLL for (int c = 0; c < ITEM_COLUMNS; c++) {
         const OWN(Rows) results = {sums[c] * share};
+        marks.vector += results.vector * 0.0f;
         UNROLL for (int lane = 0; lane < LANES; lane++) {
             const int row = first_row + item_row * LANES + lane, column = item_column * ITEM_COLUMNS + c;
             if (row < ROWS && column < WIDTH) STORE(results.lanes[lane], batch, row, column);
         }
     }
+    uint marked = 0;
+    UNROLL for (int lane = 0; lane < LANES; lane++) marked |= (isnan(marks.lanes[lane]) ? 1u : 0u) << lane;
+    for (int row = first_row + item_row * LANES; marked && row < ROWS; row++, marked >>= 1)
+        if (marked & 1) OWN(redo_row)(ARGUMENTS, batch, row, item_column * ITEM_COLUMNS);
 }

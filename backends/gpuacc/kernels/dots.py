@@ -22,7 +22,7 @@ from delegate.graph import Array
 from delegate.lowering import Accumulator, Call, Expr, Load, View, transform
 
 from ..expressions import is_aligned
-from ..functions import lane, type_name, without_repeats
+from ..functions import lane, type_name
 from ..source import Source
 from ..target import Target, ceil_divide
 from .contraction import Product, ProductKernel
@@ -67,7 +67,7 @@ def rewrite(product: Product, target: Target) -> Iterator[Product]:
     if not (target.dot_product and has_words and is_worthwhile and product.weights.is_constant):
         yield product
         return
-    weights = without_repeats(product.weights).astype(np.int16)
+    weights = product.weights.without_repeats().array().astype(np.int16)
     offset = min(127 - int(weights.max()), 0) or max(-128 - int(weights.min()), 0)
     zero_point = product.zero_point + _flip(image, target)
     totals = weights.sum((-4, -3, -2), np.int64).reshape(*weights.shape[:-5], 1, 1, 1, -1)[..., : output.shape[-1]]
@@ -111,7 +111,7 @@ def _with_addend(value: Expr, addend: Array, output: View) -> Expr:
             case Accumulator():
                 return added
             case Call(function="add", args=(first, Load(view=bias, args=()))) if first is added and bias.is_constant:
-                return added.args[0] + load(addend + without_repeats(bias))
+                return added.args[0] + load(addend + bias.without_repeats().array())
         return expr
 
     return transform(value, change)

@@ -26,10 +26,9 @@ from delegate.lowering import (
     Scatter,
     View,
     map_views,
-    transform,
     walk,
 )
-from delegate.lowering.expr import call
+from delegate.lowering.expr import call, with_accumulator
 from delegate.lowering.optional import expand_primitives
 
 from ..target import Target
@@ -104,7 +103,7 @@ def _combined(kind: Reduction, first: Primitive, second: Primitive) -> list[Prim
     accumulator = Accumulator(first.accumulator_type)
     partial = View.empty(first.output.shape, accumulator.dtype)
     total = call(COMBINING_FUNCTIONS[kind], Load(partial), accumulator)
-    value = transform(second.value, lambda expr: total if isinstance(expr, Accumulator) else expr)
+    value = with_accumulator(second.value, total)
     return [first.replace(output=partial, value=accumulator), second.replace(value=value)]
 
 

@@ -10,7 +10,8 @@ from typing import TypeVar
 import numpy as np
 
 from delegate.graph.ops import Window
-from delegate.lowering import Accumulator, Constant, DepthwiseConv, Load, Pool, Primitive, Reduce, View, transform
+from delegate.lowering import Accumulator, Constant, DepthwiseConv, Load, Pool, Primitive, Reduce, View
+from delegate.lowering.expr import with_accumulator
 
 from ..expressions import define_store, define_value
 from ..source import Launch, Source
@@ -66,7 +67,7 @@ def rewrite_depthwise(conv: DepthwiseConv, target: Target) -> Iterator[Depthwise
         return
     total = Accumulator(np.float32).cast(conv.accumulator_type)
     yield conv.replace(
-        value=transform(conv.value, lambda expr: total if isinstance(expr, Accumulator) else expr),
+        value=with_accumulator(conv.value, total),
         weights=View.constant(conv.weights.array().astype(np.float32) - np.float32(conv.weight_zero_point)),
         weight_zero_point=0,
     )

@@ -19,6 +19,11 @@ class Attention(Op):
     within the range of float32, as in TFLite. A row whose scores are all -inf gives NaN, or 0 with `zero_hidden_rows`.
 
     A backend need not read a key, nor its value, if the masks alone put it 2^24 below another of its row.
+
+    The other fields matter only at overflow and NaN, where they keep the result of the nodes that this op replaces.
+    `key_scale` is the part of `scale` that multiplies the keys before the product; by default that is all of a scale
+    below 1. The limits are the greatest sizes of such a key's elements, of a value's, and of a score before any mask:
+    larger ones are clamped. With `zero_nan_rows`, weights that are NaN become 0.
     """
 
     scale: float = 1.0
@@ -26,6 +31,17 @@ class Attention(Op):
     hidden_score: float = -math.inf
     finite: bool = False
     zero_hidden_rows: bool = False
+    key_scale: float | None = None
+    key_limit: float = math.inf
+    value_limit: float = math.inf
+    score_limit: float = math.inf
+    zero_nan_rows: bool = False
+
+    @property
+    def scales(self) -> tuple[float, float]:
+        """That of the keys, and that of their products with the queries."""
+        of_keys = self.key_scale or (self.scale if 0 < abs(self.scale) < 1 else 1.0)
+        return of_keys, self.scale / of_keys
 
     def infer(self, queries: Tensor, keys: Tensor, values: Tensor, *masks: Tensor) -> TensorType:
         for tensor in queries, keys, values:

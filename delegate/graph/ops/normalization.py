@@ -92,9 +92,15 @@ class L2Normalization(Normalization):
 
 @dataclass(frozen=True)
 class Standardization(Op):
-    """Along the last axis. A gain and a bias are nodes of their own."""
+    """Along the last axis. A gain and a bias are nodes of their own.
+
+    With `finite_squares`, each square is held within the range of float32, as by TFLite's MUL. With `finite`, so are
+    the sum under the root and the result, or for a LayerNormalization that sum and x - mean(x).
+    """
 
     epsilon: float = 1e-5
+    finite: bool = False
+    finite_squares: bool = False
 
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "float32")

@@ -10,7 +10,7 @@ import numpy as np
 from ...graph import Array, Node, ops
 from ..builder import Builder, constant, lookup, lowers
 from ..evaluate import evaluate
-from ..expr import Expr, Load, call, maximum, minimum, select
+from ..expr import Expr, Load, call, clamp, maximum, minimum, select
 from ..fixed_point import (
     exp_of_negative,
     interpolated,
@@ -109,12 +109,14 @@ def l2_normalization(builder: Builder, node: Node[ops.L2Normalization]) -> None:
 
 @lowers(ops.RmsNormalization, ops.LayerNormalization)
 def standardization(builder: Builder, node: Node[Any]) -> None:
-    rows, count = _Rows(builder, node), node.output.shape[-1]
-    x = rows.x
-    if isinstance(node.op, ops.LayerNormalization):
+    op, rows, count = node.op, _Rows(builder, node), node.output.shape[-1]
+    x, is_centered = rows.x, isinstance(op, ops.LayerNormalization)
+    if is_centered:
         x = x - rows.per_row(rows.reduce("sum", x) / count)
-    deviation = call("sqrt", rows.reduce("sum", x * x) / count + node.op.epsilon)
-    builder.define(node.output, x * rows.per_row(1 / deviation))
+    limit, square_limit = (ops.Activation.NONE.bounds(x.dtype, finite)[1] for finite in (op.finite, op.finite_squares))
+    mean_square = rows.reduce("sum", clamp(x * x, -np.inf, square_limit)) / count
+    factor = rows.per_row(1 / call("sqrt", clamp(mean_square + op.epsilon, -np.inf, limit)))
+    builder.define(node.output, clamp(x, -limit, limit) * factor if is_centered else clamp(x * factor, -limit, limit))
 
 
 @lowers(ops.LocalResponseNormalization)

@@ -87,9 +87,9 @@ def _rewritten(
     batch = [*[[]] * (last.output.rank - weights.rank), *batch]
     width = [Factor(last.output.shape[-1 - side])]
 
-    values, _ = unrepeated(links, _operand(last, 1 - side, batch, width, key_axis))
-    keys, key_gain = unrepeated(links, keys, may_scale=True)
-    op = scores.op(key_gain)
+    values, value_scaling = unrepeated(links, _operand(last, 1 - side, batch, width, key_axis))
+    keys, key_scaling = unrepeated(links, keys, may_scale=True)
+    op = scores.op(key_scaling, value_scaling)
     masks = [mask._replace(values=unrepeated(links, mask.values, may_clamp=op.finite)[0]) for mask in scores.masks]
 
     # Kernels use each key for many queries, so the longest factor that shares keys and values counts the queries.

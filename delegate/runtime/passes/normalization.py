@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...graph import Graph, Node, Op, Tensor, ops
+from ...graph.ops.normalization import Standardization
 from .reading import (
     MismatchError,
     direct_producer,
@@ -64,15 +65,30 @@ def _scaled(links: Links, node: Node[Any], rows: Tensor, factor: Tensor) -> _For
     """rows * rsqrt(mean(rows²) + epsilon), or the same with a division, where the rows may be x - mean(x)."""
     if isinstance(node.op, ops.Div):
         need(is_one_per_row(factor, rows))
-        (statistic, epsilon), gain = _under_root(links, factor, 0.5), None
+        total, gain = _under_root(links, factor, 0.5), None
     else:
-        statistic, epsilon, gain = _under_inverse_root(links, factor, rows)
+        total, gain = _under_inverse_root(links, factor, rows)
+    statistic, _ = with_scalar(total)
     with contextlib.suppress(MismatchError):
         x = _centered(links, rows)
-        need(_variance_of(links, statistic) is x)
-        return _Formula(ops.LayerNormalization(epsilon), x, gain)
-    need(_squared(links, _averaged(links, statistic)) is rows)
-    return _Formula(ops.RmsNormalization(epsilon), rows, gain)
+        return _Formula(
+            _standardization(links, ops.LayerNormalization, total, _squares_in_variance(links, statistic, x)), x, gain
+        )
+    squares = _averaged(links, statistic)
+    need(_squared(links, squares) is rows)
+    return _Formula(_standardization(links, ops.RmsNormalization, total, squares), rows, gain)
+
+
+def _standardization(links: Links, kind: type[Standardization], total: Node[Any], squares: Tensor) -> Op:
+    """The op that overflows as these squares do, and as the node `total`, which adds the epsilon to their mean."""
+    _, epsilon = with_scalar(total)
+    need(epsilon > 0)  # otherwise the spellings differ on a row of zeros
+    return kind(epsilon, total.op.finite, _is_clamped(links, squares))
+
+
+def _is_clamped(links: Links, tensor: Tensor) -> bool:
+    """Whether the node that computes it turns infinity into the greatest float."""
+    return getattr(links.producers[unreshaped(links, tensor)].op, "finite", False)
 
 
 def _scaled_and_shifted(links: Links, node: Node[Any], scaled: Tensor, shift: Tensor) -> _Formula:
@@ -80,10 +96,10 @@ def _scaled_and_shifted(links: Links, node: Node[Any], scaled: Tensor, shift: Te
     for x, factor in either_order(producer(links, scaled, ops.Mul)):
         with contextlib.suppress(MismatchError):
             need(x.shape == scaled.shape)
-            variance, epsilon, gain = _under_inverse_root(links, factor, x)
-            need(_variance_of(links, variance) is x)
+            total, gain = _under_inverse_root(links, factor, x)
+            squares = _squares_in_variance(links, with_scalar(total)[0], x)
             bias = _bias_of_shift(links, shift, isinstance(node.op, ops.Sub), x, factor)
-            return _Formula(ops.LayerNormalization(epsilon), x, gain, bias)
+            return _Formula(_standardization(links, ops.LayerNormalization, total, squares), x, gain, bias)
     raise MismatchError
 
 
@@ -131,39 +147,42 @@ def _bias_of_shift(links: Links, shift: Tensor, is_subtracted: bool, x: Tensor, 
     raise MismatchError
 
 
-def _under_inverse_root(links: Links, factor: Tensor, rows: Tensor) -> tuple[Tensor, float, Tensor | None]:
-    """The statistic, the epsilon and any gain of rsqrt(statistic + epsilon) * gain."""
+def _under_inverse_root(links: Links, factor: Tensor, rows: Tensor) -> tuple[Node[Any], Tensor | None]:
+    """The addition and any gain in rsqrt(statistic + epsilon) * gain."""
     readings: list[tuple[Tensor, Tensor | None]] = [(factor, None)]
     with contextlib.suppress(MismatchError):
         readings += either_order(direct_producer(links, factor, ops.Mul))
     for root, gain in readings:
         with contextlib.suppress(MismatchError):
             need(is_one_per_row(root, rows))
-            return *_under_root(links, root, -0.5), gain
+            return _under_root(links, root, -0.5), gain
     raise MismatchError
 
 
-def _under_root(links: Links, root: Tensor, exponent: float) -> tuple[Tensor, float]:
-    """The statistic and the epsilon of (statistic + epsilon) ** exponent, which is 0.5 or -0.5."""
+def _under_root(links: Links, root: Tensor, exponent: float) -> Node[Any]:
+    """The addition in (statistic + epsilon) ** exponent, which is 0.5 or -0.5."""
     node = producer(links, root, ops.Pow, *((ops.Sqrt,) if exponent > 0 else (ops.Rsqrt, ops.Div)))
     if isinstance(node.op, ops.Div):
         need(scalar(node.inputs[0]) == 1)
         return _under_root(links, node.inputs[1], 0.5)
     need(not isinstance(node.op, ops.Pow) or scalar(node.inputs[1]) == exponent)
-    return with_scalar(producer(links, node.inputs[0], ops.Add))
+    return producer(links, node.inputs[0], ops.Add)
 
 
-def _variance_of(links: Links, variance: Tensor) -> Tensor:
-    """x, for mean((x - mean(x))²), or for Flax's max(0, mean(x²) - mean(x)²)."""
+def _squares_in_variance(links: Links, variance: Tensor, x: Tensor) -> Tensor:
+    """The squares that are averaged in mean((x - mean(x))²), or in Flax's max(0, mean(x²) - mean(x)²)."""
     with contextlib.suppress(MismatchError):
         squares = _averaged(links, variance)
         with contextlib.suppress(MismatchError):
-            return _beside_its_mean(links, producer(links, squares, ops.SquaredDifference), squares)
-        return _centered(links, _squared(links, squares))
+            need(_beside_its_mean(links, producer(links, squares, ops.SquaredDifference), squares) is x)
+            return squares
+        need(_centered(links, _squared(links, squares)) is x)
+        return squares
     mean_of_squares, square_of_mean = producer(links, _without_floor(links, variance, 0), ops.Sub).inputs
-    x = _squared(links, _averaged(links, mean_of_squares))
+    squares = _averaged(links, mean_of_squares)
+    need(_squared(links, squares) is x)
     need(_averaged(links, _squared(links, unreshaped(links, square_of_mean))) is x)
-    return x
+    return squares
 
 
 def _without_floor(links: Links, tensor: Tensor, floor: float) -> Tensor:
@@ -207,5 +226,7 @@ def _beside_its_mean(links: Links, node: Node[Any], result: Tensor) -> Tensor:
     for x, mean in either_order(node):
         with contextlib.suppress(MismatchError):
             need(x.shape == result.shape and is_one_per_row(mean, x) and _averaged(links, mean) is x)
+            # A mean that is clamped leaves a row with an infinite element finite, and the op's mean does not.
+            need(not _is_clamped(links, mean))
             return x
     raise MismatchError

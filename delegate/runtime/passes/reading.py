@@ -5,8 +5,9 @@ A function that is asked for something that the nodes do not compute raises Mism
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +18,28 @@ from .rewriting import Links
 LONGEST_CHAIN = 32
 """How many nodes a search looks back through. Without a bound, many readers of one chain would take quadratic time."""
 
+_GREATEST_FLOAT = float(np.finfo(np.float32).max)
 _COMMUTATIVE = (ops.Add, ops.Mul, ops.Maximum, ops.SquaredDifference, ops.Equal, ops.NotEqual)
 
 
 class MismatchError(Exception):
     """The nodes do not compute what is being looked for."""
+
+
+class Scaling(NamedTuple):
+    """x * gain, clamped to the size `limit`. Any chain of multiplications by numbers comes to that."""
+
+    gain: float = 1.0
+    limit: float = math.inf
+
+    @classmethod
+    def by(cls, gain: float, finite: bool) -> Scaling:
+        """One multiplication, which with `finite` stays within the range of float32."""
+        return cls(gain, _GREATEST_FLOAT if finite else math.inf)
+
+    def then(self, later: Scaling) -> Scaling:
+        limit = min(self.limit * abs(later.gain), later.limit)
+        return Scaling(self.gain * later.gain, limit if limit <= _GREATEST_FLOAT else math.inf)
 
 
 def need(condition: object) -> None:

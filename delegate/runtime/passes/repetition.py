@@ -13,30 +13,31 @@ import numpy as np
 
 from ...graph import Node, Tensor, ops
 from .factors import Factor, Factored, by_axis, joined
-from .reading import LONGEST_CHAIN, MismatchError, is_plain, need, only_reshapes, scaling
+from .reading import LONGEST_CHAIN, MismatchError, Scaling, is_plain, need, only_reshapes, scaling
 from .rewriting import Links
 
 
 def unrepeated(
     links: Links, operand: Factored, may_scale: bool = False, may_clamp: bool = True
-) -> tuple[Factored, float]:
-    """What the operand is made from, which lacks the factors along which it repeats, and the gain on the way.
+) -> tuple[Factored, Scaling]:
+    """What the operand is made from, which lacks the factors along which it repeats, and its scaling on the way.
 
     The gain is 1 unless `may_scale`: a product with ones is a way to broadcast. Unless `may_clamp`, the search stops
-    at a product that makes infinity finite.
+    at a product that makes infinity finite. It always stops at one that could overflow.
     """
-    gain = 1.0
+    whole = Scaling()
     with contextlib.suppress(MismatchError):
         for _ in range(LONGEST_CHAIN):
             node = links.producers.get(operand.tensor)
             if node is None or not node.inputs or not is_plain(node):
                 break
-            x, step = node.inputs[0], 1.0
+            x, step = node.inputs[0], Scaling()
             if isinstance(node.op, ops.Mul | ops.Div):
-                x, step = scaling(node)
-                need((may_scale or step == 1) and (may_clamp or not node.op.finite))
-            operand, gain = Factored(x, _factors_of_input(node, x, operand)), gain * step
-    return operand, gain
+                x, gain = scaling(node)
+                need((abs(gain) <= 1 if may_scale else gain == 1) and (may_clamp or not node.op.finite))
+                step = Scaling.by(gain, node.op.finite)
+            operand, whole = Factored(x, _factors_of_input(node, x, operand)), step.then(whole)
+    return operand, whole
 
 
 def _factors_of_input(node: Node[Any], x: Tensor, output: Factored) -> Sequence[Factor]:

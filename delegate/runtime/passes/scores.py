@@ -11,7 +11,7 @@ import numpy as np
 from ...graph import Node, Tensor, ops
 from .factors import Factor, Factored, by_axis, joined, leaves
 from .hidden_rows import added_condition, is_hidden_row_test, is_nan_test, zeroing_condition
-from .reading import MismatchError, need, only_reshapes, scalar, scaling
+from .reading import MismatchError, Scaling, need, only_reshapes, scalar, scaling
 from .repetition import unrepeated
 from .rewriting import Links
 
@@ -41,7 +41,7 @@ class Scores:
         self.masks: list[Mask] = []
         self._links, self._op = links, ops.Attention()
         self._softmax: Node[Any] | None = None
-        self._tests_for_nan = False
+        self._scaling = Scaling()
 
     def follow(self, node: Node[Any], x: Tensor) -> None:
         """Take in a node whose input `x` holds the scores."""
@@ -65,18 +65,27 @@ class Scores:
             case ops.Select():
                 self._select(node, x)
             case ops.Softmax():
+                # It multiplies only after taking off the greatest score, and so does not overflow where we would.
+                need(abs(node.op.beta) <= 1 or self._op.soft_cap)
                 self._multiply(node.op.beta, finite=False)
                 self._softmax, self.key_axis = node, by_axis(self.factors, x.shape)[node.op.axis]
             case _:
                 raise MismatchError
 
-    def op(self, key_gain: float) -> ops.Attention:
-        """Once all steps are in, and for keys that are yet to be multiplied by `key_gain`."""
+    def op(self, keys: Scaling, values: Scaling) -> ops.Attention:
+        """Once all steps are in, and for keys and values that are yet to be scaled like this."""
         # If something else reads the weights, they must be computed in full anyway.
-        need(self._softmax and self._links.uses[self._softmax.output] == (3 if self._tests_for_nan else 1))
-        scale = self._op.scale * key_gain
-        need(all(2.0**-60 < abs(number) < 2.0**60 for number in (scale, self._op.soft_cap or 1)))
-        return dataclasses.replace(self._op, scale=scale)
+        need(self._softmax and self._links.uses[self._softmax.output] == (3 if self._op.zero_nan_rows else 1))
+        scale = self._scaling.gain * keys.gain
+        need(all(2.0**-60 < abs(number) < 2.0**60 for number in (scale, keys.gain, self._op.soft_cap or 1)))
+        return dataclasses.replace(
+            self._op,
+            scale=scale,
+            key_scale=keys.gain,
+            key_limit=keys.limit,
+            value_limit=values.limit,
+            score_limit=math.inf if self._op.soft_cap else self._scaling.limit,
+        )
 
     def _change(self, **fields: Any) -> None:
         self._op = dataclasses.replace(self._op, **fields)
@@ -88,7 +97,8 @@ class Scores:
     def _multiply(self, gain: float, finite: bool) -> None:
         """g * c * tanh(s / c) is the soft cap g * c of the scores g * s."""
         need(gain)
-        self._change(scale=self._op.scale * gain, soft_cap=self._op.soft_cap * gain)
+        self._change(soft_cap=self._op.soft_cap * gain)
+        self._scaling = self._scaling.then(Scaling.by(gain, finite and not any(x.is_added for x in self.masks)))
         if not self.masks or (gain == 1 and not finite):
             return
         # The gain goes into the mask, unless that could change which sums overflow.
@@ -123,7 +133,7 @@ class Scores:
         # A product would keep the NaN of a hidden row.
         selects = isinstance(node.op, ops.Select)
         if selects and follows_softmax and is_nan_test(links, condition, not zeroes_if_true, weights):
-            self._tests_for_nan = True
+            self._change(zero_nan_rows=True)
         elif not (selects and is_along_rows and is_hidden_row_test(links, condition, not zeroes_if_true, scores)):
             self._mask_again(Mask(self._beside_scores(condition, node), zeroes_if_true), selects)
         self._change(zero_hidden_rows=True)
@@ -142,5 +152,5 @@ class Scores:
         need(first.tensor is second.tensor and leaves(first.factors) == leaves(second.factors))
         need(mask.is_inverted == again.is_inverted)
         need(hidden_score <= _HIDING_SCORE and (selects or hidden_score > -math.inf))
-        self.masks = [mask]
+        self.masks, self._scaling = [mask], self._scaling.then(Scaling.by(1, self._op.finite))
         self._change(hidden_score=-math.inf, finite=False)

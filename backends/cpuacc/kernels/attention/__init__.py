@@ -1,6 +1,7 @@
 """Attention in one kernel, which never holds the whole matrix of scores and reads only the keys that are visible."""
 
+from .careful import RedoneRows, RowChecker
 from .few_rows import MOST_ROWS, AttentionInParts, FewRows
 from .many_rows import ManyRows
 
-__all__ = ["MOST_ROWS", "AttentionInParts", "FewRows", "ManyRows"]
+__all__ = ["MOST_ROWS", "AttentionInParts", "FewRows", "ManyRows", "RedoneRows", "RowChecker"]

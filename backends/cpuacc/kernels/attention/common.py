@@ -1,4 +1,4 @@
-"""What both kernels of attention need."""
+"""What the kernels of attention need."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class AttentionWriter:
         self.code, self.attention = code, attention
         self.rows, self.depth = attention.queries.shape[-2], int(attention.queries.shape[-1])
         self.length, self.width = attention.values.shape[-2], int(attention.values.shape[-1])
-        self.score = Formula(attention.score, code.target)
+        self.score = Formula(attention.guarded_score, code.target)
         self.views = [attention.output, *attention.operands, *self.score.views]
         self.batch_axes = axes_of(self.views, range(attention.queries.rank - 2))
         self.row_axis = Axis(self.rows, {view: view.strides[-2] for view in self.score.views if view.shape})

@@ -19,13 +19,14 @@ from ...codegen.functions import softmax_power
 from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, join, maximum, minimum, select
 from ..evaluator import Evaluator, lanes_for
 from ..loop_nest import Cursor, Tasks, Tiling, Work, move, start
-from .common import AttentionWriter, Matrix
+from .careful import CarefulWriter, any_marked, marked
+from .common import Matrix
 
 _BLOCK = 48  # keys, in whole groups, which with their values and scores stay in the first cache
 _POWERS_AT_ONCE = 2
 
 
-class ManyRows(AttentionWriter):
+class ManyRows(CarefulWriter):
     def __init__(self, code: Code, attention: Attention) -> None:
         super().__init__(code, attention)
         target = code.target
@@ -78,8 +79,15 @@ class ManyRows(AttentionWriter):
         total = block.carried[1]  # it is 0 only if all scores are -inf
         total = select(total.apply("equal", 0.0), 1.0, total) if attention.zero_hidden_rows else total
         factor = total.like(1).apply("divide", total)
-        with code.loop(0, self.width) as loop:
-            memory.store(output.at(0, loop.index), self._sums.moved(loop.index * lanes).load(lanes) * factor, self.size)
+        with code.loop(0, self.width, carry=[zeros]) as loop:
+            results = self._sums.moved(loop.index * lanes).load(lanes) * factor
+            memory.store(output.at(0, loop.index), results, self.size)
+            loop.carried = [marked(loop.carried[0], results)]
+        with code.when(any_marked(loop.carried[0])):
+            marks = code.scratch(FLOAT32, lanes)
+            marks.store(loop.carried[0])
+            with code.loop(0, self.size) as row, code.when(any_marked(marks.moved(row.index).load(1))):
+                self.redo_row(cursor, code.as_index(row.index) + first_row)
 
     def _score(self, keys: Matrix, values: Matrix, masks: Cursor, begin: Value, stop: Value, top: Value) -> Value:
         """Store the scores of a block, and return the greatest so far. The last group of all keys moves back."""
