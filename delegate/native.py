@@ -13,6 +13,27 @@ from typing import Any
 from .errors import BackendUnavailableError
 
 
+class Problem(ctypes.Structure):
+    """Where a function of the library says why it failed."""
+
+    _fields_ = (("text", ctypes.c_char * 800),)
+
+    def __str__(self) -> str:
+        return bytes(self.text).decode(errors="ignore")  # it may be cut within a character
+
+
+PROBLEM = ctypes.POINTER(Problem)
+_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)  # a ctypes array would leave a new type behind for each size
+)
+_WRITABLE = 0x200
+
+
+def memory_at(address: int, nbytes: int) -> memoryview:
+    view: memoryview = _memory_view(address, nbytes, _WRITABLE)
+    return view
+
+
 def host_architecture() -> str:
     """Raises BackendUnavailableError on a system where we cannot load machine code."""
     architecture, bits = platform.machine(), sys.maxsize.bit_length() + 1
@@ -47,3 +68,13 @@ def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
 def declare(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     """As `function`, but the library is loaded only by the first call, so that modules import on any system."""
     return lambda *values: function(name, result, *arguments)(*values)
+
+
+def address_of(name: str) -> int:
+    """Of the library's `multidelegate_<name>`."""
+    return ctypes.cast(_library()[f"multidelegate_{name}"], ctypes.c_void_p).value or 0
+
+
+def usable_cpus(root: str = "") -> int:
+    """How many this process may keep busy, by its affinity and its cgroups' quotas. /proc and /sys lie under `root`."""
+    return int(function("usable_cpus", ctypes.c_int, ctypes.c_char_p)(root.encode()))

@@ -55,7 +55,7 @@ static void delegate_release(library_delegate *self) {
 
 void offer_release(offer *self) {
     if (--self->users) return;
-    team_free(self->team);
+    multidelegate_free_team(self->team);
     delegate_release(self->delegate);
     free(self->plan);
     multidelegate_free_description(&self->description);
@@ -72,7 +72,7 @@ static bool suits_cpu(const network *file, problem *why) {
             for (int before_the_variants = 0; before_the_variants < 2; before_the_variants++) take(&partition);
             for (span variants = take(&partition); variants.size;) {
                 span blobs = variant_read(take(&variants)).blobs;
-                if (blobs.size && !executable_suits_cpu(file, blobs, why)) return false;
+                if (blobs.size && !executable_suits_cpu(network_blob(file, integer(blobs, 0)), why)) return false;
             }
         }
     }
@@ -129,7 +129,7 @@ static int on_offer(tflite_context *context, tflite_delegate *base) {
     int status;
     if (find_in_file(subgraph, &waves, &state, &why)) {
         int host_threads = context->recommended_num_threads;
-        subgraph->team = team_new(self->threads ? self->threads : host_threads > 0 ? host_threads : self->file.threads);
+        subgraph->team = multidelegate_new_team(self->threads ? self->threads : host_threads > 0 ? host_threads : self->file.threads);
         status = replace_waves(subgraph, waves);
         if (status == OK && !install_state(context, state, &why)) status = report(context, &why);
     } else {

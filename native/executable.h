@@ -1,23 +1,30 @@
-/* The loader of CpuAcc's executables, as backends/cpuacc/runtime/workload.py is in Python. */
+/* The loader of CpuAcc's executables. docs/formats.md says what it does. */
 
 #ifndef EXECUTABLE_H
 #define EXECUTABLE_H
 
-#include "network.h"
 #include "team.h"
 
+/* Up to `run_steps`, it is `_Loaded` of backends/cpuacc/runtime/workload.py. */
 typedef struct {
-    uint8_t *code, *memory;
-    size_t code_size, memory_size;
-    generated_function run, serve, dismiss;
+    int64_t *data; /* the start of one mapping, in which the arena and a block for each thread follow */
+    size_t data_size, mapped_size;
+    generated_function run_steps, run;
+    uint8_t *code;
+    size_t code_size;
     team *team; /* NULL if it runs on one thread */
+    bool is_running;
     span messages;
 } executable;
 
-/* `blobs` has the positions of the executable and then of its weights. */
-bool executable_suits_cpu(const network *file, span blobs, problem *why);
-bool executable_load(executable *self, const network *file, span blobs, team *helpers, problem *why);
-bool executable_run(executable *self, void **tensors, problem *why);
-void executable_unload(executable *self);
+bool executable_suits_cpu(span record, problem *why);
+
+/* The first blob is the executable's record, and the others are its weights. They and the team must outlive it. */
+EXPORT executable *multidelegate_load(const span *blobs, size_t count, team *helpers, problem *why);
+EXPORT void multidelegate_unload(executable *self);
+
+/* A native entry: `tensors` holds the data of the inputs and then of the outputs. It returns 0, or a status. */
+EXPORT int32_t multidelegate_execute(void *self, void **tensors);
+EXPORT void multidelegate_explain(const executable *self, int32_t status, problem *why);
 
 #endif

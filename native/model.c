@@ -55,7 +55,7 @@ static bool load(multidelegate_model *self, const char *path, int threads, probl
     self->output_count = field_count(outputs);
     self->ports = calloc(self->input_count + self->output_count + field_count(state) + 1, sizeof(port));
     if (!self->ports) return FAIL(why, "out of memory");
-    self->team = team_new(threads > 0 ? threads : self->file.threads);
+    self->team = multidelegate_new_team(threads > 0 ? threads : self->file.threads);
     return variant_load(&self->variant, &self->file, variant_read(compiled), self->team, why) &&
            add_ports(self, inputs, why) && add_ports(self, outputs, why) && add_ports(self, state, why);
 }
@@ -97,7 +97,7 @@ const char *multidelegate_run(multidelegate_model *self) {
 void multidelegate_close(multidelegate_model *self) {
     if (!self) return;
     variant_unload(&self->variant);
-    team_free(self->team);
+    multidelegate_free_team(self->team);
     for (size_t i = 0; i < self->port_count; i++) free(self->ports[i].tensor.data);
     free(self->ports);
     network_close(&self->file);

@@ -1,11 +1,6 @@
-#define _GNU_SOURCE
 #include "network.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include "system.h"
 
 #define FORMAT "multidelegate cached network "
 
@@ -16,21 +11,6 @@ typedef struct {
     uint64_t index_offset, index_size;
 } header;
 
-static bool map_file(span *file, const char *path, problem *why) {
-    struct stat status;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    bool ok = (descriptor >= 0 && !fstat(descriptor, &status)) || FAIL(why, "%s", strerror(errno));
-    if (ok && !S_ISREG(status.st_mode)) ok = FAIL(why, "it is not a file");
-    if (ok && (size_t)status.st_size < sizeof(header)) ok = FAIL(why, "it is cut short, at %ld bytes", status.st_size);
-    if (ok) {
-        void *start = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-        ok = start != MAP_FAILED || FAIL(why, "%s", strerror(errno));
-        if (ok) *file = (span){start, status.st_size};
-    }
-    if (descriptor >= 0) close(descriptor);
-    return ok;
-}
-
 static span part_of(span file, uint64_t offset, uint64_t size) {
     bool fits = offset % 8 == 0 && offset <= file.size && size <= file.size - offset;
     return fits ? (span){file.start + offset, size} : (span){NULL, 0};
@@ -40,6 +20,7 @@ bool network_open(network *self, const char *path, problem *why) {
     *self = (network){0};
     if (!map_file(&self->file, path, why)) return false;
     span file = self->file;
+    if (file.size < sizeof(header)) return FAIL(why, "it is cut short, at %zu bytes", file.size);
     const header *head = (const header *)file.start;
     const size_t unchecked = offsetof(header, index_offset);
     if (!memcmp(head->magic, "PK", 2)) return FAIL(why, "it is of version 1, which needs Python; compile it again");
@@ -64,7 +45,7 @@ bool network_open(network *self, const char *path, problem *why) {
 }
 
 void network_close(network *self) {
-    if (self->file.start) munmap((void *)self->file.start, self->file.size);
+    unmap(self->file.start, self->file.size);
     *self = (network){0};
 }
 

@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#define EXPORT __attribute__((visibility("default")))
+
 /* Some bytes of a file, aligned to 8. A field that is missing, or runs past its record, is empty. */
 typedef struct {
     const uint8_t *start;

@@ -1,75 +1,117 @@
 #define _GNU_SOURCE
 #include "team.h"
 
-#include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-enum { IS_OPEN = 0, SHARED_WORDS = 32 }; /* `Word` in backends/cpuacc/runtime/team.py */
+#include "system.h"
+
+enum { WORKER_WORD = 2 };           /* of an executable's data: the function that helpers call */
+enum { SPIN_NANOSECONDS = 100000 }; /* after a run, so that a helper is there at once if another follows */
+/* Added to the ticket, it makes that negative. It also changes the low half, which is all that a futex compares. */
+#define DISMISSED (1 - ((int64_t)1 << 62))
+
+#define LOAD(word) __atomic_load_n(&(word), __ATOMIC_SEQ_CST)
+#define ADD(word, amount) __atomic_add_fetch(&(word), amount, __ATOMIC_SEQ_CST)
+
+/* Generated code uses the first four, as `Word` in backends/cpuacc/link/team.py. What the caller writes and what the
+   helpers write lie on different cache lines. */
+typedef struct {
+    int64_t has_helpers;
+    int64_t ticket; /* it counts the runs, and helpers sleep on it */
+    int64_t *work;  /* the data of the executable that ran last */
+    _Alignas(64) int64_t sleepers;
+    _Alignas(128) int64_t inside; /* the helpers that may be reading some executable's memory */
+} shared_words;
 
 typedef struct {
     team *team;
     int number;
     pthread_t thread;
-} helper;
+} member;
 
 struct team {
-    int64_t shared[SHARED_WORDS]; /* first, since generated code is given the team's address */
+    shared_words shared; /* first, since generated code is given the team's address */
     int size, started;
-    pid_t process; /* a forked child has no helpers, and finishes each run by itself */
-    generated_function serve, dismiss;
-    helper helpers[];
+    int generation; /* of the process in which the threads were started. A forked child has none of them. */
+    parallel_loop loop;
+    member members[];
 };
 
-team *team_new(int threads) {
-    cpu_set_t allowed;
-    if (!sched_getaffinity(0, sizeof allowed, &allowed) && CPU_COUNT(&allowed) < threads) threads = CPU_COUNT(&allowed);
+static parallel_loop loop_for_new_teams;
+
+void multidelegate_use_loop(parallel_loop loop) { __atomic_store_n(&loop_for_new_teams, loop, __ATOMIC_SEQ_CST); }
+
+team *multidelegate_new_team(int threads) {
+    if (threads < 2) return NULL;
+    const char *stated = getenv("NUMBA_NUM_THREADS");
+    const int limit = stated && atoi(stated) > 0 ? atoi(stated) : multidelegate_usable_cpus("");
+    if (limit < threads) threads = limit;
     void *memory;
-    if (threads < 2 || posix_memalign(&memory, 128, sizeof(team) + threads * sizeof(helper))) return NULL;
+    if (threads < 2 || posix_memalign(&memory, _Alignof(team), sizeof(team) + threads * sizeof(member))) return NULL;
     team *self = memset(memory, 0, sizeof(team));
     self->size = threads;
     return self;
 }
 
-int team_size(const team *self) { return self ? self->size : 1; }
+int multidelegate_team_size(const team *self) { return self ? self->size : 1; }
 
-static void *help(void *argument) {
-    const helper *me = argument;
-    me->team->serve(me->team->shared, me->number, 0, NULL);
+static int64_t await_next_ticket(shared_words *shared, int64_t seen) {
+    const int64_t deadline = nanoseconds_now() + SPIN_NANOSECONDS;
+    while (LOAD(shared->ticket) == seen && nanoseconds_now() < deadline) pause_in_spin_loop();
+    while (LOAD(shared->ticket) == seen) {
+        ADD(shared->sleepers, 1);
+        sleep_on(&shared->ticket, seen);
+        ADD(shared->sleepers, -1);
+    }
+    return LOAD(shared->ticket);
+}
+
+void multidelegate_help(team *self, int64_t number) {
+    shared_words *shared = &self->shared;
+    name_this_thread(self->loop ? "CpuAcc prange" : "CpuAcc pool");
+    for (int64_t ticket = 0; (ticket = await_next_ticket(shared, ticket)) > 0;) {
+        ADD(shared->inside, 1);
+        int64_t *work = LOAD(shared->work);
+        if (work) ((generated_function)work[WORKER_WORD])(work, number, 0, NULL);
+        ADD(shared->inside, -1);
+    }
+}
+
+static void *run_member(void *argument) {
+    const member *me = argument;
+    if (me->team->loop) me->team->loop(me->team, me->team->size - 1);
+    else multidelegate_help(me->team, me->number);
     return NULL;
 }
 
-void team_start(team *self, generated_function serve, generated_function dismiss) {
-    if (self->serve) return;
-    self->serve = serve;
-    self->dismiss = dismiss;
-    self->process = getpid();
-    sigset_t all, before; /* signals are for the program's own threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (; self->started < self->size - 1; self->started++) { /* the work of a helper that cannot start is taken over */
-        helper *next = &self->helpers[self->started];
-        *next = (helper){.team = self, .number = self->started + 1};
-        if (pthread_create(&next->thread, NULL, help, next)) break;
+static bool has_threads_here(const team *self) { return self && LOAD(self->generation) == fork_generation(); }
+
+void team_start(team *self) {
+    if (!self || has_threads_here(self)) return;
+    if (__atomic_exchange_n(&self->generation, fork_generation(), __ATOMIC_SEQ_CST) == fork_generation()) return;
+    self->shared = (shared_words){0};
+    self->loop = LOAD(loop_for_new_teams);
+    /* The work of a helper that cannot start is taken over by the others. */
+    for (self->started = 0; self->started < (self->loop ? 1 : self->size - 1); self->started++) {
+        member *next = &self->members[self->started];
+        *next = (member){.team = self, .number = self->started + 1};
+        if (!start_thread(&next->thread, run_member, next)) break;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    self->shared[IS_OPEN] = self->started > 0;
+    self->shared.has_helpers = self->started > 0;
 }
 
-void team_stop(team *self) {
-    if (!self || !self->serve) return;
-    if (self->process == getpid()) {
-        self->dismiss(self->shared, 0, 0, NULL);
-        for (int i = 0; i < self->started; i++) pthread_join(self->helpers[i].thread, NULL);
-    }
-    memset(self->shared, 0, sizeof self->shared);
-    self->serve = NULL;
-    self->started = 0;
+void team_forget(team *self, void *data) {
+    if (!has_threads_here(self)) return;
+    int64_t *expected = data;
+    __atomic_compare_exchange_n(&self->shared.work, &expected, NULL, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    while (LOAD(self->shared.inside)) yield_core();
 }
 
-void team_free(team *self) {
-    team_stop(self);
+void multidelegate_free_team(team *self) {
+    if (has_threads_here(self)) {
+        ADD(self->shared.ticket, DISMISSED);
+        wake_all(&self->shared.ticket);
+        for (int i = 0; i < self->started; i++) pthread_join(self->members[i].thread, NULL);
+    }
     free(self);
 }

@@ -3,11 +3,7 @@
 #ifndef TFLITE_H
 #define TFLITE_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#define EXPORT __attribute__((visibility("default")))
+#include "records.h"
 
 enum { OK = 0, ERROR = 1 };
 enum { READ_ONLY = 1, DYNAMIC = 4 };

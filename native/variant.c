@@ -26,7 +26,13 @@ bool variant_load(variant *self, const network *file, variant_fields fields, tea
     *self = (variant){.file = file, .fields = fields};
     if (!(self->pointers = calloc(2 * argument_count(self) + 1, sizeof(void *)))) return FAIL(why, "out of memory");
     self->staging = self->pointers + argument_count(self);
-    return !fields.blobs.size || executable_load(&self->executable, file, fields.blobs, helpers, why);
+    const size_t count = integer_count(fields.blobs);
+    span *blobs = calloc(count + 1, sizeof *blobs);
+    if (!blobs) return FAIL(why, "out of memory");
+    for (size_t i = 0; i < count; i++) blobs[i] = network_blob(file, integer(fields.blobs, i));
+    if (count) self->executable = multidelegate_load(blobs, count, helpers, why);
+    free(blobs);
+    return !count || self->executable;
 }
 
 static bool misfit(problem *why, int64_t tensor) {
@@ -49,7 +55,8 @@ bool variant_run(variant *self, find_tensor find, void *host, problem *why) {
         if (!self->staging[i] && !(self->staging[i] = malloc(size + 1))) return FAIL(why, "out of memory");
         self->pointers[i] = memcpy(self->staging[i], self->pointers[i], size);
     }
-    if (self->executable.run && !executable_run(&self->executable, self->pointers, why)) return false;
+    int32_t status = self->executable ? multidelegate_execute(self->executable, self->pointers) : 0;
+    if (status) return multidelegate_explain(self->executable, status, why), false;
     span copies = self->fields.copies;
     for (size_t i = 0; i < integer_count(copies); i += COPY_FIELDS) {
         int64_t tensor = integer(copies, i + DESTINATION), from = integer(copies, i + SOURCE);
@@ -63,7 +70,7 @@ bool variant_run(variant *self, find_tensor find, void *host, problem *why) {
 }
 
 void variant_unload(variant *self) {
-    executable_unload(&self->executable);
+    multidelegate_unload(self->executable);
     for (size_t i = 0; self->pointers && i < argument_count(self); i++) free(self->staging[i]);
     free(self->pointers);
     *self = (variant){0};

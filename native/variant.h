@@ -4,6 +4,7 @@
 #define VARIANT_H
 
 #include "executable.h"
+#include "network.h"
 
 /* The memory of the host's tensor with this index, or NULL unless it has one of this size. */
 typedef void *(*find_tensor)(void *host, int64_t index, int64_t size);
@@ -19,7 +20,7 @@ typedef struct {
 typedef struct {
     const network *file;
     variant_fields fields;
-    executable executable;
+    executable *executable;
     void **pointers; /* for the arguments */
     void **staging;  /* for each of them, memory for a copy once one was needed */
 } variant;

@@ -66,6 +66,9 @@ class CacheFolder:
             self.evict(self._limit_bytes * 7 // 8)
         return True
 
+    def is_writable(self) -> bool:
+        return not self._distrust() and os.access(self.path, os.W_OK, effective_ids=True)
+
     def files(self) -> list[tuple[float, int, Path]]:
         """The time of last use, the size and the path of each."""
         files = []

@@ -14,7 +14,7 @@ from typing import Any
 def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.restype, libc.mmap.argtypes = c_long, (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
-    libc.munmap.argtypes, libc.mprotect.argtypes = (c_void_p, c_size_t), (c_void_p, c_size_t, c_int)
+    libc.munmap.argtypes = c_void_p, c_size_t
     return libc
 
 
@@ -32,9 +32,6 @@ class Pages:
     @property
     def __array_interface__(self) -> dict[str, Any]:
         return {"version": 3, "typestr": "|u1", "shape": (self.nbytes,), "data": (self.address, True)}
-
-    def protect(self, protection: int) -> None:
-        _checked(_libc().mprotect(self._start, self._length, protection))
 
     def __del__(self) -> None:
         if self._length:

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..native import memory_at
+
 if TYPE_CHECKING:
     from ..graph import Array
 
@@ -195,12 +197,6 @@ class Context(Structure):
     )
 
 
-_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_size_t, c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)  # a ctypes array would leave a new type behind for each size
-)
-_WRITABLE = 0x200
-
-
 @functools.cache
 def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None)
@@ -210,11 +206,6 @@ def _libc() -> ctypes.CDLL:
 
 def free(address: int | None) -> None:
     _libc().free(address)
-
-
-def memory_at(address: int, nbytes: int) -> memoryview:
-    view: memoryview = _memory_view(address, nbytes, _WRITABLE)
-    return view
 
 
 def read_ints(address: int | None) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..native import memory_at
 from . import abi
 from .host import HostSubgraph
 
@@ -29,7 +30,7 @@ def release_model_pages(subgraph: HostSubgraph) -> None:
     """Only a shared mapping of a file is touched. That loses nothing: whoever reads a page gets it back."""
     context, maps = subgraph.context, Path("/proc/self/maps")
     first = ctypes.cast(context.tensors, ctypes.c_void_p).value or 0
-    tensors = np.frombuffer(abi.memory_at(first, context.tensors_size * _TENSOR.itemsize) if first else b"", _TENSOR)
+    tensors = np.frombuffer(memory_at(first, context.tensors_size * _TENSOR.itemsize) if first else b"", _TENSOR)
     constants = tensors[tensors["allocation_type"] == abi.READ_ONLY]
     if constants["bytes"].sum() < _LEAST_BYTES or not maps.exists():
         return

@@ -7,7 +7,6 @@ import ctypes
 import faulthandler
 import functools
 import gc
-import multiprocessing
 import os
 import pickle
 import random
@@ -25,10 +24,11 @@ from ai_edge_litert import schema_py_generated as schema
 
 import delegate
 from delegate import ops
+from delegate.backend.cache import CacheFolder
 from delegate.testing import Kind, Model, open_interpreter
 from delegate.testing.families.weighted import SCHEMES
 from delegate.testing.runner import invoke, reference_outputs
-from delegate.tflite.callbacks import callbacks
+from delegate_backends.cpuacc.runtime import numba_loop
 
 BACKEND, HOST = sys.argv[1:3]
 SMALL, LARGE = (1, 4, 4, 8), (1, 40, 40, 48)  # CpuAcc shares a large one among its threads
@@ -193,17 +193,13 @@ def threads():
         list(pool.map(work, models))
 
 
+def compile_the_loop():
+    numba_loop.compile_apart(CacheFolder())
+
+
 def pool_is_used():
-    """Numba's threads run, and leave the program's own settings alone."""
     model = sample(LARGE)
     interpreter = model.open()
-    while "numba" not in sys.modules or not all(node.native.enabled for node in callbacks()._nodes.values()):
-        model.check(interpreter)
-    import numba
-
-    assert numba.threading_layer() == os.environ["NUMBA_THREADING_LAYER"]
-    assert multiprocessing.get_start_method(allow_none=True) is None
-    numba.set_num_threads(1)
 
     def work_of_others():
         return {t.id: t.user_time + t.system_time for t in psutil.Process().threads() if t.id != os.getpid()}
@@ -215,7 +211,6 @@ def pool_is_used():
             break
     else:
         raise AssertionError("no other thread did any work")
-    assert numba.get_num_threads() == 1
 
 
 def fork_before_loading():
@@ -315,8 +310,6 @@ def invoke_runs_no_python():
     """So it allocates nothing of Python's, and never asks for the GIL."""
     for model in (sample(SMALL), sample(LARGE)):
         interpreter, events = model.open(), []
-        while not all(node.native.enabled for node in callbacks()._nodes.values()):  # until the helpers have come
-            model.check(interpreter)
         model.check(interpreter)
         native_invoke = interpreter._interpreter.Invoke
         sys.setprofile(lambda frame, event, _, events=events: events.append(event))
@@ -426,7 +419,7 @@ def compiles_nothing():
     def refuse(*_):
         raise AssertionError("something was not in the cache")
 
-    delegate.backend.cache.CacheFolder.write = refuse
+    CacheFolder.write = refuse
     answers()
 
 

@@ -1,6 +1,5 @@
 """The delegate inside a long-lived program. `scenarios.py` has what each name stands for."""
 
-import ctypes.util
 import os
 import re
 import shutil
@@ -89,12 +88,9 @@ def test_threads_and_forks(play, backend, long):
 
 
 @pytest.mark.only_on("CpuAcc")
-@pytest.mark.parametrize(("layer", "library"), [("workqueue", "c"), ("omp", "gomp"), ("tbb", "tbb")])
-def test_each_threading_layer(play, layer, library):
-    if not ctypes.util.find_library(library):
-        pytest.skip(f"lib{library} is not installed")
+def test_threads_and_forks_on_numbas_loop(play, tmp_path):
     scenarios = "threads", "pool_is_used", "fork_after_loading", "fork_while_another_thread_runs_and_loads"
-    play("CpuAcc", *scenarios, "exit_with_all_alive", NUMBA_THREADING_LAYER=layer, OPENBLAS_NUM_THREADS=1)
+    play("CpuAcc", "compile_the_loop", *scenarios, "exit_with_all_alive", DELEGATE_CACHE_DIR=tmp_path)
 
 
 @pytest.mark.only_on("CpuAcc")

@@ -16,11 +16,9 @@ from typing import NamedTuple
 from ..codegen.instructions import float_mode, pause, set_float_mode
 from ..codegen.memory import prefetch
 from ..codegen.vector import BOOL, INT32, INT64, SCALAR, UINT8, Code, Index, Pointer, Value, maximum, minimum, select
-from ..runtime.executable import TEAM_WORD, THREADS_WORD
-from ..runtime.team import Word
 from ..target import Target
 from .atomics import as_pointer, atomic_add, atomic_load, atomic_store, call, first_argument, take_ticket
-from .team_code import WORKER_WORD, announce, write_dismiss, write_serve
+from .team import Word, announce
 
 LINE_BYTES = 128  # counters lie this far apart, so that no two share a cache line or its neighbour
 _CHUNKS_PER_WORKER = 8
@@ -31,9 +29,11 @@ _SPINS_BEFORE_YIELD = 2000
 class Header(enum.IntEnum):
     """The first words of an executable's data, which is the first argument of each function here."""
 
-    TEAM = TEAM_WORD
-    THREADS = THREADS_WORD
-    WORKER = WORKER_WORD
+    TEAM = 0
+    THREADS = 1
+    """The loader fills in these two."""
+    WORKER = 2
+    """The function that helpers call."""
     RUN_STEPS = enum.auto()
     SCRATCH = enum.auto()
     """That of the first thread."""
@@ -105,15 +105,13 @@ class Driver(NamedTuple):
 
     run: str
     run_steps: str
-    serve: str
-    dismiss: str
     worker: str
 
 
 @functools.cache
 def write_driver(architecture: str) -> Driver:
     codes = [Code(Target(architecture, frozenset())) for _ in Driver._fields]
-    writers = _write_run, _write_run_steps, write_serve, write_dismiss, _write_worker
+    writers = _write_run, _write_run_steps, _write_worker
     return Driver(*(code.source(write(code) or "i32 0") for write, code in zip(writers, codes, strict=True)))
 
 
@@ -137,7 +135,7 @@ def _write_run(code: Code) -> str:
     team, is_shared = _read(code, Header.TEAM), code.local(BOOL)
     is_shared.store(code.constant(0, BOOL, SCALAR))
     with code.when(team.apply("not_equal", 0)):
-        is_shared.store(as_pointer(team).moved(Word.IS_OPEN).load() > 0)
+        is_shared.store(as_pointer(team).moved(Word.HAS_HELPERS).load() > 0)
     patches = _read(code, Header.PATCH_COUNT)
     with code.loop(0, _read(code, Header.ROUNDS)) as round_:
         with code.when(patches > 0), code.loop(0, patches) as patch:

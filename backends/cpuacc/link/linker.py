@@ -11,7 +11,7 @@ from delegate.backend import ALIGNMENT, Blob
 from delegate.backend.machine_code import compile_image
 from delegate.backend.machine_code.cpu_features import required_words
 from delegate.lowering import Program, Storage
-from delegate.sizes import Size, example, is_open, room_for
+from delegate.sizes import Size, is_open, room_for
 
 from ..codegen.vector import STATUS, Address, Argument, Failure, Kernel
 from ..kernels.packing import LEAST_BLOB_BYTES, BlobStorage
@@ -63,7 +63,7 @@ class Linker:
         sources = [*driver, *(step.kernel for step in self._steps), *called]
         image, offsets = compile_image(sources, target.machine)
         self._kernels = {x: Place(Region.CODE, each["kernel"]) for x, each in zip(sources, offsets, strict=True)}
-        run, run_steps, serve, dismiss, worker = map(self._kernels.__getitem__, driver)
+        run, run_steps, worker = map(self._kernels.__getitem__, driver)
         calls = [Call(self._kernels[x.kernel], self._add_arguments(x.arguments), 0, x.tasks) for x in self._steps]
         blocks, jobs = self._block_rows(calls, run_steps)
         block_table = self._add_table(blocks)
@@ -84,15 +84,14 @@ class Linker:
         }
         for word, value in header.items():
             self._set(word, value)
-        cycles = int(example(self._rounds) * sum(step.cycles for step in self._steps))
         least_threads = min((row.least_threads for row in blocks if row.least_threads), default=0)
         executable = Executable(
             str(target),
             target.architecture,
             required_words(target.architecture, target.features),
             image,
-            Functions(run.offset, run_steps.offset, serve.offset, dismiss.offset),
-            Sizes(self._arena_bytes, thread_bytes, least_threads, cycles),
+            Functions(run.offset, run_steps.offset),
+            Sizes(self._arena_bytes, thread_bytes, least_threads),
             self._data.tobytes(),
             self._relocations.tobytes(),
             tuple(self._messages),

@@ -1,4 +1,4 @@
-"""A compiled graph as plain data. `native/executable.c` reads it too, and docs/formats.md describes it."""
+"""A compiled graph as plain data. `native/executable.c` loads it, and docs/formats.md describes it."""
 
 from __future__ import annotations
 
@@ -14,9 +14,6 @@ from delegate.backend.records import fields_of, integers, integers_of, record, t
 
 KernelFunction = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
 """Makes a function of the code callable from Python."""
-
-TEAM_WORD, THREADS_WORD = 0, 1
-"""The words of the data that the loader fills in."""
 
 PACKED_WEIGHTS: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
 """Those in use in this process, by a hash of what they were packed from and how, so that a new shape can find them."""
@@ -37,17 +34,13 @@ class Sizes(NamedTuple):
     thread_bytes: int
     least_threads: int
     """With fewer than these, a run is faster on one. 0 if it always is."""
-    cycles: int
-    """A rough estimate for a run on one thread."""
 
 
 class Functions(NamedTuple):
-    """Offsets in the code; `link/driver.py` and `link/team_code.py` say what each does."""
+    """Offsets in the code; `link/driver.py` says what each does."""
 
     run: int
     run_steps: int
-    serve: int
-    dismiss: int
 
 
 class Executable(NamedTuple):

@@ -1,4 +1,4 @@
-"""The features that kernels may use, as bits of what the CPU reports. `native/executable.c` reads the same bits."""
+"""The features that kernels may use, as bits of what the CPU reports. `native/system.c` reads those."""
 
 from __future__ import annotations
 
@@ -7,18 +7,13 @@ import functools
 import operator
 from collections.abc import Iterable
 
-from ...native import host_architecture
-from .image import MappedCode
-from .machine import Machine
-from .objects import compile_image
+from ... import native
 
 WORDS = 7
 # On x86-64, the first bit of each 32-bit word: registers of CPUID's leaves, and the registers that the system saves.
 _LEAF_1_ECX, _LEAF_7_EBX, _LEAF_7_ECX, _LEAF_7_1_EAX, _EXTENDED_ECX, _XCR0, _LEAF_7_EDX = range(0, 32 * WORDS, 32)
 _YMM, _ZMM, _TMM = 0x06 << _XCR0, 0xE6 << _XCR0, 0x60000 << _XCR0
-_HAS_XCR0 = 1 << 27
-_ASK_FOR_TMM = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
-_AT_HWCAP, _AT_HWCAP2 = 16, 26  # on Arm, the first two words
+# On Arm, the first two words are AT_HWCAP and AT_HWCAP2.
 
 _BITS = {
     "x86_64": {
@@ -46,23 +41,12 @@ _BITS = {
     },
     "aarch64": {"neon": 1 << 1, "dotprod": 1 << 20, "i8mm": 1 << 32 + 13},
 }
-# /proc/cpuinfo will not do: under an emulator or Valgrind it describes another CPU.
-_PROBES = """
-define void @cpuid(i32 %leaf, i32 %subleaf, ptr %registers) #0 {
-  %result = call {i32, i32, i32, i32} asm "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}"(i32 %leaf, i32 %subleaf)
-  store {i32, i32, i32, i32} %result, ptr %registers
-  ret void
-}
-define i32 @xcr0() #0 {
-  %result = call i32 asm "xgetbv", "={ax},{cx},~{dx}"(i32 0)
-  ret i32 %result
-}
-"""
+_cpu_words = native.declare("cpu_words", ctypes.POINTER(ctypes.c_uint32))
 
 
 def host_features() -> frozenset[str]:
-    architecture = host_architecture()
-    report = _x86_report() if architecture == "x86_64" else _arm_report()
+    architecture = native.host_architecture()
+    report = sum(word << 32 * position for position, word in enumerate(_cpu_words()[:WORDS]))
     return frozenset(name for name, bits in _BITS[architecture].items() if report & bits == bits)
 
 
@@ -70,29 +54,3 @@ def required_words(architecture: str, features: Iterable[str]) -> list[int]:
     """The bits that a CPU with these features reports."""
     bits = functools.reduce(operator.or_, (_BITS[architecture][name] for name in features), 0)
     return [bits >> 32 * word & 0xFFFFFFFF for word in range(WORDS)]
-
-
-def _arm_report() -> int:
-    low, high = (ctypes.CDLL(None).getauxval(entry) & 0xFFFFFFFF for entry in (_AT_HWCAP, _AT_HWCAP2))
-    return int(low | high << 32)
-
-
-def _x86_report() -> int:
-    image, (offsets,) = compile_image([_PROBES], Machine("x86_64"))
-    code = MappedCode(image)
-    ask = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_uint32, ctypes.c_void_p)(code.address + offsets["cpuid"])
-
-    def cpuid(leaf: int, subleaf: int = 0) -> list[int]:
-        registers = (ctypes.c_uint32 * 4)()
-        ask(leaf, subleaf, registers)
-        return list(registers)
-
-    report = cpuid(1)[2] << _LEAF_1_ECX | cpuid(0x80000001)[2] << _EXTENDED_ECX
-    if cpuid(0)[0] >= 7:
-        _, ebx, ecx, edx = cpuid(7)
-        report |= ebx << _LEAF_7_EBX | ecx << _LEAF_7_ECX | edx << _LEAF_7_EDX | cpuid(7, 1)[0] << _LEAF_7_1_EAX
-    if report & _HAS_XCR0:
-        report |= ctypes.CFUNCTYPE(ctypes.c_uint32)(code.address + offsets["xcr0"])() << _XCR0
-    if report & _TMM and ctypes.CDLL(None).syscall(*_ASK_FOR_TMM):  # Linux gives these registers only on request
-        report &= ~_TMM
-    return report

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from ...native import usable_cpus
 from . import old_llvm
 from .llvm_lock import call_uninterrupted
 from .machine import Machine
@@ -36,7 +36,7 @@ def emit_objects(sources: Sequence[str], machine: Machine) -> list[bytes]:
             errors.append(error)
 
     def work_on_threads() -> None:
-        count = min(len(sources), len(os.sched_getaffinity(0)), _MOST_THREADS)
+        count = min(len(sources), usable_cpus(), _MOST_THREADS)
         helpers = []
         with contextlib.suppress(RuntimeError):  # no thread can start once the program is ending
             for _ in range(count - 1):
