@@ -1,4 +1,4 @@
-"""Signed integers of 2, 4 or 8 bits, as models store them: several to a byte, the first in its lowest bits."""
+"""Signed integers of 2, 4, 8 or 16 bits, as models store them: several to a byte, the first in its lowest bits."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ NARROW_INTEGERS = {"int4": 4, "int2": 2}
 """The bits of the element types that are stored so. In an array, each element has a byte to itself."""
 
 
-def unpack(packed: NDArray[np.uint8], bits: int) -> NDArray[np.int8]:
-    """From uint8 to int8, along the last axis."""
+def unpack(packed: NDArray[np.uint8], bits: int) -> NDArray[Any]:
+    """From uint8 to int8, along the last axis. With 16 bits, the result is int16."""
+    if bits == 16:
+        return np.ascontiguousarray(packed).view("<i2")
     values = np.empty((*packed.shape, 8 // bits), np.int8)
     for position, low in enumerate(range(0, 8, bits)):
         values[..., position] = (packed * np.uint8(1 << 8 - bits - low)).view(np.int8) >> 8 - bits
@@ -21,6 +23,8 @@ def unpack(packed: NDArray[np.uint8], bits: int) -> NDArray[np.int8]:
 
 def pack(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
     """From integers to uint8, along the last axis. Zeros fill up the last byte."""
+    if bits == 16:
+        return np.ascontiguousarray(values, "<i2").view(np.uint8)
     per_byte = 8 // bits
     packed = np.zeros((*values.shape[:-1], -(-values.shape[-1] // per_byte)), np.uint8)
     for position in range(per_byte):

@@ -182,13 +182,39 @@ static void add_custom(walk *self, int number, int index, const tflite_node *nod
     ADD_INTEGERS(&self->result->details, multidelegate_op_version(find_model(self, anchor, number), number, index));
 }
 
+/* Whether the model can be found by the name of one of the root's inner tensors. */
+static bool find_by_name(walk *self) {
+    if (root_inner_name(self))
+        self->result->is_found_by_name = find_model(self, self->inner_name, self->root_number)->count > 0;
+    return self->result->is_found_by_name;
+}
+
+/* The first version of FULLY_CONNECTED that proves that the host's options have a quant_spec. It is 0 in the table of
+   release 0.1, whose hashes cover neither those nor blocks that have a shape. */
+static int version_with_spec(const walk *self) {
+    const size_t place = FIELDS * FULLY_CONNECTED_OP + GROWN_IN_VERSION;
+    return place < self->extents.size ? self->extents.start[place] : 0;
+}
+
+/* LiteRT obeys it at earlier versions too, but only on int2 weights. Then it is read from the model's file. */
+static void add_quant_spec(walk *self, const tflite_context *context, int number, int index, const tflite_node *node,
+                           int version) {
+    const tflite_fully_connected *options = node->builtin_data;
+    const size_t weights = node->inputs->size > 1 ? (size_t)node->inputs->data[1] : context->tensors_size;
+    file_vector spec = {0};
+    if (options && version >= version_with_spec(self))
+        spec = (file_vector){options->quant_spec, options->quant_spec_size};
+    else if (weights < context->tensors_size && context->tensors[weights].type == INT2_TYPE && find_by_name(self))
+        spec = multidelegate_quant_spec(&self->result->model, number, index);
+    if (spec.count) add_stored(self, &self->result->computation, spec.start, spec.count);
+}
+
 /* Whether variables can be ours depends on every other subgraph, so CALL_ONCE counts as calling them all. */
 static bool add_references(walk *self, int code, const void *options) {
     for (int i = 0; code == VAR_HANDLE_OP && i < 2; i++)
         add_text(&self->result->computation, ((const char *const *)options)[i]);
-    if ((code != IF_OP && code != WHILE_OP && code != CALL_ONCE_OP) || !root_inner_name(self)) return true;
-    const uint32_t count = find_model(self, self->inner_name, self->root_number)->count;
-    self->result->covers_loops = count > 0;
+    if ((code != IF_OP && code != WHILE_OP && code != CALL_ONCE_OP) || !find_by_name(self)) return true;
+    const uint32_t count = self->result->model.count;
     for (uint32_t i = 0; i < (code == CALL_ONCE_OP ? count : 2); i++) {
         int called = code == CALL_ONCE_OP ? (int)i : ((const int *)options)[i];
         if (called != self->root_number && !enqueue(self, called)) return false;
@@ -256,6 +282,8 @@ static bool add_node(walk *self, tflite_context *context, int number, int index,
         add_options(self, context, number, code, node, option_bytes(self->extents, code, registration->version));
         if (node->builtin_data && !add_references(self, code, node->builtin_data)) return false;
     }
+    if (code == FULLY_CONNECTED_OP && version_with_spec(self))
+        add_quant_spec(self, context, number, index, node, registration->version);
     mark(context, marks, node->inputs, USED);
     mark(context, marks, node->intermediates, INTERMEDIATE);
     for (int i = 0; i < node->outputs->size; i++) {
@@ -281,6 +309,11 @@ static void add_tensors(walk *self, const tflite_context *context, const uint8_t
         self->tensor = context == self->root ? (int64_t)index : -1;
         add_tensor(self, tensor);
         if (tensor->quantization.type == BLOCKWISE_QUANTIZATION) add_blocks(self, context, tensor->quantization.params);
+        if (tensor->quantization.type == SHAPED_BLOCKS_QUANTIZATION && version_with_spec(self)) {
+            const tflite_shaped_blocks *blocks = tensor->quantization.params;
+            add_blocks(self, context, &blocks->common);
+            add_array(&result->computation, blocks->block_shape);
+        }
         add_stored(self, &result->details, tensor->name, tensor->name ? strlen(tensor->name) : 0);
         add_array(&result->details, tensor->dims);
         add_array(&result->details, tensor->dims_signature);

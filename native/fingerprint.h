@@ -18,12 +18,12 @@ typedef struct {
     uint64_t computation, details;
     tflite_array *outputs;
     model_file model;
-    bool covers_loops;
+    bool is_found_by_name;
     hashed_bytes *hashed;
     size_t hashed_count;
 } description;
 
-/* To be called while the host offers the subgraph. `extents` is the table of delegate/tflite/option_extents.py.
+/* To be called while the host offers the subgraph. `extents` is the table of delegate/tflite/option_layouts.py.
    It fails if a node overwrites a tensor, or without memory. The result must be freed even then. */
 EXPORT bool multidelegate_describe(tflite_context *context, int number, const uint8_t *extents, size_t extents_size,
                                    description *result);

@@ -7,6 +7,7 @@ enum { CODES = 1, SUBGRAPHS = 2 };
 enum { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3 };
 enum { CODE_INDEX = 0, CUSTOM_OPTIONS = 5, OPTIONS_TYPE = 11, OPTIONS = 12 };
 enum { TENSOR_NAME = 3, VERSION = 2, COMPOSITE_NAME = 0, COMPOSITE_OPTIONS = 21 };
+enum { FIRST_OPTIONS_TYPE = 3, FIRST_OPTIONS = 4, FULLY_CONNECTED_OPTIONS = 8, QUANT_SPEC = 5 };
 
 /* What looks like a model's start may be weights, so no offset is trusted. In the functions below, NULL stands both for
    what the model leaves out and for what lies outside readable memory. */
@@ -114,4 +115,13 @@ int multidelegate_op_version(model_file *self, uint32_t number, uint32_t index) 
     const uint8_t *code = element(self, self->codes, word(self, field(self, operator, CODE_INDEX)));
     const uint8_t *version = field(self, code, VERSION);
     return version ? (int)word(self, version) : 1;
+}
+
+file_vector multidelegate_quant_spec(model_file *self, uint32_t number, uint32_t index) {
+    const uint8_t *operator = element(self, vector_of(self, number, OPERATORS), index);
+    if (number_at(self, field(self, operator, FIRST_OPTIONS_TYPE), 0, 1) != FULLY_CONNECTED_OPTIONS)
+        return (file_vector){0};
+    const uint8_t *vector = child(self, child(self, operator, FIRST_OPTIONS), QUANT_SPEC);
+    const uint8_t *bytes = checked(self, vector, 4, word(self, vector));
+    return (file_vector){bytes, bytes ? word(self, vector) : 0};
 }

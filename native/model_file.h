@@ -1,5 +1,5 @@
-/* Reads from the model's flatbuffer what the host does not tell: a subgraph's inputs and outputs in order, and the
-   version of a custom op.
+/* Reads from the model's flatbuffer what the host does not tell: a subgraph's inputs and outputs in order, the
+   version of a custom op, and a quant_spec.
 
    The host does not hand out the flatbuffer either, but names and custom options point into it. So we search backwards
    from one of those for its start. */
@@ -15,7 +15,7 @@ typedef struct {
     uint32_t count; /* of the subgraphs; 0 if the model was not found */
 } model_file;
 
-/* A vector of integers in the file, which need not be aligned as a `tflite_array` is. */
+/* A vector of integers or bytes in the file, which need not be aligned as a `tflite_array` is. */
 typedef struct {
     const uint8_t *start;
     uint32_t count;
@@ -34,5 +34,8 @@ EXPORT outline multidelegate_outline(model_file *model, uint32_t number);
 
 /* The version of a node's op, or 0 if the model lacks that node. */
 EXPORT int multidelegate_op_version(model_file *model, uint32_t number, uint32_t index);
+
+/* The bytes of a FULLY_CONNECTED's quant_spec, which are none if the model has none. */
+EXPORT file_vector multidelegate_quant_spec(model_file *model, uint32_t number, uint32_t index);
 
 #endif

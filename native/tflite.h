@@ -7,9 +7,10 @@
 
 enum { OK = 0, ERROR = 1 };
 enum { READ_ONLY = 1, DYNAMIC = 4 };
-enum { AFFINE_QUANTIZATION = 1, BLOCKWISE_QUANTIZATION = 2 };
+enum { AFFINE_QUANTIZATION = 1, BLOCKWISE_QUANTIZATION = 2, SHAPED_BLOCKS_QUANTIZATION = 4 };
+enum { INT2_TYPE = 20 };
 enum { CUSTOM_OP = 32, IF_OP = 118, WHILE_OP = 119, CALL_ONCE_OP = 129, VAR_HANDLE_OP = 142, COMPOSITE_OP = 206 };
-enum { SEQUENCE_RNN_OP = 35, BIDIRECTIONAL_RNN_OP = 46 };
+enum { FULLY_CONNECTED_OP = 9, SEQUENCE_RNN_OP = 35, BIDIRECTIONAL_RNN_OP = 46 };
 enum { BUCKETIZE_OP = 147, SCATTER_OP = 190, REDUCE_WINDOW_OP = 198, GENERATOR_OP = 204 };
 enum { SCATTER_BODY_OFFSET = 236, REDUCE_WINDOW_BODY_OFFSET = 384 }; /* of a subgraph's number, in the options */
 enum { ALLOW_DYNAMIC_TENSORS = 1 };
@@ -28,6 +29,17 @@ typedef struct {
     int scale, zero_point; /* indices of tensors */
     int blocksize, quantized_dimension;
 } tflite_blockwise;
+
+typedef struct {
+    tflite_blockwise common;
+    tflite_array *block_shape;
+} tflite_shaped_blocks;
+
+typedef struct {
+    int earlier_fields[4]; /* the rest is there only from version 15 of the op */
+    const uint8_t *quant_spec;
+    int quant_spec_size;
+} tflite_fully_connected;
 
 typedef struct {
     const char *name; /* it points into the model's flatbuffer */

@@ -35,7 +35,8 @@ class Asking(Delegate):
 
 def type_name(node):
     """Such as "f32", or "i16×i8" where the weights differ from the input."""
-    names = (node.inputs[position].kind.dtype.name for position in OPERANDS.get(node.op, (0,)))
+    tensors = (node.inputs[position] for position in OPERANDS.get(node.op, (0,)))
+    names = (tensor.stored_as or tensor.kind.dtype.name for tensor in tensors)
     return "×".join(dict.fromkeys(re.sub("loat|nt|omplex", "", name).replace("ui", "u") for name in names))
 
 

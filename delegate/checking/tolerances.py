@@ -8,6 +8,7 @@ from typing import Any
 from ..backend.tolerance import EXACT, Tolerance
 from ..dtypes import float_limits
 from ..graph import Node, Op, Tensor, ops
+from ..graph.ops.blockwise import AffineBlockwise
 from ..graph.ops.control import Control
 from ..graph.ops.convolution import Convolution
 from ..graph.ops.elementwise import Elementwise, is_float
@@ -39,7 +40,7 @@ _TABLE: dict[tuple[type[Op], ...], Tolerance] = {
     (ops.Logistic,): Tolerance(1e-6, absolute=2e-8),
     (ops.Gelu, ops.AveragePool, ops.L2Pool, *SELECTIONS): Tolerance(1e-6, absolute=1e-6),
     (Convolution, ops.FullyConnected, ops.BatchMatMul, ops.BlockwiseFullyConnected, ops.Svdf): _PRODUCTS,
-    (ops.Attention, Standardization, *RECURRENCES): _PRODUCTS,
+    (AffineBlockwise, ops.Attention, Standardization, *RECURRENCES): _PRODUCTS,
     (ops.Sum, ops.Mean, ops.ReduceProd, ops.CumSum, ops.ReduceWindow): Tolerance(2e-6, 2e-6),
     (ops.Softmax, ops.L2Normalization, ops.LocalResponseNormalization): Tolerance(4e-6),
     (ops.LogSoftmax,): Tolerance(1e-6, absolute=4e-6),

@@ -72,6 +72,8 @@ class ModelTensor:
     sparsity: Any = None
     blocks: Any = None
     """The schema's `BlockwiseQuantizationT`, for weights that have a scale for each block."""
+    stored_as: str = ""
+    """The element type in the model, if that is not the kind's. A uint4 constant has the kind uint8."""
 
 
 @dataclass(frozen=True)
@@ -193,9 +195,10 @@ def _indices(tensors: Sequence[ModelTensor | None]) -> list[int]:
 
 
 def _tensor(model: Any, tensor: ModelTensor, constant: bool) -> Any:
+    dtype = tensor.stored_as or tensor.kind.dtype.name
     result = schema.TensorT(
         name=f"t{tensor.index}",
-        type=getattr(schema.TensorType, tensor.kind.dtype.name.upper()),
+        type=getattr(schema.TensorType, dtype.upper()),
         shape=list(tensor.shape or ()),
         shapeSignature=tensor.signature and list(tensor.signature),
         isVariable=tensor.variable,
@@ -212,8 +215,8 @@ def _tensor(model: Any, tensor: ModelTensor, constant: bool) -> Any:
         result.quantization = schema.QuantizationParametersT(detailsType=kind, details=tensor.blocks)
     if constant:
         data = np.asarray(tensor.values).ravel()
-        if data.dtype.name in NARROW_INTEGERS:
-            data = pack(data, NARROW_INTEGERS[data.dtype.name])
+        if bits := NARROW_INTEGERS.get(dtype.removeprefix("u")):
+            data = pack(data, bits)
         result.buffer = len(model.buffers)
         model.buffers.append(schema.BufferT(data=data.view(np.uint8)))
     return result

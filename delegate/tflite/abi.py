@@ -20,13 +20,11 @@ if TYPE_CHECKING:
 
 OK, ERROR = 0, 1
 READ_ONLY, DYNAMIC = 1, 4  # TfLiteAllocationType
-AFFINE_QUANTIZATION, BLOCKWISE_QUANTIZATION = 1, 2
+AFFINE_QUANTIZATION, BLOCKWISE_QUANTIZATION, SHAPED_BLOCKS_QUANTIZATION = 1, 2, 4
 CUSTOM_OP, IF_OP, WHILE_OP, CALL_ONCE_OP, VAR_HANDLE_OP, COMPOSITE_OP = 32, 118, 119, 129, 142, 206
 BUCKETIZE_OP, GENERATOR_OP = 147, 204
 SEQUENCE_RNN_OPS = 35, 46
-BODY_OFFSETS = {190: 236, 198: 384}
-"""For STABLEHLO_SCATTER and STABLEHLO_REDUCE_WINDOW: where the options hold the number of the body's subgraph."""
-RESOURCE = 14
+RESOURCE, INT2, UINT4 = 14, 20, 21
 ALLOW_DYNAMIC_TENSORS = 1
 
 ELEMENT_TYPES = {
@@ -63,6 +61,12 @@ class BlockwiseQuantization(Structure):
     _fields_ = (("scale", c_int), ("zero_point", c_int), ("blocksize", c_int), ("quantized_dimension", c_int))
 
 
+class ShapedBlocksQuantization(Structure):
+    """What the host makes of a blockwise quantisation that has a `block_shape`."""
+
+    _fields_ = (("common", BlockwiseQuantization), ("block_shape", c_void_p))
+
+
 class Quantization(Structure):
     _fields_ = (("type", c_int), ("params", POINTER(AffineQuantization)))
 
@@ -72,11 +76,11 @@ class Quantization(Structure):
             return None
         return ctypes.cast(self.params, POINTER(BlockwiseQuantization)).contents
 
-
-class CompositeOptions(Structure):
-    """`name` points into the model's flatbuffer."""
-
-    _fields_ = (("name", c_void_p), ("subgraph_index", c_int))
+    @property
+    def shaped_blocks(self) -> ShapedBlocksQuantization | None:
+        if self.type != SHAPED_BLOCKS_QUANTIZATION:
+            return None
+        return ctypes.cast(self.params, POINTER(ShapedBlocksQuantization)).contents
 
 
 class SparseLevel(Structure):
@@ -215,14 +219,6 @@ def read_ints(address: int | None) -> tuple[int, ...]:
 
 def read_floats(address: int | None) -> tuple[float, ...]:
     return tuple((c_float * c_int.from_address(address).value).from_address(address + 4)) if address else ()
-
-
-def bucket_boundaries(options: int | None) -> bytes:
-    """The floats that BUCKETIZE's options, a count and a pointer, lead to."""
-    if not options:
-        return b""
-    count, address = c_int.from_address(options).value, c_void_p.from_address(options + ctypes.sizeof(c_void_p)).value
-    return ctypes.string_at(address, 4 * count) if address else b""
 
 
 def int_array(values: Sequence[int]) -> ctypes.Array[c_int]:

@@ -185,7 +185,11 @@ def _trial(
     folded = all(importer.tensors[output].data is not None for output in node.outputs) and not source.nodes
     trimmed = any(output in importer.lengths for output in node.outputs)
     is_pure = not trimmed and not source.has_guessed
-    constant = folded and is_pure and all(i == ABSENT or i in subgraph.constants for i in node.inputs)
+    constant = (
+        folded
+        and is_pure
+        and all(i == ABSENT or i in subgraph.constants or subgraph.is_read_only(i) for i in node.inputs)
+    )
     if constant:
         subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
     verdict = Verdict(

@@ -14,7 +14,7 @@ from ..errors import InputError
 from . import abi
 from .host import ABSENT, HostSubgraph
 from .model_file import ModelFile
-from .option_extents import EXTENT_TABLE
+from .option_layouts import EXTENT_TABLE
 
 _HASHED_BYTES = np.dtype([("start", "u8"), ("size", "u8"), ("seed", "u8"), ("hash", "u8"), ("tensor", "i8")])
 
@@ -29,9 +29,10 @@ class Fingerprint:
     outputs: tuple[int, ...]
     """The subgraph's outputs, which are found on the way."""
     model: ModelFile = field(compare=False)
-    """It is sought only if a node calls a subgraph or is a custom op."""
-    covers_loops: bool
-    """Whether the subgraphs that loops and branches call were found, and so hashed."""
+    """It is sought only if a node calls a subgraph, is a custom op or may have a `quant_spec`."""
+    is_found_by_name: bool
+    """Whether an inner tensor's name led to the model. Only then are the callees of loops and branches hashed, and a
+    `quant_spec` that the host may not show."""
     hashed: bytes = field(compare=False)
     """Where the bytes of the model's file lie that went into the hashes."""
 
@@ -65,7 +66,7 @@ class Description(Structure):
         ("details", c_uint64),
         ("outputs", c_void_p),
         ("model", ModelFile),
-        ("covers_loops", c_bool),
+        ("is_found_by_name", c_bool),
         ("hashed", c_void_p),
         ("hashed_count", c_size_t),
     )
@@ -73,7 +74,7 @@ class Description(Structure):
     def fingerprint(self) -> Fingerprint:
         model, outputs = ModelFile.from_buffer_copy(self.model), abi.read_ints(self.outputs)
         hashed = string_at(self.hashed or 0, self.hashed_count * _HASHED_BYTES.itemsize)
-        return Fingerprint(self.computation, self.details, outputs, model, self.covers_loops, hashed)
+        return Fingerprint(self.computation, self.details, outputs, model, self.is_found_by_name, hashed)
 
 
 _describe = native.declare("describe", c_bool, c_void_p, c_int, c_char_p, c_size_t, POINTER(Description))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..dtypes import as_dtype
 from ..errors import DelegateError, GraphError
 from . import abi
+from .option_layouts import LAYOUTS
 
 if TYPE_CHECKING:
     from ..graph import Array, Shape
@@ -63,8 +64,9 @@ class HostSubgraph:
     def body_number(self, index: int) -> int | None:
         """If the node combines elements by another subgraph, as STABLEHLO_SCATTER does: which one."""
         node, registration = self.raw_node(index)
-        offset = abi.BODY_OFFSETS.get(registration.builtin_code)
-        return ctypes.c_int.from_address(node.builtin_data + offset).value if offset and node.builtin_data else None
+        layout = LAYOUTS.get(registration.builtin_code)
+        has_body = node.builtin_data and hasattr(layout, "body")
+        return int(layout.from_address(node.builtin_data).body) if layout and has_body else None
 
     def short_body(self, number: int) -> tuple[int, ...] | None:
         """The builtin codes of another subgraph's nodes, if it exists and the model gives it at most one."""

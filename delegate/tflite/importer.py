@@ -18,11 +18,12 @@ from ..runtime.folding import Allowance, fold
 from ..runtime.opening import absent_with_custom_ops
 from ..runtime.size_folding import constant_of_sizes
 from ..sizes import is_open
-from .blockwise import blockwise_weights
+from .blockwise import blockwise_weights, shaped_blocks
 from .bounded import MOST_ELEMENTS, carry_lengths
 from .host import ABSENT
-from .option_extents import OPTION_EXTENTS
+from .option_layouts import CODES, LAYOUTS
 from .scales import require_moderate_scales
+from .shaped_blocks import ShapedBlocks
 from .subgraph import BlockwiseWeights, HostNode, OpenExtents, Subgraph
 
 Translate = Callable[["Source"], Sequence[Tensor]]
@@ -244,9 +245,7 @@ class Source:
         """The node's option struct. Read a field added since TFLite 2.14 only if `host.version` vouches for it."""
         if not self.host.options_address:
             raise GraphError(f"{self.host.op} has no options")
-        extent = OPTION_EXTENTS[self.host.op]
-        last = getattr(layout, layout._fields_[-1][0])
-        assert last.offset + last.size <= extent.nbytes + extent.growth, "the cache's key must cover all that is read"
+        assert layout is LAYOUTS[CODES[self.host.op]], "the cache's key must cover all that is read"
         options = layout.from_address(self.host.options_address)
         for name, kind, *_ in layout._fields_:
             if kind is ctypes.c_float and not abs(value := getattr(options, name)) <= _LARGEST_REAL_OPTION:
@@ -277,6 +276,17 @@ class Source:
     def blockwise(self, position: int) -> BlockwiseWeights | None:
         """An input, if it has a scale for each block. `input` refuses those."""
         return blockwise_weights(self._importer.subgraph, self._index(position))
+
+    def shaped_blocks(self, position: int) -> ShapedBlocks | None:
+        """The same for blocks that have a shape."""
+        return shaped_blocks(self._importer.subgraph, self._index(position))
+
+    def widened_input(self, position: int) -> Tensor:
+        """`input`, for the ops that also take a uint4 constant. That comes as uint8."""
+        return self._importer.subgraph.widened_constant(self._index(position)) or self.input(position)
+
+    def quant_spec(self) -> bytes:
+        return self._importer.subgraph.quant_spec(self.host, self._index(1))
 
     def input(self, position: int) -> Tensor:
         self.read.add(self._index(position))
@@ -371,10 +381,10 @@ class Source:
         """A constant vector, whose elements may be open."""
         return constant_of_sizes(self.name, TensorType([len(values)], dtype), values)
 
-    def generated(self, type_: TensorType, make: Callable[[], Array]) -> Tensor:
-        """A constant that may be far larger than what describes it."""
+    def generated(self, type_: TensorType, make: Callable[[], Array], sources: Sequence[Tensor] = ()) -> Tensor:
+        """A constant that may be far larger than what describes it, or than the stored `sources`."""
         allowance = self._importer.allowance
-        if self._importer.provisional and not allowance.grants(type_.nbytes):
+        if self._importer.provisional and not allowance.grants(type_.nbytes, sources):
             raise UnsupportedError(f"{type_} is too large to compute while loading")
         tensor = Tensor(self.name, type_, make())
         allowance.made([tensor])

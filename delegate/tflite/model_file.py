@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ctypes import POINTER, Structure, c_int, c_uint32, c_void_p
+from ctypes import POINTER, Structure, c_int, c_uint32, c_void_p, string_at
 from typing import NamedTuple
 
 from .. import native
@@ -32,6 +32,11 @@ class ModelFile(Structure):
         """Of a node's op. None for a node that the host has added."""
         return _op_version(self, number, index) or None
 
+    def quant_spec(self, number: int, index: int) -> bytes:
+        """Of a FULLY_CONNECTED."""
+        found = _quant_spec(self, number, index)
+        return string_at(found.start, found.count)
+
 
 class _Vector(Structure):
     _fields_ = (("start", POINTER(c_int)), ("count", c_uint32))
@@ -45,4 +50,5 @@ class _Outline(Structure):
 
 
 _outline = native.declare("outline", _Outline, POINTER(ModelFile), c_uint32)
+_quant_spec = native.declare("quant_spec", _Vector, POINTER(ModelFile), c_uint32, c_uint32)
 _op_version = native.declare("op_version", c_int, POINTER(ModelFile), c_uint32, c_uint32)

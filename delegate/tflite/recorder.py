@@ -20,7 +20,7 @@ from .claim_record import Partition
 from .compiled import CompiledPartition
 from .delegation import CLAIM, Delegation
 from .fingerprint import Fingerprint
-from .option_extents import EXTENT_TABLE
+from .option_layouts import EXTENT_TABLE
 from .state import State
 
 LIBRARY_BACKEND = "CpuAcc"  # the one whose code the C library can load

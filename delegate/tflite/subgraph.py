@@ -20,11 +20,13 @@ from . import abi
 from .fingerprint import Fingerprint
 from .host import ABSENT, HostSubgraph
 from .model_file import ModelFile, Outline
+from .option_layouts import CODES, LAYOUTS, CompositeOptions, FullyConnectedOptions
+from .shaped_blocks import ShapedBlocks
 from .sparsity import stored_positions
 from .state import State
 
 COMPOSITE = "STABLEHLO_COMPOSITE"
-_CALLEE_COUNTS = {"WHILE": 2, "IF": 2, "CALL_ONCE": 1}  # their options are the numbers of those subgraphs
+_CALLERS = "WHILE", "IF", "CALL_ONCE"
 _SPARSE_BASE_BYTES, _SPARSEST = 16 << 20, 1000
 OpenExtents = tuple[int, int]
 """What stands in for an axis that the model leaves open: if it is not a tensor's last, and if it is."""
@@ -84,8 +86,10 @@ class Subgraph(HostSubgraph):
         """The model's constants that were asked for, and all that was computed from constants alone."""
         self.blockwise: dict[int, BlockwiseWeights] = {}
         """The same for the weights that have a scale for each block."""
+        self.shaped_blocks: dict[int, ShapedBlocks] = {}
+        """And for those whose blocks have a shape."""
         self._handles = {index for node in self.nodes.values() if node.op == "VAR_HANDLE" for index in node.outputs}
-        self._family = _Family(fingerprint.model, fingerprint.covers_loops) if fingerprint else _Family(ModelFile())
+        self._family = _Family(fingerprint.model, fingerprint.is_found_by_name) if fingerprint else _Family(ModelFile())
 
     @cached_property
     def producers(self) -> dict[int, HostNode]:
@@ -105,14 +109,14 @@ class Subgraph(HostSubgraph):
 
     def callees_of(self, node: HostNode) -> list[Callee]:
         """The subgraphs that a node calls, in the order of its options."""
-        if node.custom or node.op not in (COMPOSITE, *_CALLEE_COUNTS):
+        if node.custom or node.op not in (COMPOSITE, *_CALLERS):
             return []
         if not node.options_address:
             raise GraphError(f"{node.op} has no options")
         if node.op != COMPOSITE:
-            numbers = (ctypes.c_int * _CALLEE_COUNTS[node.op]).from_address(node.options_address)
+            numbers = LAYOUTS[CODES[node.op]].from_address(node.options_address).subgraphs
             return [self._loop_callee(number, "callee") for number in numbers]
-        options = abi.CompositeOptions.from_address(node.options_address)
+        options = CompositeOptions.from_address(node.options_address)
         if not options.name:
             raise GraphError(f"{node.op} has no options")
         return [self._callee(options.subgraph_index, "decomposition")]
@@ -141,8 +145,19 @@ class Subgraph(HostSubgraph):
         """The host says 1 for each custom op that it has no kernel for, whatever the model says."""
         return self._family.model.version(self.number, node.index) or node.version
 
+    def quant_spec(self, node: HostNode, weights: int) -> bytes:
+        """Of a FULLY_CONNECTED. LiteRT obeys it at any version of the op, but only on int2 weights."""
+        if node.options_address and node.version >= FullyConnectedOptions.added_later[1]:
+            options = FullyConnectedOptions.from_address(node.options_address)
+            return ctypes.string_at(options.quant_spec, options.quant_spec_size) if options.quant_spec else b""
+        if self.raw(weights).type != abi.INT2:
+            return b""
+        if not self._family.is_found_by_name:  # the host's struct may be too short, so only the file can tell
+            raise UnsupportedError("no inner tensor has a name, by which a quant_spec for int2 weights could be found")
+        return self._family.model.quant_spec(self.number, node.index)
+
     def _loop_callee(self, number: int, role: str) -> Callee:
-        if not self._family.covers_loops:
+        if not self._family.is_found_by_name:
             raise UnsupportedError("no inner tensor has a name, by which the subgraphs that it calls could be found")
         return self._callee(number, role)
 
@@ -182,6 +197,19 @@ class Subgraph(HostSubgraph):
             type_ = self.type(index)
             self.constants[index] = Tensor(self.name(index), type_, _read_constant(self.raw(index), type_))
         return self.constants.get(index)
+
+    def widened_constant(self, index: int) -> Tensor | None:
+        """A dense uint4 constant, as uint8. None for any other tensor."""
+        tensor, shape = self.raw(index), self.shape(index)
+        if tensor.type != abi.UINT4 or tensor.sparsity or not self.is_read_only(index):
+            return None
+        type_, stored = (
+            TensorType(shape, "uint8", _read_quantization(tensor, "uint8", len(shape))),
+            abi.read_bytes(tensor),
+        )
+        if 2 * stored.size < type_.size:
+            raise GraphError(f"the data of the uint4 constant {self.name(index)!r} is cut short")
+        return Tensor(self.name(index), type_, (unpack(stored, 4)[: type_.size] & 15).view(np.uint8).reshape(shape))
 
     def _read_node(self, index: int) -> HostNode:
         node, registration = self.raw_node(index)
@@ -232,7 +260,7 @@ class _Family:
     """What a subgraph shares with all that it calls."""
 
     model: ModelFile
-    covers_loops: bool = False
+    is_found_by_name: bool = False
     """As in `Fingerprint`. What the hashes do not cover must not be compiled."""
     by_number: dict[int, Callee] = field(default_factory=dict)
     """Those that were read so far."""
@@ -240,14 +268,20 @@ class _Family:
 
 
 def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantization | None:
-    if not tensor.quantization.type or "int" not in dtype:
+    if not tensor.quantization.type:
         return None
+    if tensor.quantization.shaped_blocks:
+        raise UnsupportedError("this operand cannot have a scale for each block")
     if tensor.quantization.blockwise:
         raise UnsupportedError("only the weights of FULLY_CONNECTED and EMBEDDING_LOOKUP can be quantised blockwise")
     if tensor.quantization.type != abi.AFFINE_QUANTIZATION:
         raise UnsupportedError("only per-tensor, per-channel and blockwise quantisation is supported")
     affine = tensor.quantization.params.contents
     scales = abi.read_floats(affine.scale)
+    if dtype.startswith("float8") and any(scales):
+        raise UnsupportedError(f"{dtype} tensors with scales are not supported")
+    if "int" not in dtype:  # converters leave scales on floats, and no kernel reads them
+        return None
     # A scale of 0 means none. No kernel reads the scales of a bias, and some converters leave zeros among them.
     if not any(scales) or (dtype in ("int32", "int64") and not all(scales)):
         return None

@@ -19,7 +19,6 @@ from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.runner import REFERENCE_HOST, invoke, reference_outputs
 from delegate.tflite.compiler import SubgraphCompiler
 from delegate.tflite.importer import Importer
-from delegate.tflite.option_extents import OPTION_EXTENTS
 from delegate_backends.cpuacc import CpuAcc
 from delegate_backends.cpuref import CpuRef
 
@@ -247,9 +246,3 @@ def test_a_backend_that_failed_is_tried_again_at_the_next_start(host, monkeypatc
     for _ in range(2):
         with pytest.warns(delegate.BackendWarning, match="CpuRef cannot run this graph: it is busy"):
             opened(sandwich_model().serialize(), host, ["CpuRef", CpuAcc.name])
-
-
-def test_the_table_of_option_structs_has_the_schemas_codes():
-    assert {name: getattr(schema.BuiltinOperator, name) for name in OPTION_EXTENTS} == {
-        name: extent.code for name, extent in OPTION_EXTENTS.items()
-    }

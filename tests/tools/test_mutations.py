@@ -63,9 +63,9 @@ def test_each_family_in_each_scheme(family, register, saved):
     assert caught >= 2
 
 
-def mixed_model():
+def mixed_model(seed=0):
     """Floats that are quantised twice, so that a rounding moves the output by a percent."""
-    model, steps = Model(), Kind.of("int8")
+    model, steps = Model(seed), Kind.of("int8")
 
     def dense(x, depth):
         weights = model.random_constant((48, depth), Kind(np.dtype("int8"), Quantization(0.2 / 127), -127, 127))
@@ -99,7 +99,8 @@ def test_an_error_that_needs_fusion(register, saved, index, mutation):
         return node.name == f"t{2 + index}" and node.output not in graph.outputs.values()
 
     register(mutant(is_fused, mutation))
-    (result,) = tools.verify(job_of(mixed_model(), saved), "Mutant", runs=1).backends
+    model = mixed_model(seed=2)  # with some data, a rounding could explain one wrong step in the product's input
+    (result,) = tools.verify(job_of(model, saved), "Mutant", runs=1).backends
     assert (result.ok, result.first_divergence.node.index) == (False, index + 1)
 
 

@@ -5,22 +5,29 @@ bits. The scales are a float constant [rows, blocks], and a block is a whole num
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from ..op import Op, require, require_dtype, require_rank
+from ..op import Op, require, require_dtype, require_quantized, require_rank
 from ..types import Tensor, TensorType
 from .attributes import Activation
 from .indexing import require_indices
 
-__all__ = ["BlockwiseEmbeddingLookup", "BlockwiseFullyConnected"]
+__all__ = [
+    "AffineBlockwiseFullyConnected",
+    "BlockwiseEmbeddingLookup",
+    "BlockwiseFullyConnected",
+    "MicroscaledFullyConnected",
+]
 
 
 @dataclass(frozen=True)
 class Blockwise(Op):
     bits: int = 4
+    _widths: ClassVar[tuple[int, ...]] = 2, 4, 8
 
     def _row_length(self, weights: Tensor, scales: Tensor) -> int:
         """Also checks both."""
-        require(self.bits in (2, 4, 8), "weights must have 2, 4 or 8 bits")
+        require(self.bits in self._widths, f"the weights' bits must be one of {self._widths}")
         require_dtype(weights, "uint8")
         require_dtype(scales, "float16", "float32")
         for tensor in weights, scales:
@@ -45,6 +52,69 @@ class BlockwiseFullyConnected(Blockwise):
         require(not self.keep_dims or x.shape[-1:] == (depth,), f"the input's last extent must be {depth}")
         require(bias is None or (bias.dtype, bias.size) == (x.dtype, units), "the bias must have a float for each unit")
         return x.type.with_shape((*(x.shape[:-1] if self.keep_dims else [x.size // depth]), units))
+
+
+@dataclass(frozen=True)
+class AffineBlockwise(Blockwise):
+    """A product of rows [M, depth] by weights that stand for (stored - zero point) * scale, and may have 16 bits.
+
+    The zero points are a float32 constant of the scales' shape, and need not be whole.
+    """
+
+    activation: Activation = Activation.NONE
+    _widths: ClassVar[tuple[int, ...]] = 2, 4, 8, 16
+    _bias_types: ClassVar[dict[str, str]] = {"float32": "float32"}
+    """By the input's type."""
+
+    def infer(
+        self, x: Tensor, weights: Tensor, scales: Tensor, zero_points: Tensor, bias: Tensor | None = None
+    ) -> TensorType:
+        depth, units = self._row_length(weights, scales), weights.shape[0]
+        require_dtype(x, *self._bias_types)
+        require_dtype(scales, "float32")
+        require(x.rank == 2 and x.shape[1] == depth, f"the input must be a matrix with rows of {depth}")
+        require(depth and depth % scales.shape[1] == 0, "the scales must cut each row into equal blocks")
+        require(zero_points.data is not None and zero_points.type == scales.type, "each scale needs a zero point")
+        if bias is not None:
+            require_dtype(bias, self._bias_types[x.dtype.name])
+            require(bias.size == units, "the bias must have a value for each unit")
+        if x.dtype == "int8":
+            require_quantized(x)
+            has_scales = bias is None or (bias.quantization and not any(bias.quantization.zero_points))
+            require(has_scales, "the bias must have scales, and zero points of 0")
+        return x.type.with_shape((x.shape[0], units))
+
+
+@dataclass(frozen=True)
+class AffineBlockwiseFullyConnected(AffineBlockwise):
+    """Each row of a float32 input is quantised to int8, with a zero point if `asymmetric` is set.
+
+    With an int8 input, the blocks' sums are added in order and in float64, and rounded once. The int32 bias then counts
+    in its own scales.
+    """
+
+    asymmetric: bool = False
+    _bias_types: ClassVar[dict[str, str]] = {"float32": "float32", "int8": "int32"}
+
+
+@dataclass(frozen=True)
+class MicroscaledFullyConnected(AffineBlockwise):
+    """Each 32 elements of the float32 input are quantised to int4, with halves rounded to even.
+
+    Their scale is the power of two at or above their largest size divided by 7 + `dilation`.
+    """
+
+    dilation: float = 0.0
+    _widths: ClassVar[tuple[int, ...]] = 2, 4, 8
+    GROUP: ClassVar[int] = 32
+
+    def infer(
+        self, x: Tensor, weights: Tensor, scales: Tensor, zero_points: Tensor, bias: Tensor | None = None
+    ) -> TensorType:
+        result = super().infer(x, weights, scales, zero_points, bias)
+        require(x.shape[1] % self.GROUP == 0, f"the rows must divide into groups of {self.GROUP}")
+        require(0 <= self.dilation < 2**30, "the dilation must lie between 0 and 2^30")
+        return result
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Activation functions."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_bool, c_float
 
 from ...graph import Tensor, ops
 from ..importer import Source, imports, imports_as
+from ..option_layouts import GeluOptions, LeakyReluOptions
 
 imports_as("ELU", 1, ops.Elu())
 imports_as("HARD_SWISH", 1, ops.HardSwish())
@@ -15,14 +15,6 @@ imports_as("RELU6", 3, ops.Clamp(0, 6))
 imports_as("RELU_0_TO_1", 1, ops.Clamp(0, 1))
 imports_as("RELU_N1_TO_1", 1, ops.Clamp(-1, 1))
 imports_as("TANH", 3, ops.Tanh())
-
-
-class LeakyReluOptions(Structure):
-    _fields_ = (("alpha", c_float),)
-
-
-class GeluOptions(Structure):
-    _fields_ = (("approximate", c_bool),)
 
 
 @imports("LEAKY_RELU", newest_version=2)

@@ -1,13 +1,13 @@
 """Elementwise arithmetic."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_bool, c_int
 
 from ...errors import UnsupportedError
 from ...graph import Op, Tensor, ops
 from ...graph.op import require
 from ...graph.ops.arithmetic import Additive, Clamped, operand_shifts
 from ..importer import Source, imports, imports_as
+from ..option_layouts import AdditiveOptions, ArithmeticOptions
 from .attributes import activation
 from .stablehlo import as_declared, stored
 
@@ -24,14 +24,6 @@ _STABLEHLO: dict[str, tuple[Op, Op]] = {  # for numbers, and for bool
     "STABLEHLO_MAXIMUM": (ops.Maximum(), ops.Or()),
     "STABLEHLO_MINIMUM": (ops.Minimum(), ops.And()),
 }
-
-
-class ArithmeticOptions(Structure):
-    _fields_ = (("activation", c_int),)
-
-
-class AdditiveOptions(Structure):
-    _fields_ = (("activation", c_int), ("power_of_two_scales", c_bool))
 
 
 @imports("ADD", newest_version=6)

@@ -5,12 +5,13 @@ input of the backward layer.
 """
 
 from collections.abc import Callable, Sequence
-from ctypes import Structure, c_bool, c_float, c_int
+from ctypes import Structure
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require, require_dtype, require_rank
 from ..importer import Source, imports
+from ..option_layouts import BidirectionalLstmOptions, BidirectionalRnnOptions
 from .recurrent import read_nonlinearity
 from .simple_recurrent import rnn_layer
 from .weighted import signed
@@ -18,26 +19,6 @@ from .weighted import signed
 # Among the forward LSTM's inputs: each gate's input weights, recurrent weights, bias and peephole.
 _GATES = {"input": (1, 5, 12, 9), "forget": (2, 6, 13, 10), "cell": (3, 7, 14), "output": (4, 8, 15, 11)}
 _PROJECTION, _BACKWARD_SHIFT, _STATES, _SECOND_INPUT = (16, 17), 17, 35, 39
-
-
-class BidirectionalRnnOptions(Structure):
-    _fields_ = (
-        ("time_major", c_bool),
-        ("activation", c_int),
-        ("merge_outputs", c_bool),
-        ("asymmetric_quantize_inputs", c_bool),
-    )
-
-
-class BidirectionalLstmOptions(Structure):
-    _fields_ = (
-        ("activation", c_int),
-        ("cell_clip", c_float),
-        ("proj_clip", c_float),
-        ("merge_outputs", c_bool),
-        ("time_major", c_bool),
-        ("asymmetric_quantize_inputs", c_bool),
-    )
 
 
 @imports("BIDIRECTIONAL_SEQUENCE_RNN", newest_version=3)

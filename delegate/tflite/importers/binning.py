@@ -1,7 +1,6 @@
 """Ops that give each element the number of the group that it belongs to."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_int
 
 import numpy as np
 
@@ -9,17 +8,15 @@ from ...graph import Tensor, ops
 from ...graph.op import require, require_dtype
 from .. import abi
 from ..importer import Source, imports
-
-
-class UniqueOptions(Structure):
-    _fields_ = (("index_type", c_int),)
+from ..option_layouts import BucketizeOptions, UniqueOptions
 
 
 @imports("BUCKETIZE", newest_version=1)
 def bucketize(node: Source) -> Sequence[Tensor]:
     x = node.input(0)
     require_dtype(x, "float32", "float64", "int32", "int64")
-    boundaries = np.frombuffer(abi.bucket_boundaries(node.host.options_address), np.float32).copy()
+    options = node.options(BucketizeOptions)
+    boundaries = np.array(options.boundaries[: options.count] if options.boundaries else [], np.float32)
     is_sorted = not np.isnan(boundaries).any() and np.all(boundaries[:-1] <= boundaries[1:])
     require(is_sorted, "the boundaries must be in rising order")
     if x.dtype.kind == "i":  # TFLite compares them with the boundaries as float32

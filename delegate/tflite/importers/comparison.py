@@ -19,7 +19,7 @@ _ORDERINGS = {
 
 @imports("LESS", newest_version=3)
 @imports("LESS_EQUAL", newest_version=2)
-@imports("GREATER", newest_version=2)
+@imports("GREATER", newest_version=3)
 @imports("GREATER_EQUAL", newest_version=3)
 def ordering(node: Source) -> Sequence[Tensor]:
     # TFLite orders int16 by what is stored, whatever the scales.

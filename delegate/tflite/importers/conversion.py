@@ -1,21 +1,17 @@
 """Ops that change the element type."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_bool, c_float, c_int
 
 import numpy as np
 
-from ...graph import Tensor, ops
+from ...graph import Tensor, TensorType, ops
 from ...graph.op import require, require_dtype
 from ...graph.ops.elementwise import is_float
 from ..importer import Source, imports
+from ..option_layouts import FakeQuantOptions
 
 # Adding this and rounding down rounds halves up. 0.5 itself would also take the float just below it to 1.
 _HALF = np.nextafter(np.float32(0.5), np.float32(0))
-
-
-class FakeQuantOptions(Structure):
-    _fields_ = (("low", c_float), ("high", c_float), ("bits", c_int), ("narrow_range", c_bool))
 
 
 @imports("QUANTIZE", newest_version=6)
@@ -23,15 +19,17 @@ def quantize(node: Source) -> Sequence[Tensor]:
     return node.apply(ops.Quantize(node.output_type().dtype), node.input(0))
 
 
-@imports("DEQUANTIZE", newest_version=9)
+@imports("DEQUANTIZE", newest_version=10)
 def dequantize(node: Source) -> Sequence[Tensor]:
-    x = node.input(0)
+    if blocks := node.shaped_blocks(0):
+        return [node.generated(TensorType(blocks.shape, "float32"), blocks.real, [blocks.stored])]
+    x = node.widened_input(0)
     return node.apply(ops.Cast("float32") if is_float(x.dtype) else ops.Dequantize(), x)
 
 
-@imports("CAST", newest_version=9)
+@imports("CAST", newest_version=10)
 def cast(node: Source) -> Sequence[Tensor]:
-    x, dtype = node.input(0), node.output_type().dtype
+    x, dtype = node.widened_input(0), node.output_type().dtype
     if x.dtype == "float64" and dtype == "float16":  # TFLite rounds twice
         x = node.step(ops.Cast("float32"), x)
     return node.apply(ops.Cast(dtype), x)

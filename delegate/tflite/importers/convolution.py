@@ -1,63 +1,18 @@
 """Convolutions."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_int
+from ctypes import Structure
 
 import numpy as np
 
 from ...graph import Shape, Tensor, ops
 from ...graph.op import require, require_rank
 from ..importer import Source, imports
+from ..option_layouts import ConvOptions, DepthwiseOptions, TransposeOptions, VolumeOptions
 from .attributes import activation, padding
 from .weighted import operands
 
 _INT32 = 2  # as a TfLiteType
-
-
-class ConvOptions(Structure):
-    _fields_ = (
-        ("padding", c_int),
-        ("stride_width", c_int),
-        ("stride_height", c_int),
-        ("activation", c_int),
-        ("dilation_width", c_int),
-        ("dilation_height", c_int),
-    )
-
-
-class DepthwiseOptions(Structure):
-    _fields_ = (
-        ("padding", c_int),
-        ("stride_width", c_int),
-        ("stride_height", c_int),
-        ("depth_multiplier", c_int),  # the kernel takes it from the shapes instead
-        ("activation", c_int),
-        ("dilation_width", c_int),
-        ("dilation_height", c_int),
-    )
-
-
-class TransposeOptions(Structure):
-    _fields_ = (
-        ("padding", c_int),
-        ("stride_width", c_int),
-        ("stride_height", c_int),
-        ("activation", c_int),
-        ("bias_type", c_int),  # from version 5
-    )
-
-
-class VolumeOptions(Structure):
-    _fields_ = (
-        ("padding", c_int),
-        ("stride_width", c_int),
-        ("stride_height", c_int),
-        ("stride_depth", c_int),
-        ("dilation_width", c_int),
-        ("dilation_height", c_int),
-        ("dilation_depth", c_int),
-        ("activation", c_int),
-    )
 
 
 @imports("CONV_2D", newest_version=8)

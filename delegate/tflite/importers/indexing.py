@@ -2,37 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from ctypes import Structure, c_int, c_int64
 
 from ...bit_packing import NARROW_INTEGERS
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require, require_rank
 from ..importer import Source, imports
+from ..option_layouts import GatherOptions, OneHotOptions, StablehloGatherOptions
+from .blockwise import look_up_blocks
 from .shape import counting
-from .stablehlo import PerAxis, listed, other_axes, rows_of_indices
-
-
-class GatherOptions(Structure):
-    _fields_ = (("axis", c_int), ("batch_dims", c_int))
-
-
-class OneHotOptions(Structure):
-    _fields_ = (("axis", c_int),)
-
-
-class StablehloGatherOptions(Structure):
-    _fields_ = (
-        ("window_axes", PerAxis),
-        ("window_count", c_int),
-        ("collapsed_axes", PerAxis),
-        ("collapsed_count", c_int),
-        ("indexed_axes", PerAxis),
-        ("indexed_count", c_int),
-        ("vector_axis", c_int64),
-        ("sizes", PerAxis),
-        ("size_count", c_int),
-    )
+from .stablehlo import listed, other_axes, rows_of_indices
 
 
 @imports("GATHER", newest_version=8)
@@ -78,18 +57,24 @@ def stablehlo_gather(node: Source) -> Sequence[Tensor]:
     return node.apply(ops.Transpose(tuple(map(destinations.index, range(windows.rank)))), windows)
 
 
-@imports("EMBEDDING_LOOKUP", newest_version=5)
+@imports("EMBEDDING_LOOKUP", newest_version=6)
 def embedding_lookup(node: Source) -> Sequence[Tensor]:
     indices = node.input(0)
     require_rank(indices, 1)
+
+    def as_output(real: Tensor) -> Sequence[Tensor]:
+        return node.apply(ops.Cast("float16"), real) if node.output_type().dtype == "float16" else [real]
+
+    if blocks := node.shaped_blocks(1):
+        return as_output(look_up_blocks(node, blocks, indices))
     if weights := node.blockwise(1):
-        return node.apply(ops.BlockwiseEmbeddingLookup(weights.bits), weights.packed, weights.scales, indices)
+        return as_output(node.step(ops.BlockwiseEmbeddingLookup(weights.bits), weights.packed, weights.scales, indices))
     table = node.input(1)
     if math.prod(table.shape[1:]) * NARROW_INTEGERS.get(table.dtype.name, 8) % 8:
         raise UnsupportedError(f"{table.dtype} rows must fill whole bytes")
-    return node.apply(
-        ops.Gather() if table.dtype == node.output_type().dtype else ops.EmbeddingLookup(), table, indices
-    )
+    if table.dtype == node.output_type().dtype:
+        return node.apply(ops.Gather(), table, indices)
+    return as_output(node.step(ops.EmbeddingLookup(), table, indices))
 
 
 @imports("SCATTER_ND", newest_version=1)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from ctypes import Structure, c_int
 
 import numpy as np
 
@@ -10,22 +9,11 @@ from ...errors import UnsupportedError
 from ...graph import Shape, Tensor, ops
 from ...graph.op import normalize_axis, require, require_rank
 from ..importer import Source, imports, imports_as
+from ..option_layouts import BlockOptions, ConcatenationOptions, PackOptions
 from .padding import pairs
 from .shape import counting
 
 imports_as("MATRIX_DIAG", 1, ops.MatrixDiag())
-
-
-class ConcatenationOptions(Structure):
-    _fields_ = (("axis", c_int), ("activation", c_int))
-
-
-class PackOptions(Structure):
-    _fields_ = (("count", c_int), ("axis", c_int))
-
-
-class BlockOptions(Structure):
-    _fields_ = (("size", c_int),)
 
 
 @imports("TRANSPOSE", newest_version=9)

@@ -2,33 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from ctypes import Structure, c_bool, c_int
 
 from ...graph import Quantization, Shape, Tensor, TensorType, ops
 from ...graph.op import require, require_quantized
 from ..importer import Source, imports
+from ..option_layouts import BatchMatMulOptions, FullyConnectedOptions
 from .attributes import activation
+from .blockwise import batch_matmul_by_blocks, fully_connected_by_blocks, fully_connected_by_spec
 from .weighted import operands
 
 
-class FullyConnectedOptions(Structure):
-    _fields_ = (
-        ("activation", c_int),
-        ("weights_format", c_int),
-        ("keep_num_dims", c_bool),
-        ("asymmetric_quantize_inputs", c_bool),
-    )
-
-
-class BatchMatMulOptions(Structure):
-    _fields_ = (("adj_x", c_bool), ("adj_y", c_bool), ("asymmetric_quantize_inputs", c_bool))
-
-
-@imports("FULLY_CONNECTED", newest_version=14)
+@imports("FULLY_CONNECTED", newest_version=17)
 def fully_connected(node: Source) -> Sequence[Tensor]:
     options = node.options(FullyConnectedOptions)
+    if spec := node.quant_spec():
+        require(not options.weights_format and not node.is_sparse(1), "a quant_spec needs plain, dense weights")
+        return fully_connected_by_spec(node, options, spec)
     if options.weights_format:
         return _with_shuffled_weights(node, options)
+    if blocks := node.shaped_blocks(1):
+        return fully_connected_by_blocks(node, options, blocks)
     if weights := node.blockwise(1):
         blockwise = ops.BlockwiseFullyConnected(weights.bits, options.keep_num_dims, activation(options.activation))
         bias = [node.input(2)] if node.has_input(2) else []
@@ -79,9 +72,11 @@ def _as_convolution(
     return node.apply(ops.Reshape(shape), *node.apply(ops.Conv2D(activation=op.activation), image, kernel, *bias))
 
 
-@imports("BATCH_MATMUL", newest_version=4)
+@imports("BATCH_MATMUL", newest_version=5)
 def batch_matmul(node: Source) -> Sequence[Tensor]:
     options = node.options(BatchMatMulOptions)
+    if blocks := node.shaped_blocks(1):
+        return batch_matmul_by_blocks(node, options, blocks)
     op = ops.BatchMatMul(
         options.adj_x, options.adj_y, options.asymmetric_quantize_inputs, node.output_type().dtype.name
     )

@@ -1,23 +1,11 @@
 """Ops that scale each element by a statistic of its row."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_float, c_int
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ..importer import Source, imports
-
-
-class SoftmaxOptions(Structure):
-    _fields_ = (("beta", c_float),)
-
-
-class L2NormOptions(Structure):
-    _fields_ = (("activation", c_int),)
-
-
-class LocalResponseOptions(Structure):
-    _fields_ = (("radius", c_int), ("bias", c_float), ("alpha", c_float), ("beta", c_float))
+from ..option_layouts import L2NormOptions, LocalResponseOptions, SoftmaxOptions
 
 
 @imports("SOFTMAX", newest_version=4)

@@ -1,7 +1,6 @@
 """Padding."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_int
 
 import numpy as np
 
@@ -9,17 +8,10 @@ from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require
 from ..importer import Source, imports
-from .stablehlo import PerAxis, listed
+from ..option_layouts import MirrorPadOptions, StablehloPadOptions
+from .stablehlo import listed
 
 _REFLECT, _SYMMETRIC = 1, 2
-
-
-class MirrorPadOptions(Structure):
-    _fields_ = (("mode", c_int),)
-
-
-class StablehloPadOptions(Structure):
-    _fields_ = (("before", PerAxis), ("after", PerAxis), ("between", PerAxis))
 
 
 @imports("PAD", newest_version=6)

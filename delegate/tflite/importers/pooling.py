@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from ctypes import Structure, c_int, c_int64
 from typing import Literal
 
 from ...errors import UnsupportedError
@@ -10,9 +9,10 @@ from ...graph import Tensor, ops
 from ...graph.op import require_rank, require_same_dtype
 from ...graph.ops.pooling import Pooling
 from ..importer import Source, imports
+from ..option_layouts import PoolOptions, ReduceWindowOptions, StablehloReduceWindowOptions
 from .attributes import activation, padding
 from .padding import spaced_out
-from .stablehlo import PerAxis, as_declared, body_op, listed, stored
+from .stablehlo import as_declared, body_op, listed, stored
 
 _PADDINGS: dict[str, ops.Padding] = {"SAME": "same", "VALID": "valid"}
 _FUNCTIONS = {1: "ADD", 2: "MUL", 3: "MINIMUM", 4: "MAXIMUM", 5: "LOGICAL_AND", 6: "LOGICAL_OR"}  # of REDUCE_WINDOW
@@ -26,32 +26,6 @@ _ON_TRUTH_VALUES: dict[str, Literal["minimum", "maximum"]] = {
     **dict.fromkeys(("LOGICAL_AND", "STABLEHLO_AND"), "minimum"),
     **dict.fromkeys(("LOGICAL_OR", "STABLEHLO_OR"), "maximum"),
 }
-
-
-class ReduceWindowOptions(Structure):
-    _fields_ = (("function", c_int),)
-
-
-class StablehloReduceWindowOptions(Structure):
-    _fields_ = (
-        ("size", PerAxis),
-        ("stride", PerAxis),
-        ("input_dilation", PerAxis),
-        ("dilation", PerAxis),
-        ("padding", c_int64 * 16),
-        ("body", c_int),
-    )
-
-
-class PoolOptions(Structure):
-    _fields_ = (
-        ("padding", c_int),
-        ("stride_width", c_int),
-        ("stride_height", c_int),
-        ("filter_width", c_int),
-        ("filter_height", c_int),
-        ("activation", c_int),
-    )
 
 
 def pool_2d(op: type[Pooling], node: Source) -> Sequence[Tensor]:

@@ -1,19 +1,15 @@
 """Generators whose numbers follow from a state that the model supplies."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_int
 from typing import Literal
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require
 from ..importer import Source, imports
+from ..option_layouts import GeneratorOptions
 
 _ALGORITHMS: dict[int, Literal["threefry", "philox"]] = {1: "philox", 2: "philox", 3: "threefry"}
-
-
-class GeneratorOptions(Structure):
-    _fields_ = (("algorithm", c_int),)
 
 
 @imports("STABLEHLO_RNG_BIT_GENERATOR", newest_version=1)

@@ -1,7 +1,7 @@
 """Ops whose state lives in variable tensors."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_bool, c_float, c_int
+from ctypes import Structure
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from ...errors import GraphError, UnsupportedError
 from ...graph import Quantization, Tensor, ops
 from ...graph.ops.recurrent import Nonlinearity
 from ..importer import Source, imports
+from ..option_layouts import LstmOptions, SequenceLstmOptions, SvdfOptions
 from .attributes import activation
 from .cells import BYTE_INTERMEDIATES, basic_lstm, byte_lstm
 from .weighted import signed
@@ -25,30 +26,6 @@ _GATES = {
 }
 _INPUT_GATE, _PEEPHOLE, _NORM, _PROJECTION, _STATES = 1, 11, 21, (16, 17), (18, 19)
 _HIDDEN = 4  # the intermediate after those of the gates
-
-
-class LstmOptions(Structure):
-    _fields_ = (
-        ("activation", c_int),
-        ("cell_clip", c_float),
-        ("proj_clip", c_float),
-        ("kernel_type", c_int),
-        ("asymmetric_quantize_inputs", c_bool),
-    )
-
-
-class SequenceLstmOptions(Structure):
-    _fields_ = (
-        ("activation", c_int),
-        ("cell_clip", c_float),
-        ("proj_clip", c_float),
-        ("time_major", c_bool),
-        ("asymmetric_quantize_inputs", c_bool),
-    )
-
-
-class SvdfOptions(Structure):
-    _fields_ = (("rank", c_int), ("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
 
 
 @imports("LSTM", newest_version=4)

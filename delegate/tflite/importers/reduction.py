@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Sequence
-from ctypes import Structure, c_bool
 
 from ...graph import Tensor, ops
 from ...graph.ops.reduction import Reduction
 from ..importer import Source, imports
+from ..option_layouts import CumsumOptions, ReducerOptions
 
 _REDUCTIONS: dict[str, tuple[type[Reduction], int]] = {  # the op and its newest version
     "MEAN": (ops.Mean, 3),
@@ -17,14 +17,6 @@ _REDUCTIONS: dict[str, tuple[type[Reduction], int]] = {  # the op and its newest
     "REDUCE_ALL": (ops.ReduceAll, 1),
     "REDUCE_ANY": (ops.ReduceAny, 1),
 }
-
-
-class ReducerOptions(Structure):
-    _fields_ = (("keep_dims", c_bool),)
-
-
-class CumsumOptions(Structure):
-    _fields_ = (("exclusive", c_bool), ("reverse", c_bool))
 
 
 def reduce(op: type[Reduction], node: Source) -> Sequence[Tensor]:

@@ -2,15 +2,11 @@
 
 import functools
 from collections.abc import Sequence
-from ctypes import Structure, c_bool
 
 from ...graph import Tensor, ops
 from ...graph.ops.resize import Resize
 from ..importer import Source, imports
-
-
-class ResizeOptions(Structure):
-    _fields_ = (("align_corners", c_bool), ("half_pixel_centers", c_bool))
+from ..option_layouts import ResizeOptions
 
 
 def resize(op: type[Resize], node: Source) -> Sequence[Tensor]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from ctypes import Structure, c_bool, c_int, c_int64
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from ...graph.op import require, require_dtype, require_rank, require_same_dtype
 from ...graph.ops.scattering import Combination
 from ...graph.types import MAX_ELEMENTS
 from ..importer import Source, imports
+from ..option_layouts import SparseLookupOptions, StablehloScatterOptions
 from .shape import counting
-from .stablehlo import PerAxis, as_declared, body_op, listed, other_axes, rows_of_indices, stored
+from .stablehlo import as_declared, body_op, listed, other_axes, rows_of_indices, stored
 
 _SEGMENT_KINDS: dict[str, Combination] = {"SUM": "sum", "PROD": "product", "MIN": "minimum", "MAX": "maximum"}
 _BODIES: dict[str, Combination] = {
@@ -24,25 +24,6 @@ _BODIES: dict[str, Combination] = {
     "STABLEHLO_MAXIMUM": "maximum",
 }
 _SUM, _MEAN, _ROOT_OF_SQUARES = range(3)
-
-
-class SparseLookupOptions(Structure):
-    _fields_ = (("combiner", c_int),)
-
-
-class StablehloScatterOptions(Structure):
-    _fields_ = (
-        ("are_sorted", c_bool),
-        ("window_axes", PerAxis),
-        ("window_count", c_int),
-        ("inserted_axes", PerAxis),
-        ("inserted_count", c_int),
-        ("indexed_axes", PerAxis),
-        ("indexed_count", c_int),
-        ("vector_axis", c_int64),
-        ("are_unique", c_bool),
-        ("body", c_int),
-    )
 
 
 @imports("UNSORTED_SEGMENT_SUM", newest_version=1)

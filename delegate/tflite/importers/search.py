@@ -1,15 +1,11 @@
 """Ops that find elements."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_int
 
 from ...graph import Tensor, ops
 from ..abi import ELEMENT_TYPES
 from ..importer import Source, imports
-
-
-class ArgOptions(Structure):
-    _fields_ = (("output_type", c_int),)
+from ..option_layouts import ArgOptions
 
 
 @imports("ARG_MAX", newest_version=3)

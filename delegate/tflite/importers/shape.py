@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from ctypes import Structure, c_int
 
 import numpy as np
 
@@ -13,18 +12,7 @@ from ...runtime.size_folding import holds_sizes
 from ...sizes import is_open, room_for
 from ..abi import ELEMENT_TYPES
 from ..importer import Source, imports
-
-
-class ReshapeOptions(Structure):
-    _fields_ = (("shape", c_int * 8), ("rank", c_int))
-
-
-class SqueezeOptions(Structure):
-    _fields_ = (("axes", c_int * 8), ("count", c_int))
-
-
-class ShapeOptions(Structure):
-    _fields_ = (("output_type", c_int),)
+from ..option_layouts import ReshapeOptions, ShapeOptions, SqueezeOptions
 
 
 @imports("RESHAPE", newest_version=1)
@@ -65,7 +53,7 @@ def expand_dims(node: Source) -> Sequence[Tensor]:
     return node.apply(ops.Reshape((*x.shape[:axis], 1, *x.shape[axis:])), x)
 
 
-@imports("BROADCAST_TO", newest_version=4)
+@imports("BROADCAST_TO", newest_version=5)
 def broadcast_to(node: Source) -> Sequence[Tensor]:
     x = node.input(0)
     shape = node.integers(1, guess=lambda: [*[1] * (node.input_type(1).size - x.rank), *x.shape])

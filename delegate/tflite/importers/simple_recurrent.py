@@ -1,21 +1,14 @@
 """The recurrence that has no gates."""
 
 from collections.abc import Sequence
-from ctypes import Structure, c_bool, c_int
+from ctypes import Structure
 
 from ...graph import Tensor, ops
 from ...graph.op import require_dtype, require_rank
 from ..importer import Source, imports
+from ..option_layouts import RnnOptions, SequenceRnnOptions
 from .recurrent import read_nonlinearity
 from .weighted import signed
-
-
-class RnnOptions(Structure):
-    _fields_ = (("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
-
-
-class SequenceRnnOptions(Structure):
-    _fields_ = (("time_major", c_bool), ("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
 
 
 @imports("RNN", newest_version=3)

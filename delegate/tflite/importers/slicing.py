@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from ctypes import Structure, c_bool, c_int
 from typing import NamedTuple
 
 import numpy as np
@@ -14,25 +13,7 @@ from ...graph.op import normalize_axis, require
 from ...graph.ops.slicing import clamped_index
 from ..idioms import SET_ITEM
 from ..importer import Source, imports
-
-
-class StridedSliceOptions(Structure):
-    _fields_ = (
-        ("begin_mask", c_int),
-        ("end_mask", c_int),
-        ("ellipsis_mask", c_int),
-        ("new_axis_mask", c_int),
-        ("shrink_axis_mask", c_int),
-        ("end_is_size", c_bool),
-    )
-
-
-class UnpackOptions(Structure):
-    _fields_ = (("count", c_int), ("axis", c_int))
-
-
-class ReverseSequenceOptions(Structure):
-    _fields_ = (("axis", c_int), ("batch_axis", c_int))
+from ..option_layouts import ReverseSequenceOptions, StridedSliceOptions, UnpackOptions
 
 
 class _Cut(NamedTuple):

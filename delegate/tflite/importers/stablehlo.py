@@ -1,16 +1,12 @@
 """What the translations of the STABLEHLO ops share."""
 
 from collections.abc import Sequence
-from ctypes import c_int64
 
 from ...errors import UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import require
 from ..importer import Source
 from ..subgraph import builtin_names
-
-PerAxis = c_int64 * 8
-"""How an option struct holds one number for each axis."""
 
 
 def listed(numbers: Sequence[int], count: int) -> tuple[int, ...]:

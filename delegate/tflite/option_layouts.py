@@ -1,0 +1,412 @@
+"""The structs in which the host holds the builtins' options, as far as we read them.
+
+The host does not tell a struct's size, so the subgraph's hash covers what these layouts do; see `EXTENT_TABLE`.
+A layout that goes past TFLite 2.14's struct says so in `added_later`: the first new field, and the first version of
+the op that proves that the host has it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from ctypes import POINTER, Structure, _Pointer, c_bool, c_float, c_int, c_int64, c_void_p
+from typing import TypeVar
+
+LayoutT = TypeVar("LayoutT", bound=type[Structure])
+PerAxis = c_int64 * 8
+"""How the STABLEHLO ops hold one number for each axis."""
+
+CODES: dict[str, int] = {}
+"""The schema's, by the op's name. They are repeated here since the schema is too slow to import for a cached start."""
+LAYOUTS: dict[int, type[Structure]] = {}
+"""By the op's code."""
+
+
+def _options_of(**codes: int) -> Callable[[LayoutT], LayoutT]:
+    def register(layout: LayoutT) -> LayoutT:
+        CODES.update(codes)
+        LAYOUTS.update(dict.fromkeys(codes.values(), layout))
+        return layout
+
+    return register
+
+
+@_options_of(ADD=0, SUB=41)
+class AdditiveOptions(Structure):
+    _fields_ = (("activation", c_int), ("power_of_two_scales", c_bool))
+
+
+@_options_of(ARG_MAX=56, ARG_MIN=79)
+class ArgOptions(Structure):
+    _fields_ = (("output_type", c_int),)
+
+
+@_options_of(MUL=18, DIV=42)
+class ArithmeticOptions(Structure):
+    _fields_ = (("activation", c_int),)
+
+
+@_options_of(BATCH_MATMUL=126)
+class BatchMatMulOptions(Structure):
+    _fields_ = (("adj_x", c_bool), ("adj_y", c_bool), ("asymmetric_quantize_inputs", c_bool))
+
+
+@_options_of(BIDIRECTIONAL_SEQUENCE_LSTM=52)
+class BidirectionalLstmOptions(Structure):
+    _fields_ = (
+        ("activation", c_int),
+        ("cell_clip", c_float),
+        ("proj_clip", c_float),
+        ("merge_outputs", c_bool),
+        ("time_major", c_bool),
+        ("asymmetric_quantize_inputs", c_bool),
+    )
+
+
+@_options_of(BIDIRECTIONAL_SEQUENCE_RNN=46)
+class BidirectionalRnnOptions(Structure):
+    _fields_ = (
+        ("time_major", c_bool),
+        ("activation", c_int),
+        ("merge_outputs", c_bool),
+        ("asymmetric_quantize_inputs", c_bool),
+    )
+
+
+@_options_of(DEPTH_TO_SPACE=5, SPACE_TO_DEPTH=26)
+class BlockOptions(Structure):
+    _fields_ = (("size", c_int),)
+
+
+@_options_of(BUCKETIZE=147)
+class BucketizeOptions(Structure):
+    _fields_ = (("count", c_int), ("boundaries", POINTER(c_float)))
+
+
+@_options_of(CALL_ONCE=129)
+class CallOnceOptions(Structure):
+    _fields_ = (("subgraphs", c_int * 1),)
+
+
+@_options_of(STABLEHLO_COMPOSITE=206)
+class CompositeOptions(Structure):
+    """`name` points into the model's flatbuffer."""
+
+    _fields_ = (("name", c_void_p), ("subgraph_index", c_int))
+
+
+@_options_of(CONCATENATION=2)
+class ConcatenationOptions(Structure):
+    _fields_ = (("axis", c_int), ("activation", c_int))
+
+
+@_options_of(IF=118, WHILE=119)
+class ControlOptions(Structure):
+    """The two branches, or the condition and the body."""
+
+    _fields_ = (("subgraphs", c_int * 2),)
+
+
+@_options_of(CONV_2D=3)
+class ConvOptions(Structure):
+    _fields_ = (
+        ("padding", c_int),
+        ("stride_width", c_int),
+        ("stride_height", c_int),
+        ("activation", c_int),
+        ("dilation_width", c_int),
+        ("dilation_height", c_int),
+    )
+
+
+@_options_of(CUMSUM=128)
+class CumsumOptions(Structure):
+    _fields_ = (("exclusive", c_bool), ("reverse", c_bool))
+
+
+@_options_of(DEPTHWISE_CONV_2D=4)
+class DepthwiseOptions(Structure):
+    _fields_ = (
+        ("padding", c_int),
+        ("stride_width", c_int),
+        ("stride_height", c_int),
+        ("depth_multiplier", c_int),  # the kernel takes it from the shapes instead
+        ("activation", c_int),
+        ("dilation_width", c_int),
+        ("dilation_height", c_int),
+    )
+
+
+@_options_of(FAKE_QUANT=80)
+class FakeQuantOptions(Structure):
+    _fields_ = (("low", c_float), ("high", c_float), ("bits", c_int), ("narrow_range", c_bool))
+
+
+@_options_of(FULLY_CONNECTED=9)
+class FullyConnectedOptions(Structure):
+    added_later = "bias_type", 15
+    _fields_ = (
+        ("activation", c_int),
+        ("weights_format", c_int),
+        ("keep_num_dims", c_bool),
+        ("asymmetric_quantize_inputs", c_bool),
+        ("bias_type", c_int),  # the bias itself tells
+        ("quant_spec", c_void_p),
+        ("quant_spec_size", c_int),
+    )
+
+
+@_options_of(GATHER=36)
+class GatherOptions(Structure):
+    _fields_ = (("axis", c_int), ("batch_dims", c_int))
+
+
+@_options_of(GELU=150)
+class GeluOptions(Structure):
+    _fields_ = (("approximate", c_bool),)
+
+
+@_options_of(STABLEHLO_RNG_BIT_GENERATOR=204)
+class GeneratorOptions(Structure):
+    _fields_ = (("algorithm", c_int),)
+
+
+@_options_of(L2_NORMALIZATION=11)
+class L2NormOptions(Structure):
+    _fields_ = (("activation", c_int),)
+
+
+@_options_of(LEAKY_RELU=98)
+class LeakyReluOptions(Structure):
+    _fields_ = (("alpha", c_float),)
+
+
+@_options_of(LOCAL_RESPONSE_NORMALIZATION=13)
+class LocalResponseOptions(Structure):
+    _fields_ = (("radius", c_int), ("bias", c_float), ("alpha", c_float), ("beta", c_float))
+
+
+@_options_of(LSTM=16)
+class LstmOptions(Structure):
+    _fields_ = (
+        ("activation", c_int),
+        ("cell_clip", c_float),
+        ("proj_clip", c_float),
+        ("kernel_type", c_int),
+        ("asymmetric_quantize_inputs", c_bool),
+    )
+
+
+@_options_of(MIRROR_PAD=100)
+class MirrorPadOptions(Structure):
+    _fields_ = (("mode", c_int),)
+
+
+@_options_of(ONE_HOT=85)
+class OneHotOptions(Structure):
+    _fields_ = (("axis", c_int),)
+
+
+@_options_of(PACK=83)
+class PackOptions(Structure):
+    _fields_ = (("count", c_int), ("axis", c_int))
+
+
+@_options_of(AVERAGE_POOL_2D=1, L2_POOL_2D=12, MAX_POOL_2D=17)
+class PoolOptions(Structure):
+    _fields_ = (
+        ("padding", c_int),
+        ("stride_width", c_int),
+        ("stride_height", c_int),
+        ("filter_width", c_int),
+        ("filter_height", c_int),
+        ("activation", c_int),
+    )
+
+
+@_options_of(REDUCE_WINDOW=205)
+class ReduceWindowOptions(Structure):
+    _fields_ = (("function", c_int),)
+
+
+@_options_of(MEAN=40, SUM=74, REDUCE_PROD=81, REDUCE_MAX=82, REDUCE_MIN=89, REDUCE_ANY=91, REDUCE_ALL=140)
+class ReducerOptions(Structure):
+    _fields_ = (("keep_dims", c_bool),)
+
+
+@_options_of(RESHAPE=22)
+class ReshapeOptions(Structure):
+    _fields_ = (("shape", c_int * 8), ("rank", c_int))
+
+
+@_options_of(RESIZE_BILINEAR=23, RESIZE_NEAREST_NEIGHBOR=97)
+class ResizeOptions(Structure):
+    _fields_ = (("align_corners", c_bool), ("half_pixel_centers", c_bool))
+
+
+@_options_of(REVERSE_SEQUENCE=112)
+class ReverseSequenceOptions(Structure):
+    _fields_ = (("axis", c_int), ("batch_axis", c_int))
+
+
+@_options_of(RNN=24)
+class RnnOptions(Structure):
+    _fields_ = (("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
+
+
+@_options_of(UNIDIRECTIONAL_SEQUENCE_LSTM=44)
+class SequenceLstmOptions(Structure):
+    _fields_ = (
+        ("activation", c_int),
+        ("cell_clip", c_float),
+        ("proj_clip", c_float),
+        ("time_major", c_bool),
+        ("asymmetric_quantize_inputs", c_bool),
+    )
+
+
+@_options_of(UNIDIRECTIONAL_SEQUENCE_RNN=35)
+class SequenceRnnOptions(Structure):
+    _fields_ = (("time_major", c_bool), ("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
+
+
+@_options_of(SHAPE=77)
+class ShapeOptions(Structure):
+    _fields_ = (("output_type", c_int),)
+
+
+@_options_of(SOFTMAX=25)
+class SoftmaxOptions(Structure):
+    _fields_ = (("beta", c_float),)
+
+
+@_options_of(EMBEDDING_LOOKUP_SPARSE=33)
+class SparseLookupOptions(Structure):
+    _fields_ = (("combiner", c_int),)
+
+
+@_options_of(SQUEEZE=43)
+class SqueezeOptions(Structure):
+    _fields_ = (("axes", c_int * 8), ("count", c_int))
+
+
+@_options_of(STABLEHLO_GATHER=201)
+class StablehloGatherOptions(Structure):
+    _fields_ = (
+        ("window_axes", PerAxis),
+        ("window_count", c_int),
+        ("collapsed_axes", PerAxis),
+        ("collapsed_count", c_int),
+        ("indexed_axes", PerAxis),
+        ("indexed_count", c_int),
+        ("vector_axis", c_int64),
+        ("sizes", PerAxis),
+        ("size_count", c_int),
+    )
+
+
+@_options_of(STABLEHLO_PAD=195)
+class StablehloPadOptions(Structure):
+    _fields_ = (("before", PerAxis), ("after", PerAxis), ("between", PerAxis))
+
+
+@_options_of(STABLEHLO_REDUCE_WINDOW=198)
+class StablehloReduceWindowOptions(Structure):
+    _fields_ = (
+        ("size", PerAxis),
+        ("stride", PerAxis),
+        ("input_dilation", PerAxis),
+        ("dilation", PerAxis),
+        ("padding", c_int64 * 16),
+        ("body", c_int),
+    )
+
+
+@_options_of(STABLEHLO_SCATTER=190)
+class StablehloScatterOptions(Structure):
+    _fields_ = (
+        ("are_sorted", c_bool),
+        ("window_axes", PerAxis),
+        ("window_count", c_int),
+        ("inserted_axes", PerAxis),
+        ("inserted_count", c_int),
+        ("indexed_axes", PerAxis),
+        ("indexed_count", c_int),
+        ("vector_axis", c_int64),
+        ("are_unique", c_bool),
+        ("body", c_int),
+    )
+
+
+@_options_of(STRIDED_SLICE=45)
+class StridedSliceOptions(Structure):
+    _fields_ = (
+        ("begin_mask", c_int),
+        ("end_mask", c_int),
+        ("ellipsis_mask", c_int),
+        ("new_axis_mask", c_int),
+        ("shrink_axis_mask", c_int),
+        ("end_is_size", c_bool),
+    )
+
+
+@_options_of(SVDF=27)
+class SvdfOptions(Structure):
+    _fields_ = (("rank", c_int), ("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
+
+
+@_options_of(TRANSPOSE_CONV=67)
+class TransposeOptions(Structure):
+    added_later = "bias_type", 5
+    _fields_ = (
+        ("padding", c_int),
+        ("stride_width", c_int),
+        ("stride_height", c_int),
+        ("activation", c_int),
+        ("bias_type", c_int),
+    )
+
+
+@_options_of(UNIQUE=103)
+class UniqueOptions(Structure):
+    _fields_ = (("index_type", c_int),)
+
+
+@_options_of(UNPACK=88)
+class UnpackOptions(Structure):
+    _fields_ = (("count", c_int), ("axis", c_int))
+
+
+@_options_of(CONV_3D=132, CONV_3D_TRANSPOSE=141)
+class VolumeOptions(Structure):
+    _fields_ = (
+        ("padding", c_int),
+        ("stride_width", c_int),
+        ("stride_height", c_int),
+        ("stride_depth", c_int),
+        ("dilation_width", c_int),
+        ("dilation_height", c_int),
+        ("dilation_depth", c_int),
+        ("activation", c_int),
+    )
+
+
+def _extent(layout: type[Structure]) -> bytes:
+    """How many bytes are always hashed, how many more from some version of the op on, and that version.
+
+    Padding at the end is left out, since it may hold anything. So is all from the first pointer on, which
+    `native/fingerprint.c` follows by itself.
+    """
+    first_new, version = getattr(layout, "added_later", ("", 0))
+    always = end = 0
+    for name, kind, *_ in layout._fields_:
+        if issubclass(kind, c_void_p | _Pointer):
+            break
+        version_is_needed = name == first_new or always < end
+        end = getattr(layout, name).offset + getattr(layout, name).size
+        always = always if version_is_needed else end
+    always = min(always, 255)  # the rest of a long struct counts as growth, which version 0 has already
+    return bytes((always, end - always, version))
+
+
+EXTENT_TABLE = b"".join(_extent(LAYOUTS[code]) if code in LAYOUTS else bytes(3) for code in range(max(LAYOUTS) + 1))
+"""For the C library, and stored in cached networks: the `_extent` of each op's options, by its code."""

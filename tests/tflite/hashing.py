@@ -1,0 +1,17 @@
+"""The hash that decides whether compiled code serves a model."""
+
+from delegate import Delegate
+from delegate.testing import open_interpreter
+from delegate.tflite.fingerprint import fingerprint_of
+
+
+def computation_hash(model):
+    """Of the main subgraph."""
+    found = {}
+
+    class Hashing(Delegate):
+        def _take(self, subgraph):
+            found[subgraph.number] = fingerprint_of(subgraph)
+
+    open_interpreter(model.serialize(), Hashing("CpuRef"))
+    return found[0].computation
