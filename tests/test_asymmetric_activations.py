@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import load_delegate
 
 import delegate
 from delegate import Graph, Quantization, ops, tools
@@ -118,6 +119,19 @@ def test_verify_and_the_suite_catch_a_backend_that_ignores_the_zero_points(regis
         check_claims(layer(), "Ignoring")
     with pytest.raises(AssertionError):
         verify(lopsided_graph()[0], "Ignoring")
+
+
+@pytest.mark.only_on("CpuAcc")
+@pytest.mark.parametrize("is_on", [False, True])
+def test_the_library_follows_the_file_when_the_option_is_not_given(tmp_path, is_on):
+    model, path = layer(), tmp_path / "model.tflite"
+    path.write_bytes(model.serialize())
+    tools.compile(path, tmp_path / "file", asymmetric_activations=is_on)
+    library = load_delegate(delegate.library_path(), {"cached-network-filepath": tmp_path / "file"})
+    interpreter, inputs = open_interpreter(model.serialize(), library), model.random_inputs()
+    interpreter.allocate_tensors()
+    model.nodes[0].options.asymmetricQuantizeInputs = is_on
+    assert_matches(invoke(interpreter, inputs)[0], reference_outputs(model, [inputs])[0][0], model.tolerance)
 
 
 def test_a_backend_without_the_form_keeps_its_nodes_and_is_not_blamed(register, tmp_path):

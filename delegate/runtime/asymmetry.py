@@ -41,9 +41,11 @@ def _asymmetric(node: Node[Any]) -> Node[Any]:
     if is_symmetric(node):
         form = dataclasses.replace(node, op=dataclasses.replace(node.op, asymmetric=True))
     else:
-        form = with_inner_graphs(
-            node, lambda inner: Graph.of(inner.inputs, map(_asymmetric, inner.nodes), inner.outputs)
-        )
+        form = with_inner_graphs(node, _asymmetric_graph)
     if form is not node:
         _FORMS[node] = form
     return form
+
+
+def _asymmetric_graph(graph: Graph) -> Graph:
+    return Graph.of(graph.inputs, map(_asymmetric, graph.nodes), graph.outputs)

@@ -53,10 +53,8 @@ def verify(
     network = network._whole or network
     if network.stages and all(stage.backend.lower() != backend.lower() for stage in network.stages):
         raise DeclinedError(f"{backend} takes no node of the graph")
-    reference, rng = (
-        _reference(graph, network, Options.parse({"backends": [backend], **options})),
-        np.random.default_rng(seed),
-    )
+    reference = _reference(graph, network, Options.parse({"backends": [backend], **options}))
+    rng = np.random.default_rng(seed)
     stating = [
         each.backend for node, each in network.placements.items() if each.backend and stated_accuracy({node: each})
     ]

@@ -79,10 +79,9 @@ def verify(
     changed = frozenset(model_file.symmetric_nodes() if model_file and parsed.asymmetric_activations else ())
 
     def oracle_with(nodes: frozenset[tuple[int, int]]) -> Oracle:
-        flagged = (
-            dataclasses.replace(job, model=model_file.with_asymmetric_inputs(nodes)) if model_file and nodes else job
-        )
-        return Oracle(flagged, parsed.backends)
+        if not (model_file and nodes):
+            return Oracle(job, parsed.backends)
+        return Oracle(dataclasses.replace(job, model=model_file.with_asymmetric_inputs(nodes)), parsed.backends)
 
     usual = oracle_with(changed)
     runs = runs or (1 if usual.is_slow else _RUNS)
