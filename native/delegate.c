@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "python.h"
+#include "tensors.h"
 
+#define PLUGIN_MODULE "delegate.tflite.plugin"
 #define PATH_OPTION "cached-network-filepath"
 #define THREADS_OPTION "number-of-threads"
 
@@ -16,33 +17,31 @@ int report(tflite_context *context, const problem *why) {
     return ERROR;
 }
 
-static void destroy_in_python(tflite_delegate *delegate) {
-    void *unused;
-    if (delegate) python_call("destroy", delegate, NULL, &unused, &(problem){0});
-}
-
-tflite_delegate *delegate_in_python(library_delegate *self, bool as_compiled, problem *why) {
-    tflite_delegate **kept = &self->in_python[as_compiled], *existing = __atomic_load_n(kept, __ATOMIC_ACQUIRE);
+python_object *delegate_in_python(library_delegate *self, bool as_compiled, problem *why) {
+    python_object **kept = &self->in_python[as_compiled], *existing = __atomic_load_n(kept, __ATOMIC_ACQUIRE);
     if (existing) return existing;
     option_list options = self->options;
     if (!as_compiled) options.count = self->given_count;
     const problem cause = *why;
-    void *made = NULL;
-    if (python_call("create", &options, NULL, &made, why) == PYTHON_ABSENT) {
+    bool is_absent;
+    python_object *plugin = python_import(PLUGIN_MODULE, &is_absent, why), *made = NULL;
+    if (plugin) python_call(plugin, "create_for_version_3", &options, &made, why);
+    python_release(plugin);
+    if (is_absent) {
         const char *cure = "To compile here would take a Python process with the package multidelegate.";
         if (!self->path) (void)FAIL(why, "give " PATH_OPTION ", a file from `delegate compile`. %s", cure);
         else (void)FAIL(why, "cannot use the cached network %.200s: %.450s. %s", self->path, cause.text, cure);
     }
     if (!made || __atomic_compare_exchange_n(kept, &existing, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
         return made;
-    destroy_in_python(made); /* another thread was quicker */
+    python_release(made); /* another thread was quicker */
     return existing;
 }
 
 static void delegate_release(library_delegate *self) {
-    if (__atomic_sub_fetch(&self->users, 1, __ATOMIC_ACQ_REL)) return;
-    destroy_in_python(self->in_python[false]);
-    destroy_in_python(self->in_python[true]);
+    if (!self || __atomic_sub_fetch(&self->users, 1, __ATOMIC_ACQ_REL)) return;
+    python_release(self->in_python[false]);
+    python_release(self->in_python[true]);
     for (int i = 0; i < self->options.count; i++) {
         free(self->options.keys[i]);
         free(self->options.values[i]);
@@ -56,7 +55,8 @@ static void delegate_release(library_delegate *self) {
 void offer_release(offer *self) {
     if (--self->users) return;
     multidelegate_free_team(self->team);
-    delegate_release(self->delegate);
+    python_release(self->in_python);
+    delegate_release(self->library);
     free(self->plan);
     multidelegate_free_description(&self->description);
     free(self);
@@ -69,75 +69,96 @@ static bool suits_cpu(const network *file, problem *why) {
         for (int before_the_partitions = 0; before_the_partitions < 3; before_the_partitions++) take(&subgraph);
         for (span partitions = take(&subgraph); partitions.size;) {
             span partition = take(&partitions);
-            for (int before_the_variants = 0; before_the_variants < 2; before_the_variants++) take(&partition);
+            take(&partition);
+            const span input_tensors = take(&partition);
             for (span variants = take(&partition); variants.size;) {
-                span blobs = variant_read(take(&variants)).blobs;
-                if (blobs.size && !executable_suits_cpu(network_blob(file, integer(blobs, 0)), why)) return false;
+                variant each;
+                const bool suits = variant_read_from_file(&each, take(&variants), input_tensors, file, why) &&
+                                   (!each.blob_count || executable_suits_cpu(each.blobs[0], why));
+                variant_free(&each);
+                if (!suits) return false;
             }
         }
     }
     return true;
 }
 
-static bool find_in_file(offer *self, span *waves, span *state, problem *why) {
+static bool find_number(offer *self) {
     tflite_context *context = self->context, *found = NULL;
-    const network *file = &self->delegate->file;
     for (self->number = -1; found != context;) { /* the context does not know its number, but can hand out each one's */
-        if (context->AcquireSubgraphContext(context, ++self->number, &found) != OK)
-            return FAIL(why, "the interpreter does not know its own subgraph");
+        if (context->AcquireSubgraphContext(context, ++self->number, &found) != OK) return false;
         context->ReleaseSubgraphContext(context, self->number);
     }
+    return true;
+}
+
+static offer *new_offer(tflite_context *context, tflite_delegate *base, problem *why) {
+    offer *self = calloc(1, sizeof *self);
+    if (!self) return (void)FAIL(why, "out of memory"), NULL;
+    *self = (offer){context, context->GetNodeAndRegistration, context->AcquireSubgraphContext, .base = base, .users = 1};
     tflite_array *plan;
-    bool is_described = context->GetExecutionPlan(context, &plan) == OK && (self->plan = array_copy(plan)) &&
-                        multidelegate_describe(context, self->number, file->option_extents.start,
-                                               file->option_extents.size, &self->description);
+    if (find_number(self) && context->GetExecutionPlan(context, &plan) == OK && (self->plan = array_copy(plan)))
+        return self;
+    offer_release(self);
+    return (void)FAIL(why, "the interpreter does not know its own subgraph"), NULL;
+}
+
+int multidelegate_offer_to_python(tflite_context *context, tflite_delegate *base) {
+    problem why;
+    offer *subgraph = new_offer(context, base, &why);
+    const bool ok = subgraph && python_call(base->data, "_on_offer", subgraph, NULL, &why);
+    if (subgraph) offer_release(subgraph);
+    return ok ? OK : report(context, &why);
+}
+
+/* `claim` gets the waves, the partitions and the variables. */
+static bool find_in_file(offer *self, span *claim, problem *why) {
+    const network *file = &self->library->file;
+    const span extents = file->option_extents;
+    const bool is_described = file->subgraphs.size && multidelegate_describe(self->context, self->number, extents.start,
+                                                                             extents.size, &self->description);
     for (span subgraphs = file->subgraphs; is_described && subgraphs.size;) {
-        span subgraph = take(&subgraphs), key = take(&subgraph), obstacle = take(&subgraph);
+        *claim = take(&subgraphs);
+        const span key = take(claim), obstacle = take(claim);
         if ((uint64_t)integer(key, 0) != self->description.computation || integer(key, 1) != self->number) continue;
-        *waves = take(&subgraph);
-        self->partitions = take(&subgraph);
-        *state = take(&subgraph);
         return !obstacle.size || FAIL(why, "%.*s", TEXT(obstacle));
     }
     return FAIL(why, "it was compiled for another model");
 }
 
-static int replace_waves(offer *self, span waves) {
-    int status = OK;
-    while (status == OK && waves.size) {
-        span wave = take(&waves);
+static bool claim_from_file(offer *self, span claim, problem *why) {
+    span waves = take(&claim);
+    self->partitions = take(&claim);
+    const span variables = take(&claim);
+    const int stated = self->library->threads, of_host = self->context->recommended_num_threads;
+    self->team = multidelegate_new_team(stated ? stated : of_host > 0 ? of_host : self->library->file.threads);
+    for (bool ok = true; waves.size;) {
+        const span wave = take(&waves);
         tflite_array *nodes = array_new(integer_count(wave));
-        if (!nodes) return report(self->context, &(problem){"out of memory"});
-        for (int i = 0; i < nodes->size; i++) nodes->data[i] = (int)integer(wave, i);
-        status = replace_nodes(self, nodes);
+        for (int i = 0; nodes && i < nodes->size; i++) nodes->data[i] = (int)integer(wave, i);
+        ok = nodes ? multidelegate_replace(self, nodes, NULL, why) : FAIL(why, "out of memory");
         free(nodes);
+        if (!ok) return false;
     }
-    return status;
+    return multidelegate_install_variables(self->context, (const int64_t *)variables.start, integer_count(variables), why);
 }
 
 static int on_offer(tflite_context *context, tflite_delegate *base) {
-    static int64_t offers;
-    library_delegate *self = base->data;
-    problem why = {"out of memory"};
-    offer *subgraph = calloc(1, sizeof *subgraph);
+    problem why;
+    offer *subgraph = new_offer(context, base, &why);
     if (!subgraph) return report(context, &why);
-    *subgraph = (offer){.serial = __atomic_add_fetch(&offers, 1, __ATOMIC_RELAXED), .context = context,
-                        .get_node = context->GetNodeAndRegistration, .acquire_context = context->AcquireSubgraphContext,
-                        .delegate = self, .users = 1};
-    __atomic_add_fetch(&self->users, 1, __ATOMIC_RELAXED);
-    span waves = {0}, state = {0};
-    int status;
-    if (find_in_file(subgraph, &waves, &state, &why)) {
-        int host_threads = context->recommended_num_threads;
-        subgraph->team = multidelegate_new_team(self->threads ? self->threads : host_threads > 0 ? host_threads : self->file.threads);
-        status = replace_waves(subgraph, waves);
-        if (status == OK && !install_state(context, state, &why)) status = report(context, &why);
+    subgraph->library = base->data;
+    __atomic_add_fetch(&subgraph->library->users, 1, __ATOMIC_RELAXED);
+    span claim;
+    bool ok;
+    if (find_in_file(subgraph, &claim, &why)) {
+        ok = claim_from_file(subgraph, claim, &why);
     } else {
-        tflite_delegate *other = delegate_in_python(self, false, &why);
-        status = other ? other->prepare(context, other) : report(context, &why);
+        python_object *other = delegate_in_python(subgraph->library, false, &why);
+        ok = other && python_call(other, "_on_offer", subgraph, NULL, &why);
     }
     offer_release(subgraph);
-    return status;
+    return ok ? OK : report(context, &why);
 }
 
 static bool add_option(option_list *list, const char *key, const char *value) {
@@ -191,11 +212,6 @@ static bool use_file(library_delegate *self, problem *why) {
     return true;
 }
 
-static int offer_to_python(tflite_context *context, tflite_delegate *base) {
-    tflite_delegate *other = ((library_delegate *)base->data)->in_python[false];
-    return other->prepare(context, other);
-}
-
 /* The count is a size_t in TFLite's header and an int in its Python caller; only the low half can be trusted. */
 EXPORT void *tflite_plugin_create_delegate(char **keys, char **values, int count, void (*report_error)(const char *)) {
     problem why = {"out of memory"};
@@ -205,12 +221,11 @@ EXPORT void *tflite_plugin_create_delegate(char **keys, char **values, int count
     for (int i = 0; ok && i < count; i++) ok = add_option(&self->options, keys[i], values[i]);
     if (ok && !use_file(self, &why)) {
         network_close(&self->file);
-        self->base.prepare = offer_to_python;
         ok = delegate_in_python(self, false, &why);
     }
     if (ok) return &self->base;
     if (report_error) report_error(why.text);
-    if (self) delegate_release(self);
+    delegate_release(self);
     return NULL;
 }
 

@@ -4,6 +4,7 @@
 #define DELEGATE_H
 
 #include "fingerprint.h"
+#include "python.h"
 #include "variant.h"
 
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     int count;
 } option_list;
 
+/* What `tflite_plugin_create_delegate` makes. */
 typedef struct {
     tflite_delegate base;
     option_list options; /* those that were given, and then the file's */
@@ -18,39 +20,41 @@ typedef struct {
     const char *path;
     int threads; /* 0 stands for the interpreter's */
     network file;
-    tflite_delegate *in_python[2]; /* for what the file does not cover; the second has the file's options too */
-    int users;                     /* the host, and each offer */
+    python_object *in_python[2]; /* a `Delegate` for what the file lacks; the second has the file's options too */
+    int users;                   /* the host, and each offer */
 } library_delegate;
 
-/* A subgraph that was found in the file. Up to `description`, it is `_Offer` of delegate/tflite/plugin.py. */
+/* A subgraph that the host has offered. Up to `description`, it is `_Offer` of delegate/tflite/offer.py. */
 typedef struct {
-    int64_t serial;
     tflite_context *context;
-    tflite_get_node get_node;
+    tflite_get_node get_node; /* the host takes these two out of the context once the delegate has chosen */
     tflite_acquire_context acquire_context;
     int number;
     tflite_array *plan;
-    description description;
-    library_delegate *delegate;
-    span partitions;
+    description description; /* if it was sought in a file */
+    tflite_delegate *base;
+    library_delegate *library; /* NULL if the host was given a `Delegate` of Python's */
+    span partitions;           /* from the file */
     team *team;
-    int users; /* its nodes, and the call that makes them */
+    python_object *in_python; /* its `Delegation`, once Python has a part in it */
+    problem *failure;         /* while nodes are replaced, since `init` has no way to fail */
+    int users;                /* its nodes, and the call that makes them */
 } offer;
 
 /* TFLite's external-delegate entry points. */
 EXPORT void *tflite_plugin_create_delegate(char **keys, char **values, int count, void (*report_error)(const char *));
 EXPORT void tflite_plugin_destroy_delegate(void *delegate);
 
+/* The `prepare` of a `Delegate`, whose `data` is that Python object. */
+EXPORT int multidelegate_offer_to_python(tflite_context *context, tflite_delegate *base);
+
 /* For a file that cannot be used because of `why`. If there is no Python to stand in, it completes that message. */
-tflite_delegate *delegate_in_python(library_delegate *self, bool as_compiled, problem *why);
+python_object *delegate_in_python(library_delegate *self, bool as_compiled, problem *why);
 
 void offer_release(offer *self);
 int report(tflite_context *context, const problem *why);
 
-/* Has the host replace these nodes. */
-int replace_nodes(offer *subgraph, const tflite_array *nodes);
-
-/* `state` is a subgraph's field of that name in the file. */
-bool install_state(tflite_context *context, span state, problem *why);
+/* Has the host replace these nodes with ours. They get their code from `delegation`, or from the file if that is NULL. */
+EXPORT bool multidelegate_replace(offer *subgraph, const tflite_array *nodes, python_object *delegation, problem *why);
 
 #endif

@@ -1,95 +1,101 @@
-/* The node that the host calls in place of a partition. */
+/* The node that the host calls in place of a partition. Every run starts here.
+
+   It holds the variant for the present shapes. For other shapes it takes one from the file, or else has its counterpart
+   in Python, a `DelegateNode`, find or compile one and bind it. */
 
 #include <stdlib.h>
 
 #include "delegate.h"
-#include "python.h"
+#include "tensors.h"
 
-/* `_Handover` of delegate/tflite/plugin.py. */
+/* `_Binding` of delegate/tflite/delegate_node.py says what these mean. */
 typedef struct {
+    span record;
+    const span *constants;
+    size_t constant_count;
+    int32_t (*entry)(void *context, void **tensors);
+    void *context;
+    bool runs_in_python, is_dynamic, needs_values;
+} binding;
+
+typedef struct {
+    tflite_partition partition; /* first, for Python to read */
     offer *offer;
-    tflite_partition partition;
-    tflite_registration registration; /* Python fills it in */
-} handover;
-
-typedef struct {
-    handover handover;
-    span inputs, variants; /* from the file */
-    variant loaded;        /* for the present shapes, unless Python has them */
-    void *in_python;       /* the `user_data` of its node there, once some shapes were not in the file */
+    span input_tensors, variants; /* from the file */
+    python_object *in_python;
+    variant variant; /* it has no slots until there is one */
+    binding bound;   /* all zeros if the variant is from the file */
 } delegate_node;
 
 static _Thread_local offer *being_replaced; /* `init` is not told which subgraph it is for */
 
-static bool has_integers(span field, const tflite_array *array) {
-    bool same = array && integer_count(field) == (size_t)array->size;
-    for (int i = 0; same && i < array->size; i++) same = integer(field, i) == array->data[i];
-    return same;
+/* NULL only takes the present variant away. */
+EXPORT bool multidelegate_bind(delegate_node *self, const binding *given, problem *why) {
+    variant_free(&self->variant);
+    self->bound = given ? *given : (binding){0};
+    if (!given) return true;
+    if (!variant_read(&self->variant, given->record, given->constants, given->constant_count, why))
+        return multidelegate_bind(self, NULL, why), false;
+    self->variant.entry = given->entry;
+    self->variant.context = given->context;
+    for (size_t i = 0; given->runs_in_python && i < self->variant.input_count; i++) self->variant.slots[i].partner = NONE;
+    return true;
+}
+
+static void on_free(tflite_context *context, void *user_data) {
+    (void)context;
+    delegate_node *self = user_data;
+    if (!self) return;
+    variant_free(&self->variant);
+    python_release(self->in_python);
+    free(self->partition.nodes);
+    free(self->partition.inputs);
+    free(self->partition.outputs);
+    offer_release(self->offer);
+    free(self);
 }
 
 static int by_value(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
 
-static void on_free(tflite_context *context, void *user_data) {
-    delegate_node *self = user_data;
-    if (!self) return;
-    if (self->in_python) self->handover.registration.free(context, self->in_python);
-    variant_unload(&self->loaded);
-    free(self->handover.partition.nodes);
-    free(self->handover.partition.inputs);
-    free(self->handover.partition.outputs);
-    offer_release(self->handover.offer);
-    free(self);
+static bool make_counterpart(delegate_node *self, problem *why) {
+    return python_call(self->offer->in_python, "make_node", self, &self->in_python, why);
 }
 
 static void *on_init(tflite_context *context, const char *buffer, size_t length) {
     (void)length;
     const tflite_partition *given = (const tflite_partition *)buffer;
+    offer *subgraph = being_replaced;
     delegate_node *self = calloc(1, sizeof *self);
     if (!self) return NULL;
     tflite_partition own = {NULL, array_copy(given->nodes), array_copy(given->inputs), array_copy(given->outputs)};
-    self->handover = (handover){.offer = being_replaced, .partition = own};
-    being_replaced->users++;
+    *self = (delegate_node){own, subgraph};
+    subgraph->users++;
     if (!own.nodes || !own.inputs || !own.outputs) return on_free(context, self), NULL;
     qsort(own.nodes->data, own.nodes->size, sizeof(int), by_value);
-    for (span partitions = being_replaced->partitions; partitions.size;) {
+    for (span partitions = subgraph->partitions; partitions.size;) {
         span partition = take(&partitions);
         if (!has_integers(take(&partition), own.nodes)) continue;
-        self->inputs = take(&partition);
+        self->input_tensors = take(&partition);
         self->variants = take(&partition);
     }
+    if (subgraph->in_python && !*subgraph->failure->text) make_counterpart(self, subgraph->failure);
     return self;
 }
 
-static tflite_tensor *tensor_at(tflite_context *context, int64_t index) {
-    return (uint64_t)index < context->tensors_size ? &context->tensors[index] : NULL;
-}
-
-static bool has_shapes(tflite_context *context, span tensors, span shapes) {
-    for (size_t i = 0; i < integer_count(tensors); i++) {
-        const tflite_tensor *tensor = tensor_at(context, integer(tensors, i));
+static bool suits_shapes(const variant *self, tflite_context *context) {
+    span shapes = self->input_shapes;
+    for (size_t i = 0; i < integer_count(self->input_tensors); i++) {
+        const tflite_tensor *tensor = tensor_at(context, integer(self->input_tensors, i));
         if (!tensor || !has_integers(take(&shapes), tensor->dims)) return false;
     }
-    return true;
-}
-
-static bool resize_outputs(tflite_context *context, span outputs, span shapes, problem *why) {
-    for (size_t i = 0; i < integer_count(outputs); i++) {
-        span shape = take(&shapes);
-        tflite_tensor *tensor = tensor_at(context, integer(outputs, i));
-        if (!tensor) return DAMAGED(why);
-        if (tensor->allocation_type != DYNAMIC && has_integers(shape, tensor->dims)) continue;
-        tflite_array *dims = array_new(integer_count(shape));
-        for (int axis = 0; dims && axis < dims->size; axis++) dims->data[axis] = (int)integer(shape, axis);
-        if (!dims || context->ResizeTensor(context, tensor, dims) != OK) return FAIL(why, "out of memory");
-    }
-    return true;
+    return self->slots;
 }
 
 static void describe_shapes(const delegate_node *self, tflite_context *context, problem *why) {
     enum { ROOM = 400 };
     int length = sprintf(why->text, "it has no code for inputs of the shape");
-    for (size_t i = 0; i < integer_count(self->inputs) && length < ROOM; i++) {
-        const tflite_tensor *tensor = tensor_at(context, integer(self->inputs, i));
+    for (size_t i = 0; i < integer_count(self->input_tensors) && length < ROOM; i++) {
+        const tflite_tensor *tensor = tensor_at(context, integer(self->input_tensors, i));
         length += sprintf(why->text + length, " [");
         for (int axis = 0; tensor && tensor->dims && axis < tensor->dims->size && length < ROOM; axis++)
             length += sprintf(why->text + length, axis ? ",%d" : "%d", tensor->dims->data[axis]);
@@ -98,32 +104,62 @@ static void describe_shapes(const delegate_node *self, tflite_context *context, 
     sprintf(why->text + length, "; see --shape of `delegate compile`");
 }
 
-static bool hand_over(delegate_node *self, tflite_context *context, problem *why) {
-    describe_shapes(self, context, why);
-    tflite_delegate *other = delegate_in_python(self->handover.offer->delegate, true, why);
-    return other && python_call("take_over", other, &self->handover, &self->in_python, why) == PYTHON_RETURNED;
+/* For a node from a file that has met a new shape. */
+static bool turn_to_python(delegate_node *self, tflite_context *context, problem *why) {
+    offer *subgraph = self->offer;
+    if (!subgraph->in_python) {
+        describe_shapes(self, context, why);
+        python_object *delegate = delegate_in_python(subgraph->library, true, why);
+        if (!delegate || !python_call(delegate, "_stand_in", subgraph, &subgraph->in_python, why)) return false;
+    }
+    return make_counterpart(self, why);
 }
 
+/* Gets the variant for the present inputs. If it has to ask Python, it calls this method of the counterpart. */
+static bool select_variant(delegate_node *self, tflite_context *context, const char *method, problem *why) {
+    if (!self->bound.needs_values && suits_shapes(&self->variant, context)) return true;
+    const library_delegate *library = self->offer->library;
+    for (span variants = self->variants; variants.size;) {
+        multidelegate_bind(self, NULL, why);
+        bool ok = variant_read_from_file(&self->variant, take(&variants), self->input_tensors, &library->file, why);
+        const bool suits = ok && suits_shapes(&self->variant, context);
+        if (suits && (ok = variant_load(&self->variant, self->offer->team, why))) return true;
+        multidelegate_bind(self, NULL, why);
+        if (!ok) return false;
+    }
+    return (self->in_python || turn_to_python(self, context, why)) && python_call(self->in_python, method, 0, NULL, why);
+}
+
+/* Nobody else will size our outputs. Those of which only some rows count get their size after the run. */
+static bool resize_results(const variant *self, tflite_context *context, problem *why) {
+    for (size_t i = self->input_count; i < self->input_count + self->resized_count; i++) {
+        const slot *result = &self->slots[i];
+        if (result->length == NONE && !resize_tensor(context, result->tensor, result->shape, NONE, why)) return false;
+    }
+    return true;
+}
+
+static bool deliver_rows(const variant *self, tflite_context *context, problem *why) {
+    for (size_t i = self->input_count; i < self->input_count + self->resized_count; i++) {
+        const slot *result = &self->slots[i];
+        if (result->length == NONE) continue;
+        const uint32_t rows = *(const uint32_t *)self->addresses[result->length], room = integer(result->shape, 0);
+        if (!resize_tensor(context, result->tensor, result->shape, rows < room ? rows : room, why)) return false;
+        const tflite_tensor *tensor = tensor_at(context, result->tensor);
+        if (tensor->bytes && !tensor->data) return FAIL(why, "out of memory");
+        if (tensor->bytes) memcpy(tensor->data, self->addresses[i], tensor->bytes);
+    }
+    return true;
+}
+
+/* A loop of the host's prepares its body again in each run, mostly with the shapes that it had. */
 static int on_prepare(tflite_context *context, tflite_node *node) {
     delegate_node *self = node->user_data;
     problem why;
     if (!self) return report(context, &(problem){"out of memory"});
-    const offer *subgraph = self->handover.offer;
-    for (span variants = self->variants; variants.size;) {
-        variant_fields fields = variant_read(take(&variants));
-        if (!has_shapes(context, self->inputs, fields.input_shapes)) continue;
-        bool ok = self->loaded.fields.input_shapes.start == fields.input_shapes.start; /* a loop prepares again and again */
-        if (!ok) {
-            variant_unload(&self->loaded);
-            ok = variant_load(&self->loaded, &subgraph->delegate->file, fields, subgraph->team, &why);
-        }
-        if (ok && resize_outputs(context, fields.outputs, fields.output_shapes, &why)) return OK;
-        variant_unload(&self->loaded);
-        return report(context, &why);
-    }
-    variant_unload(&self->loaded);
-    if (!self->in_python && !hand_over(self, context, &why)) return report(context, &why);
-    return self->handover.registration.prepare(context, &(tflite_node){.user_data = self->in_python});
+    const bool ok = select_variant(self, context, "prepare", &why) &&
+                    (self->bound.is_dynamic || resize_results(&self->variant, context, &why));
+    return ok ? OK : report(context, &why);
 }
 
 static void *find(void *context, int64_t index, int64_t size) {
@@ -132,18 +168,35 @@ static void *find(void *context, int64_t index, int64_t size) {
     return size ? tensor->data : tensor; /* an empty tensor need not have memory */
 }
 
+/* Python may take the variant away and succeed. That asks for another run, with other code. */
+static bool run(delegate_node *self, problem *why) {
+    if (self->bound.runs_in_python) return python_call(self->in_python, "run", self->variant.addresses, NULL, why);
+    const int32_t status = variant_execute(&self->variant);
+    if (!status) return true;
+    if (self->variant.executable) return multidelegate_explain(self->variant.executable, status, why), false;
+    return python_call(self->in_python, "on_failure", (void *)(uintptr_t)(uint32_t)status, NULL, why);
+}
+
 static int on_invoke(tflite_context *context, tflite_node *node) {
     delegate_node *self = node->user_data;
     problem why;
-    if (self->loaded.file) return variant_run(&self->loaded, find, context, &why) ? OK : report(context, &why);
-    if (!self->in_python) return report(context, &(problem){"the model was not prepared"});
-    return self->handover.registration.invoke(context, &(tflite_node){.user_data = self->in_python});
+    bool ok;
+    do {
+        ok = select_variant(self, context, "select", &why) &&
+             (!self->bound.is_dynamic || resize_results(&self->variant, context, &why)) &&
+             variant_find_tensors(&self->variant, find, context, &why) && run(self, &why);
+    } while (ok && !self->variant.slots);
+    return ok && (!self->bound.is_dynamic || deliver_rows(&self->variant, context, &why)) ? OK : report(context, &why);
 }
 
-int replace_nodes(offer *subgraph, const tflite_array *nodes) {
+bool multidelegate_replace(offer *subgraph, const tflite_array *nodes, python_object *delegation, problem *why) {
     const tflite_registration registration = {on_init, on_free, on_prepare, on_invoke, .custom_name = "multidelegate",
                                               .version = 1};
     tflite_context *context = subgraph->context;
+    if (delegation && !subgraph->in_python) subgraph->in_python = python_retain(delegation);
+    *why->text = '\0';
+    subgraph->failure = why;
     being_replaced = subgraph;
-    return context->ReplaceNodeSubsetsWithDelegateKernels(context, registration, nodes, &subgraph->delegate->base);
+    const int status = context->ReplaceNodeSubsetsWithDelegateKernels(context, registration, nodes, subgraph->base);
+    return !*why->text && (status == OK || FAIL(why, "the interpreter could not replace the nodes"));
 }

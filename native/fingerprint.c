@@ -21,18 +21,6 @@ typedef struct {
     bool *is_queued;
 } walk;
 
-tflite_array *array_new(size_t size) {
-    tflite_array *array = malloc(sizeof(tflite_array) + size * sizeof(int));
-    if (array) array->size = (int)size;
-    return array;
-}
-
-tflite_array *array_copy(const tflite_array *array) {
-    tflite_array *copy = array_new(array->size);
-    if (copy) memcpy(copy->data, array->data, array->size * sizeof(int));
-    return copy;
-}
-
 static void add(uint64_t *hash, const void *bytes, size_t size) { *hash = xxh64(bytes, bytes ? size : 0, *hash); }
 
 /* For bytes that lie in the model's file. */

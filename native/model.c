@@ -56,7 +56,8 @@ static bool load(multidelegate_model *self, const char *path, int threads, probl
     self->ports = calloc(self->input_count + self->output_count + field_count(state) + 1, sizeof(port));
     if (!self->ports) return FAIL(why, "out of memory");
     self->team = multidelegate_new_team(threads > 0 ? threads : self->file.threads);
-    return variant_load(&self->variant, &self->file, variant_read(compiled), self->team, why) &&
+    return variant_read_from_file(&self->variant, compiled, (span){0}, &self->file, why) &&
+           variant_load(&self->variant, self->team, why) &&
            add_ports(self, inputs, why) && add_ports(self, outputs, why) && add_ports(self, state, why);
 }
 
@@ -91,12 +92,15 @@ static void *find(void *self, int64_t index, int64_t size) {
 }
 
 const char *multidelegate_run(multidelegate_model *self) {
-    return variant_run(&self->variant, find, self, &self->last_failure) ? NULL : self->last_failure.text;
+    if (!variant_find_tensors(&self->variant, find, self, &self->last_failure)) return self->last_failure.text;
+    const int32_t status = variant_execute(&self->variant);
+    if (status) multidelegate_explain(self->variant.executable, status, &self->last_failure);
+    return status ? self->last_failure.text : NULL;
 }
 
 void multidelegate_close(multidelegate_model *self) {
     if (!self) return;
-    variant_unload(&self->variant);
+    variant_free(&self->variant);
     multidelegate_free_team(self->team);
     for (size_t i = 0; i < self->port_count; i++) free(self->ports[i].tensor.data);
     free(self->ports);

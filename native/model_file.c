@@ -59,28 +59,42 @@ static const uint8_t *vector_of(model_file *self, uint32_t number, uint32_t whic
     return child(self, element(self, self->subgraphs, number), which);
 }
 
-/* `vector` is where the anchor's length is. */
-static bool subgraph_has(model_file *self, uint32_t number, const uint8_t *vector) {
+/* Offsets point forwards, so a vector that leads to the anchor lies before it, and each element in a word of its own.
+   That bounds the work for a false start. */
+typedef struct {
+    const uint8_t *target; /* where the anchor's length is */
+    size_t words_left;
+} search;
+
+static uint32_t length_to_search(model_file *self, const uint8_t *vector, search *state) {
+    const uint32_t count = vector && vector < state->target ? word(self, vector) : 0;
+    if (count > state->words_left) return 0;
+    state->words_left -= count;
+    return count;
+}
+
+static bool subgraph_has(model_file *self, uint32_t number, search *state) {
     const uint8_t *operators = vector_of(self, number, OPERATORS), *tensors = vector_of(self, number, TENSORS);
-    for (uint32_t index = 0; index < length(self, tensors); index++)
-        if (child(self, element(self, tensors, index), TENSOR_NAME) == vector) return true;
-    for (uint32_t index = 0; index < length(self, operators); index++) {
+    for (uint32_t index = length_to_search(self, tensors, state); index--;)
+        if (child(self, element(self, tensors, index), TENSOR_NAME) == state->target) return true;
+    for (uint32_t index = length_to_search(self, operators, state); index--;) {
         const uint8_t *operator = element(self, operators, index);
         bool is_composite = number_at(self, field(self, operator, OPTIONS_TYPE), 0, 1) == COMPOSITE_OPTIONS;
-        if (is_composite && child(self, child(self, operator, OPTIONS), COMPOSITE_NAME) == vector) return true;
-        if (child(self, operator, CUSTOM_OPTIONS) == vector) return true;
+        if (is_composite && child(self, child(self, operator, OPTIONS), COMPOSITE_NAME) == state->target) return true;
+        if (child(self, operator, CUSTOM_OPTIONS) == state->target) return true;
     }
     return false;
 }
 
 /* Weights can hold another model, so a start counts only if it leads to the anchor. */
 static bool starts_model(model_file *self, const uint8_t *anchor, uint32_t number) {
+    search state = {anchor - 4, (anchor - self->start) / 4};
     const uint8_t *root = follow(self, self->start);
     self->subgraphs = child(self, root, SUBGRAPHS);
     self->codes = child(self, root, CODES);
-    self->count = length(self, self->subgraphs);
+    self->count = length_to_search(self, self->subgraphs, &state);
     for (uint32_t step = 0; step < self->count; step++)
-        if (subgraph_has(self, (number + step) % self->count, anchor - 4)) return true;
+        if (subgraph_has(self, (number + step) % self->count, &state)) return true;
     return false;
 }
 

@@ -25,16 +25,19 @@ bool network_open(network *self, const char *path, problem *why) {
     const size_t unchecked = offsetof(header, index_offset);
     if (!memcmp(head->magic, "PK", 2)) return FAIL(why, "it is of version 1, which needs Python; compile it again");
     if (memcmp(head->magic, FORMAT, strlen(FORMAT))) return FAIL(why, "it is damaged, or no cached network at all");
-    if (memcmp(head->magic, FORMAT "2\n", sizeof head->magic))
-        return FAIL(why, "it is damaged, or of a later version than this library");
+    if (!memcmp(head->magic, FORMAT "2\n", sizeof head->magic)) self->version = 2;
+    else if (!memcmp(head->magic, FORMAT "3\n", sizeof head->magic)) self->version = 3;
+    else return FAIL(why, "it is damaged, or of a later version than this library");
     if (file.size < head->size) return FAIL(why, "it is cut short, at %zu of %lu bytes", file.size, head->size);
-    if (file.size > head->size || xxh64(file.start + unchecked, file.size - unchecked, 0) != head->checksum)
+    const uint64_t seed = self->version - 2; /* so that the checksum covers the version too */
+    if (file.size > head->size || xxh64(file.start + unchecked, file.size - unchecked, seed) != head->checksum)
         return DAMAGED(why);
 
     span index = part_of(file, head->index_offset, head->index_size);
     if (!index.start) return DAMAGED(why);
     self->blob_places = take(&index);
     span ours = take(&index);
+    self->blob_names = take(&index);
     if (!ours.size) return FAIL(why, "it was saved from a graph, and not from a TFLite model");
     self->options = take(&ours);
     self->threads = (int)integer(take(&ours), 0);
@@ -52,4 +55,13 @@ void network_close(network *self) {
 span network_blob(const network *self, int64_t position) {
     if ((uint64_t)position >= integer_count(self->blob_places) / 2) return (span){NULL, 0};
     return part_of(self->file, integer(self->blob_places, 2 * position), integer(self->blob_places, 2 * position + 1));
+}
+
+span network_blob_named(const network *self, span name) {
+    span names = self->blob_names;
+    for (int64_t position = 0; names.size; position++) {
+        const span next = take(&names);
+        if (next.size == name.size && !memcmp(next.start, name.start, name.size)) return network_blob(self, position);
+    }
+    return (span){NULL, 0};
 }

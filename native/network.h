@@ -7,7 +7,9 @@
 
 typedef struct {
     span file;
+    int version;
     span blob_places; /* an offset and a size for each */
+    span blob_names;
     span options;     /* keys and values in turn */
     int threads;
     span option_extents;
@@ -19,7 +21,8 @@ typedef struct {
 bool network_open(network *self, const char *path, problem *why);
 void network_close(network *self);
 
-/* Its start is NULL if there is no such blob. */
+/* The start is NULL if there is no such blob. */
 span network_blob(const network *self, int64_t position);
+span network_blob_named(const network *self, span name);
 
 #endif

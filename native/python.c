@@ -3,50 +3,102 @@
 
 #include <dlfcn.h>
 
-typedef struct python_object object;
+typedef python_object object;
 
-/* A function of Python's stable ABI, by its type. */
-#define API(result, name, ...) ((result(*)(__VA_ARGS__))dlsym(RTLD_DEFAULT, #name))
-
-static void release(object *value) { API(void, Py_DecRef, object *)(value); }
-
-/* Takes the exception that was raised, and leaves its message in `why`. */
-static void take_exception(problem *why) {
-    object *type, *value, *traceback;
-    API(void, PyErr_Fetch, object **, object **, object **)(&type, &value, &traceback);
-    API(void, PyErr_NormalizeException, object **, object **, object **)(&type, &value, &traceback);
-    object *text = value ? API(object *, PyObject_Str, object *)(value) : NULL;
-    const char *message = text ? API(const char *, PyUnicode_AsUTF8AndSize, object *, void *)(text, NULL) : NULL;
-    (void)FAIL(why, "%s", message && *message ? message : "Python was interrupted, or failed");
-    API(void, PyErr_Clear, void)();
-    release(text);
-    release(type);
-    release(value);
-    release(traceback);
+static void *symbol(void **known, const char *name) {
+    if (!__atomic_load_n(known, __ATOMIC_RELAXED)) __atomic_store_n(known, dlsym(RTLD_DEFAULT, name), __ATOMIC_RELAXED);
+    return __atomic_load_n(known, __ATOMIC_RELAXED);
 }
 
-python_outcome python_call(const char *function, const void *first, const void *second, void **result, problem *why) {
-    if (!API(int, Py_IsInitialized, void) || !API(int, Py_IsInitialized, void)()) return PYTHON_ABSENT;
+/* A function of Python's stable ABI, by its type. */
+#define API(result, name, ...) ((result(*)(__VA_ARGS__))({ static void *known; symbol(&known, #name); }))
+#define CALL_METHOD API(object *, PyObject_CallMethod, object *, const char *, const char *, ...)
+
+typedef struct {
+    object *type, *value, *traceback;
+} exception;
+
+static void drop(object *value) { API(void, Py_DecRef, object *)(value); }
+
+static exception fetch(void) {
+    exception taken;
+    API(void, PyErr_Fetch, object **, object **, object **)(&taken.type, &taken.value, &taken.traceback);
+    return taken;
+}
+
+/* A finaliser may call us while an exception is on its way, so that one is set aside. */
+typedef struct {
+    int gil;
+    exception pending;
+} visit;
+
+static visit enter(void) {
     int gil = API(int, PyGILState_Ensure, void)();
-    object *type, *value, *traceback; /* a finaliser may call us while an exception is on its way */
-    API(void, PyErr_Fetch, object **, object **, object **)(&type, &value, &traceback);
+    return (visit){gil, fetch()};
+}
 
-    object *module = API(object *, PyImport_ImportModule, const char *)("delegate.tflite.plugin"), *returned = NULL;
-    if (module)
-        returned = API(object *, PyObject_CallMethod, object *, const char *, const char *, ...)(
-            module, function, "KK", (unsigned long long)(uintptr_t)first, (unsigned long long)(uintptr_t)second);
-    python_outcome outcome = PYTHON_RETURNED;
-    if (returned) {
-        *result = API(void *, PyLong_AsVoidPtr, object *)(returned);
-    } else {
+static void leave(visit self) {
+    API(void, PyErr_Restore, object *, object *, object *)(self.pending.type, self.pending.value, self.pending.traceback);
+    API(void, PyGILState_Release, int)(self.gil);
+}
+
+static bool is_running(void) { return API(int, Py_IsInitialized, void) && API(int, Py_IsInitialized, void)(); }
+
+/* Takes the exception that was raised, and returns the text that `explainer` makes of it, or else its own. */
+static object *text_of_exception(object *explainer) {
+    exception raised = fetch();
+    API(void, PyErr_NormalizeException, object **, object **, object **)(&raised.type, &raised.value, &raised.traceback);
+    if (raised.traceback) API(int, PyException_SetTraceback, object *, object *)(raised.value, raised.traceback);
+    object *text = explainer ? CALL_METHOD(explainer, "_explain", "(O)", raised.value)
+                             : API(object *, PyObject_Str, object *)(raised.value);
+    drop(raised.type);
+    drop(raised.value);
+    drop(raised.traceback);
+    return text;
+}
+
+static void explain_exception(object *explainer, problem *why) {
+    object *text = text_of_exception(explainer);
+    if (!text) text = text_of_exception(explainer); /* Ctrl-C may have struck in the explainer */
+    const char *message = text ? API(const char *, PyUnicode_AsUTF8AndSize, object *, void *)(text, NULL) : NULL;
+    (void)FAIL(why, "%s", message && *message ? message : "Python was interrupted, or failed");
+    if (!message) API(void, PyErr_WriteUnraisable, object *)(explainer);
+    drop(text);
+}
+
+object *python_import(const char *name, bool *is_absent, problem *why) {
+    if ((*is_absent = !is_running())) return NULL;
+    const visit inside = enter();
+    object *module = API(object *, PyImport_ImportModule, const char *)(name);
+    if (!module) {
         object **not_found = dlsym(RTLD_DEFAULT, "PyExc_ModuleNotFoundError");
-        outcome = !module && API(int, PyErr_ExceptionMatches, object *)(*not_found) ? PYTHON_ABSENT : PYTHON_RAISED;
-        take_exception(why);
+        *is_absent = API(int, PyErr_ExceptionMatches, object *)(*not_found);
+        explain_exception(NULL, why);
     }
-    release(module);
-    release(returned);
+    leave(inside);
+    return module;
+}
 
-    API(void, PyErr_Restore, object *, object *, object *)(type, value, traceback);
-    API(void, PyGILState_Release, int)(gil);
-    return outcome;
+bool python_call(object *target, const char *method, const void *address, object **result, problem *why) {
+    const visit inside = enter();
+    object *returned = CALL_METHOD(target, method, "(K)", (unsigned long long)(uintptr_t)address);
+    if (!returned) explain_exception(target, why);
+    if (result) *result = returned;
+    else drop(returned);
+    leave(inside);
+    return returned;
+}
+
+object *python_retain(object *value) {
+    const visit inside = enter();
+    API(void, Py_IncRef, object *)(value);
+    leave(inside);
+    return value;
+}
+
+void python_release(object *value) {
+    if (!value || !is_running()) return;
+    const visit inside = enter();
+    drop(value);
+    leave(inside);
 }

@@ -1,13 +1,24 @@
-/* Calls delegate.tflite.plugin, if this is a Python process that has the package. Nothing is linked against Python. */
+/* Calls into Python, if this is a Python process. Nothing is linked against Python, and no caller needs the GIL.
+
+   Every object that is called has the method `_explain` of delegate/tflite/callbacks.py, which turns an exception into
+   the message for `why`. A ctypes callback would not do: Ctrl-C may strike before its first `try`, and is then lost. */
 
 #ifndef PYTHON_H
 #define PYTHON_H
 
 #include "records.h"
 
-typedef enum { PYTHON_ABSENT, PYTHON_RAISED, PYTHON_RETURNED } python_outcome;
+typedef struct python_object python_object;
 
-/* `why` gets the message of an exception. */
-python_outcome python_call(const char *function, const void *first, const void *second, void **result, problem *why);
+/* NULL if it fails. `is_absent` then says whether that is for lack of Python or of the module. */
+python_object *python_import(const char *module, bool *is_absent, problem *why);
+
+/* The method gets `address` as an integer. Unless `result` is NULL, it gets what the method returns, to be released. */
+bool python_call(python_object *target, const char *method, const void *address, python_object **result, problem *why);
+
+python_object *python_retain(python_object *value);
+
+/* It takes NULL too. Once Python has begun to shut down, it does nothing. */
+void python_release(python_object *value);
 
 #endif

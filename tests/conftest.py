@@ -35,7 +35,7 @@ def _quicker_builds_on_pocl():
 @pytest.fixture(autouse=True)
 def _partitions_of_this_test(request, monkeypatch):
     """Nor may it reach another test. Kernels are still shared, as their text is their key."""
-    monkeypatch.setattr("delegate.runtime.partition_cache.source_hash", lambda package: request.node.nodeid)
+    monkeypatch.setattr("delegate.runtime.store.store.source_hash", lambda package: request.node.nodeid)
 
 
 @pytest.fixture

@@ -11,8 +11,11 @@ from helpers import DIGITS, X, sandwich_graph
 
 import delegate
 from delegate.backend import DiskCache, Options
+from delegate.backend.blobs import find_blob
+from delegate.backend.cache import CacheFolder
 
 FIRST = Path(__file__).parent / "released" / "7fb62ab"
+SECOND = FIRST.with_name("8be8246")
 KEY, CONTENT = "a plugin's key", b"a plugin's code"
 
 
@@ -41,7 +44,6 @@ def test_cached_network_1(backend):
 
 
 @pytest.mark.only_on("CpuAcc")
-@pytest.mark.skipif(not shutil.which("cc"), reason="the library needs a C compiler")
 def test_cached_network_1_through_the_library():
     from ai_edge_litert.interpreter import Interpreter, load_delegate
 
@@ -49,6 +51,20 @@ def test_cached_network_1_through_the_library():
     interpreter = Interpreter(str(DIGITS), experimental_delegates=[library])
     assert interpreter._get_ops_details()[-1]["op_name"] == "DELEGATE"
     assert DiskCache().get(KEY) == CONTENT
+
+
+def test_blob_1(tmp_path):
+    (path,) = SECOND.glob("*.blob1")
+    shutil.copy(path, tmp_path / "cache")
+    assert find_blob(path.stem, CacheFolder()).data.tobytes() == b"a plugin's weights"
+
+
+@pytest.mark.only_on("CpuAcc")
+def test_cached_network_2_is_no_warning_in_python():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        network = delegate.load(sandwich_graph(), cached_network_filepath=SECOND / "copies.sse2")
+    assert network.run({"x": X})["y"].tolist() == [0, 4, 8, 12, 16, 20]
 
 
 @pytest.mark.only_on("GpuAcc")

@@ -21,7 +21,8 @@ from .cache import DiskCache, write_whole
 from .memory import ALIGNMENT
 from .records import fields_of, integers, integers_of, record, texts_of
 
-_MAGIC = b"multidelegate cached network 2\n\0"
+_MAGIC = b"multidelegate cached network 3\n\0"
+_SEEDS = {b"multidelegate cached network 2\n\0": 0, _MAGIC: 1}  # of the checksum, which so covers the version too
 _HEADER = struct.Struct("<32s4Q")  # the magic; the size; the checksum of what follows it; the index's offset and size
 _CHECKED_FROM = 48
 _VERSION_1_COMMENT = b"multidelegate cached network 1"
@@ -34,9 +35,9 @@ def load_cached_network(path: str) -> None:
             start = file.read(_HEADER.size)
             if start.startswith(b"PK"):
                 _load_version_1(path)
-            elif len(start) == _HEADER.size and start.startswith(_MAGIC):
+            elif len(start) == _HEADER.size and start.startswith(tuple(_SEEDS)):
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                    _load_version_2(os.path.abspath(path), content)
+                    _load(os.path.abspath(path), content)
             else:
                 raise ValueError("it is cut short, or of another format or version")
     except (OSError, ValueError) as error:
@@ -46,7 +47,7 @@ def load_cached_network(path: str) -> None:
 def save_cached_network(
     path: str, entries: Mapping[str, bytes], blobs: Iterable[Blob] = (), for_library: bytes = b""
 ) -> None:
-    """`for_library` is what the C library reads. It refers to the blobs by their positions."""
+    """`for_library` is what the C library reads."""
     parts: list[bytes | memoryview] = []
     places: list[int] = []
     names, offset = [], _HEADER.size
@@ -57,19 +58,20 @@ def save_cached_network(
         offset += blob.data.size + len(parts[-1])
     index = record(integers(places), for_library, record(*names), record(*entries), record(*entries.values()))
     parts = [integers([offset, len(index)]), *parts, index]
-    start = struct.pack("<32s2Q", _MAGIC, offset + len(index), _checksum(parts))
+    start = struct.pack("<32s2Q", _MAGIC, offset + len(index), _checksum(parts, _MAGIC))
     try:
         write_whole(Path(path), [start, *parts])
     except OSError as error:
         raise OptionError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _load_version_2(path: str, content: mmap.mmap) -> None:
-    _, size, checksum, index_offset, index_size = _HEADER.unpack_from(content)
+def _load(path: str, content: mmap.mmap) -> None:
+    """Versions 2 and 3 differ only in what the C library reads."""
+    magic, size, checksum, index_offset, index_size = _HEADER.unpack_from(content)
     if len(content) < size:
         raise ValueError(f"it is cut short, at {len(content):,} of {size:,} bytes")
     with memoryview(content)[_CHECKED_FROM:] as checked:
-        if len(content) != size or _checksum([checked]) != checksum:
+        if len(content) != size or _checksum([checked], magic) != checksum:
             raise ValueError("it is damaged")
     places, _, blob_names, entry_names, entries = fields_of(content[index_offset : index_offset + index_size])
     numbers = integers_of(places)
@@ -91,8 +93,8 @@ def _load_version_1(path: str) -> None:
         raise ValueError(error) from None
 
 
-def _checksum(parts: Sequence[bytes | memoryview]) -> int:
-    digest = xxhash.xxh64()
+def _checksum(parts: Sequence[bytes | memoryview], magic: bytes) -> int:
+    digest = xxhash.xxh64(seed=_SEEDS[magic])
     for part in parts:
         digest.update(part)
     return digest.intdigest()

@@ -114,7 +114,7 @@ class Examination:
     def _wrong_fusion(self, trace: Trace, inputs: Sequence[Array]) -> Fault | None:
         if self._fused is None:
             pipeline = self._compilation.pipeline
-            results = [pipeline.new_result(position) for position in range(len(pipeline.results))]
+            results = pipeline.new_results()
             steps = zip(self._compilation.stages, pipeline.profile([x.copy() for x in inputs], results), strict=True)
             timings = [timing for stage, each in steps if stage.backend == self._backend.name for timing in each]
             fused = list(map(self._group, fused_units(self._units, timings)))

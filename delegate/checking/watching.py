@@ -19,8 +19,8 @@ from ..tflite.claim_record import Partition
 from ..tflite.compiler import Graphs
 from ..tflite.delegation import Delegation
 from ..tflite.fingerprint import Fingerprint
-from ..tflite.host import HostSubgraph
 from ..tflite.inspectable import InspectableDelegate
+from ..tflite.offer import OfferedSubgraph
 from .benches import Benches
 from .examination import Examination
 from .tolerances import rounds
@@ -122,7 +122,7 @@ class WatchingDelegate(InspectableDelegate):
         origins = {node.output: index for index, node in enumerate(graph.nodes)}
         self._watch(len(self.compiled) - 1, Graphs(network._compilation, {}, origins))
 
-    def _delegation(self, subgraph: HostSubgraph, fingerprint: Fingerprint | None) -> Delegation:
+    def _delegation(self, subgraph: OfferedSubgraph, fingerprint: Fingerprint | None) -> Delegation:
         delegation = super()._delegation(subgraph, fingerprint)
         delegation.on_compiled = functools.partial(self._on_compiled, subgraph.number)
         return delegation

@@ -24,8 +24,7 @@ def other_ways(pipeline: Pipeline, backend: Backend) -> Iterator[tuple[str, Pipe
     for way, remake in ("through its native entry", _native), ("after `save` and `restore`", _restored):
         workloads = [workload for call in pipeline.calls if (workload := remake(call.workload, backend))]
         if workloads and len(workloads) == len(pipeline.calls):
-            calls = [call._replace(workload=each) for call, each in zip(pipeline.calls, workloads, strict=True)]
-            with contextlib.closing(Pipeline(pipeline.slots, calls, pipeline.results, pipeline.constants)) as other:
+            with contextlib.closing(pipeline.with_workloads(workloads)) as other:
                 yield way, other
         else:
             close_each(workloads)

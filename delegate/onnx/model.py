@@ -10,7 +10,7 @@ from ..errors import GraphError, InputError, UnsupportedError
 from ..graph import Graph, TensorType, ops
 from ..graph.ops.control import Control
 from ..runtime.network import Network, OpenGraph
-from ..runtime.specialization import takes_open_sizes
+from ..runtime.store import Store
 from ..runtime.support import ask
 from .checks import check
 from .edits import Imported, split
@@ -74,8 +74,7 @@ class ImportedGraph(OpenGraph):
 
     def network(self, backends: Sequence[Backend], compile_graph: Callable[[Graph], Network]) -> Network:
         has_regions = _takes_regions(backends[0])
-        open_sizes_on = backends[0].name if takes_open_sizes(backends[0]) else None
-        compiler = Compiler(compile_graph, has_regions, open_sizes_on)
+        compiler = Compiler(compile_graph, has_regions, Store(None, backends))
         if not self._imported:
             return OpenNetwork(self._program, compiler, None, None)
         needs_host = not has_regions and any(isinstance(node.op, Control) for node in self._imported.graph.nodes)

@@ -49,7 +49,7 @@ class _Runner:
             self._first_steps[body] = self._step(Remainder(body.calls, body.outputs, tuple(values)), values)
         step = self._first_steps[body]
         while True:
-            stage, network, _ = step.select(values)
+            stage, network = step.select(values)
             if NOISE in network.inputs:
                 values[NOISE] = np.array([self._key, next(self._draws) << 32], np.uint64)
             results = network._new_results()
@@ -153,11 +153,6 @@ class OpenNetwork(Network):
         return {node: placement for network in self._used for node, placement in network.placements.items()}
 
     @property
-    def is_observed(self) -> bool:
-        """Always, since the host works between the stages."""
-        return True
-
-    @property
     def _whole(self) -> Network | None:
         return self._unfed
 
@@ -177,6 +172,7 @@ class OpenNetwork(Network):
         with self._lock():
             self._is_closed = True
             self.compiler.close()
+            self._runners.clear()
             if self._unfed:
                 self._unfed.close()
 

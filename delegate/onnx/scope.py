@@ -16,8 +16,6 @@ from ..runtime.folding import Allowance, fold
 from ..runtime.size_folding import constant_of_sizes, depends_on_sizes, holds_sizes
 from ..sizes import is_open
 
-LONGEST_SHAPE = 64
-"""A constant of up to this many elements stays one in later stages, where it may be a shape."""
 NOISE = "<noise>"
 """The input by which a run gives the random ops a key, and a counter that no other run has."""
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from ..errors import UnsupportedError
 from ..graph import Graph, Tensor, TensorType
+from ..runtime.store.variants import LONGEST_SHAPE
 from . import importers  # noqa: F401  (fills the table of translations)
 from .program import Call
-from .scope import LONGEST_SHAPE, Postponed, Scope, Weights
+from .scope import Postponed, Scope, Weights
 from .sequences import SEQUENCE_OPS, has_sequence_ops
 from .source import translate
 

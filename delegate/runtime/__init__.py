@@ -1,5 +1,5 @@
 """From a graph and a list of backends to something that runs.
 
-A start from the cache needs only `opening`, `pipeline`, `specialization`, `partition_cache` and `diagnostics`. So they
-import no graph, and this file imports nothing.
+A start from the cache needs only `opening`, `pipeline`, `store` and `diagnostics`. So they import
+no graph, and this file imports nothing.
 """

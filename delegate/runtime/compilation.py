@@ -53,23 +53,29 @@ class Compilation:
         self.lost_a_backend = search.met_a_fault
         """Whether one turned out to be unfit or faulty, which may be otherwise at the next start."""
 
-        tensors = [*self.inputs, *(x for stage in self.stages for x in stage.outputs), *self.results]
-        slots = {tensor: position for position, tensor in enumerate(dict.fromkeys(tensors))}
-        self.pipeline = Pipeline(
-            [Slot(tensor.shape, tensor.dtype.name, tensor.type.nbytes) for tensor in slots],
-            [
-                Call(
-                    stage.backend,
-                    stage.nodes[0].name,
-                    describe_nodes(stage.nodes),
-                    [slots[tensor] for tensor in stage.inputs],
-                    [slots[tensor] for tensor in stage.outputs],
-                    stage.workload,
-                )
-                for stage in self.stages
-            ],
-            [slots[tensor] for tensor in self.results],
-            {slots[tensor]: tensor.data for tensor in self.results if tensor.data is not None},
+        self.pipeline = self._pipeline(backends, printed)
+
+    def _pipeline(self, backends: Sequence[Backend], printed: Sequence[Tensor]) -> Pipeline:
+        tensors, results = [*self.inputs, *self.results], set(self.results)
+        tensors += (tensor for stage in self.stages for tensor in stage.outputs if tensor not in results)
+        slots = {tensor: index for index, tensor in reversed(list(enumerate(tensors)))}  # the first of each
+        copies = {
+            index: slots[tensor] if tensor.data is None else tensor.data
+            for index, tensor in enumerate(self.results, len(self.inputs))
+            if tensor.data is not None or slots[tensor] != index
+        }
+
+        def call(stage: Stage) -> Call:
+            inputs, outputs = ([slots[tensor] for tensor in side] for side in (stage.inputs, stage.outputs))
+            name, nodes = stage.nodes[0].name, describe_nodes(stage.nodes)
+            return Call(stage.backend, name, nodes, inputs, outputs, stage.workload)
+
+        return Pipeline(
+            [Slot(tensor.shape, tensor.dtype.name, tensor.type.nbytes) for tensor in tensors],
+            len(self.inputs),
+            len(self.results),
+            list(map(call, self.stages)),
+            copies,
             backends,
             {slots[tensor]: tensor.name for tensor in printed},
         )

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..graph import Graph, Op, Tensor, ops
 from .padding import OpenGraph, Padded, Room
-from .specialization import OUT_OF_ROOM
+from .store.variants import OUT_OF_ROOM
 
 _FEWEST_TURNS, _FIRST_TURNS, _FIRST_BYTES = 16, 512, 4 << 20
 _ENLARGEMENT = 4

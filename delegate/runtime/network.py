@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..backend import Backend, DiskCache, Options, Timing
-from ..backend.cached_network import save_cached_network
+from ..backend import Backend, Options, Timing
 from ..errors import ExecutionError
 from ..graph import Array, DType, Graph, Shape, Tensor, ops
 from ..text import describe_reasons
@@ -19,6 +18,7 @@ from .drawing import Box, Wire, serialize_to_dot
 from .exclusion import Candidate, barred_backends, check_excluded_ops
 from .opening import open_backends
 from .placement import Barred
+from .store import Archive
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 Execute = Callable[["Network", Sequence[Array], Sequence[Array]], object]
@@ -69,12 +69,7 @@ class Network:
         self.results, self.placements, self.stages = compilation.results, compilation.placements, compilation.stages
         self._pipeline = compilation.pipeline
         if options.save_cached_network:
-            save_cached_network(options.cached_network_filepath, DiskCache.used_entries())
-
-    @property
-    def is_observed(self) -> bool:
-        """Whether `execute` does more than run the workloads, so that it must not be bypassed."""
-        return self.totals is not None or self._pipeline.is_observed
+            Archive.at(options.cached_network_filepath).write()
 
     @property
     def _whole(self) -> Network | None:
@@ -130,12 +125,8 @@ class Network:
             for node in stage.nodes
         ]
 
-    def _resize(self, results: Sequence[int]) -> None:
-        """For a graph with open sizes: see `Pipeline.resize`."""
-        self._pipeline.resize(results)
-
     def _new_results(self) -> list[Array]:
-        return list(map(self._pipeline.new_result, range(len(self.results))))
+        return self._pipeline.new_results()
 
     def _checked(self, given: Mapping[str, ArrayLike]) -> list[Array]:
         if not isinstance(given, Mapping):

@@ -28,6 +28,9 @@ class Slot(NamedTuple):
     dtype: str
     nbytes: int
 
+    def array_in(self, memory: Array | memoryview, offset: int = 0) -> Array:
+        return np.ndarray(self.shape, as_dtype(self.dtype), memory, offset)
+
 
 class Call(NamedTuple):
     backend: str
@@ -44,19 +47,23 @@ class Call(NamedTuple):
 
 
 class Pipeline:
-    """Its inputs are the first slots. Runs from several threads take turns."""
+    """Its slots are the inputs, the results, and then those between calls. Runs from several threads take turns."""
 
     def __init__(
         self,
         slots: Sequence[Slot],
+        input_count: int,
+        result_count: int,
         calls: Sequence[Call],
-        results: Sequence[int],
-        constants: Mapping[int, Array],
+        copies: Mapping[int, int | Array],
         backends: Sequence[Backend] = (),
         printed: Mapping[int, str] | None = None,
     ) -> None:
-        """A result that no call writes is an input, or one of `constants`. `backends` stay open as long as it does."""
-        self.slots, self.calls, self.results, self.constants = slots, calls, results, constants
+        """`backends` stay open as long as it does."""
+        self.slots, self.calls = slots, calls
+        self.input_count, self.results = input_count, range(input_count, input_count + result_count)
+        self.copies = copies
+        """For each result that no call writes: the slot that it repeats, or the constant that it is."""
         self.printed = printed or {}
         """For `debug-data`, the name under which each slot is printed."""
         self.watcher: Callable[[Sequence[Array], Sequence[Array]], None] | None = None
@@ -77,6 +84,15 @@ class Pipeline:
     def is_observed(self) -> bool:
         """Whether `execute` does more than run the workloads, so that it must not be bypassed."""
         return bool(self.printed or self.watcher)
+
+    @property
+    def is_one_call(self) -> bool:
+        """Or none. Native code can then run it, since nothing has to pass from one workload to another."""
+        return len(self.calls) <= 1 and not self._between
+
+    def with_workloads(self, workloads: Sequence[Workload]) -> Pipeline:
+        calls = [call._replace(workload=each) for call, each in zip(self.calls, workloads, strict=True)]
+        return Pipeline(self.slots, self.input_count, len(self.results), calls, self.copies)
 
     def close(self) -> None:
         """Close the workloads now. Otherwise that happens when the pipeline goes away."""
@@ -119,9 +135,8 @@ class Pipeline:
             for call in self.calls:
                 call.workload._resize(results)
 
-    def new_result(self, position: int) -> Array:
-        slot = self.slots[self.results[position]]
-        return np.empty(slot.shape, as_dtype(slot.dtype))
+    def new_results(self) -> list[Array]:
+        return [np.empty(self.slots[index].shape, as_dtype(self.slots[index].dtype)) for index in self.results]
 
     @property
     def _lock(self) -> threading.Lock:
@@ -131,16 +146,14 @@ class Pipeline:
     def _with_arrays(
         self, inputs: Sequence[Array], results: Sequence[Array]
     ) -> Iterator[tuple[Call, list[Array], list[Array]]]:
-        """Each call with its arrays; afterwards, copy the results that no call wrote in place."""
+        """Each call with its arrays; afterwards, make the copies."""
         if self._is_closed:
             raise ExecutionError("the network was closed")
-        arrays = dict(zip(self.results, results, strict=True))
-        arrays.update({**self._between, **dict(enumerate(inputs)), **self.constants})
+        arrays = [*inputs, *results, *self._between]
         for call in self.calls:
             yield call, [arrays[slot] for slot in call.inputs], [arrays[slot] for slot in call.outputs]
-        for slot, result in zip(self.results, results, strict=True):
-            if arrays[slot] is not result:
-                np.copyto(result, arrays[slot])
+        for slot, source in self.copies.items():
+            np.copyto(arrays[slot], arrays[source] if isinstance(source, int) else source)
 
     def _keep_on_devices(self) -> None:
         """Offer each tensor to its readers on the same device. It is downloaded only if something else needs it."""
@@ -169,20 +182,16 @@ class Pipeline:
             if isinstance(workload, DeviceWorkload):
                 workload.resident_outputs = frozenset(i for i, slot in enumerate(outputs) if slot in resident)
 
-    def _allocate_between(self) -> dict[int, Array]:
+    def _allocate_between(self) -> list[Array]:
         """Arrays, in one arena, for the slots that pass from one call to another."""
         last_use = {slot: index for index, call in enumerate(self.calls) for slot in call.inputs}
-        results = set(self.results)
         plan = plan_memory(
             {
                 slot: Lifetime(self.slots[slot].nbytes, index, last_use.get(slot, index))
                 for index, call in enumerate(self.calls)
                 for slot in call.outputs
-                if slot not in results
+                if slot not in self.results
             }
         )
         arena = aligned_bytes(plan.nbytes)
-        return {
-            slot: np.ndarray(self.slots[slot].shape, as_dtype(self.slots[slot].dtype), arena, offset)
-            for slot, offset in plan.offsets.items()
-        }
+        return [self.slots[slot].array_in(arena, offset) for slot, offset in sorted(plan.offsets.items())]

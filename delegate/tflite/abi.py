@@ -6,7 +6,6 @@ All that we call is a function pointer in the context: the hosts export no symbo
 from __future__ import annotations
 
 import ctypes
-import functools
 from collections.abc import Sequence
 from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import TYPE_CHECKING
@@ -126,32 +125,18 @@ class Node(Structure):
 
 
 class Registration(Structure):
-    _fields_ = (
-        ("init", c_void_p),
-        ("free", c_void_p),
-        ("prepare", c_void_p),
-        ("invoke", c_void_p),
-        ("profiling_string", c_void_p),
-        ("builtin_code", c_int),
-        ("custom_name", c_char_p),
-        ("version", c_int),
-        ("registration_external", c_void_p),
-        ("async_kernel", c_void_p),
-        ("inplace_operator", c_int64),
-        ("spare", c_void_p * 8),  # it is passed by value, so a later host must find zeros in any new field
-    )
+    """Its start."""
+
+    _fields_ = (("functions", c_void_p * 5), ("builtin_code", c_int), ("custom_name", c_char_p), ("version", c_int))
 
 
 class Delegate(Structure):
     _fields_ = (
         ("data", c_void_p),
         ("prepare", c_void_p),
-        ("copy_from_buffer_handle", c_void_p),
-        ("copy_to_buffer_handle", c_void_p),
-        ("free_buffer_handle", c_void_p),
+        ("for_buffer_handles", c_void_p * 3),
         ("flags", c_int64),
-        ("opaque_delegate_builder", c_void_p),
-        ("spare", c_void_p * 8),
+        ("spare", c_void_p * 9),
     )
 
 
@@ -174,42 +159,14 @@ class Context(Structure):
         ("GetExecutionPlan", CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))),
         ("tensors", POINTER(Tensor)),  # moves whenever a kernel adds tensors
         ("impl", c_void_p),
-        ("ResizeTensor", CFUNCTYPE(c_int, c_void_p, POINTER(Tensor), c_void_p)),
-        ("ReportError", CFUNCTYPE(None, c_void_p, c_char_p)),
-        ("AddTensors", c_void_p),
-        ("GetNodeAndRegistration", GetNode),
-        ("ReplaceNodeSubsetsWithDelegateKernels", CFUNCTYPE(c_int, c_void_p, Registration, c_void_p, c_void_p)),
+        ("for_kernels_and_delegates", c_void_p * 5),
         ("recommended_num_threads", c_int),
         ("GetExternalContext", c_void_p),
         ("SetExternalContext", c_void_p),
         ("allow_fp32_relax_to_fp16", c_bool),
-        ("profiler", c_void_p),
-        ("AllocatePersistentBuffer", c_void_p),
-        ("AllocateBufferForEval", c_void_p),
-        ("RequestScratchBufferInArena", c_void_p),
-        ("GetScratchBuffer", c_void_p),
-        ("ResizeTensorExplicit", c_void_p),
-        (
-            "PreviewDelegatePartitioning",
-            CFUNCTYPE(c_int, c_void_p, c_void_p, POINTER(POINTER(DelegateParams)), POINTER(c_int)),
-        ),
-        ("GetTensor", c_void_p),
-        ("GetEvalTensor", c_void_p),
-        ("GetModelMetadata", c_void_p),
-        ("AcquireSubgraphContext", AcquireContext),
+        ("further_functions", c_void_p * 11),
         ("ReleaseSubgraphContext", CFUNCTYPE(c_int, c_void_p, c_int)),
     )
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    libc = ctypes.CDLL(None)
-    libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = c_void_p, (c_size_t,), (c_void_p,)
-    return libc
-
-
-def free(address: int | None) -> None:
-    _libc().free(address)
 
 
 def read_ints(address: int | None) -> tuple[int, ...]:
@@ -223,14 +180,6 @@ def read_floats(address: int | None) -> tuple[float, ...]:
 
 def int_array(values: Sequence[int]) -> ctypes.Array[c_int]:
     return (c_int * (len(values) + 1))(len(values), *values)
-
-
-def donated_int_array(values: Sequence[int]) -> int:
-    """A TfLiteIntArray that the host will free."""
-    array = int_array(values)
-    address: int = _libc().malloc(ctypes.sizeof(array))
-    ctypes.memmove(address, array, ctypes.sizeof(array))
-    return address
 
 
 def read_bytes(tensor: Tensor) -> Array:

@@ -7,12 +7,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..backend.records import fields_of, record
-from ..runtime.partition_cache import to_json
+from ..runtime.store import to_json
 from .report import NodeReport
-from .state import State
 
 Move = tuple[str | None, dict[str, str], str]
 """The backend, the reasons and the stated accuracy of a node whose verdict a compilation has changed."""
+
+
+class KeptVariable(NamedTuple):
+    """A resource variable that we keep."""
+
+    home: int
+    """The tensor of its handle. No node of the host's uses that any more, so it can hold the value."""
+    subgraph: int
+    first_value: int
+    """A constant of that subgraph."""
 
 
 class Partition(NamedTuple):
@@ -37,7 +46,7 @@ class ClaimRecord:
         pattern_inputs: Sequence[tuple[int, Sequence[int]]],
         callees: Sequence[tuple[int, bool]],
         unsteady: Sequence[int],
-        state: Sequence[State],
+        state: Sequence[KeptVariable],
         nodes: bytes,
     ) -> None:
         self.waves = waves
@@ -82,6 +91,6 @@ class ClaimRecord:
     def from_bytes(cls, content: bytes) -> ClaimRecord:
         summary, nodes = fields_of(content)
         waves, pattern_inputs, callees, unsteady, state, partitions = json.loads(summary)
-        claim = cls(waves, pattern_inputs, callees, unsteady, [State(*fields) for fields in state], nodes)
+        claim = cls(waves, pattern_inputs, callees, unsteady, [KeptVariable(*fields) for fields in state], nodes)
         claim.partitions = {fields[0][0]: Partition(*fields) for fields in partitions}
         return claim

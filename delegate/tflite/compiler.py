@@ -9,17 +9,16 @@ from ..backend import Backend
 from ..errors import DelegateError, UnsupportedError
 from ..graph import Tensor
 from ..runtime.compilation import Compilation
-from ..runtime.partition_cache import to_json
-from ..runtime.specialization import Inputs
+from ..runtime.store import Inputs, Ports, Variant, to_json
 from ..runtime.support import CHECK_RAISED
 from ..sizes import example, is_open
 from .bounded import last_bounded
 from .claim import judge, judge_alone, node_name, waves
 from .claim_record import ClaimRecord, Move, Partition
-from .compiled import CompiledPartition
 from .economy import runs_loops
+from .host import ABSENT
 from .idioms import set_items
-from .importer import Importer, Source
+from .importer import Importer, Probe, Source
 from .patterns import pattern_inputs
 from .resources import find_resources
 from .subgraph import HostNode, Subgraph
@@ -32,6 +31,15 @@ class Graphs(NamedTuple):
     """What each of the host's tensors that the partition touches has become."""
     origins: dict[Tensor, int]
     """For the first output of each of the graph's nodes, the index of the host's node."""
+
+
+class Sources(NamedTuple):
+    """What a variant that was compiled keeps."""
+
+    probes: dict[int, Probe]
+    """By the inputs that they give."""
+    graphs: Graphs | None
+    """Only the tools keep these."""
 
 
 class SubgraphCompiler:
@@ -80,7 +88,7 @@ class SubgraphCompiler:
             pending += (producer for producer in producers if self.verdicts[producer.index].constant)
         return found
 
-    def compile(self, partition: Partition, inputs: Inputs, is_examined: bool) -> CompiledPartition:
+    def compile(self, partition: Partition, inputs: Inputs, is_examined: bool) -> Variant:
         """For the present shapes and values of its inputs. If some are open, only the first backend is used.
 
         Rows that do not count are computed too if the partition `is_examined`, which compares whole tensors.
@@ -111,15 +119,17 @@ class SubgraphCompiler:
         origins = {node.output: index for index, source in sources.items() for node in source.nodes}
         barred = {output: self.verdicts[index].barred for output, index in origins.items()}
         compilation = Compilation(importer.graph, backends, barred)
-        return CompiledPartition(
+        if (moves := self._moves(sources, compilation)) and is_open(*inputs.numbers):
+            raise UnsupportedError("it needs another backend")
+        probes = {slot: source for slot, source in enumerate(importer.inputs) if isinstance(source, Probe)}
+        return Variant(
             compilation.pipeline,
-            importer.inputs,
-            outputs,
-            trimmed=[index for index in outputs if index in importer.lengths],
             nbytes=sum(example(tensor.type.nbytes) for tensor in importer.tensors.values()),
-            moves=self._moves(sources, compilation),
-            may_be_cached=not compilation.lost_a_backend and not (is_examined and importer.lengths),
-            graphs=Graphs(compilation, importer.tensors, origins),
+            ports=_ports(partition, importer, outputs),
+            notes=list(moves.items()),
+            may_be_stored=not compilation.lost_a_backend and not (is_examined and importer.lengths),
+            still_suits=(lambda: all(x.present_value() is not None for x in probes.values())) if probes else None,
+            sources=Sources(probes, Graphs(compilation, importer.tensors, origins)),
         )
 
     def _new_claim(self) -> ClaimRecord:
@@ -175,6 +185,15 @@ class SubgraphCompiler:
             if placements and combine(placements) != (verdict.backend, verdict.reasons, verdict.accuracy):
                 moves[index] = combine(placements)
         return moves
+
+
+def _ports(partition: Partition, importer: Importer, outputs: Sequence[int]) -> Ports:
+    """The graph's results are its outputs, and then the lengths of those of which only some rows count."""
+    inputs = [source if isinstance(source, int) else ABSENT for source in importer.inputs]
+    trimmed = [index for index in outputs if index in importer.lengths]
+    slots = {index: slot for slot, index in enumerate(trimmed, len(inputs) + len(outputs))}
+    lengths = [*(ABSENT for _ in inputs), *(slots.get(index, ABSENT) for index in outputs), *(ABSENT for _ in trimmed)]
+    return Ports(partition.inputs, [*inputs, *outputs, *(ABSENT for _ in trimmed)], lengths, len(partition.outputs))
 
 
 def _inputs_needed_by_value(members: Mapping[HostNode, Verdict], inputs: Sequence[int]) -> list[int]:

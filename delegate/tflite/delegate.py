@@ -10,28 +10,30 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from .. import native
 from ..backend import Options
-from ..backend.machine_code import host_architecture
 from ..runtime.closing import OpenBackends
 from ..runtime.diagnostics import Profile
 from ..runtime.opening import open_backends
-from .callbacks import callbacks
+from . import abi
+from .callbacks import CalledFromC
 from .claim_record import ClaimRecord
 from .delegation import Delegation
 from .fingerprint import Fingerprint, fingerprint_of
 from .host import HostSubgraph
 from .model_pages import release_model_pages
+from .offer import OfferedSubgraph
 from .preserving import LOSES_TENSORS, loses_preserved_tensors
+from .recorder import Recorder, recorder_for
 from .report import NodeReport
 
 if TYPE_CHECKING:
     from ..runtime.drawing import Box
-    from .recorder import Recorder
 
 DEFAULT_BACKENDS = ("CpuAcc",)  # what it declines stays with TFLite, whose kernels beat NumPy
 
 
-class Delegate:
+class Delegate(CalledFromC):
     """Pass it as `Interpreter(..., experimental_delegates=[delegate])`. It may serve several interpreters.
 
     Each node goes to the first of `backends` that supports it, and the rest stay with the interpreter.
@@ -41,21 +43,20 @@ class Delegate:
     _keeps_graphs = False
 
     def __init__(self, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> None:
-        host_architecture()  # raises where we cannot work
+        native.host_architecture()  # raises where we cannot work
         self.options = Options.parse({"backends": backends, **options})
         self._backends = open_backends(self.options)
         if self.options.exclude_ops:
             self._check_excluded_ops()
         self._profile = Profile.if_enabled(self.options, self)
-        self._recorder: Recorder | None = None
-        if self.options.save_cached_network:
-            from .recorder import recorder_for
-
-            self._recorder = recorder_for(self.options.cached_network_filepath)
+        is_saving = self.options.save_cached_network
+        self._recorder: Recorder | None = recorder_for(self.options.cached_network_filepath) if is_saving else None
         self._boxes: list[Box] = []
         self._claims: dict[int, ClaimRecord] = {}
         self._latest = threading.local()
-        self._struct = callbacks().new_delegate(self)
+        # Without this flag, a graph with any dynamic tensor refuses the delegate. With any other flag, so does
+        # a graph with a custom op that the host lacks, even if we claim that node.
+        self._struct = abi.Delegate(id(self), native.address_of("offer_to_python"), flags=abi.ALLOW_DYNAMIC_TENSORS)
 
     def report(self) -> list[NodeReport]:
         """For each node of the newest interpreter: its backend, or each backend's reason for declining it."""
@@ -69,7 +70,16 @@ class Delegate:
         """This is what an Interpreter asks of the objects in `experimental_delegates`."""
         return ctypes.addressof(self._struct)
 
-    def _take(self, subgraph: HostSubgraph) -> None:
+    def _on_offer(self, offer: int) -> None:
+        """C calls this for each subgraph that the host offers."""
+        self._take(OfferedSubgraph(offer))
+
+    def _stand_in(self, offer: int) -> Delegation:
+        """C calls this for a subgraph that it took from a cached network, once a shape comes that the file lacks."""
+        subgraph = OfferedSubgraph(offer)
+        return self._delegation(subgraph, subgraph.fingerprint_in_file())
+
+    def _take(self, subgraph: OfferedSubgraph) -> None:
         if subgraph.number == 0:
             self._claims, self._boxes = {}, []
         is_inlined = self._inlined_before(subgraph)
@@ -93,7 +103,7 @@ class Delegate:
 
             self._boxes += boxes_of(delegation)
             serialize_to_dot(self._boxes, self.options.serialize_to_dot)
-        delegation.replace_nodes(self._struct)
+        delegation.replace_nodes()
         release_model_pages(subgraph)
 
     def _inlined_before(self, subgraph: HostSubgraph) -> dict[int, bool]:
@@ -104,7 +114,7 @@ class Delegate:
         inlined: dict[int, bool] = self._latest.inlined
         return inlined
 
-    def _delegation(self, subgraph: HostSubgraph, fingerprint: Fingerprint | None) -> Delegation:
+    def _delegation(self, subgraph: OfferedSubgraph, fingerprint: Fingerprint | None) -> Delegation:
         backends = self._backends_for(subgraph)
         # It holds on to us, since the host points into our struct.
         delegation = Delegation(

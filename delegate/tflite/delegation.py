@@ -14,32 +14,28 @@ from ..backend import Backend
 from ..caching import cached_property
 from ..errors import UnsupportedError
 from ..runtime.diagnostics import Profile, log
-from ..runtime.partition_cache import PartitionCache
-from ..runtime.specialization import Inputs, Specializations, takes_open_sizes
+from ..runtime.store import Inputs, Store, Variant, Variants
 from . import abi
-from .callbacks import callbacks
+from .callbacks import CalledFromC
 from .claim_record import ClaimRecord, Partition
-from .compiled import CompiledPartition
 from .delegate_node import DelegateNode
 from .fingerprint import Fingerprint
-from .host import HostSubgraph
 from .model_pages import release_model_pages
-from .open_partitions import OpenPartitions
-from .state import install
+from .offer import OfferedSubgraph
+from .recorder import Recorder
 
 if TYPE_CHECKING:
     from .compiler import Graphs, SubgraphCompiler
-    from .recorder import Recorder
 
-CLAIM = "claim"  # the name of that entry in the cache
+_CLAIM = "claim"  # the name of that entry in the store
 
 
-class Delegation:
+class Delegation(CalledFromC):
     """It may be used only while the interpreter lives. Each of its nodes keeps it alive, and so `owner` too."""
 
     def __init__(
         self,
-        subgraph: HostSubgraph,
+        subgraph: OfferedSubgraph,
         fingerprint: Fingerprint | None,
         backends: Sequence[Backend],
         owner: object,
@@ -52,10 +48,10 @@ class Delegation:
         self._owner, self._profile, self._recorder, self._keeps_graphs = owner, profile, recorder, keeps_graphs
         self.on_compiled: Callable[[Partition, Graphs], None] | None = None
         self._nodes: list[weakref.ref[DelegateNode]] = []
-        model = fingerprint and f"TFLite subgraph {subgraph.number} {fingerprint.computation} {fingerprint.details}"
-        model = model and model + (subgraph.refusal or "")
-        self.cache = PartitionCache.if_possible(model, backends) if model else None
-        entry = self.cache and self.cache.get(CLAIM)
+        hashes = fingerprint and (fingerprint.computation, fingerprint.details)
+        model = f"TFLite subgraph {subgraph.number} {hashes} {subgraph.refusal}" if hashes else None
+        self._store = Store(model, backends, recorder.archive if recorder else None)
+        entry = self._store.get(_CLAIM)
         self._cached_claim = ClaimRecord.from_bytes(entry) if entry else None
         self.claim = self._cached_claim or self.compiler.claim
         if log.isEnabledFor(logging.INFO):
@@ -77,58 +73,65 @@ class Delegation:
     def nodes(self) -> list[DelegateNode]:
         return [node for reference in self._nodes if (node := reference())]
 
-    def replace_nodes(self, delegate: abi.Delegate) -> None:
+    def graphs(self) -> list[Graphs]:
+        """Of each partition's present variant, if they are kept."""
+        variants = (node.current for node in self.nodes if node.current and node.current.sources)
+        return [variant.sources.graphs for variant in variants if variant.sources.graphs]
+
+    def replace_nodes(self) -> None:
         """Have the host put nodes of ours in the place of those that were claimed."""
-        is_new = self._cached_claim is None  # one from the cache has met these options before
+        is_new = self._cached_claim is None  # a cached claim has already passed the next check
         if is_new and self.backends[0].options.disable_tflite_runtime_fallback:
             self._require_every_node()
         for wave in self.claim.waves:
             with self._patterns_held_together(set(wave)):
-                callbacks().replace(self.subgraph, delegate, wave, self.make_node)
-        for state in self.claim.state:
-            install(self.subgraph, state)
-        if is_new and self.cache and self.compiler.verdicts_may_be_cached:
-            self.cache.put(CLAIM, self.claim.to_bytes())
+                self.subgraph.replace(wave, self)
+        self.subgraph.install_variables(self.claim.state)
+        if is_new and self.compiler.verdicts_may_be_cached:
+            self._store.put(_CLAIM, self.claim.to_bytes())
         if self._recorder:
-            self._recorder.add_claim(self)
+            self._recorder.add_claim(self.subgraph, self.fingerprint, self.claim, self.backends[0].options)
+            self._write_unless_more_is_coming(self._recorder)
 
-    def make_node(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> DelegateNode:
-        nodes = sorted(nodes)
+    def make_node(self, address: int) -> DelegateNode:
+        """Python's side of the C node at this address."""
+        lists = abi.DelegateParams.from_address(address)
+        nodes, inputs, outputs = map(abi.read_ints, (lists.nodes_to_replace, lists.input_tensors, lists.output_tensors))
         partition = self.claim.partitions.get(nodes[0])
-        if partition is None or partition.nodes != nodes:
-            partition = self.claim.partitions[nodes[0]] = self.compiler.partition(nodes, inputs, outputs)
-        may_open = takes_open_sizes(self.backends[0]) and not (self._recorder or self._keeps_graphs or self.on_compiled)
-        opener = OpenPartitions(partition, functools.partial(self._compile, partition), self.cache)
-        specializations = Specializations(functools.partial(self._obtain, partition), opener if may_open else None)
+        if partition is None or partition.nodes != list(nodes):
+            partition = self.claim.partitions[nodes[0]] = self.compiler.partition(list(nodes), inputs, outputs)
+        variants = Variants(self._store, partition, functools.partial(self._compile, partition))
+        variants.may_open &= not (self._recorder or self._keeps_graphs or self.on_compiled)
+        variants.may_restore = not self._keeps_graphs
+        variants.on_new = functools.partial(self._on_new_variant, partition)
         homes = [state.home for state in self.claim.state]
-        node = DelegateNode(self.subgraph, partition, specializations, self._profile, homes)
+        node = DelegateNode(address, self.subgraph, partition, variants, self._profile, homes)
         self._nodes.append(weakref.ref(node))
         return node
 
-    def _obtain(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
-        name = partition, inputs
-        entry = self.cache.get(name) if self.cache and not self._keeps_graphs else None
-        compiled = CompiledPartition.restore(entry, self.cache) if entry and self.cache else None
-        if compiled:
-            log.info("restored %d nodes from the cache", len(partition.nodes))
-        else:
-            compiled = self._compile(partition, inputs)
-            if self.cache and (saved := compiled.save()):
-                self.cache.put(name, saved[0])
+    def _compile(self, partition: Partition, inputs: Inputs) -> Variant:
+        with self._unchanged(self.compiler.sources_of(partition)):
+            variant = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
+        release_model_pages(self.subgraph)
+        if self.on_compiled:
+            self.on_compiled(partition, variant.sources.graphs)
+        if not self._keeps_graphs:
+            variant.sources = variant.sources._replace(graphs=None)
+        return variant
+
+    def _on_new_variant(self, partition: Partition, inputs: Inputs, variant: Variant) -> None:
         for index in partition.nodes if self.claim.moves else ():
             self.claim.moves.pop(index, None)
-        self.claim.moves.update(compiled.moves)
+        self.claim.moves.update(variant.notes)
         if self._recorder:
-            self._recorder.add_partition(self, partition, inputs, compiled)
-        return compiled
+            with self._unchanged(()):
+                self._recorder.add_variant(self.subgraph, self.fingerprint, self.claim, partition, inputs, variant)
+            self._write_unless_more_is_coming(self._recorder, besides=partition)
 
-    def _compile(self, partition: Partition, inputs: Inputs) -> CompiledPartition:
-        with self._unchanged(self.compiler.sources_of(partition)):
-            compiled = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
-        release_model_pages(self.subgraph)
-        if self.on_compiled and compiled.graphs:
-            self.on_compiled(partition, compiled.graphs)
-        return compiled if self._keeps_graphs else compiled._replace(graphs=None)
+    def _write_unless_more_is_coming(self, recorder: Recorder, besides: Partition | None = None) -> None:
+        """While some partitions have yet to be compiled, a large file would be written many times."""
+        if recorder.writes_as_it_goes and all(node.current or node.partition is besides for node in self.nodes):
+            recorder.write()
 
     def _unchanged(self, tensors: Collection[int] | None = None) -> contextlib.AbstractContextManager[None]:
         """What is stored under the fingerprint must come from the bytes that were hashed."""

@@ -16,7 +16,7 @@ def boxes_of(delegation: Delegation) -> list[Box]:
     """The nodes that a run computes."""
     subgraph, verdicts = delegation.compiler.subgraph, delegation.compiler.verdicts
     # The host does not resize the tensors inside a partition.
-    graphs = [node.current.graphs for node in delegation.nodes if node.current and node.current.graphs]
+    graphs = delegation.graphs()
     types = {index: tensor.type for each in graphs for index, tensor in each.tensors.items()}
     running = {index for index, verdict in verdicts.items() if not verdict.constant and not verdict.folded}
     folded = {output for index, node in subgraph.nodes.items() if index not in running for output in node.outputs}

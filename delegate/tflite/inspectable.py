@@ -12,7 +12,7 @@ from .compiler import Graphs
 from .delegate import Delegate
 from .delegation import Delegation
 from .fingerprint import Fingerprint
-from .host import HostSubgraph
+from .offer import OfferedSubgraph
 from .recorder import Recorder
 from .report import NodeReport
 
@@ -46,8 +46,7 @@ class InspectableDelegate(Delegate):
 
     def graphs(self) -> list[tuple[int, Graphs]]:
         """Those of each partition that has been compiled, with the number of its subgraph."""
-        nodes = [node for delegation in self.delegations for node in delegation.nodes]
-        return [(node.subgraph.number, node.current.graphs) for node in nodes if node.current and node.current.graphs]
+        return [(each.subgraph.number, graphs) for each in self.delegations for graphs in each.graphs()]
 
     def adopt(self, graph: Graph, network: Network) -> None:
         """Report on, and time, a graph that was loaded under these options and has no interpreter."""
@@ -73,6 +72,6 @@ class InspectableDelegate(Delegate):
             if (placement := placements.get(node.output)) and placement.backend
         ]
 
-    def _delegation(self, subgraph: HostSubgraph, fingerprint: Fingerprint | None) -> Delegation:
+    def _delegation(self, subgraph: OfferedSubgraph, fingerprint: Fingerprint | None) -> Delegation:
         self.delegations.append(super()._delegation(subgraph, fingerprint))
         return self.delegations[-1]

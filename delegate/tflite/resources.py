@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 
 from ..errors import DelegateError, UnsupportedError
-from .state import State
+from .claim_record import KeptVariable
 from .subgraph import Callee, HostNode, Resources, Subgraph
 
 VARIABLE_OPS = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
@@ -52,7 +52,7 @@ def _own_resources(subgraph: Subgraph) -> Resources:
         raise UnsupportedError("a handle is an output, or is made only in a loop or a branch")
     if not homes or not first_values.keys() >= homes.keys():
         raise UnsupportedError("CALL_ONCE does not set all of them" if homes else "it has none")
-    state = [State(home, start.number, first_values[name]) for name, home in homes.items()]
+    state = [KeptVariable(home, start.number, first_values[name]) for name, home in homes.items()]
     return Resources("", homes, {x.home: start.type(x.first_value) for x in state}, state)
 
 

@@ -17,13 +17,13 @@ from ..errors import DelegateError, GraphError, UnsupportedError
 from ..graph import Array, Quantization, Shape, Tensor, TensorType
 from ..graph.graph import MAX_NODES
 from . import abi
+from .claim_record import KeptVariable
 from .fingerprint import Fingerprint
 from .host import ABSENT, HostSubgraph
 from .model_file import ModelFile, Outline
 from .option_layouts import CODES, LAYOUTS, CompositeOptions, FullyConnectedOptions
 from .shaped_blocks import ShapedBlocks
 from .sparsity import stored_positions
-from .state import State
 
 COMPOSITE = "STABLEHLO_COMPOSITE"
 _CALLERS = "WHILE", "IF", "CALL_ONCE"
@@ -63,7 +63,7 @@ class Resources:
     homes: dict[tuple[bytes, ...], int] = field(default_factory=dict)
     """By their names."""
     types: dict[int, TensorType] = field(default_factory=dict)
-    state: list[State] = field(default_factory=list)
+    state: list[KeptVariable] = field(default_factory=list)
 
 
 @functools.cache

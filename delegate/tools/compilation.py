@@ -13,6 +13,7 @@ import numpy as np
 
 from ..backend import Options
 from ..errors import ExecutionError, InputError
+from ..runtime.store import Archive
 from ..tflite import NodeReport
 from ..tflite.delegate import DEFAULT_BACKENDS
 from ..tflite.delegate_node import DelegateNode
@@ -68,7 +69,7 @@ def compile(
     parsed = Options.parse({**settings, "backends": backends, **({"cpu_target": target} if target else {})})
     left_out: set[str] = set()
     while True:
-        recorder = Recorder(os.fspath(output), writes_as_it_goes=False)
+        recorder = Recorder(Archive(os.fspath(output)), writes_as_it_goes=False)
         attempt = replace(parsed, exclude_nodes=(*parsed.exclude_nodes, *sorted(left_out)))
         found: set[str] = set()
         for job in reversed(jobs):  # the last to be compiled is the one that runs without an interpreter
@@ -158,7 +159,7 @@ def _depending_on_data(delegation: Delegation) -> Iterator[str]:
 def _unpredictable(node: DelegateNode, delegation: Delegation) -> Sequence[int]:
     partition = node.partition
     if not partition.is_dynamic:
-        return partition.nodes if len(node.specializations) > 1 else ()
+        return partition.nodes if len(node.variants) > 1 else ()
     subgraph, verdicts = delegation.compiler.subgraph, delegation.compiler.verdicts
     folded = {output for index in partition.nodes if verdicts[index].folded for output in subgraph.nodes[index].outputs}
 

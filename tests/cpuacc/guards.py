@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import mmap
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from delegate.backend import Blob
 from delegate.testing import DeclinedError, check, runner
 from delegate.tflite import abi
-from delegate.tflite.callbacks import callbacks
+from delegate.tflite.delegate_node import DelegateNode
 from delegate_backends.cpuacc import backend, compiler
 from delegate_backends.cpuacc.link import linker
 from delegate_backends.cpuacc.runtime import workload
@@ -61,7 +62,9 @@ class GuardedWorkload(workload.CpuWorkload):
     def run(self, inputs, outputs):
         """The way through Python, whose arrays are not always the interpreter's."""
         results = [guarded(array.nbytes, self.side) for array in outputs]
-        super().run([guarded(array.nbytes, self.side, array, writable=False) for array in inputs], results)
+        arguments = [guarded(array.nbytes, self.side, array, writable=False) for array in inputs]
+        self.last_arrays = arguments, results  # a profile runs single kernels on them afterwards
+        super().run(arguments, results)
         for array, result in zip(outputs, results, strict=True):
             array[...] = result.view(array.dtype).reshape(array.shape)
 
@@ -69,10 +72,14 @@ class GuardedWorkload(workload.CpuWorkload):
 @contextlib.contextmanager
 def guards(side):
     """Also moves the interpreter's tensors out of its arena before each run, since the native entry uses them."""
-    alive, plain_invoke, earlier = [], runner.invoke, list(callbacks()._nodes.values())
+    alive, plain_invoke, plain_init, nodes = [], runner.invoke, DelegateNode.__init__, weakref.WeakSet()
+
+    def init(node, *arguments):
+        plain_init(node, *arguments)
+        nodes.add(node)
 
     def invoke(interpreter, inputs):
-        for subgraph in {node.subgraph for node in callbacks()._nodes.values() if node not in earlier}:
+        for subgraph in {node.subgraph for node in nodes}:
             for tensor in map(subgraph.raw, range(subgraph.context.tensors_size)):
                 if tensor.allocation_type in IN_ARENA and tensor.data and tensor.bytes:
                     alive.append(guarded(tensor.bytes, side, abi.read_bytes(tensor)))
@@ -80,6 +87,7 @@ def guards(side):
         return plain_invoke(interpreter, inputs)
 
     with (
+        mock.patch.object(DelegateNode, "__init__", init),
         mock.patch.object(runner, "invoke", invoke),
         mock.patch.object(backend.CpuAcc, "cache_key", return_value=None),
         mock.patch.object(compiler, "Linker", functools.partial(GuardedLinker, side=side)),

@@ -1,5 +1,7 @@
 """Models for the tests of the C library."""
 
+from pathlib import Path
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -8,6 +10,7 @@ from delegate.testing import Kind, Model, open_interpreter
 from delegate.testing.families.weighted import SCHEMES
 from delegate.testing.runner import invoke, reference_outputs
 
+RELEASED = Path(__file__).parents[1] / "released" / "8be8246"
 SHAPE = (1, 24, 24, 40)
 
 

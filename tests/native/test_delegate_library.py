@@ -2,6 +2,7 @@
 
 import importlib
 import pickle
+import platform
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, X, add, sandwich_model
-from native.models import SHAPE, int8_network, written
+from native.models import RELEASED, SHAPE, int8_network, written
 from tflite.test_composites import calling, subtract, swapped
 from tflite.test_dynamic_graphs import concatenate, feed, floats, ints, loop
 from tflite.test_loops_and_variables import PUSHES, streaming
@@ -234,6 +235,20 @@ def test_a_loop_whose_state_grows_is_left_to_the_interpreter(hosted, compiled):
 
     content, runs = loop(step, (1, 3), (-1, 3)), [[ints(count), floats(1, 3)] for count in (40, 0, 7)]
     assert hosted((content, compiled(content)[0], runs)) == ([reference(content, runs)], False)
+
+
+@pytest.mark.parametrize("name", ["convolution", "copies", "streaming"])
+def test_a_file_of_version_2_runs_as_it_is(hosted, name):
+    suffix = "sse2" if platform.machine() == "x86_64" else "neon"
+    if not (path := RELEASED / f"{name}.{suffix}").exists():
+        pytest.skip("it was kept only for x86-64")
+    content = path.with_suffix(".tflite").read_bytes()
+    pixels = np.random.default_rng(0).integers(-128, 128, (2, 1, 1, 48, 48, 24), np.int8)
+    runs = {"convolution": pixels, "copies": [[X], [-X]], "streaming": PUSHES}[name]
+    interpreter = open_interpreter(content)
+    expected = [[array.tolist() for array in feed(interpreter, inputs)] for inputs in runs]
+    options = {"cached-network-filepath": str(path), "number-of-threads": "2"}
+    assert hosted((content, options, runs)) == ([expected], False)
 
 
 def test_a_host_that_has_no_python(built_against, compiled):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import xxhash
 from helpers import DIGITS, EXAMPLES, FLOAT, sandwich_model
-from native.models import answers_in_python, int8_network, written
+from native.models import RELEASED, answers_in_python, int8_network, written
 from tflite.test_loops_and_variables import PUSHES, streaming
 
 from delegate import tools
@@ -205,6 +205,14 @@ def test_a_model_that_needs_an_interpreter_says_why(built_against, tmp_path):
     )
 
 
+def test_a_file_of_version_2_runs_on_arm(for_arm, tmp_path):
+    pixels = np.random.default_rng(0).integers(-128, 128, (1, 48, 48, 24), np.int8)
+    done = run_example(["qemu-aarch64", for_arm / "example"], RELEASED / "convolution.neon", [pixels], tmp_path)
+    assert done.returncode == 0, done.stderr
+    ((expected,),) = answers_in_python((RELEASED / "convolution.tflite").read_bytes(), [[pixels]])
+    assert (tmp_path / "output").read_bytes() == expected
+
+
 def test_a_file_that_is_missing_cut_or_damaged_is_refused(built_against, tmp_path):
     tools.compile(DIGITS, tmp_path / "file")
     good, rng = (tmp_path / "file").read_bytes(), random.Random(0)
@@ -213,7 +221,7 @@ def test_a_file_that_is_missing_cut_or_damaged_is_refused(built_against, tmp_pat
         "cut short": [good[:size] for size in (0, 1, 63, 64, 65, len(good) // 2, len(good) - 1)],
         "": [good[:at] + bytes([good[at] ^ 1 << rng.randrange(8)]) + good[at + 1 :] for at in places],
         "damaged": [good + b"\0", DIGITS.read_bytes()],
-        "later version": [good.replace(b"network 2", b"network 3")],
+        "later version": [good.replace(b"network 3", b"network 4")],
     }
     causes = {tmp_path / "absent": "No such file", tmp_path: "not a file"}
     for cause, content in ((cause, content) for cause, listed in contents.items() for content in listed):
@@ -238,7 +246,7 @@ def test_a_damaged_file_with_the_right_checksum_makes_the_loader_touch_nothing_e
     for word in [*near_an_end, *in_the_index, *rng.sample(list(lengths_and_indices), 300)]:
         changed = words.copy()
         changed[word] = rng.choice([0, -1, -8, 2**62, 2**31, len(good), int(words[word]) + 8, int(words[word]) - 1])
-        changed.view(np.uint64)[5] = xxhash.xxh64_intdigest(changed[6:].tobytes())
+        changed.view(np.uint64)[5] = xxhash.xxh64_intdigest(changed[6:].tobytes(), seed=1)
         paths.append(tmp_path / str(len(paths)))
         paths[-1].write_bytes(changed.tobytes())
     outcomes = {message.partition(": ")[2] for message in messages(built_against(OPEN_EACH), paths)}

@@ -6,10 +6,10 @@ from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, add
 
 from delegate import Delegate, tools
+from delegate.runtime.store import Variants
 from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import invoke, reference_outputs
 from delegate.tflite.delegate_node import DelegateNode
-from delegate.tflite.delegation import Delegation
 from delegate_backends.cpuacc.link import steps
 
 INT, LONG, BOOL = Kind.of("int32"), Kind.of("int64"), Kind.of("bool")
@@ -97,8 +97,8 @@ def assert_like_the_reference(model, backend, host, thresholds, **options):
 @pytest.mark.parametrize("build", [detector, row_by_row])
 def test_any_count_runs_the_same_code(backend, host, monkeypatch, build):
     compilations, through_python = (
-        calls_of(monkeypatch, Delegation, "_obtain"),
-        calls_of(monkeypatch, DelegateNode, "invoke"),
+        calls_of(monkeypatch, Variants, "_exact"),
+        calls_of(monkeypatch, DelegateNode, "select"),
     )
     assert_like_the_reference(build(), backend, host, THRESHOLDS)
     assert len(compilations) == 1

@@ -15,7 +15,7 @@ from helpers import DIGITS, FLOAT, OnlyAdd, X, add, run_python, sandwich_model
 import delegate
 from delegate.testing import Model, open_interpreter
 from delegate.testing.runner import invoke
-from delegate.tflite import accelerator, library
+from delegate.tflite import accelerator
 
 QUADRUPLED = (4 * X).ravel().tolist()
 
@@ -200,10 +200,4 @@ def test_a_litert_without_compiled_model_is_an_error(path, monkeypatch):
 def test_a_litert_that_passes_over_the_library_is_an_error(path, monkeypatch):
     monkeypatch.setattr(accelerator, "_LIBRARY_NAME", "libUnknownToLiteRt.so")
     with pytest.raises(delegate.BackendUnavailableError, match=r"another version of it; install ai-edge-litert"):
-        delegate.compiled_model(path, "CpuRef")
-
-
-def test_an_install_without_the_library_is_an_error(path, monkeypatch):
-    monkeypatch.setattr(library, "_path", lambda: None)
-    with pytest.raises(delegate.DelegateError, match=r"was not built.*install a compiler"):
         delegate.compiled_model(path, "CpuRef")

@@ -7,9 +7,9 @@ from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, add
 
 from delegate import Delegate
+from delegate.runtime.store import Variants
 from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import invoke
-from delegate.tflite.delegation import Delegation
 
 INT, BOOL = Kind.of("int32"), Kind.of("bool")
 HOST_OPS = {"WHILE", "IF", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
@@ -42,8 +42,8 @@ def delegated(backend, host):
 @pytest.fixture
 def compilations(monkeypatch):
     """Each time that a partition was compiled, or restored from the cache."""
-    calls, obtain = [], Delegation._obtain
-    monkeypatch.setattr(Delegation, "_obtain", lambda *arguments: calls.append(arguments) or obtain(*arguments))
+    calls, obtain = [], Variants._exact
+    monkeypatch.setattr(Variants, "_exact", lambda *arguments: calls.append(arguments) or obtain(*arguments))
     return calls
 
 

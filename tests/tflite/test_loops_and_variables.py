@@ -176,7 +176,7 @@ def test_a_loop_that_appends_is_compiled_again_only_when_it_outgrows_its_room(
     monkeypatch.setattr("delegate.runtime.growth._FIRST_TURNS", 8)
     runs = [[ints(count), floats(2, 3)] for count in (0, 3, 8, 9, 20, 5)]
     assert compare(appending(row), Delegate([name]), host, runs) == {}
-    assert [inputs.enlargements for _, _, inputs in compilations] == [0, 1]
+    assert [inputs.enlargements for _, inputs in compilations] == [0, 1]
 
 
 def by_its_size(body, x):

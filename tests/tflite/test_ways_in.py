@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import shutil
 
 import pytest
 from helpers import X, run_python, sandwich_model
@@ -10,8 +9,6 @@ from helpers import X, run_python, sandwich_model
 import delegate
 from delegate.testing import open_interpreter
 from delegate.testing.runner import invoke
-
-needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="the library needs a C compiler")
 
 
 @pytest.fixture
@@ -31,13 +28,11 @@ def test_as_an_object(backend, host):
     assert_runs_as_one_partition(delegate.Delegate(backends=[backend]), host)
 
 
-@needs_compiler
 def test_as_a_library(backend, host, load_delegate):
     options = {"backends": backend, "number-of-threads": "2"}
     assert_runs_as_one_partition(load_delegate(delegate.library_path(), options), host)
 
 
-@needs_compiler
 def test_the_library_passes_on_the_message_for_a_bad_option(load_delegate):
     with pytest.raises(ValueError, match="unknown option 'number-of-thread'; did you mean 'number-of-threads'"):
         load_delegate(delegate.library_path(), {"number-of-thread": "2"})
@@ -45,7 +40,7 @@ def test_the_library_passes_on_the_message_for_a_bad_option(load_delegate):
 
 def test_a_library_that_was_not_built_is_explained(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(delegate.DelegateError, match="no C compiler"):
+    with pytest.raises(delegate.DelegateError, match="lacks its C library"):
         delegate.library_path()
 
 

@@ -1,0 +1,22 @@
+"""Keeps compiled code for every front end: in memory by input shapes, and on disk under a key.
+
+A front end names its model, and gives a function that builds and compiles the graph for some inputs. `Variants.select`
+calls that only if neither memory nor the cache has the answer. So nothing here imports a graph.
+"""
+
+from .archive import Archive
+from .store import OPTIONS_OUTSIDE_THE_KEY, Store
+from .variant import Ports, Variant, to_json
+from .variants import Inputs, Variants, as_input_value
+
+__all__ = [
+    "OPTIONS_OUTSIDE_THE_KEY",
+    "Archive",
+    "Inputs",
+    "Ports",
+    "Store",
+    "Variant",
+    "Variants",
+    "as_input_value",
+    "to_json",
+]

@@ -1,0 +1,72 @@
+"""Makes the keys of the cache, for which no graph has to be built, and reads and writes their entries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...backend import Backend, Blob
+from ...backend.blobs import find_blob
+from ...backend.cache import CacheFolder, read_entry, write_entry
+from ...backend.sources import source_hash
+from ..opening import absent_with_custom_ops, reference_backend
+from .archive import Archive
+
+# Every other option is part of the key. A backend's own key covers the last two if its code depends on them.
+OPTIONS_OUTSIDE_THE_KEY = (
+    "cached_network_filepath",
+    "save_cached_network",
+    "logging_severity",
+    "serialize_to_dot",
+    "enable_internal_profiling",
+    "backend_options",  # those that a backend declares are among its fields
+    "number_of_threads",
+    "cpu_target",
+)
+
+
+class Store:
+    """The entries of one model under one set of backends and options. Each has a name, whose `repr` joins the key."""
+
+    def __init__(self, model: str | None, backends: Sequence[Backend], archive: Archive | None = None) -> None:
+        """`model` must name all that the front end's translation depends on. Without one, nothing is stored.
+
+        `archive` also gets each entry and blob that is read or written.
+        """
+        self.backends, self.archive = backends, archive
+        self._prefix, self._folder = model and _key_prefix(model, backends), CacheFolder()
+
+    @property
+    def keeps_entries(self) -> bool:
+        return bool(self._prefix)
+
+    def get(self, name: object) -> bytes | None:
+        content = read_entry(self._key(name), self._folder) if self._prefix else None
+        if content is not None and self.archive:
+            self.archive.add_entry(self._key(name), content)
+        return content
+
+    def put(self, name: object, content: bytes) -> None:
+        if self._prefix:
+            write_entry(self._key(name), content, self._folder)
+            if self.archive:
+                self.archive.add_entry(self._key(name), content)
+
+    def blob(self, name: str) -> Blob | None:
+        blob = find_blob(name, self._folder)
+        if blob and self.archive:
+            self.archive.add_blobs([blob])
+        return blob
+
+    def _key(self, name: object) -> str:
+        return f"{self._prefix} {name!r}"
+
+
+def _key_prefix(model: str, backends: Sequence[Backend]) -> str | None:
+    """None unless every backend has a key."""
+    keys = [backend.cache_key() if "cache_key" in vars(type(backend)) else None for backend in backends]
+    if None in keys or absent_with_custom_ops(backends):
+        return None
+    left_out = (*OPTIONS_OUTSIDE_THE_KEY, "backends")  # the backends' names may be spelt in any case
+    options = [item for backend in backends for item in vars(backend.options).items() if item[0] not in left_out]
+    sources = source_hash("delegate"), reference_backend().cache_key()  # that backend folds the constants
+    return repr((sources, model, [backend.name for backend in backends], keys, options))

@@ -1,0 +1,226 @@
+"""Finds the variant of a graph for some inputs: in memory, in the cache, or else by having it compiled.
+
+The first shapes get code of their own. After that, the numbers that have changed are open: see `delegate.sizes`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from ...backend import Backend
+from ...backend.records import fields_of, record
+from ...errors import UnsupportedError
+from ...sizes import Formulas, Trace
+from ..diagnostics import log
+from .store import Store
+from .variant import Variant, to_json
+
+if TYPE_CHECKING:
+    from ...graph import Array
+
+PartT = TypeVar("PartT")
+# A few are always kept. Small ones are kept by the hundred, since a loop may bring a new shape in each iteration.
+_FEWEST_KEPT, _MOST_KEPT, _KEPT_BYTES = 4, 256, 32 * 2**20
+_EXACT_COMPILATIONS = 2  # a model's own shapes, and those that its user wants instead
+_MOST_STORED_OPEN = 16
+LONGEST_SHAPE = 64  # a longer vector of integers is taken for data
+OUT_OF_ROOM = "the room for what a loop appends"
+"""A run whose error names this needs code with more `enlargements`."""
+
+
+class Inputs(NamedTuple):
+    """What compiled code is specific to."""
+
+    shapes: Sequence[tuple[int, ...]]
+    values: Sequence[bytes | tuple[int, ...]]
+    """Of the inputs that decide a shape. Only those that are given as integers can be open."""
+    enlargements: int = 0
+    """How often a loop has outgrown its room."""
+
+    @property
+    def numbers(self) -> list[int]:
+        return [number for part in (*self.shapes, *self.values) if isinstance(part, tuple) for number in part]
+
+    def with_numbers(self, numbers: Sequence[int]) -> Inputs:
+        source = iter(numbers)
+
+        def filled(part: PartT) -> PartT | tuple[int, ...]:
+            return tuple(itertools.islice(source, len(part))) if isinstance(part, tuple) else part
+
+        return Inputs(list(map(filled, self.shapes)), list(map(filled, self.values)), self.enlargements)
+
+
+def as_input_value(array: Array) -> bytes | tuple[int, ...]:
+    """For `Inputs.values`. What may be a shape is given as integers, so that it can be open."""
+    may_be_a_shape = array.dtype.kind == "i" and array.itemsize >= 4 and array.size <= LONGEST_SHAPE
+    return tuple(array.ravel().tolist()) if may_be_a_shape else array.tobytes()
+
+
+class Opening(NamedTuple):
+    """The inputs that code with open sizes suits, as plain data."""
+
+    form: str
+    """The inputs, with 0 for each open number."""
+    places: Sequence[Sequence[int]]
+    """For each argument of the formulas, the positions among the numbers that all have its value."""
+    formulas: Formulas
+
+    def results_for(self, inputs: Inputs) -> list[int] | None:
+        numbers = inputs.numbers
+        if any(own[-1] >= len(numbers) or any(numbers[x] != numbers[own[0]] for x in own) for own in self.places):
+            return None
+        arguments = [numbers[own[0]] for own in self.places]
+        return self.formulas.evaluate(arguments) if _form(inputs, self.places) == self.form else None
+
+
+class _Kept:
+    def __init__(self, inputs: Inputs, variant: Variant, opening: Opening | None = None) -> None:
+        self._inputs, self.variant, self._opening = inputs, variant, opening
+        if opening and not self.resize_to(inputs):
+            raise AssertionError("the code does not suit the inputs that it was made for")
+
+    def suits(self, inputs: Inputs) -> bool:
+        return inputs == self._inputs and (not self.variant.still_suits or self.variant.still_suits())
+
+    def resize_to(self, inputs: Inputs) -> bool:
+        """Switch to these inputs if its open sizes allow that."""
+        results = self._opening.results_for(inputs) if self._opening else None
+        if results is not None:
+            self.variant.pipeline.resize(results)
+            self._inputs = inputs
+        return results is not None
+
+
+class Variants:
+    """Those of one graph of a model, which has this `name` in the store."""
+
+    def __init__(
+        self,
+        store: Store,
+        name: object,
+        compile_for: Callable[[Inputs], Variant],
+        exact_compilations: int = _EXACT_COMPILATIONS,
+    ) -> None:
+        """If `compile_for` raises for open sizes, the graph does without them from then on."""
+        self._store, self._name, self._compile_for = store, name, compile_for
+        self._exact_compilations = exact_compilations
+        self.may_open = _takes_open_sizes(store.backends[0])
+        self.may_restore = True
+        """A tool that wants to see each graph turns off both of these."""
+        self.on_new: Callable[[Inputs, Variant], None] = lambda _inputs, _variant: None
+        """It is told of each one that was compiled or restored."""
+        self._kept: list[_Kept] = []
+        """The one used last comes first."""
+        self._history: list[Inputs] = []
+        """Those that needed new code."""
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def select(self, inputs: Inputs) -> Variant:
+        """The result is valid until the next call, which may resize it."""
+        kept = self._kept
+        chosen = next((item for item in kept if item.suits(inputs)), None)
+        chosen = chosen or next((item for item in kept if item.resize_to(inputs)), None)
+        if chosen is None or chosen is not kept[0]:
+            chosen = chosen or self._new(inputs)
+            kept[:] = [chosen, *(other for other in kept if other is not chosen)][:_MOST_KEPT]
+            while len(kept) > _FEWEST_KEPT and sum(item.variant.nbytes for item in kept) > _KEPT_BYTES:
+                kept.pop()
+        return chosen.variant
+
+    def _new(self, inputs: Inputs) -> _Kept:
+        places = self._varying_places(inputs) if len(self._history) >= self._exact_compilations else []
+        self._history = [*self._history[-_MOST_KEPT:], inputs]
+        if places and self.may_open:
+            kept = self._restore_open(inputs) or self._compile_open(inputs, places)
+        else:
+            kept = self._exact(inputs)
+        self.on_new(inputs, kept.variant)
+        return kept
+
+    def _exact(self, inputs: Inputs) -> _Kept:
+        content = self._store.get((self._name, inputs)) if self.may_restore else None
+        if content and (variant := self._restore(content, "")):
+            return _Kept(inputs, variant)
+        variant = self._compile_for(inputs)
+        if content := self._save(variant, inputs):
+            self._store.put((self._name, inputs), content)
+        return _Kept(inputs, variant)
+
+    def _compile_open(self, inputs: Inputs, places: list[list[int]]) -> _Kept:
+        try:
+            variant, opening = _open(inputs, places, self._compile_for)
+            backends = {call.backend for call in variant.pipeline.calls} - {self._store.backends[0].name}
+            if backends or not variant.pipeline.is_one_call or variant.still_suits:
+                raise UnsupportedError("it needs another backend, or values that Python reads before each run")
+        except Exception as error:
+            kept = self._exact(inputs)  # if the inputs or the backend are at fault, this raises too
+            log.info("each new shape is compiled, since the sizes cannot stay open: %r", error)
+            self.may_open = False
+            return kept
+        kept = _Kept(inputs, variant, opening)
+        if content := self._save(variant, inputs):
+            stored = [record(to_json(opening), content), *self._stored_open()]
+            self._store.put((self._name, "open sizes"), record(*stored[:_MOST_STORED_OPEN]))
+        return kept
+
+    def _restore_open(self, inputs: Inputs) -> _Kept | None:
+        for description, content in map(fields_of, self._stored_open()):
+            form, places, formulas = json.loads(description)
+            opening = Opening(form, places, Formulas(*formulas))
+            if opening.results_for(inputs) is not None and (variant := self._restore(content, " with open sizes")):
+                return _Kept(inputs, variant, opening)
+        return None
+
+    def _stored_open(self) -> list[bytes]:
+        return fields_of(self._store.get((self._name, "open sizes")) or b"")
+
+    def _save(self, variant: Variant, inputs: Inputs) -> bytes | None:
+        saved = variant.save(inputs.shapes) if self._store.keeps_entries else None
+        if saved and self._store.archive:
+            self._store.archive.add_blobs(saved[1])
+        return saved[0] if saved else None
+
+    def _restore(self, content: bytes, how: str) -> Variant | None:
+        if variant := Variant.restore(content, self._store):
+            nodes = "; ".join(call.nodes for call in variant.pipeline.calls) or "constants"
+            log.info("restored %s%s from the cache", nodes, how)
+        return variant
+
+    def _varying_places(self, inputs: Inputs) -> list[list[int]]:
+        """The numbers that have changed, grouped with those that have always been the same as they."""
+        alike = [x for x in self._history if len(x.numbers) == len(inputs.numbers)]
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for place, history in enumerate(zip(inputs.numbers, *(x.numbers for x in alike), strict=True)):
+            if len(set(history)) > 1:
+                groups.setdefault(history, []).append(place)
+        return list(groups.values())
+
+
+def _takes_open_sizes(backend: Backend) -> bool:
+    """A subclass may compile differently, and so does not inherit it."""
+    return bool(vars(type(backend)).get("_takes_open_sizes")) and not backend.options.debug_data
+
+
+def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], Variant]) -> tuple[Variant, Opening]:
+    numbers = inputs.numbers
+    trace = Trace(numbers[own[0]] for own in places)
+    for own, size in zip(places, trace.arguments, strict=True):
+        for place in own:
+            numbers[place] = size
+    try:
+        variant = make(inputs.with_numbers(numbers))
+    finally:
+        formulas = trace.end()
+    if trace.pinned_by:
+        log.info("some other shapes will be compiled too, for the sake of %s", ", ".join(trace.pinned_by))
+    return variant, Opening(_form(inputs, places), places, formulas)
+
+
+def _form(inputs: Inputs, places: Sequence[Sequence[int]]) -> str:
+    is_open = {place for own in places for place in own}
+    return repr(inputs.with_numbers([0 if place in is_open else n for place, n in enumerate(inputs.numbers)]))
