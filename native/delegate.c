@@ -8,7 +8,7 @@
 
 #include "tensors.h"
 
-#define PLUGIN_MODULE "delegate.tflite.plugin"
+#define PLUGIN_MODULE "delegate.tflite.run.plugin"
 #define PATH_OPTION "cached-network-filepath"
 #define THREADS_OPTION "number-of-threads"
 

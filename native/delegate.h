@@ -24,7 +24,7 @@ typedef struct {
     int users;                   /* the host, and each offer */
 } library_delegate;
 
-/* A subgraph that the host has offered. Up to `description`, it is `_Offer` of delegate/tflite/offer.py. */
+/* A subgraph that the host has offered. Up to `description`, it is `_Offer` of delegate/tflite/host/offer.py. */
 typedef struct {
     tflite_context *context;
     tflite_get_node get_node; /* the host takes these two out of the context once the delegate has chosen */

@@ -8,7 +8,7 @@
 #include "delegate.h"
 #include "tensors.h"
 
-/* `_Binding` of delegate/tflite/delegate_node.py says what these mean. */
+/* `_Binding` of delegate/tflite/run/node.py says what these mean. */
 typedef struct {
     span record;
     const span *constants;

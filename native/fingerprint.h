@@ -13,7 +13,7 @@ typedef struct {
     int64_t tensor; /* the one of the described subgraph that they belong to, or -1 */
 } hashed_bytes;
 
-/* `Fingerprint` of delegate/tflite/fingerprint.py says what these mean. */
+/* `Fingerprint` of delegate/tflite/host/fingerprint.py says what these mean. */
 typedef struct {
     uint64_t computation, details;
     tflite_array *outputs;
@@ -23,7 +23,7 @@ typedef struct {
     size_t hashed_count;
 } description;
 
-/* To be called while the host offers the subgraph. `extents` is the table of delegate/tflite/option_layouts.py.
+/* To be called while the host offers the subgraph. `extents` is the table of delegate/tflite/host/option_layouts.py.
    It fails if a node overwrites a tensor, or without memory. The result must be freed even then. */
 EXPORT bool multidelegate_describe(tflite_context *context, int number, const uint8_t *extents, size_t extents_size,
                                    description *result);

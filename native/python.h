@@ -1,6 +1,6 @@
 /* Calls into Python, if this is a Python process. Nothing is linked against Python, and no caller needs the GIL.
 
-   Every object that is called has the method `_explain` of delegate/tflite/callbacks.py, which turns an exception into
+   Every object that is called has the method `_explain` of delegate/tflite/run/callbacks.py, which turns an exception into
    the message for `why`. A ctypes callback would not do: Ctrl-C may strike before its first `try`, and is then lost. */
 
 #ifndef PYTHON_H

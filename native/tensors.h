@@ -17,7 +17,7 @@ bool resize_tensor(tflite_context *context, int64_t index, span shape, int rows,
 EXPORT void multidelegate_make_dynamic(tflite_context *context, int64_t index);
 
 /* Gives memory and first values to the resource variables that we keep. `fields` has those of `KeptVariable` in
-   delegate/tflite/claim_record.py for each. To be called while the subgraph is offered. */
+   delegate/tflite/host/context.py for each. To be called while the subgraph is offered. */
 EXPORT bool multidelegate_install_variables(tflite_context *context, const int64_t *fields, size_t count, problem *why);
 
 #endif

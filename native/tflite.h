@@ -1,4 +1,4 @@
-/* The parts of TFLite's C ABI that a delegate needs, as in delegate/tflite/abi.py. The layouts hold from 2.14 on. */
+/* The parts of TFLite's C ABI that a delegate needs, as in delegate/tflite/host/abi.py. The layouts hold from 2.14 on. */
 
 #ifndef TFLITE_H
 #define TFLITE_H

@@ -20,7 +20,7 @@ from ..graph import Array, Node, Tensor
 from ..graph.ops.control import Control, inner_nodes
 from ..runtime.compilation import Compilation
 from ..runtime.pipeline import Pipeline
-from ..runtime.support import ask_accuracy
+from ..runtime.placement.support import ask_accuracy
 from .benches import Benches
 from .differences import differing
 from .groups import Group, Unit, fused_units, neighbours

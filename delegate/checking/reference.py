@@ -14,8 +14,8 @@ from ..dtypes import integer_range
 from ..errors import UnsupportedError
 from ..graph import Array, Graph, Node, Tensor, ops
 from ..graph.ops.control import Control
-from ..runtime.asymmetry import has_the_choice
 from ..runtime.opening import reference_backend
+from ..runtime.placement.asymmetry import has_the_choice
 from .differences import allowance, widened
 from .tolerances import RECURRENCES, SUMS, is_inexact, own_tolerance, rounds
 

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 from ..backend.tolerance import EXACT
 from ..graph import Array, Graph, Node
 from ..graph.ops.control import inner_nodes
-from ..runtime.asymmetry import is_symmetric
 from ..runtime.network import Network
-from ..runtime.support import ask_accuracy
+from ..runtime.placement.asymmetry import is_symmetric
+from ..runtime.placement.support import ask_accuracy
 from ..tflite import NodeReport
-from ..tflite.claim import node_name
-from ..tflite.claim_record import Partition
-from ..tflite.compiler import Graphs
-from ..tflite.delegation import Delegation
-from ..tflite.fingerprint import Fingerprint
-from ..tflite.inspectable import InspectableDelegate
-from ..tflite.offer import OfferedSubgraph
+from ..tflite.claim.claim import node_name
+from ..tflite.claim.record import Partition
+from ..tflite.host.fingerprint import Fingerprint
+from ..tflite.host.offer import OfferedSubgraph
+from ..tflite.run.compiler import Graphs
+from ..tflite.run.delegation import Delegation
+from ..tflite.run.inspectable import InspectableDelegate
 from .benches import Benches
 from .examination import Examination
 from .tolerances import rounds

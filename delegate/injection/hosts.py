@@ -108,7 +108,7 @@ def _reopen(initialize: Callable[..., None], arguments: Mapping[str, Any], regis
 
 
 def open_compiled_model(opening: Opening) -> Any:
-    from ..tflite.plugin import Loan
+    from ..tflite.run.plugin import Loan
 
     arguments = opening.arguments
     if Loan.pending():  # by delegate.compiled_model
@@ -120,7 +120,7 @@ def open_compiled_model(opening: Opening) -> Any:
 
 
 def _create(create: Callable[..., Any], arguments: Mapping[str, Any], ours: Delegate) -> Any:
-    from ..tflite import accelerator
+    from ..tflite.run import accelerator
 
     environment = accelerator.environment_with_library()
     return accelerator.create_with(ours, lambda: create(**{**arguments, "environment": environment}))

@@ -10,8 +10,8 @@ from ..errors import GraphError, InputError, UnsupportedError
 from ..graph import Graph, TensorType, ops
 from ..graph.ops.control import Control
 from ..runtime.network import Network, OpenGraph
+from ..runtime.placement.support import ask
 from ..runtime.store import Store
-from ..runtime.support import ask
 from .checks import check
 from .edits import Imported, split
 from .files import ModelSource, declared_inputs, narrowed, read_model

@@ -19,7 +19,7 @@ from ..graph import Array, DType, Node, Shape, Tensor, TensorType
 from ..runtime import compilation
 from ..runtime.drawing import Box
 from ..runtime.network import Execute, Network, as_array
-from ..runtime.placement import Placement
+from ..runtime.placement.placement import Placement
 from .edits import Edit
 from .places import naming
 from .program import Body, Call, Program

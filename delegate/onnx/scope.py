@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..graph import Array, Graph, Node, Op, Tensor, TensorType, ops
-from ..runtime.folding import Allowance, fold
-from ..runtime.size_folding import constant_of_sizes, depends_on_sizes, holds_sizes
+from ..runtime.passes.folding import Allowance, fold
+from ..runtime.shapes.size_folding import constant_of_sizes, depends_on_sizes, holds_sizes
 from ..sizes import is_open
 
 NOISE = "<noise>"

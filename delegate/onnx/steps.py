@@ -11,7 +11,7 @@ import numpy as np
 
 from ..graph import Array, DType, Graph, Tensor, TensorType
 from ..runtime.network import Network
-from ..runtime.size_folding import constant_of_sizes
+from ..runtime.shapes.size_folding import constant_of_sizes
 from ..runtime.store import Inputs, Store, Variant, Variants, as_input_value
 from ..sizes import example
 from .scope import Weights

@@ -14,12 +14,12 @@ from ..graph import Graph, Node, Tensor
 from ..text import describe_nodes
 from .closing import close_each
 from .diagnostics import log
-from .partition import Partition, halves, partition
 from .passes import fold_constants, remove_dead_nodes, simplify
 from .pipeline import Call, Pipeline, Slot
-from .placement import Barred, Placement, as_agreed, place, place_node
-from .size_folding import with_sizes_as_nodes
-from .support import ask_worthwhile
+from .placement.partition import Partition, halves, partition
+from .placement.placement import Barred, Placement, as_agreed, place, place_node
+from .placement.support import ask_worthwhile
+from .shapes.size_folding import with_sizes_as_nodes
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from ..text import describe_reasons
 from .compilation import Compilation, Stage
 from .diagnostics import Profile
 from .drawing import Box, Wire, serialize_to_dot
-from .exclusion import Candidate, barred_backends, check_excluded_ops
 from .opening import open_backends
-from .placement import Barred
+from .placement.exclusion import Candidate, barred_backends, check_excluded_ops
+from .placement.placement import Barred
 from .store import Archive
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")

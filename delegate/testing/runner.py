@@ -18,7 +18,7 @@ from ..graph import Array, Node, ops
 from ..runtime.closing import OpenBackends
 from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
-from ..tflite.host import HostSubgraph
+from ..tflite.host.context import HostSubgraph
 from .compare import assert_matches
 from .model import Model, ModelNode
 

@@ -15,10 +15,10 @@ from ..checking.benches import Benches
 from ..checking.examination import Examination
 from ..errors import ExecutionError, UnsupportedError
 from ..graph import Array, Graph, Tensor
-from ..runtime.asymmetry import preferred_form
 from ..runtime.network import Network, load
 from ..runtime.opening import REFERENCE_BACKEND
-from ..runtime.placement import stated_accuracy
+from ..runtime.placement.asymmetry import preferred_form
+from ..runtime.placement.placement import stated_accuracy
 from .compare import Tolerance, assert_matches
 from .model import Kind
 from .runner import RUNS, DeclinedError, faults_as_errors

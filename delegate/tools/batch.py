@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ExecutionError, InputError
-from ..tflite.delegate import DEFAULT_BACKENDS
+from ..tflite.run.delegate import DEFAULT_BACKENDS
 from .files import File, blaming, is_among, refuse_to_overwrite
 from .inference import Inference, Runner
 from .job import Batch, Job

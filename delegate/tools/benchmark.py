@@ -12,7 +12,7 @@ from ..backend import Options, available_backends
 from ..errors import ExecutionError
 from ..graph import Array
 from ..runtime.drawing import HOST
-from ..tflite.inspectable import InspectableDelegate
+from ..tflite.run.inspectable import InspectableDelegate
 from .files import File
 from .footprint import measure_footprint
 from .inference import count_placement

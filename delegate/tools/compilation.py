@@ -15,11 +15,11 @@ from ..backend import Options
 from ..errors import ExecutionError, InputError
 from ..runtime.store import Archive
 from ..tflite import NodeReport
-from ..tflite.delegate import DEFAULT_BACKENDS
-from ..tflite.delegate_node import DelegateNode
-from ..tflite.delegation import Delegation
-from ..tflite.inspectable import InspectableDelegate
-from ..tflite.recorder import Recorder
+from ..tflite.run.delegate import DEFAULT_BACKENDS
+from ..tflite.run.delegation import Delegation
+from ..tflite.run.inspectable import InspectableDelegate
+from ..tflite.run.node import DelegateNode
+from ..tflite.run.recorder import Recorder
 from .explanation import Declined, group_declined
 from .files import File
 from .inference import count_placement

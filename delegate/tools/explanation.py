@@ -15,9 +15,9 @@ from ..runtime.compilation import Stage
 from ..runtime.drawing import Box, to_dot
 from ..text import describe_reasons, generalized
 from ..tflite import NodeReport
-from ..tflite.delegate import DEFAULT_BACKENDS
-from ..tflite.drawing import boxes_of
-from ..tflite.inspectable import InspectableDelegate
+from ..tflite.run.delegate import DEFAULT_BACKENDS
+from ..tflite.run.drawing import boxes_of
+from ..tflite.run.inspectable import InspectableDelegate
 from .files import File, blaming
 from .inference import count_placement
 from .job import Job, as_job

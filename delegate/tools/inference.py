@@ -13,8 +13,8 @@ from ..errors import InputError
 from ..graph import Array, Shape
 from ..runtime.drawing import HOST
 from ..tflite import NodeReport
-from ..tflite.delegate import DEFAULT_BACKENDS
-from ..tflite.inspectable import InspectableDelegate
+from ..tflite.run.delegate import DEFAULT_BACKENDS
+from ..tflite.run.inspectable import InspectableDelegate
 from . import readings
 from .arrays import save_arrays
 from .files import File, blaming, refuse_to_overwrite

@@ -20,7 +20,7 @@ from ..caching import cached_property
 from ..errors import ExecutionError, InputError
 from ..graph import Array, DType, Shape
 from ..tflite import Delegate
-from ..tflite.bundle import is_bundle, main_model
+from ..tflite.host.bundle import is_bundle, main_model
 from .files import File, blaming, one_line
 from .metadata import Metadata, read_metadata
 

@@ -15,7 +15,7 @@ from ..graph import Array, Graph, Shape
 from ..runtime.network import Network, load
 from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
-from ..tflite.inspectable import InspectableDelegate
+from ..tflite.run.inspectable import InspectableDelegate
 from .files import File
 from .model import Model, Port, Session
 

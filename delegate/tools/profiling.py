@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import median
 
 from ..runtime.diagnostics import StepKey
-from ..tflite.delegate import DEFAULT_BACKENDS
-from ..tflite.inspectable import InspectableDelegate
+from ..tflite.run.delegate import DEFAULT_BACKENDS
+from ..tflite.run.inspectable import InspectableDelegate
 from .files import File, blaming
 from .inference import count_placement
 from .job import Job, as_job

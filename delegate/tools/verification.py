@@ -17,7 +17,7 @@ from ..backend import Options
 from ..checking.watching import WatchingDelegate
 from ..errors import InputError
 from ..tflite import NodeReport
-from ..tflite.delegate import DEFAULT_BACKENDS
+from ..tflite.run.delegate import DEFAULT_BACKENDS
 from .comparison import Comparison, compare
 from .files import File
 from .inference import count_placement

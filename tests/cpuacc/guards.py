@@ -14,8 +14,8 @@ import numpy as np
 
 from delegate.backend import Blob
 from delegate.testing import DeclinedError, check, runner
-from delegate.tflite import abi
-from delegate.tflite.delegate_node import DelegateNode
+from delegate.tflite.host import abi
+from delegate.tflite.run.node import DelegateNode
 from delegate_backends.cpuacc import backend, compiler
 from delegate_backends.cpuacc.link import linker
 from delegate_backends.cpuacc.runtime import workload

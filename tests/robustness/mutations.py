@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from delegate.testing import Tolerance, all_cases
 from delegate.testing.runner import reference_outputs
-from delegate.tflite.subgraph import builtin_names
+from delegate.tflite.host.subgraph import builtin_names
 
 INTEGERS = (0, 1, 2, 3, 5, 8, -1, -2, -7, 64, 1000, 2**16, 2**30, 2**31 - 1, -(2**31))
 REALS = (0.0, -1.0, float("nan"), float("inf"), 1e-38, 3e38, *(1.7 * 10.0**power for power in range(-12, 13, 2)))

@@ -15,7 +15,7 @@ from delegate import Graph, GraphError, ops
 from delegate.graph.graph import MAX_NODES
 from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.runner import invoke, reference_outputs
-from delegate.tflite.subgraph import Subgraph
+from delegate.tflite.host.subgraph import Subgraph
 
 HERE = Path(__file__).parent
 # By backend: the first seed, and how many to try in a quick run and in a long one.
@@ -62,7 +62,7 @@ def test_a_graph_has_limits():
 
 
 def test_a_subgraph_of_too_many_nodes_stays_with_the_interpreter(monkeypatch, host):
-    monkeypatch.setattr("delegate.tflite.subgraph.MAX_NODES", 1)
+    monkeypatch.setattr("delegate.tflite.host.subgraph.MAX_NODES", 1)
     model = Model()
     x = model.input((2, 3), FLOAT)
     add(model, x, add(model, x, x))
@@ -110,7 +110,7 @@ def test_scales_at_which_tflite_overflows_are_declined(host, op, scales, problem
 
 
 def test_folding_stops_at_its_allowance_and_the_run_does_the_rest(monkeypatch, backend):
-    monkeypatch.setattr("delegate.runtime.folding._BASE_BYTES", 20_000)
+    monkeypatch.setattr("delegate.runtime.passes.folding._BASE_BYTES", 20_000)
     graph = Graph()
     x = graph.constant([1], "int32")
     for _ in range(4):

@@ -2,7 +2,7 @@
 
 from delegate import Delegate
 from delegate.testing import open_interpreter
-from delegate.tflite.fingerprint import fingerprint_of
+from delegate.tflite.host.fingerprint import fingerprint_of
 
 
 def computation_hash(model):

@@ -15,7 +15,7 @@ from delegate.testing import Kind, Model, assert_matches, open_interpreter
 from delegate.testing.families.blockwise import blockwise, shaped, with_spec
 from delegate.testing.families.weighted import TOLERANCE
 from delegate.testing.runner import invoke, reference_outputs
-from delegate.tflite import fingerprint
+from delegate.tflite.host import fingerprint
 
 ROWS = np.arange(4, dtype=np.int32)
 SPEC = "cint2_fp32_int4_e8m0_drq"

@@ -9,7 +9,7 @@ from delegate import Delegate, tools
 from delegate.runtime.store import Variants
 from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import invoke, reference_outputs
-from delegate.tflite.delegate_node import DelegateNode
+from delegate.tflite.run.node import DelegateNode
 from delegate_backends.cpuacc.link import steps
 
 INT, LONG, BOOL = Kind.of("int32"), Kind.of("int64"), Kind.of("bool")

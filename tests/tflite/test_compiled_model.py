@@ -15,7 +15,7 @@ from helpers import DIGITS, FLOAT, OnlyAdd, X, add, run_python, sandwich_model
 import delegate
 from delegate.testing import Model, open_interpreter
 from delegate.testing.runner import invoke
-from delegate.tflite import accelerator
+from delegate.tflite.run import accelerator
 
 QUADRUPLED = (4 * X).ravel().tolist()
 

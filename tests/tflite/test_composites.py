@@ -12,7 +12,7 @@ from delegate import tools
 from delegate.testing import Kind, Model, open_interpreter
 from delegate.testing.families.composite import binary, body_for, call
 from delegate.testing.runner import invoke
-from delegate.tflite import fingerprint
+from delegate.tflite.host import fingerprint
 
 INT = Kind.of("int32")
 Y = X[::-1] * 3
@@ -186,7 +186,7 @@ def test_what_cannot_be_inlined_is_declined_with_the_reason(build, reason):
 
 
 def test_nesting_cannot_multiply_nodes_without_bound(monkeypatch):
-    monkeypatch.setattr("delegate.tflite.inlining.MAX_NODES", 100)
+    monkeypatch.setattr("delegate.tflite.importer.inlining.MAX_NODES", 100)
     assert "may come to at most 100 nodes" in refusal(calling(nested(12, 9)).serialize())
 
 

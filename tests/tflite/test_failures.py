@@ -11,8 +11,8 @@ from delegate import Delegate, ExecutionError
 from delegate.backend import NativeEntry, Workload
 from delegate.testing import open_interpreter
 from delegate.testing.runner import invoke
-from delegate.tflite.delegate_node import DelegateNode
-from delegate.tflite.delegation import Delegation
+from delegate.tflite.run.delegation import Delegation
+from delegate.tflite.run.node import DelegateNode
 from delegate_backends.cpuref import CpuRef
 from delegate_backends.cpuref.interpreter import Interpreter
 

@@ -12,7 +12,7 @@ from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.families.stablehlo import body
 from delegate.testing.model import WithBody
 from delegate.testing.runner import check
-from delegate.tflite.fingerprint import fingerprint_of
+from delegate.tflite.host.fingerprint import fingerprint_of
 
 
 def bucketize(model, boundary):

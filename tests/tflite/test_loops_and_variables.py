@@ -172,8 +172,8 @@ def appending(row):
 def test_a_loop_that_appends_is_compiled_again_only_when_it_outgrows_its_room(
     name, host, compilations, row, monkeypatch
 ):
-    monkeypatch.setattr("delegate.runtime.growth._FEWEST_TURNS", 4)
-    monkeypatch.setattr("delegate.runtime.growth._FIRST_TURNS", 8)
+    monkeypatch.setattr("delegate.runtime.shapes.growth._FEWEST_TURNS", 4)
+    monkeypatch.setattr("delegate.runtime.shapes.growth._FIRST_TURNS", 8)
     runs = [[ints(count), floats(2, 3)] for count in (0, 3, 8, 9, 20, 5)]
     assert compare(appending(row), Delegate([name]), host, runs) == {}
     assert [inputs.enlargements for _, inputs in compilations] == [0, 1]
@@ -231,7 +231,7 @@ def test_the_cache_tells_bodies_and_first_values_apart(host, monkeypatch):
     for _ in range(2):
         for content, runs in models:
             assert compare(content, Delegate(["CpuAcc"]), host, runs) == {}
-        monkeypatch.setattr("delegate.tflite.compiler.SubgraphCompiler", None)
+        monkeypatch.setattr("delegate.tflite.run.compiler.SubgraphCompiler", None)
 
 
 @pytest.mark.only_on("CpuRef")

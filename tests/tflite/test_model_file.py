@@ -13,7 +13,7 @@ from tflite.test_dynamic_graphs import feed, ints, loop
 
 from delegate import Delegate
 from delegate.testing import Model, open_interpreter
-from delegate.tflite import abi
+from delegate.tflite.host import abi
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 DOUBLING = loop(lambda body, _i, _following, x: add(body, x, x), (2, 3))

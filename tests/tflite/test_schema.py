@@ -9,9 +9,9 @@ from tflite.hashing import computation_hash
 
 from delegate.testing import Model, all_cases, open_interpreter
 from delegate.testing.model import Composite, WithBody
-from delegate.tflite.abi import ELEMENT_TYPES, OTHER_TYPES
-from delegate.tflite.importer import ROWS
-from delegate.tflite.option_layouts import CODES
+from delegate.tflite.host.abi import ELEMENT_TYPES, OTHER_TYPES
+from delegate.tflite.host.option_layouts import CODES
+from delegate.tflite.importer.importer import ROWS
 
 # The fields that we do not read, although we take their ops.
 WITHOUT_EFFECT = {

@@ -17,8 +17,8 @@ from delegate.backend import Blob, DiskCache, Workload
 from delegate.lowering.builder import LOWERINGS
 from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.runner import REFERENCE_HOST, invoke, reference_outputs
-from delegate.tflite.compiler import SubgraphCompiler
-from delegate.tflite.importer import Importer
+from delegate.tflite.importer.importer import Importer
+from delegate.tflite.run.compiler import SubgraphCompiler
 from delegate_backends.cpuacc import CpuAcc
 from delegate_backends.cpuref import CpuRef
 

@@ -6,7 +6,7 @@ from bundles import write_bundle
 from helpers import DIGITS, X, sandwich_model
 
 from delegate import InputError
-from delegate.tflite.bundle import main_model
+from delegate.tflite.host.bundle import main_model
 
 MAIN = sandwich_model().serialize()
 REF = "-b", "CpuRef"

@@ -9,7 +9,7 @@ from tflite.test_dynamic_graphs import accumulator
 
 import delegate
 from delegate.testing import open_interpreter
-from delegate.tflite.compiler import SubgraphCompiler
+from delegate.tflite.run.compiler import SubgraphCompiler
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ...backend import Backend
 from ...graph import Graph
 from ...graph.ops.control import with_inner_graphs
-from ..support import ask
+from ..placement.support import ask
 from .activations import fold_activations
 from .attention import find_attention
 from .convolutions import fold_paddings, restore_dilations

@@ -7,8 +7,8 @@ from typing import Any
 
 from ...backend import Options
 from ...graph import Graph, Node, Tensor
-from ..asymmetry import preferred_form
-from ..folding import Allowance, fold
+from ..placement.asymmetry import preferred_form
+from .folding import Allowance, fold
 
 
 def fold_constants(graph: Graph, options: Options | None = None) -> Graph:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ...backend import Backend
 from ...errors import GraphError
-from ...runtime.support import ask
+from ...runtime.placement.support import ask
 from .recipes import CHAINED
 from .sketch import WIDTH, Layer, Sketch
 from .twists import SEEDS_PER_TWIST, Twist

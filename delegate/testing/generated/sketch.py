@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...backend import Backend
 from ...errors import GraphError, OptionError
 from ...graph import Shape, ops
-from ...runtime.support import ask
+from ...runtime.placement.support import ask
 from .recipes import RECIPES
 from .site import Site
 from .twists import SEEDS_PER_TWIST, Twist

@@ -1,0 +1,1 @@
+"""Shapes that are not fixed: open sizes, and axes that hold padding."""

@@ -1,0 +1,1 @@
+"""Decides which nodes the delegate takes, and for which backends."""

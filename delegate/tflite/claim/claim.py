@@ -1,0 +1,252 @@
+"""Decides which nodes of a subgraph the delegate takes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...backend import Backend, Options
+from ...errors import DelegateError, GraphError, UnsupportedError
+from ...graph import Node
+from ...graph.ops.control import inner_nodes
+from ...runtime.placement.exclusion import Candidate, barred_backends
+from ...runtime.placement.matching import has_patterns
+from ...runtime.placement.placement import Placement, place_node
+from ..host.context import ABSENT
+from ..host.resources import VARIABLE_OPS, find_resources
+from ..host.subgraph import HostNode, OpenExtents, Resources, Subgraph, builtin_names
+from ..importer import ops as importers  # noqa: F401  (fills the table of translations)
+from ..importer.importer import ROWS, Importer, Source
+from ..importer.inlining import UnsteadyShapesError
+from .economy import STRANDED, stranded_nodes
+from .patterns import claim_patterns
+from .verdict import Verdict
+from .worth import refused_nodes
+
+_ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
+_OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
+
+
+def known_ops() -> list[str]:
+    return [*builtin_names().values(), *(op for op, _ in ROWS)]
+
+
+def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Source]) -> dict[int, Verdict]:
+    """A verdict for each node, by its index. `trials` gets the translations that were made on the way."""
+    if flaw := subgraph.flaw:
+        return {index: Verdict(reasons={backend.name: flaw for backend in backends}) for index in subgraph.nodes}
+    if any(node.op in VARIABLE_OPS for node in subgraph.nodes.values()):
+        subgraph.resources = find_resources(subgraph)
+    verdicts = _judge_nodes(subgraph, backends, trials)
+    if not subgraph.resources.left_to_the_host and (obstacle := _why_not_one_partition(subgraph, verdicts)):
+        subgraph.resources = Resources(f"its variables stay with the interpreter, since {obstacle}")
+        subgraph.constants.clear()  # the handles are among them
+        trials.clear()
+        verdicts = _judge_nodes(subgraph, backends, trials)
+    return verdicts
+
+
+def _why_not_one_partition(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> str:
+    for index, verdict in verdicts.items():
+        if not verdict.backend and not verdict.constant:
+            return f"node {index} ({subgraph.nodes[index].op}) does: {next(iter(verdict.reasons.values()))}"
+    return "some shapes depend on the data" if len(waves(subgraph, verdicts)) > 1 else ""
+
+
+def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Source]) -> dict[int, Verdict]:
+    importer = Importer(subgraph, backends, provisional=True)
+    barred = _barred_with_callees(subgraph, backends[0].options)
+    verdicts = {}
+    for index, node in subgraph.nodes.items():
+        verdicts[index] = _trial(importer, node, backends, barred[index], trials)
+        # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
+        # Or a backend may lack the ops with which lengths are carried, and do without them in a later partition.
+        may_do_alone = verdicts[index].invalid or (verdicts[index].carried and not verdicts[index].backend)
+        if may_do_alone and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
+            verdicts[index] = alone
+    _try_other_extents(subgraph, verdicts, backends)
+    if any(map(has_patterns, backends)):
+        claim_patterns(importer, verdicts, _wave_numbers(subgraph, verdicts), backends)
+    _drop_refused_partitions(importer, verdicts, backends)
+    options = backends[0].options
+    # Whoever picks nodes by hand, as `delegate verify` does, means the rest to be taken.
+    if subgraph.resources.left_to_the_host and not (options.disable_tflite_runtime_fallback or options.exclude_nodes):
+        for index in list(stranded_nodes(subgraph, verdicts, importer.tensors)):
+            verdicts[index] = Verdict(reasons={backend.name: STRANDED for backend in backends})
+    _leave_constants_that_the_host_reads(subgraph, verdicts, backends)
+    return verdicts
+
+
+def _drop_refused_partitions(importer: Importer, verdicts: Mapping[int, Verdict], backends: Sequence[Backend]) -> None:
+    """Their nodes go to the next backend, which may refuse them in its turn."""
+    while True:
+        claimed = {index: verdict.placements for index, verdict in verdicts.items() if verdict.backend}
+        refused = list(refused_nodes(importer.subgraph, claimed, importer.tensors, backends))
+        for index, name, reason in refused:
+            verdict = verdicts[index]
+            verdict.barred, verdict.pattern = {**verdict.barred, name: reason}, ()
+            verdict.place({node: _place(node, backends, verdict.barred) for node in verdict.placements})
+        if not refused:
+            return
+
+
+def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]]:
+    """The claimed nodes, in groups that must not share a partition.
+
+    A partition's shapes are settled before it runs. So a node whose shape hangs on a value that the run computes
+    belongs to a later wave than the node that computes it, unless it can take that shape's bound; see `bounded`.
+    A loop whose values grow may have to run twice, so it shares its partition only with nodes that take its bound.
+    """
+    groups: dict[tuple[int, int], list[int]] = defaultdict(list)
+    loops: dict[int, int] = {}  # by bounded tensor: the loop that its length comes from, or -1
+    for index, wave in _wave_numbers(subgraph, verdicts).items():
+        verdict, node = verdicts[index], subgraph.nodes[index]
+        grows = verdict.trimmed and node.op == "WHILE"
+        loop = index if grows else max((loops.get(tensor, -1) for tensor in verdict.carried), default=-1)
+        loops.update(dict.fromkeys(node.outputs, loop))
+        if verdict.backend:
+            groups[wave, loop].append(index)
+    return [groups[wave] for wave in sorted(groups)]
+
+
+def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[int, int]:
+    shape_known: dict[int, int] = defaultdict(int)  # by tensor: the first wave that can know its shape
+    value_known: dict[int, int] = defaultdict(int)
+    bounded: set[int] = set()
+    numbers = {}
+    for index, node in subgraph.nodes.items():
+        verdict = verdicts[index]
+        shapes = (shape_known[i] + (i in bounded and i not in verdict.carried) for i in node.inputs)
+        numbers[index] = wave = max([0, *shapes, *(value_known[i] for i in verdict.static | verdict.measured)])
+        bounded.update(node.outputs if verdict.trimmed else ())
+        for output in node.outputs:
+            shape_known[output] = wave
+            value_known[output] = wave + (not verdict.folded)
+    return numbers
+
+
+def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:
+    """Try a node apart from its neighbours, at the shapes that the model allows, until it is valid for one."""
+    for open_extents in _trial_extents(subgraph, node):
+        verdict = _trial(
+            Importer(subgraph, backends, provisional=True, open_extents=open_extents), node, backends, barred, {}
+        )
+        if not verdict.invalid:
+            break
+    return verdict
+
+
+def node_name(subgraph: Subgraph, node: HostNode) -> str:
+    return subgraph.name(node.outputs[0]) if node.outputs and node.outputs[0] != ABSENT else ""
+
+
+def _barred(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
+    candidates = {index: Candidate(node.op, node_name(subgraph, node)) for index, node in subgraph.nodes.items()}
+    return barred_backends(options, candidates, subgraph.number)
+
+
+def _barred_with_callees(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
+    """A node is kept off a backend if any node that it calls is."""
+    barred = _barred(subgraph, options)
+    for index, node in subgraph.nodes.items() if options.exclude_ops or options.exclude_nodes else ():
+        for body in subgraph.called_by(node):
+            for inner, reasons in _barred(body, options).items():
+                for name, reason in reasons.items():
+                    barred[index].setdefault(name, f"node {body.number}/{inner} ({body.nodes[inner].op}): {reason}")
+    return barred
+
+
+def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | None]:
+    """Open axes are stored as 1, but may have to hold a window or to match an axis of another tensor."""
+    tensors = [index for index in (*node.inputs, *node.outputs) if index != ABSENT]
+    extents = dict.fromkeys(extent for index in tensors for extent in subgraph.shape(index, (-1, -1)))
+    if -1 not in extents:
+        return [None]
+    likely = [*(extent for extent in extents if extent > 1), *_ROOMY_EXTENTS]
+    return [None, *((other, last) for last in likely for other in (1, last, *_ROOMY_EXTENTS))]
+
+
+def _trial(
+    importer: Importer,
+    node: HostNode,
+    backends: Sequence[Backend],
+    barred: Mapping[str, str],
+    trials: dict[int, Source],
+) -> Verdict:
+    subgraph = importer.subgraph
+    allowed = [backend for backend in backends if backend.name not in barred]
+    if not allowed:
+        return Verdict(reasons={backend.name: barred[backend.name] for backend in backends})
+    try:
+        source = trials[node.index] = importer.add(node)
+    except DelegateError as error:
+        return _refusal(error, backends)
+    folded = all(importer.tensors[output].data is not None for output in node.outputs) and not source.nodes
+    trimmed = any(output in importer.lengths for output in node.outputs)
+    is_pure = not trimmed and not source.has_guessed
+    constant = (
+        folded
+        and is_pure
+        and all(i == ABSENT or i in subgraph.constants or subgraph.is_read_only(i) for i in node.inputs)
+    )
+    if constant:
+        subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
+    verdict = Verdict(
+        allowed[0].name, {}, folded, constant, False, trimmed, source.read, source.static, source.measured, barred
+    )
+    verdict.carried = source.carried
+    if source.nodes:
+        verdict.place({own: _place(own, backends, barred) for own in source.nodes})
+    return verdict
+
+
+def _refusal(error: DelegateError, backends: Sequence[Backend]) -> Verdict:
+    reasons = {backend.name: str(error) for backend in backends}
+    return Verdict(
+        reasons=reasons, invalid=isinstance(error, GraphError), unsteady=isinstance(error, UnsteadyShapesError)
+    )
+
+
+def _try_other_extents(subgraph: Subgraph, verdicts: dict[int, Verdict], backends: Sequence[Backend]) -> None:
+    """Open axes are stored as 1, at which a loop's values, two branches or a variable may only seem to keep a shape."""
+    at_risk = {i for i, node in subgraph.nodes.items() if verdicts[i].backend and node.op in _KEEPING_SHAPES}
+    tensors = (tensor for node in subgraph.nodes.values() for tensor in node.inputs if tensor != ABSENT)
+    if not at_risk or all(subgraph.shape(x) == subgraph.shape(x, _OTHER_EXTENTS) for x in tensors):
+        return
+    importer = Importer(subgraph, backends, provisional=True, open_extents=_OTHER_EXTENTS)
+    for index, node in subgraph.nodes.items():
+        try:
+            if bool(importer.add(node).lengths) != verdicts[index].trimmed:
+                raise UnsteadyShapesError("whether its values grow depends on their shapes")
+        except UnsupportedError as error:
+            if index in at_risk:
+                verdicts[index] = _refusal(error, backends)
+        except DelegateError:  # the model does not allow these extents
+            continue
+
+
+def _place(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:
+    """A loop or a branch stays with the host if a backend that comes earlier wants some of the nodes in it."""
+    placement = place_node(node, backends, barred)
+    if placement.backend is None:
+        return placement
+    preferred = backends[: backends.index(placement.backend)]
+    for inner in inner_nodes(node) if preferred else ():
+        if rival := place_node(inner, preferred, {}).backend:
+            reason = f"{rival.name} comes first, and gets the nodes in it one by one"
+            return Placement(None, {each.name: placement.reasons.get(each.name, reason) for each in backends})
+    return placement
+
+
+def _leave_constants_that_the_host_reads(
+    subgraph: Subgraph, verdicts: dict[int, Verdict], backends: Sequence[Backend]
+) -> None:
+    """The host's kernels treat weights that the host itself unpacks as constants, and ours would hide them."""
+    host_reads: set[int] = set()
+    for index, node in reversed(subgraph.nodes.items()):
+        if verdicts[index].constant and not host_reads.isdisjoint(node.outputs):
+            reason = "it makes a constant for a node that stays with the interpreter"
+            verdicts[index] = Verdict(reasons={backend.name: reason for backend in backends}, constant=True)
+        if not verdicts[index].backend:
+            host_reads.update(node.inputs)

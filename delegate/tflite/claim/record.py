@@ -1,0 +1,87 @@
+"""What was decided about a subgraph, as plain data that the cache can keep."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...backend.records import fields_of, record
+from ...runtime.store import to_json
+from ..host.context import KeptVariable
+from .report import NodeReport
+
+Move = tuple[str | None, dict[str, str], str]
+"""The backend, the reasons and the stated accuracy of a node whose verdict a compilation has changed."""
+
+
+class Partition(NamedTuple):
+    """Nodes that the host runs as one. The other lists hold indices of the host's tensors."""
+
+    nodes: Sequence[int]
+    inputs: Sequence[int]
+    """Those that are not constant."""
+    outputs: Sequence[int]
+    by_value: Sequence[int]
+    """The inputs whose values decide a shape."""
+    is_dynamic: bool
+    """Whether the outputs' shapes are known only in a run."""
+
+
+class ClaimRecord:
+    """It does not refer to the interpreter, and so may outlive it."""
+
+    def __init__(
+        self,
+        waves: Sequence[Sequence[int]],
+        pattern_inputs: Sequence[tuple[int, Sequence[int]]],
+        callees: Sequence[tuple[int, bool]],
+        unsteady: Sequence[int],
+        state: Sequence[KeptVariable],
+        nodes: bytes,
+    ) -> None:
+        self.waves = waves
+        """The claimed nodes, in groups that must not share a partition."""
+        self.pattern_inputs = pattern_inputs
+        """Each node of a pattern, with all that the pattern reads."""
+        self.callees = callees
+        """The number of each subgraph that a node calls, and whether the interpreter is spared that call."""
+        self.unsteady = unsteady
+        """Those of them that a loop of the host's calls with ever new shapes."""
+        self.state = state
+        """The resource variables that we keep."""
+        self.partitions: dict[int, Partition] = {}
+        """By their first nodes."""
+        self.moves: dict[int, Move] = {}
+        self._nodes = nodes
+
+    def nodes(self) -> list[dict[str, Any]]:
+        """For each node, its `index`, `op` and `name`, and the fields of its verdict. A start does not need them."""
+        rows: list[dict[str, Any]] = json.loads(self._nodes)
+        return rows
+
+    def reports(self, subgraph: int) -> list[NodeReport]:
+        def report(row: Mapping[str, Any]) -> NodeReport:
+            backend, reasons, accuracy = self.moves.get(row["index"], (row["backend"], row["reasons"], row["accuracy"]))
+            return NodeReport(subgraph, row["index"], row["op"], row["name"], backend, reasons, row["folded"], accuracy)
+
+        return list(map(report, self.nodes()))
+
+    def to_bytes(self) -> bytes:
+        summary = [
+            self.waves,
+            self.pattern_inputs,
+            self.callees,
+            self.unsteady,
+            self.state,
+            list(self.partitions.values()),
+        ]
+        return record(to_json(summary), self._nodes)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> ClaimRecord:
+        summary, nodes = fields_of(content)
+        waves, pattern_inputs, callees, unsteady, state, partitions = json.loads(summary)
+        claim = cls(waves, pattern_inputs, callees, unsteady, [KeptVariable(*fields) for fields in state], nodes)
+        claim.partitions = {fields[0][0]: Partition(*fields) for fields in partitions}
+        return claim

@@ -1,0 +1,59 @@
+"""What was decided about one of the host's nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...graph import Node
+from ...runtime.placement.placement import Placement, stated_accuracy
+from .record import Move
+
+_SETS = ("read", "static", "measured", "carried")
+
+
+@dataclass
+class Verdict:
+    backend: str | None = None
+    reasons: dict[str, str] = field(default_factory=dict)
+    folded: bool = False
+    constant: bool = False
+    """Folded from the model's constants alone, whatever the shapes."""
+    invalid: bool = False
+    trimmed: bool = False
+    read: set[int] = field(default_factory=set)
+    static: set[int] = field(default_factory=set)
+    measured: set[int] = field(default_factory=set)
+    barred: Mapping[str, str] = field(default_factory=dict)
+    """The backends that the options keep the node off, with the reasons."""
+    placements: Mapping[Node[Any], Placement] = field(default_factory=dict)
+    """Those of the graph nodes that the node became."""
+    pattern: tuple[int, ...] = ()
+    """The indices of the nodes that are claimed together, this one among them."""
+    unsteady: bool = False
+    """Whether it was declined since shapes change from one call of its callees to the next."""
+    carried: set[int] = field(default_factory=set)
+    accuracy: str = ""
+
+    def place(self, placements: Mapping[Node[Any], Placement]) -> None:
+        self.placements = placements
+        self.backend, self.reasons, self.accuracy = combine(placements)
+
+    def to_row(self) -> dict[str, Any]:
+        """For JSON, without the placements."""
+        fields = {name: sorted(value) if name in _SETS else value for name, value in vars(self).items()}
+        del fields["placements"]
+        return fields
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Verdict:
+        fields = {name: value for name, value in row.items() if name in cls.__dataclass_fields__}
+        return cls(**{**fields, **{name: set(row[name]) for name in _SETS}})
+
+
+def combine(placements: Mapping[Node[Any], Placement]) -> Move:
+    """The backend, the reasons and the accuracy for a TFLite node that became one or more graph nodes."""
+    reasons = {who: reason for placement in placements.values() for who, reason in placement.reasons.items()}
+    names = [placement.backend.name for placement in placements.values() if placement.backend]
+    return (names[-1], reasons, stated_accuracy(placements)) if len(names) == len(placements) else (None, reasons, "")

@@ -1,0 +1,54 @@
+"""What the host does not tell of a model, from its flatbuffer. `native/model_file.c` finds and reads that."""
+
+from __future__ import annotations
+
+from ctypes import POINTER, Structure, c_int, c_uint32, c_void_p, string_at
+from typing import NamedTuple
+
+from ... import native
+
+
+class Outline(NamedTuple):
+    """A subgraph as it was before any delegate changed it."""
+
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    node_count: int
+
+
+class ModelFile(Structure):
+    """Its `count` of subgraphs is 0 if it was not found."""
+
+    _fields_ = (*((name, c_void_p) for name in ("start", "end", "subgraphs", "codes")), ("count", c_uint32))
+
+    def outline(self, number: int) -> Outline | None:
+        """None if there is no such subgraph."""
+        if not 0 <= number < self.count:
+            return None
+        found = _outline(self, number)
+        return Outline(found.inputs.read(), found.outputs.read(), found.node_count)
+
+    def version(self, number: int, index: int) -> int | None:
+        """Of a node's op. None for a node that the host has added."""
+        return _op_version(self, number, index) or None
+
+    def quant_spec(self, number: int, index: int) -> bytes:
+        """Of a FULLY_CONNECTED."""
+        found = _quant_spec(self, number, index)
+        return string_at(found.start, found.count)
+
+
+class _Vector(Structure):
+    _fields_ = (("start", POINTER(c_int)), ("count", c_uint32))
+
+    def read(self) -> tuple[int, ...]:
+        return tuple(self.start[: self.count])
+
+
+class _Outline(Structure):
+    _fields_ = (("inputs", _Vector), ("outputs", _Vector), ("node_count", c_uint32))
+
+
+_outline = native.declare("outline", _Outline, POINTER(ModelFile), c_uint32)
+_quant_spec = native.declare("quant_spec", _Vector, POINTER(ModelFile), c_uint32, c_uint32)
+_op_version = native.declare("op_version", c_int, POINTER(ModelFile), c_uint32, c_uint32)

@@ -1,0 +1,54 @@
+"""A subgraph while the host offers it, which is when its nodes can be replaced. See `native/delegate.c`."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import Structure, c_bool, c_int, c_size_t, c_void_p, py_object
+
+import numpy as np
+
+from ... import native
+from ...errors import DelegateError
+from . import abi
+from .context import HostFunctions, HostSubgraph
+from .fingerprint import Description, Fingerprint
+
+
+class _Offer(Structure):
+    _fields_ = (
+        ("context", c_void_p),
+        ("get_node", c_void_p),
+        ("acquire_context", c_void_p),
+        ("number", c_int),
+        ("plan", c_void_p),
+        ("description", Description),
+    )
+
+
+_replace = native.declare("replace", c_bool, c_void_p, c_void_p, py_object, native.PROBLEM)
+_install_variables = native.declare("install_variables", c_bool, c_void_p, c_void_p, c_size_t, native.PROBLEM)
+
+
+class OfferedSubgraph(HostSubgraph):
+    """Its own methods may be used only during the call from C that gave its address."""
+
+    def __init__(self, address: int) -> None:
+        offer = self._offer = _Offer.from_address(address)
+        functions = HostFunctions(offer.get_node, offer.acquire_context)
+        super().__init__(offer.context, offer.number, abi.read_ints(offer.plan), functions)
+
+    def fingerprint_in_file(self) -> Fingerprint:
+        """That by which the library found it in a cached network."""
+        fingerprint: Fingerprint = self._offer.description.fingerprint()
+        return fingerprint
+
+    def replace(self, nodes: Sequence[int], delegation: object) -> None:
+        """Have the host group these nodes into partitions. C calls `delegation.make_node` for each."""
+        if not _replace(ctypes.addressof(self._offer), abi.int_array(nodes), delegation, problem := native.Problem()):
+            raise DelegateError(str(problem))
+
+    def install_variables(self, variables: Sequence[Sequence[int]]) -> None:
+        fields = np.array(variables, np.int64)
+        if not _install_variables(self.address, fields.ctypes.data, fields.size, problem := native.Problem()):
+            raise DelegateError(f"the resource variables cannot be set up: {problem}")

@@ -1,0 +1,98 @@
+"""Imports a subgraph that a node calls: a composite's decomposition, a branch, or a loop's body or condition."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Container, Iterator, Sequence
+
+from ...errors import DelegateError, GraphError, UnsupportedError
+from ...graph import Graph, Tensor
+from ...graph.graph import MAX_NODES
+from ..host.subgraph import Callee, HostNode
+from .idioms import with_idioms
+from .importer import Importer, Source
+
+_DEEPEST = 16
+
+
+class UnsteadyShapesError(UnsupportedError):
+    """Shapes in a callee may differ from one call to the next."""
+
+
+class Inliner(Importer):
+    """Adds the nodes of a callee to the caller's graph, or to one that a loop or a branch will hold."""
+
+    def __init__(self, caller: Source, callee: Callee, role: str, graph: Graph | None = None) -> None:
+        outer = caller._importer
+        super().__init__(callee, outer._backends, outer.provisional, outer.open_extents)
+        self._caller, self._callee, self._role = caller, callee, role
+        self.graph, self.allowance = graph or outer.graph, outer.allowance
+        self.variables = outer.variables if graph is None else {}
+        self.sources: list[Source] = []
+        self._callers: tuple[int, ...] = (*getattr(outer, "_callers", ()), outer.subgraph.number)
+        # Nodes that fold never reach the graph's own limit, and nesting can multiply them without bound.
+        self._counter: Iterator[int] = outer._counter if isinstance(outer, Inliner) else itertools.count()
+        if callee.flaw:
+            raise UnsupportedError(f"in its {role}, {callee.flaw}")
+        if callee.number in self._callers:
+            raise UnsupportedError(f"its {role}, subgraph {callee.number}, calls itself")
+        if len(self._callers) > _DEEPEST:
+            raise UnsupportedError(f"composites, loops and branches are nested more than {_DEEPEST} deep")
+
+    def call(
+        self, operands: Sequence[Tensor], count: int, first: int = 0, varying: Container[int] = ()
+    ) -> list[Tensor]:
+        """Its `count` results. The operands stand for the caller's inputs from `first` on, and none of those at the
+        `varying` positions may decide a shape."""
+        callee, caller, role = self._callee, self._caller, self._role
+        if (len(callee.inputs), len(callee.ordered_outputs)) != (len(operands), count):
+            raise GraphError(f"it has other numbers of inputs and outputs than its {role}, subgraph {callee.number}")
+        for index, tensor in zip(callee.inputs, operands, strict=True):
+            self._bind(index, tensor)
+        self.sources = sources = [self._add_inner(node) for node in with_idioms(callee)]
+        results = [self.tensor(index) for index in callee.ordered_outputs]
+
+        read = set(callee.ordered_outputs).union(*(source.read for source in sources))
+        static = _needed_by_value(sources)
+        steady = [index for position, index in enumerate(callee.inputs) if position not in varying]
+        for index in sorted(static.difference(steady)):
+            if self.tensor(index).data is None:
+                raise UnsteadyShapesError(f"a shape in its {role} depends on {callee.name(index)!r}, computed there")
+        for inner, index in zip(callee.inputs, caller.host.inputs[first:], strict=True):
+            caller.read.update([index] if inner in read else [])
+            caller.static.update([index] if inner in static else [])
+        caller.has_guessed |= any(source.has_guessed for source in sources)
+        return results
+
+    def _bind(self, index: int, tensor: Tensor) -> None:
+        declared = self.subgraph.type(index, tensor.shape)
+        if declared != tensor.type:
+            raise UnsupportedError(f"its {self._role} takes {declared}, but is given {tensor.type}")
+        written = (output for node in self.subgraph.nodes.values() for output in node.outputs)
+        if index in self.tensors or index in written or self.subgraph.is_read_only(index):
+            raise UnsupportedError(f"the input {self.subgraph.name(index)!r} of its {self._role} has a second source")
+        self.tensors[index] = tensor
+
+    def _add_inner(self, node: HostNode) -> Source:
+        try:
+            if next(self._counter) >= MAX_NODES:
+                raise UnsupportedError(f"a composite, a loop or a branch may come to at most {MAX_NODES:,} nodes")
+            source = self.add(node)
+            if source.updated:
+                raise UnsupportedError("it updates a variable")
+            if source.lengths or (source.measured and source.has_guessed):
+                raise UnsteadyShapesError("its result's shape depends on the data")
+        except DelegateError as error:
+            raise type(error)(f"node {self.subgraph.number}/{node.index} ({node.op}): {error}") from None
+        return source
+
+    def _new_input(self, index: int, preferred: Tensor | None) -> Tensor:
+        raise UnsupportedError(f"{self.subgraph.name(index)!r} is a variable, or has no source in the {self._role}")
+
+
+def _needed_by_value(sources: Sequence[Source]) -> set[int]:
+    """The tensors whose values become attributes, and all that those are computed from."""
+    needed: set[int] = set()
+    for source in reversed(sources):
+        needed |= source.static | source.measured if needed.isdisjoint(source.host.outputs) else source.read
+    return needed

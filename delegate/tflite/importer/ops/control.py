@@ -1,0 +1,245 @@
+"""WHILE, IF, and the resource variables.
+
+A variable's present value is a tensor like any other, which goes into and comes out of each loop and branch as a
+further operand. A handle is a constant that holds the variable's number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ....errors import DelegateError, GraphError, UnsupportedError
+from ....graph import Graph, Tensor, TensorType, ops
+from ....graph.op import require
+from ....runtime.shapes.growth import growing_loop
+from ....runtime.shapes.padding import OpenGraph
+from ...host.resources import variable_name
+from ...host.subgraph import COMPOSITE, Callee
+from ..importer import Source, imports
+from ..inlining import Inliner, UnsteadyShapesError
+
+_FAR_TURNS = [4**power for power in range(11, 3, -1)]
+
+
+class _Called(NamedTuple):
+    inputs: dict[str, Tensor]
+    """For those of the operands, and then of the variables, that were not handed in as they are."""
+    results: list[Tensor]
+    """And then the variables."""
+    inliner: Inliner
+
+    def graph(self, outputs: Sequence[Tensor]) -> Graph:
+        return Graph.of(self.inputs, self.inliner.graph.nodes, {str(at): x for at, x in enumerate(outputs)})
+
+
+_Parts = Callable[[Sequence[Tensor]], tuple[_Called, _Called]]
+"""From a loop's values to its condition and its body, imported for their types."""
+
+
+@imports("WHILE", newest_version=1)
+def while_(node: Source) -> Sequence[Tensor]:
+    condition, body = node._importer.subgraph.callees_of(node.host)
+    values, count = [*node.inputs(), *_variables(node)], len(node.host.inputs)
+    varying = {at for at, pair in enumerate(zip(body.inputs, body.ordered_outputs, strict=False)) if len(set(pair)) > 1}
+    carried = [at for at, x in enumerate(values) if at in varying or at >= count or x.data is None]
+
+    def parts(values: Sequence[Tensor]) -> tuple[_Called, _Called]:
+        test = _call(node, condition, "condition", values, carried, 1, varying=varying)
+        return test, _call(node, body, "body", values, carried, count, varying=varying)
+
+    test, turn = parts(values)
+    if (
+        _changes(values, turn.results)
+        and _settles(parts, values, turn)
+        and _runs_at_least_once(node, condition, values)
+    ):
+        # As when a state of one row meets a larger batch: the first turn goes before the loop.
+        inliner = Inliner(node, body, "body")
+        values = [*inliner.call(values[:count], count, varying=varying), *_variables(node)]
+        node.nodes += (added for source in inliner.sources for added in source.nodes)
+        test, turn = parts(values)
+    if any(before is not after for before, after in zip(_given(test, values)[count:], test.results[1:], strict=True)):
+        raise UnsupportedError("its condition assigns to a variable")
+    if changes := _changes(values, turn.results):
+        try:
+            return _without_variables(node, _growing(node, parts, values, carried, (test, turn)))
+        except DelegateError as error:
+            raise UnsteadyShapesError(f"a value goes from {' to '.join(map(str, changes[0]))}, and {error}") from None
+    loop = ops.While(test.graph(test.results[:1]), turn.graph([turn.results[at] for at in carried]))
+    unchanged = [before is after for before, after in zip(_given(turn, values), turn.results, strict=True)]
+    for at, result in zip(carried, node.steps(loop, *(values[at] for at in carried)), strict=True):
+        values[at] = values[at] if unchanged[at] and at >= count else result
+    return _without_variables(node, values)
+
+
+def _changes(values: Sequence[Tensor], results: Sequence[Tensor]) -> list[tuple[TensorType, TensorType]]:
+    return [(old.type, new.type) for old, new in zip(values, results, strict=True) if old.type != new.type]
+
+
+def _settles(parts: _Parts, values: Sequence[Tensor], first: _Called) -> bool:
+    """Whether the second turn keeps the types that the first gives."""
+    later = [x if x.type == y.type else Tensor(x.name, y.type) for x, y in zip(values, first.results, strict=True)]
+    return not _changes(later, parts(later)[1].results)
+
+
+def _runs_at_least_once(node: Source, condition: Callee, values: Sequence[Tensor]) -> bool:
+    unknown = [at for at, value in enumerate(values) if value.data is None]
+    answer = _call(node, condition, "condition", values, unknown, 1).results[0].data
+    return answer is not None and bool(answer.all())
+
+
+def _growing(
+    node: Source,
+    parts: _Parts,
+    values: list[Tensor],
+    carried: Sequence[int],
+    first: tuple[_Called, _Called],
+) -> list[Tensor]:
+    """The results of a loop in which some values gain the same number of rows in each turn."""
+    importer, gains = node._importer, {}
+    for at, (old, new) in enumerate(zip(values, first[1].results, strict=True)):
+        if old.type != new.type:
+            gains[at] = new.shape[0] - old.shape[0] if old.rank == new.rank > 0 else 0
+            if gains[at] <= 0 or new.type != old.type.with_shape((new.shape[0], *old.shape[1:])) or old.zero_point:
+                raise UnsupportedError("only rows can be added, and to a value without a zero point")
+
+    def at_turn(turn: int) -> list[Tensor]:
+        grown = {at: (values[at].shape[0] + gain * turn, *values[at].shape[1:]) for at, gain in gains.items()}
+        return [Tensor(x.name, x.type.with_shape(grown[at])) if at in grown else x for at, x in enumerate(values)]
+
+    # The further the turn that is tried, the surer it is that no slice has come to its end by then.
+    for far in _FAR_TURNS:
+        try:
+            samples = {0: first, 1: parts(at_turn(1)), far: parts(at_turn(far))}
+            break
+        except GraphError:  # most likely, some tensor would be too large
+            if far == _FAR_TURNS[-1]:
+                raise
+    if any([x.type for x in turn.results] != [x.type for x in at_turn(at + 1)] for at, (_, turn) in samples.items()):
+        raise UnsupportedError("it does not grow evenly")
+    condition = OpenGraph({at: test.graph(test.results[:1]) for at, (test, _) in samples.items()})
+    body = OpenGraph({at: turn.graph([turn.results[i] for i in carried]) for at, (_, turn) in samples.items()})
+    for called, graph in zip(samples[far], (condition, body), strict=True):
+        for source in called.inliner.sources:
+            # What was folded from a size is right only for the turns that were tried.
+            measured = (x for i, x in source.seen.items() if i not in source.read or source.host.op == COMPOSITE)
+            if any(x in graph.shapes and graph.open_axes(x) for x in measured):
+                raise UnsupportedError(f"{source.host.op} may read its size")
+    results, turns = growing_loop(node.steps, condition, body, [values[at] for at in carried], importer.enlargements)
+    for at, gain in gains.items():
+        added = node.step(ops.Mul(), turns, node.constant(gain, np.int32))
+        node.trim(at, node.step(ops.Add(), added, node.constant(values[at].shape[0], np.int32)))
+    return [dict(zip(carried, results, strict=True)).get(at, value) for at, value in enumerate(values)]
+
+
+@imports("IF", newest_version=1)
+def if_(node: Source) -> Sequence[Tensor]:
+    choice, *operands = node.inputs()
+    values, count = [*operands, *_variables(node)], len(node.host.outputs)
+    passed = [at for at, x in enumerate(values) if x.data is None]
+    then, otherwise = (
+        _call(node, callee, "branch", values, passed, count, first=1)
+        for callee in node._importer.subgraph.callees_of(node.host)
+    )
+    for first, second in zip(then.results, otherwise.results, strict=True):
+        if first.type != second.type:
+            raise UnsupportedError(f"one branch gives {first.type}, and the other {second.type}")
+    # What both branches only hand on, as they do most variables and all handles, goes around them.
+    outside = [dict(zip(_given(each, values), values, strict=True)) for each in (then, otherwise)]
+    results = [
+        same if (same := outside[0].get(first)) is outside[1].get(second) and same and at >= count else None
+        for at, (first, second) in enumerate(zip(then.results, otherwise.results, strict=True))
+    ]
+    if computed := [at for at, result in enumerate(results) if result is None]:
+        branch = ops.If(*(each.graph([each.results[at] for at in computed]) for each in (then, otherwise)))
+        for at, result in zip(computed, node.steps(branch, choice, *(values[at] for at in passed)), strict=True):
+            results[at] = result
+    return _without_variables(node, [result for result in results if result])
+
+
+@imports("CALL_ONCE", newest_version=1)
+def call_once(node: Source) -> Sequence[Tensor]:
+    """It only gives the variables their first values, which they get when they are made."""
+    _require_own_variables(node)
+    return []
+
+
+@imports("VAR_HANDLE", newest_version=1)
+def var_handle(node: Source) -> Sequence[Tensor]:
+    _require_own_variables(node)
+    return [node.constant(node._importer.subgraph.resources.homes[variable_name(node.host)], np.int32)]
+
+
+@imports("READ_VARIABLE", newest_version=1)
+def read_variable(node: Source) -> Sequence[Tensor]:
+    value = node._importer.variable(_handle(node))
+    if node.output_type().shape not in ((), value.shape):  # the host copies as much as the model declares
+        raise UnsupportedError(f"the variable holds {value.type}, but the model declares {node.output_type()}")
+    return node.apply(ops.Reshape(value.shape), value)
+
+
+@imports("ASSIGN_VARIABLE", newest_version=1)
+def assign_variable(node: Source) -> Sequence[Tensor]:
+    importer, value = node._importer, node.input(1)
+    before = importer.variable(home := _handle(node))
+    if (value.shape, value.dtype) != (before.shape, before.dtype):
+        raise UnsupportedError(f"the variable goes from {before.type} to {value.type}")
+    # The host copies the bytes, whatever their scale.
+    importer.variables[home] = node.steps(ops.Reshape(value.shape), value, quantization=before.quantization)[0]
+    return []
+
+
+def _require_own_variables(node: Source) -> None:
+    if reason := node._importer.subgraph.resources.left_to_the_host:
+        raise UnsupportedError(reason)
+
+
+def _handle(node: Source) -> int:
+    _require_own_variables(node)
+    handle = node.input(0)
+    if handle.data is None or not node._importer.subgraph.is_handle(node.host.inputs[0]):
+        raise UnsupportedError("which variable it means is known only in a run")
+    node.has_guessed = True  # it depends on the nodes before it in a way that its inputs do not show
+    return int(handle.data.item())
+
+
+def _variables(node: Source) -> list[Tensor]:
+    homes = node._importer.subgraph.resources.homes.values()
+    node.has_guessed |= bool(homes)
+    return list(map(node._importer.variable, homes))
+
+
+def _without_variables(node: Source, results: Sequence[Tensor]) -> Sequence[Tensor]:
+    count, importer = len(node.host.outputs), node._importer
+    require(len(results) == count + len(importer.subgraph.resources.homes), "it must have an output for each input")
+    importer.variables.update(zip(importer.subgraph.resources.homes.values(), results[count:], strict=True))
+    return results[:count]
+
+
+def _call(
+    node: Source,
+    callee: Callee,
+    role: str,
+    values: Sequence[Tensor],
+    passed: Sequence[int],
+    count: int,
+    first: int = 0,
+    varying: Container[int] = (),
+) -> _Called:
+    """Import a callee into a graph of its own, which has inputs for the values at the `passed` positions."""
+    inliner = Inliner(node, callee, role, graph := Graph())
+    given, homes = list(values), list(callee.resources.homes.values())
+    for at in passed:
+        given[at] = graph.input(str(at), values[at].shape, values[at].dtype, values[at].quantization)
+    operands = len(values) - len(homes)
+    inliner.variables.update(zip(homes, given[operands:], strict=True))
+    results = inliner.call(given[:operands], count, first, varying)
+    return _Called(graph.inputs, [*results, *map(inliner.variable, homes)], inliner)
+
+
+def _given(called: _Called, values: Sequence[Tensor]) -> list[Tensor]:
+    """What the values are called inside."""
+    return [called.inputs.get(str(at), value) for at, value in enumerate(values)]

@@ -1,0 +1,142 @@
+"""Ops that read or change only a shape, or make a tensor from one."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....graph import Array, Shape, Tensor, TensorType, ops
+from ....graph.op import broadcast_shapes, normalize_axis, require, require_dtype
+from ....graph.types import MAX_ELEMENTS
+from ....runtime.shapes.size_folding import holds_sizes
+from ....sizes import is_open, room_for
+from ...host.abi import ELEMENT_TYPES
+from ...host.option_layouts import ReshapeOptions, ShapeOptions, SqueezeOptions
+from ..importer import Source, imports
+
+
+@imports("RESHAPE", newest_version=1)
+def reshape(node: Source) -> Sequence[Tensor]:
+    x = node.input(0)
+    if node.has_input(1) and len(node.input_type(1).shape) == 1 and node.input_type(1).dtype == "int32":
+        shape = node.integers(1, guess=lambda: _plausible_shape(node, x.size))
+    else:
+        options = node.options(ReshapeOptions)
+        shape = tuple(options.shape[: options.rank])
+        shape = () if shape == (0,) else shape  # how old converters wrote a scalar
+    return node.apply(ops.Reshape(shape), x)
+
+
+@imports("SQUEEZE", newest_version=2)
+def squeeze(node: Source) -> Sequence[Tensor]:
+    x, options = node.input(0), node.options(SqueezeOptions)
+    ones = {axis for axis, extent in enumerate(x.shape) if extent == 1}
+    axes = {normalize_axis(axis, x.rank) for axis in options.axes[: options.count]} or ones
+    require(axes <= ones, f"the axes {sorted(axes)} of {x} do not all have extent 1")
+    return node.apply(ops.Reshape(tuple(extent for axis, extent in enumerate(x.shape) if axis not in axes)), x)
+
+
+def _plausible_shape(node: Source, size: int) -> Shape:
+    """The declared shape, with as many of its last extents as divide the size."""
+    (rank,) = node.input_type(1).shape
+    declared = node.output_type().shape
+    tails = (declared[start:] for start in range(1, rank + 1) if len(declared) == rank)
+    tail = next((tail for tail in tails if math.prod(tail) and size % math.prod(tail) == 0), ())
+    return (*[1] * (rank - len(tail) - 1), -1, *tail)[:rank]
+
+
+@imports("EXPAND_DIMS", newest_version=1)
+def expand_dims(node: Source) -> Sequence[Tensor]:
+    x, axes = node.input(0), node.integers(1, guess=lambda: 0)
+    require(len(axes) == 1, "EXPAND_DIMS takes one axis")
+    axis = normalize_axis(axes[0], x.rank + 1)
+    return node.apply(ops.Reshape((*x.shape[:axis], 1, *x.shape[axis:])), x)
+
+
+@imports("BROADCAST_TO", newest_version=5)
+def broadcast_to(node: Source) -> Sequence[Tensor]:
+    x = node.input(0)
+    shape = node.integers(1, guess=lambda: [*[1] * (node.input_type(1).size - x.rank), *x.shape])
+    return node.apply(ops.BroadcastTo(shape), x)
+
+
+@imports("FILL", newest_version=5)
+def fill(node: Source) -> Sequence[Tensor]:
+    shape = node.integers(0, guess=lambda: np.ones(node.input_type(0).shape))
+    return node.apply(ops.BroadcastTo(shape), node.input(1))
+
+
+@imports("ZEROS_LIKE", newest_version=1)
+def zeros_like(node: Source) -> Sequence[Tensor]:
+    like = node.input_type(0)
+    return node.apply(ops.BroadcastTo(like.shape), node.constant(0, like.dtype))
+
+
+@imports("SHAPE", newest_version=1)
+def shape_of(node: Source) -> Sequence[Tensor]:
+    dtype = ELEMENT_TYPES.get(node.options(ShapeOptions).output_type)
+    require(dtype in ("int32", "int64"), "SHAPE gives int32 or int64")
+    return [node.sizes(node.input_type(0).shape, dtype)]
+
+
+@imports("RANK", newest_version=1)
+def rank_of(node: Source) -> Sequence[Tensor]:
+    return [node.constant(len(node.input_type(0).shape), np.int32)]
+
+
+@imports("BROADCAST_ARGS", newest_version=1)
+def broadcast_args(node: Source) -> Sequence[Tensor]:
+    first = node.integers(0, guess=lambda: np.ones(node.input_type(0).shape))
+    second = node.integers(1, guess=lambda: np.ones(node.input_type(1).shape))
+    return [node.sizes(broadcast_shapes(first, second), node.input_type(0).dtype)]
+
+
+@imports("RANGE", newest_version=2)
+def range_(node: Source) -> Sequence[Tensor]:
+    for position in range(3):
+        require_dtype(node.input(position), "int32", "int64", "float32")
+        require(node.input(position).size == 1, "RANGE takes scalars")
+    if any(map(holds_sizes, node.inputs())):
+        return _open_range(node)
+    # Any step leads from a start to a limit that equals it; a known pair needs a step of the right sign.
+    start = node.value(0, guess=lambda: node.value(1, guess=lambda: 0)).ravel()[0]
+    limit = node.value(1, guess=lambda: start).ravel()[0]
+    delta = node.value(2, guess=lambda: 1 if start <= limit else -1).ravel()[0]
+    require(start <= limit if delta > 0 else delta < 0 and start >= limit, f"steps of {delta} never reach {limit}")
+    with np.errstate(all="ignore"):
+        count = (
+            np.ceil((limit - start) / delta) if delta.dtype.kind == "f" else -((int(start) - int(limit)) // int(delta))
+        )
+    require(count <= MAX_ELEMENTS, f"there are too many steps of {delta} from {start} to {limit}")
+
+    def values() -> Array:
+        steps = np.full(int(count), delta)
+        steps[:1] = start
+        return np.cumsum(steps, out=steps)  # floats gather error step by step, as in TFLite
+
+    return [node.generated(TensorType([int(count)], delta.dtype), values)]
+
+
+def _open_range(node: Source) -> Sequence[Tensor]:
+    start, limit, delta = (node.integer(position, guess=0) for position in range(3))
+    count = -((start - limit) // delta)
+    require(count >= 0, f"steps of {delta} never reach {limit}")
+    first, step = (node.step(ops.Reshape(()), node.input(position)) for position in (0, 2))
+    numbers = node.step(ops.Cast(first.dtype), counting(node, count))
+    return node.apply(ops.Add(), node.step(ops.Mul(), numbers, step), first)
+
+
+@imports("DENSIFY", newest_version=1)
+def densify(node: Source) -> Sequence[Tensor]:
+    x = node.input(0)  # a sparse constant is made dense as it is read
+    require(x.data is not None, "DENSIFY takes a constant")
+    return [Tensor(node.name, TensorType(x.shape, x.dtype, node.output_type().quantization), x.data)]
+
+
+def counting(node: Source, count: int, trailing_axes: int = 0) -> Tensor:
+    """The int32 numbers below `count`, along an axis that is followed by some of extent 1."""
+    type_ = TensorType((room_for(count), *[1] * trailing_axes), np.int32)
+    numbers = node.generated(type_, lambda: np.arange(type_.size, dtype=np.int32).reshape(type_.shape))
+    return (
+        node.step(ops.Slice((0,) * numbers.rank, (count, *numbers.shape[1:])), numbers) if is_open(count) else numbers
+    )

@@ -1,0 +1,20 @@
+"""The Fourier transform, and the parts of complex numbers."""
+
+import functools
+from collections.abc import Sequence
+
+from ....graph import Op, Tensor, ops
+from ..importer import Source, imports
+
+
+@imports("RFFT2D", newest_version=1)
+def rfft_2d(node: Source) -> Sequence[Tensor]:
+    return node.apply(ops.Rfft2D(node.integers(1, guess=lambda: (2, 2))), node.input(0))
+
+
+def complex_part(op: Op, node: Source) -> Sequence[Tensor]:
+    return node.apply(op, node.input(0))
+
+
+for _name, _op in {"REAL": ops.Real(), "IMAG": ops.Imag(), "COMPLEX_ABS": ops.ComplexAbs()}.items():
+    imports(_name, newest_version=1)(functools.partial(complex_part, _op))

@@ -1,0 +1,164 @@
+"""Delegates one subgraph of one interpreter: from the cache where it can, and with the compiler where it must."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import logging
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ...backend import Backend
+from ...caching import cached_property
+from ...errors import UnsupportedError
+from ...runtime.diagnostics import Profile, log
+from ...runtime.store import Inputs, Store, Variant, Variants
+from ..claim.record import ClaimRecord, Partition
+from ..host import abi
+from ..host.fingerprint import Fingerprint
+from ..host.model_pages import release_model_pages
+from ..host.offer import OfferedSubgraph
+from .callbacks import CalledFromC
+from .node import DelegateNode
+from .recorder import Recorder
+
+if TYPE_CHECKING:
+    from .compiler import Graphs, SubgraphCompiler
+
+_CLAIM = "claim"  # the name of that entry in the store
+
+
+class Delegation(CalledFromC):
+    """It may be used only while the interpreter lives. Each of its nodes keeps it alive, and so `owner` too."""
+
+    def __init__(
+        self,
+        subgraph: OfferedSubgraph,
+        fingerprint: Fingerprint | None,
+        backends: Sequence[Backend],
+        owner: object,
+        profile: Profile | None = None,
+        recorder: Recorder | None = None,
+        keeps_graphs: bool = False,
+    ) -> None:
+        """With `keeps_graphs`, each partition is compiled even if it is in the cache, so that its graph can be seen."""
+        self.subgraph, self.fingerprint, self.backends = subgraph, fingerprint, backends
+        self._owner, self._profile, self._recorder, self._keeps_graphs = owner, profile, recorder, keeps_graphs
+        self.on_compiled: Callable[[Partition, Graphs], None] | None = None
+        self._nodes: list[weakref.ref[DelegateNode]] = []
+        hashes = fingerprint and (fingerprint.computation, fingerprint.details)
+        model = f"TFLite subgraph {subgraph.number} {hashes} {subgraph.refusal}" if hashes else None
+        self._store = Store(model, backends, recorder.archive if recorder else None)
+        entry = self._store.get(_CLAIM)
+        self._cached_claim = ClaimRecord.from_bytes(entry) if entry else None
+        self.claim = self._cached_claim or self.compiler.claim
+        if log.isEnabledFor(logging.INFO):
+            for report in self.claim.reports(subgraph.number):
+                log.log(logging.DEBUG if report.backend else logging.INFO, "%s", report)
+        log.info(
+            "subgraph %d: took %d of %d nodes", subgraph.number, sum(map(len, self.claim.waves)), len(subgraph.plan)
+        )
+
+    @cached_property
+    def compiler(self) -> SubgraphCompiler:
+        from ..host.subgraph import Subgraph
+        from .compiler import SubgraphCompiler
+
+        with self._unchanged():
+            return SubgraphCompiler(Subgraph(self.subgraph, self.fingerprint), self.backends, self._cached_claim)
+
+    @property
+    def nodes(self) -> list[DelegateNode]:
+        return [node for reference in self._nodes if (node := reference())]
+
+    def graphs(self) -> list[Graphs]:
+        """Of each partition's present variant, if they are kept."""
+        variants = (node.current for node in self.nodes if node.current and node.current.sources)
+        return [variant.sources.graphs for variant in variants if variant.sources.graphs]
+
+    def replace_nodes(self) -> None:
+        """Have the host put nodes of ours in the place of those that were claimed."""
+        is_new = self._cached_claim is None  # a cached claim has already passed the next check
+        if is_new and self.backends[0].options.disable_tflite_runtime_fallback:
+            self._require_every_node()
+        for wave in self.claim.waves:
+            with self._patterns_held_together(set(wave)):
+                self.subgraph.replace(wave, self)
+        self.subgraph.install_variables(self.claim.state)
+        if is_new and self.compiler.verdicts_may_be_cached:
+            self._store.put(_CLAIM, self.claim.to_bytes())
+        if self._recorder:
+            self._recorder.add_claim(self.subgraph, self.fingerprint, self.claim, self.backends[0].options)
+            self._write_unless_more_is_coming(self._recorder)
+
+    def make_node(self, address: int) -> DelegateNode:
+        """Python's side of the C node at this address."""
+        lists = abi.DelegateParams.from_address(address)
+        nodes, inputs, outputs = map(abi.read_ints, (lists.nodes_to_replace, lists.input_tensors, lists.output_tensors))
+        partition = self.claim.partitions.get(nodes[0])
+        if partition is None or partition.nodes != list(nodes):
+            partition = self.claim.partitions[nodes[0]] = self.compiler.partition(list(nodes), inputs, outputs)
+        variants = Variants(self._store, partition, functools.partial(self._compile, partition))
+        variants.may_open &= not (self._recorder or self._keeps_graphs or self.on_compiled)
+        variants.may_restore = not self._keeps_graphs
+        variants.on_new = functools.partial(self._on_new_variant, partition)
+        homes = [state.home for state in self.claim.state]
+        node = DelegateNode(address, self.subgraph, partition, variants, self._profile, homes)
+        self._nodes.append(weakref.ref(node))
+        return node
+
+    def _compile(self, partition: Partition, inputs: Inputs) -> Variant:
+        with self._unchanged(self.compiler.sources_of(partition)):
+            variant = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
+        release_model_pages(self.subgraph)
+        if self.on_compiled:
+            self.on_compiled(partition, variant.sources.graphs)
+        if not self._keeps_graphs:
+            variant.sources = variant.sources._replace(graphs=None)
+        return variant
+
+    def _on_new_variant(self, partition: Partition, inputs: Inputs, variant: Variant) -> None:
+        for index in partition.nodes if self.claim.moves else ():
+            self.claim.moves.pop(index, None)
+        self.claim.moves.update(variant.notes)
+        if self._recorder:
+            with self._unchanged(()):
+                self._recorder.add_variant(self.subgraph, self.fingerprint, self.claim, partition, inputs, variant)
+            self._write_unless_more_is_coming(self._recorder, besides=partition)
+
+    def _write_unless_more_is_coming(self, recorder: Recorder, besides: Partition | None = None) -> None:
+        """While some partitions have yet to be compiled, a large file would be written many times."""
+        if recorder.writes_as_it_goes and all(node.current or node.partition is besides for node in self.nodes):
+            recorder.write()
+
+    def _unchanged(self, tensors: Collection[int] | None = None) -> contextlib.AbstractContextManager[None]:
+        """What is stored under the fingerprint must come from the bytes that were hashed."""
+        return self.fingerprint.unchanged(tensors) if self.fingerprint else contextlib.nullcontext()
+
+    def _require_every_node(self) -> None:
+        verdicts = self.compiler.verdicts
+        reports = self.claim.reports(self.subgraph.number)
+        if declined := [report for report in reports if not report.backend and not verdicts[report.index].constant]:
+            raise UnsupportedError(
+                f"fallback is disabled, but {len(declined)} node(s) were declined, first {declined[0]}"
+            )
+
+    @contextlib.contextmanager
+    def _patterns_held_together(self, wave: set[int]) -> Iterator[None]:
+        """While the host groups a wave, each node of a pattern appears to read all that the pattern reads.
+
+        The host puts a node in the first partition that has its inputs. Left alone, it would cut a pattern in two
+        wherever a later node also needs a result of the host's.
+        """
+        lists = {index: abi.int_array(inputs) for index, inputs in self.claim.pattern_inputs if index in wave}
+        originals = {}
+        try:
+            for index, inputs in lists.items():
+                node, _ = self.subgraph.raw_node(index)
+                originals[index], node.inputs = node.inputs, ctypes.addressof(inputs)
+            yield
+        finally:
+            for index, original in originals.items():
+                self.subgraph.raw_node(index)[0].inputs = original  # looked up again, as the nodes may have moved

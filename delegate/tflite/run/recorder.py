@@ -1,0 +1,180 @@
+"""Tells the C library which variants of a cached network serve which nodes. docs/formats.md has the layout."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import struct
+import threading
+from collections.abc import Sequence
+
+from ...backend import Options
+from ...backend.records import integers, record
+from ...runtime.store import OPTIONS_OUTSIDE_THE_KEY, Archive, Inputs, Variant
+from ..claim.record import ClaimRecord, Partition
+from ..host import abi
+from ..host.context import HostSubgraph, KeptVariable
+from ..host.fingerprint import Fingerprint
+from ..host.option_layouts import EXTENT_TABLE
+
+LIBRARY_BACKEND = "CpuAcc"  # the one whose code the C library can load
+_INT8 = 9
+_NOT_YET = "its tensors were never allocated"
+
+
+@dataclasses.dataclass
+class _Subgraph:
+    waves: Sequence[Sequence[int]]
+    partitions: list[Partition]
+    problem: str
+    """Why the library cannot run it, if so."""
+    state: Sequence[KeptVariable] = ()
+    variants: dict[int, dict[str, bytes]] = dataclasses.field(default_factory=dict, compare=False)
+    """By a partition's first node, and then by the shapes of its inputs."""
+
+    def to_bytes(self, computation: int, number: int) -> bytes:
+        def partition_bytes(partition: Partition) -> bytes:
+            variants = self.variants.get(partition.nodes[0], {})
+            return record(integers(partition.nodes), integers(partition.inputs), record(*variants.values()))
+
+        waves, partitions = record(*map(integers, self.waves)), record(*map(partition_bytes, self.partitions))
+        state = integers(field for each in self.state for field in each)
+        return record(struct.pack("<Qq", computation, number), self.problem, waves, partitions, state)
+
+
+class Recorder:
+    def __init__(self, archive: Archive, writes_as_it_goes: bool) -> None:
+        self.archive, self.writes_as_it_goes = archive, writes_as_it_goes
+        self._lock = threading.Lock()
+        self._options, self._threads = b"", 0
+        self._subgraphs: dict[tuple[int, int], _Subgraph] = {}
+        self._whole_model = b""
+        self._is_behind = True
+        """Whether the file lacks something that was recorded."""
+        self.needs_interpreter = _NOT_YET
+        """Why the file cannot run without TFLite; empty if it can."""
+        self.entry_subgraph = 0
+        self.ports: tuple[Sequence[int], Sequence[int]] | None = None
+        """The model's inputs and outputs. The host does not tell their order, so by default it is by index."""
+
+    @property
+    def needs_python(self) -> str:
+        """Why the library cannot run the file by itself; empty if it can."""
+        return next((subgraph.problem for subgraph in self._subgraphs.values() if subgraph.problem), "")
+
+    def add_claim(
+        self, subgraph: HostSubgraph, fingerprint: Fingerprint | None, claim: ClaimRecord, options: Options
+    ) -> None:
+        partitions, problem = list(claim.partitions.values()), ""
+        if others := {row["backend"] for row in claim.nodes()} - {LIBRARY_BACKEND, None}:
+            problem = f"it was compiled for {', '.join(sorted(others))}, and only {LIBRARY_BACKEND} runs without Python"
+        elif any(partition.is_dynamic for partition in partitions):
+            problem = "some shapes depend on the data; `delegate compile` leaves such nodes to the interpreter"
+        with self._lock:
+            self._is_behind = True
+            if _spelt_out(options) != self._options:
+                self._options, self._subgraphs = _spelt_out(options), {}
+            self._threads = options.number_of_threads
+            if fingerprint:
+                key = fingerprint.computation, subgraph.number
+                new = _Subgraph(claim.waves, partitions, problem, claim.state)
+                if self._subgraphs.get(key) != new:
+                    self._subgraphs[key] = new
+            if subgraph.number == self.entry_subgraph:
+                self._whole_model, self.needs_interpreter = b"", problem or _why_not_whole(claim) or _NOT_YET
+
+    def add_inlined(self, number: int, fingerprint: Fingerprint | None) -> None:
+        """Have the library leave a callee alone. The file is written when the callers have been compiled."""
+        if fingerprint:
+            with self._lock:
+                self._is_behind = True
+                self._subgraphs.setdefault((fingerprint.computation, number), _Subgraph([], [], ""))
+
+    def add_variant(
+        self,
+        subgraph: HostSubgraph,
+        fingerprint: Fingerprint | None,
+        claim: ClaimRecord,
+        partition: Partition,
+        inputs: Inputs,
+        variant: Variant,
+    ) -> None:
+        saved, pipeline = variant.save(inputs.shapes), variant.pipeline
+        with self._lock:
+            self._is_behind |= bool(saved) or not self.needs_python
+            known = self._subgraphs.get((fingerprint.computation, subgraph.number)) if fingerprint else None
+            if not known or known.problem:
+                return
+            if not (saved and pipeline.is_one_call and all(x.backend == LIBRARY_BACKEND for x in pipeline.calls)):
+                known.problem = f"not all of it could be saved as code of {LIBRARY_BACKEND}"
+                return
+            content, blobs = saved
+            self.archive.add_blobs(blobs)
+            known.variants.setdefault(partition.nodes[0], {})[repr(inputs.shapes)] = content
+            if subgraph.number == self.entry_subgraph and not _why_not_whole(claim):
+                self._add_whole_model(subgraph, claim, partition, variant, content)
+
+    def write(self) -> None:
+        with self._lock:
+            if self._is_behind:
+                subgraphs = record(*(subgraph.to_bytes(*key) for key, subgraph in self._subgraphs.items()))
+                whole_model = record(self.needs_interpreter, self._whole_model)
+                threads = integers([self._threads])
+                self.archive.write(record(self._options, threads, EXTENT_TABLE, subgraphs, whole_model))
+                self._is_behind = False
+
+    def _add_whole_model(
+        self, subgraph: HostSubgraph, claim: ClaimRecord, partition: Partition, variant: Variant, content: bytes
+    ) -> None:
+        slots = {variant.ports.tensors[slot]: variant.pipeline.slots[slot] for slot in variant.pipeline.results}
+        first_values = {x.home: subgraph.sibling(x.subgraph, 0).raw(x.first_value) for x in claim.state}
+        variables = [index for index in partition.inputs if subgraph.raw(index).is_variable]
+        inputs, outputs = self.ports or (
+            [index for index in sorted(side) if index not in variables]
+            for side in (partition.inputs, partition.outputs)
+        )
+        if not {*inputs, *variables} >= set(partition.inputs) or not {*inputs, *slots} >= set(outputs):
+            self.needs_interpreter = "an output of the model is stored in it, or a tensor has no source"
+            return
+
+        def port(index: int) -> bytes:
+            tensor, slot = subgraph.raw(index), slots.get(index)
+            shape, nbytes = (slot.shape, slot.nbytes) if slot else (abi.read_ints(tensor.dims), tensor.bytes)
+            fill = tensor.zero_point if tensor.is_variable and tensor.type == _INT8 else 0  # as TFLite resets it
+            numbers = integers([index, tensor.type, nbytes, tensor.zero_point, fill])
+            first = abi.read_bytes(first_values[index]).tobytes() if index in first_values else b""
+            return record(subgraph.name(index) + "\0", numbers, struct.pack("<d", tensor.scale), integers(shape), first)
+
+        kept = dict.fromkeys([*variables, *first_values, *slots])
+        others = [index for index in kept if index not in (*inputs, *outputs)]
+        self._whole_model = record(content, *(record(*map(port, side)) for side in (inputs, outputs, others)))
+        self.needs_interpreter = ""
+
+
+def recorder_for(path: str) -> Recorder:
+    """One for each file, as there is one archive."""
+    return _recorder_for(Archive.at(path))
+
+
+@functools.cache
+def _recorder_for(archive: Archive) -> Recorder:
+    return Recorder(archive, writes_as_it_goes=True)
+
+
+def _why_not_whole(claim: ClaimRecord) -> str:
+    rows = claim.nodes()
+    if left := [row["op"] for row in rows if not row["backend"]]:
+        return f"{len(left)} of its {len(rows)} nodes stay with the interpreter, the first a {left[0]}"
+    return "" if len(claim.partitions) == 1 else "it is not one partition"
+
+
+def _spelt_out(options: Options) -> bytes:
+    """The options that bear on the code, as `load_delegate` would be given them: keys and values in turn."""
+    values = {**vars(options), **options.backend_options}
+    texts: list[str] = []
+    for name, value in values.items():
+        if name not in OPTIONS_OUTSIDE_THE_KEY:
+            text = ",".join(value) if isinstance(value, tuple) else str(value)
+            texts += name.replace("_", "-") + "\0", (text.lower() if isinstance(value, bool) else text) + "\0"
+    return record(*map(os.fsencode, texts))
