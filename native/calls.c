@@ -2,7 +2,7 @@
 
 #include "records.h"
 
-/* A row of the table that backends/gpuacc/calls.py writes. A function ignores the arguments that it does not take. */
+/* A row of the table that backends/gpuacc/runtime/calls.py writes. A function ignores the arguments that it does not take. */
 typedef struct {
     int32_t (*function)(int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, int64_t);
     int64_t is_checked, expected, result;

@@ -10,7 +10,7 @@ import re
 import sysconfig
 from pathlib import Path
 
-from delegate_backends.gpuacc.compiler import Compiler
+from delegate_backends.gpuacc.device.programs import Compiler
 
 HEADERS = {
     "PoCL 3.1+debian": Path("/usr/share/pocl/include/opencl-c.h"),

@@ -69,7 +69,7 @@ def test_cached_network_2_is_no_warning_in_python():
 
 @pytest.mark.only_on("GpuAcc")
 def test_tuning_file_1():
-    from delegate_backends.gpuacc.tuning_file import TuningFile
+    from delegate_backends.gpuacc.runtime.tuning_file import TuningFile
 
     results = TuningFile(Options(gpu_tuning_file=FIRST / "tuning.json")).read()
     assert results

@@ -11,11 +11,11 @@ from delegate.backend import Backend, Blob, Options, Support, Workload
 from delegate.backend.sources import source_hash
 from delegate.errors import OptionError
 
-from .device import driver_calls
+from .device.device import driver_calls
 from .discovery import describe_devices, open_device
-from .executable import Executable, allocate
-from .tuning_file import TuningFile
-from .workload import GpuWorkload
+from .runtime.executable import Executable, allocate
+from .runtime.tuning_file import TuningFile
+from .runtime.workload import GpuWorkload
 
 if TYPE_CHECKING:
     from delegate.graph import DType, Graph, Node
@@ -44,7 +44,7 @@ class GpuAcc(Backend):
     def compile(self, graph: Graph) -> Workload:
         from delegate.lowering import lower
 
-        from .building import build_workload
+        from .compiler import build_workload
         from .kernels import KEPT
 
         with driver_calls(self.device.name):

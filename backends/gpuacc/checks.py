@@ -32,8 +32,8 @@ from delegate.lowering import (
 )
 from delegate.lowering.expr import call
 
-from .building import build_workload
-from .device import Device
+from .compiler import build_workload
+from .device.device import Device
 
 _SHORT_LOOPS = 4096  # steps; a step may take several rounds of nested loops, and llvmpipe allows 65,535 in all
 

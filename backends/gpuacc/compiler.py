@@ -1,52 +1,64 @@
-"""Builds programs, and keeps them in memory and on disk."""
+"""From a lowered program to a workload."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-import threading
-import warnings
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
-import pyopencl as cl
+from delegate.backend import Options
+from delegate.errors import BackendUnavailableError
+from delegate.lowering import Program
 
-from delegate.backend import DiskCache
+from .codegen.source import STATUS, Launch
+from .device.device import Device
+from .kernels import ChainKernel, Kernel, chained, kernel_for, prepare
+from .link.linker import Linked, link
+from .link.memory import Memory
+from .link.precision import half_storages
+from .link.tuning import Tuner
+from .runtime.executable import Executable
+from .runtime.workload import GpuWorkload
 
-from . import forks
 
-_PROBE = "kernel void probe(global long *x) { x[0] *= x[1]; }"
-_KEPT_PROGRAMS = 32
+def build_workload(program: Program, device: Device, options: Options) -> GpuWorkload:
+    program = prepare(program, device.target)
+    halves = half_storages(program) if options.reduce_fp32_to_fp16 else frozenset()
+    tuner = Tuner(device, options)
+    kernels = tuner.kept(chained([kernel_for(primitive, device.target, halves) for primitive in program.primitives]))
+    memory = Memory(dataclasses.replace(program, primitives=tuple(x.primitive for x in kernels)), halves, device)
+    kernels, launches, linked = _link(kernels, tuner, device, memory)
+    if tuner.search(kernels, [command for command in linked.commands if command], memory):
+        kernels, launches, linked = _link(tuner.kept(kernels), tuner, device, memory)
+    executable = Executable(
+        linked.source,
+        linked.launches,
+        memory.blocks,
+        [memory.locations[storage] for storage in program.inputs],
+        [memory.locations[storage] for storage in program.outputs],
+        memory.locations[STATUS],
+        [message for launch in launches for message in launch.messages],
+        [(kernel.name, kernel.primitive.nodes, kernel.primitive.macs) for kernel in kernels],
+    )
+    return GpuWorkload(executable, memory.constants, memory.buffers, device, options)
 
 
-class Compiler:
-    def __init__(self, context: cl.Context, device: cl.Device, exact_division: bool) -> None:
-        """Raises cl.Error if the device cannot build even a trivial program."""
-        self._context, self._device = context, device
-        self._options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * exact_division
-        self._lock = threading.Lock()
-        self._recent = functools.lru_cache(_KEPT_PROGRAMS)(self._load)
-        self.identity = " / ".join((device.name, device.platform.version, device.driver_version))
-        # PoCL keeps machine code on disk by itself. Asking it for a binary compiles each kernel a second time.
-        self.stores_binaries = device.platform.name != "Portable Computing Language"
-        forks.never_release_in_child(self)
-        self.build(_PROBE)
-
-    def build(self, source: str) -> cl.Program:
-        with self._lock:
-            return self._recent(source)
-
-    def _load(self, source: str) -> cl.Program:
-        if not self.stores_binaries:
-            return self._built(cl.Program(self._context, source))
-        cache, key = DiskCache(), "\n".join(("OpenCL binary", self.identity, self._options, source))
-        if binary := cache.get(key):
-            with contextlib.suppress(cl.Error):  # a driver may refuse a binary that it made
-                return self._built(cl.Program(self._context, [self._device], [binary]))
-        program = self._built(cl.Program(self._context, source))
-        cache.put(key, bytes(program.binaries[0]))
-        return program
-
-    def _built(self, program: cl.Program) -> cl.Program:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every build
-            program.build(self._options, cache_dir=False)  # type: ignore[arg-type]  # not in PyOpenCL's cache too
-        return program
+def _link(
+    kernels: Sequence[Kernel[Any, Any]], tuner: Tuner, device: Device, memory: Memory
+) -> tuple[list[Kernel[Any, Any]], list[Launch], Linked]:
+    """Only a compiled kernel knows how large its groups may be. One that asks too much is written again, or parted."""
+    kernels, launches = list(kernels), [kernel.launch(tuner.choose(kernel)) for kernel in kernels]
+    while None in (linked := link(launches, device, memory)).commands:
+        for index in reversed([index for index, command in enumerate(linked.commands) if command is None]):
+            kernel, limit = kernels[index], launches[index].group_size // 2
+            if isinstance(kernel, ChainKernel):
+                kernels[index : index + 1] = kernel.stages
+                launches[index : index + 1] = (stage.launch(tuner.choose(stage)) for stage in kernel.stages)
+                continue
+            if not limit:
+                raise BackendUnavailableError(
+                    f"{device.name} cannot run a {kernel.name} kernel; choose another gpu-device"
+                )
+            smaller = kernel_for(kernel.primitive, dataclasses.replace(kernel.target, group_limit=limit), kernel.halves)
+            launches[index] = smaller.launch(smaller.default())
+    return kernels, launches, linked

@@ -12,9 +12,9 @@ import pyopencl as cl
 from delegate.backend.machine_code.cpu_features import host_features
 from delegate.errors import BackendUnavailableError
 
-from . import exits, forks
-from .compiler import Compiler
-from .device import Device
+from .device import exits, forks
+from .device.device import Device
+from .device.programs import Compiler
 from .self_test import tested
 from .target import PARAMETER_LIMIT, UNLIMITED, Target, floor_power_of_two
 

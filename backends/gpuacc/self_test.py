@@ -8,7 +8,7 @@ import json
 from delegate.backend import DiskCache
 from delegate.backend.sources import source_hash
 
-from .device import Device
+from .device.device import Device
 
 
 def tested(device: Device) -> Device | str:

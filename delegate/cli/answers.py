@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..text import printable
 from ..tools import Entry, Inference
-from ..tools.inference import Output
+from ..tools.commands.inference import Output
 from ..tools.readings.boxes import Boxes
 from ..tools.readings.classes import Class
 from .output import Part, counted, placement_line, table, text

@@ -42,7 +42,7 @@ def commands() -> None:
 def run(job: Job, options: Settings, as_json: bool, saved: str | None, **choices: Any) -> int:
     """Run MODEL on a file or a folder, and show what it answers."""
     from .. import tools
-    from ..tools.batch import is_batch
+    from ..tools.commands.batch import is_batch
     from . import answers, output
 
     if not is_batch(job, saved):

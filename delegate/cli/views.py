@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from ..runtime.drawing import HOST
 from ..text import describe_reasons, shortened
 from ..tools import Benchmark, Breakdown, CachedNetwork, Explanation, Installation, Verification
-from ..tools.explanation import Declined
+from ..tools.commands.explanation import Declined
 from .output import Part, counted, duration, placement_line, size, table, text
 
 _PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 7, 15, 4  # as many as fit a screen

@@ -3,15 +3,15 @@
 Each takes a model's path, or a `Job` from `prepare` to choose the inputs. Further keywords are delegate options.
 """
 
-from .batch import Entry, run_batch
-from .benchmark import Benchmark, bench
-from .compilation import CachedNetwork, compile
-from .explanation import Explanation, explain
-from .inference import Inference, run
-from .installation import Installation, backends
+from .commands.batch import Entry, run_batch
+from .commands.benchmark import Benchmark, bench
+from .commands.compilation import CachedNetwork, compile
+from .commands.explanation import Explanation, explain
+from .commands.inference import Inference, run
+from .commands.installation import Installation, backends
+from .commands.profiling import Breakdown, profile
+from .commands.verification import Verification, verify
 from .job import Job, prepare
-from .profiling import Breakdown, profile
-from .verification import Verification, verify
 
 __all__ = [
     "Benchmark",

@@ -16,13 +16,13 @@ from PIL import Image
 from ..errors import InputError
 from ..graph import Array, Shape, TensorType
 from ..tflite import Delegate
-from .arrays import fit, random_array, read_arrays
 from .files import File, files_in
-from .image_files import open_picture
-from .images import Levels, Range, as_input, image_layout
-from .model import Port
-from .onnx_model import AnyModel, AnySession, open_model
-from .sound import SOUND_SUFFIXES, Recording, read_recording, waveform_axis
+from .inputs.arrays import fit, random_array, read_arrays
+from .inputs.image_files import open_picture
+from .inputs.images import Levels, Range, as_input, image_layout
+from .inputs.sound import SOUND_SUFFIXES, Recording, read_recording, waveform_axis
+from .models.model import Port
+from .models.onnx_model import AnyModel, AnySession, open_model
 
 T = TypeVar("T")
 Progress = Callable[[str], contextlib.AbstractContextManager[object]]

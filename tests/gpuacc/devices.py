@@ -12,7 +12,7 @@ from delegate.graph import Quantization
 from delegate.lowering import Program
 from delegate.testing import EXACT, assert_matches
 from delegate_backends.gpuacc import backend, discovery
-from delegate_backends.gpuacc.building import build_workload
+from delegate_backends.gpuacc.compiler import build_workload
 
 # With `heavy_work` at 0, small tensors get the kernels that large ones would.
 _ANY = {"heavy_work": 0, "dot_product": ""}

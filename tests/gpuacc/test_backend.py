@@ -13,7 +13,10 @@ from helpers import X, run_python, sandwich_graph
 import delegate
 from delegate import BackendUnavailableError, Graph, OptionError, UnsupportedError, ops
 from delegate.testing import Tolerance
-from delegate_backends.gpuacc import building, compiler, discovery, linker, tuning
+from delegate_backends.gpuacc import compiler as building
+from delegate_backends.gpuacc import discovery
+from delegate_backends.gpuacc.device import programs as compiler
+from delegate_backends.gpuacc.link import linker, tuning
 
 pytestmark = pytest.mark.only_on("GpuAcc")
 

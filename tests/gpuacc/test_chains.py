@@ -9,8 +9,8 @@ from gpuacc.devices import KINDS, Sketch, bottleneck, compare_with_reference, di
 from delegate import ops
 from delegate.lowering import lower
 from delegate.testing import Tolerance
-from delegate_backends.gpuacc import linker, tuning
 from delegate_backends.gpuacc.kernels import KEPT, ChainKernel, chained, kernel_for, prepare
+from delegate_backends.gpuacc.link import linker, tuning
 
 pytestmark = pytest.mark.only_on("GpuAcc")
 

@@ -8,7 +8,7 @@ from gpuacc.devices import KINDS, Sketch, add_blockwise, bottleneck, compare_wit
 from delegate import ExecutionError, Graph, ops
 from delegate.backend.machine_code.cpu_features import host_features
 from delegate.testing import Tolerance
-from delegate_backends.gpuacc.compiler import Compiler
+from delegate_backends.gpuacc.device.programs import Compiler
 from delegate_backends.gpuacc.kernels.attention import AttentionKernel
 from delegate_backends.gpuacc.kernels.attention_schedules import Split, Tiled
 from delegate_backends.gpuacc.kernels.chain import ChainKernel, Schedule

@@ -5,7 +5,8 @@ import dataclasses
 import pytest
 from gpuacc.devices import KINDS, disguised
 
-from delegate_backends.gpuacc import checks, compiler, self_test
+from delegate_backends.gpuacc import checks, self_test
+from delegate_backends.gpuacc.device import programs as compiler
 
 pytestmark = pytest.mark.only_on("GpuAcc")
 

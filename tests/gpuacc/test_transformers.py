@@ -12,7 +12,8 @@ import delegate
 from delegate import Graph, ops
 from delegate.backend import Blob, Options
 from delegate.testing import Tolerance
-from delegate_backends.gpuacc import GpuAcc, tuning
+from delegate_backends.gpuacc import GpuAcc
+from delegate_backends.gpuacc.link import tuning
 
 pytestmark = pytest.mark.only_on("GpuAcc")
 

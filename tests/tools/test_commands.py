@@ -16,7 +16,7 @@ from PIL import Image
 
 from delegate.backend import DiskCache
 from delegate.testing import Model
-from delegate.tools.benchmark import verdict
+from delegate.tools.commands.benchmark import verdict
 
 REF = ("--backend", "cpuref")
 ODD_NAME = '[b]<b>"a\\n" &amp; :x: 猫\x1b[31m\n\\'

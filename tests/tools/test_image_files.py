@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 from delegate import InputError
-from delegate.tools.image_files import open_picture
+from delegate.tools.inputs.image_files import open_picture
 
 GREY = (np.arange(20 * 24).reshape(20, 24) * 7 % 256).astype(np.uint8)
 COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])

@@ -13,7 +13,7 @@ from PIL import Image
 from delegate import InputError, Quantization
 from delegate.testing import Kind, Model
 from delegate.tools import prepare
-from delegate.tools.labels import LabelFile
+from delegate.tools.inputs.labels import LabelFile
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
 COLOUR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)

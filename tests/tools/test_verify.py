@@ -9,7 +9,7 @@ from helpers import DIGITS, FLOAT, add, sandwich_model
 
 from delegate import Graph, Tensor, ops, tools
 from delegate.testing import Kind, Model
-from delegate.tools.comparison import compare
+from delegate.tools.commands.comparison import compare
 from delegate_backends.cpuref import CpuRef
 
 

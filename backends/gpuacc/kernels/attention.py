@@ -7,9 +7,9 @@ import math
 from delegate.caching import cached_property
 from delegate.lowering import Attention, Load, View
 
-from ..expressions import define_store, define_value
-from ..functions import suffix
-from ..source import Launch, Source
+from ..codegen.expressions import define_store, define_value
+from ..codegen.functions import suffix
+from ..codegen.source import Launch, Source
 from . import attention_schedules
 from .attention_schedules import Problem, Schedule, Split, Tiled
 from .kernel import Kernel, unroll

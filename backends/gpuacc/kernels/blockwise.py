@@ -14,9 +14,9 @@ from delegate.graph import Array
 from delegate.graph.ops import Window
 from delegate.lowering import BlockwiseMatMul, Load, Map, Primitive, View, map_views
 
-from ..expressions import define_address, read
-from ..functions import suffix, type_name
-from ..source import Source
+from ..codegen.expressions import define_address, read
+from ..codegen.functions import suffix, type_name
+from ..codegen.source import Source
 from ..target import Target
 from .contraction import Product, ProductKernel, as_image, panel_columns
 from .tiles import Problem, Tile

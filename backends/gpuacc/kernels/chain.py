@@ -13,7 +13,7 @@ from typing import Any
 from delegate.caching import cached_property
 from delegate.lowering import Primitive, View, loads
 
-from ..source import Launch, Source
+from ..codegen.source import Launch, Source
 from ..target import PARAMETER_LIMIT, ceil_divide
 from .kernel import Kernel, Stage, StagePlan
 

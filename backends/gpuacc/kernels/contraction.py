@@ -16,9 +16,9 @@ from delegate.graph.ops import Window
 from delegate.lowering import Conv, Expr, Load, Map, MatMul, Primitive, View, walk
 from delegate.lowering.expr import map_views
 
-from ..expressions import define_address, define_store, is_aligned, read
-from ..functions import convert, type_name
-from ..source import Launch, Source
+from ..codegen.expressions import define_address, define_store, is_aligned, read
+from ..codegen.functions import convert, type_name
+from ..codegen.source import Launch, Source
 from ..target import Target, ceil_divide, ceil_power_of_two
 from . import tiles
 from .kernel import Stage, StagePlan, centered, unroll

@@ -21,9 +21,9 @@ from delegate.caching import cached_property
 from delegate.graph import Array
 from delegate.lowering import Accumulator, Call, Expr, Load, View, transform
 
-from ..expressions import is_aligned
-from ..functions import lane, type_name
-from ..source import Source
+from ..codegen.expressions import is_aligned
+from ..codegen.functions import lane, type_name
+from ..codegen.source import Source
 from ..target import Target, ceil_divide
 from .contraction import Product, ProductKernel
 from .tiles import Problem, Tile

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from delegate.lowering import Load, Map, Scatter, coalesce
 from delegate.lowering.optional import CombiningScatter
 
-from ..expressions import define_store, run_length
-from ..source import Launch, Source
+from ..codegen.expressions import define_store, run_length
+from ..codegen.source import Launch, Source
 from ..target import Target, floor_power_of_two, powers_of_two
 from .kernel import Kernel
 

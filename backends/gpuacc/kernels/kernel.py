@@ -14,8 +14,8 @@ from delegate.lowering import Call, Constant, Expr, Primitive, Storage, View, lo
 from delegate.lowering.expr import Function
 from delegate.lowering.primitives import Reduction, identity
 
-from ..functions import choose, literal, spell, type_name
-from ..source import Launch, Source
+from ..codegen.functions import choose, literal, spell, type_name
+from ..codegen.source import Launch, Source
 from ..target import PARAMETER_LIMIT, Target
 
 PrimitiveT = TypeVar("PrimitiveT", bound=Primitive)

@@ -10,8 +10,8 @@ from delegate.caching import cached_property
 from delegate.lowering import Accumulator, Load, Reduce, View, loads
 from delegate.lowering.expr import map_views
 
-from ..expressions import define_store, define_value, merge_axes, run_length
-from ..source import Launch, Source
+from ..codegen.expressions import define_store, define_value, merge_axes, run_length
+from ..codegen.source import Launch, Source
 from ..target import Target, ceil_power_of_two, floor_power_of_two, powers_of_two
 from .kernel import Kernel, define_reduction
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from delegate.lowering import Load, Scan, View
 
-from ..expressions import define_store, define_value
-from ..source import Launch, Source
+from ..codegen.expressions import define_store, define_value
+from ..codegen.source import Launch, Source
 from .kernel import Kernel, define_reduction
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from delegate.lowering import Load, Primitive, TopK, View
 
-from ..expressions import define_store, define_value
-from ..functions import type_name
-from ..source import Launch, Source
+from ..codegen.expressions import define_store, define_value
+from ..codegen.functions import type_name
+from ..codegen.source import Launch, Source
 from ..target import Target, ceil_power_of_two, powers_of_two
 from .kernel import Kernel
 

@@ -13,8 +13,8 @@ from delegate.graph.ops import Window
 from delegate.lowering import Accumulator, Constant, DepthwiseConv, Load, Pool, Primitive, Reduce, View
 from delegate.lowering.expr import with_accumulator
 
-from ..expressions import define_store, define_value
-from ..source import Launch, Source
+from ..codegen.expressions import define_store, define_value
+from ..codegen.source import Launch, Source
 from ..target import Target, ceil_divide, powers_of_two
 from . import reduce
 from .kernel import Stage, StagePlan, centered, define_reduction, unroll

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...graph import Array
 from ..files import File
-from ..labels import check_reach
+from ..inputs.labels import check_reach
 from ..records import Row
 from .drawing import PICTURE_SUFFIXES, Canvas, colour, save_picture
 from .evidence import Evidence, Fit, Reading, Result, sigmoid

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ...errors import InputError
 from ...text import printable
 from ..files import File, blaming
-from ..images import on_white, to_picture, usual_range
+from ..inputs.images import on_white, to_picture, usual_range
 from ..records import suffix_of
 from .evidence import Evidence
 

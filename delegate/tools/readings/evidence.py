@@ -12,11 +12,11 @@ from PIL import Image
 
 from ...graph import Array
 from ..files import File
-from ..images import Range
-from ..labels import LabelFile
-from ..model import Port
+from ..inputs.images import Range
+from ..inputs.labels import LabelFile
+from ..inputs.sound import Recording
+from ..models.model import Port
 from ..records import Row
-from ..sound import Recording
 
 
 class Fit(enum.IntEnum):

@@ -12,7 +12,7 @@ from PIL import Image
 from ...errors import InputError
 from ...graph import Array
 from ..files import File
-from ..labels import check_reach
+from ..inputs.labels import check_reach
 from ..records import Row
 from .drawing import PICTURE_SUFFIXES, colour, save_picture
 from .evidence import Evidence, Fit, Reading, Result

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...graph import Array
 from ..files import File
-from ..images import MODES, channels_last, to_picture, usual_range
+from ..inputs.images import MODES, channels_last, to_picture, usual_range
 from .drawing import PICTURE_SUFFIXES, save_picture
 from .evidence import Evidence, Fit, Reading, Result
 

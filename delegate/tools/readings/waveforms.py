@@ -9,7 +9,7 @@ import soundfile
 
 from ...graph import Array
 from ..files import File, blaming
-from ..sound import PCM_SCALE, USUAL_SAMPLE_RATE
+from ..inputs.sound import PCM_SCALE, USUAL_SAMPLE_RATE
 from .evidence import Evidence, Fit, Reading, Result
 
 _SHORTEST = 2048  # embeddings look like sound, but are no longer than this

@@ -1,0 +1,64 @@
+"""An open OpenCL device, and what its failures become."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pyopencl as cl
+
+from delegate.backend import Blob
+from delegate.errors import BackendUnavailableError
+
+from ..target import Target
+from . import exits, forks
+from .programs import Compiler
+
+_OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
+MEMORY_CURE = "use a smaller batch or reduce-fp32-to-fp16, free the device's memory, or choose another gpu-device"
+
+
+@dataclass(frozen=True)
+class Device:
+    """An open device. All workloads on it share the context and the compiler."""
+
+    name: str
+    handle: cl.Device
+    context: cl.Context
+    compiler: Compiler
+    target: Target
+    memory_bytes: int
+    buffer_limit: int
+    shares_host_memory: bool
+    checks_bounds: bool
+    """A simulator that reports a stray access only if it leaves a buffer, so that each tensor should have its own."""
+    faults: tuple[str, ...] = ()
+    """The subjects of the self-test that it fails, and that the target works around."""
+    constants: weakref.WeakKeyDictionary[Blob, cl.Buffer] = field(
+        default_factory=weakref.WeakKeyDictionary, compare=False
+    )
+    """The copy on the device of each blob that is in use. Equal contents are one blob, so workloads share it."""
+
+    def new_queue(self, profiling: bool) -> cl.CommandQueue:
+        if not profiling:
+            return cl.CommandQueue(self.context)
+        return cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
+@contextlib.contextmanager
+def driver_calls(device_name: str) -> Iterator[None]:
+    """Goes around any use of an open device. What PyOpenCL raises becomes an error of ours."""
+    forks.claim_process()
+    try:
+        with exits.delayed():
+            yield
+    except cl.Error as error:
+        raise driver_failure(device_name, str(error)) from error
+
+
+def driver_failure(device_name: str, error: str) -> BackendUnavailableError:
+    out_of_memory = any(status in error for status in _OUT_OF_MEMORY)
+    cure = MEMORY_CURE if out_of_memory else "update its driver, or choose another gpu-device"
+    return BackendUnavailableError(f"{device_name} failed ({error}); {cure}")

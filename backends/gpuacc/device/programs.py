@@ -1,0 +1,52 @@
+"""Builds programs, and keeps them in memory and on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import warnings
+
+import pyopencl as cl
+
+from delegate.backend import DiskCache
+
+from . import forks
+
+_PROBE = "kernel void probe(global long *x) { x[0] *= x[1]; }"
+_KEPT_PROGRAMS = 32
+
+
+class Compiler:
+    def __init__(self, context: cl.Context, device: cl.Device, exact_division: bool) -> None:
+        """Raises cl.Error if the device cannot build even a trivial program."""
+        self._context, self._device = context, device
+        self._options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * exact_division
+        self._lock = threading.Lock()
+        self._recent = functools.lru_cache(_KEPT_PROGRAMS)(self._load)
+        self.identity = " / ".join((device.name, device.platform.version, device.driver_version))
+        # PoCL keeps machine code on disk by itself. Asking it for a binary compiles each kernel a second time.
+        self.stores_binaries = device.platform.name != "Portable Computing Language"
+        forks.never_release_in_child(self)
+        self.build(_PROBE)
+
+    def build(self, source: str) -> cl.Program:
+        with self._lock:
+            return self._recent(source)
+
+    def _load(self, source: str) -> cl.Program:
+        if not self.stores_binaries:
+            return self._built(cl.Program(self._context, source))
+        cache, key = DiskCache(), "\n".join(("OpenCL binary", self.identity, self._options, source))
+        if binary := cache.get(key):
+            with contextlib.suppress(cl.Error):  # a driver may refuse a binary that it made
+                return self._built(cl.Program(self._context, [self._device], [binary]))
+        program = self._built(cl.Program(self._context, source))
+        cache.put(key, bytes(program.binaries[0]))
+        return program
+
+    def _built(self, program: cl.Program) -> cl.Program:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every build
+            program.build(self._options, cache_dir=False)  # type: ignore[arg-type]  # not in PyOpenCL's cache too
+        return program

@@ -1,0 +1,1 @@
+"""One module for each command, and what they need for measuring and comparing."""

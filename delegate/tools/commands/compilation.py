@@ -1,0 +1,174 @@
+"""`delegate compile`: write a cached network, which the C library runs without Python."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...backend import Options
+from ...errors import ExecutionError, InputError
+from ...runtime.store import Archive
+from ...tflite import NodeReport
+from ...tflite.run.delegate import DEFAULT_BACKENDS
+from ...tflite.run.delegation import Delegation
+from ...tflite.run.inspectable import InspectableDelegate
+from ...tflite.run.node import DelegateNode
+from ...tflite.run.recorder import Recorder
+from ..files import File
+from ..job import ByPort, Job, Progress, as_pairs, prepare
+from ..models.model import Model
+from ..models.onnx_model import AnySession
+from .explanation import Declined, group_declined
+from .inference import count_placement
+
+_TRIAL_RUNS = 3
+_DEPENDS_ON_DATA = "its shapes depend on the data, so it cannot be compiled ahead"
+
+
+@dataclass(frozen=True)
+class CachedNetwork:
+    path: str
+    bytes: int
+    target: str | None
+    """The CPU that it is for; None if CpuAcc is not among the backends."""
+    shapes: list[dict[str, tuple[int, ...]]]
+    """Each set of input shapes that it has code for."""
+    placement: dict[str, int]
+    declined: list[Declined]
+    needs_python: str | None
+    """Why the C library cannot run it by itself, if so."""
+    needs_interpreter: str | None
+    """Why `multidelegate_open` cannot, if so."""
+
+
+def compile(
+    model: File,
+    output: File,
+    backends: Sequence[str] | str = DEFAULT_BACKENDS,
+    *,
+    target: str | None = None,
+    shapes: ByPort[Sequence[int]] = (),
+    signature: str | None = None,
+    progress: Progress = contextlib.nullcontext,
+    **options: object,
+) -> CachedNetwork:
+    """Compile every signature, for `target` or else for this CPU.
+
+    `shapes` are for the inputs of `signature`; where one input gets several, there is code for each.
+    """
+    jobs = _jobs(model, shapes, signature, progress)
+    if Path(output).exists() and Path(output).samefile(model):
+        raise InputError(f"{output}: that is the model itself; name another file to write")
+    settings = {**options, "cached_network_filepath": output, "save_cached_network": True}
+    parsed = Options.parse({**settings, "backends": backends, **({"cpu_target": target} if target else {})})
+    left_out: set[str] = set()
+    while True:
+        recorder = Recorder(Archive(os.fspath(output)), writes_as_it_goes=False)
+        attempt = replace(parsed, exclude_nodes=(*parsed.exclude_nodes, *sorted(left_out)))
+        found: set[str] = set()
+        for job in reversed(jobs):  # the last to be compiled is the one that runs without an interpreter
+            delegate = _compile(job, attempt, recorder, found)
+        if found <= left_out:
+            break
+        left_out |= found
+    recorder.write()
+    report = [_with_our_reason(node) if node.number in left_out else node for node in delegate.report()]
+    return CachedNetwork(
+        os.fspath(output),
+        os.path.getsize(output),
+        delegate.describe("CpuAcc").get("target"),
+        [job.shapes for job in jobs if job.model.signature == jobs[0].model.signature],
+        count_placement(report),
+        group_declined(report),
+        recorder.needs_python or None,
+        recorder.needs_interpreter or None,
+    )
+
+
+def _jobs(model: File, shapes: ByPort[Sequence[int]], signature: str | None, progress: Progress) -> list[Job]:
+    """One for each set of shapes, and then one for each other signature."""
+    opened = prepare(model, signature=signature).model
+    if not isinstance(opened, Model):
+        raise InputError(f"{model}: only a TFLite model can be compiled to a file")
+    sets: list[list[tuple[str | None, Sequence[int]]]] = [[]]
+    for name, shape in as_pairs(shapes):
+        if sets[-1] and (len(sets[-1]) == len(opened.inputs) or (name and name in dict(sets[-1]))):
+            sets.append([])
+        sets[-1].append((name, shape))
+    listed = ([(name, shape) if name else shape for name, shape in pairs] for pairs in sets)
+    jobs = [prepare(model, shapes=each, signature=signature, progress=progress) for each in listed]
+    others = (other for other in opened.signatures if other != opened.signature)
+    return jobs + [prepare(model, signature=other, progress=progress) for other in others]
+
+
+def _compile(job: Job, options: Options, recorder: Recorder, depending_on_data: set[str]) -> InspectableDelegate:
+    """Adds to `depending_on_data` the numbers of the claimed nodes whose shapes do."""
+    assert isinstance(job.model, Model)
+    delegate = InspectableDelegate(**vars(options))
+    delegate.record_into(recorder)
+    recorder.entry_subgraph = job.model.subgraph
+    recorder.ports = [port.index for port in job.model.inputs], [port.index for port in job.model.outputs]
+    with job.progress(f"Compiling for {', '.join(options.backends)}"):
+        session = job.model.open(job.shapes, delegate, options.number_of_threads or 1)
+        nodes = [node for delegation in delegate.delegations for node in delegation.nodes]
+        called = {node.subgraph.number for node in nodes} - job.model.entry_subgraphs
+        is_unprepared = any(node.subgraph.number == job.model.subgraph and not node.current for node in nodes)
+        if (called or is_unprepared) and not any(node.partition.is_dynamic for node in nodes):
+            _try_out(job, session)
+    for delegation in delegate.delegations:
+        depending_on_data.update(_depending_on_data(delegation))
+    return delegate
+
+
+def _try_out(job: Job, session: AnySession) -> None:
+    """A loop's body, and whatever follows a loop or a branch, learns its shapes only in a run."""
+    for run in range(_TRIAL_RUNS):
+        inputs = job.inputs(run)
+        # Larger integers make for longer loops.
+        counts = {name: x + x.dtype.type(run) for name, x in inputs.items() if x.dtype in ("int32", "int64")}
+        try:
+            session.run({**inputs, **{name: np.asarray(x) for name, x in counts.items()}})
+        except ExecutionError as error:
+            if not run:
+                cure = "to compile on your own inputs, run the model with save-cached-network"
+                warnings.warn(
+                    f"the file may lack code, as a run on random inputs failed ({error}); {cure}", stacklevel=4
+                )
+
+
+def _depending_on_data(delegation: Delegation) -> Iterator[str]:
+    """The nodes whose shapes the data decides, and all that follow from those."""
+    seeds = {index for node in delegation.nodes for index in _unpredictable(node, delegation)}
+    if not seeds:
+        return
+    subgraph, tensors = delegation.compiler.subgraph, set[int]()
+    for report in delegation.claim.reports(subgraph.number):
+        node = subgraph.nodes[report.index]
+        if report.index in seeds or not tensors.isdisjoint(node.inputs):
+            tensors.update(node.outputs)
+            if report.backend:
+                yield report.number
+
+
+def _unpredictable(node: DelegateNode, delegation: Delegation) -> Sequence[int]:
+    partition = node.partition
+    if not partition.is_dynamic:
+        return partition.nodes if len(node.variants) > 1 else ()
+    subgraph, verdicts = delegation.compiler.subgraph, delegation.compiler.verdicts
+    folded = {output for index in partition.nodes if verdicts[index].folded for output in subgraph.nodes[index].outputs}
+
+    def is_cause(index: int) -> bool:
+        needed = (verdicts[index].static | verdicts[index].measured) - folded
+        return verdicts[index].trimmed or any(subgraph.constant(tensor) is None for tensor in needed)
+
+    return list(filter(is_cause, partition.nodes)) or partition.nodes
+
+
+def _with_our_reason(node: NodeReport) -> NodeReport:
+    return replace(node, reasons=dict.fromkeys(node.reasons, _DEPENDS_ON_DATA))

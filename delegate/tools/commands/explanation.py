@@ -1,0 +1,126 @@
+"""`delegate explain`: what runs where, and why?"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import graphviz
+
+from ...errors import InputError
+from ...graph import Tensor
+from ...runtime.compilation import Stage
+from ...runtime.drawing import Box, to_dot
+from ...text import describe_reasons, generalized
+from ...tflite import NodeReport
+from ...tflite.run.delegate import DEFAULT_BACKENDS
+from ...tflite.run.drawing import boxes_of
+from ...tflite.run.inspectable import InspectableDelegate
+from ..files import File, blaming
+from ..job import Job, as_job
+from .inference import count_placement
+
+_PICTURES = (".svg", ".png", ".pdf")
+
+
+@dataclass(frozen=True)
+class Transfer:
+    name: str
+    type: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Nodes that one backend runs in one go. Its inputs and outputs cross its boundary in each run."""
+
+    backend: str
+    subgraph: int
+    nodes: list[int]
+    bytes_in: int
+    bytes_out: int
+    inputs: list[Transfer]
+    outputs: list[Transfer]
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Nodes of one op that were declined for the same reasons, here worded as for the first of them."""
+
+    op: str
+    backend: str | None
+    """Where they run instead; None for the interpreter."""
+    reasons: dict[str, str]
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    placement: dict[str, int]
+    partitions: list[Partition]
+    """Those that one run of the model compiles."""
+    declined: list[Declined]
+    nodes: list[NodeReport]
+    boxes: list[Box] = field(repr=False)
+
+    def draw(self, path: File) -> list[Path]:
+        """Write a .dot file and, where Graphviz is installed, a picture: .svg unless `path` ends in .png or .pdf.
+
+        Returns the files that were written.
+        """
+        path = Path(path)
+        if not path.name:
+            raise InputError(f"{path}: it is a folder, and the drawing needs a file name")
+        dot = path.with_suffix(".dot") if path.suffix.lower() in ("", *_PICTURES) else path
+        picture = path if path.suffix.lower() in _PICTURES else path.with_suffix(".svg")
+        source = to_dot(self.boxes).encode()
+        with blaming(dot, "it cannot be written"):
+            dot.write_bytes(source)
+        try:
+            with blaming(picture, "Graphviz failed to draw it", graphviz.CalledProcessError):
+                picture.write_bytes(graphviz.pipe("dot", picture.suffix[1:].lower(), source, quiet=True))
+        except graphviz.ExecutableNotFound:
+            return [dot]
+        return [dot, picture]
+
+
+def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Explanation:
+    """The model is compiled and run once, so that the answer holds for these shapes on this machine."""
+    delegate = InspectableDelegate(backends, **options)
+    delegate.keep_graphs()
+    _session, _ = as_job(model).start(delegate)  # the graphs go with it
+    in_order = sorted(delegate.graphs(), key=lambda item: (item[0], min(item[1].origins.values(), default=0)))
+    partitions = [each for number, x in in_order for each in _partitions(x.compilation.stages, x.origins, number)]
+    boxes = [box for delegation in delegate.delegations for box in boxes_of(delegation)]
+    for number, (graph, network) in enumerate(delegate.compiled):
+        origins = {node.output: index for index, node in enumerate(graph.nodes)}
+        partitions += _partitions(network.stages, origins, number)
+        boxes += network.boxes()
+    report = delegate.report()
+    return Explanation(count_placement(report), partitions, group_declined(report), report, boxes)
+
+
+def _partitions(stages: Iterable[Stage], origins: Mapping[Tensor, int], subgraph: int) -> Iterator[Partition]:
+    for stage in stages:
+        nodes = sorted({origins[node.output] for node in stage.nodes})
+        inputs, outputs = _transfers(stage.inputs), _transfers(stage.outputs)
+        bytes_in, bytes_out = (sum(transfer.bytes for transfer in side) for side in (inputs, outputs))
+        yield Partition(stage.backend, subgraph, nodes, bytes_in, bytes_out, inputs, outputs)
+
+
+def _transfers(tensors: Iterable[Tensor]) -> list[Transfer]:
+    return [Transfer(tensor.name, f"{tensor.dtype}{list(tensor.shape)}", tensor.type.nbytes) for tensor in tensors]
+
+
+def group_declined(report: Iterable[NodeReport]) -> list[Declined]:
+    """The largest groups first."""
+    groups: dict[object, list[NodeReport]] = defaultdict(list)
+    for node in report:
+        if node.reasons:
+            groups[node.op, node.backend, generalized(describe_reasons(node.reasons))].append(node)
+    return [
+        Declined(nodes[0].op, nodes[0].backend, nodes[0].reasons, [node.number for node in nodes])
+        for nodes in sorted(groups.values(), key=len, reverse=True)
+    ]

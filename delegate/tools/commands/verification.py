@@ -1,0 +1,133 @@
+"""`delegate verify`: is the answer right, and if not, which node is wrong?
+
+The verdict is that on the nodes; see `checking.examination`. A model may magnify a rounding without bound, so the
+error of its outputs counts only where no node rounds.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ...backend import Options
+from ...checking.watching import WatchingDelegate
+from ...errors import InputError
+from ...tflite import NodeReport
+from ...tflite.run.delegate import DEFAULT_BACKENDS
+from ..files import File
+from ..job import Job, as_job
+from ..models.model import Model
+from .comparison import Comparison, compare
+from .inference import count_placement
+from .oracle import Answer, Oracle
+
+_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Divergence:
+    node: NodeReport
+    mismatch: str
+
+
+@dataclass(frozen=True)
+class BackendVerification:
+    backend: str
+    ok: bool
+    placement: dict[str, int]
+    outputs: dict[str, Comparison]
+    """For each output, its worst run."""
+    first_divergence: Divergence | None
+    judged_alone: int = 0
+    """How many nodes were run apart from the others, on the reference's inputs."""
+    stated_accuracy: dict[str, int] = field(default_factory=dict)
+    """What the backend states, such as "within 1 step", and of how many nodes."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    ok: bool
+    reference: str
+    runs: int
+    backends: list[BackendVerification]
+
+
+def verify(
+    model: Job | File,
+    backends: Sequence[str] | str = DEFAULT_BACKENDS,
+    *,
+    runs: int | None = None,
+    tolerance: float | None = None,
+    **options: object,
+) -> Verification:
+    """Check each backend on its own, with the reference kernels running whatever it declines.
+
+    There are three `runs`, or by default one for a large model that has no state.
+
+    Each node must be within its op's tolerance and any accuracy that the backend states. With `tolerance`, a node
+    within that relative L2 error passes too, and the outputs must be within it.
+    """
+    job, parsed = as_job(model), Options.parse({"backends": backends, **options})
+    if not parsed.backends or (runs is not None and runs < 1):
+        raise InputError("there is nothing to verify without a backend and a run")
+    # The reference must give zero points to the same nodes as a backend does, which most backends do for all.
+    model_file = job.model if isinstance(job.model, Model) else None
+    changed = frozenset(model_file.symmetric_nodes() if model_file and parsed.asymmetric_activations else ())
+
+    def oracle_with(nodes: frozenset[tuple[int, int]]) -> Oracle:
+        if not (model_file and nodes):
+            return Oracle(job, parsed.backends)
+        return Oracle(dataclasses.replace(job, model=model_file.with_asymmetric_inputs(nodes)), parsed.backends)
+
+    usual = oracle_with(changed)
+    runs = runs or (1 if usual.is_slow else _RUNS)
+    with contextlib.ExitStack() as stack:
+        candidates: dict[_Candidate, frozenset[tuple[int, int]]] = {}
+        for name in parsed.backends:
+            delegate = WatchingDelegate(relative=tolerance, **{**dataclasses.asdict(parsed), "backends": [name]})
+            stack.callback(delegate.close)
+            candidate = _Candidate(job, delegate, usual.resolver, tolerance)
+            candidates[candidate] = changed and changed - delegate.left_as_written()
+        for nodes in dict.fromkeys(candidates.values()):
+            for run, answer in enumerate((usual if nodes == changed else oracle_with(nodes)).answers(runs)):
+                for candidate in (candidate for candidate, its in candidates.items() if its == nodes):
+                    candidate.check(run, answer)
+        checked = [candidate.result() for candidate in candidates]
+    return Verification(all(each.ok for each in checked), usual.name, runs, checked)
+
+
+class _Candidate:
+    def __init__(self, job: Job, delegate: WatchingDelegate, resolver: str, tolerance: float | None) -> None:
+        self._job, self._delegate, self._resolver, self._tolerance = job, delegate, resolver, tolerance
+        self._session, self._first = job.start(self._delegate, resolver=resolver)
+        self._outputs: dict[str, list[Comparison]] = {port.name: [] for port in job.model.outputs}
+        self._divergence: Divergence | None = None
+
+    def check(self, run: int, answer: Answer) -> None:
+        found = self._session.run(self._job.inputs(run)) if run else self._first
+        is_exact = self._delegate.is_exact and self._resolver != "AUTO"
+        allowed = self._tolerance if self._tolerance is not None else 0.0 if is_exact else math.inf
+        for port in self._job.model.outputs:
+            comparison = compare(found[port.name], answer.outputs[port.name], allowed, bool(port.scale))
+            self._outputs[port.name].append(comparison)
+        if not self._divergence:
+            with self._job.progress(f"Judging the nodes of {self._delegate.first_backend}"):
+                wrong = self._delegate.examine(answer.tensors)
+            self._divergence = Divergence(*wrong) if wrong else None
+
+    def result(self) -> BackendVerification:
+        delegate, report = self._delegate, self._delegate.report()
+        worst = {name: max(runs, key=lambda x: (bool(x.mismatch), x.error)) for name, runs in self._outputs.items()}
+        return BackendVerification(
+            delegate.first_backend,
+            not self._divergence and not any(each.mismatch for each in worst.values()),
+            count_placement(report),
+            worst,
+            self._divergence,
+            delegate.judged_alone(),
+            dict(Counter(node.accuracy for node in report if node.accuracy)),
+        )

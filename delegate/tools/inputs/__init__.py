@@ -1,0 +1,1 @@
+"""The files that a user gives beside a model: arrays, pictures, sound and labels."""

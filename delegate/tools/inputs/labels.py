@@ -1,0 +1,119 @@
+"""Label files: one label a line, with or without its index in front, or a table."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+import unicodedata
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+
+from ...errors import InputError
+from ..files import File, blaming
+
+_NUMBER = r"\d{1,9}(?:\.0+)?|\d(?:\.\d+)?E\+0\d"  # as a spreadsheet may write a whole one
+_INDEXED = re.compile(rf'"?({_NUMBER})"?(?:\s*[:,;=]\s*|[.)]?\s+)(\S.*)')
+_HEADING_LINES = 10
+# In order of preference.
+_INDEX_TITLES = ("index", "classindex", "idx", "classid", "labelid", "id")
+_NAME_TITLES = ("displayname", "classname", "labelname", "name", "label", "class", "category")
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+
+
+class LabelFile:
+    """What its numbers and its blank lines mean depends on how many classes the model has."""
+
+    def __init__(self, name: File, embedded: bytes | None = None) -> None:
+        """The user cannot mend a file that is embedded in the model, so its faults do not stop a run."""
+        self.name, self._is_embedded = name, embedded is not None
+        with blaming(name, "it is not UTF-8 text", UnicodeError):
+            text = Path(name).read_text("utf-8-sig") if embedded is None else embedded.decode("utf-8-sig", "replace")
+        if "\0" in text and embedded is None:
+            raise InputError(f"{name}: it is not UTF-8 text")
+        lines = re.split("\r\n?|\n", unicodedata.normalize("NFC", text).rstrip())
+        with blaming(name, "it is not a table of labels", csv.Error):
+            self._lines = [" ".join(line.split()) for line in _from_table(lines) or lines]
+        self._filled = [_unquoted(line) for line in self._lines if line]
+        self._indexed = self._by_index()
+
+    def for_counts(self, class_counts: Collection[int]) -> dict[int, dict[int, str]]:
+        """For each of the class counts that the file fits best, the labels by class."""
+        fitting = {count: labels for count in class_counts if (labels := self._fitted(count))}
+        if whole := {count: labels for count, labels in fitting.items() if len(labels) == count}:
+            return whole
+        found, count = len(self._filled), min(fitting or class_counts, default=0)
+        problem = f"{self.name}: it has {found} labels, but the model has {count} classes"
+        if fitting:
+            warnings.warn(f"{problem}; they may be another model's", stacklevel=2)
+            return {count: fitting[count]}
+        if len(class_counts) != 1:
+            problem = f"{self.name}: no output has a score for each of its {found} labels, as a classifier's would"
+        elif found + 1 == count:
+            problem += "; if its class 0 is the background, add a line for that"
+        if not self._is_embedded:
+            raise InputError(problem)
+        warnings.warn(problem, stacklevel=2)
+        return {}
+
+    def for_count(self, count: int) -> dict[int, str]:
+        return self.for_counts([count]).get(count, {})
+
+    def for_any_count(self) -> dict[int, str]:
+        """For a model that gives the numbers of classes, and so does not show how many it has."""
+        if not self._filled and not self._is_embedded:
+            raise InputError(f"{self.name}: it has no labels")
+        if self._is_embedded or self._indexed:
+            return self._indexed or dict(enumerate(self._lines))
+        if len(self._filled) < len(self._lines):
+            warnings.warn(f"{self.name}: its blank lines are skipped; write n/a in any that is a class", stacklevel=2)
+        return dict(enumerate(self._filled))
+
+    def _by_index(self) -> dict[int, str]:
+        """Empty unless each line has an index of its own. Spreadsheets add separators for empty cells."""
+        rows = {number: row for number, line in enumerate(self._lines, 1) if (row := line.rstrip(",; "))}
+        matches = {number: match for number, row in rows.items() if (match := _INDEXED.fullmatch(row))}
+        indexed = {int(float(match[1])): _unquoted(match[2]) for match in matches.values()}
+        if len(rows) / 2 < len(indexed) == len(matches) < len(rows):
+            problem = f"line {min(rows.keys() - matches.keys())} has no index, so no line's number is taken for one"
+            warnings.warn(f"{self.name}: {problem}", stacklevel=2)
+        return indexed if len(indexed) == len(rows) else {}
+
+    def _fitted(self, count: int) -> dict[int, str] | None:
+        if indexed := self._indexed:
+            if sorted(indexed) == list(range(1, count + 1)):
+                return {index - 1: label for index, label in indexed.items()}
+            # Indices may leave gaps, but "1 dollar", "5 dollars" on as many lines as there are classes are only labels.
+            if max(indexed) < count and (len(indexed) == count or all(a < b for a, b in itertools.pairwise(indexed))):
+                return indexed
+        return next((dict(enumerate(each)) for each in (self._filled, self._lines) if len(each) == count), None)
+
+
+def check_reach(labels: dict[int, str], found: Collection[int], count: int | None = None) -> None:
+    """Warns of labels that are not for `count` classes; or where that is unknown, that stop short of one `found`."""
+    reach, least = max(labels, default=-1) + 1, max(found, default=-1) + 1
+    if labels and (reach != count if count else reach < least):
+        warnings.warn(
+            f"the labels are for {reach} classes, but the model has {count or f'at least {least}'}", stacklevel=2
+        )
+
+
+def _from_table(lines: list[str]) -> list[str] | None:
+    """Indexed lines, if a heading near the top names a column of indices and one of labels."""
+    for (number, line), delimiter in itertools.product(enumerate(lines[:_HEADING_LINES]), ",;\t"):
+        heading = [re.sub(r'[\s_"-]', "", cell).lower() for cell in line.split(delimiter)]
+        index, name = (
+            next((heading.index(title) for title in titles if title in heading), None)
+            for titles in (_INDEX_TITLES, _NAME_TITLES)
+        )
+        if index is not None and name is not None:
+            end = None if name == len(heading) - 1 else name + 1  # the last cell may have bare delimiters
+            rows = csv.reader((f"{each}\n" for each in lines[number + 1 :]), delimiter=delimiter)
+            return [" ".join([*row[index : index + 1], delimiter.join(row[name:end])]) for row in rows if any(row)]
+    return None
+
+
+def _unquoted(label: str) -> str:
+    """A spreadsheet puts quotes around a label that has a comma."""
+    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(label)) else label

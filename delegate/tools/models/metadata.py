@@ -1,0 +1,128 @@
+"""What a .tflite file says of its own inputs and outputs.
+
+That is a second flatbuffer within the model, of the TFLite Support Library's schema. The files that it names are in a
+zip archive at the model's end.
+"""
+
+from __future__ import annotations
+
+import io
+import struct
+import warnings
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from flatbuffers import number_types
+from flatbuffers.table import Table
+
+from ..files import one_line
+
+# The numbers of fields in their tables. A union is two fields: which member it holds, and then that member.
+_SUBGRAPHS = 3
+_INPUTS, _OUTPUTS = 2, 3
+_NAME, _CONTENT, _PROCESS_UNITS, _STATISTICS, _FILES = 0, 3, 4, 5, 6
+_FILE_TYPE = 2
+# The values of enumerations.
+_IMAGE, _BOUNDING_BOX, _AUDIO = 2, 3, 4
+_NORMALIZATION = 1
+_LABEL_FILES = (2, 3)  # for the positions along an axis, and for a tensor's values
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Of one tensor. What the model does not say is empty."""
+
+    name: str = ""
+    mean: tuple[float, ...] = ()
+    scale: tuple[float, ...] = ()
+    sample_rate: int = 0
+    image_range: tuple[float, float] | None = None
+    """The values of black and of white."""
+    box_order: tuple[int, ...] = ()
+    """Where a box has its left, top, right and bottom; or its x, y, width and height."""
+    box_type: int = 0
+    """1 for edges, 2 for a corner and a size, 3 for a centre and a size."""
+    labels: tuple[str, bytes] | None = field(default=None, repr=False)
+    """The name and the content of a file."""
+
+
+def read_metadata(path: str, model: Any, content: bytes, subgraph: int) -> tuple[list[Metadata], list[Metadata]]:
+    """For the inputs and for the outputs, each in the subgraph's order. `model` is the root table of `content`."""
+    entries = (model.Metadata(index) for index in range(model.MetadataLength()))
+    entry = next((each for each in entries if each.Name() == b"TFLITE_METADATA"), None)
+    if entry is None:
+        return [], []
+    try:
+        buffer = model.Buffers(entry.Buffer())
+        start, size = buffer.Offset(), buffer.Size()  # a large model keeps its buffers behind the flatbuffer
+        stored = content[start : start + size] if size else bytes(buffer.DataAsNumpy())
+        subgraphs = _tables(Table(stored, struct.unpack_from("<I", stored)[0]), _SUBGRAPHS)
+        if subgraph >= len(subgraphs):
+            return [], []
+        inputs, outputs = (
+            [_described(x, content) for x in _tables(subgraphs[subgraph], side)] for side in (_INPUTS, _OUTPUTS)
+        )
+        return inputs, outputs
+    except (struct.error, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        warnings.warn(f"{path}: its metadata is damaged, and is ignored ({one_line(error)})", stacklevel=2)
+        return [], []
+
+
+def _described(tensor: Table, model: bytes) -> Metadata:
+    facts: dict[str, Any] = {"name": _string(tensor, _NAME)}
+    for unit in _tables(tensor, _PROCESS_UNITS):
+        if normalization := _member(unit, _NORMALIZATION):
+            facts["mean"], facts["scale"] = _numbers(normalization, 0, "<f4"), _numbers(normalization, 1, "<f4")
+    content = _table(tensor, _CONTENT)
+    if audio := _member(content, _AUDIO):
+        facts["sample_rate"] = _scalar(audio, 0, number_types.Uint32Flags)
+    if box := _member(content, _BOUNDING_BOX):
+        facts["box_order"], facts["box_type"] = _numbers(box, 0, "<u4") or (0, 1, 2, 3), _scalar(box, 1)
+    if _member(content, _IMAGE) and (statistics := _table(tensor, _STATISTICS)):
+        highs, lows = _numbers(statistics, 0, "<f4"), _numbers(statistics, 1, "<f4")
+        facts["image_range"] = (min(lows), max(highs)) if lows and highs and min(lows) < max(highs) else None
+    names = [_string(file, _NAME) for file in _tables(tensor, _FILES) if _scalar(file, _FILE_TYPE) in _LABEL_FILES]
+    if names and zipfile.is_zipfile(io.BytesIO(model)):  # further files are translations
+        with zipfile.ZipFile(io.BytesIO(model)) as archive:
+            facts["labels"] = (names[0], archive.read(names[0])) if names[0] in archive.namelist() else None
+    return Metadata(**facts)
+
+
+def _offset(table: Table, number: int) -> int:
+    """0 if the field is left out."""
+    return int(table.Offset(4 + 2 * number))
+
+
+def _scalar(table: Table, number: int, kind: Any = number_types.Uint8Flags) -> int:
+    offset = _offset(table, number)
+    return offset and int(table.Get(kind, table.Pos + offset))
+
+
+def _string(table: Table, number: int) -> str:
+    offset = _offset(table, number)
+    return str(table.String(table.Pos + offset), errors="replace") if offset else ""
+
+
+def _numbers(table: Table, number: int, dtype: str) -> tuple[Any, ...]:
+    if not (offset := _offset(table, number)):
+        return ()
+    return tuple(np.frombuffer(table.Bytes, dtype, table.VectorLen(offset), table.Vector(offset)).tolist())
+
+
+def _table(table: Table, number: int) -> Table | None:
+    offset = _offset(table, number)
+    return Table(table.Bytes, table.Indirect(table.Pos + offset)) if offset else None
+
+
+def _tables(table: Table, number: int) -> list[Table]:
+    offset = _offset(table, number)
+    places = (table.Vector(offset) + 4 * index for index in range(offset and table.VectorLen(offset)))
+    return [Table(table.Bytes, table.Indirect(place)) for place in places]
+
+
+def _member(table: Table | None, member: int) -> Table | None:
+    """From a table that starts with a union, if that holds this member."""
+    return _table(table, 1) if table and _scalar(table, 0) == member else None

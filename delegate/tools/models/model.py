@@ -1,0 +1,251 @@
+"""A .tflite file or a .litertlm bundle as the tools' model, and an interpreter as their session."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import struct
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from flatbuffers import flexbuffers
+
+from ...caching import cached_property
+from ...errors import ExecutionError, InputError
+from ...graph import Array, DType, Shape
+from ...tflite import Delegate
+from ...tflite.host.bundle import is_bundle, main_model
+from ..files import File, blaming, one_line
+from .metadata import Metadata, read_metadata
+
+_OUTPUTS_FIELD = 8  # where a SubGraph's vtable says that its list of outputs is
+_OPTIONS_FIELD = 12  # and an Operator's, its options
+_DETECTION = b"TFLite_Detection_PostProcess"
+_WITH_STATE = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "HASHTABLE", "LSTM", "CUSTOM")
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. `name` is the signature's for it, if there is a signature."""
+
+    name: str
+    tensor_name: str
+    index: int
+    shape: Shape
+    dtype: DType
+    scale: float
+    """0 where nothing is quantised."""
+    zero_point: int
+    open_axes: tuple[int, ...]
+    symbols: tuple[tuple[int, str], ...] = ()
+    """The open axes that have names. Those of one name have one extent, in every input."""
+    metadata: Metadata = field(default_factory=Metadata)
+
+    def quantize(self, real: Array) -> Array:
+        if not self.scale:
+            return real.astype(self.dtype)
+        limits = np.iinfo(self.dtype)
+        stored: Array = np.clip(np.rint(real / self.scale) + self.zero_point, limits.min, limits.max)
+        return stored.astype(self.dtype)
+
+    def dequantize(self, stored: Array) -> Array:
+        return (stored.astype(np.float64) - self.zero_point) * self.scale if self.scale else stored
+
+    def __str__(self) -> str:
+        extents = ", ".join("?" if axis in self.open_axes else str(extent) for axis, extent in enumerate(self.shape))
+        return f"{self.name!r} ({self.dtype}[{extents}])"
+
+
+class Model:
+    """One entry point of a model file: the named signature, or else the first, or else the main subgraph."""
+
+    def __init__(self, path: File, signature: str | None = None) -> None:
+        self.path = Path(path)
+        with blaming(path, "it cannot be read"):
+            self.content = main_model(path) if is_bundle(path) else self.path.read_bytes()
+        if not schema.Model.ModelBufferHasIdentifier(self.content, 0):
+            raise InputError(f"{path}: it is not a TFLite model")
+        with blaming(path, "it is truncated, damaged, or too new for this interpreter", ValueError, RuntimeError):
+            interpreter = Interpreter(model_content=self.content)  # it verifies the file, which we can then trust
+        root = schema.Model.GetRootAs(self.content)
+        signatures = {_text(each.SignatureKey()): each for each in _items(root, "SignatureDefs")}
+        if signature is not None and signature not in signatures:
+            raise InputError(f"{path}: there is no signature {signature!r}; it has {list(signatures) or 'none'}")
+        self.signatures = list(signatures)
+        self.signature = next(iter(signatures), None) if signature is None else signature
+        chosen = None if self.signature is None else signatures[self.signature]
+        self.subgraph: int = chosen.SubgraphIndex() if chosen else 0
+        self.entry_subgraphs: set[int] = {0, *(each.SubgraphIndex() for each in signatures.values())}
+        self._table = root.Subgraphs(self.subgraph)
+        inputs, outputs = read_metadata(str(path), root, self.content, self.subgraph)
+        with blaming(path, "an input or an output has a type that NumPy lacks", ValueError):
+            self.inputs = self._ports(interpreter, chosen, "Inputs", inputs)
+            self.outputs = self._ports(interpreter, chosen, "Outputs", outputs)
+
+    @cached_property
+    def has_state(self) -> bool:
+        """Whether a run may leave something behind for the next."""
+        root = schema.Model.GetRootAs(self.content)
+        codes = (code for code in _items(root, "OperatorCodes") if code.CustomCode() != _DETECTION)
+        tensors = (tensor for subgraph in _items(root, "Subgraphs") for tensor in _items(subgraph, "Tensors"))
+        return any(is_one_of(code, _WITH_STATE) for code in codes) or any(tensor.IsVariable() for tensor in tensors)
+
+    @cached_property
+    def detected_classes(self) -> int | None:
+        """How many classes a detector has, if it ends in TFLite's op for that."""
+        root = schema.Model.GetRootAs(self.content)
+        nodes = (
+            x
+            for x in _items(self._table, "Operators")
+            if root.OperatorCodes(x.OpcodeIndex()).CustomCode() == _DETECTION
+        )
+        return next((flexbuffers.Loads(bytes(node.CustomOptionsAsNumpy())).get("num_classes") for node in nodes), None)
+
+    def exposing(self, indices: Sequence[int]) -> Model:
+        """A copy whose outputs are these tensors, each named by its index.
+
+        A flatbuffer's offsets point forwards, so a new list of outputs can simply go at the end.
+        """
+        content = bytearray(self.content + bytes(-len(self.content) % 4))
+        place = self._table._tab.Pos + self._table._tab.Offset(_OUTPUTS_FIELD)
+        struct.pack_into("<I", content, place, len(content) - place)
+        other = copy.copy(self)
+        other.content = bytes(content) + struct.pack(f"<I{len(indices)}i", len(indices), *indices)
+        interpreter = Interpreter(model_content=other.content)
+        other.outputs = [self._port(interpreter, index, str(index)) for index in indices]
+        return other
+
+    def symmetric_nodes(self) -> set[tuple[int, int]]:
+        """The subgraph and the index of each node that `asymmetric_activations` would change."""
+        found = set()
+        for number, subgraph in enumerate(_items(schema.Model.GetRootAs(self.content), "Subgraphs")):
+            for index, node in enumerate(_items(subgraph, "Operators")):
+                if not getattr(_options_of(node), "asymmetricQuantizeInputs", True):
+                    x, *others = (subgraph.Tensors(tensor) for tensor in _items(node, "Inputs") if tensor >= 0)
+                    if x.Type() == schema.TensorType.FLOAT32 and any(map(_has_plain_scales, others)):
+                        found.add((number, index))
+        return found
+
+    def with_asymmetric_inputs(self, nodes: Collection[tuple[int, int]]) -> Model:
+        """A copy in which these nodes set `asymmetric_quantize_inputs`.
+
+        New tables of options go at the end, as in `exposing`.
+        """
+        content, root = bytearray(self.content), schema.Model.GetRootAs(self.content)
+        for node in (root.Subgraphs(number).Operators(index) for number, index in nodes):
+            options, builder = _options_of(node), flatbuffers.Builder(64)
+            options.asymmetricQuantizeInputs = True
+            builder.Finish(options.Pack(builder))
+            appended = builder.Output()
+            content += bytes(-len(content) % 8)
+            place = node._tab.Pos + node._tab.Offset(_OPTIONS_FIELD)
+            struct.pack_into("<I", content, place, len(content) + struct.unpack_from("<I", appended)[0] - place)
+            content += appended
+        other = copy.copy(self)
+        other.content = bytes(content)
+        return other
+
+    def open(
+        self, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
+    ) -> Session:
+        return Session(self, shapes, delegate, threads, resolver)
+
+    def _ports(self, interpreter: Any, signature: Any, side: str, metadata: Sequence[Metadata]) -> list[Port]:
+        names = {each.TensorIndex(): _text(each.Name()) for each in _items(signature, side)} if signature else {}
+        ports: dict[str, Port] = {}
+        described = dict(zip(_items(self._table, side), metadata, strict=False))
+        for index in dict.fromkeys(_items(self._table, side)):
+            name = names.get(index) or _text(self._table.Tensors(index).Name())
+            name = name if name and name not in ports else f"{name}#{index}"
+            ports[name] = replace(self._port(interpreter, index, name), metadata=described.get(index, Metadata()))
+        return list(ports.values())
+
+    def _port(self, interpreter: Any, index: int, name: str) -> Port:
+        detail = interpreter._get_tensor_details(index, self.subgraph)
+        dtype = np.dtype(detail["dtype"])
+        scale, zero_point = detail["quantization"] if dtype.kind in "iu" else (0.0, 0)
+        open_axes = tuple(np.flatnonzero(detail["shape_signature"] < 0).tolist())
+        return Port(name, detail["name"], index, tuple(detail["shape"].tolist()), dtype, scale, zero_point, open_axes)
+
+
+class Session:
+    """A model in an interpreter. What `delegate` leaves goes to the kernels of `resolver`, by default XNNPACK's."""
+
+    def __init__(
+        self, model: Model, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
+    ) -> None:
+        self._model, self._shapes = model, shapes
+        with self._explained():
+            self._interpreter = Interpreter(
+                model_content=model.content,
+                experimental_delegates=[delegate] if delegate else [],
+                experimental_op_resolver_type=OpResolverType[resolver],
+                num_threads=threads,
+            )
+            # Its public methods reach other subgraphs only through a runner, which allocates again on every call.
+            self._wrapper = self._interpreter._interpreter
+            for port in model.inputs:
+                if shapes[port.name] != port.shape:
+                    shape = np.array(shapes[port.name], np.int32)
+                    self._wrapper.ResizeInputTensor(port.index, shape, False, model.subgraph)
+            self._wrapper.AllocateTensors(model.subgraph)
+
+    def feed(self, inputs: Mapping[str, Array]) -> None:
+        for port in self._model.inputs:
+            self._wrapper.SetTensor(port.index, inputs[port.name], self._model.subgraph)
+
+    def invoke(self) -> None:
+        self._wrapper.Invoke(self._model.subgraph)
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with self._explained():
+            self.feed(inputs)
+            self.invoke()
+            return {port.name: self._output(port) for port in self._model.outputs}
+
+    def _output(self, port: Port) -> Array:
+        shape = self._wrapper.TensorSize(port.index, self._model.subgraph)
+        if not shape.all():  # the interpreter refuses to hand out an empty tensor that was sized during the run
+            return np.empty(shape, port.dtype)
+        return np.asarray(self._wrapper.GetTensor(port.index, self._model.subgraph))
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            ours = [line for line in str(error).splitlines() if line.startswith("multidelegate: ")]
+            cause = ours[0].removeprefix("multidelegate: ") if ours else one_line(error)
+            chosen = [port for port in self._model.inputs if port.open_axes or self._shapes[port.name] != port.shape]
+            shapes = ", ".join(f"{port} of shape {list(self._shapes[port.name])}" for port in chosen)
+            context = f"with {shapes} (see --shape): " if chosen else ""
+            raise ExecutionError(f"{self._model.path}: {context}{cause}") from None
+
+
+def is_one_of(code: Any, names: Sequence[str]) -> bool:
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    return any(number == getattr(schema.BuiltinOperator, name) for name in names)
+
+
+def _options_of(node: Any) -> Any:
+    return schema.BuiltinOptionsCreator(node.BuiltinOptionsType(), node.BuiltinOptions())
+
+
+def _has_plain_scales(tensor: Any) -> bool:
+    """Whether it holds integers with a scale for the whole or for each channel, and not for each block."""
+    is_integer = tensor.Type() in [getattr(schema.TensorType, name) for name in ("INT8", "UINT8", "INT4", "INT2")]
+    return bool(is_integer and tensor.Quantization() and tensor.Quantization().ScaleLength())
+
+
+def _items(table: Any, name: str) -> list[Any]:
+    return [getattr(table, name)(index) for index in range(getattr(table, f"{name}Length")())]
+
+
+def _text(stored: bytes | None) -> str:
+    return (stored or b"").decode(errors="replace")

@@ -1,0 +1,132 @@
+"""A .onnx file as the tools' model. ONNX Runtime takes the place of XNNPACK, and CpuRef that of TFLite's kernels."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...errors import DelegateError, ExecutionError, InputError
+from ...graph import Array, Graph, Shape
+from ...runtime.network import Network, load
+from ...runtime.opening import REFERENCE_BACKEND
+from ...tflite import Delegate
+from ...tflite.run.inspectable import InspectableDelegate
+from ..files import File
+from .model import Model, Port, Session
+
+ONNX_RUNTIME = "ONNX Runtime"
+
+
+class OnnxModel:
+    """Its nodes are those of the Graph that it becomes, each with the name of its ONNX node."""
+
+    signature = detected_classes = None
+    has_state = False
+
+    def __init__(self, path: File) -> None:
+        try:
+            from ...onnx.files import declared_inputs, read_model
+        except ModuleNotFoundError as error:
+            raise InputError(f"{path}: {error}; pip install 'multidelegate[onnx]'") from None
+        self.path, self.signatures = Path(path), list[str]()
+        self._proto = read_model(path)
+        self.inputs: list[Port] = []
+        for name, (dtype, declared, has_default) in declared_inputs(self._proto).items():
+            if has_default:
+                continue
+            if declared is None:
+                raise InputError(f"{path}: input {name!r} is not a tensor of a known rank")
+            shape = tuple(extent if isinstance(extent, int) else 1 for extent in declared)
+            open_axes = tuple(axis for axis, extent in enumerate(declared) if not isinstance(extent, int))
+            symbols = tuple((axis, extent) for axis, extent in enumerate(declared) if isinstance(extent, str))
+            self.inputs.append(Port(name, name, len(self.inputs), shape, dtype, 0.0, 0, open_axes, symbols))
+        self.outputs = [_output(value.name, ~position) for position, value in enumerate(self._proto.graph.output)]
+
+    def open(
+        self, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
+    ) -> OnnxSession:
+        from ...onnx import load as translate
+
+        if delegate is None and resolver != "BUILTIN_REF":
+            return OnnxSession(_OnnxRuntime(self.path, threads).run)
+        try:
+            return OnnxSession(_loaded(translate(self._proto, shapes=shapes), delegate).run)
+        except DelegateError as error:
+            raise type(error)(f"{self.path}: {error}") from None
+
+
+def _loaded(graph: Graph, delegate: Delegate | None) -> Network:
+    """Under the delegate's options; without a delegate, on CpuRef."""
+    from ...onnx.network import OpenNetwork
+
+    options: dict[str, Any] = dataclasses.asdict(delegate.options) if delegate else {"backends": ()}
+    if not options.get("disable_tflite_runtime_fallback"):
+        options["backends"] += (REFERENCE_BACKEND,)
+    options["enable_internal_profiling"] = False  # the delegate has the profile
+    network = load(graph, **options)
+    if isinstance(delegate, InspectableDelegate):
+        if network._whole:
+            delegate.adopt(graph, network._whole)
+        elif isinstance(network, OpenNetwork):
+            network.compiler.observers.append(delegate.adopt)
+    return network
+
+
+class _OnnxRuntime:
+    def __init__(self, path: Path, threads: int) -> None:
+        try:
+            import onnxruntime
+        except ModuleNotFoundError:
+            raise ExecutionError("it is not installed; pip install onnxruntime") from None
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # or its threads would spin in our turns
+        with self._as_our_error():
+            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        with self._as_our_error():
+            return dict(zip(self._names, self._session.run(self._names, dict(inputs)), strict=True))
+
+    @staticmethod
+    @contextlib.contextmanager
+    def _as_our_error() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # its errors have no other base in common
+            raise ExecutionError(" ".join(str(error).split())) from None
+
+
+class OnnxSession:
+    def __init__(self, run: Callable[[Mapping[str, Array]], dict[str, Array]]) -> None:
+        self.run = run
+        self._inputs: Mapping[str, Array] = {}
+
+    def feed(self, inputs: Mapping[str, Array]) -> None:
+        self._inputs = inputs
+
+    def invoke(self) -> None:
+        self.run(self._inputs)
+
+
+AnyModel = Model | OnnxModel
+AnySession = Session | OnnxSession
+
+
+def open_model(path: File, signature: str | None = None) -> AnyModel:
+    if Path(path).suffix.lower() != ".onnx":
+        return Model(path, signature)
+    if signature is not None:
+        raise InputError(f"{path}: an ONNX model has no signatures")
+    return OnnxModel(path)
+
+
+def _output(name: str, index: int) -> Port:
+    """Only a run shows its shape and type."""
+    return Port(name, name, index, (), np.dtype(np.float32), 0.0, 0, ())
