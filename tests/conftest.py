@@ -2,10 +2,12 @@ import os
 
 import pocl_header
 import pytest
-from helpers import OnlyAdd
+from helpers import OnlyAdd, calls_of
 from hypothesis import HealthCheck, settings
 
 from delegate.backend import register_backend, registry
+from delegate.runtime.store import Variants
+from delegate.tflite.run.compiler import SubgraphCompiler
 
 pytest_plugins = ["pytester"]
 
@@ -45,6 +47,18 @@ def register(monkeypatch):
     monkeypatch.setattr(registry, "_entries", lambda: entries)
     register_backend(OnlyAdd)
     return register_backend
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """An item for each partition that was compiled."""
+    return calls_of(monkeypatch, SubgraphCompiler, "compile")
+
+
+@pytest.fixture
+def variants_made(monkeypatch):
+    """An item for each time that a partition needed code for new inputs, even if the cache had it."""
+    return calls_of(monkeypatch, Variants, "_exact")
 
 
 def pytest_addoption(parser):

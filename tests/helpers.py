@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -11,16 +12,55 @@ from ai_edge_litert import schema_py_generated as schema
 from delegate import BackendUnavailableError, Graph, ops
 from delegate.backend import Support
 from delegate.testing import Kind, Model
+from delegate.testing.runner import invoke
 from delegate_backends.cpuref import CpuRef
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 DIGITS = EXAMPLES / "digits_int8.tflite"
-FLOAT = Kind.of("float32")
+FLOAT, INT, BOOL = Kind.of("float32"), Kind.of("int32"), Kind.of("bool")
+RNG = np.random.default_rng(0)
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 with_regions = pytest.mark.parametrize(
     "name", [pytest.param(x, marks=pytest.mark.only_on(x)) for x in ("CpuRef", "CpuAcc")]
 )
 """Runs a test on each backend that takes loops and branches whole."""
+
+
+def floats(*shape):
+    return RNG.uniform(-1, 1, shape).astype(np.float32)
+
+
+def ints(values):
+    return np.array(values, np.int32)
+
+
+def feed(interpreter, inputs):
+    """Resizes the interpreter to these inputs, and runs it."""
+    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.resize_tensor_input(detail["index"], array.shape)
+    interpreter.allocate_tensors()
+    return invoke(interpreter, inputs)
+
+
+def edited(content, edit, alignment=4):
+    """A serialised model after `edit` has changed its unpacked form."""
+    model, builder = schema.ModelT.InitFromPackedBuf(content, 0), flatbuffers.Builder()
+    edit(model)
+    builder.Prep(alignment, 0)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def calls_of(monkeypatch, owner, name):
+    """A list that gets the positional arguments of each call of a method."""
+    calls, method = [], getattr(owner, name)
+
+    def noted(*arguments, **keywords):
+        calls.append(arguments)
+        return method(*arguments, **keywords)
+
+    monkeypatch.setattr(owner, name, noted)
+    return calls
 
 
 def add(model, a, b):

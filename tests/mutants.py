@@ -42,6 +42,18 @@ class Spoil(Op):
         return self.change(x)
 
 
+def followed_by(op_for, is_target, graph):
+    """The graph with `op_for(node)` applied to the first result of each node that `is_target(node, graph)` picks."""
+    nodes = []
+    for node in graph.nodes:
+        if is_target(node, graph):
+            right = Tensor(node.name, node.output.type)
+            nodes.append(dataclasses.replace(node, outputs=(right, *node.outputs[1:])))
+            node = dataclasses.replace(node, op=op_for(node), inputs=(right,), outputs=node.outputs[:1])
+        nodes.append(node)
+    return Graph.of(graph.inputs, nodes, graph.outputs)
+
+
 def mutant(is_target, mutation):
     """It spoils each node that `is_target(node, graph)` picks. `changed` gets the names of those where that shows."""
 
@@ -50,14 +62,7 @@ def mutant(is_target, mutation):
         changed = set()  # noqa: RUF012
 
         def compile(self, graph):
-            nodes = []
-            for node in graph.nodes:
-                if is_target(node, graph):
-                    right = Tensor(node.name, node.output.type)
-                    nodes.append(dataclasses.replace(node, outputs=(right, *node.outputs[1:])))
-                    node = dataclasses.replace(node, op=self._spoil(node), inputs=(right,), outputs=node.outputs[:1])
-                nodes.append(node)
-            return super().compile(Graph.of(graph.inputs, nodes, graph.outputs))
+            return super().compile(followed_by(self._spoil, is_target, graph))
 
         def _spoil(self, node):
             def change(x):

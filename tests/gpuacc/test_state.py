@@ -5,9 +5,8 @@ import logging
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers import FLOAT, add
-from tflite.test_dynamic_graphs import INT, feed, floats
-from tflite.test_loops_and_variables import HANDLE, compare, rewritten
+from helpers import FLOAT, INT, add, feed, floats
+from tflite.dynamic_models import HANDLE, compare, retyped
 
 from delegate import Delegate
 from delegate.testing import Model, assert_matches, open_interpreter
@@ -29,11 +28,7 @@ def running_totals():
         main.node("ASSIGN_VARIABLE", [variable, totals[-1]], [])
     main.outputs = [main.op("GATHER", [total, indices], FLOAT, schema.GatherOptionsT()) for total in totals]
     start.outputs = []
-
-    def as_resource(tensor):
-        tensor.type = schema.TensorType.RESOURCE if tensor.type == schema.TensorType.UINT32 else tensor.type
-
-    return rewritten(main.serialize(start), as_resource)
+    return retyped(main.serialize(start))
 
 
 def run(*indices):

@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from gpuacc.devices import KINDS, add_blockwise, compare_with_reference, use
+from gpuacc.devices import KINDS, add_blockwise, compare_with_reference, labels, use
 
 import delegate
 from delegate import Graph, ops
@@ -40,10 +40,6 @@ def load(graph, **options):
 
 def executable(network):
     return network.stages[0].workload._executable
-
-
-def labels(network):
-    return [label for label, _, _ in executable(network).steps]
 
 
 def device_bytes(network, role=None):

@@ -3,11 +3,11 @@
 import gc
 import importlib
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, X, add, sandwich_model
+from tflite.dynamic_models import retyped
 
 from delegate.injection import hosts, settings
 from delegate.testing import Kind, Model
@@ -47,15 +47,6 @@ def run(interpreter, x):
 
 def same(actual, expected):
     np.testing.assert_array_equal(np.ravel(actual), np.ravel(expected))
-
-
-def retyped(content, code):
-    """`Model` lacks strings and resources, so uint32 stands for them."""
-    unpacked, builder = schema.ModelT.InitFromPackedBuf(content, 0), flatbuffers.Builder()
-    for tensor in (tensor for subgraph in unpacked.subgraphs for tensor in subgraph.tensors):
-        tensor.type = code if tensor.type == schema.TensorType.UINT32 else tensor.type
-    builder.Finish(unpacked.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
 
 
 def signature(key, number, x, y):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ai_edge_litert
 import pytest
-from native.conftest import SANITIZED
+from native.building import SANITIZED
 from native.models import int8_network, written
 
 import delegate

@@ -9,11 +9,10 @@ import sys
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers import FLOAT, X, add, sandwich_model
+from helpers import FLOAT, X, add, feed, floats, ints, sandwich_model
 from native.models import RELEASED, SHAPE, int8_network, written
-from tflite.test_composites import calling, subtract, swapped
-from tflite.test_dynamic_graphs import concatenate, feed, floats, ints, loop
-from tflite.test_loops_and_variables import PUSHES, streaming
+from tflite.composites import calling, subtract, swapped
+from tflite.dynamic_models import PUSHES, concatenate, loop, streaming
 
 import delegate
 from delegate import tools

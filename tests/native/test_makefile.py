@@ -1,4 +1,4 @@
-from native.conftest import make, need
+from native.building import make, need
 
 ARM, X86 = 183, 62  # as an ELF header numbers them
 

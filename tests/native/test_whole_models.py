@@ -9,7 +9,7 @@ import pytest
 import xxhash
 from helpers import DIGITS, EXAMPLES, FLOAT, sandwich_model
 from native.models import RELEASED, answers_in_python, int8_network, written
-from tflite.test_loops_and_variables import PUSHES, streaming
+from tflite.dynamic_models import PUSHES, streaming
 
 from delegate import tools
 from delegate.testing import Kind, Model, all_cases

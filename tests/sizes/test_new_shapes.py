@@ -5,11 +5,12 @@ import logging
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from helpers import feed
 
 from delegate import Delegate
 from delegate.testing import Kind, Model
 from delegate.testing.compare import Tolerance, assert_matches
-from delegate.testing.runner import faults_as_errors, invoke, open_interpreter
+from delegate.testing.runner import faults_as_errors, open_interpreter
 
 pytestmark = [pytest.mark.only_on("CpuAcc"), pytest.mark.hosted]
 FLOAT, INT = Kind.of("float32", -1, 1), Kind(np.dtype("int32"))
@@ -101,17 +102,10 @@ def batch_of_large_items(model):
     return lambda n: [(n // 3, 60, 60, 3)]
 
 
-def run(interpreter, arrays):
-    for detail, array in zip(interpreter.get_input_details(), arrays, strict=True):
-        interpreter.resize_tensor_input(detail["index"], array.shape)
-    interpreter.allocate_tensors()
-    return invoke(interpreter, arrays)
-
-
-def compilations(model, feeds, host, caplog, threads=1):
+def compiled_for(model, feeds, host, caplog, threads=1):
     """For each feed, whether it was compiled for. Its results are checked."""
     reference = open_interpreter(model.serialize())
-    run(reference, feeds[0])
+    feed(reference, feeds[0])
     shapes = {detail["index"]: tuple(detail["shape"].tolist()) for detail in reference.get_tensor_details()}
     for tensor in model.tensors:
         tensor.shape = shapes[tensor.index] if tensor.shape is None else tensor.shape
@@ -121,7 +115,7 @@ def compilations(model, feeds, host, caplog, threads=1):
         interpreter = open_interpreter(model.serialize(), delegate, host)
         for arrays in feeds:
             caplog.clear()
-            for got, wanted in zip(run(interpreter, arrays), run(reference, arrays), strict=True):
+            for got, wanted in zip(feed(interpreter, arrays), feed(reference, arrays), strict=True):
                 assert_matches(got, wanted, Tolerance(of_largest=1e-5), f"for {[x.shape for x in arrays]}")
             assert "cannot stay open" not in caplog.text
             compiled.append("compiled" in caplog.text or "restored" in caplog.text)
@@ -139,7 +133,7 @@ def test_new_lengths_stop_being_compiled(build, host, caplog):
     feeds = [
         [t.kind.random(shape, model.rng) for t, shape in zip(model.inputs, shapes_for(n), strict=True)] for n in lengths
     ]
-    compiled = compilations(model, feeds, host, caplog, threads=2)
+    compiled = compiled_for(model, feeds, host, caplog, threads=2)
     assert compiled[:3] == [True] * 3
     assert sum(compiled[3:]) == 0
 
@@ -150,14 +144,14 @@ def test_an_outlier_stays_in_its_windows_at_any_size(host, caplog):
     feeds = [[FLOAT.random((1, n, n + n % 5, 16), model.rng)] for n in (N, 61, 93, 94, 95, 96)]
     for (image,) in feeds:
         image[0, -1::-7, -2::-9, 3] = -1e12
-    assert compilations(model, feeds, host, caplog, threads=2)[3:] == [False] * 3
+    assert compiled_for(model, feeds, host, caplog, threads=2)[3:] == [False] * 3
 
 
 def test_lengths_that_break_a_condition_get_code_of_their_own(host, caplog):
     model = Model()
     shapes_for = encoder(model)
     feeds = [[FLOAT.random(shapes_for(n)[0], model.rng)] for n in (N, 30, 20, 1, 3, 2, 190, 19, 3)]
-    assert compilations(model, feeds, host, caplog)[-2:] == [False, False]
+    assert compiled_for(model, feeds, host, caplog)[-2:] == [False, False]
 
 
 def test_a_count_that_is_an_input_is_open_too(host, caplog):
@@ -171,12 +165,12 @@ def test_a_count_that_is_an_input_is_open_too(host, caplog):
         schema.MulOptionsT(),
     )
     feeds = [[FLOAT.random((1, 24), model.rng), np.array(n, np.int32)] for n in (5, 6, 7, 8, 30, 2, 11)]
-    assert compilations(model, feeds, host, caplog)[3:] == [False] * 4
+    assert compiled_for(model, feeds, host, caplog)[3:] == [False] * 4
 
 
 def test_a_later_interpreter_finds_the_open_code_in_the_cache(host, caplog):
     model = Model(seed=1)
     shapes_for = upsampling(model)
     for lengths in (N, 30, 50), (N, 30, 71):
-        compilations(model, [[FLOAT.random(shapes_for(n)[0], model.rng)] for n in lengths], host, caplog)
+        compiled_for(model, [[FLOAT.random(shapes_for(n)[0], model.rng)] for n in lengths], host, caplog)
     assert "with open sizes from the cache" in caplog.text

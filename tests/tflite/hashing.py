@@ -5,7 +5,7 @@ from delegate.testing import open_interpreter
 from delegate.tflite.host.fingerprint import fingerprint_of
 
 
-def computation_hash(model):
+def fingerprint(content):
     """Of the main subgraph."""
     found = {}
 
@@ -13,5 +13,9 @@ def computation_hash(model):
         def _take(self, subgraph):
             found[subgraph.number] = fingerprint_of(subgraph)
 
-    open_interpreter(model.serialize(), Hashing("CpuRef"))
-    return found[0].computation
+    open_interpreter(content, Hashing("CpuRef"))
+    return found[0]
+
+
+def computation_hash(model):
+    return fingerprint(model.serialize()).computation

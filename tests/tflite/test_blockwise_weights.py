@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
-from helpers import FLOAT
+from helpers import FLOAT, edited, feed
+from tflite.composites import outcome, refusal
 from tflite.hashing import computation_hash
-from tflite.test_composites import edited, outcome, refusal
 
 import delegate
 from delegate import Quantization
@@ -14,7 +14,7 @@ from delegate.dtypes import as_dtype
 from delegate.testing import Kind, Model, assert_matches, open_interpreter
 from delegate.testing.families.blockwise import blockwise, shaped, with_spec
 from delegate.testing.families.weighted import TOLERANCE
-from delegate.testing.runner import invoke, reference_outputs
+from delegate.testing.runner import reference_outputs
 from delegate.tflite.host import fingerprint
 
 ROWS = np.arange(4, dtype=np.int32)
@@ -130,7 +130,7 @@ def test_int2_weights_are_declined_where_a_quant_spec_could_be_missed():
         for tensor in whole.subgraphs[0].tensors:
             tensor.name = None
 
-    assert "a quant_spec" in refusal(edited(layer_with({"spec": SPEC, "act_dilation": 0}, 14), drop_names))
+    assert "a quant_spec" in refusal(edited(layer_with({"spec": SPEC, "act_dilation": 0}, 14).serialize(), drop_names))
 
 
 def test_the_table_of_the_first_release_gives_its_hashes(monkeypatch):
@@ -173,9 +173,6 @@ def test_the_number_of_rows_can_change(backend):
     interpreters = open_interpreter(model.serialize(), ours), open_interpreter(model.serialize())
     for count in 3, 20, 7, 1:
         values = FLOAT.random((count, 64), model.rng)
-        for interpreter in interpreters:
-            interpreter.resize_tensor_input(x.index, values.shape)
-            interpreter.allocate_tensors()
-        for found, wanted in zip(*(invoke(interpreter, [values]) for interpreter in interpreters), strict=True):
+        for found, wanted in zip(*(feed(interpreter, [values]) for interpreter in interpreters), strict=True):
             assert_matches(found, wanted, TOLERANCE)
     assert all(node.backend == backend or "float64" in node.reasons[backend] for node in ours.report())

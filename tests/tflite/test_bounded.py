@@ -3,16 +3,15 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers import FLOAT, add
+from helpers import BOOL, FLOAT, INT, add, calls_of
 
 from delegate import Delegate, tools
-from delegate.runtime.store import Variants
 from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import invoke, reference_outputs
 from delegate.tflite.run.node import DelegateNode
 from delegate_backends.cpuacc.link import steps
 
-INT, LONG, BOOL = Kind.of("int32"), Kind.of("int64"), Kind.of("bool")
+LONG = Kind.of("int64")
 BOXES = 40
 THRESHOLDS = (0, 9, -9, 2, 9, 3)  # some, none and all of the scores pass
 
@@ -76,12 +75,6 @@ def suppression_in_a_later_partition():
     return model
 
 
-def calls_of(monkeypatch, owner, name):
-    calls, method = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(name) or method(*arguments))
-    return calls
-
-
 def assert_like_the_reference(model, backend, host, thresholds, **options):
     runs = [[*model.random_inputs()[:2], np.float32(threshold)] for threshold in thresholds]
     expected = reference_outputs(model, runs)
@@ -95,13 +88,10 @@ def assert_like_the_reference(model, backend, host, thresholds, **options):
 
 
 @pytest.mark.parametrize("build", [detector, row_by_row])
-def test_any_count_runs_the_same_code(backend, host, monkeypatch, build):
-    compilations, through_python = (
-        calls_of(monkeypatch, Variants, "_exact"),
-        calls_of(monkeypatch, DelegateNode, "select"),
-    )
+def test_any_count_runs_the_same_code(backend, host, monkeypatch, variants_made, build):
+    through_python = calls_of(monkeypatch, DelegateNode, "select")
     assert_like_the_reference(build(), backend, host, THRESHOLDS)
-    assert len(compilations) == 1
+    assert len(variants_made) == 1
     assert backend != "CpuAcc" or len(through_python) == 1
 
 

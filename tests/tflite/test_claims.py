@@ -1,7 +1,7 @@
 """Which nodes the delegate takes, and what it says about them."""
 
 import pytest
-from helpers import FLOAT, OnlyAdd, X, sandwich_model
+from helpers import FLOAT, OnlyAdd, X, feed, sandwich_model
 
 from delegate import Delegate, NodeReport
 from delegate.testing import Model, open_interpreter
@@ -84,6 +84,4 @@ def test_threads_default_to_the_interpreters(register, host, options, expected):
 def test_a_resized_input_is_followed(backend, host):
     interpreter = run_sandwich(Delegate([backend]), host)
     for x in (X.repeat(3, axis=0), X):
-        interpreter.resize_tensor_input(0, x.shape)
-        interpreter.allocate_tensors()
-        assert invoke(interpreter, [x])[0].tolist() == (4 * x).ravel().tolist()
+        assert feed(interpreter, [x])[0].tolist() == (4 * x).ravel().tolist()

@@ -4,59 +4,19 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
-from helpers import FLOAT, X, add
-from tflite.test_start import compilations  # noqa: F401
+from helpers import FLOAT, INT, X, add, edited
+from tflite import hashing
+from tflite.composites import Y, calling, outcome, refusal, subtract, swapped
 
 import delegate
 from delegate import tools
 from delegate.testing import Kind, Model, open_interpreter
-from delegate.testing.families.composite import binary, body_for, call
+from delegate.testing.families.composite import body_for, call
 from delegate.testing.runner import invoke
-from delegate.tflite.host import fingerprint
-
-INT = Kind.of("int32")
-Y = X[::-1] * 3
-
-
-def calling(build):
-    """A model of one composite on two inputs. `build` gets the decomposition and its inputs."""
-    model = Model()
-    inputs = [model.input(X.shape, FLOAT) for _ in range(2)]
-    body = body_for(*inputs)
-    build(body, *body.inputs)
-    call(model, body, *inputs)
-    return model
-
-
-def subtract(body, a, b):
-    binary(body, "SUB", a, b)
 
 
 def subtract_from_twice(body, a, b):
     subtract(body, add(body, a, a), b)
-
-
-def outcome(content, backends="CpuRef", inputs=(X, Y), **options):
-    """The first output, and the backend of each node by its number."""
-    ours = delegate.Delegate(backends, **options)
-    interpreter = open_interpreter(content, ours)
-    interpreter.allocate_tensors()
-    return invoke(interpreter, inputs)[0].tolist(), {node.number: node.backend for node in ours.report()}
-
-
-def refusal(content, **options):
-    """Why the first node is declined. The model is not run."""
-    ours = delegate.Delegate("CpuRef", **options)
-    open_interpreter(content, ours)
-    return ours.report()[0].reasons["CpuRef"]
-
-
-def edited(model, edit):
-    whole = schema.ModelT.InitFromPackedBuf(model.serialize())
-    edit(whole)
-    builder = schema.flatbuffers.Builder()
-    builder.Finish(whole.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
 
 
 def test_an_inlined_decomposition_is_not_judged_again(backend):
@@ -195,34 +155,21 @@ def test_a_wrong_subgraph_index_is_declined(number, reason):
     def edit(model):
         model.subgraphs[0].operators[0].builtinOptions2.decompositionSubgraphIndex = number
 
-    assert refusal(edited(calling(subtract), edit)) == f"its decomposition, subgraph {number}, {reason}"
-
-
-def swapped(body, a, b):
-    subtract(body, a, b)
-    body.inputs = [b, a]
+    assert refusal(edited(calling(subtract).serialize(), edit)) == f"its decomposition, subgraph {number}, {reason}"
 
 
 def test_a_model_among_the_weights_is_not_taken_for_the_model():
     def edit(model):
         model.buffers += [schema.BufferT(np.frombuffer(calling(swapped).serialize(), np.uint8))]
 
-    content = edited(calling(subtract), edit)
+    content = edited(calling(subtract).serialize(), edit)
     assert 4 < content.rindex(b"TFL3") < content.rindex(b"example.unknown")
-    found = []
-
-    class Hashing(delegate.Delegate):
-        def _take(self, subgraph):
-            found.append(fingerprint.fingerprint_of(subgraph))
-
-    for each in content, calling(subtract).serialize():
-        open_interpreter(each, Hashing("CpuRef"))
-    assert found[0] == found[2]
+    assert hashing.fingerprint(content) == hashing.fingerprint(calling(subtract).serialize())
     assert outcome(content) == ((X - Y).tolist(), {"0": "CpuRef"})
 
 
 @pytest.mark.only_on("CpuAcc")
-def test_models_that_differ_in_a_decomposition_share_no_entry(compilations):  # noqa: F811
+def test_models_that_differ_in_a_decomposition_share_no_entry(compilations):
     def offset(value):
         return lambda body, a, _: subtract(body, a, body.constant(value, FLOAT))
 

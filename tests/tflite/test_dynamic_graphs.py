@@ -1,34 +1,16 @@
 """Graphs as converters really write them: open shapes, control flow, signatures and variables."""
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers import FLOAT, add
+from helpers import BOOL, FLOAT, INT, add, feed, floats, ints
+from tflite.dynamic_models import accumulator, concatenate, loop
 
 from delegate import Delegate
-from delegate.runtime.store import Variants
-from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
+from delegate.testing import Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import invoke
 
-INT, BOOL = Kind.of("int32"), Kind.of("bool")
 HOST_OPS = {"WHILE", "IF", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}
-RNG = np.random.default_rng(0)
-
-
-def floats(*shape):
-    return RNG.uniform(-1, 1, shape).astype(np.float32)
-
-
-def ints(values):
-    return np.array(values, np.int32)
-
-
-def feed(interpreter, inputs):
-    for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.resize_tensor_input(detail["index"], array.shape)
-    interpreter.allocate_tensors()
-    return invoke(interpreter, inputs)
 
 
 @pytest.fixture
@@ -39,23 +21,11 @@ def delegated(backend, host):
     assert [str(node) for node in delegate.report() if node.backend != backend and node.op not in HOST_OPS] == []
 
 
-@pytest.fixture
-def compilations(monkeypatch):
-    """Each time that a partition was compiled, or restored from the cache."""
-    calls, obtain = [], Variants._exact
-    monkeypatch.setattr(Variants, "_exact", lambda *arguments: calls.append(arguments) or obtain(*arguments))
-    return calls
-
-
 def assert_like_the_reference(delegated, content, runs):
     ours = delegated(content)
     for inputs in runs:
         for actual, expected in zip(feed(ours, inputs), feed(open_interpreter(content), inputs), strict=True):
             assert_matches(actual, expected, Tolerance(of_largest=1e-6))
-
-
-def concatenate(model, parts, kind=FLOAT):
-    return model.op("CONCATENATION", parts, kind, schema.ConcatenationOptionsT(0))
 
 
 def convolve(model, x, channels):
@@ -78,12 +48,12 @@ def test_a_node_reads_one_tensor_twice(delegated):
     assert_like_the_reference(delegated, model.serialize(), [[floats(2, 3)]])
 
 
-def test_an_input_is_resized_and_resized_back(delegated, compilations):
+def test_an_input_is_resized_and_resized_back(delegated, variants_made):
     model = Model()
     convolve(model, model.input((1, 8, 8, 3), FLOAT), 3)
     shapes = [(1, 8, 8, 3), (2, 5, 9, 3), (1, 8, 8, 3)]
     assert_like_the_reference(delegated, model.serialize(), [[floats(*shape)] for shape in shapes])
-    assert len(compilations) == 2
+    assert len(variants_made) == 2
 
 
 def test_open_axes_are_claimed_though_their_stored_extents_do_not_fit(delegated):
@@ -129,7 +99,7 @@ def test_a_tensor_becomes_empty_and_fills_again(delegated):
 
 
 @pytest.mark.parametrize("op", ["SLICE", "STRIDED_SLICE"])
-def test_a_slice_is_compiled_once_for_each_size_and_not_for_each_offset(delegated, compilations, op):
+def test_a_slice_is_compiled_once_for_each_size_and_not_for_each_offset(delegated, variants_made, op):
     model = Model()
     x, begin, bound = model.input((9, 4), FLOAT), model.input((2,), INT), model.input((2,), INT)
     steps, options = ([], None) if op == "SLICE" else ([model.constant([1, 1])], schema.StridedSliceOptionsT())
@@ -139,7 +109,7 @@ def test_a_slice_is_compiled_once_for_each_size_and_not_for_each_offset(delegate
     for start, size in [*((start, 2) for start in range(8)), (8, 1), (3, 2)]:
         x, bound = floats(9, 4), [size, -1] if op == "SLICE" else [start + size, 4]
         assert_matches(*invoke(interpreter, [x, ints([start, 0]), ints(bound)]), x[start : start + size])
-    assert len(compilations) == 2
+    assert len(variants_made) == 2
 
 
 def test_an_offset_out_of_range_fails_that_run_alone(delegated):
@@ -151,32 +121,12 @@ def test_an_offset_out_of_range_fails_that_run_alone(delegated):
     assert_matches(*invoke(interpreter, [x, ints([3])]), x[3:])
 
 
-def loop(step, shape, signature=None):
-    """`for i in range(count): x = step(body, i, i + 1, x)`, with the inputs count and x."""
-    main, condition, body = Model(), Model(), Model()
-
-    def state(model):
-        return model.input((), INT), model.input((), INT), model.input(shape, FLOAT, signature=signature)
-
-    i, count, _ = state(condition)
-    condition.op("LESS", [i, count], BOOL)
-    i, count, x = state(body)
-    following = body.op("ADD", [i, body.constant(1)], INT, schema.AddOptionsT())
-    body.outputs = [following, count, step(body, i, following, x)]
-    inputs = [main.constant(0), main.input((), INT), main.input(shape, FLOAT)]
-    _, _, y = main.node("WHILE", inputs, [INT, INT, FLOAT], schema.WhileOptionsT(1, 2))
-    main.outputs = [add(main, y, y)]
-    for tensor in (y, body.outputs[2]):
-        tensor.shape, tensor.signature = shape, signature
-    return main.serialize(condition, body)
-
-
 def test_a_loop_runs_any_number_of_times(delegated):
     content = loop(lambda body, _i, _following, x: add(body, x, x), (2, 3))
     assert_like_the_reference(delegated, content, [[ints(count), floats(2, 3)] for count in (0, 1, 3, 0)])
 
 
-def test_a_tensor_grows_in_a_loop(delegated, compilations):
+def test_a_tensor_grows_in_a_loop(delegated, variants_made):
     def step(body, _i, _following, x):
         return concatenate(body, [add(body, x, x), body.random_constant((1, 3), FLOAT)])
 
@@ -186,11 +136,11 @@ def test_a_tensor_grows_in_a_loop(delegated, compilations):
     for count in (6, 0, 1, 3, 6):
         inputs = [ints(count), floats(1, 3)]
         assert_matches(*invoke(interpreter, inputs), *feed(open_interpreter(content), inputs))
-        compiled.append(len(compilations))
+        compiled.append(len(variants_made))
     assert compiled[-1] == compiled[-2]
 
 
-def test_a_loop_that_fills_a_list_compiles_nothing_per_iteration(delegated, compilations):
+def test_a_loop_that_fills_a_list_compiles_nothing_per_iteration(delegated, variants_made):
     def step(body, i, following, x):
         def vector(first, rest):
             return concatenate(body, [body.op("RESHAPE", [first, body.constant([1])], INT), body.constant([rest])], INT)
@@ -204,7 +154,7 @@ def test_a_loop_that_fills_a_list_compiles_nothing_per_iteration(delegated, comp
         return concatenate(body, [head, item, tail])
 
     assert_like_the_reference(delegated, loop(step, (20, 3)), [[ints(count), floats(20, 3)] for count in (20, 0, 7)])
-    assert len(compilations) < 10
+    assert len(variants_made) < 10
 
 
 def test_each_branch_of_a_condition_has_its_own_shape(delegated):
@@ -221,45 +171,6 @@ def test_each_branch_of_a_condition_has_its_own_shape(delegated):
     for choice in (True, False, True):
         x = floats(2, 3)
         assert_matches(*invoke(interpreter, [np.array([choice]), x]), 4 * x if choice else np.tile(2 * x, (2, 1)))
-
-
-def accumulator():
-    """The signature "push" adds x to a variable that starts at 1 and returns it; "peek" returns it times x."""
-    push, peek, start = Model(), Model(), Model()
-
-    def handle(model):
-        return model.op("VAR_HANDLE", [], INT, schema.VarHandleOptionsT("", "total"))
-
-    def read(model):
-        model.op("CALL_ONCE", [], INT, schema.CallOnceOptionsT(2))
-        model.nodes[-1].outputs.clear()
-        variable = handle(model)
-        value = model.op("READ_VARIABLE", [variable], FLOAT)
-        value.shape = (3,)
-        return variable, value
-
-    start.node("ASSIGN_VARIABLE", [handle(start), start.constant(np.ones(3), FLOAT)], [])
-    variable, value = read(push)
-    push.node("ASSIGN_VARIABLE", [variable, total := add(push, value, push.input((3,), FLOAT))], [])
-    push.outputs = [total]
-    peek.op("MUL", [read(peek)[1], peek.input((3,), FLOAT)], FLOAT, schema.MulOptionsT())
-    signatures = [
-        schema.SignatureDefT(
-            [schema.TensorMapT("x", model.inputs[0].index)],
-            [schema.TensorMapT("y", model.results()[0].index)],
-            key,
-            number,
-        )
-        for number, (key, model) in enumerate({"push": push, "peek": peek}.items())
-    ]
-    unpacked = schema.ModelT.InitFromPackedBuf(push.serialize(peek, start, signatures=signatures), 0)
-    for model, subgraph in zip((push, peek, start), unpacked.subgraphs, strict=True):
-        for node in model.nodes:
-            if node.op == "VAR_HANDLE":
-                subgraph.tensors[node.outputs[0].index].type = schema.TensorType.RESOURCE
-    builder = flatbuffers.Builder()
-    builder.Finish(unpacked.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
 
 
 def test_signatures_share_a_variable(delegated):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, X
+from tflite.hashing import computation_hash
 
 from delegate import Delegate
 from delegate.testing import Kind, Model, all_cases, open_interpreter
@@ -56,16 +57,10 @@ def padded_window(model, after):
 )
 def test_each_variant_has_its_own_key_and_result(build, variants):
     keys = set()
-
-    class Hashing(Delegate):
-        def _take(self, subgraph):
-            if not subgraph.number:
-                keys.add(fingerprint_of(subgraph).computation)
-
     for variant in variants * 2:
         build(model := Model(), variant)
         check(model, "CpuAcc")
-        open_interpreter(model.serialize(), Hashing("CpuRef"))
+        keys.add(computation_hash(model))
     assert len(keys) == len(variants)
 
 

@@ -2,37 +2,15 @@
 
 import logging
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers import FLOAT, add, with_regions
-from tflite.test_dynamic_graphs import BOOL, INT, accumulator, compilations, concatenate, feed, floats, ints, loop
+from helpers import BOOL, FLOAT, INT, add, edited, feed, floats, ints, with_regions
+from tflite.dynamic_models import PUSHES, accumulator, compare, concatenate, loop, streaming
 
 from delegate import Delegate
-from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
+from delegate.testing import Model, assert_matches, open_interpreter
 from delegate.testing.runner import invoke
-
-__all__ = ["compilations"]
-HANDLE = Kind.of("uint32")  # it stands for the resource type until the model is written
-
-
-def compare(content, delegate, host, runs):
-    """Returns the ops that stayed with the host, each with its reason."""
-    ours, reference = open_interpreter(content, delegate, host), open_interpreter(content)
-    for inputs in runs:
-        for actual, expected in zip(feed(ours, inputs), feed(reference, inputs), strict=True):
-            assert_matches(actual, expected, Tolerance(of_largest=2e-5))
-    return {node.op: " ".join(node.reasons.values()) for node in delegate.report() if not node.backend}
-
-
-def rewritten(content, change):
-    unpacked = schema.ModelT.InitFromPackedBuf(content, 0)
-    for tensor in (tensor for subgraph in unpacked.subgraphs for tensor in subgraph.tensors):
-        change(tensor)
-    builder = flatbuffers.Builder()
-    builder.Finish(unpacked.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
 
 
 def scaling(factor):
@@ -50,42 +28,6 @@ def last_row(model, x):
 
 def reduce(model, op, x, axis=0):
     return model.op(op, [x, model.constant([axis])], FLOAT, schema.ReducerOptionsT(keepDims=True))
-
-
-def streaming(first=1.0, extra=None):
-    """It counts its runs in one variable, and adds x to another if `push` is true. It returns both."""
-    main, start, then, otherwise = Model(), Model(), Model(), Model()
-
-    def handle(model, name):
-        return model.op("VAR_HANDLE", [], HANDLE, schema.VarHandleOptionsT("", name))
-
-    def read(model, variable, shape):
-        value = model.op("READ_VARIABLE", [variable], FLOAT)
-        value.shape = shape
-        return value
-
-    start.node("ASSIGN_VARIABLE", [handle(start, "total"), start.constant([first, 2, 3], FLOAT)], [])
-    start.node("ASSIGN_VARIABLE", [handle(start, "runs"), start.constant([0], FLOAT)], [])
-    variable, x = then.input((), HANDLE), then.input((3,), FLOAT)
-    then.node("ASSIGN_VARIABLE", [variable, total := add(then, read(then, variable, (3,)), x)], [])
-    then.outputs = [total]
-    variable, _ = otherwise.input((), HANDLE), otherwise.input((3,), FLOAT)
-    read(otherwise, variable, (3,))
-
-    main.node("CALL_ONCE", [], [], schema.CallOnceOptionsT(1))
-    variable, runs = handle(main, "total"), handle(main, "runs")
-    main.node("ASSIGN_VARIABLE", [runs, count := add(main, read(main, runs, (1,)), main.constant([1], FLOAT))], [])
-    total = main.op("IF", [main.input((1,), BOOL), variable, main.input((3,), FLOAT)], FLOAT, schema.IfOptionsT(2, 3))
-    total.shape, count.shape = (3,), (1,)
-    main.outputs = [total, count, *([main.op(extra, [total], FLOAT)] if extra else [])]
-
-    def as_resource(tensor):
-        tensor.type = schema.TensorType.RESOURCE if tensor.type == schema.TensorType.UINT32 else tensor.type
-
-    return rewritten(main.serialize(start, then, otherwise), as_resource)
-
-
-PUSHES = [[np.array([push]), floats(3)] for push in (False, True, True, False, True)]
 
 
 def test_a_loop_is_claimed_whole_or_else_its_body_is(backend, host):
@@ -107,9 +49,13 @@ def test_a_later_backend_takes_no_loop_from_one_that_wants_its_body(register, ho
 
 @with_regions
 def test_a_loop_stays_with_the_host_if_its_body_cannot_be_had(name, host):
+    def remove_names(model):
+        for tensor in (tensor for subgraph in model.subgraphs for tensor in subgraph.tensors):
+            tensor.name = None
+
     runs = [[ints(3), floats(2, 3)]]
     assert "(MUL): excluded" in compare(scaling(2), Delegate([name], exclude_ops="MUL"), host, runs)["WHILE"]
-    nameless = rewritten(scaling(2), lambda tensor: setattr(tensor, "name", None))
+    nameless = edited(scaling(2), remove_names)
     assert "no inner tensor has a name" in compare(nameless, Delegate([name]), host, runs)["WHILE"]
 
 
@@ -170,13 +116,13 @@ def appending(row):
 @with_regions
 @pytest.mark.parametrize("row", [attend, summarize])
 def test_a_loop_that_appends_is_compiled_again_only_when_it_outgrows_its_room(
-    name, host, compilations, row, monkeypatch
+    name, host, variants_made, row, monkeypatch
 ):
     monkeypatch.setattr("delegate.runtime.shapes.growth._FEWEST_TURNS", 4)
     monkeypatch.setattr("delegate.runtime.shapes.growth._FIRST_TURNS", 8)
     runs = [[ints(count), floats(2, 3)] for count in (0, 3, 8, 9, 20, 5)]
     assert compare(appending(row), Delegate([name]), host, runs) == {}
-    assert [inputs.enlargements for _, inputs in compilations] == [0, 1]
+    assert [inputs.enlargements for _, inputs in variants_made] == [0, 1]
 
 
 def by_its_size(body, x):
@@ -190,13 +136,13 @@ def from_a_window(body, x):
 
 @with_regions
 @pytest.mark.parametrize(("row", "reason"), [(by_its_size, "its size"), (from_a_window, "does not grow evenly")])
-def test_a_loop_that_grows_in_another_way_is_left_whole(name, host, compilations, caplog, row, reason):
+def test_a_loop_that_grows_in_another_way_is_left_whole(name, host, variants_made, caplog, row, reason):
     with caplog.at_level(logging.INFO, "delegate"):
         left = compare(appending(row), Delegate([name]), host, [[ints(12), floats(2, 3)]])
     assert reason in left["WHILE"]
     assert "ever new shapes" in left["SIN"]
     assert "ever new shapes" in caplog.text
-    assert len(compilations) == 1  # what follows the loop
+    assert len(variants_made) == 1  # what follows the loop
 
 
 def test_variables_are_claimed_with_the_branches_that_use_them(backend, host):

@@ -3,13 +3,12 @@
 import ctypes
 import mmap
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
-from helpers import FLOAT, X, add
-from tflite.test_dynamic_graphs import feed, ints, loop
+from helpers import FLOAT, X, add, edited, feed, ints
+from tflite.dynamic_models import loop
 
 from delegate import Delegate
 from delegate.testing import Model, open_interpreter
@@ -19,21 +18,13 @@ pytestmark = pytest.mark.only_on("CpuAcc")
 DOUBLING = loop(lambda body, _i, _following, x: add(body, x, x), (2, 3))
 
 
-def repacked(change, alignment=4):
-    model, builder = schema.ModelT.InitFromPackedBuf(DOUBLING, 0), flatbuffers.Builder()
-    change(model)
-    builder.Prep(alignment, 0)
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
 def answer(path, ours):
     return feed(Interpreter(str(path), experimental_delegates=[ours]), [ints(2), X])[-1].tolist()
 
 
 @pytest.mark.parametrize("alignment", [1 << 14, 1 << 16])
 def test_a_model_that_is_aligned_to_large_pages(tmp_path, alignment):
-    content = repacked(lambda model: None, alignment)
+    content = edited(DOUBLING, lambda model: None, alignment)
     assert int.from_bytes(content[:4], "little") > 4096
     (tmp_path / "model").write_bytes(content)
     assert answer(tmp_path / "model", ours := Delegate()) == (8 * X).tolist()
@@ -44,7 +35,7 @@ def test_weights_that_only_look_like_the_start_of_a_model(tmp_path):
     words = np.random.default_rng(0).integers(0, 2**32, (2000, 8), np.uint32)
     words >>= np.uint32([26, 0, 28, 0, 8, 27, 16, 29])  # offsets that are short, and some that lead far away
     words[:, 1] = int.from_bytes(b"TFL3", "little")
-    content = repacked(lambda model: model.buffers.append(schema.BufferT(words.ravel().view(np.uint8))))
+    content = edited(DOUBLING, lambda model: model.buffers.append(schema.BufferT(words.ravel().view(np.uint8))))
     (tmp_path / "model").write_bytes(content)
     assert answer(tmp_path / "model", ours := Delegate()) == (8 * X).tolist()
     assert {node.backend for node in ours.report()} == {"CpuAcc"}

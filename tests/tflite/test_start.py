@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers import DIGITS, FLOAT, X, add, run_python, sandwich_model
+from helpers import DIGITS, FLOAT, X, add, feed, run_python, sandwich_model
 
 import delegate
 from delegate.backend import Blob, DiskCache, Workload
@@ -18,7 +18,6 @@ from delegate.lowering.builder import LOWERINGS
 from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.runner import REFERENCE_HOST, invoke, reference_outputs
 from delegate.tflite.importer.importer import Importer
-from delegate.tflite.run.compiler import SubgraphCompiler
 from delegate_backends.cpuacc import CpuAcc
 from delegate_backends.cpuref import CpuRef
 
@@ -60,25 +59,6 @@ def dense_model(weights, activation=0):
     options = schema.FullyConnectedOptionsT(fusedActivationFunction=activation)
     model.op("FULLY_CONNECTED", [x, model.constant(weights, FLOAT)], FLOAT, options).shape = (1, len(weights))
     return model.serialize()
-
-
-def resized(interpreter, x):
-    interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], x.shape)
-    interpreter.allocate_tensors()
-    return invoke(interpreter, [x])[0]
-
-
-@pytest.fixture
-def compilations(monkeypatch):
-    """The inputs of each partition that was compiled."""
-    calls, compile_ = [], SubgraphCompiler.compile
-
-    def noting_inputs(compiler, partition, inputs, **keywords):
-        calls.append(inputs)
-        return compile_(compiler, partition, inputs, **keywords)
-
-    monkeypatch.setattr(SubgraphCompiler, "compile", noting_inputs)
-    return calls
 
 
 @CACHING
@@ -177,7 +157,7 @@ def test_a_new_shape_after_a_warm_start_still_has_its_folded_constants(host, nam
     opened(model.serialize(), host, name)
     warm = opened(model.serialize(), host, name)
     assert len(compilations) == 1
-    assert resized(warm, X).tolist() == [[1, 3, 5], [4, 6, 8]]
+    assert feed(warm, [X])[0].tolist() == [[1, 3, 5], [4, 6, 8]]
 
 
 @ON_CPU
@@ -186,7 +166,7 @@ def test_weights_are_one_mapped_file_for_all_shapes_and_interpreters(host, tmp_p
     weights = np.random.default_rng(1).normal(size=(512, 1024)).astype(np.float32)
     interpreters = [opened(dense_model(weights), host) for _ in range(3)]
     for interpreter, rows in zip(interpreters * 2, (2, 40, 7, 100, 3, 64), strict=True):
-        np.testing.assert_array_equal(resized(interpreter, np.eye(rows, 1024, dtype=np.float32)), weights.T[:rows])
+        np.testing.assert_array_equal(feed(interpreter, [np.eye(rows, 1024, dtype=np.float32)])[0], weights.T[:rows])
     (packed,) = (path for path in DiskCache().folder.iterdir() if path.stat().st_size >= weights.nbytes)
     assert Path("/proc/self/maps").read_text().count(str(packed)) == 1
     del interpreters, interpreter

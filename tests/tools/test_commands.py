@@ -7,11 +7,10 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers import DIGITS, EXAMPLES, FLOAT, Absent, X, add, run_python, sandwich_model
+from helpers import DIGITS, EXAMPLES, FLOAT, Absent, X, add, edited, run_python, sandwich_model
 from PIL import Image
 
 from delegate.backend import DiskCache
@@ -101,11 +100,10 @@ def test_without_graphviz_the_dot_file_is_still_written(command, monkeypatch):
 
 @pytest.fixture
 def oddly_named(tmp_path):
-    model = schema.ModelT.InitFromPackedBuf(sandwich_model().serialize())
-    model.subgraphs[0].tensors[4].name = ODD_NAME
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    (tmp_path / "odd.tflite").write_bytes(builder.Output())
+    def rename(model):
+        model.subgraphs[0].tensors[4].name = ODD_NAME
+
+    (tmp_path / "odd.tflite").write_bytes(edited(sandwich_model().serialize(), rename))
     return tmp_path / "odd.tflite"
 
 

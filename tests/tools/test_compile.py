@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import DIGITS, sandwich_model
-from tflite.test_dynamic_graphs import accumulator
+from tflite.dynamic_models import accumulator
 
 import delegate
 from delegate.testing import open_interpreter

@@ -1,13 +1,12 @@
 """`verify` finds faults that are planted in a backend."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import DIGITS, FLOAT, add, sandwich_model
+from mutants import followed_by
 
-from delegate import Graph, Tensor, ops, tools
+from delegate import ops, tools
 from delegate.testing import Kind, Model
 from delegate.tools.commands.comparison import compare
 from delegate_backends.cpuref import CpuRef
@@ -22,14 +21,7 @@ def plant(register):
             name = "Faulty"
 
             def compile(self, graph):
-                nodes = []
-                for node in graph.nodes:
-                    if is_target(node, graph):
-                        right = Tensor(node.name, node.output.type)
-                        nodes.append(dataclasses.replace(node, outputs=(right,)))
-                        node = dataclasses.replace(node, op=op, inputs=(right,))
-                    nodes.append(node)
-                return super().compile(Graph.of(graph.inputs, nodes, graph.outputs))
+                return super().compile(followed_by(lambda node: op, is_target, graph))
 
         register(Faulty)
 
