@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 PARAMETER_LIMIT = 1024  # bytes; every device of the full profile takes this much
 UNLIMITED = 1 << 60
+NEEDS_OPENCL_C_3 = "// needs OpenCL C 3.0"
+"""A program with this comment is compiled as that version. All others are compiled as 1.2, which every driver has."""
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,16 @@ def test_the_dot_products_of_gpus(monkeypatch, name, tile):
     build, stand_ins = Compiler.build, "#define arm_dot stand_in" + STAND_INS
     monkeypatch.setattr(Compiler, "build", lambda compiler, text: build(compiler, stand_ins + text))
     monkeypatch.setattr(ProductKernel, "default", lambda kernel: TILES[tile])
+    versions, compile_program = set(), cl.Program.build
+
+    def compile_as_1_2(program, options, **keywords):
+        """The device at hand may lack 3.0, which the stand-in does not need."""
+        versions.add(options.split()[0])
+        return compile_program(program, options.replace("CL3.0", "CL1.2"), **keywords)
+
+    monkeypatch.setattr(cl.Program, "build", compile_as_1_2)
     compare_packed_products("+= dot_4x8packed" if name == "khr" else "+= arm_dot")
+    assert ("-cl-std=CL3.0" in versions) == (name == "khr")
 
 
 @pytest.mark.parametrize(("name", "lanes"), [("avx512vnni", 16), ("avxvnni", 8), ("avx2", 8)])

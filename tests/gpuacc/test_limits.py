@@ -8,6 +8,7 @@ from delegate import Graph, ops
 from delegate.lowering import lower
 from delegate.testing import Tolerance
 from delegate_backends.gpuacc.kernels import KEPT, prepare
+from delegate_backends.gpuacc.target import UNLIMITED
 
 pytestmark = pytest.mark.only_on("GpuAcc")
 
@@ -46,11 +47,15 @@ def deep_transformer():
 
 
 @pytest.mark.parametrize(("build", "tolerance"), [(deep_integers, ()), (deep_floats, ()), (deep_transformer, (SUMS,))])
-def test_too_many_steps_are_taken_in_several_kernels(monkeypatch, build, tolerance):
-    limited = use(monkeypatch, {"step_limit": 8}).target
+@pytest.mark.parametrize("kind", ["cpu", "least_gpu"])
+def test_too_many_steps_are_taken_in_several_kernels(monkeypatch, kind, build, tolerance):
+    """On these devices no work-items share steps. In large groups, so few steps would stay within the limit."""
+    traits = {**KINDS[kind], "heavy_work": UNLIMITED}  # light kernels compile sooner
+    unlimited = disguised({**traits, "step_limit": UNLIMITED}).target
+    limited = use(monkeypatch, {**traits, "step_limit": 8}).target
     compare_with_reference(build(), *tolerance)
     program = lower(build(), KEPT)
-    whole, split = (prepare(program, target).primitives for target in (disguised().target, limited))
+    whole, split = (prepare(program, target).primitives for target in (unlimited, limited))
     for node in build().nodes:
         assert sum(node.name in x.nodes for x in split) > sum(node.name in x.nodes for x in whole), node
 

@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from delegate.backend import DiskCache
 
+from ..target import NEEDS_OPENCL_C_3
 from . import forks
 
 _PROBE = "kernel void probe(global long *x) { x[0] *= x[1]; }"
@@ -21,7 +22,7 @@ class Compiler:
     def __init__(self, context: cl.Context, device: cl.Device, exact_division: bool) -> None:
         """Raises cl.Error if the device cannot build even a trivial program."""
         self._context, self._device = context, device
-        self._options = "-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * exact_division
+        self._options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * exact_division
         self._lock = threading.Lock()
         self._recent = functools.lru_cache(_KEPT_PROGRAMS)(self._load)
         self.identity = " / ".join((device.name, device.platform.version, device.driver_version))
@@ -35,18 +36,20 @@ class Compiler:
             return self._recent(source)
 
     def _load(self, source: str) -> cl.Program:
+        options = f"-cl-std=CL{'3.0' if NEEDS_OPENCL_C_3 in source else '1.2'} {self._options}"
         if not self.stores_binaries:
-            return self._built(cl.Program(self._context, source))
-        cache, key = DiskCache(), "\n".join(("OpenCL binary", self.identity, self._options, source))
+            return _built(cl.Program(self._context, source), options)
+        cache, key = DiskCache(), "\n".join(("OpenCL binary", self.identity, options, source))
         if binary := cache.get(key):
             with contextlib.suppress(cl.Error):  # a driver may refuse a binary that it made
-                return self._built(cl.Program(self._context, [self._device], [binary]))
-        program = self._built(cl.Program(self._context, source))
+                return _built(cl.Program(self._context, [self._device], [binary]), options)
+        program = _built(cl.Program(self._context, source), options)
         cache.put(key, bytes(program.binaries[0]))
         return program
 
-    def _built(self, program: cl.Program) -> cl.Program:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every build
-            program.build(self._options, cache_dir=False)  # type: ignore[arg-type]  # not in PyOpenCL's cache too
-        return program
+
+def _built(program: cl.Program, options: str) -> cl.Program:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every build
+        program.build(options, cache_dir=False)  # type: ignore[arg-type]  # False turns PyOpenCL's own cache off
+    return program

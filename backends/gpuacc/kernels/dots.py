@@ -24,13 +24,13 @@ from delegate.lowering import Accumulator, Call, Expr, Load, View, transform
 from ..codegen.expressions import is_aligned
 from ..codegen.functions import lane, type_name
 from ..codegen.source import Source
-from ..target import Target, ceil_divide
+from ..target import NEEDS_OPENCL_C_3, Target, ceil_divide
 from .contraction import Product, ProductKernel
 from .tiles import Problem, Tile
 
 _WORD = np.dtype(np.uint32)
 _ON_SIGNED_WORDS = {
-    "khr": "{sum} += dot_4x8packed_ss_int(word, {weights});",
+    "khr": "{sum} += dot_4x8packed_ss_int(word, {weights});  " + NEEDS_OPENCL_C_3,
     "nvidia": '__asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"({sum}) : "r"(word), "r"({weights}));',
     "arm": "{sum} += arm_dot(as_char4(word), as_char4({weights}));",
 }

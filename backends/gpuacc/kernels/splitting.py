@@ -37,7 +37,7 @@ from .reduce import ResumedReduce
 from .scan import ResumedScan
 
 _LOOPING_FUNCTIONS = {"sqrt": 8, "remainder": 80}  # with the steps that their own loops may be worth
-_SHARERS = 64  # on a GPU, at least so many work-items share the steps of a query
+_SHARERS = 64  # work-items that share the steps of one query on a GPU, if its groups are that large
 
 
 def bounded(primitive: Primitive, target: Target) -> Iterator[Primitive]:
@@ -66,7 +66,7 @@ def _steps(primitive: Primitive, target: Target) -> tuple[int, int]:
             return primitive.macs // primitive.output.size, 1
         case Attention():
             steps = primitive.keys.shape[-2] * (primitive.keys.shape[-1] + primitive.values.shape[-1])
-            return steps // (1 if target.is_cpu else _SHARERS), 1
+            return steps // (1 if target.is_cpu else min(_SHARERS, target.group_limit)), 1
     return 1, 1
 
 
