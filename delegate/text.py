@@ -18,6 +18,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def one_line(message: object) -> str:
+    return " ".join(str(message).split())
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     import difflib
 

@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from delegate.backend.machine_code.cpu_features import host_features
 from delegate.errors import BackendUnavailableError
+from delegate.text import one_line
 
 from .device import exits, forks
 from .device.device import Device
@@ -95,7 +96,7 @@ def _open(handle: cl.Device) -> Device | str:
         context, target = cl.Context([handle]), _describe(handle)
         compiler = Compiler(context, handle, target.divides_exactly)
     except cl.Error as error:
-        return f"{name} cannot build a program ({' '.join(str(error).split())})"
+        return f"{name} cannot build a program ({one_line(error)})"
     is_simulator = handle.platform.name == "Oclgrind"
     device = Device(
         name,
@@ -111,7 +112,7 @@ def _open(handle: cl.Device) -> Device | str:
     try:
         return tested(device)
     except (cl.Error, BackendUnavailableError) as error:
-        return f"{name} cannot run the self-test ({' '.join(str(error).split())})"
+        return f"{name} cannot run the self-test ({one_line(error)})"
 
 
 def _describe(handle: cl.Device) -> Target:

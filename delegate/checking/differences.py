@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ..backend.tolerance import Tolerance
@@ -32,10 +34,12 @@ def allowance(expected: Array, tensor: Tensor, tolerance: Tolerance) -> Array:
     """How far each element may be off."""
     if not is_inexact(tensor):
         return np.array(tolerance.steps if tensor.quantization else 0)
-    sizes = finite_sizes(expected)
-    return np.asarray(
-        tolerance.relative * sizes + (tolerance.of_largest * sizes.max(initial=0) + tolerance.absolute + _FLUSHED)
-    )
+    return np.asarray(float_allowance(finite_sizes(expected), tolerance) + _FLUSHED)
+
+
+def float_allowance(sizes: Array, tolerance: Tolerance) -> Array:
+    """How far floats of these magnitudes may be off."""
+    return np.asarray(tolerance.relative * sizes + (tolerance.of_largest * sizes.max(initial=0) + tolerance.absolute))
 
 
 def distances(actual: Array, expected: Array) -> Array:
@@ -80,8 +84,33 @@ def is_within(actual: Array, expected: Array, relative: float, quantized: bool) 
     return bool(relative and quantized and actual.shape == expected.shape and distances(actual, expected).max() <= 1)
 
 
-def describe(actual: Array, expected: Array, wrong: Array) -> str:
-    """Names the first of the elements that are `wrong`."""
+def mismatch(actual: Array, expected: Array, allowed: Array | float = 0) -> str | None:
+    """Says which elements are further apart than `allowed`. None if there are none."""
+    wrong = np.asarray(~(distances(actual, expected) <= allowed))
+    if not wrong.any():
+        return None
     first = np.unravel_index(wrong.argmax(), wrong.shape)
     where = f"at {list(map(int, first))} it is {actual[first]!s} and not {expected[first]!s}"
     return f"{wrong.sum()} of {wrong.size} elements differ; {where}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of a model's output with the reference's. `error` and `allowed` are relative, in the L2 norm."""
+
+    error: float
+    allowed: float
+    """Infinite where only the nodes are judged, and not the outputs."""
+    mismatch: str | None
+    """None if the output passes."""
+
+
+def compare(actual: Array, expected: Array, allowed: float, quantized: bool) -> Comparison:
+    error = relative_error(actual, expected)
+    if allowed == np.inf or is_within(actual, expected, allowed, quantized):
+        return Comparison(error, allowed, None)
+    if actual.shape != expected.shape:
+        return Comparison(error, allowed, f"its shape is {list(actual.shape)} and not {list(expected.shape)}")
+    return Comparison(
+        error, allowed, "its text differs" if expected.dtype.kind in "SUO" else mismatch(actual, expected)
+    )

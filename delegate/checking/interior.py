@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..graph import Tensor, ops
 from ..graph.ops.elementwise import Elementwise
-from .differences import describe, differing
+from .differences import differing, mismatch
 from .groups import Group, Unit
 from .reference import Trace, Values
 from .verdicts import Fault, Judge
@@ -48,7 +48,7 @@ class Interior:
             if hidden not in counts:
                 if not hiding(counts[-1]):
                     break
-                how = describe(results[output], values[output], differing(results[output], values[output]))
+                how = mismatch(results[output], values[output])
                 maker = self._makers.get(output, self._units[-1])
                 return Fault((maker[-1],), f"{output.name!r} is not what the same graph gives afresh: {how}")
             tensor = _first_change(hiding(hidden), values)
@@ -84,8 +84,8 @@ class Interior:
 
     def _fault(self, group: Group, found: Values, values: Values, when: str) -> Fault | None:
         trace = Trace(group.nodes, {x: values[x] for node in group.nodes for x in node.inputs if x in values})
-        mismatch = self._judge.mismatch(group, found, trace.values, trace.most_turns)
-        return Fault((group.nodes[-1],), f"{when}, {mismatch[1]}") if mismatch else None
+        wrong = self._judge.mismatch(group, found, trace.values, trace.most_turns)
+        return Fault((group.nodes[-1],), f"{when}, {wrong[1]}") if wrong else None
 
 
 def _first_change(found: Values, before: Values) -> Tensor | None:

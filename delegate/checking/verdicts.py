@@ -7,6 +7,7 @@ bound, as where a float is quantised. So their limit is found by trials, in whic
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from ..backend.tolerance import EXACT, Tolerance
 from ..errors import DelegateError
 from ..graph import Array, Node, Tensor
 from ..graph.ops.control import inner_nodes
-from .differences import allowance, describe, deviation, differing, distances, finite_sizes, is_within
+from .differences import allowance, deviation, distances, finite_sizes, is_within, mismatch
 from .groups import Group
 from .reference import Trial, Values, evaluate, nudged, size_of_terms, value_of
 from .tolerances import RECURRENCES, SELECTIONS, SUMS, is_inexact, may_drift_too_far, own_tolerance, rounds
@@ -48,7 +49,7 @@ class Judge:
         if len(nodes) > 1 or isinstance(nodes[0].op, RECURRENCES):
             return self._beyond_trials(group, suspects, found, right, most_turns)
         mismatches = ((x, self._beyond_tolerance(nodes[0], x, found[x], right)) for x in suspects)
-        return next(((tensor, mismatch) for tensor, mismatch in mismatches if mismatch), None)
+        return next(((tensor, how) for tensor, how in mismatches if how), None)
 
     def _plainly_passes(self, actual: Array, expected: Array, tensor: Tensor) -> bool:
         if np.array_equal(actual, expected):
@@ -58,18 +59,14 @@ class Judge:
     def _beyond_tolerance(self, node: Node[Any], tensor: Tensor, actual: Array, right: Values) -> str | None:
         expected, arguments = value_of(tensor, right), [value_of(x, right) for x in node.inputs]
         if tensor not in node.outputs:
-            return describe(actual, expected, wrong) if (wrong := differing(actual, expected)).any() else None
+            return mismatch(actual, expected)
         if may_drift_too_far(node):
             expected = evaluate(node, arguments)[node.outputs.index(tensor)]
-        apart = distances(actual, expected)
         allowed = allowance(expected, tensor, own_tolerance(node) + self._stated(node))
-        extras = _conditioning(node, tensor, arguments)
-        extra: Array | None = np.zeros((), np.float32)
-        while extra is not None:
-            if not (wrong := np.asarray(~(apart <= allowed + extra))).any():
-                return None
-            extra = next(extras, None)
-        return describe(actual, expected, wrong)
+        for extra in itertools.chain([0], _conditioning(node, tensor, arguments)):
+            if not (how := mismatch(actual, expected, allowed + extra)):
+                break
+        return how
 
     def _beyond_trials(
         self, group: Group, suspects: Sequence[Tensor], found: Values, right: Values, most_turns: int
@@ -79,9 +76,9 @@ class Judge:
         for tensor in suspects:
             actual, expected = found[tensor], value_of(tensor, right)
             allowed = allowance(expected, tensor, _PLAIN_ROUNDING if tensor in loose else EXACT)
-            if (wrong := np.asarray(~(distances(actual, expected) <= allowed))).any():
+            if how := mismatch(actual, expected, allowed):
                 if tensor not in loose:
-                    return tensor, describe(actual, expected, wrong)
+                    return tensor, how
                 deviations[tensor] = deviation(actual, expected, tensor)
         for number in range(_TRIALS + 1):
             deviations = {x: each for x, each in deviations.items() if not self._is_explained(group, x, each)}
@@ -93,9 +90,9 @@ class Judge:
                     seen = deviation(tried[tensor], right[tensor], tensor)
                     self._limits[group, tensor] = np.fmax(self._limits[group, tensor], seen)
         for tensor in deviations:
-            apart = np.nan_to_num(distances(found[tensor], right[tensor]), nan=np.inf)
-            worst = apart > _MARGIN * self._limits[group, tensor][0]
-            return tensor, describe(found[tensor], right[tensor], np.asarray(worst if worst.any() else apart > 0))
+            actual, expected, limit = found[tensor], right[tensor], _MARGIN * self._limits[group, tensor][0]
+            if how := mismatch(actual, expected, limit) or mismatch(actual, expected):  # the worst elements, if any
+                return tensor, how
         return None
 
     def _is_explained(self, group: Group, tensor: Tensor, seen: Array) -> bool:

@@ -15,10 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from .flatbuffer import Flatbuffer, Place
+from ..tflite.host.flatbuffer import FlatModel
 
 Host = Any
 """The native object behind an `Interpreter`."""
+Place = tuple[int, int]
+"""The number of a subgraph, and the index of a tensor in it."""
 Values = dict[int, Any]
 """Contents of tensors, by their indices."""
 
@@ -29,7 +31,7 @@ _MOST_BYTES, _BYTES_PER_ARRAY = 64 << 20, 400
 
 
 class History:
-    def __init__(self, host: Host, model: Flatbuffer, entries: Collection[int], has_device: bool) -> None:
+    def __init__(self, host: Host, model: FlatModel, entries: Collection[int], has_device: bool) -> None:
         """`entries` are the subgraphs that a program can run. A device may keep resource variables to itself."""
         self._inputs = {subgraph: model.inputs(subgraph) for subgraph in entries}
         self._state, self._is_state_readable = _find_state(host, model, entries, has_device)
@@ -109,12 +111,12 @@ class History:
 
 
 def _find_state(
-    host: Host, model: Flatbuffer, entries: Collection[int], has_device: bool
+    host: Host, model: FlatModel, entries: Collection[int], has_device: bool
 ) -> tuple[dict[int, tuple[int, ...]], bool]:
     """For each subgraph the tensors that hold state, and whether the model has no other state."""
     state = {x: tuple(model.variables(x)) if model.ops & _MAY_HAVE_VARIABLES else () for x in model.subgraphs}
     is_readable = not model.ops & _RANDOM_OPS and not any(state[x] for x in state if x not in entries)
-    is_readable &= not any(b"Variable" in name or b"Random" in name for name in model.custom_ops)  # TensorFlow's ops
+    is_readable &= not any("Variable" in name or "Random" in name for name in model.custom_ops)  # TensorFlow's ops
     if _ASSIGN_VARIABLE in model.ops:
         # We keep either all of a model's resource variables or none. One of ours lies in the tensor of its handle.
         handles = [] if has_device else [(x, index) for x in entries for index in model.resources(x)]

@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..errors import describe_error
-from ..text import printable
+from ..text import one_line, printable
 from ..tflite import Delegate
+from ..tflite.host.flatbuffer import FlatModel
 from . import settings
-from .flatbuffer import Flatbuffer
 from .stand_in import StandIn
 
 _CPU = 1  # of LiteRT's HardwareAccelerator
@@ -51,7 +51,7 @@ class Opening:
         except Exception as error:
             if options["disable_tflite_runtime_fallback"]:
                 raise
-            reason = " ".join(describe_error(error).split())
+            reason = one_line(describe_error(error))
         else:
             self._note(printable(self._summary(ours)))
             return opened
@@ -89,7 +89,7 @@ def _initialize(initialize: Callable[..., None], given: Mapping[str, Any], ours:
         arguments["experimental_delegates"] = [*own, Delegate(**options)]
     reopen = functools.partial(_reopen, initialize, arguments, getattr(interpreter, "_custom_op_registerers", []))
     has_device = not _WITHOUT_A_DEVICE.issuperset(map(str.lower, ours.options.backends))
-    model = Flatbuffer(arguments.get("model_content") or _mapped(arguments["model_path"]))
+    model = FlatModel(arguments.get("model_content") or _mapped(arguments["model_path"]))
     interpreter._interpreter = StandIn(interpreter._interpreter, model, reopen, has_device)
 
 

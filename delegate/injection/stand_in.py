@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .flatbuffer import Flatbuffer, Place
-from .history import History, Host
+from ..tflite.host.flatbuffer import FlatModel
+from .history import History, Host, Place
 
 _COPIES_BEFORE_ALL = 2  # a program that reads more new tensors after one run gets a copy that has them all
 
@@ -32,7 +32,7 @@ class StandIn:
     when it writes, and it runs straight afterwards, so no input needs to be saved from it.
     """
 
-    def __init__(self, host: Host, model: Flatbuffer, reopen: Callable[[bytes], Host], has_device: bool) -> None:
+    def __init__(self, host: Host, model: FlatModel, reopen: Callable[[bytes], Host], has_device: bool) -> None:
         # These two come first so that they are freed before the delegates, which `reopen` holds.
         self._running = _Copy(None, host, frozenset())
         self._replayed: _Copy | None = None
@@ -124,8 +124,11 @@ class StandIn:
         return self._replayed
 
     def _replay(self, kept: frozenset[Place]) -> _Copy:
+        outputs = {subgraph: list(self._model.outputs(subgraph)) for subgraph, _ in kept}
+        for subgraph, index in sorted(kept):
+            outputs[subgraph].append(index)
         try:
-            content = self._model.with_outputs(kept)
+            content = self._model.with_outputs(outputs)
             copy = _Copy(content, self._reopen(content), kept)
             self._history.replay(self._running.host, copy.host)
             for subgraph in filter(self._is_allocated.get, self._is_allocated):

@@ -7,6 +7,7 @@ from collections import Counter
 import onnx
 
 from ..errors import GraphError, UnsupportedError
+from ..text import one_line
 from .places import naming
 from .program import NEWEST_OPSET, Body, Call
 from .sequences import SEQUENCE_OPS
@@ -37,7 +38,7 @@ def _check_standard(call: Call) -> None:
     try:
         onnx.checker.check_node(call.proto, context)
     except onnx.checker.ValidationError as error:
-        raise GraphError(" ".join(str(error).split())) from None
+        raise GraphError(one_line(error)) from None
 
 
 # Its optimiser writes these in the standard's domain, whatever the opset.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..backend.tolerance import EXACT, Tolerance
+from ..checking.differences import float_allowance, mismatch
 from ..graph import Array
 
 __all__ = ["EXACT", "Tolerance", "assert_matches"]
@@ -15,14 +16,10 @@ def assert_matches(actual: Array, expected: Array, tolerance: Tolerance = EXACT,
         raise AssertionError(
             f"{what} is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
         )
-    if expected.dtype.kind in "iu" and tolerance.steps:
-        np.testing.assert_allclose(actual.astype(np.int64), expected.astype(np.int64), 0, tolerance.steps, err_msg=what)
-        return
-    if expected.dtype.kind in "biu":
-        np.testing.assert_array_equal(actual, expected, what)
-        return
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    actual, expected = actual.astype(wide), expected.astype(wide)
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    absolute = float(tolerance.absolute + tolerance.of_largest * largest)
-    np.testing.assert_allclose(actual, expected, tolerance.relative, absolute, err_msg=what)
+    allowed: Array | float = tolerance.steps if expected.dtype.kind in "iu" else 0
+    if expected.dtype.kind not in "biu":
+        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+        actual, expected = actual.astype(wide), expected.astype(wide)
+        allowed = float_allowance(np.where(np.isfinite(expected), np.abs(expected), 0), tolerance)
+    if problem := mismatch(actual, expected, allowed):
+        raise AssertionError(f"{what} is not {tolerance}: {problem}")

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import InputError
+from ..text import one_line
 
 File = str | os.PathLike[str]
 _LITTER = re.compile(r"\..*|Thumbs\.db|desktop\.ini|__MACOSX", re.IGNORECASE)
@@ -45,7 +46,3 @@ def files_in(folder: Path) -> list[Path]:
         if not (path.is_symlink() and is_among(path, path.parents))
         for file in (files_in(path) if path.is_dir() else [path])
     ]
-
-
-def one_line(error: BaseException) -> str:
-    return " ".join(str(error).split())

@@ -7,8 +7,8 @@ from helpers import DIGITS, FLOAT, add, sandwich_model
 from mutants import followed_by
 
 from delegate import ops, tools
+from delegate.checking.differences import compare
 from delegate.testing import Kind, Model
-from delegate.tools.commands.comparison import compare
 from delegate_backends.cpuref import CpuRef
 
 

@@ -9,22 +9,20 @@ import os
 import struct
 from typing import BinaryIO, NamedTuple
 
-from flatbuffers import number_types
-from flatbuffers.table import Table
-
 from ...errors import InputError
+from .flatbuffer import Table
 
 _MAGIC, _MAJOR_VERSION = b"LITERTLM", 1
 _PREAMBLE = struct.Struct("<8sI12xQ")  # the magic, the major version, and where the header ends
 _TFLITE_MODEL, _TFLITE_WEIGHTS = 3, 7  # kinds of section
 _MAIN_ROLE = "prefill_decode"
 
-# Where the vtable of each table of the header has its fields.
-_HEADER_SECTIONS = 6
-_SECTIONS_LIST = 4
-_SECTION_PAIRS, _SECTION_BEGIN, _SECTION_END, _SECTION_KIND = 4, 6, 8, 10
-_PAIR_KEY, _PAIR_VALUE = 4, 8
-_VALUE_TEXT = 4
+# The numbers of fields in the header's tables.
+_HEADER_SECTIONS = 1
+_SECTIONS_LIST = 0
+_SECTION_PAIRS, _SECTION_BEGIN, _SECTION_END, _SECTION_KIND = 0, 1, 2, 3
+_PAIR_KEY, _PAIR_VALUE = 0, 2
+_VALUE_TEXT = 0
 
 
 class _Section(NamedTuple):
@@ -77,11 +75,10 @@ def _sections(file: BinaryIO) -> list[_Section]:
     _require_bytes(header_end, size)
     header = file.read(max(header_end - _PREAMBLE.size, 0))
     try:
-        root = Table(header, struct.unpack_from("<I", header)[0])
-        sections = [_section(table) for table in _tables(_table(root, _HEADER_SECTIONS), _SECTIONS_LIST)]
+        sections = [_section(table) for table in _required(Table(header), _HEADER_SECTIONS).tables(_SECTIONS_LIST)]
         if not all(header_end <= section.begin <= section.end for section in sections):
             raise ValueError("a section is out of place")
-    except (struct.error, TypeError, ValueError):  # flatbuffers raises TypeError for a negative offset
+    except ValueError:
         raise InputError("the bundle's header is damaged") from None
     _require_bytes(max((section.end for section in sections), default=0), size)
     return sections
@@ -93,32 +90,13 @@ def _require_bytes(needed: int, size: int) -> None:
 
 
 def _section(table: Table) -> _Section:
-    pairs = (pair for pair in _tables(table, _SECTION_PAIRS) if _text(pair, _PAIR_KEY) == "model_type")
-    role = next((_text(_table(pair, _PAIR_VALUE), _VALUE_TEXT) for pair in pairs), "")
-    return _Section(
-        table.GetSlot(_SECTION_KIND, 0, number_types.Uint8Flags),
-        role.lower().removeprefix("tf_lite_"),
-        table.GetSlot(_SECTION_BEGIN, 0, number_types.Uint64Flags),
-        table.GetSlot(_SECTION_END, 0, number_types.Uint64Flags),
-    )
+    pairs = (pair for pair in table.tables(_SECTION_PAIRS) if pair.text(_PAIR_KEY) == "model_type")
+    role = next((_required(pair, _PAIR_VALUE).text(_VALUE_TEXT) for pair in pairs), "")
+    begin, end = table.integer(_SECTION_BEGIN, "Q"), table.integer(_SECTION_END, "Q")
+    return _Section(table.integer(_SECTION_KIND), role.lower().removeprefix("tf_lite_"), begin, end)
 
 
-def _table(parent: Table, field: int) -> Table:
-    return Table(parent.Bytes, parent.Indirect(_position(parent, field)))
-
-
-def _text(parent: Table, field: int) -> str:
-    return str(parent.String(_position(parent, field)), "utf-8")
-
-
-def _position(parent: Table, field: int) -> int:
-    if not parent.Offset(field):
+def _required(parent: Table, field: int) -> Table:
+    if not (table := parent.table(field)):
         raise ValueError("a field is missing")
-    return int(parent.Pos + parent.Offset(field))
-
-
-def _tables(parent: Table, field: int) -> list[Table]:
-    if not (offset := parent.Offset(field)):
-        return []
-    first = parent.Vector(offset)
-    return [Table(parent.Bytes, parent.Indirect(first + 4 * index)) for index in range(parent.VectorLen(offset))]
+    return table

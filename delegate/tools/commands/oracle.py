@@ -15,7 +15,7 @@ from ...graph import Array
 from ...runtime.opening import REFERENCE_BACKEND
 from ...tflite import Delegate
 from ..job import Job
-from ..models.model import Model, is_one_of
+from ..models.model import Model
 from ..models.onnx_model import ONNX_RUNTIME, AnySession
 
 _DEFINING = "BUILTIN_REF"
@@ -27,7 +27,7 @@ _RESOLVERS = {
 }
 _READABLE = ("FLOAT32", "FLOAT64", "FLOAT16", "COMPLEX64", "BOOL", "INT8", "UINT8", "INT16", "INT32", "INT64")
 _LARGE_BYTES = 64 << 20  # of all the tensors of a run
-_UNPACKING = ("DEQUANTIZE", "DENSIFY")
+_UNPACKING = (schema.BuiltinOperator.DEQUANTIZE, schema.BuiltinOperator.DENSIFY)
 
 
 class Answer(NamedTuple):
@@ -106,7 +106,8 @@ def _results_of_nodes(model: Model) -> Iterator[int]:
     constants = {i for i in range(subgraph.TensorsLength()) if _is_stored(root, subgraph.Tensors(i))}
     for node in map(subgraph.Operators, range(subgraph.OperatorsLength())):
         outputs = [index for index in map(node.Outputs, range(node.OutputsLength())) if index >= 0]
-        if is_one_of(root.OperatorCodes(node.OpcodeIndex()), _UNPACKING) and node.Inputs(0) in constants:
+        code = root.OperatorCodes(node.OpcodeIndex())
+        if max(code.BuiltinCode(), code.DeprecatedBuiltinCode()) in _UNPACKING and node.Inputs(0) in constants:
             constants.update(outputs)
         else:
             yield from (index for index in outputs if subgraph.Tensors(index).Type() in readable)

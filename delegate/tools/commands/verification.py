@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...backend import Options
+from ...checking.differences import Comparison, compare
 from ...checking.watching import WatchingDelegate
 from ...errors import InputError
 from ...tflite import NodeReport
@@ -21,7 +22,6 @@ from ...tflite.run.delegate import DEFAULT_BACKENDS
 from ..files import File
 from ..job import Job, as_job
 from ..models.model import Model
-from .comparison import Comparison, compare
 from .inference import count_placement
 from .oracle import Answer, Oracle
 

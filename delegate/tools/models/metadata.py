@@ -14,11 +14,8 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from flatbuffers import number_types
-from flatbuffers.table import Table
-
-from ..files import one_line
+from ...text import one_line
+from ...tflite.host.flatbuffer import Table
 
 # The numbers of fields in their tables. A union is two fields: which member it holds, and then that member.
 _SUBGRAPHS = 3
@@ -59,11 +56,11 @@ def read_metadata(path: str, model: Any, content: bytes, subgraph: int) -> tuple
         buffer = model.Buffers(entry.Buffer())
         start, size = buffer.Offset(), buffer.Size()  # a large model keeps its buffers behind the flatbuffer
         stored = content[start : start + size] if size else bytes(buffer.DataAsNumpy())
-        subgraphs = _tables(Table(stored, struct.unpack_from("<I", stored)[0]), _SUBGRAPHS)
+        subgraphs = Table(stored).tables(_SUBGRAPHS)
         if subgraph >= len(subgraphs):
             return [], []
         inputs, outputs = (
-            [_described(x, content) for x in _tables(subgraphs[subgraph], side)] for side in (_INPUTS, _OUTPUTS)
+            [_described(x, content) for x in subgraphs[subgraph].tables(side)] for side in (_INPUTS, _OUTPUTS)
         )
         return inputs, outputs
     except (struct.error, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
@@ -72,57 +69,25 @@ def read_metadata(path: str, model: Any, content: bytes, subgraph: int) -> tuple
 
 
 def _described(tensor: Table, model: bytes) -> Metadata:
-    facts: dict[str, Any] = {"name": _string(tensor, _NAME)}
-    for unit in _tables(tensor, _PROCESS_UNITS):
+    facts: dict[str, Any] = {"name": tensor.text(_NAME)}
+    for unit in tensor.tables(_PROCESS_UNITS):
         if normalization := _member(unit, _NORMALIZATION):
-            facts["mean"], facts["scale"] = _numbers(normalization, 0, "<f4"), _numbers(normalization, 1, "<f4")
-    content = _table(tensor, _CONTENT)
+            facts["mean"], facts["scale"] = normalization.numbers(0, "f"), normalization.numbers(1, "f")
+    content = tensor.table(_CONTENT)
     if audio := _member(content, _AUDIO):
-        facts["sample_rate"] = _scalar(audio, 0, number_types.Uint32Flags)
+        facts["sample_rate"] = audio.integer(0, "I")
     if box := _member(content, _BOUNDING_BOX):
-        facts["box_order"], facts["box_type"] = _numbers(box, 0, "<u4") or (0, 1, 2, 3), _scalar(box, 1)
-    if _member(content, _IMAGE) and (statistics := _table(tensor, _STATISTICS)):
-        highs, lows = _numbers(statistics, 0, "<f4"), _numbers(statistics, 1, "<f4")
+        facts["box_order"], facts["box_type"] = box.numbers(0, "I") or (0, 1, 2, 3), box.integer(1)
+    if _member(content, _IMAGE) and (statistics := tensor.table(_STATISTICS)):
+        highs, lows = statistics.numbers(0, "f"), statistics.numbers(1, "f")
         facts["image_range"] = (min(lows), max(highs)) if lows and highs and min(lows) < max(highs) else None
-    names = [_string(file, _NAME) for file in _tables(tensor, _FILES) if _scalar(file, _FILE_TYPE) in _LABEL_FILES]
+    names = [file.text(_NAME) for file in tensor.tables(_FILES) if file.integer(_FILE_TYPE) in _LABEL_FILES]
     if names and zipfile.is_zipfile(io.BytesIO(model)):  # further files are translations
         with zipfile.ZipFile(io.BytesIO(model)) as archive:
             facts["labels"] = (names[0], archive.read(names[0])) if names[0] in archive.namelist() else None
     return Metadata(**facts)
 
 
-def _offset(table: Table, number: int) -> int:
-    """0 if the field is left out."""
-    return int(table.Offset(4 + 2 * number))
-
-
-def _scalar(table: Table, number: int, kind: Any = number_types.Uint8Flags) -> int:
-    offset = _offset(table, number)
-    return offset and int(table.Get(kind, table.Pos + offset))
-
-
-def _string(table: Table, number: int) -> str:
-    offset = _offset(table, number)
-    return str(table.String(table.Pos + offset), errors="replace") if offset else ""
-
-
-def _numbers(table: Table, number: int, dtype: str) -> tuple[Any, ...]:
-    if not (offset := _offset(table, number)):
-        return ()
-    return tuple(np.frombuffer(table.Bytes, dtype, table.VectorLen(offset), table.Vector(offset)).tolist())
-
-
-def _table(table: Table, number: int) -> Table | None:
-    offset = _offset(table, number)
-    return Table(table.Bytes, table.Indirect(table.Pos + offset)) if offset else None
-
-
-def _tables(table: Table, number: int) -> list[Table]:
-    offset = _offset(table, number)
-    places = (table.Vector(offset) + 4 * index for index in range(offset and table.VectorLen(offset)))
-    return [Table(table.Bytes, table.Indirect(place)) for place in places]
-
-
 def _member(table: Table | None, member: int) -> Table | None:
     """From a table that starts with a union, if that holds this member."""
-    return _table(table, 1) if table and _scalar(table, 0) == member else None
+    return table.table(1) if table and table.integer(0) == member else None

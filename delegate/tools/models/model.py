@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,15 +18,15 @@ from flatbuffers import flexbuffers
 from ...caching import cached_property
 from ...errors import ExecutionError, InputError
 from ...graph import Array, DType, Shape
+from ...text import one_line
 from ...tflite import Delegate
 from ...tflite.host.bundle import is_bundle, main_model
-from ..files import File, blaming, one_line
+from ...tflite.host.flatbuffer import FlatModel
+from ..files import File, blaming
 from .metadata import Metadata, read_metadata
 
-_OUTPUTS_FIELD = 8  # where a SubGraph's vtable says that its list of outputs is
-_OPTIONS_FIELD = 12  # and an Operator's, its options
 _DETECTION = b"TFLite_Detection_PostProcess"
-_WITH_STATE = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "HASHTABLE", "LSTM", "CUSTOM")
+_WITH_STATE = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL", "HASHTABLE", "LSTM")
 
 
 @dataclass(frozen=True)
@@ -91,10 +90,10 @@ class Model:
     @cached_property
     def has_state(self) -> bool:
         """Whether a run may leave something behind for the next."""
-        root = schema.Model.GetRootAs(self.content)
-        codes = (code for code in _items(root, "OperatorCodes") if code.CustomCode() != _DETECTION)
-        tensors = (tensor for subgraph in _items(root, "Subgraphs") for tensor in _items(subgraph, "Tensors"))
-        return any(is_one_of(code, _WITH_STATE) for code in codes) or any(tensor.IsVariable() for tensor in tensors)
+        model = FlatModel(self.content)
+        has_stateful_ops = model.ops & {getattr(schema.BuiltinOperator, name) for name in _WITH_STATE}
+        has_unknown_ops = model.custom_ops - {_DETECTION.decode()}
+        return bool(has_stateful_ops or has_unknown_ops or any(map(model.variables, model.subgraphs)))
 
     @cached_property
     def detected_classes(self) -> int | None:
@@ -108,15 +107,9 @@ class Model:
         return next((flexbuffers.Loads(bytes(node.CustomOptionsAsNumpy())).get("num_classes") for node in nodes), None)
 
     def exposing(self, indices: Sequence[int]) -> Model:
-        """A copy whose outputs are these tensors, each named by its index.
-
-        A flatbuffer's offsets point forwards, so a new list of outputs can simply go at the end.
-        """
-        content = bytearray(self.content + bytes(-len(self.content) % 4))
-        place = self._table._tab.Pos + self._table._tab.Offset(_OUTPUTS_FIELD)
-        struct.pack_into("<I", content, place, len(content) - place)
+        """A copy whose outputs are these tensors, each named by its index."""
         other = copy.copy(self)
-        other.content = bytes(content) + struct.pack(f"<I{len(indices)}i", len(indices), *indices)
+        other.content = FlatModel(self.content).with_outputs({self.subgraph: indices})
         interpreter = Interpreter(model_content=other.content)
         other.outputs = [self._port(interpreter, index, str(index)) for index in indices]
         return other
@@ -133,22 +126,15 @@ class Model:
         return found
 
     def with_asymmetric_inputs(self, nodes: Collection[tuple[int, int]]) -> Model:
-        """A copy in which these nodes set `asymmetric_quantize_inputs`.
-
-        New tables of options go at the end, as in `exposing`.
-        """
-        content, root = bytearray(self.content), schema.Model.GetRootAs(self.content)
-        for node in (root.Subgraphs(number).Operators(index) for number, index in nodes):
-            options, builder = _options_of(node), flatbuffers.Builder(64)
+        """A copy in which these nodes set `asymmetric_quantize_inputs`."""
+        root, tables = schema.Model.GetRootAs(self.content), {}
+        for number, index in nodes:
+            options, builder = _options_of(root.Subgraphs(number).Operators(index)), flatbuffers.Builder(64)
             options.asymmetricQuantizeInputs = True
             builder.Finish(options.Pack(builder))
-            appended = builder.Output()
-            content += bytes(-len(content) % 8)
-            place = node._tab.Pos + node._tab.Offset(_OPTIONS_FIELD)
-            struct.pack_into("<I", content, place, len(content) + struct.unpack_from("<I", appended)[0] - place)
-            content += appended
+            tables[number, index] = bytes(builder.Output())
         other = copy.copy(self)
-        other.content = bytes(content)
+        other.content = FlatModel(self.content).with_options(tables)
         return other
 
     def open(
@@ -226,11 +212,6 @@ class Session:
             shapes = ", ".join(f"{port} of shape {list(self._shapes[port.name])}" for port in chosen)
             context = f"with {shapes} (see --shape): " if chosen else ""
             raise ExecutionError(f"{self._model.path}: {context}{cause}") from None
-
-
-def is_one_of(code: Any, names: Sequence[str]) -> bool:
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-    return any(number == getattr(schema.BuiltinOperator, name) for name in names)
 
 
 def _options_of(node: Any) -> Any:
