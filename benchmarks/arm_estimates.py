@@ -16,7 +16,7 @@ import harness
 import numpy as np
 
 from delegate import Graph, Quantization, ops
-from delegate.backend.machine_code.llvm import assembly
+from delegate.backend.machine_code.llvm import Compiler
 from delegate_backends.cpuacc import compiler
 from delegate_backends.cpuacc.target import named_target
 
@@ -50,7 +50,7 @@ def hottest_loop(graph, target):
         compiler.compile_graph(graph, target, fast_math=False)
     step = max(linker.call_args.args[1][0].steps, key=lambda step: step.cycles)
     kernels = [step.kernel, *(argument.source for argument in step.arguments if hasattr(argument, "source"))]
-    text = "".join(assembly(kernel, target.machine) for kernel in kernels)
+    text = "".join(Compiler(target.machine).emit_assembly(kernel) for kernel in kernels)
     loops = re.findall(r"^(\.LBB\w+):((?:\n\t.*)*?\n\t\S+\t\1)$", text, re.MULTILINE)
     return max((body.strip().split("\n\t") for _, body in loops), key=lambda lines: len(products_in(lines)))
 

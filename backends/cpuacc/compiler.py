@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from delegate.backend import Blob
+from delegate.backend.machine_code import ImageBuilder
 from delegate.graph import Graph
-from delegate.lowering import Attention, BlockwiseMatMul, Compaction, Conv, DepthwiseConv, Suppression, lower
+from delegate.lowering import Attention, BlockwiseMatMul, Compaction, Conv, DepthwiseConv, Primitive, Suppression, lower
 from delegate.lowering.optional import CombiningScatter, FirstEquals
 from delegate.lowering.regions import Branch, Loop, has_regions, map_blocks
 
 from .link.blocks import blocks_of
+from .link.driver import write_driver
 from .link.linker import Linker
+from .link.step import Step
 from .link.steps import steps_of
 from .passes.batches import batch_of, split_batch
 from .passes.chains import with_chains
@@ -39,5 +44,13 @@ def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
     program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(widened))
     program = without_spare_rows(map_blocks(program, lambda block: prepare(block, target, fast_math)), graph)
     program = mark_carry_overs(carry_in_place(program))
-    blocks = blocks_of(with_chains(program).primitives, lambda primitive: steps_of(primitive, target))
-    return Linker(program, blocks, target, rounds).link()
+    with ImageBuilder(target.machine) as builder:
+        builder.add(write_driver(target.architecture))
+
+        def write_steps(primitive: Primitive) -> Iterator[Step]:
+            for step in steps_of(primitive, target):
+                builder.add(step.sources)  # LLVM compiles these while we write the next
+                yield step
+
+        blocks = blocks_of(with_chains(program).primitives, write_steps)
+        return Linker(program, blocks, target, rounds).link(builder)

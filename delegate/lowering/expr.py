@@ -290,15 +290,18 @@ def checked_index(index: Expr, limit: int | Expr, message: str) -> Expr:
 def walk(*roots: Expr) -> Iterator[Expr]:
     """Every node once, operands first."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
+    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]  # each with its remaining operands
     while stack:
-        expr, ready = stack.pop()
-        if ready:
-            yield expr
-        elif expr not in seen:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack += [(arg, False) for arg in reversed(expr.args)]
+        for arg in stack[-1][1]:
+            if arg not in seen:
+                seen.add(arg)
+                if arg.args:
+                    stack.append((arg, iter(arg.args)))
+                    break
+                yield arg
+        else:
+            if (finished := stack.pop()[0]) is not None:
+                yield finished
 
 
 def loads(*roots: Expr) -> list[Load]:
@@ -309,7 +312,7 @@ def transform(root: Expr, rewrite: Callable[[Expr], Expr]) -> Expr:
     """Rebuild from the leaves up. `rewrite` sees each node once, after its operands were rewritten."""
     done: dict[Expr, Expr] = {}
     for expr in walk(root):
-        args = tuple(done[arg] for arg in expr.args)
+        args = tuple(map(done.__getitem__, expr.args))
         done[expr] = rewrite(expr if args == expr.args else expr.with_args(*args))
     return done[root]
 

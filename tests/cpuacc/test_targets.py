@@ -9,7 +9,7 @@ from cpuacc.layers import Layers, steps_for
 import delegate
 from delegate import OptionError, ops
 from delegate.backend import Options, create_backend
-from delegate.backend.machine_code.llvm import assembly
+from delegate.backend.machine_code.llvm import Compiler
 from delegate_backends.cpuacc.target import TARGET_VARIABLE, host_target, named_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
@@ -41,7 +41,7 @@ def compiled(target, dtype, layer):
     """The assembly of the kernel that does most of a layer's work."""
     net = Layers((1, 14, 14, 128), dtype)
     steps = steps_for(net.finished(LAYERS[layer](net)), named_target(target))
-    return assembly(max(steps, key=lambda step: step.cycles).kernel, named_target(target).machine)
+    return Compiler(named_target(target).machine).emit_assembly(max(steps, key=lambda step: step.cycles).kernel)
 
 
 def innermost_loops(text):

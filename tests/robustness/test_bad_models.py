@@ -4,6 +4,7 @@ import ast
 import contextlib
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -124,7 +125,7 @@ def test_folding_stops_at_its_allowance_and_the_run_does_the_rest(monkeypatch, b
 @pytest.mark.parametrize(
     ("name", "gate"),
     [
-        pytest.param("CpuAcc", "cpuacc.link.linker.compile_image", marks=pytest.mark.only_on("CpuAcc")),
+        pytest.param("CpuAcc", "cpuacc.compiler.ImageBuilder.link", marks=pytest.mark.only_on("CpuAcc")),
         pytest.param("GpuAcc", "gpuacc.linker.program_text", marks=pytest.mark.only_on("GpuAcc")),
     ],
 )
@@ -132,11 +133,12 @@ def test_no_text_of_a_model_reaches_generated_code(monkeypatch, name, gate):
     """The text is caught at the gate to the compiler. Among the cases are those with messages that name a node."""
     texts = []
 
-    def catch(text, *_):
-        texts.extend(text)
+    def catch(*arguments):
+        texts.extend(next(x for x in arguments if isinstance(x, Iterable)))
         raise delegate.UnsupportedError("there is no need to build it")
 
     monkeypatch.setattr(f"delegate_backends.{gate}", catch)
+    monkeypatch.setattr("delegate.backend.machine_code.ImageBuilder.add", lambda *_: None)
     monkeypatch.setattr(Subgraph, "name", lambda self, index: f'PAYLOAD{index} */ "; }}\n#error')
     for case in {case.build: case for case in all_cases()}.values():
         model = case.model()

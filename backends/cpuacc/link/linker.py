@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from delegate.backend import ALIGNMENT, Blob
-from delegate.backend.machine_code import compile_image
+from delegate.backend.machine_code import ImageBuilder
 from delegate.backend.machine_code.cpu_features import required_words
 from delegate.lowering import Program, Storage
 from delegate.sizes import Size, is_open, room_for
@@ -56,12 +56,11 @@ class Linker:
         self._places = {storage: Place(Region.MEMORY, at) for storage, at in self._schedule.memory.offsets.items()}
         self._places[self._scratch] = Place(Region.MEMORY, self._arena_bytes)
 
-    def link(self) -> list[Blob]:
+    def link(self, builder: ImageBuilder) -> list[Blob]:
         """The Executable, and then the weights that it refers to."""
         target, driver = self._target, write_driver(self._target.architecture)
-        called = (x.source for step in self._steps for x in step.arguments if isinstance(x, Kernel))
-        sources = [*driver, *(step.kernel for step in self._steps), *called]
-        image, offsets = compile_image(sources, target.machine)
+        sources = [*driver, *(source for step in self._steps for source in step.sources)]
+        image, offsets = builder.link(sources)
         self._kernels = {x: Place(Region.CODE, each["kernel"]) for x, each in zip(sources, offsets, strict=True)}
         run, run_steps, worker = map(self._kernels.__getitem__, driver)
         calls = [Call(self._kernels[x.kernel], self._add_arguments(x.arguments), 0, x.tasks) for x in self._steps]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from delegate.lowering import Storage
 from delegate.sizes import example
 
-from ..codegen.vector import Address, Argument
+from ..codegen.vector import Address, Argument, Kernel
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,11 @@ class Step:
     macs: int
     start_cycles: float = 0
     """What each call costs, however few tasks it has."""
+
+    @property
+    def sources(self) -> list[str]:
+        """The text of its kernel, and of those which that calls."""
+        return [self.kernel, *(argument.source for argument in self.arguments if isinstance(argument, Kernel))]
 
     @property
     def weight_bytes(self) -> int:

@@ -14,12 +14,13 @@ from numba.types import ExternalFunction, int64, intc, void
 
 from delegate.backend.machine_code import Machine, host_architecture, old_llvm
 from delegate.backend.machine_code.elf import link
-from delegate.backend.machine_code.llvm import emit_objects
+from delegate.backend.machine_code.llvm import Compiler
 from delegate.backend.records import integers, record
 
 _help = ExternalFunction("multidelegate_help", void(int64, int64))
 _set_thread_count = ExternalFunction("set_num_threads", void(intc))  # Numba's own wrapper would start its threads
 _PYTHON_FUNCTION = re.compile(r"^declare (\w+) (@(?:Py|NRT_|numba_(?!parallel_for))\w+\(.*?\)).*", re.MULTILINE)
+_HEADER = re.compile(r"^(target|source_filename) .*", re.MULTILINE)  # our compiler writes its own
 
 
 def loop(team: int, helpers: int) -> None:
@@ -35,7 +36,7 @@ def compiled_loop() -> bytes:
     llvm.add_symbol(_help.symbol, 1)  # Numba links the loop, though it is never run here
     function = numba.cfunc(void(int64, int64), parallel=True, error_model="numpy")(loop)
     text, machine = _without_python(function.inspect_llvm(), function.native_name), Machine(host_architecture())
-    image, (offsets,) = link(emit_objects([text], machine), machine.architecture)
+    image, (offsets,) = link([Compiler(machine).emit_object(text)], machine.architecture)
     return record(image.code, record(*image.imports), integers([offsets[function.native_name]]))
 
 
@@ -56,4 +57,4 @@ def _without_python(text: str, entry: str) -> str:
     machine = llvm.Target.from_default_triple().create_target_machine()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     builder.getModulePassManager().run(module, builder)
-    return str(module)
+    return _HEADER.sub("", str(module))

@@ -3,6 +3,6 @@
 from ...native import host_architecture
 from .image import Image, MappedCode
 from .machine import Machine
-from .objects import compile_image
+from .objects import ImageBuilder, compile_image
 
-__all__ = ["Image", "Machine", "MappedCode", "compile_image", "host_architecture"]
+__all__ = ["Image", "ImageBuilder", "Machine", "MappedCode", "compile_image", "host_architecture"]

@@ -1,117 +1,95 @@
-"""Compiles LLVM text, on several cores."""
+"""Compiles LLVM text. All that we use of llvmlite beyond its documented interface is here and in `old_llvm.py`."""
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import threading
-from collections import deque
-from collections.abc import Sequence
+import logging
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from ...native import usable_cpus
+from ...caching import cached_property
 from . import old_llvm
-from .llvm_lock import call_uninterrupted
 from .machine import Machine
 
-_MOST_THREADS = 8  # parsing takes turns, so more would only wait
+log = logging.getLogger("delegate")
 
 
-def emit_objects(sources: Sequence[str], machine: Machine) -> list[bytes]:
-    """An ELF object for each module."""
-    waiting = deque(sorted(sources, key=len, reverse=True))  # the short ones last, so that all threads end together
-    objects: dict[str, bytes] = {}
-    errors: list[Exception] = []
+class Compiler:
+    """For one thread. It calls into LLVM only once it is given a module."""
 
-    def work() -> None:
-        try:
-            compiler = _Compiler(machine)
-            while source := _next_of(waiting):
-                can_optimise = old_llvm.can_optimise(source, machine.architecture)
-                objects[source] = (compiler if can_optimise else _Compiler(machine, level=0)).emit_object(source)
-        except Exception as error:
-            errors.append(error)
-
-    def work_on_threads() -> None:
-        count = min(len(sources), usable_cpus(), _MOST_THREADS)
-        helpers = []
-        with contextlib.suppress(RuntimeError):  # no thread can start once the program is ending
-            for _ in range(count - 1):
-                helper = threading.Thread(target=work, name="multidelegate compiler")
-                helper.start()
-                helpers.append(helper)
-        work()
-        for helper in helpers:
-            helper.join()
-
-    try:
-        call_uninterrupted(work_on_threads)
-    finally:
-        waiting.clear()  # after Ctrl-C, each thread only finishes the module that it has begun
-    if errors:
-        raise errors[0]
-    return [objects[source] for source in sources]
-
-
-def assembly(source: str, machine: Machine) -> str:
-    return call_uninterrupted(lambda: _Compiler(machine).emit_assembly(source))
-
-
-def _next_of(waiting: deque[str]) -> str | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
-
-
-class _Compiler:
-    """For one thread."""
-
-    def __init__(self, machine: Machine, level: int = 2) -> None:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        llvm.initialize_native_asmparser()
-        self._tuning = f'"tune-cpu"="{llvm.get_host_cpu_name()}"' if machine.tuned else ""
-        self._machine = llvm.Target.from_triple(f"{machine.architecture}-unknown-linux-gnu").create_target_machine(
-            cpu="x86-64" if machine.architecture == "x86_64" else "generic",
-            features=",".join(f"+{name}" for name in machine.features),
-            opt=level,
-            reloc="pic",
-            codemodel="small",
-        )
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._target_machines: dict[int, Any] = {}
 
     def emit_assembly(self, source: str) -> str:
-        return str(self._machine.emit_assembly(self._parse(source)))
+        target_machine = self._target_machine(source)
+        return str(target_machine.emit_assembly(self._parse(source, target_machine)))
 
     def emit_object(self, source: str) -> bytes:
-        """As `TargetMachine.emit_object`, but outside the lock with which llvmlite lets one thread in at a time.
+        """An ELF object."""
+        target_machine = self._target_machine(source)
+        return _emit_object(target_machine, self._parse(source, target_machine))
 
-        LLVM needs no lock here, as no other thread has this target machine or the module's context.
-        """
-        module = self._parse(source)
-        with ffi.OutputString() as message:
-            buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(self._machine, module, 1, message)
-            if not buffer:
-                raise RuntimeError(str(message))
-        try:
-            return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
-        finally:
-            ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    def _target_machine(self, source: str) -> Any:
+        architecture = self._machine.architecture
+        level = 2 if old_llvm.can_optimise(source, architecture) else 0
+        if level not in self._target_machines:
+            llvm.initialize_all_targets()
+            llvm.initialize_all_asmprinters()
+            llvm.initialize_native_asmparser()
+            target = llvm.Target.from_triple(f"{architecture}-unknown-linux-gnu")
+            self._target_machines[level] = target.create_target_machine(
+                cpu="x86-64" if architecture == "x86_64" else "generic",
+                features=",".join(f"+{name}" for name in self._machine.features),
+                opt=level,
+                reloc="pic",
+                codemodel="small",
+            )
+        return self._target_machines[level]
 
-    def _parse(self, source: str) -> Any:
+    @cached_property
+    def _closing_lines(self) -> str:
         """Functions refer to the attributes `#0`, which are given here."""
-        attributes = f'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" {self._tuning}'
-        source = f"{source}\nattributes #0 = {{ {attributes} }}"
+        tuning = f'"tune-cpu"="{llvm.get_host_cpu_name()}"' if self._machine.tuned else ""
+        return f'attributes #0 = {{ nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" {tuning} }}'
+
+    @cached_property
+    def _opening_lines(self) -> str:
+        target_machine = next(iter(self._target_machines.values()))  # the level makes no difference
+        return f'target datalayout = "{target_machine.target_data}"\ntarget triple = "{target_machine.triple}"'
+
+    def _parse(self, source: str, target_machine: Any) -> Any:
+        source = f"{self._opening_lines}\n{source}\n{self._closing_lines}"
         module = old_llvm.parse(source) if old_llvm.IS_IN_USE else llvm.parse_assembly(source, llvm.create_context())
-        module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
         module.verify()
         if old_llvm.IS_IN_USE:
             old_llvm.inline(module)
         elif "alwaysinline" in source:  # code is written as it should run, and needs no other pass
             passes = llvm.create_new_module_pass_manager()
             passes.add_always_inliner_pass()
-            passes.run(module, llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options()))
+            passes.run(module, llvm.create_pass_builder(target_machine, llvm.create_pipeline_tuning_options()))
         return module
+
+
+def _emit_object(target_machine: Any, module: Any) -> bytes:
+    """As `TargetMachine.emit_object`, but if possible outside the lock with which llvmlite admits one thread at a time.
+
+    LLVM needs no lock here, as no other thread has this target machine or the module's context.
+    """
+    try:
+        library, new_message = ffi.lib, ffi.OutputString
+        emit, dispose = library.LLVMPY_TargetMachineEmitToMemory._cfn, library.LLVMPY_DisposeMemoryBuffer
+        start_of, size_of = library.LLVMPY_GetBufferStart, library.LLVMPY_GetBufferSize
+        with new_message() as message:
+            if not (buffer := emit(target_machine, module, 1, message)):
+                raise RuntimeError(str(message))
+    except (AttributeError, TypeError, ctypes.ArgumentError) as error:
+        log.info("llvmlite %s compiles on only one core, since its internals differ: %s", llvmlite.__version__, error)
+        return bytes(target_machine.emit_object(module))
+    try:
+        return ctypes.string_at(start_of(buffer), size_of(buffer))
+    finally:
+        dispose(buffer)

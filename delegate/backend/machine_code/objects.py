@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..cache import DiskCache
 from ..sources import source_hash
 from .elf import link
 from .image import Image
 from .machine import Machine
+
+if TYPE_CHECKING:
+    from .threads import CompilerThreads
 
 
 @functools.cache
@@ -24,17 +29,49 @@ def compiler_key() -> str:
     return f"{hashlib.sha256(text).hexdigest()} {source_hash(__package__)}"
 
 
-def compile_image(sources: Sequence[str], machine: Machine) -> tuple[Image, list[dict[str, int]]]:
-    """One image of all these modules, and for each of them the offsets of its functions."""
-    cache, prefix = DiskCache(), f"object code {compiler_key()} {machine}"
-    keys = {source: f"{prefix} {hashlib.sha256(source.encode()).hexdigest()}" for source in sources}
-    objects = {source: cache.get(key) or b"" for source, key in keys.items()}
-    if missing := [source for source, code in objects.items() if not code]:
-        from .llvm import emit_objects
+class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
+    """Compiles each module of LLVM text in the background from when it is added, and links them in the end."""
 
-        for source, code in zip(missing, emit_objects(missing, machine), strict=True):
-            objects[source] = code
-            cache.put(keys[source], code)
-    image, offsets = link(list(objects.values()), machine.architecture)
-    by_source = dict(zip(objects, offsets, strict=True))
-    return image, [by_source[source] for source in sources]
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._cache = machine, DiskCache()
+        self._key_prefix = f"object code {compiler_key()} {machine}"
+        self._objects: dict[str, bytes] = {}
+        """By source. One that is being compiled is empty."""
+        self._threads: CompilerThreads | None = None
+
+    def add(self, sources: Iterable[str]) -> None:
+        for source in sources:
+            if source not in self._objects:
+                self._objects[source] = self._cache.get(self._key(source)) or b""
+                if not self._objects[source]:
+                    self._compile(source)
+
+    def link(self, sources: Sequence[str]) -> tuple[Image, list[dict[str, int]]]:
+        """One image of these modules, which need not have been added, and for each the offsets of its functions."""
+        self.add(sources)
+        for source, code in self._threads.results() if self._threads else ():
+            self._objects[source] = code
+            self._cache.put(self._key(source), code)
+        objects = {source: self._objects[source] for source in sources}
+        image, offsets = link(list(objects.values()), self._machine.architecture)
+        by_source = dict(zip(objects, offsets, strict=True))
+        return image, [by_source[source] for source in sources]
+
+    def __exit__(self, *exception: object) -> None:
+        if self._threads:
+            self._threads.close()
+
+    def _compile(self, source: str) -> None:
+        from .threads import CompilerThreads
+
+        self._threads = self._threads or CompilerThreads(self._machine)
+        self._threads.add(source)
+
+    def _key(self, source: str) -> str:
+        return f"{self._key_prefix} {hashlib.sha256(source.encode()).hexdigest()}"
+
+
+def compile_image(sources: Sequence[str], machine: Machine) -> tuple[Image, list[dict[str, int]]]:
+    """As `ImageBuilder.link`, for modules that are all at hand."""
+    with ImageBuilder(machine) as builder:
+        return builder.link(sources)
