@@ -17,7 +17,7 @@
 
 enum { LEAST_PAGE_BYTES = 4096, CPU_WORDS = 7 };
 
-/* The features that the CPU reports. delegate/backend/machine_code/cpu_features.py names the bits. */
+/* The features that the CPU reports. delegate/backend/machine_code/cpu.py names the bits. */
 EXPORT const uint32_t *multidelegate_cpu_words(void);
 
 /* How many CPUs this process may keep busy, by its affinity and its cgroups' quotas. /proc and /sys lie under `root`. */

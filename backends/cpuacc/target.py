@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 
 from delegate.backend.machine_code import Machine, host_architecture
-from delegate.backend.machine_code.cpu_features import host_features
+from delegate.backend.machine_code.cpu import host_features
 from delegate.caching import cached_property
 from delegate.errors import OptionError
 

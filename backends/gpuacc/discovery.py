@@ -9,7 +9,7 @@ import threading
 
 import pyopencl as cl
 
-from delegate.backend.machine_code.cpu_features import host_features
+from delegate.backend.machine_code.cpu import host_features
 from delegate.errors import BackendUnavailableError
 from delegate.text import one_line
 

@@ -12,7 +12,7 @@ import xxhash
 
 from .cache import BLOB_SUFFIX, CacheFolder
 from .memory import aligned_bytes
-from .pages import Pages
+from .system import Pages
 
 if TYPE_CHECKING:
     from ..graph import Array

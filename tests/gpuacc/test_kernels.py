@@ -6,7 +6,7 @@ import pytest
 from gpuacc.devices import KINDS, Sketch, add_blockwise, bottleneck, compare_with_reference, disguised, labels, use
 
 from delegate import ExecutionError, Graph, ops
-from delegate.backend.machine_code.cpu_features import host_features
+from delegate.backend.machine_code.cpu import host_features
 from delegate.testing import Tolerance
 from delegate_backends.gpuacc.device.programs import Compiler
 from delegate_backends.gpuacc.kernels.attention import AttentionKernel

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from delegate.backend import ALIGNMENT, Blob
 from delegate.backend.machine_code import ImageBuilder
-from delegate.backend.machine_code.cpu_features import required_words
+from delegate.backend.machine_code.cpu import required_words
 from delegate.lowering import Program, Storage
 from delegate.sizes import Size, is_open, room_for
 

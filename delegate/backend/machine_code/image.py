@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ... import native
 from ...errors import BackendUnavailableError
-from ..pages import Pages
+from ..system import Pages
 
 STUB_BYTES, SLOT_OFFSET = 16, 8
 _make_executable = native.declare("make_executable", ctypes.c_bool, ctypes.c_void_p, ctypes.c_size_t, native.PROBLEM)
