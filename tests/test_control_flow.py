@@ -1,15 +1,17 @@
 """Loops and branches in the graph API, and the loop over time of recurrent ops."""
 
+import dataclasses
+
 import numpy as np
 import pytest
-from helpers import with_regions
+from helpers import calls_of, with_regions
 
 import delegate
 from delegate import ExecutionError, Graph, GraphError, ops
-from delegate.lowering import Map, lower, support
+from delegate.lowering import Map, lower, optional, support
 from delegate.lowering.regions import Loop, leaves
 from delegate.runtime.passes.hoisting import hoist_products
-from delegate.testing import Model, Tolerance, all_cases, assert_matches, check, open_interpreter
+from delegate.testing import Model, Tolerance, assert_matches, check, open_interpreter
 from delegate.testing.families import recurrent
 from delegate.testing.runner import invoke, reference_outputs
 from delegate_backends.cpuacc.compiler import OPTIONAL_PRIMITIVES
@@ -174,14 +176,14 @@ def test_a_value_must_keep_its_type():
 
 
 @pytest.mark.only_on("CpuAcc")
-@pytest.mark.parametrize(
-    "case",
-    [case for case in all_cases() if case.name.startswith("lstm-") and "one_step" not in case.name],
-    ids=lambda x: x.name,
-)
-def test_each_kind_of_lstm_runs_as_a_loop(case, monkeypatch):
-    monkeypatch.setattr("delegate.lowering.optional._FEWEST_LOOPED_STEPS", 1)
-    check(case.model(), "CpuAcc")
+@pytest.mark.parametrize("scheme", recurrent.RECURRENT)
+@pytest.mark.parametrize("name", [name for name in recurrent.LAYERS if name != "one_step"])
+def test_each_kind_of_lstm_runs_as_a_loop(monkeypatch, scheme, name):
+    loops, layer = calls_of(monkeypatch, optional, "emit_as_loop"), recurrent.LAYERS[name]
+    shape = (40, 2, layer.x[-1]) if layer.time_major else (2, 40, layer.x[-1])
+    recurrent.lstm(model := Model(), recurrent.RECURRENT[scheme], dataclasses.replace(layer, x=shape))
+    check(model, "CpuAcc")
+    assert loops
 
 
 @pytest.mark.only_on("CpuAcc")

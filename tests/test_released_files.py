@@ -3,11 +3,10 @@
 import json
 import shutil
 import warnings
-import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import DIGITS, X, sandwich_graph
+from helpers import DIGITS, X, run_python, sandwich_graph
 
 import delegate
 from delegate.backend import DiskCache, Options
@@ -23,8 +22,6 @@ KEY, CONTENT = "a plugin's key", b"a plugin's code"
 def empty_cache(tmp_path, monkeypatch):
     (tmp_path / "cache").mkdir(mode=0o700)
     monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr("delegate.backend.cache._in_memory", {})
-    monkeypatch.setattr("delegate.backend.cache._used", {})
 
 
 def test_cache_entry_1(tmp_path):
@@ -34,23 +31,38 @@ def test_cache_entry_1(tmp_path):
 
 
 def test_cached_network_1(backend):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        network = delegate.load(sandwich_graph(), [backend], cached_network_filepath=FIRST / "cached_network")
-    assert network.run({"x": X})["y"].tolist() == [0, 4, 8, 12, 16, 20]
-    assert DiskCache().get(KEY) == CONTENT
-    with zipfile.ZipFile(FIRST / "cached_network") as archive:
-        assert delegate.backend.cache._in_memory == {name: archive.read(name) for name in archive.namelist()}
+    """In a new process, since a process keeps the entries of each cached network that it has opened."""
+    source = """
+import sys, warnings, zipfile
+from unittest import mock
+from helpers import X, sandwich_graph
+import delegate
+from delegate.backend import DiskCache
+path, backend, key = sys.argv[1:]
+with warnings.catch_warnings(), mock.patch.object(DiskCache, "preload", wraps=DiskCache.preload) as preload:
+    warnings.simplefilter("error")
+    network = delegate.load(sandwich_graph(), [backend], cached_network_filepath=path)
+with zipfile.ZipFile(path) as archive:
+    preload.assert_called_with({name: archive.read(name) for name in archive.namelist()})
+print(network.run({"x": X})["y"].tolist(), DiskCache().get(key))
+"""
+    output = run_python(source, FIRST / "cached_network", backend, KEY, cwd=Path(__file__).parent)
+    assert output == f"[0.0, 4.0, 8.0, 12.0, 16.0, 20.0] {CONTENT}\n"
 
 
 @pytest.mark.only_on("CpuAcc")
 def test_cached_network_1_through_the_library():
-    from ai_edge_litert.interpreter import Interpreter, load_delegate
-
-    library = load_delegate(delegate.library_path(), {"cached-network-filepath": FIRST / "cached_network"})
-    interpreter = Interpreter(str(DIGITS), experimental_delegates=[library])
-    assert interpreter._get_ops_details()[-1]["op_name"] == "DELEGATE"
-    assert DiskCache().get(KEY) == CONTENT
+    source = """
+import sys
+from ai_edge_litert.interpreter import Interpreter, load_delegate
+import delegate
+from delegate.backend import DiskCache
+path, model, key = sys.argv[1:]
+library = load_delegate(delegate.library_path(), {"cached-network-filepath": path})
+interpreter = Interpreter(model, experimental_delegates=[library])
+print(interpreter._get_ops_details()[-1]["op_name"], DiskCache().get(key))
+"""
+    assert run_python(source, FIRST / "cached_network", DIGITS, KEY) == f"DELEGATE {CONTENT}\n"
 
 
 def test_blob_1(tmp_path):

@@ -52,5 +52,5 @@ def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
                 builder.add(step.sources)  # LLVM compiles these while we write the next
                 yield step
 
-        blocks = blocks_of(with_chains(program).primitives, write_steps)
+        blocks = blocks_of(with_chains(program, target.strips).primitives, write_steps)
         return Linker(program, blocks, target, rounds).link(builder)

@@ -31,10 +31,27 @@ TARGET_NAMES = tuple(_NAMED)
 
 
 @dataclass(frozen=True)
+class StripSizes:
+    """When layers run strip by strip, and in what strips. The defaults suit the caches of today's CPUs."""
+
+    least_image_bytes: int = 384 << 10
+    """A smaller image stays in the second-level cache as it is."""
+    most_repeated: float = 1 / 20
+    """The share of the work that a thread may do again, if it starts in the middle of the image."""
+    strip_bytes: int = 96 << 10
+    """In a strip of the largest image."""
+    fewest_pixels: int = 48
+    """In a strip of a product, since each one reads all the weights."""
+    strips_per_slide: int = 3
+    """The bytes that are written between two slides of a buffer, for each byte that a slide moves."""
+
+
+@dataclass(frozen=True)
 class Target:
     architecture: str
     features: frozenset[str]
     is_host: bool = False
+    strips: StripSizes = StripSizes()
 
     @cached_property
     def has_masks(self) -> bool:

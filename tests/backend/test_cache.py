@@ -15,7 +15,6 @@ from delegate.backend.cache import CacheFolder
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr("delegate.backend.cache._in_memory", {})
     return tmp_path / "cache"
 
 
@@ -72,12 +71,13 @@ def test_the_default_folder_is_closed_to_others(monkeypatch, tmp_path):
 
 
 def test_nowhere_to_write_is_one_warning(folder):
+    first, second = f"{folder} 1", f"{folder} 2"  # keys of its own, as such entries stay for the rest of the process
     folder.write_text("a file in the folder's place")
-    assert DiskCache().get("key") is None
+    assert DiskCache().get(first) is None
     with pytest.warns(UserWarning, match="the cache .*cache cannot be written .*DELEGATE_CACHE_DIR") as caught:
-        DiskCache().put("key", b"code"), DiskCache().put("other", b"more"), (blob := Blob.of(b"unwritable"))
+        DiskCache().put(first, b"code"), DiskCache().put(second, b"more"), (blob := Blob.of(b"unwritable"))
     assert len(caught) == 1
-    assert (DiskCache().get("key"), blob.data.tobytes()) == (b"code", b"unwritable")
+    assert (DiskCache().get(first), blob.data.tobytes()) == (b"code", b"unwritable")
 
 
 def test_a_write_that_fails_half_way_leaves_no_file(folder):

@@ -1,5 +1,7 @@
 """Chains that run strip by strip, and Winograd's method, give what whole layers give."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from cpuacc.layers import Layers, steps_for
@@ -11,9 +13,8 @@ import delegate
 from delegate import Quantization, ops
 from delegate.testing import Tolerance, assert_matches, check
 from delegate_backends.cpuacc import backend
-from delegate_backends.cpuacc.link import chain_plan, strips
-from delegate_backends.cpuacc.passes import chains
-from delegate_backends.cpuacc.target import TARGET_VARIABLE, chosen_target, host_target
+from delegate_backends.cpuacc.link import strips
+from delegate_backends.cpuacc.target import TARGET_VARIABLE, StripSizes, chosen_target, host_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -38,14 +39,15 @@ declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 """
 
 
+def with_tiny_strips():
+    sizes = StripSizes(least_image_bytes=64, most_repeated=1, strip_bytes=512, fewest_pixels=1, strips_per_slide=1)
+    return dataclasses.replace(chosen_target(), strips=sizes)
+
+
 @pytest.fixture(params=["whole", "band by band"])
 def _chains_everywhere(request, monkeypatch):
     monkeypatch.setattr(backend.CpuAcc, "cache_key", lambda self: None)
-    monkeypatch.setattr(chains, "_LEAST_BYTES", 64)
-    monkeypatch.setattr(chains, "_MOST_REPEATED", 1)
-    monkeypatch.setattr(chain_plan, "_STRIP_BYTES", 512)
-    monkeypatch.setattr(chain_plan, "_FEWEST_PIXELS", 1)
-    monkeypatch.setattr(chain_plan, "_STRIPS_PER_SLIDE", 1)
+    monkeypatch.setattr(backend, "chosen_target", with_tiny_strips)
     if request.param != "whole":
         plain = strips._write_plan(chosen_target().architecture).replace("i32 @kernel", "internal i32 @bands")
         monkeypatch.setattr(strips, "_write_plan", lambda _: plain + BAND_BY_BAND)
@@ -68,7 +70,7 @@ def residual_network(shape, dtype):
 def test_a_residual_network_is_one_chain(dtype):
     graph, feed = residual_network((1, 67, 29, 3), dtype)
     assert_matches(*results_of(graph, feed), Tolerance(of_largest=1e-5) if dtype == "float32" else Tolerance())
-    assert [step.label.split()[0] for step in steps_for(graph, chosen_target())] == ["Chain"]
+    assert [step.label.split()[0] for step in steps_for(graph, with_tiny_strips())] == ["Chain"]
 
 
 @pytest.mark.usefixtures("_chains_everywhere")

@@ -76,7 +76,8 @@ def test_without_a_platform_the_next_backend_takes_over(monkeypatch):
 
 
 def test_a_device_that_cannot_build_names_the_cure(monkeypatch):
-    monkeypatch.setattr(compiler, "_PROBE", "not a program")
+    program = cl.Program
+    monkeypatch.setattr(cl, "Program", lambda context, *source: program(context, "not a program"))
     monkeypatch.setattr(discovery, "_open", discovery._open.__wrapped__)
     with pytest.raises(BackendUnavailableError, match=r"cannot build a program .* install the OpenCL driver"):
         delegate.load(sandwich_graph(), ["GpuAcc"])

@@ -9,7 +9,7 @@ from gpuacc.devices import KINDS, Sketch, bottleneck, compare_with_reference, di
 from delegate import ops
 from delegate.lowering import lower
 from delegate.testing import Tolerance
-from delegate_backends.gpuacc.kernels import KEPT, ChainKernel, chained, kernel_for, prepare
+from delegate_backends.gpuacc.kernels import KEPT, ChainKernel, Kernel, chained, kernel_for, prepare
 from delegate_backends.gpuacc.link import linker, tuning
 
 pytestmark = pytest.mark.only_on("GpuAcc")
@@ -93,7 +93,7 @@ def test_a_chain_that_the_device_cannot_run_is_parted(monkeypatch):
 def test_tuning_parts_a_chain_that_is_slower_than_its_stages(monkeypatch, tmp_path):
     use(monkeypatch, {**LARGE_GPU, "group_limit": 16})
     path, times = tmp_path / "tuned.json", iter([1.0])
-    monkeypatch.setattr(tuning, "_TRIALS", {1: 1})
+    monkeypatch.setattr(Kernel, "schedules", lambda kernel: [kernel.default()])
     monkeypatch.setattr(tuning, "measure", lambda queue, command: next(times, 0.1))
     for level in 1, 0:
         network = compare_with_reference(bottleneck("float32"), SUMS, gpu_tuning_level=level, gpu_tuning_file=path)

@@ -110,16 +110,15 @@ def test_scales_at_which_tflite_overflows_are_declined(host, op, scales, problem
     assert problem in reasons(model, host)[0]
 
 
-def test_folding_stops_at_its_allowance_and_the_run_does_the_rest(monkeypatch, backend):
-    monkeypatch.setattr("delegate.runtime.passes.folding._BASE_BYTES", 20_000)
-    graph = Graph()
+def test_folding_stops_at_its_allowance_and_the_run_does_the_rest(backend):
+    graph, count = Graph(), 3_000_000  # five such results fit in the 64 MiB
     x = graph.constant([1], "int32")
     for _ in range(4):
-        x = graph.apply(ops.Neg(), graph.apply(ops.BroadcastTo((1000,)), x))
+        x = graph.apply(ops.Neg(), graph.apply(ops.BroadcastTo((count,)), x))
     graph.output("y", x)
     network = delegate.load(graph, [backend])
     assert len(network.placements) == 3
-    assert network.run({})["y"].tolist() == [1] * 1000
+    assert np.array_equal(network.run({})["y"], np.ones(count))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from helpers import DIGITS, FLOAT, OnlyAdd, X, add, run_python, sandwich_model
 import delegate
 from delegate.testing import Model, open_interpreter
 from delegate.testing.runner import invoke
-from delegate.tflite.run import accelerator
 
 QUADRUPLED = (4 * X).ravel().tolist()
 
@@ -198,6 +197,9 @@ def test_a_litert_without_compiled_model_is_an_error(path, monkeypatch):
 
 
 def test_a_litert_that_passes_over_the_library_is_an_error(path, monkeypatch):
-    monkeypatch.setattr(accelerator, "_LIBRARY_NAME", "libUnknownToLiteRt.so")
+    from ai_edge_litert.environment import Environment
+
+    create = Environment.create
+    monkeypatch.setattr(Environment, "create", lambda runtime_path: create(runtime_path=str(path.parent)))
     with pytest.raises(delegate.BackendUnavailableError, match=r"another version of it; install ai-edge-litert"):
         delegate.compiled_model(path, "CpuRef")

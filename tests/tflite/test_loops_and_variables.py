@@ -115,12 +115,9 @@ def appending(row):
 
 @with_regions
 @pytest.mark.parametrize("row", [attend, summarize])
-def test_a_loop_that_appends_is_compiled_again_only_when_it_outgrows_its_room(
-    name, host, variants_made, row, monkeypatch
-):
-    monkeypatch.setattr("delegate.runtime.shapes.growth._FEWEST_TURNS", 4)
-    monkeypatch.setattr("delegate.runtime.shapes.growth._FIRST_TURNS", 8)
-    runs = [[ints(count), floats(2, 3)] for count in (0, 3, 8, 9, 20, 5)]
+def test_a_loop_that_appends_is_compiled_again_only_when_it_outgrows_its_room(name, host, variants_made, row):
+    """The room is for 16 iterations at first, and doubles up to 512."""
+    runs = [[ints(count), floats(2, 3)] for count in (0, 3, 16, 17, 512, 513, 1100, 5)]
     assert compare(appending(row), Delegate([name]), host, runs) == {}
     assert [inputs.enlargements for _, inputs in variants_made] == [0, 1]
 

@@ -20,13 +20,11 @@ from delegate.lowering import Storage
 
 from ..kernels.product import Product
 from ..passes.rows import Reach, Rows, weight_bytes
+from ..target import StripSizes
 
-_STRIP_BYTES = 96 << 10  # of the largest image
 _WEIGHTS_PER_STRIP = 2  # as bytes, at most
 _FEWEST_STRIPS, _MOST_STRIPS = 8, 1024  # more would take long to plan
-_FEWEST_PIXELS = 48  # in a strip of a product, since each one reads all the weights
 _MOST_BANDS = 64
-_STRIPS_PER_SLIDE = 3  # as bytes: those written between two slides, for each that a slide moves
 
 
 class Strip(NamedTuple):
@@ -71,11 +69,11 @@ class _Window(NamedTuple):
 
 
 class ChainPlan:
-    def __init__(self, links: Sequence[Rows]) -> None:
+    def __init__(self, links: Sequence[Rows], sizes: StripSizes) -> None:
         self.images = list(dict.fromkeys(link.written.storage for link in links[:-1]))
-        nbytes = max(_STRIP_BYTES, weight_bytes(link.primitive for link in links) // _WEIGHTS_PER_STRIP)
+        nbytes = max(sizes.strip_bytes, weight_bytes(link.primitive for link in links) // _WEIGHTS_PER_STRIP)
         count = min(max(max(image.nbytes for image in self.images) // nbytes, _FEWEST_STRIPS), _MOST_STRIPS)
-        self.strips = [_strips(link.count, _height(link, count)) for link in links]
+        self.strips = [_strips(link.count, _height(link, count, sizes.fewest_pixels)) for link in links]
         self._writes = [_Use(index, link.written, self.strips[index]) for index, link in enumerate(links)]
         self._reads = [
             [_Use(index, reach, self.strips[index]) for reach in link.reads if reach.storage in self.images]
@@ -87,7 +85,7 @@ class ChainPlan:
         self._wanted: list[tuple[Strip, _Window | None]] = []
         for _ in self.strips[-1]:
             self._pull(len(links) - 1)
-        self.capacities = self._capacities()
+        self.capacities = self._capacities(sizes.strips_per_slide)
         self.order = self._with_slides()
 
     def bands(self) -> list[Band]:
@@ -112,7 +110,7 @@ class ChainPlan:
         self._wanted.append((Strip(link, self.strips[link][done[link]]), window))
         done[link] += 1
 
-    def _capacities(self) -> dict[Storage, int]:
+    def _capacities(self, strips_per_slide: int) -> dict[Storage, int]:
         """The bytes of each image's buffer: its widest window, and room so that slides are rare."""
         needed = dict.fromkeys(self.images, 0)
         for strip, window in self._wanted:
@@ -124,7 +122,7 @@ class ChainPlan:
             readers = self._readers[image]
             return max(int(max(use.overlap for use in readers) * image.nbytes), needed[image] // 2 * (len(readers) > 1))
 
-        return {x: min(needed[x] + _STRIPS_PER_SLIDE * moved_by_a_slide(x), x.nbytes) for x in self.images}
+        return {x: min(needed[x] + strips_per_slide * moved_by_a_slide(x), x.nbytes) for x in self.images}
 
     def _with_slides(self) -> list[Strip | Slide]:
         order: list[Strip | Slide] = []
@@ -149,11 +147,11 @@ def _strips(rows: int, height: int) -> list[range]:
     return [range(first, min(first + height, rows)) for first in range(0, rows, height)]
 
 
-def _height(link: Rows, count: int) -> int:
+def _height(link: Rows, count: int, fewest_pixels: int) -> int:
     """For about `count` strips of its image. One that divides the rows saves a kernel for the rest."""
     wanted = link.written.storage.nbytes / count / max(link.written.stride, 1)
     if isinstance(link.primitive, Product):
-        wanted = max(wanted, _FEWEST_PIXELS * link.count / math.prod(link.primitive.output.shape[:-1]))
+        wanted = max(wanted, fewest_pixels * link.count / math.prod(link.primitive.output.shape[:-1]))
     wanted = min(max(round(wanted / link.multiple), 1) * link.multiple, link.count)
     even = [x for x in range(link.multiple, 2 * wanted, link.multiple) if link.count % x == 0 and 2 * x >= wanted]
     return min(even, key=lambda height: abs(height - wanted), default=wanted)

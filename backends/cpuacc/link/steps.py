@@ -109,7 +109,7 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
 
 
 def _chain_step(chain: Chain, target: Target) -> Step:
-    plan = ChainPlan(chain.links)
+    plan = ChainPlan(chain.links, target.strips)
     groups = {
         (index, height): list(steps_of(link.strip(height), target))
         for index, link in enumerate(chain.links)

@@ -10,14 +10,13 @@ from delegate.lowering import Accumulator, Primitive, Program, Storage
 from delegate.lowering.regions import has_regions
 from delegate.sizes import example
 
+from ..target import StripSizes
 from .rows import Rows, weight_bytes
 
-_LEAST_BYTES = 384 << 10  # a smaller image stays in the second cache as it is
 _HUGE_BYTES = 8 << 20  # such an image is worth saving, even if the weights then leave the cache
 _MOST_WEIGHT_BYTES = 512 << 10
 _MOST_OVERLAP = 0.5  # of an image; rows that have more in common need nearly all of it at once
 _MOST_LINKS = 256  # the plan recurses through them
-_MOST_REPEATED = 1 / 20  # of the work, by a thread that starts in the middle of the image
 _PRODUCTS_PER_RESULT = 16  # about what storing a result costs
 
 
@@ -30,10 +29,10 @@ class Chain(Primitive):
     """The share of the work that a thread does a second time, if it starts in the middle."""
 
 
-def with_chains(program: Program) -> Program:
+def with_chains(program: Program, sizes: StripSizes) -> Program:
     if has_regions(program):
         return program
-    finder, left, result = _Finder(program), list(program.primitives), []
+    finder, left, result = _Finder(program, sizes), list(program.primitives), []
     while left:
         last = left.pop()
         chain = finder.chain_up_to(last)
@@ -45,7 +44,8 @@ def with_chains(program: Program) -> Program:
 
 
 class _Finder:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, sizes: StripSizes) -> None:
+        self._sizes = sizes
         self._places = {primitive: place for place, primitive in enumerate(program.primitives)}
         self._outputs = set(program.outputs)
         self._writers: dict[Storage, list[Primitive]] = defaultdict(list)
@@ -70,7 +70,7 @@ class _Finder:
             share = max(repeated[reader] + reach.overlap for reader, reach in reaches)
             longer = {**repeated, **dict.fromkeys(self._writers[storage], share)}
             fits = storage.nbytes >= _HUGE_BYTES or weight_bytes(longer) <= _MOST_WEIGHT_BYTES
-            if fits and share < _MOST_OVERLAP and _repeated_work(longer) <= _MOST_REPEATED:
+            if fits and share < _MOST_OVERLAP and _repeated_work(longer) <= self._sizes.most_repeated:
                 links.update({writer: Rows(writer) for writer in self._writers[storage]})
                 repeated = longer
         if len(links) == 1:
@@ -91,7 +91,7 @@ class _Finder:
     def _may_be_inside(self, storage: Storage) -> bool:
         """Whether it is a large temporary that is written by rows, and complete before anything reads it."""
         writers = self._writers.get(storage)
-        if not writers or storage in self._outputs or example(storage.nbytes) < _LEAST_BYTES:
+        if not writers or storage in self._outputs or example(storage.nbytes) < self._sizes.least_image_bytes:
             return False
         first_reader = min(map(self._places.__getitem__, self._readers[storage]))
         return self._places[writers[-1]] < first_reader and all(map(Rows.exist_in, writers))
