@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import describe_error
 from ..text import one_line, printable
 from ..tflite import Delegate
+from ..tflite.host import internals
 from ..tflite.host.flatbuffer import FlatModel
 from . import settings
 from .stand_in import StandIn
@@ -87,10 +88,11 @@ def _initialize(initialize: Callable[..., None], given: Mapping[str, Any], ours:
     if ours.options.cached_network_filepath:  # that file is for the model as it is, not for a copy with more outputs
         options: dict[str, Any] = settings.current() | {"cached_network_filepath": "", "save_cached_network": False}
         arguments["experimental_delegates"] = [*own, Delegate(**options)]
-    reopen = functools.partial(_reopen, initialize, arguments, getattr(interpreter, "_custom_op_registerers", []))
+    reopen = functools.partial(_reopen, initialize, arguments, internals.op_registerers(interpreter))
     has_device = not _WITHOUT_A_DEVICE.issuperset(map(str.lower, ours.options.backends))
     model = FlatModel(arguments.get("model_content") or _mapped(arguments["model_path"]))
-    interpreter._interpreter = StandIn(interpreter._interpreter, model, reopen, has_device)
+    stand_in = StandIn(internals.native_object(interpreter), model, reopen, has_device)
+    internals.replace_native_object(interpreter, stand_in)
 
 
 def _mapped(path: str) -> mmap.mmap:
@@ -102,9 +104,9 @@ def _mapped(path: str) -> mmap.mmap:
 def _reopen(initialize: Callable[..., None], arguments: Mapping[str, Any], registerers: object, content: bytes) -> Any:
     """The host's native interpreter for other content. No code of the program's subclass runs."""
     interpreter = object.__new__(initialize.__globals__["Interpreter"])
-    interpreter._custom_op_registerers = registerers
+    internals.set_op_registerers(interpreter, registerers)
     initialize(interpreter, **{**arguments, "model_path": None, "model_content": content})
-    return interpreter._interpreter
+    return internals.native_object(interpreter)
 
 
 def open_compiled_model(opening: Opening) -> Any:

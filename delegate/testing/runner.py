@@ -19,6 +19,7 @@ from ..runtime.closing import OpenBackends
 from ..runtime.opening import REFERENCE_BACKEND
 from ..tflite import Delegate
 from ..tflite.host.context import HostSubgraph
+from ..tflite.host.internals import op_names
 from .compare import assert_matches
 from .model import Model, ModelNode
 
@@ -94,7 +95,7 @@ def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int =
     interpreter = _compare(model, delegate, host, threads)
     placed = [(node.backend or "").lower() for node in delegate.report()]
     assert placed == [backend.lower()] * len(model.nodes), f"the nodes ran on {placed}"
-    assert any(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details()), "the host kept every node"
+    assert "DELEGATE" in op_names(interpreter), "the host kept every node"
     _check_asymmetric_forms(model, backend, host, options)
 
 

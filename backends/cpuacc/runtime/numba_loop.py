@@ -27,6 +27,7 @@ from delegate.backend.cache import CacheFolder, read_entry, write_entry
 from delegate.backend.machine_code import Image, MappedCode
 from delegate.backend.records import fields_of, integers_of, texts_of
 from delegate.backend.sources import source_hash
+from delegate.backend.system import file_in_memory
 from delegate.errors import BackendUnavailableError, BackendWarning
 
 log = logging.getLogger("delegate")
@@ -109,17 +110,16 @@ def _load(layer: bytes, compiled: bytes) -> None:
         symbols = {name: functions[own] for name in names if (own := name.removeprefix("numba_")) in functions}
         mapped = MappedCode(Image(code, names), {**symbols, "multidelegate_help": native.address_of("help")})
     except (OSError, ImportError, AttributeError, BackendUnavailableError) as error:
-        log.info("CpuAcc uses POSIX threads, since Numba's threading layer cannot be loaded: %s", error)
+        from importlib.metadata import version
+
+        log.info("CpuAcc uses POSIX threads, since Numba %s's threading layer cannot load: %s", version("numba"), error)
         return
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(mapped))  # helpers may be in it while the program ends
     _use_loop(mapped.address + integers_of(offset)[0])
 
 
 def _private_copy(layer: bytes) -> ModuleType:
-    """The descriptor stays open, since the system's loader would take a later file with its number for this one."""
-    descriptor = os.memfd_create("numba threading layer")
-    os.write(descriptor, layer)
-    loader = importlib.machinery.ExtensionFileLoader("omppool", f"/proc/self/fd/{descriptor}")
+    loader = importlib.machinery.ExtensionFileLoader("omppool", file_in_memory("numba threading layer", layer))
     module = loader.create_module(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))
     loader.exec_module(module)
     return module

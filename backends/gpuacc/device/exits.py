@@ -7,11 +7,11 @@ on the thread's stack.
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Iterator
 
+from delegate.backend.system import on_fork
 from delegate.exits import at_the_end
 
 _inside: set[int] = set()
@@ -38,5 +38,4 @@ def _wait_for_other_threads() -> None:
 
 
 at_the_end(_wait_for_other_threads)
-if os.name == "posix":
-    os.register_at_fork(after_in_child=_inside.clear)
+on_fork(after_in_child=_inside.clear)

@@ -6,6 +6,7 @@ import ctypes
 import os
 import weakref
 
+from delegate.backend.system import on_fork
 from delegate.errors import BackendUnavailableError
 
 _owner: int | None = None
@@ -33,5 +34,4 @@ def _leak_holders() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
 
 
-if os.name == "posix":
-    os.register_at_fork(after_in_child=_leak_holders)
+on_fork(after_in_child=_leak_holders)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pyopencl import _cl
 
 from delegate import native
+from delegate.backend.system import symbol_address
+from delegate.versions import missing_interface
 
 _ARGUMENTS = 9
 """As many as any function here takes. In our calling conventions, a function ignores those that it does not."""
@@ -55,8 +57,10 @@ class Script:
 @functools.cache
 def symbol(name: str) -> int:
     """The function that PyOpenCL would call: the process's, as under Oclgrind, or else that of its own libraries."""
-    function = getattr(ctypes.CDLL(None), name, None) or ctypes.CDLL(_cl.__file__)[name]
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    extension = getattr(sys.modules.get("pyopencl._cl"), "__file__", None)
+    if address := symbol_address(name) or symbol_address(name, extension):
+        return address
+    raise missing_interface("pyopencl", f"_cl with the function {name}")
 
 
 def _row(call: Call) -> list[int]:

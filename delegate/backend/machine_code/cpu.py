@@ -1,4 +1,4 @@
-"""The features that kernels may use, as bits of what the CPU reports. `native/system.c` reads those."""
+"""The processors that code is made for, and their features as bits of what a CPU reports to `native/system.c`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ctypes
 import functools
 import operator
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ... import native
 
@@ -42,6 +43,14 @@ _BITS = {
     "aarch64": {"neon": 1 << 1, "dotprod": 1 << 20, "i8mm": 1 << 32 + 13},
 }
 _cpu_words = native.declare("cpu_words", ctypes.POINTER(ctypes.c_uint32))
+
+
+class Machine(NamedTuple):
+    architecture: str
+    features: tuple[str, ...] = ()
+    """LLVM's names for those beyond the architecture's baseline."""
+    tuned: bool = False
+    """Whether instructions are chosen and ordered to suit the CPU that compiles them. Others can still run them."""
 
 
 def host_features() -> frozenset[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ... import native
 from ...errors import BackendUnavailableError
-from ..system import Pages
+from ..system import Pages, symbol_address
 
 STUB_BYTES, SLOT_OFFSET = 16, 8
 _make_executable = native.declare("make_executable", ctypes.c_bool, ctypes.c_void_p, ctypes.c_size_t, native.PROBLEM)
@@ -28,9 +28,10 @@ class MappedCode:
 
     def __init__(self, image: Image, symbols: Mapping[str, int] | None = None) -> None:
         """An import that is not among `symbols` is looked up in the process."""
-        code, process, problem = bytearray(image.code), ctypes.CDLL(None), native.Problem()
+        code, problem = bytearray(image.code), native.Problem()
         for index, name in enumerate(image.imports):
-            address = (symbols or {}).get(name) or ctypes.cast(process[name], ctypes.c_void_p).value
+            if not (address := (symbols or {}).get(name) or symbol_address(name)):
+                raise BackendUnavailableError(f"compiled code calls {name}, which this process lacks")
             struct.pack_into("<Q", code, index * STUB_BYTES + SLOT_OFFSET, address)
         self._pages = Pages(len(code), mmap.PROT_READ | mmap.PROT_WRITE)
         self.address = self._pages.address

@@ -12,7 +12,7 @@ from llvmlite.binding import ffi
 
 from ...caching import cached_property
 from . import old_llvm
-from .machine import Machine
+from .cpu import Machine
 
 log = logging.getLogger("delegate")
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from ..cache import DiskCache
 from ..sources import source_hash
+from .cpu import Machine
 from .elf import link
 from .image import Image
-from .machine import Machine
 
 if TYPE_CHECKING:
     from .threads import CompilerThreads

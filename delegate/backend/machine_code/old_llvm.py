@@ -12,6 +12,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from ...versions import missing_interface
+
 _VERSION = llvm.llvm_version_info[0]
 IS_IN_USE = _VERSION <= 15
 
@@ -32,8 +34,16 @@ def parse(source: str) -> Any:
     source = source.replace("<32 x bfloat>", "<16 x i32>")  # the operands of vdpbf16ps
     source = "\n".join(map(_with_splats_written_out, source.splitlines()))
     source = "\n".join([_DECLARATION.sub("", source), *dict.fromkeys(_DECLARATION.findall(source))])  # each only once
-    context = llvm.create_context() if _VERSION == 14 else llvm.ContextRef(ffi.lib.LLVMPY_ContextCreate(True))
+    context = llvm.create_context() if _VERSION == 14 else context_with_opaque_pointers()
     return llvm.parse_assembly(source, context)
+
+
+def context_with_opaque_pointers() -> Any:
+    """For LLVM 15, whose llvmlite offers that only by an environment variable, which Numba would see too."""
+    try:
+        return llvm.ContextRef(ffi.lib.LLVMPY_ContextCreate(True))
+    except (AttributeError, TypeError) as error:
+        raise missing_interface("llvmlite", "LLVMPY_ContextCreate") from error
 
 
 def can_optimise(source: str, architecture: str) -> bool:

@@ -8,7 +8,6 @@ callbacks would swallow the exception.
 from __future__ import annotations
 
 import contextlib
-import os
 import queue
 import sys
 import threading
@@ -16,8 +15,9 @@ from collections.abc import Iterator
 
 from ...exits import at_the_end
 from ...native import usable_cpus
+from ..system import on_fork
+from .cpu import Machine
 from .llvm import Compiler
-from .machine import Machine
 
 _MOST_THREADS = 8  # llvmlite parses one module at a time, so more threads would only wait
 # A thread needs the GIL after each of its twenty calls into LLVM for a module. At Python's usual interval of 5 ms, it
@@ -55,7 +55,7 @@ class _Gate:
 
 # A forked child must not inherit LLVM in the middle of a call, and no thread may be in it when its globals go.
 _gate = _Gate()
-os.register_at_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_gate.open)
+on_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_gate.open)
 at_the_end(_gate.close)
 
 

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
-import re
-from pathlib import Path
 
 import numpy as np
 
+from ...backend.system import release_file_pages
 from ...native import memory_at
 from . import abi
 from .context import HostSubgraph
 
 _LEAST_BYTES = 4 << 20
-_SHARED_MAPPING = re.compile(rb"^(\w+)-(\w+) r--s ", re.MULTILINE)
 _FIELDS = {"data": "u8", "bytes": "u8", "allocation_type": "i4"}
 _TENSOR = np.dtype(
     {
@@ -27,15 +24,9 @@ _TENSOR = np.dtype(
 
 
 def release_model_pages(subgraph: HostSubgraph) -> None:
-    """Only a shared mapping of a file is touched. That loses nothing: whoever reads a page gets it back."""
-    context, maps = subgraph.context, Path("/proc/self/maps")
+    context = subgraph.context
     first = ctypes.cast(context.tensors, ctypes.c_void_p).value or 0
     tensors = np.frombuffer(memory_at(first, context.tensors_size * _TENSOR.itemsize) if first else b"", _TENSOR)
     constants = tensors[tensors["allocation_type"] == abi.READ_ONLY]
-    if constants["bytes"].sum() < _LEAST_BYTES or not maps.exists():
-        return
-    address = int(constants["data"][constants["bytes"].argmax()])
-    for mapping in _SHARED_MAPPING.finditer(maps.read_bytes()):
-        start, end = (int(edge, 16) for edge in mapping.groups())
-        if start <= address < end:
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+    if constants["bytes"].sum() >= _LEAST_BYTES:
+        release_file_pages(int(constants["data"][constants["bytes"].argmax()]))

@@ -20,6 +20,7 @@ from ...errors import ExecutionError, InputError
 from ...graph import Array, DType, Shape
 from ...text import one_line
 from ...tflite import Delegate
+from ...tflite.host import internals
 from ...tflite.host.bundle import is_bundle, main_model
 from ...tflite.host.flatbuffer import FlatModel
 from ..files import File, blaming
@@ -153,7 +154,7 @@ class Model:
         return list(ports.values())
 
     def _port(self, interpreter: Any, index: int, name: str) -> Port:
-        detail = interpreter._get_tensor_details(index, self.subgraph)
+        detail = internals.tensor_details(interpreter, index, self.subgraph)
         dtype = np.dtype(detail["dtype"])
         scale, zero_point = detail["quantization"] if dtype.kind in "iu" else (0.0, 0)
         open_axes = tuple(np.flatnonzero(detail["shape_signature"] < 0).tolist())
@@ -175,7 +176,7 @@ class Session:
                 num_threads=threads,
             )
             # Its public methods reach other subgraphs only through a runner, which allocates again on every call.
-            self._wrapper = self._interpreter._interpreter
+            self._wrapper = internals.native_object(self._interpreter)
             for port in model.inputs:
                 if shapes[port.name] != port.shape:
                     shape = np.array(shapes[port.name], np.int32)
