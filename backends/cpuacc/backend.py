@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from delegate.backend import Backend, Blob, Options, Support, Workload
+from delegate.backend.contract import Traits
 from delegate.backend.machine_code.objects import compiler_key
 from delegate.backend.sources import source_hash
 from delegate.caching import cached_property
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 class CpuAcc(Backend):
     name = "CpuAcc"
-    _takes_open_sizes = True
+    _traits = Traits(may_match=False, may_refuse_partitions=False, takes_open_sizes=True)
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from delegate.backend import Backend, Support, Workload
+from delegate.backend.contract import Traits
 from delegate.backend.sources import source_hash
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 class CpuRef(Backend):
     name = "CpuRef"
+    _traits = Traits(may_match=False, may_refuse_partitions=False)
     wants_simplified_graphs = False  # so that it can catch a faulty rewrite
 
     def supports(self, node: Node[Any]) -> Support:

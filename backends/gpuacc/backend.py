@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from delegate.backend import Backend, Blob, Options, Support, Workload
+from delegate.backend.contract import Traits
 from delegate.backend.sources import source_hash
 from delegate.errors import OptionError
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 class GpuAcc(Backend):
     name = "GpuAcc"
+    _traits = Traits(may_match=False, may_refuse_partitions=False)
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)

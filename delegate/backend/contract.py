@@ -101,21 +101,30 @@ class Workload(ABC):
     def close(self) -> None:  # noqa: B027
         """Free what it holds. It is called once, after the last run and before the backend's `close`."""
 
-    def _keep_state(self, successors: Mapping[int, int], values: Sequence[Array]) -> bool:
-        """Hold these values of some inputs on a device, and say whether it does.
 
-        `successors` has for each of those inputs the output that takes its place after a run that succeeds. Until
-        `_return_state`, only a `native` that is asked for after this call is run, and it touches neither on the host.
+class StatefulWorkload(Workload):
+    """It can keep inputs on its device from one run to the next. Not yet part of the documented contract."""
+
+    @abstractmethod
+    def keep_state(self, successors: Mapping[int, int], values: Sequence[Array]) -> bool:
+        """Copy these values of some inputs to the device, and return True; or else return False.
+
+        `successors` has, for each of those inputs, the output that replaces it after a successful run. Until
+        `return_state`, the runtime runs only a `native` that it reads after this call. That entry touches the host's
+        memory for none of these inputs and outputs.
         """
-        return False
 
-    def _return_state(self, values: Sequence[Array]) -> None:
-        """Fill in the present values of what `_keep_state` was given, and hold them no longer."""
-        raise NotImplementedError
+    @abstractmethod
+    def return_state(self, values: Sequence[Array]) -> None:
+        """Copy the present values of those inputs back from the device, and stop keeping them."""
 
-    def _resize(self, results: Sequence[int]) -> None:
-        """See `Backend._takes_open_sizes`. The position of a size among the results is what its `keep` returned."""
-        raise NotImplementedError
+
+class ResizableWorkload(Workload):
+    """What a backend that `takes_open_sizes` compiles. Not yet part of the documented contract."""
+
+    @abstractmethod
+    def resize(self, results: Sequence[int]) -> None:
+        """Switch to new input shapes. `results` has the value of each size, at the position that its `keep` gave."""
 
 
 class Buffer(ABC):
@@ -175,6 +184,21 @@ class DeviceWorkload(Workload):
                 buffer.download(array)
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What a backend declares about itself, so that the runtime can save work. Not yet part of the documented contract.
+
+    The defaults are right for any backend.
+    """
+
+    may_match: bool = True
+    """If False, `match` finds nothing, and the runtime does not search for patterns."""
+    may_refuse_partitions: bool = True
+    """If False, `worthwhile` always says yes, and the runtime does not predict partitions while it claims nodes."""
+    takes_open_sizes: bool = False
+    """Whether `compile` turns a graph that has a `sizes.Size` in it into a ResizableWorkload."""
+
+
 class Backend(ABC):
     """Something that runs graphs.
 
@@ -183,15 +207,14 @@ class Backend(ABC):
 
     name: ClassVar[str]
     contract_version: ClassVar[int] = 1
-    """The CONTRACT_VERSION that the backend was written for, as a number. One that does not say is from the first."""
+    """The CONTRACT_VERSION that the backend was written for. Write it as a number, and not as that constant."""
     options_type: ClassVar[type[Options]] = Options
     """The type of `self.options`: a frozen dataclass derived from Options, if the backend has options of its own."""
     custom_ops: ClassVar[Mapping[str, Callable[[bytes], Op] | CustomOp]] = {}
     """By the name of a custom TFLite op: how its option bytes become an op of the backend's, on the same inputs."""
     wants_simplified_graphs: ClassVar[bool] = True
-    """Whether `compile` may get, in place of the nodes that were placed here, supported ones for the same formula."""
-    _takes_open_sizes: ClassVar[bool] = False
-    """Whether the class that says so can compile a graph with a `sizes.Size` in it. Not yet part of the contract."""
+    """Whether graph passes may replace its nodes by other supported ones that compute the same formula."""
+    _traits = Traits()
 
     def __init__(self, options: Options) -> None:
         self.options = options.as_type(self.options_type)
@@ -216,7 +239,7 @@ class Backend(ABC):
         """The nodes of a pattern that ends in `node`, itself included, or else none.
 
         The backend need not support them one by one: `compile` gets them together, unchanged and with no others.
-        `producers` has the nodes that are still to be had, by their outputs. A match is dropped if a result of any
+        `producers` has the nodes that it may still take, by their outputs. A match is dropped if a result of any
         node but the last is needed elsewhere.
         """
         return ()
@@ -244,6 +267,19 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of the device. It is called once, after each of this instance's workloads was closed."""
+
+
+def traits_of(backend: Backend) -> Traits:
+    return backend._traits if _declares(backend, "_traits") else Backend._traits
+
+
+def cache_key_of(backend: Backend) -> str | None:
+    return backend.cache_key() if _declares(backend, "cache_key") else None
+
+
+def _declares(backend: Backend, name: str) -> bool:
+    """Traits and cache keys hold only for the class that states them, since a subclass may behave differently."""
+    return name in vars(type(backend))
 
 
 def _timed(label: str, *actions: Callable[[], None], transfer: bool = False) -> Timing:

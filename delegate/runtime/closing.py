@@ -25,8 +25,7 @@ def closing_with(owner: object, resources: Iterable[Backend | Workload], needed:
 
     `needed` is kept until then.
     """
-    own = [each for each in resources if type(each).close not in (Backend.close, Workload.close)]
-    return finalize(owner, functools.partial(_close, own, os.getpid(), needed)) if own else lambda: None
+    return finalize(owner, functools.partial(_close, list(resources), os.getpid(), needed))
 
 
 def close_each(resources: Iterable[Backend | Workload]) -> None:

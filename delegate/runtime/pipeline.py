@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..backend import Backend, DeviceWorkload, Lifetime, Timing, Workload, aligned_bytes, plan_memory
+from ..backend.contract import ResizableWorkload
 from ..dtypes import as_dtype
 from ..errors import ExecutionError, blamed
 from ..sizes import Size, is_open
@@ -133,7 +134,8 @@ class Pipeline:
                     shape[axis] = results[result]
                 slots[position] = Slot(tuple(shape), dtype, math.prod(shape) * as_dtype(dtype).itemsize)
             for call in self.calls:
-                call.workload._resize(results)
+                assert isinstance(call.workload, ResizableWorkload)
+                call.workload.resize(results)
 
     def new_results(self) -> list[Array]:
         return [np.empty(self.slots[index].shape, as_dtype(self.slots[index].dtype)) for index in self.results]

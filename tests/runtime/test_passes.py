@@ -170,6 +170,27 @@ def test_no_rewrite_gives_a_backend_a_node_that_it_declines():
     assert simplified(graph, judge=NamedPaddingOnly) == ["Pad", "Conv2D"]
 
 
+def test_a_refused_rewrite_does_not_cost_the_others_of_its_pass():
+    class NoFusedRelu6(CpuRef):
+        def supports(self, node):
+            return Support.no("ReLU6") if getattr(node.op, "activation", None) is Activation.RELU6 else Support.yes()
+
+    graph = chain((1, 6, 6, 2), convolution(), ops.Clamp(0, 6), convolution(), ops.Clamp(0))
+    assert simplified(graph, judge=NoFusedRelu6) == ["Conv2D", "Clamp", "Conv2D"]
+
+
+def test_transpositions_still_cancel_beside_a_node_that_is_refused_in_another_order():
+    class NoJoinsOfLastAxes(CpuRef):
+        def supports(self, node):
+            return Support.no("the last axis") if node.op == ops.Concatenate(3) else Support.yes()
+
+    def doubled(graph, x):
+        return graph.apply(ops.Concatenate(1), x, x)
+
+    graph = chain((2, 3, 4, 5), TO_FIRST, ops.Neg(), TO_LAST, TO_FIRST, doubled, TO_LAST, ops.Neg(), TO_FIRST)
+    assert simplified(graph, judge=NoJoinsOfLastAxes) == ["Neg", "Transpose", "Concatenate", "Neg"]
+
+
 def random_node(draw, graph, x, others):
     axis, order = draw(st.integers(-x.rank, x.rank - 1)), draw(st.permutations(range(x.rank)))
     match draw(st.sampled_from(["transpose"] * 3 + ["reshape"] * 2 + ["subtract", "pad", "slice", "join", "sum"])):

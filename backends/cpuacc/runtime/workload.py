@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from delegate import native
-from delegate.backend import Blob, NativeEntry, Timing, Workload
+from delegate.backend import Blob, NativeEntry, Timing
+from delegate.backend.contract import ResizableWorkload
 from delegate.errors import BackendUnavailableError, ExecutionError
 
 from .executable import PACKED_WEIGHTS, Executable, KernelFunction
@@ -35,7 +36,7 @@ _execute = native.declare("execute", c_int32, c_void_p, c_void_p)
 _explain = native.declare("explain", None, c_void_p, c_int32, native.PROBLEM)
 
 
-class CpuWorkload(Workload):
+class CpuWorkload(ResizableWorkload):
     native: NativeEntry
 
     def __init__(self, blobs: Sequence[Blob], team: Team) -> None:
@@ -87,7 +88,7 @@ class CpuWorkload(Workload):
     def save(self) -> Sequence[Blob]:
         return self._blobs
 
-    def _resize(self, results: Sequence[int]) -> None:
+    def resize(self, results: Sequence[int]) -> None:
         """A helper that is still in the last run reads none of these words."""
         self._data[self._holes] = self._hole_bases + np.array(results, np.int64)[self._hole_sizes]
 

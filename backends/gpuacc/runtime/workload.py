@@ -14,6 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from delegate.backend import Blob, Buffer, DeviceWorkload, NativeEntry, Options, Timing
+from delegate.backend.contract import StatefulWorkload
 from delegate.errors import ExecutionError
 
 from ..device import forks
@@ -31,7 +32,7 @@ _NO_FAILURE = np.zeros((), np.int32)
 _STATUS = -1  # as a position among the tensors of a run, which has none for it
 
 
-class GpuWorkload(DeviceWorkload):
+class GpuWorkload(DeviceWorkload, StatefulWorkload):
     """It has its own queue, buffers and kernel objects, so that workloads can run in several threads at once."""
 
     input_buffers: Sequence[Span]
@@ -109,14 +110,14 @@ class GpuWorkload(DeviceWorkload):
                 Timing("download", download, transfer=True),
             ]
 
-    def _keep_state(self, successors: Mapping[int, int], values: Sequence[Array]) -> bool:
+    def keep_state(self, successors: Mapping[int, int], values: Sequence[Array]) -> bool:
         with driver_calls(self._device.name):
             for position, value in zip(successors, values, strict=True):
                 self.input_buffers[position].upload(value)
         self._successors = self.in_place = successors
         return True
 
-    def _return_state(self, values: Sequence[Array]) -> None:
+    def return_state(self, values: Sequence[Array]) -> None:
         with driver_calls(self._device.name):
             for position, value in zip(self._successors, values, strict=True):
                 self.input_buffers[position].download(value)

@@ -13,23 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Graph, Node, Tensor, TensorType, ops
+from ...graph import Node, Tensor, TensorType, ops
+from ...graph.rewriting import Links, MismatchError, NewNodes, for_each_node, need
 from .factors import Factor, Factored, arrange, by_axis, joined, leaves
-from .reading import LONGEST_CHAIN, MismatchError, is_plain, need
+from .reading import LONGEST_CHAIN, is_plain
 from .repetition import unrepeated
-from .rewriting import Links, NewNodes, replace_nodes
 from .scores import Mask, Scores
 
 _STEPS = (ops.Reshape, ops.Cast, ops.Transpose, ops.Mul, ops.Div, ops.Tanh, ops.Add, ops.Sub, ops.Select, ops.Softmax)
-Steps = tuple[tuple[Node[Any], Tensor], ...]
+Path = tuple[tuple[Node[Any], Tensor], ...]
 """Nodes in the order in which they run, each with the input that comes from the one before."""
 
 
-def find_attention(graph: Graph) -> Graph:
-    return replace_nodes(graph, _attention)
-
-
-def _attention(last: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
+@for_each_node
+def find_attention(last: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
     if not _is_float_product(last):
         return None
     for side, weights in enumerate(last.inputs):
@@ -43,18 +40,18 @@ def _is_float_product(node: Node[Any]) -> bool:
     return isinstance(node.op, ops.BatchMatMul) and all(x.dtype == "float32" and x.size for x in node.inputs)
 
 
-def _chains(links: Links, tensor: Tensor, later: Steps = ()) -> Iterator[tuple[Node[Any], Steps]]:
+def _chains(links: Links, tensor: Tensor, later: Path = ()) -> Iterator[tuple[Node[Any], Path]]:
     """Each product that leads to the tensor and on through the `later` steps, with one softmax on the way.
 
-    Nothing else may read the scores, which also keeps searches apart. A test for hidden rows is the exception: it
-    reads the softmax's input once more, or its output twice.
+    No other node may read the scores, so no two searches visit the same nodes. A test for hidden rows is the
+    exception: it reads the softmax's input once more, or its output twice.
     """
     node = links.producers.get(tensor)
     if node is None or len(later) > LONGEST_CHAIN:
         return
     softmaxes = [x for step, x in later if isinstance(step.op, ops.Softmax)]
     most_uses = 3 if isinstance(node.op, ops.Softmax) else 2 if tensor in softmaxes else 1
-    if links.uses[tensor] > most_uses or len(softmaxes) > 1:
+    if links.uses(tensor) > most_uses or len(softmaxes) > 1:
         return
     if _is_float_product(node) and softmaxes:
         yield node, later
@@ -65,7 +62,7 @@ def _chains(links: Links, tensor: Tensor, later: Steps = ()) -> Iterator[tuple[N
 
 
 def _rewritten(
-    links: Links, first: Node[ops.BatchMatMul], steps: Steps, last: Node[ops.BatchMatMul], side: int
+    links: Links, first: Node[ops.BatchMatMul], steps: Path, last: Node[ops.BatchMatMul], side: int
 ) -> list[Node[Any]]:
     """The nodes that replace the last product, whose input number `side` holds the weights."""
     *batch, rows, columns = axes = [[Factor(extent)] for extent in first.output.shape]
@@ -97,7 +94,7 @@ def _rewritten(
     leading, own_keys = joined([*batch, kept]), leaves([*keys.factors, *values.factors])
     query_axis = sorted((x for x in leading if x not in own_keys), key=lambda x: x.extent)[-1:]
     outer = [[factor] for factor in leading if factor not in query_axis]
-    nodes = NewNodes(last)
+    nodes = NewNodes(last.name)
     result = nodes.apply(
         op,
         arrange(nodes, queries, [*outer, query_axis, depth], filled=2),
@@ -107,7 +104,7 @@ def _rewritten(
     )
     axes = [*batch, *((width, kept) if side else (kept, width))]
     arrange(nodes, Factored.broadcasting(result, [*outer, query_axis, width]), axes, filled=len(axes))
-    return nodes.finish()
+    return nodes.ending_in(last.output)
 
 
 def _sums_last_axis(product: Node[ops.BatchMatMul], side: int) -> bool:

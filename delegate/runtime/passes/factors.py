@@ -11,8 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...graph import Shape, Tensor, ops
-from .reading import need
-from .rewriting import NewNodes
+from ...graph.rewriting import NewNodes, need
 
 
 class Factor:

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ...backend import Options
 from ...errors import ExecutionError
 from ...graph import Graph, Node, Tensor
 from ...graph.ops.control import Control
+from ...graph.rewriting import with_inputs
 from ..opening import reference_backend
+from ..placement.asymmetry import preferred_form
 from ..shapes.size_folding import depends_on_sizes, fold_sizes
 
 _FREE_BYTES = 1024  # shapes are this small, and must always be known
@@ -37,12 +40,25 @@ class Allowance:
         return True
 
     def made(self, tensors: Sequence[Tensor]) -> None:
-        """These constants were computed, and so earn nothing."""
+        """Mark constants as computed by folding, so that reading them does not raise the allowance."""
         self._counted.update(tensors)
 
 
+def fold_constants(graph: Graph, options: Options | None = None) -> Graph:
+    """Nodes are computed in the form that `options` prefer, or else as they were written."""
+    known: dict[Tensor, Tensor] = {}
+    nodes, allowance = [], Allowance()
+    for original in graph.nodes:
+        node = with_inputs(original, (known.get(tensor, tensor) for tensor in original.inputs))
+        if (constants := fold(preferred_form(node, options) if options else node, allowance)) is None:
+            nodes.append(node)
+        else:
+            known.update(zip(node.outputs, constants, strict=True))
+    return Graph.of(graph.inputs, nodes, {name: known.get(tensor, tensor) for name, tensor in graph.outputs.items()})
+
+
 def fold(node: Node[Any], allowance: Allowance | None = None) -> tuple[Tensor, ...] | None:
-    """The node's outputs as constants, or None if they must wait for a run."""
+    """The node's outputs as constants, or None if they must be computed at run time."""
     if isinstance(node.op, Control):  # a loop may never end, and a model must load all the same
         return None
     if any(tensor.data is None for tensor in node.inputs):

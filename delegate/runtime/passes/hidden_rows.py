@@ -7,17 +7,8 @@ import math
 from typing import Any
 
 from ...graph import Node, Tensor, ops
-from .reading import (
-    LONGEST_CHAIN,
-    MismatchError,
-    direct_producer,
-    need,
-    producer,
-    reduced_rows,
-    scalar,
-    with_scalar,
-)
-from .rewriting import Links
+from ...graph.rewriting import Links, MismatchError, need
+from .reading import LONGEST_CHAIN, direct_producer, producer, reduced_rows, scalar, with_scalar
 
 
 def zeroing_condition(links: Links, node: Node[Any], weights: Tensor) -> tuple[Tensor, bool]:

@@ -10,40 +10,67 @@ import bisect
 import dataclasses
 import itertools
 import operator
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...graph import Graph, Node, Shape, Tensor, ops
+from ...graph import Graph, Node, Op, Shape, Tensor, ops
+from ...graph.ops.elementwise import Elementwise
+from ...graph.ops.normalization import Normalization
+from ...graph.ops.reduction import Reduction
+from ...graph.rewriting import Accepts, NewNodes, is_in_order, keeps_quantization, remove_dead_nodes, with_inputs
 from ...sizes import example
-from .reordering import Order, operand_count, permuted, reordered
-from .rewriting import is_in_order, keeps_quantization
+
+Order = tuple[int, ...]
+"""Axis i in memory is axis `order[i]` of the tensor."""
+ValueT = TypeVar("ValueT")
+
+_POSITIONLESS = (Elementwise, ops.Select, ops.Cast, ops.Quantize, ops.Dequantize)
 
 
 class _Held(NamedTuple):
-    """A tensor that is not made yet. With its axes in `order`, its elements are those of `source` in turn."""
+    """A tensor whose rearrangement is put off. Transposed to `order`, it has the elements of `source`, in sequence."""
 
     source: Tensor
     order: Order
 
 
-def cancel_rearrangements(graph: Graph) -> Graph:
-    rewriter = _Rewriter()
-    for node in graph.nodes:
-        if not (rewriter.put_off(node) or rewriter.reorder(node)):
-            rewriter.keep(node)
-    for tensor in dict.fromkeys(graph.outputs.values()):
-        rewriter.deliver(tensor)
-    return Graph.of(graph.inputs, rewriter.nodes, graph.outputs)
+def cancel_rearrangements(graph: Graph, accepts: Accepts = lambda _: True) -> Graph:
+    """Most nodes that it could make are never needed, so it asks about each only after the backend has refused one."""
+    rewritten = _Rewriter(graph).rewritten()
+    # A node that kept its op and outputs has at most been given another tensor of the same type.
+    known = {node.outputs: node.op for node in graph.nodes}
+    if all(known.get(node.outputs) is node.op or accepts(node) for node in rewritten.nodes):
+        return rewritten
+    return _Rewriter(graph).rewritten(accepts)
 
 
 class _Rewriter:
-    def __init__(self) -> None:
-        self.nodes: list[Node[Any]] = []
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._new, self._outputs = graph, NewNodes(), dict.fromkeys(graph.outputs.values())
         self._held: dict[Tensor, _Held] = {}
         self._made: dict[tuple[Tensor, ops.Reshape | ops.Transpose], Tensor] = {}
 
-    def put_off(self, node: Node[Any]) -> bool:
+    def rewritten(self, accepts: Accepts | None = None) -> Graph:
+        """With `accepts`, a node is changed only if the backend can still compute that node's original output."""
+        nodes = self._new.nodes
+        for node in self._graph.nodes:
+            node_count, made_count = len(nodes), len(self._made)
+            if self._put_off(node) or self._reorder(node):
+                if accepts is None:
+                    continue
+                delivery = self._delivery(node.output)  # adds the nodes that undo the change; unused ones go below
+                if all(map(accepts, nodes[node_count:])) and (node.output not in self._outputs or accepts(delivery)):
+                    continue
+                del nodes[node_count:], self._held[node.output]
+                while len(self._made) > made_count:
+                    self._made.popitem()
+            nodes.append(with_inputs(node, map(self._as_given, node.inputs)))
+        deliveries = [self._delivery(tensor) for tensor in self._outputs if tensor in self._held]
+        return remove_dead_nodes(Graph.of(self._graph.inputs, nodes + deliveries, self._graph.outputs))
+
+    def _put_off(self, node: Node[Any]) -> bool:
         if not _only_rearranges(node) or not keeps_quantization(node) or not node.output.size:
             return False
         x, output = node.inputs[0], node.output
@@ -59,9 +86,9 @@ class _Rewriter:
             self._held[output] = _Held(self._arranged(x, _plain(x.rank)), _plain(output.rank))
         return True
 
-    def reorder(self, node: Node[Any]) -> bool:
-        """Let the node work in the order of its largest operand; of equals, one that is not plain."""
-        count = operand_count(node)
+    def _reorder(self, node: Node[Any]) -> bool:
+        """Let the node work in the axis order of its largest operand. In a tie, a transposed one wins."""
+        count = _operand_count(node)
         operands, rest = node.inputs[:count], node.inputs[count:]
         if self._held.keys().isdisjoint(operands):
             return False
@@ -70,21 +97,16 @@ class _Rewriter:
         order = next((order for order in orders if order != _plain(rank)), None)
         if order is None or any(x.quantization and x.quantization.per_channel for x in (*operands, *node.outputs)):
             return False
-        if (result := reordered(node, order)) is None:
+        if (result := _reordered(node, order)) is None:
             return False
         inputs = (*(self._arranged(x, order) for x in operands), *map(self._as_given, rest))
-        output = Tensor(node.output.name, node.output.type.with_shape(permuted(node.output.shape, result.order)))
-        self.nodes.append(Node(result.op, inputs, (output,), node.name))
+        output = Tensor(node.output.name, node.output.type.with_shape(_permuted(node.output.shape, result.order)))
+        self._new.nodes.append(Node(result.op, inputs, (output,), node.name))
         self._held[node.output] = _Held(output, result.order)
         return True
 
-    def keep(self, node: Node[Any]) -> None:
-        inputs = tuple(map(self._as_given, node.inputs))
-        self.nodes.append(node if inputs == node.inputs else dataclasses.replace(node, inputs=inputs))
-
-    def deliver(self, tensor: Tensor) -> None:
-        if tensor in self._held:
-            self.nodes.append(Node(ops.Reshape(tensor.shape), (self._as_given(tensor),), (tensor,), tensor.name))
+    def _delivery(self, x: Tensor) -> Node[Any]:
+        return Node(ops.Reshape(x.shape), (self._as_given(x),), (x,), x.name)
 
     def _holding(self, x: Tensor) -> _Held:
         return self._held.get(x) or _Held(x, _plain(x.rank))
@@ -99,9 +121,9 @@ class _Rewriter:
         if added and x.size == 1:
             return self._as_given(x)
         shape, order = (1,) * added + x.shape, (*range(added), *(axis + added for axis in order))
-        stored, axes = permuted(shape, order), tuple(map(order.index, wanted))
+        stored, axes = _permuted(shape, order), tuple(map(order.index, wanted))
         if is_in_order(axes, stored):
-            return self._reshaped(source, permuted(shape, wanted), x.name)
+            return self._reshaped(source, _permuted(shape, wanted), x.name)
         return self._make(ops.Transpose(axes), self._reshaped(source, stored, x.name), x.name)
 
     def _reshaped(self, x: Tensor, shape: Shape, name: str) -> Tensor:
@@ -109,13 +131,11 @@ class _Rewriter:
 
     def _make(self, op: ops.Reshape | ops.Transpose, x: Tensor, name: str) -> Tensor:
         if (x, op) not in self._made:
-            type_ = op.infer(x)
             if x.data is None:
-                self.nodes.append(Node(op, (x,), (result := Tensor(name, type_),), name))
+                self._made[x, op] = self._new.apply(op, x, name=name)
             else:
                 data = x.data.transpose(op.order) if isinstance(op, ops.Transpose) else x.data.reshape(op.shape)
-                result = Tensor(name, type_, np.asarray(data, order="C"))
-            self._made[x, op] = result
+                self._made[x, op] = Tensor(name, op.infer(x), np.asarray(data, order="C"))
         return self._made[x, op]
 
 
@@ -156,3 +176,46 @@ def _regrouped(old: Shape, order: Order, new: Shape) -> Order | None:
         axis for number, _ in runs for axis, extent in enumerate(new) if extent != 1 and group(new_ends[axis]) == number
     )
     return tuple(axis if extent == 1 else next(long) for axis, extent in enumerate(new))
+
+
+class _Reordered(NamedTuple):
+    """An op as it is written for operands whose axes are in another order."""
+
+    op: Op
+    order: Order
+    """That of its output."""
+
+
+def _operand_count(node: Node[Any]) -> int:
+    """How many inputs, from the first, are put in the order. Those of a lower rank broadcast."""
+    return 1 if isinstance(node.op, ops.Pad) else len(node.inputs)
+
+
+def _reordered(node: Node[Any], order: Order) -> _Reordered | None:
+    """None unless the op gives the same bits, and runs no worse, on operands in this order."""
+    match op := node.op:
+        case _ if isinstance(op, _POSITIONLESS):
+            return _Reordered(op, order)
+        case ops.Pad():
+            return _Reordered(dataclasses.replace(op, paddings=_permuted(op.paddings, order)), order)
+        case ops.Slice() if len(node.inputs) == 1:
+            return _Reordered(ops.Slice(*(_permuted(values, order) for values in (op.start, op.size, op.step))), order)
+        case ops.Concatenate():
+            return _Reordered(ops.Concatenate(order.index(op.axis % len(order))), order)
+        case Normalization() if op.axis % len(order) == order[-1]:
+            return _Reordered(dataclasses.replace(op, axis=-1), order)
+        case Reduction():
+            return _reduction(op, op.reduced(node.inputs[0]), order)
+    return None
+
+
+def _reduction(op: Reduction, axes: Sequence[int], order: Order) -> _Reordered | None:
+    positions = [order.index(axis) for axis in axes]
+    if positions != sorted(positions):  # the terms would be taken in another sequence
+        return None
+    kept = [axis for axis in order if op.keep_dims or axis not in axes]
+    return _Reordered(dataclasses.replace(op, axes=tuple(positions)), tuple(map(sorted(kept).index, kept)))
+
+
+def _permuted(values: Sequence[ValueT], order: Order) -> tuple[ValueT, ...]:
+    return tuple(values[axis] for axis in order)

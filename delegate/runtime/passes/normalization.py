@@ -11,15 +11,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...graph import Graph, Node, Op, Tensor, ops
+from ...graph import Node, Op, Tensor, ops
 from ...graph.ops.normalization import Standardization
+from ...graph.rewriting import Links, MismatchError, NewNodes, for_each_node, need
 from .reading import (
-    MismatchError,
     direct_producer,
     either_order,
     is_one_per_row,
     is_plain,
-    need,
     producer,
     reduced_rows,
     scalar,
@@ -27,7 +26,6 @@ from .reading import (
     unreshaped,
     with_scalar,
 )
-from .rewriting import Links, NewNodes, replace_nodes
 
 
 class _Formula(NamedTuple):
@@ -39,11 +37,8 @@ class _Formula(NamedTuple):
     bias: Tensor | None = None
 
 
-def find_normalizations(graph: Graph) -> Graph:
-    return replace_nodes(graph, _normalization)
-
-
-def _normalization(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
+@for_each_node
+def find_normalizations(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
     spellings = _SPELLINGS.get(type(node.op), ())
     if not spellings or node.output.dtype != "float32" or not node.output.size or not is_plain(node):
         return None
@@ -52,12 +47,12 @@ def _normalization(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
             with contextlib.suppress(MismatchError):
                 op, x, gain, bias = spelling(links, node, a, b)
                 need(x.shape == node.output.shape)
-                nodes = NewNodes(node)
+                nodes = NewNodes(node.name)
                 x = nodes.apply(op, x)
                 for kind, operand in (ops.Mul, gain), (ops.Add, bias):
                     if operand is not None:
                         x = nodes.apply(kind(finite=node.op.finite), x, operand)
-                return nodes.finish()
+                return nodes.ending_in(node.output)
     return None
 
 

@@ -13,17 +13,13 @@ import numpy as np
 
 from ...graph import Node, Op, Tensor, ops
 from ...graph.ops.reduction import Reduction
-from .rewriting import Links
+from ...graph.rewriting import Links, MismatchError, need
 
 LONGEST_CHAIN = 32
 """How many nodes a search looks back through. Without a bound, many readers of one chain would take quadratic time."""
 
 _GREATEST_FLOAT = float(np.finfo(np.float32).max)
 _COMMUTATIVE = (ops.Add, ops.Mul, ops.Maximum, ops.SquaredDifference, ops.Equal, ops.NotEqual)
-
-
-class MismatchError(Exception):
-    """The nodes do not compute what is being looked for."""
 
 
 class Scaling(NamedTuple):
@@ -40,11 +36,6 @@ class Scaling(NamedTuple):
     def then(self, later: Scaling) -> Scaling:
         limit = min(self.limit * abs(later.gain), later.limit)
         return Scaling(self.gain * later.gain, limit if limit <= _GREATEST_FLOAT else math.inf)
-
-
-def need(condition: object) -> None:
-    if not condition:
-        raise MismatchError
 
 
 def scalar(tensor: Tensor) -> float | None:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from ...graph import Node, Tensor, ops
+from ...graph.rewriting import Links, MismatchError, need
 from .factors import Factor, Factored, by_axis, joined
-from .reading import LONGEST_CHAIN, MismatchError, Scaling, is_plain, need, only_reshapes, scaling
-from .rewriting import Links
+from .reading import LONGEST_CHAIN, Scaling, is_plain, only_reshapes, scaling
 
 
 def unrepeated(

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...graph import Node, Tensor, ops
+from ...graph.rewriting import Links, MismatchError, need
 from .factors import Factor, Factored, by_axis, joined, leaves
 from .hidden_rows import added_condition, is_hidden_row_test, is_nan_test, zeroing_condition
-from .reading import MismatchError, Scaling, need, only_reshapes, scalar, scaling
+from .reading import Scaling, only_reshapes, scalar, scaling
 from .repetition import unrepeated
-from .rewriting import Links
 
 _HIDING_SCORE = -(2.0**24)  # as in `ops.Attention`, a key that is put this low has no weight beside one that is not
 
@@ -75,7 +75,7 @@ class Scores:
     def op(self, keys: Scaling, values: Scaling) -> ops.Attention:
         """Once all steps are in, and for keys and values that are yet to be scaled like this."""
         # If something else reads the weights, they must be computed in full anyway.
-        need(self._softmax and self._links.uses[self._softmax.output] == (3 if self._op.zero_nan_rows else 1))
+        need(self._softmax and self._links.uses(self._softmax.output) == (3 if self._op.zero_nan_rows else 1))
         scale = self._scaling.gain * keys.gain
         need(all(2.0**-60 < abs(number) < 2.0**60 for number in (scale, keys.gain, self._op.soft_cap or 1)))
         return dataclasses.replace(

@@ -11,16 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Array, Graph, Node, Tensor, ops
+from ...graph import Array, Node, Tensor, ops
 from ...graph.ops.resize import Resize
-from .rewriting import Links, NewNodes, replace_nodes
+from ...graph.rewriting import Links, NewNodes, for_each_node
 
 
-def split_uniform_channels(graph: Graph) -> Graph:
-    return replace_nodes(graph, _split)
-
-
-def _split(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
+@for_each_node
+def split_uniform_channels(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
     join = links.producers.get(node.inputs[0]) if _mixes_float_channels(node) else None
     if join is None or not isinstance(join.op, ops.Concatenate) or join.op.axis not in (3, -1):
         return None
@@ -32,11 +29,11 @@ def _split(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
         pixels = [pixel if op == sampling else None for pixel, op in zip(pixels, spreads, strict=True)]
     uniform = [pixel for pixel in pixels if pixel is not None]
     varying = [part for part, pixel in zip(join.inputs, pixels, strict=True) if pixel is None]
-    if not (uniform and varying) or links.uses[join.output] > 1:
+    if not (uniform and varying) or links.uses(join.output) > 1:
         return None
     _, weights, *bias = node.inputs
     is_uniform = np.repeat([pixel is not None for pixel in pixels], [int(part.shape[3]) for part in join.inputs])
-    new = NewNodes(node)
+    new = NewNodes(node.name)
 
     def share_of(parts: Sequence[Tensor], channels: Array, *addend: Tensor) -> Tensor:
         assert weights.data is not None
@@ -48,7 +45,7 @@ def _split(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
     once = new.apply(sampling, once) if sampling else once
     rest = share_of(varying, ~is_uniform, *bias)
     new.apply(ops.Add(activation=node.op.activation, finite=node.op.finite), rest, once)
-    return new.finish()
+    return new.ending_in(node.output)
 
 
 def _mixes_float_channels(node: Node[Any]) -> bool:

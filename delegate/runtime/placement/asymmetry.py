@@ -31,7 +31,7 @@ def is_symmetric(node: Node[Any]) -> bool:
 
 
 def preferred_form(node: Node[Any], options: Options) -> Node[Any]:
-    """It has the same tensors, and is the same node if the option does not change it."""
+    """The node as the options would have it, with the same tensors. It is the same object if they change nothing."""
     return _asymmetric(node) if options.asymmetric_activations else node
 
 

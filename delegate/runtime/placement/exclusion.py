@@ -31,7 +31,7 @@ def barred_backends(
 ) -> dict[int, dict[str, str]]:
     """For any node's index: the backends that must not take the node, each with the reason.
 
-    Unless the nodes `are_all` that there are, an entry need not name any of them.
+    If `are_all`, these are all the nodes of the subgraph, and an entry that names none of them is an error.
     """
     barred: dict[int, dict[str, str]] = defaultdict(dict)
     for backends, op in _entries(options.exclude_ops):

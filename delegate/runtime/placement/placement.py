@@ -10,11 +10,10 @@ from typing import Any
 from ...backend import Backend, Tolerance
 from ...graph import Graph, Node, Tensor
 from .asymmetry import preferred_form
-from .matching import Match, find_matches
-from .support import ask, ask_accuracy
+from .support import Match, ask, ask_accuracy, find_matches
 
 Barred = Mapping[Tensor, Mapping[str, str]]
-"""By a node's first output, which outlasts rewrites of the node: the backends to pass over, with reasons."""
+"""The backends that must not take a node, with reasons. The key is its first output, which rewrites do not change."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +32,14 @@ def place(graph: Graph, backends: Sequence[Backend], barred: Barred) -> dict[Nod
     placements = {node: place_node(node, backends, barred.get(node.output, {})) for node in graph.nodes}
 
     def is_candidate(node: Node[Any], backend: Backend) -> bool:
-        return is_open(placements[node], backend, barred.get(node.output, {}))
+        return may_match(placements[node], backend, barred.get(node.output, {}))
 
     matches = find_matches(graph, backends, is_candidate)
     return placements | {node: matched(placements[node], match) for match in matches for node in match.nodes}
 
 
 def as_agreed(placements: Mapping[Node[Any], Placement]) -> dict[Node[Any], Placement]:
-    """The same, with each node in the form that its backend computes."""
+    """The placements with each node replaced by the form that its backend agreed to compute."""
     matches = {match: _preferred_match(match) for match in {each.match for each in placements.values()} if match}
     agreed = {}
     for node, placement in placements.items():
@@ -63,19 +62,12 @@ def _preferred_match(match: Match) -> Match:
 
 def stated_accuracy(placements: Mapping[Node[Any], Placement]) -> str:
     """In words, what the backends say of these nodes. It is empty where they keep to the ops' own tolerances."""
-    stating = (
-        (node, each.backend) for node, each in placements.items() if each.backend and states_accuracy(each.backend)
-    )
-    stated = dict.fromkeys(ask_accuracy(backend, node) for node, backend in stating)
+    stated = dict.fromkeys(ask_accuracy(each.backend, node) for node, each in placements.items() if each.backend)
     return ", ".join(str(each) for each in stated if each != Tolerance())
 
 
-def states_accuracy(backend: Backend) -> bool:
-    return type(backend).stated_accuracy is not Backend.stated_accuracy
-
-
-def is_open(placement: Placement, backend: Backend, barred: Mapping[str, str]) -> bool:
-    """Whether a pattern of this backend may have the node, which it may unless a preferred backend wants it."""
+def may_match(placement: Placement, backend: Backend, barred: Mapping[str, str]) -> bool:
+    """Whether this backend may take the node into a pattern: not if it is barred, or a preferred one took it."""
     return backend.name not in barred and (placement.backend is backend or backend.name in placement.reasons)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ...backend import Backend, Blob
 from ...backend.blobs import find_blob
 from ...backend.cache import CacheFolder, read_entry, write_entry
+from ...backend.contract import cache_key_of
 from ...backend.sources import source_hash
 from ..opening import absent_with_custom_ops, reference_backend
 from .archive import Archive
@@ -63,7 +64,7 @@ class Store:
 
 def _key_prefix(model: str, backends: Sequence[Backend]) -> str | None:
     """None unless every backend has a key."""
-    keys = [backend.cache_key() if "cache_key" in vars(type(backend)) else None for backend in backends]
+    keys = list(map(cache_key_of, backends))
     if None in keys or absent_with_custom_ops(backends):
         return None
     left_out = (*OPTIONS_OUTSIDE_THE_KEY, "backends")  # the backends' names may be spelt in any case

@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from ...backend import Backend
+from ...backend.contract import traits_of
 from ...backend.records import fields_of, record
 from ...errors import UnsupportedError
 from ...sizes import Formulas, Trace
@@ -107,7 +107,7 @@ class Variants:
         """If `compile_for` raises for open sizes, the graph does without them from then on."""
         self._store, self._name, self._compile_for = store, name, compile_for
         self._exact_compilations = exact_compilations
-        self.may_open = _takes_open_sizes(store.backends[0])
+        self.may_open = traits_of(store.backends[0]).takes_open_sizes and not store.backends[0].options.debug_data
         self.may_restore = True
         """A tool that wants to see each graph turns off both of these."""
         self.on_new: Callable[[Inputs, Variant], None] = lambda _inputs, _variant: None
@@ -199,11 +199,6 @@ class Variants:
             if len(set(history)) > 1:
                 groups.setdefault(history, []).append(place)
         return list(groups.values())
-
-
-def _takes_open_sizes(backend: Backend) -> bool:
-    """A subclass may compile differently, and so does not inherit it."""
-    return bool(vars(type(backend)).get("_takes_open_sizes")) and not backend.options.debug_data
 
 
 def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], Variant]) -> tuple[Variant, Opening]:

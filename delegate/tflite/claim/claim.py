@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...backend import Backend, Options
+from ...backend.contract import traits_of
 from ...errors import DelegateError, GraphError, UnsupportedError
 from ...graph import Node
 from ...graph.ops.control import inner_nodes
 from ...runtime.placement.exclusion import Candidate, barred_backends
-from ...runtime.placement.matching import has_patterns
 from ...runtime.placement.placement import Placement, place_node
 from ..host.context import ABSENT
 from ..host.resources import VARIABLE_OPS, find_resources
@@ -66,7 +66,7 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
         if may_do_alone and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
     _try_other_extents(subgraph, verdicts, backends)
-    if any(map(has_patterns, backends)):
+    if any(traits_of(backend).may_match for backend in backends):
         claim_patterns(importer, verdicts, _wave_numbers(subgraph, verdicts), backends)
     _drop_refused_partitions(importer, verdicts, backends)
     options = backends[0].options

@@ -7,8 +7,8 @@ from typing import Any
 
 from ...backend import Backend
 from ...graph import Graph, Node
-from ...runtime.placement.matching import find_matches
-from ...runtime.placement.placement import is_open, matched
+from ...runtime.placement.placement import matched, may_match
+from ...runtime.placement.support import find_matches
 from ..host.context import ABSENT
 from ..host.subgraph import Subgraph
 from ..importer.importer import Importer
@@ -29,7 +29,7 @@ def claim_patterns(
 
     def is_candidate(node: Node[Any], backend: Backend) -> bool:
         verdict = verdicts[origins[node]]
-        return is_open(verdict.placements[node], backend, verdict.barred)
+        return may_match(verdict.placements[node], backend, verdict.barred)
 
     for match in list(find_matches(Graph.of({}, origins, exported), backends, is_candidate)):
         members = tuple(dict.fromkeys(origins[node] for node in match.nodes))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...backend import Backend
+from ...backend.contract import traits_of
 from ...graph import Node, Tensor
 from ...runtime.placement.partition import extract
 from ...runtime.placement.placement import Placement
@@ -22,7 +23,7 @@ def refused_nodes(
 
     `claimed` has the graph nodes that each claimed node became, and `tensors` what the host's tensors became.
     """
-    if all(type(backend).worthwhile is Backend.worthwhile for backend in backends):
+    if not any(traits_of(backend).may_refuse_partitions for backend in backends):
         return
     for backend, members in _likely_partitions(subgraph, claimed):
         if backend is not None:

@@ -7,13 +7,10 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from ctypes import c_int
 
+from ...graph.rewriting import MismatchError, need
 from ..host.subgraph import HostNode, Subgraph
 
 SET_ITEM = "set item"
-
-
-class _MismatchError(Exception):
-    pass
 
 
 def with_idioms(subgraph: Subgraph) -> list[HostNode]:
@@ -40,7 +37,7 @@ def set_items(subgraph: Subgraph, members: Container[int]) -> Iterator[tuple[Hos
     for join in joins:
         try:
             head, tail = matcher.slices_around_item(join)
-        except _MismatchError:
+        except MismatchError:
             continue
         if head.index in members and tail.index in members:
             inputs = head.inputs[0], join.inputs[1], head.inputs[2]
@@ -56,17 +53,17 @@ class _Matcher:
     def slices_around_item(self, join: HostNode) -> tuple[HostNode, HostNode]:
         before, item, after = join.inputs
         head, tail = self._producer(before, "SLICE"), self._producer(after, "SLICE")
-        _need(head.inputs[0] == tail.inputs[0] and self._uses[before] == self._uses[after] == 1)
-        _need(join.options_address is not None and c_int.from_address(join.options_address).value == 0)  # the axis
-        _need(len({self._subgraph.type(i, ()) for i in (head.inputs[0], *join.inputs, *join.outputs)}) == 1)
-        _need(self._is_one_row(item))
-        _need(self._holds(head.inputs[1], 0) and self._holds(tail.inputs[2], -1))
+        need(head.inputs[0] == tail.inputs[0] and self._uses[before] == self._uses[after] == 1)
+        need(join.options_address is not None and c_int.from_address(join.options_address).value == 0)  # the axis
+        need(len({self._subgraph.type(i, ()) for i in (head.inputs[0], *join.inputs, *join.outputs)}) == 1)
+        need(self._is_one_row(item))
+        need(self._holds(head.inputs[1], 0) and self._holds(tail.inputs[2], -1))
         index, one = self._producer(self._first_of(tail.inputs[1], rest=0), "ADD").inputs
-        _need(index == self._first_of(head.inputs[2], rest=-1) and self._holds(one, 1))
+        need(index == self._first_of(head.inputs[2], rest=-1) and self._holds(one, 1))
         return head, tail
 
     def _is_one_row(self, item: int) -> bool:
-        _need(item in self._producers and len((maker := self._producers[item]).inputs) == 2)
+        need(item in self._producers and len((maker := self._producers[item]).inputs) == 2)
         if maker.op == "EXPAND_DIMS":
             return self._holds(maker.inputs[1], 0)
         return maker.op == "RESHAPE" and self._subgraph.shape(item, (-1, -1))[:1] == (1,)
@@ -74,20 +71,15 @@ class _Matcher:
     def _first_of(self, vector: int, rest: int) -> int:
         """The scalar s, if the vector is [s, rest, rest, ...]."""
         first, *others = self._producer(vector, "CONCATENATION").inputs
-        _need(all(self._holds(other, rest) for other in others))
+        need(all(self._holds(other, rest) for other in others))
         scalar = self._producer(first, "RESHAPE").inputs[0]
-        _need(self._subgraph.shape(first) == (1,))
+        need(self._subgraph.shape(first) == (1,))
         return scalar
 
     def _producer(self, tensor: int, op: str) -> HostNode:
-        _need(tensor in self._producers and self._producers[tensor].op == op)
+        need(tensor in self._producers and self._producers[tensor].op == op)
         return self._producers[tensor]
 
     def _holds(self, tensor: int, value: int) -> bool:
         constant = self._subgraph.constant(tensor)
         return constant is not None and constant.data is not None and bool((constant.data == value).all())
-
-
-def _need(condition: bool) -> None:
-    if not condition:
-        raise _MismatchError

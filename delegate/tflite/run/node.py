@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import native
 from ...backend import NativeEntry
+from ...backend.contract import StatefulWorkload
 from ...backend.records import record
 from ...errors import DelegateError, ExecutionError
 from ...runtime.diagnostics import Profile, log
@@ -141,7 +142,9 @@ class DelegateNode(CalledFromC):
         self._inputs = None
         _bind(self._address, None, None)
         if self._on_device and self.current:
-            self.current.pipeline.calls[0].workload._return_state([self.subgraph.array(x) for x in self._on_device])
+            workload = self.current.pipeline.calls[0].workload
+            assert isinstance(workload, StatefulWorkload)
+            workload.return_state([self.subgraph.array(x) for x in self._on_device])
             self._on_device = ()
 
     def _move_variables_to_device(self, variant: Variant) -> None:
@@ -150,5 +153,6 @@ class DelegateNode(CalledFromC):
         read, written = ({tensors[slot]: at for at, slot in enumerate(side)} for side in (call.inputs, call.outputs))
         homes = [home for home in self._homes if home in read and home in written]
         successors = {read[home]: written[home] for home in homes}
-        if homes and call.workload._keep_state(successors, [self.subgraph.array(home) for home in homes]):
+        values = (self.subgraph.array(home) for home in homes)
+        if homes and isinstance(call.workload, StatefulWorkload) and call.workload.keep_state(successors, [*values]):
             self._on_device = homes

@@ -1,4 +1,4 @@
-"""Moves into a convolution's own attributes what a converter wrote as nodes around it."""
+"""Moves into an op's own attributes the activation, padding or dilation that a converter wrote as nodes around it."""
 
 from __future__ import annotations
 
@@ -8,25 +8,35 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...graph import Graph, Node, Tensor, ops
+from ...graph import Node, ops
+from ...graph.ops.convolution import Convolution
+from ...graph.ops.elementwise import is_quantized
 from ...graph.ops.weighted import is_dynamic_range
-from .rewriting import Axes, Links, keeps_quantization, rearrange, replace_nodes
+from ...graph.rewriting import Axes, Links, NewNodes, for_each_node, keeps_quantization
 
 ValueT = TypeVar("ValueT")
 _CONVOLUTIONS = (ops.Conv2D, ops.DepthwiseConv2D, ops.Conv3D)
+_ACTIVATIONS = {activation.value: activation for activation in ops.Activation}
+_WITH_ACTIVATION = (Convolution, ops.FullyConnected, ops.Add, ops.Sub, ops.Mul)
 
 
-def fold_paddings(graph: Graph) -> Graph:
+@for_each_node
+def fold_activations(clamp: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
+    """A clamp becomes the fused activation of the node before it."""
+    if not isinstance(clamp.op, ops.Clamp) or not keeps_quantization(clamp):
+        return None
+    (x,) = clamp.inputs
+    node, activation = links.producers.get(x), _ACTIVATIONS.get((clamp.op.low, clamp.op.high))
+    if node is None or activation is None or links.uses(x) > 1 or not isinstance(node.op, _WITH_ACTIVATION):
+        return None
+    if node.op.activation is not ops.Activation.NONE or not (x.dtype == "float32" or is_quantized(x)):
+        return None
+    return [Node(dataclasses.replace(node.op, activation=activation), node.inputs, clamp.outputs, node.name)]
+
+
+@for_each_node
+def fold_paddings(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
     """Zeros that are added to a convolution's input become its own padding."""
-    return replace_nodes(graph, _without_pad)
-
-
-def restore_dilations(graph: Graph) -> Graph:
-    """A convolution between SpaceToBatch and BatchToSpace is a dilated one."""
-    return replace_nodes(graph, _dilated)
-
-
-def _without_pad(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
     origin = links.origin(node.inputs[0]) if isinstance(node.op, _CONVOLUTIONS) else None
     if origin is None or not _adds_zeros(pad := origin.node) or not _can_skip_zeros(node):
         return None
@@ -34,12 +44,17 @@ def _without_pad(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
     if added is None:
         return None
     padding = tuple((own[0] + more[0], own[1] + more[1]) for own, more in zip(_margins(node), added, strict=True))
-    nodes, x = rearrange(pad.inputs[0], origin.axes, pad.name)
-    op = dataclasses.replace(node.op, padding=padding)
-    return [*nodes, dataclasses.replace(node, op=op, inputs=(x, *node.inputs[1:]))]
+    new = NewNodes(node.name)
+    x = new.rearrange(pad.inputs[0], origin.axes, pad.name)
+    return [
+        *new.nodes,
+        Node(dataclasses.replace(node.op, padding=padding), (x, *node.inputs[1:]), node.outputs, node.name),
+    ]
 
 
-def _dilated(merge: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
+@for_each_node
+def restore_dilations(merge: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
+    """A convolution between SpaceToBatch and BatchToSpace is a dilated one."""
     middle = links.origin(merge.inputs[0]) if isinstance(merge.op, ops.BatchToSpace) else None
     if middle is None or not middle.private or not isinstance((node := middle.node).op, _CONVOLUTIONS):
         return None
@@ -63,10 +78,10 @@ def _dilated(merge: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
         return None
     dilation = tuple(step * size for step, size in zip(node.op.dilation, block, strict=True))
     op = dataclasses.replace(node.op, dilation=dilation, padding=padding)
-    nodes, x = rearrange(split.inputs[0], start.axes, split.name)
-    inputs = (x, *node.inputs[1:])
-    y = Tensor(node.name, node.output.type.with_shape(op.infer(*inputs).shape))
-    return [*nodes, Node(op, inputs, (y,), node.name), *rearrange(y, middle.axes, merge.name, merge.output)[0]]
+    new = NewNodes(merge.name)
+    x = new.rearrange(split.inputs[0], start.axes, split.name)
+    new.rearrange(new.apply(op, x, *node.inputs[1:], name=node.name, like=node.output), middle.axes)
+    return new.ending_in(merge.output)
 
 
 def _keeps_order(axes: Axes) -> bool:
@@ -99,7 +114,7 @@ def _adds_zeros(node: Node[Any]) -> bool:
 
 
 def _can_skip_zeros(node: Node[Any]) -> bool:
-    """Not if a weight may be infinite, since 0 times that is NaN; nor if the input's range sets its scale."""
+    """False if a weight may be infinite, since 0 times infinity is NaN, or if the input's range sets its scale."""
     x, weights = node.inputs[:2]
     if x.dtype.kind != "f":
         return True
