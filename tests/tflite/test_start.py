@@ -65,7 +65,7 @@ def dense_model(weights, activation=0):
 @pytest.mark.parametrize("options", [{}, {"number_of_threads": 2}], ids=str)
 def test_a_warm_start_builds_no_graph(tmp_path, name, options):
     *cold, imported = start(tmp_path, f"{name},CpuRef", **options)
-    assert imported == {"delegate.graph", "delegate.lowering", "llvmlite"}
+    assert imported == {"delegate.graph", "delegate.lowering", *(["llvmlite"] if name == "CpuAcc" else [])}
     assert start(tmp_path, f"{name},CpuRef", **options) == (*cold, set())
 
 

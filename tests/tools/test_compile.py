@@ -22,7 +22,7 @@ def test_it_says_what_it_wrote(command):
     assert wrote.endswith("for aarch64, 128-bit vectors, SDOT dot products")
     assert (inputs, placement) == ("Inputs: image [1, 8, 8, 1]", "9 nodes: 9 on CpuAcc.")
     assert verdict.startswith("Nothing stays with the interpreter")
-    assert Path("file").read_bytes().startswith(b"multidelegate cached network 2\n")
+    assert Path("file").read_bytes().startswith(b"multidelegate cached network 3\n")
 
 
 def test_it_says_what_stays_with_the_interpreter(command):
