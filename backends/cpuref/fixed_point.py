@@ -1,12 +1,14 @@
 """Transcendental functions as TFLite approximates them in integers.
 
 Qn is an int32 with n integer bits, a sign and 31 - n fractional bits. The product of a Qm and a Qn is a Q(m + n).
+With `bits=16`, as in the gates of an LSTM, the same holds of an int16.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +18,11 @@ from delegate.graph import Array
 from .quantization import doubling_high_multiply as times
 from .quantization import round_away, rounding_shift_right
 
-ONE = 2**31 - 1  # as near as Q0 gets
+ONE, GATE_ONE = 2**31 - 1, 2**15 - 1  # as near as Q0 gets, in 32 and in 16 bits
 
 
-def fixed(real: float, integer_bits: int = 0) -> int:
-    return round(math.ldexp(real, 31 - integer_bits))
+def fixed(real: float, integer_bits: int = 0, bits: int = 32) -> int:
+    return round(math.ldexp(real, bits - 1 - integer_bits))
 
 
 def leading_zeros(x: Array) -> Array:
@@ -32,27 +34,46 @@ def saturating_shift_left(x: Array, shift: ArrayLike) -> Array:
     return np.asarray(np.clip(x << np.asarray(shift, np.int64), -(2**31), ONE))
 
 
-def exp_of_negative(x: Array, integer_bits: int) -> Array:
-    """e^x in Q0, for x ≤ 0: a Taylor series for a part in [-1/4, 0), and a factor for each bit of the rest."""
-    quarter = fixed(1 / 4, integer_bits)
+def exp_of_negative(x: Array, integer_bits: int, bits: int = 32) -> Array:
+    """e^x in Q0, for x ≤ 0: a Taylor series about -1/8 for a part in [-1/4, 0), and a factor for each other bit."""
+    number, product, one = partial(fixed, bits=bits), partial(times, bits=bits), 2 ** (bits - 1) - 1
+    quarter, center = number(1 / 4, integer_bits), number(math.exp(-1 / 8))
     part = x % quarter - quarter
-    t = (part << integer_bits) + fixed(1 / 8)
-    square = times(t, t)
-    cubic_and_quartic = times(times(square, t) + rounding_shift_right(times(square, square), 2), fixed(1 / 3))
-    series = t + rounding_shift_right(square + cubic_and_quartic, 1)
-    result = fixed(math.exp(-1 / 8)) + times(series, fixed(math.exp(-1 / 8)))
+    t = (part << integer_bits) + number(1 / 8)
+    square = product(t, t)
+    cubic_and_quartic = product(product(square, t) + rounding_shift_right(product(square, square), 2), number(1 / 3))
+    result = np.minimum(center + product(t + rounding_shift_right(square + cubic_and_quartic, 1), center), one)
     for bit in range(min(integer_bits, 5) + 2):
-        result = np.where((part - x) & (quarter << bit), times(result, fixed(math.exp(-(2**bit) / 4))), result)
-    return np.where(x == 0, ONE, np.where(x < fixed(-32, integer_bits), 0, result))
+        result = np.where((part - x) & (quarter << bit), product(result, number(math.exp(-(2**bit) / 4))), result)
+    return np.select([x == 0, x < number(-32, integer_bits)], [one, 0], result)
+
+
+def two_over_one_plus(x: Array, bits: int = 32) -> Array:
+    """2 / (1 + x) in Q2, for x in [0, 1), by three Newton steps on half the denominator."""
+    number, product = partial(fixed, integer_bits=2, bits=bits), partial(times, bits=bits)
+    half = rounding_shift_right(x + 2 ** (bits - 1) - 1, 1)
+    estimate = number(48 / 17) + product(half, number(-32 / 17))
+    for _ in range(3):
+        estimate = estimate + saturating_shift_left(product(estimate, number(1) - product(half, estimate)), 2)
+    return estimate
 
 
 def reciprocal_of_one_plus(x: Array) -> Array:
-    """1 / (1 + x) in Q0, for x in [0, 1), by three Newton steps on half the denominator."""
-    half = rounding_shift_right(x + ONE, 1)
-    estimate = fixed(48 / 17, 2) + times(half, fixed(-32 / 17, 2))
-    for _ in range(3):
-        estimate = estimate + saturating_shift_left(times(estimate, fixed(1, 2) - times(half, estimate)), 2)
-    return saturating_shift_left(estimate, 1)
+    """1 / (1 + x) in Q0, for x in [0, 1)."""
+    return saturating_shift_left(two_over_one_plus(x), 1)
+
+
+def gate_logistic(x: Array) -> Array:
+    """From Q3 to Q0, in 16 bits."""
+    of_magnitude = np.minimum(two_over_one_plus(exp_of_negative(-np.abs(x), 3, bits=16), bits=16) * 2, GATE_ONE)
+    return np.where(x == 0, 2**14, np.where(x > 0, of_magnitude, GATE_ONE - of_magnitude))
+
+
+def gate_tanh(x: Array, integer_bits: int) -> Array:
+    """To Q0, in 16 bits. tanh |x| = 2 / (1 + e^-2|x|) - 1, and one more integer bit doubles a number."""
+    power = exp_of_negative(-np.abs(x), integer_bits + 1, bits=16)
+    of_magnitude = (two_over_one_plus(power, bits=16) - fixed(1, 2, bits=16)) * 4
+    return np.asarray(np.sign(x) * np.minimum(of_magnitude, GATE_ONE))
 
 
 def inverse_sqrt(x: Array) -> tuple[Array, Array]:

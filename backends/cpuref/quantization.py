@@ -28,9 +28,9 @@ def quantize_multiplier(real: ArrayLike) -> tuple[Array, Array]:
     return multiplier * (shift >= -31), np.minimum(shift, 31) * (shift >= -31)
 
 
-def doubling_high_multiply(a: Array, b: ArrayLike) -> Array:
-    """The product of two Q0.31 numbers, with halves rounded upwards."""
-    return np.asarray(np.minimum((a * np.asarray(b, np.int64) + 2**30) >> 31, 2**31 - 1))
+def doubling_high_multiply(a: Array, b: ArrayLike, bits: int = 32) -> Array:
+    """The product of two fractions of `bits` bits with their signs, with halves rounded upwards."""
+    return np.asarray(np.minimum((a * np.asarray(b, np.int64) + 2 ** (bits - 2)) >> (bits - 1), 2 ** (bits - 1) - 1))
 
 
 def rounding_shift_right(x: Array, shift: ArrayLike) -> Array:

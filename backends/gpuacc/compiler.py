@@ -14,8 +14,7 @@ from .codegen.source import STATUS, Launch
 from .device.device import Device
 from .kernels import ChainKernel, Kernel, chained, kernel_for, prepare
 from .link.linker import Linked, link
-from .link.memory import Memory
-from .link.precision import half_storages
+from .link.memory import Memory, half_storages
 from .link.tuning import Tuner
 from .runtime.executable import Executable
 from .runtime.workload import GpuWorkload

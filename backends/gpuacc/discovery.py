@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
+import json
 import os
 import threading
 
 import pyopencl as cl
 
+from delegate.backend import DiskCache
 from delegate.backend.machine_code.cpu import host_features
+from delegate.backend.sources import source_hash
 from delegate.errors import BackendUnavailableError
 from delegate.text import one_line
 
-from .device import exits, forks
+from .device import process
 from .device.device import Device
 from .device.programs import Compiler
-from .self_test import tested
 from .target import PARAMETER_LIMIT, UNLIMITED, Target, floor_power_of_two
 
 _INSTALL = (
@@ -29,9 +32,8 @@ _opening = threading.Lock()
 
 def open_device(choice: str) -> Device:
     """The first device that fits `choice`, or else PYOPENCL_CTX, and passes the self-test. GPUs come first."""
-    forks.claim_process()
     problems = []
-    with exits.delayed(), _opening:
+    with process.using_opencl(), _opening:
         for handle in _candidates(choice or os.environ.get("PYOPENCL_CTX", "")):
             opened = _open(handle)
             if isinstance(opened, Device):
@@ -113,6 +115,21 @@ def _open(handle: cl.Device) -> Device | str:
         return tested(device)
     except (cl.Error, BackendUnavailableError) as error:
         return f"{name} cannot run the self-test ({one_line(error)})"
+
+
+def tested(device: Device) -> Device | str:
+    """The device with workarounds for what fails the self-test, or why it cannot be used. The verdict is cached."""
+    cache = DiskCache()
+    sources = source_hash("delegate"), source_hash(__package__)
+    key = f"GpuAcc self-test {sources} {device.compiler.identity} {device.target}"
+    if not (verdict := cache.get(key)):
+        from .self_test import examine
+
+        cache.put(key, verdict := json.dumps(examine(device)).encode())
+    faults, cures, refusal = json.loads(verdict)
+    if refusal:
+        return f"{device.name} fails the self-test of {refusal}"
+    return dataclasses.replace(device, target=dataclasses.replace(device.target, **cures), faults=tuple(faults))
 
 
 def _describe(handle: cl.Device) -> Target:

@@ -1,26 +1,229 @@
-"""The verdict on a device and its driver, which is found once and then kept in the cache."""
+"""The self-test: small programs that go the way of any model, and are compared with their meaning in NumPy."""
 
 from __future__ import annotations
 
 import dataclasses
-import json
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from delegate.backend import DiskCache
-from delegate.backend.sources import source_hash
+import numpy as np
+import pyopencl as cl
 
+from delegate.backend import Options
+from delegate.errors import BackendUnavailableError
+from delegate.graph import Array
+from delegate.graph.ops import Window
+from delegate.lowering import (
+    Accumulator,
+    Call,
+    Conv,
+    Expr,
+    Load,
+    Map,
+    MatMul,
+    Primitive,
+    Program,
+    Reduce,
+    View,
+    clamp,
+    evaluate,
+    select,
+)
+from delegate.lowering.expr import call
+
+from .compiler import build_workload
 from .device.device import Device
 
+_SHORT_LOOPS = 4096  # steps; a step may take several rounds of nested loops, and llvmpipe allows 65,535 in all
 
-def tested(device: Device) -> Device | str:
-    """The device, described so that its kernels avoid what it gets wrong; or else why it cannot be used."""
-    cache = DiskCache()
-    sources = source_hash("delegate"), source_hash(__package__)
-    key = f"GpuAcc self-test {sources} {device.compiler.identity} {device.target}"
-    if not (verdict := cache.get(key)):
-        from .checks import examine
 
-        cache.put(key, verdict := json.dumps(examine(device)).encode())
-    faults, cures, refusal = json.loads(verdict)
-    if refusal:
-        return f"{device.name} fails the self-test of {refusal}"
-    return dataclasses.replace(device, target=dataclasses.replace(device.target, **cures), faults=tuple(faults))
+class Check(NamedTuple):
+    subject: str
+    passes: Callable[[Device], bool]
+    cures: Sequence[Mapping[str, Any]] = ()
+    """Changes to the target, of which the first that passes is kept. If none does, the device is refused."""
+    feature: str = ""
+    """The field of the target that turns on an optional feature. Without it, there is nothing to check."""
+
+
+class Verdict(NamedTuple):
+    faults: list[str]
+    """The subjects that are worked around."""
+    cures: dict[str, Any]
+    refusal: str
+
+
+def examine(device: Device) -> Verdict:
+    """A driver's error fails a check that has a cure. Any other is raised, as it may pass and must not be cached."""
+    faults: list[str] = []
+    cures: dict[str, Any] = {}
+
+    def passes(check: Check, cure: Mapping[str, Any]) -> bool:
+        target = dataclasses.replace(device.target, **{**cures, **cure})
+        try:
+            is_off = check.feature and not getattr(target, check.feature)
+            return is_off or check.passes(dataclasses.replace(device, target=target))
+        except (cl.Error, BackendUnavailableError):
+            if not check.cures or cure is check.cures[-1]:
+                raise
+            return False
+
+    for check in CHECKS:
+        if passes(check, {}):
+            continue
+        cure = next((cure for cure in check.cures if passes(check, cure)), None)
+        if cure is None:
+            return Verdict(faults, cures, check.subject)
+        faults.append(check.subject)
+        cures.update(cure)
+    return Verdict(faults, cures, "")
+
+
+def _run(device: Device, primitives: Sequence[Primitive], *inputs: tuple[View, Array], **options: Any) -> list[Array]:
+    """The output of each primitive. A first run on zeros must leave no trace in the second."""
+    outputs = [primitive.output for primitive in primitives]
+    arrays = [np.empty(view.shape, view.dtype) for view in outputs]
+    program = Program(tuple(x.storage for x, _ in inputs), tuple(x.storage for x in outputs), tuple(primitives))
+    workload = build_workload(program, device, Options(**options))
+    if inputs:
+        workload.run([np.zeros_like(values) for _, values in inputs], arrays)
+    workload.run([values for _, values in inputs], arrays)
+    return arrays
+
+
+def _as_heavy(device: Device) -> Device:
+    """On it, small tensors get the kernels that large ones would."""
+    return dataclasses.replace(device, target=dataclasses.replace(device.target, heavy_work=0, compute_units=1))
+
+
+def _pairs(dtype: Any) -> tuple[Expr, Expr]:
+    """Every pair of 16 numbers, among them the extremes of an integer type."""
+    rng = np.random.default_rng(0)
+    if np.dtype(dtype).kind == "f":
+        values = np.append([0.5, -0.5, 1.5, 2.5, -2.5, 3, 2**24], rng.standard_normal(9) * 4).astype(dtype)
+    else:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        values = np.append(np.array([0, 1, -1, 3, -70, low, high], dtype), rng.integers(low, high, 9, dtype))
+    first, second = (Load(View.constant(grid.ravel())) for grid in np.meshgrid(values, values))
+    return first, second
+
+
+def _computes(device: Device, values: Sequence[Expr], tolerance: float = 0) -> bool:
+    """One kernel takes all the values, which have one type: row i of its output selects the i-th."""
+    expected = np.stack([evaluate(value) for value in values])
+    row, value = Load(View.constant(np.arange(len(values))[:, None], np.int32)), values[0]
+    for index, other in enumerate(values[1:], 1):
+        value = select(call("equal", row, index), other, value)
+    table = Map(output=View.empty(expected.shape, expected.dtype), value=value)
+    (actual,) = _run(_as_heavy(device), [table.map_views(lambda view: view.broadcast_to(expected.shape))])
+    return bool(np.allclose(actual, expected, tolerance, tolerance) if tolerance else np.array_equal(actual, expected))
+
+
+def _integers(device: Device) -> bool:
+    values = []
+    for dtype in np.int8, np.int32, np.int64:
+        a, b = _pairs(dtype)
+        count, divisor = b & (8 * a.dtype.itemsize - 1), b & 0x7E | 1
+        values += [a * b - a, abs(a), a << count, a >> count, call("leading_zeros", a), a / divisor]
+        values += [clamp(a, -58, 81), select(a < b, a, ~b), a.cast(np.int64) < 5]
+    x, multiplier = _pairs(np.int32)
+    scales = Load(View.constant(np.exp2(np.linspace(-30, 0, 256)).view(np.int64)))
+    values += [
+        call("rescale", x, multiplier & 0x7FFFFFFF, multiplier >> 27),
+        Call("rescale_double", np.int32, x, scales),
+    ]
+    return _computes(device, [value.cast(np.int64) for value in values])
+
+
+def _rounding(dtype: Any, device: Device) -> bool:
+    a, b = _pairs(dtype)
+    values = [call(name, a) for name in ("floor", "ceil", "round_even", "round_away")]
+    return _computes(device, [*values, a * 1.1 + b, a - a * b, (a * 3).cast(np.int32).cast(dtype)])
+
+
+def _division(device: Device) -> bool:
+    a, b = _pairs(np.float32)
+    return _computes(device, [a / b, call("sqrt", abs(a * b))])
+
+
+def _functions(device: Device) -> bool:
+    a, b = (clamp(x, -8, 8) for x in _pairs(np.float32))
+    values = [call(name, a) for name in ("exp", "tanh", "erf", "sin", "cos")]
+    return _computes(device, [*values, call("log", abs(a)), call("power", abs(a), b)], 1e-5)
+
+
+def _loops(device: Device) -> bool:
+    """A power, since a compiler would find a sum without the loop."""
+    steps = 70_000
+    terms = Load(View.constant([3], np.int32).broadcast_to((1, steps)))
+    output = View.empty((1,), np.int32)
+    power = Reduce(
+        output=output, value=Accumulator(np.int32), kind="product", extents=(steps,), body=terms, ordered=True
+    )
+    (actual,) = _run(device, [power])
+    return bool(actual.view(np.uint32)[0] == pow(3, steps, 2**32))
+
+
+def _convolves(dtype: Any, device: Device, **options: Any) -> bool:
+    """Small whole numbers, whose sums are exact in any type and any order; or else all 8-bit numbers."""
+    rng, is_float = np.random.default_rng(0), np.dtype(dtype).kind == "f"
+    limits = (-8, 8) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+    image = rng.integers(*limits, (1, 1, 9, 32)).astype(dtype)
+    weights = rng.integers(*(limits if is_float else (-128, 128)), (20, 1, 2, 32)).astype(
+        dtype if is_float else np.int8
+    )
+    zero_point, sums = 0 if is_float else 5, np.dtype(np.float32 if is_float else np.int32)
+    source = View.empty(image.shape, dtype)
+    convolution = Conv(
+        output=View.empty((1, 1, 9, 20), sums),
+        value=Accumulator(sums),
+        input=source,
+        weights=View.constant(weights),
+        input_zero_point=zero_point,
+        windows=(Window(1), Window(2, outputs=9)),
+    )
+    (actual,) = _run(_as_heavy(device), [convolution], (source, image), **options)
+    pixels = np.pad(image[0, 0].astype(sums) - zero_point, ((0, 1), (0, 0)))
+    return np.array_equal(actual[0, 0], pixels[:-1] @ weights[:, 0, 0].T + pixels[1:] @ weights[:, 0, 1].T)
+
+
+def _passes_on(device: Device) -> bool:
+    """Several kernels, of which each needs all that the one before it wrote."""
+    first = view = View.empty((96,), np.int32)
+    values = expected = np.arange(96, dtype=np.int32)
+    maps = []
+    for _ in range(4):
+        maps.append(Map(output=View.empty((96,), np.int32), value=Load(view.slice(0, 95, 96, -1)) * 3 + Load(view)))
+        view, expected = maps[-1].output, expected[::-1] * 3 + expected
+    return np.array_equal(_run(device, maps, (first, values))[-1], expected)
+
+
+def _chains(device: Device) -> bool:
+    """Two products so small that they become one launch, in which work-items read what others have written."""
+    x, *factors = np.random.default_rng(0).integers(-8, 8, (3, 32, 32)).astype(np.float32)
+    first = view = View.empty(x.shape, x.dtype)
+    products = []
+    for weights in map(View.constant, factors):
+        output = View.empty(x.shape, x.dtype)
+        products.append(MatMul(output=output, value=Accumulator(x.dtype), input=view, weights=weights))
+        view = output
+    return np.array_equal(_run(_as_heavy(device), products, (first, x))[-1], x @ factors[0] @ factors[1])
+
+
+def _optional(subject: str, passes: Callable[[Device], bool], feature: str, off: object = False) -> Check:
+    return Check(subject, passes, [{feature: off}], feature)
+
+
+CHECKS = (
+    _optional("command buffers", _passes_on, "has_command_buffers"),
+    Check("integer arithmetic", _integers),
+    Check("the rounding of floats", functools.partial(_rounding, np.float32)),
+    Check("division and square roots", _division, [{"divides_exactly": False}]),
+    Check("transcendental functions", _functions),
+    _optional("float64", functools.partial(_rounding, np.float64), "has_doubles"),
+    Check("long loops", _loops, [{"step_limit": _SHORT_LOOPS}]),
+    Check("work-groups", functools.partial(_convolves, np.float32, reduce_fp32_to_fp16=True), [{"group_limit": 1}]),
+    _optional("chains", _chains, "runs_chains"),
+    _optional("integer dot products", functools.partial(_convolves, np.int8), "dot_product", ""),
+)

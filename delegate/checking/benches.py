@@ -13,8 +13,8 @@ from ..graph import Graph, Node, Tensor
 from ..runtime.compilation import Compilation
 from ..runtime.opening import reference_backend
 from .groups import Group
-from .guards import run_guarded
 from .reference import Values
+from .running import run_guarded
 
 _BATCH_BYTES, _KEPT_BYTES = 64 << 20, 256 << 20
 

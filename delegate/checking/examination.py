@@ -24,11 +24,10 @@ from ..runtime.placement.support import ask_accuracy
 from .benches import Benches
 from .differences import differing
 from .groups import Group, Unit, fused_units, neighbours
-from .guards import TrespassError, run_guarded
 from .interior import Interior
 from .reference import Trace, Values, value_of
+from .running import TrespassError, other_ways, run_guarded
 from .verdicts import Fault, Judge
-from .ways import other_ways
 
 
 class Examination:

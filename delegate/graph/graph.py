@@ -1,9 +1,9 @@
-"""Graphs of ops."""
+"""Graphs of ops, and how they are printed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -13,11 +13,11 @@ from ..dtypes import as_dtype
 from ..errors import GraphError
 from ..text import printable
 from .op import Op
-from .printing import Labels, attributes
 from .types import Quantization, Tensor, TensorType
 
 OpT_co = TypeVar("OpT_co", bound=Op, covariant=True)
 MAX_NODES = 2**16
+_SHOWN_ELEMENTS = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -165,11 +165,11 @@ class Graph:
 
     def __str__(self) -> str:
         """One line for each node, with the graphs of a loop or a branch indented below it."""
-        labels = Labels()
+        labels = _Labels()
         lines = [f"input {labels.declare(tensor, name)}" for name, tensor in self.inputs.items()]
         for node in self.nodes:
             graphs = {role: value for role, value in vars(node.op).items() if isinstance(value, Graph)}
-            arguments = ", ".join([*map(labels.mention, node.inputs), *attributes(node.op, besides=graphs)])
+            arguments = ", ".join([*map(labels.mention, node.inputs), *_attributes(node.op, besides=graphs)])
             results = ", ".join(labels.declare(tensor, tensor.name) for tensor in node.outputs)
             lines.append(f"{results} = {node.op.name}({arguments})")
             for role, inner in graphs.items():
@@ -224,3 +224,32 @@ class Graph:
         self.nodes.append(node)
         self._variables.update(node.outputs)
         return node
+
+
+class _Labels:
+    """The names of a graph's tensors need not be distinct, but their labels are."""
+
+    def __init__(self) -> None:
+        self._labels: dict[Tensor, str] = {}
+        self._used: set[str] = set()
+
+    def declare(self, tensor: Tensor, name: str) -> str:
+        self._labels[tensor] = f"{name}#{len(self._labels)}" if name in self._used else name
+        self._used.add(name)
+        return f"{self._labels[tensor]}: {tensor.type}"
+
+    def mention(self, tensor: Tensor) -> str:
+        return self._labels.get(tensor) or _constant(tensor)
+
+
+def _attributes(op: Op, besides: Container[str]) -> list[str]:
+    """The op's attributes that differ from their defaults."""
+    values = ((field, getattr(op, field.name)) for field in fields(op) if field.name not in besides)
+    return [f"{field.name}={value!r}" for field, value in values if repr(value) != repr(field.default)]
+
+
+def _constant(tensor: Tensor) -> str:
+    if tensor.data is None or tensor.size > _SHOWN_ELEMENTS:
+        return f"<{tensor.name}: {tensor.type}>"
+    values = np.array2string(tensor.data, separator=", ", formatter={"all": str})
+    return " ".join(values.split())

@@ -13,8 +13,8 @@ from ..backend.registry import is_built_in
 from ..runtime.opening import REFERENCE_BACKEND
 from .case import Case, all_cases
 from .generated.plans import Plan, run_plan
+from .plugin import record
 from .runner import REFERENCE_HOST, Claims, DeclinedError, check, check_claims, coverage_of, open_interpreter
-from .tally import record
 
 _NO_DOUBLES = "has no float64"  # as most phones' GPUs have not; they must still take every other node of the case
 

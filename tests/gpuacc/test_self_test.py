@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 from gpuacc.devices import KINDS, disguised
 
-from delegate_backends.gpuacc import checks, self_test
+from delegate_backends.gpuacc import discovery, self_test
 from delegate_backends.gpuacc.device import programs as compiler
 
 pytestmark = pytest.mark.only_on("GpuAcc")
@@ -19,9 +19,9 @@ def examined(monkeypatch, tmp_path):
 
     def examine(subject, right, wrong, **target):
         device = dataclasses.replace(disguised(target), faults=())
-        monkeypatch.setattr(checks, "CHECKS", [check for check in checks.CHECKS if check.subject == subject])
+        monkeypatch.setattr(self_test, "CHECKS", [check for check in self_test.CHECKS if check.subject == subject])
         monkeypatch.setattr(compiler.Compiler, "build", lambda self, text: build(self, text.replace(right, wrong)))
-        return self_test.tested(device)
+        return discovery.tested(device)
 
     return examine
 
@@ -64,7 +64,7 @@ def test_a_fault_with_a_cure_is_worked_around(examined, subject, right, wrong, t
 def test_the_verdict_is_kept_for_that_driver_alone(examined, monkeypatch):
     device = disguised()
     refusal = examined("the rounding of floats", "rint(", "round(")
-    monkeypatch.setattr(checks, "CHECKS", [])
-    assert self_test.tested(device) == refusal
+    monkeypatch.setattr(self_test, "CHECKS", [])
+    assert discovery.tested(device) == refusal
     monkeypatch.setattr(device.compiler, "identity", "a newer driver")
-    assert self_test.tested(device).faults == ()
+    assert discovery.tested(device).faults == ()

@@ -15,8 +15,8 @@ from delegate.backend import Blob, Options, create_backend
 from delegate.lowering import Accumulator, Call, Contraction, Conv, Program, Require
 from delegate.testing import all_cases
 from delegate.testing.generated.plans import Plan, run_plan
+from delegate.testing.generated.site import Twist
 from delegate.testing.generated.sketch import Sketch
-from delegate.testing.generated.twists import Twist
 
 all_cases()  # imported here, as pytester forgets the modules that its runs import
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from delegate.graph import Array, Node, Tensor, ops
 
-from .. import gates
+from ..fixed_point import GATE_ONE, gate_logistic, gate_tanh
 from ..quantization import (
     centered,
     multiply_by_quantized,
@@ -39,10 +39,10 @@ def basic_lstm_cell(
     multiplier, shift = map(int, quantize_multiplier(4096 * node.inputs[3].scale))
     high, right = multiply_by_quantized(wrap_int32(total), multiplier, max(shift, 0)), max(-shift, 0)
     sums = _int16((high + (1 << right >> 1)) >> right)  # unlike in the other ops, halves go upwards here too
-    admit, _, forget, show = np.split(gates.logistic(sums), 4, axis=1)
-    candidate = gates.tanh(np.split(sums, 4, axis=1)[1], 3)
+    admit, _, forget, show = np.split(gate_logistic(sums), 4, axis=1)
+    candidate = gate_tanh(np.split(sums, 4, axis=1)[1], 3)
     cell = _int16(rounding_shift_right(_times(admit, candidate), 4) + _times(forget, cell))
-    steps = rounding_shift_right(_times(show, gates.tanh(_int16(2 * cell), 3)), 8)
+    steps = rounding_shift_right(_times(show, gate_tanh(_int16(2 * cell), 3)), 8)
     return (np.clip(steps, -128, 127) + 128).astype(np.uint8), cell.astype(np.int16), joined, sums.astype(np.int16)
 
 
@@ -63,7 +63,7 @@ def byte_lstm_cell(node: Node[ops.ByteLstmCell], *arrays: Array) -> tuple[Array,
         return _normalized(_int16(total), values[norm], norm, values[bias])
 
     forget, candidate = _curve(_logistic, gate(0), 12), _curve(_tanh, gate(1), 12)
-    kept, added = forget * values[cell], (gates.ONE - forget) * candidate
+    kept, added = forget * values[cell], (GATE_ONE - forget) * candidate
     next_cell = _int16(rounding_shift_right(kept, 15) + rounding_shift_right(added, 15))
     if limit := int(op.cell_clip * 2**15) * (op.cell_clip < 1):
         next_cell = np.clip(next_cell, -limit, limit)

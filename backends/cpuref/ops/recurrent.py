@@ -9,8 +9,7 @@ import numpy as np
 from delegate.graph import Array, Node, Tensor, ops
 from delegate.graph.ops.recurrent import Gate, Nonlinearity
 
-from .. import gates
-from ..fixed_point import inverse_sqrt
+from ..fixed_point import GATE_ONE, gate_logistic, gate_tanh, inverse_sqrt
 from ..quantization import activate, multiply_by_quantized, rescale, rounding_shift_right, saturate, wrap_int32
 from ..table import reference
 from .weighted import factors
@@ -76,12 +75,12 @@ class _IntegerStep(_Step):
     def __call__(self, x: Array, state: Array, cell: Array) -> tuple[Array, Array]:
         op, parts, bits = self.op, self.parts, self.parts.cell_integer_bits
         cell = cell.astype(np.int64)
-        forget = gates.logistic(self._gate("forget", x, state, cell))
-        admit = gates.ONE - forget if op.coupled else gates.logistic(self._gate("input", x, state, cell))
-        candidate = gates.tanh(self._gate("cell", x, state, cell), 3)
+        forget = gate_logistic(self._gate("forget", x, state, cell))
+        admit = GATE_ONE - forget if op.coupled else gate_logistic(self._gate("input", x, state, cell))
+        candidate = gate_tanh(self._gate("cell", x, state, cell), 3)
         cell = _int16(rounding_shift_right(forget * cell, 15) + rounding_shift_right(admit * candidate, 15 + bits))
         cell = _clip(cell, int(min(_ratio(op.cell_clip, parts.cell_state.scale), 32767)))
-        gated = gates.logistic(self._gate("output", x, state, cell)) * gates.tanh(cell, bits)
+        gated = gate_logistic(self._gate("output", x, state, cell)) * gate_tanh(cell, bits)
         return self._output(gated).astype(np.int8), cell.astype(np.int16)
 
     def _gate(self, name: str, x: Array, state: Array, cell: Array) -> Array:

@@ -13,7 +13,7 @@ from delegate.backend import Blob
 from delegate.errors import BackendUnavailableError
 
 from ..target import Target
-from . import exits, forks
+from . import process
 from .programs import Compiler
 
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
@@ -50,9 +50,8 @@ class Device:
 @contextlib.contextmanager
 def driver_calls(device_name: str) -> Iterator[None]:
     """Goes around any use of an open device. What PyOpenCL raises becomes an error of ours."""
-    forks.claim_process()
     try:
-        with exits.delayed():
+        with process.using_opencl():
             yield
     except cl.Error as error:
         raise driver_failure(device_name, str(error)) from error

@@ -12,7 +12,7 @@ import pyopencl as cl
 from delegate.backend import DiskCache
 
 from ..target import NEEDS_OPENCL_C_3
-from . import forks
+from . import process
 
 _PROBE = "kernel void probe(global long *x) { x[0] *= x[1]; }"
 _KEPT_PROGRAMS = 32
@@ -28,7 +28,7 @@ class Compiler:
         self.identity = " / ".join((device.name, device.platform.version, device.driver_version))
         # PoCL keeps machine code on disk by itself. Asking it for a binary compiles each kernel a second time.
         self.stores_binaries = device.platform.name != "Portable Computing Language"
-        forks.never_release_in_child(self)
+        process.never_release_in_child(self)
         self.build(_PROBE)
 
     def build(self, source: str) -> cl.Program:

@@ -1,4 +1,4 @@
-"""Where each storage of a program lies on the device."""
+"""Where each storage of a program lies on the device, and which ones `reduce-fp32-to-fp16` stores as half."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ import numpy as np
 from delegate.backend import Blob, Lifetime, MemoryPlan, plan_memory
 from delegate.errors import BackendUnavailableError
 from delegate.graph import Array
-from delegate.lowering import Program, Storage
+from delegate.lowering import Attention, DepthwiseConv, Map, Pool, Primitive, Program, Storage
 
 from ..codegen.source import STATUS
 from ..device.device import MEMORY_CURE, Device
 from ..kernels.blockwise import BlockwiseProduct
+from ..kernels.contraction import Product
 from ..runtime.executable import ALIGNMENT, Block, Location, Role, allocate
 
 _WORTH_SHARING = 1 << 15  # bytes
 _INDEX_LIMIT = 2**31 - 1  # kernels count elements from the start of a buffer in an int
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 def _worth_sharing(program: Program) -> list[Storage]:
@@ -43,11 +45,11 @@ class Memory:
         }
         shared = dict.fromkeys(_worth_sharing(program))
         groups: list[tuple[Role, Mapping[Storage, Lifetime]]] = [
-            *(("constants", self._for_ever([storage])) for storage in shared),
-            ("constants", self._for_ever(storage for storage in constants if storage not in shared)),
+            *(("constants", self._always_live([storage])) for storage in shared),
+            ("constants", self._always_live(storage for storage in constants if storage not in shared)),
             ("temporaries", lifetimes),
-            ("inputs", self._for_ever(program.inputs)),
-            ("outputs", self._for_ever((*program.outputs, STATUS))),
+            ("inputs", self._always_live(program.inputs)),
+            ("outputs", self._always_live((*program.outputs, STATUS))),
         ]
         plans = [(role, plan) for role, contents in groups for plan in self._plan(contents)]
         self._check_room([plan for _, plan in plans])
@@ -63,7 +65,7 @@ class Memory:
     def _size(self, storage: Storage) -> int:
         return storage.nbytes // 2 if storage in self._halves else storage.nbytes
 
-    def _for_ever(self, storages: Iterable[Storage]) -> dict[Storage, Lifetime]:
+    def _always_live(self, storages: Iterable[Storage]) -> dict[Storage, Lifetime]:
         return {storage: Lifetime(self._size(storage), 0, 0) for storage in storages}
 
     def _plan(self, lifetimes: Mapping[Storage, Lifetime]) -> list[MemoryPlan[Storage]]:
@@ -90,3 +92,30 @@ class Memory:
             data = storage.data.view(np.float32).astype(np.float16) if storage in self._halves else storage.data
             contents[offset : offset + data.nbytes] = data.view(np.uint8)
         return contents
+
+
+def half_storages(program: Program) -> frozenset[Storage]:
+    """The operands of convolutions, matrix products and attention, which are nearly all of a network's memory traffic.
+
+    Other values can be far outside the range of a half: sums, squares, exponentials, masks. They stay float32, as
+    do inputs, outputs, and constants that would overflow.
+    """
+    chosen: set[Storage] = set()
+    barred = {*program.inputs, *program.outputs}
+    for primitive in program.primitives:
+        if isinstance(primitive, Product | DepthwiseConv):
+            chosen.update((primitive.input.storage, primitive.weights.storage))
+        if isinstance(primitive, Attention):
+            chosen.update(view.storage for view in (primitive.queries, primitive.keys, primitive.values))
+        if _may_be_a_long_sum(primitive):
+            barred.add(primitive.output.storage)
+        barred.update(view.storage for view in (primitive.output, *primitive.reads) if view.dtype != np.float32)
+    return frozenset(filter(_fits_in_half, chosen - barred))
+
+
+def _may_be_a_long_sum(primitive: Primitive) -> bool:
+    return not isinstance(primitive, Map | Product | DepthwiseConv | Pool | Attention)
+
+
+def _fits_in_half(storage: Storage) -> bool:
+    return storage.data is None or bool(np.abs(storage.data.view(np.float32)).max() <= _LARGEST_HALF)

@@ -17,7 +17,7 @@ from delegate.backend import Blob, Buffer, DeviceWorkload, NativeEntry, Options,
 from delegate.backend.contract import StatefulWorkload
 from delegate.errors import ExecutionError
 
-from ..device import forks
+from ..device import process
 from ..device.device import Device, driver_calls, driver_failure
 from .calls import Call, Script
 from .commands import Launcher, commands_of, seconds
@@ -50,7 +50,7 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         self._executable, self._constants, self._buffers = executable, constants, buffers
         self._device, self._is_profiling = device, options.gpu_enable_profiling
         self._queue = device.new_queue(options.gpu_enable_profiling)
-        forks.never_release_in_child(self)
+        process.never_release_in_child(self)
         self._commands = commands_of(executable.source, executable.launches, buffers, device)
         self._launcher = Launcher(self._commands, self._queue, device)
         self._steps = [Timing(label, 0, tuple(nodes), macs) for label, nodes, macs in executable.steps]

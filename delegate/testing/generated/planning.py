@@ -10,8 +10,8 @@ from ...backend import Backend
 from ...errors import GraphError
 from ...runtime.placement.support import ask
 from .recipes import CHAINED
+from .site import SEEDS_PER_TWIST, Twist
 from .sketch import WIDTH, Layer, Sketch
-from .twists import SEEDS_PER_TWIST, Twist
 
 # Below, at and above the usual tiles, and multiples of each usual alignment for a backend that insists on one.
 EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129, 192, 255, 256)

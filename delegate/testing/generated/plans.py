@@ -1,4 +1,4 @@
-"""The generated cases of a backend, in lots that are each one test."""
+"""The generated cases of a backend, in groups that are each one test. A case that fails is shrunk."""
 
 from __future__ import annotations
 
@@ -10,14 +10,16 @@ from ...backend import Backend, Options, Support, create_backend
 from ...graph import Node
 from ...runtime.closing import close_each
 from ..runner import faults_as_errors
-from .planning import Planner
+from .planning import EDGES, PAST_A_BYTE, PAST_TWO_BYTES, Planner
 from .recipes import RECIPES
 from .running import WrongError, run_case
-from .shrinking import shrink
+from .site import Twist
 from .sketch import DTYPES, Sketch
 
 GRAPHS = "graphs"
 _GRAPHS_PER_ROUND, _FEW_GRAPHS = 24, 2
+_SIZES = (*EDGES, *PAST_A_BYTE, *(2**power for power in range(10, 17)), *PAST_TWO_BYTES)
+_MOST_RUNS = 200
 
 
 class Plan(NamedTuple):
@@ -56,11 +58,40 @@ def run_plan(plan: Plan, name: str, options: Mapping[str, object]) -> list[Node[
                 try:
                     nodes += run_case(sketch, backend)
                 except WrongError as error:
-                    small, cause = shrink(sketch, error, backend) if plan.dtype else (sketch, error)
+                    small, cause = _shrink(sketch, error, backend) if plan.dtype else (sketch, error)
                     raise AssertionError(_report(small, cause, name, options)) from cause.__cause__
     finally:
         close_each([backend])
     return nodes
+
+
+def _shrink(sketch: Sketch, error: WrongError, backend: Backend) -> tuple[Sketch, WrongError]:
+    """The smallest case found that still fails, with its error."""
+    tried = {sketch}
+    candidates, runs = _simpler(sketch), 0
+    while runs < _MOST_RUNS and (candidate := next(candidates, None)):
+        if candidate in tried or not candidate.suits(backend):
+            continue
+        tried.add(candidate)
+        runs += 1
+        try:
+            run_case(candidate, backend)
+        except WrongError as smaller:
+            sketch, error, candidates = candidate, smaller, _simpler(candidate)
+    return sketch, error
+
+
+def _simpler(sketch: Sketch) -> Iterator[Sketch]:
+    """The boldest steps come first."""
+    yield sketch.twisted(Twist.NONE)
+    layers = list(enumerate(sketch.layers))
+    if len(layers) > 1:
+        yield from (sketch._replace(layers=(layer._replace(on_host=False),)) for _, layer in layers)
+        yield from (sketch.with_layer(position) for position, _ in reversed(layers))
+    yield from (sketch.with_layer(i, layer._replace(on_host=False)) for i, layer in layers if layer.on_host)
+    for size in _SIZES:
+        yield from (sketch.resized(axis, size) for axis, extent in enumerate(sketch.shape) if size < extent)
+        yield from (sketch.with_layer(i, layer._replace(width=size)) for i, layer in layers if size < layer.width)
 
 
 def _report(sketch: Sketch, error: WrongError, name: str, options: Mapping[str, object]) -> str:

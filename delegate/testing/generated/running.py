@@ -14,14 +14,14 @@ from ...backend import Backend, TooLargeError
 from ...checking.benches import Benches
 from ...checking.examination import Examination
 from ...checking.reference import Trace
-from ...checking.ways import other_ways
+from ...checking.running import other_ways
 from ...errors import BackendUnavailableError, BackendWarning, DelegateError, ExecutionError
 from ...graph import Array, Node
 from ...runtime.compilation import Compilation
 from ...runtime.opening import reference_backend
 from ...runtime.pipeline import Pipeline
+from .site import Twist
 from .sketch import Sketch
-from .twists import Twist
 
 _MANY_RUNS = 260  # so that a ring of commands or a counter of 8 bits wraps
 

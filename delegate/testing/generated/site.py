@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import TypeVar
 
 import numpy as np
@@ -11,10 +12,35 @@ import numpy as np
 from ...errors import GraphError
 from ...graph import Array, Graph, Op, Quantization, Shape, Tensor
 from ..model import Kind
-from .twists import SEEDS_PER_TWIST, Twist
 
 T = TypeVar("T")
 _MOST_ELEMENTS, _MOST_PRODUCTS = 2_200_000, 40_000_000
+SEEDS_PER_TWIST = 1000
+
+
+class Twist(IntEnum):
+    """A trait of real models that random attributes would hardly ever give. A seed's thousands digit chooses one."""
+
+    NONE = 0
+    NO_NEGATIVES = 1
+    """Zero points are the least of their type, as after a ReLU. Negated, -128 fits no int8."""
+    NO_POSITIVES = 2
+    SCALES_APART = 3
+    """Those of operands differ up to 64 times, and those of channels by millions, which makes their biases huge."""
+    COARSE_WEIGHTS = 4
+    """A step of the sum is more than one of the result, so that requantising shifts to the left."""
+    LARGE_SUMS = 5
+    """All products have the same sign, and so soon pass 24 bits."""
+    WIDE = 6
+    """Large windows, strides, dilations and paddings, and many operands."""
+    ODD_OPERANDS = 7
+    """The constant or the smaller one comes first, or one tensor is both."""
+    COMPANY = 8
+    """It runs hundreds of times, while a twin with other constants runs in another thread."""
+
+    @classmethod
+    def of(cls, seed: int) -> Twist:
+        return cls(seed // SEEDS_PER_TWIST % len(cls))
 
 
 def need(condition: object) -> None:

@@ -10,8 +10,7 @@ from ...errors import GraphError, OptionError
 from ...graph import Shape, ops
 from ...runtime.placement.support import ask
 from .recipes import RECIPES
-from .site import Site
-from .twists import SEEDS_PER_TWIST, Twist
+from .site import SEEDS_PER_TWIST, Site, Twist
 
 DTYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "float16", "bool")
 """uint8, int8 and int16 are quantised."""
