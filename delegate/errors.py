@@ -14,7 +14,7 @@ class UnsupportedError(DelegateError):
 
 
 class BackendUnavailableError(DelegateError):
-    """A backend cannot work on this machine. The message names the cure."""
+    """A backend cannot work on this machine. The message says how to fix that."""
 
 
 class BackendError(DelegateError):
@@ -38,12 +38,12 @@ class BackendWarning(UserWarning):
 
 
 def describe_error(error: BaseException) -> str:
-    """Ours speak for themselves, and any other is told by its type."""
+    """The message of one of our errors, or of any other error with its type in front."""
     kind = "out of memory" if isinstance(error, MemoryError) else f"unexpected {type(error).__name__}"
     return str(error) if isinstance(error, DelegateError) else f"{kind}: {error}"
 
 
 def blamed(error: Exception, circumstances: str) -> DelegateError:
-    """An error from a backend, with its circumstances. Where it is one of ours, it stays of its kind."""
+    """A backend's error with its circumstances added. Our errors keep their type, and others become BackendError."""
     kind = next((kind for kind in type(error).__mro__ if kind.__module__ == __name__), BackendError)
     return kind(f"{describe_error(error)} ({circumstances})")  # type: ignore[no-any-return]

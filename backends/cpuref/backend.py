@@ -1,4 +1,4 @@
-"""The backend. As the last of a list it may never be asked anything, so it imports its ops only when it is."""
+"""The backend. As a fallback it is often never used, so it imports its ops on first use."""
 
 from __future__ import annotations
 

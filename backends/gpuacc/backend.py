@@ -1,4 +1,4 @@
-"""The backend: what it takes, and the way to a workload. It imports the compiler only when that is needed."""
+"""Says which nodes GpuAcc supports, and builds or restores workloads. The compiler is imported on first use."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class GpuAcc(Backend):
             return build_workload(lower(graph, KEPT), self.device, self.options)
 
     def cache_key(self) -> str | None:
-        """None while tuning, which has to see each kernel, and for a bad tuning file, which `compile` reports."""
+        """None turns the cache off: tuning must see every kernel, and `compile` must report a bad tuning file."""
         device = self.device
         try:
             tuned = TuningFile(self.options).read().get(device.compiler.identity)

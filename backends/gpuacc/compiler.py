@@ -24,11 +24,13 @@ def build_workload(program: Program, device: Device, options: Options) -> GpuWor
     program = prepare(program, device.target)
     halves = half_storages(program) if options.reduce_fp32_to_fp16 else frozenset()
     tuner = Tuner(device, options)
-    kernels = tuner.kept(chained([kernel_for(primitive, device.target, halves) for primitive in program.primitives]))
+    kernels = tuner.without_slow_chains(
+        chained([kernel_for(primitive, device.target, halves) for primitive in program.primitives])
+    )
     memory = Memory(dataclasses.replace(program, primitives=tuple(x.primitive for x in kernels)), halves, device)
     kernels, launches, linked = _link(kernels, tuner, device, memory)
     if tuner.search(kernels, [command for command in linked.commands if command], memory):
-        kernels, launches, linked = _link(tuner.kept(kernels), tuner, device, memory)
+        kernels, launches, linked = _link(tuner.without_slow_chains(kernels), tuner, device, memory)
     executable = Executable(
         linked.source,
         linked.launches,
@@ -45,14 +47,17 @@ def build_workload(program: Program, device: Device, options: Options) -> GpuWor
 def _link(
     kernels: Sequence[Kernel[Any, Any]], tuner: Tuner, device: Device, memory: Memory
 ) -> tuple[list[Kernel[Any, Any]], list[Launch], Linked]:
-    """Only a compiled kernel knows how large its groups may be. One that asks too much is written again, or parted."""
+    """A kernel's limit on its group size is known only once it is compiled.
+
+    A kernel over that limit is written again with smaller groups, and a chain is split into its members.
+    """
     kernels, launches = list(kernels), [kernel.launch(tuner.choose(kernel)) for kernel in kernels]
     while None in (linked := link(launches, device, memory)).commands:
         for index in reversed([index for index, command in enumerate(linked.commands) if command is None]):
             kernel, limit = kernels[index], launches[index].group_size // 2
             if isinstance(kernel, ChainKernel):
-                kernels[index : index + 1] = kernel.stages
-                launches[index : index + 1] = (stage.launch(tuner.choose(stage)) for stage in kernel.stages)
+                kernels[index : index + 1] = kernel.members
+                launches[index : index + 1] = (member.launch(tuner.choose(member)) for member in kernel.members)
                 continue
             if not limit:
                 raise BackendUnavailableError(

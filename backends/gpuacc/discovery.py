@@ -126,10 +126,10 @@ def tested(device: Device) -> Device | str:
         from .self_test import examine
 
         cache.put(key, verdict := json.dumps(examine(device)).encode())
-    faults, cures, refusal = json.loads(verdict)
+    faults, workarounds, refusal = json.loads(verdict)
     if refusal:
         return f"{device.name} fails the self-test of {refusal}"
-    return dataclasses.replace(device, target=dataclasses.replace(device.target, **cures), faults=tuple(faults))
+    return dataclasses.replace(device, target=dataclasses.replace(device.target, **workarounds), faults=tuple(faults))
 
 
 def _describe(handle: cl.Device) -> Target:
@@ -157,7 +157,7 @@ def _describe(handle: cl.Device) -> Target:
 
 
 def _dot_product(handle: cl.Device, extensions: list[str]) -> str:
-    """The one that the device seems to have. The self-test has the last word."""
+    """The instruction that the device seems to have. The self-test turns it off if it does not work."""
     if handle.platform.name == "Portable Computing Language":
         features = host_features() if handle.type & cl.device_type.CPU else ()
         return next((name for name in ("avx512vnni", "avxvnni", "avx2") if name in features), "")

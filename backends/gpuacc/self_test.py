@@ -1,4 +1,4 @@
-"""The self-test: small programs that go the way of any model, and are compared with their meaning in NumPy."""
+"""The self-test: small programs that are compiled as a model would be, and compared with NumPy."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _SHORT_LOOPS = 4096  # steps; a step may take several rounds of nested loops, an
 class Check(NamedTuple):
     subject: str
     passes: Callable[[Device], bool]
-    cures: Sequence[Mapping[str, Any]] = ()
+    workarounds: Sequence[Mapping[str, Any]] = ()
     """Changes to the target, of which the first that passes is kept. If none does, the device is refused."""
     feature: str = ""
     """The field of the target that turns on an optional feature. Without it, there is nothing to check."""
@@ -50,34 +50,37 @@ class Check(NamedTuple):
 class Verdict(NamedTuple):
     faults: list[str]
     """The subjects that are worked around."""
-    cures: dict[str, Any]
+    workarounds: dict[str, Any]
     refusal: str
 
 
 def examine(device: Device) -> Verdict:
-    """A driver's error fails a check that has a cure. Any other is raised, as it may pass and must not be cached."""
-    faults: list[str] = []
-    cures: dict[str, Any] = {}
+    """A driver's error only fails the check while workarounds remain.
 
-    def passes(check: Check, cure: Mapping[str, Any]) -> bool:
-        target = dataclasses.replace(device.target, **{**cures, **cure})
+    After that it is raised, since it may be temporary and must not be cached.
+    """
+    faults: list[str] = []
+    workarounds: dict[str, Any] = {}
+
+    def passes(check: Check, workaround: Mapping[str, Any]) -> bool:
+        target = dataclasses.replace(device.target, **{**workarounds, **workaround})
         try:
             is_off = check.feature and not getattr(target, check.feature)
             return is_off or check.passes(dataclasses.replace(device, target=target))
         except (cl.Error, BackendUnavailableError):
-            if not check.cures or cure is check.cures[-1]:
+            if not check.workarounds or workaround is check.workarounds[-1]:
                 raise
             return False
 
     for check in CHECKS:
         if passes(check, {}):
             continue
-        cure = next((cure for cure in check.cures if passes(check, cure)), None)
-        if cure is None:
-            return Verdict(faults, cures, check.subject)
+        workaround = next((each for each in check.workarounds if passes(check, each)), None)
+        if workaround is None:
+            return Verdict(faults, workarounds, check.subject)
         faults.append(check.subject)
-        cures.update(cure)
-    return Verdict(faults, cures, "")
+        workarounds.update(workaround)
+    return Verdict(faults, workarounds, "")
 
 
 def _run(device: Device, primitives: Sequence[Primitive], *inputs: tuple[View, Array], **options: Any) -> list[Array]:
@@ -93,7 +96,7 @@ def _run(device: Device, primitives: Sequence[Primitive], *inputs: tuple[View, A
 
 
 def _as_heavy(device: Device) -> Device:
-    """On it, small tensors get the kernels that large ones would."""
+    """A copy of the device on which small tensors get the kernels that large ones would."""
     return dataclasses.replace(device, target=dataclasses.replace(device.target, heavy_work=0, compute_units=1))
 
 
@@ -166,7 +169,7 @@ def _loops(device: Device) -> bool:
 
 
 def _convolves(dtype: Any, device: Device, **options: Any) -> bool:
-    """Small whole numbers, whose sums are exact in any type and any order; or else all 8-bit numbers."""
+    """Floats are small whole numbers, whose sums are exact in any order. Integers span all 8 bits."""
     rng, is_float = np.random.default_rng(0), np.dtype(dtype).kind == "f"
     limits = (-8, 8) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
     image = rng.integers(*limits, (1, 1, 9, 32)).astype(dtype)
@@ -188,7 +191,7 @@ def _convolves(dtype: Any, device: Device, **options: Any) -> bool:
     return np.array_equal(actual[0, 0], pixels[:-1] @ weights[:, 0, 0].T + pixels[1:] @ weights[:, 0, 1].T)
 
 
-def _passes_on(device: Device) -> bool:
+def _runs_in_order(device: Device) -> bool:
     """Several kernels, of which each needs all that the one before it wrote."""
     first = view = View.empty((96,), np.int32)
     values = expected = np.arange(96, dtype=np.int32)
@@ -216,7 +219,7 @@ def _optional(subject: str, passes: Callable[[Device], bool], feature: str, off:
 
 
 CHECKS = (
-    _optional("command buffers", _passes_on, "has_command_buffers"),
+    _optional("command buffers", _runs_in_order, "has_command_buffers"),
     Check("integer arithmetic", _integers),
     Check("the rounding of floats", functools.partial(_rounding, np.float32)),
     Check("division and square roots", _division, [{"divides_exactly": False}]),

@@ -34,7 +34,7 @@ class Target:
     """Whether float32 division and square root can be correctly rounded, subnormal numbers included."""
 
     heavy_work: int
-    """From this many operations on, a primitive earns a kernel of its own, with its extents as constants."""
+    """A primitive with at least this many operations is "heavy": its extents are compiled into its own kernel."""
 
     step_limit: int
     """The most steps of a sum, a scan or a search that a work-item may take."""

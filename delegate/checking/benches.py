@@ -52,7 +52,7 @@ class Bench:
 
 
 class Benches:
-    """It keeps what it has compiled for later runs, unless that is much or the device is short of memory."""
+    """Keeps compiled benches for later runs, unless they are large or the device is short of memory."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[Group, ...], Bench] = {}
@@ -66,7 +66,7 @@ class Benches:
         foreign: Collection[Node[Any]] = (),
         keep: bool = True,
     ) -> Iterator[tuple[Group, Values]]:
-        """On as few benches as memory allows. A group that the backend cannot hold by itself is left out."""
+        """Run the groups on as few benches as memory allows. One that does not fit even by itself is left out."""
         nbytes = sum(tensor.type.nbytes for group in groups for tensor in group.outputs)
         fits = len(groups) == 1 or 0 < nbytes <= _BATCH_BYTES
         if fits and (bench := self._kept.get(key := tuple(groups)) or self._compile(groups, backend, foreign)):

@@ -25,21 +25,23 @@ def differing(actual: Array, expected: Array) -> Array:
     return np.asarray((actual != expected) & ~((actual != actual) & (expected != expected)))
 
 
-def finite_sizes(array: Array) -> Array:
-    sizes = np.abs(widened(array))
-    return np.where(sizes < _CLAMPED, sizes, 0)
+def finite_magnitudes(array: Array) -> Array:
+    magnitudes = np.abs(widened(array))
+    return np.where(magnitudes < _CLAMPED, magnitudes, 0)
 
 
 def allowance(expected: Array, tensor: Tensor, tolerance: Tolerance) -> Array:
     """How far each element may be off."""
     if not is_inexact(tensor):
         return np.array(tolerance.steps if tensor.quantization else 0)
-    return np.asarray(float_allowance(finite_sizes(expected), tolerance) + _FLUSHED)
+    return np.asarray(float_allowance(finite_magnitudes(expected), tolerance) + _FLUSHED)
 
 
-def float_allowance(sizes: Array, tolerance: Tolerance) -> Array:
+def float_allowance(magnitudes: Array, tolerance: Tolerance) -> Array:
     """How far floats of these magnitudes may be off."""
-    return np.asarray(tolerance.relative * sizes + (tolerance.of_largest * sizes.max(initial=0) + tolerance.absolute))
+    return np.asarray(
+        tolerance.relative * magnitudes + (tolerance.of_largest * magnitudes.max(initial=0) + tolerance.absolute)
+    )
 
 
 def distances(actual: Array, expected: Array) -> Array:
@@ -71,9 +73,9 @@ def relative_error(actual: Array, expected: Array) -> float:
     apart = distances(actual, expected).astype(np.float64)
     if not apart.any():
         return 0.0
-    sizes = np.abs(widened(expected)).astype(np.float64)
+    magnitudes = np.abs(widened(expected)).astype(np.float64)
     with np.errstate(all="ignore"):
-        error = np.linalg.norm(apart) / np.linalg.norm(sizes[np.isfinite(sizes)])
+        error = np.linalg.norm(apart) / np.linalg.norm(magnitudes[np.isfinite(magnitudes)])
     return max(float(error), np.finfo(float).tiny.item()) if np.isfinite(error) else np.inf
 
 

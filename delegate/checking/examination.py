@@ -2,8 +2,8 @@
 
 Each node runs apart, on the reference's inputs, so that no error can hide behind another or be blamed on a neighbour.
 Then so do the nodes that the backend fuses, and pairs of neighbours. Last comes the graph as a whole, for faults such
-as memory that is reused too early. A group that fails is cut ever shorter, to find the node with which it begins to.
-Where a stated accuracy blurs the outputs, or a node cannot run apart, the whole is judged from its `interior`.
+as memory that is reused too early. A group that fails is bisected, to find the node that makes it fail.
+Where a stated accuracy loosens the outputs, or a node cannot run apart, the whole is judged from its `interior`.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ from .differences import differing
 from .groups import Group, Unit, fused_units, neighbours
 from .interior import Interior
 from .reference import Trace, Values, value_of
-from .running import TrespassError, other_ways, run_guarded
+from .running import StrayWriteError, other_ways, run_guarded
 from .verdicts import Fault, Judge
 
 
 class Examination:
-    """Of the nodes that `backend` has in a compilation. What it compiles on `benches` serves any number of runs."""
+    """Examines the nodes that `backend` runs in a compilation. What it compiles on `benches` is reused across runs."""
 
     def __init__(
         self, compilation: Compilation, backend: Backend, benches: Benches, relative: float | None = None
@@ -44,7 +44,7 @@ class Examination:
         self._units: list[Unit] = [unit for unit in units if placements[unit[-1]].backend is backend]
         self._own = {each for unit in self._units for node in unit for each in (node, *inner_nodes(node))}
         self._judge = Judge(stated := functools.partial(_stated, backend, self._own), relative)
-        self._is_blurred = any(stated(node) != EXACT for node in self._own)
+        self._has_stated_accuracy = any(stated(node) != EXACT for node in self._own)
         run = functools.partial(benches.run, backend=backend, foreign=set(self.nodes) - self._own)
         self._interior = Interior(units, compilation.results, self._judge, run)
         self.judged_alone: set[Node[Any]] = set()
@@ -56,14 +56,14 @@ class Examination:
         return Trace(self.nodes, dict(zip(self._compilation.inputs, inputs, strict=True)), known)
 
     def results_of(self, pipeline: Pipeline, inputs: Sequence[Array], is_aligned: bool = True) -> list[Array]:
-        """Of the compilation's own pipeline, or of another way to its code. Raises TrespassError."""
+        """Run the compilation's pipeline, or one from `other_ways`. Raises StrayWriteError."""
         return run_guarded(pipeline, [*self._compilation.inputs, *self._compilation.results], inputs, is_aligned)
 
     def any_fault(self, inputs: Sequence[Array], results: Sequence[Array], known: Values | None = None) -> Fault | None:
-        """In a run that gave these results. `known` is as for Trace."""
+        """The first fault in a run that gave these results. `known` is as for Trace."""
         try:
             return self._any_fault(inputs, results, self.trace(inputs, known))
-        except TrespassError as error:
+        except StrayWriteError as error:
             makers = (node for node in self.nodes if error.tensor in node.outputs and not error.is_input)
             readers = (node for node in self.nodes if error.tensor in node.inputs)
             return Fault((next(itertools.chain(makers, readers, self.nodes)),), str(error))
@@ -76,12 +76,14 @@ class Examination:
             return None
         whole = Group(tuple((node,) for node in self.nodes), self._compilation.results)
         found = dict(zip(whole.outputs, results, strict=True))
-        is_unclear = self._is_blurred and any(differing(found[x], value_of(x, trace.values)).any() for x in found)
+        is_unclear = self._has_stated_accuracy and any(
+            differing(found[x], value_of(x, trace.values)).any() for x in found
+        )
         if len(self.nodes) > 1 and (must_look_inside or is_unclear):
             verdict = self._interior.verdict({x: trace.values[x] for x in self._compilation.inputs}, found)
             if verdict:
                 return None if verdict is True else verdict
-        if not (mismatch := self._judge.mismatch(whole, found, trace.values, trace.most_turns)):
+        if not (mismatch := self._judge.mismatch(whole, found, trace.values, trace.most_iterations)):
             return None
         if len(self.nodes) == 1:
             return Fault((self.nodes[0],), mismatch[1])
@@ -107,7 +109,7 @@ class Examination:
                 for call in trace.calls[inner]:
                     for fault in self._wrong_nodes([(each,) for each in inner.nodes], call, trace):
                         yield Fault((node, *fault.nodes), fault.mismatch)
-            if mismatch := self._judge.mismatch(group, found, values, trace.most_turns):
+            if mismatch := self._judge.mismatch(group, found, values, trace.most_iterations):
                 yield Fault((node,), mismatch[1])
 
     def _wrong_fusion(self, trace: Trace, inputs: Sequence[Array]) -> Fault | None:
@@ -119,7 +121,7 @@ class Examination:
             fused = list(map(self._group, fused_units(self._units, timings)))
             self._fused = [*fused, *neighbours(self._units, fused, self._compilation.results)]
         for group, found in self._benches.run(self._fused, self._backend, trace.values):
-            if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_turns):
+            if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_iterations):
                 return self._shortened(group.units, trace) or Fault((group.nodes[-1],), _together(*mismatch))
         return None
 
@@ -132,12 +134,12 @@ class Examination:
         return None
 
     def _shortened(self, units: Sequence[Unit], trace: Trace) -> Fault | None:
-        """None if the fault does not show again."""
+        """Bisect for the first unit that makes the group fail. None if the fault does not show again."""
 
         def mismatch_up_to(last: int) -> str | None:
             group = self._group(units[: last + 1])
             for _, found in self._benches.run([group], self._backend, trace.values, keep=False):
-                if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_turns):
+                if mismatch := self._judge.mismatch(group, found, trace.values, trace.most_iterations):
                     return _together(*mismatch)
             return None
 

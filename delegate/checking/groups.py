@@ -19,7 +19,7 @@ class Group(NamedTuple):
 
     @classmethod
     def of(cls, units: Sequence[Unit], everything: Iterable[Node[Any]], results: Collection[Tensor]) -> Group:
-        """Its outputs are what the rest of a graph, with these nodes and results, needs of it."""
+        """The group's outputs are its tensors that are among `results`, or that other nodes of `everything` read."""
         nodes = dict.fromkeys(node for unit in units for node in unit)
         needed = {*results, *(tensor for node in everything if node not in nodes for tensor in node.inputs)}
         return cls(tuple(units), tuple(tensor for node in nodes for tensor in node.outputs if tensor in needed))
@@ -30,7 +30,7 @@ class Group(NamedTuple):
 
 
 def fused_units(units: Sequence[Unit], timings: Iterable[Timing]) -> list[list[Unit]]:
-    """Those that share a kernel, by the backend's profile."""
+    """The sets of units that share a kernel, according to the backend's profile."""
     leaders = {unit: unit for unit in units}
 
     def leader(unit: Unit) -> Unit:

@@ -2,8 +2,8 @@
 
 After twenty nodes that may each be a step off, a right output is hard to tell from noise. So the graph runs with every
 tensor as an output, and each node is judged on the backend's own values. If the real run gave the same outputs, it is
-right. If not, something changes once tensors are hidden, as fusion and the reuse of memory do. Ever more of them are
-hidden to find the first value that moves, and that is judged with only the few nodes before it.
+right. If not, something changes once tensors are hidden, as fusion and the reuse of memory do. Bisection over the
+hidden tensors finds the first value that changes, and that is judged with only the few nodes before it.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from .groups import Group, Unit
 from .reference import Trace, Values
 from .verdicts import Fault, Judge
 
-_MOST_FUSIONS = 4  # that change a value and are right; each takes a search, and so several compilations
+_MOST_FUSIONS = 4  # correct fusions that change a value; each costs a search with several compilations
 _QUANTISED_DEPTH, _FLOAT_DEPTH = 3, 12  # of a fusion; passes find long patterns of floats, whose errors grow slowly
 _Run = Callable[..., Iterator[tuple[Group, Values]]]
 
@@ -84,7 +84,7 @@ class Interior:
 
     def _fault(self, group: Group, found: Values, values: Values, when: str) -> Fault | None:
         trace = Trace(group.nodes, {x: values[x] for node in group.nodes for x in node.inputs if x in values})
-        wrong = self._judge.mismatch(group, found, trace.values, trace.most_turns)
+        wrong = self._judge.mismatch(group, found, trace.values, trace.most_iterations)
         return Fault((group.nodes[-1],), f"{when}, {wrong[1]}") if wrong else None
 
 

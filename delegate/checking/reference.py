@@ -49,7 +49,7 @@ def nudged(array: Array, generator: np.random.Generator) -> Array:
     return np.where(array == np.rint(array), array, moved).astype(array.dtype)
 
 
-def size_of_terms(node: Node[Any], arguments: Sequence[Array]) -> Array:
+def magnitude_of_terms(node: Node[Any], arguments: Sequence[Array]) -> Array:
     """For one of SUMS: what each result would be if no term cancelled another."""
     assert isinstance(node.op, SUMS)
     op: Any = node.op
@@ -67,8 +67,8 @@ class _Walk:
             return self._call(op.then if arguments[0].item() else op.otherwise, arguments[1:])
         if not isinstance(op, ops.While):
             return self._plain(node, arguments)
-        turns = 0
-        while self._call(op.condition, arguments)[0].item() and self._may_turn(turns := turns + 1):
+        iterations = 0
+        while self._call(op.condition, arguments)[0].item() and self._may_iterate(iterations := iterations + 1):
             arguments = self._call(op.body, arguments)
         return arguments
 
@@ -86,7 +86,7 @@ class _Walk:
     def _plain(self, node: Node[Any], arguments: Sequence[Array]) -> Sequence[Array]:
         return evaluate(node, arguments)
 
-    def _may_turn(self, turn: int) -> bool:
+    def _may_iterate(self, iteration: int) -> bool:
         return True
 
     def _called(self, graph: Graph, values: Values) -> None:
@@ -102,7 +102,7 @@ class Trace(_Walk):
         self.values = {tensor: known.get(tensor, array) for tensor, array in inputs.items()}
         self.calls: dict[Graph, list[Values]] = defaultdict(list)
         """The first few and the last call of each graph that a loop or a branch holds."""
-        self.most_turns = 0
+        self.most_iterations = 0
         alike = inputs.keys() & known.keys()
 
         def is_alike(x: Tensor) -> bool:
@@ -118,8 +118,8 @@ class Trace(_Walk):
             if is_known or (has_like_inputs and not rounds(node)):
                 alike.update(node.outputs)
 
-    def _may_turn(self, turn: int) -> bool:
-        self.most_turns = max(self.most_turns, turn)
+    def _may_iterate(self, iteration: int) -> bool:
+        self.most_iterations = max(self.most_iterations, iteration)
         return True
 
     def _called(self, graph: Graph, values: Values) -> None:
@@ -127,20 +127,20 @@ class Trace(_Walk):
 
 
 class Trial(_Walk):
-    """A run in which each node errs by all that it may. The trial's number decides the directions."""
+    """A run in which each node is off by its whole tolerance. The trial's number decides the directions."""
 
-    def __init__(self, number: int, stated: Callable[[Node[Any]], Tolerance], most_turns: int) -> None:
+    def __init__(self, number: int, stated: Callable[[Node[Any]], Tolerance], most_iterations: int) -> None:
         self._generator, self._stated = np.random.default_rng(number // 2), stated
         self._pattern, self._sign = number // 2, -1 if number % 2 else 1
-        self._most_turns = 2 * most_turns + 16  # a loop that waits for convergence might never end
+        self._most_iterations = 2 * most_iterations + 16  # a loop that waits for convergence might never end
 
     def run(self, nodes: Sequence[Node[Any]], values: Values) -> Values:
         values = dict(values)
         self._fill(nodes, values)
         return values
 
-    def _may_turn(self, turn: int) -> bool:
-        return turn <= self._most_turns
+    def _may_iterate(self, iteration: int) -> bool:
+        return iteration <= self._most_iterations
 
     def _plain(self, node: Node[Any], arguments: Sequence[Array]) -> Sequence[Array]:
         if isinstance(node.op, RECURRENCES):

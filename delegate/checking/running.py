@@ -22,7 +22,7 @@ _POISON = 0xF5  # a float of these is huge, and so is never taken for a result
 _Function = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
-class TrespassError(BackendError):
+class StrayWriteError(BackendError):
     """A run wrote where it must not."""
 
     def __init__(self, tensor: Tensor, is_input: bool) -> None:
@@ -33,7 +33,9 @@ class TrespassError(BackendError):
 def run_guarded(
     pipeline: Pipeline, tensors: Sequence[Tensor], inputs: Sequence[Array], is_aligned: bool = True
 ) -> list[Array]:
-    """`tensors` are its inputs and then its results. The arrays are spoilt afterwards, as they serve one call."""
+    """`tensors` are its inputs and then its results. Afterwards the arrays are overwritten, to catch a workload
+    that keeps pointers to them.
+    """
     starts = [ALIGNMENT + (0 if is_aligned else tensor.dtype.itemsize) for tensor in tensors]
     blocks = [aligned_bytes(start + x.type.nbytes + ALIGNMENT) for x, start in zip(tensors, starts, strict=True)]
     arrays: list[Array] = []
@@ -45,17 +47,20 @@ def run_guarded(
     pipeline.execute(arrays[: len(inputs)], arrays[len(inputs) :])
     for tensor, array, values in zip(tensors, arrays, inputs, strict=False):
         if array.tobytes() != values.tobytes():
-            raise TrespassError(tensor, is_input=True)
+            raise StrayWriteError(tensor, is_input=True)
     results = [array.copy() for array in arrays[len(inputs) :]]
     for tensor, block, start in zip(tensors, blocks, starts, strict=True):
         if (block[:start] != _POISON).any() or (block[-ALIGNMENT:] != _POISON).any():
-            raise TrespassError(tensor, is_input=False)
+            raise StrayWriteError(tensor, is_input=False)
         block[:] = _POISON
     return results
 
 
 def other_ways(pipeline: Pipeline, backend: Backend) -> Iterator[tuple[str, Pipeline]]:
-    """Each in words, with a pipeline that is valid until the next. There are none if another backend has a part."""
+    """The pipeline through its native entry, and as restored from the cache, each with a description.
+
+    Each is valid until the next is asked for. There are none if another backend runs a part.
+    """
     if any(call.backend != backend.name for call in pipeline.calls):
         return
     for way, remake in ("through its native entry", _native), ("after `save` and `restore`", _restored):

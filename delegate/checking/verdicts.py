@@ -1,7 +1,7 @@
 """Says whether a group's results are right, given the reference's inputs for it.
 
 A node is held to its op's tolerance, element by element. Several nodes may magnify each other's roundings without
-bound, as where a float is quantised. So their limit is found by trials, in which each errs by all that it may.
+bound, as where a float is quantised. So their limit is found by trials, with each off by its tolerance.
 """
 
 from __future__ import annotations
@@ -18,14 +18,14 @@ from ..backend.tolerance import EXACT, Tolerance
 from ..errors import DelegateError
 from ..graph import Array, Node, Tensor
 from ..graph.ops.control import inner_nodes
-from .differences import allowance, deviation, distances, finite_sizes, is_within, mismatch
+from .differences import allowance, deviation, distances, finite_magnitudes, is_within, mismatch
 from .groups import Group
-from .reference import Trial, Values, evaluate, nudged, size_of_terms, value_of
+from .reference import Trial, Values, evaluate, magnitude_of_terms, nudged, value_of
 from .tolerances import RECURRENCES, SELECTIONS, SUMS, is_inexact, may_drift_too_far, own_tolerance, rounds
 
 _TRIALS, _NUDGES = 16, 4
 _MARGIN = 4  # over the worst that a trial has shown
-_PER_SIZE_OF_TERMS = 2**-22
+_PER_MAGNITUDE_OF_TERMS = 2**-22
 _PLAIN_ROUNDING = Tolerance(of_largest=1e-4)  # of a group; it needs no trial
 
 
@@ -42,12 +42,12 @@ class Judge:
         self._limits: dict[tuple[Group, Tensor], Array] = defaultdict(lambda: np.zeros(4))
         """The most that the trials of any run have shown."""
 
-    def mismatch(self, group: Group, found: Values, right: Values, most_turns: int) -> tuple[Tensor, str] | None:
+    def mismatch(self, group: Group, found: Values, right: Values, most_iterations: int) -> tuple[Tensor, str] | None:
         """The first output that is wrong, and how."""
         nodes = group.nodes
         suspects = [x for x in group.outputs if not self._plainly_passes(found[x], value_of(x, right), x)]
         if len(nodes) > 1 or isinstance(nodes[0].op, RECURRENCES):
-            return self._beyond_trials(group, suspects, found, right, most_turns)
+            return self._beyond_trials(group, suspects, found, right, most_iterations)
         mismatches = ((x, self._beyond_tolerance(nodes[0], x, found[x], right)) for x in suspects)
         return next(((tensor, how) for tensor, how in mismatches if how), None)
 
@@ -69,7 +69,7 @@ class Judge:
         return how
 
     def _beyond_trials(
-        self, group: Group, suspects: Sequence[Tensor], found: Values, right: Values, most_turns: int
+        self, group: Group, suspects: Sequence[Tensor], found: Values, right: Values, most_iterations: int
     ) -> tuple[Tensor, str] | None:
         loose = self._behind_rounding(group.nodes) if suspects else set()
         deviations = {}
@@ -85,7 +85,7 @@ class Judge:
             if not deviations or number == _TRIALS:
                 break
             with contextlib.suppress(DelegateError):  # the errors led to an index out of range, or the like
-                tried = Trial(number, self._stated, most_turns).run(group.nodes, right)
+                tried = Trial(number, self._stated, most_iterations).run(group.nodes, right)
                 for tensor in deviations:
                     seen = deviation(tried[tensor], right[tensor], tensor)
                     self._limits[group, tensor] = np.fmax(self._limits[group, tensor], seen)
@@ -109,16 +109,16 @@ class Judge:
 
 
 def _conditioning(node: Node[Any], tensor: Tensor, arguments: Sequence[Array]) -> Iterator[Array]:
-    """Ever better estimates of what the last places of these very inputs do to each result."""
+    """Successively better estimates of how far each result moves when these inputs change in their last bits."""
     if own_tolerance(node) == EXACT or not is_inexact(tensor) or isinstance(node.op, SELECTIONS):
         return
     with contextlib.suppress(DelegateError):
         if isinstance(node.op, SUMS):
-            yield _PER_SIZE_OF_TERMS * finite_sizes(size_of_terms(node, arguments))
+            yield _PER_MAGNITUDE_OF_TERMS * finite_magnitudes(magnitude_of_terms(node, arguments))
         elif all(map(is_inexact, node.inputs)):  # with integer weights, a nudge would move an input by a whole step
             position, generator = node.outputs.index(tensor), np.random.default_rng(0)
             plain, spread = evaluate(node, arguments)[position], np.zeros(())
             for _ in range(_NUDGES):
                 moved = evaluate(node, [nudged(array, generator) for array in arguments])[position]
-                spread = np.maximum(spread, finite_sizes(distances(moved, plain)))
+                spread = np.maximum(spread, finite_magnitudes(distances(moved, plain)))
                 yield _MARGIN * spread

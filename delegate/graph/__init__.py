@@ -1,4 +1,4 @@
-"""Tensors, ops and graphs: what to compute, with no word on where."""
+"""Tensors, ops and graphs: what to compute, independent of any backend."""
 
 from . import ops
 from .graph import Graph, Node

@@ -55,7 +55,7 @@ class Graph:
         self.nodes: list[Node[Any]] = []
         self._variables: set[Tensor] = set()
         self._bounds: dict[Tensor, Tensor] = {}
-        """Tensors that may hold anything past their first rows, each with the scalar that counts those."""
+        """Tensors of which only the first rows are valid, each with the scalar that counts those rows."""
 
     @classmethod
     def of(cls, inputs: Mapping[str, Tensor], nodes: Iterable[Node[Any]], outputs: Mapping[str, Tensor]) -> Graph:

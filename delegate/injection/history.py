@@ -76,7 +76,7 @@ class History:
             self.before_write(host, index)
 
     def forget_state(self, subgraph: int) -> None:
-        """The host may have reset it."""
+        """The host may have reset the subgraph's state, so the next run saves it again."""
         self._with_new_state.add(subgraph)
 
     def replay(self, host: Host, other: Host) -> None:
@@ -97,7 +97,7 @@ class History:
         _allocate(other, subgraph, {index: host.TensorSize(index, subgraph) for index in indices})
 
     def copy_values(self, host: Host, other: Host, subgraph: int) -> None:
-        """Those that the program may have set for the next run."""
+        """Copy the inputs and the state, which the program may have set for the next run."""
         self.copy_shapes(host, other, subgraph)
         _write(other, subgraph, self._read(host, subgraph, self._inputs[subgraph] + self._state[subgraph]))
 

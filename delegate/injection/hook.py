@@ -53,7 +53,7 @@ def _intercepted(function: Callable[..., Any], opener: str) -> Callable[..., Any
             except Exception as error:
                 ledger.note(f"left a model ({sys.executable!r} cannot import multidelegate: {error!r})")
             else:
-                return getattr(hosts, opener)(hosts.Opening(function, arguments, keywords, ledger.note))
+                return getattr(hosts, opener)(hosts.LoadRequest(function, arguments, keywords, ledger.note))
         return function(*arguments, **keywords)
 
     return intercept

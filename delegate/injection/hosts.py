@@ -21,7 +21,7 @@ _CPU = 1  # of LiteRT's HardwareAccelerator
 _WITHOUT_A_DEVICE = {"cpuacc", "cpuref"}
 
 
-class Opening:
+class LoadRequest:
     """A program's call of a host's function that opens a model."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Opening:
         return opened
 
     def take(self, open_with: Callable[[Delegate], Any]) -> Any:
-        """If we fail, the model is left, and the closing line says why. If the model is bad, the host raises."""
+        """If the delegate fails, the model loads without it and the closing line says why. A bad model raises."""
         options = settings.current()
         try:
             ours = Delegate(**options)
@@ -71,11 +71,11 @@ class Opening:
         return f"a model of {len(self.arguments.get('model_content') or self.arguments.get('model_data', '')):,} bytes"
 
 
-def open_interpreter(opening: Opening) -> None:
-    if opening.arguments.get("experimental_preserve_all_tensors"):
-        opening.leave("the program preserves all its tensors, which fused kernels would not write")
+def open_interpreter(request: LoadRequest) -> None:
+    if request.arguments.get("experimental_preserve_all_tensors"):
+        request.leave("the program preserves all its tensors, which fused kernels would not write")
     else:
-        opening.take(functools.partial(_initialize, opening.function, opening.arguments))
+        request.take(functools.partial(_initialize, request.function, request.arguments))
 
 
 def _initialize(initialize: Callable[..., None], given: Mapping[str, Any], ours: Delegate) -> None:
@@ -109,16 +109,16 @@ def _reopen(initialize: Callable[..., None], arguments: Mapping[str, Any], regis
     return internals.native_object(interpreter)
 
 
-def open_compiled_model(opening: Opening) -> Any:
+def open_compiled_model(request: LoadRequest) -> Any:
     from ..tflite.run.plugin import Loan
 
-    arguments = opening.arguments
+    arguments = request.arguments
     if Loan.pending():  # by delegate.compiled_model
-        return opening.leave("the program gives it a delegate of its own")
+        return request.leave("the program gives it a delegate of its own")
     hardware = getattr(arguments.get("options"), "hardware_accelerators", arguments.get("hardware_accel"))
     if (hardware or _CPU) != _CPU:
-        return opening.leave("the program asks for LiteRT's GPU or NPU, whose place we would take")
-    return opening.take(functools.partial(_create, opening.function, arguments))
+        return request.leave("the program asks for LiteRT's GPU or NPU, whose place we would take")
+    return request.take(functools.partial(_create, request.function, arguments))
 
 
 def _create(create: Callable[..., Any], arguments: Mapping[str, Any], ours: Delegate) -> Any:

@@ -1,7 +1,7 @@
-"""What became of each model, for the closing line on standard error.
+"""Records whether each model got the delegate, for the closing line on standard error.
 
 The topmost Python process prints it. Those below write their entries into a pipe of that process, which they open
-through /proc. So they need inherit no descriptor, and nothing is left behind, however the program ends.
+through /proc. So no descriptor has to be inherited, and nothing is left behind, however the program ends.
 """
 
 from __future__ import annotations

@@ -107,16 +107,17 @@ class Claims(NamedTuple):
 
 
 def coverage_of(nodes: Iterable[Node[Any]]) -> list[tuple[str, str]]:
-    """A node's type is that of its first input, unless that only steers it."""
-    steered = (ops.Select, ops.ScatterNd, ops.OneHot)
+    """The op and the type of each node. That is its first input's type, unless that is a condition or an index."""
+    takes_indices_first = (ops.Select, ops.ScatterNd, ops.OneHot)
     tensors = (
-        (node, node.output if isinstance(node.op, steered) or not node.inputs else node.inputs[0]) for node in nodes
+        (node, node.output if isinstance(node.op, takes_indices_first) or not node.inputs else node.inputs[0])
+        for node in nodes
     )
     return [(node.op.name, tensor.dtype.name) for node, tensor in tensors]
 
 
 class _Eager(WatchingDelegate):
-    """No case is large enough to be worth a transfer, so the backend is not asked."""
+    """Bypasses the backend's `worthwhile`, since no case is large enough to be worth a transfer."""
 
     def _backends_for(self, subgraph: HostSubgraph) -> OpenBackends:
         backends = super()._backends_for(subgraph)
@@ -128,7 +129,7 @@ def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST, **optio
     """Like `check`, for a backend that may take any part of the model. CpuRef runs the rest."""
     delegate = _Eager([backend, REFERENCE_BACKEND], **_as_written(options))
     with contextlib.closing(delegate):
-        _interpreter = _compare(model, delegate, host, threads=1)  # the graphs go with it
+        _interpreter = _compare(model, delegate, host, threads=1)  # the graphs live only as long as it does
         placements = {node: each for _, x in delegate.graphs() for node, each in x.compilation.placements.items()}
     _check_asymmetric_forms(model, backend, host, options)
     taken = [node for node, placement in placements.items() if backend not in placement.reasons]

@@ -17,7 +17,7 @@ _LITTER = re.compile(r"\..*|Thumbs\.db|desktop\.ini|__MACOSX", re.IGNORECASE)
 
 @contextlib.contextmanager
 def blaming(path: File, problem: str, *kinds: type[Exception]) -> Iterator[None]:
-    """`problem` says what an exception of one of `kinds` means. The system's own errors speak for themselves."""
+    """`problem` says what an exception of one of `kinds` means. An OSError keeps its own message."""
     caught: tuple[type[Exception], ...] = (OSError, *kinds)
     try:
         yield

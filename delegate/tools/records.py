@@ -24,7 +24,7 @@ _NOT_KEPT = re.compile(f"{_FORMULA}|{_NUMBER}|{_DATE}|true|false", re.I | re.S)
 
 
 def plain(value: object) -> object:
-    """Fields that are too bulky for a repr stay out of JSON too. JSON has no NaN or infinity, so they are null."""
+    """The value as JSON data. Fields with `repr=False` are left out, and NaN and infinity become null."""
     if dataclasses.is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
     if isinstance(value, dict):

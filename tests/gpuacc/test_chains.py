@@ -19,10 +19,10 @@ LARGE_GPU = {**KINDS["gpu"], "compute_units": 132, "group_limit": 256, "step_lim
 
 
 def launches(graph, traits):
-    """The stages of each. Nothing is built."""
+    """The members of each. Nothing is built."""
     target = dataclasses.replace(disguised().target, **traits)
     kernels = chained([kernel_for(x, target) for x in prepare(lower(graph, KEPT), target).primitives])
-    return [len(kernel.stages) if isinstance(kernel, ChainKernel) else 1 for kernel in kernels]
+    return [len(kernel.members) if isinstance(kernel, ChainKernel) else 1 for kernel in kernels]
 
 
 def pointwise(sketch, x, channels):
@@ -65,7 +65,7 @@ def test_a_layer_that_needs_the_whole_device_keeps_its_own_launch():
 
 
 @pytest.mark.parametrize(
-    ("follow", "stages"),
+    ("follow", "members"),
     [
         (lambda s, x: s.add(ops.FullyConnected(), x, s.weights(8, 8)), 2),
         (lambda s, x: s.add(ops.FullyConnected(), s.apply(ops.Transpose((1, 0)), x), s.weights(8, 8)), 1),
@@ -74,13 +74,13 @@ def test_a_layer_that_needs_the_whole_device_keeps_its_own_launch():
     ],
     ids=["own row", "transposed", "two rows as one", "as weights"],
 )
-def test_a_stage_reads_no_other_groups_pixels(monkeypatch, follow, stages):
-    monkeypatch.setattr(ChainKernel, "saving", lambda chain: len(chain.stages))
+def test_a_member_reads_no_other_groups_pixels(monkeypatch, follow, members):
+    monkeypatch.setattr(ChainKernel, "saving", lambda chain: len(chain.members))
     sketch = Sketch()
     x = sketch.apply(ops.FullyConnected(), sketch.input(8, 8), sketch.weights(8, 8))
     sketch.graph.output("first", x)
     follow(sketch, x)
-    assert max(launches(sketch.graph, LARGE_GPU)) == stages
+    assert max(launches(sketch.graph, LARGE_GPU)) == members
 
 
 def test_a_chain_that_the_device_cannot_run_is_parted(monkeypatch):
@@ -90,7 +90,7 @@ def test_a_chain_that_the_device_cannot_run_is_parted(monkeypatch):
     assert labels(compare_with_reference(bottleneck("float32"), SUMS)) == ["depthwise", "product", "product"]
 
 
-def test_tuning_parts_a_chain_that_is_slower_than_its_stages(monkeypatch, tmp_path):
+def test_tuning_parts_a_chain_that_is_slower_than_its_members(monkeypatch, tmp_path):
     use(monkeypatch, {**LARGE_GPU, "group_limit": 16})
     path, times = tmp_path / "tuned.json", iter([1.0])
     monkeypatch.setattr(Kernel, "schedules", lambda kernel: [kernel.default()])

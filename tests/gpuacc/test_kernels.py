@@ -202,7 +202,7 @@ def test_windows(kind):
 @pytest.mark.parametrize(("name", "dtype", "group_size"), [("cpu", "uint8", 1), ("gpu", "float32", 16)])
 def test_a_chain_whose_strips_end_within_lines(monkeypatch, name, dtype, group_size):
     use(monkeypatch, KINDS[name])
-    monkeypatch.setattr(ChainKernel, "saving", lambda chain: len(chain.stages))
+    monkeypatch.setattr(ChainKernel, "saving", lambda chain: len(chain.members))
     monkeypatch.setattr(ChainKernel, "default", lambda chain: Schedule(7, group_size))
     assert labels(compare_with_reference(bottleneck(dtype), SUMS)) == ["chain"]
 

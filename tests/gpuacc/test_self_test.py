@@ -51,7 +51,7 @@ def test_a_fault_without_a_cure_is_a_refusal_that_names_it(examined, subject, ri
         ),
         ("float64", "const double", "no such type", {"has_doubles": True}, {"has_doubles": False}),
         ("work-groups", "get_local_id(0)", "(get_local_id(0) & ~1)", KINDS["gpu"], {"group_limit": 1}),
-        ("chains", "EACH_STAGE(RUN_STAGE)", "RUN_STAGE(1) RUN_STAGE(0)", KINDS["gpu"], {"runs_chains": False}),
+        ("chains", "EACH_MEMBER(RUN_MEMBER)", "RUN_MEMBER(1) RUN_MEMBER(0)", KINDS["gpu"], {"runs_chains": False}),
         ("integer dot products", "dot_4x8packed_ss_int", "missing", {"dot_product": "khr"}, {"dot_product": ""}),
     ],
 )

@@ -30,7 +30,7 @@ def opened(host, backend, monkeypatch):
     def open_model(content=None, **keywords):
         interpreter, notes = object.__new__(module.Interpreter), []
         keywords["model_content"] = content
-        hosts.open_interpreter(hosts.Opening(module.Interpreter.__init__, [interpreter], keywords, notes.append))
+        hosts.open_interpreter(hosts.LoadRequest(module.Interpreter.__init__, [interpreter], keywords, notes.append))
         assert notes[0].startswith("took")
         interpreter.allocate_tensors()
         return interpreter

@@ -19,6 +19,7 @@ from ..quantization import (
     saturate,
     wrap_int32,
 )
+from ..quantization import doubling_high_multiply as times
 from ..table import reference
 from .weighted import rescale_sum
 
@@ -41,8 +42,8 @@ def basic_lstm_cell(
     sums = _int16((high + (1 << right >> 1)) >> right)  # unlike in the other ops, halves go upwards here too
     admit, _, forget, show = np.split(gate_logistic(sums), 4, axis=1)
     candidate = gate_tanh(np.split(sums, 4, axis=1)[1], 3)
-    cell = _int16(rounding_shift_right(_times(admit, candidate), 4) + _times(forget, cell))
-    steps = rounding_shift_right(_times(show, gate_tanh(_int16(2 * cell), 3)), 8)
+    cell = _int16(rounding_shift_right(times(admit, candidate, bits=16), 4) + times(forget, cell, bits=16))
+    steps = rounding_shift_right(times(show, gate_tanh(_int16(2 * cell), 3), bits=16), 8)
     return (np.clip(steps, -128, 127) + 128).astype(np.uint8), cell.astype(np.int16), joined, sums.astype(np.int16)
 
 
@@ -96,10 +97,6 @@ def _logistic(x: Array) -> Array:
 
 def _tanh(x: Array) -> Array:
     return np.asarray(np.tanh(x), np.float32)
-
-
-def _times(a: Array, b: Array) -> Array:
-    return np.asarray((a * b + 2**14) >> 15)
 
 
 def _int16(x: Array) -> Array:

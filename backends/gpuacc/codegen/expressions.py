@@ -100,14 +100,14 @@ class _Body:
     def __init__(self, source: Source, views: Sequence[View], indices: Indices, lanes: int, along: str) -> None:
         self._source, self._lanes = source, lanes
         self._loaded: dict[View, _Value] = {}
-        self._open: set[Expr] = set()
+        self._passed_as_arguments: set[Expr] = set()
         self.lines: list[str] = []
         self.places = self._locate(list(dict.fromkeys(views)), indices, along or list(indices)[-1]) if views else {}
 
     def evaluate(self, root: Expr) -> _Value:
-        if not self._source.frugal:
+        if not self._source.few_arguments:
             sums = (x for x in walk(root) if isinstance(x, Call) and x.function in ("add", "subtract", "rescale"))
-            self._open.update(arg for expr in sums for arg in expr.args)
+            self._passed_as_arguments.update(arg for expr in sums for arg in expr.args)
         root = simplify(root)
         values: dict[Expr, _Value] = {}
         for expr in walk(root):
@@ -169,7 +169,9 @@ class _Body:
 
     def _node(self, expr: Expr, args: Sequence[_Value]) -> _Value:
         match expr:
-            case Constant() if expr.dtype.itemsize == 4 and (expr in self._open or not self._source.specialised):
+            case Constant() if expr.dtype.itemsize == 4 and (
+                expr in self._passed_as_arguments or not self._source.specialised
+            ):
                 # As an argument, so that primitives that differ only in a zero point or a bound share their kernel.
                 return _Value(f"as_{type_name(expr.dtype)}({self._source.argument(as_int(expr.value))})")
             case Constant():

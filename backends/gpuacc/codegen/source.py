@@ -52,16 +52,18 @@ class Launch:
 class Source:
     """Collects what goes before a template. If `specialised`, extents and strides are constants and not arguments.
 
-    Zero points and the like are arguments even then, so that the repeated blocks of a network share a kernel; but not
-    if it is `frugal` with them.
+    Zero points and the like are arguments even then, so that the repeated blocks of a network share a kernel; with
+    `few_arguments` they are constants too.
     """
 
-    def __init__(self, target: Target, halves: frozenset[Storage], specialised: bool, frugal: bool = False) -> None:
-        self.target, self.specialised, self.frugal = target, specialised, frugal
+    def __init__(
+        self, target: Target, halves: frozenset[Storage], specialised: bool, few_arguments: bool = False
+    ) -> None:
+        self.target, self.specialised, self.few_arguments = target, specialised, few_arguments
         self._halves = halves
         self._macros: list[str] = []
         self._functions: list[str] = []
-        self._stages: list[str] = []
+        self._members: list[str] = []
         self._pointers: dict[View, int] = {}
         self._written: set[View] = set()
         self._numbers: list[int] = []
@@ -115,15 +117,15 @@ class Source:
         """Functions from a .cl file, which several templates share."""
         self._functions.append(_read(template))
 
-    def end_stage(self, template: str) -> None:
-        """Close a stage of a chain. It shares the kernel's arguments, and its own names end in `_of_` and its index."""
+    def end_member(self, template: str) -> None:
+        """Close a member of a chain. It shares the kernel's arguments, and its names end in `_of_` and its index."""
         text = "\n".join((*self._macros, *self._functions, _read(template)))
-        self._stages.append(_scoped(text, f"NUMBERED(name##_of_{len(self._stages)})"))
+        self._members.append(_scoped(text, f"NUMBERED(name##_of_{len(self._members)})"))
         self._macros, self._functions = [], []
 
     def launch(self, template: str, items: int, group_size: int) -> Launch:
         """The finished kernel, for at least `items` work-items."""
-        parameters, passed_on = {}, {view.storage for view in self._written if self._stages}
+        parameters, passed_on = {}, {view.storage for view in self._written if self._members}
         for view, index in self._pointers.items():
             access = "global" if view in self._written else "global const"
             parameters[f"buffer{index}"] = (
@@ -142,7 +144,7 @@ class Source:
         )
         own = _scoped("\n".join((*self._functions, _read(template))), "NUMBERED(name)")
         return Launch(
-            "\n".join((*self._macros, *self._stages, own)),
+            "\n".join((*self._macros, *self._members, own)),
             tuple(Pointer(view, 2 if self.is_half(view) else view.dtype.itemsize) for view in self._pointers),
             tuple(self._numbers),
             tuple(self._messages),
@@ -164,7 +166,7 @@ def _scoped(text: str, own_name: str) -> str:
 
 
 def _undefining(text: str) -> str:
-    """The text, and then the end of each macro that it leaves defined."""
+    """The text, followed by an #undef for each macro that it leaves defined."""
     last = {name: directive for directive, name in re.findall(r"^#(define|undef) (\w+)", text, re.MULTILINE)}
     return "\n".join((text, *(f"#undef {name}" for name, directive in last.items() if directive == "define")))
 

@@ -1,4 +1,4 @@
-"""An open OpenCL device, and what its failures become."""
+"""An OpenCL device in use, and the translation of its errors into ours."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ MEMORY_CURE = "use a smaller batch or reduce-fp32-to-fp16, free the device's mem
 
 @dataclass(frozen=True)
 class Device:
-    """An open device. All workloads on it share the context and the compiler."""
+    """All workloads on a device share the context and the compiler."""
 
     name: str
     handle: cl.Device
@@ -33,7 +33,7 @@ class Device:
     buffer_limit: int
     shares_host_memory: bool
     checks_bounds: bool
-    """A simulator that reports a stray access only if it leaves a buffer, so that each tensor should have its own."""
+    """True for a simulator. It reports only accesses outside a buffer, so each tensor then gets its own buffer."""
     faults: tuple[str, ...] = ()
     """The subjects of the self-test that it fails, and that the target works around."""
     constants: weakref.WeakKeyDictionary[Blob, cl.Buffer] = field(
@@ -49,7 +49,7 @@ class Device:
 
 @contextlib.contextmanager
 def driver_calls(device_name: str) -> Iterator[None]:
-    """Goes around any use of an open device. What PyOpenCL raises becomes an error of ours."""
+    """Wraps every use of a device, and turns PyOpenCL's errors into ours."""
     try:
         with process.using_opencl():
             yield

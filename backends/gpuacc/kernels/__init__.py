@@ -58,7 +58,7 @@ def prepare(program: Program, target: Target) -> Program:
             rewrite = rewrites.get(type(primitive))
             yield from rewrite(primitive, target) if rewrite else [primitive]
 
-    # Steps are shared among work-items first, so that only what is still too long is taken in turns.
+    # Steps are shared among work-items first, so that only what is still too long is split into several kernels.
     shared = rewritten(program.primitives, _SHARINGS)
     parts = (part for primitive in shared for part in splitting.bounded(primitive, target))
     return dataclasses.replace(program, primitives=tuple(rewritten(rewritten(parts, _REWRITES), _PACKINGS)))

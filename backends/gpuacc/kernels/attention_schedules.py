@@ -86,7 +86,7 @@ Schedule = Tiled | Split
 
 
 def simplest(problem: Problem, target: Target) -> Split:
-    """For so little work that the time to compile matters more. It is the same for all extents."""
+    """For work so small that compile time matters more than run time. It is the same for all extents."""
     sizes = powers_of_two(1 if target.is_cpu else min(64, target.group_limit))
     splits = (Split(size, 1, 1, 1, min(size, 16), 8 if size == 1 else 2) for size in reversed(sizes))
     return next(split for split in splits if _fits(split, problem, target))

@@ -103,7 +103,7 @@ class BlockwiseKernel(ProductKernel[BlockwiseProduct]):
         )
 
     def _unroll(self, tile: Tile) -> int:
-        """A run is long enough as it is."""
+        """A run of weights is already long enough without unrolling."""
         return 1
 
     @cached_property

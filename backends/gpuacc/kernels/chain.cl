@@ -1,11 +1,11 @@
-// Several stages in one launch. A group takes STRIP successive pixels through all of them, each of which reads from the
+// Several members in one launch. A group takes STRIP successive pixels through all of them, each of which reads from the
 // earlier ones only those pixels. So a barrier within the group does what the end of a launch would.
-#define STAGE_MEMORY(index) OWN(Shared_of_##index) of_##index;
-#define RUN_STAGE(index)                                \
+#define MEMBER_MEMORY(index) OWN(Shared_of_##index) of_##index;
+#define RUN_MEMBER(index)                                \
     OWN(run_of_##index)(ARGUMENTS, &shared.of_##index); \
     if (GROUP_SIZE > 1) barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
 
 KERNEL {
-    local union { EACH_STAGE(STAGE_MEMORY) } shared;
-    EACH_STAGE(RUN_STAGE)
+    local union { EACH_MEMBER(MEMBER_MEMORY) } shared;
+    EACH_MEMBER(RUN_MEMBER)
 }

@@ -15,26 +15,26 @@ from delegate.lowering import Primitive, View, loads
 
 from ..codegen.source import Launch, Source
 from ..target import PARAMETER_LIMIT, ceil_divide
-from .kernel import Kernel, Stage, StagePlan
+from .kernel import ChainableKernel, Kernel, StripPlan
 
-_MOST_STAGES = 4  # each is compiled by itself, where equal layers would have shared a kernel
+_MOST_MEMBERS = 4  # each member is compiled anew, while equal layers outside chains share a kernel
 _MOST_VIEWS = PARAMETER_LIMIT // 20  # each takes 16 bytes, and the rest is for numbers
-_CACHED_PIXELS = 128  # about as many as stay in a CPU's cache from one stage to the next
+_CACHED_PIXELS = 128  # about as many as stay in a CPU's cache from one member to the next
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Chain(Primitive):
-    """Groups advance at their own pace, so all that any stage touches is in use throughout."""
+    """Work-groups are not in step, so every member's operands and output must stay live for the whole launch."""
 
-    stages: tuple[Primitive, ...]
+    members: tuple[Primitive, ...]
 
     @cached_property
     def reads(self) -> list[View]:
-        return [view for stage in self.stages for view in (*stage.reads, stage.output)]
+        return [view for member in self.members for view in (*member.reads, member.output)]
 
     @property
     def macs(self) -> int:
-        return sum(stage.macs for stage in self.stages)
+        return sum(member.macs for member in self.members)
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,19 @@ class Schedule:
 class ChainKernel(Kernel[Chain, Schedule]):
     name = "chain"
 
-    def __init__(self, stages: Sequence[Stage[Any, Any]]) -> None:
-        self.stages, last = stages, stages[-1].primitive
-        nodes = tuple(dict.fromkeys(node for stage in stages for node in stage.primitive.nodes))
-        chain = Chain(output=last.output, value=last.value, nodes=nodes, stages=tuple(x.primitive for x in stages))
-        super().__init__(chain, stages[0].target, stages[0].halves)
+    def __init__(self, members: Sequence[ChainableKernel[Any, Any]]) -> None:
+        self.members, last = members, members[-1].primitive
+        nodes = tuple(dict.fromkeys(node for member in members for node in member.primitive.nodes))
+        chain = Chain(output=last.output, value=last.value, nodes=nodes, members=tuple(x.primitive for x in members))
+        super().__init__(chain, members[0].target, members[0].halves)
         self._pixels = _pixels(last.output)
 
     def work(self) -> int:
-        return sum(stage.work() for stage in self.stages)
+        return sum(member.work() for member in self.members)
 
     @property
     def problem(self) -> str:
-        return " then ".join(stage.problem for stage in self.stages)
+        return " then ".join(member.problem for member in self.members)
 
     def default(self) -> Schedule:
         size = 1 if self.target.is_cpu else self.target.group_limit
@@ -74,29 +74,29 @@ class ChainKernel(Kernel[Chain, Schedule]):
         return self.cycles(schedule)
 
     def cycles(self, schedule: Schedule) -> float:
-        """Infinite if a stage cannot keep to the schedule, or if a work-item would take too many steps."""
+        """Infinite if a member cannot keep to the schedule, or if a work-item would take too many steps."""
         plans = self._plans(schedule)
-        if len(plans) < len(self.stages) or sum(plan.steps for plan in plans) > self.target.step_limit:
+        if len(plans) < len(self.members) or sum(plan.steps for plan in plans) > self.target.step_limit:
             return math.inf
         rounds = ceil_divide(ceil_divide(self._pixels, schedule.strip), self.target.compute_units)
         return rounds * sum(plan.cycles for plan in plans)
 
     def saving(self) -> float:
         """In cycles. The margin keeps long kernels apart, where the model's error would outweigh a launch."""
-        apart = sum(stage.cycles() for stage in self.stages) + (len(self.stages) - 1) * self.target.launch_cycles
+        apart = sum(member.cycles() for member in self.members) + (len(self.members) - 1) * self.target.launch_cycles
         return apart - self.cycles(self.default()) * (1.02 if self.target.is_cpu else 1.2)
 
     def write(self, source: Source, schedule: Schedule) -> Launch:
-        for stage, plan in zip(self.stages, self._plans(schedule), strict=True):
-            stage.define(source, plan.schedule)
-            source.end_stage(stage.template)
-        each = " ".join(f"what({index})" for index in range(len(self.stages)))
-        source.define(**{"EACH_STAGE(what)": each}, STRIP=schedule.strip)
+        for member, plan in zip(self.members, self._plans(schedule), strict=True):
+            member.define(source, plan.schedule)
+            source.end_member(member.template)
+        each = " ".join(f"what({index})" for index in range(len(self.members)))
+        source.define(**{"EACH_MEMBER(what)": each}, STRIP=schedule.strip)
         items = ceil_divide(self._pixels, schedule.strip) * schedule.group_size
         return source.launch("chain", items, schedule.group_size)
 
-    def _plans(self, schedule: Schedule) -> list[StagePlan]:
-        return [plan for stage in self.stages if (plan := stage.plan(schedule.strip, schedule.group_size))]
+    def _plans(self, schedule: Schedule) -> list[StripPlan]:
+        return [plan for member in self.members if (plan := member.plan(schedule.strip, schedule.group_size))]
 
     def _strips(self) -> list[int]:
         """They give each compute unit the same number of groups, but are rounded up to what suits a tile."""
@@ -110,37 +110,37 @@ def chained(kernels: Sequence[Kernel[Any, Any]]) -> Iterator[Kernel[Any, Any]]:
     """The kernels, with a chain in the place of those that the model finds faster as one."""
     start = 0
     while start < len(kernels):
-        stages = _longest_chain(kernels[start : start + _MOST_STAGES])
-        chains = (ChainKernel(stages[:count]) for count in range(2, len(stages) + 1))
+        members = _longest_chain(kernels[start : start + _MOST_MEMBERS])
+        chains = (ChainKernel(members[:count]) for count in range(2, len(members) + 1))
         best = max(chains, key=ChainKernel.saving, default=None)
         if best and best.saving() > 0:
             yield best
-            start += len(best.stages)
+            start += len(best.members)
         else:
             yield kernels[start]
             start += 1
 
 
-def _longest_chain(kernels: Sequence[Kernel[Any, Any]]) -> list[Stage[Any, Any]]:
-    stages: list[Stage[Any, Any]] = []
+def _longest_chain(kernels: Sequence[Kernel[Any, Any]]) -> list[ChainableKernel[Any, Any]]:
+    members: list[ChainableKernel[Any, Any]] = []
     views: set[View] = set()
     for kernel in kernels:
         views.update(kernel.primitive.reads, [kernel.primitive.output])
-        if not (isinstance(kernel, Stage) and kernel.can_be_chained and kernel.target.runs_chains):
+        if not (isinstance(kernel, ChainableKernel) and kernel.can_be_chained and kernel.target.runs_chains):
             break
-        if len(views) > _MOST_VIEWS or not all(_may_follow(kernel, earlier.primitive.output) for earlier in stages):
+        if len(views) > _MOST_VIEWS or not all(_may_follow(kernel, earlier.primitive.output) for earlier in members):
             break
-        stages.append(kernel)
-    return stages
+        members.append(kernel)
+    return members
 
 
-def _may_follow(stage: Stage[Any, Any], written: View) -> bool:
-    if _pixels(stage.primitive.output) != _pixels(written):
+def _may_follow(member: ChainableKernel[Any, Any], written: View) -> bool:
+    if _pixels(member.primitive.output) != _pixels(written):
         return False
-    gathered = [load.view for load in loads(stage.primitive.value) if load.args]
-    if any(view.storage is written.storage for view in (*stage.shared_views, *gathered)):
+    gathered = [load.view for load in loads(member.primitive.value) if load.args]
+    if any(view.storage is written.storage for view in (*member.shared_views, *gathered)):
         return False
-    own = (view for view in stage.primitive.reads if view.storage is written.storage)
+    own = (view for view in member.primitive.reads if view.storage is written.storage)
     return all(_rows(view) == _rows(written) is not None for view in own)
 
 

@@ -21,7 +21,7 @@ from ..codegen.functions import convert, type_name
 from ..codegen.source import Launch, Source
 from ..target import Target, ceil_divide, ceil_power_of_two
 from . import tiles
-from .kernel import Stage, StagePlan, centered, unroll
+from .kernel import ChainableKernel, StripPlan, centered, unroll
 from .tiles import Problem, Tile
 from .window import define_windows, is_padded
 
@@ -117,7 +117,7 @@ def _product(
     )
 
 
-class ProductKernel(Stage[ProductT, Tile]):
+class ProductKernel(ChainableKernel[ProductT, Tile]):
     name = "product"
     template = "contraction"
 
@@ -141,7 +141,7 @@ class ProductKernel(Stage[ProductT, Tile]):
     def cycles(self) -> float:
         return tiles.cost(self.default(), self._shape, self.target)
 
-    def plan(self, strip: int, group_size: int) -> StagePlan | None:
+    def plan(self, strip: int, group_size: int) -> StripPlan | None:
         return tiles.plan_strip(dataclasses.replace(self._shape, rows=strip), group_size, self.target)
 
     def write(self, source: Source, schedule: Tile) -> Launch:

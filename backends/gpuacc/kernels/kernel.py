@@ -62,14 +62,14 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
         return list(dict.fromkeys([default, *sorted(self.alternatives(), key=lambda s: self.rank(s, default))]))
 
     def rank(self, schedule: Any, default: Any) -> float:
-        """Lower is more promising. Failing a better idea, that is whatever is nearer to the default."""
+        """Lower is more promising. Unless a subclass has a cost model, that is the distance from the default."""
         pairs = zip(dataclasses.astuple(schedule), dataclasses.astuple(default), strict=True)
         return sum(abs(math.log2(a / b)) for a, b in pairs)
 
     def launch(self, schedule: ScheduleT) -> Launch:
         launch = self.write(Source(self.target, self.halves, self.is_specialised), schedule)
         if launch.parameter_bytes > PARAMETER_LIMIT:
-            launch = self.write(Source(self.target, self.halves, specialised=True, frugal=True), schedule)
+            launch = self.write(Source(self.target, self.halves, specialised=True, few_arguments=True), schedule)
         if launch.parameter_bytes > PARAMETER_LIMIT:
             raise TooLargeError(f"a {self.name} kernel would take more than {PARAMETER_LIMIT} bytes of arguments")
         return dataclasses.replace(launch, work=self.work())
@@ -91,23 +91,23 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
         return [self.primitive.output, *(load.view for load in loads(self.primitive.value))]
 
 
-class StagePlan(NamedTuple):
-    """How one group takes a stage through a strip of pixels."""
+class StripPlan(NamedTuple):
+    """How one group takes a member through a strip of pixels."""
 
     schedule: Any
     cycles: float
     steps: int
-    """Of each work-item."""
+    """The loop steps of each work-item."""
 
 
-class Stage(Kernel[PrimitiveT, ScheduleT]):
+class ChainableKernel(Kernel[PrimitiveT, ScheduleT]):
     """A kernel that can also be a part of a chain. Where STRIP is defined, its template is a function for one strip."""
 
     template: ClassVar[str]
 
     @property
     def can_be_chained(self) -> bool:
-        """A light one shares its kernel with others, which saves more than a launch."""
+        """Light primitives share compiled kernels, which saves more time than a chain would."""
         return self.is_heavy
 
     @property
@@ -117,14 +117,14 @@ class Stage(Kernel[PrimitiveT, ScheduleT]):
 
     @abstractmethod
     def cycles(self) -> float:
-        """Roughly, as a launch of its own."""
+        """An estimate for running it as a launch of its own."""
 
     @abstractmethod
-    def plan(self, strip: int, group_size: int) -> StagePlan | None: ...
+    def plan(self, strip: int, group_size: int) -> StripPlan | None: ...
 
     @abstractmethod
     def define(self, source: Source, schedule: ScheduleT) -> None:
-        """All that the template needs."""
+        """Define the macros and functions that the template needs."""
 
 
 def unroll(wholly: bool) -> str:

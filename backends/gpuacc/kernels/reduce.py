@@ -15,7 +15,7 @@ from ..codegen.source import Launch, Source
 from ..target import Target, ceil_power_of_two, floor_power_of_two, powers_of_two
 from .kernel import Kernel, define_reduction
 
-_LONG = 4096  # steps; more than one group should share
+_LONG = 4096  # steps; a longer reduction is shared among several groups
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Schedule:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResumedReduce(Reduce):
-    """An ordered one that goes on from `start`."""
+    """An ordered reduction that continues from the partial results in `start`."""
 
     start: View
 

@@ -18,7 +18,7 @@ class Schedule:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ResumedScan(Scan):
-    """One whose rows go on from the sums in `start`."""
+    """A scan whose rows continue from the sums in `start`."""
 
     start: View
 

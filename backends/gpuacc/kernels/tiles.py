@@ -7,10 +7,10 @@ import itertools
 from dataclasses import dataclass, replace
 
 from ..target import Target, ceil_divide, ceil_power_of_two, powers_of_two
-from .kernel import StagePlan
+from .kernel import StripPlan
 
 _GPU_SHAPES = (1, 1), (2, 1), (4, 1), (8, 1), (4, 2), (8, 2)  # rows and vectors
-_COMPILERS_SHARE = 1024  # bytes of local memory that it may keep for itself
+_COMPILERS_SHARE = 1024  # bytes of local memory that the compiler may keep for itself
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Tile:
 
 
 def simplest(problem: Problem, target: Target) -> Tile:
-    """For so little work that the time to compile matters more."""
+    """The tile for work so small that compile time matters more than run time."""
     lanes = min(target.lanes, problem.panel)
     if target.is_cpu:
         return Tile(lanes)
@@ -107,7 +107,7 @@ def candidates(problem: Problem, target: Target) -> list[Tile]:
 
 
 @functools.lru_cache(4096)
-def plan_strip(strip: Problem, group_size: int, target: Target) -> StagePlan | None:
+def plan_strip(strip: Problem, group_size: int, target: Target) -> StripPlan | None:
     """One group takes all the tiles in turn. With so few rows, it gains nothing by staging them."""
     if target.is_cpu:
         tiles = candidates(strip, target)
@@ -123,7 +123,7 @@ def plan_strip(strip: Problem, group_size: int, target: Target) -> StagePlan | N
     for tile in tiles:
         turns = tile.groups(strip)
         steps = strip.taps * ceil_divide(strip.channels // strip.step, tile.slices) + tile.rows * tile.vectors
-        plans.append(StagePlan(tile, turns * cost(tile, one_tile, target), turns * steps))
+        plans.append(StripPlan(tile, turns * cost(tile, one_tile, target), turns * steps))
     return min(plans, key=lambda plan: plan.cycles, default=None)
 
 

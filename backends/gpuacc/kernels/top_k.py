@@ -25,7 +25,7 @@ class Schedule:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Merge(TopK):
-    """From indices in `order` that are sorted in runs of `run`, those sorted in runs of twice that."""
+    """One pass of a merge sort: it joins pairs of the sorted runs in `order`, each `run` indices long."""
 
     order: View
     run: int

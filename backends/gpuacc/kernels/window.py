@@ -17,7 +17,7 @@ from ..codegen.expressions import define_store, define_value
 from ..codegen.source import Launch, Source
 from ..target import Target, ceil_divide, powers_of_two
 from . import reduce
-from .kernel import Stage, StagePlan, centered, define_reduction, unroll
+from .kernel import ChainableKernel, StripPlan, centered, define_reduction, unroll
 
 WindowedT = TypeVar("WindowedT", Pool, DepthwiseConv)
 _MANY_TAPS = 32  # too many to unroll, and enough to share between work-items
@@ -73,7 +73,7 @@ def rewrite_depthwise(conv: DepthwiseConv, target: Target) -> Iterator[Depthwise
     )
 
 
-class _WindowKernel(Stage[WindowedT, Schedule]):
+class _WindowKernel(ChainableKernel[WindowedT, Schedule]):
     template = "window"
 
     def work(self) -> int:
@@ -99,14 +99,14 @@ class _WindowKernel(Stage[WindowedT, Schedule]):
         schedule = self.default()
         return self._cycles(schedule, ceil_divide(self._items(schedule), self.target.compute_units))
 
-    def plan(self, strip: int, group_size: int) -> StagePlan:
+    def plan(self, strip: int, group_size: int) -> StripPlan:
         plans = []
         for pixels in range(1, 9) if self.target.is_cpu else (1, 2):
             schedule = Schedule(self._widest(), pixels, group_size)
             items = self._items(schedule, strip)
             rounds = ceil_divide(items, group_size)
             steps = rounds * self._turns(schedule) * self._taps
-            plans.append(StagePlan(schedule, self._cycles(schedule, items, rounds), steps))
+            plans.append(StripPlan(schedule, self._cycles(schedule, items, rounds), steps))
         return min(plans, key=lambda plan: plan.cycles)
 
     def write(self, source: Source, schedule: Schedule) -> Launch:

@@ -22,7 +22,7 @@ class Linked(NamedTuple):
 
 
 def link(launches: Sequence[Launch], device: Device, memory: Memory) -> Linked:
-    """The status that a failed requirement leaves is 1 more than its index among the messages of all the launches."""
+    """A failed requirement sets the status to its number among the messages of all the launches, from 1."""
     texts = {text: index for index, text in enumerate(dict.fromkeys(launch.text for launch in launches))}
     bound, first_code = [], 1
     for launch in launches:

@@ -31,12 +31,14 @@ class Tuner:
         self._file = TuningFile(options)
         self._known = self._file.read().get(device.compiler.identity, {})
 
-    def kept(self, kernels: Iterable[Kernel[Any, Any]]) -> list[Kernel[Any, Any]]:
-        """The kernels, with its stages in the place of each chain that was found to be slower than they are."""
+    def without_slow_chains(self, kernels: Iterable[Kernel[Any, Any]]) -> list[Kernel[Any, Any]]:
+        """Replace each chain by its members, if tuning found them faster apart."""
         return [
             each
             for kernel in kernels
-            for each in (kernel.stages if isinstance(kernel, ChainKernel) and self._is_parted(kernel) else [kernel])
+            for each in (
+                kernel.members if isinstance(kernel, ChainKernel) and self._is_slow_chain(kernel) else [kernel]
+            )
         ]
 
     def choose(self, kernel: Kernel[Any, Any]) -> Any:
@@ -53,7 +55,7 @@ class Tuner:
         The program runs once, on zeros, and each kernel is tried in its turn. So it sees operands that the kernels
         before it made, and never an index that is left over in memory.
         """
-        if not any(map(self._is_wanted, kernels)):
+        if not any(map(self._needs_tuning, kernels)):
             return False
         queue = self._device.new_queue(profiling=True)
         for block, buffer in zip(memory.blocks, memory.buffers, strict=True):
@@ -61,7 +63,7 @@ class Tuner:
                 cl.enqueue_copy(queue, buffer, np.zeros(block.nbytes, np.uint8))
         found: dict[str, Any] = {}
         for kernel, command in zip(kernels, commands, strict=True):
-            if self._is_wanted(kernel):
+            if self._needs_tuning(kernel):
                 self._tune(kernel, queue, memory, found)
             command.enqueue(queue)
         queue.finish()
@@ -70,13 +72,13 @@ class Tuner:
         self._file.write(results)
         return True
 
-    def _is_wanted(self, kernel: Kernel[Any, Any]) -> bool:
+    def _needs_tuning(self, kernel: Kernel[Any, Any]) -> bool:
         if not self._level or not kernel.is_heavy:
             return False
         is_new = self._known.get(kernel.problem, {}).get("level", 0) < self._level
         return is_new and (isinstance(kernel, ChainKernel) or len(kernel.schedules()) > 1)
 
-    def _is_parted(self, chain: ChainKernel) -> bool:
+    def _is_slow_chain(self, chain: ChainKernel) -> bool:
         return bool(self._known.get(chain.problem, {}).get("parted"))
 
     def _tune(self, kernel: Kernel[Any, Any], queue: cl.CommandQueue, memory: Memory, found: dict[str, Any]) -> float:
@@ -88,8 +90,8 @@ class Tuner:
         best = min(times)
         entry = {"level": self._level, "schedule": dataclasses.asdict(schedules[times.index(best)])}
         if isinstance(kernel, ChainKernel):
-            launches = (len(kernel.stages) - 1) * kernel.target.launch_cycles * _CYCLE
-            entry["parted"] = launches + sum(self._tune(x, queue, memory, found) for x in kernel.stages) < best
+            launches = (len(kernel.members) - 1) * kernel.target.launch_cycles * _CYCLE
+            entry["parted"] = launches + sum(self._tune(x, queue, memory, found) for x in kernel.members) < best
         found[kernel.problem] = self._known[kernel.problem] = entry
         return best
 

@@ -15,7 +15,7 @@ from delegate.backend.system import symbol_address
 from delegate.versions import missing_interface
 
 _ARGUMENTS = 9
-"""As many as any function here takes. In our calling conventions, a function ignores those that it does not."""
+"""The most that any function here takes. On x86-64 and Arm, extra arguments are harmless."""
 _RESULT = 3  # its place in a row
 
 
@@ -28,19 +28,19 @@ class TensorAddress(NamedTuple):
 Argument = int | TensorAddress | ctypes.Array[ctypes.c_size_t]
 
 
-class Call(NamedTuple):
+class NativeCall(NamedTuple):
     name: str
     arguments: Sequence[Argument]
     expected: int | None = 0
-    """Any other result ends the run. None lets all pass."""
+    """Any other result ends the run. With None, the result is ignored."""
     function: int = 0
     """Its address, if the name is not a symbol."""
 
 
 class Script:
-    """`function` and `context` are those of a NativeEntry. A status counts the call that failed from 1."""
+    """`function` and `context` are those of a NativeEntry. A status is the number of the failed call, from 1."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    def __init__(self, calls: Sequence[NativeCall]) -> None:
         self._calls = calls
         self._rows = np.array([*map(_row, calls), [0] * (6 + _ARGUMENTS)], np.int64)
         self.function, self.context = native.address_of("make_calls"), self._rows.ctypes.data
@@ -63,7 +63,7 @@ def symbol(name: str) -> int:
     raise missing_interface("pyopencl", f"_cl with the function {name}")
 
 
-def _row(call: Call) -> list[int]:
+def _row(call: NativeCall) -> list[int]:
     tensor, place, numbers = -1, 0, [0] * _ARGUMENTS
     for index, argument in enumerate(call.arguments):
         if isinstance(argument, TensorAddress):

@@ -13,21 +13,21 @@ import pyopencl as cl
 
 from ..device.device import Device
 from ..target import ceil_divide
-from .calls import Call, symbol
+from .calls import NativeCall, symbol
 from .executable import BoundLaunch
 
 _INT = struct.Struct("<i")
 
 
 class Command(NamedTuple):
-    """Each has a kernel object of its own, bound once."""
+    """A launch with its own kernel object, so that its arguments are set only once."""
 
     kernel: cl.Kernel
     group_size: int
     pieces: Sequence[range]
     """The work-items of each launch. There are several if one launch might outlast a display's watchdog."""
     work: int
-    """Of a piece."""
+    """A rough count of the operations in one piece."""
 
     def enqueue(self, queue: cl.CommandQueue) -> list[cl.Event]:
         events = []
@@ -68,7 +68,7 @@ def seconds(events: Sequence[cl.Event]) -> float:
 
 
 class Launcher:
-    """`calls` start the commands in order. It keeps what they refer to."""
+    """`calls` start the commands in order. The launcher keeps alive the objects that they point to."""
 
     def __init__(self, commands: Sequence[Command], queue: cl.CommandQueue, device: Device) -> None:
         self._commands, self._queue, self._device = commands, queue, device
@@ -76,18 +76,18 @@ class Launcher:
         is_recorded = device.target.has_command_buffers and len(commands) > 1 and work <= device.target.launch_limit
         self.calls = (is_recorded and self._replay()) or list(self._one_by_one())
 
-    def _one_by_one(self) -> Iterator[Call]:
+    def _one_by_one(self) -> Iterator[NativeCall]:
         """A watchdog times all that the driver hands to the device at once, so a flush ends each long stretch."""
         queue, unflushed = self._queue.int_ptr, 0
         for command in self._commands:
             for arguments in command.ranges():
                 if unflushed + command.work > self._device.target.launch_limit:
-                    yield Call("clFlush", [queue])
+                    yield NativeCall("clFlush", [queue])
                     unflushed = 0
-                yield Call("clEnqueueNDRangeKernel", [queue, *arguments])
+                yield NativeCall("clEnqueueNDRangeKernel", [queue, *arguments])
                 unflushed += command.work
 
-    def _replay(self) -> list[Call]:
+    def _replay(self) -> list[NativeCall]:
         """Record a command buffer. There are no calls if the driver will not record these commands."""
         lookup = ctypes.CFUNCTYPE(c_void_p, c_void_p, ctypes.c_char_p)(
             symbol("clGetExtensionFunctionAddressForPlatform")
@@ -108,7 +108,7 @@ class Launcher:
             if _call(record, recording, 0, 0, *arguments, *before, point, 0):
                 return []
             before = (1, point)
-        return [] if _call(finalize, recording) else [Call(names[2], [0, 0, recording], function=enqueue)]
+        return [] if _call(finalize, recording) else [NativeCall(names[2], [0, 0, recording], function=enqueue)]
 
 
 def _call(function: int, *arguments: Any, result: Any = c_int32) -> int:

@@ -32,7 +32,7 @@ class Location(NamedTuple):
 class BoundLaunch(NamedTuple):
     kernel: str
     arguments: Sequence[int | Sequence[int]]
-    """Numbers, and for a buffer a list of its block's position."""
+    """Each is a number, or for a buffer, a list that holds the index of its block."""
     items: int
     group_size: int
     work: int
@@ -46,7 +46,7 @@ class Executable(NamedTuple):
     outputs: Sequence[Location]
     status: Location
     messages: Sequence[str]
-    """For each status from 1 on."""
+    """The error message of each status, from 1 on."""
     steps: Sequence[tuple[str, Sequence[str], int]]
     """For profiles: the label, the nodes and the multiply-accumulates of each launch."""
 

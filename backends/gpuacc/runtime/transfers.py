@@ -12,13 +12,13 @@ import pyopencl as cl
 from delegate.backend import Buffer
 
 from ..device.device import Device
-from .calls import Call, TensorAddress
+from .calls import NativeCall, TensorAddress
 from .executable import ALIGNMENT
 
 if TYPE_CHECKING:
     from delegate.graph import Array
 
-_WIDEST_GAP = 4096  # bytes; between two tensors, they cost less to move than another command does
+_WIDEST_GAP = 4096  # bytes; copying a gap this wide between two tensors is cheaper than a second command
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Span(Buffer):
             cl.enqueue_copy(self.queue, _bytes(destination), self.block, src_offset=self.offset)
 
 
-def copies(pairs: Iterable[tuple[Span, Span]]) -> list[Call]:
+def copies(pairs: Iterable[tuple[Span, Span]]) -> list[NativeCall]:
     """Calls that fill the second of each pair from the first. Pairs that adjoin on both sides take one call."""
     merged: list[tuple[Span, Span]] = []
     for source, target in sorted((pair for pair in pairs if pair[1].nbytes), key=lambda pair: pair[1].offset):
@@ -51,7 +51,9 @@ def copies(pairs: Iterable[tuple[Span, Span]]) -> list[Call]:
                 continue
         merged.append((source, target))
     return [
-        Call("clEnqueueCopyBuffer", [b.queue.int_ptr, a.block.int_ptr, b.block.int_ptr, a.offset, b.offset, b.nbytes])
+        NativeCall(
+            "clEnqueueCopyBuffer", [b.queue.int_ptr, a.block.int_ptr, b.block.int_ptr, a.offset, b.offset, b.nbytes]
+        )
         for a, b in merged
     ]
 
@@ -69,33 +71,35 @@ class Transfers:
         """An upload overwrites what lies between its tensors. If that may be state, it joins only those that adjoin."""
         self._device = device
         self._pinned: list[Any] = []
-        self.uploads: list[Call] = []
-        self.downloads: list[Call] = []
-        self.deliveries: list[Call] = []
-        """For when the downloads have finished."""
+        self.uploads: list[NativeCall] = []
+        self.downloads: list[NativeCall] = []
+        self.deliveries: list[NativeCall] = []
+        """Copies from pinned memory to the outputs, made after the downloads have finished."""
         self.addresses: dict[int, int] = {}
         """Where each tensor that does not go straight lies in pinned memory."""
         for spans in _neighbours(inputs, ALIGNMENT - 1 if has_state else _WIDEST_GAP):
             command, staged = self._move("clEnqueueWriteBuffer", spans)
-            self.uploads += [Call("memcpy", [at, tensor, nbytes], None) for tensor, at, nbytes in staged]
+            self.uploads += [NativeCall("memcpy", [at, tensor, nbytes], None) for tensor, at, nbytes in staged]
             self.uploads.append(command)
         for spans in _neighbours(outputs, _WIDEST_GAP):
             command, staged = self._move("clEnqueueReadBuffer", spans)
             self.downloads.append(command)
-            self.deliveries += [Call("memcpy", [tensor, at, nbytes], None) for tensor, at, nbytes in staged]
+            self.deliveries += [NativeCall("memcpy", [tensor, at, nbytes], None) for tensor, at, nbytes in staged]
 
-    def _move(self, function: str, spans: Mapping[int, Span]) -> tuple[Call, list[tuple[TensorAddress, int, int]]]:
+    def _move(
+        self, function: str, spans: Mapping[int, Span]
+    ) -> tuple[NativeCall, list[tuple[TensorAddress, int, int]]]:
         """The command, and for each tensor that it leaves in pinned memory, the address and the size."""
         (position, first), *_ = spans.items()
         nbytes = max(span.offset + span.nbytes for span in spans.values()) - first.offset
         command = first.queue.int_ptr, first.block.int_ptr, False, first.offset, nbytes
         if self._device.shares_host_memory and len(spans) == 1 and position >= 0:
-            return Call(function, [*command, TensorAddress(position)]), []
+            return NativeCall(function, [*command, TensorAddress(position)]), []
         host = _pin(nbytes, first.queue, cl.map_flags.READ | cl.map_flags.WRITE)
         self._pinned.append(host)
         self.addresses.update({at: host.ctypes.data + span.offset - first.offset for at, span in spans.items()})
         staged = [(TensorAddress(at), self.addresses[at], span.nbytes) for at, span in spans.items() if at >= 0]
-        return Call(function, [*command, host.ctypes.data]), staged
+        return NativeCall(function, [*command, host.ctypes.data]), staged
 
 
 def _neighbours(spans: Mapping[int, Span], widest_gap: int) -> Iterator[dict[int, Span]]:

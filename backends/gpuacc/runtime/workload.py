@@ -19,7 +19,7 @@ from delegate.errors import ExecutionError
 
 from ..device import process
 from ..device.device import Device, driver_calls, driver_failure
-from .calls import Call, Script
+from .calls import NativeCall, Script
 from .commands import Launcher, commands_of, seconds
 from .executable import Executable
 from .transfers import Span, Transfers, copies
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("delegate")
 _NO_FAILURE = np.zeros((), np.int32)
-_STATUS = -1  # as a position among the tensors of a run, which has none for it
+_STATUS = -1  # the position given to the status word, which is not one of a run's tensors
 
 
 class GpuWorkload(DeviceWorkload, StatefulWorkload):
@@ -129,11 +129,11 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         self._queue.finish()
         return [command.enqueue(queue) for command in self._commands]
 
-    def _copies(self) -> list[Call]:
+    def _copies(self) -> list[NativeCall]:
         return copies([(source, self.input_buffers[at]) for at, source in self._sources.items()])
 
     def _script(self) -> Script:
-        """A whole run. It is written late, since the runtime first says which tensors stay on the device."""
+        """A whole run. It is built on first use, once the runtime has said which tensors stay on the device."""
         resident = self.resident_inputs, self.resident_outputs, self._successors
         if self._prepared is None or self._prepared[0] != resident:
             self._prepared = resident, *self._write_script()
@@ -148,10 +148,12 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         transfers = Transfers(
             inputs, outputs | ({_STATUS: self._status} if may_fail else {}), self._device, bool(state)
         )
-        calls = [Call("getpid", [], expected=os.getpid()), *transfers.uploads, *self._copies()]
-        calls += [*self._launcher.calls, *transfers.downloads, Call("clFinish", [self._queue.int_ptr])]
+        calls = [NativeCall("getpid", [], expected=os.getpid()), *transfers.uploads, *self._copies()]
+        calls += [*self._launcher.calls, *transfers.downloads, NativeCall("clFinish", [self._queue.int_ptr])]
         if may_fail:
-            calls.append(Call("memcmp", [transfers.addresses[_STATUS], (ctypes.c_size_t * 1)(), self._status.nbytes]))
+            calls.append(
+                NativeCall("memcmp", [transfers.addresses[_STATUS], (ctypes.c_size_t * 1)(), self._status.nbytes])
+            )
         # Last, so that a failure leaves the state as it was. Nothing waits for these copies but the next run.
         calls += copies([(self.output_buffers[new], self.input_buffers[old]) for old, new in state.items()])
         launches = sum(len(command.pieces) for command in self._commands)
@@ -160,7 +162,7 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         return Script([*calls, *transfers.deliveries]), transfers
 
     def _explain(self, status: int) -> str:
-        """The message if the data was at fault. Otherwise it raises what was."""
+        """The message of a run that failed on its data. Any other failure is raised as the driver's."""
         with driver_calls(self._device.name):
             function, result = self._script().failure(status)
             self._queue.finish()  # the driver may still be using the caller's tensors
@@ -170,7 +172,7 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         raise driver_failure(self._device.name, f"{function}: {names.get(result, result)}")
 
     def _take_message(self) -> str:
-        """That of the requirement that failed, if one did."""
+        """The message of the requirement that failed, if one did. It resets the status."""
         code = _NO_FAILURE.copy()
         self._status.download(code)
         if not code:

@@ -51,7 +51,7 @@ class Planner:
     def graphs(self, count: int) -> Iterator[Sketch]:
         """Of several nodes, in which results are read more than once. Every second is like a residual block.
 
-        Every third leaves a node to CpuRef, every fourth has the zero points of a ReLU, and a few have company.
+        Every third leaves a node to CpuRef, every fourth has the zero points of a ReLU, and a few run beside a twin.
         """
         bases = list(filter(None, map(self._first, sorted(CHAINED))))
         joins = [base for base in bases if base.layers[0].op in _JOINS]
@@ -85,7 +85,7 @@ class Planner:
             yield sketch
 
     def _twisted(self, base: Sketch, twist: Twist) -> Iterator[Sketch]:
-        """None if it means nothing to the op. Those that have several forms get more cases."""
+        """No cases if the twist does not affect the op. Twists that have several forms get more cases."""
         channels = _LONG_SUM if twist is Twist.LARGE_SUMS else base.shape[_CHANNELS]
         sized = base._replace(shape=(1, *_TWISTED_SIDES.get(twist, (4, 4)), channels))
         layers = (base.layers[0]._replace(seed=self._seed()) for _ in range(_TWIST_TRIES))

@@ -50,7 +50,7 @@ def plans(effort: int) -> list[Plan]:
 def run_plan(plan: Plan, name: str, options: Mapping[str, object]) -> list[Node[Any]]:
     """The nodes that the backend computed. The first failure is shrunk, and raised as an AssertionError."""
     backend = create_backend(name, Options.parse({**options, "backends": [name]}))
-    backend.worthwhile = lambda graph: Support.yes()  # type: ignore[method-assign]  # no small case is
+    backend.worthwhile = lambda graph: Support.yes()  # type: ignore[method-assign]  # small cases never are
     nodes = []
     try:
         with faults_as_errors():
@@ -82,7 +82,7 @@ def _shrink(sketch: Sketch, error: WrongError, backend: Backend) -> tuple[Sketch
 
 
 def _simpler(sketch: Sketch) -> Iterator[Sketch]:
-    """The boldest steps come first."""
+    """Simpler variants of a case, the largest simplifications first."""
     yield sketch.twisted(Twist.NONE)
     layers = list(enumerate(sketch.layers))
     if len(layers) > 1:

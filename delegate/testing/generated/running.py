@@ -71,7 +71,7 @@ class _Runs:
         self._expect(pipeline, second, "in the second run")
         self._expect(pipeline, first, "with arrays that are aligned only to their elements", is_aligned=False)
         for way, each in itertools.chain([("by `run`", pipeline)], other_ways(pipeline, self._backend)):
-            for what, inputs in self._spoilt_inputs():
+            for what, inputs in self._bad_inputs():
                 try:
                     right = trace(inputs)
                 except ExecutionError as error:
@@ -107,7 +107,7 @@ class _Runs:
     def _random_inputs(self) -> list[Array]:
         return [self._site.kinds[tensor].random(tensor.shape, self._rng) for tensor in self._compilation.inputs]
 
-    def _spoilt_inputs(self) -> Iterator[tuple[str, list[Array]]]:
+    def _bad_inputs(self) -> Iterator[tuple[str, list[Array]]]:
         for position, tensor in enumerate(self._compilation.inputs):
             for value in self._site.bad_values.get(tensor, ()):
                 inputs = self._random_inputs()

@@ -27,7 +27,7 @@ PLACEHOLDER = "{}"
 
 @dataclass(frozen=True)
 class Entry:
-    """What became of one file."""
+    """The result or the error of one file."""
 
     file: str
     result: Inference | None
@@ -75,14 +75,14 @@ def run_batch(
         refuse_to_overwrite(target, own)
     if not {path.resolve() for path in (*files, *job.files)}.isdisjoint(path.resolve() for path in targets.values()):
         raise InputError(f"{name}: it would overwrite the inputs; name another folder")
-    truth = _Truth(batch, files)
+    truth = _GroundTruth(batch, files)
     with _table("" if targets else name) as keep:
         for file in files:
             try:
                 result = runner.run(batch.job_for(file), suffix_of(name))
             except (InputError, ExecutionError) as error:
                 if isinstance(error, InputError) and not str(error).startswith(str(file)):
-                    raise  # the fault is not this file's, and each of the others would meet it too
+                    raise  # the error is not about this file, so every other file would fail too
                 entry = Entry(str(file), None, str(error).removeprefix(f"{file}: "))
             else:
                 entry = truth.judged(Entry(str(file), result))
@@ -95,7 +95,7 @@ def run_batch(
 
 
 def _targets(pattern: str, files: Sequence[Path]) -> dict[Path, Path]:
-    """Sub-folders are kept, and so is the extension of a file that only this tells from another."""
+    """The output path of each file. Sub-folders are kept, and so are extensions where names would clash."""
     root = os.path.commonpath([os.path.abspath(file.parent) for file in files])
     names = {file: Path(os.path.relpath(file, root)) for file in files}
     stems = Counter(name.with_suffix("") for name in names.values())
@@ -130,7 +130,7 @@ def _table(path: str) -> Iterator[Callable[[Entry], None]]:
             write_records(path, records, rows)
 
 
-class _Truth:
+class _GroundTruth:
     """The class of each file, by the name of its sub-folder."""
 
     def __init__(self, batch: Batch, files: Iterable[Path]) -> None:

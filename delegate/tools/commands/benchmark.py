@@ -1,4 +1,4 @@
-"""`delegate bench`: did it help?"""
+"""`delegate bench`: times each backend beside XNNPACK or ONNX Runtime."""
 
 from __future__ import annotations
 

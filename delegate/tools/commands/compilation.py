@@ -108,7 +108,7 @@ def _jobs(model: File, shapes: ByPort[Sequence[int]], signature: str | None, pro
 
 
 def _compile(job: Job, options: Options, recorder: Recorder, depending_on_data: set[str]) -> InspectableDelegate:
-    """Adds to `depending_on_data` the numbers of the claimed nodes whose shapes do."""
+    """Compile one job. Claimed nodes whose shapes depend on the data are added to `depending_on_data`."""
     assert isinstance(job.model, Model)
     delegate = InspectableDelegate(**vars(options))
     delegate.record_into(recorder)

@@ -1,4 +1,4 @@
-"""`delegate explain`: what runs where, and why?"""
+"""`delegate explain`: says which backend runs each node, and why."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS,
     """The model is compiled and run once, so that the answer holds for these shapes on this machine."""
     delegate = InspectableDelegate(backends, **options)
     delegate.keep_graphs()
-    _session, _ = as_job(model).start(delegate)  # the graphs go with it
+    _session, _ = as_job(model).start(delegate)  # the graphs live only as long as the session
     in_order = sorted(delegate.graphs(), key=lambda item: (item[0], min(item[1].origins.values(), default=0)))
     partitions = [each for number, x in in_order for each in _partitions(x.compilation.stages, x.origins, number)]
     boxes = [box for delegation in delegate.delegations for box in boxes_of(delegation)]

@@ -1,4 +1,4 @@
-"""`delegate run`: what does the model answer?"""
+"""`delegate run`: runs a model and interprets its outputs."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ class Runner:
         self._backends, self._options = backends, options
         self._labels = None if labels is None else LabelFile(labels)
         self._top, self._kind, self._threshold, self._output_range = top, kind, threshold, output_range
-        self._open: tuple[dict[str, Shape], AnySession] | None = None
+        self._loaded: tuple[dict[str, Shape], AnySession] | None = None
         self._placement: dict[str, int] = {}
 
     def run(self, job: Job, suffix: str = "") -> Inference:
@@ -143,13 +143,13 @@ class Runner:
     def _windows(self, job: Job) -> Iterator[dict[str, Array]]:
         """A model's state is carried from one window to the next."""
         inputs = job.inputs()
-        if self._open and self._open[0] == job.shapes and not job.model.has_state:
-            session = self._open[1]
+        if self._loaded and self._loaded[0] == job.shapes and not job.model.has_state:
+            session = self._loaded[1]
             yield session.run(inputs)
         else:
             delegate = InspectableDelegate(self._backends, **self._options)
             session, first = job.start(delegate)
-            self._open, self._placement = (job.shapes, session), count_placement(delegate.report())
+            self._loaded, self._placement = (job.shapes, session), count_placement(delegate.report())
             yield first
         if job.recordings:
             names = [recording.port.name for recording in job.recordings]

@@ -1,4 +1,4 @@
-"""`delegate backends`: what works on this machine?"""
+"""`delegate backends`: lists the backends, the library and the cache of this machine."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class BackendStatus:
     available: bool
     details: dict[str, str]
     problem: str | None = None
-    """Why it is unavailable, and the cure."""
+    """Why it is unavailable, and how to fix that."""
 
 
 @dataclass(frozen=True)

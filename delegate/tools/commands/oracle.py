@@ -36,7 +36,7 @@ class Answer(NamedTuple):
 
 
 class Oracle:
-    """It answers the runs of a job in turn."""
+    """Gives the reference results of a job, one run after another."""
 
     def __init__(self, job: Job, backends: Sequence[str]) -> None:
         """`backends` may bring custom ops that TFLite lacks. CpuRef then runs the model."""
@@ -87,9 +87,9 @@ class Oracle:
                 continue
             self.resolver, self.name, self._exposed = resolver, name, exposed if is_defining else []
             return
-        bringers = [name for name in backends if name.lower() != REFERENCE_BACKEND.lower()]
+        other_backends = [name for name in backends if name.lower() != REFERENCE_BACKEND.lower()]
         with contextlib.suppress(ExecutionError):
-            delegate = Delegate([REFERENCE_BACKEND, *bringers], asymmetric_activations=False)
+            delegate = Delegate([REFERENCE_BACKEND, *other_backends], asymmetric_activations=False)
             self._session, self._latest = self._job.start(delegate, resolver=_DEFINING)
             if unchecked := [node for node in delegate.report() if node.backend not in (None, REFERENCE_BACKEND)]:
                 raise UnsupportedError(
@@ -100,7 +100,7 @@ class Oracle:
 
 
 def _results_of_nodes(model: Model) -> Iterator[int]:
-    """Those that NumPy can hold, less weights that are only unpacked."""
+    """The tensors that nodes compute and NumPy can hold, except weights that are only unpacked."""
     root = schema.Model.GetRootAs(model.content)
     subgraph, readable = root.Subgraphs(model.subgraph), {getattr(schema.TensorType, name) for name in _READABLE}
     constants = {i for i in range(subgraph.TensorsLength()) if _is_stored(root, subgraph.Tensors(i))}

@@ -1,4 +1,4 @@
-"""`delegate profile`: where does the time go?"""
+"""`delegate profile`: times each kernel and each transfer."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""`delegate verify`: is the answer right, and if not, which node is wrong?
+"""`delegate verify`: compares each backend with the reference, and names the first wrong node.
 
-The verdict is that on the nodes; see `checking.examination`. A model may magnify a rounding without bound, so the
+Each node is judged by itself; see `checking.examination`. A model may magnify a rounding without bound, so the
 error of its outputs counts only where no node rounds.
 """
 
@@ -86,21 +86,21 @@ def verify(
     usual = oracle_with(changed)
     runs = runs or (1 if usual.is_slow else _RUNS)
     with contextlib.ExitStack() as stack:
-        candidates: dict[_Candidate, frozenset[tuple[int, int]]] = {}
+        backend_checks: dict[_BackendCheck, frozenset[tuple[int, int]]] = {}
         for name in parsed.backends:
             delegate = WatchingDelegate(relative=tolerance, **{**dataclasses.asdict(parsed), "backends": [name]})
             stack.callback(delegate.close)
-            candidate = _Candidate(job, delegate, usual.resolver, tolerance)
-            candidates[candidate] = changed and changed - delegate.left_as_written()
-        for nodes in dict.fromkeys(candidates.values()):
+            backend_check = _BackendCheck(job, delegate, usual.resolver, tolerance)
+            backend_checks[backend_check] = changed and changed - delegate.left_as_written()
+        for nodes in dict.fromkeys(backend_checks.values()):
             for run, answer in enumerate((usual if nodes == changed else oracle_with(nodes)).answers(runs)):
-                for candidate in (candidate for candidate, its in candidates.items() if its == nodes):
-                    candidate.check(run, answer)
-        checked = [candidate.result() for candidate in candidates]
+                for backend_check in (each for each, changed_there in backend_checks.items() if changed_there == nodes):
+                    backend_check.check(run, answer)
+        checked = [backend_check.result() for backend_check in backend_checks]
     return Verification(all(each.ok for each in checked), usual.name, runs, checked)
 
 
-class _Candidate:
+class _BackendCheck:
     def __init__(self, job: Job, delegate: WatchingDelegate, resolver: str, tolerance: float | None) -> None:
         self._job, self._delegate, self._resolver, self._tolerance = job, delegate, resolver, tolerance
         self._session, self._first = job.start(self._delegate, resolver=resolver)

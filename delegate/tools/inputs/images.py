@@ -40,7 +40,7 @@ def as_input(image: Image.Image, port: Port, layout: str, mean: Levels, scale: L
 
 
 def image_layout(shape: Shape, open_axes: Collection[int] = ()) -> str | None:
-    """The first usual order of axes that fits. An axis that is left open is taken for the channels only at need."""
+    """The first usual order of axes that fits. An open axis counts as the channels only if nothing else fits."""
     fitting = []
     for layout in ("NHWC", "NCHW", "HWC", "NHW", "CHW", "HW"):
         if len(layout) == len(shape):

@@ -23,7 +23,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 class LabelFile:
-    """What its numbers and its blank lines mean depends on how many classes the model has."""
+    """The labels of a model's classes. How numbers and blank lines are read depends on the number of classes."""
 
     def __init__(self, name: File, embedded: bytes | None = None) -> None:
         """The user cannot mend a file that is embedded in the model, so its faults do not stop a run."""
@@ -91,7 +91,7 @@ class LabelFile:
 
 
 def check_reach(labels: dict[int, str], found: Collection[int], count: int | None = None) -> None:
-    """Warns of labels that are not for `count` classes; or where that is unknown, that stop short of one `found`."""
+    """Warn unless there are `count` labels. If `count` is unknown, warn if a class in `found` is past the last."""
     reach, least = max(labels, default=-1) + 1, max(found, default=-1) + 1
     if labels and (reach != count if count else reach < least):
         warnings.warn(

@@ -26,7 +26,7 @@ _LOUDEST = 4  # decoders and mixes overshoot; floats beyond this were saved at t
 
 @dataclass(frozen=True)
 class Recording:
-    """One channel at the model's rate, which the model hears in windows."""
+    """One channel at the model's rate, which is fed to the model in windows."""
 
     samples: Array
     rate: int
@@ -56,7 +56,7 @@ def waveform_axis(port: Port) -> int | None:
 
 
 def read_recording(path: Path, port: Port, sample_rate: int | None) -> tuple[Recording, str]:
-    """Also says what was done to it."""
+    """The recording, and a note of how it was converted."""
     if (axis := waveform_axis(port)) is None:
         raise InputError(f"{path}: input {port} does not take a waveform; give it its features in a .npy file")
     if port.scale and (port.scale > _COARSEST_STEP or port.zero_point == np.iinfo(port.dtype).min):

@@ -81,7 +81,7 @@ class Boxes(Reading):
             if scores[n] >= evidence.threshold and np.isfinite([*edges[n], classes[n]]).all()
         ]
         self.best_score = float(np.nanmax(scores, initial=0))
-        """Also of the boxes that are below the threshold."""
+        """The highest score, even if it is below the threshold."""
         check_reach(labels, [box.index for box in self.boxes], evidence.detected_classes)
 
     def rows(self) -> Iterator[Row]:
@@ -185,7 +185,7 @@ def _yolo_form(evidence: Evidence) -> str | None:
 
 
 def _mediapipe_anchors(evidence: Evidence) -> Array | None:
-    """If the outputs are a score and a box for each of them."""
+    """MediaPipe's anchors, if the outputs are a score and a box for each anchor."""
     shapes = sorted(result.values.shape for result in evidence.results)
     if evidence.seen is None or [len(shape) for shape in shapes] != [3, 3] or shapes[1][2] < 4:
         return None

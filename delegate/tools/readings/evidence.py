@@ -1,4 +1,4 @@
-"""What there is to go by after a run, and the base of the readings."""
+"""What is known after a run, and the base class of the ways to read a model's outputs."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ class Fit(enum.IntEnum):
 
     NONE = 0
     IF_ASKED = 1
-    """Only `--kind` leads to it."""
+    """Chosen only by `--kind`."""
     POSSIBLE = 2
-    """So does the name of an output file."""
+    """Also chosen by an output file's extension."""
     LIKELY = 3
     CERTAIN = 4
 
@@ -48,11 +48,11 @@ class Result:
 @dataclass(frozen=True)
 class Evidence:
     results: list[Result]
-    """Those that hold numbers."""
+    """The outputs that hold numbers."""
     seen: Array | None
     """The input that is a picture, with the axes HWC."""
     photo: Image.Image | None
-    """What that input was made from."""
+    """The image file that `seen` was made from."""
     recording: Recording | None
     detected_classes: int | None
     sample_rate: int | None
@@ -69,7 +69,7 @@ class Evidence:
 
 
 class Reading:
-    """By itself, it leaves the outputs as they are."""
+    """One way to read the outputs. This base class leaves them as plain tensors."""
 
     kind: ClassVar[str] = "tensors"
     needs: ClassVar[str] = ""
