@@ -18,18 +18,15 @@ class CpuRef(Backend):
     wants_simplified_graphs = False  # so that it can catch a faulty rewrite
 
     def supports(self, node: Node[Any]) -> Support:
-        from . import ops  # noqa: F401  (fills REFERENCES)
-        from .table import REFERENCES
+        from .ops import REFERENCES
 
-        return (
-            Support.yes()
-            if type(node.op) in REFERENCES or callable(getattr(node.op, "reference", None))
-            else Support.no(f"no reference for {node.op.name}")
-        )
+        if type(node.op) in REFERENCES or callable(getattr(node.op, "reference", None)):
+            return Support.yes()
+        return Support.no(f"no reference for {node.op.name}")
 
     def compile(self, graph: Graph) -> Workload:
-        from . import ops  # noqa: F401
         from .interpreter import Interpreter
+        from .ops import REFERENCES  # noqa: F401  (importing the families fills it)
 
         return Interpreter(graph)
 
