@@ -39,18 +39,18 @@ OPTIONAL_PRIMITIVES = (
 
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
     """The Executable, and then the weights that it refers to."""
-    widened = with_bounds_as_outputs(graph)
-    program = lower(widened, keep=OPTIONAL_PRIMITIVES)
-    program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(widened))
-    program = without_spare_rows(map_blocks(program, lambda block: prepare(block, target, fast_math)), graph)
-    program = mark_carry_overs(carry_in_place(program))
-    with ImageBuilder(target.machine) as builder:
+    with ImageBuilder(target.machine) as builder:  # LLVM compiles what it is given while we go on
         builder.add(write_driver(target.architecture))
 
         def write_steps(primitive: Primitive) -> Iterator[Step]:
             for step in steps_of(primitive, target):
-                builder.add(step.sources)  # LLVM compiles these while we write the next
+                builder.add(step.sources)
                 yield step
 
+        widened = with_bounds_as_outputs(graph)
+        program = lower(widened, keep=OPTIONAL_PRIMITIVES)
+        program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(widened))
+        program = without_spare_rows(map_blocks(program, lambda block: prepare(block, target, fast_math)), graph)
+        program = mark_carry_overs(carry_in_place(program))
         blocks = blocks_of(with_chains(program, target.strips).primitives, write_steps)
         return Linker(program, blocks, target, rounds).link(builder)

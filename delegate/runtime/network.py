@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..backend import Backend, Options, Timing
 from ..errors import ExecutionError
+from ..garbage import rare_collections
 from ..graph import Array, DType, Graph, Shape, Tensor, ops
 from ..text import describe_reasons
 from .compilation import Compilation, Stage
@@ -65,7 +66,8 @@ class Network:
         self.totals: Profile | None = None
         """If set, every run is timed step by step and added to it."""
         self._names, self._trimmed = list(graph.outputs), list(graph.lengths)
-        compilation = self._compilation = Compilation(graph, backends, barred or {})
+        with rare_collections():
+            compilation = self._compilation = Compilation(graph, backends, barred or {})
         self.results, self.placements, self.stages = compilation.results, compilation.placements, compilation.stages
         self._pipeline = compilation.pipeline
         if options.save_cached_network:

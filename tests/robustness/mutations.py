@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from delegate.testing import Tolerance, all_cases
 from delegate.testing.runner import reference_outputs
-from delegate.tflite.host.subgraph import builtin_names
+from delegate.tflite.host.op_codes import op_name
 
 INTEGERS = (0, 1, 2, 3, 5, 8, -1, -2, -7, 64, 1000, 2**16, 2**30, 2**31 - 1, -(2**31))
 REALS = (0.0, -1.0, float("nan"), float("inf"), 1e-38, 3e38, *(1.7 * 10.0**power for power in range(-12, 13, 2)))
@@ -41,7 +41,7 @@ def mutant(seed):
         mutation = rng.choice(MUTATIONS)
         if change := mutation(rng, model, node):
             changes.append(f"{mutation.__name__}: {change}")
-    op = builtin_names()[model.operatorCodes[-1].builtinCode]
+    op = op_name(model.operatorCodes[-1].builtinCode)
     tolerance = None if _is_wrong_in_litert(op, model, node) or _is_left_unwritten(op, model, node) else tolerance
     return Mutant(f"{case.name}; {'; '.join(changes)}", op, serialize(model), inputs, tolerance)
 

@@ -10,7 +10,7 @@ from tflite.hashing import computation_hash
 from delegate.testing import Model, all_cases, open_interpreter
 from delegate.testing.model import Composite, WithBody
 from delegate.tflite.host.abi import ELEMENT_TYPES, OTHER_TYPES
-from delegate.tflite.host.option_layouts import CODES
+from delegate.tflite.host.op_codes import CODES, installed_names
 from delegate.tflite.importer.importer import ROWS
 
 # The fields that we do not read, although we take their ops.
@@ -138,4 +138,4 @@ def test_each_type_and_kind_of_quantisation_is_known():
 
 
 def test_the_layouts_have_the_schemas_codes():
-    assert {name: getattr(schema.BuiltinOperator, name) for name in CODES} == CODES
+    assert {name: code for code, name in installed_names().items()} == CODES

@@ -220,10 +220,14 @@ class DepthwiseWriter:
         if len(parts) == 1 and group > 1:
             return parts[0].cast(INT32).bitcast(self.dot.input).parts(self.width * group)
         picks = [min(row, len(rows) - 1) * lanes + lane for lane in range(lanes) for row in range(group)]
-        stacked, size = join(parts), self.width * group
-        return [
-            stacked.shuffle(picks[first : first + size]).cast(self.dot.input) for first in range(0, len(picks), size)
-        ]
+        # LLVM takes twice as long over three rows that are joined. Where it can permute the bytes of two whole
+        # registers, it makes the same instructions if the third row stays apart; elsewhere it would make more.
+        if len(parts) == 3 and 2 * lanes >= self.code.target.vector_bytes and "avx512vbmi" in self.code.target.features:
+            stacked, third = join(parts[:2]), parts[2].padded(2 * lanes)
+        else:
+            stacked, third = join(parts), None
+        size = self.width * group
+        return [stacked.shuffle(picks[at : at + size], third).cast(self.dot.input) for at in range(0, len(picks), size)]
 
     def _scaled(self, sums: list[Value], strip: _Strip) -> Value:
         if scaling := self.epilogue.scaling:

@@ -14,8 +14,9 @@ from ...graph.ops.control import inner_nodes
 from ...runtime.placement.exclusion import Candidate, barred_backends
 from ...runtime.placement.placement import Placement, place_node
 from ..host.context import ABSENT
+from ..host.op_codes import installed_names
 from ..host.resources import VARIABLE_OPS, find_resources
-from ..host.subgraph import HostNode, OpenExtents, Resources, Subgraph, builtin_names
+from ..host.subgraph import HostNode, OpenExtents, Resources, Subgraph
 from ..importer import ops as importers  # noqa: F401  (fills the table of translations)
 from ..importer.importer import ROWS, Importer, Source
 from ..importer.inlining import UnsteadyShapesError
@@ -29,7 +30,7 @@ _OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
 
 
 def known_ops() -> list[str]:
-    return [*builtin_names().values(), *(op for op, _ in ROWS)]
+    return [*installed_names().values(), *(op for op, _ in ROWS)]
 
 
 def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Source]) -> dict[int, Verdict]:

@@ -11,46 +11,45 @@ from collections.abc import Callable
 from ctypes import POINTER, Structure, _Pointer, c_bool, c_float, c_int, c_int64, c_void_p
 from typing import TypeVar
 
+from .op_codes import CODES
+
 LayoutT = TypeVar("LayoutT", bound=type[Structure])
 PerAxis = c_int64 * 8
 """How the STABLEHLO ops hold one number for each axis."""
 
-CODES: dict[str, int] = {}
-"""The schema's, by the op's name. They are repeated here since the schema is too slow to import for a cached start."""
 LAYOUTS: dict[int, type[Structure]] = {}
 """By the op's code."""
 
 
-def _options_of(**codes: int) -> Callable[[LayoutT], LayoutT]:
+def _options_of(*names: str) -> Callable[[LayoutT], LayoutT]:
     def register(layout: LayoutT) -> LayoutT:
-        CODES.update(codes)
-        LAYOUTS.update(dict.fromkeys(codes.values(), layout))
+        LAYOUTS.update({CODES[name]: layout for name in names})
         return layout
 
     return register
 
 
-@_options_of(ADD=0, SUB=41)
+@_options_of("ADD", "SUB")
 class AdditiveOptions(Structure):
     _fields_ = (("activation", c_int), ("power_of_two_scales", c_bool))
 
 
-@_options_of(ARG_MAX=56, ARG_MIN=79)
+@_options_of("ARG_MAX", "ARG_MIN")
 class ArgOptions(Structure):
     _fields_ = (("output_type", c_int),)
 
 
-@_options_of(MUL=18, DIV=42)
+@_options_of("MUL", "DIV")
 class ArithmeticOptions(Structure):
     _fields_ = (("activation", c_int),)
 
 
-@_options_of(BATCH_MATMUL=126)
+@_options_of("BATCH_MATMUL")
 class BatchMatMulOptions(Structure):
     _fields_ = (("adj_x", c_bool), ("adj_y", c_bool), ("asymmetric_quantize_inputs", c_bool))
 
 
-@_options_of(BIDIRECTIONAL_SEQUENCE_LSTM=52)
+@_options_of("BIDIRECTIONAL_SEQUENCE_LSTM")
 class BidirectionalLstmOptions(Structure):
     _fields_ = (
         ("activation", c_int),
@@ -62,7 +61,7 @@ class BidirectionalLstmOptions(Structure):
     )
 
 
-@_options_of(BIDIRECTIONAL_SEQUENCE_RNN=46)
+@_options_of("BIDIRECTIONAL_SEQUENCE_RNN")
 class BidirectionalRnnOptions(Structure):
     _fields_ = (
         ("time_major", c_bool),
@@ -72,41 +71,41 @@ class BidirectionalRnnOptions(Structure):
     )
 
 
-@_options_of(DEPTH_TO_SPACE=5, SPACE_TO_DEPTH=26)
+@_options_of("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 class BlockOptions(Structure):
     _fields_ = (("size", c_int),)
 
 
-@_options_of(BUCKETIZE=147)
+@_options_of("BUCKETIZE")
 class BucketizeOptions(Structure):
     _fields_ = (("count", c_int), ("boundaries", POINTER(c_float)))
 
 
-@_options_of(CALL_ONCE=129)
+@_options_of("CALL_ONCE")
 class CallOnceOptions(Structure):
     _fields_ = (("subgraphs", c_int * 1),)
 
 
-@_options_of(STABLEHLO_COMPOSITE=206)
+@_options_of("STABLEHLO_COMPOSITE")
 class CompositeOptions(Structure):
     """`name` points into the model's flatbuffer."""
 
     _fields_ = (("name", c_void_p), ("subgraph_index", c_int))
 
 
-@_options_of(CONCATENATION=2)
+@_options_of("CONCATENATION")
 class ConcatenationOptions(Structure):
     _fields_ = (("axis", c_int), ("activation", c_int))
 
 
-@_options_of(IF=118, WHILE=119)
+@_options_of("IF", "WHILE")
 class ControlOptions(Structure):
     """The two branches, or the condition and the body."""
 
     _fields_ = (("subgraphs", c_int * 2),)
 
 
-@_options_of(CONV_2D=3)
+@_options_of("CONV_2D")
 class ConvOptions(Structure):
     _fields_ = (
         ("padding", c_int),
@@ -118,12 +117,12 @@ class ConvOptions(Structure):
     )
 
 
-@_options_of(CUMSUM=128)
+@_options_of("CUMSUM")
 class CumsumOptions(Structure):
     _fields_ = (("exclusive", c_bool), ("reverse", c_bool))
 
 
-@_options_of(DEPTHWISE_CONV_2D=4)
+@_options_of("DEPTHWISE_CONV_2D")
 class DepthwiseOptions(Structure):
     _fields_ = (
         ("padding", c_int),
@@ -136,12 +135,12 @@ class DepthwiseOptions(Structure):
     )
 
 
-@_options_of(FAKE_QUANT=80)
+@_options_of("FAKE_QUANT")
 class FakeQuantOptions(Structure):
     _fields_ = (("low", c_float), ("high", c_float), ("bits", c_int), ("narrow_range", c_bool))
 
 
-@_options_of(FULLY_CONNECTED=9)
+@_options_of("FULLY_CONNECTED")
 class FullyConnectedOptions(Structure):
     added_later = "bias_type", 15
     _fields_ = (
@@ -155,37 +154,37 @@ class FullyConnectedOptions(Structure):
     )
 
 
-@_options_of(GATHER=36)
+@_options_of("GATHER")
 class GatherOptions(Structure):
     _fields_ = (("axis", c_int), ("batch_dims", c_int))
 
 
-@_options_of(GELU=150)
+@_options_of("GELU")
 class GeluOptions(Structure):
     _fields_ = (("approximate", c_bool),)
 
 
-@_options_of(STABLEHLO_RNG_BIT_GENERATOR=204)
+@_options_of("STABLEHLO_RNG_BIT_GENERATOR")
 class GeneratorOptions(Structure):
     _fields_ = (("algorithm", c_int),)
 
 
-@_options_of(L2_NORMALIZATION=11)
+@_options_of("L2_NORMALIZATION")
 class L2NormOptions(Structure):
     _fields_ = (("activation", c_int),)
 
 
-@_options_of(LEAKY_RELU=98)
+@_options_of("LEAKY_RELU")
 class LeakyReluOptions(Structure):
     _fields_ = (("alpha", c_float),)
 
 
-@_options_of(LOCAL_RESPONSE_NORMALIZATION=13)
+@_options_of("LOCAL_RESPONSE_NORMALIZATION")
 class LocalResponseOptions(Structure):
     _fields_ = (("radius", c_int), ("bias", c_float), ("alpha", c_float), ("beta", c_float))
 
 
-@_options_of(LSTM=16)
+@_options_of("LSTM")
 class LstmOptions(Structure):
     _fields_ = (
         ("activation", c_int),
@@ -196,22 +195,22 @@ class LstmOptions(Structure):
     )
 
 
-@_options_of(MIRROR_PAD=100)
+@_options_of("MIRROR_PAD")
 class MirrorPadOptions(Structure):
     _fields_ = (("mode", c_int),)
 
 
-@_options_of(ONE_HOT=85)
+@_options_of("ONE_HOT")
 class OneHotOptions(Structure):
     _fields_ = (("axis", c_int),)
 
 
-@_options_of(PACK=83)
+@_options_of("PACK")
 class PackOptions(Structure):
     _fields_ = (("count", c_int), ("axis", c_int))
 
 
-@_options_of(AVERAGE_POOL_2D=1, L2_POOL_2D=12, MAX_POOL_2D=17)
+@_options_of("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D")
 class PoolOptions(Structure):
     _fields_ = (
         ("padding", c_int),
@@ -223,37 +222,37 @@ class PoolOptions(Structure):
     )
 
 
-@_options_of(REDUCE_WINDOW=205)
+@_options_of("REDUCE_WINDOW")
 class ReduceWindowOptions(Structure):
     _fields_ = (("function", c_int),)
 
 
-@_options_of(MEAN=40, SUM=74, REDUCE_PROD=81, REDUCE_MAX=82, REDUCE_MIN=89, REDUCE_ANY=91, REDUCE_ALL=140)
+@_options_of("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL")
 class ReducerOptions(Structure):
     _fields_ = (("keep_dims", c_bool),)
 
 
-@_options_of(RESHAPE=22)
+@_options_of("RESHAPE")
 class ReshapeOptions(Structure):
     _fields_ = (("shape", c_int * 8), ("rank", c_int))
 
 
-@_options_of(RESIZE_BILINEAR=23, RESIZE_NEAREST_NEIGHBOR=97)
+@_options_of("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 class ResizeOptions(Structure):
     _fields_ = (("align_corners", c_bool), ("half_pixel_centers", c_bool))
 
 
-@_options_of(REVERSE_SEQUENCE=112)
+@_options_of("REVERSE_SEQUENCE")
 class ReverseSequenceOptions(Structure):
     _fields_ = (("axis", c_int), ("batch_axis", c_int))
 
 
-@_options_of(RNN=24)
+@_options_of("RNN")
 class RnnOptions(Structure):
     _fields_ = (("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
 
 
-@_options_of(UNIDIRECTIONAL_SEQUENCE_LSTM=44)
+@_options_of("UNIDIRECTIONAL_SEQUENCE_LSTM")
 class SequenceLstmOptions(Structure):
     _fields_ = (
         ("activation", c_int),
@@ -264,32 +263,32 @@ class SequenceLstmOptions(Structure):
     )
 
 
-@_options_of(UNIDIRECTIONAL_SEQUENCE_RNN=35)
+@_options_of("UNIDIRECTIONAL_SEQUENCE_RNN")
 class SequenceRnnOptions(Structure):
     _fields_ = (("time_major", c_bool), ("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
 
 
-@_options_of(SHAPE=77)
+@_options_of("SHAPE")
 class ShapeOptions(Structure):
     _fields_ = (("output_type", c_int),)
 
 
-@_options_of(SOFTMAX=25)
+@_options_of("SOFTMAX")
 class SoftmaxOptions(Structure):
     _fields_ = (("beta", c_float),)
 
 
-@_options_of(EMBEDDING_LOOKUP_SPARSE=33)
+@_options_of("EMBEDDING_LOOKUP_SPARSE")
 class SparseLookupOptions(Structure):
     _fields_ = (("combiner", c_int),)
 
 
-@_options_of(SQUEEZE=43)
+@_options_of("SQUEEZE")
 class SqueezeOptions(Structure):
     _fields_ = (("axes", c_int * 8), ("count", c_int))
 
 
-@_options_of(STABLEHLO_GATHER=201)
+@_options_of("STABLEHLO_GATHER")
 class StablehloGatherOptions(Structure):
     _fields_ = (
         ("window_axes", PerAxis),
@@ -304,12 +303,12 @@ class StablehloGatherOptions(Structure):
     )
 
 
-@_options_of(STABLEHLO_PAD=195)
+@_options_of("STABLEHLO_PAD")
 class StablehloPadOptions(Structure):
     _fields_ = (("before", PerAxis), ("after", PerAxis), ("between", PerAxis))
 
 
-@_options_of(STABLEHLO_REDUCE_WINDOW=198)
+@_options_of("STABLEHLO_REDUCE_WINDOW")
 class StablehloReduceWindowOptions(Structure):
     _fields_ = (
         ("size", PerAxis),
@@ -321,7 +320,7 @@ class StablehloReduceWindowOptions(Structure):
     )
 
 
-@_options_of(STABLEHLO_SCATTER=190)
+@_options_of("STABLEHLO_SCATTER")
 class StablehloScatterOptions(Structure):
     _fields_ = (
         ("are_sorted", c_bool),
@@ -337,7 +336,7 @@ class StablehloScatterOptions(Structure):
     )
 
 
-@_options_of(STRIDED_SLICE=45)
+@_options_of("STRIDED_SLICE")
 class StridedSliceOptions(Structure):
     _fields_ = (
         ("begin_mask", c_int),
@@ -349,12 +348,12 @@ class StridedSliceOptions(Structure):
     )
 
 
-@_options_of(SVDF=27)
+@_options_of("SVDF")
 class SvdfOptions(Structure):
     _fields_ = (("rank", c_int), ("activation", c_int), ("asymmetric_quantize_inputs", c_bool))
 
 
-@_options_of(TRANSPOSE_CONV=67)
+@_options_of("TRANSPOSE_CONV")
 class TransposeOptions(Structure):
     added_later = "bias_type", 5
     _fields_ = (
@@ -366,17 +365,17 @@ class TransposeOptions(Structure):
     )
 
 
-@_options_of(UNIQUE=103)
+@_options_of("UNIQUE")
 class UniqueOptions(Structure):
     _fields_ = (("index_type", c_int),)
 
 
-@_options_of(UNPACK=88)
+@_options_of("UNPACK")
 class UnpackOptions(Structure):
     _fields_ = (("count", c_int), ("axis", c_int))
 
 
-@_options_of(CONV_3D=132, CONV_3D_TRANSPOSE=141)
+@_options_of("CONV_3D", "CONV_3D_TRANSPOSE")
 class VolumeOptions(Structure):
     _fields_ = (
         ("padding", c_int),

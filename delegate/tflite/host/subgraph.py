@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,7 +19,8 @@ from . import abi
 from .context import ABSENT, HostSubgraph, KeptVariable
 from .fingerprint import Fingerprint
 from .model_file import ModelFile, Outline
-from .option_layouts import CODES, LAYOUTS, CompositeOptions, FullyConnectedOptions
+from .op_codes import CODES, op_name
+from .option_layouts import LAYOUTS, CompositeOptions, FullyConnectedOptions
 from .shaped_blocks import ShapedBlocks
 from .sparsity import stored_positions
 
@@ -63,13 +63,6 @@ class Resources:
     """By their names."""
     types: dict[int, TensorType] = field(default_factory=dict)
     state: list[KeptVariable] = field(default_factory=list)
-
-
-@functools.cache
-def builtin_names() -> dict[int, str]:
-    from ai_edge_litert.schema_py_generated import BuiltinOperator  # it is slow to import
-
-    return {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}
 
 
 class Subgraph(HostSubgraph):
@@ -216,7 +209,7 @@ class Subgraph(HostSubgraph):
         if custom:
             op = (registration.custom_name or b"CUSTOM").decode(errors="replace")
         else:
-            op = builtin_names().get(registration.builtin_code, f"builtin {registration.builtin_code}")
+            op = op_name(registration.builtin_code)
         blob = node.custom_initial_data if custom else None
         return HostNode(
             index,

@@ -20,7 +20,8 @@ from ...runtime.shapes.size_folding import constant_of_sizes
 from ...sizes import is_open
 from ..host.blockwise import blockwise_weights, shaped_blocks
 from ..host.context import ABSENT
-from ..host.option_layouts import CODES, LAYOUTS
+from ..host.op_codes import CODES
+from ..host.option_layouts import LAYOUTS
 from ..host.shaped_blocks import ShapedBlocks
 from ..host.subgraph import BlockwiseWeights, HostNode, OpenExtents, Subgraph
 from .bounded import MOST_ELEMENTS, carry_lengths

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from ...backend import Backend
 from ...caching import cached_property
 from ...errors import UnsupportedError
+from ...garbage import rare_collections
 from ...runtime.diagnostics import Profile, log
 from ...runtime.store import Inputs, Store, Variant, Variants
 from ..claim.record import ClaimRecord, Partition
@@ -63,10 +64,10 @@ class Delegation(CalledFromC):
 
     @cached_property
     def compiler(self) -> SubgraphCompiler:
-        from ..host.subgraph import Subgraph
-        from .compiler import SubgraphCompiler
+        with rare_collections(), self._unchanged():
+            from ..host.subgraph import Subgraph
+            from .compiler import SubgraphCompiler
 
-        with self._unchanged():
             return SubgraphCompiler(Subgraph(self.subgraph, self.fingerprint), self.backends, self._cached_claim)
 
     @property
@@ -110,7 +111,7 @@ class Delegation(CalledFromC):
         return node
 
     def _compile(self, partition: Partition, inputs: Inputs) -> Variant:
-        with self._unchanged(self.compiler.sources_of(partition)):
+        with rare_collections(), self._unchanged(self.compiler.sources_of(partition)):
             variant = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
         release_model_pages(self.subgraph)
         if self.on_compiled:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from ....bit_packing import pack, unpack
 from ....errors import GraphError, UnsupportedError
@@ -30,6 +29,8 @@ def fully_connected_by_blocks(node: Source, options: FullyConnectedOptions, bloc
 
 def fully_connected_by_spec(node: Source, options: FullyConnectedOptions, encoded: bytes) -> Sequence[Tensor]:
     """The spec is a FlexBuffers map that names a whole scheme of quantisation."""
+    from flatbuffers import flexbuffers  # few models need it
+
     try:
         entries = flexbuffers.Loads(encoded)
         name, dilation = str(entries["spec"]), entries["act_dilation"] + 0.0

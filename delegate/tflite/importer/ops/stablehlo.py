@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ....errors import UnsupportedError
 from ....graph import Tensor, ops
 from ....graph.op import require
-from ...host.subgraph import builtin_names
+from ...host.op_codes import op_name
 from ..importer import Source
 
 
@@ -31,7 +31,7 @@ def body_op(node: Source, number: int) -> str:
     codes = node._importer.subgraph.short_body(number)
     if codes is None:
         raise UnsupportedError(f"its body, subgraph {number}, must exist and have at most one node")
-    return builtin_names().get(codes[0], "an unknown op") if codes else ""
+    return op_name(codes[0]) if codes else ""
 
 
 def rows_of_indices(node: Source, indices: Tensor, axis: int, length: int) -> Tensor:
