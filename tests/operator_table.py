@@ -9,7 +9,7 @@ from delegate import Delegate
 from delegate.testing import all_cases, open_interpreter
 from delegate.testing.runner import reference_outputs
 from delegate.tflite.host.fingerprint import fingerprint_of
-from delegate.tflite.importer.importer import ROWS
+from delegate.tflite.importer.registry import ROWS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")

@@ -11,7 +11,7 @@ from delegate.testing import Model, all_cases, open_interpreter
 from delegate.testing.model import Composite, WithBody
 from delegate.tflite.host.abi import ELEMENT_TYPES, OTHER_TYPES
 from delegate.tflite.host.op_codes import CODES, installed_names
-from delegate.tflite.importer.importer import ROWS
+from delegate.tflite.importer.registry import ROWS
 
 # The fields that we do not read, although we take their ops.
 WITHOUT_EFFECT = {

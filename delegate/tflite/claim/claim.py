@@ -18,12 +18,13 @@ from ..host.op_codes import installed_names
 from ..host.resources import VARIABLE_OPS, find_resources
 from ..host.subgraph import HostNode, OpenExtents, Resources, Subgraph
 from ..importer import ops as importers  # noqa: F401  (fills the table of translations)
-from ..importer.importer import ROWS, Importer, Source
+from ..importer.importer import Importer
 from ..importer.inlining import UnsteadyShapesError
-from .economy import STRANDED, stranded_nodes
+from ..importer.registry import ROWS
+from ..importer.source import Source
 from .patterns import claim_patterns
+from .profitability import STRANDED, refused_nodes, stranded_nodes
 from .verdict import Verdict
-from .worth import refused_nodes
 
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
 _OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")

@@ -12,15 +12,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import c_int
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...graph import Tensor, ops
-
-if TYPE_CHECKING:
-    from ..host.subgraph import HostNode
-    from .importer import Source
+from ..host.subgraph import HostNode
+from .source import Source
 
 MOST_ELEMENTS = 2**20
 """Of a bounded result. Past this, the work on rows that do not count costs more than a later partition would."""
@@ -183,7 +180,7 @@ def _with_elements(node: Source, table: Tensor, axes: int) -> Tensor:
     return node.step(ops.Pad(paddings), table)
 
 
-_Rule = Callable[["Source"], bool]
+_Rule = Callable[[Source], bool]
 _GROUPS: dict[str, _Rule] = {
     "ABS ADD CAST CEIL COS DEQUANTIZE EQUAL EXP FLOOR GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_NOT "
     "LOGICAL_OR LOGISTIC MAXIMUM MINIMUM MUL NEG NOT_EQUAL QUANTIZE RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 ROUND "

@@ -2,160 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import ArrayLike
-
-from ...backend import Backend, CustomOp
-from ...errors import DelegateError, GraphError, UnsupportedError
-from ...graph import Array, Graph, Node, Op, Quantization, Shape, Tensor, TensorType
-from ...runtime.opening import absent_with_custom_ops
-from ...runtime.passes.folding import Allowance, fold
-from ...runtime.placement.asymmetry import preferred_form
-from ...runtime.shapes.size_folding import constant_of_sizes
-from ...sizes import is_open
-from ..host.blockwise import blockwise_weights, shaped_blocks
+from ...errors import GraphError, UnsupportedError
 from ..host.context import ABSENT
-from ..host.op_codes import CODES
-from ..host.option_layouts import LAYOUTS
-from ..host.shaped_blocks import ShapedBlocks
-from ..host.subgraph import BlockwiseWeights, HostNode, OpenExtents, Subgraph
+from ..host.subgraph import HostNode
 from .bounded import MOST_ELEMENTS, carry_lengths
+from .registry import translation_of
 from .scales import require_moderate_scales
+from .source import Scope, Source
 
-Translate = Callable[["Source"], Sequence[Tensor]]
-ResultT = TypeVar("ResultT")
-StructT = TypeVar("StructT", bound=ctypes.Structure)
-ValueT = TypeVar("ValueT")
-_LARGEST_REAL_OPTION = 2.0**30
-
-
-@dataclass(frozen=True)
-class Row:
-    translate: Translate
-    newest_version: int
-
-
-ROWS: dict[tuple[str, bool], Row] = {}
 _MAY_LACK_OUTPUTS = ("CALL_ONCE", "ASSIGN_VARIABLE", "IF")
 
 
-def imports(op: str, newest_version: int, custom: bool = False) -> Callable[[Translate], Translate]:
-    """Register how a TFLite op becomes graph nodes. The function returns the tensors for the node's outputs.
-
-    It raises UnsupportedError for any option that it does not know. Versions past the newest one that was read
-    against LiteRT's kernel are declined.
-    """
-
-    def register(translate: Translate) -> Translate:
-        ROWS[op, custom] = Row(translate, newest_version)
-        return translate
-
-    return register
-
-
-def imports_as(op: str, newest_version: int, translation: Op) -> None:
-    """Register a TFLite op that has no options, and is one op of ours on the same inputs."""
-    imports(op, newest_version)(lambda node: node.apply(translation, *node.inputs()))
-
-
-def _require_version(op: str, version: int, newest: int) -> None:
-    if version > newest:
-        raise UnsupportedError(f"{op} is supported up to version {newest}, not {version}")
-
-
-def _backends_row(subgraph: Subgraph, host: HostNode, backends: Sequence[Backend]) -> Row | None:
-    """The translation of a custom op, from the first backend that brings one."""
-    bringers: list[Backend | type[Backend]] = [*backends, *absent_with_custom_ops(backends)] if host.custom else []
-    backend = next((backend for backend in bringers if host.op in backend.custom_ops), None)
-    if backend is None:
-        return None
-    entry = backend.custom_ops[host.op]
-    if isinstance(entry, CustomOp):
-        custom, version = entry, subgraph.custom_version(host)
-    else:
-        custom, version = CustomOp(lambda options, _version: entry(options)), host.version
-    _require_version(host.op, version, custom.newest_version)
-
-    def translate(node: Source) -> Sequence[Tensor]:
-        try:
-            return node.apply(custom.read(host.custom_options, version), *node.inputs())
-        except DelegateError:
-            raise
-        except Exception as error:
-            raise UnsupportedError(f"{backend.name} cannot read this {host.op}: {error!r}") from error
-
-    return Row(translate, custom.newest_version)
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A graph input that is worked out from the host's tensors before each run. See `Source.measure`."""
-
-    read: Callable[[], tuple[object, Sequence[int]]]
-    expected: object
-
-    def present_value(self) -> Array | None:
-        """None if the graph does not suit the present values."""
-        found, values = self.read()
-        return np.array(values, np.int64) if found == self.expected else None
-
-
-class Importer:
-    """One pass over some nodes of a subgraph, for one set of input shapes.
-
-    A `provisional` pass only asks which nodes can be claimed. It guesses the values that a run would bring, and
-    may try `open_extents` for the axes that the model leaves open.
-    """
-
-    def __init__(
-        self,
-        subgraph: Subgraph,
-        backends: Sequence[Backend],
-        provisional: bool = False,
-        open_extents: OpenExtents | None = None,
-    ) -> None:
-        self._backends, self.options = backends, backends[0].options
-        self.subgraph, self.provisional, self.open_extents = subgraph, provisional, open_extents
-        self.graph, self.allowance = Graph(), Allowance()
-        self.tensors: dict[int, Tensor] = {}
-        self.inputs: list[int | Probe] = []
-        """What is behind each of the graph's inputs, which is mostly one of the host's tensors."""
-        self.updated: list[int] = []
-        """The variable tensors that were given a new value."""
-        self.lengths: dict[int, Tensor] = {}
-        """For each of the host's tensors that is bounded, how many of its rows count. See `bounded`."""
-        self.input_shapes: Mapping[int, Shape] = {}
-        """For the host's tensors whose extents may be open."""
-        self.enlargements = 0
-        """How often a loop has outgrown its room."""
-        self.variables: dict[int, Tensor] = {}
-        """The present values of the resource variables, by their homes."""
-
-    def variable(self, home: int) -> Tensor:
-        if home not in self.variables:
-            type_ = self.subgraph.resources.types[home]
-            self.variables[home] = self.graph.input(f"variable {home}", type_.shape, type_.dtype, type_.quantization)
-            self.inputs.append(home)
-        return self.variables[home]
-
-    def fix_value(self, index: int, sizes: Sequence[int] | None) -> None:
-        """Make the graph specific to the present value of one of the host's tensors, which may be given as sizes."""
-        name, type_ = self.subgraph.name(index), self.subgraph.type(index, self.input_shapes[index])
-        if sizes is None:
-            self.tensors[index] = Tensor(name, type_, self.subgraph.array(index).reshape(type_.shape).copy())
-        else:
-            self.tensors[index] = constant_of_sizes(name, type_, sizes)
-
-    def tensor(self, index: int, preferred: Tensor | None = None) -> Tensor:
-        """If it becomes a new input of the graph, and `preferred` has the right type, then it is that."""
-        if index not in self.tensors:
-            self.tensors[index] = self.subgraph.constant(index) or self._new_input(index, preferred)
-        return self.tensors[index]
+class Importer(Scope):
+    """Adds nodes to its graph one by one, and checks their results against what the model declares."""
 
     def add(self, node: HostNode, trial: Source | None = None) -> Source:
         """Translate a node, or raise DelegateError with the reason and leave its outputs to the host.
@@ -172,10 +31,7 @@ class Importer:
         return source
 
     def _translate(self, node: HostNode) -> Source:
-        row = ROWS.get((node.op, node.custom)) or _backends_row(self.subgraph, node, self._backends)
-        if row is None:
-            raise UnsupportedError(f"{node.op} is not supported")
-        _require_version(node.op, node.version, row.newest_version)
+        translate = translation_of(self.subgraph, node, self.backends)
         outputs = [index for index in node.outputs if index != ABSENT or node.op != "WHILE"]  # it drops unused ones
         if not (outputs or node.op in _MAY_LACK_OUTPUTS) or any(self.subgraph.raw(i).is_variable for i in outputs):
             raise GraphError(f"{node.op} must have outputs, and no variable tensor among them")
@@ -184,7 +40,7 @@ class Importer:
             source.carried = bounded if carry_lengths(source) else set()
             if not source.carried and not self.provisional:
                 raise UnsupportedError("at these shapes it cannot take rows whose number depends on the data")
-        results = row.translate(source)
+        results = translate(source)
         if source.carried and self.provisional and any(x.size > MOST_ELEMENTS for x in results):
             source.carried, source.lengths = set(), {}
         for added in source.nodes:
@@ -196,254 +52,9 @@ class Importer:
             if tensor.type != declared:
                 raise UnsupportedError(f"{node.op} gives {tensor.type}, but the model declares {declared}")
         source.results.update(zip(node.outputs, results, strict=True))
-        del source._importer  # a trial that is kept must not keep the whole graph
+        del source.scope  # a trial that is kept must not keep the whole graph
         return source
 
     def _has_inputs_of(self, trial: Source) -> bool:
         is_alike = all(self.tensor(index, seen) is seen for index, seen in trial.seen.items())
         return is_alike and not trial.saw_lengths
-
-    def _new_input(self, index: int, preferred: Tensor | None) -> Tensor:
-        type_ = self.subgraph.type(index, self.input_shapes.get(index) or self.subgraph.shape(index, self.open_extents))
-        name = self.subgraph.name(index)
-        unique = name if name not in self.graph.inputs else f"{name} ({index})"
-        self.inputs.append(index)
-        is_alike = preferred and preferred.data is None and not is_open(*type_.shape) and preferred.type == type_
-        if preferred and is_alike and preferred not in self.graph._variables:
-            return self.graph._add_input(unique, preferred)
-        return self.graph.input(unique, type_.shape, type_.dtype, type_.quantization)
-
-
-class Source:
-    """A TFLite node, as its translation sees it. Inputs and outputs are named by position."""
-
-    def __init__(self, importer: Importer, host: HostNode) -> None:
-        self.host = host
-        self.name = importer.subgraph.name(host.outputs[0]) if host.outputs else host.op
-        self.nodes: list[Node[Any]] = []
-        """What the translation added to the graph. Nodes that were folded are not among them."""
-        self.read: set[int] = set()
-        """The host's tensors whose elements matter, and not just their shape."""
-        self.static: set[int] = set()
-        """Of those, the ones whose value became an attribute."""
-        self.measured: set[int] = set()
-        """Of those read, the ones that were given to `measure`."""
-        self.seen: dict[int, Tensor] = {}
-        """What the host's tensors stood for when the translation asked for them."""
-        self.results: dict[int, Tensor] = {}
-        """What they stand for afterwards: the outputs, and the variables that were `updated`."""
-        self.updated: list[int] = []
-        self.lengths: dict[int, Tensor] = {}
-        self.carried: set[int] = set()
-        """The bounded tensors that it takes as they are, and so need not wait for."""
-        self.saw_lengths = not importer.lengths.keys().isdisjoint(host.inputs)
-        self._replaced: dict[int, Tensor] = {}
-        self.has_guessed = False
-        """Whether a value was needed that only a run has."""
-        self._importer = importer
-
-    def options(self, layout: type[StructT]) -> StructT:
-        """The node's option struct. Read a field added since TFLite 2.14 only if `host.version` vouches for it."""
-        if not self.host.options_address:
-            raise GraphError(f"{self.host.op} has no options")
-        assert layout is LAYOUTS[CODES[self.host.op]], "the cache's key must cover all that is read"
-        options = layout.from_address(self.host.options_address)
-        for name, kind, *_ in layout._fields_:
-            if kind is ctypes.c_float and not abs(value := getattr(options, name)) <= _LARGEST_REAL_OPTION:
-                raise UnsupportedError(f"the {name} of {self.host.op}, {value:g}, is past the limit of 2^30")
-        return options
-
-    def custom_option(self, key: str, convert: Callable[[Any], ValueT], default: ValueT | None = None) -> ValueT:
-        """An entry of a custom op's FlexBuffers map. It must be there unless it has a default."""
-        from flatbuffers import flexbuffers
-
-        try:
-            options = flexbuffers.Loads(self.host.custom_options)
-            return default if default is not None and options.get(key) is None else convert(options[key])
-        except Exception:  # the decoder has no error type of its own
-            raise GraphError(f"{self.host.op} has no valid option {key!r}") from None
-
-    def has_input(self, position: int) -> bool:
-        return position < len(self.host.inputs) and self.host.inputs[position] != ABSENT
-
-    def is_model_constant(self, position: int) -> bool:
-        """Unlike a value that follows from shapes, it is known to every partition."""
-        return self._importer.subgraph.constant(self._index(position)) is not None
-
-    def is_sparse(self, position: int) -> bool:
-        """Whether the model stores this input sparsely. Its tensor is dense all the same."""
-        return bool(self._importer.subgraph.raw(self._index(position)).sparsity)
-
-    def blockwise(self, position: int) -> BlockwiseWeights | None:
-        """An input, if it has a scale for each block. `input` refuses those."""
-        return blockwise_weights(self._importer.subgraph, self._index(position))
-
-    def shaped_blocks(self, position: int) -> ShapedBlocks | None:
-        """The same for blocks that have a shape."""
-        return shaped_blocks(self._importer.subgraph, self._index(position))
-
-    def widened_input(self, position: int) -> Tensor:
-        """`input`, for the ops that also take a uint4 constant. That comes as uint8."""
-        return self._importer.subgraph.widened_constant(self._index(position)) or self.input(position)
-
-    def quant_spec(self) -> bytes:
-        return self._importer.subgraph.quant_spec(self.host, self._index(1))
-
-    def input(self, position: int) -> Tensor:
-        self.read.add(self._index(position))
-        return self._tensor(position)
-
-    def inputs(self) -> list[Tensor]:
-        """All the inputs, less those left out at the end."""
-        count = max((position + 1 for position in range(len(self.host.inputs)) if self.has_input(position)), default=0)
-        return [self.input(position) for position in range(count)]
-
-    def input_type(self, position: int) -> TensorType:
-        """For a translation that does not depend on the input's elements."""
-        return self._tensor(position).type
-
-    def value(self, position: int, guess: Callable[[], ArrayLike]) -> Array:
-        """A shape-like input that becomes an attribute.
-
-        If the model computes it, the partition is compiled again for each new value. While nodes are being
-        claimed it is then unknown, and `guess` supplies any value with which the node is valid.
-        """
-        tensor = self.input(position)
-        self.static.add(self._index(position))
-        self.has_guessed |= tensor.data is None
-        if tensor.data is None and not self._importer.provisional:
-            raise GraphError(f"the value of {tensor} is not known before the run")
-        return np.asarray(guess()).astype(tensor.dtype) if tensor.data is None else tensor.data
-
-    def integers(self, position: int, guess: Callable[[], ArrayLike]) -> tuple[int, ...]:
-        """`value`, flattened."""
-        values = self.value(position, guess)
-        if self.input_type(position).dtype.kind not in "iu":
-            raise GraphError(f"input {position} of {self.host.op} must hold integers")
-        return tuple(values.ravel().tolist())
-
-    def measure(
-        self, function: Callable[..., tuple[ResultT, Sequence[int]]], guesses: Mapping[int, int]
-    ) -> tuple[ResultT, Tensor]:
-        """For inputs of which only some aspect becomes an attribute, such as the distance between two bounds.
-
-        From the values of the inputs at the positions in `guesses`, `function` gives that aspect and a vector of
-        integers. The partition is compiled again for each new aspect, while the vector becomes a tensor.
-        """
-        importer, subgraph = self._importer, self._importer.subgraph
-        tensors = {position: self.input(position) for position in guesses}
-        indices = {position: self._index(position) for position in guesses}
-        unknown = [position for position, tensor in tensors.items() if tensor.data is None]
-        self.measured.update(indices.values())
-        self.has_guessed |= bool(unknown)
-        provisional = importer.provisional
-        for position in unknown:
-            if not provisional and indices[position] not in importer.inputs:
-                raise GraphError(f"the value of {tensors[position]} is not known before the run")
-
-        def present(position: int) -> Array:
-            tensor = tensors[position]
-            if tensor.data is not None:
-                return tensor.data
-            return np.full(tensor.shape, guesses[position]) if provisional else subgraph.array(indices[position])
-
-        def read() -> tuple[ResultT, Sequence[int]]:
-            return function(*map(present, guesses))
-
-        aspect, vector = read()
-        if not unknown:
-            return aspect, self.sizes(vector, np.int64)
-        importer.inputs.append(Probe(read, aspect))
-        return aspect, importer.graph.input(f"probe of node {self.host.index}", [len(vector)], np.int64)
-
-    def integer(self, position: int, guess: int) -> int:
-        """`value`, of an input that holds one integer."""
-        values = self.integers(position, lambda: guess)
-        if len(values) != 1:
-            raise GraphError(f"input {position} of {self.host.op} must hold one integer")
-        return values[0]
-
-    def output_type(self, position: int = 0, shape: Shape | None = None) -> TensorType:
-        """What the model declares. Its shape may be out of date, so use that for guesses alone."""
-        if position >= len(self.host.outputs):
-            raise GraphError(f"{self.host.op} lacks output {position}")
-        subgraph, index = self._importer.subgraph, self.host.outputs[position]
-        return subgraph.type(index, subgraph.shape(index, self._importer.open_extents) if shape is None else shape)
-
-    def intermediate_type(self, position: int) -> TensorType:
-        if position >= len(self.host.intermediates):
-            raise GraphError(f"{self.host.op} lacks intermediate {position}")
-        return self._importer.subgraph.type(self.host.intermediates[position])
-
-    def constant(self, values: ArrayLike, dtype: Any = None) -> Tensor:
-        return self._importer.graph.constant(values, dtype, name=self.name)
-
-    def sizes(self, values: Sequence[int], dtype: Any) -> Tensor:
-        """A constant vector, whose elements may be open."""
-        return constant_of_sizes(self.name, TensorType([len(values)], dtype), values)
-
-    def generated(self, type_: TensorType, make: Callable[[], Array], sources: Sequence[Tensor] = ()) -> Tensor:
-        """A constant that may be far larger than what describes it, or than the stored `sources`."""
-        allowance = self._importer.allowance
-        if self._importer.provisional and not allowance.grants(type_.nbytes, sources):
-            raise UnsupportedError(f"{type_} is too large to compute while loading")
-        tensor = Tensor(self.name, type_, make())
-        allowance.made([tensor])
-        return tensor
-
-    def apply(self, op: Op, *inputs: Tensor, only_output: int | None = None) -> tuple[Tensor, ...]:
-        """Add the node whose first outputs are this node's, or one of them, quantised as the model declares."""
-        positions = range(len(self.host.outputs)) if only_output is None else [only_output]
-        quantizations = [self.output_type(position).quantization for position in positions]
-        return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=quantizations, name=self.name))
-
-    def step(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> Tensor:
-        """Add a node on the way to that one."""
-        return self.steps(op, *inputs, quantization=quantization)[0]
-
-    def steps(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> tuple[Tensor, ...]:
-        """`step`, with all of the node's outputs. The `quantization` is for the first."""
-        return self._keep(self._importer.graph.add_node(op, *inputs, quantizations=[quantization], name=self.name))
-
-    def update(self, position: int, value: Tensor, may_be_input: bool = False) -> None:
-        """Give a new value to the variable tensor at an input. Some kernels also overwrite an input of the model."""
-        index = self._index(position)
-        is_input = may_be_input and not self.producer(position) and not self.is_model_constant(position)
-        if (
-            not (is_input or self._importer.subgraph.raw(index).is_variable)
-            or value.type.nbytes != self.input(position).type.nbytes
-        ):
-            raise GraphError(f"input {position} of {self.host.op} must be a variable tensor that fits {value.type}")
-        self.results[index] = value
-        self.updated.append(index)
-
-    def trim(self, position: int, length: Tensor) -> None:
-        """Say that an output has only as many rows as the run leaves in the int32 scalar `length`."""
-        self.lengths[self.host.outputs[position]] = length
-
-    def length(self, position: int) -> Tensor | None:
-        """That of an input which was trimmed."""
-        return self._importer.lengths.get(self._index(position))
-
-    def replace_input(self, position: int, tensor: Tensor) -> None:
-        self._replaced[position] = tensor
-
-    def producer(self, position: int) -> HostNode | None:
-        return self._importer.subgraph.producers.get(self._index(position))
-
-    def _tensor(self, position: int) -> Tensor:
-        index = self._index(position)
-        own = self._replaced.get(position) or self.results.get(index)
-        return own or self.seen.setdefault(index, self._importer.tensor(index))
-
-    def _index(self, position: int) -> int:
-        if not self.has_input(position):
-            raise GraphError(f"{self.host.op} lacks input {position}")
-        return self.host.inputs[position]
-
-    def _keep(self, node: Node[Any]) -> tuple[Tensor, ...]:
-        if (constants := fold(preferred_form(node, self._importer.options), self._importer.allowance)) is not None:
-            self._importer.graph.nodes.pop()
-            return constants
-        self.nodes.append(node)
-        return node.outputs

@@ -10,7 +10,8 @@ from ...graph import Graph, Tensor
 from ...graph.graph import MAX_NODES
 from ..host.subgraph import Callee, HostNode
 from .idioms import with_idioms
-from .importer import Importer, Source
+from .importer import Importer
+from .source import Source
 
 _DEEPEST = 16
 
@@ -23,8 +24,8 @@ class Inliner(Importer):
     """Adds the nodes of a callee to the caller's graph, or to one that a loop or a branch will hold."""
 
     def __init__(self, caller: Source, callee: Callee, role: str, graph: Graph | None = None) -> None:
-        outer = caller._importer
-        super().__init__(callee, outer._backends, outer.provisional, outer.open_extents)
+        outer = caller.scope
+        super().__init__(callee, outer.backends, outer.provisional, outer.open_extents)
         self._caller, self._callee, self._role = caller, callee, role
         self.graph, self.allowance = graph or outer.graph, outer.allowance
         self.variables = outer.variables if graph is None else {}

@@ -13,8 +13,8 @@ from ...runtime.placement.support import CHECK_RAISED
 from ...runtime.store import Inputs, Ports, Variant, to_json
 from ...sizes import example, is_open
 from ..claim.claim import judge, judge_alone, node_name, waves
-from ..claim.economy import runs_loops
 from ..claim.patterns import pattern_inputs
+from ..claim.profitability import runs_loops
 from ..claim.record import ClaimRecord, Move, Partition
 from ..claim.verdict import Verdict, combine
 from ..host.context import ABSENT
@@ -22,7 +22,8 @@ from ..host.resources import find_resources
 from ..host.subgraph import HostNode, Subgraph
 from ..importer.bounded import last_bounded
 from ..importer.idioms import set_items
-from ..importer.importer import Importer, Probe, Source
+from ..importer.importer import Importer
+from ..importer.source import Probe, Source
 
 
 class Graphs(NamedTuple):

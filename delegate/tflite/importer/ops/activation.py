@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ....graph import Tensor, ops
 from ...host.option_layouts import GeluOptions, LeakyReluOptions
-from ..importer import Source, imports, imports_as
+from ..registry import imports, imports_as
+from ..source import Source
 
 imports_as("ELU", 1, ops.Elu())
 imports_as("HARD_SWISH", 1, ops.HardSwish())

@@ -7,7 +7,8 @@ from ....graph import Op, Tensor, ops
 from ....graph.op import require
 from ....graph.ops.arithmetic import Additive, Clamped, operand_shifts
 from ...host.option_layouts import AdditiveOptions, ArithmeticOptions
-from ..importer import Source, imports, imports_as
+from ..registry import imports, imports_as
+from ..source import Source
 from .attributes import activation
 from .stablehlo import as_declared, stored
 

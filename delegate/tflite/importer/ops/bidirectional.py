@@ -11,7 +11,8 @@ from ....errors import UnsupportedError
 from ....graph import Tensor, ops
 from ....graph.op import require, require_dtype, require_rank
 from ...host.option_layouts import BidirectionalLstmOptions, BidirectionalRnnOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .recurrent import read_nonlinearity
 from .simple_recurrent import rnn_layer
 from .weighted import signed

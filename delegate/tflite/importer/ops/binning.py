@@ -8,7 +8,8 @@ from ....graph import Tensor, ops
 from ....graph.op import require, require_dtype
 from ...host import abi
 from ...host.option_layouts import BucketizeOptions, UniqueOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 
 @imports("BUCKETIZE", newest_version=1)

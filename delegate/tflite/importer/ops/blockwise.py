@@ -14,7 +14,7 @@ from ....graph.op import broadcast_shapes, require, require_dtype, require_rank
 from ....graph.ops.blockwise import AffineBlockwise
 from ...host.option_layouts import BatchMatMulOptions, FullyConnectedOptions
 from ...host.shaped_blocks import BlockRows, ShapedBlocks
-from ..importer import Source
+from ..source import Source
 from .attributes import activation
 
 _ZERO_POINTS_OF_SPECS = {"cint2_fp32_int4_e8m0_drq": -0.5, "int2_fp32_int4_e8m0_drq": 0.0}

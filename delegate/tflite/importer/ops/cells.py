@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ....graph import Quantization, Tensor, ops
 from ....graph.op import require
-from ..importer import Source
+from ..source import Source
 
 BYTE_INTERMEDIATES = 12
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from ....graph import Tensor, ops
-from ..importer import Source, imports, imports_as
+from ..registry import imports, imports_as
+from ..source import Source
 
 imports_as("EQUAL", 5, ops.Equal())
 imports_as("NOT_EQUAL", 4, ops.NotEqual())

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 
 from ....graph import Tensor
 from ...host.subgraph import COMPOSITE
-from ..importer import Source, imports
 from ..inlining import Inliner
+from ..registry import imports
+from ..source import Source
 
 
 @imports(COMPOSITE, newest_version=1)
 def composite(node: Source) -> Sequence[Tensor]:
-    (decomposition,) = node._importer.subgraph.callees_of(node.host)
+    (decomposition,) = node.scope.subgraph.callees_of(node.host)
     inliner = Inliner(node, decomposition, "decomposition")
     results = inliner.call(
         [node._tensor(position) for position in range(len(node.host.inputs))], len(node.host.outputs)

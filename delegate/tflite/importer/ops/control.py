@@ -18,8 +18,9 @@ from ....runtime.shapes.growth import growing_loop
 from ....runtime.shapes.padding import OpenGraph
 from ...host.resources import variable_name
 from ...host.subgraph import COMPOSITE, Callee
-from ..importer import Source, imports
 from ..inlining import Inliner, UnsteadyShapesError
+from ..registry import imports
+from ..source import Source
 
 _FAR_TURNS = [4**power for power in range(11, 3, -1)]
 
@@ -41,7 +42,7 @@ _Parts = Callable[[Sequence[Tensor]], tuple[_Called, _Called]]
 
 @imports("WHILE", newest_version=1)
 def while_(node: Source) -> Sequence[Tensor]:
-    condition, body = node._importer.subgraph.callees_of(node.host)
+    condition, body = node.scope.subgraph.callees_of(node.host)
     values, count = [*node.inputs(), *_variables(node)], len(node.host.inputs)
     varying = {at for at, pair in enumerate(zip(body.inputs, body.ordered_outputs, strict=False)) if len(set(pair)) > 1}
     carried = [at for at, x in enumerate(values) if at in varying or at >= count or x.data is None]
@@ -99,7 +100,7 @@ def _growing(
     first: tuple[_Called, _Called],
 ) -> list[Tensor]:
     """The results of a loop in which some values gain the same number of rows in each turn."""
-    importer, gains = node._importer, {}
+    scope, gains = node.scope, {}
     for at, (old, new) in enumerate(zip(values, first[1].results, strict=True)):
         if old.type != new.type:
             gains[at] = new.shape[0] - old.shape[0] if old.rank == new.rank > 0 else 0
@@ -128,7 +129,7 @@ def _growing(
             measured = (x for i, x in source.seen.items() if i not in source.read or source.host.op == COMPOSITE)
             if any(x in graph.shapes and graph.open_axes(x) for x in measured):
                 raise UnsupportedError(f"{source.host.op} may read its size")
-    results, turns = growing_loop(node.steps, condition, body, [values[at] for at in carried], importer.enlargements)
+    results, turns = growing_loop(node.steps, condition, body, [values[at] for at in carried], scope.enlargements)
     for at, gain in gains.items():
         added = node.step(ops.Mul(), turns, node.constant(gain, np.int32))
         node.trim(at, node.step(ops.Add(), added, node.constant(values[at].shape[0], np.int32)))
@@ -142,7 +143,7 @@ def if_(node: Source) -> Sequence[Tensor]:
     passed = [at for at, x in enumerate(values) if x.data is None]
     then, otherwise = (
         _call(node, callee, "branch", values, passed, count, first=1)
-        for callee in node._importer.subgraph.callees_of(node.host)
+        for callee in node.scope.subgraph.callees_of(node.host)
     )
     for first, second in zip(then.results, otherwise.results, strict=True):
         if first.type != second.type:
@@ -170,12 +171,12 @@ def call_once(node: Source) -> Sequence[Tensor]:
 @imports("VAR_HANDLE", newest_version=1)
 def var_handle(node: Source) -> Sequence[Tensor]:
     _require_own_variables(node)
-    return [node.constant(node._importer.subgraph.resources.homes[variable_name(node.host)], np.int32)]
+    return [node.constant(node.scope.subgraph.resources.homes[variable_name(node.host)], np.int32)]
 
 
 @imports("READ_VARIABLE", newest_version=1)
 def read_variable(node: Source) -> Sequence[Tensor]:
-    value = node._importer.variable(_handle(node))
+    value = node.scope.variable(_handle(node))
     if node.output_type().shape not in ((), value.shape):  # the host copies as much as the model declares
         raise UnsupportedError(f"the variable holds {value.type}, but the model declares {node.output_type()}")
     return node.apply(ops.Reshape(value.shape), value)
@@ -183,39 +184,39 @@ def read_variable(node: Source) -> Sequence[Tensor]:
 
 @imports("ASSIGN_VARIABLE", newest_version=1)
 def assign_variable(node: Source) -> Sequence[Tensor]:
-    importer, value = node._importer, node.input(1)
-    before = importer.variable(home := _handle(node))
+    scope, value = node.scope, node.input(1)
+    before = scope.variable(home := _handle(node))
     if (value.shape, value.dtype) != (before.shape, before.dtype):
         raise UnsupportedError(f"the variable goes from {before.type} to {value.type}")
     # The host copies the bytes, whatever their scale.
-    importer.variables[home] = node.steps(ops.Reshape(value.shape), value, quantization=before.quantization)[0]
+    scope.variables[home] = node.steps(ops.Reshape(value.shape), value, quantization=before.quantization)[0]
     return []
 
 
 def _require_own_variables(node: Source) -> None:
-    if reason := node._importer.subgraph.resources.left_to_the_host:
+    if reason := node.scope.subgraph.resources.left_to_the_host:
         raise UnsupportedError(reason)
 
 
 def _handle(node: Source) -> int:
     _require_own_variables(node)
     handle = node.input(0)
-    if handle.data is None or not node._importer.subgraph.is_handle(node.host.inputs[0]):
+    if handle.data is None or not node.scope.subgraph.is_handle(node.host.inputs[0]):
         raise UnsupportedError("which variable it means is known only in a run")
     node.has_guessed = True  # it depends on the nodes before it in a way that its inputs do not show
     return int(handle.data.item())
 
 
 def _variables(node: Source) -> list[Tensor]:
-    homes = node._importer.subgraph.resources.homes.values()
+    homes = node.scope.subgraph.resources.homes.values()
     node.has_guessed |= bool(homes)
-    return list(map(node._importer.variable, homes))
+    return list(map(node.scope.variable, homes))
 
 
 def _without_variables(node: Source, results: Sequence[Tensor]) -> Sequence[Tensor]:
-    count, importer = len(node.host.outputs), node._importer
-    require(len(results) == count + len(importer.subgraph.resources.homes), "it must have an output for each input")
-    importer.variables.update(zip(importer.subgraph.resources.homes.values(), results[count:], strict=True))
+    count, scope = len(node.host.outputs), node.scope
+    require(len(results) == count + len(scope.subgraph.resources.homes), "it must have an output for each input")
+    scope.variables.update(zip(scope.subgraph.resources.homes.values(), results[count:], strict=True))
     return results[:count]
 
 

@@ -8,7 +8,8 @@ from ....graph import Tensor, TensorType, ops
 from ....graph.op import require, require_dtype
 from ....graph.ops.elementwise import is_float
 from ...host.option_layouts import FakeQuantOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 # Adding this and rounding down rounds halves up. 0.5 itself would also take the float just below it to 1.
 _HALF = np.nextafter(np.float32(0.5), np.float32(0))

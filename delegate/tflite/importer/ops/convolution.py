@@ -8,7 +8,8 @@ import numpy as np
 from ....graph import Shape, Tensor, ops
 from ....graph.op import require, require_rank
 from ...host.option_layouts import ConvOptions, DepthwiseOptions, TransposeOptions, VolumeOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .attributes import activation, padding
 from .weighted import operands
 

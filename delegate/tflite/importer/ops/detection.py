@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from ....graph import Tensor, ops
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 
 @imports("NON_MAX_SUPPRESSION_V4", newest_version=1)

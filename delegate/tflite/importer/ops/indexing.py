@@ -8,7 +8,8 @@ from ....errors import UnsupportedError
 from ....graph import Tensor, ops
 from ....graph.op import require, require_rank
 from ...host.option_layouts import GatherOptions, OneHotOptions, StablehloGatherOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .blockwise import look_up_blocks
 from .shape import counting
 from .stablehlo import listed, other_axes, rows_of_indices

@@ -9,7 +9,8 @@ from ....errors import UnsupportedError
 from ....graph import Shape, Tensor, ops
 from ....graph.op import normalize_axis, require, require_rank
 from ...host.option_layouts import BlockOptions, ConcatenationOptions, PackOptions
-from ..importer import Source, imports, imports_as
+from ..registry import imports, imports_as
+from ..source import Source
 from .padding import pairs
 from .shape import counting
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from ....graph import Tensor, ops
 from ....graph.op import require
-from ..importer import Source, imports, imports_as
+from ..registry import imports, imports_as
+from ..source import Source
 
 imports_as("BITWISE_XOR", 1, ops.Xor())
 imports_as("LOGICAL_AND", 1, ops.And())

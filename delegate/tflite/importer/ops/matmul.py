@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ....graph import Quantization, Shape, Tensor, TensorType, ops
 from ....graph.op import require, require_quantized
 from ...host.option_layouts import BatchMatMulOptions, FullyConnectedOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .attributes import activation
 from .blockwise import batch_matmul_by_blocks, fully_connected_by_blocks, fully_connected_by_spec
 from .weighted import operands

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ....errors import UnsupportedError
 from ....graph import Tensor, ops
 from ...host.option_layouts import L2NormOptions, LocalResponseOptions, SoftmaxOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 
 @imports("SOFTMAX", newest_version=4)

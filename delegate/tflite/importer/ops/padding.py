@@ -8,7 +8,8 @@ from ....errors import UnsupportedError
 from ....graph import Tensor, ops
 from ....graph.op import require
 from ...host.option_layouts import MirrorPadOptions, StablehloPadOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .stablehlo import listed
 
 _REFLECT, _SYMMETRIC = 1, 2

@@ -9,7 +9,8 @@ from ....graph import Tensor, ops
 from ....graph.op import require_rank, require_same_dtype
 from ....graph.ops.pooling import Pooling
 from ...host.option_layouts import PoolOptions, ReduceWindowOptions, StablehloReduceWindowOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .attributes import activation, padding
 from .padding import spaced_out
 from .stablehlo import as_declared, body_op, listed, stored

@@ -7,7 +7,8 @@ from ....errors import UnsupportedError
 from ....graph import Tensor, ops
 from ....graph.op import require
 from ...host.option_layouts import GeneratorOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 _ALGORITHMS: dict[int, Literal["threefry", "philox"]] = {1: "philox", 2: "philox", 3: "threefry"}
 

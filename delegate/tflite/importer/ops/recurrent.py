@@ -10,7 +10,8 @@ from ....errors import GraphError, UnsupportedError
 from ....graph import Quantization, Tensor, ops
 from ....graph.ops.recurrent import Nonlinearity
 from ...host.option_layouts import LstmOptions, SequenceLstmOptions, SvdfOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .attributes import activation
 from .cells import BYTE_INTERMEDIATES, basic_lstm, byte_lstm
 from .weighted import signed

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ....graph import Tensor, ops
 from ....graph.ops.reduction import Reduction
 from ...host.option_layouts import CumsumOptions, ReducerOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 _REDUCTIONS: dict[str, tuple[type[Reduction], int]] = {  # the op and its newest version
     "MEAN": (ops.Mean, 3),

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from ....graph import Tensor, ops
 from ....graph.ops.resize import Resize
 from ...host.option_layouts import ResizeOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 
 def resize(op: type[Resize], node: Source) -> Sequence[Tensor]:

@@ -11,7 +11,8 @@ from ....graph.op import require, require_dtype, require_rank, require_same_dtyp
 from ....graph.ops.scattering import Combination
 from ....graph.types import MAX_ELEMENTS
 from ...host.option_layouts import SparseLookupOptions, StablehloScatterOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .shape import counting
 from .stablehlo import as_declared, body_op, listed, other_axes, rows_of_indices, stored
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ....graph import Tensor, ops
 from ...host.abi import ELEMENT_TYPES
 from ...host.option_layouts import ArgOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 
 @imports("ARG_MAX", newest_version=3)

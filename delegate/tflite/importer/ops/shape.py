@@ -12,7 +12,8 @@ from ....runtime.shapes.size_folding import holds_sizes
 from ....sizes import is_open, room_for
 from ...host.abi import ELEMENT_TYPES
 from ...host.option_layouts import ReshapeOptions, ShapeOptions, SqueezeOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 
 @imports("RESHAPE", newest_version=1)

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Sequence
 
 from ....graph import Op, Tensor, ops
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 
 @imports("RFFT2D", newest_version=1)

@@ -6,7 +6,8 @@ from ctypes import Structure
 from ....graph import Tensor, ops
 from ....graph.op import require_dtype, require_rank
 from ...host.option_layouts import RnnOptions, SequenceRnnOptions
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 from .recurrent import read_nonlinearity
 from .weighted import signed
 

@@ -13,7 +13,8 @@ from ....graph.op import normalize_axis, require
 from ....graph.ops.slicing import clamped_index
 from ...host.option_layouts import ReverseSequenceOptions, StridedSliceOptions, UnpackOptions
 from ..idioms import SET_ITEM
-from ..importer import Source, imports
+from ..registry import imports
+from ..source import Source
 
 
 class _Cut(NamedTuple):

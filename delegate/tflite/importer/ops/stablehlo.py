@@ -6,7 +6,7 @@ from ....errors import UnsupportedError
 from ....graph import Tensor, ops
 from ....graph.op import require
 from ...host.op_codes import op_name
-from ..importer import Source
+from ..source import Source
 
 
 def listed(numbers: Sequence[int], count: int) -> tuple[int, ...]:
@@ -28,7 +28,7 @@ def as_declared(node: Source, result: Tensor) -> Sequence[Tensor]:
 
 def body_op(node: Source, number: int) -> str:
     """The name of the only op in the subgraph by which the node combines two elements, or "" if it has none."""
-    codes = node._importer.subgraph.short_body(number)
+    codes = node.scope.subgraph.short_body(number)
     if codes is None:
         raise UnsupportedError(f"its body, subgraph {number}, must exist and have at most one node")
     return op_name(codes[0]) if codes else ""

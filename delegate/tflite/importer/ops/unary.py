@@ -1,7 +1,7 @@
 """Mathematical functions of one element."""
 
 from ....graph import ops
-from ..importer import imports_as
+from ..registry import imports_as
 
 imports_as("ABS", 5, ops.Abs())
 imports_as("CEIL", 1, ops.Ceil())

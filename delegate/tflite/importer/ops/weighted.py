@@ -4,7 +4,7 @@ import numpy as np
 
 from ....errors import UnsupportedError
 from ....graph import Quantization, Tensor, TensorType
-from ..importer import Source
+from ..source import Source
 
 
 def signed(weights: Tensor, x: Tensor) -> Tensor:
