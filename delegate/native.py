@@ -70,6 +70,13 @@ def declare(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     return lambda *values: function(name, result, *arguments)(*values)
 
 
+@functools.cache
+def run_on_arrays() -> Callable[[int, int, tuple[Any, ...]], int]:
+    """The function that calls a native entry, given its address, its context and its C-contiguous arrays."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
+    return prototype(("multidelegate_run_on_arrays", _library()))
+
+
 def address_of(name: str) -> int:
     """Of the library's `multidelegate_<name>`."""
     return ctypes.cast(_library()[f"multidelegate_{name}"], ctypes.c_void_p).value or 0

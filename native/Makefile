@@ -2,7 +2,7 @@
 OUT ?= build
 CFLAGS ?= -O2 -Wall -Wextra -Wno-missing-field-initializers
 WHOLE_MODELS := xxh64.c system.c network.c team.c executable.c variant.c version_2.c model.c
-DELEGATE := model_file.c fingerprint.c python.c tensors.c delegate.c delegate_node.c accelerator.c calls.c
+DELEGATE := model_file.c fingerprint.c python.c tensors.c delegate.c delegate_node.c accelerator.c calls.c arrays.c
 
 # Each takes seconds, and is always built again: one that is up to date may be for another compiler or architecture.
 .PHONY: all $(OUT)/libmultidelegate.so $(OUT)/example

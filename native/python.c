@@ -5,13 +5,6 @@
 
 typedef python_object object;
 
-static void *symbol(void **known, const char *name) {
-    if (!__atomic_load_n(known, __ATOMIC_RELAXED)) __atomic_store_n(known, dlsym(RTLD_DEFAULT, name), __ATOMIC_RELAXED);
-    return __atomic_load_n(known, __ATOMIC_RELAXED);
-}
-
-/* A function of Python's stable ABI, by its type. */
-#define API(result, name, ...) ((result(*)(__VA_ARGS__))({ static void *known; symbol(&known, #name); }))
 #define CALL_METHOD API(object *, PyObject_CallMethod, object *, const char *, const char *, ...)
 
 typedef struct {

@@ -6,9 +6,20 @@
 #ifndef PYTHON_H
 #define PYTHON_H
 
+#include <dlfcn.h>
+
 #include "records.h"
 
 typedef struct python_object python_object;
+
+static inline void *python_symbol(void **known, const char *name) {
+    /* NULL is RTLD_DEFAULT, which has that name only with _GNU_SOURCE. */
+    if (!__atomic_load_n(known, __ATOMIC_RELAXED)) __atomic_store_n(known, dlsym(NULL, name), __ATOMIC_RELAXED);
+    return __atomic_load_n(known, __ATOMIC_RELAXED);
+}
+
+/* A function of Python's stable ABI, by its type. */
+#define API(result, name, ...) ((result(*)(__VA_ARGS__))({ static void *known; python_symbol(&known, #name); }))
 
 /* NULL if it fails. `is_absent` then says whether that is for lack of Python or of the module. */
 python_object *python_import(const char *module, bool *is_absent, problem *why);

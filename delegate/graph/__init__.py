@@ -1,8 +1,21 @@
 """Tensors, ops and graphs: what to compute, independent of any backend."""
 
-from . import ops
+import importlib
+from typing import TYPE_CHECKING
+
 from .graph import Graph, Node
 from .op import Op
 from .types import Array, DType, Quantization, Shape, Tensor, TensorType
+
+if TYPE_CHECKING:
+    from . import ops
+else:
+
+    def __getattr__(name: str) -> object:
+        """The ops take longer to import than a warm start takes, so that waits until they are used."""
+        if name == "ops":
+            return importlib.import_module(".ops", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = ["Array", "DType", "Graph", "Node", "Op", "Quantization", "Shape", "Tensor", "TensorType", "ops"]

@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..graph import Graph, Node, Tensor
-from .files import Declared
-from .program import Body, Call, Program
+from .outline import Declared
+from .program import Body, Program, calls_for
 from .scope import Weights
 
 
@@ -53,7 +53,7 @@ def split(program: Program, imported: Imported, graph: Graph) -> tuple[Program, 
     tail, read = _tail(graph, added, names, program.weights)
     outputs |= read
 
-    calls = _calls_for(program.body, outputs.values())
+    calls = calls_for(program.body.calls, outputs.values())
     head = program._replace(
         body=Body(program.body.inputs, calls, tuple(outputs.values())), inputs=kept_inputs | defaults, outputs=outputs
     )
@@ -103,15 +103,6 @@ def _nodes_for(graph: Graph, results: Sequence[Tensor], given: Collection[Tensor
             missing.update(x for x in node.inputs if x not in given)
             nodes.append(node)
     return nodes[::-1]
-
-
-def _calls_for(body: Body, results: Collection[str]) -> tuple[Call, ...]:
-    missing, calls = set(results), []
-    for call in reversed(body.calls):
-        if not missing.isdisjoint(call.outputs):
-            missing.update(call.reads)
-            calls.append(call)
-    return tuple(reversed(calls))
 
 
 def _tail(

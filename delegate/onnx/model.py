@@ -1,31 +1,39 @@
-"""From a model to a Graph."""
+"""From a model to a Graph. A model that the cache knows is parsed only once something needs its nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import functools
+import importlib.util
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from ..backend import Backend
-from ..errors import GraphError, InputError, UnsupportedError
-from ..graph import Graph, TensorType, ops
-from ..graph.ops.control import Control
-from ..runtime.network import Network, OpenGraph
-from ..runtime.placement.support import ask
-from ..runtime.store import Store
-from .checks import check
-from .edits import Imported, split
-from .files import ModelSource, declared_inputs, narrowed, read_model
-from .network import OpenNetwork
-from .places import naming
-from .program import Parser, Program
-from .scope import NOISE, Weights
-from .stages import Remainder, next_stage
-from .steps import Compiler
-from .tensors import element_type
+import xxhash
+
+from ..backend import DiskCache
+from ..backend.sources import source_hash
+from ..caching import cached_property
+from ..errors import InputError
+from ..graph import Graph, Tensor, TensorType
+from ..runtime.loader import Loader
+from ..runtime.network import ModelGraph, Network, network_of
+from ..runtime.store import Store, to_json
+from .files import Files, Span
+from .network import SegmentedNetwork
+from .outline import ModelOutline
+
+if TYPE_CHECKING:
+    import onnx
+
+    from .edits import Imported
+    from .program import Program
+
+_GRAPH_FIELDS = frozenset(vars(Graph()))
 
 
 def load(
-    model: ModelSource,
+    model: str | os.PathLike[str] | onnx.ModelProto,
     dimensions: Mapping[str, int] | None = None,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -35,83 +43,138 @@ def load(
     `dimensions` fixes symbolic dimensions by name, as `{"batch": 1}`, and `shapes` fixes whole inputs. The others stay
     open, and the network takes any extents for them. A graph with open shapes has no nodes to look at or to change.
     """
-    proto = read_model(model)
-    parser = Parser(proto.functions)
-    body = parser.model(proto)
-    check(body)
-    for value in proto.graph.output:
-        if value.type.WhichOneof("value") not in (None, "tensor_type"):
-            raise UnsupportedError(
-                f"output {value.name!r}: only tensors are supported, not sequences, maps or optionals"
-            )
-    inputs = narrowed(declared_inputs(proto), dimensions or {}, shapes or {})
-    outputs = {value.name: name for value, name in zip(proto.graph.output, body.outputs, strict=True)}
-    return ImportedGraph(Program(body, inputs, outputs, Weights(dict(parser.initializers)), parser.initializers))
+    return ImportedGraph(Model(model, dimensions or {}, shapes or {}))
 
 
-class ImportedGraph(OpenGraph):
-    """It is an ordinary graph too, if the model is one stage of known shapes."""
+class Model:
+    """A model that is known to load without an error: it has just done so, or the cache has its outline."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        whole = _whole_graph(program)
-        self.why_open = whole if isinstance(whole, str) else ""
-        self._imported = None if isinstance(whole, str) else whole
-        if self._imported:
-            graph = self._imported.graph
-            vars(self).update(vars(Graph.of(graph.inputs, graph.nodes, graph.outputs)))
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | onnx.ModelProto,
+        dimensions: Mapping[str, int],
+        shapes: Mapping[str, Sequence[int]],
+    ) -> None:
+        fixed = {name: int(n) for name, n in dimensions.items()}, {k: tuple(map(int, x)) for k, x in shapes.items()}
+        self._fixed = fixed
+        self.key: str | None = None
+        """It names all that the model's graphs depend on."""
+        self._new_entry: tuple[str, bytes] | None = None
+        self._content: Files | Program
+        if isinstance(source, str | os.PathLike):
+            files = Files.at(source)
+        else:
+            from .reading import files_of, read_program
+
+            if (serialized := files_of(source)) is None:
+                self._content = read_program(source, *fixed)
+                self.outline = self._new_outline()
+                return
+            files = serialized
+        self._content = files
+        key = f"ONNX model {xxhash.xxh3_128_hexdigest(files.content)} {fixed} {_translator()}"
+        spans, external_hash, outline = json.loads(DiskCache().get(key) or b'[[], "", null]')
+        if outline and files.read_external((Span(*span) for span in spans), external_hash):
+            self.outline = ModelOutline.from_json(outline)
+        else:
+            self.outline = self._new_outline()
+            spans, external_hash = [span for span, _ in files.external], files.external_hash()
+            self._new_entry = key, to_json([spans, external_hash, self.outline.to_json()])
+        self.key = f"{key} {external_hash}"
+
+    def _new_outline(self) -> ModelOutline:
+        from .reading import outline_of
+
+        return outline_of(self.program(), self.whole)
+
+    def program(self) -> Program:
+        content = self._content
+        if isinstance(content, Files):
+            from .reading import parse, read_program
+
+            self._content = content = read_program(parse(content), *self._fixed)
+        return content
+
+    @cached_property
+    def whole(self) -> Imported | str:
+        """The model as one graph, or why it is none."""
+        from .reading import whole_graph
+
+        return whole_graph(self.program())
+
+    def imported(self) -> Imported:
+        assert not isinstance(self.whole, str)
+        return self.whole
+
+    def store_outline(self) -> None:
+        """This waits for `delegate.load`, whose cached network may hold it already. The cache may be read-only."""
+        if self._new_entry and DiskCache().get(self._new_entry[0]) != self._new_entry[1]:
+            DiskCache().put(*self._new_entry)
+
+
+class ImportedGraph(ModelGraph):
+    """It is an ordinary graph too, if the model is one segment of known shapes. It gets its nodes on first use."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.why_open = model, model.outline.why_open
 
     def __getattr__(self, name: str) -> Any:
-        if name in vars(Graph()):
+        if name not in _GRAPH_FIELDS:
+            raise AttributeError(name)
+        if self.why_open:
             raise InputError(f"the graph can be loaded and run, but has no fixed {name}: {self.why_open}")
-        raise AttributeError(name)
+        graph = self._model.imported().graph
+        for field, value in vars(Graph.of(graph.inputs, graph.nodes, graph.outputs)).items():
+            vars(self).setdefault(field, value)
+        return vars(self)[name]
 
     def __repr__(self) -> str:
-        return f"<Graph to {list(self._program.outputs)}; {self.why_open}>" if self.why_open else super().__repr__()
+        outputs = list(self._model.outline.outputs)
+        return f"<Graph to {outputs}; {self.why_open}>" if self.why_open else super().__repr__()
 
     def __str__(self) -> str:
         return repr(self) if self.why_open else super().__str__()
 
-    def network(self, backends: Sequence[Backend], compile_graph: Callable[[Graph], Network]) -> Network:
-        has_regions = _takes_regions(backends[0])
-        compiler = Compiler(compile_graph, has_regions, Store(None, backends))
-        if not self._imported:
-            return OpenNetwork(self._program, compiler, None, None)
-        needs_host = not has_regions and any(isinstance(node.op, Control) for node in self._imported.graph.nodes)
-        whole = None if needs_host else compile_graph(self)
-        if whole and not any(each.has_default for each in self._program.inputs.values()):
-            return whole
-        program, edit = split(self._program, self._imported, self)
-        return OpenNetwork(program, compiler, edit, whole)
+    def network(self, loader: Loader) -> Network:
+        model, outline, edit = self._model, self._model.outline, None
+        model.store_outline()
+        may_be_edited = not self.why_open and not _GRAPH_FIELDS.isdisjoint(vars(self))
+        store, whole = loader.store(model.key), None
+        if not self.why_open and (not outline.has_regions or _takes_regions(store)):
+            whole = network_of(self, loader) if may_be_edited else _unedited_network(model, loader)
+            if not any(each.has_default for each in outline.inputs.values()):
+                return whole
+        if may_be_edited:
+            from .edits import split
+
+            head, edit = split(model.program(), model.imported(), self)
+            outline = ModelOutline(head.inputs, head.outputs, head.body.outline)
+        return SegmentedNetwork(outline, model.program, loader, store, _takes_regions(store), edit, whole)
 
 
-def _whole_graph(program: Program) -> Imported | str:
-    """The model as one graph, or why it is none."""
-    types = {}
-    for name, declared in program.inputs.items():
-        if not declared.has_default:
-            if declared.fixed_shape is None:
-                return f"input {name!r} is {declared}; `dimensions` or `shapes` would fix it"
-            with naming(f"input {name!r}"):
-                types[name] = TensorType(declared.fixed_shape, declared.dtype)
-    body = program.body
-    names = (*body.inputs, *body.outputs, *(name for call in body.calls for name in call.outputs if name))
-    stage = next_stage(Remainder(body.calls, names, tuple(types)), types, {}, program.weights, has_regions=True)
-    if stage.remainder:
-        return f"the shapes from {stage.postponed} on depend on the data"
-    if NOISE in stage.graph.inputs:
-        return "each run draws other random numbers"
-    graph, tensors = stage.graph, {**program.weights.by_name, **stage.graph.inputs, **stage.graph.outputs}
-    graph.outputs = {name: tensors[own] for name, own in program.outputs.items()}
-    for (name, tensor), type_ in zip(graph.outputs.items(), body.output_types, strict=False):
-        with naming(f"output {name!r}"):
-            if type_.elem_type and element_type(type_.elem_type) != tensor.dtype:
-                raise GraphError(f"it is {tensor.dtype}, but the model declares {element_type(type_.elem_type)}")
-    return Imported(graph, {name: tensors[name] for name in names})
+def _unedited_network(model: Model, loader: Loader) -> Network:
+    inputs = {
+        name: Tensor(name, TensorType(each.fixed_shape or (), each.dtype))
+        for name, each in model.outline.inputs.items()
+        if not each.has_default
+    }
+    return Network._of(loader, loader.load(model.key, lambda: model.imported().graph), inputs)
 
 
-def _takes_regions(backend: Backend) -> bool:
-    branch, graph = Graph(), Graph()
-    branch.output("x", branch.input("x", (), bool))
-    x = graph.input("x", (), bool)
-    return bool(ask(backend, graph.add_node(ops.If(branch, branch), x, x)))
+def _takes_regions(store: Store) -> bool:
+    """Whether the first backend runs loops and branches."""
+    if (answer := store.get("takes regions")) is None:
+        from .reading import takes_regions
+
+        store.put("takes regions", answer := to_json(takes_regions(store.backends[0])))
+    return bool(json.loads(answer))
+
+
+@functools.cache
+def _translator() -> str:
+    """Our sources, and the release of `onnx`, which defines some ops. Importing it to ask would take too long."""
+    spec = importlib.util.find_spec("onnx")
+    folder = os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else ""
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    releases = sorted(name for name in names if name.startswith(("onnx-", "onnx_weekly-")))
+    return f"{source_hash('delegate')} {source_hash('delegate.onnx')} {releases}"

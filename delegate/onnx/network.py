@@ -1,132 +1,177 @@
-"""Runs a model that is no single graph, as one network for each stage."""
+"""Runs a model that is no single graph: segment by segment, with Python in between."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
-import secrets
-import threading
-import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from numpy.typing import ArrayLike
 
+from ..dtypes import as_dtype
 from ..errors import ExecutionError, GraphError
-from ..graph import Array, DType, Node, Shape, Tensor, TensorType
-from ..runtime import compilation
-from ..runtime.drawing import Box
-from ..runtime.network import Execute, Network, as_array
-from ..runtime.placement.placement import Placement
-from .edits import Edit
+from ..graph import Array, DType, Graph, Shape, Tensor, TensorType
+from ..runtime.loader import GraphVariants, LoadedGraph, Loader
+from ..runtime.network import Network, RunGraph, as_array, network_of
+from ..runtime.pipeline import TakesTurns
+from ..runtime.store import Inputs, Store, as_input_value
+from .outline import CONSTANT, NOISE, BodyOutline, Continuation, ModelOutline, PythonNode, Remainder
 from .places import naming
-from .program import Body, Call, Program
-from .scope import NOISE, Weights
 from .sequences import SEQUENCE_OPS
-from .stages import Remainder
-from .steps import Compiler, Step
-from .tensors import element_type
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from .edits import Edit
+    from .program import Program
+    from .segments import Segmenter
 
 Values = dict[str, Any]
 """Arrays, and for sequences tuples of them."""
 
 
+class _Resumption:
+    """Finds the first segment of a remainder, for whatever shapes and values come."""
+
+    def __init__(self, variants: GraphVariants, shaped: Sequence[str], known: Sequence[str]) -> None:
+        self._variants, self._shaped, self._known = variants, shaped, known
+
+    def select(self, values: Values) -> LoadedGraph:
+        shapes = [values[name].shape for name in self._shaped]
+        return self._variants.select(Inputs(shapes, [as_input_value(values[name]) for name in self._known]))
+
+
 class _Runner:
     """Runs the bodies of a model for one choice of the initialisers that are fed."""
 
-    def __init__(self, weights: Weights, compiler: Compiler) -> None:
-        self._weights, self._compiler = weights, compiler
-        self._steps: dict[Remainder, Step] = {}
-        self._following: weakref.WeakKeyDictionary[Network, Step] = weakref.WeakKeyDictionary()
-        self._first_steps: dict[Body, Step] = {}
-        self._key, self._draws = secrets.randbits(64), itertools.count()
+    def __init__(self, fed: frozenset[str], segmenter: Callable[[], Segmenter], loader: Loader, store: Store) -> None:
+        self._fed, self._segmenter, self._loader, self._store = sorted(fed), segmenter, loader, store
+        self._resumptions: dict[Remainder, _Resumption] = {}
+        self._starts: dict[int, tuple[BodyOutline, _Resumption]] = {}
+        """By the identity of each body, since one with many nodes is slow to hash."""
+        self._key, self._draws = int.from_bytes(os.urandom(8), "little"), itertools.count()
 
-    def run(self, body: Body, values: Values, execute: Execute) -> list[Array]:
-        """`values` has the body's inputs and what it captures. It is used up."""
-        if body not in self._first_steps:
-            self._first_steps[body] = self._step(Remainder(body.calls, body.outputs, tuple(values)), values)
-        step = self._first_steps[body]
+    def run(self, body: BodyOutline, values: Values, run_graph: RunGraph) -> list[Array]:
+        """`values` has the body's inputs and what it captures. The run adds to it."""
+        if id(body) not in self._starts:
+            self._starts[id(body)] = body, self._resumption(Remainder(body.nodes, body.outputs, tuple(values)), values)
+        resumption = self._starts[id(body)][1]
         while True:
-            stage, network = step.select(values)
-            if NOISE in network.inputs:
+            loaded = resumption.select(values)
+            if NOISE in loaded.input_names:
                 values[NOISE] = np.array([self._key, next(self._draws) << 32], np.uint64)
-            results = network._new_results()
-            execute(network, [values[name] for name in network.inputs], results)
-            values.update(zip(stage.graph.outputs, results, strict=True))
-            for call in stage.for_host:
-                with naming(call.place):
-                    values.update(zip(call.outputs, self._on_host(call, values, execute), strict=False))
-            if stage.remainder is None:
-                return [self._value(name, values) for name in body.outputs]
-            if network not in self._following:  # a remainder is slow to look up
-                self._following[network] = self._step(stage.remainder, values)
-            step = self._following[network]
+            results = run_graph(loaded, [values[name] for name in loaded.input_names])
+            values.update(zip(loaded.output_names, results, strict=True))
+            if not isinstance(loaded.notes, _Following):
+                loaded.notes = _Following(Continuation.from_json(loaded.notes))
+            following = loaded.notes
+            for node in following.in_python:
+                with naming(node.place):
+                    values.update(zip(node.outputs, self._in_python(node, values, run_graph), strict=False))
+            if following.remainder is None:
+                return [_value(name, values) for name in body.outputs]
+            resumption = following.resumption = following.resumption or self._resumption(following.remainder, values)
 
-    def _value(self, name: str, values: Values) -> Array:
-        return values[name] if name in values else np.array(self._weights.by_name[name].data)
+    def _resumption(self, remainder: Remainder, values: Values) -> _Resumption:
+        """`values` are those of any run, and give the element types."""
+        if remainder not in self._resumptions:
+            tensors = (name for name in remainder.variables if not isinstance(values[name], tuple))
+            dtypes = {name: values[name].dtype for name in (*tensors, *remainder.known)}
+            build = functools.partial(_build, self._segmenter, remainder, dtypes)
+            variants = GraphVariants(self._loader, self._store, (self._fed, remainder, dtypes), build)
+            self._resumptions[remainder] = _Resumption(variants, list(dtypes), remainder.known)
+        return self._resumptions[remainder]
 
-    def _step(self, remainder: Remainder, values: Values) -> Step:
-        if remainder not in self._steps:
-            self._steps[remainder] = Step(remainder, values, self._weights, self._compiler)
-        return self._steps[remainder]
+    def _in_python(self, node: PythonNode, values: Values, run_graph: RunGraph) -> list[Array]:
+        if node.op in SEQUENCE_OPS:
+            operands = (_value(name, values) for name in node.inputs if name)
+            return [SEQUENCE_OPS[node.op](*operands, **node.attributes)]
+        if node.op == "If":
+            body = node.attributes["then_branch" if _value(node.inputs[0], values) else "else_branch"]
+            return self.run(body, {name: values[name] for name in body.captured if name in values}, run_graph)
+        return self._loop(node, values, run_graph) if node.op == "Loop" else [values[node.inputs[0]]]  # or an Identity
 
-    def _on_host(self, call: Call, values: Values, execute: Execute) -> list[Array]:
-        if call.op in SEQUENCE_OPS:
-            operands = (self._value(name, values) for name in call.inputs if name)
-            return [SEQUENCE_OPS[call.op](*operands, **call.attributes)]
-        if call.op == "If":
-            body: Body = call.attributes["then_branch" if self._value(call.inputs[0], values) else "else_branch"]
-            return self.run(body, {name: values[name] for name in body.captured if name in values}, execute)
-        return self._turn(call, values, execute) if call.op == "Loop" else [values[call.inputs[0]]]  # or an Identity
-
-    def _turn(self, call: Call, values: Values, execute: Execute) -> list[Array]:
+    def _loop(self, node: PythonNode, values: Values, run_graph: RunGraph) -> list[Array]:
         """A Loop that is no region: its shapes change, or the backend has no loops."""
-        body: Body = call.attributes["body"]
-        limit, condition = (self._value(name, values) if name else None for name in (*call.inputs, "", "")[:2])
-        state = [np.array(True) if condition is None else condition, *(self._value(x, values) for x in call.inputs[2:])]
+        body: BodyOutline = node.attributes["body"]
+        limit, condition = (_value(name, values) if name else None for name in (*node.inputs, "", "")[:2])
+        state = [np.array(True) if condition is None else condition, *(_value(x, values) for x in node.inputs[2:])]
         captured = {name: values[name] for name in body.captured if name in values}
         rows: list[list[Array]] = [[] for _ in body.outputs[len(state) :]]
-        for turn in itertools.count() if limit is None else range(limit.item()):
+        for iteration in itertools.count() if limit is None else range(limit.item()):
             if condition is not None and not state[0].item():
                 break
-            given = dict(zip(body.inputs, (np.array(turn, np.int64), *state), strict=True))
-            results = self.run(body, given | captured, execute)
+            given = dict(zip(body.inputs, (np.array(iteration, np.int64), *state), strict=True))
+            results = self.run(body, given | captured, run_graph)
             state = results[: len(state)]
             for sequence, row in zip(rows, results[len(state) :], strict=True):
                 sequence.append(row)
-        types = body.output_types[len(state) :]
-        return [*state[1:], *(np.stack(x) if x else _no_rows(type_) for x, type_ in zip(rows, types, strict=True))]
+        gathered = (
+            np.stack(x) if x else np.empty((0, *shape), as_dtype(dtype))
+            for x, (shape, dtype) in zip(rows, node.row_types, strict=True)
+        )
+        return [*state[1:], *gathered]
 
 
-def _no_rows(row: onnx.TypeProto.Tensor) -> Array:
-    """What a loop that never turns has gathered."""
-    return np.empty(
-        (0, *(axis.dim_value for axis in row.shape.dim)), element_type(row.elem_type or onnx.TensorProto.FLOAT)
-    )
+class _Following:
+    """A segment's continuation, and where the run resumes. That is kept here, since a remainder is slow to look up."""
+
+    def __init__(self, continuation: Continuation) -> None:
+        self.in_python, self.remainder = continuation
+        self.resumption: _Resumption | None = None
 
 
-class OpenNetwork(Network):
-    """Runs a model in stages, and then what was added to its graph. Its members describe the last run."""
+def _build(
+    segmenter: Callable[[], Segmenter], remainder: Remainder, dtypes: Mapping[str, DType], inputs: Inputs
+) -> tuple[Graph, Continuation]:
+    segment = segmenter().first_of(remainder, dtypes, inputs)
+    return segment.graph, segment.continuation
 
-    def __init__(self, program: Program, compiler: Compiler, edit: Edit | None, whole: Network | None) -> None:
+
+def _segmenter(program: Callable[[], Program], fed: frozenset[str], has_regions: bool) -> Segmenter:
+    from .segments import Segmenter
+
+    return Segmenter(program(), fed, has_regions)
+
+
+def _value(name: str, values: Values) -> Any:
+    return values[name if name in values else CONSTANT + name]
+
+
+class SegmentedNetwork(Network, TakesTurns):
+    """Runs a model in segments, and then what was added to its graph. Its members describe the last run."""
+
+    def __init__(
+        self,
+        outline: ModelOutline,
+        program: Callable[[], Program],
+        loader: Loader,
+        store: Store,
+        has_regions: bool,
+        edit: Edit | None,
+        whole: Network | None,
+    ) -> None:
         """`whole` has the initialisers as constants, and takes each run that feeds none of them."""
-        self.totals, self.compiler = None, compiler
-        self._program, self._edit, self._unfed = program, edit, whole
-        self._defaults = frozenset(name for name, each in program.inputs.items() if each.has_default)
-        self._declared = edit.inputs if edit else program.inputs
+        TakesTurns.__init__(self)
+        self.totals, self._loader, self._has_regions = None, loader, has_regions
+        self._outline, self._program, self._edit, self._unfed = outline, program, edit, whole
+        self._store: Store | None = store
+        """None once the network is closed."""
+        self._defaults = frozenset(name for name, each in outline.inputs.items() if each.has_default)
+        self._declared = edit.inputs if edit else outline.inputs
         self._required = [name for name in self._declared if name not in self._defaults]
         self._runners: dict[frozenset[str], _Runner] = {}
         self._tail: Network | None = None
-        self._used = dict.fromkeys([whole] if whole else [])
+        self._used = whole._used if whole else []
         self._input_shapes: dict[str, Shape] = {}
         self._result_types: list[tuple[str, Shape, DType]] = []
-        self._locks: dict[int, threading.Lock] = {}
-        self._is_closed = False
+        self._shortcut: tuple[LoadedGraph, list[tuple[str, int]]] | None = None
+        """If the last run was just one graph: that graph, and the position of each output among its results."""
 
     @property
-    def inputs(self) -> dict[str, Tensor]:  # type: ignore[override]
+    def inputs(self) -> dict[str, Tensor]:
         """Those that a run must be given. Before the first run, each open extent is 1."""
         if self._unfed:
             return self._unfed.inputs
@@ -139,97 +184,88 @@ class OpenNetwork(Network):
         return {name: Tensor(name, type_of(name)) for name in self._required}
 
     @property
-    def results(self) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def results(self) -> tuple[Tensor, ...]:
         if self._unfed:
             return self._unfed.results
         return tuple(Tensor(name, TensorType(shape, dtype)) for name, shape, dtype in self._result_types)
 
     @property
-    def stages(self) -> list[compilation.Stage]:  # type: ignore[override]
-        return [stage for network in self._used for stage in network.stages]
-
-    @property
-    def placements(self) -> dict[Node[Any], Placement]:  # type: ignore[override]
-        return {node: placement for network in self._used for node, placement in network.placements.items()}
-
-    @property
     def _whole(self) -> Network | None:
         return self._unfed
 
-    def boxes(self) -> list[Box]:
-        return [box for network in self._used for box in network.boxes()]
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        with self.lock:
+            if self._shortcut and (arrays := self._shortcut[0].ready_arrays(inputs)):
+                loaded, positions = self._shortcut
+                results = loaded.run(arrays, self.totals)
+                return {name: results[position] for name, position in positions}
+        return self._run(inputs, lambda loaded, arrays: loaded.run(arrays, self.totals))
 
     def execute(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
         if self._unfed:
-            self._unfed.totals = self.totals or self._unfed.totals
-            self._unfed.execute(inputs, results)
+            self._unfed._loaded.pipeline.execute(inputs, results, self.totals)
             return
         outputs = self.run(dict(zip(self._required, inputs, strict=True)))
         for result, output in zip(results, outputs.values(), strict=True):
             np.copyto(result, output)
 
     def close(self) -> None:
-        with self._lock():
-            self._is_closed = True
-            self.compiler.close()
+        with self.lock:
+            self._store = self._shortcut = None
             self._runners.clear()
-            if self._unfed:
-                self._unfed.close()
+            self._loader.close()
 
-    def _lock(self) -> threading.Lock:
-        """One for each process, since a forked child must not wait for its parent."""
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+    def _run(self, inputs: Mapping[str, ArrayLike], run_graph: RunGraph) -> dict[str, Array]:
+        used: dict[LoadedGraph, None] = {}
 
-    def _run(self, inputs: Mapping[str, ArrayLike], execute: Execute) -> dict[str, Array]:
-        used: dict[Network, None] = {}
+        def run_and_note(loaded: LoadedGraph, arrays: Sequence[Array]) -> list[Array]:
+            used[loaded] = None
+            return run_graph(loaded, arrays)
 
-        def execute_part(network: Network, arguments: Sequence[Array], results: Sequence[Array]) -> None:
-            used[network], network.totals = None, self.totals or network.totals
-            execute(network, arguments, results)
-
-        with self._lock():
-            if self._is_closed:
+        with self.lock:
+            if self._store is None:
                 raise ExecutionError("the network was closed")
+            self._shortcut = None
             if self._unfed and (not isinstance(inputs, Mapping) or self._defaults.isdisjoint(inputs)):
-                outputs = self._unfed._run(inputs, execute_part)
+                outputs = self._unfed._run(inputs, run_and_note)
+                computed = {name: name for name in outputs}
             else:
                 given = self._checked_values(inputs)
-                outputs = self._run_model(given, execute_part)
+                outputs = self._run_model(given, self._store, run_and_note)
                 if self._edit:
-                    outputs = self._run_edit(self._edit, given, outputs, execute_part)
+                    outputs = self._run_edit(self._edit, given, outputs, run_and_note)
                 self._input_shapes = {name: array.shape for name, array in given.items()}
                 self._result_types = [(name, array.shape, array.dtype) for name, array in outputs.items()]
-            self._used = used
+                computed = dict(self._outline.outputs)
+            self._used = list(used)
+            if len(used) == 1 and not self._edit:
+                self._shortcut = _shortcut(self._used[0], computed)
         return outputs
 
-    def _run_model(self, given: Values, execute: Execute) -> dict[str, Array]:
-        values = {name: array for name, array in given.items() if name in self._program.inputs}
+    def _run_model(self, given: Values, store: Store, run_graph: RunGraph) -> dict[str, Array]:
+        values = {name: given[name] for name in self._outline.inputs if name in given}
         fed, taken = self._defaults.intersection(values), set(map(id, given.values()))
-        runner = self._runners.get(fed) or self._new_runner(fed)
+        if fed not in self._runners:
+            segmenter = functools.cache(functools.partial(_segmenter, self._program, fed, self._has_regions))
+            self._runners[fed] = _Runner(fed, segmenter, self._loader, store)
         try:
-            results = runner.run(self._program.body, values, execute)
+            results = self._runners[fed].run(self._outline.body, values, run_graph)
         except GraphError as error:
             shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in given.items())
             raise ExecutionError(f"the model cannot run on {shapes}: {error}") from None
         outputs = {}
-        for name, array in zip(self._program.outputs, results, strict=True):
+        for name, array in zip(self._outline.outputs, results, strict=True):
             if isinstance(array, tuple):
                 raise ExecutionError(f"output {name!r} is a sequence, and only tensors are supported")
             outputs[name] = array.copy() if id(array) in taken else array
             taken.add(id(array))
         return outputs
 
-    def _run_edit(self, edit: Edit, given: Values, computed: Values, execute: Execute) -> dict[str, Array]:
-        self._tail = self._tail or self.compiler.compile(edit.tail)
+    def _run_edit(self, edit: Edit, given: Values, computed: Values, run_graph: RunGraph) -> dict[str, Array]:
+        self._tail = self._tail or network_of(edit.tail, self._loader, is_whole=False)
         values = given | computed
-        values |= self._tail._run({name: values[name] for name in edit.tail.inputs}, execute)
+        values |= self._tail._run({name: values[name] for name in edit.tail.inputs}, run_graph)
         return {name: values[name] for name in edit.outputs}
-
-    def _new_runner(self, fed: frozenset[str]) -> _Runner:
-        weights = self._program.weights
-        if fed:
-            weights = Weights({name: x for name, x in self._program.initializers.items() if name not in fed})
-        return self._runners.setdefault(fed, _Runner(weights, self.compiler))
 
     def _checked_values(self, given: Mapping[str, ArrayLike]) -> Values:
         declared = self._declared
@@ -241,3 +277,11 @@ class OpenNetwork(Network):
             if array.dtype != declared[name].dtype or not declared[name].takes(array.shape):
                 raise ExecutionError(f"input {name!r}: {declared[name]} was given {array.dtype}{list(array.shape)}")
         return values
+
+
+def _shortcut(loaded: LoadedGraph, outputs: Mapping[str, str]) -> tuple[LoadedGraph, list[tuple[str, int]]] | None:
+    """None unless the graph takes only the model's inputs, and gives each output as an array of its own."""
+    positions = {name: position for position, name in enumerate(loaded.output_names)}
+    if NOISE in loaded.input_names or len(positions.keys() & outputs.values()) < len(outputs):
+        return None
+    return loaded, [(name, positions[own]) for name, own in outputs.items()]

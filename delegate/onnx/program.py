@@ -9,7 +9,7 @@ import copy
 import heapq
 import itertools
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ import onnx
 from ..caching import cached_property
 from ..errors import GraphError, UnsupportedError
 from ..graph import Tensor, TensorType
-from .files import Declared
+from .outline import BodyOutline, Declared
 from .places import naming
 from .scope import Weights
 from .tensors import WIDENED_TYPES, read_tensor
@@ -35,6 +35,8 @@ _MOST_CALLS, _DEEPEST_NESTING = 2**20, 64  # functions that call each other can 
 class Call:
     """An ONNX node. An input or an output that is left out has the name ""."""
 
+    number: int
+    """No other node of the model has it, and every process finds the same one."""
     op: str
     """With its domain in front, unless that is the standard one."""
     opset: int
@@ -76,6 +78,10 @@ class Body:
         read = (*(name for call in self.calls for name in call.reads), *self.outputs)
         return tuple(name for name in dict.fromkeys(read) if name not in own)
 
+    @property
+    def outline(self) -> BodyOutline:
+        return BodyOutline(self.inputs, tuple(call.number for call in self.calls), self.outputs, self.captured)
+
     def all_calls(self) -> Iterator[Call]:
         for call in self.calls:
             yield call
@@ -92,6 +98,16 @@ class Program(NamedTuple):
     """The name in `body` of each output."""
     weights: Weights
     initializers: Mapping[str, Tensor]
+
+
+def calls_for(calls: Sequence[Call], results: Iterable[str], given: Container[str] = ()) -> tuple[Call, ...]:
+    """Those that compute the results from the given values."""
+    missing, needed = {name for name in results if name not in given}, []
+    for call in reversed(calls):
+        if not missing.isdisjoint(call.outputs):
+            missing.update(name for name in call.reads if name not in given)
+            needed.append(call)
+    return tuple(reversed(needed))
 
 
 @dataclass(frozen=True)
@@ -186,7 +202,7 @@ class Parser:
         return [names.get(name, "") for name in function.output]
 
     def _call(self, node: onnx.NodeProto, inputs: tuple[str, ...], context: _Context, place: str) -> Call:
-        if next(self._numbers) > _MOST_CALLS:
+        if (number := next(self._numbers)) > _MOST_CALLS:
             raise UnsupportedError(f"a model may have at most {_MOST_CALLS:,} nodes")
         widened = frozenset(self._widened.intersection(inputs))
         if widened and node.op_type not in _TAKE_4_BITS:
@@ -200,7 +216,7 @@ class Parser:
         outputs = tuple(name and self._new_name(name) for name in node.output)
         name = node.name or next(iter(node.output), "")
         opset = context.opsets.get(domain, 0)
-        return Call(op, opset, name, place, inputs, outputs, attributes, node, not self._prefix, widened)
+        return Call(number, op, opset, name, place, inputs, outputs, attributes, node, not self._prefix, widened)
 
     def _new_name(self, written: str) -> str:
         name = self._prefix + written

@@ -1,4 +1,4 @@
-"""The graph that is being built for one stage of a model, and what is known while building it."""
+"""The graph that is being built for one segment of a model, and what is known while building it."""
 
 from __future__ import annotations
 
@@ -15,13 +15,12 @@ from ..graph import Array, Graph, Node, Op, Tensor, TensorType, ops
 from ..runtime.passes.folding import Allowance, fold
 from ..runtime.shapes.size_folding import constant_of_sizes, depends_on_sizes, holds_sizes
 from ..sizes import is_open
+from .outline import NOISE
 
-NOISE = "<noise>"
-"""The input by which a run gives the random ops a key, and a counter that no other run has."""
 
 
 class Postponed(Exception):  # noqa: N818  (it is no error)
-    """A call must wait until a run has computed a tensor. Without one, it is a loop that the host must turn."""
+    """A call must wait until a run has computed a tensor. Without one, it is a loop that Python must run."""
 
     def __init__(self, tensor: Tensor | None = None) -> None:
         self.tensor = tensor
@@ -86,21 +85,21 @@ class Scope:
         self._caller, self.kept = caller, []
 
     def keep(self, tensor: Tensor) -> Tensor:
-        """The tensor; or, if the call was postponed, the one that an earlier stage computed in its place."""
+        """The tensor; or, if the call was postponed, the one that an earlier segment computed in its place."""
         if self._depth:
             return tensor
         self.kept.append(f"{self._caller}?{len(self.kept)}")
         return self.tensors.setdefault(self.kept[-1], tensor)
 
     def known(self, tensor: Tensor) -> Array:
-        """The values of a tensor that decides a shape. If only a run gives them, the stage ends before this call."""
+        """The values of a tensor that decides a shape. If only a run gives them, the segment ends before this call."""
         kept = self.keep(tensor)
         if kept.data is None:
             raise Postponed(kept)
         return kept.data
 
     def noise(self) -> Tensor:
-        if self._depth:  # every turn of a loop needs other numbers
+        if self._depth:  # every iteration of a loop needs other numbers
             raise Postponed
         return self.graph.inputs.get(NOISE) or self.graph.input(NOISE, (2,), np.uint64)
 

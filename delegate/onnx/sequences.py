@@ -1,4 +1,4 @@
-"""Sequences of tensors. No graph can hold one, so each is a tuple that the host makes and reads between stages."""
+"""Sequences of tensors. No graph can hold one, so each is a tuple that Python makes and reads between segments."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from ..graph import Array
 from ..graph.op import require
-from .program import Call
 
 Arrays = tuple[Array, ...]
 
@@ -56,7 +55,3 @@ SEQUENCE_OPS: dict[str, Callable[..., Any]] = {
     "ConcatFromSequence": _join,
 }
 """Each takes the inputs in order, and the attributes by name."""
-
-
-def has_sequence_ops(call: Call) -> bool:
-    return call.op in SEQUENCE_OPS or any(x.op in SEQUENCE_OPS for body in call.bodies for x in body.all_calls())

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ..backend import registered_backends
 from ..errors import OptionError
-from ..graph import TensorType
-from ..text import printable, shortened
+from ..graph import Tensor, TensorType
+from ..text import describe_reasons, printable, shortened
+from .compilation import Compilation
 
 HOST = "TFLite"
 _HOST_COLOUR = "#dddddd"
@@ -40,6 +41,20 @@ class Box:
     why: str
     inputs: tuple[Wire, ...]
     outputs: tuple[Wire, ...]
+
+
+def boxes_of(compilation: Compilation) -> list[Box]:
+    """The nodes that a run computes."""
+
+    def wires(tensors: Sequence[Tensor]) -> tuple[Wire, ...]:
+        return tuple(Wire(tensor, tensor.name, tensor.type) for tensor in tensors if tensor.data is None)
+
+    why = {node.output: describe_reasons(placement.reasons) for node, placement in compilation.placements.items()}
+    return [
+        Box(node.op.name, node.name, stage.backend, why[node.output], wires(node.inputs), wires(node.outputs))
+        for stage in compilation.stages
+        for node in stage.nodes
+    ]
 
 
 def to_dot(boxes: Sequence[Box]) -> str:

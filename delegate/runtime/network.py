@@ -1,112 +1,140 @@
-"""A graph, compiled for its backends."""
+"""`load`, and the network that it returns."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..backend import Backend, Options, Timing
 from ..errors import ExecutionError
-from ..garbage import rare_collections
-from ..graph import Array, DType, Graph, Shape, Tensor, ops
-from ..text import describe_reasons
-from .compilation import Compilation, Stage
+from ..graph import Array, DType, Graph, Node, Tensor
 from .diagnostics import Profile
-from .drawing import Box, Wire, serialize_to_dot
+from .graph_key import graph_key
+from .loader import LoadedGraph, Loader, Observer
 from .opening import open_backends
-from .placement.exclusion import Candidate, barred_backends, check_excluded_ops
-from .placement.placement import Barred
-from .store import Archive
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from .compilation import Stage
+    from .drawing import Box
+    from .placement.placement import Barred, Placement
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
-Execute = Callable[["Network", Sequence[Array], Sequence[Array]], object]
-"""How a run executes each compiled graph, given the arrays for its inputs and results."""
+RunGraph = Callable[[LoadedGraph, Sequence[Array]], list[Array]]
+"""Gives the results of one graph for its inputs. It may time the run too."""
 
 
 def load(graph: Graph, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Network:
-    """Compile a graph. Each node goes to the first of `backends` that supports it."""
+    """Compile a graph, or restore it from the cache. Each node goes to the first of `backends` that supports it."""
     parsed = Options.parse({"backends": backends, **options})
-    named = () if isinstance(graph, OpenGraph) else (node.op.name for node in graph.nodes)
-    check_excluded_ops(parsed, {*(name for name in dir(ops) if name[0].isupper()), *named})
-    opened = open_backends(parsed)
+    _check_excluded_ops(graph, parsed)
+    return _network(graph, Loader(open_backends(parsed)))
 
-    def compile_graph(part: Graph) -> Network:
-        candidates = dict(enumerate(Candidate(node.op.name, node.name) for node in part.nodes))
-        barred = barred_backends(parsed, candidates, are_all=part is graph)
-        network = Network(part, opened, {part.nodes[index].output: barred[index] for index in barred})
-        if parsed.serialize_to_dot:
-            serialize_to_dot(network.boxes(), parsed.serialize_to_dot)
-        return network
 
-    network = graph.network(opened, compile_graph) if isinstance(graph, OpenGraph) else compile_graph(graph)
-    network.totals = Profile.if_enabled(parsed, network)
+def load_uncached(graph: Graph, options: Options, observer: Observer | None = None) -> Network:
+    """`load`, for code that examines what the compiler does."""
+    _check_excluded_ops(graph, options)
+    return _network(graph, Loader(open_backends(options), uses_cache=False, observer=observer))
+
+
+def _check_excluded_ops(graph: Graph, options: Options) -> None:
+    if options.exclude_ops:
+        from ..graph import ops
+        from .placement.exclusion import check_excluded_ops
+
+        named = () if isinstance(graph, ModelGraph) else (node.op.name for node in graph.nodes)
+        check_excluded_ops(options, {*(name for name in dir(ops) if name[0].isupper()), *named})
+
+
+def _network(graph: Graph, loader: Loader) -> Network:
+    network = graph.network(loader) if isinstance(graph, ModelGraph) else network_of(graph, loader)
+    network.totals = Profile.if_enabled(loader.options, network)
     return network
 
 
-class OpenGraph(Graph, ABC):
-    """A model that may need a graph of its own for each shape, and so makes its network itself."""
+def network_of(graph: Graph, loader: Loader, is_whole: bool = True) -> Network:
+    """For the graph's nodes as they are now. Later edits have no effect on it."""
+    copy = Graph.of(graph.inputs, graph.nodes, graph.outputs)
+    copy.lengths, copy._bounds = dict(graph.lengths), dict(graph._bounds)
+    return Network._of(loader, loader.load(graph_key(copy), lambda: copy, is_whole), copy.inputs)
+
+
+class ModelGraph(Graph, ABC):
+    """A graph that stands for a model of another format. It may need several graphs, so it makes its own network."""
 
     @abstractmethod
-    def network(self, backends: Sequence[Backend], compile_graph: Callable[[Graph], Network]) -> Network: ...
+    def network(self, loader: Loader) -> Network: ...
 
 
 class Network:
     """What `load` returns. Runs from several threads take turns.
 
-    This class runs one graph. A subclass that runs several replaces `_run`, and every public member but `run`,
-    `profile` and `with`.
+    This class runs one graph, and a subclass may run several.
     """
 
     def __init__(self, graph: Graph, backends: Sequence[Backend], barred: Barred | None = None) -> None:
-        options = backends[0].options
-        self.inputs = dict(graph.inputs)
+        loader = Loader(backends)
+        self._set_up(loader, loader.load(None, lambda: graph, barred=barred or {}), graph.inputs)
+
+    @classmethod
+    def _of(cls, loader: Loader, loaded: LoadedGraph, inputs: Mapping[str, Tensor]) -> Network:
+        network = cls.__new__(cls)
+        network._set_up(loader, loaded, inputs)
+        return network
+
+    def _set_up(self, loader: Loader, loaded: LoadedGraph, inputs: Mapping[str, Tensor]) -> None:
+        self._loader, self._loaded, self._inputs = loader, loaded, dict(inputs)
+        self._used: Sequence[LoadedGraph] = [loaded]
+        """The graphs that `stages`, `placements` and `boxes` describe."""
         self.totals: Profile | None = None
         """If set, every run is timed step by step and added to it."""
-        self._names, self._trimmed = list(graph.outputs), list(graph.lengths)
-        with rare_collections():
-            compilation = self._compilation = Compilation(graph, backends, barred or {})
-        self.results, self.placements, self.stages = compilation.results, compilation.placements, compilation.stages
-        self._pipeline = compilation.pipeline
-        if options.save_cached_network:
-            Archive.at(options.cached_network_filepath).write()
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        return self._inputs
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return self._loaded.compilation.results
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [stage for loaded in self._used for stage in loaded.compilation.stages]
+
+    @property
+    def placements(self) -> dict[Node[Any], Placement]:
+        return {node: x for loaded in self._used for node, x in loaded.compilation.placements.items()}
 
     @property
     def _whole(self) -> Network | None:
-        """The network that runs the loaded graph as one graph, if there is one."""
+        """The network that runs the model as one graph, if there is one."""
         return self
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, as new arrays."""
-        return self._run(inputs, Network.execute)
+        loaded = self._loaded
+        return loaded.by_name(loaded.run(loaded.ready_arrays(inputs) or self._checked(inputs), self.totals))
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[Stage, list[Timing]]]:
         """Run once, and time the steps of each stage."""
         timings: list[tuple[Stage, list[Timing]]] = []
-        self._run(inputs, lambda network, *arrays: timings.extend(network._time_steps(*arrays)))
+        self._run(inputs, lambda loaded, arrays: loaded.run_timed(arrays, timings))
         return timings
 
-    def _run(self, inputs: Mapping[str, ArrayLike], execute: Execute) -> dict[str, Array]:
-        results = self._new_results()
-        execute(self, self._checked(inputs), results)
-        outputs = dict(zip(self._names, results, strict=False))
-        for name, length in zip(self._trimmed, results[len(self._names) :], strict=True):
-            outputs[name] = outputs[name][: int(length)]
-        return outputs
-
-    def _time_steps(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[tuple[Stage, list[Timing]]]:
-        """`profile`, on arrays as for `execute`."""
-        return list(zip(self.stages, self._pipeline.profile(inputs, results), strict=True))
+    def _run(self, inputs: Mapping[str, ArrayLike], run_graph: RunGraph) -> dict[str, Array]:
+        return self._loaded.by_name(run_graph(self._loaded, self._checked(inputs)))
 
     def execute(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
         """Fill arrays for `self.results` from arrays for `self.inputs`. They are trusted, as by `Workload.run`."""
-        self._pipeline.execute(inputs, results, self.totals)
+        self._loaded.pipeline.execute(inputs, results, self.totals)
 
     def close(self) -> None:
         """Have the backends free what they hold now, and not when the network goes away. `with` does it too."""
-        self._pipeline.close()
+        self._loader.close()
 
     def __enter__(self) -> Network:
         return self
@@ -116,32 +144,21 @@ class Network:
 
     def boxes(self) -> list[Box]:
         """The nodes that a run computes, for a drawing."""
+        from .drawing import boxes_of
 
-        def wires(tensors: Sequence[Tensor]) -> tuple[Wire, ...]:
-            return tuple(Wire(tensor, tensor.name, tensor.type) for tensor in tensors if tensor.data is None)
-
-        why = {node.output: describe_reasons(placement.reasons) for node, placement in self.placements.items()}
-        return [
-            Box(node.op.name, node.name, stage.backend, why[node.output], wires(node.inputs), wires(node.outputs))
-            for stage in self.stages
-            for node in stage.nodes
-        ]
-
-    def _new_results(self) -> list[Array]:
-        return self._pipeline.new_results()
+        return [box for loaded in self._used for box in boxes_of(loaded.compilation)]
 
     def _checked(self, given: Mapping[str, ArrayLike]) -> list[Array]:
         if not isinstance(given, Mapping):
             raise ExecutionError(f"the inputs {list(self.inputs)} are given by name, in a dict")
         if set(given) != set(self.inputs):
             raise ExecutionError(f"the graph's inputs are {list(self.inputs)}, but {list(given)} were given")
-        inputs = zip(self.inputs.items(), self._pipeline.slots, strict=False)
-        return [_as_input(tensor, slot.shape, given[name]) for (name, tensor), slot in inputs]
+        return [_as_input(tensor, given[name]) for name, tensor in self.inputs.items()]
 
 
-def _as_input(tensor: Tensor, shape: Shape, values: ArrayLike) -> Array:
+def _as_input(tensor: Tensor, values: ArrayLike) -> Array:
     array = as_array(values, tensor.dtype, tensor.name)
-    if (array.shape, array.dtype) != (shape, tensor.dtype):
+    if (array.shape, array.dtype) != (tensor.shape, tensor.dtype):
         raise ExecutionError(f"input {tensor} was given {array.dtype}{list(array.shape)}")
     return array
 

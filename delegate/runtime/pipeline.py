@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..backend import Backend, DeviceWorkload, Lifetime, Timing, Workload, aligned_bytes, plan_memory
 from ..backend.contract import ResizableWorkload
+from ..caching import cached_property
 from ..dtypes import as_dtype
 from ..errors import ExecutionError, blamed
 from ..sizes import Size, is_open
@@ -19,7 +21,7 @@ from .closing import closing_with
 from .diagnostics import Profile, print_tensor
 
 if TYPE_CHECKING:
-    from ..graph import Array, Shape
+    from ..graph import Array, DType, Shape
 
 
 class Slot(NamedTuple):
@@ -47,7 +49,25 @@ class Call(NamedTuple):
         return blamed(error, f"{self.backend}, running {self.nodes}")
 
 
-class Pipeline:
+class TakesTurns:
+    """Has a lock for its runs. A forked child gets a new one, or it would wait for ever for a run of its parent's."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        _LOCK_OWNERS.add(self)
+
+
+def _renew_locks() -> None:
+    for owner in _LOCK_OWNERS:
+        owner.lock = threading.Lock()
+
+
+_LOCK_OWNERS: weakref.WeakSet[TakesTurns] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
+class Pipeline(TakesTurns):
     """Its slots are the inputs, the results, and then those between calls. Runs from several threads take turns."""
 
     def __init__(
@@ -61,6 +81,7 @@ class Pipeline:
         printed: Mapping[int, str] | None = None,
     ) -> None:
         """`backends` stay open as long as it does."""
+        super().__init__()
         self.slots, self.calls = slots, calls
         self.input_count, self.results = input_count, range(input_count, input_count + result_count)
         self.copies = copies
@@ -75,7 +96,6 @@ class Pipeline:
             if is_open(*slot.shape)
         }
         """For each slot with open extents: those axes, each with the position of its result among the formulas'."""
-        self._locks: dict[int, threading.Lock] = {}
         self._backends, self._is_closed = backends, False
         self._close_workloads = closing_with(self, (call.workload for call in calls), needed=backends)
         self._between = self._allocate_between()
@@ -97,14 +117,16 @@ class Pipeline:
 
     def close(self) -> None:
         """Close the workloads now. Otherwise that happens when the pipeline goes away."""
-        with self._lock:
+        with self.lock:
             self._close_workloads()
             self._backends, self._is_closed = (), True
 
     def execute(self, inputs: Sequence[Array], results: Sequence[Array], totals: Profile | None = None) -> None:
         """The arrays are trusted, as by `Workload.run`. With `totals`, each step is timed and added to it."""
-        with self._lock:
-            for call, sources, destinations in self._with_arrays(inputs, results):
+        with self.lock:
+            arrays = self._arrays(inputs, results)
+            for call in self.calls:
+                sources, destinations = [arrays[x] for x in call.inputs], [arrays[x] for x in call.outputs]
                 try:
                     if totals is None:
                         call.workload.run(sources, destinations)
@@ -117,16 +139,24 @@ class Pipeline:
                 if self.printed:
                     for slot, array in zip(call.outputs, destinations, strict=True):
                         print_tensor(call.backend, self.printed[slot], array)
+            if self.copies:
+                self._copy(arrays)
         if self.watcher:
             self.watcher(inputs, results)
 
     def profile(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[list[Timing]]:
-        with self._lock:
-            return [call.workload.profile(*arrays) for call, *arrays in self._with_arrays(inputs, results)]
+        with self.lock:
+            arrays = self._arrays(inputs, results)
+            timings = [
+                call.workload.profile([arrays[x] for x in call.inputs], [arrays[x] for x in call.outputs])
+                for call in self.calls
+            ]
+            self._copy(arrays)
+        return timings
 
     def resize(self, results: Sequence[int]) -> None:
-        """If it was compiled with open sizes, take on those for which its formulas gave these results."""
-        with self._lock:
+        """Switch code with open sizes to new shapes, using the results of its formulas."""
+        with self.lock:
             self.slots = slots = list(self.slots)
             for position, axes in self.open_slots.items():
                 shape, dtype = list(slots[position].shape), slots[position].dtype
@@ -136,24 +166,27 @@ class Pipeline:
             for call in self.calls:
                 assert isinstance(call.workload, ResizableWorkload)
                 call.workload.resize(results)
+            for stale in ("input_types", "_result_types"):
+                vars(self).pop(stale, None)
+
+    @cached_property
+    def input_types(self) -> list[tuple[Shape, DType]]:
+        return [(tuple(slot.shape), as_dtype(slot.dtype)) for slot in self.slots[: self.input_count]]
+
+    @cached_property
+    def _result_types(self) -> list[tuple[Shape, DType]]:
+        return [(self.slots[index].shape, as_dtype(self.slots[index].dtype)) for index in self.results]
 
     def new_results(self) -> list[Array]:
-        return [np.empty(self.slots[index].shape, as_dtype(self.slots[index].dtype)) for index in self.results]
+        return [np.empty(shape, dtype) for shape, dtype in self._result_types]
 
-    @property
-    def _lock(self) -> threading.Lock:
-        """One for each process, since a forked child would wait for ever for a run that its parent had begun."""
-        return self._locks.setdefault(os.getpid(), threading.Lock())
-
-    def _with_arrays(
-        self, inputs: Sequence[Array], results: Sequence[Array]
-    ) -> Iterator[tuple[Call, list[Array], list[Array]]]:
-        """Each call with its arrays; afterwards, make the copies."""
+    def _arrays(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
+        """One for each slot."""
         if self._is_closed:
             raise ExecutionError("the network was closed")
-        arrays = [*inputs, *results, *self._between]
-        for call in self.calls:
-            yield call, [arrays[slot] for slot in call.inputs], [arrays[slot] for slot in call.outputs]
+        return [*inputs, *results, *self._between]
+
+    def _copy(self, arrays: Sequence[Array]) -> None:
         for slot, source in self.copies.items():
             np.copyto(arrays[slot], arrays[source] if isinstance(source, int) else source)
 

@@ -15,7 +15,7 @@ from ..checking.benches import Benches
 from ..checking.examination import Examination
 from ..errors import ExecutionError, UnsupportedError
 from ..graph import Array, Graph, Tensor
-from ..runtime.network import Network, load
+from ..runtime.network import Network, load, load_uncached
 from ..runtime.opening import REFERENCE_BACKEND
 from ..runtime.placement.asymmetry import preferred_form
 from ..runtime.placement.placement import stated_accuracy
@@ -45,9 +45,10 @@ def verify(
 
     Where the backend states an accuracy, each node is held to that, and `tolerance` is not used.
     """
+    backends = [backend, REFERENCE_BACKEND] if fallback else [backend]
     with faults_as_errors():
         try:
-            network = load(graph, [backend, REFERENCE_BACKEND] if fallback else [backend], **options)
+            network = load_uncached(graph, Options.parse({"backends": backends, **options}))
         except UnsupportedError as error:
             raise DeclinedError(str(error)) from None
     network = network._whole or network
@@ -59,11 +60,11 @@ def verify(
         each.backend for node, each in network.placements.items() if each.backend and stated_accuracy({node: each})
     ]
     with contextlib.closing(Benches()) as benches:
-        examination = Examination(network._compilation, stating[0], benches) if stating else None
+        examination = Examination(network._loaded.compilation, stating[0], benches) if stating else None
         for run in range(RUNS):
             feed, expected = _reference_run(reference, inputs or {}, rng)
             if examination:
-                arguments, results = network._checked(feed), network._new_results()
+                arguments, results = network._checked(feed), network._loaded.pipeline.new_results()
                 network.execute(arguments, results)
                 fault = examination.any_fault(arguments, results)
                 assert not fault, f"{fault.nodes[-1]} of run {run} on {backend}: {fault.mismatch}"
@@ -74,7 +75,7 @@ def verify(
 
 def _reference(graph: Graph, network: Network, options: Options) -> Network:
     """CpuRef, with zero points for the same dynamic-range nodes as in `network`."""
-    computed = {node.output: node.op for node in network._compilation.agreed}
+    computed = {node.output: node.op for node in network._loaded.compilation.agreed}
     twin = copy.copy(graph)
     twin.nodes = [
         dataclasses.replace(node, op=computed.get(node.output, preferred_form(node, options).op))

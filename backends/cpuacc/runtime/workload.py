@@ -32,7 +32,6 @@ class _Loaded(Structure):
 
 _load = native.declare("load", c_void_p, c_void_p, c_size_t, c_void_p, native.PROBLEM)
 _unload = native.declare("unload", None, c_void_p)
-_execute = native.declare("execute", c_int32, c_void_p, c_void_p)
 _explain = native.declare("explain", None, c_void_p, c_int32, native.PROBLEM)
 
 
@@ -59,9 +58,9 @@ class CpuWorkload(ResizableWorkload):
         self._hole_bases = self._data[self._holes]
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        tensors = np.array([array.ctypes.data for array in (*inputs, *outputs)], np.int64)
-        if status := _execute(self.native.context, tensors.ctypes.data):
-            raise ExecutionError(self.native.explain(status))
+        entry = self.native
+        if status := native.run_on_arrays()(entry.function, entry.context, (*inputs, *outputs)):
+            raise ExecutionError(entry.explain(status))
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
         """Times each kernel once on one thread, and counts that for each part of a batch and each turn of a loop."""

@@ -110,6 +110,8 @@ class Variants:
         self.may_open = traits_of(store.backends[0]).takes_open_sizes and not store.backends[0].options.debug_data
         self.may_restore = True
         """A tool that wants to see each graph turns off both of these."""
+        self.learns_from_earlier_processes = False
+        """Whether the shapes of an earlier process count too, so that programs that run once also get open sizes."""
         self.on_new: Callable[[Inputs, Variant], None] = lambda _inputs, _variant: None
         """It is told of each one that was compiled or restored."""
         self._kept: list[_Kept] = []
@@ -133,19 +135,32 @@ class Variants:
         return chosen.variant
 
     def _new(self, inputs: Inputs) -> _Kept:
+        learns = self.learns_from_earlier_processes and self.may_open and self.may_restore
+        kept = (self._restore_exact(inputs) or self._restore_open(inputs)) if learns else None
+        if learns and not kept and not self._history:
+            self._recall_first_numbers(inputs)
         places = self._varying_places(inputs) if len(self._history) >= self._exact_compilations else []
         self._history = [*self._history[-_MOST_KEPT:], inputs]
-        if places and self.may_open:
-            kept = self._restore_open(inputs) or self._compile_open(inputs, places)
-        else:
-            kept = self._exact(inputs)
+        if not kept and places and self.may_open:
+            kept = (self._restore_open(inputs) if self.may_restore else None) or self._compile_open(inputs, places)
+        kept = kept or self._exact(inputs)
         self.on_new(inputs, kept.variant)
         return kept
 
-    def _exact(self, inputs: Inputs) -> _Kept:
+    def _recall_first_numbers(self, inputs: Inputs) -> None:
+        """Start the history with the first inputs that any process had compiled."""
+        if content := self._store.get((self._name, "first numbers")):
+            self._history = [Inputs([tuple(json.loads(content))], [])]
+        elif inputs.numbers:
+            self._store.put((self._name, "first numbers"), to_json(inputs.numbers))
+
+    def _restore_exact(self, inputs: Inputs) -> _Kept | None:
         content = self._store.get((self._name, inputs)) if self.may_restore else None
-        if content and (variant := self._restore(content, "")):
-            return _Kept(inputs, variant)
+        return _Kept(inputs, variant) if content and (variant := self._restore(content, "")) else None
+
+    def _exact(self, inputs: Inputs) -> _Kept:
+        if kept := self._restore_exact(inputs):
+            return kept
         variant = self._compile_for(inputs)
         if content := self._save(variant, inputs):
             self._store.put((self._name, inputs), content)
