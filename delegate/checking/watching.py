@@ -1,8 +1,9 @@
-"""A delegate that keeps what each of its partitions was given and gave, and examines that afterwards."""
+"""Keeps the inputs and the results of each partition of a model, and examines them afterwards."""
 
 from __future__ import annotations
 
 import functools
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from ..backend.tolerance import EXACT
 from ..graph import Array, Graph, Node
 from ..graph.ops.control import inner_nodes
-from ..runtime.network import Network
+from ..runtime.compilation import Compilation
 from ..runtime.placement.asymmetry import is_symmetric
 from ..runtime.placement.support import ask_accuracy
 from ..tflite import NodeReport
@@ -23,6 +24,7 @@ from ..tflite.run.delegation import Delegation
 from ..tflite.run.inspectable import InspectableDelegate
 from .benches import Benches
 from .examination import Examination
+from .inspector import GraphInspector
 from .tolerances import rounds
 from .verdicts import Fault
 
@@ -62,17 +64,22 @@ class _Watch:
                 yield fault
 
 
-class WatchingDelegate(InspectableDelegate):
-    """It examines the first of its backends."""
+class Watcher(ABC):
+    """Examines what the first backend of a delegate or an inspector has computed."""
 
-    def __init__(self, backends: Sequence[str] | str, relative: float | None = None, **options: object) -> None:
+    first_backend: str
+
+    def __init__(self, relative: float | None) -> None:
         """A result within the L2 error `relative` passes as well."""
-        super().__init__(backends, **options)
-        self.keep_graphs()
         self._relative = relative
         self._benches = Benches()
         self._watches: list[_Watch] = []
-        self._shapes: Counter[tuple[int, int]] = Counter()
+
+    @abstractmethod
+    def report(self) -> list[NodeReport]: ...
+
+    @abstractmethod
+    def graphs(self) -> list[tuple[int, Graphs]]: ...
 
     @property
     def is_exact(self) -> bool:
@@ -115,12 +122,39 @@ class WatchingDelegate(InspectableDelegate):
         for watch in self._watches:
             watch.graphs.compilation.pipeline.close()
         self._watches.clear()
-        self.delegations.clear()
 
-    def adopt(self, graph: Graph, network: Network) -> None:
-        super().adopt(graph, network)
-        origins = {node.output: index for index, node in enumerate(graph.nodes)}
-        self._watch(len(self.compiled) - 1, Graphs(network._compilation, {}, origins))
+    def _watch(self, subgraph: int, graphs: Graphs) -> None:
+        backends = (placement.backend for placement in graphs.compilation.placements.values())
+        if backend := next((each for each in backends if each and each.name == self.first_backend), None):
+            examination = Examination(graphs.compilation, backend, self._benches, self._relative)
+            self._watches.append(_Watch(subgraph, graphs, examination))
+
+    def _report_on(self, subgraph: int, graphs: Graphs, nodes: Sequence[Node[Any]]) -> NodeReport:
+        """`nodes` are a node of the graph, and those within it that lead to the one at fault."""
+        index = graphs.origins[nodes[0].output]
+        return next(each for each in self.report() if (each.subgraph, each.index) == (subgraph, index))
+
+
+class WatchingInspector(GraphInspector, Watcher):
+    def __init__(self, backends: Sequence[str] | str, relative: float | None = None, **options: object) -> None:
+        GraphInspector.__init__(self, backends, **options)
+        Watcher.__init__(self, relative)
+
+    def _on_graph(self, graph: Graph, compilation: Compilation) -> None:
+        super()._on_graph(graph, compilation)
+        self._watch(*self.graphs()[-1])
+
+
+class WatchingDelegate(InspectableDelegate, Watcher):
+    def __init__(self, backends: Sequence[str] | str, relative: float | None = None, **options: object) -> None:
+        InspectableDelegate.__init__(self, backends, **options)
+        Watcher.__init__(self, relative)
+        self.keep_graphs()
+        self._shapes: Counter[tuple[int, int]] = Counter()
+
+    def close(self) -> None:
+        super().close()
+        self.delegations.clear()
 
     def _delegation(self, subgraph: OfferedSubgraph, fingerprint: Fingerprint | None) -> Delegation:
         delegation = super()._delegation(subgraph, fingerprint)
@@ -132,17 +166,11 @@ class WatchingDelegate(InspectableDelegate):
         if self._shapes[subgraph, partition.nodes[0]] <= _MOST_SHAPES:
             self._watch(subgraph, graphs)
 
-    def _watch(self, subgraph: int, graphs: Graphs) -> None:
-        backends = (placement.backend for placement in graphs.compilation.placements.values())
-        if backend := next((each for each in backends if each and each.name == self.first_backend), None):
-            examination = Examination(graphs.compilation, backend, self._benches, self._relative)
-            self._watches.append(_Watch(subgraph, graphs, examination))
-
     def _report_on(self, subgraph: int, graphs: Graphs, nodes: Sequence[Node[Any]]) -> NodeReport:
-        index = graphs.origins[nodes[0].output]
-        outer = next(each for each in self.report() if (each.subgraph, each.index) == (subgraph, index))
+        outer = super()._report_on(subgraph, graphs, nodes)
         callers = [each.compiler.subgraph for each in self.delegations if each.subgraph.number == subgraph]
-        for body in (body for caller in callers if len(nodes) > 1 for body in caller.called_by(caller.nodes[index])):
+        bodies = (body for x in callers if len(nodes) > 1 for body in x.called_by(x.nodes[outer.index]))
+        for body in bodies:
             for inner in body.nodes.values():
                 if node_name(body, inner) == nodes[-1].name:
                     return NodeReport(body.number, inner.index, inner.op, nodes[-1].name, outer.backend)

@@ -1,9 +1,8 @@
-"""Reads and checks a model. Unlike the modules that a warm start needs, it imports the `onnx` package."""
+"""Parses a model, and translates it as a whole. A warm start does not import this, nor `onnx`."""
 
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
@@ -15,20 +14,17 @@ from ..graph import Graph, TensorType, ops
 from ..graph.ops.control import Control
 from ..runtime.placement.support import ask
 from ..text import nearest
+from .checks import check
 from .edits import Imported
 from .files import Files, Span
 from .outline import NOISE, Declared, ModelOutline, Remainder
 from .places import naming
-from .program import NEWEST_OPSET, Body, Call, Parser, Program
+from .program import Parser, Program
 from .scope import Weights
 from .segments import next_segment
-from .sequences import SEQUENCE_OPS
-from .source import ROWS
 from .tensors import element_type
 
 _NO_NAMES = ("", "?", "*", "-1", "None")  # what exporters write for a dimension that they know nothing of
-# ONNX Runtime's optimiser writes these in the standard's domain, whatever the opset.
-_OF_ONNX_RUNTIME = ("LayerNormalization", "SimplifiedLayerNormalization")
 
 
 def files_of(proto: object) -> Files | None:
@@ -77,7 +73,7 @@ def _tensors(
 def read_program(proto: onnx.ModelProto, dimensions: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> Program:
     parser = Parser(proto.functions)
     body = parser.model(proto)
-    _check(body)
+    check(body)
     for value in proto.graph.output:
         if value.type.WhichOneof("value") not in (None, "tensor_type"):
             raise UnsupportedError(
@@ -168,31 +164,3 @@ def _narrowed(
         learnt |= {x: int(n) for x, n in zip(inputs[name].shape or (), shape, strict=False) if isinstance(x, str)}
         inputs[name] = inputs[name]._replace(shape=tuple(map(int, shape)))
     return {name: with_extents(each, learnt) for name, each in inputs.items()}
-
-
-def _check(body: Body) -> None:
-    """Raise for what is wrong with a model whatever its shapes are."""
-    calls = list(body.all_calls())
-    if unsupported := [call for call in calls if call.op not in ROWS and call.op not in SEQUENCE_OPS]:
-        counts = ", ".join(f"{op} ({count})" for op, count in Counter(call.op for call in unsupported).most_common())
-        raise UnsupportedError(f"these ops are not supported: {counts}; the first is {unsupported[0].place}")
-    for call in calls:
-        if "." not in call.op:
-            with naming(call.place):
-                _check_standard(call)
-
-
-def _check_standard(call: Call) -> None:
-    since = ROWS[call.op].since if call.op in ROWS else 1
-    if not since <= call.opset <= NEWEST_OPSET:
-        raise UnsupportedError(f"it is supported in opsets {since} to {NEWEST_OPSET}, not {call.opset}")
-    if call.bodies:  # the checker cannot see what a body captures
-        return
-    if call.op in _OF_ONNX_RUNTIME and not onnx.defs.has(call.op, call.opset):
-        return
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, dict.fromkeys(("", "ai.onnx"), call.opset)
-    try:
-        onnx.checker.check_node(call.proto, context)
-    except onnx.checker.ValidationError as error:
-        raise GraphError(one_line(error)) from None

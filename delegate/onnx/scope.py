@@ -18,7 +18,6 @@ from ..sizes import is_open
 from .outline import NOISE
 
 
-
 class Postponed(Exception):  # noqa: N818  (it is no error)
     """A call must wait until a run has computed a tensor. Without one, it is a loop that Python must run."""
 

@@ -118,7 +118,10 @@ def next_segment(
 
     ready = [name for name in later if name in scope.tensors and name not in missing]
     known = tuple(filter(is_known, ready))
-    from_python = (*(name for name in sequences if name in later), *(x for call in in_python for x in call.outputs if x))
+    from_python = (
+        *(name for name in sequences if name in later),
+        *(x for call in in_python for x in call.outputs if x),
+    )
     variables = (*(name for name in ready if name not in known), *from_python)
     following = Remainder(tuple(call.number for call in left), remainder.outputs, variables, known)
     continuation = Continuation(tuple(map(_for_python, in_python)), following)

@@ -18,7 +18,7 @@ from .passes import fold_constants, remove_dead_nodes, simplify
 from .pipeline import Call, Pipeline, Slot
 from .placement.partition import Partition, halves, partition
 from .placement.placement import Barred, Placement, as_agreed, place, place_node
-from .placement.support import ask_worthwhile
+from .placement.support import CHECK_RAISED, ask_worthwhile
 from .shapes.size_folding import with_sizes_as_nodes
 
 
@@ -54,6 +54,11 @@ class Compilation:
         """Whether one turned out to be unfit or faulty, which may be otherwise at the next start."""
 
         self.pipeline = self._pipeline(backends, printed)
+
+    @property
+    def had_a_faulty_check(self) -> bool:
+        """Whether a backend's support check raised. That must be a warning at each start."""
+        return any(x.startswith(CHECK_RAISED) for each in self.placements.values() for x in each.reasons.values())
 
     def _pipeline(self, backends: Sequence[Backend], printed: Sequence[Tensor]) -> Pipeline:
         tensors, results = [*self.inputs, *self.results], set(self.results)

@@ -33,15 +33,14 @@ Observer = Callable[["Graph", "Compilation"], None]
 class Loader:
     """The backends of one network, and the options that they were created with."""
 
-    def __init__(self, backends: Sequence[Backend], uses_cache: bool = True, observer: Observer | None = None) -> None:
-        """`observer` is shown every graph. Each is then compiled, and for exact shapes."""
+    def __init__(self, backends: Sequence[Backend], observer: Observer | None = None) -> None:
+        """`observer` is shown every graph. None is then restored, and each is compiled for exact shapes."""
         self.backends, self.options, self.observer = backends, backends[0].options, observer
-        self._uses_cache = uses_cache and not observer
         self._archive = Archive.at(self.options.cached_network_filepath) if self.options.save_cached_network else None
         self._pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
 
     def store(self, key: str | None) -> Store:
-        return Store(key if self._uses_cache else None, self.backends, self._archive)
+        return Store(key, self.backends, self._archive)
 
     def load(
         self, key: str | None, build: Callable[[], Graph], is_whole: bool = True, barred: Barred | None = None
@@ -97,7 +96,7 @@ class GraphVariants:
         self._compile = functools.partial(_compile, loader, build, is_whole, barred)
         self._variants = variants = Variants(store, name, self._compile, exact_compilations=1)
         variants.may_open &= not (is_whole or loader.observer)
-        variants.may_restore = not loader.options.serialize_to_dot
+        variants.may_restore = not (loader.observer or loader.options.serialize_to_dot)
         variants.learns_from_earlier_processes, variants.on_new = True, loader.adopt
 
     def select(self, inputs: Inputs) -> LoadedGraph:
@@ -118,7 +117,7 @@ def _compile(loader: Loader, build: Build, is_whole: bool, barred: Barred | None
         compilation.pipeline,
         sum(math.prod(map(example, x.shape)) * x.dtype.itemsize for x in tensors),
         notes=(list(graph.inputs), list(graph.outputs), list(graph.lengths), notes),
-        may_be_stored=not compilation.lost_a_backend and not any(x.is_faulty for x in compilation.placements.values()),
+        may_be_stored=not (compilation.lost_a_backend or compilation.had_a_faulty_check),
         sources=compilation,
     )
 

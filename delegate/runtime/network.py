@@ -35,10 +35,10 @@ def load(graph: Graph, backends: Sequence[str] | str = DEFAULT_BACKENDS, **optio
     return _network(graph, Loader(open_backends(parsed)))
 
 
-def load_uncached(graph: Graph, options: Options, observer: Observer | None = None) -> Network:
-    """`load`, for code that examines what the compiler does."""
+def load_observed(graph: Graph, options: Options, observer: Observer) -> Network:
+    """`load`, for code that examines what the compiler does. Nothing is restored, and `observer` sees each graph."""
     _check_excluded_ops(graph, options)
-    return _network(graph, Loader(open_backends(options), uses_cache=False, observer=observer))
+    return _network(graph, Loader(open_backends(options), observer))
 
 
 def _check_excluded_ops(graph: Graph, options: Options) -> None:

@@ -15,7 +15,7 @@ from ..checking.benches import Benches
 from ..checking.examination import Examination
 from ..errors import ExecutionError, UnsupportedError
 from ..graph import Array, Graph, Tensor
-from ..runtime.network import Network, load, load_uncached
+from ..runtime.network import Network, load, load_observed
 from ..runtime.opening import REFERENCE_BACKEND
 from ..runtime.placement.asymmetry import preferred_form
 from ..runtime.placement.placement import stated_accuracy
@@ -48,7 +48,7 @@ def verify(
     backends = [backend, REFERENCE_BACKEND] if fallback else [backend]
     with faults_as_errors():
         try:
-            network = load_uncached(graph, Options.parse({"backends": backends, **options}))
+            network = load_observed(graph, Options.parse({"backends": backends, **options}), lambda *_: None)
         except UnsupportedError as error:
             raise DeclinedError(str(error)) from None
     network = network._whole or network

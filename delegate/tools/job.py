@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
+from ..checking.inspector import GraphInspector
 from ..errors import InputError
 from ..graph import Array, Shape, TensorType
 from ..tflite import Delegate
@@ -22,7 +23,7 @@ from .inputs.image_files import open_picture
 from .inputs.images import Levels, Range, as_input, image_layout
 from .inputs.sound import SOUND_SUFFIXES, Recording, read_recording, waveform_axis
 from .models.model import Port
-from .models.onnx_model import AnyModel, AnySession, open_model
+from .models.onnx_model import AnyModel, AnySession, OnnxModel, open_model
 
 T = TypeVar("T")
 Progress = Callable[[str], contextlib.AbstractContextManager[object]]
@@ -72,7 +73,7 @@ class Job:
 
     def start(
         self,
-        delegate: Delegate | None,
+        delegate: Delegate | GraphInspector | None,
         threads: int = 0,
         resolver: str = "AUTO",
         inputs: Mapping[str, Array] | None = None,
@@ -81,7 +82,13 @@ class Job:
         what = f"Compiling for {', '.join(delegate.options.backends)}" if delegate else "Running without the delegate"
         threads = delegate.options.number_of_threads if delegate else threads
         with self.progress(what):
-            session = self.model.open(self.shapes, delegate, threads or 1, resolver)
+            session: AnySession
+            if isinstance(self.model, OnnxModel):
+                ours = delegate.options if isinstance(delegate, Delegate) else delegate
+                session = self.model.open(self.shapes, ours, threads or 1, resolver)
+            else:
+                assert not isinstance(delegate, GraphInspector)
+                session = self.model.open(self.shapes, delegate, threads or 1, resolver)
             return session, session.run(inputs or self.inputs())
 
 

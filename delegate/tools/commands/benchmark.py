@@ -12,10 +12,9 @@ from ...backend import Options, available_backends
 from ...errors import ExecutionError
 from ...graph import Array
 from ...runtime.drawing import HOST
-from ...tflite.run.inspectable import InspectableDelegate
 from ..files import File
 from ..job import Job, as_job
-from ..models.onnx_model import ONNX_RUNTIME, AnySession, OnnxModel
+from ..models.onnx_model import ONNX_RUNTIME, AnySession, OnnxModel, inspector_for
 from .footprint import measure_footprint
 from .inference import count_placement
 
@@ -57,7 +56,7 @@ def bench(
     """
     job, parsed = as_job(model), Options.parse({"backends": backends, **options})
     threads = parsed.number_of_threads or 1
-    ours = [InspectableDelegate([name], **options) for name in parsed.backends or available_backends()]
+    ours = [inspector_for(job.model, [name], **options) for name in parsed.backends or available_backends()]
     peer = ONNX_RUNTIME if isinstance(job.model, OnnxModel) else BASELINE
     delegates = {peer: None, **{delegate.first_backend: delegate for delegate in ours}}
     sessions, first_loads, verdicts = {}, {}, []

@@ -11,6 +11,7 @@ import graphviz
 
 from ...errors import InputError
 from ...graph import Tensor
+from ...runtime import drawing
 from ...runtime.compilation import Stage
 from ...runtime.drawing import Box, to_dot
 from ...text import describe_reasons, generalized
@@ -20,6 +21,7 @@ from ...tflite.run.drawing import boxes_of
 from ...tflite.run.inspectable import InspectableDelegate
 from ..files import File, blaming
 from ..job import Job, as_job
+from ..models.onnx_model import inspector_for
 from .inference import count_placement
 
 _PICTURES = (".svg", ".png", ".pdf")
@@ -88,16 +90,17 @@ class Explanation:
 
 def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Explanation:
     """The model is compiled and run once, so that the answer holds for these shapes on this machine."""
-    delegate = InspectableDelegate(backends, **options)
-    delegate.keep_graphs()
-    _session, _ = as_job(model).start(delegate)  # the graphs live only as long as the session
+    job = as_job(model)
+    delegate = inspector_for(job.model, backends, **options)
+    if isinstance(delegate, InspectableDelegate):
+        delegate.keep_graphs()
+    _session, _ = job.start(delegate)  # the graphs live only as long as the session
     in_order = sorted(delegate.graphs(), key=lambda item: (item[0], min(item[1].origins.values(), default=0)))
     partitions = [each for number, x in in_order for each in _partitions(x.compilation.stages, x.origins, number)]
-    boxes = [box for delegation in delegate.delegations for box in boxes_of(delegation)]
-    for number, (graph, network) in enumerate(delegate.compiled):
-        origins = {node.output: index for index, node in enumerate(graph.nodes)}
-        partitions += _partitions(network.stages, origins, number)
-        boxes += network.boxes()
+    if isinstance(delegate, InspectableDelegate):
+        boxes = [box for delegation in delegate.delegations for box in boxes_of(delegation)]
+    else:
+        boxes = [box for _, graphs in in_order for box in drawing.boxes_of(graphs.compilation)]
     report = delegate.report()
     return Explanation(count_placement(report), partitions, group_declined(report), report, boxes)
 

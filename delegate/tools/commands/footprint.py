@@ -19,7 +19,7 @@ from ...errors import ExecutionError
 from ...graph import Array
 from ...tflite import Delegate
 from ..job import Job
-from ..models.onnx_model import AnyModel, open_model
+from ..models.onnx_model import AnyModel, AnySession, OnnxModel, open_model
 
 
 def measure_footprint(job: Job, options: Options | None, threads: int) -> tuple[float, int] | tuple[None, None]:
@@ -51,6 +51,10 @@ def _load(
 ) -> tuple[float, int]:
     before, start = psutil.Process().memory_info().rss, time.perf_counter()
     shapes = {name: array.shape for name, array in inputs.items()}
-    session = model.open(shapes, Delegate(**options) if options else None, threads)
+    session: AnySession
+    if isinstance(model, OnnxModel):
+        session = model.open(shapes, Options.parse(options) if options else None, threads)
+    else:
+        session = model.open(shapes, Delegate(**options) if options else None, threads)
     session.run(inputs)
     return time.perf_counter() - start, psutil.Process().memory_info().rss - before

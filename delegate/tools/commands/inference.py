@@ -14,7 +14,6 @@ from ...graph import Array, Shape
 from ...runtime.drawing import HOST
 from ...tflite import NodeReport
 from ...tflite.run.delegate import DEFAULT_BACKENDS
-from ...tflite.run.inspectable import InspectableDelegate
 from .. import readings
 from ..files import File, blaming, refuse_to_overwrite
 from ..inputs.arrays import save_arrays
@@ -22,7 +21,7 @@ from ..inputs.images import Range, channels_last, image_layout
 from ..inputs.labels import LabelFile
 from ..job import Job, as_job
 from ..models.model import Port
-from ..models.onnx_model import AnySession
+from ..models.onnx_model import AnySession, inspector_for
 from ..readings.boxes import Box, Boxes
 from ..readings.classes import Class, Classes, Window
 from ..readings.evidence import Evidence, Reading, Result
@@ -147,7 +146,7 @@ class Runner:
             session = self._loaded[1]
             yield session.run(inputs)
         else:
-            delegate = InspectableDelegate(self._backends, **self._options)
+            delegate = inspector_for(job.model, self._backends, **self._options)
             session, first = job.start(delegate)
             self._loaded, self._placement = (job.shapes, session), count_placement(delegate.report())
             yield first

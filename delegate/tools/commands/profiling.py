@@ -12,9 +12,9 @@ from statistics import median
 
 from ...runtime.diagnostics import StepKey
 from ...tflite.run.delegate import DEFAULT_BACKENDS
-from ...tflite.run.inspectable import InspectableDelegate
 from ..files import File, blaming
 from ..job import Job, as_job
+from ..models.onnx_model import inspector_for
 from .inference import count_placement
 
 
@@ -67,7 +67,8 @@ class Breakdown:
 def profile(
     model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS, *, runs: int = 20, **options: object
 ) -> Breakdown:
-    job, delegate = as_job(model), InspectableDelegate(backends, **options)
+    job = as_job(model)
+    delegate = inspector_for(job.model, backends, **options)
     totals = delegate.time_steps()
     session, _ = job.start(delegate)
     inputs, runs = job.inputs(), max(runs, 1)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from ...backend import Options
 from ...checking.differences import Comparison, compare
-from ...checking.watching import WatchingDelegate
+from ...checking.watching import WatchingDelegate, WatchingInspector
 from ...errors import InputError
 from ...tflite import NodeReport
 from ...tflite.run.delegate import DEFAULT_BACKENDS
@@ -88,7 +88,8 @@ def verify(
     with contextlib.ExitStack() as stack:
         backend_checks: dict[_BackendCheck, frozenset[tuple[int, int]]] = {}
         for name in parsed.backends:
-            delegate = WatchingDelegate(relative=tolerance, **{**dataclasses.asdict(parsed), "backends": [name]})
+            kind = WatchingDelegate if model_file else WatchingInspector
+            delegate = kind(relative=tolerance, **{**dataclasses.asdict(parsed), "backends": [name]})
             stack.callback(delegate.close)
             backend_check = _BackendCheck(job, delegate, usual.resolver, tolerance)
             backend_checks[backend_check] = changed and changed - delegate.left_as_written()
@@ -101,7 +102,9 @@ def verify(
 
 
 class _BackendCheck:
-    def __init__(self, job: Job, delegate: WatchingDelegate, resolver: str, tolerance: float | None) -> None:
+    def __init__(
+        self, job: Job, delegate: WatchingDelegate | WatchingInspector, resolver: str, tolerance: float | None
+    ) -> None:
         self._job, self._delegate, self._resolver, self._tolerance = job, delegate, resolver, tolerance
         self._session, self._first = job.start(self._delegate, resolver=resolver)
         self._outputs: dict[str, list[Comparison]] = {port.name: [] for port in job.model.outputs}

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from ... import onnx
+from ...backend import Options
+from ...checking.inspector import GraphInspector, with_fallback
 from ...errors import DelegateError, ExecutionError, InputError
-from ...graph import Array, Graph, Shape
-from ...runtime.network import Network, load
-from ...runtime.opening import REFERENCE_BACKEND
-from ...tflite import Delegate
+from ...graph import Array, Shape
+from ...onnx.files import Files
+from ...runtime.network import load
 from ...tflite.run.inspectable import InspectableDelegate
 from ..files import File
 from .model import Model, Port, Session
@@ -30,13 +31,13 @@ class OnnxModel:
 
     def __init__(self, path: File) -> None:
         try:
-            from ...onnx.files import declared_inputs, read_model
+            from ...onnx.reading import declared_inputs, parse
         except ModuleNotFoundError as error:
             raise InputError(f"{path}: {error}; pip install 'multidelegate[onnx]'") from None
         self.path, self.signatures = Path(path), list[str]()
-        self._proto = read_model(path)
+        proto = parse(Files.at(path))
         self.inputs: list[Port] = []
-        for name, (dtype, declared, has_default) in declared_inputs(self._proto).items():
+        for name, (dtype, declared, has_default) in declared_inputs(proto).items():
             if has_default:
                 continue
             if declared is None:
@@ -45,36 +46,21 @@ class OnnxModel:
             open_axes = tuple(axis for axis, extent in enumerate(declared) if not isinstance(extent, int))
             symbols = tuple((axis, extent) for axis, extent in enumerate(declared) if isinstance(extent, str))
             self.inputs.append(Port(name, name, len(self.inputs), shape, dtype, 0.0, 0, open_axes, symbols))
-        self.outputs = [_output(value.name, ~position) for position, value in enumerate(self._proto.graph.output)]
+        self.outputs = [_output(value.name, ~position) for position, value in enumerate(proto.graph.output)]
 
     def open(
-        self, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
+        self, shapes: Mapping[str, Shape], ours: GraphInspector | Options | None, threads: int, resolver: str = "AUTO"
     ) -> OnnxSession:
-        from ...onnx import load as translate
-
-        if delegate is None and resolver != "BUILTIN_REF":
+        """Without `ours` it runs in ONNX Runtime, or on CpuRef if `resolver` asks for the reference kernels."""
+        if ours is None and resolver != "BUILTIN_REF":
             return OnnxSession(_OnnxRuntime(self.path, threads).run)
         try:
-            return OnnxSession(_loaded(translate(self._proto, shapes=shapes), delegate).run)
+            graph = onnx.load(self.path, shapes=shapes)
+            if isinstance(ours, GraphInspector):
+                return OnnxSession(ours.load(graph).run)
+            return OnnxSession(load(graph, **dataclasses.asdict(with_fallback(ours or Options(backends=())))).run)
         except DelegateError as error:
             raise type(error)(f"{self.path}: {error}") from None
-
-
-def _loaded(graph: Graph, delegate: Delegate | None) -> Network:
-    """Under the delegate's options; without a delegate, on CpuRef."""
-    from ...onnx.network import OpenNetwork
-
-    options: dict[str, Any] = dataclasses.asdict(delegate.options) if delegate else {"backends": ()}
-    if not options.get("disable_tflite_runtime_fallback"):
-        options["backends"] += (REFERENCE_BACKEND,)
-    options["enable_internal_profiling"] = False  # the delegate has the profile
-    network = load(graph, **options)
-    if isinstance(delegate, InspectableDelegate):
-        if network._whole:
-            delegate.adopt(graph, network._whole)
-        elif isinstance(network, OpenNetwork):
-            network.compiler.observers.append(delegate.adopt)
-    return network
 
 
 class _OnnxRuntime:
@@ -116,6 +102,7 @@ class OnnxSession:
 
 
 AnyModel = Model | OnnxModel
+AnyInspector = InspectableDelegate | GraphInspector
 AnySession = Session | OnnxSession
 
 
@@ -125,6 +112,10 @@ def open_model(path: File, signature: str | None = None) -> AnyModel:
     if signature is not None:
         raise InputError(f"{path}: an ONNX model has no signatures")
     return OnnxModel(path)
+
+
+def inspector_for(model: AnyModel, backends: Sequence[str] | str, **options: object) -> AnyInspector:
+    return (GraphInspector if isinstance(model, OnnxModel) else InspectableDelegate)(backends, **options)
 
 
 def _output(name: str, index: int) -> Port:
