@@ -40,6 +40,12 @@ def _partitions_of_this_test(request, monkeypatch):
     monkeypatch.setattr("delegate.runtime.store.store.source_hash", lambda package: request.node.nodeid)
 
 
+@pytest.fixture(autouse=True)
+def _graphs_are_compiled_each_time(monkeypatch):
+    """Many tests load one graph twice, and patch the compiler in between."""
+    monkeypatch.setattr("delegate.runtime.network.graph_key", lambda graph: None)
+
+
 @pytest.fixture
 def register(monkeypatch):
     """Register backends for one test. OnlyAdd is among them from the start."""

@@ -76,6 +76,9 @@ class Network:
     This class runs one graph, and a subclass may run several.
     """
 
+    totals: Profile | None
+    """If set, every run is timed step by step and added to it."""
+
     def __init__(self, graph: Graph, backends: Sequence[Backend], barred: Barred | None = None) -> None:
         loader = Loader(backends)
         self._set_up(loader, loader.load(None, lambda: graph, barred=barred or {}), graph.inputs)
@@ -90,8 +93,7 @@ class Network:
         self._loader, self._loaded, self._inputs = loader, loaded, dict(inputs)
         self._used: Sequence[LoadedGraph] = [loaded]
         """The graphs that `stages`, `placements` and `boxes` describe."""
-        self.totals: Profile | None = None
-        """If set, every run is timed step by step and added to it."""
+        self.totals = None
 
     @property
     def inputs(self) -> dict[str, Tensor]:

@@ -13,6 +13,7 @@ from onnx_text import model
 import delegate
 import delegate.onnx
 from delegate import InputError, ops
+from delegate.runtime.graph_key import graph_key
 
 PROGRAM = """
 import json, sys
@@ -130,7 +131,8 @@ def test_missing_external_data_is_still_an_error_of_load(tmp_path):
         delegate.onnx.load(path)
 
 
-def test_an_edit_does_not_get_the_code_of_the_plain_model(tmp_path):
+def test_an_edit_does_not_get_the_code_of_the_plain_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("delegate.runtime.network.graph_key", graph_key)  # conftest.py turns this cache off
     path = saved(tmp_path, "float[2] x", "y = Add(x, w)")
     assert y_of(delegate.onnx.load(path), {"x": [0, 0]}) == [1, 2]
     graph = delegate.onnx.load(path)

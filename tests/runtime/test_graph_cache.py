@@ -47,7 +47,8 @@ def test_a_graph_with_an_op_of_another_package_has_no_key():
     assert graph_key(graph_with(inner=Neg())) is None
 
 
-def test_a_graph_is_restored_and_describes_itself_as_it_was_loaded(caplog):
+def test_a_graph_is_restored_and_describes_itself_as_it_was_loaded(caplog, monkeypatch):
+    monkeypatch.setattr("delegate.runtime.network.graph_key", graph_key)  # conftest.py turns this cache off
     expected = [node.name for node in delegate.load(graph_with()).stages[0].nodes]
     graph = graph_with()
     with caplog.at_level(logging.INFO, "delegate"), delegate.load(graph) as network:
