@@ -9,7 +9,7 @@ import onnx
 from ..errors import GraphError, UnsupportedError
 from ..text import one_line
 from .places import naming
-from .program import NEWEST_OPSET, Body, Call
+from .program import NEWEST_OPSET, Body, OpCall
 from .sequences import SEQUENCE_OPS
 from .source import ROWS
 
@@ -25,7 +25,7 @@ def check(body: Body) -> None:
                 _check_standard(call)
 
 
-def _check_standard(call: Call) -> None:
+def _check_standard(call: OpCall) -> None:
     since = ROWS[call.op].since if call.op in ROWS else 1
     if not since <= call.opset <= NEWEST_OPSET:
         raise UnsupportedError(f"it is supported in opsets {since} to {NEWEST_OPSET}, not {call.opset}")

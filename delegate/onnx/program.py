@@ -1,4 +1,4 @@
-"""A model as plain lists of calls, which is made once and then translated for any shapes.
+"""A model as plain lists of calls of ops, which is made once and then translated for any shapes.
 
 Local functions are inlined, every value has a name of its own, and a call that repeats an earlier one is left out.
 """
@@ -32,7 +32,7 @@ _MOST_CALLS, _DEEPEST_NESTING = 2**20, 64  # functions that call each other can 
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class OpCall:
     """An ONNX node. An input or an output that is left out has the name ""."""
 
     number: int
@@ -66,7 +66,7 @@ class Call:
 @dataclass(frozen=True, eq=False)
 class Body:
     inputs: tuple[str, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[OpCall, ...]
     outputs: tuple[str, ...]
     output_types: tuple[onnx.TypeProto.Tensor, ...] = ()
     """As far as they are declared."""
@@ -82,7 +82,7 @@ class Body:
     def outline(self) -> BodyOutline:
         return BodyOutline(self.inputs, tuple(call.number for call in self.calls), self.outputs, self.captured)
 
-    def all_calls(self) -> Iterator[Call]:
+    def all_calls(self) -> Iterator[OpCall]:
         for call in self.calls:
             yield call
             for body in call.bodies:
@@ -100,7 +100,7 @@ class Program(NamedTuple):
     initializers: Mapping[str, Tensor]
 
 
-def calls_for(calls: Sequence[Call], results: Iterable[str], given: Container[str] = ()) -> tuple[Call, ...]:
+def calls_for(calls: Sequence[OpCall], results: Iterable[str], given: Container[str] = ()) -> tuple[OpCall, ...]:
     """Those that compute the results from the given values."""
     missing, needed = {name for name in results if name not in given}, []
     for call in reversed(calls):
@@ -134,10 +134,10 @@ class Parser:
         """Its inputs keep their names."""
         return self._graph(proto.graph, _Context(_opsets(proto.opset_import)))
 
-    def definition(self, function: onnx.FunctionProto, call: Call, defaults: Iterable[onnx.AttributeProto]) -> Body:
+    def definition(self, function: onnx.FunctionProto, call: OpCall, defaults: Iterable[onnx.AttributeProto]) -> Body:
         """The function by which the standard defines a call's op."""
         inputs = [name and self._new_name(name) for name in call.inputs]
-        calls: list[Call] = []
+        calls: list[OpCall] = []
         context = _Context({"": call.opset}, arguments={each.name: each for each in defaults})
         outputs = self._inline(function, call.proto, inputs, context, calls, {})
         return Body(
@@ -155,7 +155,7 @@ class Parser:
                 if initializer.data_type in WIDENED_TYPES:
                     self._widened.add(name)
                 self.initializers[name] = Tensor(name, TensorType(data.shape, data.dtype), data)
-        calls: list[Call] = []
+        calls: list[OpCall] = []
         self._nodes(graph.node, _Context(outer.opsets, names, outer.arguments, "", outer.depth), calls, {})
         outputs = []
         for value in graph.output:
@@ -167,7 +167,7 @@ class Parser:
         return Body(tuple(names[value.name] for value in graph.input), tuple(calls), tuple(outputs), types)
 
     def _nodes(
-        self, nodes: Sequence[onnx.NodeProto], context: _Context, calls: list[Call], earlier: dict[object, Call]
+        self, nodes: Sequence[onnx.NodeProto], context: _Context, calls: list[OpCall], earlier: dict[object, OpCall]
     ) -> None:
         for index, written in _in_order(nodes):
             place = f"node {index}, {written.op_type} {written.name or next(iter(written.output), '')!r}"
@@ -190,8 +190,8 @@ class Parser:
         node: onnx.NodeProto,
         inputs: Sequence[str],
         caller: _Context,
-        calls: list[Call],
-        earlier: dict[object, Call],
+        calls: list[OpCall],
+        earlier: dict[object, OpCall],
     ) -> list[str]:
         if caller.depth > _DEEPEST_NESTING:
             raise GraphError(f"the function {function.name!r} calls itself, or is nested too deeply")
@@ -201,7 +201,7 @@ class Parser:
         self._nodes(function.node, _Context(opsets, names, arguments, caller.place, caller.depth + 1), calls, earlier)
         return [names.get(name, "") for name in function.output]
 
-    def _call(self, node: onnx.NodeProto, inputs: tuple[str, ...], context: _Context, place: str) -> Call:
+    def _call(self, node: onnx.NodeProto, inputs: tuple[str, ...], context: _Context, place: str) -> OpCall:
         if (number := next(self._numbers)) > _MOST_CALLS:
             raise UnsupportedError(f"a model may have at most {_MOST_CALLS:,} nodes")
         widened = frozenset(self._widened.intersection(inputs))
@@ -216,7 +216,7 @@ class Parser:
         outputs = tuple(name and self._new_name(name) for name in node.output)
         name = node.name or next(iter(node.output), "")
         opset = context.opsets.get(domain, 0)
-        return Call(number, op, opset, name, place, inputs, outputs, attributes, node, not self._prefix, widened)
+        return OpCall(number, op, opset, name, place, inputs, outputs, attributes, node, not self._prefix, widened)
 
     def _new_name(self, written: str) -> str:
         name = self._prefix + written
@@ -279,7 +279,7 @@ def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.Attribute
     return bound
 
 
-def _identity(call: Call) -> object:
+def _identity(call: OpCall) -> object:
     """Equal for calls that are sure to give the same results."""
     if call.bodies or call.op.startswith(RANDOM_OPS):
         return call

@@ -14,7 +14,7 @@ from ..runtime.shapes.size_folding import constant_of_sizes
 from ..runtime.store.variants import LONGEST_SHAPE, Inputs
 from . import importers  # noqa: F401  (fills the table of translations)
 from .outline import CONSTANT, Continuation, PythonNode, Remainder
-from .program import Body, Call, Program, calls_for
+from .program import Body, OpCall, Program, calls_for
 from .scope import Postponed, Scope, Weights
 from .sequences import SEQUENCE_OPS
 from .source import translate
@@ -63,7 +63,7 @@ def _constant(name: str, type_: TensorType, value: bytes | tuple[int, ...]) -> T
 
 
 def next_segment(
-    calls: Sequence[Call],
+    calls: Sequence[OpCall],
     remainder: Remainder,
     types: Mapping[str, TensorType],
     constants: Mapping[str, Tensor],
@@ -79,7 +79,7 @@ def next_segment(
     scope.tensors |= {name: scope.graph.input(name, types[name].shape, types[name].dtype) for name in types}
     scope.tensors |= constants
     given, missing = set(scope.tensors), set[str]()
-    left, in_python, awaited, kept = list[Call](), list[Call](), set[Tensor | None](), list[str]()
+    left, in_python, awaited, kept = list[OpCall](), list[OpCall](), set[Tensor | None](), list[str]()
     for call in calls:
         if not missing.isdisjoint(call.reads):
             left.append(call)
@@ -128,7 +128,7 @@ def next_segment(
     return Segment(scope.graph, continuation, (in_python or left)[0].place)
 
 
-def _for_python(call: Call) -> PythonNode:
+def _for_python(call: OpCall) -> PythonNode:
     attributes = {name: x.outline if isinstance(x, Body) else x for name, x in call.attributes.items()}
     body = call.attributes.get("body")
     rows = tuple(
@@ -138,5 +138,5 @@ def _for_python(call: Call) -> PythonNode:
     return PythonNode(call.op, call.place, call.inputs, call.outputs, attributes, rows)
 
 
-def _has_sequence_ops(call: Call) -> bool:
+def _has_sequence_ops(call: OpCall) -> bool:
     return call.op in SEQUENCE_OPS or any(x.op in SEQUENCE_OPS for body in call.bodies for x in body.all_calls())

@@ -14,7 +14,7 @@ from ..graph import Array, Op, Tensor, TensorType, ops
 from ..graph.op import normalize_axis
 from ..graph.ops.elementwise import NARROW_FLOATS
 from .places import naming
-from .program import Body, Call
+from .program import Body, OpCall
 from .scope import Scope
 
 Translate = Callable[["Source"], Tensor | Sequence[Tensor]]
@@ -60,7 +60,7 @@ class Span(NamedTuple):
     step: int = 1
 
 
-def translate(scope: Scope, call: Call) -> None:
+def translate(scope: Scope, call: OpCall) -> None:
     """Give the call's outputs their tensors in the scope."""
     weights = scope.weights.by_name
     reads_only_weights = call.is_of_model and scope.tensors.keys().isdisjoint(call.reads)
@@ -75,7 +75,7 @@ def translate(scope: Scope, call: Call) -> None:
 class Source:
     """It notes what the translation reads, so that no attribute, input or output can be passed over in silence."""
 
-    def __init__(self, scope: Scope, call: Call) -> None:
+    def __init__(self, scope: Scope, call: OpCall) -> None:
         self.scope, self.call = scope, call
         self.op, self.opset, self.output_count = call.op, call.opset, len(call.outputs)
         self._inputs = {position: scope[name] for position, name in enumerate(call.inputs) if name}

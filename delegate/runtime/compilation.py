@@ -5,32 +5,20 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from ..backend import Backend, TooLargeError, Workload
+from ..backend import Backend, TooLargeError
 from ..errors import BackendUnavailableError, BackendWarning, OptionError, blamed, describe_error
 from ..graph import Graph, Node, Tensor
 from ..text import describe_nodes
 from .closing import close_each
 from .diagnostics import log
 from .passes import fold_constants, remove_dead_nodes, simplify
-from .pipeline import Call, Pipeline, Slot
+from .pipeline import Pipeline, Slot, Stage, WorkloadCall
 from .placement.partition import Partition, halves, partition
 from .placement.placement import Barred, Placement, as_agreed, place, place_node
 from .placement.support import CHECK_RAISED, ask_worthwhile
 from .shapes.size_folding import with_sizes_as_nodes
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A compiled partition. Its inputs and outputs are the tensors that cross its boundary."""
-
-    backend: str
-    nodes: tuple[Node[Any], ...]
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    workload: Workload
 
 
 class Compilation:
@@ -70,10 +58,10 @@ class Compilation:
             if tensor.data is not None or slots[tensor] != index
         }
 
-        def call(stage: Stage) -> Call:
+        def call(stage: Stage) -> WorkloadCall:
             inputs, outputs = ([slots[tensor] for tensor in side] for side in (stage.inputs, stage.outputs))
             name, nodes = stage.nodes[0].name, describe_nodes(stage.nodes)
-            return Call(stage.backend, name, nodes, inputs, outputs, stage.workload)
+            return WorkloadCall(stage.backend, name, nodes, inputs, outputs, stage.workload)
 
         return Pipeline(
             [Slot(tensor.shape, tensor.dtype.name, tensor.type.nbytes) for tensor in tensors],

@@ -21,8 +21,8 @@ from .store import Archive, Inputs, Store, Variant, Variants
 
 if TYPE_CHECKING:
     from ..graph import Array, Graph
-    from .compilation import Compilation, Stage
-    from .pipeline import Pipeline
+    from .compilation import Compilation
+    from .pipeline import Pipeline, Stage
     from .placement.placement import Barred
 
 Build = Callable[[Inputs], tuple["Graph", object]]

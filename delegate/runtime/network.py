@@ -15,11 +15,11 @@ from .diagnostics import Profile
 from .graph_key import graph_key
 from .loader import LoadedGraph, Loader, Observer
 from .opening import open_backends
+from .pipeline import Stage
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from .compilation import Stage
     from .drawing import Box
     from .placement.placement import Barred, Placement
 

@@ -1,4 +1,4 @@
-"""Workloads in the order in which they run, and the host memory between them. It knows nothing of graphs."""
+"""Workloads in the order in which they run, and the host memory between them. It runs without a graph."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,11 @@ from .closing import closing_with
 from .diagnostics import Profile, print_tensor
 
 if TYPE_CHECKING:
-    from ..graph import Array, DType, Shape
+    from ..graph import Array, DType, Node, Shape, Tensor
 
 
 class Slot(NamedTuple):
-    """A tensor that passes through host memory. Everything here names one by its position among the slots."""
+    """A tensor that passes through host memory. It is referred to by its position among the slots."""
 
     shape: Shape
     dtype: str
@@ -35,12 +36,25 @@ class Slot(NamedTuple):
         return np.ndarray(self.shape, as_dtype(self.dtype), memory, offset)
 
 
-class Call(NamedTuple):
+@dataclass(frozen=True)
+class Stage:
+    """A compiled partition. Its inputs and outputs are the tensors that cross its boundary."""
+
+    backend: str
+    nodes: tuple[Node[Any], ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    workload: Workload
+
+
+class WorkloadCall(NamedTuple):
+    """What a run needs of a stage. Unlike that, it can be restored from the cache."""
+
     backend: str
     name: str
-    """That of its first node."""
+    """The name of its first node."""
     nodes: str
-    """All of them, in words."""
+    """A description of all its nodes, for messages."""
     inputs: Sequence[int]
     outputs: Sequence[int]
     workload: Workload
@@ -75,7 +89,7 @@ class Pipeline(TakesTurns):
         slots: Sequence[Slot],
         input_count: int,
         result_count: int,
-        calls: Sequence[Call],
+        calls: Sequence[WorkloadCall],
         copies: Mapping[int, int | Array],
         backends: Sequence[Backend] = (),
         printed: Mapping[int, str] | None = None,

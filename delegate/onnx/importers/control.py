@@ -1,4 +1,4 @@
-"""Branches and loops. Each is a region if it can be, and is otherwise decided or turned by the host."""
+"""Branches and loops. Each is a region if it can be, and is otherwise run by Python."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ from ..program import Body
 from ..scope import Postponed
 from ..source import Source, imports
 
-Turn = Callable[[Tensor, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
-"""From the int64 number of a turn and the state, to the next state and one row of each sequence."""
+Iteration = Callable[[Tensor, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
+"""From the int64 number of an iteration and the state, to the next state and one row of each sequence."""
 _MOST_UNROLLED = 4096
 
 
@@ -44,14 +44,14 @@ def loop(node: Source) -> Sequence[Tensor]:
     require(len(body.inputs) == len(state) + 2 <= len(body.outputs) + 1, "the body does not fit the carried values")
     state.insert(0, node.reshape(condition or node.constant(True), ()))
 
-    def turn(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    def iteration(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         goes_on, *results = node.inline(body, [number, *before])
         return [node.reshape(goes_on, ()) if condition else before[0], *results[: len(state) - 1]], results[
             len(state) - 1 :
         ]
 
     def counted_turn(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        (goes_on, *after), rows = turn(number, [state[0], *before])
+        (goes_on, *after), rows = iteration(number, [state[0], *before])
         if goes_on.data is None or not goes_on.data:
             raise Postponed
         return after, rows
@@ -59,7 +59,7 @@ def loop(node: Source) -> Sequence[Tensor]:
     if node.scope.has_regions:
         if len(body.outputs) == len(state):
             with contextlib.suppress(Postponed, DelegateError):
-                return _while(node, limit, state, turn, conditional=True)[0][1:]
+                return _while(node, limit, state, iteration, conditional=True)[0][1:]
         elif limit and state[0].data is not None and state[0].data and (count := node.value(0).item()) > 0:
             with contextlib.suppress(Postponed, DelegateError):
                 last, sequences = _while(node, limit, state[1:], counted_turn, count)
@@ -83,35 +83,37 @@ def scan(node: Source) -> Sequence[Tensor]:
         sequences.append(node.reverse(x, 0) if backwards else x)
     require(all(x.shape[0] == sequences[0].shape[0] for x in sequences), "the sequences must be equally long")
 
-    def turn(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    def iteration(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         results = node.inline(body, [*before, *(row_of(node, x, number) for x in sequences)])
         return results[:carried], results[carried:]
 
-    results, gathered = repeat(node, sequences[0].shape[0], inputs[:carried], turn)
+    results, gathered = repeat(node, sequences[0].shape[0], inputs[:carried], iteration)
     for x, (axis, backwards) in zip(gathered, axes_and_directions("output", len(gathered)), strict=True):
         results.append(node.move_axis(node.reverse(x, 0) if backwards else x, 0, normalize_axis(axis, x.rank)))
     return results
 
 
-def repeat(node: Source, count: int, state: Sequence[Tensor], turn: Turn) -> tuple[list[Tensor], list[Tensor]]:
-    """The state after `count` turns, and the rows of all turns stacked.
+def repeat(
+    node: Source, count: int, state: Sequence[Tensor], iteration: Iteration
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The state after `count` iterations, and the rows of all iterations stacked.
 
-    If the first backend has no regions, the turns are unrolled; but too many of them are left to a later backend.
+    If the first backend has no regions, the iterations are unrolled; but too many of them are left to a later backend.
     """
     if count > (1 if node.scope.has_regions else _MOST_UNROLLED):
         with contextlib.suppress(Postponed):
-            return _while(node, node.constant(count, "int64"), state, turn, count)
+            return _while(node, node.constant(count, "int64"), state, iteration, count)
     if count == 0:
         with node.scope.region([node.constant(0, "int64").type]) as region:
-            _, rows = turn(region.parameters[0], list(state))
+            _, rows = iteration(region.parameters[0], list(state))
         return list(state), [node.zeros((0, *row.shape), row.dtype) for row in rows]
     if count > _MOST_UNROLLED:
-        raise UnsupportedError(f"{count:,} turns are too many to unroll; the limit is {_MOST_UNROLLED:,}")
-    turns = []
+        raise UnsupportedError(f"{count:,} iterations are too many to unroll; the limit is {_MOST_UNROLLED:,}")
+    iterations = []
     for number in range(count):
-        state, rows = turn(node.constant(number, "int64"), list(state))
-        turns.append(rows)
-    return list(state), [node.stack(rows) for rows in zip(*turns, strict=True)]
+        state, rows = iteration(node.constant(number, "int64"), list(state))
+        iterations.append(rows)
+    return list(state), [node.stack(rows) for rows in zip(*iterations, strict=True)]
 
 
 def row_of(node: Source, sequence: Tensor, number: Tensor) -> Tensor:
@@ -123,13 +125,18 @@ def row_of(node: Source, sequence: Tensor, number: Tensor) -> Tensor:
 
 
 def _while(
-    node: Source, limit: Tensor | None, state: Sequence[Tensor], turn: Turn, count: int = 0, conditional: bool = False
+    node: Source,
+    limit: Tensor | None,
+    state: Sequence[Tensor],
+    iteration: Iteration,
+    count: int = 0,
+    conditional: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Each sequence gets `count` rows. If it is `conditional`, the first of the state says whether the loop goes on."""
     scope, first = node.scope, [node.constant(0, "int64"), *state]
     with scope.region([x.type for x in first]) as body:
         number, *before = body.parameters
-        after, rows = turn(number, before)
+        after, rows = iteration(number, before)
         if [x.type for x in after] != [x.type for x in before]:
             raise Postponed
         results = [node.apply(ops.Add(), number, 1), *after]

@@ -27,12 +27,12 @@ def non_max_suppression(node: Source) -> Tensor:
         return node.constant(np.empty((0, 3)), "int64")
     by_class = node.reshape(scores, (batch * classes, count))
 
-    def turn(number: Tensor, _: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    def iteration(number: Tensor, _: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         own = row_of(node, boxes, node.apply(ops.Div(), number, classes)), row_of(node, by_class, number)
         indices, _scores, found = node.add(ops.HardSuppression(most), *own, *(node.reshape(x, ()) for x in limits))
         return [], [indices, node.apply(ops.Less(), node.positions(most), found)]
 
-    _, (indices, is_found) = repeat(node, batch * classes, [], turn)
+    _, (indices, is_found) = repeat(node, batch * classes, [], iteration)
     shape = batch, classes, most
     places, total = node.add(ops.NonZero(), node.reshape(is_found, shape))
     chosen = node.cast(node.apply(ops.GatherNd(), node.reshape(indices, shape), places), "int64")

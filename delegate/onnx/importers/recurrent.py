@@ -147,7 +147,7 @@ def _functions(node: Source, names: Sequence[str]) -> Iterator[Function]:
 
 
 def _within(node: Source, lengths: Tensor, steps: int, backwards: bool) -> Tensor:
-    """[turn, batch, 1]: whether that turn's step belongs to the sequence."""
+    """[iteration, batch, 1]: whether that iteration's step belongs to the sequence."""
     times = node.reverse(node.positions(steps), 0) if backwards else node.positions(steps)
     return (Term(node, times).reshape(steps, 1, 1) < node.reshape(lengths, (lengths.size, 1))).tensor
 
@@ -165,7 +165,7 @@ def _looped(
     node = layer.node
     from_inputs = layer.from_inputs(x)
 
-    def turn(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    def iteration(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         after = step(layer, *(Term(node, each) for each in (row_of(node, from_inputs, number), *before)))
         if within is None:
             return [each.tensor for each in after], [after[0].tensor]
@@ -173,7 +173,7 @@ def _looped(
         kept = [counts.choose(new, old).tensor for new, old in zip(after, before, strict=True)]
         return kept, [counts.choose(after[0], 0).tensor]
 
-    last, (outputs,) = repeat(node, x.shape[0], first, turn)
+    last, (outputs,) = repeat(node, x.shape[0], first, iteration)
     if within and x.shape[0]:  # an empty sequence ends in zeros, as in ONNX Runtime
         last = [node.apply(ops.Select(), node.apply(ops.ReduceAny((0,)), within), each, 0) for each in last]
     return outputs, *last

@@ -12,7 +12,7 @@ from ..source import Source, Span, imports
 from ..terms import Term
 
 # What is done to each element, the reduction, and what is done to its result.
-_STAGES: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
+_PARTS: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
     "ReduceSum": (None, ops.Sum, None),
     "ReduceMean": (None, ops.Mean, None),
     "ReduceProd": (None, ops.ReduceProd, None),
@@ -23,9 +23,9 @@ _STAGES: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
 }
 
 
-@imports(*_STAGES, widens=True)
+@imports(*_PARTS, widens=True)
 def reduce(node: Source) -> Tensor:
-    x, (before, reduction, after) = node.input(0), _STAGES[node.op]
+    x, (before, reduction, after) = node.input(0), _PARTS[node.op]
     dtype = x.dtype
     if reduction is ops.Mean and not x.size:  # ONNX Runtime's mean of nothing is 0
         reduction = ops.Sum

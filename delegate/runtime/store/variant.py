@@ -13,7 +13,7 @@ from ...backend import Blob
 from ...backend.records import fields_of, integers, integers_of, record, texts_of
 from ...errors import BackendUnavailableError
 from ..closing import close_each
-from ..pipeline import Call, Pipeline, Slot
+from ..pipeline import Pipeline, Slot, WorkloadCall
 from .store import Store
 
 if TYPE_CHECKING:
@@ -135,8 +135,8 @@ def _names(blobs: Sequence[Blob]) -> bytes:
 
 def _restore_calls(
     store: Store, labels: Sequence[tuple[str, str, str]], wiring: Sequence[bytes], workloads: Sequence[Sequence[Blob]]
-) -> list[Call] | None:
-    backends, calls = {backend.name: backend for backend in store.backends}, list[Call]()
+) -> list[WorkloadCall] | None:
+    backends, calls = {backend.name: backend for backend in store.backends}, list[WorkloadCall]()
     for (backend, name, nodes), slots, blobs in zip(labels, wiring, workloads, strict=True):
         try:
             workload = backends[backend].restore(blobs)
@@ -146,5 +146,5 @@ def _restore_calls(
             close_each(call.workload for call in calls)
             return None
         inputs, outputs = map(integers_of, fields_of(slots))
-        calls.append(Call(backend, name, nodes, inputs, outputs, workload))
+        calls.append(WorkloadCall(backend, name, nodes, inputs, outputs, workload))
     return calls

@@ -12,8 +12,8 @@ import graphviz
 from ...errors import InputError
 from ...graph import Tensor
 from ...runtime import drawing
-from ...runtime.compilation import Stage
 from ...runtime.drawing import Box, to_dot
+from ...runtime.pipeline import Stage
 from ...text import describe_reasons, generalized
 from ...tflite import NodeReport
 from ...tflite.run.delegate import DEFAULT_BACKENDS
