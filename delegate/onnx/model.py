@@ -140,16 +140,18 @@ class ImportedGraph(ModelGraph):
         model.store_outline()
         may_be_edited = not self.why_open and not _GRAPH_FIELDS.isdisjoint(vars(self))
         store, whole = loader.store(model.key), None
-        if not self.why_open and (not outline.has_regions or _takes_regions(store)):
+        is_one_graph = not self.why_open and not any(each.has_default for each in outline.inputs.values())
+        takes_regions = _takes_regions(store) if outline.has_regions or not is_one_graph else False
+        if not self.why_open and (takes_regions or not outline.has_regions):
             whole = network_of(self, loader) if may_be_edited else _unedited_network(model, loader)
-            if not any(each.has_default for each in outline.inputs.values()):
+            if is_one_graph:
                 return whole
         if may_be_edited:
             from .edits import split
 
             head, edit = split(model.program(), model.imported(), self)
             outline = ModelOutline(head.inputs, head.outputs, head.body.outline)
-        return SegmentedNetwork(outline, model.program, loader, store, _takes_regions(store), edit, whole)
+        return SegmentedNetwork(outline, model.program, loader, store, takes_regions, edit, whole)
 
 
 def _unedited_network(model: Model, loader: Loader) -> Network:

@@ -130,7 +130,7 @@ class LoadedGraph:
         self.input_names, self.output_names, self._trimmed, self.notes = variant.notes
         self.selected_for = Inputs([], [])
         self._original: Compilation | None = variant.sources
-        self._compile_for = compile_for
+        self._compile_for = None if self._original else compile_for  # it may keep a whole model in memory
         self._recompiled: tuple[Inputs, Compilation] | None = None
 
     @property
@@ -138,6 +138,7 @@ class LoadedGraph:
         """The cache holds no nodes, so a restored graph is compiled again to answer this. Runs do not use that code."""
         if self._original:
             return self._original
+        assert self._compile_for
         if not self._recompiled or self._recompiled[0] != self.selected_for:
             self._recompiled = self.selected_for, self._compile_for(self.selected_for).sources
         return self._recompiled[1]
