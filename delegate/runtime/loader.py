@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backend import Backend, Timing
+from ..garbage import rare_collections
 from ..sizes import example
 from .diagnostics import Profile
 from .opening import open_backends
@@ -110,8 +111,9 @@ class GraphVariants:
 
 
 def _compile(loader: Loader, build: Build, is_whole: bool, barred: Barred | None, inputs: Inputs) -> Variant:
-    graph, notes = build(inputs)
-    compilation = loader.compile(graph, is_whole, barred)
+    with rare_collections():
+        graph, notes = build(inputs)
+        compilation = loader.compile(graph, is_whole, barred)
     tensors = {tensor for node in graph.nodes for tensor in node.inputs}
     return Variant(
         compilation.pipeline,
