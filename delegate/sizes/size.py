@@ -123,6 +123,13 @@ class Size(_Base):
         """Text that is no message says `:d`."""
         return format(int(self), specification) if specification else repr(self)
 
+    def linear_form(self) -> tuple[int, int, int] | None:
+        """(a, b, i) if it is a + b * arguments[i] of its trace. This still answers once the trace has ended."""
+        terms = [(monomial, factor) for monomial, factor in self._polynomial.items() if monomial]
+        (which, *others), factor = terms[0]
+        is_linear = len(terms) == 1 and not others and which < len(self._trace.arguments)
+        return (self._polynomial.get((), 0), factor, which) if is_linear else None
+
     def keep(self) -> int:
         """Have the formulas compute it, and return its position among their results."""
         return self._trace._kept.setdefault(self._number, len(self._trace._kept))
@@ -140,6 +147,30 @@ class Trace:
         self.pinned_by: dict[str, None] = {}
         """The functions that needed a real int."""
         self.arguments: list[int] = [Size(self, value, None, None) for value in examples]
+
+    def doubtful_values(self, few: int) -> set[int] | None:
+        """With one value for all arguments, up to the examples: those at which a condition may fail.
+
+        They are the ones below `few`, and single larger ones. None if there may be more.
+        """
+        values = set(range(few))
+        for number, (low, high) in self._ranges.items():
+            terms = self._terms_at(number, few)
+            # Terms of one sign move one way, so the range holds between `few` and the example if it does at both.
+            if not terms or min(terms) < 0 < max(terms) or not low <= sum(terms) <= high:
+                return None
+        for number, excluded in self._exclusions:
+            if form := self._sizes[number].linear_form():
+                values.add(max((excluded - form[0]) // form[1], 0))
+            elif abs(excluded) >= few or not self._terms_at(number, few):
+                return None
+        return values
+
+    def _terms_at(self, number: int, value: int) -> list[int]:
+        """Those of a size, with this value for all arguments. It is empty if the size has a floor or a maximum."""
+        polynomial = self._sizes[number]._polynomial
+        is_plain = all(unknown < len(self.arguments) for monomial in polynomial for unknown in monomial)
+        return [factor * value ** len(monomial) for monomial, factor in polynomial.items()] if is_plain else []
 
     def end(self) -> Formulas:
         """Only what a condition or a kept size needs is computed."""

@@ -119,6 +119,58 @@ def test_other_nodes_get_the_real_shape(backend, host, build):
     assert_like_the_reference(build(), backend, host, THRESHOLDS[:2])
 
 
+def squeezed(model, boxes, _scores):
+    """With no axis named, the rows' axis goes too if there is one row."""
+    model.op("SQUEEZE", [boxes], FLOAT, schema.SqueezeOptionsT())
+
+
+def first_rows(model, boxes, _scores):
+    """It takes all the rows that there can be at the stored shape."""
+    bounds = [model.constant([x]) for x in (0, 5, 1)]
+    model.op("STRIDED_SLICE", [boxes, *bounds], FLOAT, schema.StridedSliceOptionsT())
+
+
+def as_one_row(model, _boxes, scores):
+    model.op("EXPAND_DIMS", [scores, model.constant(0)], FLOAT)
+
+
+def as_columns(model, boxes, _scores):
+    model.op("RESHAPE", [boxes, model.constant([1, -1])], FLOAT)
+
+
+def in_pairs(model, boxes, _scores):
+    model.op("ELU", [model.op("RESHAPE", [boxes, model.constant([-1, 2])], FLOAT)], FLOAT)
+
+
+@pytest.mark.parametrize("tail", [squeezed, first_rows, as_one_row, as_columns, in_pairs])
+def test_a_verdict_for_one_row_holds_for_any_number(backend, host, tail):
+    model, _, boxes, scores = candidates(1)
+    tail(model, boxes, scores)
+    delegate = Delegate([backend], disable_tflite_runtime_fallback=True)
+    interpreters = open_interpreter(model.serialize(), delegate, host), open_interpreter(model.serialize())
+    for count, passing in (1, 1), (9, 7), (9, 1):
+        scores = np.arange(count, dtype=np.float32)
+        inputs, results = [scores[:, None] + np.float32([1, 2, 3, 4]), scores, np.float32(count - passing - 0.5)], []
+        for interpreter in interpreters:
+            for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
+                interpreter.resize_tensor_input(detail["index"], array.shape)
+            interpreter.allocate_tensors()
+            results.append(invoke(interpreter, inputs)[-1])
+        assert_matches(*results)
+
+
+def test_a_table_may_be_empty_if_no_index_counts(backend, host):
+    model, indices, _, _ = candidates()
+    gather(model, model.input((0, 3), FLOAT), indices)
+    interpreter = open_interpreter(model.serialize(), Delegate([backend], disable_tflite_runtime_fallback=True), host)
+    interpreter.allocate_tensors()
+    boxes, scores, _, table = model.random_inputs()
+    invoke(interpreter, [boxes, scores, np.float32(9), table])
+    assert interpreter.get_tensor(interpreter.get_output_details()[-1]["index"]).shape == (0, 3)
+    with pytest.raises(RuntimeError, match="out of range"):
+        invoke(interpreter, [boxes, scores, np.float32(-9), table])
+
+
 def test_an_index_past_the_length_is_an_error(backend, host):
     model, _, boxes, _ = candidates()
     gather(model, boxes, model.constant([3]))

@@ -123,7 +123,7 @@ def test_a_loop_that_appends_is_compiled_again_only_when_it_outgrows_its_room(na
 
 
 def by_its_size(body, x):
-    size = body.op("CAST", [body.op("SHAPE", [x], INT, schema.ShapeOptionsT(schema.TensorType.INT32))], FLOAT)
+    size = body.op("CAST", [shape_of(body, x)], FLOAT)
     return add(body, last_row(body, x), reduce(body, "SUM", size))
 
 
@@ -131,8 +131,38 @@ def from_a_window(body, x):
     return reduce(body, "SUM", cut(body, x, body.constant([-1000, 0]), [0, 0], beginMask=2, endMask=3))
 
 
+def shape_of(body, x):
+    return body.op("SHAPE", [x], INT, schema.ShapeOptionsT(schema.TensorType.INT32))
+
+
+def unless_it_has(rows):
+    def row(body, x):
+        is_other = body.op("NOT_EQUAL", [shape_of(body, x), body.constant(rows)], BOOL)
+        factor = reduce(body, "SUM", body.op("CAST", [is_other], FLOAT))
+        return body.op("MUL", [last_row(body, x), factor], FLOAT)
+
+    return row
+
+
 @with_regions
-@pytest.mark.parametrize(("row", "reason"), [(by_its_size, "its size"), (from_a_window, "does not grow evenly")])
+def test_a_loop_that_appends_may_slice_by_its_size(name, host):
+    def last_but_one(body, x):
+        begin = body.op("SUB", [shape_of(body, x), body.constant([2, 3])], INT, schema.SubOptionsT())
+        return body.op("SLICE", [x, begin, body.constant([1, 3])], FLOAT)
+
+    assert compare(appending(last_but_one), Delegate([name]), host, [[ints(n), floats(2, 3)] for n in (0, 20)]) == {}
+
+
+@with_regions
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        (by_its_size, "its size"),
+        (from_a_window, "does not grow evenly"),
+        (unless_it_has(2), "something else for a count of 0"),
+        (unless_it_has(10), "something else for a count of 8"),
+    ],
+)
 def test_a_loop_that_grows_in_another_way_is_left_whole(name, host, variants_made, caplog, row, reason):
     with caplog.at_level(logging.INFO, "delegate"):
         left = compare(appending(row), Delegate([name]), host, [[ints(12), floats(2, 3)]])

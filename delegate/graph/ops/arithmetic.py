@@ -98,30 +98,35 @@ class Div(Clamped):
     """
 
     takes = NUMBERS
+    _rejects_some_integers = True
 
 
 class Pow(Clamped):
     """a to the power b. For integers, a negative exponent is an error."""
 
     takes = Elements.FLOAT | Elements.INTEGER
+    _rejects_some_integers = True
 
 
 class FloorDiv(Binary):
     """a / b, rounded down. A divisor of zero is an error."""
 
     takes = STORED_NUMBERS
+    _rejects_some_integers = True
 
 
 class FloorMod(Binary):
     """What FloorDiv leaves, which has the sign of b. For integers, a divisor of zero is an error."""
 
     takes = STORED_NUMBERS
+    _rejects_some_integers = True
 
 
 class Remainder(Binary):
     """What is left of a / b rounded towards zero, which has the sign of a. Otherwise like FloorMod."""
 
     takes = Elements.FLOAT | Elements.INTEGER
+    _rejects_some_integers = True
 
 
 class Atan2(Binary):

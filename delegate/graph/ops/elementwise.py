@@ -66,6 +66,8 @@ class Elementwise(Op):
     """An op on each element of inputs that broadcast against each other."""
 
     takes: ClassVar[Elements]
+    _rejects_some_integers: ClassVar[bool] = False
+    """Whether a run fails on some integers in the last input, such as a divisor of 0."""
 
     def rescales(self, x: Tensor) -> bool:
         """Whether the op reads this input as the real numbers that its integers stand for."""

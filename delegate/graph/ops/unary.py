@@ -71,12 +71,14 @@ class Sqrt(Unary):
     """The square root. A quantised one rounds down, and is an error for a negative number."""
 
     takes = REALS
+    _rejects_some_integers = True
 
 
 class Rsqrt(Unary):
     """1 / sqrt(x). A quantised one is an error for a negative number."""
 
     takes = REALS
+    _rejects_some_integers = True
 
 
 class Exp(Unary):

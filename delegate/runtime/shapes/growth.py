@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...graph import Graph, Op, Tensor, ops
 from ..store.variants import OUT_OF_ROOM
-from .padding import OpenGraph, Padded, Room
+from .counts import Line, lines_of, tensors_in, varying_axes
+from .padding import Padder, padded_shape
 
 _FEWEST_TURNS, _FIRST_TURNS, _FIRST_BYTES = 16, 512, 4 << 20
 _ENLARGEMENT = 4
@@ -22,17 +24,26 @@ AddNode = Callable[..., Sequence[Tensor]]
 """From an op and its inputs to its outputs."""
 
 
+class _Room(NamedTuple):
+    """Axes of the same slope get the same room, so that a value fits the next turn's input after rows are appended."""
+
+    turns: int
+    margin: int
+    """The greatest first extent of any axis that grows."""
+
+    def __call__(self, line: Line) -> int:
+        return self.margin + line.slope * self.turns
+
+
 def growing_loop(
-    add: AddNode, condition: OpenGraph, body: OpenGraph, values: Sequence[Tensor], enlargements: int
+    add: AddNode, condition: Graph, body: Graph, values: Sequence[Tensor], enlargements: int
 ) -> tuple[list[Tensor], Tensor]:
-    """The last values with their padding, and the number of turns."""
-    shapes = [body.shapes[x] for x in body.graph.inputs.values()]
-    everything = [(tensor, lines) for each in (condition, body) for tensor, lines in each.shapes.items()]
-    margin = max(line.first for _, lines in everything for line in lines if line.slope)
+    """The last values with their padding, and the number of turns. The graphs' count (see `counts`) is the turn."""
+    growing = [x for graph in (condition, body) for x in tensors_in(graph) if varying_axes(x)]
+    margin = max(line.first for x in growing for line in lines_of(x) if line.slope)
 
     def largest(turns: int) -> int:
-        grown = ((x, lines) for x, lines in everything if any(line.slope for line in lines))
-        return max(math.prod(Room(turns, margin).shape(lines)) * x.dtype.itemsize for x, lines in grown)
+        return max(math.prod(padded_shape(x, _Room(turns, margin))) * x.dtype.itemsize for x in growing)
 
     most = _FIRST_TURNS
     while most > 2 and largest(most) > _FIRST_BYTES:
@@ -40,8 +51,9 @@ def growing_loop(
     most *= _ENLARGEMENT**enlargements
     turn, turns, values = Graph().constant(0, np.int32), min(_FEWEST_TURNS, most), list(values)
     while turns <= most:
-        room = Room(turns, margin)
-        values = [_with_room(add, x, room.shape(lines)) for x, lines in zip(values, shapes, strict=True)]
+        room = _Room(turns, margin)
+        shapes = (padded_shape(x, room) for x in body.inputs.values())
+        values = [_with_room(add, x, shape) for x, shape in zip(values, shapes, strict=True)]
         turn, *values = add(_stage(condition, body, room, [turn, *values], is_last=turns == most), turn, *values)
         turns *= 2
     return values, turn
@@ -52,11 +64,11 @@ def _with_room(add: AddNode, x: Tensor, shape: Sequence[int]) -> Tensor:
     return add(ops.Pad(paddings), x)[0] if x.shape != shape else x
 
 
-def _stage(condition: OpenGraph, body: OpenGraph, room: Room, values: Sequence[Tensor], is_last: bool) -> Op:
-    def padded(source: OpenGraph) -> tuple[Graph, Tensor, list[Tensor]]:
+def _stage(condition: Graph, body: Graph, room: _Room, values: Sequence[Tensor], is_last: bool) -> Op:
+    def padded(source: Graph) -> tuple[Graph, Tensor, list[Tensor]]:
         graph = Graph()
         turn, *inputs = (graph.input(str(at), x.shape, x.dtype, x.quantization) for at, x in enumerate(values))
-        return graph, turn, Padded(graph, source, room, inputs, turn).outputs
+        return graph, turn, Padder(graph, room, [turn]).inline(source, inputs, zero_padding=True)
 
     test, turn, (goes_on,) = padded(condition)
     if not is_last:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from ...errors import GraphError, UnsupportedError
+from collections.abc import Sequence
+
+from ...errors import DelegateError, GraphError, UnsupportedError
+from ...graph import Tensor
 from ..host.context import ABSENT
 from ..host.subgraph import HostNode
-from .bounded import MOST_ELEMENTS, carry_lengths
-from .registry import translation_of
+from .bounded import translate_bounded
+from .registry import Translate, translation_of
 from .scales import require_moderate_scales
 from .source import Scope, Source
 
@@ -35,14 +38,7 @@ class Importer(Scope):
         outputs = [index for index in node.outputs if index != ABSENT or node.op != "WHILE"]  # it drops unused ones
         if not (outputs or node.op in _MAY_LACK_OUTPUTS) or any(self.subgraph.raw(i).is_variable for i in outputs):
             raise GraphError(f"{node.op} must have outputs, and no variable tensor among them")
-        source = Source(self, node)
-        if bounded := self.lengths.keys() & node.inputs:
-            source.carried = bounded if carry_lengths(source) else set()
-            if not source.carried and not self.provisional:
-                raise UnsupportedError("at these shapes it cannot take rows whose number depends on the data")
-        results = translate(source)
-        if source.carried and self.provisional and any(x.size > MOST_ELEMENTS for x in results):
-            source.carried, source.lengths = set(), {}
+        source, results = self._apply(translate, node)
         for added in source.nodes:
             require_moderate_scales(added)
         if len(results) != len(node.outputs):
@@ -54,6 +50,16 @@ class Importer(Scope):
         source.results.update(zip(node.outputs, results, strict=True))
         del source.scope  # a trial that is kept must not keep the whole graph
         return source
+
+    def _apply(self, translate: Translate, node: HostNode) -> tuple[Source, Sequence[Tensor]]:
+        if not self.lengths.keys().isdisjoint(node.inputs):
+            try:
+                return (source := Source(self, node)), translate_bounded(source, translate)
+            except DelegateError as error:
+                if not self.provisional:  # otherwise the node goes to a later partition, as `carried` is empty
+                    problem = "at these shapes it cannot take rows whose number depends on the data"
+                    raise UnsupportedError(f"{problem}: {error}") from None
+        return (source := Source(self, node)), translate(source)
 
     def _has_inputs_of(self, trial: Source) -> bool:
         is_alike = all(self.tensor(index, seen) is seen for index, seen in trial.seen.items())

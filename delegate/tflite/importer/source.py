@@ -129,7 +129,6 @@ class Source:
         self.carried: set[int] = set()
         """The bounded tensors that it takes as they are, and so need not wait for."""
         self.saw_lengths = not scope.lengths.keys().isdisjoint(host.inputs)
-        self._replaced: dict[int, Tensor] = {}
         self.has_guessed = False
         """Whether a value was needed that only a run has."""
         self.scope = scope
@@ -313,20 +312,12 @@ class Source:
         """Say that an output has only as many rows as the run leaves in the int32 scalar `length`."""
         self.lengths[self.host.outputs[position]] = length
 
-    def length(self, position: int) -> Tensor | None:
-        """That of an input which was trimmed."""
-        return self.scope.lengths.get(self._index(position))
-
-    def replace_input(self, position: int, tensor: Tensor) -> None:
-        self._replaced[position] = tensor
-
     def producer(self, position: int) -> HostNode | None:
         return self.scope.subgraph.producers.get(self._index(position))
 
     def _tensor(self, position: int) -> Tensor:
         index = self._index(position)
-        own = self._replaced.get(position) or self.results.get(index)
-        return own or self.seen.setdefault(index, self.scope.tensor(index))
+        return self.results.get(index) or self.seen.setdefault(index, self.scope.tensor(index))
 
     def _index(self, position: int) -> int:
         if not self.has_input(position):

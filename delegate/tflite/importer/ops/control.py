@@ -11,18 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....errors import DelegateError, GraphError, UnsupportedError
+from ....errors import DelegateError, UnsupportedError
 from ....graph import Graph, Tensor, TensorType, ops
 from ....graph.op import require
+from ....runtime.shapes.counts import for_any_counts, need, pinned
 from ....runtime.shapes.growth import growing_loop
-from ....runtime.shapes.padding import OpenGraph
 from ...host.resources import variable_name
-from ...host.subgraph import COMPOSITE, Callee
+from ...host.subgraph import Callee
 from ..inlining import Inliner, UnsteadyShapesError
 from ..registry import imports
 from ..source import Source
-
-_FAR_TURNS = [4**power for power in range(11, 3, -1)]
 
 
 class _Called(NamedTuple):
@@ -66,7 +64,7 @@ def while_(node: Source) -> Sequence[Tensor]:
         raise UnsupportedError("its condition assigns to a variable")
     if changes := _changes(values, turn.results):
         try:
-            return _without_variables(node, _growing(node, parts, values, carried, (test, turn)))
+            return _without_variables(node, _growing(node, parts, values, carried, turn.results))
         except DelegateError as error:
             raise UnsteadyShapesError(f"a value goes from {' to '.join(map(str, changes[0]))}, and {error}") from None
     loop = ops.While(test.graph(test.results[:1]), turn.graph([turn.results[at] for at in carried]))
@@ -93,43 +91,27 @@ def _runs_at_least_once(node: Source, condition: Callee, values: Sequence[Tensor
 
 
 def _growing(
-    node: Source,
-    parts: _Parts,
-    values: list[Tensor],
-    carried: Sequence[int],
-    first: tuple[_Called, _Called],
+    node: Source, parts: _Parts, values: Sequence[Tensor], carried: Sequence[int], after_one_turn: Sequence[Tensor]
 ) -> list[Tensor]:
     """The results of a loop in which some values gain the same number of rows in each turn."""
-    scope, gains = node.scope, {}
-    for at, (old, new) in enumerate(zip(values, first[1].results, strict=True)):
+    gains, first = {}, list(map(pinned, values))
+    for at, (old, new) in enumerate(zip(values, after_one_turn, strict=True)):
         if old.type != new.type:
-            gains[at] = new.shape[0] - old.shape[0] if old.rank == new.rank > 0 else 0
+            gains[at] = int(new.shape[0] - old.shape[0]) if old.rank == new.rank > 0 else 0
             if gains[at] <= 0 or new.type != old.type.with_shape((new.shape[0], *old.shape[1:])) or old.zero_point:
                 raise UnsupportedError("only rows can be added, and to a value without a zero point")
 
     def at_turn(turn: int) -> list[Tensor]:
-        grown = {at: (values[at].shape[0] + gain * turn, *values[at].shape[1:]) for at, gain in gains.items()}
-        return [Tensor(x.name, x.type.with_shape(grown[at])) if at in grown else x for at, x in enumerate(values)]
+        grown = {at: (first[at].shape[0] + gain * turn, *first[at].shape[1:]) for at, gain in gains.items()}
+        return [Tensor(x.name, x.type.with_shape(grown[at])) if at in grown else x for at, x in enumerate(first)]
 
-    # The further the turn that is tried, the surer it is that no slice has come to its end by then.
-    for far in _FAR_TURNS:
-        try:
-            samples = {0: first, 1: parts(at_turn(1)), far: parts(at_turn(far))}
-            break
-        except GraphError:  # most likely, some tensor would be too large
-            if far == _FAR_TURNS[-1]:
-                raise
-    if any([x.type for x in turn.results] != [x.type for x in at_turn(at + 1)] for at, (_, turn) in samples.items()):
-        raise UnsupportedError("it does not grow evenly")
-    condition = OpenGraph({at: test.graph(test.results[:1]) for at, (test, _) in samples.items()})
-    body = OpenGraph({at: turn.graph([turn.results[i] for i in carried]) for at, (_, turn) in samples.items()})
-    for called, graph in zip(samples[far], (condition, body), strict=True):
-        for source in called.inliner.sources:
-            # What was folded from a size is right only for the turns that were tried.
-            measured = (x for i, x in source.seen.items() if i not in source.read or source.host.op == COMPOSITE)
-            if any(x in graph.shapes and graph.open_axes(x) for x in measured):
-                raise UnsupportedError(f"{source.host.op} may read its size")
-    results, turns = growing_loop(node.steps, condition, body, [values[at] for at in carried], scope.enlargements)
+    def build(turn: int) -> list[Graph]:
+        test, step = parts(at_turn(turn))
+        need(not _changes(at_turn(turn + 1), step.results), "it does not grow evenly")
+        return [test.graph(test.results[:1]), step.graph([step.results[at] for at in carried])]
+
+    condition, body = for_any_counts(build)
+    results, turns = growing_loop(node.steps, condition, body, [values[at] for at in carried], node.scope.enlargements)
     for at, gain in gains.items():
         added = node.step(ops.Mul(), turns, node.constant(gain, np.int32))
         node.trim(at, node.step(ops.Add(), added, node.constant(values[at].shape[0], np.int32)))
