@@ -1,5 +1,6 @@
 """What a backend implements, and what it may use."""
 
+from ..tolerance import Tolerance
 from .blobs import Blob
 from .cache import DiskCache
 from .contract import (
@@ -18,7 +19,6 @@ from .creation import available_backends, create_backend, register_backend
 from .memory import ALIGNMENT, Lifetime, MemoryPlan, aligned_bytes, plan_memory
 from .options import Options
 from .registry import registered_backends
-from .tolerance import Tolerance
 
 __all__ = [
     "ALIGNMENT",

@@ -10,8 +10,8 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..errors import UnsupportedError
+from ..tolerance import EXACT, Tolerance
 from .options import Options
-from .tolerance import EXACT, Tolerance
 
 if TYPE_CHECKING:
     from ..graph import Array, Graph, Node, Op, Tensor

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..backend.tolerance import Tolerance
 from ..graph import Array, Tensor
+from ..tolerance import Tolerance
 from .tolerances import is_inexact
 
 _FLUSHED = 1e-37  # a device may flush subnormal numbers

@@ -15,12 +15,12 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ..backend import Backend
-from ..backend.tolerance import EXACT, Tolerance
 from ..graph import Array, Node, Tensor
 from ..graph.ops.control import Control, inner_nodes
 from ..runtime.compilation import Compilation
 from ..runtime.pipeline import Pipeline
 from ..runtime.placement.support import ask_accuracy
+from ..tolerance import EXACT, Tolerance
 from .benches import Benches
 from .differences import differing
 from .groups import Group, Unit, fused_units, neighbours

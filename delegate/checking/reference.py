@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.tolerance import EXACT, Tolerance
 from ..dtypes import integer_range
 from ..errors import UnsupportedError
 from ..graph import Array, Graph, Node, Tensor, ops
 from ..graph.ops.control import Control
 from ..runtime.opening import reference_backend
 from ..runtime.placement.asymmetry import has_the_choice
+from ..tolerance import EXACT, Tolerance
 from .differences import allowance, widened
 from .tolerances import RECURRENCES, SUMS, is_inexact, own_tolerance, rounds
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..backend.tolerance import EXACT, Tolerance
 from ..dtypes import float_limits
 from ..graph import Node, Op, Tensor, ops
 from ..graph.ops.blockwise import AffineBlockwise
@@ -14,6 +13,7 @@ from ..graph.ops.convolution import Convolution
 from ..graph.ops.elementwise import Elementwise, is_float
 from ..graph.ops.normalization import Normalization, Standardization
 from ..graph.ops.pooling import Pooling
+from ..tolerance import EXACT, Tolerance
 
 SUMS = (
     Convolution,

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend.tolerance import EXACT, Tolerance
 from ..errors import DelegateError
 from ..graph import Array, Node, Tensor
 from ..graph.ops.control import inner_nodes
+from ..tolerance import EXACT, Tolerance
 from .differences import allowance, deviation, distances, finite_magnitudes, is_within, mismatch
 from .groups import Group
 from .reference import Trial, Values, evaluate, magnitude_of_terms, nudged, value_of

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..backend.tolerance import EXACT
 from ..graph import Array, Graph, Node
 from ..graph.ops.control import inner_nodes
 from ..runtime.compilation import Compilation
@@ -22,6 +21,7 @@ from ..tflite.host.offer import OfferedSubgraph
 from ..tflite.run.compiler import Graphs
 from ..tflite.run.delegation import Delegation
 from ..tflite.run.inspectable import InspectableDelegate
+from ..tolerance import EXACT
 from .benches import Benches
 from .examination import Examination
 from .inspector import GraphInspector

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..backend.tolerance import EXACT, Tolerance
 from ..checking.differences import float_allowance, mismatch
 from ..graph import Array
+from ..tolerance import EXACT, Tolerance
 
 __all__ = ["EXACT", "Tolerance", "assert_matches"]
 
