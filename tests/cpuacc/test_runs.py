@@ -26,7 +26,7 @@ feeds = [feed, {"x": feed["x"][:, ::-1]}]  # in turn, so that a task left undone
 alone = [delegate.load(graph, ["CpuAcc"]).run(each) for each in feeds]
 for threads in (2, 5):
     network = delegate.load(graph, ["CpuAcc"], number_of_threads=threads)
-    print(network._pipeline._backends[0]._team.size)
+    print(network._loaded.pipeline._backends[0]._team.size)
     for turn in range(20):
         for name, result in network.run(feeds[turn % 2]).items():
             np.testing.assert_array_equal(result, alone[turn % 2][name])
