@@ -1,39 +1,21 @@
-"""Random graphs, in which fusion and layout meet in ways that no one-op case shows, give LiteRT's results."""
+"""Random networks, in which fusion and layout meet in ways that no one-op case shows, give LiteRT's results."""
 
 import pytest
-from hypothesis import given, note, settings
-from hypothesis import strategies as st
-from random_graphs import DTYPES, describe, random_model
+from litert_models import check_network
 
-from delegate.testing import check
+from delegate.testing.generated.networks import NETWORK_DTYPES
 
-EXAMPLES = {"CpuRef": 30, "CpuAcc": 20}
+COUNTS = {"CpuRef": 60, "CpuAcc": 30}
 """For each type. The other backends compile for longer."""
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_random_graphs(dtype, backend):
-    @settings(max_examples=EXAMPLES.get(backend, 4))
-    @given(seeds=st.lists(st.integers(0, 2**32), min_size=4, max_size=10, unique=True), threads=st.sampled_from([1, 2]))
-    def agrees(seeds, threads):
-        model = random_model(dtype, seeds)
-        note(describe(model))
-        check(model, backend, threads=threads)
-
-    agrees()
+@pytest.mark.parametrize("dtype", NETWORK_DTYPES)
+def test_random_networks(dtype, backend):
+    for seed in range(COUNTS.get(backend, 4)):
+        check_network(backend, dtype, seed, threads=1 + seed % 2)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
-def test_random_graphs_with_an_empty_tensor(dtype, backend):
-    @settings(max_examples=EXAMPLES.get(backend, 4))
-    @given(
-        seeds=st.lists(st.integers(0, 2**32), min_size=5, max_size=5, unique=True),
-        place=st.integers(0, 4),
-        threads=st.integers(1, 3),
-    )
-    def agrees(seeds, place, threads):
-        model = random_model(dtype, seeds, empty_from=place)
-        note(describe(model))
-        check(model, backend, threads=threads)
-
-    agrees()
+def test_random_networks_with_an_empty_tensor(dtype, backend):
+    for seed in range(COUNTS.get(backend, 4)):
+        check_network(backend, dtype, 100 + seed, has_empty_tensor=True, threads=1 + seed % 3)

@@ -5,13 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 from cpuacc.layers import Layers, steps_for
-from hypothesis import given, note, settings
-from hypothesis import strategies as st
-from random_graphs import describe, random_model
+from litert_models import check_network
 
 import delegate
 from delegate import Quantization, ops
-from delegate.testing import Tolerance, assert_matches, check
+from delegate.testing import Tolerance, assert_matches
 from delegate_backends.cpuacc import backend
 from delegate_backends.cpuacc.link import strips
 from delegate_backends.cpuacc.target import TARGET_VARIABLE, StripSizes, chosen_target, host_target
@@ -86,15 +84,9 @@ def test_an_infinity_stays_in_its_windows():
 
 @pytest.mark.usefixtures("_chains_everywhere")
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
-def test_random_graphs(dtype):
-    @settings(max_examples=8)
-    @given(seeds=st.lists(st.integers(0, 2**32), min_size=5, max_size=9, unique=True))
-    def agrees(seeds):
-        model = random_model(dtype, seeds)
-        note(describe(model))
-        check(model, "CpuAcc")
-
-    agrees()
+def test_random_networks(dtype):
+    for seed in range(200, 212):
+        check_network("CpuAcc", dtype, seed)
 
 
 def test_a_large_image_needs_memory_for_a_few_rows():

@@ -255,7 +255,7 @@ def test_verify_finds_a_lost_tensor_under_a_stated_accuracy(plant):
 
 
 @pytest.mark.usefixtures("examples")
-@pytest.mark.parametrize("subject", ["graphs", "Conv2D", "Gather"])
+@pytest.mark.parametrize("subject", ["graphs", "networks", "Conv2D", "Gather"])
 def test_the_example_itself_passes(subject):
     assert len(run_plan(Plan(subject, "int8"), "EdgeNpu", {})) >= 10
 

@@ -10,13 +10,14 @@ from ...backend import Backend, Options, Support, create_backend
 from ...graph import Node
 from ...runtime.closing import close_each
 from ..runner import faults_as_errors
+from .networks import NETWORK_DTYPES, network
 from .planning import EDGES, PAST_A_BYTE, PAST_TWO_BYTES, Planner
 from .recipes import RECIPES
 from .running import WrongError, run_case
 from .site import Twist
 from .sketch import DTYPES, Sketch
 
-GRAPHS = "graphs"
+GRAPHS, NETWORKS = "graphs", "networks"
 _GRAPHS_PER_ROUND, _FEW_GRAPHS = 24, 2
 _SIZES = (*EDGES, *PAST_A_BYTE, *(2**power for power in range(10, 17)), *PAST_TWO_BYTES)
 _MOST_RUNS = 200
@@ -24,7 +25,7 @@ _MOST_RUNS = 200
 
 class Plan(NamedTuple):
     subject: str
-    """The name of an op, GRAPHS, or the text of one case."""
+    """The name of an op, GRAPHS, NETWORKS, or the text of one case."""
     dtype: str = ""
     effort: int = 1
 
@@ -34,6 +35,10 @@ class Plan(NamedTuple):
     def sketches(self, backend: Backend) -> Iterator[Sketch]:
         if not self.dtype:
             return iter([sketch] if (sketch := Sketch.parse(self.subject)).suits(backend) else [])
+        if self.subject == NETWORKS:
+            numbers = range(_GRAPHS_PER_ROUND * self.effort)
+            networks = (network(backend, self.dtype, f"{self} {n}", has_empty_tensor=n % 4 == 3) for n in numbers)
+            return (sketch for sketch in networks if sketch.layers)
         planner = Planner(backend, self.dtype, str(self))
         if self.subject == GRAPHS:
             return planner.graphs(_GRAPHS_PER_ROUND * self.effort or _FEW_GRAPHS)
@@ -44,7 +49,8 @@ def plans(effort: int) -> list[Plan]:
     """With no effort, there are only a few graphs."""
     if not effort:
         return [Plan(GRAPHS, dtype, 0) for dtype in ("float32", "int8")]
-    return [Plan(subject, dtype, effort) for subject in (*sorted(RECIPES), GRAPHS) for dtype in DTYPES]
+    networks = [Plan(NETWORKS, dtype, effort) for dtype in NETWORK_DTYPES]
+    return [Plan(subject, dtype, effort) for subject in (*sorted(RECIPES), GRAPHS) for dtype in DTYPES] + networks
 
 
 def run_plan(plan: Plan, name: str, options: Mapping[str, object]) -> list[Node[Any]]:

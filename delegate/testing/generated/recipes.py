@@ -11,7 +11,7 @@ import numpy as np
 from ...graph import Quantization, Shape, Tensor, ops
 from ...graph.ops import Activation
 from ..model import Kind
-from .site import Site, like, need
+from .site import Site, Twist, like, need
 
 Recipe = Callable[[Site, Any], None]
 RECIPES: dict[str, Recipe] = {}
@@ -34,21 +34,35 @@ def _activation(site: Site) -> Activation:
 
 
 def _axis(site: Site, x: Tensor) -> int:
-    return site.pick(x.rank - 1, x.rank - 1, int(np.argmax(x.shape)), *range(x.rank))
+    notable = np.argmax(x.shape) if x.size else np.argmin(x.shape)  # the longest, or an empty one
+    return site.pick(x.rank - 1, x.rank - 1, int(notable), *range(x.rank))
+
+
+def _any_two(site: Site, *choices: int) -> tuple[int, int]:
+    return site.pick(*choices), site.pick(*choices)
 
 
 def _window(site: Site) -> Shape:
+    if site.has(Twist.ROOMY):
+        return 3, 3
+    if site.has(Twist.RARE):
+        return _any_two(site, 1, 2, 3, 4, 5, 7, 9)
     usual = ((1, 1), (1, 1), (3, 3), (3, 3), (3, 3), (2, 2), (5, 5), (1, 3), (3, 1))
     return site.pick_or_wide(usual, ((7, 7), (9, 9), (10, 4), (1, 17)))
 
 
 def _sliding(site: Site) -> dict[str, Any]:
-    return {
+    attributes = {
         "stride": site.pick_or_wide([*[(1, 1)] * 3, (2, 2), (2, 2), (1, 2), (3, 1)], [(1, 1), (4, 4), (2, 5)]),
         "dilation": site.pick_or_wide([*[(1, 1)] * 5, (2, 2)], [(1, 1), (4, 4), (1, 3)]),
         "padding": site.pick("same", "same", "valid"),
         "activation": _activation(site),
     }
+    if site.has(Twist.RARE):
+        attributes.update(stride=_any_two(site, 1, 1, 2, 3, 5), dilation=_any_two(site, 1, 1, 2, 3))
+    if site.has(Twist.ROOMY):
+        attributes.update(stride=(1, 1), dilation=(1, 1))
+    return attributes
 
 
 def _replaced(shape: Shape, axis: int, extent: int) -> Shape:
@@ -58,23 +72,24 @@ def _replaced(shape: Shape, axis: int, extent: int) -> Shape:
 @recipe(chained="Conv2D")
 def convolution(site: Site, op: Any) -> None:
     x = site.take(4)
-    groups = site.pick(*[1] * 7, 2)
+    groups = site.divisor(math.gcd(x.shape[3], site.width)) if site.has(Twist.RARE) else site.pick(*[1] * 7, 2)
     need(x.shape[3] % groups == 0)
     site.emit_rescaled(op(**_sliding(site)), x, *site.weights(x, (site.width, *_window(site), x.shape[3] // groups), 0))
 
 
 @recipe(chained="DepthwiseConv2D")
 def depthwise(site: Site, op: Any) -> None:
-    x = site.take(4)
+    x, multipliers = site.take(4), (1, 1, 3, 8) if site.has(Twist.RARE) else (1, 1, 1, 2)
     site.emit_rescaled(
-        op(**_sliding(site)), x, *site.weights(x, (1, *_window(site), x.shape[3] * site.pick(1, 1, 1, 2)), 3)
+        op(**_sliding(site)), x, *site.weights(x, (1, *_window(site), x.shape[3] * site.pick(*multipliers)), 3)
     )
 
 
 @recipe(chained="TransposeConv2D")
 def transposed(site: Site, op: Any) -> None:
     x, stride = site.take(4), site.pick_or_wide((1, 2), (3, 4))
-    attributes = op((stride, stride), padding="same", size=tuple(extent * stride for extent in x.shape[1:3]))
+    down, across = _any_two(site, 1, 2, 3) if site.has(Twist.RARE) else (stride, stride)
+    attributes = op((down, across), padding="same", size=(x.shape[1] * down, x.shape[2] * across))
     site.emit_rescaled(attributes, x, *site.weights(x, (site.width, *_window(site), x.shape[3]), 0))
 
 
@@ -96,10 +111,11 @@ def dense(site: Site, op: Any) -> None:
 @recipe(chained="BatchMatMul")
 def product(site: Site, op: Any) -> None:
     x, transposed = site.take(2, 3, 4), site.pick(False, True)
-    need(x.size * site.width <= 40_000_000)
-    shape = (*site.pick((), x.shape[:-2]), *(x.shape[-1], site.width)[:: -1 if transposed else 1])
+    need(x.shape[-1] and x.size * site.width <= 40_000_000)
+    batch = site.broadcasting_to(x.shape[:-2]) if site.has(Twist.RARE) else site.pick((), x.shape[:-2])
+    shape = (*batch, *(x.shape[-1], site.width)[:: -1 if transposed else 1])
     site.emit_rescaled(
-        op(transpose_b=transposed), x, site.operand(shape, site.kind(spread=0.3 / math.sqrt(x.shape[-1])))
+        op(transpose_b=transposed), x, site.operand(shape, site.kind(x.dtype.name, spread=0.3 / math.sqrt(x.shape[-1])))
     )
 
 
@@ -107,6 +123,7 @@ def product(site: Site, op: Any) -> None:
 def pool(site: Site, op: Any) -> None:
     x = site.take(4)
     size = site.pick((2, 2), (3, 3), (1, 3), x.shape[1:3] if math.prod(x.shape[1:3]) < 2000 else (2, 1))
+    size = _window(site) if site.has(Twist.RARE) else size
     site.emit(op(size, **{**_sliding(site), "dilation": ()}), x)
 
 
@@ -119,7 +136,11 @@ def arithmetic(site: Site, op: Any) -> None:
 @recipe("SquaredDifference Prelu Atan2")
 def binary(site: Site, op: Any) -> None:
     x = site.take()
-    site.emit_rescaled(op(), *site.pair(x), spread=4)
+    if op is ops.Prelu and site.has(Twist.RARE):
+        slopes = Kind.of("int8" if x.dtype == "int16" else x.dtype, -0.5, 1.2)
+        site.emit_rescaled(op(), x, site.constant(x.shape[-1:], slopes))
+    else:
+        site.emit_rescaled(op(), *site.pair(x), spread=4)
 
 
 @recipe("Equal NotEqual Less LessEqual Greater GreaterEqual And Or Xor", chained="Maximum Minimum")
@@ -146,7 +167,8 @@ def by_small_counts(site: Site, op: Any) -> None:
 @recipe("Select")
 def select(site: Site, op: Any) -> None:
     x = site.take()
-    site.emit(op(), site.input(x.shape, Kind.of("bool")), x, site.partner(x, alike=True))
+    shape = site.broadcasting_to(x.shape) if site.has(Twist.RARE) else x.shape
+    site.emit(op(), site.input(shape, Kind.of("bool")), x, site.partner(x, alike=True))
 
 
 @recipe("Exp Sin Cos Erf Square", chained="Abs Elu Gelu HardSwish")
@@ -193,8 +215,11 @@ def local_response(site: Site, op: Any) -> None:
 @recipe("Sum ReduceAll ReduceAny", chained="Mean ReduceMax ReduceMin")
 def reduction(site: Site, op: Any) -> None:
     x = site.take()
-    reducing = op(site.pick((_axis(site, x),), (1, 2) if x.rank == 4 else (0,)), site.pick(False, True))
-    count = reducing.count(x)
+    axes = site.pick((_axis(site, x),), (1, 2) if x.rank == 4 else (0,))
+    if site.has(Twist.RARE):
+        axes = tuple(site.rng.permutation(x.rank)[: site.pick(1, 2, 3)].tolist())
+    reducing = op(axes, site.pick(False, True))
+    count = max(reducing.count(x), 1)
     if op in (ops.Sum, ops.Mean):
         site.emit_rescaled(reducing, x, spread=(math.sqrt(count) + count / 4) / (count if op is ops.Mean else 1))
     else:
@@ -208,8 +233,9 @@ def top_k(site: Site, op: Any) -> None:
 
 @recipe(chained="Quantize")
 def quantize(site: Site, op: Any) -> None:
-    dtype = site.dtype if site.tensors else site.pick("int8", "int8", "uint8", "int16")
-    site.emit(op(dtype), site.take(), quantization=site.kind(dtype).quantization)
+    keeps_type = site.tensors and not site.has(Twist.RARE)
+    dtype = site.dtype if keeps_type else site.pick("int8", "int8", "uint8", "int16")
+    site.emit(op(dtype), site.take(), quantization=site.quantization(dtype))
 
 
 @recipe("Dequantize")
@@ -225,18 +251,35 @@ def cast(site: Site, op: Any) -> None:
 @recipe(chained="Reshape")
 def reshape(site: Site, op: Any) -> None:
     x = site.take()
-    site.emit(op(site.pick((-1, x.shape[-1]), (1, 1, -1, x.shape[-1]), (1, -1, 1, x.shape[-1]), (1, -1))), x)
+    shape = site.pick((-1, x.shape[-1]), (1, 1, -1, x.shape[-1]), (1, -1, 1, x.shape[-1]), (1, -1))
+    site.emit(op(_regrouped(site, x.shape) if site.has(Twist.RARE) else shape), x)
+
+
+def _regrouped(site: Site, shape: Shape) -> Shape:
+    """An image with one or two axes split, or anything larger with axes merged into an image again."""
+    extents = list(shape)
+    while len(extents) > 4:
+        axis = site.pick(*range(len(extents) - 1))
+        extents[axis : axis + 2] = [extents[axis] * extents[axis + 1]]
+    for _ in range(site.pick(1, 2) if len(shape) <= 4 else 0):
+        axis = site.pick(*range(len(extents)))
+        extents[axis : axis + 1] = [outer := site.divisor(extents[axis]), extents[axis] // outer]
+    return tuple(extents)
 
 
 @recipe("BroadcastTo")
 def broadcast(site: Site, op: Any) -> None:
-    x = site.take(1, 2, 3)
-    site.emit(op((site.width, *x.shape)), x)
+    if site.has(Twist.RARE):
+        x = site.take(4, 5, 6)
+        site.emit(op(tuple(site.pick(1, 2, 3) if extent == 1 else extent for extent in x.shape)), x)
+    else:
+        x = site.take(1, 2, 3)
+        site.emit(op((site.width, *x.shape)), x)
 
 
 @recipe(chained="Transpose")
 def transpose(site: Site, op: Any) -> None:
-    x = site.take(2, 3, 4)
+    x = site.take(4, 5, 6) if site.has(Twist.RARE) else site.take(2, 3, 4)
     site.emit(op(tuple(site.rng.permutation(x.rank).tolist())), x)
 
 
@@ -244,9 +287,21 @@ def transpose(site: Site, op: Any) -> None:
 def concatenate(site: Site, op: Any) -> None:
     x = site.take()
     axis = _axis(site, x)
-    others = [site.operand(_replaced(x.shape, axis, site.width), like(x))] if len(site.tensors) == 1 else []
+    if site.has(Twist.BRANCHES):
+        fitting = [y for y in site.tensors if y is not x and _can_join(x, y, axis)]
+        need(fitting)
+        parts = [x, *(site.pick(*fitting) for _ in range(site.pick(1, 2)))]
+        site.emit(op(axis), *(parts[index] for index in site.rng.permutation(len(parts))))
+        return
+    has_other_size = len(site.tensors) == 1 or not x.size
+    others = [site.operand(_replaced(x.shape, axis, site.width), like(x))] if has_other_size else []
     others += [site.operand(x.shape, like(x)) for _ in range(site.pick_or_wide([0], [3, 7, 15]))]
     site.emit(op(axis), x, *others, site.partner(x, alike=True))
+
+
+def _can_join(x: Tensor, y: Tensor, axis: int) -> bool:
+    is_alike = x.dtype == y.dtype and (x.quantization == y.quantization or x.dtype == "uint8")  # which is rescaled
+    return is_alike and _replaced(x.shape, axis, 1) == _replaced(y.shape, axis, 1)
 
 
 @recipe(chained="Pad")
@@ -255,7 +310,11 @@ def pad(site: Site, op: Any) -> None:
     padded = site.pick((1, 2) if x.rank == 4 else (0,), (_axis(site, x),))
     margins = site.pick_or_wide((0, 1, 2), (3, 8, 16)), site.pick_or_wide((1, 2), (0, 8, 16))
     paddings = tuple(margins[:: site.pick(1, -1)] if axis in padded else (0, 0) for axis in range(x.rank))
-    site.emit(op(paddings, site.pick("constant", "constant", "reflect", "symmetric", "edge")), x)
+    mode, value = site.pick("constant", "constant", "reflect", "symmetric", "edge"), []
+    if site.has(Twist.RARE):
+        paddings = tuple(_any_two(site, 0, 0, 0, 1, 2, 5) for _ in x.shape)
+        value = [site.constant((), like(x))] if mode == "constant" else []
+    site.emit(op(paddings, mode), x, *value)
 
 
 @recipe(chained="Slice")
@@ -264,6 +323,11 @@ def slice_(site: Site, op: Any) -> None:
     axis, step = _axis(site, x), site.pick(1, 1, 2)
     start = int(site.rng.integers(x.shape[axis] // 2 + 1))
     size = _replaced(x.shape, axis, (x.shape[axis] - start + step - 1) // step)
+    if site.has(Twist.RARE):
+        step = site.pick(3, -1, -2)
+        size = _replaced(x.shape, axis, len(range(x.shape[axis])[start::step]))
+    if site.has(Twist.EMPTY):
+        size = _replaced(size, site.pick(0, axis), 0)
     site.emit(op(_replaced((0,) * x.rank, axis, start), size, _replaced((1,) * x.rank, axis, step)), x)
 
 
@@ -277,14 +341,24 @@ def update_slice(site: Site, op: Any) -> None:
 @recipe("SpaceToBatch BatchToSpace")
 def blocks(site: Site, op: Any) -> None:
     x = site.take(4)
-    margins = tuple((0, extent % 2 * (op is ops.SpaceToBatch)) for extent in x.shape[1:3])
-    site.emit(op((2, 2) if op is ops.SpaceToBatch else (x.shape[0], 1), margins), x)
+    block: Shape = (2, 2) if op is ops.SpaceToBatch else (x.shape[0], 1)
+    margins = [(0, 0), (0, 0)]
+    if site.has(Twist.RARE):
+        block, margins = _any_two(site, 1, 2, 3), [_any_two(site, 0, 0, 1, 2) for _ in block]
+        if op is ops.BatchToSpace and (made := [x.op for x in site.graph.nodes if isinstance(x.op, ops.SpaceToBatch)]):
+            block = made[-1].block
+    if op is ops.SpaceToBatch:
+        axes = zip(x.shape[1:3], block, margins, strict=True)
+        margins = [(before, -(extent + before) % size + after * size) for extent, size, (before, after) in axes]
+    site.emit(op(block, tuple(margins)), x)
 
 
 @recipe(chained="ResizeBilinear ResizeNearestNeighbor")
 def resize(site: Site, op: Any) -> None:
     x = site.take(4)
     size = tuple(math.ceil(extent * site.pick(2, 2, 1.5, 0.5)) for extent in x.shape[1:3])
+    size = _any_two(site, 12, 13, 14, 23, 26) if site.has(Twist.ROOMY) else size
+    size = _any_two(site, *range(1, 36)) if site.has(Twist.RARE) else size
     site.emit(op(size, *site.pick((False, False), (True, False), (False, True))), x)
 
 
@@ -292,6 +366,7 @@ def resize(site: Site, op: Any) -> None:
 def gather(site: Site, op: Any) -> None:
     x = site.take()
     axis = site.pick(0, _axis(site, x))
+    need(x.shape[axis])
     shape = (site.width,) if op is ops.Gather else _replaced(x.shape, axis, site.width)
     site.emit(op(axis), x, site.indices(shape, x.shape[axis]))
 

@@ -37,6 +37,14 @@ class Twist(IntEnum):
     """The constant or the smaller one comes first, or one tensor is both."""
     COMPANY = 8
     """It runs hundreds of times, while a twin with other constants runs in another thread."""
+    ROOMY = 9
+    """Plain 3×3 windows, on an image that is large enough for Winograd's method."""
+    RARE = 10
+    """Any window, groups, weights that are inputs, a change of type, and ranges that are far too wide or narrow."""
+    EMPTY = 11
+    """A slice takes nothing."""
+    BRANCHES = 12
+    """A result is quantised like an earlier one, and a concatenation joins it with such earlier ones."""
 
     @classmethod
     def of(cls, seed: int) -> Twist:
@@ -84,6 +92,12 @@ class Site:
     def pick_or_wide(self, usual: Sequence[T], wide: Sequence[T]) -> T:
         return self.pick(*(wide if self.has(Twist.WIDE) else usual))
 
+    def broadcasting_to(self, shape: Shape) -> Shape:
+        return tuple(self.pick(1, extent) for extent in shape)
+
+    def divisor(self, number: int) -> int:
+        return self.pick(*(n for n in range(1, max(number, 1) + 1) if number % n == 0))
+
     def kind(self, dtype: str = "", positive: bool = False, spread: float = 1.0) -> Kind:
         dtype = dtype or self.dtype
         low, high = self.rng.uniform(3, 5, 2) * spread * (25 if dtype in ("int32", "int64") else 1)
@@ -91,6 +105,12 @@ class Site:
             low *= not (self.has(Twist.NO_NEGATIVES) or self.has(Twist.LARGE_SUMS))
             high *= positive or not self.has(Twist.NO_POSITIVES)
         kind = Kind.of(dtype, -low, high)
+        if kind.quantization and self.has(Twist.RARE):
+            factor, below = self.pick(1, 1, 2 ** self.rng.uniform(-6, 6)), self.pick(0, 2, self.rng.uniform(0.4, 1.6))
+            kind = Kind.of(dtype, -low * factor * below, high * factor * (2 - below))
+        if kind.quantization and self.has(Twist.RARE) and self.pick(False, False, True):  # ties in rounding are common
+            power_of_two = 2.0 ** round(math.log2(kind.quantization.scales[0]))
+            kind = Kind.quantized(dtype, Quantization(power_of_two, kind.quantization.zero_points))
         if not positive:
             return kind
         least = kind.quantization.zero_points[0] + 4 if kind.quantization else 1 if "int" in dtype else 0.1
@@ -113,13 +133,15 @@ class Site:
             y for y in (*self.tensors[1:], self.tensors[0]) if y is not x and (y.shape, y.dtype) == (x.shape, x.dtype)
         ]
         if older := [y for y in older if not alike or y.quantization == x.quantization]:
-            return older[0]
+            return self.pick(*older) if self.has(Twist.RARE) else older[0]
         is_apart = x.quantization and not alike and self.has(Twist.SCALES_APART)
         kind = like(x) if alike else self.kind(x.dtype.name, spread=self.pick(1 / 64, 1 / 8, 8) if is_apart else 1)
         shapes = (x.shape,) if alike else (x.shape, x.shape, x.shape, x.shape[-1:], (), (*x.shape[:-1], 1))
-        return self.operand(self.pick(*shapes), kind)
+        return self.operand(self.broadcasting_to(x.shape) if self.has(Twist.RARE) else self.pick(*shapes), kind)
 
     def pair(self, x: Tensor, alike: bool = False) -> tuple[Tensor, Tensor]:
+        if self.has(Twist.RARE) and self.pick(False, True):
+            return self.partner(x, alike), x
         if not self.has(Twist.ODD_OPERANDS):
             return x, self.partner(x, alike)
         kind = like(x) if alike else self.kind(x.dtype.name)
@@ -153,6 +175,7 @@ class Site:
 
     def weights(self, x: Tensor, shape: Shape, axis: int) -> list[Tensor]:
         """Weights with their output channels along `axis`, and mostly a bias."""
+        need(all(shape) and x.shape[-1])
         channels, reach = shape[axis], 1.2 / math.sqrt(math.prod(shape) // shape[axis])
         need(x.size // x.shape[-1] * math.prod(shape) <= _MOST_PRODUCTS and math.prod(shape) <= _MOST_ELEMENTS)
         has_bias, per_channel = self.pick(True, True, True, False), self.pick(True, True, False)
@@ -164,6 +187,7 @@ class Site:
         if x.dtype == "uint8":
             zero_point = int(self.rng.integers(100, 150))
             stored = max(zero_point + least, 0), min(zero_point + most, 255)
+            stored = (0, 255) if self.has(Twist.RARE) else stored  # less the zero point, these fit no int8
             kind = Kind(x.dtype, Quantization(reach / most, zero_point), *stored)
         elif x.quantization or self.pick(False, False, False, True):  # with a float input, that is dynamic-range
             scales = self.rng.uniform(0.7, 1.3, channels if per_channel else 1) * reach / most
@@ -172,23 +196,32 @@ class Site:
             kind = Kind(np.dtype("int8"), Quantization(scales, 0, axis), least, most)
         else:
             kind = Kind.of("float32", -reach, reach)
-        weights, bias = self.constant(shape, kind), self.rng.uniform(-1, 1, channels)
+        is_input = self.has(Twist.RARE) and kind.dtype == x.dtype and self.pick(False, False, True)
+        weights, bias = (self.input if is_input else self.constant)(shape, kind), self.rng.uniform(-1, 1, channels)
         if not has_bias:
             return [weights]
         if not (x.quantization and kind.quantization):
             return [weights, self._stored(bias, Kind.of("float32"))]
         steps = x.scale * np.array(kind.quantization.scales)
-        kind = Kind(np.dtype("int64" if x.dtype == "int16" else "int32"), Quantization(steps))
+        is_wide = x.dtype == "int16" and not (self.has(Twist.RARE) and self.pick(False, True))
+        kind = Kind(np.dtype("int64" if is_wide else "int32"), Quantization(steps))
         return [weights, self._stored(bias * np.minimum(1 / steps, 2**30), kind)]
 
     def emit(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> None:
         node = self.graph.add_node(op, *inputs, quantizations=[quantization], name=f"n{len(self.graph.nodes)}")
-        need(all(0 < tensor.size <= _MOST_ELEMENTS for tensor in node.outputs))
+        may_be_empty = self.has(Twist.EMPTY) or not all(tensor.size for tensor in inputs)
+        need(all((tensor.size or may_be_empty) and tensor.size <= _MOST_ELEMENTS for tensor in node.outputs))
         self.tensors.append(node.output)
 
     def emit_rescaled(self, op: Op, x: Tensor, *others: Tensor, spread: float = 1.0) -> None:
         """A quantised result gets a scale of its own, for values up to `spread` times the usual size."""
-        self.emit(op, x, *others, quantization=x.quantization and self.kind(x.dtype.name, spread=spread).quantization)
+        self.emit(op, x, *others, quantization=x.quantization and self.quantization(x.dtype.name, spread))
+
+    def quantization(self, dtype: str, spread: float = 1.0) -> Quantization | None:
+        earlier = [x.quantization for x in self.tensors if x.dtype == dtype]
+        if earlier and (self.has(Twist.BRANCHES) or (self.has(Twist.RARE) and self.pick(False, False, True))):
+            return self.pick(*earlier)
+        return self.kind(dtype, spread=spread).quantization
 
     def _stored(self, values: Array, kind: Kind) -> Tensor:
         ordered = np.flip(values) if self._is_twin else values

@@ -17,7 +17,7 @@ DTYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "float16", "boo
 WIDTH = 4
 """Sizes are numbered: 0 to 3 are the input's axes, and this one is the first layer's `width`."""
 _LAYER = re.compile(r"(\w+):(\d+):([1-9]\d*):(\d+)(:host)?")
-_SHAPE = re.compile(r"[1-9]\d*(x[1-9]\d*){3}")
+_SHAPE = re.compile(r"\d+(x[1-9]\d*){3}")
 
 
 class Layer(NamedTuple):
