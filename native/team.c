@@ -13,7 +13,7 @@ enum { SPIN_NANOSECONDS = 100000 }; /* after a run, so that a helper is there at
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_SEQ_CST)
 #define ADD(word, amount) __atomic_add_fetch(&(word), amount, __ATOMIC_SEQ_CST)
 
-/* Generated code uses the first four, as `Word` in backends/cpuacc/link/team.py. What the caller writes and what the
+/* Generated code uses the first four, as `Word` in backends/cpuacc/link/atomics.py. What the caller writes and what the
    helpers write lie on different cache lines. */
 typedef struct {
     int64_t has_helpers;

@@ -1,11 +1,13 @@
 import os
 
+import invariants
 import pocl_header
 import pytest
 from helpers import OnlyAdd, calls_of
 from hypothesis import HealthCheck, settings
 
 from delegate.backend import register_backend, registry
+from delegate.lowering import passes
 from delegate.runtime.store import Variants
 from delegate.tflite.run.compiler import SubgraphCompiler
 
@@ -14,6 +16,8 @@ pytest_plugins = ["pytester"]
 # No test depends on the speed of the machine, or on luck.
 settings.register_profile("project", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("project")
+
+passes.CHECKS.append(invariants.check_program)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,34 +7,22 @@ from collections.abc import Iterator
 from delegate.backend import Blob
 from delegate.backend.machine_code import ImageBuilder
 from delegate.graph import Graph
-from delegate.lowering import Attention, BlockwiseMatMul, Compaction, Conv, DepthwiseConv, Primitive, Suppression, lower
-from delegate.lowering.optional import CombiningScatter, FirstEquals
-from delegate.lowering.regions import Branch, Loop, has_regions, map_blocks
+from delegate.lowering import Primitive, Program, lower
+from delegate.lowering.regions import has_regions
 
-from .link.blocks import blocks_of
+from .kernels.table import PRIMITIVES
+from .link.blocks import Step, blocks_of
 from .link.driver import write_driver
 from .link.linker import Linker
-from .link.step import Step
 from .link.steps import steps_of
 from .passes.batches import batch_of, split_batch
 from .passes.chains import with_chains
 from .passes.in_place import carry_in_place, mark_carry_overs
-from .passes.operands import prepare
+from .passes.operands import prepare_operands
 from .passes.spare_rows import with_bounds_as_outputs, without_spare_rows
 from .target import Target
 
-OPTIONAL_PRIMITIVES = (
-    Attention,
-    BlockwiseMatMul,
-    CombiningScatter,
-    Compaction,
-    FirstEquals,
-    Suppression,
-    Loop,
-    Branch,
-    Conv,
-    DepthwiseConv,
-)
+OPTIONAL_PRIMITIVES = tuple(kind for kind, facts in PRIMITIVES.items() if facts.is_optional)
 
 
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
@@ -47,10 +35,18 @@ def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
                 builder.add(step.sources)
                 yield step
 
-        widened = with_bounds_as_outputs(graph)
-        program = lower(widened, keep=OPTIONAL_PRIMITIVES)
-        program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(widened))
-        program = without_spare_rows(map_blocks(program, lambda block: prepare(block, target, fast_math)), graph)
-        program = mark_carry_overs(carry_in_place(program))
-        blocks = blocks_of(with_chains(program, target.strips).primitives, write_steps)
-        return Linker(program, blocks, target, rounds).link(builder)
+        program, rounds = _program_for_kernels(graph, target, fast_math)
+        return Linker(program, blocks_of(program.primitives, write_steps), target, rounds).link(builder)
+
+
+def _program_for_kernels(graph: Graph, target: Target, fast_math: bool) -> tuple[Program, int]:
+    """The program after all passes, and how many times it runs, each time on the next part of the batch."""
+    widened = with_bounds_as_outputs(graph)
+    program = lower(widened, keep=OPTIONAL_PRIMITIVES)
+    program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(widened))
+    program = prepare_operands(program, target, fast_math)
+    program = without_spare_rows(program, graph)
+    program = carry_in_place(program)
+    program = mark_carry_overs(program)
+    program = with_chains(program, target.strips)
+    return program, rounds

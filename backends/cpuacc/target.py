@@ -28,6 +28,22 @@ _NAMED = {
     "neon-i8mm": ("aarch64", ("neon", "dotprod", "i8mm")),
 }
 TARGET_NAMES = tuple(_NAMED)
+FUTEX_SYSTEM_CALLS = {"x86_64": 202, "aarch64": 98}
+
+
+class Ability:
+    """An attribute of a Target. It is true if the target has all the features, or the architecture, in any one way."""
+
+    def __init__(self, *ways: tuple[str, ...]) -> None:
+        self.ways = ways
+
+    def __set_name__(self, _: type[Target], name: str) -> None:
+        self._name = name
+
+    def __get__(self, target: Target, _: type[Target]) -> bool:
+        found = any(map({target.architecture, *target.features}.issuperset, self.ways))
+        vars(target)[self._name] = found  # later reads find it there
+        return found
 
 
 @dataclass(frozen=True)
@@ -48,19 +64,33 @@ class StripSizes:
 
 @dataclass(frozen=True)
 class Target:
+    """Kernels ask about its abilities, and never look at `features` themselves."""
+
     architecture: str
     features: frozenset[str]
     is_host: bool = False
     strips: StripSizes = StripSizes()
 
-    @cached_property
-    def has_masks(self) -> bool:
-        """AVX-512, whose loads and stores can leave out lanes at no cost."""
-        return self.features.issuperset(_AVX512)
+    is_arm = Ability(("aarch64",))
+    """NEON, whose multiplications can take one lane of a register as a factor, and can round as TFLite does."""
+    has_avx2 = Ability(("avx2",))
+    has_masks = Ability(_AVX512)
+    """AVX-512, whose loads and stores can leave out lanes at no cost."""
+    has_matrices = Ability((*_AVX512, "amx-int8", "amx-bf16"))
+    """AMX, whose registers hold 16 vectors each."""
+    has_bfloat16 = Ability((*_AVX512, "avx512bf16"))
+    has_byte_permutes = Ability(("avx512vbmi",))
+    has_wide_vnni = Ability(("avx512vnni",))
+    has_narrow_vnni = Ability(("avxvnni",))
+    has_sdot = Ability(("dotprod",))
+    has_smmla = Ability(("i8mm",))
+    has_fma = Ability(("fma",), ("aarch64",))
+    has_half_floats = Ability(("f16c",), ("aarch64",))
+    """One instruction widens float16."""
 
     @cached_property
     def vector_bytes(self) -> int:
-        return 64 if self.has_masks else 32 if "avx2" in self.features else 16
+        return 64 if self.has_masks else 32 if self.has_avx2 else 16
 
     @property
     def lanes(self) -> int:
@@ -72,27 +102,9 @@ class Target:
         return 32 if self.has_masks or self.is_arm else 16
 
     @property
-    def is_arm(self) -> bool:
-        """NEON, whose multiplications can take one lane of a register as a factor, and can round as TFLite does."""
-        return self.architecture == "aarch64"
-
-    @property
     def has_vnni(self) -> bool:
-        return ("avx512vnni" if self.has_masks else "avxvnni") in self.features
-
-    @property
-    def has_matrices(self) -> bool:
-        """AMX, whose registers hold 16 vectors each."""
-        return self.has_masks and self.features.issuperset(("amx-int8", "amx-bf16"))
-
-    @property
-    def has_fma(self) -> bool:
-        return "fma" in self.features or self.is_arm
-
-    @property
-    def has_half_floats(self) -> bool:
-        """Whether one instruction widens float16."""
-        return "f16c" in self.features or self.is_arm
+        """Whether it has VNNI for the width of its vectors."""
+        return self.has_wide_vnni if self.has_masks else self.has_narrow_vnni
 
     @property
     def machine(self) -> Machine:
@@ -102,8 +114,8 @@ class Target:
         return self.architecture == other.architecture and self.features >= other.features
 
     def __str__(self) -> str:
-        dot = "VNNI" if self.has_vnni else "SDOT" if "dotprod" in self.features else "16-bit"
-        dot = "AMX and VNNI" if self.has_matrices else "SMMLA and SDOT" if "i8mm" in self.features else dot
+        dot = "VNNI" if self.has_vnni else "SDOT" if self.has_sdot else "16-bit"
+        dot = "AMX and VNNI" if self.has_matrices else "SMMLA and SDOT" if self.has_smmla else dot
         return f"{self.architecture}, {8 * self.vector_bytes}-bit vectors, {dot} dot products"
 
 

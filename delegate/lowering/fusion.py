@@ -1,15 +1,16 @@
 """Merges primitives, so that fewer values pass through memory. No result changes by a bit.
 
-Reading later is always safe, because an element never changes once it was read. So whenever two primitives
-merge, the result takes the place of the later one.
+When two primitives merge, the result takes the place of the later one. That delays the earlier one's reads, which is
+safe because no element is written after it was read.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from ..graph.rewriting import MismatchError, need
 from .expr import Expr, Load, loads, map_views, transform, walk
+from .passes import Accesses, block_pass
 from .primitives import Contraction, Map, Pool, Primitive, Program, Reduce, Scatter
 from .view import Storage, View, rebase
 
@@ -17,88 +18,81 @@ MAX_EXPRESSION_NODES = 160  # bounds compile time and the number of values in re
 MAX_LOADS = 32
 
 
-class _UnfusableError(Exception):
-    pass
-
-
+@block_pass
 def fuse(program: Program) -> Program:
-    steps = _Steps(program)
-    steps.remove_dead()
-    steps.each(steps.absorb_reader)
-    steps.each(lambda index: steps.inline(index, into=(Map, Scatter)))
-    steps.each(steps.absorb_reader)
-    steps.each(lambda index: steps.inline(index, into=(Primitive,)))
-    steps.each(steps.write_in_place, backwards=True)
+    fuser = _Fuser(program)
+    fuser.remove_dead()
+    fuser.each(fuser.absorb_reader)
+    fuser.each(lambda index: fuser.inline(index, into=(Map, Scatter)))
+    fuser.each(fuser.absorb_reader)
+    fuser.each(lambda index: fuser.inline(index, into=(Primitive,)))
+    fuser.each(fuser.write_in_place, backwards=True)
     return Program(
-        program.inputs, program.outputs, tuple(steps.primitives[index] for index in sorted(steps.primitives))
+        program.inputs, program.outputs, tuple(fuser.primitives[index] for index in sorted(fuser.primitives))
     )
 
 
-class _Steps:
-    """The primitives by position, and who reads and writes each storage."""
+class _Fuser(Accesses):
+    """Each rule takes the position of a primitive."""
 
     def __init__(self, program: Program) -> None:
-        self.primitives: dict[int, Primitive] = {}
+        super().__init__(program.primitives)
         self._count = len(program.primitives)
         self._external = {*program.inputs, *program.outputs}
-        self._readers: dict[Storage, set[int]] = defaultdict(set)
-        self._writers: dict[Storage, set[int]] = defaultdict(set)
-        for index, primitive in enumerate(program.primitives):
-            self._put(index, primitive)
 
     def each(self, rule: Callable[[int], None], backwards: bool = False) -> None:
         for index in reversed(range(self._count)) if backwards else range(self._count):
             if index in self.primitives:
                 try:
                     rule(index)
-                except _UnfusableError:
+                except MismatchError:
                     continue
 
     def remove_dead(self) -> None:
         for index in reversed(range(self._count)):
             storage = self.primitives[index].output.storage
-            if storage not in self._external and not self._readers[storage]:
-                self._remove(index)
+            if storage not in self._external and not self.readers[storage]:
+                self.remove(index)
 
     def absorb_reader(self, index: int) -> None:
         """Make the one Map that reads a primitive's output, element for element, part of its epilogue."""
         producer = self.primitives[index]
         written = producer.output
-        _need(isinstance(producer, Contraction | Pool | Reduce) and self._is_sole_writer(index))
-        _need(len(self._readers[written.storage]) == 1)
-        (position,) = self._readers[written.storage]
+        need(isinstance(producer, Contraction | Pool | Reduce) and self._is_sole_writer(index))
+        need(len(self.readers[written.storage]) == 1)
+        (position,) = self.readers[written.storage]
         reader = self.primitives[position]
-        _need(isinstance(reader, Map))
+        need(isinstance(reader, Map))
         own = _loads_of(reader, written.storage)
         read = own[0].view
-        _need(read.size == written.size and all(load.view == read and not load.args for load in own))
+        need(read.size == written.size and all(load.view == read and not load.args for load in own))
 
         def moved(view: View) -> View:
             result = _rebased(written, read, view)
             # Kernels are wide along the last axis, so a transposition is better left to a Map.
-            _need(written.shape[-1:] in ((), (1,)) or result.strides[-1] in (0, 1))
+            need(written.shape[-1:] in ((), (1,)) or result.strides[-1] in (0, 1))
             return result
 
         value = transform(
             map_views(reader.value, moved), lambda expr: producer.value if _reads(expr, written.storage) else expr
         )
         merged = producer.replace(output=moved(reader.output), value=value, nodes=_names(producer, reader))
-        _need(_is_small(merged))
-        self._remove(index)
-        self._put(position, merged)
+        need(_is_small(merged))
+        self.remove(index)
+        self.put(position, merged)
 
     def inline(self, index: int, into: tuple[type[Primitive], ...]) -> None:
-        """Compute a Map where it is read, unless that computes some element twice."""
+        """Move a Map's expression into its readers, unless some element would then be computed twice."""
         producer = self.primitives[index]
         written = producer.output
-        _need(isinstance(producer, Map) and self._is_sole_writer(index))
-        readers = {position: self.primitives[position] for position in self._readers[written.storage]}
-        _need(all(isinstance(reader, into) for reader in readers.values()))
-        _need(all(view.storage is not written.storage for reader in readers.values() for view in reader.operands))
+        need(isinstance(producer, Map) and self._is_sole_writer(index))
+        readers = {position: self.primitives[position] for position in self.readers[written.storage]}
+        need(all(isinstance(reader, into) for reader in readers.values()))
+        need(all(view.storage is not written.storage for reader in readers.values() for view in reader.operands))
         uses = [_loads_of(reader, written.storage) for reader in readers.values()]
-        _need(not any(load.args for own in uses for load in own))
+        need(not any(load.args for own in uses for load in own))
         views = [view for own in uses for view in {load.view for load in own}]
-        _need(not producer.value.args or sum(view.size for view in views) <= written.size)
+        need(not producer.value.args or sum(view.size for view in views) <= written.size)
 
         def value_at(read: View) -> Expr:
             return (
@@ -114,10 +108,10 @@ class _Steps:
             position: reader.map_expressions(substitute).replace(nodes=_names(producer, reader))
             for position, reader in readers.items()
         }
-        _need(all(map(_is_small, merged.values())))
-        self._remove(index)
+        need(all(map(_is_small, merged.values())))
+        self.remove(index)
         for position, primitive in merged.items():
-            self._put(position, primitive)
+            self.put(position, primitive)
 
     def write_in_place(self, index: int) -> None:
         """Drop a copy of a whole temporary by putting the temporary where it was copied to, as in a concatenation."""
@@ -126,13 +120,13 @@ class _Steps:
             return
         source, destination = copy.value.view, copy.output
         storage = source.storage
-        _need(storage.data is None and storage not in self._external and _covers(source))
+        need(storage.data is None and storage not in self._external and _covers(source))
         # A Scatter would change the elements under the temporary's other readers.
-        _need(not any(isinstance(self.primitives[i], Scatter) for i in self._writers[destination.storage]))
-        users = {i: self.primitives[i] for i in self._readers[storage] | self._writers[storage] if i != index}
+        need(not any(isinstance(self.primitives[i], Scatter) for i in self.writers[destination.storage]))
+        users = {i: self.primitives[i] for i in self.readers[storage] | self.writers[storage] if i != index}
         if not (destination.is_dense and source.is_dense):  # only then do offsets keep their meaning
-            _need(not any(isinstance(self.primitives[i], Scatter) for i in self._writers[storage]))
-            _need(not any(load.args for user in users.values() for load in _loads_of(user, storage)))
+            need(not any(isinstance(self.primitives[i], Scatter) for i in self.writers[storage]))
+            need(not any(load.args for user in users.values() for load in _loads_of(user, storage)))
 
         def moved(view: View) -> View:
             if view.storage is not storage:
@@ -140,45 +134,26 @@ class _Steps:
             result = _rebased(view, source, destination)
             if view.shape[-1:] == (1,):
                 return result.restride(view.shape, (*result.strides[:-1], 1))
-            _need(view.strides[-1:] != (1,) or result.strides[-1] == 1)
+            need(view.strides[-1:] != (1,) or result.strides[-1] == 1)
             return result
 
         changed = {position: user.map_views(moved) for position, user in users.items()}
-        last = max(self._writers[storage], default=None)
+        last = max(self.writers[storage], default=None)
         if last is not None:
             changed[last] = changed[last].replace(nodes=_names(changed[last], copy))
-        self._remove(index)
+        self.remove(index)
         for position, primitive in changed.items():
-            self._put(position, primitive)
+            self.put(position, primitive)
 
     def _is_sole_writer(self, index: int) -> bool:
         output = self.primitives[index].output
-        return output.storage not in self._external and self._writers[output.storage] == {index} and _covers(output)
-
-    def _put(self, index: int, primitive: Primitive) -> None:
-        if index in self.primitives:
-            self._remove(index)
-        self.primitives[index] = primitive
-        self._writers[primitive.output.storage].add(index)
-        for view in primitive.reads:
-            self._readers[view.storage].add(index)
-
-    def _remove(self, index: int) -> None:
-        primitive = self.primitives.pop(index)
-        self._writers[primitive.output.storage].discard(index)
-        for view in primitive.reads:
-            self._readers[view.storage].discard(index)
-
-
-def _need(condition: bool) -> None:
-    if not condition:
-        raise _UnfusableError
+        return output.storage not in self._external and self.writers[output.storage] == {index} and _covers(output)
 
 
 def _rebased(wanted: View, old: View, new: View) -> View:
     view = rebase(wanted, old, new)
     if view is None:
-        raise _UnfusableError
+        raise MismatchError
     return view
 
 

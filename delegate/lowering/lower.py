@@ -1,7 +1,7 @@
 """From nodes to a program.
 
-To say whether a node is supported is to lower it. The result is kept, and `lower` takes it over if the node's inputs
-still lie where they did then. So each node is lowered once, unless a rewrite of the graph has changed it.
+`support` answers by lowering the node. It keeps the result, and `lower` reuses that if the node's inputs still have
+the same views. So each node is lowered once, unless a rewrite of the graph has changed it.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ from .expr import Load
 from .fusion import fuse
 from .optional import expand_primitives
 from .primitives import Primitive, Program
-from .regions import leaves, map_blocks
+from .regions import leaves
 from .repeats import share_repeats
 from .view import View
 
 
 class _Lowered(NamedTuple):
-    """It refers to no tensor, and so goes away with the node's."""
+    """One node's primitives. It must not refer to a tensor, or the weak dictionaries below would keep it for ever."""
 
     source: tuple[object, ...]
     """All that the lowering depended on."""
@@ -35,7 +35,7 @@ class _Lowered(NamedTuple):
 
 
 _own_views: weakref.WeakKeyDictionary[Tensor, View] = weakref.WeakKeyDictionary()
-"""Where a tensor lies unless it is a view of another. It is the same for `support` and `lower`."""
+"""The view of each tensor that has its own storage. `support` and `lower` share these."""
 _lowered: weakref.WeakKeyDictionary[Tensor, tuple[_Lowered, int]] = weakref.WeakKeyDictionary()
 """By each output of a node that `support` has seen and `lower` has not, with that output's position."""
 
@@ -48,7 +48,9 @@ def support(
     """Whether the node can be lowered, to primitives that the backend `accepts`. `keep` is as for `lower`."""
 
     if any(is_open(*tensor.shape) for tensor in (*node.inputs, *node.outputs)) and type(node.op) in LOWERINGS:
-        return Support.yes()  # a pass may yet remove the node, and its conditions would stay; `lower` raises if need be
+        # Lowering puts conditions on open sizes, which would remain even if a pass then removed the node.
+        # So the check is left to `lower`, which raises.
+        return Support.yes()
 
     def likely_view(tensor: Tensor) -> View:
         producer, position = _lowered.get(tensor, (None, 0))
@@ -83,7 +85,7 @@ def lower(graph: Graph, keep: Container[type[Primitive]] = ()) -> Program:
         builder.store(output, Load(view_of(tensor)))
     inputs = tuple(_own_view(tensor).storage for tensor in graph.inputs.values())
     program = Program(inputs, tuple(x.storage for x in outputs), tuple(builder.primitives))
-    return map_blocks(program, lambda block: fuse(share_repeats(block)))
+    return fuse(share_repeats(program))
 
 
 def _own_view(tensor: Tensor) -> View:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from .view import View
 from .windows import sum_without_padding
 
 LOWEST_FLOAT = float(np.finfo(np.float32).min)
-_FEWEST_LOOPED_STEPS = 33  # a turn costs some 35 ns, which a small layer notices, and so few are quickly unrolled
+_FEWEST_LOOPED_STEPS = 33  # an iteration costs about 35 ns, which slows a small layer; so few unroll quickly
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,18 +132,10 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
     for primitive in primitives:
         builder.node_names = primitive.nodes
         match primitive:
-            case Attention() if Attention not in keep:
-                _expand_attention(builder, primitive)
-            case BlockwiseMatMul() if BlockwiseMatMul not in keep:
-                _expand_blockwise(builder, primitive)
+            case _ if type(primitive) in EXPANSIONS and type(primitive) not in keep:
+                EXPANSIONS[type(primitive)](builder, primitive)
             case Conv() | DepthwiseConv() if primitive.must_skip_padding and type(primitive) not in keep:
                 _expand_convolution(builder, primitive)
-            case Compaction() if Compaction not in keep:
-                _expand_compaction(builder, primitive)
-            case Suppression() if Suppression not in keep:
-                expand_suppression(builder, primitive)
-            case FirstEquals() if FirstEquals not in keep:
-                _expand_first_equals(builder, primitive)
             case RowUpdates() if primitive.kind == "sum" or CombiningScatter in keep:
                 _scatter_rows(builder, primitive)
             case RowUpdates():
@@ -266,3 +259,13 @@ def _expand_first_equals(builder: Builder, search: FirstEquals) -> None:
     runs = Load(builder.accumulate(Scan, shape, np.int32, input=begins))
     firsts = builder.compute(shape, element(placed(builder, order, runs * Load(begins)), runs - 1))
     builder.store(search.output, Load(placed(builder, firsts, Load(order) + 1)))
+
+
+EXPANSIONS: dict[type[Primitive], Callable[[Builder, Any], None]] = {
+    Attention: _expand_attention,
+    BlockwiseMatMul: _expand_blockwise,
+    Compaction: _expand_compaction,
+    FirstEquals: _expand_first_equals,
+    Suppression: expand_suppression,
+}
+"""How each fused primitive is written in the basic ones."""

@@ -13,7 +13,7 @@ from .primitives import Primitive
 from .regions import Carried, Loop, Part
 from .view import View
 
-Step = Callable[[Sequence[View], Sequence[View]], tuple[Sequence[View], Sequence[View]]]
+StepFunction = Callable[[Sequence[View], Sequence[View]], tuple[Sequence[View], Sequence[View]]]
 """From one row of each input and the state, to one row of each output and the next state."""
 
 
@@ -33,7 +33,7 @@ class Recurrence(Primitive):
 
 
 def over_time(
-    builder: Builder, inputs: Sequence[View], outputs: Sequence[View], state: Sequence[View], step: Step
+    builder: Builder, inputs: Sequence[View], outputs: Sequence[View], state: Sequence[View], step: StepFunction
 ) -> list[View]:
     """Fill `outputs` from `inputs`, all with time as their first axis, and return the last state.
 

@@ -1,7 +1,7 @@
 """Loops and branches: optional primitives that hold other primitives.
 
-A loop writes its carried values again and again, which breaks the rules that passes rely on. So passes never see a
-region: `map_blocks` hands them each straight run of primitives as a program of its own.
+A loop writes its carried values again and again, which breaks the rules that passes rely on. So most passes never
+see a region: `map_blocks` hands them each straight run of primitives as a program of its own.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ Part = tuple[Primitive, ...]
 
 
 class Carried(NamedTuple):
-    """Two dense views, each of a storage of its own. After each turn, `present` gets the elements of `following`."""
+    """Two dense views of separate storages. After each iteration, `present` gets the elements of `following`."""
 
     present: View
     following: View

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 
 from .expr import Call, Constant, Expr, Load, OpenSize, Require, walk
+from .passes import Accesses, block_pass
 from .primitives import Primitive, Program
 from .view import Storage, View
 
 
+@block_pass
 def share_repeats(program: Program) -> Program:
-    """Drop each primitive that fills a temporary just as an earlier one has."""
-    writers = Counter(primitive.output.storage for primitive in program.primitives)
+    """Drop each primitive that computes the same temporary as an earlier one, and read that one in its place."""
+    writers = Accesses(program.primitives).writers
     first: dict[object, Storage] = {}
     same: dict[Storage, Storage] = {}
     kept = []
@@ -20,7 +21,7 @@ def share_repeats(program: Program) -> Program:
         if any(view.storage in same for view in primitive.reads):
             primitive = primitive.map_views(lambda view: view._replace(storage=same.get(view.storage, view.storage)))
         storage = primitive.output.storage
-        if writers[storage] == 1 and storage not in program.outputs:
+        if len(writers[storage]) == 1 and storage not in program.outputs:
             earlier = first.setdefault(_work_of(primitive), storage)
             if earlier is not storage:
                 same[storage] = earlier

@@ -72,6 +72,23 @@ def test_a_residual_network_is_one_chain(dtype):
 
 
 @pytest.mark.usefixtures("_chains_everywhere")
+@pytest.mark.parametrize("is_padded", [True, False])
+def test_the_body_of_a_loop_has_chains_too(is_padded):
+    """The last layer writes over the image that the first one reads, so those two cannot be in one chain."""
+    shape = 1, 67, 29, 8
+    outer, condition, body = (Layers(shape, "int8") for _ in range(3))
+    counts = [net.graph.input("count", (), "int32") for net in (condition, body)]
+    condition.finished(condition.graph.apply(ops.Less(), counts[0], condition.graph.constant(3, "int32")))
+    x = body.input if is_padded else body.graph.apply(ops.Slice((0, 66, 0, 0), shape, (1, -1, 1, 1)), body.input)
+    x = body.conv(body.depthwise(body.conv(x, 24, 3 if is_padded else 1)), 8)
+    body.finished(x, body.graph.apply(ops.Add(), counts[1], body.graph.constant(1, "int32")))
+    loop = outer.graph.add_node(ops.While(condition.graph, body.graph), outer.input, outer.graph.constant(0, "int32"))
+    graph = outer.finished(loop.output)
+    assert_matches(*results_of(graph, outer.feed), Tolerance())
+    assert "Chain" in [step.label.split()[0] for step in steps_for(graph, with_tiny_strips())]
+
+
+@pytest.mark.usefixtures("_chains_everywhere")
 def test_an_infinity_stays_in_its_windows():
     net = Layers((1, 40, 24, 16), "float32")
     net.feed["x"][0, 21, 9, 3] = np.inf

@@ -56,6 +56,16 @@ def row_by_row(count=BOXES):
     return model
 
 
+def beside_a_loop(count):
+    """CpuAcc makes a loop of a recurrent layer with this many steps."""
+    model = row_by_row(count)
+    weights = [model.constant(np.full(shape, 0.25), "float32") for shape in ((2, 2), (2, 2), (2,))]
+    sequence = model.op("ADD", [model.constant(np.ones((1, 40, 2)), "float32"), model.inputs[2]], FLOAT)
+    operands = [sequence, *weights, model.tensor((1, 2), FLOAT, variable=True)]
+    model.op("UNIDIRECTIONAL_SEQUENCE_RNN", operands, FLOAT, schema.SequenceRNNOptionsT())
+    return model
+
+
 def across_rows():
     """Each of these needs the real shape. The division would fail on a row that does not count."""
     model, indices, boxes, scores = candidates()
@@ -97,11 +107,12 @@ def test_any_count_runs_the_same_code(backend, host, monkeypatch, variants_made,
 
 @pytest.mark.only_on("CpuAcc")
 @pytest.mark.parametrize(
-    ("build", "count", "threads"), [(detector, 700, 1), (row_by_row, 700, 1), (row_by_row, 20_001, 3)]
+    ("build", "count", "threads"),
+    [(detector, 700, 1), (row_by_row, 700, 1), (row_by_row, 20_001, 3), (beside_a_loop, 700, 1)],
 )
 def test_rows_that_do_not_count_are_left_out(host, monkeypatch, tmp_path, build, count, threads):
     monkeypatch.setenv("DELEGATE_CACHE_DIR", str(tmp_path))
-    shortened = calls_of(monkeypatch, steps, "_shortened_step")
+    shortened = calls_of(monkeypatch, steps, "by_walks")
     assert_like_the_reference(build(count), "CpuAcc", host, THRESHOLDS, number_of_threads=threads)
     assert len(shortened) >= 3
 

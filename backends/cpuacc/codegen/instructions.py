@@ -65,10 +65,10 @@ def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bit
         if target.has_vnni:
             matrix = "tdpbusd" if target.has_matrices else None
             return Dot(4, UINT8, INT8, INT32, _packed("llvm.x86.avx512.vpdpbusd.{bits}"), matrix=matrix)
-        if "dotprod" in target.features:
-            return Dot(4, INT8, INT8, INT32, _sdot, accumulate_pairs=_smmla if "i8mm" in target.features else None)
+        if target.has_sdot:
+            return Dot(4, INT8, INT8, INT32, _sdot, accumulate_pairs=_smmla if target.has_smmla else None)
         # vpmaddubsw sums in int16, where products by 8-bit weights can saturate; see `saturating_dot`.
-        if weight_bits < 8 and "avx2" in target.features:
+        if weight_bits < 8 and target.has_avx2:
             return Dot(4, UINT8, INT8, INT32, _add_to_halves, 1, most_products=512 >> weight_bits, finish=sum_of_halves)
     if accumulator == INT32 and target.architecture == "x86_64":
         if target.has_vnni:
@@ -81,13 +81,13 @@ def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bit
 
 def saturating_dot(target: Target) -> Dot | None:
     """For 8-bit operands where there is no exact dot product of bytes."""
-    if "avx2" not in target.features or target.has_vnni:
+    if not target.has_avx2 or target.has_vnni:
         return None
     return Dot(4, UINT8, INT8, INT32, _add_pairs, spare_registers=2, saturates=True)
 
 
 def bfloat16_dot(target: Target) -> Dot | None:
-    if not target.has_masks or "avx512bf16" not in target.features:
+    if not target.has_bfloat16:
         return None
 
     def accumulate(total: Value, x: Value, w: Value) -> Value:
@@ -236,7 +236,7 @@ def lookup_bytes(table: Pointer, index: Value) -> Value:
     if code.target.is_arm:
         lookup = _lookup_neon
     else:
-        lookup = _lookup_vbmi if width == 64 and "avx512vbmi" in code.target.features else _lookup_pshufb
+        lookup = _lookup_vbmi if width == 64 and code.target.has_byte_permutes else _lookup_pshufb
     return join([lookup(table, part) for part in parts]).part(0, index.lanes)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from delegate.lowering import Load, Map, Scatter, View
 from delegate.lowering.optional import CombiningScatter
@@ -103,3 +104,16 @@ def tile_size(axis: Axis, formulas: Sequence[Formula], output: View | None, targ
         return loosely_fitted(axis.extent, most)
     sizes = range(most, 0, -target.lanes)
     return min(sizes, key=lambda size: math.ceil(axis.extent / size) * (size + target.lanes / 2))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CarryOver(Map):
+    """Copies a whole input, which nothing else reads, to an output. It is skipped where they are the same memory."""
+
+    source: View
+
+
+def write_carry_over(code: Code, copy: CarryOver) -> Work:
+    source, output = (code.address(view).address() for view in (copy.source, copy.output))
+    with code.when(source.apply("not_equal", output)):
+        return write_map(code, copy)

@@ -65,7 +65,7 @@ class Formula:
     """A simplified expression, and what a kernel needs to know to lay out its loops."""
 
     def __init__(self, expr: Expr, target: Target) -> None:
-        self.root = simplify(expr, fast_tables="avx512vbmi" in target.features or target.is_arm)
+        self.root = simplify(expr, fast_tables=target.has_byte_permutes or target.is_arm)
         self.order = list(walk(self.root))
         self.views = list(dict.fromkeys(load.view for load in loads(self.root)))
         self.has_bytes = any(expr.dtype.itemsize == 1 for expr in self.order if expr.dtype != BOOL)

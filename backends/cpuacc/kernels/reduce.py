@@ -7,8 +7,9 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from delegate.lowering import Reduce
+from delegate.lowering import Reduce, View
 from delegate.lowering.primitives import identity
 from delegate.sizes import example, fitted, is_open, loosely_fitted
 
@@ -167,3 +168,15 @@ def fold(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Valu
         low, high = ([pick for pick in picks if pick // width % 2 == side] for side in (0, 1))
         vectors = [combine(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
     return vectors[0]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Redo(Reduce):
+    """Runs only if the int32 `trouble` is set, and then writes over what is there."""
+
+    trouble: View
+
+
+def write_redo(code: Code, redo: Redo) -> Work:
+    with code.when(code.address(redo.trouble).load() > 0):
+        return write_reduce(code, redo)._replace(cycles=0)

@@ -2,7 +2,22 @@
 
 from __future__ import annotations
 
+import enum
+
 from ..codegen.vector import BOOL, INT64, SCALAR, Code, Index, Pointer, Value
+from ..target import FUTEX_SYSTEM_CALLS
+
+_FUTEX_WAKE = 129  # within this process
+_EVERYONE = 2**31 - 1
+
+
+class Word(enum.IntEnum):
+    """Positions in `shared_words` of `native/team.c`, where the helper threads wait for a run."""
+
+    HAS_HELPERS = 0
+    TICKET = 1
+    WORK = 2
+    SLEEPERS = 8
 
 
 def first_argument(code: Code) -> Pointer:
@@ -33,7 +48,7 @@ def atomic_add(word: Pointer, amount: Index) -> None:
 
 
 def take_ticket(counter: Pointer, seen: Value, wanted: Value) -> Value:
-    """Move a counter on from `seen` if that is wanted and nobody else has; a needless attempt would take its line."""
+    """Increment a counter that still is `seen`, but only if `wanted`: a needless attempt would steal its cache line."""
     code = counter.code
     outcome = code.local(BOOL)
     outcome.store(code.constant(0, BOOL, SCALAR))
@@ -41,3 +56,13 @@ def take_ticket(counter: Pointer, seen: Value, wanted: Value) -> Value:
         pair = code.assign(f"cmpxchg {counter}, {seen}, {seen + 1} acq_rel acquire")
         outcome.store(code.emit(BOOL, SCALAR, f"extractvalue {{i64, i1}} {pair}, 1"))
     return outcome.load()
+
+
+def announce(team: Pointer, data: Pointer) -> None:
+    """Tell the helpers of a run of this executable. Of two callers at once, the later one gets them."""
+    code, ticket = team.code, team.moved(Word.TICKET)
+    atomic_store(team.moved(Word.WORK), code.emit(INT64, SCALAR, f"ptrtoint {data} to i64"))
+    atomic_add(ticket, 1)
+    with code.when(atomic_load(team.moved(Word.SLEEPERS)) > 0):
+        number, wake, count = map(code.as_index, (FUTEX_SYSTEM_CALLS[code.target.architecture], _FUTEX_WAKE, _EVERYONE))
+        code.call("syscall", INT64, SCALAR, number, ticket, wake, count)

@@ -1,4 +1,4 @@
-"""Lays out a program as straight runs of steps, each of which says which one comes next."""
+"""Steps, and the blocks in which they run. A block is a straight run of steps that names the block after it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,40 @@ from dataclasses import dataclass
 
 from delegate.lowering import Primitive, Storage
 from delegate.lowering.regions import Branch, Loop
+from delegate.sizes import example
 
-from .step import Step
+from ..codegen.vector import Address, Argument, Kernel
+
+
+@dataclass(frozen=True)
+class Step:
+    """A kernel with its arguments."""
+
+    kernel: str
+    """LLVM text."""
+    arguments: list[Argument]
+    tasks: int
+    cycles: float
+    scratch_bytes: int
+    needs: frozenset[Storage]
+    """What earlier steps must have finished writing."""
+    output: Storage
+    label: str
+    nodes: tuple[str, ...]
+    macs: int
+    start_cycles: float = 0
+    """What each call costs, however few tasks it has."""
+
+    @property
+    def sources(self) -> list[str]:
+        """The text of its kernel, and of those which that calls."""
+        return [self.kernel, *(argument.source for argument in self.arguments if isinstance(argument, Kernel))]
+
+    @property
+    def weight_bytes(self) -> int:
+        """The constants of a step that multiplies. Another, such as a lookup in a table, may read few of its own."""
+        storages = {argument.storage for argument in self.arguments if isinstance(argument, Address)}
+        return sum(example(storage.nbytes) for storage in storages if self.macs and storage.data is not None)
 
 
 @dataclass
@@ -18,7 +50,7 @@ class Block:
     """A position among the blocks. The run ends past the last."""
     flag: Storage | None = None
     otherwise: int = 0
-    """What follows instead, if there is a flag and it is false."""
+    """The block that follows instead, if there is a flag and it is false."""
 
 
 def blocks_of(primitives: Iterable[Primitive], steps_of: Callable[[Primitive], Iterable[Step]]) -> list[Block]:

@@ -17,8 +17,17 @@ from ..codegen.instructions import float_mode, pause, set_float_mode
 from ..codegen.memory import prefetch
 from ..codegen.vector import BOOL, INT32, INT64, SCALAR, UINT8, Code, Index, Pointer, Value, maximum, minimum, select
 from ..target import Target
-from .atomics import as_pointer, atomic_add, atomic_load, atomic_store, call, first_argument, take_ticket
-from .team import Word, announce
+from .atomics import (
+    Word,
+    announce,
+    as_pointer,
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    call,
+    first_argument,
+    take_ticket,
+)
 
 LINE_BYTES = 128  # counters lie this far apart, so that no two share a cache line or its neighbour
 _CHUNKS_PER_WORKER = 8
@@ -54,7 +63,7 @@ class Header(enum.IntEnum):
     STATUS = enum.auto()
 
 
-class Call(NamedTuple):
+class CallRow(NamedTuple):
     """A kernel and its range of tasks."""
 
     function: object
@@ -176,7 +185,7 @@ def _write_run_steps(code: Code) -> None:
     given = code.scratch(INT64, 0).address()
     scratch, calls = select(given.apply("equal", 0), _read(code, Header.SCRATCH), given), _read(code, Header.CALLS)
     with code.when(code.begin < code.end), code.loop(code.begin, code.end) as loop:
-        function, arguments, first, tasks = _row(calls, loop.index, len(Call._fields))
+        function, arguments, first, tasks = _row(calls, loop.index, len(CallRow._fields))
         call(function, arguments, first, first + tasks, scratch)
 
 

@@ -19,7 +19,7 @@ from ..passes.in_place import in_place_pairs
 from ..runtime.executable import Executable, Functions, Region, Sizes
 from ..target import Target
 from .blocks import Block
-from .driver import LINE_BYTES, BlockRow, Call, Header, JobRow, Patch, write_driver
+from .driver import LINE_BYTES, BlockRow, CallRow, Header, JobRow, Patch, write_driver
 from .schedule import Job, schedule
 
 _WORD_BYTES = 8
@@ -63,7 +63,7 @@ class Linker:
         image, offsets = builder.link(sources)
         self._kernels = {x: Place(Region.CODE, each["kernel"]) for x, each in zip(sources, offsets, strict=True)}
         run, run_steps, worker = map(self._kernels.__getitem__, driver)
-        calls = [Call(self._kernels[x.kernel], self._add_arguments(x.arguments), 0, x.tasks) for x in self._steps]
+        calls = [CallRow(self._kernels[x.kernel], self._add_arguments(x.arguments), 0, x.tasks) for x in self._steps]
         blocks, jobs = self._block_rows(calls, run_steps)
         block_table = self._add_table(blocks)
         thread_bytes = self._scratch.nbytes + (len(jobs) + 2) * LINE_BYTES
@@ -143,7 +143,7 @@ class Linker:
             return Place(Region.DATA, Header.STATUS * _WORD_BYTES)
         return 0 if argument.storage in self._tensors else self.place_of(argument.storage).moved(argument.nbytes)
 
-    def _block_rows(self, calls: Sequence[Call], run_steps: Place) -> tuple[list[BlockRow], list[JobRow]]:
+    def _block_rows(self, calls: Sequence[CallRow], run_steps: Place) -> tuple[list[BlockRow], list[JobRow]]:
         rows: list[BlockRow] = []
         jobs: list[JobRow] = []
         for block, sharing in zip(self._blocks, self._schedule.sharings, strict=True):
@@ -181,12 +181,14 @@ class Linker:
 
 
 def _job_rows(
-    jobs: Sequence[Job], first_job: int, calls: Sequence[Call], first_call: int, run_steps: Place
+    jobs: Sequence[Job], first_job: int, calls: Sequence[CallRow], first_call: int, run_steps: Place
 ) -> list[JobRow]:
     rows, since_barrier = [], first_job
     for index, job in enumerate(jobs, first_job):
         start = first_call + job.steps.start
-        call = calls[start] if job.most_workers > 1 else Call(run_steps, Place(Region.DATA, 0), start, len(job.steps))
+        call = (
+            calls[start] if job.most_workers > 1 else CallRow(run_steps, Place(Region.DATA, 0), start, len(job.steps))
+        )
         rows.append(JobRow(*call, job.most_workers, job.most_chunks, since_barrier if job.barrier else index + 1))
         since_barrier = index + 1 if job.barrier else since_barrier
     return rows

@@ -17,8 +17,7 @@ from delegate.sizes import assume, example, greatest, growth_limit, is_open
 
 from ..codegen.vector import STATUS, Address
 from ..kernels.packing import UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE
-from .blocks import Block
-from .step import Step
+from .blocks import Block, Step
 
 _CYCLES_PER_WORKER = 1000  # a share of a step must be worth its barrier
 _CYCLES_PER_CHUNK = 16_000
@@ -119,7 +118,7 @@ def _place(
     loops = [(starts[x.following], starts[index + 1] - 1) for index, x in enumerate(blocks) if x.following <= index]
     for (start, end), at in itertools.product(loops, uses.values()):
         if any(start <= phase <= end for phase in at) and (min(at) < start or max(at) > end):
-            at += start, end  # what a loop shares with the rest must last through all its turns
+            at += start, end  # what a loop shares with the rest must last through all its iterations
     uses.pop(STATUS, None)
     plan = plan_memory({storage: Lifetime(example(storage.nbytes), min(at), max(at)) for storage, at in uses.items()})
     return _stretched(plan, [storage.nbytes for storage in (*uses, *external) if is_open(storage.nbytes)])

@@ -4,46 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from delegate.lowering import (
-    Attention,
-    Compaction,
-    Map,
     Primitive,
-    Reduce,
-    Scan,
-    Scatter,
-    Suppression,
-    TopK,
 )
-from delegate.lowering.optional import FirstEquals
 from delegate.sizes import assume, example, is_open
 
 from ..codegen.vector import Address, Code
-from ..kernels.attention import AttentionInParts, FewRows, ManyRows, RedoneRows, RowChecker
-from ..kernels.compaction import write_compaction
-from ..kernels.depthwise import Depthwise, DepthwiseWriter
-from ..kernels.elementwise import write_map
-from ..kernels.first_equals import write_first_equals
 from ..kernels.loop_nest import Work
-from ..kernels.product import Layout, Product, write_product
-from ..kernels.reduce import write_reduce
-from ..kernels.scan import write_scan
-from ..kernels.sort import Sort, write_sort
-from ..kernels.suppression import write_suppression
-from ..kernels.top_k import write_top_k
-from ..kernels.winograd import Transform, write_transform
-from ..passes.blockwise import PackedProduct
+from ..kernels.product import PackedLayout, Product, write_product
+from ..kernels.table import PRIMITIVES
 from ..passes.chains import Chain
-from ..passes.contractions import Redo
-from ..passes.in_place import CarryOver
+from ..passes.contractions import PackedProduct
 from ..passes.rows import first_strip
 from ..passes.spare_rows import Shortened
 from ..passes.winograd import Winograd, bytes_per_tile, expand, tile_counts
 from ..target import Target
+from .blocks import Step
 from .chain_plan import ChainPlan
-from .step import Step
 from .strips import Walk, by_plan, by_walks
 
 _WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
@@ -52,63 +32,22 @@ _FEWEST_STRIPS = 6  # for threads to share them evenly
 
 
 def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
-    code = Code(target)
-    match primitive:
-        case CarryOver():
-            source, output = (code.address(view).address() for view in (primitive.source, primitive.output))
-            with code.when(source.apply("not_equal", output)):
-                work = write_map(code, primitive)
-        case Map() | Scatter():
-            work = write_map(code, primitive)
-        case Redo():
-            with code.when(code.address(primitive.trouble).load() > 0):
-                work = write_reduce(code, primitive)._replace(cycles=0)
-        case Chain():
-            yield _chain_step(primitive, target)
-            return
-        case Shortened():
-            yield _shortened_step(primitive, target)
-            return
-        case Winograd():
-            yield from _winograd_steps(primitive, target)
-            return
-        case Transform():
-            work = write_transform(code, primitive)
-        case Reduce():
-            work = write_reduce(code, primitive)
-        case Scan():
-            work = write_scan(code, primitive)
-        case Compaction():
-            work = write_compaction(code, primitive)
-        case Sort():
-            work = write_sort(code, primitive)
-        case Suppression():
-            work = write_suppression(code, primitive)
-        case FirstEquals():
-            work = write_first_equals(code, primitive)
-        case AttentionInParts():
-            work = FewRows(code, primitive).write()
-        case RedoneRows():
-            work = RowChecker(code, primitive).write()
-        case Attention():
-            work = ManyRows(code, primitive).write()
-        case Depthwise():
-            work = DepthwiseWriter(code, primitive).write()
-        case PackedProduct():
-            yield from steps_of(primitive.unpacked(), target)
-            return
-        case Product():
-            layout = Layout(primitive, target)
-            for packing in layout.constants.preparation:
-                yield from steps_of(packing, target)
-            work = write_product(code, layout)
-        case _:
-            assert isinstance(primitive, TopK)
-            work = write_top_k(code, primitive)
-    yield _step(primitive, code, work)
+    if make_steps := COMPOUND_PRIMITIVES.get(type(primitive)):
+        yield from make_steps(primitive, target)
+        return
+    code, facts = Code(target), PRIMITIVES[type(primitive)]
+    assert facts.write, f"a pass should have replaced the {type(primitive).__name__}"
+    yield _step(primitive, code, facts.write(code, primitive), facts.updates_output)
 
 
-def _chain_step(chain: Chain, target: Target) -> Step:
+def _product_steps(product: Product, target: Target) -> Iterator[Step]:
+    code, layout = Code(target), PackedLayout(product, target)
+    for packing in layout.constants.preparation:
+        yield from steps_of(packing, target)
+    yield _step(product, code, write_product(code, layout))
+
+
+def _chain_steps(chain: Chain, target: Target) -> Iterator[Step]:
     plan = ChainPlan(chain.links, target.strips)
     groups = {
         (index, height): list(steps_of(link.strip(height), target))
@@ -116,14 +55,14 @@ def _chain_step(chain: Chain, target: Target) -> Step:
         for height in dict.fromkeys(map(len, plan.strips[index]))
     }
     step = by_plan(groups, plan, target)
-    return dataclasses.replace(step, label=_label(chain), nodes=chain.nodes, start_cycles=step.cycles * chain.repeated)
+    yield dataclasses.replace(step, label=_label(chain), nodes=chain.nodes, start_cycles=step.cycles * chain.repeated)
 
 
-def _shortened_step(primitive: Shortened, target: Target) -> Step:
+def _shortened_steps(primitive: Shortened, target: Target) -> Iterator[Step]:
     bound, whole = primitive.bound, primitive.whole
     steps = list(steps_of(whole.strip(bound.height), target))
     step = by_walks(steps, [Walk(bound.rows, bound.height)], target, bound.length)
-    return dataclasses.replace(step, label=_label(whole.primitive), nodes=primitive.nodes)
+    yield dataclasses.replace(step, label=_label(whole.primitive), nodes=primitive.nodes)
 
 
 def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
@@ -147,8 +86,18 @@ def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
     yield from (*before, *steps)
 
 
+COMPOUND_PRIMITIVES: dict[type[Primitive], Callable[[Any, Target], Iterator[Step]]] = {
+    Product: _product_steps,
+    PackedProduct: lambda packed, target: _product_steps(packed.unpacked(), target),
+    Winograd: _winograd_steps,
+    Chain: _chain_steps,
+    Shortened: _shortened_steps,
+}
+"""Those that take several kernels. One with a single kernel is a row of `kernels.table.PRIMITIVES`."""
+
+
 def _even_part(extent: int, most: int) -> int:
-    """The length of as few parts as can be, of which the last overlaps its neighbour least."""
+    """The shortest length that still cuts the extent into the fewest parts, so that the last one overlaps least."""
     if is_open(extent):
         return max(min(example(extent) // _FEWEST_STRIPS, most), 1)
     return -(-extent // -(-extent // most))
@@ -158,10 +107,10 @@ def _label(primitive: Primitive) -> str:
     return f"{type(primitive).__name__} {primitive.output.dtype}{list(primitive.output.shape)}"
 
 
-def _step(primitive: Primitive, code: Code, work: Work) -> Step:
+def _step(primitive: Primitive, code: Code, work: Work, updates_output: bool = False) -> Step:
     output = primitive.output
     touched = frozenset(argument.storage for argument in code.arguments if isinstance(argument, Address))
-    in_place = isinstance(primitive, Scatter | Redo) or any(view.storage is output.storage for view in primitive.reads)
+    in_place = updates_output or any(view.storage is output.storage for view in primitive.reads)
     needs = touched if in_place else touched - {output.storage}
     return Step(
         code.source(),

@@ -1,6 +1,6 @@
 """Steps that run others on one strip after another, with their temporaries in the thread's own memory.
 
-What lies between them then stays in the cache, and threads share out whole strips, and so do not meet in between.
+The temporaries then stay in the cache. Each thread takes whole strips, and so needs no barrier between the inner steps.
 Such a step's arguments are a table of the others. Each of their arguments is a value, plus one of the origins that lie
 in the scratch memory, plus multiples of the strip's position. Origin 0 is zero, and origin 1 is for temporaries.
 """
@@ -35,8 +35,8 @@ from ..codegen.vector import (
 from ..passes.rows import MovingStorage
 from ..target import Target
 from .atomics import as_pointer, call, first_argument
+from .blocks import Step
 from .chain_plan import ChainPlan, Slide
-from .step import Step
 
 _LOOPS = 3
 _FIRST_IMAGE = 2  # among the origins
@@ -94,7 +94,7 @@ class _Calls:
         self._groups, self._origins = groups, {image: slot for slot, image in enumerate(images, _FIRST_IMAGE)}
         self._steps = [step for group in groups for step in group]
         self._loops = loops
-        """Walks may be within a chain, whose strips then stand still."""
+        """How many axes these strips move along. A MovingStorage with another number belongs to an enclosing chain."""
         self._temporaries: set[Storage] = set()
         words = _FIRST_IMAGE + len(images) + max(len(step.arguments) for step in self._steps)
         self.buffers = [_aligned(words * INT64.itemsize)]

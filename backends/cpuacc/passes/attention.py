@@ -8,11 +8,11 @@ from collections.abc import Callable
 from delegate.lowering import Accumulator, Attention, Builder, Expr, Load, Reduce, View, map_views, select
 from delegate.lowering.builder import spread
 from delegate.lowering.expr import call
+from delegate.lowering.passes import recast
 from delegate.sizes import example
 
 from ..codegen.vector import FLOAT32
 from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows
-from .recasting import recast
 
 DenseAlong = Callable[[View, int], View]
 """Gives a view whose stride along an axis is 1, if need be of a copy that other layers share."""

@@ -8,16 +8,15 @@ from dataclasses import replace
 
 from delegate.backend import plan_memory
 from delegate.graph import Graph
-from delegate.lowering import Compaction, MatMul, Primitive, Program, Scan, Scatter, Storage, TopK, View, loads
-from delegate.lowering.optional import FirstEquals
+from delegate.graph.rewriting import MismatchError, need
+from delegate.lowering import MatMul, Primitive, Program, Storage, View, loads
+from delegate.lowering.passes import program_pass
 from delegate.lowering.primitives import Contraction
 from delegate.sizes import example, is_open, limits
 
+from ..kernels.table import PRIMITIVES
+
 _CACHE_BYTES = 768 << 10  # about a core's second cache
-
-
-class _InseparableError(Exception):
-    pass
 
 
 def constant_bytes(program: Program) -> int:
@@ -52,53 +51,46 @@ def split_batch(program: Program, batch: int) -> tuple[Program, int]:
         return program, 1
     try:
         return _first_part(program, rounds), rounds
-    except _InseparableError:
+    except MismatchError:
         return program, 1
 
 
+@program_pass
 def _first_part(program: Program, rounds: int) -> Program:
     @functools.cache
     def part_of(storage: Storage) -> Storage:
-        if storage.nbytes % rounds:
-            raise _InseparableError
+        need(not storage.nbytes % rounds)
         return Storage(storage.nbytes // rounds)
 
     def first_part(view: View) -> View:
-        if not view.shape or view.shape[0] % rounds:
-            raise _InseparableError
+        need(view.shape and not view.shape[0] % rounds)
         part = view.slice(0, 0, view.shape[0] // rounds)
         if view.is_constant:
-            if view.strides[0]:
-                raise _InseparableError
+            need(not view.strides[0])
             return part
         storage, width = part_of(view.storage), view.dtype.itemsize
         reaches = [(extent - 1) * stride for extent, stride in zip(part.shape, part.strides, strict=True)]
         lowest, highest = (part.offset + sum(side(reach, 0) for reach in reaches) for side in (min, max))
-        if part.shape[0] * part.strides[0] * width != storage.nbytes or lowest < 0 or highest * width >= storage.nbytes:
-            raise _InseparableError
+        need(part.shape[0] * part.strides[0] * width == storage.nbytes)
+        need(lowest >= 0 and highest * width < storage.nbytes)
         return part._replace(storage=storage)
 
     def on_first_part(primitive: Primitive) -> Primitive:
+        rank = PRIMITIVES[type(primitive)].batch_rank
+        need(rank is not None and primitive.output.rank >= rank and not _gathers_by_data(primitive))
         # Filters have no axis for the batch, nor has the second operand of a single matrix product.
         shares = isinstance(primitive, Contraction) and (
             not isinstance(primitive, MatMul) or primitive.output.rank == 2
         )
         shared = primitive.operands[1:] if shares else []
-        along_batch = isinstance(primitive, Scan | TopK | Compaction | FirstEquals) and primitive.output.rank == 1
-        if (
-            isinstance(primitive, Scatter)
-            or along_batch
-            or _wanders(primitive)
-            or not all(view.is_constant for view in shared)
-        ):
-            raise _InseparableError
+        need(all(view.is_constant for view in shared))
         return primitive.map_views(lambda view: view if any(view is own for own in shared) else first_part(view))
 
     inputs, outputs = tuple(map(part_of, program.inputs)), tuple(map(part_of, program.outputs))
     return Program(inputs, outputs, tuple(map(on_first_part, program.primitives)))
 
 
-def _wanders(primitive: Primitive) -> bool:
+def _gathers_by_data(primitive: Primitive) -> bool:
     """Whether the data decides where it reads, which might then be in another item."""
     gathers = (load for load in loads(*primitive.expressions) if load.args and not load.view.is_constant)
     return any(not index.view.is_constant for load in gathers for index in loads(*load.args))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from dataclasses import dataclass
 
 from delegate.lowering import Accumulator, Primitive, Program, Storage
-from delegate.lowering.regions import has_regions
+from delegate.lowering.passes import Accesses, block_pass
 from delegate.sizes import example
 
 from ..target import StripSizes
@@ -29,9 +28,8 @@ class Chain(Primitive):
     """The share of the work that a thread does a second time, if it starts in the middle."""
 
 
+@block_pass
 def with_chains(program: Program, sizes: StripSizes) -> Program:
-    if has_regions(program):
-        return program
     finder, left, result = _Finder(program, sizes), list(program.primitives), []
     while left:
         last = left.pop()
@@ -43,20 +41,15 @@ def with_chains(program: Program, sizes: StripSizes) -> Program:
     return dataclasses.replace(program, primitives=tuple(reversed(result)))
 
 
-class _Finder:
+class _Finder(Accesses):
     def __init__(self, program: Program, sizes: StripSizes) -> None:
+        super().__init__(program.primitives)
         self._sizes = sizes
-        self._places = {primitive: place for place, primitive in enumerate(program.primitives)}
+        self._places = {primitive: place for place, primitive in self.primitives.items()}
         self._outputs = set(program.outputs)
-        self._writers: dict[Storage, list[Primitive]] = defaultdict(list)
-        self._readers: dict[Storage, set[Primitive]] = defaultdict(set)
-        for primitive in program.primitives:
-            self._writers[primitive.output.storage].append(primitive)
-            for view in primitive.reads:
-                self._readers[view.storage].add(primitive)
 
     def chain_up_to(self, last: Primitive) -> Chain | None:
-        """It grows backwards, by the writers of one image after another."""
+        """The chain grows backwards: each round adds the writers of one more image that only the chain reads."""
         if not any(self._may_be_inside(view.storage) for view in last.reads) or not Rows.exist_in(last):
             return None
         if last.output.size == 1:  # threads share out the rows of the result, so one thread would do all the links
@@ -64,14 +57,17 @@ class _Finder:
         links, repeated = {last: Rows(last)}, {last: 0.0}
         refused: set[Storage] = set()
         while len(links) < _MOST_LINKS and (candidates := self._candidates(links) - refused):
-            storage = max(candidates, key=lambda x: self._places[self._writers[x][-1]])
+            storage = max(candidates, key=lambda x: max(self.writers[x]))
             refused.add(storage)
+            writers = [self.primitives[place] for place in sorted(self.writers[storage])]
+            if not all(self._may_wait(writer, last) for writer in writers):
+                continue
             reaches = [(x, reach) for x, rows in links.items() for reach in rows.reads if reach.storage is storage]
             share = max(repeated[reader] + reach.overlap for reader, reach in reaches)
-            longer = {**repeated, **dict.fromkeys(self._writers[storage], share)}
+            longer = {**repeated, **dict.fromkeys(writers, share)}
             fits = storage.nbytes >= _HUGE_BYTES or weight_bytes(longer) <= _MOST_WEIGHT_BYTES
             if fits and share < _MOST_OVERLAP and _repeated_work(longer) <= self._sizes.most_repeated:
-                links.update({writer: Rows(writer) for writer in self._writers[storage]})
+                links.update({writer: Rows(writer) for writer in writers})
                 repeated = longer
         if len(links) == 1:
             return None
@@ -86,15 +82,20 @@ class _Finder:
 
     def _candidates(self, links: dict[Primitive, Rows]) -> set[Storage]:
         read = {reach.storage for rows in links.values() for reach in rows.reads}
-        return {x for x in read if self._readers[x] <= links.keys() and self._may_be_inside(x)}
+        places = {self._places[link] for link in links}
+        return {x for x in read if self.readers[x] <= places and self._may_be_inside(x)}
+
+    def _may_wait(self, link: Primitive, last: Primitive) -> bool:
+        """Whether it can run as late as `last`. The body of a loop may write over a carried value before then."""
+        carried = (view.storage for view in link.reads if view.storage in self._outputs)
+        return not any(self._places[link] < place <= self._places[last] for x in carried for place in self.writers[x])
 
     def _may_be_inside(self, storage: Storage) -> bool:
         """Whether it is a large temporary that is written by rows, and complete before anything reads it."""
-        writers = self._writers.get(storage)
+        writers = self.writers[storage]
         if not writers or storage in self._outputs or example(storage.nbytes) < self._sizes.least_image_bytes:
             return False
-        first_reader = min(map(self._places.__getitem__, self._readers[storage]))
-        return self._places[writers[-1]] < first_reader and all(map(Rows.exist_in, writers))
+        return max(writers) < min(self.readers[storage]) and all(Rows.exist_in(self.primitives[x]) for x in writers)
 
 
 def _repeated_work(shares: dict[Primitive, float]) -> float:

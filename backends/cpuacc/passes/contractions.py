@@ -8,25 +8,46 @@ from typing import Any
 
 import numpy as np
 
+from delegate.bit_packing import unpack
 from delegate.graph import Array, DType
-from delegate.lowering import Accumulator, Builder, Constant, Conv, Load, MatMul, Reduce, View, transform
+from delegate.lowering import (
+    Accumulator,
+    BlockwiseMatMul,
+    Builder,
+    Constant,
+    Conv,
+    Load,
+    MatMul,
+    Reduce,
+    View,
+    transform,
+)
 from delegate.lowering.expr import map_views
+from delegate.lowering.passes import recast
 from delegate.lowering.windows import window_view
 from delegate.sizes import is_open
 
 from ..codegen.instructions import BFLOAT16, Dot
 from ..codegen.vector import INT32
 from ..kernels.product import Product
-from .recasting import recast
 
 _OPEN_RUN = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Redo(Reduce):
-    """Runs only if the int32 `trouble` is set, and then writes over what is there."""
+class PackedProduct(BlockwiseMatMul):
+    """Its input is of the dot's type, with dense rows."""
 
-    trouble: View
+    dot: Dot
+    streamed: bool
+
+    def unpacked(self) -> Product:
+        """Unpacked weights take several times the memory, so call this only when the kernel is written."""
+        weights = View.constant(unpack(self.weights.array(), self.bits), np.int8).transpose([1, 0])
+        scales = self.scales.transpose([1, 0])
+        weights = weights.insert_axis(0, self.output.shape[0])
+        product = recast(self, Product, weights=weights, scales=scales, is_matrix=True)
+        return in_parts(product, blocks=scales.shape[0])
 
 
 def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **details: Any) -> None:

@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
-from dataclasses import dataclass
 
 from delegate.lowering import Load, Map, Primitive, Program, Scatter, View
+from delegate.lowering.passes import Accesses, program_pass
 from delegate.lowering.regions import Carried, Part, Region, leaves
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class CarryOver(Map):
-    """Copies a whole input, which nothing else reads, to an output. It is skipped where they are the same memory."""
-
-    source: View
+from ..kernels.elementwise import CarryOver
 
 
+@program_pass
 def mark_carry_overs(program: Program) -> Program:
-    readers = Counter(view.storage for primitive in leaves(program.primitives) for view in primitive.reads)
+    readers = Accesses(leaves(program.primitives)).readers
 
     def marked(primitive: Primitive) -> Primitive:
         if (source := _copied_whole(primitive)) is None:
             return primitive
         is_external = source.storage in program.inputs and primitive.output.storage in program.outputs
-        if is_external and readers[source.storage] == 1:
+        if is_external and len(readers[source.storage]) == 1:
             return CarryOver(output=primitive.output, value=primitive.value, source=source, nodes=primitive.nodes)
         return primitive
 
@@ -37,8 +32,9 @@ def in_place_pairs(program: Program) -> dict[int, int]:
     return {program.inputs.index(x.source.storage): program.outputs.index(x.output.storage) for x in copies}
 
 
+@program_pass
 def carry_in_place(program: Program) -> Program:
-    """Have the body of each loop leave its results where the next turn reads them."""
+    """Have the body of each loop leave its results where the next iteration reads them."""
 
     def settled(region: Primitive) -> Primitive:
         if not isinstance(region, Region):

@@ -31,24 +31,23 @@ from delegate.lowering import (
     fuse,
 )
 from delegate.lowering.expr import select
+from delegate.lowering.passes import block_pass, recast
 from delegate.lowering.primitives import Contraction, identity
-from delegate.lowering.windows import window_view
+from delegate.lowering.windows import sum_without_padding, taps_inside, window_view
 from delegate.sizes import is_open
 
 from ..codegen.instructions import BFLOAT16
 from ..codegen.vector import FLOAT32, INT16, INT32, INT64
 from ..expressions.simplify import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
+from ..kernels.reduce import Redo
 from ..kernels.sort import Sort, is_worth_sorting
 from ..target import Target
 from . import pools
 from .attention import emit_attention
 from .batches import constant_bytes
-from .blockwise import PackedProduct
-from .contractions import emit_product
+from .contractions import PackedProduct, emit_product
 from .dots import Dots
-from .infinite_weights import emit_redo, tap_weights
-from .recasting import recast
 from .short_rows import with_long_rows
 from .signedness import flip_storage
 from .winograd import as_winograd
@@ -57,7 +56,8 @@ _MOST_DEPTHWISE_TAPS = 64  # beyond this the weights do not nearly fit in regist
 _CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep from one run to the next
 
 
-def prepare(program: Program, target: Target, fast_math: bool) -> Program:
+@block_pass
+def prepare_operands(program: Program, target: Target, fast_math: bool) -> Program:
     preparer = _Preparer(program, target, fast_math)
     program = flip_storage(program, lambda contraction: preparer.dots.dot(contraction).input)
     for primitive in program.primitives:
@@ -99,7 +99,7 @@ class _Preparer:
             case Conv() if primitive.must_skip_padding:
                 padded = self._without_padding(primitive)
                 self._contraction(padded)
-                emit_redo(builder, primitive, padded.input)
+                _emit_redo(builder, primitive, padded.input)
             case Conv() | MatMul() | BlockwiseMatMul():
                 self._contraction(primitive)
             case _:
@@ -154,7 +154,7 @@ class _Preparer:
         """
         seen = self._windows(conv, 0)
         taps = conv.weights.move_axis(3, 0).broadcast_to(seen.shape)
-        self._reduce(conv, "sum", conv.windows, Load(seen) * tap_weights(conv, taps), ordered=True)
+        self._reduce(conv, "sum", conv.windows, Load(seen) * _tap_weights(conv, taps), ordered=True)
 
     def _depthwise(self, conv: DepthwiseConv) -> None:
         accumulator, (rows, columns) = conv.accumulator_type, conv.windows
@@ -162,7 +162,7 @@ class _Preparer:
         if not is_plain or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
             seen = self._windows(conv, conv.input_zero_point)
             weights = conv.weights.transpose([2, 0, 1]).broadcast_to(seen.shape)
-            x, w = Load(seen).cast(accumulator), tap_weights(conv, weights).cast(accumulator)
+            x, w = Load(seen).cast(accumulator), _tap_weights(conv, weights).cast(accumulator)
             body = x * w if accumulator == FLOAT32 else (x - conv.input_zero_point) * (w - conv.weight_zero_point)
             self._reduce(conv, "sum", conv.windows, body)
             return
@@ -222,6 +222,21 @@ class _Preparer:
         return conv.replace(
             input=self._padded(conv.input, conv.windows, conv.input_zero_point, spare_rows), windows=windows
         )
+
+
+def _tap_weights(conv: Conv | DepthwiseConv, weights: View) -> Expr:
+    """Weights of the shape of a `window_view`, as zeros wherever they meet the padding and might be infinite."""
+    return select(taps_inside(conv, weights.shape), Load(weights), 0) if conv.must_skip_padding else Load(weights)
+
+
+def _emit_redo(builder: Builder, conv: Conv, padded: View) -> None:
+    """Emit this after the convolution of the `padded` image, whose zeros give NaN with a weight that is not finite.
+
+    A run that has such a weight computes the sums again, slowly, without the padding.
+    """
+    is_wild = (~(abs(Load(conv.weights)) < np.inf)).cast(np.int32)
+    trouble = builder.reshape(builder.reduce("maximum", is_wild, conv.weights.shape, range(4)), ())
+    builder.emit(recast(sum_without_padding(conv, padded), Redo, trouble=trouble))
 
 
 def _is_filter(conv: Conv) -> bool:

@@ -10,11 +10,10 @@ import numpy as np
 from delegate.graph import Array
 from delegate.graph.ops import Window
 from delegate.lowering import Expr, Load, Pool, Reduce, View, map_views, select
+from delegate.lowering.passes import recast
 from delegate.lowering.primitives import identity
 from delegate.lowering.windows import window_view
 from delegate.sizes import is_open
-
-from .recasting import recast
 
 _LEAST_CHANNELS = 16  # vectors run along them
 

@@ -11,16 +11,19 @@ from collections.abc import Callable
 import numpy as np
 
 from delegate.graph import DType
-from delegate.lowering import Expr, Load, Primitive, Program, Scan, Scatter, Storage, View, transform
+from delegate.lowering import Expr, Load, Primitive, Program, Storage, View, transform
+from delegate.lowering.passes import block_pass
 from delegate.lowering.primitives import Contraction
 
 from ..expressions.simplify import flip
+from ..kernels.table import PRIMITIVES
 
 _OTHER: dict[DType, DType] = {np.dtype(np.int8): np.dtype(np.uint8), np.dtype(np.uint8): np.dtype(np.int8)}
 
 
+@block_pass
 def flip_storage(program: Program, wanted: Callable[[Contraction], DType]) -> Program:
-    """Change the type of each temporary that a contraction wants the other way, if all who touch it can follow."""
+    """Flip the signedness of each temporary that a contraction wants so, if all its readers and writers can adapt."""
     chosen: dict[Storage, DType] = {
         primitive.input.storage: primitive.input.dtype
         for primitive in program.primitives
@@ -34,7 +37,7 @@ def flip_storage(program: Program, wanted: Callable[[Contraction], DType]) -> Pr
         fixed.update(
             v.storage for v in ([primitive.weights] if isinstance(primitive, Contraction) else primitive.operands)
         )
-        if isinstance(primitive, Scan | Scatter):
+        if not PRIMITIVES[type(primitive)].has_epilogue:
             fixed.add(primitive.output.storage)
     flipped = {storage for storage in chosen if storage not in fixed and storage.data is None}
     if not flipped:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from delegate.caching import cached_property
 from delegate.graph import Graph, Tensor
 from delegate.lowering import Accumulator, Map, Primitive, Program, Reduce, Storage, View
-from delegate.lowering.regions import has_regions
+from delegate.lowering.passes import block_pass, program_pass
 from delegate.sizes import is_open
 
 from ..codegen.vector import INT32
@@ -31,7 +31,7 @@ class Bound(NamedTuple):
 
     @property
     def height(self) -> int:
-        """Of a strip. It is the same for all, so that none reads a row that the one before it has left out."""
+        """The rows of a strip. All primitives use the same, so that none reads a row that its producer left out."""
         return max(_STRIP_ROWS, self.rows // _MOST_STRIPS)
 
     def is_row_by_row(self, reach: Reach) -> bool:
@@ -57,12 +57,13 @@ def with_bounds_as_outputs(graph: Graph) -> Graph:
     return Graph.of(graph.inputs, graph.nodes, {str(position): x for position, x in enumerate(outputs)})
 
 
+@program_pass
 def without_spare_rows(program: Program, graph: Graph) -> Program:
     """From the program of `with_bounds_as_outputs(graph)` to one of the graph."""
     outputs = list(zip(with_bounds_as_outputs(graph).outputs.values(), program.outputs, strict=True))
     lengths, storages = _large_bounds(graph), dict(outputs)
     bounds = {storage: Bound(x.shape[0], storages[lengths[x]]) for x, storage in outputs if x in lengths}
-    primitives = _shortened(program, bounds) if bounds and not has_regions(program) else program.primitives
+    primitives = (_shortened(program, bounds) if bounds else program).primitives
     return dataclasses.replace(program, outputs=program.outputs[: len(graph.outputs)], primitives=primitives)
 
 
@@ -71,7 +72,10 @@ def _large_bounds(graph: Graph) -> dict[Tensor, Tensor]:
     return {x: length for x, length in large.items() if length.dtype == INT32}
 
 
-def _shortened(program: Program, bounds: Mapping[Storage, Bound]) -> tuple[Primitive, ...]:
+@block_pass
+def _shortened(program: Program, bounds: Mapping[Storage, Bound]) -> Program:
+    # A length that another block computes may not be known yet.
+    bounds = {storage: bound for storage, bound in bounds.items() if bound.length in program.outputs}
     order = list(program.primitives)
     for length in dict.fromkeys(bound.length for bound in bounds.values()):
         _hoist_writer(order, length)
@@ -92,7 +96,7 @@ def _shortened(program: Program, bounds: Mapping[Storage, Bound]) -> tuple[Primi
         else:
             needed.update(dict.fromkeys(view.storage for view in (primitive.output, *primitive.reads)))
             result.append(primitive)
-    return tuple(reversed(result))
+    return dataclasses.replace(program, primitives=tuple(reversed(result)))
 
 
 def _hoist_writer(order: list[Primitive], length: Storage) -> None:

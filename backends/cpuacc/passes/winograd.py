@@ -13,6 +13,7 @@ from delegate.graph import Array
 from delegate.graph.ops import Window
 from delegate.lowering import Accumulator, Builder, Conv, Primitive, View, map_views, transform
 from delegate.lowering.builder import constant, position
+from delegate.lowering.passes import recast
 from delegate.lowering.primitives import Contraction
 from delegate.lowering.windows import window_view
 from delegate.sizes import example, is_open
@@ -22,7 +23,6 @@ from ..codegen.vector import FLOAT32, INT16, INT32, UINT8
 from ..kernels.product import Product
 from ..kernels.winograd import LARGEST_INTEGER_SUM, GuardedTransform, Transform, transformed_weights
 from ..target import Target
-from .recasting import recast
 
 _LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more than they save
 _MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from delegate.lowering import Constant, Load, Map, Storage, View, dense_strides
 
 from ...codegen.vector import INT8, INT32
 from ...runtime.executable import PACKED_WEIGHTS
+from ...target import Target
+from ..loop_nest import Axis
 from ..packing import BlobStorage, aligned_constant, pack_tables, weight_copies
+from .layout import Layout, Product
 from .narrow import narrowed
 from .saturation import SIGNS, take_corrections
-
-if TYPE_CHECKING:
-    from .layout import Layout
 
 
 class Corrections(NamedTuple):
@@ -28,6 +28,22 @@ class Corrections(NamedTuple):
     lists: View
     offsets: View
     signs: View
+
+
+class PackedLayout(Layout):
+    """A layout with its packed operands, and the axes along which a tile moves through them."""
+
+    def __init__(self, product: Product, target: Target) -> None:
+        super().__init__(product, target)
+        self.constants = Constants(self)
+        per_block = {view: view.strides[self.lead] for view in self.constants.by_block}
+        self.block_axis = Axis(self.blocks.count, per_block)
+        self.other_axes = [axis for axis in self._shared_axes if axis is not self.pixels]
+        self.bank_axes = [
+            Axis(axis.extent, {**axis.strides, **{view: blocks * size for view, size in per_block.items()}})
+            for axis in self._axes
+            if (blocks := axis.stride(self._bank) * self.blocks.count)
+        ]
 
 
 class Constants:

@@ -24,7 +24,6 @@ from ...target import Target
 from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
 from ..packing import LEAST_BLOB_BYTES, UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE, Blocks
-from .constants import Constants
 from .tiles import Tile, best_tiles, matrix_tiles, paired_tiles
 
 _Way = Literal["vectors", "pairs", "matrices"]
@@ -68,7 +67,7 @@ class Product(Contraction):
 
 
 class Layout:
-    """The tile of a product, the axes that it moves along, and the packed operands.
+    """The tile of a product, and how its sums and channels are cut. `PackedLayout` adds the packed operands.
 
     A bank is one set of weights: there are several for groups, or for a batch of matrices. A step is one dot
     instruction's share of the run. Where few channels would leave lanes idle, each has `folds` lanes, for neighbouring
@@ -93,6 +92,7 @@ class Layout:
         bank = View.empty(self.banks, INT32).broadcast_to(tuple(leading))  # stands for the bank's number
         axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
         shared = [axis for axis in axes if not axis.stride(bank)]
+        self._axes, self._shared_axes, self._bank = axes, shared, bank
         self._weights_hash = self._hash_of_weights()
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
         way = min(self._ways(shared), key=lambda way: self._cut(shared, channels, way)[1].cycles)
@@ -103,16 +103,6 @@ class Layout:
             assume(pixels < _FEW_PIXELS * example(pixels))
         lanes = self.tile.vectors * self.width
         self.blocks = Blocks(channels, fitted(channels, lanes // self.folds), lanes // self.folds)
-
-        self.constants = Constants(self)
-        per_block = {view: view.strides[self.lead] for view in self.constants.by_block}
-        self.block_axis = Axis(self.blocks.count, per_block)
-        self.other_axes = [axis for axis in shared if axis is not self.pixels]
-        self.bank_axes = [
-            Axis(axis.extent, {**axis.strides, **{view: blocks * size for view, size in per_block.items()}})
-            for axis in axes
-            if (blocks := axis.stride(bank) * self.blocks.count)
-        ]
 
     def _ways(self, axes: list[Axis]) -> Iterator[_Way]:
         yield "vectors"

@@ -12,7 +12,7 @@ from delegate.sizes import example, is_open
 
 from ...codegen.vector import INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
-from .layout import Layout
+from .constants import PackedLayout
 from .matrix_sums import MatrixWriter
 from .narrow import widened
 from .sums import TileWriter
@@ -24,7 +24,7 @@ _FEW_TILES = 8
 _MOST_TILES_WITHOUT_PANEL = 2  # so few tiles each widen narrow weights as they read them
 
 
-def write_product(code: Code, layout: Layout) -> Work:
+def write_product(code: Code, layout: PackedLayout) -> Work:
     banks, others, packed = layout.bank_axes, layout.other_axes, layout.constants.packed
     pixels = Tiling(layout.pixels, layout.tile.pixels)
     channels = Tiling(axis_at(layout.epilogue.views, -1), layout.blocks.size)
@@ -89,7 +89,7 @@ def write_product(code: Code, layout: Layout) -> Work:
 class _Panel:
     """The narrow weights of one pass, widened in scratch memory once for all its tiles."""
 
-    def __init__(self, code: Code, layout: Layout, blocks: int) -> None:
+    def __init__(self, code: Code, layout: PackedLayout, blocks: int) -> None:
         self._code, self._layout = code, layout
         self._step_size = layout.blocks.lanes * layout.group
         self._memory = code.scratch(layout.dot.weight, blocks * layout.depth * self._step_size)
@@ -117,7 +117,7 @@ class _Panel:
         return self._memory.moved(index * (self._layout.depth * self._step_size))
 
 
-def _blocks_per_pass(layout: Layout, tiles: int, tile_cycles: float) -> int:
+def _blocks_per_pass(layout: PackedLayout, tiles: int, tile_cycles: float) -> int:
     blocks = example(layout.blocks.count)
     input_stays = example(layout.input.storage.nbytes) <= _CACHED_INPUT_BYTES
     nbytes = blocks * example(layout.depth) * layout.tile.vectors * layout.target.vector_bytes

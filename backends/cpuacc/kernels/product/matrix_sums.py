@@ -15,7 +15,7 @@ from delegate.sizes import example
 from ...codegen import matrices, memory
 from ...codegen.vector import INT64, Code, Index, Pointer, lesser
 from ..loop_nest import Cursor, move
-from .layout import Layout
+from .constants import PackedLayout
 from .results import finish, scaling_tables, table_at
 from .tiles import MATRIX_SUMS
 
@@ -23,7 +23,7 @@ _INPUTS, _WEIGHTS = MATRIX_SUMS, MATRIX_SUMS + 2  # the first of two registers e
 
 
 class MatrixWriter:
-    def __init__(self, code: Code, layout: Layout, share: int) -> None:
+    def __init__(self, code: Code, layout: PackedLayout, share: int) -> None:
         """Each step fetches ahead the next `share` elements."""
         self.code, self.layout, self._share, tile = code, layout, share, layout.tile
         self._rows = tile.pixels // tile.matrices

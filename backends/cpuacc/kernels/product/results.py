@@ -7,20 +7,20 @@ from collections.abc import Callable
 from ...codegen.vector import Pointer, Value, join
 from ..evaluator import lanes_for
 from ..loop_nest import Cursor, axis_at
-from .layout import Layout
+from .constants import PackedLayout
 
 
-def table_at(layout: Layout, cursor: Cursor, vector: int, row: int) -> Pointer:
+def table_at(layout: PackedLayout, cursor: Cursor, vector: int, row: int) -> Pointer:
     tables = layout.constants.tables
     return cursor[tables].moved((vector * tables.shape[-2] + row) * layout.width)
 
 
-def scaling_tables(layout: Layout, cursor: Cursor, vector: int) -> list[Value]:
+def scaling_tables(layout: PackedLayout, cursor: Cursor, vector: int) -> list[Value]:
     rows = range(1, layout.constants.tables.shape[-2])
     return [table_at(layout, cursor, vector, row).load(layout.width) for row in rows]
 
 
-def finish(layout: Layout, sums: list[Value], cursor: Cursor, tables_of: Callable[[int], list[Value]]) -> None:
+def finish(layout: PackedLayout, sums: list[Value], cursor: Cursor, tables_of: Callable[[int], list[Value]]) -> None:
     """The sums are pixel after pixel. They are scaled by columns, so that few tables are in registers at once."""
     code, epilogue, pixels, vectors = sums[0].code, layout.epilogue, layout.pixels, layout.tile.vectors
     count, lanes = len(sums) // vectors, layout.width // layout.folds

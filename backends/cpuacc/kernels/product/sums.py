@@ -13,7 +13,7 @@ from delegate.sizes import is_open
 from ...codegen import memory
 from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer, Value
 from ..loop_nest import Cursor
-from .layout import Layout
+from .constants import PackedLayout
 from .narrow import widened
 from .results import finish, scaling_tables, table_at
 from .saturation import corrected
@@ -34,7 +34,9 @@ class _Operands(NamedTuple):
 
 
 class TileWriter:
-    def __init__(self, code: Code, layout: Layout, share: int, bits: int | None, stream_end: Pointer | None) -> None:
+    def __init__(
+        self, code: Code, layout: PackedLayout, share: int, bits: int | None, stream_end: Pointer | None
+    ) -> None:
         """Each step fetches ahead the next `share` elements. The weights that it is given are stored in `bits`.
 
         With a `stream_end`, they are read only once, and up to there.
