@@ -1,4 +1,4 @@
-"""What the lowering of an op writes to, and the table of those lowerings."""
+"""The builder into which an op is lowered, and the table of those lowerings."""
 
 from __future__ import annotations
 
@@ -42,14 +42,14 @@ def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
 
 
 def unrolled(count: int, what: str) -> range:
-    """The turns of a loop that emits primitives. Loading takes time in proportion, so there is a limit."""
+    """The iterations of a loop that is unrolled. Each adds to the time to compile, so their number is limited."""
     if count > _MOST_UNROLLED:
         raise UnsupportedError(f"no kernel for {count:,} {what}; the limit is {_MOST_UNROLLED:,}")
     return range(count)
 
 
 def table_length(count: int) -> int:
-    """Of a table that is computed while loading, and so must not grow with whatever a model's shapes ask for."""
+    """Limit the size of a table that is computed while compiling, since a model's shapes can ask for any size."""
     if count > _LONGEST_TABLE:
         raise UnsupportedError(f"no kernel that needs a table of {count:,} entries; the limit is {_LONGEST_TABLE:,}")
     return count
@@ -71,7 +71,7 @@ def position(shape: Shape, axis: int) -> Expr:
 
 
 def _numbers(count: int) -> View:
-    """One constant for all who ask at a time, since `share_repeats` compares constants by identity."""
+    """Callers share one constant while any holds it, since `share_repeats` compares constants by identity."""
     storage = _NUMBERS.get(count) or _NUMBERS.setdefault(count, View.constant(np.arange(count, dtype=np.int32)).storage)
     return View(storage, np.dtype(np.int32), (count,), (1,))
 
@@ -90,7 +90,7 @@ def element(vector: View, index: Expr) -> Expr:
 
 
 def tabulated(x: Expr, function: Callable[[Expr], Expr]) -> Expr:
-    """A function of one 8-bit value, as a table of its 256 results. What it requires is checked only of `x`."""
+    """A function of one 8-bit value, as a table of its 256 results. Its `Require`s are checked for `x` alone."""
 
     def table(expr: Expr) -> Expr:
         unchecked = transform(expr, lambda part: part.args[1] if isinstance(part, Require) else part)
@@ -148,7 +148,7 @@ class Builder:
         return output
 
     def table(self, shape: Shape, value: Expr) -> View:
-        """What follows from shapes alone. It is a constant, unless those are open."""
+        """Values that depend only on shapes. They are a constant, unless a size is open."""
         is_fixed = not is_open(*shape) and not any(isinstance(part, OpenSize) for part in walk(value))
         if is_fixed and all(load.view.is_constant for load in loads(value)):
             return View.constant(np.broadcast_to(evaluate(value), shape))
@@ -175,7 +175,7 @@ class Builder:
         if any(
             is_open(count) and not is_open(most) for count, most in zip(chain(*paddings), chain(*widest), strict=True)
         ):
-            padded = self.pad(view, widest, value)  # so that one code serves odd and even extents
+            padded = self.pad(view, widest, value)  # so that the same code serves odd and even extents
             for axis, ((before, after), (room, _)) in enumerate(zip(paddings, widest, strict=True)):
                 padded = padded.slice(axis, room - before, before + view.shape[axis] + after)
             return padded
@@ -211,7 +211,7 @@ class Builder:
 
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[Primitive]]:
-        """Collects what is emitted meanwhile apart from the rest, as a part of a region."""
+        """Collect the primitives that are emitted inside the `with` in a separate list, such as the body of a loop."""
         outer, self.primitives = self.primitives, []
         try:
             yield self.primitives

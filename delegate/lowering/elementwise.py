@@ -63,7 +63,7 @@ def real_value(x: Expr, tensor: Tensor) -> Expr:
 
 
 def store_float(steps: Expr, output: Tensor) -> Expr:
-    """From float32 steps of the output's scale, however many, to what it stores. A fraction is dropped."""
+    """From any float32 number of steps of the output's scale to its stored value. A fraction is dropped."""
     low, high = (bound - output.zero_point for bound in integer_range(output.dtype))
     return (clamp(steps, low, high).cast(np.int32) + output.zero_point).cast(output.dtype)
 

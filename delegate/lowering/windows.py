@@ -29,7 +29,7 @@ def taps_inside(conv: Conv | DepthwiseConv, shape: tuple[int, ...]) -> Expr:
 
 
 def sum_without_padding(conv: Conv | DepthwiseConv, padded: View) -> Reduce:
-    """A float convolution, given its input with any values as padding, which no weight meets."""
+    """A float convolution as a sum that skips the padding, so that `padded` may hold any values there."""
     weights = conv.weights if isinstance(conv, Conv) else conv.weights.move_axis(2, 0).insert_axis(3)
     groups = padded.shape[3] // weights.shape[3]
     extents = groups, weights.shape[0] // groups

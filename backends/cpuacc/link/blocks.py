@@ -38,7 +38,7 @@ class Step:
 
     @property
     def weight_bytes(self) -> int:
-        """The constants of a step that multiplies. Another, such as a lookup in a table, may read few of its own."""
+        """The bytes of its constants, if it multiplies. Other steps, such as lookups, may read only a few of theirs."""
         storages = {argument.storage for argument in self.arguments if isinstance(argument, Address)}
         return sum(example(storage.nbytes) for storage in storages if self.macs and storage.data is not None)
 

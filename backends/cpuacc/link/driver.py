@@ -45,9 +45,9 @@ class Header(enum.IntEnum):
     """The function that helpers call."""
     RUN_STEPS = enum.auto()
     SCRATCH = enum.auto()
-    """That of the first thread."""
+    """The first thread's scratch memory."""
     QUEUES = enum.auto()
-    """Those of the first thread: a line that says which run it has joined, and then one for each job."""
+    """The first thread's queues: a cache line that says which run it has joined, and then one for each job."""
     THREAD_BYTES = enum.auto()
     """From one thread's scratch and queues to the next one's."""
     ROUNDS = enum.auto()
@@ -58,7 +58,7 @@ class Header(enum.IntEnum):
     BLOCKS = enum.auto()
     BLOCK_COUNT = enum.auto()
     SHARED_BLOCK = 16
-    """The one that was last offered to the helpers. From here on, words change with each run."""
+    """The block that was last offered to the helpers. From here on, words change with each run."""
     FLOAT_MODE = enum.auto()
     STATUS = enum.auto()
 
@@ -94,7 +94,7 @@ class BlockRow(NamedTuple):
     following: int
     otherwise: int
     shared_runs: int = 0
-    """How many have begun."""
+    """How many runs of the block have begun."""
     runs: int = 0
     """For profiles."""
 
@@ -159,7 +159,7 @@ def _write_run(code: Code) -> str:
 
 
 def _write_block(code: Code, block: Value, has_helpers: Value) -> Value:
-    """Run one, and return the next."""
+    """Run one block, and return the number of the next."""
     data = first_argument(code)
     row = _row(_read(code, Header.BLOCKS), block, len(BlockRow._fields))
     first, end, first_job, end_job, least_threads, flag, following, otherwise, shared_runs, runs = row
@@ -257,5 +257,5 @@ def _write_worker(code: Code) -> None:
 
 
 def _divided(dividend: Value, divisor: Value) -> Value:
-    """Of small counts, for which the narrow instruction is faster."""
+    """Divide small counts, for which the narrow instruction is faster."""
     return dividend.cast("u4").apply("divide", divisor.cast("u4")).cast(INT64)

@@ -40,11 +40,11 @@ class Job(NamedTuple):
 
 
 class Sharing(NamedTuple):
-    """Of one block, whose steps its jobs count from 0."""
+    """How threads share one block. Its jobs number the steps from the start of that block."""
 
     jobs: list[Job]
     least_threads: int
-    """The fewest with which the jobs gain. If none do, it is 0 and there are no jobs."""
+    """The fewest threads with which the block runs faster. If no number does, it is 0 and there are no jobs."""
 
 
 class Schedule(NamedTuple):

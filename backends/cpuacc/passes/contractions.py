@@ -106,7 +106,7 @@ def _all_stored(view: View) -> Array:
 
 
 def middle_of(weights: View, zero_point: int, dtype: DType) -> int:
-    """What is taken from constant weights so that they fit a type: their zero point, if that will do."""
+    """The number to subtract from constant weights so that they fit a type: their zero point, if that suffices."""
     limits, stored = np.iinfo(dtype), _all_stored(weights)
     fits = limits.min <= int(stored.min()) - zero_point and int(stored.max()) - zero_point <= limits.max
     return zero_point if fits else int(np.iinfo(weights.dtype).min) + 128

@@ -22,7 +22,7 @@ _WHOLE_PART = 32  # products; rows that do not divide into these keep the dot fo
 
 
 class Dots:
-    """Makes both choices. It looks at each set of weights once, however often it is asked."""
+    """Chooses instructions and weight bits. It scans each set of weights once, however often it is asked."""
 
     def __init__(self, target: Target, fast_math: bool, streamed: bool) -> None:
         self._target, self._fast_math, self._streamed = target, fast_math, streamed

@@ -1,4 +1,4 @@
-"""Brings a program to the primitives that our kernels take."""
+"""Converts and pads operands, and replaces each primitive by one that a kernel takes."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ _LEAST_CHANNELS = 16  # vectors run along them
 
 
 def suits_parts(pool: Pool) -> bool:
-    """Whether that beats padding a copy."""
+    """Whether `in_parts` is faster than pooling a padded copy."""
     if is_open(*pool.input.shape, *pool.input.strides, *pool.output.shape) or pool.input.shape[3] < _LEAST_CHANNELS:
         return False
     rows, columns = map(_inside, pool.windows, pool.input.shape[1:3])

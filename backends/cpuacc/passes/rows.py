@@ -20,7 +20,7 @@ from .winograd import Winograd
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MovingStorage(Storage):
-    """Stands for `whole` in the first strip, and for what lies further on in the others."""
+    """The part of `whole` that one strip touches. Its address moves by `strides` from strip to strip."""
 
     whole: Storage
     strides: tuple[int, ...]
@@ -91,7 +91,7 @@ class Rows:
         return axis == 1 if isinstance(primitive, Depthwise | Winograd) else type(primitive) in (Map, Reduce)
 
     def strip(self, height: int) -> Primitive:
-        """For the first rows. Its views move on with those of the others."""
+        """The primitive for the first `height` rows. The same kernel serves later strips, with its views moved on."""
         primitive, axis = self.primitive, self._axis
         cut = functools.cache(lambda view: first_strip(view, {axis: height}))
         if isinstance(primitive, Depthwise):
@@ -118,7 +118,7 @@ class Rows:
 
 
 def weight_bytes(primitives: Iterable[Primitive]) -> int:
-    """What each strip reads anew."""
+    """The bytes of the constant operands, which each strip reads again."""
     return sum(view.storage.nbytes for primitive in primitives for view in primitive.operands if view.is_constant)
 
 

@@ -1,7 +1,7 @@
 """Lengthens the rows of a Map over few channels, such as one that subtracts a mean from each colour of an image.
 
-What keeps pixels and channels from being one long axis is the operands that repeat for each pixel. Written out for
-a few pixels in a row, they no longer do.
+An operand that repeats for each pixel prevents pixels and channels from merging into one long axis. So it is written
+out for several pixels in a row, and those pixels merge.
 """
 
 from __future__ import annotations

@@ -40,7 +40,7 @@ class Bound(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Shortened(Primitive):
-    """Runs strip by strip, as far as rows count."""
+    """Runs `whole` strip by strip, and stops after the last row that is in use."""
 
     whole: Rows
     bound: Bound
@@ -51,7 +51,7 @@ class Shortened(Primitive):
 
 
 def with_bounds_as_outputs(graph: Graph) -> Graph:
-    """So that the program has storage for each large bounded tensor and for its length."""
+    """Add each large bounded tensor and its length to the outputs, so that the program has storage for them."""
     tensors = dict.fromkeys(x for pair in _large_bounds(graph).items() for x in pair if x not in graph.outputs.values())
     outputs = [*graph.outputs.values(), *tensors]
     return Graph.of(graph.inputs, graph.nodes, {str(position): x for position, x in enumerate(outputs)})

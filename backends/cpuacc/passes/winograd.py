@@ -96,12 +96,12 @@ def tile_counts(conv: Winograd) -> tuple[int, ...]:
 
 
 def bytes_per_tile(conv: Winograd) -> int:
-    """Of both temporaries."""
+    """The bytes of one tile in the transformed input and in the sums."""
     return (conv.size + 2) ** 2 * (conv.input.shape[3] * conv.dot.input.itemsize + conv.output.shape[3] * 4)
 
 
 def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive], list[Primitive]]:
-    """What comes before, and the three primitives.
+    """The primitives that run once beforehand, and then the input transform, the product and the output transform.
 
     `part` cuts a view [items, rows of tiles, columns of tiles, ...] to the tiles that the three take.
     """

@@ -1,6 +1,6 @@
-"""Says what a tensor is in terms of others, for the rewrites that look for a formula.
+"""Traces how a tensor is computed, for the passes that look for a formula.
 
-A function that is asked for something that the nodes do not compute raises MismatchError.
+Each function raises MismatchError if the nodes do not have the form that it looks for.
 """
 
 from __future__ import annotations

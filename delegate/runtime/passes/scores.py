@@ -23,7 +23,7 @@ class Mask(NamedTuple):
     is_inverted: bool = False
     """Whether it hides where it is true, or is subtracted."""
     gain: float = 1.0
-    """By which the scores were multiplied after it was added."""
+    """The factor by which the scores were multiplied after the mask was added."""
 
     @property
     def is_added(self) -> bool:
@@ -73,7 +73,7 @@ class Scores:
                 raise MismatchError
 
     def op(self, keys: Scaling, values: Scaling) -> ops.Attention:
-        """Once all steps are in, and for keys and values that are yet to be scaled like this."""
+        """The op, after all steps were followed. It applies these scalings to the keys and the values itself."""
         # If something else reads the weights, they must be computed in full anyway.
         need(self._softmax and self._links.uses(self._softmax.output) == (3 if self._op.zero_nan_rows else 1))
         scale = self._scaling.gain * keys.gain
@@ -91,7 +91,7 @@ class Scores:
         self._op = dataclasses.replace(self._op, **fields)
 
     def _beside_scores(self, tensor: Tensor, node: Node[Any]) -> Factored:
-        """For another operand of an elementwise node."""
+        """The factors of the operand that an elementwise node combines with the scores."""
         return Factored.broadcasting(tensor, by_axis(self.factors, node.output.shape))
 
     def _multiply(self, gain: float, finite: bool) -> None:
@@ -139,7 +139,7 @@ class Scores:
         self._change(zero_hidden_rows=True)
 
     def _mask_again(self, again: Mask, selects: bool) -> None:
-        """To zero the weights of the keys that the only mask hides changes just the rows in which it hides all."""
+        """Accept the only mask being applied again after the softmax, which changes just rows that are fully hidden."""
         need(len(self.masks) == 1)
         mask, hidden_score = self.masks[0], self._op.hidden_score
         if mask.is_added:

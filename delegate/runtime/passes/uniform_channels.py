@@ -1,7 +1,7 @@
 """Multiplies only once the channels that are the same in every pixel.
 
 A segmenter's head spreads the image's mean over all pixels, joins it to their own channels, and mixes them by a 1×1
-convolution. The mean's share of that sum is no more than a bias.
+convolution. The mean's share of that sum is the same for all pixels, so it is computed once and added.
 """
 
 from __future__ import annotations
