@@ -11,7 +11,7 @@ import functools
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -43,6 +43,7 @@ _ARITHMETIC = {
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
 }
+_COLUMNS = {"f": 0, "i": 1}
 BINARY_FUNCTIONS = frozenset(_ARITHMETIC)
 
 
@@ -52,6 +53,7 @@ def type_text(dtype: DType, lanes: int) -> str:
     return f"<{lanes:d} x {element}>" if lanes else element
 
 
+@functools.cache
 def type_suffix(dtype: DType, lanes: int) -> str:
     """How a type is spelt in the name of an intrinsic."""
     element = "i1" if dtype == BOOL else f"{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
@@ -67,6 +69,14 @@ def _literal(number: float, dtype: DType) -> str:
     if dtype.kind == "f":
         return "0x" + struct.pack(">d", dtype.type(number)).hex()
     return str(bool(number)).lower() if dtype == BOOL else str(int(number))
+
+
+def _constant_text(number: float, dtype: DType, lanes: int) -> str:
+    literal = _literal(number, dtype)
+    return f"splat ({type_text(dtype, SCALAR)} {literal})" if lanes else literal
+
+
+_integer_text = functools.lru_cache(4096)(_constant_text)  # not for floats, since 0.0 and -0.0 are equal keys
 
 
 @functools.lru_cache(4096)
@@ -89,7 +99,7 @@ class Value:
     def apply(self, function: str, other: Operand) -> Value:
         """One of BINARY_FUNCTIONS."""
         a, b = (self, other) if isinstance(other, Value) and other.lanes == self.lanes else unify(self, other)
-        instruction = _ARITHMETIC[function][{"f": 0, "i": 1}.get(a.dtype.kind, 2)]
+        instruction = _ARITHMETIC[function][_COLUMNS.get(a.dtype.kind, 2)]
         return self.code.emit(BOOL if "cmp" in instruction else a.dtype, a.lanes, f"{instruction} {a}, {b.text}")
 
     def __add__(self, other: Operand) -> Value:
@@ -205,7 +215,11 @@ class Value:
 
     def intrinsic(self, name: str, *others: Operand, flags: str = "") -> Value:
         """One of LLVM's own functions, whose operands and result have one type."""
-        values = unify(self, *others)
+        values: Sequence[Any] = self, *others
+        for other in others:
+            if type(other) is not Value or other.lanes != self.lanes:
+                values = unify(*values)
+                break
         first = values[0]
         full_name = f"llvm.{name}.{type_suffix(first.dtype, first.lanes)}"
         return self.code.call(full_name, first.dtype, first.lanes, *values, *([flags] if flags else []))
@@ -273,7 +287,7 @@ class Pointer(NamedTuple):
         return Pointer(self.code, self.dtype, base, self.shift)
 
     def cast(self, dtype: DTypeLike) -> Pointer:
-        return self._replace(dtype=np.dtype(dtype))
+        return Pointer(self.code, np.dtype(dtype), self.base, self.shift)
 
     def __str__(self) -> str:
         moved = self.shift and self.code.assign(f"getelementptr i8, ptr {self.base}, i64 {self.shift}")
@@ -354,8 +368,9 @@ class Code:
 
     def assign(self, instruction: str) -> str:
         self._count += 1
-        self._lines.append(f"%v{self._count} = {instruction}")
-        return f"%v{self._count}"
+        name = f"%v{self._count}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
 
     def emit(self, dtype: DType, lanes: int, instruction: str) -> Value:
         return Value(self, dtype, lanes, self.assign(instruction))
@@ -369,10 +384,11 @@ class Code:
 
     def constant(self, number: float, dtype: DTypeLike, lanes: int = 1) -> Value:
         dtype = np.dtype(dtype)
+        if type(number) is int:
+            return Value(self, dtype, lanes, _integer_text(number, dtype, lanes))
         if is_open(number):
             return self.parameter(cast(int, number)).cast(dtype).spread(lanes)
-        literal = _literal(number, dtype)
-        return Value(self, dtype, lanes, f"splat ({type_text(dtype, SCALAR)} {literal})" if lanes else literal)
+        return Value(self, dtype, lanes, _constant_text(number, dtype, lanes))
 
     def vector(self, numbers: Sequence[float], dtype: DTypeLike) -> Value:
         dtype = np.dtype(dtype)
@@ -461,7 +477,7 @@ class Code:
         return name
 
     def _declared_call(self, name: str, result: str, operands: Sequence[object]) -> str:
-        texts = list(map(str, operands))
+        texts = [f"{x.type} {x.text}" if type(x) is Value else str(x) for x in operands]
         if name not in self.definitions:
             types = (text[: text.index(">") + 1] if text[0] == "<" else text.split()[0] for text in texts)
             self.definitions[name] = f"declare {result} @{name}({', '.join(types)})"

@@ -192,11 +192,12 @@ class DepthwiseWriter:
         places = list(itertools.product(groups, sorted(seen_by)))
         if self.holds_weights:
             places.sort(key=lambda place: place[1])
+        registers = list(itertools.product(range(self.vectors), range(self.weights.shape[2])))
         for index, column in places:
             inside = is_open(image.shape[2]) or 0 <= column < image.shape[2]
             inputs = self._interleaved([row.moved(column * step) for row in rows[index * group :][:group]] * inside)
             for pixel, tap in seen_by[column]:
-                for vector, part in np.ndindex(self.vectors, self.weights.shape[2]):
+                for vector, part in registers:
                     factor = strip.weight(vector, part, index, tap)
                     sums[pixel][vector] = self.dot.accumulate(sums[pixel][vector], inputs[vector], factor)
                     if not self.holds_weights and not self.code.target.is_arm:
@@ -219,7 +220,7 @@ class DepthwiseWriter:
         # A group's spare places have weights of 0, so any lane will do for them.
         if len(parts) == 1 and group > 1:
             return parts[0].cast(INT32).bitcast(self.dot.input).parts(self.width * group)
-        picks = [min(row, len(rows) - 1) * lanes + lane for lane in range(lanes) for row in range(group)]
+        picks = _interleaving(len(rows), lanes, group)
         # LLVM takes twice as long over three rows that are joined. Where it can permute the bytes of two whole
         # registers, it makes the same instructions if the third row stays apart; elsewhere it would make more.
         if len(parts) == 3 and 2 * lanes >= self.code.target.vector_bytes and "avx512vbmi" in self.code.target.features:
@@ -281,3 +282,9 @@ class DepthwiseWriter:
         if self.primitive.input_zero_point:
             bias = (bias - self.primitive.input_zero_point * self.centered.sum((0, 1), np.int64)).astype(bias.dtype)
         return pack_tables([self._blocked(bias), *(scaling.tables(self.code.target, self._blocked) if scaling else [])])
+
+
+@functools.cache
+def _interleaving(rows: int, lanes: int, group: int) -> tuple[int, ...]:
+    """The lanes to pick from joined rows, so that each group has one of each row. The last row fills up a group."""
+    return tuple(min(row, rows - 1) * lanes + lane for lane in range(lanes) for row in range(group))

@@ -1,7 +1,5 @@
 """Ops that give each element the number of the group that it belongs to."""
 
-from dataclasses import dataclass
-
 from ..op import Op, require_dtype, require_rank, require_same_dtype
 from ..types import Tensor, TensorType
 from .shape import rearranged
@@ -9,7 +7,6 @@ from .shape import rearranged
 __all__ = ["Bucketize", "Unique"]
 
 
-@dataclass(frozen=True)
 class Bucketize(Op):
     """For each element, the int32 count of the `boundaries` that are not above it. They must be in rising order."""
 
@@ -20,7 +17,6 @@ class Bucketize(Op):
         return TensorType(x.shape, "int32")
 
 
-@dataclass(frozen=True)
 class Unique(Op):
     """A vector's distinct values in the order of their first appearance, then zeros; the int32 index of each element
     among them; and their count. All NaNs are one value.

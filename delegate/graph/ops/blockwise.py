@@ -117,7 +117,6 @@ class MicroscaledFullyConnected(AffineBlockwise):
         return result
 
 
-@dataclass(frozen=True)
 class BlockwiseEmbeddingLookup(Blockwise):
     """Rows of the table, as float32."""
 

@@ -8,7 +8,6 @@ from ..types import Quantization, Shape, Tensor, TensorType
 __all__ = ["BasicLstmCell", "ByteLstmCell"]
 
 
-@dataclass(frozen=True)
 class BasicLstmCell(Op):
     """The weights [4 * units, depth + units] make the input, cell, forget and output gates from x and the last output.
 

@@ -17,7 +17,6 @@ from ..types import Tensor, TensorType
 __all__ = ["If", "While"]
 
 
-@dataclass(frozen=True)
 class Control(Op):
     """Each of its fields is a graph."""
 

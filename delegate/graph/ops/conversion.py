@@ -36,7 +36,6 @@ class Quantize(Op):
             require_quantized(x, output)
 
 
-@dataclass(frozen=True)
 class Dequantize(Op):
     """The float32 numbers that quantised integers stand for."""
 

@@ -47,7 +47,6 @@ class Convolution(Op):
         return x.type.with_shape((x.shape[0], *extents, weights.shape[self.weight_axes[0]]))
 
 
-@dataclass(frozen=True)
 class Conv2D(Convolution):
     """Weights are [output channels, height, width, input channels / groups]."""
 
@@ -62,7 +61,6 @@ class Conv2D(Convolution):
         return len(set(scales)) > 1 or x.shape[3] != weights.shape[3]
 
 
-@dataclass(frozen=True)
 class DepthwiseConv2D(Convolution):
     """Weights are [1, height, width, input channels * multiplier]."""
 
@@ -134,7 +132,6 @@ class TransposedConvolution(Convolution):
         return x.type.with_shape((batch, *self.size, channels))
 
 
-@dataclass(frozen=True)
 class TransposeConv2D(TransposedConvolution):
     """Weights are [output channels, height, width, input channels]."""
 

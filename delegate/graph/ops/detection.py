@@ -34,7 +34,6 @@ class NonMaxSuppression(Op):
         return TensorType(shape, "int32"), TensorType(shape, "float32"), TensorType((), "int32")
 
 
-@dataclass(frozen=True)
 class HardSuppression(NonMaxSuppression):
     """The same without a sigma, by ONNX's rules: an overlap must exceed the threshold, and no box is taken twice."""
 

@@ -73,7 +73,6 @@ class GatherElements(Op):
         return _gathered(x, indices, indices.shape)
 
 
-@dataclass(frozen=True)
 class EmbeddingLookup(Op):
     """Rows of a symmetrically quantised table, as float32. As in TFLite, uint8 storage holds signed values."""
 

@@ -88,7 +88,6 @@ class BatchToSpace(Op):
         return rearranged(x, (batch, *extents, *x.shape[1 + len(extents) :]))
 
 
-@dataclass(frozen=True)
 class MatrixDiag(Op):
     """Each row of the input becomes the diagonal of a square matrix. The rest is stored as 0, even if quantised."""
 

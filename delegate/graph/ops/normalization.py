@@ -69,7 +69,6 @@ class Softmax(Normalization):
         return math.ldexp(fraction, shift % 32 if shift > 0 else shift)
 
 
-@dataclass(frozen=True)
 class LogSoftmax(Normalization):
     def infer(self, x: Tensor) -> TensorType:
         if not self._is_quantized(x, "uint8", "int8"):
@@ -108,12 +107,10 @@ class Standardization(Op):
         return x.type
 
 
-@dataclass(frozen=True)
 class RmsNormalization(Standardization):
     """x / sqrt(mean(x²) + epsilon)."""
 
 
-@dataclass(frozen=True)
 class LayerNormalization(Standardization):
     """The RmsNormalization of x - mean(x)."""
 

@@ -70,12 +70,10 @@ class AveragePool(Pooling):
         return self.count_padding or super()._has_taps(window, extent)
 
 
-@dataclass(frozen=True)
 class MaxPool(Pooling):
     """Passes over NaN."""
 
 
-@dataclass(frozen=True)
 class L2Pool(Pooling):
     """The root of the mean square."""
 

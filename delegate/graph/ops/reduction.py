@@ -40,7 +40,6 @@ class Reduction(Op):
         )
 
 
-@dataclass(frozen=True)
 class Accumulation(Reduction):
     """Narrow integers are quantised, and the result may have another scale. Wide ones wrap around."""
 
@@ -51,17 +50,14 @@ class Accumulation(Reduction):
             require(inputs[0].quantization == outputs[0].quantization, "only narrow integers can change their scale")
 
 
-@dataclass(frozen=True)
 class Sum(Accumulation):
     pass
 
 
-@dataclass(frozen=True)
 class Mean(Accumulation):
     """The mean of wide integers is rounded towards zero. That of nothing is NaN, or a stored 0."""
 
 
-@dataclass(frozen=True)
 class ReduceProd(Accumulation):
     """A quantised product is rescaled and rounded after each factor."""
 
@@ -78,7 +74,6 @@ class ReduceProd(Accumulation):
             require(self.step_scale(inputs[0], outputs[0]) < 128, "the output's scale is too small for the input's")
 
 
-@dataclass(frozen=True)
 class Extremum(Reduction):
     """As in TFLite, it passes over NaN and starts from a finite bound; but over all axes, from the first element."""
 
@@ -86,22 +81,18 @@ class Extremum(Reduction):
         require(inputs[0].quantization == outputs[0].quantization, "the output must be quantised like the input")
 
 
-@dataclass(frozen=True)
 class ReduceMax(Extremum):
     pass
 
 
-@dataclass(frozen=True)
 class ReduceMin(Extremum):
     pass
 
 
-@dataclass(frozen=True)
 class ReduceAll(Reduction):
     dtypes = ("bool",)
 
 
-@dataclass(frozen=True)
 class ReduceAny(Reduction):
     dtypes = ("bool",)
 

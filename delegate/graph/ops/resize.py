@@ -39,7 +39,6 @@ class Resize(Op):
         return x.type.with_shape((x.shape[0], *self.size, x.shape[3]))
 
 
-@dataclass(frozen=True)
 class ResizeBilinear(Resize):
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "float32", "uint8", "int8", "int16")
@@ -47,6 +46,5 @@ class ResizeBilinear(Resize):
         return super().infer(x)
 
 
-@dataclass(frozen=True)
 class ResizeNearestNeighbor(Resize):
     pass

@@ -28,12 +28,10 @@ class ArgExtremum(Op):
         return TensorType(x.shape[:axis] + x.shape[axis + 1 :], self.dtype)
 
 
-@dataclass(frozen=True)
 class ArgMax(ArgExtremum):
     pass
 
 
-@dataclass(frozen=True)
 class ArgMin(ArgExtremum):
     pass
 
@@ -52,7 +50,6 @@ class TopK(Op):
         return x.type.with_shape(shape), TensorType(shape, self.dtype)
 
 
-@dataclass(frozen=True)
 class NonZero(Op):
     """A row of coordinates for each element that is not stored as 0, then rows of zeros; and the count of the first.
 

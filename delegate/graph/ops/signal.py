@@ -24,23 +24,19 @@ class Rfft2D(Op):
         return TensorType((*x.shape[:-2], self.lengths[0], self.lengths[1] // 2 + 1), "complex64")
 
 
-@dataclass(frozen=True)
 class ComplexPart(Op):
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "complex64", "complex128")
         return TensorType(x.shape, f"f{x.dtype.itemsize // 2}")
 
 
-@dataclass(frozen=True)
 class Real(ComplexPart):
     pass
 
 
-@dataclass(frozen=True)
 class Imag(ComplexPart):
     pass
 
 
-@dataclass(frozen=True)
 class ComplexAbs(ComplexPart):
     pass
