@@ -71,7 +71,7 @@ def file_in_memory(name: str, content: bytes) -> str:
 
 def symbol_address(name: str, library: str | None = None) -> int:
     """Of a function in a library and its dependencies, or by default in the process. It is 0 if there is none."""
-    return ctypes.cast(getattr(ctypes.CDLL(library), name, None), c_void_p).value or 0
+    return ctypes.cast(getattr(ctypes.CDLL(library), name, 0), c_void_p).value or 0
 
 
 def on_fork(**hooks: Callable[[], object]) -> None:

@@ -166,7 +166,7 @@ class Value:
         else:
             instruction = {"s": "sext", "u": "zext"}[sign] if wider else "trunc"
         result = self.code.emit(new, self.lanes, f"{instruction} {self} to {type_text(new, self.lanes)}")
-        # A float out of range would give poison, which may take more than its own lane with it.
+        # A float out of range would give poison, which could spoil the other lanes too.
         return self.code.emit(new, self.lanes, f"freeze {result}") if instruction.startswith("fpto") else result
 
     def bitcast(self, dtype: DTypeLike, lanes: int | None = None) -> Value:
@@ -313,7 +313,7 @@ class Pointer(NamedTuple):
 class Loop:
     index: Index
     carried: list[Value]
-    """Assign to it for the next round. After the loop it holds the results."""
+    """Assign to it for the next iteration. After the loop it holds the results."""
 
 
 class Address(NamedTuple):
@@ -421,7 +421,7 @@ class Code:
 
     @contextlib.contextmanager
     def loop(self, start: Index, stop: Index, step: int = 1, carry: Sequence[Value] = ()) -> Iterator[Loop]:
-        """A loop that runs at least once, and carries some values from round to round."""
+        """A loop that runs at least once, and carries some values from one iteration to the next."""
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
             yield Loop(start, list(carry))
             return
