@@ -8,13 +8,18 @@ INSTALLED := $(VENV)/installed
 unexport PYTHONDONTWRITEBYTECODE
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test lint test-tflite-runtime test-plugins
+.PHONY: demo test lint tables test-tflite-runtime test-plugins
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+# Writes the two lists that follow from the code: the operators in docs/operators.md, and tests/public_api.txt.
+tables: $(INSTALLED)
+	$(BIN)/python tests/operator_table.py
+	$(BIN)/python tests/test_public_api.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

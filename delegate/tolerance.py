@@ -36,3 +36,5 @@ class Tolerance:
 
 
 EXACT = Tolerance()
+OF_PRODUCTS = Tolerance(of_largest=1e-5)
+"""For sums of products, in any order."""

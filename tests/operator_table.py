@@ -44,7 +44,7 @@ def type_name(node):
 def survey(backend):
     """By op and type: whether the backend takes every such node of the cases."""
     taken = defaultdict(dict)
-    for model, content in _models():
+    for model, content in case_models():
         delegate = Asking([backend])
         open_interpreter(content, delegate)
         reports = [report for report in delegate.report() if report.subgraph == 0]
@@ -55,7 +55,7 @@ def survey(backend):
 
 
 @functools.cache
-def _models():
+def case_models():
     models = [case.model() for case in all_cases()]
     for model in models:
         reference_outputs(model, [model.random_inputs()])  # which fills in the shapes

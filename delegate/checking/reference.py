@@ -17,7 +17,7 @@ from ..runtime.opening import reference_backend
 from ..runtime.placement.asymmetry import has_the_choice
 from ..tolerance import EXACT, Tolerance
 from .differences import allowance, widened
-from .tolerances import RECURRENCES, SUMS, is_inexact, own_tolerance, rounds
+from .tolerances import is_inexact, own_tolerance, rounds
 
 Values = dict[Tensor, Array]
 _LAST_PLACES = 2**-22
@@ -50,8 +50,8 @@ def nudged(array: Array, generator: np.random.Generator) -> Array:
 
 
 def magnitude_of_terms(node: Node[Any], arguments: Sequence[Array]) -> Array:
-    """For one of SUMS: what each result would be if no term cancelled another."""
-    assert isinstance(node.op, SUMS)
+    """For a sum: what each result would be if no term cancelled another."""
+    assert node.op._arithmetic == "sum"
     op: Any = node.op
     op = dataclasses.replace(op, activation=ops.Activation.NONE) if hasattr(op, "activation") else op
     sizes = [x if x.dtype.kind in "iu" and x.itemsize > 1 else np.abs(x) for x in arguments]  # those are indices
@@ -143,7 +143,7 @@ class Trial(_Walk):
         return iteration <= self._most_iterations
 
     def _plain(self, node: Node[Any], arguments: Sequence[Array]) -> Sequence[Array]:
-        if isinstance(node.op, RECURRENCES):
+        if node.op._arithmetic == "recurrence":
             arguments = [nudged(array, self._generator) for array in arguments]
         tolerance = self._stated(node) + (own_tolerance(node) + Tolerance(_LAST_PLACES) if rounds(node) else EXACT)
         results = evaluate(node, arguments)

@@ -1,4 +1,4 @@
-"""How far each op's float results may lie from the reference's, given the same inputs. Integers are exact."""
+"""How far a node's float results may lie from the reference's, given the same inputs. Integers are exact."""
 
 from __future__ import annotations
 
@@ -6,48 +6,13 @@ import math
 from typing import Any
 
 from ..dtypes import float_limits
-from ..graph import Node, Op, Tensor, ops
-from ..graph.ops.blockwise import AffineBlockwise
-from ..graph.ops.control import Control
+from ..graph import Node, Tensor, ops
 from ..graph.ops.convolution import Convolution
 from ..graph.ops.elementwise import Elementwise, is_float
-from ..graph.ops.normalization import Normalization, Standardization
+from ..graph.ops.normalization import Normalization
 from ..graph.ops.pooling import Pooling
 from ..tolerance import EXACT, Tolerance
 
-SUMS = (
-    Convolution,
-    ops.FullyConnected,
-    ops.BatchMatMul,
-    ops.Sum,
-    ops.Mean,
-    ops.CumSum,
-    ops.AveragePool,
-    ops.ScatterNd,
-    ops.UpdateRows,
-    ops.ReduceWindow,
-)
-"""Their terms may cancel, and the op gives the total size of the terms when it is given the sizes of its inputs."""
-SELECTIONS = (ops.DetectionPostProcess, ops.NonMaxSuppression)
-"""They order their inputs, so a nudge of equal ones would excuse any order."""
-RECURRENCES = (ops.Lstm, ops.Rnn, ops.BasicLstmCell, Control)
-"""They feed their own roundings back, so no fixed tolerance holds."""
-
-_PRODUCTS = Tolerance(of_largest=1e-5)
-_TABLE: dict[tuple[type[Op], ...], Tolerance] = {
-    (ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Atan2, ops.Elu, ops.HardSwish, ops.Tanh, ops.Erf): Tolerance(1e-6),
-    (ops.Pow, ops.ScatterNd, ops.UpdateRows): Tolerance(2e-6),
-    (ops.Logistic,): Tolerance(1e-6, absolute=2e-8),
-    (ops.Gelu, ops.AveragePool, ops.L2Pool, *SELECTIONS): Tolerance(1e-6, absolute=1e-6),
-    (Convolution, ops.FullyConnected, ops.BatchMatMul, ops.BlockwiseFullyConnected, ops.Svdf): _PRODUCTS,
-    (AffineBlockwise, ops.Attention, Standardization, *RECURRENCES): _PRODUCTS,
-    (ops.Sum, ops.Mean, ops.ReduceProd, ops.CumSum, ops.ReduceWindow): Tolerance(2e-6, 2e-6),
-    (ops.Softmax, ops.L2Normalization, ops.LocalResponseNormalization): Tolerance(4e-6),
-    (ops.LogSoftmax,): Tolerance(1e-6, absolute=4e-6),
-    (ops.ResizeBilinear,): Tolerance(of_largest=1e-6),
-    (ops.Rfft2D,): Tolerance(of_largest=2e-6),
-    (ops.ComplexAbs,): Tolerance(3e-7),
-}
 _COMPLEX_PRODUCT = Tolerance(2e-7)
 _CUSTOM = Tolerance(1e-5, 1e-5)
 
@@ -67,7 +32,7 @@ def own_tolerance(node: Node[Any]) -> Tolerance:
     if isinstance(op, ops.Mul) and output.dtype.kind == "c":
         return _COMPLEX_PRODUCT
     is_ours = any(kind.__name__ in vars(ops) and kind is vars(ops)[kind.__name__] for kind in type(op).__mro__)
-    listed = next((row for kinds, row in _TABLE.items() if isinstance(op, kinds)), EXACT if is_ours else _CUSTOM)
+    listed = _CUSTOM if op._tolerance == EXACT and not is_ours else op._tolerance
     if listed == EXACT:
         return EXACT
     limits = float_limits(output.dtype)

@@ -21,7 +21,7 @@ from ..tolerance import EXACT, Tolerance
 from .differences import allowance, deviation, distances, finite_magnitudes, is_within, mismatch
 from .groups import Group
 from .reference import Trial, Values, evaluate, magnitude_of_terms, nudged, value_of
-from .tolerances import RECURRENCES, SELECTIONS, SUMS, is_inexact, may_drift_too_far, own_tolerance, rounds
+from .tolerances import is_inexact, may_drift_too_far, own_tolerance, rounds
 
 _TRIALS, _NUDGES = 16, 4
 _MARGIN = 4  # over the worst that a trial has shown
@@ -46,7 +46,7 @@ class Judge:
         """The first output that is wrong, and how."""
         nodes = group.nodes
         suspects = [x for x in group.outputs if not self._plainly_passes(found[x], value_of(x, right), x)]
-        if len(nodes) > 1 or isinstance(nodes[0].op, RECURRENCES):
+        if len(nodes) > 1 or nodes[0].op._arithmetic == "recurrence":
             return self._beyond_trials(group, suspects, found, right, most_iterations)
         mismatches = ((x, self._beyond_tolerance(nodes[0], x, found[x], right)) for x in suspects)
         return next(((tensor, how) for tensor, how in mismatches if how), None)
@@ -110,10 +110,10 @@ class Judge:
 
 def _conditioning(node: Node[Any], tensor: Tensor, arguments: Sequence[Array]) -> Iterator[Array]:
     """Successively better estimates of how far each result moves when these inputs change in their last bits."""
-    if own_tolerance(node) == EXACT or not is_inexact(tensor) or isinstance(node.op, SELECTIONS):
+    if own_tolerance(node) == EXACT or not is_inexact(tensor) or node.op._arithmetic == "selection":
         return
     with contextlib.suppress(DelegateError):
-        if isinstance(node.op, SUMS):
+        if node.op._arithmetic == "sum":
             yield _PER_MAGNITUDE_OF_TERMS * finite_magnitudes(magnitude_of_terms(node, arguments))
         elif all(map(is_inexact, node.inputs)):  # with integer weights, a nudge would move an input by a whole step
             position, generator = node.outputs.index(tensor), np.random.default_rng(0)

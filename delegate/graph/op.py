@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from ..errors import GraphError
+from ..tolerance import EXACT, Tolerance
 from .types import Shape, Tensor, TensorType
 
 
@@ -21,6 +22,16 @@ class Op:
 
     An op of a backend's own may define `reference(self, <one array per input>)`, which returns an array of the output's
     type, or a tuple of them. CpuRef then runs it, so that it can be verified and can fall back.
+    """
+
+    _tolerance: ClassVar[Tolerance] = EXACT
+    """How far its float results may lie from the reference's, given the same inputs."""
+    _arithmetic: ClassVar[Literal["plain", "sum", "selection", "recurrence"]] = "plain"
+    """What `checking` must allow for besides.
+
+    A "sum" has terms that may cancel, and gives their total size when it is given the sizes of its inputs. A
+    "selection" orders its inputs, so a nudge of equal ones would excuse any order. A "recurrence" feeds its own
+    roundings back, so no fixed tolerance holds.
     """
 
     if TYPE_CHECKING:

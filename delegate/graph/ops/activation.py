@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...tolerance import Tolerance
 from ..op import broadcast_shapes, require, require_dtype
 from ..types import Tensor, TensorType
 from .elementwise import NUMBERS, REALS, Elementwise, Unary, exponent_of
@@ -54,6 +55,7 @@ class Elu(Unary):
     """x, or exp(x) - 1 where it is negative."""
 
     takes = REALS
+    _tolerance = Tolerance(1e-6)
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,14 @@ class Gelu(Unary):
     approximate: bool = False
 
     takes = REALS
+    _tolerance = Tolerance(1e-6, absolute=1e-6)
 
 
 class HardSwish(Unary):
     """x * clamp(x + 3, 0, 6) / 6."""
 
     takes = REALS
+    _tolerance = Tolerance(1e-6)
 
     def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         super().check(inputs, outputs)
@@ -92,6 +96,10 @@ class Sigmoidal(Unary):
 class Logistic(Sigmoidal):
     """1 / (1 + exp(-x))."""
 
+    _tolerance = Tolerance(1e-6, absolute=2e-8)
+
 
 class Tanh(Sigmoidal):
     """The hyperbolic tangent."""
+
+    _tolerance = Tolerance(1e-6)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...tolerance import Tolerance
 from ..op import require, require_dtype
 from ..types import DType, Tensor, TensorType
 from .attributes import Activation
@@ -106,6 +107,7 @@ class Pow(Clamped):
 
     takes = Elements.FLOAT | Elements.INTEGER
     _rejects_some_integers = True
+    _tolerance = Tolerance(2e-6)
 
 
 class FloorDiv(Binary):
@@ -133,6 +135,7 @@ class Atan2(Binary):
     """The angle of the point (x, y) = (b, a)."""
 
     takes = Elements.FLOAT
+    _tolerance = Tolerance(1e-6)
 
 
 class SquaredDifference(Binary):

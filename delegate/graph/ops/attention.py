@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ...tolerance import OF_PRODUCTS
 from ..op import Op, broadcast_shapes, require, require_dtype
 from ..types import Tensor, TensorType
 
@@ -36,6 +37,8 @@ class Attention(Op):
     value_limit: float = math.inf
     score_limit: float = math.inf
     zero_nan_rows: bool = False
+
+    _tolerance = OF_PRODUCTS
 
     @property
     def scales(self) -> tuple[float, float]:

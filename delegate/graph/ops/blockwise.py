@@ -7,6 +7,7 @@ bits. The scales are a float constant [rows, blocks], and a block is a whole num
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_quantized, require_rank
 from ..types import Tensor, TensorType
 from .attributes import Activation
@@ -45,6 +46,8 @@ class BlockwiseFullyConnected(Blockwise):
     keep_dims: bool = False
     activation: Activation = Activation.NONE
 
+    _tolerance = OF_PRODUCTS
+
     def infer(self, x: Tensor, weights: Tensor, scales: Tensor, bias: Tensor | None = None) -> TensorType:
         depth, units = self._row_length(weights, scales), weights.shape[0]
         require_dtype(x, "float32")
@@ -65,6 +68,8 @@ class AffineBlockwise(Blockwise):
     _widths: ClassVar[tuple[int, ...]] = 2, 4, 8, 16
     _bias_types: ClassVar[dict[str, str]] = {"float32": "float32"}
     """By the input's type."""
+
+    _tolerance = OF_PRODUCTS
 
     def infer(
         self, x: Tensor, weights: Tensor, scales: Tensor, zero_points: Tensor, bias: Tensor | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_quantized, require_rank
 from ..types import Quantization, Shape, Tensor, TensorType
 
@@ -14,6 +15,9 @@ class BasicLstmCell(Op):
     The results are the output, the cell state, x joined with the last output, and the gates before their activations.
     With uint8, x and the output have 7 fractional bits about 128, the int16 state has 11, and the int16 gates have 12.
     """
+
+    _tolerance = OF_PRODUCTS
+    _arithmetic = "recurrence"
 
     def infer(self, x: Tensor, output: Tensor, weights: Tensor, bias: Tensor, cell: Tensor) -> tuple[TensorType, ...]:
         require_dtype(x, "float32", "uint8")

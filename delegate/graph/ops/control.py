@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...tolerance import OF_PRODUCTS
 from ..graph import Graph, Node
 from ..op import Op, require
 from ..types import Tensor, TensorType
@@ -19,6 +20,9 @@ __all__ = ["If", "While"]
 
 class Control(Op):
     """Each of its fields is a graph."""
+
+    _tolerance = OF_PRODUCTS
+    _arithmetic = "recurrence"
 
     @property
     def graphs(self) -> dict[str, Graph]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_rank
 from ..types import Shape, Tensor, TensorType
 from .attributes import Activation, Padding, Window, slide
@@ -22,6 +23,9 @@ class Convolution(Op):
 
     weight_axes: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)
     """The transposition that brings the weights to [output channels, *window, input channels]."""
+
+    _tolerance = OF_PRODUCTS
+    _arithmetic = "sum"
 
     def windows(self, x: Tensor, weights: Tensor) -> tuple[Window, ...]:
         return self._slide(x.shape[1:-1], weights)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype, require_quantized, require_rank, require_same_dtype
 from ..types import Tensor, TensorType
 
@@ -19,6 +20,9 @@ class NonMaxSuppression(Op):
     """
 
     max_outputs: int
+
+    _tolerance = Tolerance(1e-6, absolute=1e-6)
+    _arithmetic = "selection"
 
     def infer(
         self, boxes: Tensor, scores: Tensor, iou_threshold: Tensor, score_threshold: Tensor, sigma: Tensor | None = None
@@ -58,6 +62,9 @@ class DetectionPostProcess(Op):
     scales: tuple[float, ...] = (10.0, 10.0, 5.0, 5.0)
     classes_per_detection: int = 1
     detections_per_class: int | None = None
+
+    _tolerance = Tolerance(1e-6, absolute=1e-6)
+    _arithmetic = "selection"
 
     def infer(self, encodings: Tensor, scores: Tensor, anchors: Tensor) -> tuple[TensorType, ...]:
         for tensor, rank in ((encodings, 3), (scores, 3), (anchors, 2)):

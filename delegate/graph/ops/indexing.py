@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ...bit_packing import NARROW_INTEGERS
+from ...tolerance import Tolerance
 from ..op import Op, normalize_axis, require, require_dtype, require_same_dtype
 from ..types import Shape, Tensor, TensorType
 from .shape import rearranged
@@ -90,6 +91,9 @@ class ScatterNd(Op):
     """Zeros of `shape`, to which each update is added, in order, where GatherNd would have read it."""
 
     shape: tuple[int, ...]
+
+    _tolerance = Tolerance(2e-6)
+    _arithmetic = "sum"
 
     def infer(self, indices: Tensor, updates: Tensor) -> TensorType:
         require_indices(indices)

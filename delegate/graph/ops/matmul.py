@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
+from ...tolerance import OF_PRODUCTS
 from ..op import Op, broadcast_shapes, require, require_dtype, require_rank
 from ..types import Tensor, TensorType
 from .attributes import Activation
@@ -25,6 +26,9 @@ class FullyConnected(Op):
     asymmetric: bool = False
     dtype: DTypeLike | None = None
     finite: bool = False
+
+    _tolerance = OF_PRODUCTS
+    _arithmetic = "sum"
 
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> TensorType:
         require_rank(weights, 2)
@@ -51,6 +55,9 @@ class BatchMatMul(Op):
     transpose_b: bool = False
     asymmetric: bool = False
     dtype: DTypeLike | None = None
+
+    _tolerance = OF_PRODUCTS
+    _arithmetic = "sum"
 
     def infer(self, a: Tensor, b: Tensor) -> TensorType:
         require(min(a.rank, b.rank) >= 2, "both operands must have a rank of 2 or more")

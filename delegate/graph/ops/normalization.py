@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...dtypes import integer_range
+from ...tolerance import OF_PRODUCTS, Tolerance
 from ..op import Op, normalize_axis, require, require_dtype, require_quantized
 from ..types import Quantization, Tensor, TensorType
 
@@ -52,6 +53,8 @@ class Softmax(Normalization):
     beta: float = 1.0
     dtype: DTypeLike | None = None
 
+    _tolerance = Tolerance(4e-6)
+
     def infer(self, x: Tensor) -> TensorType:
         dtype = x.dtype if self.dtype is None else np.dtype(self.dtype)
         require(dtype == x.dtype or (x.dtype.itemsize == 1 and dtype == "int16"), f"the result cannot be {dtype}")
@@ -70,6 +73,8 @@ class Softmax(Normalization):
 
 
 class LogSoftmax(Normalization):
+    _tolerance = Tolerance(1e-6, absolute=4e-6)
+
     def infer(self, x: Tensor) -> TensorType:
         if not self._is_quantized(x, "uint8", "int8"):
             return x.type
@@ -82,6 +87,8 @@ class L2Normalization(Normalization):
     """Divides by the Euclidean norm, or by `epsilon` if a float norm is smaller."""
 
     epsilon: float = 1e-6
+
+    _tolerance = Tolerance(4e-6)
 
     def infer(self, x: Tensor) -> TensorType:
         if not self._is_quantized(x, "uint8", "int8"):
@@ -100,6 +107,8 @@ class Standardization(Op):
     epsilon: float = 1e-5
     finite: bool = False
     finite_squares: bool = False
+
+    _tolerance = OF_PRODUCTS
 
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "float32")
@@ -124,6 +133,8 @@ class LocalResponseNormalization(Op):
     bias: float = 1.0
     alpha: float = 1.0
     beta: float = 0.5
+
+    _tolerance = Tolerance(4e-6)
 
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "float32")

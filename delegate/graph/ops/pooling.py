@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype, require_quantized, require_same_dtype
 from ..types import Array, Tensor, TensorType
 from .attributes import Activation, Padding, Window, slide
@@ -61,6 +62,9 @@ class AveragePool(Pooling):
 
     count_padding: bool = False
 
+    _tolerance = Tolerance(1e-6, absolute=1e-6)
+    _arithmetic = "sum"
+
     def counts(self, x: Tensor) -> list[Array]:
         if self.count_padding:
             return [np.full(window.outputs, window.size) for window in self.windows(x)]
@@ -78,6 +82,7 @@ class L2Pool(Pooling):
     """The root of the mean square."""
 
     dtypes = ("float32",)
+    _tolerance = Tolerance(1e-6, absolute=1e-6)
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,9 @@ class ReduceWindow(Op):
     size: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
+
+    _tolerance = Tolerance(2e-6, 2e-6)
+    _arithmetic = "sum"
 
     def infer(self, x: Tensor, initial: Tensor) -> TensorType:
         require(self.kind in ("sum", "product", "minimum", "maximum"), f"{self.kind!r} is not a kind of reduction")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_quantized, require_rank
 from ..types import Quantization, Shape, Tensor, TensorType
 from .attributes import Activation
@@ -73,6 +74,9 @@ class Lstm(Op):
     """For int8 with `layer_norm`: the scale of each gate's sum before it is normalised."""
     hidden: Quantization | None = None
     """For int8: that of the gated cell state, before any projection."""
+
+    _tolerance = OF_PRODUCTS
+    _arithmetic = "recurrence"
 
     @property
     def gates(self) -> tuple[str, ...]:
@@ -142,6 +146,8 @@ class Svdf(Op):
     activation: Nonlinearity = Activation.NONE
     asymmetric: bool = False
     """Whether dynamic-range rows are given a zero point."""
+
+    _tolerance = OF_PRODUCTS
 
     def infer(
         self, x: Tensor, state: Tensor, features: Tensor, times: Tensor, bias: Tensor | None = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ...tolerance import Tolerance
 from ..op import Op, normalize_axis, require, require_dtype, require_quantized
 from ..types import Tensor, TensorType
 
@@ -43,6 +44,8 @@ class Reduction(Op):
 class Accumulation(Reduction):
     """Narrow integers are quantised, and the result may have another scale. Wide ones wrap around."""
 
+    _tolerance = Tolerance(2e-6, 2e-6)
+
     def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         if inputs[0].dtype.name not in _WIDE:
             require_quantized(*inputs, *outputs)
@@ -51,11 +54,13 @@ class Accumulation(Reduction):
 
 
 class Sum(Accumulation):
-    pass
+    _arithmetic = "sum"
 
 
 class Mean(Accumulation):
     """The mean of wide integers is rounded towards zero. That of nothing is NaN, or a stored 0."""
+
+    _arithmetic = "sum"
 
 
 class ReduceProd(Accumulation):
@@ -104,6 +109,9 @@ class CumSum(Op):
     axis: int = 0
     exclusive: bool = False
     reverse: bool = False
+
+    _tolerance = Tolerance(2e-6, 2e-6)
+    _arithmetic = "sum"
 
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, *_WIDE)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype, require_rank
 from ..types import Tensor, TensorType
 
@@ -40,6 +41,8 @@ class Resize(Op):
 
 
 class ResizeBilinear(Resize):
+    _tolerance = Tolerance(of_largest=1e-6)
+
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "float32", "uint8", "int8", "int16")
         require(not (self.align_corners and self.half_pixel_centers), "aligned corners exclude half-pixel centres")

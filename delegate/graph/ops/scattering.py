@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype, require_rank, require_same_dtype
 from ..types import Tensor, TensorType
 from .shape import rearranged
@@ -21,6 +22,9 @@ class UpdateRows(Op):
     """
 
     kind: Combination = "replace"
+
+    _tolerance = Tolerance(2e-6)
+    _arithmetic = "sum"
 
     def infer(self, x: Tensor, indices: Tensor, updates: Tensor) -> TensorType:
         require(self.kind in get_args(Combination), f"the kind must be one of {get_args(Combination)}")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype
 from ..types import Tensor, TensorType
 
@@ -16,6 +17,8 @@ class Rfft2D(Op):
     """
 
     lengths: tuple[int, ...]
+
+    _tolerance = Tolerance(of_largest=2e-6)
 
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "float32")
@@ -39,4 +42,4 @@ class Imag(ComplexPart):
 
 
 class ComplexAbs(ComplexPart):
-    pass
+    _tolerance = Tolerance(3e-7)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_rank
 from ..types import Tensor, TensorType
 from .recurrent import Nonlinearity, require_nonlinearity, require_parameter, require_state
@@ -20,6 +21,9 @@ class Rnn(Op):
     activation: Nonlinearity = "tanh"
     asymmetric: bool = False
     """Whether dynamic-range rows are given a zero point."""
+
+    _tolerance = OF_PRODUCTS
+    _arithmetic = "recurrence"
 
     def infer(self, x: Tensor, state: Tensor, weights: Tensor) -> tuple[TensorType, TensorType]:
         require_nonlinearity(self.activation)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...tolerance import Tolerance
 from ..op import require
 from ..types import Tensor, TensorType
 from .elementwise import NUMBERS, REALS, STORED_NUMBERS, Elements, Unary
@@ -85,27 +86,32 @@ class Exp(Unary):
     """e to the power x."""
 
     takes = REALS
+    _tolerance = Tolerance(1e-6)
 
 
 class Log(Unary):
     """The natural logarithm. A quantised one gives its least value unless x is positive."""
 
     takes = REALS
+    _tolerance = Tolerance(1e-6)
 
 
 class Sin(Unary):
     """The sine of x radians."""
 
     takes = Elements.FLOAT
+    _tolerance = Tolerance(1e-6)
 
 
 class Cos(Unary):
     """The cosine of x radians."""
 
     takes = Elements.FLOAT
+    _tolerance = Tolerance(1e-6)
 
 
 class Erf(Unary):
     """The error function."""
 
     takes = Elements.FLOAT
+    _tolerance = Tolerance(1e-6)

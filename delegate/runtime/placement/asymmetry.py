@@ -13,14 +13,14 @@ from ...backend import Options
 from ...graph import Graph, Node, ops
 from ...graph.ops.control import with_inner_graphs
 
-_WITH_THE_CHOICE = ops.FullyConnected, ops.BatchMatMul, ops.Lstm, ops.Rnn, ops.Svdf
+WITH_THE_CHOICE = ops.FullyConnected, ops.BatchMatMul, ops.Lstm, ops.Rnn, ops.Svdf
 # Each form is made once, so that the lowering which answered `supports` is found again when compiling.
 _FORMS: weakref.WeakKeyDictionary[Node[Any], Node[Any]] = weakref.WeakKeyDictionary()
 
 
 def has_the_choice(node: Node[Any]) -> bool:
     """Whether it quantises a float input, and can do so with a zero point or without."""
-    if not isinstance(node.op, _WITH_THE_CHOICE):
+    if not isinstance(node.op, WITH_THE_CHOICE):
         return False
     return node.inputs[0].dtype == "float32" and any(x.dtype != "float32" for x in node.inputs)
 

@@ -31,7 +31,7 @@ class _Room(NamedTuple):
     margin: int
     """The greatest first extent of any axis that grows."""
 
-    def __call__(self, line: Line) -> int:
+    def extent(self, line: Line) -> int:
         return self.margin + line.slope * self.turns
 
 
@@ -43,7 +43,8 @@ def growing_loop(
     margin = max(line.first for x in growing for line in lines_of(x) if line.slope)
 
     def largest(turns: int) -> int:
-        return max(math.prod(padded_shape(x, _Room(turns, margin))) * x.dtype.itemsize for x in growing)
+        room = _Room(turns, margin)
+        return max(x.dtype.itemsize * math.prod(padded_shape(x, room.extent)) for x in growing)
 
     most = _FIRST_TURNS
     while most > 2 and largest(most) > _FIRST_BYTES:
@@ -52,7 +53,7 @@ def growing_loop(
     turn, turns, values = Graph().constant(0, np.int32), min(_FEWEST_TURNS, most), list(values)
     while turns <= most:
         room = _Room(turns, margin)
-        shapes = (padded_shape(x, room) for x in body.inputs.values())
+        shapes = (padded_shape(x, room.extent) for x in body.inputs.values())
         values = [_with_room(add, x, shape) for x, shape in zip(values, shapes, strict=True)]
         turn, *values = add(_stage(condition, body, room, [turn, *values], is_last=turns == most), turn, *values)
         turns *= 2
@@ -68,7 +69,7 @@ def _stage(condition: Graph, body: Graph, room: _Room, values: Sequence[Tensor],
     def padded(source: Graph) -> tuple[Graph, Tensor, list[Tensor]]:
         graph = Graph()
         turn, *inputs = (graph.input(str(at), x.shape, x.dtype, x.quantization) for at, x in enumerate(values))
-        return graph, turn, Padder(graph, room, [turn]).inline(source, inputs, zero_padding=True)
+        return graph, turn, Padder(graph, room.extent, [turn]).inline(source, inputs, zero_padding=True)
 
     test, turn, (goes_on,) = padded(condition)
     if not is_last:

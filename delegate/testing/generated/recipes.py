@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph import Quantization, Shape, Tensor, ops
 from ...graph.ops import Activation
+from ...graph.ops.elementwise import Binary, Unary
 from ..model import Kind
 from .site import Site, Twist, like, need
 
@@ -171,7 +172,7 @@ def select(site: Site, op: Any) -> None:
     site.emit(op(), site.input(shape, Kind.of("bool")), x, site.partner(x, alike=True))
 
 
-@recipe("Exp Sin Cos Erf Square", chained="Abs Elu Gelu HardSwish")
+@recipe(chained="Abs Elu Gelu HardSwish")
 def curve(site: Site, op: Any) -> None:
     site.emit_rescaled(op(), site.take())
 
@@ -432,3 +433,9 @@ def lstm(site: Site, op: Any) -> None:
     states = [site.input((x.shape[0], cells), site.kind(spread=0.2)) for _ in range(2)]
     shapes = [(cells, x.shape[2]), (cells, cells), (cells,)] * 4
     site.emit(op(), x, *states, *(site.constant(each, site.kind(spread=0.2 / math.sqrt(each[-1]))) for each in shapes))
+
+
+# An elementwise op needs a recipe of its own only for special values, or for attributes that have no default.
+for _name, _op in vars(ops).items():
+    if isinstance(_op, type) and issubclass(_op, Unary | Binary) and _name not in RECIPES:
+        RECIPES[_name] = curve if issubclass(_op, Unary) else binary
