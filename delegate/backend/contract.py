@@ -44,7 +44,7 @@ class Support:
 
 @dataclass(frozen=True)
 class CustomOp:
-    """A custom TFLite op that has versions. `read` makes an op of a node's option bytes and its version."""
+    """A custom TFLite op. `read` makes an op of a node's option bytes and its version."""
 
     read: Callable[[bytes, int], Op]
     newest_version: int = 1
@@ -210,7 +210,7 @@ class Backend(ABC):
     """The CONTRACT_VERSION that the backend was written for. Write it as a number, and not as that constant."""
     options_type: ClassVar[type[Options]] = Options
     """The type of `self.options`: a frozen dataclass derived from Options, if the backend has options of its own."""
-    custom_ops: ClassVar[Mapping[str, Callable[[bytes], Op] | CustomOp]] = {}
+    custom_ops: ClassVar[Mapping[str, CustomOp]] = {}
     """By the name of a custom TFLite op: how its option bytes become an op of the backend's, on the same inputs."""
     wants_simplified_graphs: ClassVar[bool] = True
     """Whether graph passes may replace its nodes by other supported ones that compute the same formula."""

@@ -7,7 +7,7 @@ import warnings
 
 from ..errors import BackendUnavailableError, BackendWarning, DelegateError, OptionError
 from . import registry
-from .contract import CONTRACT_VERSION, Backend
+from .contract import CONTRACT_VERSION, Backend, CustomOp
 from .options import Options
 
 
@@ -69,4 +69,10 @@ def backend_class(name: str) -> type[Backend]:
         )
     if getattr(backend, "name", None) != entry.name:
         raise _FaultyBackendError(f"{entry.origin} must have `name = {entry.name!r}`, like its entry point")
+    for op, custom in backend.custom_ops.items():
+        if not isinstance(custom, CustomOp):
+            raise _FaultyBackendError(
+                f"{entry.origin} must give its custom op {op!r} as CustomOp(read, newest_version), "
+                "where `read` takes the option bytes and the version"
+            )
     return backend

@@ -12,6 +12,7 @@ from helpers import FLOAT, Absent, OnlyAdd, X, add, sandwich_graph
 import delegate
 from delegate import BackendWarning, Delegate, Graph, OptionError, Options, UnsupportedError, ops, tools
 from delegate.backend import Support, create_backend
+from delegate.errors import BackendUnavailableError
 from delegate.testing import Model, open_interpreter, verify
 from delegate.testing.runner import invoke
 
@@ -155,10 +156,11 @@ def test_a_custom_op_is_verified_against_its_reference(tmp_path, monkeypatch):
         tools.verify(path, "SwishUnit")
 
 
-def test_a_custom_op_of_the_first_contract_needs_no_version_and_no_reference(register, host):
+def test_a_custom_op_as_a_bare_function_is_an_error_that_says_what_to_write(register):
     example = sys.modules["swish_backend"]
     register(type("Old", (example.SwishUnit,), {"name": "Old", "custom_ops": {"Swish": lambda _: example.Swish(0)}}))
-    np.testing.assert_array_equal(run(custom_model({}), Delegate(["Old"]), host)[0], X)
+    with pytest.raises(BackendUnavailableError, match=r"'Swish' as CustomOp\(read, newest_version\)"):
+        create_backend("Old", Options())
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ...backend import Backend, CustomOp
+from ...backend import Backend
 from ...errors import DelegateError, UnsupportedError
 from ...graph import Op, Tensor
 from ...runtime.opening import absent_with_custom_ops
@@ -63,11 +63,7 @@ def _backends_row(subgraph: Subgraph, host: HostNode, backends: Sequence[Backend
     backend = next((backend for backend in bringers if host.op in backend.custom_ops), None)
     if backend is None:
         return None
-    entry = backend.custom_ops[host.op]
-    if isinstance(entry, CustomOp):
-        custom, version = entry, subgraph.custom_version(host)
-    else:
-        custom, version = CustomOp(lambda options, _version: entry(options)), host.version
+    custom, version = backend.custom_ops[host.op], subgraph.custom_version(host)
     _require_version(host.op, version, custom.newest_version)
 
     def translate(node: Source) -> Sequence[Tensor]:
