@@ -1,7 +1,7 @@
 """The delegate that a stock TFLite interpreter calls through its C ABI."""
 
 from ..native import library_path
-from .claim.report import NodeReport
+from .claim.record import NodeReport
 from .run.accelerator import compiled_model
 from .run.delegate import Delegate
 

@@ -72,7 +72,7 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
         claim_patterns(importer, verdicts, _wave_numbers(subgraph, verdicts), backends)
     _drop_refused_partitions(importer, verdicts, backends)
     options = backends[0].options
-    # Whoever picks nodes by hand, as `delegate verify` does, means the rest to be taken.
+    # A caller that excludes nodes by hand, as `delegate verify` does, expects all the others to be taken.
     if subgraph.resources.left_to_the_host and not (options.disable_tflite_runtime_fallback or options.exclude_nodes):
         for index in list(stranded_nodes(subgraph, verdicts, importer.tensors)):
             verdicts[index] = Verdict(reasons={backend.name: STRANDED for backend in backends})
@@ -81,7 +81,7 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
 
 
 def _drop_refused_partitions(importer: Importer, verdicts: Mapping[int, Verdict], backends: Sequence[Backend]) -> None:
-    """Their nodes go to the next backend, which may refuse them in its turn."""
+    """Move the nodes of each partition that is not worth its transfers to the next backend, until none refuses."""
     while True:
         claimed = {index: verdict.placements for index, verdict in verdicts.items() if verdict.backend}
         refused = list(refused_nodes(importer.subgraph, claimed, importer.tensors, backends))
@@ -96,9 +96,9 @@ def _drop_refused_partitions(importer: Importer, verdicts: Mapping[int, Verdict]
 def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]]:
     """The claimed nodes, in groups that must not share a partition.
 
-    A partition's shapes are settled before it runs. So a node whose shape hangs on a value that the run computes
-    belongs to a later wave than the node that computes it, unless it can take that shape's bound; see `bounded`.
-    A loop whose values grow may have to run twice, so it shares its partition only with nodes that take its bound.
+    A partition's shapes are settled before it runs. So a node whose shape depends on a value that the run computes
+    belongs to a later wave than the node that computes it, unless it takes that tensor padded; see `bounded`.
+    A loop whose values grow may have to run twice, so it shares its partition only with nodes that take them padded.
     """
     groups: dict[tuple[int, int], list[int]] = defaultdict(list)
     loops: dict[int, int] = {}  # by bounded tensor: the loop that its length comes from, or -1
@@ -244,7 +244,7 @@ def _place(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, st
 def _leave_constants_that_the_host_reads(
     subgraph: Subgraph, verdicts: dict[int, Verdict], backends: Sequence[Backend]
 ) -> None:
-    """The host's kernels treat weights that the host itself unpacks as constants, and ours would hide them."""
+    """The host's kernels treat unpacked weights as constants only if one of the host's own nodes unpacks them."""
     host_reads: set[int] = set()
     for index, node in reversed(subgraph.nodes.items()):
         if verdicts[index].constant and not host_reads.isdisjoint(node.outputs):

@@ -58,7 +58,7 @@ def stranded_nodes(
 
 
 def runs_loops(backend: Backend) -> bool:
-    """A backend that does not can only ever get a loop's body, whatever that costs."""
+    """Whether it supports While. If not, it gets the nodes of a loop's body even where their shapes keep changing."""
     same = Graph()
     same.output("same", same.input("flag", (), bool))
     outer = Graph()

@@ -1,18 +1,48 @@
-"""What was decided about a subgraph, as plain data that the cache can keep."""
+"""What was decided about a subgraph, as plain data for the cache and as reports for the user."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ...backend.records import fields_of, record
 from ...runtime.store import to_json
+from ...text import describe_reasons
 from ..host.context import KeptVariable
-from .report import NodeReport
 
 Move = tuple[str | None, dict[str, str], str]
 """The backend, the reasons and the stated accuracy of a node whose verdict a compilation has changed."""
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    subgraph: int
+    index: int
+    """The node's position among its subgraph's operators."""
+    op: str
+    name: str
+    """The name of its first output."""
+    backend: str | None
+    """None if the node stays with the interpreter."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For each backend that declined the node, why."""
+    folded: bool = False
+    """Whether its result follows from constants and shapes, so that it is computed once and not in each run."""
+    accuracy: str = ""
+    """What its backend states, such as "within 1 step". It is empty where the op's own tolerance holds."""
+
+    @property
+    def number(self) -> str:
+        """As `exclude-nodes` takes it."""
+        return f"{self.subgraph}/{self.index}" if self.subgraph else str(self.index)
+
+    def __str__(self) -> str:
+        where = (self.backend or "TFLite") + (", folded" if self.folded else "")
+        where += f", {self.accuracy}" if self.accuracy else ""
+        why = f" ({describe_reasons(self.reasons)})" if self.reasons else ""
+        return f"node {self.index} of subgraph {self.subgraph}, {self.op} {self.name!r}: {where}{why}"
 
 
 class Partition(NamedTuple):
@@ -45,13 +75,13 @@ class ClaimRecord:
         self.pattern_inputs = pattern_inputs
         """Each node of a pattern, with all that the pattern reads."""
         self.callees = callees
-        """The number of each subgraph that a node calls, and whether the interpreter is spared that call."""
+        """The number of each subgraph that a node calls, and whether we run that call in place of the interpreter."""
         self.unsteady = unsteady
-        """Those of them that a loop of the host's calls with ever new shapes."""
+        """The callees of the host's own loops whose shapes change in each iteration."""
         self.state = state
         """The resource variables that we keep."""
         self.partitions: dict[int, Partition] = {}
-        """By their first nodes."""
+        """By the index of the first node of each."""
         self.moves: dict[int, Move] = {}
         self._nodes = nodes
 

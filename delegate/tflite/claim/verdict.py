@@ -21,14 +21,17 @@ class Verdict:
     constant: bool = False
     """Folded from the model's constants alone, whatever the shapes."""
     invalid: bool = False
+    """Whether its op is not defined on the shapes or values that were tried."""
     trimmed: bool = False
+    """Whether the number of rows of an output depends on the data."""
     read: set[int] = field(default_factory=set)
+    """This, `static`, `measured` and `carried` are those of its `Source`."""
     static: set[int] = field(default_factory=set)
     measured: set[int] = field(default_factory=set)
     barred: Mapping[str, str] = field(default_factory=dict)
     """The backends that the options keep the node off, with the reasons."""
     placements: Mapping[Node[Any], Placement] = field(default_factory=dict)
-    """Those of the graph nodes that the node became."""
+    """Where each of the graph nodes runs that the node became."""
     pattern: tuple[int, ...] = ()
     """The indices of the nodes that are claimed together, this one among them."""
     unsteady: bool = False

@@ -20,8 +20,8 @@ ABSENT = -1  # the index of an optional input that is left out
 class HostFunctions(NamedTuple):
     """The addresses of GetNodeAndRegistration and AcquireSubgraphContext.
 
-    The host takes them out of the context once the delegate has chosen. But it keeps the nodes, which we read only if
-    there comes to be something to compile.
+    The host takes them out of the context once the delegate has chosen. But it keeps the nodes, and we need these
+    to read them later, if a partition is not in the cache.
     """
 
     get_node: int
@@ -32,14 +32,14 @@ class KeptVariable(NamedTuple):
     """A resource variable that we keep."""
 
     home: int
-    """The tensor of its handle. No node of the host's uses that any more, so it can hold the value."""
+    """The tensor that holds its value. This is its handle's tensor, which no node of the host uses any more."""
     subgraph: int
     first_value: int
     """A constant of that subgraph."""
 
 
 class HostSubgraph:
-    """It lives no longer than the interpreter."""
+    """Valid only while the interpreter exists."""
 
     def __init__(self, address: int, number: int, plan: Sequence[int], functions: HostFunctions) -> None:
         """`plan` has the indices of the nodes as they were before we replaced any."""

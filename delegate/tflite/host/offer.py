@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import inspect
+from collections.abc import Collection, Sequence
 from ctypes import Structure, c_bool, c_int, c_size_t, c_void_p, py_object
 
 import numpy as np
@@ -11,8 +12,10 @@ import numpy as np
 from ... import native
 from ...errors import DelegateError
 from . import abi
-from .context import HostFunctions, HostSubgraph
+from .context import ABSENT, HostFunctions, HostSubgraph
 from .fingerprint import Description, Fingerprint
+
+LOSES_TENSORS = "the program preserves all its tensors, and this host does not have a delegate write them"
 
 
 class _Offer(Structure):
@@ -39,7 +42,7 @@ class OfferedSubgraph(HostSubgraph):
         super().__init__(offer.context, offer.number, abi.read_ints(offer.plan), functions)
 
     def fingerprint_in_file(self) -> Fingerprint:
-        """That by which the library found it in a cached network."""
+        """The fingerprint under which the library found this subgraph in a cached network."""
         fingerprint: Fingerprint = self._offer.description.fingerprint()
         return fingerprint
 
@@ -52,3 +55,19 @@ class OfferedSubgraph(HostSubgraph):
         fields = np.array(variables, np.int64)
         if not _install_variables(self.address, fields.ctypes.data, fields.size, problem := native.Problem()):
             raise DelegateError(f"the resource variables cannot be set up: {problem}")
+
+
+def loses_preserved_tensors(subgraph: HostSubgraph, outputs: Collection[int]) -> bool:
+    """Whether the program asked to preserve all tensors, and the host would still let us fuse some away.
+
+    LiteRT then lists every tensor among the `outputs`. tflite-runtime 2.14 tells a delegate nothing, so this looks at
+    the arguments of the interpreter's constructor on the stack.
+    """
+    frame = inspect.currentframe()
+    while frame and not (frame.f_code.co_name == "__init__" and "experimental_delegates" in frame.f_code.co_varnames):
+        frame = frame.f_back
+    if not (frame and frame.f_locals.get("experimental_preserve_all_tensors")):
+        return False
+    nodes = [subgraph.raw_node(index)[0] for index in subgraph.plan]
+    written = {index for node in nodes for index in abi.read_ints(node.outputs)} - {ABSENT, *outputs}
+    return any(index in written for node in nodes for index in abi.read_ints(node.inputs))

@@ -22,7 +22,7 @@ def variable_name(node: HostNode) -> tuple[bytes, ...]:
 
 
 def find_resources(subgraph: Subgraph) -> Resources:
-    """Assuming that all of the subgraph's nodes will be claimed, as one partition."""
+    """The variables that we can keep if all of the subgraph's nodes are claimed as one partition."""
     try:
         return _own_resources(subgraph)
     except DelegateError as error:

@@ -28,7 +28,7 @@ COMPOSITE = "STABLEHLO_COMPOSITE"
 _CALLERS = "WHILE", "IF", "CALL_ONCE"
 _SPARSE_BASE_BYTES, _SPARSEST = 16 << 20, 1000
 OpenExtents = tuple[int, int]
-"""What stands in for an axis that the model leaves open: if it is not a tensor's last, and if it is."""
+"""Extents to try for the axes that the model leaves open. The second is for a tensor's last axis."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class HostNode:
 
 
 class BlockwiseWeights(NamedTuple):
-    """As the blockwise ops take them."""
+    """Weights with a scale for each block, as the blockwise ops take them."""
 
     packed: Tensor
     scales: Tensor
@@ -58,15 +58,15 @@ class Resources:
     """The resource variables that we keep."""
 
     left_to_the_host: str
-    """Why there are none, if so."""
+    """Why the host keeps the variables, or empty if we do."""
     homes: dict[tuple[bytes, ...], int] = field(default_factory=dict)
-    """By their names."""
+    """By the name of each variable: the host's tensor that holds its value. See `KeptVariable`."""
     types: dict[int, TensorType] = field(default_factory=dict)
     state: list[KeptVariable] = field(default_factory=list)
 
 
 class Subgraph(HostSubgraph):
-    """With its nodes, and its tensors in the terms of a graph."""
+    """A host subgraph whose nodes have been read, and whose tensors can be had as graph tensors."""
 
     def __init__(self, host: HostSubgraph, fingerprint: Fingerprint | None) -> None:
         super().__init__(host.address, host.number, host.plan, host.functions)
@@ -77,9 +77,9 @@ class Subgraph(HostSubgraph):
         self.constants: dict[int, Tensor] = {}
         """The model's constants that were asked for, and all that was computed from constants alone."""
         self.blockwise: dict[int, BlockwiseWeights] = {}
-        """The same for the weights that have a scale for each block."""
+        """The weights with a `block_size` that were asked for."""
         self.shaped_blocks: dict[int, ShapedBlocks] = {}
-        """And for those whose blocks have a shape."""
+        """The weights with a `block_shape` that were asked for."""
         self._handles = {index for node in self.nodes.values() if node.op == "VAR_HANDLE" for index in node.outputs}
         self._family = _Family(fingerprint.model, fingerprint.is_found_by_name) if fingerprint else _Family(ModelFile())
 
@@ -253,9 +253,9 @@ class _Family:
 
     model: ModelFile
     is_found_by_name: bool = False
-    """As in `Fingerprint`. What the hashes do not cover must not be compiled."""
+    """See `Fingerprint`. Without it the cache's key leaves out loops' callees, so they must not be compiled."""
     by_number: dict[int, Callee] = field(default_factory=dict)
-    """Those that were read so far."""
+    """The callees that were read so far."""
     resources: Resources = field(default_factory=lambda: Resources("variables are ours only in a whole subgraph"))
 
 

@@ -62,17 +62,17 @@ class Scope:
         self.graph, self.allowance = Graph(), Allowance()
         self.tensors: dict[int, Tensor] = {}
         self.inputs: list[int | Probe] = []
-        """What is behind each of the graph's inputs, which is mostly one of the host's tensors."""
+        """For each of the graph's inputs: the index of the host's tensor, or the Probe that computes it."""
         self.updated: list[int] = []
         """The variable tensors that were given a new value."""
         self.lengths: dict[int, Tensor] = {}
         """For each of the host's tensors that is bounded, how many of its rows count. See `bounded`."""
         self.input_shapes: Mapping[int, Shape] = {}
-        """For the host's tensors whose extents may be open."""
+        """By the index of the host's tensor: a shape to use in place of its present one. It may have open sizes."""
         self.enlargements = 0
         """How often a loop has outgrown its room."""
         self.variables: dict[int, Tensor] = {}
-        """The present values of the resource variables, by their homes."""
+        """The present values of the resource variables, by the host's tensors that hold them."""
 
     def variable(self, home: int) -> Tensor:
         if home not in self.variables:
@@ -90,7 +90,7 @@ class Scope:
             self.tensors[index] = constant_of_sizes(name, type_, sizes)
 
     def tensor(self, index: int, preferred: Tensor | None = None) -> Tensor:
-        """If it becomes a new input of the graph, and `preferred` has the right type, then it is that."""
+        """What one of the host's tensors has become. A new input of the graph reuses `preferred` if its type fits."""
         if index not in self.tensors:
             self.tensors[index] = self.subgraph.constant(index) or self._new_input(index, preferred)
         return self.tensors[index]
@@ -117,9 +117,9 @@ class Source:
         self.read: set[int] = set()
         """The host's tensors whose elements matter, and not just their shape."""
         self.static: set[int] = set()
-        """Of those, the ones whose value became an attribute."""
+        """The tensors in `read` whose value became an attribute."""
         self.measured: set[int] = set()
-        """Of those read, the ones that were given to `measure`."""
+        """The tensors in `read` that were given to `measure`."""
         self.seen: dict[int, Tensor] = {}
         """What the host's tensors stood for when the translation asked for them."""
         self.results: dict[int, Tensor] = {}
@@ -127,7 +127,7 @@ class Source:
         self.updated: list[int] = []
         self.lengths: dict[int, Tensor] = {}
         self.carried: set[int] = set()
-        """The bounded tensors that it takes as they are, and so need not wait for."""
+        """The bounded inputs that it takes with their padding, so that it needs no later partition."""
         self.saw_lengths = not scope.lengths.keys().isdisjoint(host.inputs)
         self.has_guessed = False
         """Whether a value was needed that only a run has."""
@@ -158,7 +158,7 @@ class Source:
         return position < len(self.host.inputs) and self.host.inputs[position] != ABSENT
 
     def is_model_constant(self, position: int) -> bool:
-        """Unlike a value that follows from shapes, it is known to every partition."""
+        """Whether the model fixes this input. A value that is folded from shapes does not count."""
         return self.scope.subgraph.constant(self._index(position)) is not None
 
     def is_sparse(self, position: int) -> bool:
@@ -170,7 +170,7 @@ class Source:
         return blockwise_weights(self.scope.subgraph, self._index(position))
 
     def shaped_blocks(self, position: int) -> ShapedBlocks | None:
-        """The same for blocks that have a shape."""
+        """An input, if its quantisation has a `block_shape`."""
         return shaped_blocks(self.scope.subgraph, self._index(position))
 
     def widened_input(self, position: int) -> Tensor:
@@ -289,7 +289,7 @@ class Source:
         return self._keep(self.scope.graph.add_node(op, *inputs, quantizations=quantizations, name=self.name))
 
     def step(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> Tensor:
-        """Add a node on the way to that one."""
+        """Add a node for an intermediate result, which is none of the TFLite node's outputs."""
         return self.steps(op, *inputs, quantization=quantization)[0]
 
     def steps(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> tuple[Tensor, ...]:

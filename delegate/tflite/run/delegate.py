@@ -15,14 +15,12 @@ from ...backend import Options
 from ...runtime.closing import OpenBackends
 from ...runtime.diagnostics import Profile
 from ...runtime.opening import open_backends
-from ..claim.record import ClaimRecord
-from ..claim.report import NodeReport
+from ..claim.record import ClaimRecord, NodeReport
 from ..host import abi
 from ..host.context import HostSubgraph
 from ..host.fingerprint import Fingerprint, fingerprint_of
 from ..host.model_pages import release_model_pages
-from ..host.offer import OfferedSubgraph
-from ..host.preserving import LOSES_TENSORS, loses_preserved_tensors
+from ..host.offer import LOSES_TENSORS, OfferedSubgraph, loses_preserved_tensors
 from .callbacks import CalledFromC
 from .delegation import Delegation
 from .recorder import Recorder, recorder_for

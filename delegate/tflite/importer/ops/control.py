@@ -25,9 +25,9 @@ from ..source import Source
 
 class _Called(NamedTuple):
     inputs: dict[str, Tensor]
-    """For those of the operands, and then of the variables, that were not handed in as they are."""
+    """The callee's own inputs, by position among the operands and variables. Constants are used directly."""
     results: list[Tensor]
-    """And then the variables."""
+    """The callee's outputs, followed by the variables' new values."""
     inliner: Inliner
 
     def graph(self, outputs: Sequence[Tensor]) -> Graph:
@@ -224,5 +224,5 @@ def _call(
 
 
 def _given(called: _Called, values: Sequence[Tensor]) -> list[Tensor]:
-    """What the values are called inside."""
+    """The tensors that stand for the values inside the callee."""
     return [called.inputs.get(str(at), value) for at, value in enumerate(values)]
