@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from delegate.backend import Backend, Blob, Options, Support, Workload
 from delegate.backend.contract import Traits
-from delegate.backend.machine_code.objects import compiler_key
+from delegate.backend.machine_code.objects import compile_ahead, compiler_key
 from delegate.backend.sources import source_hash
 from delegate.caching import cached_property
 
@@ -29,11 +29,15 @@ class CpuAcc(Backend):
         super().__init__(options)
         self.target = named_target(options.cpu_target) if options.cpu_target else chosen_target()
         self._team = Team(options.number_of_threads)
+        self._has_been_asked = False
 
     def describe(self) -> dict[str, str]:
         return {"target": str(self.target)}
 
     def supports(self, node: Node[Any]) -> Support:
+        if not self._has_been_asked:
+            self._has_been_asked = True
+            self._compile_driver_ahead()
         from delegate.lowering import support
 
         from .compiler import OPTIONAL_PRIMITIVES
@@ -50,6 +54,12 @@ class CpuAcc(Backend):
 
     def restore(self, blobs: Sequence[Blob]) -> Workload | None:
         return CpuWorkload(blobs, self._team) if host_target().can_run(self.target) else None
+
+    def _compile_driver_ahead(self) -> None:
+        """A compilation is likely to follow, and another core can begin while the compiler is being imported."""
+        from .link.driver import write_driver
+
+        compile_ahead(write_driver(self.target.architecture), self.target.machine)
 
     def _load(self, graph: Graph, target: Target) -> Workload:
         return CpuWorkload(self._compile(graph, target), self._team)

@@ -12,7 +12,6 @@ from delegate.lowering.regions import has_regions
 
 from .kernels.table import PRIMITIVES
 from .link.blocks import Step, blocks_of
-from .link.driver import write_driver
 from .link.linker import Linker
 from .link.steps import steps_of
 from .passes.batches import batch_of, split_batch
@@ -28,7 +27,6 @@ OPTIONAL_PRIMITIVES = tuple(kind for kind, facts in PRIMITIVES.items() if facts.
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
     """The Executable, and then the weights that it refers to."""
     with ImageBuilder(target.machine) as builder:  # LLVM compiles what it is given while we go on
-        builder.add(write_driver(target.architecture))
 
         def write_steps(primitive: Primitive) -> Iterator[Step]:
             for step in steps_of(primitive, target):

@@ -74,6 +74,11 @@ def symbol_address(name: str, library: str | None = None) -> int:
     return ctypes.cast(getattr(ctypes.CDLL(library), name, 0), c_void_p).value or 0
 
 
+def load_library(path: Path) -> None:
+    """Unlike `ctypes.CDLL`, it lets other threads run meanwhile. A failure is left to whoever needs the library."""
+    _libc().dlopen(os.fsencode(path), os.RTLD_NOW)
+
+
 def on_fork(**hooks: Callable[[], object]) -> None:
     """As `os.register_at_fork`, but a module may call it as it is imported on a system that has no fork."""
     if hasattr(os, "register_at_fork"):

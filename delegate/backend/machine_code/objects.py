@@ -20,13 +20,36 @@ if TYPE_CHECKING:
     from .threads import CompilerThreads
 
 
+_compiled_ahead: dict[str, bytes] = {}  # by key, until a builder puts them into the cache
+
+
+def _llvmlite_files(pattern: str) -> list[Path]:
+    spec = importlib.util.find_spec("llvmlite")
+    return [file for folder in (spec and spec.submodule_search_locations) or () for file in Path(folder).glob(pattern)]
+
+
 @functools.cache
 def compiler_key() -> str:
     """Names the build of LLVM, by that of llvmlite, and the flags that `llvm.py` gives it. Neither is imported."""
-    spec = importlib.util.find_spec("llvmlite")
-    files = [Path(folder, "_version.py") for folder in (spec and spec.submodule_search_locations) or ()]
-    text = b"".join(file.read_bytes() for file in files if file.is_file())  # a frozen program is hashed as a whole
+    files = _llvmlite_files("_version.py")  # a frozen program has none, but is hashed as a whole
+    text = b"".join(file.read_bytes() for file in files)
     return f"{hashlib.sha256(text).hexdigest()} {source_hash(__package__)}"
+
+
+def _key(source: str, machine: Machine) -> str:
+    return f"object code {compiler_key()} {machine} {hashlib.sha256(source.encode()).hexdigest()}"
+
+
+def compile_ahead(sources: Iterable[str], machine: Machine) -> None:
+    """Begin on modules that an image will soon need, so that LLVM's slow start is over by then."""
+    cache, keys = DiskCache(), {source: _key(source, machine) for source in sources}
+    if missing := [source for source, key in keys.items() if key not in _compiled_ahead and not cache.get(key)]:
+        from .threads import warm_up
+
+        def keep(source: str, code: bytes) -> None:
+            _compiled_ahead[keys[source]] = code
+
+        warm_up(_llvmlite_files("binding/libllvmlite*.so"), missing, machine, keep)
 
 
 class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
@@ -34,7 +57,6 @@ class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._cache = machine, DiskCache()
-        self._key_prefix = f"object code {compiler_key()} {machine}"
         self._objects: dict[str, bytes] = {}
         """By source. One that is being compiled is empty."""
         self._threads: CompilerThreads | None = None
@@ -42,7 +64,10 @@ class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
     def add(self, sources: Iterable[str]) -> None:
         for source in sources:
             if source not in self._objects:
-                self._objects[source] = self._cache.get(self._key(source)) or b""
+                key = _key(source, self._machine)
+                if code := _compiled_ahead.pop(key, None):
+                    self._cache.put(key, code)
+                self._objects[source] = code or self._cache.get(key) or b""
                 if not self._objects[source]:
                     self._compile(source)
 
@@ -51,7 +76,7 @@ class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
         self.add(sources)
         for source, code in self._threads.results() if self._threads else ():
             self._objects[source] = code
-            self._cache.put(self._key(source), code)
+            self._cache.put(_key(source, self._machine), code)
         objects = {source: self._objects[source] for source in sources}
         image, offsets = link(list(objects.values()), self._machine.architecture)
         by_source = dict(zip(objects, offsets, strict=True))
@@ -66,9 +91,6 @@ class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
 
         self._threads = self._threads or CompilerThreads(self._machine)
         self._threads.add(source)
-
-    def _key(self, source: str) -> str:
-        return f"{self._key_prefix} {hashlib.sha256(source.encode()).hexdigest()}"
 
 
 def compile_image(sources: Sequence[str], machine: Machine) -> tuple[Image, list[dict[str, int]]]:

@@ -8,16 +8,18 @@ callbacks would swallow the exception.
 from __future__ import annotations
 
 import contextlib
+import functools
+import logging  # noqa: F401  (so a fork takes its lock after our gate, since a thread in the gate may need it)
 import queue
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from ...exits import at_the_end
 from ...native import usable_cpus
-from ..system import on_fork
+from ..system import load_library, on_fork
 from .cpu import Machine
-from .llvm import Compiler
 
 _MOST_THREADS = 8  # llvmlite parses one module at a time, so more threads would only wait
 # A thread needs the GIL after each of its twenty calls into LLVM for a module. At Python's usual interval of 5 ms, it
@@ -59,26 +61,64 @@ on_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_gate.ope
 at_the_end(_gate.close)
 
 
+def warm_up(
+    libraries: Sequence[Path], sources: Sequence[str], machine: Machine, keep: Callable[[str, bytes], None]
+) -> None:
+    """If there is a second core, load LLVM there and compile these modules. Nobody waits for it."""
+
+    def load_and_compile() -> None:
+        for library in libraries:
+            load_library(library)
+        from .llvm import Compiler
+
+        compiler = Compiler(machine)
+        for source in sources:
+            keep(source, compiler.emit_object(source))
+
+    def work() -> None:
+        """Freeing the compiler calls LLVM too, so it must be gone before the gate is left."""
+        with _gate.passed(), contextlib.suppress(Exception):  # the real compilation will meet it too, and raise it
+            load_and_compile()
+
+    if usable_cpus() > 1:
+        _started(work)
+
+
+def _started(work: Callable[[], None]) -> threading.Thread | None:
+    main = threading.main_thread()
+    if threading.current_thread() is main and not main.is_alive():  # the program is ending: the gate may be closed
+        return None
+    thread = threading.Thread(target=work, name="multidelegate compiler", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:  # the system has no more, or Python allows none as the program ends
+        return None
+    return thread
+
+
 class CompilerThreads:
     """Turns modules of LLVM text into ELF objects. It must be closed."""
 
     def __init__(self, machine: Machine) -> None:
-        self._machine, self._cpus = machine, min(usable_cpus(), _MOST_THREADS)
+        from .llvm import Compiler
+
+        self._new_compiler, self._cpus = functools.partial(Compiler, machine), min(usable_cpus(), _MOST_THREADS)
         self._waiting: queue.PriorityQueue[tuple[int, str]] = queue.PriorityQueue()
         self._done: queue.SimpleQueue[tuple[str, bytes] | Exception] = queue.SimpleQueue()
-        self._count = self._threads = 0
+        self._count = 0
+        self._threads: list[threading.Thread] = []
         self._is_closed = False
         self._usual_switch_seconds = sys.getswitchinterval()
 
     def add(self, source: str) -> None:
         self._waiting.put((-len(source), source))  # the short ones last, so that all threads end together
         self._count += 1
-        if self._threads < self._cpus - 1 and self._start_thread():  # the caller still needs a core
+        if len(self._threads) < self._cpus - 1 and self._start_thread():  # the caller still needs a core
             sys.setswitchinterval(min(_SWITCH_SECONDS, self._usual_switch_seconds))
 
     def results(self) -> Iterator[tuple[str, bytes]]:
         """Each module with its object, as soon as that is ready. No more can be added."""
-        for _ in range(min(self._cpus - self._threads, self._waiting.qsize())):
+        for _ in range(min(self._cpus - len(self._threads), self._waiting.qsize())):
             self._start_thread()
         self._waiting.put(_STOP)
         if not self._threads:
@@ -87,6 +127,8 @@ class CompilerThreads:
             if isinstance(result := self._done.get(), Exception):
                 raise result
             yield result
+        for thread in self._threads:
+            thread.join()
 
     def close(self) -> None:
         """After an error or Ctrl-C, each thread only finishes the module that it has begun."""
@@ -96,18 +138,12 @@ class CompilerThreads:
             sys.setswitchinterval(self._usual_switch_seconds)
 
     def _start_thread(self) -> bool:
-        main = threading.main_thread()
-        if threading.current_thread() is main and not main.is_alive():  # the program is ending: the gate may be closed
-            return False
-        try:
-            threading.Thread(target=self._work, name="multidelegate compiler", daemon=True).start()
-        except RuntimeError:  # the system has no more, or Python allows none as the program ends
-            return False
-        self._threads += 1
-        return True
+        if thread := _started(self._work):
+            self._threads.append(thread)
+        return thread is not None
 
     def _work(self) -> None:
-        compiler = Compiler(self._machine)
+        compiler = self._new_compiler()
         while (source := self._waiting.get()[1]) and not self._is_closed:
             try:
                 with _gate.passed():
