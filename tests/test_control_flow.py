@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from helpers import calls_of, with_regions
+from helpers import calls_of, feed, with_regions
 
 import delegate
 from delegate import ExecutionError, Graph, GraphError, ops
@@ -13,7 +13,7 @@ from delegate.lowering.regions import Loop, leaves
 from delegate.runtime.passes.hoisting import hoist_products
 from delegate.testing import Model, Tolerance, assert_matches, check, open_interpreter
 from delegate.testing.families import recurrent
-from delegate.testing.runner import invoke, reference_outputs
+from delegate.testing.runner import reference_outputs
 from delegate_backends.cpuacc.compiler import OPTIONAL_PRIMITIVES
 from delegate_backends.cpuacc.passes.in_place import carry_in_place
 
@@ -208,7 +208,4 @@ def test_a_fused_lstm_takes_any_number_of_steps(host):
     ours = delegate.Delegate(["CpuAcc"], disable_tflite_runtime_fallback=True)
     interpreters = open_interpreter(model.serialize(), ours, host), open_interpreter(model.serialize())
     x = model.inputs[0].kind.random((2, 5000, 19), model.rng)
-    for interpreter in interpreters:
-        interpreter.resize_tensor_input(0, x.shape)
-        interpreter.allocate_tensors()
-    assert_matches(*(invoke(interpreter, [x])[0] for interpreter in interpreters))
+    assert_matches(*(feed(interpreter, [x])[0] for interpreter in interpreters))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import feed
 
 from delegate import Delegate
 from delegate.lowering import evaluate, gates
@@ -45,7 +46,4 @@ def test_the_number_of_steps_can_change(backend, host):
     interpreters = open_interpreter(model.serialize(), delegate, host), open_interpreter(model.serialize())
     for steps in 5, 1, 3:
         x = model.inputs[0].kind.random((2, steps, 19), model.rng)
-        for interpreter in interpreters:
-            interpreter.resize_tensor_input(0, x.shape)
-            interpreter.allocate_tensors()
-        assert_matches(*(invoke(interpreter, [x])[0] for interpreter in interpreters))
+        assert_matches(*(feed(interpreter, [x])[0] for interpreter in interpreters))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import random
 
 from ...backend import Backend
 from ...errors import GraphError
+from ...runtime.placement.support import ask
 from .site import SEEDS_PER_TWIST, Twist
 from .sketch import Layer, Sketch
 
@@ -74,9 +74,9 @@ class _Grower:
             layers = [self._layer(op, twist, 0 if index else back) for index, op in enumerate(ops.split())]
             longer = sketch._replace(layers=(*sketch.layers, *layers))
             with contextlib.suppress(GraphError):
-                results = longer.build().tensors[1:]
-                is_small = all(math.prod(tensor.shape) <= _MOST_ELEMENTS for tensor in results)
-                if is_small and results[-1].rank == 4 and longer.suits(self._backend):
+                nodes = longer.build().graph.nodes
+                is_small_image = nodes[-1].output.rank == 4 and all(x.output.size <= _MOST_ELEMENTS for x in nodes)
+                if is_small_image and all(ask(self._backend, node) for node in nodes):
                     return longer
         return sketch
 
