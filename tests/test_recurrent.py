@@ -10,7 +10,7 @@ from delegate.lowering.builder import constant
 from delegate.testing import Model, assert_matches, open_interpreter
 from delegate.testing.families import recurrent
 from delegate.testing.runner import invoke, reference_outputs
-from delegate_backends.cpuref import gates as reference_gates
+from delegate_backends.cpuref.fixed_point import gate_logistic, gate_tanh
 
 
 @pytest.mark.parametrize("scheme", ["float32", "int8"])
@@ -33,9 +33,9 @@ def test_state_carries_over_until_it_is_reset(scheme, backend, host):
 def test_gate_tables_match_the_reference_on_every_input():
     every = np.arange(-(2**15), 2**15, dtype=np.int64)
     x = constant(every, np.int32)
-    np.testing.assert_array_equal(evaluate(gates.logistic(x)), reference_gates.logistic(every))
+    np.testing.assert_array_equal(evaluate(gates.logistic(x)), gate_logistic(every))
     for bits in range(7):
-        np.testing.assert_array_equal(evaluate(gates.tanh(x, bits)), reference_gates.tanh(every, bits))
+        np.testing.assert_array_equal(evaluate(gates.tanh(x, bits)), gate_tanh(every, bits))
 
 
 def test_the_number_of_steps_can_change(backend, host):
