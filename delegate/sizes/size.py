@@ -148,16 +148,17 @@ class Trace:
         """The functions that needed a real int."""
         self.arguments: list[int] = [Size(self, value, None, None) for value in examples]
 
-    def doubtful_values(self, few: int) -> set[int] | None:
-        """With one value for all arguments, up to the examples: those at which a condition may fail.
+    def doubtful_values(self, few: int, far: int) -> set[int] | None:
+        """With one value for all arguments: those at which a condition may fail, while no size has come to `far`.
 
         They are the ones below `few`, and single larger ones. None if there may be more.
         """
         values = set(range(few))
         for number, (low, high) in self._ranges.items():
             terms = self._terms_at(number, few)
-            # Terms of one sign move one way, so the range holds between `few` and the example if it does at both.
-            if not terms or min(terms) < 0 < max(terms) or not low <= sum(terms) <= high:
+            rises, falls = all(term > 0 for term in terms), all(term < 0 for term in terms)
+            stays_inside = (rises and high >= far) or (falls and low <= -far)
+            if not (terms and stays_inside and low <= sum(terms) <= high):
                 return None
         for number, excluded in self._exclusions:
             if form := self._sizes[number].linear_form():

@@ -131,6 +131,10 @@ def from_a_window(body, x):
     return reduce(body, "SUM", cut(body, x, body.constant([-1000, 0]), [0, 0], beginMask=2, endMask=3))
 
 
+def from_the_first_rows(body, x):
+    return reduce(body, "SUM", cut(body, x, body.constant([0, 0]), [5_000_000, 0], endMask=2))
+
+
 def shape_of(body, x):
     return body.op("SHAPE", [x], INT, schema.ShapeOptionsT(schema.TensorType.INT32))
 
@@ -159,6 +163,7 @@ def test_a_loop_that_appends_may_slice_by_its_size(name, host):
     [
         (by_its_size, "its size"),
         (from_a_window, "does not grow evenly"),
+        (from_the_first_rows, "does not grow evenly"),
         (unless_it_has(2), "something else for a count of 0"),
         (unless_it_has(10), "something else for a count of 8"),
     ],

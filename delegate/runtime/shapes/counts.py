@@ -19,8 +19,10 @@ from .size_folding import holds_sizes
 Build = Callable[..., Sequence[Graph]]
 """From the counts to the graphs for them."""
 
-_EXAMPLES = [4**power for power in range(11, 3, -1)]
-"""The larger the example, the surer it is that a slice such as `x[:1000]` has come to its end by then."""
+_EXAMPLE = 1009
+"""A prime, so that a count is seldom equal to another extent, or divisible, by chance."""
+_UNREACHABLE = 2**30
+"""Only the limit on a tensor's size bounds an extent this far out. A nearer bound is an op's, as in `x[:5000]`."""
 _FEW = 4
 """Shape rules treat the smallest extents apart, as broadcasting does 1. So these counts are built one by one."""
 
@@ -64,15 +66,9 @@ def pinned(tensor: Tensor) -> Tensor:
 
 def for_any_counts(build: Build, how_many: int = 1) -> Sequence[Graph]:
     """Raises DelegateError unless the same graphs, apart from their varying extents, are right for all counts."""
-    for example in _EXAMPLES:
-        trace = Trace(example + 4 * which for which in range(how_many))
-        try:
-            graphs = build(*trace.arguments)
-            break
-        except GraphError:  # most likely, some tensor would be too large
-            if example == _EXAMPLES[-1]:
-                raise
-    doubtful, formulas = trace.doubtful_values(_FEW), trace.end()
+    trace = Trace(_EXAMPLE + 4 * which for which in range(how_many))
+    graphs = build(*trace.arguments)
+    doubtful, formulas = trace.doubtful_values(_FEW, _UNREACHABLE), trace.end()
     for tensor in (tensor for graph in _with_inner(graphs) for tensor in tensors_in(graph)):
         need(not holds_sizes(tensor), f"{tensor.name!r} is computed from its size")
         need(all(line.slope >= 0 for line in lines_of(tensor)), f"{tensor.name!r} shrinks")
