@@ -17,17 +17,16 @@ int report(tflite_context *context, const problem *why) {
     return ERROR;
 }
 
-python_object *delegate_in_python(library_delegate *self, bool as_compiled, problem *why) {
+python_object *delegate_in_python(library_delegate *self, bool as_compiled, bool *is_absent, problem *why) {
     python_object **kept = &self->in_python[as_compiled], *existing = __atomic_load_n(kept, __ATOMIC_ACQUIRE);
     if (existing) return existing;
     option_list options = self->options;
     if (!as_compiled) options.count = self->given_count;
     const problem cause = *why;
-    bool is_absent;
-    python_object *plugin = python_import(PLUGIN_MODULE, &is_absent, why), *made = NULL;
+    python_object *plugin = python_import(PLUGIN_MODULE, is_absent, why), *made = NULL;
     if (plugin) python_call(plugin, "create_for_version_3", &options, &made, why);
     python_release(plugin);
-    if (is_absent) {
+    if (*is_absent) {
         const char *cure = "To compile here would take a Python process with the package multidelegate.";
         if (!self->path) (void)FAIL(why, "give " PATH_OPTION ", a file from `delegate compile`. %s", cure);
         else (void)FAIL(why, "cannot use the cached network %.200s: %.450s. %s", self->path, cause.text, cure);
@@ -69,13 +68,11 @@ static bool suits_cpu(const network *file, problem *why) {
         for (int before_the_partitions = 0; before_the_partitions < 3; before_the_partitions++) take(&subgraph);
         for (span partitions = take(&subgraph); partitions.size;) {
             span partition = take(&partitions);
-            take(&partition);
-            const span input_tensors = take(&partition);
+            for (int before_the_variants = 0; before_the_variants < 2; before_the_variants++) take(&partition);
             for (span variants = take(&partition); variants.size;) {
-                variant each;
-                const bool suits = variant_read_from_file(&each, take(&variants), input_tensors, file, why) &&
-                                   (!each.blob_count || executable_suits_cpu(each.blobs[0], why));
-                variant_free(&each);
+                variant *each = variant_read_from_file(take(&variants), file, why);
+                const bool suits = each && (!each->blob_count || executable_suits_cpu(each->blobs[0], why));
+                variant_free(each);
                 if (!suits) return false;
             }
         }
@@ -84,7 +81,7 @@ static bool suits_cpu(const network *file, problem *why) {
 }
 
 static bool find_number(offer *self) {
-    tflite_context *context = self->context, *found = NULL;
+    tflite_context *context = self->host.context, *found = NULL;
     for (self->number = -1; found != context;) { /* the context does not know its number, but can hand out each one's */
         if (context->AcquireSubgraphContext(context, ++self->number, &found) != OK) return false;
         context->ReleaseSubgraphContext(context, self->number);
@@ -95,7 +92,7 @@ static bool find_number(offer *self) {
 static offer *new_offer(tflite_context *context, tflite_delegate *base, problem *why) {
     offer *self = calloc(1, sizeof *self);
     if (!self) return (void)FAIL(why, "out of memory"), NULL;
-    *self = (offer){context, context->GetNodeAndRegistration, context->AcquireSubgraphContext, .base = base, .users = 1};
+    *self = (offer){{context, context->GetNodeAndRegistration, context->AcquireSubgraphContext}, .base = base, .users = 1};
     tflite_array *plan;
     if (find_number(self) && context->GetExecutionPlan(context, &plan) == OK && (self->plan = array_copy(plan)))
         return self;
@@ -115,7 +112,7 @@ int multidelegate_offer_to_python(tflite_context *context, tflite_delegate *base
 static bool find_in_file(offer *self, span *claim, problem *why) {
     const network *file = &self->library->file;
     const span extents = file->option_extents;
-    const bool is_described = file->subgraphs.size && multidelegate_describe(self->context, self->number, extents.start,
+    const bool is_described = file->subgraphs.size && multidelegate_describe(self->host.context, self->number, extents.start,
                                                                              extents.size, &self->description);
     for (span subgraphs = file->subgraphs; is_described && subgraphs.size;) {
         *claim = take(&subgraphs);
@@ -130,7 +127,7 @@ static bool claim_from_file(offer *self, span claim, problem *why) {
     span waves = take(&claim);
     self->partitions = take(&claim);
     const span variables = take(&claim);
-    const int stated = self->library->threads, of_host = self->context->recommended_num_threads;
+    const int stated = self->library->threads, of_host = self->host.context->recommended_num_threads;
     self->team = multidelegate_new_team(stated ? stated : of_host > 0 ? of_host : self->library->file.threads);
     for (bool ok = true; waves.size;) {
         const span wave = take(&waves);
@@ -140,7 +137,7 @@ static bool claim_from_file(offer *self, span claim, problem *why) {
         free(nodes);
         if (!ok) return false;
     }
-    return multidelegate_install_variables(self->context, (const int64_t *)variables.start, integer_count(variables), why);
+    return multidelegate_install_variables(self->host.context, (const int64_t *)variables.start, integer_count(variables), why);
 }
 
 static int on_offer(tflite_context *context, tflite_delegate *base) {
@@ -154,7 +151,7 @@ static int on_offer(tflite_context *context, tflite_delegate *base) {
     if (find_in_file(subgraph, &claim, &why)) {
         ok = claim_from_file(subgraph, claim, &why);
     } else {
-        python_object *other = delegate_in_python(subgraph->library, false, &why);
+        python_object *other = delegate_in_python(subgraph->library, false, &(bool){0}, &why);
         ok = other && python_call(other, "_on_offer", subgraph, NULL, &why);
     }
     offer_release(subgraph);
@@ -176,6 +173,13 @@ static bool add_option(option_list *list, const char *key, const char *value) {
 
 static const char *as_flag(const char *value) {
     return !strcmp(value, "1") ? "true" : !strcmp(value, "0") ? "false" : value;
+}
+
+bool may_fall_back(const library_delegate *self) {
+    for (int i = 0; i < self->options.count; i++)
+        if (!strcmp(self->options.keys[i], "disable-tflite-runtime-fallback"))
+            return strcasecmp(as_flag(self->options.values[i]), "true");
+    return true;
 }
 
 /* Whether the file can serve under an option that was given. */
@@ -221,7 +225,7 @@ EXPORT void *tflite_plugin_create_delegate(char **keys, char **values, int count
     for (int i = 0; ok && i < count; i++) ok = add_option(&self->options, keys[i], values[i]);
     if (ok && !use_file(self, &why)) {
         network_close(&self->file);
-        ok = delegate_in_python(self, false, &why);
+        ok = delegate_in_python(self, false, &(bool){0}, &why);
     }
     if (ok) return &self->base;
     if (report_error) report_error(why.text);

@@ -4,6 +4,7 @@
 #define DELEGATE_H
 
 #include "fingerprint.h"
+#include "hand_back.h"
 #include "python.h"
 #include "variant.h"
 
@@ -26,9 +27,7 @@ typedef struct {
 
 /* A subgraph that the host has offered. Up to `description`, it is `_Offer` of delegate/tflite/host/offer.py. */
 typedef struct {
-    tflite_context *context;
-    tflite_get_node get_node; /* the host takes these two out of the context once the delegate has chosen */
-    tflite_acquire_context acquire_context;
+    host_subgraph host;
     int number;
     tflite_array *plan;
     description description; /* if it was sought in a file */
@@ -48,8 +47,12 @@ EXPORT void tflite_plugin_destroy_delegate(void *delegate);
 /* The `prepare` of a `Delegate`, whose `data` is that Python object. */
 EXPORT int multidelegate_offer_to_python(tflite_context *context, tflite_delegate *base);
 
-/* For a file that cannot be used because of `why`. If there is no Python to stand in, it completes that message. */
-python_object *delegate_in_python(library_delegate *self, bool as_compiled, problem *why);
+/* For a file that cannot be used because of `why`. If there is no Python to stand in, it sets `is_absent` and
+   completes that message. */
+python_object *delegate_in_python(library_delegate *self, bool as_compiled, bool *is_absent, problem *why);
+
+/* Whether its options let the host's own kernels run in place of code that the file lacks. */
+bool may_fall_back(const library_delegate *self);
 
 void offer_release(offer *self);
 int report(tflite_context *context, const problem *why);

@@ -1,56 +1,79 @@
 /* The node that the host calls in place of a partition. Every run starts here.
 
-   It holds the variant for the present shapes. For other shapes it takes one from the file, or else has its counterpart
-   in Python, a `DelegateNode`, find or compile one and bind it. */
+   Its variants come from the file, or from its counterpart in Python, a `DelegateNode`, which is asked only when none of
+   them suits the inputs. If there is no code to be had, the host's own kernels run. */
 
 #include <stdlib.h>
 
 #include "delegate.h"
+#include "partition.h"
 #include "tensors.h"
 
 /* `_Binding` of delegate/tflite/run/node.py says what these mean. */
 typedef struct {
+    int64_t id;
     span record;
     const span *constants;
     size_t constant_count;
-    int32_t (*entry)(void *context, void **tensors);
-    void *context;
-    bool runs_in_python, is_dynamic, needs_values;
+    native_entry entry;
+    bool runs_in_python, needs_values;
 } binding;
 
 typedef struct {
-    tflite_partition partition; /* first, for Python to read */
+    tflite_partition lists; /* these two are for Python to read */
+    int64_t current_id;
     offer *offer;
-    span input_tensors, variants; /* from the file */
     python_object *in_python;
-    variant variant; /* it has no slots until there is one */
-    binding bound;   /* all zeros if the variant is from the file */
+    partition partition;
+    host_kernels kernels;
+    bool is_sized_by_run; /* its outputs' shapes never follow from what is known when it is prepared */
+    bool is_dynamic;      /* they did not when it was last prepared */
+    bool has_told_of_host;
 } delegate_node;
 
 static _Thread_local offer *being_replaced; /* `init` is not told which subgraph it is for */
 
-/* NULL only takes the present variant away. */
-EXPORT bool multidelegate_bind(delegate_node *self, const binding *given, problem *why) {
-    variant_free(&self->variant);
-    self->bound = given ? *given : (binding){0};
-    if (!given) return true;
-    if (!variant_read(&self->variant, given->record, given->constants, given->constant_count, why))
-        return multidelegate_bind(self, NULL, why), false;
-    self->variant.entry = given->entry;
-    self->variant.context = given->context;
-    for (size_t i = 0; given->runs_in_python && i < self->variant.input_count; i++) self->variant.slots[i].partner = NONE;
+/* `record` is a partition's in a cached network, past its nodes. Python's has no variants, and it keeps that alive. */
+EXPORT bool multidelegate_configure(delegate_node *self, const uint8_t *start, size_t size, problem *why) {
+    span record = {start, size};
+    self->partition.shaped = take(&record);
+    const span variants = take(&record);
+    self->partition.valued = take(&record);
+    self->kernels.outputs = take(&record);
+    self->kernels.nodes = take(&record);
+    self->kernels.variables = take(&record);
+    self->is_sized_by_run = integer(take(&record), 0) > 0;
+    for (size_t i = 0; i < integer_count(self->kernels.outputs); i++)
+        if (!tensor_at(self->partition.context, integer(self->kernels.outputs, i))) return DAMAGED(why);
+    return !variants.size || partition_add_from_file(&self->partition, variants, &self->offer->library->file, why);
+}
+
+EXPORT bool multidelegate_add_variant(delegate_node *self, const binding *given, problem *why) {
+    variant *added = variant_read(given->record, given->constants, given->constant_count, why);
+    if (!added) return false;
+    added->id = given->id;
+    added->entry = given->entry;
+    added->runs_in_python = given->runs_in_python;
+    added->needs_values = given->needs_values;
+    partition_add(&self->partition, added);
     return true;
+}
+
+EXPORT void multidelegate_drop_variant(delegate_node *self, int64_t id) {
+    variant *found = self->partition.variants;
+    while (found && found->id != id) found = found->next;
+    if (found) partition_drop(&self->partition, found);
 }
 
 static void on_free(tflite_context *context, void *user_data) {
     (void)context;
     delegate_node *self = user_data;
     if (!self) return;
-    variant_free(&self->variant);
+    partition_free(&self->partition);
     python_release(self->in_python);
-    free(self->partition.nodes);
-    free(self->partition.inputs);
-    free(self->partition.outputs);
+    free(self->lists.nodes);
+    free(self->lists.inputs);
+    free(self->lists.outputs);
     offer_release(self->offer);
     free(self);
 }
@@ -68,86 +91,64 @@ static void *on_init(tflite_context *context, const char *buffer, size_t length)
     delegate_node *self = calloc(1, sizeof *self);
     if (!self) return NULL;
     tflite_partition own = {NULL, array_copy(given->nodes), array_copy(given->inputs), array_copy(given->outputs)};
-    *self = (delegate_node){own, subgraph};
+    *self = (delegate_node){own, .offer = subgraph, .partition = {context, subgraph->team},
+                            .kernels = {&subgraph->host, .own_nodes = own.nodes, .exported = own.outputs}};
     subgraph->users++;
     if (!own.nodes || !own.inputs || !own.outputs) return on_free(context, self), NULL;
     qsort(own.nodes->data, own.nodes->size, sizeof(int), by_value);
+    if (*subgraph->failure->text) return self;
     for (span partitions = subgraph->partitions; partitions.size;) {
-        span partition = take(&partitions);
-        if (!has_integers(take(&partition), own.nodes)) continue;
-        self->input_tensors = take(&partition);
-        self->variants = take(&partition);
+        span record = take(&partitions);
+        if (has_integers(take(&record), own.nodes))
+            multidelegate_configure(self, record.start, record.size, subgraph->failure);
     }
-    if (subgraph->in_python && !*subgraph->failure->text) make_counterpart(self, subgraph->failure);
+    if (subgraph->in_python) make_counterpart(self, subgraph->failure);
     return self;
 }
 
-static bool suits_shapes(const variant *self, tflite_context *context) {
-    span shapes = self->input_shapes;
-    for (size_t i = 0; i < integer_count(self->input_tensors); i++) {
-        const tflite_tensor *tensor = tensor_at(context, integer(self->input_tensors, i));
-        if (!tensor || !has_integers(take(&shapes), tensor->dims)) return false;
-    }
-    return self->slots;
-}
-
-static void describe_shapes(const delegate_node *self, tflite_context *context, problem *why) {
-    enum { ROOM = 400 };
-    int length = sprintf(why->text, "it has no code for inputs of the shape");
-    for (size_t i = 0; i < integer_count(self->input_tensors) && length < ROOM; i++) {
-        const tflite_tensor *tensor = tensor_at(context, integer(self->input_tensors, i));
-        length += sprintf(why->text + length, " [");
-        for (int axis = 0; tensor && tensor->dims && axis < tensor->dims->size && length < ROOM; axis++)
-            length += sprintf(why->text + length, axis ? ",%d" : "%d", tensor->dims->data[axis]);
-        length += sprintf(why->text + length, "]");
-    }
-    sprintf(why->text + length, "; see --shape of `delegate compile`");
-}
-
-/* For a node from a file that has met a new shape. */
-static bool turn_to_python(delegate_node *self, tflite_context *context, problem *why) {
+/* For a node from a file that has met a new shape. Sets `is_absent` if there is no Python to turn to. */
+static bool turn_to_python(delegate_node *self, bool *is_absent, problem *why) {
     offer *subgraph = self->offer;
     if (!subgraph->in_python) {
-        describe_shapes(self, context, why);
-        python_object *delegate = delegate_in_python(subgraph->library, true, why);
+        partition_describe_inputs(&self->partition, why);
+        python_object *delegate = delegate_in_python(subgraph->library, true, is_absent, why);
         if (!delegate || !python_call(delegate, "_stand_in", subgraph, &subgraph->in_python, why)) return false;
     }
     return make_counterpart(self, why);
 }
 
-/* Gets the variant for the present inputs. If it has to ask Python, it calls this method of the counterpart. */
-static bool select_variant(delegate_node *self, tflite_context *context, const char *method, problem *why) {
-    if (!self->bound.needs_values && suits_shapes(&self->variant, context)) return true;
-    const library_delegate *library = self->offer->library;
-    for (span variants = self->variants; variants.size;) {
-        multidelegate_bind(self, NULL, why);
-        bool ok = variant_read_from_file(&self->variant, take(&variants), self->input_tensors, &library->file, why);
-        const bool suits = ok && suits_shapes(&self->variant, context);
-        if (suits && (ok = variant_load(&self->variant, self->offer->team, why))) return true;
-        multidelegate_bind(self, NULL, why);
-        if (!ok) return false;
+/* Afterwards the partition has a current variant, or else the host's kernels are to run. */
+static bool select_variant(delegate_node *self, bool *is_for_host, problem *why) {
+    partition *own = &self->partition;
+    if ((*is_for_host = self->kernels.has_given_up_variables)) return true;
+    if (!partition_select(own, why)) return false;
+    if (!own->current || own->current->needs_values) {
+        bool is_absent = false;
+        if (!self->in_python && !turn_to_python(self, &is_absent, why)) {
+            *is_for_host = is_absent && self->kernels.nodes.size && may_fall_back(self->offer->library);
+            if (*is_for_host && !self->has_told_of_host)
+                fprintf(stderr, "multidelegate: the interpreter's own kernels run in place of ours: %s\n", why->text);
+            self->has_told_of_host = true;
+            return *is_for_host;
+        }
+        if (!python_call(self->in_python, "select", NULL, NULL, why) || !partition_select(own, why)) return false;
+        if (!own->current) return FAIL(why, "the code that was compiled does not suit its own inputs");
     }
-    return (self->in_python || turn_to_python(self, context, why)) && python_call(self->in_python, method, 0, NULL, why);
-}
-
-/* Nobody else will size our outputs. Those of which only some rows count get their size after the run. */
-static bool resize_results(const variant *self, tflite_context *context, problem *why) {
-    for (size_t i = self->input_count; i < self->input_count + self->resized_count; i++) {
-        const slot *result = &self->slots[i];
-        if (result->length == NONE && !resize_tensor(context, result->tensor, result->shape, NONE, why)) return false;
-    }
+    self->current_id = own->current->id;
+    if (!(*is_for_host = own->current->is_handed_back)) host_kernels_release(&self->kernels);
     return true;
 }
 
-static bool deliver_rows(const variant *self, tflite_context *context, problem *why) {
-    for (size_t i = self->input_count; i < self->input_count + self->resized_count; i++) {
-        const slot *result = &self->slots[i];
-        if (result->length == NONE) continue;
-        const uint32_t rows = *(const uint32_t *)self->addresses[result->length], room = integer(result->shape, 0);
-        if (!resize_tensor(context, result->tensor, result->shape, rows < room ? rows : room, why)) return false;
-        const tflite_tensor *tensor = tensor_at(context, result->tensor);
-        if (tensor->bytes && !tensor->data) return FAIL(why, "out of memory");
-        if (tensor->bytes) memcpy(tensor->data, self->addresses[i], tensor->bytes);
+/* If the host's kernel fails, Python knows why it had to run. */
+static bool explain_host_failure(delegate_node *self, problem *why) {
+    if (self->in_python) python_call(self->in_python, "on_host_failure", why, NULL, why);
+    return false;
+}
+
+static bool are_values_known(const partition *self) {
+    for (size_t i = 0; i < integer_count(self->valued); i++) {
+        const tflite_tensor *tensor = tensor_at(self->context, integer(self->valued, i));
+        if (!tensor || tensor->allocation_type != KNOWN_WHEN_PREPARED) return false;
     }
     return true;
 }
@@ -157,42 +158,51 @@ static int on_prepare(tflite_context *context, tflite_node *node) {
     delegate_node *self = node->user_data;
     problem why;
     if (!self) return report(context, &(problem){"out of memory"});
-    const bool ok = select_variant(self, context, "prepare", &why) &&
-                    (self->bound.is_dynamic || resize_results(&self->variant, context, &why));
+    self->kernels.prepared = 0;
+    if ((self->is_dynamic = self->is_sized_by_run || !are_values_known(&self->partition))) {
+        for (size_t i = 0; i < integer_count(self->kernels.outputs); i++)
+            make_dynamic(&context->tensors[integer(self->kernels.outputs, i)]);
+        return OK;
+    }
+    bool is_for_host;
+    const bool ok = select_variant(self, &is_for_host, &why) &&
+                    (is_for_host ? host_kernels_prepare(&self->kernels, &why) || explain_host_failure(self, &why)
+                                 : partition_resize_outputs(&self->partition, &why));
     return ok ? OK : report(context, &why);
 }
 
-static void *find(void *context, int64_t index, int64_t size) {
-    tflite_tensor *tensor = tensor_at(context, index);
-    if (!tensor || tensor->bytes != (size_t)size) return NULL;
-    return size ? tensor->data : tensor; /* an empty tensor need not have memory */
-}
-
-/* Python may take the variant away and succeed. That asks for another run, with other code. */
+/* Python may drop the variant and succeed. That asks for another run, with other code. */
 static bool run(delegate_node *self, problem *why) {
-    if (self->bound.runs_in_python) return python_call(self->in_python, "run", self->variant.addresses, NULL, why);
-    const int32_t status = variant_execute(&self->variant);
+    partition *own = &self->partition;
+    if ((self->is_dynamic && !partition_resize_outputs(own, why)) || !partition_find_tensors(own, why)) return false;
+    if (own->current->runs_in_python) return python_call(self->in_python, "run", own->current->addresses, NULL, why);
+    const int32_t status = partition_execute(own);
     if (!status) return true;
-    if (self->variant.executable) return multidelegate_explain(self->variant.executable, status, why), false;
+    if (own->current->executable) return multidelegate_explain(own->current->executable, status, why), false;
     return python_call(self->in_python, "on_failure", (void *)(uintptr_t)(uint32_t)status, NULL, why);
 }
 
+static bool invoke(delegate_node *self, problem *why) {
+    for (bool is_for_host; select_variant(self, &is_for_host, why);) {
+        if (is_for_host) {
+            if (!self->kernels.prepared) host_kernels_defer(&self->kernels);
+            return host_kernels_invoke(&self->kernels, why) || explain_host_failure(self, why);
+        }
+        if (!run(self, why)) return false;
+        if (self->partition.current) return !self->is_dynamic || partition_deliver_rows(&self->partition, why);
+    }
+    return false;
+}
+
 static int on_invoke(tflite_context *context, tflite_node *node) {
-    delegate_node *self = node->user_data;
     problem why;
-    bool ok;
-    do {
-        ok = select_variant(self, context, "select", &why) &&
-             (!self->bound.is_dynamic || resize_results(&self->variant, context, &why)) &&
-             variant_find_tensors(&self->variant, find, context, &why) && run(self, &why);
-    } while (ok && !self->variant.slots);
-    return ok && (!self->bound.is_dynamic || deliver_rows(&self->variant, context, &why)) ? OK : report(context, &why);
+    return invoke(node->user_data, &why) ? OK : report(context, &why);
 }
 
 bool multidelegate_replace(offer *subgraph, const tflite_array *nodes, python_object *delegation, problem *why) {
     const tflite_registration registration = {on_init, on_free, on_prepare, on_invoke, .custom_name = "multidelegate",
                                               .version = 1};
-    tflite_context *context = subgraph->context;
+    tflite_context *context = subgraph->host.context;
     if (delegation && !subgraph->in_python) subgraph->in_python = python_retain(delegation);
     *why->text = '\0';
     subgraph->failure = why;

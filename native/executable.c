@@ -11,11 +11,11 @@
 #include "system.h"
 
 /* These follow backends/cpuacc/runtime/executable.py. */
-enum { TEAM_WORD, THREADS_WORD };
-enum { DATA, CODE, MEMORY, FIRST_BLOB };
+enum { TEAM_WORD, THREADS_WORD, THREAD_BYTES_WORD = 6 };
+enum { THREAD_BLOCKS = -1, DATA, CODE, MEMORY, FIRST_BLOB };
 enum { RUN, RUN_STEPS };
 enum { ARENA_BYTES, THREAD_BYTES, LEAST_THREADS };
-enum { STUB_BYTES = 16, SLOT_OFFSET = 8 };
+enum { LINE_BYTES = 128, STUB_BYTES = 16, SLOT_OFFSET = 8 };
 #define MOST_BYTES ((uint64_t)1 << 48)
 
 /* All that generated code is known to call. A table, unlike dlsym, works in a static program too. */
@@ -71,13 +71,55 @@ static bool load_code(executable *self, span code, span names, problem *why) {
     return multidelegate_make_executable(self->code, code.size, why);
 }
 
+static bool relocate(executable *self) {
+    const uint8_t *start = (uint8_t *)self->data, *arena = start + self->data_size;
+    const uint8_t *own_regions[] = {arena + self->room[ARENA_BYTES], start, self->code, arena};
+    for (size_t i = 0; i < integer_count(self->relocations); i += 2) {
+        const uint64_t word = integer(self->relocations, i), region = integer(self->relocations, i + 1);
+        const uint64_t own = region - THREAD_BLOCKS, blob = region - FIRST_BLOB + 1;
+        const uint8_t *base = own <= FIRST_BLOB ? own_regions[own] : blob < self->blob_count ? self->blobs[blob].start : NULL;
+        if (word >= integer_count(self->first_data) || !base) return false;
+        self->data[word] = (uintptr_t)base + self->data[word];
+    }
+    for (size_t i = 0; i < integer_count(self->holes); i += 2) {
+        const int64_t word = integer(self->holes, i);
+        if (word < ~THREAD_BYTES || word >= (int64_t)integer_count(self->first_data)) return false;
+        if (word >= 0) self->hole_bases[i / 2] = self->data[word];
+    }
+    return true;
+}
+
+/* Gives it new memory with this room, and data as before its first run. */
+static bool map_memory(executable *self, const uint64_t room[2], problem *why) {
+    if (room[ARENA_BYTES] > MOST_BYTES || room[THREAD_BYTES] > MOST_BYTES) return FAIL(why, "out of memory");
+    const int threads = multidelegate_team_size(self->team);
+    const size_t size = self->data_size + room[ARENA_BYTES] + threads * room[THREAD_BYTES];
+    uint8_t *memory = map_zeros(size);
+    if (!memory) return FAIL(why, "out of memory");
+    team_forget(self->team, self->data);
+    unmap(self->data, self->mapped_size);
+    self->data = memcpy(memory, self->first_data.start, self->first_data.size);
+    self->mapped_size = size;
+    memcpy(self->room, room, sizeof self->room);
+    self->data[TEAM_WORD] = (intptr_t)self->team;
+    self->data[THREADS_WORD] = threads;
+    self->data[THREAD_BYTES_WORD] = room[THREAD_BYTES];
+    return relocate(self) || DAMAGED(why);
+}
+
 static bool load(executable *self, const span *blobs, size_t count, team *helpers, problem *why) {
     span record = blobs[0];
     if (!executable_suits_cpu(record, why)) return false;
     for (int about_the_cpu = 0; about_the_cpu < 3; about_the_cpu++) take(&record);
     span code = take(&record), names = take(&record), functions = take(&record), sizes = take(&record);
-    span data = take(&record), relocations = take(&record);
+    self->first_data = take(&record);
+    self->relocations = take(&record);
     self->messages = take(&record);
+    for (int for_python = 0; for_python < 3; for_python++) take(&record);
+    self->holes = take(&record);
+    self->hole_bases = calloc(integer_count(self->holes) + 1, sizeof(int64_t));
+    if (!self->hole_bases || !(self->blobs = calloc(count, sizeof(span)))) return FAIL(why, "out of memory");
+    memcpy(self->blobs, blobs, (self->blob_count = count) * sizeof(span));
 
     if (!load_code(self, code, names, why)) return false;
     for (int i = RUN; i <= RUN_STEPS; i++)
@@ -87,25 +129,9 @@ static bool load(executable *self, const span *blobs, size_t count, team *helper
 
     int64_t least_threads = integer(sizes, LEAST_THREADS);
     self->team = least_threads > 1 && least_threads <= multidelegate_team_size(helpers) ? helpers : NULL;
-    const int threads = multidelegate_team_size(self->team);
-    uint64_t arena_bytes = integer(sizes, ARENA_BYTES), thread_bytes = integer(sizes, THREAD_BYTES);
-    if (arena_bytes > MOST_BYTES || thread_bytes > MOST_BYTES || data.size < 8 * (THREADS_WORD + 1)) return DAMAGED(why);
-    self->data_size = data.size + -data.size % 128;
-    self->mapped_size = self->data_size + arena_bytes + threads * thread_bytes;
-    uint8_t *memory = map_zeros(self->mapped_size);
-    if (!memory) return FAIL(why, "out of memory");
-
-    self->data = memcpy(memory, data.start, data.size);
-    const uint8_t *own_regions[] = {[DATA] = memory, [CODE] = self->code, [MEMORY] = memory + self->data_size};
-    for (size_t i = 0; i < integer_count(relocations); i += 2) {
-        uint64_t word = integer(relocations, i), region = integer(relocations, i + 1), blob = region - FIRST_BLOB + 1;
-        const uint8_t *base = region < FIRST_BLOB ? own_regions[region] : blob < count ? blobs[blob].start : NULL;
-        if (word >= integer_count(data) || !base) return DAMAGED(why);
-        self->data[word] = (uintptr_t)base + self->data[word];
-    }
-    self->data[TEAM_WORD] = (intptr_t)self->team;
-    self->data[THREADS_WORD] = threads;
-    return true;
+    if (integer_count(self->first_data) <= THREAD_BYTES_WORD) return DAMAGED(why);
+    self->data_size = self->first_data.size + -self->first_data.size % LINE_BYTES;
+    return map_memory(self, (uint64_t[]){integer(sizes, ARENA_BYTES), integer(sizes, THREAD_BYTES)}, why);
 }
 
 executable *multidelegate_load(const span *blobs, size_t count, team *helpers, problem *why) {
@@ -120,6 +146,8 @@ void multidelegate_unload(executable *self) {
     team_forget(self->team, self->data);
     unmap(self->code, self->code_size);
     unmap(self->data, self->mapped_size);
+    free(self->blobs);
+    free(self->hole_bases);
     free(self);
 }
 
@@ -132,6 +160,22 @@ int32_t multidelegate_execute(void *context, void **tensors) {
     int32_t status = self->run(self->data, (intptr_t)tensors, 0, NULL);
     self->is_running = false;
     return status;
+}
+
+/* A helper that is still in the last run reads none of the holes. */
+bool multidelegate_resize_executable(void *context, const int64_t *results, size_t count) {
+    executable *self = context;
+    uint64_t room[2] = {self->room[ARENA_BYTES], self->room[THREAD_BYTES]};
+    const int64_t *holes = (const int64_t *)self->holes.start, *end = holes + integer_count(self->holes) / 2 * 2;
+    for (const int64_t *hole = holes; hole < end; hole += 2) {
+        if ((uint64_t)hole[1] >= count) return false;
+        const uint64_t needed = results[hole[1]]; /* twice as much, since pages that stay unused cost nothing */
+        if (hole[0] < 0 && needed > room[~hole[0]]) room[~hole[0]] = 2 * (needed + -needed % LINE_BYTES);
+    }
+    if (memcmp(room, self->room, sizeof room) && !map_memory(self, room, &(problem){0})) return false;
+    for (const int64_t *hole = holes; hole < end; hole += 2)
+        if (hole[0] >= 0) self->data[hole[0]] = (uint64_t)self->hole_bases[(hole - holes) / 2] + results[hole[1]];
+    return true;
 }
 
 void multidelegate_explain(const executable *self, int32_t status, problem *why) {

@@ -14,7 +14,11 @@ typedef struct {
     size_t code_size;
     team *team; /* NULL if it runs on one thread */
     bool is_running;
-    span messages;
+    span messages, first_data, relocations, holes;
+    span *blobs;
+    size_t blob_count;
+    uint64_t room[2];    /* for the arena, and for each thread */
+    int64_t *hole_bases; /* what the holes hold before a size is added */
 } executable;
 
 bool executable_suits_cpu(span record, problem *why);
@@ -25,6 +29,10 @@ EXPORT void multidelegate_unload(executable *self);
 
 /* A native entry: `tensors` holds the data of the inputs and then of the outputs. It returns 0, or a status. */
 EXPORT int32_t multidelegate_execute(void *self, void **tensors);
+
+/* For code with open sizes: takes on those that its formulas gave. It fails without memory. */
+EXPORT bool multidelegate_resize_executable(void *self, const int64_t *results, size_t count);
+
 EXPORT void multidelegate_explain(const executable *self, int32_t status, problem *why);
 
 #endif

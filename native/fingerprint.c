@@ -303,6 +303,7 @@ static void add_tensors(walk *self, const tflite_context *context, const uint8_t
             add_array(&result->computation, blocks->block_shape);
         }
         add_stored(self, &result->details, tensor->name, tensor->name ? strlen(tensor->name) : 0);
+        ADD_INTEGERS(&result->details, tensor->allocation_type == KNOWN_WHEN_PREPARED);
         add_array(&result->details, tensor->dims);
         add_array(&result->details, tensor->dims_signature);
     }

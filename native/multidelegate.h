@@ -47,6 +47,10 @@ multidelegate_model *multidelegate_open(const char *path, int threads, char *err
 const multidelegate_tensor *multidelegate_input(const multidelegate_model *model, int index);
 const multidelegate_tensor *multidelegate_output(const multidelegate_model *model, int index);
 
+/* Gives the inputs other shapes that the file has code for, and the outputs theirs. `shapes` has, for each input, as many
+   extents as its rank, or NULL to keep its shape. A tensor that changes gets new `data`. Returns NULL, or what is wrong. */
+const char *multidelegate_resize(multidelegate_model *model, const int64_t *const *shapes);
+
 /* Fills the outputs from the inputs, and carries a recurrent model's state on. Returns NULL, or what is wrong with the
    data, such as an index out of range. That text lasts until the next call. */
 const char *multidelegate_run(multidelegate_model *model);

@@ -1,4 +1,4 @@
-/* Reads records, the format of delegate/backend/records.py, and hashes bytes. No read leaves the span that it is given. */
+/* Reads records, the format of delegate/records.py, and hashes bytes. No read leaves the span that it is given. */
 
 #ifndef RECORDS_H
 #define RECORDS_H

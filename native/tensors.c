@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-enum { HOME, SUBGRAPH, FIRST_VALUE, VARIABLE_FIELDS };
-
 tflite_array *array_new(size_t size) {
     tflite_array *array = malloc(sizeof(tflite_array) + size * sizeof(int));
     if (array) array->size = (int)size;
@@ -26,26 +24,27 @@ bool has_integers(span field, const tflite_array *array) {
     return same;
 }
 
-bool resize_tensor(tflite_context *context, int64_t index, span shape, int rows, problem *why) {
+bool resize_tensor(tflite_context *context, int64_t index, const int64_t *shape, size_t rank, problem *why) {
     tflite_tensor *tensor = tensor_at(context, index);
     if (!tensor) return DAMAGED(why);
-    /* A dynamic tensor is resized even to the shape that it has, since it may lack memory. */
-    if (tensor->allocation_type != DYNAMIC && rows < 0 && tensor->dims && has_integers(shape, tensor->dims)) return true;
-    tflite_array *dims = array_new(integer_count(shape));
-    for (int axis = 0; dims && axis < dims->size; axis++) dims->data[axis] = (int)integer(shape, axis);
-    if (dims && dims->size && rows >= 0) dims->data[0] = rows;
-    if (!dims || context->ResizeTensor(context, tensor, dims) != OK)
-        return FAIL(why, "the interpreter could not resize tensor %ld", index);
-    if (tensor->allocation_type == DYNAMIC && !tensor->bytes) { /* it hands out no empty tensor that has memory */
-        free(tensor->data);
-        tensor->data = NULL;
-    }
+    const bool has_shape = tensor->dims && has_integers((span){(const uint8_t *)shape, 8 * rank}, tensor->dims);
+    if (has_shape && (tensor->allocation_type != DYNAMIC || (tensor->data && tensor->bytes))) return true;
+    tflite_array *dims = array_new(rank);
+    for (size_t axis = 0; dims && axis < rank; axis++) dims->data[axis] = (int)shape[axis];
+    if (!dims || context->ResizeTensor(context, tensor, dims) != OK) return FAIL(why, "tensor %ld cannot be resized", index);
+    free_if_empty(tensor);
     return true;
 }
 
-void multidelegate_make_dynamic(tflite_context *context, int64_t index) {
-    tflite_tensor *tensor = &context->tensors[index];
-    if (tensor->allocation_type != DYNAMIC) tensor->data = NULL;
+void free_if_empty(tflite_tensor *tensor) {
+    if (tensor->allocation_type != DYNAMIC || tensor->bytes) return;
+    free(tensor->data);
+    tensor->data = NULL;
+}
+
+void make_dynamic(tflite_tensor *tensor) {
+    const bool has_own_memory = tensor->allocation_type == DYNAMIC || tensor->allocation_type == KNOWN_WHEN_PREPARED;
+    if (!has_own_memory) tensor->data = NULL;
     tensor->allocation_type = DYNAMIC;
 }
 
@@ -53,7 +52,7 @@ void multidelegate_make_dynamic(tflite_context *context, int64_t index) {
 static bool install(tflite_context *context, int64_t index, const tflite_tensor *first) {
     tflite_tensor *home = &context->tensors[index];
     tflite_array *dims = array_copy(first->dims);
-    multidelegate_make_dynamic(context, index);
+    make_dynamic(home);
     home->type = first->type;
     if (!dims || context->ResizeTensor(context, home, dims) != OK || home->bytes != first->bytes) return false;
     if (first->bytes) memcpy(home->data, first->data, first->bytes);

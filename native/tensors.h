@@ -5,16 +5,20 @@
 
 #include "tflite.h"
 
+enum { HOME, SUBGRAPH, FIRST_VALUE, VARIABLE_FIELDS };
+
 /* NULL if there is no such tensor. It is valid only until the host adds one. */
 tflite_tensor *tensor_at(tflite_context *context, int64_t index);
 
 bool has_integers(span field, const tflite_array *array);
 
-/* `rows`, unless it is negative, takes the place of the first extent. */
-bool resize_tensor(tflite_context *context, int64_t index, span shape, int rows, problem *why);
+bool resize_tensor(tflite_context *context, int64_t index, const int64_t *shape, size_t rank, problem *why);
+
+/* The interpreter refuses to hand out an empty tensor that has memory. */
+void free_if_empty(tflite_tensor *tensor);
 
 /* Tells the host that a tensor's shape is known only once its node has run. */
-EXPORT void multidelegate_make_dynamic(tflite_context *context, int64_t index);
+void make_dynamic(tflite_tensor *tensor);
 
 /* Gives memory and first values to the resource variables that we keep. `fields` has those of `KeptVariable` in
    delegate/tflite/host/context.py for each. To be called while the subgraph is offered. */

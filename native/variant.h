@@ -1,4 +1,4 @@
-/* A partition as compiled for one set of input shapes, and how a run gets the host's tensors to it.
+/* A partition as compiled for one set of inputs, or for a range of them.
    delegate/runtime/store/variant.py writes its record, and docs/formats.md has the layout. */
 
 #ifndef VARIANT_H
@@ -7,17 +7,19 @@
 #include "executable.h"
 #include "network.h"
 
-enum { NONE = -1 };
+enum { NONE = -1, MOST_AXES = 16 };
 
 /* An input or a result. */
 typedef struct {
     int64_t tensor;  /* the host's, or NONE */
-    int64_t size;    /* in bytes */
     int64_t length;  /* for a result of which only some rows count: the slot that says how many */
     int64_t partner; /* for an input: the result that the code may write over it */
-    span shape;
-    void *found; /* the host's memory in the last run */
-    void *own;   /* memory of ours, once some was needed */
+    int64_t element_size;
+    span extents; /* a negative one is ~(a position among the results of the formulas) */
+    int64_t size; /* in bytes, at the present extents */
+    void *found;  /* the host's memory in the last run */
+    void *own;    /* memory of ours, once some was needed */
+    int64_t own_size;
     bool is_staged;
 } slot;
 
@@ -27,9 +29,28 @@ typedef struct {
     span constant;
 } copy;
 
+/* How a workload is reached without Python. `run` is NULL if there are only copies. */
 typedef struct {
-    span input_tensors, input_shapes; /* what it was compiled for */
-    slot *slots;                      /* the inputs, and then the results */
+    int32_t (*run)(void *context, void **tensors);
+    bool (*resize)(void *context, const int64_t *results, size_t count);
+    void *context;
+} native_entry;
+
+/* Which inputs it suits. Their shapes and then their integer values count as one row of numbers. */
+typedef struct {
+    span shapes, values; /* of the example that it was compiled for */
+    span places;         /* for each number: the argument of the formulas that it is, or NONE. Empty if none is open. */
+    span formulas;
+    int64_t *work, *results; /* the formulas' arguments and other values; and what they gave */
+    int64_t *sized_for;      /* the arguments for which the slots and the code now have their sizes */
+    size_t argument_count, result_count;
+    bool is_sized;
+} fit;
+
+typedef struct variant {
+    fit fit;
+    bool is_handed_back;                           /* it has no code, and the host's own kernels run */
+    slot *slots;                                   /* the inputs, and then the results */
     size_t slot_count, input_count, resized_count; /* the first results are those whose shapes we set */
     void **addresses;                              /* of the slots, in this run */
     int64_t *arguments;                            /* the slots that the code takes */
@@ -37,31 +58,26 @@ typedef struct {
     size_t argument_count;
     copy *copies;
     size_t copy_count;
-    span *blobs; /* from a file: its executable, and then the weights */
+    native_entry entry;
+    span *blobs; /* if it is from a file: its executable, and then the weights */
     size_t blob_count;
     executable *executable;
-    int32_t (*entry)(void *context, void **tensors); /* NULL if there are only copies */
-    void *context;
+    int64_t id; /* if it is from Python: what Python knows it by, which is never 0 */
+    bool runs_in_python, needs_values;
+    struct variant *next;
 } variant;
 
-/* The memory of the host's tensor with this index, or NULL unless it has one of this size. */
-typedef void *(*find_tensor)(void *host, int64_t index, int64_t size);
-
-/* Each of these three leaves something to free, even after a failure. */
-
 /* From a record that Python keeps alive, as it does the constants. */
-bool variant_read(variant *self, span record, const span *constants, size_t constant_count, problem *why);
-/* `input_tensors` are those of its partition in the file. */
-bool variant_read_from_file(variant *self, span record, span input_tensors, const network *file, problem *why);
-bool variant_load(variant *self, team *helpers, problem *why);
+variant *variant_read(span record, const span *constants, size_t constant_count, problem *why);
+variant *variant_read_from_file(span record, const network *file, problem *why);
 void variant_free(variant *self);
 
-/* A run has two steps. The first fills in `addresses`, and the second returns the status of the code. */
-bool variant_find_tensors(variant *self, find_tensor find, void *host, problem *why);
-int32_t variant_execute(variant *self);
+/* For one from a file. */
+bool variant_load(variant *self, team *helpers, problem *why);
+void variant_unload(variant *self);
 
-/* For the readers: makes room for at most this many slots, arguments, copies and blobs. */
-bool variant_allocate(variant *self, size_t most, problem *why);
-bool variant_read_version_2(variant *self, span record, span input_tensors, const network *file, problem *why);
+/* For the readers: one with room for at most this many slots, arguments and copies. */
+variant *variant_new(size_t most);
+bool variant_read_version_2(variant **self, span record, const network *file);
 
 #endif

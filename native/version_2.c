@@ -13,8 +13,9 @@ static int64_t find_result(const variant *self, int64_t tensor) {
     return NONE;
 }
 
+/* Without a size for its elements, a slot keeps the size that it is given here. */
 static int64_t add_slot(variant *self, int64_t tensor, int64_t size) {
-    self->slots[self->slot_count] = (slot){tensor, size, NONE, NONE};
+    self->slots[self->slot_count] = (slot){tensor, NONE, NONE, .size = size};
     return self->slot_count++;
 }
 
@@ -25,15 +26,15 @@ static int64_t result_slot(variant *self, int64_t tensor, int64_t size) {
     return index;
 }
 
-bool variant_read_version_2(variant *self, span record, span input_tensors, const network *file, problem *why) {
-    self->input_tensors = input_tensors;
-    self->input_shapes = take(&record);
+bool variant_read_version_2(variant **result, span record, const network *file) {
+    const span input_shapes = take(&record);
     span outputs = take(&record), output_shapes = take(&record), blobs = take(&record);
     const span arguments = take(&record), copies = take(&record);
     const size_t argument_count = integer_count(arguments) / ARGUMENT_FIELDS;
     const size_t copy_count = integer_count(copies) / COPY_FIELDS;
-    if (!variant_allocate(self, argument_count + 2 * copy_count + integer_count(outputs), why)) return false;
-    if (!(self->blobs = calloc(integer_count(blobs) + 1, sizeof(span)))) return FAIL(why, "out of memory");
+    variant *self = *result = variant_new(argument_count + 2 * copy_count + integer_count(outputs));
+    if (!self || !(self->blobs = calloc(integer_count(blobs) + 1, sizeof(span)))) return false;
+    self->fit.shapes = input_shapes;
     for (; self->blob_count < integer_count(blobs); self->blob_count++)
         self->blobs[self->blob_count] = network_blob(file, integer(blobs, self->blob_count));
 #define ARGUMENT(index, field) integer(arguments, (index) * ARGUMENT_FIELDS + (field))
@@ -47,7 +48,7 @@ bool variant_read_version_2(variant *self, span record, span input_tensors, cons
     self->input_count = self->slot_count;
 
     for (; self->resized_count < integer_count(outputs); self->resized_count++)
-        self->slots[add_slot(self, integer(outputs, self->resized_count), 0)].shape = take(&output_shapes);
+        self->slots[add_slot(self, integer(outputs, self->resized_count), 0)].extents = take(&output_shapes);
     for (size_t i = code_inputs; i < argument_count; i++)
         self->arguments[self->argument_count++] = result_slot(self, ARGUMENT(i, TENSOR), ARGUMENT(i, SIZE));
     for (size_t i = 0; i < code_inputs; i++)
@@ -57,8 +58,7 @@ bool variant_read_version_2(variant *self, span record, span input_tensors, cons
         const int64_t source = COPY(i, SOURCE), size = COPY(i, COPY_SIZE);
         copy next = {result_slot(self, COPY(i, DESTINATION), size), NONE};
         if (source < 0) next.constant = network_blob(file, ~source);
-        else self->slots[next.source = code_inputs + i] = (slot){source, size, NONE, NONE};
-        if (source < 0 && (int64_t)next.constant.size != size) return DAMAGED(why);
+        else self->slots[next.source = code_inputs + i] = (slot){source, NONE, NONE, .size = size};
         for (size_t j = code_inputs; source >= 0 && j < argument_count; j++) /* it may repeat what the code writes */
             if (ARGUMENT(j, TENSOR) == source) next.source = self->arguments[j], self->slots[code_inputs + i].tensor = NONE;
         self->copies[self->copy_count++] = next;

@@ -14,7 +14,7 @@ from llvmlite.binding import ffi
 
 import delegate
 from delegate.backend.machine_code import Machine, host_architecture, llvm, old_llvm
-from delegate.backend.records import integers, record
+from delegate.records import integers, record
 from delegate.tflite.host import internals
 from delegate_backends.cpuacc.runtime import numba_loop
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from delegate.backend import Backend, Blob, Options, Support, Workload
-from delegate.backend.contract import Traits
+from delegate.backend.contract import ResizableWorkload, Traits
 from delegate.backend.machine_code.objects import compile_ahead, compiler_key
 from delegate.backend.sources import source_hash
 from delegate.caching import cached_property
+from delegate.sizes import is_open
 
 from .runtime.executable import Executable
 from .runtime.team import Team
@@ -47,7 +48,12 @@ class CpuAcc(Backend):
     def compile(self, graph: Graph) -> Workload:
         if host_target().can_run(self.target):
             return self._load(graph, self.target)
-        return _ForAnotherCpu(self._compile(graph, self.target), functools.partial(self._load, graph, chosen_target()))
+        workload = _ForAnotherCpu(
+            self._compile(graph, self.target), functools.partial(self._load, graph, chosen_target())
+        )
+        if any(is_open(*tensor.shape) for node in graph.nodes for tensor in (*node.inputs, *node.outputs)):
+            _ = workload.stand_in  # sizes are open only until this compilation ends
+        return workload
 
     def cache_key(self) -> str:
         return f"{source_hash(__package__)} {compiler_key()} {self.target.machine}"
@@ -61,7 +67,7 @@ class CpuAcc(Backend):
 
         compile_ahead(write_driver(self.target.architecture), self.target.machine)
 
-    def _load(self, graph: Graph, target: Target) -> Workload:
+    def _load(self, graph: Graph, target: Target) -> CpuWorkload:
         return CpuWorkload(self._compile(graph, target), self._team)
 
     def _compile(self, graph: Graph, target: Target) -> list[Blob]:
@@ -70,19 +76,22 @@ class CpuAcc(Backend):
         return compile_graph(graph, target, self.options.enable_fast_math)
 
 
-class _ForAnotherCpu(Workload):
+class _ForAnotherCpu(ResizableWorkload):
     """It saves code that cannot run here. If it is run all the same, it is compiled for this CPU too."""
 
-    def __init__(self, blobs: Sequence[Blob], compile_for_this_cpu: Callable[[], Workload]) -> None:
+    def __init__(self, blobs: Sequence[Blob], compile_for_this_cpu: Callable[[], CpuWorkload]) -> None:
         self._blobs, self._compile_for_this_cpu = blobs, compile_for_this_cpu
         self.in_place = Executable.from_bytes(blobs[0].data.tobytes()).in_place
 
     @cached_property
-    def _stand_in(self) -> Workload:
+    def stand_in(self) -> CpuWorkload:
         return self._compile_for_this_cpu()
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self._stand_in.run(inputs, outputs)
+        self.stand_in.run(inputs, outputs)
+
+    def resize(self, results: Sequence[int]) -> None:
+        self.stand_in.resize(results)
 
     def save(self) -> Sequence[Blob]:
         return self._blobs

@@ -16,10 +16,10 @@ from pathlib import Path
 import xxhash
 
 from ..errors import OptionError
+from ..records import fields_of, integers, integers_of, record, texts_of
 from .blobs import Blob, Location, in_cached_networks
 from .cache import DiskCache, write_whole
 from .memory import ALIGNMENT
-from .records import fields_of, integers, integers_of, record, texts_of
 
 _MAGIC = b"multidelegate cached network 3\n\0"
 _SEEDS = {b"multidelegate cached network 2\n\0": 0, _MAGIC: 1}  # of the checksum, which so covers the version too

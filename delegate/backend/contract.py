@@ -122,6 +122,9 @@ class StatefulWorkload(Workload):
 class ResizableWorkload(Workload):
     """What a backend that `takes_open_sizes` compiles. Not yet part of the documented contract."""
 
+    native_resize: int | None = None
+    """If it has a native entry: the address of `bool resize(void *context, const int64_t *results, size_t count)`."""
+
     @abstractmethod
     def resize(self, results: Sequence[int]) -> None:
         """Switch to new input shapes. `results` has the value of each size, at the position that its `keep` gave."""

@@ -30,10 +30,15 @@ def black_and_white(text: str) -> tuple[float, float]:
     return low, high
 
 
-def _shape(text: str) -> list[int] | tuple[str, list[int]]:
+def _extent(text: str) -> int | range:
+    least, dots, greatest = text.partition("..")
+    return range(int(least), int(greatest) + 1) if dots else int(text)
+
+
+def _shape(text: str) -> list[int | range] | tuple[str, list[int | range]]:
     name, _, extents = text.rpartition("=")
     try:
-        shape = [int(part) for part in re.split("[,x×]", extents.strip("[](), "))]
+        shape = [_extent(part) for part in re.split("[,x×]", extents.strip("[](), "))]
     except ValueError:
         raise ValueError(f"{text!r} is not a shape like 1,224,224,3 or NAME=1,224,224,3") from None
     return (name, shape) if name else shape

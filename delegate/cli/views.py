@@ -10,6 +10,7 @@ from ..runtime.drawing import HOST
 from ..text import describe_reasons, shortened
 from ..tools import Benchmark, Breakdown, CachedNetwork, Explanation, Installation, Verification
 from ..tools.commands.explanation import Declined
+from ..tools.records import plain
 from .output import Part, counted, duration, placement_line, size, table, text
 
 _PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 7, 15, 4  # as many as fit a screen
@@ -61,7 +62,7 @@ def cached_network(result: CachedNetwork) -> Iterator[Part]:
         f"Wrote {result.path}, {size(result.bytes)}" + (f", for {result.target}" if result.target else ""), "bold"
     )
     for shapes in result.shapes:
-        yield "Inputs: " + ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+        yield "Inputs: " + ", ".join(f"{name} {_listed(shape)}" for name, shape in shapes.items())
     yield placement_line(result.placement)
     yield from _declined(result.declined, everything=True)
     if result.needs_python:
@@ -177,3 +178,7 @@ def _ranges(numbers: Sequence[str], everything: bool) -> str:
     runs = [[number for _, number in run] for _, run in itertools.groupby(enumerate(numbers), run_of)]
     ranges = [run[0] if len(run) == 1 else f"{run[0]}-{run[-1].rpartition('/')[2]}" for run in runs]
     return ",".join(ranges if everything or len(ranges) <= _RANGES else [*ranges[:_RANGES], "…"])
+
+
+def _listed(values: Sequence[object]) -> str:
+    return f"[{', '.join(str(plain(value)) for value in values)}]"

@@ -11,7 +11,7 @@ import onnx
 from ..errors import UnsupportedError
 from ..graph import DType, Graph, Tensor, TensorType
 from ..runtime.shapes.size_folding import constant_of_sizes
-from ..runtime.store.variants import LONGEST_SHAPE, Inputs
+from ..runtime.store.inputs import LONGEST_SHAPE, Inputs
 from . import importers  # noqa: F401  (fills the table of translations)
 from .outline import CONSTANT, Continuation, PythonNode, Remainder
 from .program import Body, OpCall, Program, calls_for

@@ -104,7 +104,7 @@ class Pipeline(TakesTurns):
         """For `debug-data`, the name under which each slot is printed."""
         self.watcher: Callable[[Sequence[Array], Sequence[Array]], None] | None = None
         """It is shown the inputs and the results of each run."""
-        self.open_slots: Mapping[int, Sequence[Sequence[int]]] = {
+        self.open_slots: Mapping[int, Sequence[tuple[int, int]]] = {
             position: [(axis, n.keep()) for axis, n in enumerate(slot.shape) if isinstance(n, Size) and is_open(n)]
             for position, slot in enumerate(slots)
             if is_open(*slot.shape)

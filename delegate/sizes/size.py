@@ -189,7 +189,7 @@ class Trace:
         def place(x: int) -> int:
             return of_size[x._number] if isinstance(x, Size) else of_constant[x]
 
-        formulas = Formulas(
+        formulas = Formulas.of(
             constants,
             [(operation, place(a), place(b)) for operation, a, b in steps.values()],
             [(of_size[number], *ends) for number, ends in self._ranges.items()],

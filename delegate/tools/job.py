@@ -113,7 +113,9 @@ def prepare(
     """
     opened = open_model(model, signature)
     ports = {port.name: port for port in opened.inputs}
-    for port, shape in _assign(opened, as_pairs(shapes), "shapes"):
+    for port, shape in assign(opened, as_pairs(shapes), "shapes"):
+        if any(isinstance(extent, range) for extent in shape):
+            raise InputError(f"input {port} is given a range of extents, which only `delegate compile` takes")
         if len(shape) != len(port.shape) or min(shape, default=1) < 1:
             raise InputError(f"input {port} takes {len(port.shape)} positive extents, not the shape {list(shape)}")
         ports[port.name] = dataclasses.replace(port, shape=TensorType(shape, "uint8").shape, open_axes=())
@@ -136,7 +138,7 @@ def prepare(
         files = [Path(value) for _, value in values if isinstance(value, str | os.PathLike)]
         job = Job(opened, list(ports.values()), seed, progress, files=files, sample_rate=sample_rate)
         sources = [each for name, value in values for each in _sources(opened, name, value)]
-        for declared, (origin, value) in _assign(opened, sources, "inputs"):
+        for declared, (origin, value) in assign(opened, sources, "inputs"):
             port = ports[declared.name]
             array, note = read(job, port, value) if isinstance(value, Path) else fit(value, port, origin)
             job.given[port.name], job.notes[port.name] = array, f"{origin}: {note}"
@@ -235,7 +237,7 @@ def _split(model: AnyModel, text: str) -> tuple[str | None, str]:
     return (name, path) if name and not os.path.exists(text) and os.path.exists(path) else (None, text)
 
 
-def _assign(model: AnyModel, values: Sequence[tuple[str | None, T]], what: str) -> list[tuple[Port, T]]:
+def assign(model: AnyModel, values: Sequence[tuple[str | None, T]], what: str) -> list[tuple[Port, T]]:
     assigned: dict[Port, T] = {}
     for name, value in sorted(values, key=lambda pair: pair[0] is None):
         port = (

@@ -27,6 +27,8 @@ def plain(value: object) -> object:
     """The value as JSON data. Fields with `repr=False` are left out, and NaN and infinity become null."""
     if dataclasses.is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
+    if isinstance(value, range):
+        return f"{value[0]}..{value[-1]}"
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -168,7 +168,7 @@ def mismatches(compiled, tmp_path):
         "another model": (other_content, options, other_runs),
         "shape [1,5,6,40]": (
             content,
-            options,
+            compiled(content, "strict", disable_tflite_runtime_fallback=True)[0],
             network_and_runs(tmp_path, SHAPE, (1, 5, 6, 40), SHAPE, (1, 5, 6, 40))[1],
         ),
         "compiled with exclude-ops='', not 'ADD'": (content, options | {"exclude-ops": "ADD"}, runs),
@@ -248,6 +248,24 @@ def test_a_file_of_version_2_runs_as_it_is(hosted, name):
     expected = [[array.tolist() for array in feed(interpreter, inputs)] for inputs in runs]
     options = {"cached-network-filepath": str(path), "number-of-threads": "2"}
     assert hosted((content, options, runs)) == ([expected], False)
+
+
+def test_a_range_of_shapes_needs_no_python(hosted, compiled, tmp_path):
+    shapes = [(3, 24, 7, 40), (1, 24, 2, 40), (4, 24, 12, 40), (2, 24, 3, 40), (4, 24, 2, 40), (3, 24, 7, 40)]
+    content, runs = network_and_runs(tmp_path, *shapes)
+    options, _ = compiled(content, shapes=[(range(1, 5), 24, range(2, 13), 40)], disable_tflite_runtime_fallback=True)
+    cases = [(content, options | {"number-of-threads": threads}, runs) for threads in "12"]
+    assert hosted(*cases) == ([reference(content, runs)] * 2, False)
+
+
+def test_without_the_package_a_shape_that_the_file_lacks_is_handed_back(hosted, compiled):
+    looping = loop(lambda body, _i, _following, x: add(body, x, x), (2, 3))
+    runs = [[ints(3), floats(*shape)] for shape in ((2, 3), (4, 3), (2, 3), (1, 1), (4, 3))]
+    pushes = [*PUSHES, [np.array([True]), X], *PUSHES]
+    interpreter = open_interpreter(streaming())
+    expected = [[array.tolist() for array in feed(interpreter, inputs)] for inputs in pushes]
+    cases = (looping, compiled(looping, "a")[0], runs), (streaming(), compiled(streaming(), "b")[0], pushes)
+    assert hosted(*cases) == ([reference(looping, runs), expected], False)
 
 
 def test_a_host_that_has_no_python(built_against, compiled):

@@ -47,6 +47,23 @@ int main(int count, char **arguments) {
     multidelegate_close(model);
 }
 """
+RESIZING = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "multidelegate.h"
+int main(int count, char **arguments) {
+    multidelegate_model *model = multidelegate_open(arguments[1], 2, NULL, 0);
+    const multidelegate_tensor *input = multidelegate_input(model, 0), *output = multidelegate_output(model, 0);
+    for (int i = 2; i < count; i++) {
+        const int64_t shape[] = {atoi(arguments[i]), 8, 8, 1}, *shapes[] = {shape};
+        const char *failure = multidelegate_resize(model, shapes);
+        if (failure) fprintf(stderr, "%s\n", failure);
+        if (fread(input->data, 1, input->size, stdin) != input->size || multidelegate_run(model)) return 1;
+        fwrite(output->data, 10, output->shape[0], stdout);
+    }
+    multidelegate_close(model);
+}
+"""
 
 
 def run_example(command, network, inputs, folder):
@@ -203,6 +220,17 @@ def test_a_model_that_needs_an_interpreter_says_why(built_against, tmp_path):
     assert message.endswith(
         "needs an interpreter, since 1 of its 3 nodes stay with the interpreter, the first a RESHAPE"
     )
+
+
+def test_a_file_serves_every_batch_in_its_range_and_names_one_outside(built_against, tmp_path):
+    result = tools.compile(DIGITS, tmp_path / "file", shapes=[(range(1, 17), 8, 8, 1)])
+    assert (result.needs_interpreter, result.shapes) == (None, [{"image": (range(1, 17), 8, 8, 1)}])
+    batches = [*range(16, 0, -1), 9]
+    images = np.random.default_rng(0).integers(-128, 128, (sum(batches) + 9, 1, 1, 8, 8, 1), np.int8)
+    command = [built_against(RESIZING), tmp_path / "file", *map(str, batches), "17"]
+    done = subprocess.run(command, input=images.tobytes(), capture_output=True, check=True)
+    assert done.stdout == b"".join(answer for (answer,) in answers_in_python(DIGITS.read_bytes(), images))
+    assert done.stderr.startswith(b'axis 0 of input "image" takes 1 to 16, not 17')
 
 
 def test_a_file_of_version_2_runs_on_arm(for_arm, tmp_path):

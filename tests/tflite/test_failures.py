@@ -26,7 +26,9 @@ CALLBACKS = {
 
 
 def run(host, backend="CpuRef"):
-    interpreter = open_interpreter(sandwich_model().serialize(), Delegate([backend]), host)
+    interpreter = open_interpreter(
+        sandwich_model().serialize(), Delegate([backend], disable_tflite_runtime_fallback=True), host
+    )
     interpreter.allocate_tensors()
     return invoke(interpreter, [X])[0]
 

@@ -49,7 +49,7 @@ class Header(enum.IntEnum):
     QUEUES = enum.auto()
     """The first thread's queues: a cache line that says which run it has joined, and then one for each job."""
     THREAD_BYTES = enum.auto()
-    """From one thread's scratch and queues to the next one's."""
+    """From one thread's scratch and queues to the next one's. The loader fills it in."""
     ROUNDS = enum.auto()
     PATCHES = enum.auto()
     PATCH_COUNT = enum.auto()

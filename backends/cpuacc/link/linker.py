@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -11,12 +12,12 @@ from delegate.backend import ALIGNMENT, Blob
 from delegate.backend.machine_code import ImageBuilder
 from delegate.backend.machine_code.cpu import required_words
 from delegate.lowering import Program, Storage
-from delegate.sizes import Size, is_open, room_for
+from delegate.sizes import Size, example, greatest, is_open
 
 from ..codegen.vector import STATUS, Address, Argument, Failure, Kernel
 from ..kernels.packing import LEAST_BLOB_BYTES, BlobStorage
 from ..passes.in_place import in_place_pairs
-from ..runtime.executable import Executable, Functions, Region, Sizes
+from ..runtime.executable import ARENA_HOLE, THREAD_HOLE, Executable, Functions, Region, Sizes
 from ..target import Target
 from .blocks import Block
 from .driver import LINE_BYTES, BlockRow, CallRow, Header, JobRow, Patch, write_driver
@@ -49,12 +50,11 @@ class Linker:
         self._patches: list[Patch] = []
         self._small_constants: dict[bytes, Place] = {}
         self._holes = array.array("q")
-        self._scratch = Storage(
-            _in_lines(max((room_for(step.scratch_bytes) for step in steps), default=0)) + LINE_BYTES
-        )
-        self._arena_bytes = _in_lines(self._schedule.memory.nbytes)
+        scratch_bytes = functools.reduce(greatest, (step.scratch_bytes for step in steps), 0)
+        self._scratch = Storage(_in_lines(scratch_bytes) + LINE_BYTES)
+        self._queue_bytes = (sum(len(sharing.jobs) for sharing in self._schedule.sharings) + 2) * LINE_BYTES
         self._places = {storage: Place(Region.MEMORY, at) for storage, at in self._schedule.memory.offsets.items()}
-        self._places[self._scratch] = Place(Region.MEMORY, self._arena_bytes)
+        self._places[self._scratch] = Place(Region.THREAD_BLOCKS, self._queue_bytes)
 
     def link(self, builder: ImageBuilder) -> list[Blob]:
         """The Executable, and then the weights that it refers to."""
@@ -66,13 +66,11 @@ class Linker:
         calls = [CallRow(self._kernels[x.kernel], self._add_arguments(x.arguments), 0, x.tasks) for x in self._steps]
         blocks, jobs = self._block_rows(calls, run_steps)
         block_table = self._add_table(blocks)
-        thread_bytes = self._scratch.nbytes + (len(jobs) + 2) * LINE_BYTES
         header = {
             Header.WORKER: worker,
             Header.RUN_STEPS: run_steps,
             Header.SCRATCH: self.place_of(self._scratch),
-            Header.QUEUES: Place(Region.MEMORY, self._arena_bytes + self._scratch.nbytes),
-            Header.THREAD_BYTES: thread_bytes,
+            Header.QUEUES: Place(Region.THREAD_BLOCKS, 0),
             Header.ROUNDS: self._rounds,
             Header.PATCHES: self._add_table(self._patches),
             Header.PATCH_COUNT: len(self._patches),
@@ -83,6 +81,8 @@ class Linker:
         }
         for word, value in header.items():
             self._set(word, value)
+        arena_bytes = self._room(ARENA_HOLE, _in_lines(self._schedule.memory.nbytes))
+        thread_bytes = self._room(THREAD_HOLE, self._queue_bytes + self._scratch.nbytes)
         least_threads = min((row.least_threads for row in blocks if row.least_threads), default=0)
         executable = Executable(
             str(target),
@@ -90,7 +90,7 @@ class Linker:
             required_words(target.architecture, target.features),
             image,
             Functions(run.offset, run_steps.offset),
-            Sizes(self._arena_bytes, thread_bytes, least_threads),
+            Sizes(arena_bytes, thread_bytes, least_threads),
             self._data.tobytes(),
             self._relocations.tobytes(),
             tuple(self._messages),
@@ -105,6 +105,12 @@ class Linker:
         if storage not in self._places:
             self._places[storage] = self._add_constant(storage)
         return self._places[storage]
+
+    def _room(self, hole: int, nbytes: int) -> int:
+        """What the loader starts with. It makes more room when an open size needs that."""
+        if isinstance(nbytes, Size) and is_open(nbytes):
+            self._holes.extend((hole, nbytes.keep()))
+        return example(nbytes)
 
     def _add_constant(self, storage: Storage) -> Place:
         assert storage.data is not None

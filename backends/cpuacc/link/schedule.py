@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from delegate.backend import ALIGNMENT, Lifetime, MemoryPlan, plan_memory
 from delegate.lowering import Storage
-from delegate.sizes import assume, example, greatest, growth_limit, is_open
+from delegate.sizes import example, greatest, is_open
 
 from ..codegen.vector import STATUS, Address
 from ..kernels.packing import UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE
@@ -132,7 +132,5 @@ def _stretched(plan: MemoryPlan[Storage], sizes: Sequence[int]) -> MemoryPlan[St
     lines = [-(-size // ALIGNMENT) for size in distinct.values()]
     stretch = functools.reduce(greatest, (-(-count * _UNSTRETCHED // max(example(count), 1)) for count in lines))
     stretch = greatest(stretch, _UNSTRETCHED)
-    most = growth_limit(plan.nbytes)
-    assume(stretch <= most * _UNSTRETCHED)
     offsets = {storage: at // ALIGNMENT * stretch // _UNSTRETCHED * ALIGNMENT for storage, at in plan.offsets.items()}
-    return MemoryPlan(offsets, plan.nbytes * most)
+    return MemoryPlan(offsets, plan.nbytes // ALIGNMENT * stretch // _UNSTRETCHED * ALIGNMENT + ALIGNMENT)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from delegate.backend import Blob
 from delegate.backend.machine_code import Image
-from delegate.backend.records import fields_of, integers, integers_of, record, texts_of
+from delegate.records import fields_of, integers, integers_of, record, texts_of
 
 KernelFunction = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
 """Makes a function of the code callable from Python."""
@@ -22,11 +22,17 @@ PACKED_WEIGHTS: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictio
 class Region(enum.IntEnum):
     """What a word of the data may point into."""
 
+    THREAD_BLOCKS = -1
+    """One for each thread: its queues, and then its scratch memory."""
     DATA = 0
     CODE = 1
     MEMORY = 2
-    """The arena, and after it a block for each thread."""
+    """The arena."""
     FIRST_BLOB = 3
+
+
+ARENA_HOLE, THREAD_HOLE = -1, -2
+"""In place of a word: the open size is that of the arena, or of a thread's block."""
 
 
 class Sizes(NamedTuple):
@@ -64,7 +70,7 @@ class Executable(NamedTuple):
     in_place: dict[int, int]
     """As in `Workload`."""
     holes: bytes
-    """Pairs of a word of the data and an open size, which the loader adds to it. Saved networks have none."""
+    """Pairs of a word of the data and an open size, which the loader adds to it."""
 
     def to_bytes(self) -> bytes:
         return record(

@@ -25,10 +25,10 @@ import xxhash
 from delegate import native
 from delegate.backend.cache import CacheFolder, read_entry, write_entry
 from delegate.backend.machine_code import Image, MappedCode
-from delegate.backend.records import fields_of, integers_of, texts_of
 from delegate.backend.sources import source_hash
 from delegate.backend.system import file_in_memory
 from delegate.errors import BackendUnavailableError, BackendWarning
+from delegate.records import fields_of, integers_of, texts_of
 
 log = logging.getLogger("delegate")
 _SECONDS_BEFORE_COMPILING = 2  # a program that ends sooner is not worth the work

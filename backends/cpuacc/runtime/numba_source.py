@@ -15,7 +15,7 @@ from numba.types import ExternalFunction, int64, intc, void
 from delegate.backend.machine_code import Machine, host_architecture, old_llvm
 from delegate.backend.machine_code.elf import link
 from delegate.backend.machine_code.llvm import Compiler
-from delegate.backend.records import integers, record
+from delegate.records import integers, record
 
 _help = ExternalFunction("multidelegate_help", void(int64, int64))
 _set_thread_count = ExternalFunction("set_num_threads", void(intc))  # Numba's own wrapper would start its threads

@@ -7,7 +7,7 @@ import json
 import time
 import weakref
 from collections.abc import Sequence
-from ctypes import Structure, c_int32, c_size_t, c_void_p
+from ctypes import Structure, c_bool, c_char_p, c_int32, c_size_t, c_void_p
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +16,7 @@ from delegate import native
 from delegate.backend import Blob, NativeEntry, Timing
 from delegate.backend.contract import ResizableWorkload
 from delegate.errors import BackendUnavailableError, ExecutionError
+from delegate.records import integers
 
 from .executable import PACKED_WEIGHTS, Executable, KernelFunction
 from .team import Team
@@ -32,6 +33,7 @@ class _Loaded(Structure):
 
 _load = native.declare("load", c_void_p, c_void_p, c_size_t, c_void_p, native.PROBLEM)
 _unload = native.declare("unload", None, c_void_p)
+_resize = native.declare("resize_executable", c_bool, c_void_p, c_char_p, c_size_t)
 _explain = native.declare("explain", None, c_void_p, c_int32, native.PROBLEM)
 
 
@@ -52,10 +54,20 @@ class CpuWorkload(ResizableWorkload):
         weakref.finalize(self, _unloaded, address, (blobs, team)).atexit = False  # a daemon thread may be in a run
         self.native = NativeEntry(native.address_of("execute"), address, functools.partial(_message, address))
         self._loaded = _Loaded.from_address(address)
-        mapping = np.frombuffer(native.memory_at(self._loaded.data, self._loaded.mapped_size), np.uint8)
-        self._data, self.memory = mapping[: self._loaded.data_size].view(np.int64), mapping[self._loaded.data_size :]
-        self._holes, self._hole_sizes = np.frombuffer(executable.holes, np.int64).reshape(-1, 2).T
-        self._hole_bases = self._data[self._holes]
+        self.native_resize = native.address_of("resize_executable")
+
+    @property
+    def memory(self) -> Array:
+        """The arena and the threads' blocks, which move when open sizes outgrow them."""
+        return self._mapping[self._loaded.data_size :]
+
+    @property
+    def _data(self) -> Array:
+        return self._mapping[: self._loaded.data_size].view(np.int64)
+
+    @property
+    def _mapping(self) -> Array:
+        return np.frombuffer(native.memory_at(self._loaded.data, self._loaded.mapped_size), np.uint8)
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         entry = self.native
@@ -88,8 +100,8 @@ class CpuWorkload(ResizableWorkload):
         return self._blobs
 
     def resize(self, results: Sequence[int]) -> None:
-        """A helper that is still in the last run reads none of these words."""
-        self._data[self._holes] = self._hole_bases + np.array(results, np.int64)[self._hole_sizes]
+        if not _resize(self.native.context, integers(results), len(results)):
+            raise MemoryError("for a workload")
 
 
 def _loaded(blobs: Sequence[Blob], team: Team) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,14 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ...backend import Blob
-from ...backend.records import fields_of, integers, integers_of, record, texts_of
+from ...dtypes import as_dtype
 from ...errors import BackendUnavailableError
+from ...records import fields_of, integers, integers_of, record, texts_of
+from ...sizes import Formulas
 from ..closing import close_each
 from ..pipeline import Pipeline, Slot, WorkloadCall
+from .inputs import Inputs, Opening
 from .store import Store
 
 if TYPE_CHECKING:
-    from ...graph import Array, Shape
+    from ...graph import Array
 
 NONE = -1
 
@@ -25,8 +29,6 @@ NONE = -1
 class Ports(NamedTuple):
     """How the tensors of a TFLite interpreter reach a pipeline. Other front ends pass arrays, and leave this empty."""
 
-    shaped: Sequence[int] = ()
-    """The tensors whose shapes the variant is for."""
     tensors: Sequence[int] = ()
     """For each input and result: its tensor, or NONE."""
     lengths: Sequence[int] = ()
@@ -48,32 +50,43 @@ class Variant:
     """For code that also depends on values which no key holds. It is then never stored."""
     sources: Any = None
     """What it was compiled from, if the front end keeps that. A restored one has none."""
+    opening: Opening | None = None
+    """If its sizes are open."""
+    handed_back: str = ""
+    """If it has no code, so that the interpreter's own kernels run: why."""
 
     @property
     def constants(self) -> list[Array]:
         return [np.ascontiguousarray(x) for x in self.pipeline.copies.values() if not isinstance(x, int)]
 
-    def fields_for_a_run(self, shapes: Sequence[Shape]) -> list[bytes]:
-        """The first fields of its record, which are all that it takes to run workloads that are loaded."""
+    def fields_for_a_run(self, inputs: Inputs, stays_open: bool = True) -> list[bytes]:
+        """The first fields of its record, which are all that it takes to run workloads that are loaded.
+
+        It must have the sizes for `inputs`. Unless it `stays_open`, the fields serve those inputs alone.
+        """
+        opening = self.opening if stays_open else None
         pipeline, ports, partners = self.pipeline, self.ports, self._partners()
 
         def row(index: int, slot: Slot) -> bytes:
             is_port = index < len(ports.tensors)
             tensor, length = (ports.tensors[index], ports.lengths[index]) if is_port else (NONE, NONE)
-            return integers([tensor, slot.nbytes, length, partners.get(index, NONE), *slot.shape])
+            open_axes = dict(pipeline.open_slots.get(index, ()) if opening else ())
+            extents = (~open_axes[axis] if axis in open_axes else extent for axis, extent in enumerate(slot.shape))
+            return integers([tensor, length, partners.get(index, NONE), as_dtype(slot.dtype).itemsize, *extents])
 
         constants = iter(range(len(pipeline.copies)))
         copies = [(index, x if isinstance(x, int) else ~next(constants)) for index, x in pipeline.copies.items()]
         return [
-            integers(ports.shaped),
-            record(*map(integers, shapes)),
-            integers([pipeline.input_count, len(pipeline.results), ports.resized]),
+            *inputs.to_fields(),
+            integers(opening.places if opening else ()),
+            opening.formulas.content if opening else b"",
+            integers([pipeline.input_count, len(pipeline.results), ports.resized, bool(self.handed_back)]),
             record(*(row(index, slot) for index, slot in enumerate(pipeline.slots))),
             record(*(record(integers(call.inputs), integers(call.outputs)) for call in pipeline.calls)),
             integers(index for pair in copies for index in pair),
         ]
 
-    def save(self, shapes: Sequence[Shape]) -> tuple[bytes, list[Blob]] | None:
+    def save(self, inputs: Inputs) -> tuple[bytes, list[Blob]] | None:
         """Its record, and the blobs that this names. None if it cannot be stored."""
         pipeline = self.pipeline
         if not self.may_be_stored or self.still_suits or pipeline.printed:
@@ -85,36 +98,41 @@ class Variant:
         for_python = (
             [slot.dtype for slot in pipeline.slots],
             [(call.backend, call.name, call.nodes) for call in pipeline.calls],
-            list(pipeline.open_slots.items()),
+            self.handed_back,
             self.nbytes,
             self.notes,
         )
         names = _names(constants), record(*map(_names, workloads))
-        content = record(*self.fields_for_a_run(shapes), *names, to_json(for_python))
+        content = record(*self.fields_for_a_run(inputs), *names, to_json(for_python))
         return content, [*constants, *(blob for blobs in workloads for blob in blobs)]
 
     @classmethod
     def restore(cls, content: bytes, store: Store) -> Variant | None:
         """None if a blob is gone, or a backend now declines."""
-        shaped, _, counts, rows, wiring, pairs, constant_names, workload_names, for_python = fields_of(content)
-        dtypes, labels, open_slots, nbytes, notes = json.loads(for_python)
+        counts, rows, wiring, pairs, constant_names, workload_names, for_python = fields_of(content)[4:]
+        dtypes, labels, handed_back, nbytes, notes = json.loads(for_python)
         wanted = [texts_of(names) for names in (constant_names, *fields_of(workload_names))]
         constants, *workloads = found = [[blob for name in x if (blob := store.blob(name))] for x in wanted]
         if list(map(len, found)) != list(map(len, wanted)):
             return None
         if (calls := _restore_calls(store, labels, fields_of(wiring), workloads)) is None:
             return None
-        input_count, result_count, resized = integers_of(counts)
+        input_count, result_count, resized, _ = integers_of(counts)
         numbers, copied = list(map(integers_of, fields_of(rows))), integers_of(pairs)
-        slots = [Slot(row[4:], dtype, row[1]) for row, dtype in zip(numbers, dtypes, strict=True)]
+        shapes = [tuple(max(extent, 0) for extent in row[4:]) for row in numbers]  # open extents follow with `resize`
+        slots = [
+            Slot(shape, x, math.prod(shape) * as_dtype(x).itemsize) for shape, x in zip(shapes, dtypes, strict=True)
+        ]
         copies = {
             index: source if source >= 0 else slots[index].array_in(constants[~source].data)
             for index, source in zip(copied[::2], copied[1::2], strict=True)
         }
         pipeline = Pipeline(slots, input_count, result_count, calls, copies, store.backends)
-        pipeline.open_slots = dict(open_slots)
-        tensors, lengths = ([row[column] for row in numbers[: input_count + result_count]] for column in (0, 2))
-        return cls(pipeline, nbytes, Ports(integers_of(shaped), tensors, lengths, resized), notes)
+        open_axes = ([(axis, ~extent) for axis, extent in enumerate(row[4:]) if extent < 0] for row in numbers)
+        pipeline.open_slots = {index: axes for index, axes in enumerate(open_axes) if axes}
+        tensors, lengths = ([row[column] for row in numbers[: input_count + result_count]] for column in (0, 1))
+        ports = Ports(tensors, lengths, resized)
+        return cls(pipeline, nbytes, ports, notes, opening=opening_of(content), handed_back=handed_back)
 
     def _partners(self) -> dict[int, int]:
         """For each input that the only call may write a result over: that result."""
@@ -123,6 +141,12 @@ class Variant:
         (call,), copied = self.pipeline.calls, {x for x in self.pipeline.copies.values() if isinstance(x, int)}
         pairs = ((call.inputs[source], call.outputs[result]) for source, result in call.workload.in_place.items())
         return {source: result for source, result in pairs if source not in copied}
+
+
+def opening_of(content: bytes) -> Opening | None:
+    """From a variant's record."""
+    shapes, values, places, formulas = fields_of(content)[:4]
+    return Opening(Inputs.from_fields(shapes, values), integers_of(places), Formulas(formulas)) if places else None
 
 
 def to_json(value: object) -> bytes:

@@ -5,81 +5,30 @@ The first shapes get code of their own. After that, the numbers that have change
 
 from __future__ import annotations
 
-import itertools
 import json
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
 
 from ...backend.contract import traits_of
-from ...backend.records import fields_of, record
 from ...errors import UnsupportedError
-from ...sizes import Formulas, Trace
+from ...records import fields_of, record
+from ...sizes import Trace
 from ..diagnostics import log
+from .inputs import FIXED, Inputs, Opening
 from .store import Store
-from .variant import Variant, to_json
+from .variant import Variant, opening_of, to_json
 
-if TYPE_CHECKING:
-    from ...graph import Array
-
-PartT = TypeVar("PartT")
 # A few are always kept. Small ones are kept by the hundred, since a loop may bring a new shape in each iteration.
 _FEWEST_KEPT, _MOST_KEPT, _KEPT_BYTES = 4, 256, 32 * 2**20
 _EXACT_COMPILATIONS = 2  # a model's own shapes, and those that its user wants instead
 _MOST_STORED_OPEN = 16
-LONGEST_SHAPE = 64  # a longer vector of integers is taken for data
 OUT_OF_ROOM = "the room for what a loop appends"
 """A run whose error names this needs code with more `enlargements`."""
 
 
-class Inputs(NamedTuple):
-    """What compiled code is specific to."""
-
-    shapes: Sequence[tuple[int, ...]]
-    values: Sequence[bytes | tuple[int, ...]]
-    """Of the inputs that decide a shape. Only those that are given as integers can be open."""
-    enlargements: int = 0
-    """How often a loop has outgrown its room."""
-
-    @property
-    def numbers(self) -> list[int]:
-        return [number for part in (*self.shapes, *self.values) if isinstance(part, tuple) for number in part]
-
-    def with_numbers(self, numbers: Sequence[int]) -> Inputs:
-        source = iter(numbers)
-
-        def filled(part: PartT) -> PartT | tuple[int, ...]:
-            return tuple(itertools.islice(source, len(part))) if isinstance(part, tuple) else part
-
-        return Inputs(list(map(filled, self.shapes)), list(map(filled, self.values)), self.enlargements)
-
-
-def as_input_value(array: Array) -> bytes | tuple[int, ...]:
-    """For `Inputs.values`. What may be a shape is given as integers, so that it can be open."""
-    may_be_a_shape = array.dtype.kind == "i" and array.itemsize >= 4 and array.size <= LONGEST_SHAPE
-    return tuple(array.ravel().tolist()) if may_be_a_shape else array.tobytes()
-
-
-class Opening(NamedTuple):
-    """The inputs that code with open sizes suits, as plain data."""
-
-    form: str
-    """The inputs, with 0 for each open number."""
-    places: Sequence[Sequence[int]]
-    """For each argument of the formulas, the positions among the numbers that all have its value."""
-    formulas: Formulas
-
-    def results_for(self, inputs: Inputs) -> list[int] | None:
-        numbers = inputs.numbers
-        if any(own[-1] >= len(numbers) or any(numbers[x] != numbers[own[0]] for x in own) for own in self.places):
-            return None
-        arguments = [numbers[own[0]] for own in self.places]
-        return self.formulas.evaluate(arguments) if _form(inputs, self.places) == self.form else None
-
-
 class _Kept:
-    def __init__(self, inputs: Inputs, variant: Variant, opening: Opening | None = None) -> None:
-        self._inputs, self.variant, self._opening = inputs, variant, opening
-        if opening and not self.resize_to(inputs):
+    def __init__(self, inputs: Inputs, variant: Variant) -> None:
+        self._inputs, self.variant = inputs, variant
+        if variant.opening and not self.resize_to(inputs):
             raise AssertionError("the code does not suit the inputs that it was made for")
 
     def suits(self, inputs: Inputs) -> bool:
@@ -87,7 +36,9 @@ class _Kept:
 
     def resize_to(self, inputs: Inputs) -> bool:
         """Switch to these inputs if its open sizes allow that."""
-        results = self._opening.results_for(inputs) if self._opening else None
+        opening = self.variant.opening
+        is_comparable = opening and inputs.enlargements == self._inputs.enlargements
+        results = opening.results_for(inputs) if opening and is_comparable else None
         if results is not None:
             self.variant.pipeline.resize(results)
             self._inputs = inputs
@@ -121,6 +72,9 @@ class Variants:
 
     def __len__(self) -> int:
         return len(self._kept)
+
+    def __iter__(self) -> Iterator[Variant]:
+        return (item.variant for item in self._kept)
 
     def select(self, inputs: Inputs) -> Variant:
         """The result is valid until the next call, which may resize it."""
@@ -168,34 +122,35 @@ class Variants:
 
     def _compile_open(self, inputs: Inputs, places: list[list[int]]) -> _Kept:
         try:
-            variant, opening = _open(inputs, places, self._compile_for)
+            variant = _open(inputs, places, self._compile_for)
             backends = {call.backend for call in variant.pipeline.calls} - {self._store.backends[0].name}
             if backends or not variant.pipeline.is_one_call or variant.still_suits:
                 raise UnsupportedError("it needs another backend, or values that Python reads before each run")
         except Exception as error:
             kept = self._exact(inputs)  # if the inputs or the backend are at fault, this raises too
-            log.info("each new shape is compiled, since the sizes cannot stay open: %r", error)
-            self.may_open = False
+            if not kept.variant.handed_back:
+                log.info("each new shape is compiled, since the sizes cannot stay open: %r", error)
+                self.may_open = False
             return kept
-        kept = _Kept(inputs, variant, opening)
+        kept = _Kept(inputs, variant)
         if content := self._save(variant, inputs):
-            stored = [record(to_json(opening), content), *self._stored_open()]
-            self._store.put((self._name, "open sizes"), record(*stored[:_MOST_STORED_OPEN]))
+            stored = [content, *self._stored_open(inputs)][:_MOST_STORED_OPEN]
+            self._store.put((self._name, "open sizes", inputs.enlargements), record(*stored))
         return kept
 
     def _restore_open(self, inputs: Inputs) -> _Kept | None:
-        for description, content in map(fields_of, self._stored_open()):
-            form, places, formulas = json.loads(description)
-            opening = Opening(form, places, Formulas(*formulas))
-            if opening.results_for(inputs) is not None and (variant := self._restore(content, " with open sizes")):
-                return _Kept(inputs, variant, opening)
+        for content in self._stored_open(inputs):
+            opening = opening_of(content)
+            suits = opening and opening.results_for(inputs) is not None
+            if suits and (variant := self._restore(content, " with open sizes")):
+                return _Kept(inputs, variant)
         return None
 
-    def _stored_open(self) -> list[bytes]:
-        return fields_of(self._store.get((self._name, "open sizes")) or b"")
+    def _stored_open(self, inputs: Inputs) -> list[bytes]:
+        return fields_of(self._store.get((self._name, "open sizes", inputs.enlargements)) or b"")
 
     def _save(self, variant: Variant, inputs: Inputs) -> bytes | None:
-        saved = variant.save(inputs.shapes) if self._store.keeps_entries else None
+        saved = variant.save(inputs) if self._store.keeps_entries else None
         if saved and self._store.archive:
             self._store.archive.add_blobs(saved[1])
         return saved[0] if saved else None
@@ -216,7 +171,7 @@ class Variants:
         return list(groups.values())
 
 
-def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], Variant]) -> tuple[Variant, Opening]:
+def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], Variant]) -> Variant:
     numbers = inputs.numbers
     trace = Trace(numbers[own[0]] for own in places)
     for own, size in zip(places, trace.arguments, strict=True):
@@ -228,9 +183,6 @@ def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], Vari
         formulas = trace.end()
     if trace.pinned_by:
         log.info("some other shapes will be compiled too, for the sake of %s", ", ".join(trace.pinned_by))
-    return variant, Opening(_form(inputs, places), places, formulas)
-
-
-def _form(inputs: Inputs, places: Sequence[Sequence[int]]) -> str:
-    is_open = {place for own in places for place in own}
-    return repr(inputs.with_numbers([0 if place in is_open else n for place, n in enumerate(inputs.numbers)]))
+    arguments = {place: argument for argument, own in enumerate(places) for place in own}
+    variant.opening = Opening(inputs, [arguments.get(place, FIXED) for place in range(len(numbers))], formulas)
+    return variant

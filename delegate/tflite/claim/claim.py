@@ -13,6 +13,7 @@ from ...graph import Node
 from ...graph.ops.control import inner_nodes
 from ...runtime.placement.exclusion import Candidate, barred_backends
 from ...runtime.placement.placement import Placement, place_node
+from ..host import abi
 from ..host.context import ABSENT
 from ..host.op_codes import installed_names
 from ..host.resources import VARIABLE_OPS, find_resources
@@ -26,6 +27,9 @@ from .patterns import claim_patterns
 from .profitability import STRANDED, refused_nodes, stranded_nodes
 from .verdict import Verdict
 
+# The host prepares a graph before an earlier delegate that wants static shapes, and then allows no dynamic tensor.
+# Shapes that follow from such results stay static only if it goes on computing them.
+_ALREADY_KNOWN = "the interpreter computes it while it prepares the model"
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
 _OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
 
@@ -58,7 +62,7 @@ def _why_not_one_partition(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) 
 
 def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Source]) -> dict[int, Verdict]:
     importer = Importer(subgraph, backends, provisional=True)
-    barred = _barred_with_callees(subgraph, backends[0].options)
+    barred = _barred_with_callees(subgraph, backends)
     verdicts = {}
     for index, node in subgraph.nodes.items():
         verdicts[index] = _trial(importer, node, backends, barred[index], trials)
@@ -148,9 +152,13 @@ def _barred(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
     return barred_backends(options, candidates, subgraph.number)
 
 
-def _barred_with_callees(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
+def _barred_with_callees(subgraph: Subgraph, backends: Sequence[Backend]) -> dict[int, dict[str, str]]:
     """A node is kept off a backend if any node that it calls is."""
+    options = backends[0].options
     barred = _barred(subgraph, options)
+    for index, node in subgraph.nodes.items():
+        if any(x != ABSENT and subgraph.raw(x).allocation_type == abi.KNOWN_WHEN_PREPARED for x in node.outputs):
+            barred[index] = {backend.name: _ALREADY_KNOWN for backend in backends}
     for index, node in subgraph.nodes.items() if options.exclude_ops or options.exclude_nodes else ():
         for body in subgraph.called_by(node):
             for inner, reasons in _barred(body, options).items():

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...backend.records import fields_of, record
+from ...records import fields_of, integers, record
 from ...runtime.store import to_json
 from ...text import describe_reasons
 from ..host.context import KeptVariable
@@ -54,8 +54,20 @@ class Partition(NamedTuple):
     outputs: Sequence[int]
     by_value: Sequence[int]
     """The inputs whose values decide a shape."""
-    is_dynamic: bool
-    """Whether the outputs' shapes are known only in a run."""
+    is_sized_by_run: bool
+    """Whether the outputs' shapes are known only in a run, even if the values of those inputs are known before."""
+    for_host: Sequence[int]
+    """What the host's own kernels run in its place: its nodes and the makers of their constants, in running order."""
+
+    @property
+    def is_dynamic(self) -> bool:
+        return bool(self.by_value) or self.is_sized_by_run
+
+    def to_record(self, variables: Sequence[KeptVariable], variants: bytes) -> bytes:
+        """For `multidelegate_configure` of `native/delegate_node.c`."""
+        kept = [field for variable in variables for field in variable]
+        rest = self.by_value, self.outputs, self.for_host, kept, [self.is_sized_by_run]
+        return record(integers(self.inputs), variants, *map(integers, rest))
 
 
 class ClaimRecord:

@@ -23,6 +23,7 @@ class _Offer(Structure):
         ("context", c_void_p),
         ("get_node", c_void_p),
         ("acquire_context", c_void_p),
+        ("tensor_capacity", c_size_t),
         ("number", c_int),
         ("plan", c_void_p),
         ("description", Description),

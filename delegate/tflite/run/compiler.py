@@ -75,19 +75,24 @@ class SubgraphCompiler:
         # Our other partitions find constants for themselves.
         outputs = [index for index in outputs if index not in subgraph.constants or index in subgraph.outputs]
         by_value = _inputs_needed_by_value(members, inputs)
-        is_dynamic = bool(by_value) or any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
-        return Partition(nodes, inputs, outputs, by_value, is_dynamic)
+        is_sized_by_run = any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
+        return Partition(nodes, inputs, outputs, by_value, is_sized_by_run, self._with_their_constants(nodes))
 
     def sources_of(self, partition: Partition) -> set[int]:
         """The tensors that its nodes touch, and those from which the constants among them were computed."""
-        pending, found = [self.subgraph.nodes[index] for index in partition.nodes], set[int]()
+        nodes = (self.subgraph.nodes[index] for index in partition.for_host)
+        return {index for node in nodes for index in (*node.inputs, *node.outputs)}
+
+    def _with_their_constants(self, nodes: Sequence[int]) -> list[int]:
+        """In running order, and with the claimed nodes of other partitions that compute constants for them."""
+        pending, found = list(nodes), set(nodes)
         while pending:
-            node = pending.pop()
-            new = {*node.inputs, *node.outputs} - found
+            producers = filter(None, map(self.subgraph.producers.get, self.subgraph.nodes[pending.pop()].inputs))
+            verdicts = {producer.index: self.verdicts[producer.index] for producer in producers}
+            new = {index for index, verdict in verdicts.items() if verdict.constant and verdict.backend} - found
             found |= new
-            producers = filter(None, map(self.subgraph.producers.get, new))
-            pending += (producer for producer in producers if self.verdicts[producer.index].constant)
-        return found
+            pending += new
+        return sorted(found, key=self._positions.__getitem__)
 
     def compile(self, partition: Partition, inputs: Inputs, is_examined: bool) -> Variant:
         """For the present shapes and values of its inputs. If some are open, only the first backend is used.
@@ -105,8 +110,8 @@ class SubgraphCompiler:
                 sources[node.index] = importer.add(node, self._trials.pop(node.index, None))
             except DelegateError as error:
                 raise type(error)(f"node {node.index} ({node.op}): {error}") from None
-        if importer.lengths and not partition.is_dynamic:
-            raise UnsupportedError("at these shapes a loop's values grow; leave it out with exclude-ops=WHILE")
+        if importer.lengths and not partition.is_sized_by_run:
+            raise UnsupportedError("at these shapes a loop's values grow")
         outputs = list(dict.fromkeys([*partition.outputs, *importer.updated]))
         for index in outputs:
             importer.graph.output(str(index), importer.tensor(index), importer.lengths.get(index))
@@ -194,7 +199,7 @@ def _ports(partition: Partition, importer: Importer, outputs: Sequence[int]) -> 
     trimmed = [index for index in outputs if index in importer.lengths]
     slots = {index: slot for slot, index in enumerate(trimmed, len(inputs) + len(outputs))}
     lengths = [*(ABSENT for _ in inputs), *(slots.get(index, ABSENT) for index in outputs), *(ABSENT for _ in trimmed)]
-    return Ports(partition.inputs, [*inputs, *outputs, *(ABSENT for _ in trimmed)], lengths, len(partition.outputs))
+    return Ports([*inputs, *outputs, *(ABSENT for _ in trimmed)], lengths, len(partition.outputs))
 
 
 def _inputs_needed_by_value(members: Mapping[HostNode, Verdict], inputs: Sequence[int]) -> list[int]:

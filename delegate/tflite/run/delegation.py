@@ -6,23 +6,26 @@ import contextlib
 import ctypes
 import functools
 import logging
+import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...backend import Backend
 from ...caching import cached_property
-from ...errors import UnsupportedError
+from ...errors import BackendWarning, GraphError, OptionError, UnsupportedError, describe_error
 from ...garbage import rare_collections
 from ...runtime.diagnostics import Profile, log
+from ...runtime.pipeline import Pipeline
 from ...runtime.store import Inputs, Store, Variant, Variants
+from ...sizes import is_open
 from ..claim.record import ClaimRecord, Partition
 from ..host import abi
 from ..host.fingerprint import Fingerprint
 from ..host.model_pages import release_model_pages
 from ..host.offer import OfferedSubgraph
 from .callbacks import CalledFromC
-from .node import DelegateNode
+from .node import DelegateNode, NativeNode
 from .recorder import Recorder
 
 if TYPE_CHECKING:
@@ -96,23 +99,26 @@ class Delegation(CalledFromC):
 
     def make_node(self, address: int) -> DelegateNode:
         """Python's side of the C node at this address."""
-        lists = abi.DelegateParams.from_address(address)
+        lists = NativeNode.from_address(address).lists
         nodes, inputs, outputs = map(abi.read_ints, (lists.nodes_to_replace, lists.input_tensors, lists.output_tensors))
         partition = self.claim.partitions.get(nodes[0])
         if partition is None or partition.nodes != list(nodes):
             partition = self.claim.partitions[nodes[0]] = self.compiler.partition(list(nodes), inputs, outputs)
         variants = Variants(self._store, partition, functools.partial(self._compile, partition))
-        variants.may_open &= not (self._recorder or self._keeps_graphs or self.on_compiled)
+        variants.may_open &= not (self._keeps_graphs or self.on_compiled)
         variants.may_restore = not self._keeps_graphs
         variants.on_new = functools.partial(self._on_new_variant, partition)
-        homes = [state.home for state in self.claim.state]
-        node = DelegateNode(address, self.subgraph, partition, variants, self._profile, homes)
+        node = DelegateNode(address, self.subgraph, partition, self.claim.state, variants, self._profile)
+        node.on_selected = functools.partial(self._on_selected, partition)
         self._nodes.append(weakref.ref(node))
         return node
 
     def _compile(self, partition: Partition, inputs: Inputs) -> Variant:
         with rare_collections(), self._unchanged(self.compiler.sources_of(partition)):
-            variant = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
+            try:
+                variant = self.compiler.compile(partition, inputs, is_examined=self.on_compiled is not None)
+            except Exception as error:
+                return self._handed_back(partition, inputs, error)
         release_model_pages(self.subgraph)
         if self.on_compiled:
             self.on_compiled(partition, variant.sources.graphs)
@@ -120,10 +126,28 @@ class Delegation(CalledFromC):
             variant.sources = variant.sources._replace(graphs=None)
         return variant
 
-    def _on_new_variant(self, partition: Partition, inputs: Inputs, variant: Variant) -> None:
+    def _handed_back(self, partition: Partition, inputs: Inputs, error: Exception) -> Variant:
+        """For inputs that no backend could compile, the host's own kernels run. A fault must not hide behind them."""
+        is_fault = not isinstance(error, GraphError | UnsupportedError)
+        may_not = self.backends[0].options.disable_tflite_runtime_fallback or (is_fault and self.on_compiled)
+        if may_not or isinstance(error, OptionError) or is_open(*inputs.numbers):
+            raise error
+        shapes = ", ".join(str(list(shape)) for shape in inputs.shapes)
+        reason = f"handed back for inputs of the shapes {shapes}: {describe_error(error)}"
+        if is_fault:
+            warnings.warn(f"node {partition.nodes[0]} and its partition are {reason}", BackendWarning, stacklevel=1)
+        move = None, {backend.name: reason for backend in self.backends}, ""
+        notes = [(index, move) for index in partition.nodes]
+        return Variant(Pipeline([], 0, 0, [], {}), 0, notes=notes, may_be_stored=not is_fault, handed_back=reason)
+
+    def _on_selected(self, partition: Partition, variant: Variant) -> None:
         for index in partition.nodes if self.claim.moves else ():
             self.claim.moves.pop(index, None)
         self.claim.moves.update(variant.notes)
+        if variant.handed_back:
+            log.info("the partition at node %d/%d is %s", self.subgraph.number, partition.nodes[0], variant.handed_back)
+
+    def _on_new_variant(self, partition: Partition, inputs: Inputs, variant: Variant) -> None:
         if self._recorder:
             with self._unchanged(()):
                 self._recorder.add_variant(self.subgraph, self.fingerprint, self.claim, partition, inputs, variant)

@@ -3,90 +3,102 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_int64, c_size_t, c_void_p
 
 import numpy as np
 
 from ... import native
-from ...backend import NativeEntry
-from ...backend.contract import StatefulWorkload
-from ...backend.records import record
+from ...backend.contract import ResizableWorkload, StatefulWorkload
 from ...errors import DelegateError, ExecutionError
+from ...records import record
 from ...runtime.diagnostics import Profile, log
 from ...runtime.store import Inputs, Variant, Variants, as_input_value
 from ...runtime.store.variants import OUT_OF_ROOM
 from ..claim.record import Partition
-from ..host.context import HostSubgraph
+from ..host import abi
+from ..host.context import HostSubgraph, KeptVariable
 from .callbacks import CalledFromC
+
+
+class NativeNode(Structure):
+    """The start of the C node."""
+
+    _fields_ = (("lists", abi.DelegateParams), ("current_id", c_int64))
 
 
 class _Binding(Structure):
     """A variant, as the C node is to run it."""
 
     _fields_ = (
+        ("id", c_int64),
         ("record", c_char_p),
         ("record_size", c_size_t),
         ("constants", c_void_p),  # the address and the size of each
         ("constant_count", c_size_t),
-        ("entry", c_void_p),
+        ("run", c_void_p),
+        ("resize", c_void_p),
         ("context", c_void_p),
         ("runs_in_python", c_bool),  # by `run`, and not by the native entry
-        ("is_dynamic", c_bool),  # the outputs are resized in each run, and not when the node is prepared
         ("needs_values", c_bool),  # `select` must look at the inputs before each run
     )
 
 
-_bind = native.declare("bind", c_bool, c_void_p, POINTER(_Binding), native.PROBLEM)
-_make_dynamic = native.declare("make_dynamic", None, c_void_p, c_int64)
+_configure = native.declare("configure", c_bool, c_void_p, c_char_p, c_size_t, native.PROBLEM)
+_add_variant = native.declare("add_variant", c_bool, c_void_p, POINTER(_Binding), native.PROBLEM)
+_drop_variant = native.declare("drop_variant", None, c_void_p, c_int64)
 
 
 class DelegateNode(CalledFromC):
-    """Each method that C calls gets one integer."""
+    """Each method that C calls gets one integer.
+
+    C switches among its variants by itself. One that Python must know the end of, because it keeps state on a device,
+    is resized by Python, or is reported as handed back, is therefore the only one that C has.
+    """
 
     def __init__(
         self,
         address: int,
         subgraph: HostSubgraph,
         partition: Partition,
+        variables: Sequence[KeptVariable],
         variants: Variants,
         profile: Profile | None,
-        homes: Sequence[int],
     ) -> None:
-        """`address` is that of the C node. `homes` are the tensors that hold our resource variables."""
+        """`address` is that of the C node."""
         self.subgraph, self.partition, self.variants = subgraph, partition, variants
-        self._address, self._profile, self._homes = address, profile, homes
+        self.on_selected: Callable[[Variant], None] = lambda _variant: None
         self.current: Variant | None = None
-        """The one that is bound, for `_inputs`."""
+        """The one that was last selected here. C may have switched to another since."""
+        self._address, self._profile, self._homes = address, profile, [each.home for each in variables]
+        self._bound: dict[int, tuple[Variant, object]] = {}
+        """By their ids, those that C has, each with the memory that C reads."""
         self._inputs: Inputs | None = None
-        self._entry: NativeEntry | None = None
-        self._lent_to_c: object = None
         self._enlargements = 0
-        self._has_logged_python = False
+        self._is_alone = self._has_logged_python = False
         self._on_device: Sequence[int] = ()
         """The variables whose values are now on the device."""
-
-    def prepare(self, _unused: int) -> None:
-        if not self.partition.is_dynamic:
-            self.select(0)
-            return
-        self._unbind()
-        for index in self.partition.outputs:
-            _make_dynamic(self.subgraph.address, index)
+        self._record = partition.to_record(variables, b"")
+        _configure(address, self._record, len(self._record), native.Problem())
 
     def select(self, _unused: int) -> None:
-        """Bind the variant for the present inputs."""
+        """See that C has a variant for the present inputs."""
         subgraph, partition, current = self.subgraph, self.partition, self.current
         shapes = [subgraph.present_shape(index) for index in partition.inputs]
         inputs = Inputs(shapes, [as_input_value(subgraph.array(x)) for x in partition.by_value], self._enlargements)
-        is_bound = partition.is_dynamic and current and inputs == self._inputs
-        if not (is_bound and current and (not current.still_suits or current.still_suits())):
-            self._unbind()
-            self._bind(self.variants.select(inputs), inputs)
+        if current and current.still_suits and inputs == self._inputs and current.still_suits():
+            return
+        if self._is_alone:
+            self._drop_all()
+        self.current = variant = self.variants.select(inputs)
+        self.on_selected(variant)
+        self._drop(self._bound.keys() - {id(each) for each in self.variants if each is not variant})
+        self._bind(variant, inputs)
+        self._inputs = inputs
 
     def run(self, addresses: int) -> None:
-        assert self.current
-        pipeline, probes = self.current.pipeline, self.current.sources.probes if self.current.still_suits else {}
+        variant = self._running
+        pipeline, probes = variant.pipeline, variant.sources.probes if variant.still_suits else {}
         slots = pipeline.slots[: pipeline.results.stop]
         starts = np.frombuffer(native.memory_at(addresses, 8 * len(slots)), np.uint64).tolist()
         arrays = [slot.array_in(native.memory_at(x, slot.nbytes)) for slot, x in zip(slots, starts, strict=True)]
@@ -98,49 +110,66 @@ class DelegateNode(CalledFromC):
             self._enlarge_or_raise(error)
 
     def on_failure(self, status: int) -> None:
-        """Of the native entry."""
-        assert self.current
-        assert self._entry
-        error = ExecutionError(self._entry.explain(ctypes.c_int32(status).value))
-        self._enlarge_or_raise(self.current.pipeline.calls[0].blamed_for(error))
+        """Of a native entry."""
+        (call,) = self._running.pipeline.calls
+        assert call.workload.native
+        self._enlarge_or_raise(
+            call.blamed_for(ExecutionError(call.workload.native.explain(ctypes.c_int32(status).value)))
+        )
+
+    def on_host_failure(self, problem: int) -> None:
+        cause = self.current.handed_back if self.current else None
+        raise ExecutionError(f"{cause}; {native.Problem.from_address(problem)}")
+
+    @property
+    def _running(self) -> Variant:
+        return self._bound[NativeNode.from_address(self._address).current_id][0]
+
+    @property
+    def name(self) -> str:
+        return f"the partition at node {self.subgraph.number}/{self.partition.nodes[0]}"
 
     def _enlarge_or_raise(self, error: Exception) -> None:
         """Nothing runs before a growing loop in its partition, so the inputs are as they were, and C can run again."""
         if OUT_OF_ROOM not in str(error):
             raise error
-        log.info("%s is compiled again, since its loop has outgrown its room", self._name)
+        log.info("%s is compiled again, since its loop has outgrown its room", self.name)
         self._enlargements += 1
-        self._unbind()
-
-    @property
-    def _name(self) -> str:
-        return f"the partition at node {self.subgraph.number}/{self.partition.nodes[0]}"
+        self._drop_all()
 
     def _bind(self, variant: Variant, inputs: Inputs) -> None:
-        pipeline, needs_values = variant.pipeline, bool(self.partition.by_value or variant.still_suits)
+        pipeline, entry, resize = variant.pipeline, None, None
         is_native = pipeline.is_one_call and not (self._profile or pipeline.is_observed or variant.still_suits)
-        self.current, self._entry = variant, None
         if is_native and pipeline.calls:
+            workload = pipeline.calls[0].workload
             self._move_variables_to_device(variant)
-            self._entry = pipeline.calls[0].workload.native
-            is_native = self._entry is not None
+            entry, resize = workload.native, workload.native_resize if isinstance(workload, ResizableWorkload) else None
+            is_native = entry is not None
         if not (is_native or self._profile or self._has_logged_python):
             cause = "its shapes depend on the data" if variant.still_suits else "it is not one native workload"
-            log.info("%s runs through Python, since %s", self._name, cause)
+            log.info("%s runs through Python, since %s", self.name, cause)
             self._has_logged_python = True
-        content, constants = record(*variant.fields_for_a_run(inputs.shapes)), variant.constants
-        spans = np.array([(array.ctypes.data, array.nbytes) for array in constants], np.int64)
-        self._lent_to_c = content, constants
-        entry = (self._entry.function, self._entry.context) if self._entry else (None, None)
-        flags = not is_native, self.partition.is_dynamic, needs_values
-        binding = _Binding(content, len(content), spans.ctypes.data, len(constants), *entry, *flags)
-        if not _bind(self._address, binding, problem := native.Problem()):
-            raise DelegateError(f"{self._name} cannot be run: {problem}")
-        self._inputs = inputs
+        is_resized_here = bool(variant.opening) and not is_native
+        self._is_alone = bool(self._on_device or is_resized_here or variant.still_suits or variant.handed_back)
+        self._drop(set(self._bound) if self._is_alone else ())
 
-    def _unbind(self) -> None:
+        content, constants = record(*variant.fields_for_a_run(inputs, not is_resized_here)), variant.constants
+        spans = np.array([(array.ctypes.data, array.nbytes) for array in constants], np.int64)
+        functions = (entry.function, resize, entry.context) if entry else (None, None, None)
+        flags = not is_native, bool(variant.still_suits)
+        binding = _Binding(id(variant), content, len(content), spans.ctypes.data, len(constants), *functions, *flags)
+        self._bound[id(variant)] = variant, (content, constants)
+        if not _add_variant(self._address, binding, problem := native.Problem()):
+            raise DelegateError(f"{self.name} cannot be run: {problem}")
+
+    def _drop(self, ids: set[int] | tuple[()]) -> None:
+        for each in ids:
+            _drop_variant(self._address, each)
+            del self._bound[each]
+
+    def _drop_all(self) -> None:
         self._inputs = None
-        _bind(self._address, None, None)
+        self._drop(set(self._bound))
         if self._on_device and self.current:
             workload = self.current.pipeline.calls[0].workload
             assert isinstance(workload, StatefulWorkload)

@@ -8,15 +8,20 @@ import os
 import struct
 import threading
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ...backend import Options
-from ...backend.records import integers, record
+from ...dtypes import as_dtype
+from ...records import integers, record
 from ...runtime.store import OPTIONS_OUTSIDE_THE_KEY, Archive, Inputs, Variant
 from ..claim.record import ClaimRecord, Partition
 from ..host import abi
 from ..host.context import HostSubgraph, KeptVariable
 from ..host.fingerprint import Fingerprint
 from ..host.option_layouts import EXTENT_TABLE
+
+if TYPE_CHECKING:
+    from ...graph import Shape
 
 LIBRARY_BACKEND = "CpuAcc"  # the one whose code the C library can load
 _INT8 = 9
@@ -33,10 +38,12 @@ class _Subgraph:
     variants: dict[int, dict[str, bytes]] = dataclasses.field(default_factory=dict, compare=False)
     """By a partition's first node, and then by the shapes of its inputs."""
 
+    def partition_record(self, partition: Partition) -> bytes:
+        return partition.to_record(self.state, record(*self.variants.get(partition.nodes[0], {}).values()))
+
     def to_bytes(self, computation: int, number: int) -> bytes:
         def partition_bytes(partition: Partition) -> bytes:
-            variants = self.variants.get(partition.nodes[0], {})
-            return record(integers(partition.nodes), integers(partition.inputs), record(*variants.values()))
+            return record(integers(partition.nodes)) + self.partition_record(partition)
 
         waves, partitions = record(*map(integers, self.waves)), record(*map(partition_bytes, self.partitions))
         state = integers(field for each in self.state for field in each)
@@ -49,7 +56,8 @@ class Recorder:
         self._lock = threading.Lock()
         self._options, self._threads = b"", 0
         self._subgraphs: dict[tuple[int, int], _Subgraph] = {}
-        self._whole_model = b""
+        self._whole_model: tuple[_Subgraph, bytes] | None = None
+        """Its subgraph, and the records of its inputs, outputs and state."""
         self._is_behind = True
         """Whether the file lacks something that was recorded."""
         self.needs_interpreter = _NOT_YET
@@ -57,6 +65,8 @@ class Recorder:
         self.entry_subgraph = 0
         self.ports: tuple[Sequence[int], Sequence[int]] | None = None
         """The model's inputs and outputs. The host does not tell their order, so by default it is by index."""
+        self.input_shapes: dict[int, tuple[Shape, Shape, Shape]] = {}
+        """By input: the shape that a whole model starts with, and the least and the greatest extents that it takes."""
 
     @property
     def needs_python(self) -> str:
@@ -82,7 +92,7 @@ class Recorder:
                 if self._subgraphs.get(key) != new:
                     self._subgraphs[key] = new
             if subgraph.number == self.entry_subgraph:
-                self._whole_model, self.needs_interpreter = b"", problem or _why_not_whole(claim) or _NOT_YET
+                self._whole_model, self.needs_interpreter = None, problem or _why_not_whole(claim) or _NOT_YET
 
     def add_inlined(self, number: int, fingerprint: Fingerprint | None) -> None:
         """Have the library leave a callee alone. The file is written when the callers have been compiled."""
@@ -100,7 +110,7 @@ class Recorder:
         inputs: Inputs,
         variant: Variant,
     ) -> None:
-        saved, pipeline = variant.save(inputs.shapes), variant.pipeline
+        saved, pipeline = variant.save(inputs), variant.pipeline
         with self._lock:
             self._is_behind |= bool(saved) or not self.needs_python
             known = self._subgraphs.get((fingerprint.computation, subgraph.number)) if fingerprint else None
@@ -111,24 +121,28 @@ class Recorder:
                 return
             content, blobs = saved
             self.archive.add_blobs(blobs)
-            known.variants.setdefault(partition.nodes[0], {})[repr(inputs.shapes)] = content
+            known.variants.setdefault(partition.nodes[0], {})[repr(inputs)] = content
             if subgraph.number == self.entry_subgraph and not _why_not_whole(claim):
-                self._add_whole_model(subgraph, claim, partition, variant, content)
+                self._add_whole_model(subgraph, known, variant)
 
     def write(self) -> None:
         with self._lock:
             if self._is_behind:
                 subgraphs = record(*(subgraph.to_bytes(*key) for key, subgraph in self._subgraphs.items()))
-                whole_model = record(self.needs_interpreter, self._whole_model)
+                known, ports = self._whole_model or (None, b"")
+                code = record(known.partition_record(known.partitions[0])) if known else b""
+                whole_model = record(self.needs_interpreter, code + ports)
                 threads = integers([self._threads])
                 self.archive.write(record(self._options, threads, EXTENT_TABLE, subgraphs, whole_model))
                 self._is_behind = False
 
-    def _add_whole_model(
-        self, subgraph: HostSubgraph, claim: ClaimRecord, partition: Partition, variant: Variant, content: bytes
-    ) -> None:
+    def _add_whole_model(self, subgraph: HostSubgraph, known: _Subgraph, variant: Variant) -> None:
+        if variant.handed_back:
+            self.needs_interpreter = self.needs_interpreter and f"it is {variant.handed_back}"
+            return
+        (partition,) = known.partitions
         slots = {variant.ports.tensors[slot]: variant.pipeline.slots[slot] for slot in variant.pipeline.results}
-        first_values = {x.home: subgraph.sibling(x.subgraph, 0).raw(x.first_value) for x in claim.state}
+        first_values = {x.home: subgraph.sibling(x.subgraph, 0).raw(x.first_value) for x in known.state}
         variables = [index for index in partition.inputs if subgraph.raw(index).is_variable]
         inputs, outputs = self.ports or (
             [index for index in sorted(side) if index not in variables]
@@ -140,15 +154,18 @@ class Recorder:
 
         def port(index: int) -> bytes:
             tensor, slot = subgraph.raw(index), slots.get(index)
-            shape, nbytes = (slot.shape, slot.nbytes) if slot else (abi.read_ints(tensor.dims), tensor.bytes)
+            present = slot.shape if slot else abi.read_ints(tensor.dims)
+            shape, *limits = self.input_shapes.get(index, (present, (), ()))
+            element_size = as_dtype(abi.ELEMENT_TYPES[tensor.type]).itemsize
             fill = tensor.zero_point if tensor.is_variable and tensor.type == _INT8 else 0  # as TFLite resets it
-            numbers = integers([index, tensor.type, nbytes, tensor.zero_point, fill])
+            numbers = integers([index, tensor.type, 0, tensor.zero_point, fill, element_size])
             first = abi.read_bytes(first_values[index]).tobytes() if index in first_values else b""
-            return record(subgraph.name(index) + "\0", numbers, struct.pack("<d", tensor.scale), integers(shape), first)
+            name, scale = subgraph.name(index) + "\0", struct.pack("<d", tensor.scale)
+            return record(name, numbers, scale, integers(shape), first, *map(integers, limits))
 
         kept = dict.fromkeys([*variables, *first_values, *slots])
         others = [index for index in kept if index not in (*inputs, *outputs)]
-        self._whole_model = record(content, *(record(*map(port, side)) for side in (inputs, outputs, others)))
+        self._whole_model = known, record(*(record(*map(port, side)) for side in (inputs, outputs, others)))
         self.needs_interpreter = ""
 
 

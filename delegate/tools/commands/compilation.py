@@ -13,6 +13,7 @@ import numpy as np
 
 from ...backend import Options
 from ...errors import ExecutionError, InputError
+from ...graph import Shape
 from ...runtime.store import Archive
 from ...tflite import NodeReport
 from ...tflite.run.delegate import DEFAULT_BACKENDS
@@ -21,11 +22,12 @@ from ...tflite.run.inspectable import InspectableDelegate
 from ...tflite.run.node import DelegateNode
 from ...tflite.run.recorder import Recorder
 from ..files import File
-from ..job import ByPort, Job, Progress, as_pairs, prepare
+from ..job import ByPort, Job, Progress, as_pairs, assign, prepare
 from ..models.model import Model
 from ..models.onnx_model import AnySession
 from .explanation import Declined, group_declined
 from .inference import count_placement
+from .shape_ranges import Extents, first_of, greatest_of, least_of, shapes_within
 
 _TRIAL_RUNS = 3
 _DEPENDS_ON_DATA = "its shapes depend on the data, so it cannot be compiled ahead"
@@ -37,7 +39,7 @@ class CachedNetwork:
     bytes: int
     target: str | None
     """The CPU that it is for; None if CpuAcc is not among the backends."""
-    shapes: list[dict[str, tuple[int, ...]]]
+    shapes: list[dict[str, Extents]]
     """Each set of input shapes that it has code for."""
     placement: dict[str, int]
     declined: list[Declined]
@@ -53,16 +55,18 @@ def compile(
     backends: Sequence[str] | str = DEFAULT_BACKENDS,
     *,
     target: str | None = None,
-    shapes: ByPort[Sequence[int]] = (),
+    shapes: ByPort[Extents] = (),
     signature: str | None = None,
     progress: Progress = contextlib.nullcontext,
     **options: object,
 ) -> CachedNetwork:
     """Compile every signature, for `target` or else for this CPU.
 
-    `shapes` are for the inputs of `signature`; where one input gets several, there is code for each.
+    `shapes` are for the inputs of `signature`; where one input gets several, there is code for each. An extent may
+    be a `range`, and there is then code for all of its values.
     """
     jobs = _jobs(model, shapes, signature, progress)
+    wanted = [extents for job, extents in jobs if job.model.signature == jobs[0][0].model.signature]
     if Path(output).exists() and Path(output).samefile(model):
         raise InputError(f"{output}: that is the model itself; name another file to write")
     settings = {**options, "cached_network_filepath": output, "save_cached_network": True}
@@ -72,8 +76,9 @@ def compile(
         recorder = Recorder(Archive(os.fspath(output)), writes_as_it_goes=False)
         attempt = replace(parsed, exclude_nodes=(*parsed.exclude_nodes, *sorted(left_out)))
         found: set[str] = set()
-        for job in reversed(jobs):  # the last to be compiled is the one that runs without an interpreter
-            delegate = _compile(job, attempt, recorder, found)
+        for job, extents in reversed(jobs):  # the last to be compiled is the one that runs without an interpreter
+            recorder.input_shapes = _input_shapes(job, wanted) if extents is wanted[0] else {}
+            delegate = _compile(job, extents, attempt, recorder, found)
         if found <= left_out:
             break
         left_out |= found
@@ -83,7 +88,7 @@ def compile(
         os.fspath(output),
         os.path.getsize(output),
         delegate.describe("CpuAcc").get("target"),
-        [job.shapes for job in jobs if job.model.signature == jobs[0].model.signature],
+        wanted,
         count_placement(report),
         group_declined(report),
         recorder.needs_python or None,
@@ -91,23 +96,41 @@ def compile(
     )
 
 
-def _jobs(model: File, shapes: ByPort[Sequence[int]], signature: str | None, progress: Progress) -> list[Job]:
-    """One for each set of shapes, and then one for each other signature."""
+def _jobs(
+    model: File, shapes: ByPort[Extents], signature: str | None, progress: Progress
+) -> list[tuple[Job, dict[str, Extents]]]:
+    """One for each set of shapes, at its first extents, and then one for each other signature."""
     opened = prepare(model, signature=signature).model
     if not isinstance(opened, Model):
         raise InputError(f"{model}: only a TFLite model can be compiled to a file")
-    sets: list[list[tuple[str | None, Sequence[int]]]] = [[]]
+    sets: list[list[tuple[str | None, Extents]]] = [[]]
     for name, shape in as_pairs(shapes):
         if sets[-1] and (len(sets[-1]) == len(opened.inputs) or (name and name in dict(sets[-1]))):
             sets.append([])
         sets[-1].append((name, shape))
-    listed = ([(name, shape) if name else shape for name, shape in pairs] for pairs in sets)
-    jobs = [prepare(model, shapes=each, signature=signature, progress=progress) for each in listed]
-    others = (other for other in opened.signatures if other != opened.signature)
-    return jobs + [prepare(model, signature=other, progress=progress) for other in others]
+    jobs: list[tuple[Job, dict[str, Extents]]] = []
+    for pairs in sets:
+        if any(isinstance(extent, range) and not extent for _, extents in pairs for extent in extents):
+            raise InputError("a range of extents is empty; write its least value first, as in 1..16")
+        first = [(name, first_of(extents)) if name else first_of(extents) for name, extents in pairs]
+        job = prepare(model, shapes=first, signature=signature, progress=progress)
+        given = {port.name: tuple(extents) for port, extents in assign(opened, pairs, "shapes")}
+        jobs.append((job, {**job.shapes, **given}))
+    others = (prepare(model, signature=x, progress=progress) for x in opened.signatures if x != opened.signature)
+    return jobs + [(job, dict(job.shapes)) for job in others]
 
 
-def _compile(job: Job, options: Options, recorder: Recorder, depending_on_data: set[str]) -> InspectableDelegate:
+def _input_shapes(job: Job, wanted: Sequence[dict[str, Extents]]) -> dict[int, tuple[Shape, Shape, Shape]]:
+    def ends(name: str) -> tuple[Shape, Shape]:
+        least, greatest = (zip(*(end(each[name]) for each in wanted), strict=True) for end in (least_of, greatest_of))
+        return tuple(map(min, least)), tuple(map(max, greatest))
+
+    return {port.index: (job.shapes[port.name], *ends(port.name)) for port in job.model.inputs}
+
+
+def _compile(
+    job: Job, extents: dict[str, Extents], options: Options, recorder: Recorder, depending_on_data: set[str]
+) -> InspectableDelegate:
     """Compile one job. Claimed nodes whose shapes depend on the data are added to `depending_on_data`."""
     assert isinstance(job.model, Model)
     delegate = InspectableDelegate(**vars(options))
@@ -119,10 +142,16 @@ def _compile(job: Job, options: Options, recorder: Recorder, depending_on_data: 
         nodes = [node for delegation in delegate.delegations for node in delegation.nodes]
         called = {node.subgraph.number for node in nodes} - job.model.entry_subgraphs
         is_unprepared = any(node.subgraph.number == job.model.subgraph and not node.current for node in nodes)
-        if (called or is_unprepared) and not any(node.partition.is_dynamic for node in nodes):
+        needs_runs = bool(called or is_unprepared) and not any(node.partition.is_dynamic for node in nodes)
+        if needs_runs:
             _try_out(job, session)
-    for delegation in delegate.delegations:
-        depending_on_data.update(_depending_on_data(delegation))
+        found = {number for delegation in delegate.delegations for number in _depending_on_data(delegation)}
+        depending_on_data.update(found)
+        for shapes in () if found else shapes_within(extents):
+            with contextlib.suppress(ExecutionError):  # the model need not be valid for every shape in a range
+                session.resize(shapes)
+                if needs_runs:
+                    session.run({port.name: np.zeros(shapes[port.name], port.dtype) for port in job.model.inputs})
     return delegate
 
 

@@ -167,7 +167,8 @@ class Session:
     def __init__(
         self, model: Model, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
     ) -> None:
-        self._model, self._shapes = model, shapes
+        self._model = model
+        self._shapes: Mapping[str, Shape] = {port.name: port.shape for port in model.inputs}
         with self._explained():
             self._interpreter = Interpreter(
                 model_content=model.content,
@@ -177,11 +178,16 @@ class Session:
             )
             # Its public methods reach other subgraphs only through a runner, which allocates again on every call.
             self._wrapper = internals.native_object(self._interpreter)
-            for port in model.inputs:
-                if shapes[port.name] != port.shape:
+        self.resize(shapes)
+
+    def resize(self, shapes: Mapping[str, Shape]) -> None:
+        before, self._shapes = self._shapes, shapes
+        with self._explained():
+            for port in self._model.inputs:
+                if shapes[port.name] != before[port.name]:
                     shape = np.array(shapes[port.name], np.int32)
-                    self._wrapper.ResizeInputTensor(port.index, shape, False, model.subgraph)
-            self._wrapper.AllocateTensors(model.subgraph)
+                    self._wrapper.ResizeInputTensor(port.index, shape, False, self._model.subgraph)
+            self._wrapper.AllocateTensors(self._model.subgraph)
 
     def feed(self, inputs: Mapping[str, Array]) -> None:
         for port in self._model.inputs:

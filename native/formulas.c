@@ -1,0 +1,52 @@
+#include "formulas.h"
+
+enum { ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, GREATEST }; /* in the order of `OPERATIONS` */
+enum { STEP_FIELDS = 3, RANGE_FIELDS = 3, EXCLUSION_FIELDS = 2 };
+
+size_t formulas_value_count(span formulas) {
+    const span constants = take(&formulas), steps = take(&formulas);
+    return integer_count(constants) + integer_count(steps) / STEP_FIELDS;
+}
+
+size_t formulas_result_count(span formulas) {
+    for (int before_the_results = 0; before_the_results < 4; before_the_results++) take(&formulas);
+    return integer_count(take(&formulas));
+}
+
+/* False if the result does not fit. */
+static bool apply(int64_t operation, int64_t a, int64_t b, int64_t *result) {
+    switch (operation) {
+    case ADD: return !__builtin_add_overflow(a, b, result);
+    case SUBTRACT: return !__builtin_sub_overflow(a, b, result);
+    case MULTIPLY: return !__builtin_mul_overflow(a, b, result);
+    case FLOOR_DIVIDE:
+        if (a == INT64_MIN) return false;
+        *result = b ? a / b - (a % b && (a < 0) != (b < 0)) : 0; /* a condition rules out that divisor */
+        return true;
+    case GREATEST: *result = a > b ? a : b; return true;
+    default: return false;
+    }
+}
+
+bool multidelegate_evaluate(const uint8_t *start, size_t size, int64_t *values, size_t count, int64_t *results) {
+    span formulas = {start, size};
+    const span constants = take(&formulas), steps = take(&formulas), ranges = take(&formulas);
+    const span exclusions = take(&formulas), wanted = take(&formulas);
+    bool ok = true;
+#define VALUE(field, index) ((uint64_t)integer(field, index) < count ? values[integer(field, index)] : (ok = false))
+    for (size_t i = 0; i < integer_count(constants); i++) values[count++] = integer(constants, i);
+    for (size_t i = 0; ok && i + STEP_FIELDS <= integer_count(steps); i += STEP_FIELDS, count++) {
+        const int64_t a = VALUE(steps, i + 1), b = VALUE(steps, i + 2);
+        ok &= apply(integer(steps, i), a, b, &values[count]);
+    }
+    for (size_t i = 0; ok && i < integer_count(ranges); i += RANGE_FIELDS) {
+        const int64_t value = VALUE(ranges, i);
+        ok &= integer(ranges, i + 1) <= value && value <= integer(ranges, i + 2);
+    }
+    for (size_t i = 0; ok && i < integer_count(exclusions); i += EXCLUSION_FIELDS) {
+        const int64_t value = VALUE(exclusions, i);
+        ok &= value != integer(exclusions, i + 1);
+    }
+    for (size_t i = 0; ok && i < integer_count(wanted); i++) results[i] = VALUE(wanted, i);
+    return ok;
+}

@@ -1,0 +1,233 @@
+#include "hand_back.h"
+
+#include <stdlib.h>
+
+#include "tensors.h"
+
+enum { SPARE_TENSORS = 16, SPARE_BYTES = 64 }; /* kernels count on both */
+
+typedef struct {
+    int index;
+    tflite_node *node; /* both are valid until a later delegate adds nodes */
+    tflite_registration *kernel;
+} host_node;
+
+static bool find_node(const host_subgraph *host, int64_t index, host_node *found) {
+    *found = (host_node){(int)index};
+    return host->get_node(host->context, found->index, &found->node, &found->kernel) == OK;
+}
+
+static bool has(span indices, int index) {
+    for (size_t i = 0; i < integer_count(indices); i++)
+        if (integer(indices, i) == index) return true;
+    return false;
+}
+
+static bool contains(const tflite_array *indices, int index) {
+    for (int i = 0; i < indices->size; i++)
+        if (indices->data[i] == index) return true;
+    return false;
+}
+
+static bool is_in_arena(const tflite_tensor *tensor) {
+    return tensor->allocation_type == IN_ARENA || tensor->allocation_type == LASTING_IN_ARENA;
+}
+
+/* A kernel keeps pointers to tensors while it adds others, so the host makes room before each one that it calls. We
+   cannot ask for that. But the array doubles whenever it moves, so we add tensors until it has moved. */
+static bool make_room_for_tensors(host_subgraph *host) {
+    tflite_context *context = host->context;
+    for (int first; context->tensors_size + SPARE_TENSORS > host->tensor_capacity;) {
+        const tflite_tensor *before = context->tensors;
+        if (context->AddTensors(context, 1, &first) != OK) return false;
+        if (context->tensors != before) host->tensor_capacity = 2 * (context->tensors_size - 1);
+    }
+    return true;
+}
+
+/* A tensor that a kernel is about to size, and the memory that it has from the heap. */
+typedef struct {
+    int index;
+    void *memory;
+} holding;
+
+/* A kernel that sizes a tensor of the arena forgets its memory, and we give it some from the heap. */
+static bool settle(tflite_tensor *tensor, void *held) {
+    const bool is_ours = is_in_arena(tensor);
+    if (tensor->data != held) free(held);
+    if (!is_ours) return true;
+    if (tensor->data != held) tensor->data = NULL;
+    tensor->allocation_type = DYNAMIC;
+    if (!tensor->data && tensor->bytes) tensor->data = calloc(1, tensor->bytes + SPARE_BYTES);
+    return tensor->data || !tensor->bytes;
+}
+
+/* `planned` are outputs that may stay in the arena. Sets `is_dynamic` if only a run shows the node's shapes. */
+static bool prepare_node(host_subgraph *host, host_node found, span planned, bool *is_dynamic) {
+    tflite_context *context = host->context;
+    if (!found.kernel->invoke || !make_room_for_tensors(host)) return false;
+    const tflite_array *outputs = found.node->outputs, *earlier = found.node->temporaries;
+    const int count = outputs->size + (earlier ? earlier->size : 0);
+    holding *held = calloc(count + 1, sizeof *held);
+    if (!held) return false;
+    for (int i = 0; i < count; i++) {
+        const int index = i < outputs->size ? outputs->data[i] : earlier->data[i - outputs->size];
+        tflite_tensor *tensor = tensor_at(context, index);
+        held[i].index = tensor && !(tensor->allocation_type != DYNAMIC && has(planned, index)) ? index : -1;
+        if (held[i].index < 0 || tensor->allocation_type != DYNAMIC) continue;
+        held[i].memory = tensor->data;
+        tensor->allocation_type = IN_ARENA; /* to see whether the kernel itself makes it dynamic */
+    }
+    const int status = found.kernel->prepare ? found.kernel->prepare(context, found.node) : OK;
+    bool ok = status == OK || status == SHAPE_NOT_KNOWN;
+    *is_dynamic = status == SHAPE_NOT_KNOWN;
+    for (int i = 0; i < outputs->size; i++)
+        *is_dynamic |= outputs->data[i] >= 0 && context->tensors[outputs->data[i]].allocation_type == DYNAMIC;
+    for (int i = 0; i < count; i++)
+        if (held[i].index >= 0) ok &= settle(&context->tensors[held[i].index], held[i].memory);
+    for (int i = 0; found.node->temporaries && i < found.node->temporaries->size; i++) { /* it may have new ones */
+        tflite_tensor *tensor = tensor_at(context, found.node->temporaries->data[i]);
+        if (tensor && is_in_arena(tensor)) ok &= settle(tensor, NULL);
+    }
+    free(held);
+    return ok;
+}
+
+static bool run_alone(host_subgraph *host, host_node found) {
+    bool is_dynamic;
+    return prepare_node(host, found, (span){0}, &is_dynamic) && found.kernel->invoke(host->context, found.node) == OK;
+}
+
+static bool is_same_variable(const tflite_node *handle, const tflite_node *other) {
+    const char *const *names = handle->builtin_data, *const *others = other->builtin_data;
+    bool same = names && others;
+    for (int i = 0; same && i < 2; i++) same = !strcmp(names[i] ? names[i] : "", others[i] ? others[i] : "");
+    return same;
+}
+
+static bool find_handle(const host_subgraph *host, int tensor, host_node *found) {
+    for (int index = 0; find_node(host, index, found); index++)
+        if (found->kernel->builtin_code == VAR_HANDLE_OP && found->node->outputs->data[0] == tensor) return true;
+    return false;
+}
+
+/* The host's variables can be reached only through its kernels. So we run the node of CALL_ONCE's subgraph that assigns
+   the first value, while that constant points to the present value. */
+static bool give_up_variable(const host_subgraph *main, host_subgraph *start, const int64_t *fields) {
+    tflite_tensor *home = tensor_at(main->context, fields[HOME]);
+    host_node ours, theirs, assignment;
+    if (!home || !find_handle(main, fields[HOME], &ours)) return false;
+    for (int index = 0; find_node(start, index, &assignment); index++) {
+        const tflite_array *inputs = assignment.node->inputs;
+        if (assignment.kernel->builtin_code != ASSIGN_VARIABLE_OP || inputs->data[1] != fields[FIRST_VALUE]) continue;
+        if (!find_handle(start, inputs->data[0], &theirs) || !is_same_variable(ours.node, theirs.node)) continue;
+        void *first_value = start->context->tensors[inputs->data[1]].data;
+        start->context->tensors[inputs->data[1]].data = home->data;
+        const bool ok = run_alone(start, theirs) && run_alone(start, assignment);
+        start->context->tensors[inputs->data[1]].data = first_value;
+        free(home->data);
+        home->data = NULL;
+        home->type = start->context->tensors[inputs->data[0]].type;
+        home->dims->size = 0;
+        return ok;
+    }
+    return false;
+}
+
+/* There is no way back, since a variable may then change its shape. */
+static bool give_up_variables(host_kernels *self) {
+    const int64_t *fields = (const int64_t *)self->variables.start;
+    host_subgraph start = *self->host;
+    start.tensor_capacity = 0;
+    if (self->host->acquire_context(self->host->context, fields[SUBGRAPH], &start.context) != OK) return false;
+    bool ok = self->has_given_up_variables = true;
+    for (size_t i = 0; ok && i + VARIABLE_FIELDS <= integer_count(self->variables); i += VARIABLE_FIELDS)
+        ok = give_up_variable(self->host, &start, fields + i);
+    start.context->ReleaseSubgraphContext(start.context, fields[SUBGRAPH]);
+    return ok;
+}
+
+static void make_outputs_dynamic(const host_kernels *self, size_t first_node) {
+    host_node found;
+    for (size_t i = first_node; i < integer_count(self->nodes) && find_node(self->host, integer(self->nodes, i), &found); i++)
+        for (int j = 0; j < found.node->outputs->size; j++)
+            if (has(self->outputs, found.node->outputs->data[j]))
+                make_dynamic(&self->host->context->tensors[found.node->outputs->data[j]]);
+}
+
+static bool failed(const host_node *found, problem *why) {
+    return FAIL(why, "the interpreter's own kernel for node %d failed too", found->index);
+}
+
+/* It would set the variables to their first values again. */
+static bool is_left_out(const host_kernels *self, host_node found) {
+    return self->variables.size && found.kernel->builtin_code == CALL_ONCE_OP;
+}
+
+static bool prepare_on(host_kernels *self, problem *why) {
+    self->is_in_use = true;
+    if (self->variables.size && !self->has_given_up_variables && !give_up_variables(self))
+        return FAIL(why, "the resource variables could not be handed to the interpreter");
+    for (bool is_dynamic = false; !is_dynamic && self->prepared < integer_count(self->nodes); self->prepared++) {
+        host_node found;
+        if (!find_node(self->host, integer(self->nodes, self->prepared), &found)) return DAMAGED(why);
+        if (!is_left_out(self, found) && !prepare_node(self->host, found, self->outputs, &is_dynamic))
+            return failed(&found, why);
+        if (is_dynamic) make_outputs_dynamic(self, self->prepared);
+    }
+    return true;
+}
+
+bool host_kernels_prepare(host_kernels *self, problem *why) {
+    self->prepared = 0;
+    return prepare_on(self, why);
+}
+
+void host_kernels_defer(host_kernels *self) {
+    self->prepared = 0;
+    make_outputs_dynamic(self, 0);
+}
+
+bool host_kernels_invoke(host_kernels *self, problem *why) {
+    tflite_context *context = self->host->context;
+    size_t first_dynamic = integer_count(self->nodes);
+    for (size_t i = 0; i < integer_count(self->nodes); i++) {
+        if (i == self->prepared) {
+            if (i && i < first_dynamic) first_dynamic = i;
+            if (!prepare_on(self, why)) return self->prepared = 0, false;
+        }
+        host_node found;
+        if (!find_node(self->host, integer(self->nodes, i), &found) || !make_room_for_tensors(self->host))
+            return DAMAGED(why);
+        if (!is_left_out(self, found) && found.kernel->invoke(context, found.node) != OK)
+            return self->prepared = 0, failed(&found, why);
+    }
+    self->prepared = first_dynamic; /* what follows such a node is prepared in each run */
+    for (size_t i = 0; i < integer_count(self->outputs); i++) free_if_empty(&context->tensors[integer(self->outputs, i)]);
+    return true;
+}
+
+/* The tensors between the nodes would keep values that look current. A kernel whose inputs are all constant may count on
+   finding its result again. */
+void host_kernels_release(host_kernels *self) {
+    tflite_tensor *tensors = self->host->context->tensors;
+    host_node found;
+    for (int i = 0; self->is_in_use && i < self->own_nodes->size; i++) {
+        if (!find_node(self->host, self->own_nodes->data[i], &found)) continue;
+        bool is_constant = true;
+        for (int j = 0; j < found.node->inputs->size; j++)
+            is_constant &= found.node->inputs->data[j] < 0 || tensors[found.node->inputs->data[j]].allocation_type == READ_ONLY;
+        for (int j = 0; j < found.node->outputs->size; j++) {
+            const int index = found.node->outputs->data[j];
+            if (index < 0 || is_in_arena(&tensors[index])) continue;
+            if (has(self->outputs, index)) {
+                if (tensors[index].allocation_type == KNOWN_WHEN_PREPARED) make_dynamic(&tensors[index]);
+            } else if (!is_constant && !contains(self->exported, index) && tensors[index].allocation_type == DYNAMIC) {
+                free(tensors[index].data);
+                tensors[index].data = NULL;
+            }
+        }
+    }
+    self->is_in_use = false;
+    self->prepared = 0;
+}

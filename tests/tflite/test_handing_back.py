@@ -1,0 +1,187 @@
+"""Where no backend can compile a claimed partition for some inputs, the interpreter's own kernels run."""
+
+import ctypes
+import importlib
+import logging
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from helpers import BOOL, FLOAT, INT, X, add, edited, feed, floats, ints, sandwich_model
+from tflite.dynamic_models import PUSHES, concatenate, loop, streaming
+
+from delegate import BackendWarning, Delegate, ExecutionError, UnsupportedError, tools
+from delegate.testing import Model, all_cases, open_interpreter
+from delegate.testing.runner import REFERENCE_HOST, invoke, reference_outputs
+from delegate_backends.cpuref import CpuRef
+
+pytestmark = pytest.mark.only_on("CpuRef")
+PLAIN = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+
+
+class Picky(CpuRef):
+    """It claims what CpuRef does, and then refuses to compile while `error` is set."""
+
+    name, error = "Picky", None
+
+    def compile(self, graph):
+        if Picky.error:
+            raise Picky.error
+        return super().compile(graph)
+
+
+@pytest.fixture(autouse=True)
+def refuse(register, monkeypatch):
+    register(Picky)
+    monkeypatch.setattr(Picky, "error", UnsupportedError("not this shape"))
+    return lambda is_refusing: setattr(Picky, "error", UnsupportedError("not this shape") if is_refusing else None)
+
+
+def as_lists(arrays):
+    return [array.tolist() for array in arrays]
+
+
+@pytest.mark.parametrize("share", range(4))
+def test_every_kind_of_op_gives_what_the_hosts_kernels_give(host, share):
+    handed_back = 0
+    for case in all_cases()[share::4]:
+        model = case.model()
+        runs = [model.random_inputs() for _ in range(2)]
+        reference_outputs(model, runs)
+        if host != REFERENCE_HOST and any(tensor.blocks for tensor in model.tensors):
+            continue  # it would drop their scales
+        try:
+            plain = open_interpreter(model.serialize(), host=host, resolver=PLAIN)
+            plain.allocate_tensors()
+            expected = [invoke(plain, inputs) for inputs in runs]
+        except (RuntimeError, ValueError):  # it has only a reference kernel for this, or none
+            continue
+        interpreter = open_interpreter(model.serialize(), ours := Delegate("Picky"), host, resolver=PLAIN)
+        interpreter.allocate_tensors()
+        actual = [invoke(interpreter, inputs) for inputs in runs]
+        if all("handed back" in node.reasons.get("Picky", "") for node in ours.report()):
+            handed_back += 1
+            for got, wanted in zip(sum(actual, []), sum(expected, []), strict=True):  # noqa: RUF017
+                np.testing.assert_array_equal(got, wanted, case.name, strict=True)
+    assert handed_back > 50
+
+
+def with_shared_weights():
+    """Two partitions read one constant, which a node of the first makes."""
+    model = Model()
+    x = model.input((1, 3), FLOAT, signature=(-1, 3))
+    weights = model.op("DEQUANTIZE", [model.constant([1, 2, 3], "float16")], FLOAT)
+    add(model, add(model, model.op("NEG", [add(model, x, weights)], FLOAT), weights), x)
+    for node in model.nodes:
+        node.outputs[0].shape = (3,) if node.op == "DEQUANTIZE" else (1, 3)
+    return model.serialize()
+
+
+def test_shapes_may_go_back_and_forth_between_us_and_the_host(host, refuse):
+    interpreter = open_interpreter(with_shared_weights(), ours := Delegate("Picky", exclude_ops="NEG"), host)
+    for rows in 2, 3, 4, 3, 2, 5, 0, 7, 4:
+        refuse(rows % 2)
+        x = np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)
+        np.testing.assert_array_equal(feed(interpreter, [x])[0], np.zeros((rows, 3), np.float32), strict=True)
+        assert ours.report()[-1].backend == (None if rows % 2 else "Picky")
+    with pytest.raises(ValueError, match="null"):  # it would be left over from seven rows
+        interpreter.get_tensor(5)
+
+
+def test_output_shapes_are_known_before_the_run_and_the_log_says_why(host, caplog):
+    interpreter = open_interpreter(with_shared_weights(), ours := Delegate("Picky"), host)
+    interpreter.resize_tensor_input(0, (5, 3))
+    with caplog.at_level(logging.INFO, "delegate"):
+        interpreter.allocate_tensors()
+    assert interpreter.get_output_details()[0]["shape"].tolist() == [5, 3]
+    for text in caplog.text, str(ours.report()[1]):
+        assert "handed back for inputs of the shapes [5, 3]: not this shape" in text
+
+
+def test_without_the_fallback_it_is_an_error_that_names_the_cause(host):
+    interpreter = open_interpreter(with_shared_weights(), Delegate("Picky", disable_tflite_runtime_fallback=True), host)
+    with pytest.raises(RuntimeError, match="not this shape"):
+        interpreter.allocate_tensors()
+
+
+def test_a_backends_fault_is_a_warning_and_fails_verify(host, tmp_path):
+    Picky.error = ZeroDivisionError("by zero")
+    interpreter = open_interpreter(content := sandwich_model().serialize(), Delegate("Picky"), host)
+    with pytest.warns(BackendWarning, match="handed back.*ZeroDivisionError: by zero.*Picky"):
+        assert feed(interpreter, [X])[0].tolist() == [0, 4, 8, 12, 16, 20]
+    (tmp_path / "model.tflite").write_bytes(content)
+    with pytest.raises(ExecutionError, match="ZeroDivisionError"):
+        tools.verify(tmp_path / "model.tflite", "Picky")
+
+
+def test_inputs_that_the_host_refuses_too_are_an_error_with_our_reason(host):
+    interpreter = open_interpreter(with_shared_weights(), Delegate("CpuRef"), host)
+    with pytest.raises(RuntimeError, match=r"multidelegate: handed back .*\[2, 4\].*node 1 \(ADD\).*failed too"):
+        feed(interpreter, [floats(2, 4)])
+    assert feed(interpreter, [X])[0].shape == (2, 3)
+
+
+def test_a_loop_whose_values_grow(host):
+    content = loop(lambda body, _i, _next, x: concatenate(body, [x, add(body, x, x)]), (1, 3), (-1, 3))
+    interpreter, reference = open_interpreter(content, Delegate("Picky"), host), open_interpreter(content)
+    for count in 2, 0, 4:
+        assert as_lists(feed(interpreter, [ints(count), X])) == as_lists(feed(reference, [ints(count), X]))
+
+
+def test_variables_take_their_values_along_and_may_then_change_shape(host, refuse):
+    """Both start from one constant, which the converter stores once."""
+
+    def share_first_value(model):
+        first, second = (node for node in model.subgraphs[1].operators if len(node.inputs) == 2)
+        second.inputs = [second.inputs[0], first.inputs[1]]
+
+    content = edited(streaming(), share_first_value)
+    interpreter, reference = open_interpreter(content, ours := Delegate("Picky"), host), open_interpreter(content)
+    refuse(False)
+    for inputs in PUSHES:
+        assert as_lists(feed(interpreter, inputs)) == as_lists(feed(reference, inputs))
+    assert {node.backend for node in ours.report()} == {"Picky"}
+    refuse(True)
+    for inputs in [np.array([True]), X], *PUSHES:
+        assert as_lists(feed(interpreter, inputs)) == as_lists(feed(reference, inputs))
+        refuse(False)
+    assert {node.backend for node in ours.report()} == {None}
+
+
+def test_a_branch_that_is_not_taken_may_be_invalid(host, refuse):
+    main, then, otherwise = Model(), Model(), Model()
+    add(then, then.input((1, 3), FLOAT), then.constant(np.ones((1, 3)), FLOAT))
+    add(otherwise, otherwise.input((1, 3), FLOAT), otherwise.constant(np.ones((1, 1)), FLOAT))
+    y = main.op("IF", [main.input((), BOOL), main.input((1, 3), FLOAT)], FLOAT, schema.IfOptionsT(1, 2))
+    add(main, y, y)
+    refuse(False)
+    content, inputs = main.serialize(then, otherwise), [np.array(False), np.ones((2, 1), np.float32)]
+    assert feed(open_interpreter(content, Delegate("Picky"), host), inputs)[0].tolist() == [[4], [4]]
+
+
+class WantsStaticShapes:
+    """A delegate with no flags, which takes nothing."""
+
+    def __init__(self):
+        self.prepare = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(lambda *_: 0)
+        self.struct = (ctypes.c_void_p * 16)(None, ctypes.cast(self.prepare, ctypes.c_void_p))
+
+    def _get_native_delegate_pointer(self):
+        return ctypes.addressof(self.struct)
+
+
+@pytest.mark.parametrize("excluded", ["TANH", "TANH,RESHAPE"])
+@pytest.mark.parametrize("is_refusing", [False, True])
+def test_behind_a_delegate_that_wants_static_shapes(host, refuse, excluded, is_refusing):
+    model = Model()
+    x = model.input((2, 3), FLOAT)
+    shape = model.op("SHAPE", [x], INT, schema.ShapeOptionsT(outType=schema.TensorType.INT32))
+    flat = model.op("RESHAPE", [add(model, x, x), model.constant([6])], FLOAT)
+    model.op("RESHAPE", [model.op("TANH", [flat], FLOAT), shape], FLOAT)
+    reference_outputs(model, [[X]])  # which fills in the shapes
+    refuse(is_refusing)
+    delegates = [WantsStaticShapes(), ours := Delegate("Picky", exclude_ops=excluded)]
+    interpreter = importlib.import_module(f"{host}.interpreter").Interpreter(None, model.serialize(), delegates)
+    interpreter.allocate_tensors()
+    np.testing.assert_allclose(invoke(interpreter, [X])[0], np.tanh(2 * X), rtol=1e-6)
+    assert ours.report()[1].backend == (None if is_refusing else "Picky")
