@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import polynomials
-from .formulas import OPERATIONS, Formulas
+from .formulas import INT64, OPERATIONS, Formulas
 from .polynomials import Polynomial
 
 if TYPE_CHECKING:
@@ -200,6 +200,8 @@ class Trace:
         return formulas
 
     def _apply(self, operation: str, a: int, b: int) -> int:
+        if any(not isinstance(x, Size) and x not in INT64 for x in (a, b)):  # no formula can hold that constant
+            return OPERATIONS[operation](int(a), int(b))
         key = operation, *((x._number,) if isinstance(x, Size) else x for x in (a, b))
         if key not in self._results:
             self._results[key] = self._work_out((operation, a, b))
