@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
+import operator
 import platform
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -68,6 +70,26 @@ def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
 def declare(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
     """As `function`, but the library is loaded only by the first call, so that modules import on any system."""
     return lambda *values: function(name, result, *arguments)(*values)
+
+
+class _Release:
+    __del__ = property(operator.attrgetter("call"))
+
+    def __init__(self, call: Callable[[], None], needed: object) -> None:
+        self.call, self.needed = call, needed
+
+
+_releases: dict[weakref.ref[object], _Release] = {}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_releases))  # it outlives Python, since a daemon thread may be in a run
+
+
+def release_with(owner: object, name: str, address: int | None, needed: object = None) -> None:
+    """Call `multidelegate_<name>(address)` when `owner` goes, and keep `needed` until then.
+
+    No line of Python runs at that time. In a finaliser, one would swallow a Ctrl-C that came during the call.
+    """
+    call = functools.partial(function(name, None, ctypes.c_void_p), address)
+    _releases[weakref.ref(owner, _releases.pop)] = _Release(call, needed)
 
 
 @functools.cache

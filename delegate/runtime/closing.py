@@ -25,7 +25,10 @@ def closing_with(owner: object, resources: Iterable[Backend | Workload], needed:
 
     `needed` is kept until then.
     """
-    return finalize(owner, functools.partial(_close, list(resources), os.getpid(), needed))
+    resources = list(resources)
+    if all(getattr(each.close, "__func__", None) in (Backend.close, Workload.close) for each in resources):
+        return lambda: None  # a finaliser with nothing to do could still swallow a Ctrl-C
+    return finalize(owner, functools.partial(_close, resources, os.getpid(), needed))
 
 
 def close_each(resources: Iterable[Backend | Workload]) -> None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
 from ctypes import c_int, c_void_p
 
 from delegate import native
 
 _new_team = native.declare("new_team", c_void_p, c_int)
 _team_size = native.declare("team_size", c_int, c_void_p)
-_free_team = native.declare("free_team", None, c_void_p)
 
 
 class Team:
@@ -19,4 +17,4 @@ class Team:
         self.address: int | None = _new_team(min(threads, 2**31 - 1))
         self.size: int = _team_size(self.address)
         """With the caller."""
-        weakref.finalize(self, _free_team, self.address).atexit = False  # a daemon thread may be in a run
+        native.release_with(self, "free_team", self.address)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import time
-import weakref
 from collections.abc import Sequence
 from ctypes import Structure, c_bool, c_char_p, c_int32, c_size_t, c_void_p
 from typing import TYPE_CHECKING
@@ -32,7 +31,6 @@ class _Loaded(Structure):
 
 
 _load = native.declare("load", c_void_p, c_void_p, c_size_t, c_void_p, native.PROBLEM)
-_unload = native.declare("unload", None, c_void_p)
 _resize = native.declare("resize_executable", c_bool, c_void_p, c_char_p, c_size_t)
 _explain = native.declare("explain", None, c_void_p, c_int32, native.PROBLEM)
 
@@ -51,7 +49,7 @@ class CpuWorkload(ResizableWorkload):
             numba_loop.provide()
 
         address = _loaded(blobs, team)
-        weakref.finalize(self, _unloaded, address, (blobs, team)).atexit = False  # a daemon thread may be in a run
+        native.release_with(self, "unload", address, needed=(blobs, team))
         self.native = NativeEntry(native.address_of("execute"), address, functools.partial(_message, address))
         self._loaded = _Loaded.from_address(address)
         self.native_resize = native.address_of("resize_executable")
@@ -109,10 +107,6 @@ def _loaded(blobs: Sequence[Blob], team: Team) -> int:
     if address := _load(spans.ctypes.data, len(blobs), team.address, problem):
         return int(address)
     raise MemoryError("for a workload") if str(problem) == "out of memory" else BackendUnavailableError(str(problem))
-
-
-def _unloaded(address: int, _needed_until_now: object) -> None:
-    _unload(address)
 
 
 def _message(address: int, status: int) -> str:
