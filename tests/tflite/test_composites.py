@@ -145,9 +145,8 @@ def test_what_cannot_be_inlined_is_declined_with_the_reason(build, reason):
     assert reason in refusal(calling(build).serialize())
 
 
-def test_nesting_cannot_multiply_nodes_without_bound(monkeypatch):
-    monkeypatch.setattr("delegate.tflite.importer.inlining.MAX_NODES", 100)
-    assert "may come to at most 100 nodes" in refusal(calling(nested(12, 9)).serialize())
+def test_nesting_cannot_multiply_nodes_without_bound():
+    assert "may come to at most 65,536 nodes" in refusal(calling(nested(12, 9)).serialize())
 
 
 @pytest.mark.parametrize(("number", "reason"), [(-1, "does not exist"), (2, "does not exist"), (0, "calls itself")])

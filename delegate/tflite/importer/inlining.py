@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Container, Iterator, Sequence
+import contextlib
+from collections.abc import Container, Sequence
 
 from ...errors import DelegateError, GraphError, UnsupportedError
 from ...graph import Graph, Tensor
@@ -31,14 +31,15 @@ class Inliner(Importer):
         self.variables = outer.variables if graph is None else {}
         self.sources: list[Source] = []
         self._callers: tuple[int, ...] = (*getattr(outer, "_callers", ()), outer.subgraph.number)
-        # Nodes that fold never reach the graph's own limit, and nesting can multiply them without bound.
-        self._counter: Iterator[int] = outer._counter if isinstance(outer, Inliner) else itertools.count()
         if callee.flaw:
             raise UnsupportedError(f"in its {role}, {callee.flaw}")
         if callee.number in self._callers:
             raise UnsupportedError(f"its {role}, subgraph {callee.number}, calls itself")
         if len(self._callers) > _DEEPEST:
             raise UnsupportedError(f"composites, loops and branches are nested more than {_DEEPEST} deep")
+        # Nodes that fold never reach the graph's own limit, and nesting can multiply them without bound.
+        if not isinstance(outer, Inliner) and _expanded_size(callee, {}, _DEEPEST) > MAX_NODES:
+            raise UnsupportedError(f"a composite, a loop or a branch may come to at most {MAX_NODES:,} nodes")
 
     def call(
         self, operands: Sequence[Tensor], count: int, first: int = 0, varying: Container[int] = ()
@@ -76,8 +77,6 @@ class Inliner(Importer):
 
     def _add_inner(self, node: HostNode) -> Source:
         try:
-            if next(self._counter) >= MAX_NODES:
-                raise UnsupportedError(f"a composite, a loop or a branch may come to at most {MAX_NODES:,} nodes")
             source = self.add(node)
             if source.updated:
                 raise UnsupportedError("it updates a variable")
@@ -89,6 +88,17 @@ class Inliner(Importer):
 
     def _new_input(self, index: int, preferred: Tensor | None) -> Tensor:
         raise UnsupportedError(f"{self.subgraph.name(index)!r} is a variable, or has no source in the {self._role}")
+
+
+def _expanded_size(callee: Callee, known: dict[int, int], depth: int) -> int:
+    """Its nodes, with those of a subgraph for each call of it. Bad calls count nothing: importing them fails."""
+    if depth and callee.number not in known:
+        known[callee.number], size = 0, len(callee.nodes)
+        for node in callee.nodes.values():
+            with contextlib.suppress(DelegateError):
+                size += sum(_expanded_size(inner, known, depth - 1) for inner in callee.callees_of(node))
+        known[callee.number] = size
+    return known.get(callee.number, 0)
 
 
 def _needed_by_value(sources: Sequence[Source]) -> set[int]:
