@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..graph import Node, Op, Tensor
 from ..graph.ops.elementwise import whole_bounds
 from .builder import Builder, constant, lowers, tabulated
 from .evaluate import evaluate
-from .expr import Expr, Function, call, clamp, loads, select, walk
+from .expr import Expr, Function, Load, call, clamp, loads, select, walk
 from .narrow_floats import narrow, widen
 from .quantization import centered
 
@@ -20,6 +21,7 @@ Recipe = Callable[..., Expr]
 """From a node and the values of its inputs to the value of its output."""
 
 _CHEAPER_THAN_A_TABLE = 6  # expression nodes: a load, and a clamp
+_MOST_OPERANDS = 16  # the time to fuse and compile one kernel grows with their square
 
 
 def elementwise(op_type: type[Op], plain: Recipe, quantized: Recipe | None = None) -> None:
@@ -28,6 +30,10 @@ def elementwise(op_type: type[Op], plain: Recipe, quantized: Recipe | None = Non
     @lowers(op_type)
     def lower(builder: Builder, node: Node[Any]) -> None:
         values = [widen(builder.load(x), x.dtype) for x in node.inputs]
+        while len(values) > _MOST_OPERANDS:  # a long sum goes in parts, of which only the last has the activation
+            dtype, first = node.output.dtype, values[:_MOST_OPERANDS]
+            part = builder.compute(node.output.shape, narrow(plain(replace(node, op=op_type()), *first), dtype))
+            values[:_MOST_OPERANDS] = [widen(Load(part), dtype)]
         if quantized and node.op.rescales(node.inputs[0]):
             builder.define(node.output, _tabulated_if_possible(quantized, node, values))
         else:

@@ -122,7 +122,8 @@ class _Fuser(Accesses):
         storage = source.storage
         need(storage.data is None and storage not in self._external and _covers(source))
         # A Scatter would change the elements under the temporary's other readers.
-        need(not any(isinstance(self.primitives[i], Scatter) for i in self.writers[destination.storage]))
+        if self.readers[storage] != {index}:
+            need(not any(isinstance(self.primitives[i], Scatter) for i in self.writers[destination.storage]))
         users = {i: self.primitives[i] for i in self.readers[storage] | self.writers[storage] if i != index}
         if not (destination.is_dense and source.is_dense):  # only then do offsets keep their meaning
             need(not any(isinstance(self.primitives[i], Scatter) for i in self.writers[storage]))
