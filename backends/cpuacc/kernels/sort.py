@@ -1,18 +1,22 @@
-"""TopK for a k so large that sorting the whole row is faster than a heap."""
+"""TopK for a large k or long rows. Vectors rule out most of the keys, and the rest are sorted."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from delegate.lowering import TopK
 from delegate.sizes import example
 
-from ..codegen.vector import INT32, INT64, SCALAR, UINT8, Code, Index, Pointer, Value
+from ..codegen.vector import INT32, INT64, SCALAR, UINT8, Code, Index, Pointer, Value, maximum, minimum, select
+from .compaction import BLOCK, for_each_found
 from .loop_nest import Work
 
 _DIGITS = 256
 _LEAST_PLACES = 32  # for fewer, clearing and summing the counts of the digits costs more than a heap
-_MOST_PER_PLACE = 64
+_LEAST_KEYS = 2048  # unless the heap would have to look at so many
+_GROUPS_PER_PLACE = 4  # with so many, about 1.15 k keys of a random row are left to sort
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,8 +25,7 @@ class Sort(TopK):
 
 
 def is_worth_sorting(top: TopK) -> bool:
-    k = top.output.shape[-1]
-    return k >= _LEAST_PLACES and top.input.shape[-1] <= _MOST_PER_PLACE * k
+    return example(top.output.shape[-1]) >= _LEAST_PLACES or example(top.input.shape[-1]) >= _LEAST_KEYS
 
 
 def write_sort(code: Code, sort: Sort) -> Work:
@@ -33,16 +36,56 @@ def write_sort(code: Code, sort: Sort) -> Work:
     places = code.scratch(INT32, _DIGITS)
     first = code.scratch(INT32, 2 * length)
     with code.loop(code.begin, code.end) as row:
-        order, spare, row_bytes = first, first.moved(n), keys.moved(n * row.index).cast(UINT8)
-        with code.loop(0, n) as start:
-            order.moved(start.index).store(code.as_index(start.index).cast(INT32))
+        order, spare, own = first, first.moved(n), keys.moved(n * row.index)
+        count = _list_candidates(own, n, k, _floor(own, n, k, first.cast(own.dtype)), order)
         for byte in range(width):
             has_sign = byte == width - 1 and sort.input.dtype.kind == "i"
-            _sort_by_digit(_Digits(row_bytes.moved(byte), width, has_sign), n, order, spare, places)
+            _sort_by_digit(_Digits(own.cast(UINT8).moved(byte), width, has_sign), count, order, spare, places)
             order, spare = spare, order
         with code.loop(0, k) as result:
             indices.moved(k * row.index + result.index).store(order.moved(result.index).load())
-    return Work(sort.input.size // length, 6 * width * example(sort.input.size))
+    rows = sort.input.size // length
+    return Work(rows, example(sort.input.size) / 2 + width * (8 * example(sort.output.size) + _DIGITS * example(rows)))
+
+
+def _floor(keys: Pointer, n: Value, k: Value, maxima: Pointer) -> Value:
+    """A value that at least k keys reach: the kth greatest of the maxima of some groups, found bit by bit."""
+    code, dtype, whole = n.code, keys.dtype, n & -BLOCK
+    least, floor = code.constant(np.iinfo(dtype).min, dtype, SCALAR), code.local(dtype)
+    groups = minimum(k * _GROUPS_PER_PLACE + (BLOCK - 1) & -BLOCK, whole)
+    floor.store(least)
+    with code.when(k < groups):
+        with code.loop(0, groups, BLOCK) as group:
+            with code.repeat([code.as_index(group.index), least.spread(BLOCK)]) as folding:
+                place, greatest = folding.carried
+                folding.carried = [place + groups, maximum(greatest, keys.moved(place).load(BLOCK))]
+                folding.again = folding.carried[0] < whole
+            maxima.moved(group.index).store(folding.carried[1])
+        bits = 8 * dtype.itemsize
+        with code.loop(0, bits) as step:
+            trial = floor.load() + (code.as_index(1) << bits - 1 - step.index).cast(dtype)
+            with code.loop(0, groups, BLOCK, carry=[code.as_index(0)]) as counting:
+                reach = trial.apply("less_equal", maxima.moved(counting.index).load(BLOCK))
+                counting.carried = [counting.carried[0] + reach.bitcast(INT64, SCALAR).intrinsic("ctpop")]
+            floor.store(select(counting.carried[0] < k, floor.load(), trial))
+    return floor.load()
+
+
+def _list_candidates(keys: Pointer, n: Value, k: Value, floor: Value, indices: Pointer) -> Value:
+    """Returns their number. Once k keys have reached the floor, a later one must exceed it."""
+    count = n.code.local(INT64)
+
+    def may_win(first: Index, lanes: int) -> Value:
+        values = keys.moved(first).load(lanes)
+        return (values > floor) | (values.apply("equal", floor) & (count.load() < k))
+
+    def note(index: Value) -> None:
+        indices.moved(count.load()).store(index.cast(INT32))
+        count.store(count.load() + 1)
+
+    count.store(n.code.as_index(0))
+    for_each_found(n, may_win, note)
+    return count.load()
 
 
 @dataclass(frozen=True)
@@ -62,7 +105,7 @@ def _sort_by_digit(digits: _Digits, n: Value, order: Pointer, result: Pointer, p
     with code.loop(0, _DIGITS, 16) as clearing:
         places.moved(clearing.index).store(code.constant(0, INT32, 16))
     with code.loop(0, n) as counting:
-        count = places.moved(digits.of(counting.index))
+        count = places.moved(digits.of(order.moved(counting.index).load().cast(INT64)))
         count.store(count.load() + 1)
     with code.loop(0, _DIGITS, carry=[zero]) as summing:
         count, (before,) = places.moved(summing.index), summing.carried

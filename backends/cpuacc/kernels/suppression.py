@@ -13,6 +13,7 @@ from delegate.lowering import Suppression, View
 from delegate.sizes import example
 
 from ..codegen.functions import VECTOR_FUNCTIONS
+from ..codegen.memory import load_strided
 from ..codegen.vector import (
     BOOL,
     FLOAT32,
@@ -27,6 +28,7 @@ from ..codegen.vector import (
     minimum,
     select,
 )
+from .compaction import for_each_found
 from .loop_nest import Work
 
 _NO_BOX = -(2**31) << 31
@@ -85,14 +87,20 @@ class _Heap:
 
 def _fill(code: Code, scores: View, heap: _Heap, compared: Pointer) -> Value:
     """Returns how many boxes compete."""
-    with code.loop(0, code.parameter(scores.size), carry=[code.as_index(0)]) as loop:
-        box, (size,) = code.as_index(loop.index), loop.carried
-        score = _element(code, scores, box).load()
-        with code.when(competes := score.apply("equal", score)):
-            heap.entries.moved(size).store(_entry(score, box))
-            compared.moved(box).store(code.constant(0, INT32, SCALAR))
-        loop.carried = [size + competes.cast(INT64)]
-    (size,) = loop.carried
+    filled = code.local(INT64)
+
+    def competes(box: Index, lanes: int) -> Value:
+        values = load_strided(_element(code, scores, box), scores.strides[0], lanes, lanes)
+        return values.apply("equal", values)
+
+    def enter(box: Value) -> None:
+        heap.entries.moved(filled.load()).store(_entry(_element(code, scores, box).load(), box))
+        compared.moved(box).store(code.constant(0, INT32, SCALAR))
+        filled.store(filled.load() + 1)
+
+    filled.store(code.as_index(0))
+    for_each_found(code.parameter(scores.size), competes, enter)
+    size = filled.load()
     with code.when(size > 1), code.loop(0, size >> 1) as ordering:
         place = (size >> 1) - 1 - ordering.index
         heap.sink(heap.at(place), place, size)

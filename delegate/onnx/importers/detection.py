@@ -28,7 +28,8 @@ def non_max_suppression(node: Source) -> Tensor:
     by_class = node.reshape(scores, (batch * classes, count))
 
     def iteration(number: Tensor, _: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        own = row_of(node, boxes, node.apply(ops.Div(), number, classes)), row_of(node, by_class, number)
+        image = node.constant(0, "int64") if batch == 1 else node.apply(ops.Div(), number, classes)
+        own = row_of(node, boxes, image), row_of(node, by_class, number)
         indices, _scores, found = node.add(ops.HardSuppression(most), *own, *(node.reshape(x, ()) for x in limits))
         return [], [indices, node.apply(ops.Less(), node.positions(most), found)]
 

@@ -42,6 +42,8 @@ def top_k(model: Model, dtype: str) -> None:
         (with_ties(model, (2, 3, 17), dtype), 17, "int32"),
         *((with_ties(model, (3, 9), dtype), k, "int32") for k in (1, 2, 8)),
         (with_ties(model, (2, 70), dtype), 40, "int32"),
+        (with_ties(model, (2, 2100), dtype), 3, "int32"),
+        (model.input((2, 701), Kind.of(dtype, -500, 500)), 33, "int32"),
         (model.input((1001,), Kind.of(dtype, -500, 500)), 5, "int16"),
     ):
         model.node("TOPK_V2", [x, model.constant(k)], [x.kind, Kind(np.dtype(index_type))])
