@@ -18,38 +18,22 @@ from ..primitives import Conv, DepthwiseConv, meets_padding_unsafely
 from ..view import View
 from .weighted import Factor, contract, finish, input_factor, output_scales, rescale_sum, reshaped
 
+# A transposed convolution has a kernel for each phase, unless they are too many or their vectors mostly empty.
+_MOST_PHASES, _FULL_VECTOR = 32, 16
 
-@lowers(ops.Conv2D, ops.Conv3D)
+
+@lowers(ops.Conv2D, ops.Conv3D, ops.DepthwiseConv2D)
 def conv(builder: Builder, node: Node[Any]) -> None:
     x, weights = _factors(builder, node)
     total = _convolve(builder, x, weights, node.op.windows(*node.inputs[:2]))
     builder.define(node.output, _finish(builder, node, x, total))
 
 
-@lowers(ops.DepthwiseConv2D)
-def depthwise_conv_2d(builder: Builder, node: Node[ops.DepthwiseConv2D]) -> None:
-    if node.inputs[0].shape[3] == 1:  # every output reads the one channel, which is an ordinary convolution
-        conv(builder, node)
-        return
-    x, weights = _factors(builder, node)
-    image, channels = x.view, node.output.shape[3]
-    repeated = builder.reshape(image.insert_axis(-1, channels // image.shape[3]), (*image.shape[:3], channels))
-    x, windows = _ready(builder, replace(x, view=repeated), node.op.windows(*node.inputs[:2]))
-    weights = replace(weights, view=weights.view.take(3, 0).move_axis(0, 2))
-    total = contract(builder, DepthwiseConv, node.output.shape, x, weights, summed=(0, 1), windows=windows)
-    builder.define(node.output, _finish(builder, node, x, total))
-
-
 @lowers(ops.IntegerConv2D)
 def integer_conv_2d(builder: Builder, node: Node[ops.IntegerConv2D]) -> None:
     image, kernel = map(builder.view, node.inputs)
-    x, windows = _ready(builder, Factor(image, node.op.zero_point), node.op.windows(*node.inputs))
-    if kernel.shape[0] == image.shape[3] > 1 == kernel.shape[3]:
-        weights = Factor(kernel.take(3, 0).move_axis(0, 2))
-        total = contract(builder, DepthwiseConv, node.output.shape, x, weights, summed=(0, 1), windows=windows)
-    else:
-        total = _convolve(builder, x, Factor(kernel), windows)
-    builder.define(node.output, total)
+    x, windows = Factor(image, node.op.zero_point), node.op.windows(*node.inputs)
+    builder.define(node.output, _convolve(builder, x, Factor(kernel), windows))
 
 
 @lowers(ops.TransposeConv2D, ops.TransposeConv3D)
@@ -60,7 +44,12 @@ def transpose_conv(builder: Builder, node: Node[Any]) -> None:
     if all(w.size == w.span == w.stride and w.reach == extent and not w.before for w, extent in axes):
         _tile(builder, node, x, weights)
         return
-    unrolled(math.prod(min(w.stride, extent) for w, extent in axes), "phases of a transposed convolution")
+    count = math.prod(min(w.stride, extent) for w, extent in axes)
+    is_narrow = weights.view.shape[0] < _FULL_VECTOR <= count * weights.view.shape[0]
+    if (is_narrow or count > _MOST_PHASES) and x.view.size and all(w.dilation == 1 for w, _ in axes):
+        _overlap_and_add(builder, node, x, weights)
+        return
+    unrolled(count, "phases of a transposed convolution")
     choices = [[_phase(w, extent, first) for first in range(min(w.stride, extent))] for w, extent in axes]
     for phases in itertools.product(*choices):
         image, kernel, output = x.view, weights.view, builder.view(node.output)
@@ -101,13 +90,42 @@ def _phase(forward: Window, extent: int, first: int) -> _Phase:
     return _Phase(outputs, taps, _Run(max(start, 0), max(forward.outputs - max(start, 0), 0), 1), window)
 
 
-def _tile(builder: Builder, node: Node[Any], x: Factor, weights: Factor) -> None:
-    """Where the windows tile the output, one pointwise convolution gives each input's whole window."""
+def _whole_windows(builder: Builder, x: Factor, weights: Factor) -> View:
+    """What each input adds to the output, by one pointwise convolution: [batch, *inputs, *window, channels]."""
     channels, *sizes, depth = weights.view.shape
     rank = len(sizes)
     kernel = reshaped(builder, weights.view.move_axis(0, rank), (math.prod(sizes) * channels, *[1] * rank, depth))
     total = _convolve(builder, x, replace(weights, view=kernel), [Window(1, outputs=n) for n in x.view.shape[1:-1]])
-    sums = builder.compute((*x.view.shape[:-1], kernel.shape[0]), total).split_axis(-1, *sizes, channels)
+    return builder.compute((*x.view.shape[:-1], kernel.shape[0]), total).split_axis(-1, *sizes, channels)
+
+
+def _overlap_and_add(builder: Builder, node: Node[Any], x: Factor, weights: Factor) -> None:
+    """Cuts the output and each window into blocks of one stride. Block b of input i's window adds to block i + b."""
+    windows, sums = node.op.windows(*node.inputs[:2]), _whole_windows(builder, x, weights)
+    rank, channels = len(windows), sums.shape[-1]
+    overlaps = [-(-w.size // w.stride) for w in windows]
+    blocks = [-(-(w.before + extent) // w.stride) for w, extent in zip(windows, node.op.size, strict=True)]
+    around = [(m - 1, max(count - w.outputs, 0)) for w, m, count in zip(windows, overlaps, blocks, strict=True)]
+    within = [(0, -w.size % w.stride) for w in windows]
+    padded = builder.pad(sums, [(0, 0), *around, *within, (0, 0)], Constant(0, sums.dtype))
+    shape, strides, shift = [padded.shape[0]], [padded.strides[0]], 0
+    for axis, (window, m, count) in enumerate(zip(windows, overlaps, blocks, strict=True), start=1):
+        per_input, per_tap = padded.strides[axis], padded.strides[axis + rank]
+        shape += count, m, window.stride
+        strides += per_input, window.stride * per_tap - per_input, per_tap
+        shift += (m - 1) * per_input
+    terms = padded.restride((*shape, channels), (*strides, 1), shift)
+    total = builder.reduce("sum", Load(terms), terms.shape, range(2, 3 * rank, 3))
+    extents = (count * w.stride for w, count in zip(windows, blocks, strict=True))
+    total = builder.reshape(total, (shape[0], *extents, channels))
+    for axis, (window, extent) in enumerate(zip(windows, node.op.size, strict=True), start=1):
+        total = total.slice(axis, window.before, extent)
+    builder.define(node.output, _finish(builder, node, x, Load(total)))
+
+
+def _tile(builder: Builder, node: Node[Any], x: Factor, weights: Factor) -> None:
+    """Where the windows tile the output, they only have to be put side by side."""
+    sums, rank = _whole_windows(builder, x, weights), x.view.rank - 2
     interleaved = sums.transpose([0, *(axis + shift for axis in range(1, rank + 1) for shift in (0, rank)), -1])
     if x.scale is not None:
         x = replace(x, scale=map_views(x.scale, lambda view: builder.reshape(view, view.shape + (1,) * rank)))
@@ -131,6 +149,12 @@ def _convolve(builder: Builder, x: Factor, weights: Factor, windows: Sequence[Wi
         planes = _convolve(builder, *_fold_depth(builder, x.view, weights.view, windows[0]), windows[1:])
         assert isinstance(planes, Load)
         return Load(planes.view.split_axis(0, *shape[:2]))
+    image = x.view
+    if weights.view.shape[3] == 1 < image.shape[3]:  # one channel in each group, however the model spells that
+        repeated = builder.reshape(image.insert_axis(-1, shape[3] // image.shape[3]), (*image.shape[:3], shape[3]))
+        x, windows = _ready(builder, replace(x, view=repeated), windows)
+        weights = replace(weights, view=weights.view.take(3, 0).move_axis(0, 2))
+        return contract(builder, DepthwiseConv, shape, x, weights, summed=(0, 1), windows=windows)
     x, windows = _ready(builder, x, windows)
     return contract(builder, Conv, shape, x, weights, summed=(1, 2, 3), windows=windows)
 

@@ -46,6 +46,7 @@ CONVOLUTIONS = {
     "valid_oblong": Layer((1, 12, 9, 5), (17, 4, 2, 5), stride=(3, 1), padding="VALID", activation="RELU_N1_TO_1"),
     "dilated": Layer((1, 9, 8, 2), (3, 3, 3, 2), dilation=(2, 4)),
     "grouped": Layer((1, 5, 5, 4), (6, 3, 3, 2)),
+    "one_channel_a_group": Layer((1, 5, 6, 4), (8, 3, 3, 1)),
     "computed_weights": Layer((1, 6, 6, 5), (20, 2, 3, 5), constant=False),
 }
 DEPTHWISE = {
@@ -63,6 +64,8 @@ DEPTHWISE = {
 TRANSPOSED = {
     "tiling": Layer((2, 4, 5, 16), (17, 2, 2, 16), stride=(2, 2), size=(8, 10), activation="RELU"),
     "overlapping": Layer((2, 5, 4, 7), (20, 3, 4, 7), stride=(2, 2), size=(9, 8)),
+    "many_phases": Layer((2, 3, 4, 5), (3, 7, 8, 5), stride=(3, 4), size=(8, 16), activation="RELU"),
+    "many_phases_with_gaps": Layer((1, 2, 3, 4), (2, 2, 9, 4), stride=(3, 4), padding="VALID", size=(7, 19)),
     "valid_with_gaps": Layer((1, 3, 4, 5), (3, 2, 3, 5), stride=(3, 1), padding="VALID", size=(10, 6), bias=False),
     "computed_weights": Layer((1, 1, 6, 8), (64, 1, 4, 8), stride=(1, 2), size=(1, 12), constant=False),
 }
@@ -98,7 +101,7 @@ def conv_2d_scheme(model: Model, scheme: Scheme) -> None:
 
 @cases(scheme=schemes("int16x8", "dynamic_range"))
 def conv_2d_scheme_geometries(model: Model, scheme: Scheme) -> None:
-    for name in "first_layer", "dilated", "grouped", "computed_weights":
+    for name in "first_layer", "dilated", "grouped", "one_channel_a_group", "computed_weights":
         conv_2d(model, scheme, CONVOLUTIONS[name])
 
 
