@@ -16,6 +16,8 @@ from .loop_nest import Axis, Cursor, Tasks, Tiling, Work, move, start
 
 _SEGMENT_BYTES = 16  # the cheap shuffles of x86 stay within these
 _UNROLLED_INSTRUCTIONS = 6
+_ALIASING_BYTES = 2048
+_RUN_COLUMNS, _RUN_ROWS = 256, 64
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,16 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
     """A tile reads whole lines. It is taken in bands of as many rows as a segment of a register has elements."""
     width = max(load.dtype.itemsize for load in crossing.loads)
     columns = Tiling(crossing.columns, _fitting(crossing.columns.extent, max(code.target.vector_bytes // width, 16)))
-    rows = Tiling(crossing.rows, _fitting(crossing.rows.extent, LINE_BYTES // width))
+    # Rows of the output that compete for a few sets of the cache would evict each other's half-written lines.
+    in_runs = _aliases(crossing.rows, output) and not any(_aliases(crossing.columns, x.view) for x in crossing.loads)
+    rows = Tiling(crossing.rows, _fitting(crossing.rows.extent, (_SEGMENT_BYTES if in_runs else LINE_BYTES) // width))
     band = min(_SEGMENT_BYTES // width, rows.size, columns.size)
     outer = [axis for axis in axes if axis is not rows.axis and axis is not columns.axis]
     cycles = rows.size * columns.size / code.target.lanes * (value.instructions / 2 + 2 * len(crossing.loads))
     tasks = Tasks.sized([*(axis.extent for axis in outer), rows.count, columns.count], cycles)
+    if in_runs:  # a task takes all rows through a run of columns, whose part of the input stays in the cache
+        counts = [*(axis.extent for axis in outer), columns.count, rows.count]
+        tasks = Tasks(counts, [*[1] * len(outer), _RUN_COLUMNS // columns.size, _RUN_ROWS // rows.size])
 
     def write_row(corner: Cursor, row: Index, known: dict[Load, Value]) -> None:
         evaluator = Evaluator(code, [move(corner, rows.axis, row)], columns.axis, columns.size)
@@ -73,6 +80,8 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
 
     origin = start(code, [output, *value.views])
     with tasks.each(code) as (*outer_ranges, row_range, column_range):
+        if in_runs:
+            row_range, column_range = column_range, row_range
         for axis, (index, _) in zip(outer, outer_ranges, strict=True):
             origin = move(origin, axis, index)
         with code.loop(*row_range) as row, code.loop(*column_range) as column:
@@ -81,6 +90,10 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
             with code.loop(0, rows.size, band) as part:
                 write_band(move(corner, rows.axis, part.index))
     return Work(tasks.count, cycles * example(math.prod(tasks.counts)))
+
+
+def _aliases(axis: Axis, view: View) -> bool:
+    return example(axis.stride(view)) * view.dtype.itemsize % _ALIASING_BYTES == 0
 
 
 def _fitting(extent: int, most: int) -> int:

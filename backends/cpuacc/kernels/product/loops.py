@@ -43,11 +43,11 @@ def write_product(code: Code, layout: PackedLayout) -> Work:
     tasks = Tasks(counts[turn:] + counts[:turn], grains[turn:] + grains[:turn])
 
     # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
-    # A lone tile of vectors reads them as one stream.
+    # A lone tile of vectors reads them as one stream, which it fetches only if no cache can keep the model.
     several_passes = (banks or per_pass < example(channels.count)) and not pixels_first
     sharers = _FETCHING_TILES if is_open(layout.product.output.size) else min(tiles, _FETCHING_TILES)
     is_large = layout.product.streamed or example(packed.storage.nbytes) > _WEIGHT_BYTES_PER_PASS
-    is_lone = is_large and tiles == 1 and not layout.tile.matrices
+    is_lone = tiles == 1 and not layout.tile.matrices
     has_slack = sharers >= layout.tile.vectors or layout.tile.matrices
     fetches = several_passes and is_large and has_slack and not is_lone
     step_size = layout.blocks.lanes * layout.group // layout.steps_per_byte
@@ -58,7 +58,7 @@ def write_product(code: Code, layout: PackedLayout) -> Work:
     if layout.tile.matrices:
         writer = MatrixWriter(code, layout, share)
     else:
-        end = code.address(packed.restride((), (), packed.size - 1)) if is_lone else None
+        end = code.address(packed.restride((), (), packed.size - 1)) if is_lone and layout.product.streamed else None
         writer = TileWriter(code, layout, share, None if panel else layout.bits, end)
 
     origin = start(code, [*layout.epilogue.views, layout.input, *layout.constants.views])
