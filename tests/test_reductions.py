@@ -142,7 +142,7 @@ def test_a_negative_anchor_is_an_error(backend):
         (ops.ArgMax(), (3, 0), "nothing to choose"),
         (ops.TopK(4), (3,), "cannot take 4 of 3"),
         (ops.TopK(1, "int16"), (40000,), "cannot hold every index"),
-        (ops.Rfft2D((1, 12)), (1, 12), "powers of two"),
+        (ops.Rfft2D((1, 0)), (1, 12), "must be positive"),
     ],
 )
 def test_what_is_undefined_is_refused(op, shape, problem):

@@ -69,6 +69,28 @@ CASES = {
         step=4,
         window=(10,),
     ),
+    "long Fourier transforms": case(
+        """
+        y1 = STFT(sound, step, window)  y2 = STFT<onesided=0>(pairs, step, , odd)
+        y3 = DFT<onesided=1>(sound, long)  y4 = DFT(pairs)  y5 = DFT(sound, prime)
+        """,
+        {"sound": floats(2, 700, 1), "pairs": floats(1, 512, 2)},
+        of_largest=1e-4,  # ONNX Runtime's own error, at lengths that are no power of two
+        step=160,
+        window=(400,),
+        odd=315,
+        long=16384,
+        prime=257,
+    ),
+    "resizing planes and bytes": case(
+        """
+        y1 = Resize<mode="linear">(x, , , large)  y2 = Resize<mode="linear">(x, , , small)
+        y3 = Resize<mode="linear">(bytes, , , large)
+        """,
+        {"x": floats(2, 3, 5, 16), "bytes": integers("uint8", 2, 3, 5, 16)},
+        large=[2, 3, 10, 64],
+        small=[2, 3, 2, 3],
+    ),
     "as the optimiser saves it, and out of order": case(
         """
         y1 = LayerNormalization(y2, b)
@@ -264,3 +286,10 @@ def test_the_phase_of_a_negative_mean_is_pi(backend):
 def test_each_op_of_its_domain_has_a_case():
     used = {f"{node.domain}.{node.op_type}" for proto, _, _ in CASES.values() for node in proto.graph.node}
     assert used >= {op for op in ROWS if "." in op}
+
+
+@pytest.mark.parametrize("length", [600, 315])
+def test_a_long_inverse_transform_restores_the_signal(backend, length):
+    x = floats(2, length, 1)
+    body = "s = DFT<onesided=1>(x)  y = DFT<onesided=1, inverse=1>(s, n)"
+    np.testing.assert_allclose(run(model(f"float{list(x.shape)} x", body, n=length), backend, x=x)["y"], x, atol=1e-5)

@@ -11,7 +11,7 @@ __all__ = ["ComplexAbs", "Imag", "Real", "Rfft2D"]
 
 @dataclass(frozen=True)
 class Rfft2D(Op):
-    """The transform of the last two axes, cut or padded with zeros to `lengths`, which are powers of two.
+    """The transform of the last two axes, cut or padded with zeros to `lengths`.
 
     The last axis keeps only the frequencies from 0 to half its length, since the others mirror them.
     """
@@ -23,7 +23,7 @@ class Rfft2D(Op):
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "float32")
         require(x.rank >= 2 and len(self.lengths) == 2, "the transform takes two axes and two lengths")
-        require(all(n > 0 and n & (n - 1) == 0 for n in self.lengths), "the lengths must be powers of two")
+        require(all(n > 0 for n in self.lengths), "the lengths must be positive")
         return TensorType((*x.shape[:-2], self.lengths[0], self.lengths[1] // 2 + 1), "complex64")
 
 

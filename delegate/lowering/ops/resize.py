@@ -6,6 +6,7 @@ there are few rows, unless the image shrinks.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..fixed_point import rounding_shift_right
 from ..view import View
 
 _HEIGHT, _WIDTH = 1, 2
+_SPARSE_STEP = 4  # with columns further apart, a pass over whole rows would mostly compute pixels that nothing reads
 _FIXED_BITS = 10  # of the positions of samples in an image of signed integers
 _EXACT_BITS = 14  # with so few in both weights together, float32 holds every step of a uint8 interpolation exactly
 
@@ -132,9 +134,9 @@ def _separably(
 ) -> Expr:
     """One axis after the other, with the weights of each raised by its `bits`."""
 
-    def blend(view: View, axis: int) -> Expr:
+    def blend(axis: int, at: Callable[[View], Expr]) -> Expr:
         before, after, weight = samples[axis]
-        a, b = (_pick(builder, view, {axis: indices}).cast(dtype) for indices in (before, after))
+        a, b = at(before).cast(dtype), at(after).cast(dtype)
         first, second = (
             load_along(builder.table(weight.shape, (share * 2 ** bits[axis]).cast(dtype)), axis, 4)
             for share in (1 - Load(weight), Load(weight))
@@ -143,9 +145,16 @@ def _separably(
             return call("multiply_add", a, first, b * second)
         return (a << bits[axis]) + (b - a) * second
 
+    def along(axis: int, view: View, fixed: dict[int, View]) -> Expr:
+        return blend(axis, lambda indices: _pick(builder, view, {**fixed, axis: indices}))
+
     grows = example(samples[_HEIGHT].weight.size - image.shape[_HEIGHT]) >= 0
+    if not grows and example(image.shape[_WIDTH] - _SPARSE_STEP * samples[_WIDTH].weight.size) > 0:
+        return blend(_WIDTH, lambda columns: along(_HEIGHT, image, {_WIDTH: columns}))
+    if grows and image.shape[3] == 1:  # the columns of a plane are picked by vectors that run along its rows
+        image = builder.dense(image)
     early, late = (_WIDTH, _HEIGHT) if grows else (_HEIGHT, _WIDTH)
-    return blend(builder.compute(_resized(image, early, samples[early].before), blend(image, early)), late)
+    return along(late, builder.compute(_resized(image, early, samples[early].before), along(early, image, {})), {})
 
 
 def _in_reference_order(builder: Builder, image: View, samples: dict[int, _Samples]) -> Expr:

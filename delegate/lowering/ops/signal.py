@@ -13,7 +13,7 @@ from ..expr import Constant, Load, call, maximum, select
 from ..primitives import MatMul
 from ..view import View
 
-_LONGEST_MATRIX = 128  # a longer transform is split into two shorter ones
+_LONGEST_MATRIX = 128  # a longer transform is split into two shorter ones, unless its length is prime
 
 
 @lowers(ops.Real, ops.Imag)
@@ -51,7 +51,8 @@ def rfft_2d(builder: Builder, node: Node[ops.Rfft2D]) -> None:
 def _transform(builder: Builder, x: View, length: int, count: int) -> View:
     """The first `count` frequencies of [..., samples, parts]. Real samples have one part; missing ones are 0."""
     *batch, samples, parts = x.shape
-    if length <= _LONGEST_MATRIX:
+    outer = max(n for n in range(1, math.isqrt(table_length(length)) + 1) if length % n == 0)
+    if length <= _LONGEST_MATRIX or outer == 1:
         rows = builder.reshape(x, (math.prod(batch), samples * parts))
         roots = _roots(length, samples, count)
         matrix = np.stack([roots, roots * 1j][:parts], axis=1).view(np.float32).reshape(samples * parts, 2 * count)
@@ -60,8 +61,7 @@ def _transform(builder: Builder, x: View, length: int, count: int) -> View:
         return builder.reshape(product, (*batch, count, 2))
     # Cooley and Tukey: for sample a * inner + b and frequency c + d * outer, transform along a to get c, turn by
     # the root of b * c, and transform along b to get d.
-    inner = 1 << length.bit_length() // 2
-    outer = length // inner
+    inner = length // outer
     x = builder.pad(x, [*[(0, 0)] * len(batch), (0, -samples % inner), (0, 0)], Constant(0, np.float32))
     first = _transform(builder, x.split_axis(-2, x.shape[-2] // inner, inner).move_axis(-3, -2), outer, outer)
     turns = _roots(length, inner, outer)[..., np.newaxis]
@@ -73,5 +73,6 @@ def _transform(builder: Builder, x: View, length: int, count: int) -> View:
 
 @functools.lru_cache(maxsize=8)
 def _roots(length: int, samples: int, frequencies: int) -> Array:
-    circle = np.exp(-2j * np.pi * np.arange(table_length(length)) / length).astype(np.complex64)
+    circle = np.exp(-2j * np.pi * np.arange(length) / length).astype(np.complex64)
+    table_length(samples * frequencies)
     return np.asarray(circle[np.outer(np.arange(samples), np.arange(frequencies)) % length])

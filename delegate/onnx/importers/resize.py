@@ -55,6 +55,7 @@ _PLACES: dict[str, Callable[[Term, Axis], Term]] = {
     "asymmetric": lambda i, axis: i / axis.factor(i),
 }
 _TIE = 1e-6  # ONNX Runtime takes a place this near the middle of two elements to be the middle
+_OVER_ROUNDING = 1 + 2.0**-21  # lifts a whole number that came out a little low, so that flat areas stay flat
 _ROUNDINGS: dict[str, Callable[[Term], Term]] = {
     "round_prefer_floor": lambda places: _nearest(places, 0.5 + _TIE),
     "round_prefer_ceil": lambda places: _nearest(places, 0.5 - _TIE),
@@ -104,11 +105,23 @@ def resize(node: Source) -> Tensor:
             rounded = _ROUNDINGS[rounding or before_opset_11](places(axis))
             x = node.apply(ops.Gather(index), x, rounded.clamp(0, axis.extent - 1).cast("int32").tensor)
         return x
-    if not is_float(x.dtype):
-        raise UnsupportedError(f"{mode} interpolation of {x.dtype} is not supported")
+    stored = x.dtype
+    if stored in ("uint8", "int8"):
+        x = node.cast(x, "float32")
+    elif not is_float(stored):
+        raise UnsupportedError(f"{mode} interpolation of {stored} is not supported")
+
+    def as_stored(result: Tensor) -> Tensor:
+        """ONNX Runtime cuts off the fraction of a plain linear sample, and rounds the others."""
+        if is_float(stored):
+            return result
+        value, limits = Term(node, result), np.iinfo(stored)
+        value = value * _OVER_ROUNDING if mode == "linear" and not antialias else _nearest(value, 0.5)
+        return value.clamp(limits.min, limits.max).cast(stored).tensor
+
     is_bilinear = mode == "linear" and is_image and not antialias and transform in _BILINEAR and x.dtype == "float32"
     if is_bilinear and all(axis.size > 1 for axis in axes.values()):
-        return node.apply_channels_last(ops.ResizeBilinear(size, *_BILINEAR[transform]), x)
+        return as_stored(node.apply_channels_last(ops.ResizeBilinear(size, *_BILINEAR[transform]), x))
     kernel, radius = (cubic, 2) if mode == "cubic" else (linear_weight, 1)
     for index, axis in axes.items():
         if antialias and axis.size == axis.extent:  # ONNX Runtime copies such an axis, whatever its scale
@@ -123,7 +136,7 @@ def resize(node: Source) -> Tensor:
         if exclude_outside or antialias:
             weights /= weights.apply(ops.Sum((0,)))
         x = _blend(node, x, index, inside.cast("int32"), weights.cast(x.dtype))
-    return x
+    return as_stored(x)
 
 
 def _changed_axes(node: Source) -> dict[int, Axis]:

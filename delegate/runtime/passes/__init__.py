@@ -9,7 +9,7 @@ from __future__ import annotations
 from ...backend import Backend
 from ...graph import Graph
 from ...graph.ops.control import with_inner_graphs
-from ...graph.rewriting import GraphPass, remove_dead_nodes
+from ...graph.rewriting import Accepts, GraphPass, remove_dead_nodes
 from ..placement.support import ask
 from .attention import find_attention
 from .folding import fold_constants
@@ -17,15 +17,24 @@ from .hoisting import hoist_products
 from .layout import cancel_rearrangements
 from .neighbours import fold_activations, fold_paddings, restore_dilations
 from .normalization import find_normalizations
+from .planes import resize_planes
 from .uniform_channels import split_uniform_channels
 
 __all__ = ["fold_constants", "remove_dead_nodes", "simplify"]
+
+
+def _rearrange(graph: Graph, accepts: Accepts = lambda _: True) -> Graph:
+    """Only the transpositions that are left after cancelling show which images must have their channels first."""
+    graph = cancel_rearrangements(graph, accepts)
+    in_planes = resize_planes(graph, accepts)
+    return graph if in_planes is graph else cancel_rearrangements(in_planes, accepts)
+
 
 _PASSES: tuple[GraphPass, ...] = (
     hoist_products,
     find_normalizations,
     find_attention,
-    cancel_rearrangements,
+    _rearrange,
     restore_dilations,
     fold_paddings,
     fold_activations,

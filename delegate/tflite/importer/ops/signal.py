@@ -4,13 +4,16 @@ import functools
 from collections.abc import Sequence
 
 from ....graph import Op, Tensor, ops
+from ....graph.op import require
 from ..registry import imports
 from ..source import Source
 
 
 @imports("RFFT2D", newest_version=1)
 def rfft_2d(node: Source) -> Sequence[Tensor]:
-    return node.apply(ops.Rfft2D(node.integers(1, guess=lambda: (2, 2))), node.input(0))
+    lengths = node.integers(1, guess=lambda: (2, 2))
+    require(all(n & (n - 1) == 0 for n in lengths), "the lengths must be powers of two")
+    return node.apply(ops.Rfft2D(lengths), node.input(0))
 
 
 def complex_part(op: Op, node: Source) -> Sequence[Tensor]:
