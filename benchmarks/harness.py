@@ -82,13 +82,13 @@ def _random(shape, dtype, rng):
     return np.asarray(rng.integers(low, high, shape, endpoint=True), dtype)
 
 
-def interleaved_seconds(functions, threads):
+def interleaved_seconds(functions, threads, round_seconds=ROUND_SECONDS):
     """The median time of each. They take turns, so that a machine that changes speed treats them alike."""
     medians = {name: [] for name in functions}
     for _ in range(ROUNDS):
         for name, function in functions.items():
             time.sleep(SETTLING_SECONDS if threads > 1 else 0)
-            times, deadline = [], time.perf_counter() + ROUND_SECONDS
+            times, deadline = [], time.perf_counter() + round_seconds
             while len(times) < 2 or time.perf_counter() < deadline:
                 times.append(seconds_of(function))
             medians[name].append(statistics.median(times[1:]))  # the first run fills the caches
