@@ -53,6 +53,8 @@ class Dot:
     """The instruction that does the same for whole matrices, if the target has one."""
     accumulate_pairs: Callable[[Value, Value, Value], Value] | None = None
     """Takes two groups of each of two pixels and of two channels. The four sums are pixel after pixel."""
+    in_halves: bool = False
+    """Whether a register of weights has the first half of each lane's group, and then the second halves."""
 
 
 def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bits: int = 8) -> Dot:
@@ -86,6 +88,13 @@ def saturating_dot(target: Target) -> Dot | None:
     return Dot(4, UINT8, INT8, INT32, _add_pairs, spare_registers=2, saturates=True)
 
 
+def widening_dot(target: Target) -> Dot | None:
+    """For Arm without `sdot`. It is exact unless two weights of a channel are -128; see `byte_products`."""
+    if not target.is_arm or target.has_sdot:
+        return None
+    return Dot(4, INT8, INT8, INT32, _add_in_halves, spare_registers=2, in_halves=True)
+
+
 def bfloat16_dot(target: Target) -> Dot | None:
     if not target.has_bfloat16:
         return None
@@ -112,6 +121,23 @@ def _sdot(total: Value, x: Value, w: Value) -> Value:
 
 def _smmla(total: Value, x: Value, w: Value) -> Value:
     return x.code.call("llvm.aarch64.neon.smmla.v4i32.v16i8", INT32, 4, total, x, w)
+
+
+def byte_products(*factors: tuple[Value, Value]) -> Value:
+    """On Arm: the int16 sum of one or two products of eight int8. Only twice -128 times -128 would not fit."""
+    first, *others = (x.code.call("llvm.aarch64.neon.smull.v8i16", INT16, 8, x, w) for x, w in factors)
+    return sum(others, first)
+
+
+def halves_apart(x: Value) -> Value:
+    """The inputs for a dot that works in halves: a register with the first half of each group, and one with the second."""
+    return join([in_order(x.bitcast(INT16).shuffle([*range(half, 8, 2)] * 2).bitcast(INT8)) for half in range(2)])
+
+
+def _add_in_halves(total: Value, x: Value, w: Value) -> Value:
+    """Eight products for each multiplication, which is twice those of int16. The other pipeline widens them."""
+    products = byte_products((x.part(0, 8), w.part(0, 8)), (x.part(24, 8), w.part(8, 8)))
+    return in_order(total + x.code.call("llvm.aarch64.neon.saddlp.v4i32.v8i16", INT32, 4, products))
 
 
 def _x86(code: Code, sse2: str, avx2: str, avx512: str) -> str:
@@ -146,18 +172,22 @@ def _add_pairs(total: Value, x: Value, w: Value) -> Value:
 
 def in_order(total: Value) -> Value:
     """Empty assembly, which keeps LLVM from regrouping sums and hoisting loads until it runs out of registers."""
-    return total.code.emit(total.dtype, total.lanes, f'call {total.type} asm sideeffect "", "=v,0"({total})')
+    kind = "w" if total.code.target.is_arm else "v"
+    return total.code.emit(total.dtype, total.lanes, f'call {total.type} asm sideeffect "", "={kind},0"({total})')
 
 
 @routine
 def narrow(x: Value, offset: int, low: int, high: int, dtype: DType) -> Value:
-    """clamp(x + offset, low, high), from int32 to an 8-bit type. The sum does not wrap."""
+    """clamp(x + offset, low, high), from int32, or on Arm also int16, to an 8-bit type. The sum does not wrap."""
     code, limits = x.code, np.iinfo(dtype)
     width = code.target.lanes
     if code.target.architecture != "x86_64" or x.lanes % width:
-        words = minimum(maximum(x, -(2**15)), 2**15 - 1).cast(INT16)
-        words = words.intrinsic("sadd.sat", offset) if offset else words
-        result = minimum(maximum(words, limits.min), limits.max).cast(dtype)
+        words = x if x.dtype == INT16 else minimum(maximum(x, -(2**15)), 2**15 - 1).cast(INT16)
+        if code.target.is_arm and offset == limits.min == -128:  # as after most RELUs; bytes take half the registers
+            result = minimum(maximum(words, 0), 255).cast(dtype) ^ -128
+        else:
+            words = words.intrinsic("sadd.sat", offset) if offset else words
+            result = minimum(maximum(words, limits.min), limits.max).cast(dtype)
     else:
         parts = x.parts(width)
         packed = [_pack(parts[start : start + 4], offset, dtype) for start in range(0, len(parts), 4)]
@@ -179,10 +209,14 @@ def _pack(parts: list[Value], offset: int, dtype: DType) -> Value:
     return quads.shuffle([4 * block + part for part in range(4) for block in range(width // 4)]).bitcast(dtype)
 
 
-def rescale_neon(x: Value, multiplier: Value, shift: Value, signed: bool = True) -> Value:
+def rescale_neon(x: Value, multiplier: Value, shift: Value, signed: bool, may_not_shift: bool) -> Value:
     """TFLite's two roundings, for a `shift` of 0 or less. The instruction takes halves up, so negatives lose 1."""
+    if x.lanes > 4:
+        parts = zip(x.parts(4), multiplier.parts(4), shift.parts(4), strict=True)
+        return join([rescale_neon(*part, signed, may_not_shift) for part in parts])
     high = x.code.call("llvm.aarch64.neon.sqrdmulh.v4i32", INT32, 4, x, multiplier)
-    high = high + ((high & shift) >> 31) if signed else high
+    if signed:
+        high += (high & shift if may_not_shift else high) >> 31
     return x.code.call("llvm.aarch64.neon.srshl.v4i32", INT32, 4, high, shift)
 
 

@@ -296,6 +296,11 @@ class Pointer(NamedTuple):
     def load(self, lanes: int = SCALAR) -> Value:
         return self.code.emit(self.dtype, lanes, f"load {type_text(self.dtype, lanes)}, {self}, align 1")
 
+    def load_again(self, lanes: int) -> Value:
+        """LLVM would copy the register of an earlier load, which on Arm takes a turn of the multiplying pipelines."""
+        volatile = "volatile " * self.code.target.is_arm
+        return self.code.emit(self.dtype, lanes, f"load {volatile}{type_text(self.dtype, lanes)}, {self}, align 1")
+
     def store(self, value: Value) -> None:
         if self.code.target.is_arm and value.type == "<4 x i8>":  # NEON has no such vector
             value = value.bitcast(INT32, SCALAR)

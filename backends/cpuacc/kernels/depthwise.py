@@ -10,6 +10,7 @@ outside the image are read from a row of zero points, and the pixels near either
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -25,7 +26,7 @@ from delegate.lowering import DepthwiseConv, View
 from delegate.sizes import example, fitted, is_open
 
 from ..codegen import memory
-from ..codegen.instructions import Dot, in_order
+from ..codegen.instructions import Dot, byte_products, in_order
 from ..codegen.vector import FLOAT32, INT32, Code, Index, Pointer, Value, join
 from .epilogue import Epilogue
 from .evaluator import lanes_for
@@ -58,7 +59,36 @@ class _Strip:
     weight: Callable[[int, int, int, int], Value]
     """By register, part, group of rows and column."""
     table: Callable[[int, int], Value]
-    """By register and row. Row 0 is what the sums start from."""
+    """By register and row."""
+    start: Callable[[int], Value]
+    """What a register's sums start from, which is row 0 of its table."""
+
+
+class _Sum:
+    """One register of one pixel. With a dot that works in halves, a product waits until it has a partner."""
+
+    def __init__(self, dot: Dot, start: Callable[[], Value]) -> None:
+        self._dot, self._start = dot, start
+        self._total: Value | None = None
+        self._waiting: list[tuple[Value, Value]] = []
+
+    def add(self, inputs: Value, weights: Value) -> None:
+        if not self._dot.in_halves:
+            self._total = self._dot.accumulate(self.total(), inputs, weights)
+            return
+        self._waiting.append((inputs, weights))
+        if len(self._waiting) == 2:
+            self.total()
+
+    def keep_order(self) -> None:
+        self._total = in_order(self.total())
+
+    def total(self) -> Value:
+        self._total = self._total or self._start()
+        if self._waiting:
+            self._total += byte_products(*self._waiting).cast(INT32)
+            self._waiting = []
+        return self._total
 
 
 class _Round(NamedTuple):
@@ -73,6 +103,8 @@ class DepthwiseWriter:
     def __init__(self, code: Code, primitive: Depthwise) -> None:
         self.code, self.primitive, self.dot = code, primitive, primitive.dot
         self.width, channels = code.target.lanes, primitive.output.shape[3]
+        if self.dot.in_halves:  # interleaving would cost more than it saves, so each lane has a channel of its own
+            self.width, self.dot = 2 * self.width, dataclasses.replace(self.dot, group=1)
         self.centered = primitive.weights.array()
         if self.dot.accumulator != FLOAT32:
             self.centered = self.centered.astype(np.int32) - primitive.weight_zero_point
@@ -111,11 +143,22 @@ class DepthwiseWriter:
 
             def strip_of(block: Index) -> _Strip:
                 first = channels.first(code, block)
+                table, own = (
+                    self._registers(tables, self.tables, 2, block),
+                    tables.moved(block * self.tables.strides[0]),
+                )
+
+                def start_of(vector: int) -> Value:
+                    if code.target.is_arm and not self.dot.in_halves:
+                        return own.moved(vector * self.tables.strides[1]).load_again(self.width)
+                    return table(vector, 0)
+
                 return _Strip(
                     move(at_row, self.channels, first),
                     [pointer.moved(first) for pointer in rows],
                     self._registers(weights, self.weights, 4, block),
-                    self._registers(tables, self.tables, 2, block),
+                    table,
+                    start_of,
                 )
 
             if self.holds_weights:
@@ -187,7 +230,10 @@ class DepthwiseWriter:
         for pixel in pixels:
             for tap in range(window.size):
                 seen_by[pixel * window.stride + tap * window.dilation - window.before].append((pixel, tap))
-        sums = {pixel: [strip.table(vector, 0) for vector in range(self.vectors)] for pixel in pixels}
+        sums = {
+            pixel: [_Sum(self.dot, functools.partial(strip.start, vector)) for vector in range(self.vectors)]
+            for pixel in pixels
+        }
         together, ready = self.epilogue.pixels_together(self.blocks.lanes, self.code.target), []
         places = list(itertools.product(groups, sorted(seen_by)))
         if self.holds_weights:
@@ -198,13 +244,12 @@ class DepthwiseWriter:
             inputs = self._interleaved([row.moved(column * step) for row in rows[index * group :][:group]] * inside)
             for pixel, tap in seen_by[column]:
                 for vector, part in registers:
-                    factor = strip.weight(vector, part, index, tap)
-                    sums[pixel][vector] = self.dot.accumulate(sums[pixel][vector], inputs[vector], factor)
+                    sums[pixel][vector].add(inputs[vector], strip.weight(vector, part, index, tap))
                     if not self.holds_weights and not self.code.target.is_arm:
-                        sums[pixel][vector] = in_order(sums[pixel][vector])
+                        sums[pixel][vector].keep_order()
             ready += [pixel for pixel, tap in seen_by[column] if (index, tap) == (groups[-1], window.size - 1)]
             if ready and (len(ready) == together or ready[-1] == pixels[-1]):
-                results = [self._scaled(sums.pop(pixel), strip) for pixel in ready]
+                results = [self._scaled([x.total() for x in sums.pop(pixel)], strip) for pixel in ready]
                 here = move(cursor, self.pixels, ready[0] - less, fixed=True)
                 self.epilogue.finish(self.code, results, here, self.pixels, self.channels, self.blocks.size)
                 ready = []

@@ -65,7 +65,8 @@ class Epilogue:
         if head in user and is_call(user[head], "rescale") and user[head].args[0] is head:
             factors = [per_channel(x.view) if isinstance(x, Load) and not x.args else None for x in user[head].args[1:]]
             multiplier, shift = factors
-            if multiplier is not None and shift is not None and self._fits(shift, bound):
+            wraps_alike = target.is_arm and not approximate  # it shifts to the left just as the reference does
+            if multiplier is not None and shift is not None and (wraps_alike or self._fits(shift, bound)):
                 head = user[head]
                 low, high = _clamp_of(head, user)
                 scaling = (ApproximateScaling if approximate else Scaling)(multiplier, shift, signed=low < 0)
@@ -75,6 +76,11 @@ class Epilogue:
         self.views = [output, *self.pixel_terms, *self.formula.views]
         if scaling and not approximate and target.has_fma and not target.is_arm and not self.formula.has_floats:
             scaling = FloatScaling.of(scaling, max(-low, high), lambda: self._extremes(bound)) or scaling
+        if scaling and target.has_sdot:  # there, saturating and shifting wait for the same pipeline
+            factor = np.ldexp(scaling.multiplier.astype(np.float64), scaling.shift - 31)
+            self.formula.has_short_sums = bool(
+                (abs(self._extremes(bound)).max(0) < (2**15 - 2) / np.maximum(factor, 2**-40)).all()
+            )
         self.scaling = scaling
         self.instructions = self.formula.instructions + (8 if scaling else 0)
 

@@ -18,6 +18,7 @@ from ..codegen.vector import (
     BOOL,
     FLOAT32,
     FLOAT64,
+    INT16,
     INT32,
     INT64,
     SCALAR,
@@ -65,6 +66,8 @@ class Formula:
     """A simplified expression, and what a kernel needs to know to lay out its loops."""
 
     def __init__(self, expr: Expr, target: Target) -> None:
+        self.has_short_sums = False
+        """Whether the accumulator is known to fit int16, so that it needs no saturation on its way there."""
         self.root = simplify(expr, fast_tables=target.has_byte_permutes or target.is_arm)
         self.order = list(walk(self.root))
         self.views = list(dict.fromkeys(load.view for load in loads(self.root)))
@@ -124,9 +127,10 @@ class Evaluator:
         self.lanes = self.width * len(cursors)
         self.known: dict[Expr, Value] = {}
         self._accumulator: Value | None = None
+        self._has_short_sums = False
 
     def run(self, formula: Formula, accumulator: Value | None = None) -> Value:
-        self._accumulator = accumulator
+        self._accumulator, self._has_short_sums = accumulator, formula.has_short_sums
         self.compute(formula.order)
         return self.known[formula.root].spread(self.lanes)
 
@@ -165,7 +169,10 @@ class Evaluator:
                 value = self._gather(expr, args[0]) if args else self._load(expr.view)
                 return value.cast(BOOL) if expr.dtype == BOOL else value
             case Narrow():
-                return narrow(args[0], expr.offset, expr.low, expr.high, expr.dtype)
+                is_short = self._has_short_sums and isinstance(expr.args[0], Accumulator)
+                return narrow(
+                    args[0].cast(INT16) if is_short else args[0], expr.offset, expr.low, expr.high, expr.dtype
+                )
             case Rescale():
                 return _rescale(args[0], expr.multiplier, expr.right)
             case Require():
@@ -217,6 +224,8 @@ class Evaluator:
         function, x = call.function, args[0]
         if function in ("divide", "remainder") and x.dtype.kind != "f":
             return x.apply(function, self._in_real_lanes(args[1], 1))
+        if self.code.target.is_arm and _is_plain_clamp(call):
+            return x.intrinsic(function, args[1])
         if function in BINARY_FUNCTIONS:
             return x.apply(function, args[1])
         if function in ("cast", "bitcast"):
@@ -224,6 +233,17 @@ class Evaluator:
         if function in VECTOR_FUNCTIONS and x.dtype == FLOAT32:
             return VECTOR_FUNCTIONS[function](x)
         return x.intrinsic(_INTRINSICS[function], *args[1:]) if function in _INTRINSICS else _OTHERS[function](*args)
+
+
+def _is_plain_clamp(call: Call) -> bool:
+    """Whether Arm's `fmax` or `fmin` can replace comparing and selecting. They differ only between 0 and -0.
+
+    The reference's sums start from 0, so they are never -0.
+    """
+    if call.function not in ("minimum", "maximum") or call.dtype != FLOAT32:
+        return False
+    bound, x = call.args
+    return isinstance(bound, Constant) and (abs(bound.value) > 0 or isinstance(x, Accumulator))
 
 
 def _negate(x: Value) -> Value:
@@ -255,7 +275,7 @@ def _rescale_double(x: Value, scale_bits: Value) -> Value:
 def _rescale(x: Value, multiplier: int, right: int) -> Value:
     width = x.code.target.lanes
     if x.code.target.is_arm and not x.lanes % width:
-        return join([rescale_neon(part, part.like(multiplier), part.like(-right)) for part in x.parts(width)])
+        return rescale_neon(x, x.like(multiplier), x.like(-right), signed=right > 0, may_not_shift=False)
     if x.lanes % width:
         high = ((x.cast(INT64) * multiplier + 2**30) >> 31).cast(INT32)
     else:

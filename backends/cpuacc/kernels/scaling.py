@@ -42,7 +42,8 @@ class Scaling:
         multiplier, shift = (blocked(array).astype(np.int64) for array in (self.multiplier, self.shift))
         right = np.maximum(-shift, 0)
         if target.is_arm:
-            return [table.astype(np.int32) for table in (multiplier, -right, *[shift + right] * self._raises)]
+            left = [shift + right] if (self.shift > 0).any() else []
+            return [table.astype(np.int32) for table in (multiplier, -right, *left)]
         addend = np.where(right > 0, 2**30 + (1 << (30 + right)), 2**31)
         pair = [list(lanes) for lanes in product_lanes(target, multiplier.shape[-1])]
 
@@ -59,7 +60,8 @@ class Scaling:
 
     def apply(self, sums: Value, tables: Sequence[Value]) -> Value:
         if sums.code.target.is_arm:
-            return rescale_neon(sums << tables[2] if tables[2:] else sums, tables[0], tables[1], self.signed)
+            raised = sums << tables[2] if tables[2:] else sums
+            return rescale_neon(raised, tables[0], tables[1], self.signed, may_not_shift=self._raises)
         return _scale(sums, self.signed, *tables)
 
     @property

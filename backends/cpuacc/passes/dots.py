@@ -10,7 +10,7 @@ import numpy as np
 from delegate.lowering import BlockwiseMatMul, DepthwiseConv, MatMul, View
 from delegate.lowering.primitives import Contraction
 
-from ..codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot, saturating_dot
+from ..codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot, saturating_dot, widening_dot
 from ..codegen.vector import FLOAT32, INT8, INT16, INT32
 from ..kernels.product.narrow import bits_needed
 from ..kernels.product.saturation import corrections_pay
@@ -28,6 +28,7 @@ class Dots:
         self._target, self._fast_math, self._streamed = target, fast_math, streamed
         self._bits_needed = functools.cache(lambda weights: bits_needed(weights.array()))
         self._corrections_pay = functools.cache(functools.partial(_corrections_pay, lanes=target.lanes))
+        self._pairs_fit = functools.cache(_pairs_fit)
         self.winograd_size = functools.cache(functools.partial(winograd_size, target=target))
 
     def bits(self, contraction: Contraction) -> int | None:
@@ -40,7 +41,10 @@ class Dots:
 
     def dot(self, contraction: Contraction) -> Dot:
         target, weights, accumulator = self._target, contraction.weights, contraction.accumulator_type
+        widening = widening_dot(target)
         if isinstance(contraction, BlockwiseMatMul):
+            if widening and contraction.bits < 8:
+                return widening
             return choose_dot(target, INT8, INT32, contraction.bits)
         if self.winograd_size(contraction):
             return choose_dot(target, INT16, accumulator)
@@ -52,6 +56,8 @@ class Dots:
         is_matrix = isinstance(contraction, MatMul)
         bits = self.bits(contraction) if is_matrix and contraction.input.shape[-1] % _WHOLE_PART == 0 else None
         dot, saturating = choose_dot(target, contraction.input.dtype, accumulator, bits or 8), saturating_dot(target)
+        if widening and accumulator == INT32 and self._pairs_fit(contraction):
+            return widening
         if saturating and dot.input == INT16 and not isinstance(contraction, DepthwiseConv):
             rows = weights.without_repeats().move_axis(-1, -2) if is_matrix else weights
             whole_groups = rows.shape[-1] % saturating.group == 0
@@ -65,6 +71,20 @@ def _corrections_pay(weights: View, summed_axes: int, zero_point: int, lanes: in
     if zero_point or weights.dtype != INT8:
         values = values.astype(np.int16) - middle_of(weights, zero_point, INT8)
     return corrections_pay(values, lanes)
+
+
+def _pairs_fit(contraction: Contraction) -> bool:
+    """Whether the weights fit int8, and any two products of one channel fit int16 together."""
+    weights, zero_point = contraction.weights.without_repeats(), contraction.weight_zero_point
+    middle = middle_of(weights, zero_point, INT8) if zero_point or weights.dtype != INT8 else 0
+    if isinstance(contraction, DepthwiseConv) and middle != zero_point:
+        return False
+    summed = (
+        (-2,) if isinstance(contraction, MatMul) else (0, 1) if isinstance(contraction, DepthwiseConv) else (1, 2, 3)
+    )
+    least = weights.array() == middle - 128
+    repeats = math.prod(contraction.weights.shape[axis] // weights.shape[axis] for axis in summed)
+    return not least.any() or bool(least.sum(summed).max() * repeats < 2)
 
 
 def _gains_from_bfloat16(contraction: Contraction) -> bool:

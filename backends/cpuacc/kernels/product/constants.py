@@ -78,6 +78,9 @@ class Constants:
         """The bytes of the weights, and then those of any corrections."""
         layout = self._layout
         packed = self._fill(aligned_constant(shape, dtype)).array()
+        if layout.dot.in_halves:
+            halves = packed.reshape(-1, layout.width, 2, 2)
+            halves.reshape(-1)[...] = halves.swapaxes(1, 2).reshape(-1)
         by_register = -1, layout.depth, layout.tile.vectors, layout.target.vector_bytes
         corrections = layout.dot.saturates and take_corrections(packed.reshape(by_register), layout.folds)
         parts = [narrowed(packed, layout.bits) if layout.bits else packed, *(corrections or ())]

@@ -166,7 +166,9 @@ class Layout:
             if way == "matrices":
                 return matrix_tiles(extent or 1 << 20, vectors, depth // self.chunk_steps, self.epilogue.instructions)
             spare = self.dot.spare_registers
-            return best_tiles(self.target, extent, vectors, depth, self.epilogue.instructions, spare)
+            return best_tiles(
+                self.target, extent, vectors, depth, self.epilogue.instructions, spare, self.dot.in_halves
+            )
 
         nbytes, pixels = vectors * depth * self.target.vector_bytes, example(math.prod(x.extent for x in axes))
         is_uncached = self._weights_hash and (self.product.streamed or nbytes > UNCACHED_BYTES)
@@ -207,7 +209,7 @@ class Layout:
         """A hash of all that the packed weights depend on. A cached network may bring those of another release."""
         if self._weights_hash is None:
             return ""
-        kind = self.dot.weight.str, self.bits, self.dot.saturates
+        kind = self.dot.weight.str, self.bits, self.dot.saturates, self.dot.in_halves
         run = self.group, self.folds, self.steps, self.overlap, bool(self.overlap) and self.chunk_steps > 1
         form = source_hash(backend_package), self.lead, kind, run, self.width, self.tile.vectors
         _, dtype, shape, strides, offset = self.weights

@@ -19,6 +19,7 @@ from .sums import TileWriter
 
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
 _CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
+_ARM_WEIGHT_BYTES_PER_PASS = 16 << 10  # these stay in the first cache, since small cores are slow to read the second
 _FETCHING_TILES = 8
 _FEW_TILES = 8
 _MOST_TILES_WITHOUT_PANEL = 2  # so few tiles each widen narrow weights as they read them
@@ -123,6 +124,8 @@ def _blocks_per_pass(layout: PackedLayout, tiles: int, tile_cycles: float) -> in
     nbytes = blocks * example(layout.depth) * layout.tile.vectors * layout.target.vector_bytes
     large = nbytes * example(math.prod(axis.extent for axis in layout.bank_axes)) > _WEIGHT_BYTES_PER_PASS
     budget = _WEIGHT_BYTES_PER_PASS // (8 if input_stays and large else 1)
+    if layout.target.is_arm and input_stays:
+        budget = _ARM_WEIGHT_BYTES_PER_PASS
     passes = -(-nbytes // budget)
     if tiles < _FEW_TILES:  # too few to share among threads, so the channels are
         passes = max(passes, min(int(blocks * tile_cycles * tiles / TASK_CYCLES), _FEW_TILES))

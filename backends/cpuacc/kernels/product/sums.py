@@ -11,7 +11,8 @@ from typing import NamedTuple
 from delegate.sizes import is_open
 
 from ...codegen import memory
-from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer, Value
+from ...codegen.instructions import halves_apart, in_order
+from ...codegen.vector import FLOAT32, INT16, INT64, Code, Index, Pointer, Value, power_of_two
 from ..loop_nest import Cursor
 from .constants import PackedLayout
 from .narrow import widened
@@ -55,6 +56,9 @@ class TileWriter:
         biases = [table_at(layout, cursor, vector, 0).load(layout.width) for vector in range(layout.tile.vectors)]
         operands = _Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
         columns = [[bias] * layout.tile.pixels for bias in biases]
+        if self.code.target.is_arm:
+            places = (table_at(layout, cursor, vector, 0) for vector in range(layout.tile.vectors))
+            columns = [[place.load_again(layout.width) for _ in range(layout.tile.pixels)] for place in places]
         if layout.tile.in_pairs:
             columns = [[bias.shuffle([0, 2, 0, 2])] * (layout.tile.pixels // 2) for bias in biases]
         if layout.constants.corrections:
@@ -135,7 +139,8 @@ class TileWriter:
         group = self.layout.group
         for first in steps[::together]:
             count, here = min(together, steps.stop - first), self._moved(at, first * group, first)
-            loaded = [memory.load(x, count * group, together * group) for x in self._pixel_inputs(here) if count > 1]
+            room = together if self.layout.tile.in_pairs else power_of_two(count)
+            loaded = [memory.load(x, count * group, room * group) for x in self._pixel_inputs(here) if count > 1]
             for step in range(count):
                 inputs = self._picked_inputs(loaded, step) if loaded else self._single_inputs(here, group)
                 sums = self._step(sums, self._moved(at, 0, first + step), inputs)
@@ -182,6 +187,8 @@ class TileWriter:
             memory.prefetch_run(at.ahead, self._share)
         results, dot = [], self.layout.dot
         accumulate = dot.accumulate_pairs if self.layout.tile.in_pairs and dot.accumulate_pairs else dot.accumulate
+        if dot.in_halves:
+            factors, pixels = [in_order(factor) for factor in factors], map(halves_apart, pixels)
         for pixel, inputs in enumerate(pixels):
             own = sums[pixel * vectors : (pixel + 1) * vectors]
             results += [accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
@@ -190,12 +197,16 @@ class TileWriter:
 
 def _picked(x: Value, index: int, group: int, lanes: int) -> Value:
     """One of a vector's groups, over and over."""
+    if x.code.target.is_arm and not x.code.target.has_sdot and group == 4:  # as the pairs that `widening_dot` takes
+        return x.bitcast(INT16).shuffle([2 * index, 2 * index + 1] * (lanes // group)).bitcast(x.dtype)
     groups = x if group == 1 else x.bitcast(f"i{group * x.dtype.itemsize}")
     return groups.shuffle([index] * (lanes // group)).bitcast(x.dtype)
 
 
 def _repeated(x: Pointer, count: int, group: int, lanes: int) -> Value:
     """`count` elements, filled up with zeros to a group, over and over."""
+    if x.code.target.is_arm and count == group and group * x.dtype.itemsize == 4:  # to be taken by lane
+        return _picked(in_order(x.cast("i4").load(1).shuffle([0, 1, 1, 1])).bitcast(x.dtype), 0, group, lanes)
     if count == group and (nbytes := group * x.dtype.itemsize) in (4, 8):
         return x.cast(f"i{nbytes}").load(1).spread(lanes // group).bitcast(x.dtype)
     return memory.load(x, count, group).shuffle([lane % group for lane in range(lanes)])

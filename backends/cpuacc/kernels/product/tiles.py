@@ -34,7 +34,7 @@ class Tile(NamedTuple):
 
 @functools.lru_cache(1024)
 def best_tiles(
-    target: Target, extent: int | None, vectors: int, steps: int, epilogue: int, spare_registers: int
+    target: Target, extent: int | None, vectors: int, steps: int, epilogue: int, spare_registers: int, in_halves: bool
 ) -> tuple[Tile, ...]:
     """The best of each width for `extent` pixels, or a great many, of `vectors` registers, `steps` products deep."""
     best = []
@@ -42,7 +42,7 @@ def best_tiles(
         # Beside the accumulators, a step holds its weights and one input; with one pixel, only the input.
         most = max((target.registers - spare_registers - wide - 1) // wide, 1)
         if target.is_arm:  # every pixel holds a register with its inputs for several steps
-            most = (target.registers - wide - 3) // (wide + 1)
+            most = (target.registers - spare_registers - wide - 3) // (wide + 1)
         most = most if target.has_masks else min(most, _MOST_NARROW_PIXELS)
         tiles = []
         for high in range(1, min(most, _MOST_PIXELS, extent or _MOST_PIXELS) + 1):
@@ -50,6 +50,10 @@ def best_tiles(
             loads = wide + (high / STEPS_PER_LOAD if target.is_arm else high)
             step = max(high * wide / 2, loads / 2 + 0.5, _LATENCY) + 0.25 + (0.3 * wide if streamed else 0)
             step += loads / 2 if target.is_arm else 0  # the small cores cannot load and multiply at once
+            if (
+                in_halves
+            ):  # two multiplications for each sum, and for each pixel two copies of a lane, which get in their way
+                step = max(2 * high * wide + high / 2, 1.5 * high * wide + high, _LATENCY) + loads / 4 + 0.25
             each = steps * step + high * wide * epilogue / 3 + _TILE_CYCLES
             per_pixel = math.ceil(extent / high) / extent if extent else 1 / high
             tiles.append(Tile(high, wide, each * math.ceil(vectors / wide) * per_pixel))
