@@ -31,6 +31,7 @@ from .vector import (
 )
 
 BFLOAT16 = np.dtype(np.uint16)  # as its bits
+_SUMS_IN_FLIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,9 @@ def widening_dot(target: Target) -> Dot | None:
     """For Arm without `sdot`. It is exact unless two weights of a channel are -128; see `byte_products`."""
     if not target.is_arm or target.has_sdot:
         return None
-    return Dot(4, INT8, INT8, INT32, _add_in_halves, spare_registers=2, in_halves=True)
+    return Dot(
+        4, INT8, INT8, INT32, lambda total, x, w: add_in_halves([total], x, [w])[0], spare_registers=3, in_halves=True
+    )
 
 
 def bfloat16_dot(target: Target) -> Dot | None:
@@ -129,15 +132,21 @@ def byte_products(*factors: tuple[Value, Value]) -> Value:
     return sum(others, first)
 
 
-def halves_apart(x: Value) -> Value:
-    """The inputs for a dot that works in halves: a register with the first half of each group, and one with the second."""
-    return join([in_order(x.bitcast(INT16).shuffle([*range(half, 8, 2)] * 2).bitcast(INT8)) for half in range(2)])
+def add_in_halves(totals: list[Value], x: Value, weights: list[Value]) -> list[Value]:
+    """One pixel's step of `widening_dot`. A multiplication gives eight products, and the other pipeline widens them.
 
-
-def _add_in_halves(total: Value, x: Value, w: Value) -> Value:
-    """Eight products for each multiplication, which is twice those of int16. The other pipeline widens them."""
-    products = byte_products((x.part(0, 8), w.part(0, 8)), (x.part(24, 8), w.part(8, 8)))
-    return in_order(total + x.code.call("llvm.aarch64.neon.saddlp.v4i32.v8i16", INT32, 4, products))
+    Each instruction is done for several sums before the next one, so that an in-order core need not wait for it.
+    """
+    first, second = (in_order(x.bitcast(INT16).shuffle([*range(half, 8, 2)] * 2).bitcast(INT8)) for half in range(2))
+    results, count = [], -(-len(totals) // _SUMS_IN_FLIGHT)
+    for part in range(count):
+        own = slice(len(totals) * part // count, len(totals) * (part + 1) // count)
+        lows = [in_order(byte_products((first.part(0, 8), w.part(0, 8)))) for w in weights[own]]
+        highs = (byte_products((second.part(8, 8), w.part(8, 8))) for w in weights[own])
+        pairs = [in_order(low + high) for low, high in zip(lows, highs, strict=True)]
+        widened = (x.code.call("llvm.aarch64.neon.saddlp.v4i32.v8i16", INT32, 4, pair) for pair in pairs)
+        results += [in_order(total + more) for total, more in zip(totals[own], widened, strict=True)]
+    return results
 
 
 def _x86(code: Code, sse2: str, avx2: str, avx512: str) -> str:

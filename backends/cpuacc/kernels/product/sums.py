@@ -11,7 +11,7 @@ from typing import NamedTuple
 from delegate.sizes import is_open
 
 from ...codegen import memory
-from ...codegen.instructions import halves_apart, in_order
+from ...codegen.instructions import add_in_halves, in_order
 from ...codegen.vector import FLOAT32, INT16, INT64, Code, Index, Pointer, Value, power_of_two
 from ..loop_nest import Cursor
 from .constants import PackedLayout
@@ -188,10 +188,13 @@ class TileWriter:
         results, dot = [], self.layout.dot
         accumulate = dot.accumulate_pairs if self.layout.tile.in_pairs and dot.accumulate_pairs else dot.accumulate
         if dot.in_halves:
-            factors, pixels = [in_order(factor) for factor in factors], map(halves_apart, pixels)
+            factors = [in_order(factor) for factor in factors]  # or LLVM would take each register apart
         for pixel, inputs in enumerate(pixels):
             own = sums[pixel * vectors : (pixel + 1) * vectors]
-            results += [accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
+            if dot.in_halves:
+                results += add_in_halves(own, inputs, factors)
+            else:
+                results += [accumulate(total, inputs, factor) for total, factor in zip(own, factors, strict=True)]
         return results
 
 
