@@ -34,6 +34,7 @@ static void read_cpu(void) {
 }
 
 void pause_in_spin_loop(void) { __builtin_ia32_pause(); }
+void fetch_code_anew(void) {}
 #else
 #include <sys/auxv.h>
 
@@ -42,7 +43,8 @@ static void read_cpu(void) {
     cpu_words[1] = (uint32_t)getauxval(AT_HWCAP2);
 }
 
-void pause_in_spin_loop(void) { __asm__ volatile("yield"); }
+void pause_in_spin_loop(void) { __asm__ volatile("isb"); } /* most cores ignore `yield` */
+void fetch_code_anew(void) { __asm__ volatile("isb" ::: "memory"); }
 #endif
 
 const uint32_t *multidelegate_cpu_words(void) {

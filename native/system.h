@@ -42,6 +42,9 @@ void name_this_thread(const char *name);
 int fork_generation(void);
 
 int64_t nanoseconds_now(void);
+/* Arm requires this of a thread before it runs code that another thread has written. */
+void fetch_code_anew(void);
+
 void pause_in_spin_loop(void);
 void yield_core(void);
 

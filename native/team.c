@@ -72,6 +72,7 @@ void multidelegate_help(team *self, int64_t number) {
     for (int64_t ticket = 0; (ticket = await_next_ticket(shared, ticket)) > 0;) {
         ADD(shared->inside, 1);
         int64_t *work = LOAD(shared->work);
+        fetch_code_anew();
         if (work) ((generated_function)work[WORKER_WORD])(work, number, 0, NULL);
         ADD(shared->inside, -1);
     }

@@ -32,6 +32,7 @@ from .vector import (
 
 BFLOAT16 = np.dtype(np.uint16)  # as its bits
 _SUMS_IN_FLIGHT = 4
+_PAUSES_PER_SECOND = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -317,11 +318,20 @@ def round_to_int32(x: Value) -> Value:
 
 
 def pause(code: Code) -> None:
-    """Tell the core that this is a spin loop."""
+    """Wait for some tens of nanoseconds in a spin loop, so that a count of spins stands for a time."""
     if code.target.architecture == "x86_64":
         code.perform("llvm.x86.sse2.pause")
-    elif code.target.is_arm:
-        code.perform("llvm.aarch64.hint", "i32 1")
+        return
+    # Arm's `yield` takes no time, so this watches the system's timer. `isb` lets the pipeline rest between readings.
+    ticks = _system_register(code, "cntfrq_el0").apply("divide", _PAUSES_PER_SECOND) + 1
+    start = _system_register(code, "cntvct_el0")
+    with code.repeat() as wait:
+        code.perform("llvm.aarch64.isb", "i32 15")
+        wait.again = (_system_register(code, "cntvct_el0") - start).cast("u8") < ticks.cast("u8")
+
+
+def _system_register(code: Code, name: str) -> Value:
+    return code.call("llvm.read_volatile_register.i64", INT64, SCALAR, f'metadata !{{!"{name}"}}')
 
 
 def float_mode(code: Code) -> Value:

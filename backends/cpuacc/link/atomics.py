@@ -1,4 +1,9 @@
-"""Words that threads share, and calls through addresses: what the driver needs beyond a kernel's vectors."""
+"""Words that threads share, and calls through addresses: what the driver needs beyond a kernel's vectors.
+
+Arm reorders plain loads and stores, so whatever one thread hands to another is followed by a store that releases,
+and is read after a load that acquires: a block's count of runs for its inputs, and a queue's count for its results.
+Where each side writes one word and then reads the other's, as in `announce`, all four are sequentially consistent.
+"""
 
 from __future__ import annotations
 

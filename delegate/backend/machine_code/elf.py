@@ -23,6 +23,10 @@ _ARM_BRANCH, _ARM_PAGE = (282, 283), (275, 311)
 _ARM_WITHIN_PAGE = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4, 312: 3}  # the field counts in units of 2**this
 _OF_SLOT = (9, 41, 42, 311, 312)  # these want the place that holds an import's address
 
+# Erratum 843419: after an ADRP in the last two words of a 4 KiB page, a Cortex-A53 may load from a wrong address.
+# There we write an ADR, which gives the same page by its distance in bytes. A kernel's constants lie next to its code.
+_ERRATUM_OFFSET, _IN_PAGES, _ADR_REACH = 0xFF8, 1 << 31, 1 << 20
+
 
 class _Section(NamedTuple):
     kind: int
@@ -78,8 +82,12 @@ def _relocate(code: bytearray, place: int, kind: int, target: int) -> None:
     elif kind in _ARM_BRANCH:
         word |= (target - place) >> 2 & 0x3FFFFFF
     elif kind in _ARM_PAGE:
-        pages = (target >> 12) - (place >> 12)
-        word |= (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5
+        distance = (target >> 12) - (place >> 12)
+        if place & 0xFFF >= _ERRATUM_OFFSET:
+            word, distance = word & ~_IN_PAGES, (target & ~0xFFF) - place
+            if abs(distance) >= _ADR_REACH:
+                raise NotImplementedError("an ADRP at the end of a page refers to data over 1 MiB away")
+        word |= (distance & 3) << 29 | (distance >> 2 & 0x7FFFF) << 5
     elif kind in _ARM_WITHIN_PAGE:
         word |= (target & 0xFFF) >> _ARM_WITHIN_PAGE[kind] << 10
     else:

@@ -41,9 +41,12 @@ class Compiler:
             llvm.initialize_all_asmprinters()
             llvm.initialize_native_asmparser()
             target = llvm.Target.from_triple(f"{architecture}-unknown-linux-gnu")
+            features = list(self._machine.features)
+            if architecture == "aarch64" and "dotprod" not in features:  # the code may meet a Cortex-A53
+                features.append("fix-cortex-a53-835769")
             self._target_machines[level] = target.create_target_machine(
                 cpu="x86-64" if architecture == "x86_64" else "generic",
-                features=",".join(f"+{name}" for name in self._machine.features),
+                features=",".join(f"+{name}" for name in features),
                 opt=level,
                 reloc="pic",
                 codemodel="small",
