@@ -25,7 +25,7 @@ BY_LANE = r"\s+v\d+\.4s, v\d+\.\w+, v\d+\.\w+\[\d\]"
 YMM = r"\s.*%ymm"
 PRODUCTS = {
     ("neon", "float32"): "fmla" + BY_LANE,
-    ("neon", "int8"): "smlal2?" + BY_LANE,
+    ("neon", "int8"): "smlal2?",
     ("neon-dot", "float32"): "fmla" + BY_LANE,
     ("neon-dot", "int8"): "sdot" + BY_LANE,
     ("neon-i8mm", "int8"): "smmla",
@@ -62,10 +62,10 @@ def test_products_stay_in_registers(target, dtype, layer):
 @pytest.mark.parametrize(
     ("target", "dtype", "layer", "expected"),
     [
-        ("neon", "float32", "depthwise", "fmla"),
+        ("neon", "float32", "depthwise", "fmla fmax fmin"),
         ("neon", "float32", "tanh", "fmla fdiv"),
-        ("neon", "int8", "pointwise", "sqrdmulh srshl sqxtn"),
-        ("neon", "int8", "depthwise", "smlal sqrdmulh srshl sqxtn"),
+        ("neon", "int8", "pointwise", "smull sadalp sqrdmulh srshl"),
+        ("neon", "int8", "depthwise", "smull saddw sqrdmulh srshl"),
         ("neon", "int8", "tanh", "tbx"),
         ("neon-dot", "int8", "pointwise", "sqrdmulh srshl sqxtn"),
         ("neon-dot", "int8", "depthwise", "sdot sqrdmulh srshl sqxtn"),

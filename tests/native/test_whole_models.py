@@ -125,6 +125,21 @@ def test_ragged_convolutions_give_the_same_bytes_on_arm(for_arm, tmp_path, targe
     assert (tmp_path / "output").read_bytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("least", [-127, -128])
+@pytest.mark.parametrize(("build", "weights"), [(conv_2d, (24, 1, 1, 24)), (depthwise_conv_2d, (1, 3, 3, 24))])
+def test_the_largest_products_of_bytes_are_exact_on_arm(for_arm, tmp_path, build, weights, least):
+    build(model := Model(0), SCHEMES["int8"], Layer((1, 5, 6, 24), weights))
+    for x in (node.inputs[1] for node in model.nodes):
+        x.values = model.rng.choice(np.int8([least, 127]), weights)
+    image = model.rng.choice(np.int8([-128, 127]), (1, 5, 6, 24))
+    ((expected,),) = reference_outputs(model, [[image]])
+    (tmp_path / "model.tflite").write_bytes(model.serialize())
+    tools.compile(tmp_path / "model.tflite", tmp_path / "file", target="neon")
+    done = run_example(["qemu-aarch64", for_arm / "example"], tmp_path / "file", [image], tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (tmp_path / "output").read_bytes() == expected.tobytes()
+
+
 def test_an_outlier_stays_in_its_windows_on_arm(for_arm, tmp_path):
     conv_2d(model := Model(0), SCHEMES["float32"], Layer((1, 23, 26, 19), (21, 3, 3, 19), activation="RELU6"))
     (image,) = inputs = model.random_inputs()
