@@ -22,10 +22,9 @@ from .device.device import Device
 from .device.programs import Compiler
 from .target import PARAMETER_LIMIT, UNLIMITED, Target, floor_power_of_two
 
-_INSTALL = (
-    "install the OpenCL driver of your GPU or, to run on the CPU, PoCL: `apt install pocl-opencl-icd`, "
-    "or `pip install 'pyopencl[pocl]'`, whose PoCL is too old for the newest CPUs"
-)
+_INSTALL = "install the OpenCL driver of your GPU or, to run on the CPU, PoCL: `apt install pocl-opencl-icd`"
+if os.uname().machine == "x86_64":  # pip has no PoCL for Arm
+    _INSTALL += ", or `pip install 'pyopencl[pocl]'`, whose PoCL is too old for the newest CPUs"
 _IEEE_FLOATS = cl.device_fp_config.ROUND_TO_NEAREST | cl.device_fp_config.INF_NAN  # the embedded profile may lack them
 _opening = threading.Lock()
 

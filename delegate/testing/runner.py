@@ -12,6 +12,7 @@ import numpy as np
 
 from ..backend import Options, Support
 from ..backend.registry import is_built_in
+from ..checking.host_reference import needs_cpuref_as_judge
 from ..checking.watching import WatchingDelegate
 from ..errors import BackendWarning, DelegateError
 from ..graph import Array, Node, ops
@@ -67,16 +68,21 @@ def reference_outputs(model: Model, runs: Sequence[Sequence[Array]]) -> list[lis
         for tensor, array in zip(results, outputs[0], strict=True):
             tensor.shape = array.shape
         return outputs
+    content = model.serialize()
     try:  # where an op has no reference kernel, or that refuses the weights, the ordinary one defines it
         is_blockwise = any(tensor.blocks for tensor in model.tensors)
-        interpreter = open_interpreter(model.serialize(), resolver=_ORDINARY_KERNELS if is_blockwise else "")
+        interpreter = open_interpreter(content, resolver=_ORDINARY_KERNELS if is_blockwise else "")
     except ValueError:
-        interpreter = open_interpreter(model.serialize(), resolver=_ORDINARY_KERNELS)
+        interpreter = open_interpreter(content, resolver=_ORDINARY_KERNELS)
     interpreter.allocate_tensors()
     outputs = [invoke(interpreter, run) for run in runs]
     shapes = {detail["index"]: tuple(detail["shape"].tolist()) for detail in interpreter.get_tensor_details()}
     for tensor in model.tensors:
         tensor.shape = shapes.get(tensor.index) if tensor.shape is None else tensor.shape
+    if needs_cpuref_as_judge(content):
+        interpreter = open_interpreter(model.serialize(), Delegate([REFERENCE_BACKEND], asymmetric_activations=False))
+        interpreter.allocate_tensors()
+        return [invoke(interpreter, run) for run in runs]
     return outputs
 
 

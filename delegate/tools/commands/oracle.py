@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
 
+from ...checking.host_reference import needs_cpuref_as_judge
 from ...checking.watching import HostValues
 from ...errors import ExecutionError, UnsupportedError
 from ...graph import Array
@@ -76,6 +77,8 @@ class Oracle:
             self._session, self._latest = job.start(None, resolver=_DEFINING)
 
     def _start_interpreter(self, model: Model, backends: Sequence[str]) -> None:
+        if needs_cpuref_as_judge(model.content) and self._start_cpuref(model, backends):
+            return
         exposed = list(dict.fromkeys([*(port.index for port in model.outputs), *_results_of_nodes(model)]))
         for resolver, name in _RESOLVERS.items():
             is_defining = resolver == _DEFINING
@@ -87,6 +90,11 @@ class Oracle:
                 continue
             self.resolver, self.name, self._exposed = resolver, name, exposed if is_defining else []
             return
+        if not self._start_cpuref(model, backends):
+            raise problem
+
+    def _start_cpuref(self, model: Model, backends: Sequence[str]) -> bool:
+        """Returns whether it can run the model."""
         other_backends = [name for name in backends if name.lower() != REFERENCE_BACKEND.lower()]
         with contextlib.suppress(ExecutionError):
             delegate = Delegate([REFERENCE_BACKEND, *other_backends], asymmetric_activations=False)
@@ -95,8 +103,8 @@ class Oracle:
                 raise UnsupportedError(
                     f"{model.path}: {unchecked[0].op} cannot be verified, since its op has no `reference`"
                 )
-            return
-        raise problem
+            return True
+        return False
 
 
 def _results_of_nodes(model: Model) -> Iterator[int]:
