@@ -70,6 +70,8 @@ class Target:
     features: frozenset[str]
     is_host: bool = False
     strips: StripSizes = StripSizes()
+    has_spare_adders: bool = False
+    """Whether float additions have units of their own, and trading multiplications for them was measured to gain."""
 
     is_arm = Ability(("aarch64",))
     """NEON, whose multiplications can take one lane of a register as a factor, and can round as TFLite does."""
@@ -121,7 +123,9 @@ class Target:
 
 @functools.cache
 def host_target() -> Target:
-    return Target(host_architecture(), host_features(), is_host=True)
+    features = host_features()
+    is_recent_zen = features.issuperset((*_AVX512, "sse4a"))  # Zen 4 or later, since only AMD has SSE4a
+    return Target(host_architecture(), features, is_host=True, has_spare_adders=is_recent_zen)
 
 
 def named_target(name: str) -> Target:

@@ -186,6 +186,24 @@ def in_order(total: Value) -> Value:
     return total.code.emit(total.dtype, total.lanes, f'call {total.type} asm sideeffect "", "={kind},0"({total})')
 
 
+def broadcast(x: Pointer) -> Value:
+    """A float32 in every lane. LLVM would choose `vbroadcastss`, which takes an adder's turn on Zen 4."""
+    code, lanes = x.code, x.code.target.lanes
+    if not code.target.has_avx2:
+        return x.load(1).spread(lanes)
+    operand = str(x).replace("ptr", "ptr elementtype(float)", 1)
+    assembly = f'asm sideeffect "vpbroadcastd $1, $0", "=v,*m"({operand})'
+    return code.emit(FLOAT32, lanes, f"call <{lanes} x float> {assembly}")
+
+
+def add_product(total: Value, a: Value, b: Value) -> Value:
+    """In the register of `total`. Where the factors are not used again, LLVM would take theirs, and then copy it."""
+    if not total.code.target.has_avx2:
+        return a.intrinsic("fmuladd", b, total)
+    assembly = f'asm sideeffect "vfmadd231ps $3, $2, $0", "=v,0,v,v"({total}, {a}, {b})'
+    return total.code.emit(FLOAT32, total.lanes, f"call {total.type} {assembly}")
+
+
 @routine
 def narrow(x: Value, offset: int, low: int, high: int, dtype: DType) -> Value:
     """clamp(x + offset, low, high), from int32, or on Arm also int16, to an 8-bit type. The sum does not wrap."""

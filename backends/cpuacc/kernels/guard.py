@@ -61,8 +61,7 @@ class Guard:
     def __init__(self, code: Code, weights: View, tile: tuple[int, int], blocks: Tiling, epilogue: Expr) -> None:
         """The weights are constant and dense: [rows, columns, channels, outputs]. A block fits a register."""
         self._code, self._weights, self._tile, self._blocks = code, weights, tile, blocks
-        self._lanes, depth = code.target.lanes, max(weights.shape[2] / _SHALLOW_CHANNELS, 1)
-        self._most_reach = _REACH_PER_RANGE * _visible_range(epilogue) / math.sqrt(depth)
+        self._lanes, self._most_reach = code.target.lanes, most_reach(epilogue, weights.shape[2])
         self._sums = code.scratch(FLOAT32, blocks.count * math.prod(tile) * self._lanes)
         with np.errstate(over="ignore"):
             squared_norms = np.square(weights.array()).sum((0, 1), np.float64)
@@ -135,6 +134,11 @@ class Guard:
             strides = (*patch.strides, 1)
             for pixel, total in zip(pixels, add([bias.like(0)] * len(pixels), []), strict=True):
                 self.sums(block, *pixel).store(total + bias)
+
+
+def most_reach(epilogue: Expr, channels: int) -> float:
+    """The reach that is in proportion to the range which an epilogue lets through. It may be infinite."""
+    return _REACH_PER_RANGE * _visible_range(epilogue) / math.sqrt(max(channels / _SHALLOW_CHANNELS, 1))
 
 
 def _squares(values: Sequence[Value]) -> Value:

@@ -14,7 +14,7 @@ from delegate.sizes import assume, example, is_open
 
 from ..codegen.vector import Address, Code
 from ..kernels.loop_nest import Work
-from ..kernels.product import PackedLayout, Product, write_product
+from ..kernels.product import PackedLayout, Product, factored, write_product
 from ..kernels.table import PRIMITIVES
 from ..passes.chains import Chain
 from ..passes.contractions import PackedProduct
@@ -41,6 +41,9 @@ def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
 
 
 def _product_steps(product: Product, target: Target) -> Iterator[Step]:
+    if product.may_factor and (both := factored(product)):
+        scaling, product = both
+        yield from steps_of(scaling, target)
     code, layout = Code(target), PackedLayout(product, target)
     for packing in layout.constants.preparation:
         yield from steps_of(packing, target)

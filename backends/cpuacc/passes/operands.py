@@ -40,6 +40,7 @@ from ..codegen.instructions import BFLOAT16
 from ..codegen.vector import FLOAT32, INT16, INT32, INT64
 from ..expressions.simplify import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
+from ..kernels.product import factoring_pays
 from ..kernels.reduce import Redo
 from ..kernels.sort import Sort, is_worth_sorting
 from ..target import Target
@@ -122,7 +123,8 @@ class _Preparer:
             builder.emit(as_winograd(primitive, size, self.dots.dot(primitive)))
         elif isinstance(primitive, Conv | MatMul):
             details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.dots.bits(primitive)}
-            emit_product(builder, primitive, self.dots.dot(primitive), **details)
+            dot = self.dots.dot(primitive)
+            emit_product(builder, primitive, dot, may_factor=factoring_pays(primitive, dot, self.target), **details)
         elif isinstance(primitive, BlockwiseMatMul):
             rows, dot = builder.channels_last(primitive.input), self.dots.dot(primitive)
             builder.emit(recast(primitive, PackedProduct, input=rows, dot=dot, streamed=self.streamed))

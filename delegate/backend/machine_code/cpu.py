@@ -22,6 +22,7 @@ _BITS = {
         "sse4.2": 1 << _LEAF_1_ECX + 20,
         "popcnt": 1 << _LEAF_1_ECX + 23,
         "lzcnt": 1 << _EXTENDED_ECX + 5,
+        "sse4a": 1 << _EXTENDED_ECX + 6,
         "bmi": 1 << _LEAF_7_EBX + 3,
         "bmi2": 1 << _LEAF_7_EBX + 8,
         "avx": 1 << _LEAF_1_ECX + 28 | _YMM,

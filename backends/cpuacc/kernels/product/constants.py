@@ -16,7 +16,7 @@ from ...runtime.executable import PACKED_WEIGHTS
 from ...target import Target
 from ..loop_nest import Axis
 from ..packing import BlobStorage, aligned_constant, pack_tables, weight_copies
-from .layout import Layout, Product
+from .layout import Factored, Layout, Product
 from .narrow import narrowed
 from .saturation import SIGNS, take_corrections
 
@@ -137,6 +137,8 @@ class Constants:
         start = np.zeros((*by_block(bias).shape, layout.folds), bias.dtype)
         start[..., 0] = by_block(bias)
         tables = [in_registers(start)]
+        if isinstance(layout.product, Factored):
+            tables += [in_registers(by_block(values)) for values in layout.product.column_tables]
         if scaling := layout.epilogue.scaling:
             tables += scaling.tables(
                 layout.target,

@@ -24,7 +24,7 @@ from ...target import Target
 from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
 from ..packing import LEAST_BLOB_BYTES, UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE, Blocks
-from .tiles import Tile, best_tiles, matrix_tiles, paired_tiles
+from .tiles import Tile, best_tiles, factored_tiles, matrix_tiles, paired_tiles
 
 _Way = Literal["vectors", "pairs", "matrices"]
 _MANY_PIXELS = 16  # an open extent of this many gets the tile that suits a great many
@@ -51,6 +51,8 @@ class Product(Contraction):
     """Whether the model has too many weights for the caches, so that these come from memory in each run."""
     is_matrix: bool = False
     """Whether it is no convolution, so that the same weights may well meet a single row."""
+    may_factor: bool = False
+    """Whether the method of `factoring.py` pays, should the weights allow it."""
     bits: int | None = None
     """If set, constant int8 weights need no more than these, and may be stored in them."""
     scales: View | None = None
@@ -64,6 +66,14 @@ class Product(Contraction):
     @property
     def macs(self) -> int:
         return self.useful_macs or self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Factored(Product):
+    """One whose operands are scaled and cut into thirds by `factoring.py`. Its run is the three thirds."""
+
+    column_tables: tuple[Array, Array]
+    """What each column's factored sums start from, and the scale that restores them."""
 
 
 class Layout:
@@ -165,6 +175,8 @@ class Layout:
                 return paired_tiles(extent or 1 << 20, vectors, depth, self.epilogue.instructions)
             if way == "matrices":
                 return matrix_tiles(extent or 1 << 20, vectors, depth // self.chunk_steps, self.epilogue.instructions)
+            if isinstance(self.product, Factored):
+                return factored_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)
             spare = self.dot.spare_registers
             return best_tiles(
                 self.target, extent, vectors, depth, self.epilogue.instructions, spare, self.dot.in_halves

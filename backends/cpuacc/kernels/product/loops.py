@@ -13,6 +13,8 @@ from delegate.sizes import example, is_open
 from ...codegen.vector import INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
 from .constants import PackedLayout
+from .factored_sums import FactoredWriter
+from .layout import Factored
 from .matrix_sums import MatrixWriter
 from .narrow import widened
 from .sums import TileWriter
@@ -60,7 +62,8 @@ def write_product(code: Code, layout: PackedLayout) -> Work:
         writer = MatrixWriter(code, layout, share)
     else:
         end = code.address(packed.restride((), (), packed.size - 1)) if is_lone and layout.product.streamed else None
-        writer = TileWriter(code, layout, share, None if panel else layout.bits, end)
+        kind = FactoredWriter if isinstance(layout.product, Factored) else TileWriter
+        writer = kind(code, layout, share, None if panel else layout.bits, end)
 
     origin = start(code, [*layout.epilogue.views, layout.input, *layout.constants.views])
     with layout.epilogue.rounding(code), writer.prepared(), tasks.each(code) as ranges:

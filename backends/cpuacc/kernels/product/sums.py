@@ -25,7 +25,7 @@ _SCALES_AHEAD = 256
 Sums = list[Value]  # a tile's accumulators, pixel after pixel
 
 
-class _Operands(NamedTuple):
+class Operands(NamedTuple):
     input: Pointer
     weights: Pointer
     ahead: Pointer | None
@@ -54,7 +54,7 @@ class TileWriter:
     def write(self, cursor: Cursor, ahead: Pointer | None) -> None:
         layout = self.layout
         biases = [table_at(layout, cursor, vector, 0).load(layout.width) for vector in range(layout.tile.vectors)]
-        operands = _Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
+        operands = Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
         columns = [[bias] * layout.tile.pixels for bias in biases]
         if self.code.target.is_arm:
             places = (table_at(layout, cursor, vector, 0) for vector in range(layout.tile.vectors))
@@ -72,7 +72,7 @@ class TileWriter:
             sums = self._over_taps(initial, operands, layout.taps)
         finish(layout, sums, cursor, functools.partial(scaling_tables, layout, cursor))
 
-    def _in_parts(self, initial: Sums, at: _Operands, scales: Pointer | None) -> Sums:
+    def _in_parts(self, initial: Sums, at: Operands, scales: Pointer | None) -> Sums:
         """The totals wait in memory, since the sums of a part fill the registers."""
         code, layout, width = self.code, self.layout, self.layout.width
         ((parts, stride),), vectors = layout.taps, layout.tile.vectors
@@ -99,7 +99,7 @@ class TileWriter:
             memory.prefetch(here.moved(_SCALES_AHEAD))
         return here.cast(f"f{here.dtype.itemsize}").load(layout.width).cast(FLOAT32)
 
-    def _over_taps(self, sums: Sums, at: _Operands, taps: Sequence[tuple[int, int]]) -> Sums:
+    def _over_taps(self, sums: Sums, at: Operands, taps: Sequence[tuple[int, int]]) -> Sums:
         if not taps:
             return self._over_run(sums, at)
         (extent, stride), *inner = taps
@@ -114,7 +114,7 @@ class TileWriter:
             loop.carried = self._over_taps(loop.carried, here, inner)
         return loop.carried
 
-    def _over_run(self, sums: Sums, at: _Operands) -> Sums:
+    def _over_run(self, sums: Sums, at: Operands) -> Sums:
         group = self.layout.group
         whole, tail = divmod(self.layout.run, group)
         by_lane = self.code.target.is_arm and (self.layout.folds == 1 or self.layout.tile.in_pairs)
@@ -134,7 +134,7 @@ class TileWriter:
             sums = self._step(sums, here, self._single_inputs(here, count))
         return sums
 
-    def _whole_steps(self, sums: Sums, at: _Operands, steps: range, together: int) -> Sums:
+    def _whole_steps(self, sums: Sums, at: Operands, steps: range, together: int) -> Sums:
         """Each pixel's inputs are loaded for up to `together` steps at once."""
         group = self.layout.group
         for first in steps[::together]:
@@ -146,7 +146,7 @@ class TileWriter:
                 sums = self._step(sums, self._moved(at, 0, first + step), inputs)
         return sums
 
-    def _single_inputs(self, at: _Operands, count: int) -> Iterable[Value]:
+    def _single_inputs(self, at: Operands, count: int) -> Iterable[Value]:
         """What each row of accumulators takes in one step. Each is loaded just before its use."""
         inputs = (_repeated(x, count, self.layout.group, self._lanes) for x in self._pixel_inputs(at))
         return self._picked_inputs(list(inputs), 0) if self.layout.tile.in_pairs else inputs
@@ -157,13 +157,13 @@ class TileWriter:
         pairs = zip(loaded[::2], loaded[1::2], strict=True)
         return (a.bitcast(INT64).shuffle([step, 2 + step], b.bitcast(INT64)).bitcast(a.dtype) for a, b in pairs)
 
-    def _pixel_inputs(self, at: _Operands) -> list[Pointer]:
+    def _pixel_inputs(self, at: Operands) -> list[Pointer]:
         return [
             at.input.moved(pixel * self.layout.pixels.stride(self.layout.input))
             for pixel in range(self.layout.tile.pixels)
         ]
 
-    def _moved(self, at: _Operands, inputs: Index, steps: Index) -> _Operands:
+    def _moved(self, at: Operands, inputs: Index, steps: Index) -> Operands:
         """If `steps` is known only at run time, it must be a multiple of the steps that share a byte."""
         size, field = self.layout.blocks.lanes * self.layout.group, at.field
         if isinstance(steps, int):
@@ -171,10 +171,10 @@ class TileWriter:
             weights = at.weights.moved(whole * size)
         else:
             weights = at.weights.moved(steps * (size // self._steps_per_byte))
-        return _Operands(at.input.moved(inputs), weights, at.ahead and at.ahead.moved(steps * self._share), field)
+        return Operands(at.input.moved(inputs), weights, at.ahead and at.ahead.moved(steps * self._share), field)
 
-    def _step(self, sums: Sums, at: _Operands, pixels: Iterable[Value]) -> Sums:
-        """Add the inputs of each pixel, times their weights for each channel."""
+    def _weights(self, at: Operands) -> list[Value]:
+        """Load those of one step, and fetch later ones."""
         lanes, vectors = self._lanes, self.layout.tile.vectors
         places = [at.weights.moved(vector * lanes) for vector in range(vectors)]
         factors = [place.load(lanes) for place in places]
@@ -185,6 +185,11 @@ class TileWriter:
             factors = [widened(stored, at.field, self._bits, self.layout.dot.weight) for stored in factors]
         if at.ahead:
             memory.prefetch_run(at.ahead, self._share)
+        return factors
+
+    def _step(self, sums: Sums, at: Operands, pixels: Iterable[Value]) -> Sums:
+        """Add the inputs of each pixel, times their weights for each channel."""
+        factors, vectors = self._weights(at), self.layout.tile.vectors
         results, dot = [], self.layout.dot
         accumulate = dot.accumulate_pairs if self.layout.tile.in_pairs and dot.accumulate_pairs else dot.accumulate
         if dot.in_halves:

@@ -62,6 +62,24 @@ def best_tiles(
 
 
 @functools.lru_cache(1024)
+def factored_tiles(target: Target, extent: int | None, vectors: int, steps: int, epilogue: int) -> tuple[Tile, ...]:
+    """As `best_tiles`, for `factoring.py`. The registers hold the weights and the inputs of two steps at once."""
+
+    def tile(high: int, wide: int) -> Tile:
+        step = max(high * wide / 3, _LATENCY) + 0.6 * wide
+        each = steps * step + high * wide * (epilogue + 3) / 3 + _TILE_CYCLES
+        per_pixel = math.ceil(extent / high) / extent if extent else 1 / high
+        return Tile(high, wide, each * math.ceil(vectors / wide) * per_pixel)
+
+    heights = {wide: min((target.registers - 6) // wide - 2, extent or _MOST_PIXELS) for wide in (2, 4, 8)}
+    return tuple(
+        min((tile(high, wide) for high in range(1, most + 1)), key=lambda tile: tile.cycles)
+        for wide, most in heights.items()
+        if most > 0
+    )
+
+
+@functools.lru_cache(1024)
 def paired_tiles(extent: int, vectors: int, steps: int, epilogue: int) -> tuple[Tile, ...]:
     """As `best_tiles`, for Arm's products of two pixels by two channels. Each pair takes a step to interleave."""
 

@@ -1,0 +1,148 @@
+"""The inner-product trick is as accurate as the plain sums, and gives way to them where it would not be."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from cpuacc import guards
+from cpuacc.layers import steps_for
+
+import delegate
+from delegate import ops
+from delegate.graph.ops import Activation
+from delegate.testing import Tolerance, assert_matches
+from delegate_backends.cpuacc import backend
+from delegate_backends.cpuacc.target import chosen_target
+
+pytestmark = pytest.mark.only_on("CpuAcc")
+
+ROWS, DEPTH, COLUMNS = 25, 385, 391
+TOLERANCE = Tolerance(of_largest=1e-5)
+
+
+def with_spare_adders():
+    return dataclasses.replace(chosen_target(), has_spare_adders=True)
+
+
+@pytest.fixture(autouse=True)
+def _on_any_cpu(monkeypatch):
+    monkeypatch.setattr(backend.CpuAcc, "cache_key", lambda self: None)
+    monkeypatch.setattr(backend, "chosen_target", with_spare_adders)
+
+
+def random(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def weights():
+    return random(COLUMNS, DEPTH) / np.float32(np.sqrt(DEPTH))
+
+
+def layer(op, shape, w):
+    graph = delegate.Graph()
+    operands = graph.input("x", shape, "float32"), graph.constant(w, "float32"), graph.constant(random(len(w)) / 4)
+    graph.output("y", graph.apply(op, *operands))
+    return graph
+
+
+def dense(w, rows=ROWS, activation=Activation.NONE):
+    return layer(ops.FullyConnected(activation=activation), (rows, w.shape[1]), w)
+
+
+def is_factored(graph):
+    return any(step.label.startswith("Factored") for step in steps_for(graph, with_spare_adders()))
+
+
+def runner(graph, name="CpuAcc", **options):
+    network = delegate.load(graph, name, **options)
+    return lambda x: network.run({"x": np.float32(x)})["y"]
+
+
+def assert_each_row_matches(graph, inputs):
+    assert is_factored(graph)
+    ours, reference = runner(graph), runner(graph, "CpuRef")
+    for x in inputs:
+        for index, rows in enumerate(zip(ours(x), reference(x), strict=True)):
+            assert_matches(*rows, TOLERANCE, f"row {index}")
+
+
+def test_rows_of_any_size_and_pattern():
+    x, places = random(ROWS, DEPTH), np.arange(DEPTH)
+    waves = np.cos(places * np.pi / np.arange(1, ROWS + 1)[:, None])
+    inputs = x, np.maximum(x, 0), np.maximum(x - 1.5, 0), x + 30, x * 0, x * 0 + 1, waves, np.sign(waves)
+    assert_each_row_matches(dense(weights()), [*inputs, x * np.logspace(-36, 36, ROWS)[:, None], np.eye(ROWS, DEPTH)])
+
+
+@pytest.mark.parametrize("inversely", [False, True])
+def test_lopsided_scales(inversely):
+    channels, columns = np.logspace(-2, 2, DEPTH), np.logspace(-6, 6, COLUMNS)[:, None]
+    graph, x = dense(weights() * columns / channels), random(ROWS, DEPTH) * (channels if inversely else 1)
+    assert is_factored(graph)
+    sizes = np.maximum(columns.T, 1).astype(np.float32)
+    assert_matches(runner(graph)(x) / sizes, runner(graph, "CpuRef")(x) / sizes, TOLERANCE)
+
+
+@pytest.mark.parametrize("activation", [Activation.RELU, Activation.RELU6])
+def test_outliers_do_not_reach_the_columns_that_ignore_them(activation):
+    w, places = weights(), [3, 3 + -(-DEPTH // 3), DEPTH - 1]
+    w[:, places] = abs(w[:, places]) + 0.01
+    w[::9, places] = 0
+    inputs = []
+    for count in 1, 2, 3:
+        inputs.append(x := random(ROWS, DEPTH))
+        x[:, places[:count]] = -np.geomspace(3, 1e12, ROWS)[:, None]
+    assert_each_row_matches(dense(w, activation=activation), inputs)
+
+
+def test_infinity_and_nan_stay_in_their_rows():
+    w, x = weights(), random(ROWS, DEPTH)
+    w[7], w[:, 9], w[11, 5] = 0, 0, 0
+    x[0, 5], x[3, 9], x[12, -1], x[13, 200], x[24, 0] = np.inf, np.inf, -np.inf, np.nan, 3e38
+    assert_each_row_matches(dense(w), [x])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda w: np.eye(*w.shape),
+        lambda w: np.eye(DEPTH)[np.arange(COLUMNS) * 7 % DEPTH],
+        lambda w: np.concatenate([w[1:], np.eye(1, DEPTH)]),
+        lambda w: w * (abs(w) > 0.03),
+        lambda w: np.tril(w),
+        lambda w: w + 1e4 * np.eye(*w.shape),
+        lambda w: np.where(w == w.max(), np.inf, w),
+        lambda w: np.where(w == w.max(), np.nan, w),
+        lambda w: w * 1e30,
+        lambda w: w * 0,
+    ],
+)
+def test_uneven_weights_keep_the_plain_sums(change):
+    assert not is_factored(dense(change(weights())))
+
+
+def test_a_row_does_not_depend_on_the_others_or_on_threads():
+    w, x = weights(), random(ROWS, DEPTH)
+    x[4, 8], x[20] = 1e9, 0
+    alone = runner(dense(w, 1))
+    expected = np.concatenate([alone(row[None]) for row in x])
+    np.testing.assert_array_equal(runner(dense(w, 3))(x[3:6]), expected[3:6])
+    for threads in 1, 2:
+        np.testing.assert_array_equal(runner(dense(w), number_of_threads=threads)(x), expected)
+
+
+@pytest.mark.parametrize("side", guards.SIDES)
+@pytest.mark.parametrize(
+    ("op", "filters"),
+    [
+        (ops.Conv2D(activation=Activation.RELU6), (161, 1, 1, 211)),
+        (ops.Conv2D(padding="same", stride=(2, 2)), (130, 3, 3, 29)),
+        (ops.Conv2D(padding="same", dilation=(2, 2)), (128, 2, 5, 32)),
+    ],
+)
+def test_convolutions_stay_within_their_tensors(op, filters, side):
+    x = random(2, 11, 13, filters[3])
+    graph = layer(op, x.shape, random(*filters) / 16)
+    assert is_factored(graph)
+    with guards.guards(side):
+        ours = runner(graph)(x)
+    assert_matches(ours, runner(graph, "CpuRef")(x), TOLERANCE)
