@@ -70,8 +70,8 @@ class Target:
     features: frozenset[str]
     is_host: bool = False
     strips: StripSizes = StripSizes()
-    has_spare_adders: bool = False
-    """Whether float additions have units of their own, and trading multiplications for them was measured to gain."""
+    is_recent_zen: bool = False
+    """Zen 4 or later, whose adders work beside its multipliers. Some methods were measured to gain only there."""
 
     is_arm = Ability(("aarch64",))
     """NEON, whose multiplications can take one lane of a register as a factor, and can round as TFLite does."""
@@ -124,8 +124,8 @@ class Target:
 @functools.cache
 def host_target() -> Target:
     features = host_features()
-    is_recent_zen = features.issuperset((*_AVX512, "sse4a"))  # Zen 4 or later, since only AMD has SSE4a
-    return Target(host_architecture(), features, is_host=True, has_spare_adders=is_recent_zen)
+    is_recent_zen = features.issuperset((*_AVX512, "sse4a"))  # only AMD has SSE4a
+    return Target(host_architecture(), features, is_host=True, is_recent_zen=is_recent_zen)
 
 
 def named_target(name: str) -> Target:

@@ -4,13 +4,15 @@ import dataclasses
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from cpuacc import guards
 from cpuacc.layers import steps_for
+from helpers import feed
 
 import delegate
 from delegate import ops
 from delegate.graph.ops import Activation
-from delegate.testing import Tolerance, assert_matches
+from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate_backends.cpuacc import backend
 from delegate_backends.cpuacc.target import chosen_target
 
@@ -20,14 +22,14 @@ ROWS, DEPTH, COLUMNS = 25, 385, 391
 TOLERANCE = Tolerance(of_largest=1e-5)
 
 
-def with_spare_adders():
-    return dataclasses.replace(chosen_target(), has_spare_adders=True)
+def as_recent_zen():
+    return dataclasses.replace(chosen_target(), is_recent_zen=True)
 
 
 @pytest.fixture(autouse=True)
 def _on_any_cpu(monkeypatch):
     monkeypatch.setattr(backend.CpuAcc, "cache_key", lambda self: None)
-    monkeypatch.setattr(backend, "chosen_target", with_spare_adders)
+    monkeypatch.setattr(backend, "chosen_target", as_recent_zen)
 
 
 def random(*shape):
@@ -50,7 +52,7 @@ def dense(w, rows=ROWS, activation=Activation.NONE):
 
 
 def is_factored(graph):
-    return any(step.label.startswith("Factored") for step in steps_for(graph, with_spare_adders()))
+    return any(step.label.startswith("Factored") for step in steps_for(graph, as_recent_zen()))
 
 
 def runner(graph, name="CpuAcc", **options):
@@ -128,6 +130,17 @@ def test_a_row_does_not_depend_on_the_others_or_on_threads():
     np.testing.assert_array_equal(runner(dense(w, 3))(x[3:6]), expected[3:6])
     for threads in 1, 2:
         np.testing.assert_array_equal(runner(dense(w), number_of_threads=threads)(x), expected)
+
+
+@pytest.mark.hosted
+def test_open_sizes_give_the_same_results():
+    model, kind, x = Model(), Kind.of("float32"), random(70, DEPTH)
+    operands = [model.input((ROWS, DEPTH), kind), model.constant(weights(), kind), None]
+    model.op("FULLY_CONNECTED", operands, kind, schema.FullyConnectedOptionsT())
+    interpreter = open_interpreter(model.serialize(), delegate.Delegate("CpuAcc"))
+    (expected,) = feed(interpreter, [x])
+    for rows in 40, 33, 57, 12, 5, 2, 1, 69:
+        np.testing.assert_array_equal(feed(interpreter, [x[:rows]])[0], expected[:rows])
 
 
 @pytest.mark.parametrize("side", guards.SIDES)

@@ -82,7 +82,7 @@ class _Weights(NamedTuple):
 def factoring_pays(contraction: Conv | MatMul, dot: Dot, target: Target) -> bool:
     """Neither the batch nor a matrix's rows count, so that an item's result does not depend on how many there are."""
     weights, shape = contraction.weights, contraction.output.shape
-    if not target.has_spare_adders or not weights.is_constant or not dot.input == weights.dtype == FLOAT32:
+    if not target.is_recent_zen or not weights.is_constant or not dot.input == weights.dtype == FLOAT32:
         return False
     if isinstance(contraction, Conv):
         depth, least = math.prod(weights.shape[1:]), _LEAST_FILTER_WEIGHTS
