@@ -118,11 +118,15 @@ def test_a_mean_of_everything_leaves_the_layers_before_it_to_all_threads():
 
 
 @pytest.mark.parametrize(("rows", "columns", "dtype"), [(7, 7, "int8"), (14, 11, "uint8"), (43, 50, "int8")])
-def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtype):
-    monkeypatch.setenv(TARGET_VARIABLE, "neon" if host_target().is_arm else "sse2")
+@pytest.mark.parametrize("is_baseline", [True, False])
+def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtype, is_baseline):
+    if is_baseline or host_target().is_arm:
+        monkeypatch.setenv(TARGET_VARIABLE, "neon" if host_target().is_arm else "sse2")
+    target = dataclasses.replace(with_tiny_strips(), is_recent_zen=True)
+    monkeypatch.setattr(backend, "chosen_target", lambda: target)
     rng, graph, limits = np.random.default_rng(0), delegate.Graph(), np.iinfo(dtype)
     middle = limits.min + 128
-    x, weights = (rng.choice([limits.min, limits.max], shape) for shape in ((2, rows, columns, 19), (21, 3, 3, 19)))
+    x, weights = (rng.choice([limits.min, limits.max], shape) for shape in ((2, rows, columns, 27), (21, 3, 3, 27)))
     x[0], weights[:2] = limits.min, np.reshape([limits.min, limits.max], (2, 1, 1, 1))
     image = graph.input("x", x.shape, dtype, Quantization(1.0, middle + 7))
     weights = graph.constant(weights, dtype, Quantization(1.0, middle))
@@ -130,7 +134,10 @@ def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtyp
     ours, reference = results_of(graph, {"x": x.astype(dtype)})
     np.testing.assert_array_equal(ours, reference)
     assert len(np.unique(reference)) > 20
-    assert any(step.label.split()[0] in ("Winograd", "Transform") for step in steps_for(graph, chosen_target()))
+    assert any(
+        step.label.split()[0] in ("Winograd", "Transform")
+        for step in steps_for(graph, dataclasses.replace(target, strips=StripSizes()))
+    )
 
 
 def test_what_a_tile_computes_past_the_image_raises_no_error(monkeypatch):
@@ -142,4 +149,7 @@ def test_what_a_tile_computes_past_the_image_raises_no_error(monkeypatch):
     sums = graph.apply(ops.Conv2D(padding="same"), *operands, graph.constant(bias, "int32", unit), quantization=unit)
     graph.output("0", graph.apply(ops.Rsqrt(), sums, quantization=Quantization(0.002)))
     np.testing.assert_array_equal(*results_of(graph, {"x": x}))
-    assert any(step.label.split()[0] in ("Winograd", "Transform") for step in steps_for(graph, chosen_target()))
+    assert any(
+        step.label.split()[0] in ("Winograd", "Transform")
+        for step in steps_for(graph, dataclasses.replace(target, strips=StripSizes()))
+    )

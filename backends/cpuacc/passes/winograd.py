@@ -28,6 +28,8 @@ _LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more
 _MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image
 _FEW_TILES, _MANY_TILES = 4, 36
 _WEIGHT_BYTES_PER_TILE = 300_000  # with few tiles, more would take longer to read than they save, and too much memory
+# A dot product of bytes is twice as fast as one of int16, which leaves less to gain.
+_LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 24, 200_000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,21 +50,25 @@ def winograd_size(conv: Contraction, target: Target) -> int:
     is_plain = all((window.size, window.stride, window.dilation) == (3, 1, 1) for window in conv.windows)
     if not is_plain or channels < _LEAST_CHANNELS or outputs < _LEAST_OUTPUTS:
         return 0
-    is_float = conv.weights.dtype == FLOAT32
+    is_float, most_per_tile = conv.weights.dtype == FLOAT32, _WEIGHT_BYTES_PER_TILE
+    if not is_float and choose_dot(target, UINT8, INT32).input != INT16:
+        if not target.is_recent_zen or channels < _LEAST_CHANNELS_BESIDE_BYTES:
+            return 0
+        most_per_tile = _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES
 
     def products(size: int) -> float:
         tiles, places = math.ceil(rows / size) * math.ceil(columns / size), (size + 2) ** 2
         nbytes = places * channels * outputs * (4 if is_float else 2)
-        fits = tiles >= _MANY_TILES or (tiles >= _FEW_TILES and nbytes <= tiles * _WEIGHT_BYTES_PER_TILE)
+        fits = tiles >= _MANY_TILES or (tiles >= _FEW_TILES and nbytes <= tiles * most_per_tile)
         return tiles * places / (9 * rows * columns) if fits else 1
 
     size = min((4, 2) if is_float else (4,), key=products)
-    return size if products(size) <= _MOST_PRODUCTS and (is_float or _suits_integers(conv, target)) else 0
+    return size if products(size) <= _MOST_PRODUCTS and (is_float or _suits_integers(conv)) else 0
 
 
-def _suits_integers(conv: Conv, target: Target) -> bool:
-    """Where there is a dot product of bytes, one of int16 has half its speed, and leaves too little to gain."""
-    if conv.input.dtype.itemsize > 1 or choose_dot(target, UINT8, INT32).input != INT16:
+def _suits_integers(conv: Conv) -> bool:
+    """Whether the transformed operands fit int16, and the sums can be told from their multiples."""
+    if conv.input.dtype.itemsize > 1:
         return False
     weights = _centered(conv)
     limits = np.iinfo(conv.input.dtype)
