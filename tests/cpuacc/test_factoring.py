@@ -145,15 +145,15 @@ def test_open_sizes_give_the_same_results():
 
 @pytest.mark.parametrize("side", guards.SIDES)
 @pytest.mark.parametrize(
-    ("op", "filters"),
+    ("op", "side_length", "filters"),
     [
-        (ops.Conv2D(activation=Activation.RELU6), (161, 1, 1, 211)),
-        (ops.Conv2D(padding="same", stride=(2, 2)), (130, 3, 3, 29)),
-        (ops.Conv2D(padding="same", dilation=(2, 2)), (128, 2, 5, 32)),
+        (ops.Conv2D(activation=Activation.RELU6), 31, (161, 1, 1, 211)),
+        (ops.Conv2D(padding="same", stride=(2, 2)), 31, (450, 3, 3, 29)),
+        (ops.Conv2D(padding="same", dilation=(2, 2)), 17, (330, 1, 3, 96)),
     ],
 )
-def test_convolutions_stay_within_their_tensors(op, filters, side):
-    x = random(2, 11, 13, filters[3])
+def test_convolutions_stay_within_their_tensors(op, side_length, filters, side):
+    x = random(2, side_length, side_length + 2, filters[3])
     graph = layer(op, x.shape, random(*filters) / 16)
     assert is_factored(graph)
     with guards.guards(side):

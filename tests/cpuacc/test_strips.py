@@ -149,7 +149,4 @@ def test_what_a_tile_computes_past_the_image_raises_no_error(monkeypatch):
     sums = graph.apply(ops.Conv2D(padding="same"), *operands, graph.constant(bias, "int32", unit), quantization=unit)
     graph.output("0", graph.apply(ops.Rsqrt(), sums, quantization=Quantization(0.002)))
     np.testing.assert_array_equal(*results_of(graph, {"x": x}))
-    assert any(
-        step.label.split()[0] in ("Winograd", "Transform")
-        for step in steps_for(graph, dataclasses.replace(target, strips=StripSizes()))
-    )
+    assert any(step.label.split()[0] in ("Winograd", "Transform") for step in steps_for(graph, chosen_target()))

@@ -44,12 +44,14 @@ from .layout import Factored, Product
 # With fewer of these, scaling the rows costs what factoring saves. A matrix may meet a single row, which gains nothing.
 _LEAST_DEPTH, _LEAST_COLUMNS, _LEAST_PIXELS = 96, 128, 32
 _LEAST_FILTER_WEIGHTS, _LEAST_MATRIX_WEIGHTS = 128 * 256, 384 * 384
+_LEAST_IMAGE_PRODUCTS = 30_000_000  # fewer save too little to be worth compiling a second kernel
+_MOST_COPIES = 3  # of each pixel, in the rows of overlapping windows. More would take too much memory.
 _MOST_DEPTH = 8192  # beyond this even plain sums come near the tolerance
 _NEGLIGIBLE = 1 / 128  # of a scaled weight
 _LEAST_MEAN_WEIGHT = 1 / 200  # times the root of the depth. An outlier lowers a scaled column's mean size from 0.8.
 _SPARE_INPUTS = 8  # that a row needs beyond twice the negligible weights
 _MOST_OWN_PRODUCTS = 16  # the sum of their squares, over the depth. Normal values have 1/3.
-_LEAST_MEAN_SQUARE = 1e-30
+_LEAST_SIZE, _MOST_SIZE = 1e-15, 1e15  # of a row, whose squares must be ordinary floats
 _CHANNEL_EXPONENTS, _COLUMN_EXPONENTS = (-20, 0), (-100, 40)  # within these, scaling cannot overflow
 _SAMPLED_COLUMNS = 128  # that decide the channels' scales
 _WEIGHTS_AT_ONCE = 1 << 16  # which stay in the cache while NumPy goes over them
@@ -65,14 +67,14 @@ class ScaledRows(Primitive):
     input: View
     """[..., *taps, run]"""
     factors: View
-    """[..., depth]: the scale of each channel."""
-    fewest_inputs: float
-    most_mean_square: float
+    """The scale of each channel."""
+    limits: View
+    """The fewest inputs of some size that a factored row has, and its greatest mean square."""
 
 
 class _Weights(NamedTuple):
     scaled: Array
-    """[columns, 3 * third]"""
+    """[columns, depth], and then zeros."""
     factors: Array
     scales: Array
     own_products: Array
@@ -86,7 +88,10 @@ def factoring_pays(contraction: Conv | MatMul, dot: Dot, target: Target) -> bool
         return False
     if isinstance(contraction, Conv):
         depth, least = math.prod(weights.shape[1:]), _LEAST_FILTER_WEIGHTS
-        suits = contraction.groups == 1 and example(shape[1] * shape[2]) >= _LEAST_PIXELS
+        pixels = example(shape[1] * shape[2])
+        copies = math.prod(window.size / window.stride for window in contraction.windows)
+        suits = contraction.groups == 1 and copies <= _MOST_COPIES
+        suits &= pixels >= max(_LEAST_PIXELS, _LEAST_IMAGE_PRODUCTS / weights.size)
     else:
         depth, least = weights.shape[-2], _LEAST_MATRIX_WEIGHTS
         suits = not is_open(depth, shape[-1]) and math.prod(weights.without_repeats().shape[:-2]) == 1
@@ -103,20 +108,18 @@ def factored(product: Product) -> tuple[ScaledRows, Factored] | None:
         found = _scaled_weights(matrix.reshape(columns, depth))
     if found is None:
         return None
-    third = found.scaled.shape[1] // 3
-    lines = -(-(3 * third + 2) * FLOAT32.itemsize // memory.LINE_BYTES) | 1  # so that rows fall in different cache sets
-    rows = View.empty((*leading, lines * memory.LINE_BYTES // FLOAT32.itemsize), FLOAT32)
+    third = -(-depth // 3)
+    rows = View.empty((*leading, _row_length(3 * third + 2)), FLOAT32)
     most_size = most_reach(product.value, depth) / math.sqrt(depth) / float(found.scales.max())
     scaling = ScaledRows(
         output=rows,
         value=Accumulator(FLOAT32),
         nodes=product.nodes,
         input=product.input,
-        factors=View.constant(found.factors).broadcast_to((*leading, depth)),
-        fewest_inputs=found.fewest_inputs,
-        most_mean_square=most_size**2 if most_size < 1e18 else math.inf,
+        factors=View.constant(found.factors),
+        limits=View.constant(np.array([found.fewest_inputs, min(most_size, _MOST_SIZE) ** 2]), FLOAT32),
     )
-    by_step = View.constant(found.scaled).split_axis(1, 3, third).transpose([2, 1, 0])
+    by_step = View.constant(found.scaled).slice(1, 0, 3 * third).split_axis(1, 3, third).transpose([2, 1, 0])
     return scaling, recast(
         product,
         Factored,
@@ -127,11 +130,17 @@ def factored(product: Product) -> tuple[ScaledRows, Factored] | None:
     )
 
 
+def _row_length(floats: int) -> int:
+    """An odd number of cache lines, so that rows fall in different sets."""
+    per_line = memory.LINE_BYTES // FLOAT32.itemsize
+    return (-(-floats // per_line) | 1) * per_line
+
+
 def _scaled_weights(weights: Array) -> _Weights | None:
     """From [columns, depth]. None if some column is too uneven to be factored."""
     columns, depth = weights.shape
     third, factors = -(-depth // 3), _channel_factors(weights[:: -(-columns // _SAMPLED_COLUMNS)])
-    scaled, inverses = np.zeros((columns, 3 * third), np.float32), 1 / factors
+    scaled, inverses = np.zeros((columns, _row_length(3 * third)), np.float32), 1 / factors
     scales, own_products = np.empty((2, columns), np.float32)
     fewest_inputs, count = 0.0, max(_WEIGHTS_AT_ONCE // depth, 1)
     for some in (slice(first, first + count) for first in range(0, columns, count)):
@@ -223,8 +232,9 @@ def _scale_row(scaling: ScaledRows, row: Pointer, squares: Value) -> None:
             loop.carried = [products + product, product.intrinsic("fmuladd", product, squared), sizes + (a + b + c)]
         totals = loop.carried
     products, squared, sizes, _ = fold([*totals, totals[0]], operator.add).parts(1)
-    is_safe = (sizes > scaling.fewest_inputs) & (squared < _MOST_OWN_PRODUCTS * depth)
-    is_safe &= (mean_square > _LEAST_MEAN_SQUARE) & (mean_square < scaling.most_mean_square)
+    fewest_inputs, most_mean_square = code.address(scaling.limits).load(2).parts(1)
+    is_safe = (sizes > fewest_inputs) & (squared < _MOST_OWN_PRODUCTS * depth)
+    is_safe &= (mean_square > _LEAST_SIZE**2) & (mean_square < most_mean_square)
     row.moved(3 * third).store(select(is_safe, products, math.nan))
     row.moved(3 * third + 1).store((exponent + 64) << 23)
 
