@@ -39,15 +39,18 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
     tiling = Tiling(along, tile_size(along, [value], output, target))
     cycles = cycles_along(along, [value], output, target)
     tasks = Tasks.sized([*(axis.extent for axis in outer), rows.extent, tiling.count], cycles * tiling.size)
-    varying = value.varying(along)
+    varying, by_row = value.varying(along), value.varying(rows)
 
     origin = start(code, views)
     with tasks.each(code) as (*outer_ranges, row_range, tile_range):
         for axis, (index, _) in zip(outer, outer_ranges, strict=True):
             origin = move(origin, axis, index)
+        for_all_rows = Evaluator(code, [origin], along, tiling.size)
+        for_all_rows.compute(expr for expr in value.order if expr not in varying and expr not in by_row)
         with code.loop(*row_range) as row:
             at_row = move(origin, rows, row.index)
             fixed = Evaluator(code, [at_row], along, tiling.size)
+            fixed.known.update(for_all_rows.known)
             fixed.compute(expr for expr in value.order if expr not in varying)
             shift = Evaluator(code, [at_row], SINGLE, 1).run(offset) if offset else None
             with code.loop(*tile_range) as tile:
