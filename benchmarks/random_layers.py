@@ -128,7 +128,9 @@ def tflite_matrix_product(draw, model):
 def tflite_pooling(draw, model):
     op, x = draw.of("MAX_POOL_2D", "AVERAGE_POOL_2D"), model.input(draw.image(), draw.kind())
     size, stride = draw.of((2, 2), (3, 2), (3, 1), (5, 1), (7, 7))
-    options = schema.Pool2DOptionsT(strideW=stride, strideH=stride, filterWidth=size, filterHeight=size)
+    options = schema.Pool2DOptionsT(
+        strideW=stride, strideH=stride, filterWidth=size, filterHeight=min(size, x.shape[1])
+    )
     model.op(op, [x], x.kind, options)
     return f"{op} {x.kind.dtype} {x.shape}, window {size}, stride {stride}"
 
@@ -258,10 +260,10 @@ def onnx_matrix_product(draw):
 
 
 def onnx_pooling(draw):
-    size, stride = draw.of((2, 2), (3, 2), (3, 1), (5, 1))
-    window = f'<kernel_shape={[size] * 2}, strides={[stride] * 2}, auto_pad="SAME_UPPER">'
+    x, (size, stride) = draw.planes(), draw.of((2, 2), (3, 2), (3, 1), (5, 1))
+    window = f'<kernel_shape={[min(size, x[2]), size]}, strides={[stride] * 2}, auto_pad="SAME_UPPER">'
     op = draw.of(f"MaxPool{window}", f"AveragePool{window}", "GlobalAveragePool")
-    return _from_text(f"y = {op}(x)", {"x": draw.planes()})
+    return _from_text(f"y = {op}(x)", {"x": x})
 
 
 def onnx_activation(draw):

@@ -65,12 +65,15 @@ class _Fuser(Accesses):
         need(isinstance(reader, Map))
         own = _loads_of(reader, written.storage)
         read = own[0].view
-        need(read.size == written.size and all(load.view == read and not load.args for load in own))
+        need(read.size == written.size and all(_walks_alike(load.view, read) and not load.args for load in own))
+        # Kernels are wide along the last axis, and a pool or a reduction of single channels along the one before.
+        is_plane = not isinstance(producer, Contraction) and written.rank == 4 and written.shape[3] == 1
+        wide = -2 if is_plane else -1
 
         def moved(view: View) -> View:
             result = _rebased(written, read, view)
-            # Kernels are wide along the last axis, so a transposition is better left to a Map.
-            need(written.shape[-1:] in ((), (1,)) or result.strides[-1] in (0, 1))
+            # A transposition is better left to a Map.
+            need(not written.rank or written.shape[wide] == 1 or result.strides[wide] in (0, 1))
             return result
 
         value = transform(
@@ -162,6 +165,12 @@ def _covers(view: View) -> bool:
     """Whether the view holds each element of its storage exactly once."""
     in_memory_order = view.transpose(sorted(range(view.rank), key=lambda axis: -view.strides[axis]))
     return view.size * view.dtype.itemsize == view.storage.nbytes and in_memory_order.is_dense
+
+
+def _walks_alike(a: View, b: View) -> bool:
+    """For views of one shape and storage. A stride means nothing along an axis of extent 1."""
+    axes = zip(a.shape, a.strides, b.strides, strict=True)
+    return (a.dtype, a.offset) == (b.dtype, b.offset) and all(x == y or extent == 1 for extent, x, y in axes)
 
 
 def _reads(expr: Expr, storage: Storage) -> bool:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..graph.ops import Window
+from ..sizes import example
 from .expr import Expr, Load, map_views, select
 from .primitives import Conv, DepthwiseConv, Reduce
 from .view import View
+
+_LEAST_ROW = 16
 
 
 def window_view(image: View, windows: Sequence[Window]) -> View:
@@ -17,6 +20,12 @@ def window_view(image: View, windows: Sequence[Window]) -> View:
         (image.shape[0], rows.outputs, columns.outputs, image.shape[3], rows.size, columns.size),
         (item, row * rows.stride, column * columns.stride, channel, row * rows.dilation, column * columns.dilation),
     )
+
+
+def suits_planes(image: View, windows: Sequence[Window]) -> bool:
+    """Whether an image [N, ..., C] lies with its channels first, in rows that are long enough to fill vectors."""
+    is_planar = example(image.strides[-2]) == 1 < example(image.shape[-1]) and example(image.strides[-1]) > 1
+    return is_planar and windows[-1].stride <= 2 and example(windows[-1].outputs) >= _LEAST_ROW
 
 
 def taps_inside(conv: Conv | DepthwiseConv, shape: tuple[int, ...]) -> Expr:

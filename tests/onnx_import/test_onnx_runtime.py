@@ -82,6 +82,18 @@ CASES = {
         long=16384,
         prime=257,
     ),
+    "windows over long rows": case(
+        """
+        y1 = MaxPool<kernel_shape=[5, 5], pads=[2, 2, 2, 2]>(x)  y2 = AveragePool<kernel_shape=[5, 5]>(x)
+        y3 = MaxPool<kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1>(x)
+        y4 = Conv<group=3, pads=[1, 0, 1, 2], strides=[1, 2], dilations=[2, 1]>(x, w, b)
+        y5 = ConvTranspose<strides=[1, 40], pads=[0, 45, 0, 3], output_padding=[0, 7]>(x, v)
+        """,
+        {"x": floats(2, 3, 9, 37)},
+        w=floats(6, 1, 3, 3),
+        b=(6,),
+        v=floats(3, 2, 2, 100),
+    ),
     "resizing planes and bytes": case(
         """
         y1 = Resize<mode="linear">(x, , , large)  y2 = Resize<mode="linear">(x, , , small)

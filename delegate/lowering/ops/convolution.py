@@ -12,14 +12,17 @@ import numpy as np
 
 from ...graph import Node, Shape, ops
 from ...graph.ops import Window
+from ...sizes import example
 from ..builder import Builder, lowers, unrolled
 from ..expr import Constant, Expr, Load, map_views
 from ..primitives import Conv, DepthwiseConv, meets_padding_unsafely
 from ..view import View
+from ..windows import suits_planes, window_view
 from .weighted import Factor, contract, finish, input_factor, output_scales, rescale_sum, reshaped
 
-# A transposed convolution has a kernel for each phase, unless they are too many or their vectors mostly empty.
-_MOST_PHASES, _FULL_VECTOR = 32, 16
+_LANES = 16  # of a wide vector
+_MOST_PHASES = 32  # of a transposed convolution, each of which is a kernel to compile
+_MOST_TAPS_IN_PLANES = 16  # with more, the depthwise kernel gains back the two transpositions that it needs
 
 
 @lowers(ops.Conv2D, ops.Conv3D, ops.DepthwiseConv2D)
@@ -45,8 +48,11 @@ def transpose_conv(builder: Builder, node: Node[Any]) -> None:
         _tile(builder, node, x, weights)
         return
     count = math.prod(min(w.stride, extent) for w, extent in axes)
-    is_narrow = weights.view.shape[0] < _FULL_VECTOR <= count * weights.view.shape[0]
-    if (is_narrow or count > _MOST_PHASES) and x.view.size and all(w.dilation == 1 for w, _ in axes):
+    if (
+        _suits_overlapping(weights.view, axes[-1][0].stride, count)
+        and x.view.size
+        and all(w.dilation == 1 for w, _ in axes)
+    ):
         _overlap_and_add(builder, node, x, weights)
         return
     unrolled(count, "phases of a transposed convolution")
@@ -88,6 +94,16 @@ def _phase(forward: Window, extent: int, first: int) -> _Phase:
     start = (origin - last * dilation) // stride
     window = Window(taps.length, 1, dilation // common, max(-start, 0), outputs.length)
     return _Phase(outputs, taps, _Run(max(start, 0), max(forward.outputs - max(start, 0), 0), 1), window)
+
+
+def _suits_overlapping(kernel: View, stride: int, phases: int) -> bool:
+    """Whether the phases are too many, or would leave much of each vector empty.
+
+    Adding up the windows is slow too if its blocks are short, which only deep sums make up for.
+    """
+    channels, depth = example(kernel.shape[0]), example(kernel.shape[-1])
+    is_narrow = phases > 1 and 2 * channels <= _LANES
+    return phases > _MOST_PHASES or (is_narrow and (2 * stride * channels >= _LANES or depth >= 2 * _LANES))
 
 
 def _whole_windows(builder: Builder, x: Factor, weights: Factor) -> View:
@@ -149,14 +165,25 @@ def _convolve(builder: Builder, x: Factor, weights: Factor, windows: Sequence[Wi
         planes = _convolve(builder, *_fold_depth(builder, x.view, weights.view, windows[0]), windows[1:])
         assert isinstance(planes, Load)
         return Load(planes.view.split_axis(0, *shape[:2]))
-    image = x.view
-    if weights.view.shape[3] == 1 < image.shape[3]:  # one channel in each group, however the model spells that
-        repeated = builder.reshape(image.insert_axis(-1, shape[3] // image.shape[3]), (*image.shape[:3], shape[3]))
-        x, windows = _ready(builder, replace(x, view=repeated), windows)
-        weights = replace(weights, view=weights.view.take(3, 0).move_axis(0, 2))
-        return contract(builder, DepthwiseConv, shape, x, weights, summed=(0, 1), windows=windows)
+    if weights.view.shape[3] == 1 < x.view.shape[3]:  # one channel in each group, however the model spells that
+        return _convolve_depthwise(builder, x, weights, windows, shape)
     x, windows = _ready(builder, x, windows)
     return contract(builder, Conv, shape, x, weights, summed=(1, 2, 3), windows=windows)
+
+
+def _convolve_depthwise(builder: Builder, x: Factor, weights: Factor, windows: Sequence[Window], shape: Shape) -> Expr:
+    image, kernel = x.view, weights.view.take(3, 0)
+    image = builder.reshape(image.insert_axis(-1, shape[3] // image.shape[3]), (*image.shape[:3], shape[3]))
+    is_light = image.dtype.kind == "f" and 0 < math.prod(kernel.shape[1:]) <= _MOST_TAPS_IN_PLANES and image.size
+    if is_light and suits_planes(image, windows) and not meets_padding_unsafely(image, kernel, windows):
+        paddings = [(w.before, w.after(extent)) for w, extent in zip(windows, image.shape[1:3], strict=True)]
+        planes = builder.pad(image.move_axis(3, 1), [(0, 0), (0, 0), *paddings], Constant(0, image.dtype))
+        seen = window_view(planes.move_axis(1, 3), windows).move_axis(3, 1)
+        total = builder.reduce("sum", Load(seen) * Load(kernel.insert_axis(1).insert_axis(1)), seen.shape, (4, 5))
+        return Load(total.take(5, 0).take(4, 0).move_axis(1, 3))
+    x, windows = _ready(builder, replace(x, view=image), windows)
+    weights = replace(weights, view=kernel.move_axis(0, 2))
+    return contract(builder, DepthwiseConv, shape, x, weights, summed=(0, 1), windows=windows)
 
 
 def _convolve_without_padded_planes(

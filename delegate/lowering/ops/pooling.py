@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from numpy.typing import DTypeLike
 
 from ...graph import Node, ops
 from ...graph.op import broadcast_shapes
-from ...sizes import is_open
+from ...sizes import example, is_open
 from ..builder import Builder, constant, lowers, position, table_length
 from ..expr import Expr, Load, call, clamp, loads, select
 from ..optional import combine
 from ..primitives import Pool, Reduction
 from ..quantization import activation_range
 from ..view import View
+from ..windows import suits_planes
 
 
 @lowers(ops.MaxPool)
@@ -60,19 +62,30 @@ def l2_pool(builder: Builder, node: Node[ops.L2Pool]) -> None:
 
 
 def _pool(builder: Builder, node: Node[Any], kind: Reduction, x: View, dtype: DTypeLike) -> Expr:
-    """Two spatial axes at a time, from the last. The axes before them act as a batch, those after as channels."""
-    windows, shape = node.op.windows(node.inputs[0]), x.shape
+    windows = node.op.windows(node.inputs[0])
     if not x.size:  # only an average that counts its padding has such windows
         return constant(0, dtype)
-    for end in range(len(windows), 0, -2):
-        start = max(end - 2, 0)
+    if not suits_planes(x, windows):
+        return Load(_pool_axes(builder, kind, x, windows, dtype))
+    planes = builder.reshape(x.move_axis(-1, 1), (x.shape[0] * x.shape[-1], *x.shape[1:-1], 1))
+    pooled = _pool_axes(builder, kind, planes, windows, dtype)
+    return Load(pooled.take(-1, 0).split_axis(0, x.shape[0], x.shape[-1]).move_axis(1, -1))
+
+
+def _pool_axes(builder: Builder, kind: Reduction, x: View, windows: Sequence[ops.Window], dtype: DTypeLike) -> View:
+    """Two spatial axes at a time, from the last. The axes before them act as a batch, those after as channels."""
+    shape, result = x.shape, (x.shape[0], *(window.outputs for window in windows), x.shape[-1])
+    # Where wide windows overlap, one axis at a time lets them share the results of their rows.
+    at_once = 1 if all(w.size >= 5 * w.stride and example(w.outputs) >= 5 for w in windows) else 2
+    for end in range(len(windows), 0, -at_once):
+        start = max(end - at_once, 0)
         pair = (ops.Window(1), *windows[start:end])[-2:]
         batch, channels = math.prod(shape[: start + 1]), math.prod(shape[end + 1 :])
         image = builder.reshape(x, (batch, *(1, *shape[start + 1 : end + 1])[-2:], channels))
         pooled = (batch, pair[0].outputs, pair[1].outputs, channels)
         x = builder.accumulate(Pool, pooled, dtype, kind=kind, input=builder.channels_last(image), windows=pair)
-        shape = (*shape[: start + 1], *node.output.shape[start + 1 :])
-    return Load(builder.reshape(x, shape))
+        shape = (*shape[: start + 1], *result[start + 1 :])
+    return builder.reshape(x, shape)
 
 
 def _taps_inside(builder: Builder, node: Node[Any]) -> Expr:
