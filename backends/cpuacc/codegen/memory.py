@@ -90,11 +90,14 @@ def prefetch_run(first: Pointer, count: int) -> None:
 
 
 def prefetch_stream(position: Pointer, end: Pointer) -> None:
-    """For a reader that calls it once for each line up to `end`, and finds them all fetched a window later.
+    """For a reader that calls it once for each line up to `end`, and finds them all fetched when it gets there.
 
-    One core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
-    are asked for across its pages, and not in their order.
+    A Zen 3 core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
+    are asked for across its pages. That nearly halves the speed of a Zen 5, which asks for them in order, a page ahead.
     """
+    if position.code.target.is_recent_zen:
+        prefetch(position.cast("u1").moved(_PAGE_BYTES))
+        return
     address = position.address() + STREAM_WINDOW_BYTES
     page = (address & (_STREAM_PAGES - 1) * LINE_BYTES) * (_PAGE_BYTES // LINE_BYTES)
     line = (address & STREAM_WINDOW_BYTES - 1) >> _STREAM_PAGES.bit_length() - 1
