@@ -97,9 +97,15 @@ def logistic(x: Value) -> Value:
 
 def tanh(x: Value) -> Value:
     """e / (e + 2) for e = expm1(2|x|), which keeps its accuracy near 0."""
-    power, rest = _reduced(minimum(20.0, x.intrinsic("fabs") * 2.0))
-    e = _multiply_add(power, rest, power - 1.0)
-    return e.apply("divide", e + 2.0).intrinsic("copysign", x)
+    size = minimum(10.0, x.intrinsic("fabs"))
+    rounded = _multiply_add(size, 2 * math.log2(math.e), _ROUNDER + 127)
+    # One part of ln(2) is enough, since the result hardly depends on e where n is large.
+    half_r = _multiply_add(rounded - (_ROUNDER + 127), -math.log(2) / 2, size)
+    terms = [term * 2**power for power, term in zip(range(len(_EXPM1), 0, -1), _EXPM1, strict=True)]
+    half_rest = _multiply_add(_polynomial(terms, half_r), half_r * half_r, half_r)
+    power = (rounded.bitcast(INT32) << 23).bitcast(FLOAT32)
+    half_e = _multiply_add(power, half_rest, _multiply_add(power, 0.5, -0.5))
+    return half_e.apply("divide", half_e + 1.0).intrinsic("copysign", x)
 
 
 def erf(x: Value) -> Value:
@@ -111,16 +117,24 @@ def erf(x: Value) -> Value:
 
 def log(x: Value) -> Value:
     """With x = m 2^n and m between √½ and √2: n ln(2) + 2 atanh((m - 1) / (m + 1))."""
-    subnormal = x < 2.0**-126
-    bits = select(subnormal, x * 2.0**23, x).bitcast(INT32)
-    exponent = (bits - 0x3F3504F3) >> 23
-    m = (bits - (exponent << 23)).bitcast(FLOAT32)
-    n = select(subnormal, exponent - 23, exponent).cast(FLOAT32)
-    s = (m - 1.0).apply("divide", m + 1.0)
-    tail = _multiply_add(_polynomial(_ATANH, s * s), s * s * s, n * _LN2_LOW)
-    result = _multiply_add(n, _LN2_HIGH, _multiply_add(s, 2.0, tail))
-    edge = select(x.apply("equal", 0.0), x.like(-math.inf), select(x < 0.0, math.nan, x))
-    return select((x > 0.0) & (x < math.inf), result, edge)
+
+    def of_normal(x: Value, shift: Operand) -> Value:
+        """The logarithm of x / 2^shift."""
+        bits = x.bitcast(INT32)
+        exponent = (bits - 0x3F3504F3) >> 23
+        m, n = (bits - (exponent << 23)).bitcast(FLOAT32), (exponent - shift).cast(FLOAT32)
+        s = (m - 1.0).apply("divide", m + 1.0)
+        tail = _multiply_add(_polynomial(_ATANH, s * s), s * s * s, n * _LN2_LOW)
+        return _multiply_add(n, _LN2_HIGH, _multiply_add(s, 2.0, tail))
+
+    code, result = x.code, x.code.local(FLOAT32, x.lanes)
+    result.store(of_normal(x, 0))
+    with code.when(((x.bitcast(INT32) - 0x00800000).bitcast("u4") > 0x7EFFFFFF).anywhere()):  # not all are normal
+        subnormal = x < 2.0**-126
+        value = of_normal(select(subnormal, x * 2.0**23, x), subnormal.cast(INT32) * 23)
+        edge = select(x.apply("equal", 0.0), x.like(-math.inf), select(x < 0.0, math.nan, x))
+        result.store(select((x > 0.0) & (x < math.inf), value, edge))
+    return result.load(x.lanes)
 
 
 def sin(x: Value) -> Value:
