@@ -1,6 +1,9 @@
 #include "formulas.h"
 
+#include <math.h>
+
 enum { ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, GREATEST }; /* in the order of `OPERATIONS` */
+enum { TO_FLOAT = GREATEST + 1, TO_INTEGER, FLOAT_LESS, FLOAT_ADD, FLOAT_MULTIPLY, FLOAT_DIVIDE, FLOOR, ROUND, SQRT };
 enum { STEP_FIELDS = 3, RANGE_FIELDS = 3, EXCLUSION_FIELDS = 2 };
 
 size_t formulas_value_count(span formulas) {
@@ -13,8 +16,19 @@ size_t formulas_result_count(span formulas) {
     return integer_count(take(&formulas));
 }
 
+typedef union {
+    int32_t bits;
+    float value;
+} real;
+
+static bool give_float(float value, int64_t *result) {
+    *result = (real){.value = value}.bits;
+    return isfinite(value);
+}
+
 /* False if the result does not fit. */
 static bool apply(int64_t operation, int64_t a, int64_t b, int64_t *result) {
+    const float x = (real){(int32_t)a}.value, y = (real){(int32_t)b}.value;
     switch (operation) {
     case ADD: return !__builtin_add_overflow(a, b, result);
     case SUBTRACT: return !__builtin_sub_overflow(a, b, result);
@@ -24,6 +38,15 @@ static bool apply(int64_t operation, int64_t a, int64_t b, int64_t *result) {
         *result = b ? a / b - (a % b && (a < 0) != (b < 0)) : 0; /* a condition rules out that divisor */
         return true;
     case GREATEST: *result = a > b ? a : b; return true;
+    case TO_FLOAT: return give_float((float)a, result);
+    case TO_INTEGER: return fabsf(x) < 0x1p31f && (*result = (int64_t)x, true);
+    case FLOAT_LESS: *result = x < y; return true;
+    case FLOAT_ADD: return give_float(x + y, result);
+    case FLOAT_MULTIPLY: return give_float(x * y, result);
+    case FLOAT_DIVIDE: return give_float(x / y, result);
+    case FLOOR: return give_float(floorf(x), result);
+    case ROUND: return give_float(rintf(x), result);
+    case SQRT: return give_float(sqrtf(x), result);
     default: return false;
     }
 }

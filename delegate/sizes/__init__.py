@@ -12,13 +12,14 @@ Any code is right with a Size, but not all code keeps it open:
 
 from .choices import fitted, growth_limit, loosely_fitted, room_for
 from .formulas import Formulas
-from .size import Size, Trace, assume, example, greatest, is_open, least, limits
+from .size import Size, Trace, assume, computed, example, greatest, is_open, least, limits
 
 __all__ = [
     "Formulas",
     "Size",
     "Trace",
     "assume",
+    "computed",
     "example",
     "fitted",
     "greatest",

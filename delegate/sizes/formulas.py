@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .. import native
 from ..records import fields_of, integers, record
+from . import floats
 
 OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -17,6 +18,7 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "*": operator.mul,
     "//": lambda a, b: a // b if b else 0,  # a condition rules that divisor out
     "max": max,
+    **floats.OPERATIONS,
 }
 INT64 = range(-(2**63), 2**63)  # a step that leaves it counts as a broken condition
 _evaluate = native.declare("evaluate", c_bool, c_char_p, c_size_t, c_void_p, c_size_t, c_void_p)

@@ -210,7 +210,7 @@ class Trace:
     def _work_out(self, step: _Step) -> int:
         operation, a, b = step
         x, y, value = _polynomial(a), _polynomial(b), OPERATIONS[operation](example(a), example(b))
-        if operation == "max":
+        if operation not in ("+", "-", "*", "//"):
             return Size(self, value, None, step)
         if operation == "//":
             polynomial = self._quotient(a, b)
@@ -312,6 +312,12 @@ def greatest(a: int, b: int) -> int:
         return max(a, b)
     low, high = limits(a - b)
     return a if low >= 0 else b if high <= 0 else trace._apply("max", _operand(a), _operand(b))
+
+
+def computed(operation: str, a: int, b: int = 0) -> int:
+    """The result of one of the steps in `floats`."""
+    trace = _trace_of(a, b)
+    return trace._apply(operation, _operand(a), _operand(b)) if trace else OPERATIONS[operation](int(a), int(b))
 
 
 def least(a: int, b: int) -> int:

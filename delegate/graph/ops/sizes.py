@@ -1,4 +1,4 @@
-"""The op through which open sizes become values. Only a backend that takes open sizes meets it."""
+"""The ops through which open sizes become values. Only a backend that takes open sizes meets them."""
 
 from dataclasses import dataclass
 
@@ -15,3 +15,14 @@ class SizeValues(Op):
 
     def infer(self) -> TensorType:
         return self.type
+
+
+@dataclass(frozen=True)
+class Counting(Op):
+    """The int32 numbers below `count`, along an axis that is followed by some of extent 1."""
+
+    count: int
+    trailing_axes: int = 0
+
+    def infer(self) -> TensorType:
+        return TensorType((self.count, *[1] * self.trailing_axes), "int32")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...graph import Node, Op, ops
-from ...graph.ops.sizes import SizeValues
-from ..builder import Builder, constant, lowers
+from ...graph.ops.sizes import Counting, SizeValues
+from ..builder import Builder, constant, lowers, position
 
 
 @lowers(SizeValues)
@@ -12,6 +12,11 @@ def size_values(builder: Builder, node: Node[SizeValues]) -> None:
     elements = builder.reshape(builder.view(node.output), (node.output.size,))
     for index, value in enumerate(node.op.values):
         builder.store(elements.take(0, index), constant(value, elements.dtype))
+
+
+@lowers(Counting)
+def counting(builder: Builder, node: Node[Counting]) -> None:
+    builder.store(builder.view(node.output), position(node.output.shape, 0))
 
 
 @lowers(ops.Reshape)

@@ -14,6 +14,7 @@ from ...graph.ops.control import Control
 from ...graph.rewriting import with_inputs
 from ..opening import reference_backend
 from ..placement.asymmetry import preferred_form
+from ..shapes.float_sizes import Shadows
 from ..shapes.size_folding import depends_on_sizes, fold_sizes
 
 _FREE_BYTES = 1024  # shapes are this small, and must always be known
@@ -29,6 +30,7 @@ class Allowance:
     def __init__(self) -> None:
         self._left = _BASE_BYTES
         self._counted: set[Tensor] = set()
+        self.shadows = Shadows()
 
     def grants(self, nbytes: int, sources: Sequence[Tensor] = ()) -> bool:
         for tensor in set(sources) - self._counted:
@@ -61,6 +63,8 @@ def fold(node: Node[Any], allowance: Allowance | None = None) -> tuple[Tensor, .
     """The node's outputs as constants, or None if they must be computed at run time."""
     if isinstance(node.op, Control):  # a loop may never end, and a model must load all the same
         return None
+    if allowance and (sizes := allowance.shadows.follow(node, fold)):
+        return sizes
     if any(tensor.data is None for tensor in node.inputs):
         return None
     if depends_on_sizes(node):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...graph import Graph, Node, Tensor, ops
+from ...graph.ops.sizes import SizeValues
 from ...graph.rewriting import Links, NewNodes, for_each_node, remove_dead_nodes
 
 _MOST_BYTES = 16 << 20  # of all the products, which now exist at once
@@ -69,16 +70,16 @@ def _counters(loop: Node[ops.While], producers: Mapping[Tensor, Node[Any]]) -> t
             counters[tested] = inner
     tests = Links(condition).producers
 
+    def limit(tensor: Tensor) -> int:
+        maker = tests.get(tensor)
+        return maker.op.values[0] if maker and isinstance(maker.op, SizeValues) else _integer(tensor) or 0
+
     def bounds(answer: Tensor) -> Iterator[int]:
         test = tests.get(answer)
         if test and isinstance(test.op, ops.And):
             yield from (bound for part in test.inputs for bound in bounds(part))
         else:
-            yield (
-                (_integer(test.inputs[1]) or 0)
-                if test and isinstance(test.op, ops.Less) and test.inputs[0] in counters
-                else 0
-            )
+            yield limit(test.inputs[1]) if test and isinstance(test.op, ops.Less) and test.inputs[0] in counters else 0
 
     return set(counters.values()), min(bounds(*condition.outputs.values()))
 

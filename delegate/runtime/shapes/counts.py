@@ -6,15 +6,17 @@ conditions that the `Size` has noted tell for which counts the graphs are right.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from ...errors import GraphError, UnsupportedError
-from ...graph import Graph, Tensor, ops
-from ...sizes import Size, Trace
-from .size_folding import holds_sizes
+from ...graph import Graph, Node, Tensor, ops
+from ...sizes import Size, Trace, is_open
+from .size_folding import constant_of_sizes, holds_sizes
 
 Build = Callable[..., Sequence[Graph]]
 """From the counts to the graphs for them."""
@@ -35,8 +37,10 @@ class Line(NamedTuple):
     which: int = 0
 
     @classmethod
-    def of(cls, number: int) -> Line:
-        form = number.linear_form() if isinstance(number, Size) else (number, 0, 0)
+    def of(cls, number: int | Line) -> Line:
+        if isinstance(number, Line):
+            return number
+        form = number.linear_form() if _varies(number) else (number, 0, 0)
         if form is None:
             raise UnsupportedError("a size does not grow evenly")
         return cls(*form)
@@ -45,12 +49,24 @@ class Line(NamedTuple):
         return self.first + self.slope * count
 
 
-def lines_of(tensor: Tensor) -> list[Line]:
-    return list(map(Line.of, tensor.shape))
+@dataclass(frozen=True, eq=False, repr=False)
+class _Sloped(Tensor):
+    """Its shape is that for some counts, and may have open sizes. The lines give it for all counts."""
+
+    lines: Sequence[Line] = ()
+
+
+def _varies(number: int) -> TypeGuard[Size]:
+    """The trace of the counts has ended when their graphs are read. That of a partition's open sizes has not."""
+    return isinstance(number, Size) and not is_open(number)
+
+
+def lines_of(tensor: Tensor) -> Sequence[Line]:
+    return tensor.lines if isinstance(tensor, _Sloped) else list(map(Line.of, tensor.shape))
 
 
 def varying_axes(tensor: Tensor) -> list[int]:
-    return [axis for axis, extent in enumerate(tensor.shape) if isinstance(extent, Size)]
+    return [axis for axis, line in enumerate(lines_of(tensor)) if line.slope]
 
 
 def tensors_in(graph: Graph) -> list[Tensor]:
@@ -58,10 +74,12 @@ def tensors_in(graph: Graph) -> list[Tensor]:
     return [*graph.inputs.values(), *inner, *graph.outputs.values()]
 
 
-def pinned(tensor: Tensor) -> Tensor:
-    """With plain ints for a partition's open sizes, which cannot be mixed with the counts."""
-    data = np.asarray(tensor.data).astype(tensor.dtype) if holds_sizes(tensor) else tensor.data
-    return Tensor(tensor.name, tensor.type.with_shape(map(int, tensor.shape)), data)
+def with_plain_sizes(tensor: Tensor, plain: Callable[[int], int] = int) -> Tensor:
+    """With ints for a partition's open sizes. By default that pins them."""
+    type_ = tensor.type.with_shape(map(plain, tensor.shape))
+    if holds_sizes(tensor):
+        return constant_of_sizes(tensor.name, type_, map(plain, np.asarray(tensor.data).ravel().tolist()))
+    return Tensor(tensor.name, type_, tensor.data)
 
 
 def for_any_counts(build: Build, how_many: int = 1) -> Sequence[Graph]:
@@ -83,6 +101,57 @@ def for_any_counts(build: Build, how_many: int = 1) -> Sequence[Graph]:
     return graphs
 
 
+def for_any_count_and_open_sizes(fixed: Build, open_: Build) -> list[Graph]:
+    """As `for_any_counts(fixed)`, with the open sizes that the graphs of `open_` have.
+
+    Those are built for a large count and for 0, so that their conditions hold for the counts between.
+    """
+    general = for_any_counts(fixed)
+    large, least = (
+        [with_open_sizes(*pair, [count]) for pair in zip(general, open_(count), strict=True)] for count in (_EXAMPLE, 0)
+    )
+    need(list(map(lines_in, large)) == list(map(lines_in, least)), "how fast it grows depends on a size")
+    return large
+
+
+def with_open_sizes(general: Graph, exact: Graph, counts: Sequence[int]) -> Graph:
+    """Join two builds of a graph, since a partition's open sizes cannot be mixed with the counts in one.
+
+    `general` is for any counts and fixed sizes, and gives the slopes. `exact` is for these counts and open sizes.
+    """
+    need([type(x.op) for x in general.nodes] == [type(x.op) for x in exact.nodes], "its ops depend on a size")
+
+    def lines(models: Sequence[int], numbers: Sequence[int]) -> list[Line]:
+        need(len(models) == len(numbers), "a rank depends on a size")
+        pairs = zip(map(Line.of, models), numbers, strict=True)
+        return [line._replace(first=number - line.slope * counts[line.which]) for line, number in pairs]
+
+    joined = {
+        tensor: _Sloped(tensor.name, tensor.type, lines=lines(model.shape, tensor.shape))
+        for model, tensor in zip(tensors_in(general), tensors_in(exact), strict=True)
+        if varying_axes(model)
+    }
+
+    def own(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(joined.get(tensor, tensor) for tensor in tensors)
+
+    nodes = []
+    for model, node in zip(general.nodes, exact.nodes, strict=True):
+        op = node.op
+        if isinstance(op, ops.Slice):
+            starts: Any = tuple(line if line.slope else line.first for line in lines(model.op.start, op.start))
+            op = dataclasses.replace(op, start=starts)
+        nodes.append(Node(op, own(node.inputs), own(node.outputs), node.name))
+    inputs, outputs = (dict(zip(side, own(side.values()), strict=True)) for side in (exact.inputs, exact.outputs))
+    return Graph.of(inputs, nodes, outputs)
+
+
+def lines_in(graph: Graph) -> list[Line]:
+    """Those of all its extents, and of the starts of its slices."""
+    starts = (Line.of(start) for node in graph.nodes if isinstance(node.op, ops.Slice) for start in node.op.start)
+    return [*starts, *(line for tensor in tensors_in(graph) for line in lines_of(tensor))]
+
+
 def need(condition: object, problem: str) -> None:
     if not condition:
         raise UnsupportedError(problem)
@@ -98,9 +167,8 @@ def _are_alike(general: Sequence[Graph], exact: Sequence[Graph], count: int) -> 
     """Whether they have the same ops, shapes, starts of slices and constants at this count."""
 
     def outline(graph: Graph) -> object:
-        starts = [node.op.start for node in graph.nodes if isinstance(node.op, ops.Slice)]
-        numbers = [[Line.of(x).at(count) for x in row] for row in (*starts, *(x.shape for x in tensors_in(graph)))]
-        return [type(node.op) for node in graph.nodes], numbers
+        ranks = [tensor.rank for tensor in tensors_in(graph)]
+        return [type(node.op) for node in graph.nodes], ranks, [line.at(count) for line in lines_in(graph)]
 
     return all(
         outline(first) == outline(second)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...graph import Graph, Op, Tensor, ops
+from ...sizes import example
 from ..store.variants import OUT_OF_ROOM
 from .counts import Line, lines_of, tensors_in, varying_axes
 from .padding import Padder, padded_shape
@@ -44,7 +45,7 @@ def growing_loop(
 
     def largest(turns: int) -> int:
         room = _Room(turns, margin)
-        return max(x.dtype.itemsize * math.prod(padded_shape(x, room.extent)) for x in growing)
+        return max(x.dtype.itemsize * math.prod(map(example, padded_shape(x, room.extent))) for x in growing)
 
     most = _FIRST_TURNS
     while most > 2 and largest(most) > _FIRST_BYTES:

@@ -15,12 +15,15 @@ from typing import Any
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...graph import Graph, Node, Op, Shape, Tensor, ops
+from ...graph import Graph, Node, Op, Shape, Tensor, TensorType, ops
 from ...graph.ops.elementwise import Elementwise, is_float
 from ...graph.ops.normalization import Normalization
 from ...graph.ops.reduction import Reduction
 from ...graph.ops.search import ArgExtremum
+from ...graph.ops.sizes import Counting
+from ...sizes import is_open
 from .counts import Line, lines_of, need, varying_axes
+from .size_folding import constant_of_sizes
 
 Room = Callable[[Line], int]
 """How many elements a varying extent gets."""
@@ -59,7 +62,7 @@ class Padder:
 
     def value_of(self, line: Line) -> Tensor:
         """In the run, as an int32 scalar."""
-        return self._counts[line.which] if line[:2] == (0, 1) else self._evaluated([line], ())
+        return self._counts[line.which] if line[:2] == (0, 1) else self._evaluated([line], is_scalar=True)
 
     def _add(self, node: Node[Any]) -> Sequence[Tensor]:
         op, inputs = node.op, list(map(self._own, node.inputs))
@@ -100,7 +103,7 @@ class Padder:
                     need(type(op) in _NEUTRAL and getattr(op, "beta", 1) > 0, f"{node} works along an axis that grows")
                     inputs[0] = self._filled(x, crossed, _NEUTRAL[type(op)])
                     if isinstance(op, ops.Mean):
-                        return [self._mean(op, inputs[0], [Line.of(x.shape[axis]) for axis in along])]
+                        return [self._mean(op, inputs[0], [lines_of(x)[axis] for axis in along])]
             case _:
                 raise UnsupportedError(f"{node} cannot take an axis that grows")
         return self._graph.clone(dataclasses.replace(node, op=op), *inputs).outputs
@@ -108,7 +111,7 @@ class Padder:
     def _table_and_indices(self, node: Node[Any], indexed: Sequence[int]) -> list[Tensor]:
         """An index into the table's padding must fail, and one in the padding of the indices must not."""
         table, indices = map(self._own, node.inputs)
-        extent = Line.of(node.inputs[0].shape[indexed[0]] if indexed else 0)
+        extent = lines_of(node.inputs[0])[indexed[0]] if indexed else Line(0)
         paddings = tuple((0, int(axis in indexed and not n)) for axis, n in enumerate(table.shape))
         if any(after for _, after in paddings):  # the padding of the indices reads element 0, so there must be one
             table, extent = self._apply(ops.Pad(paddings), table), Line(0)
@@ -120,7 +123,7 @@ class Padder:
 
     def _concatenate(self, node: Node[Any], axis: int) -> Tensor:
         """What follows the part that grows is written into its padding."""
-        lines = [Line.of(x.shape[axis]) for x in node.inputs]
+        lines = [lines_of(x)[axis] for x in node.inputs]
         growing = [position for position, line in enumerate(lines) if line.slope]
         is_alike = all(x.quantization == node.output.quantization for x in node.inputs)
         need(len(growing) == 1 and is_alike, f"{node} joins several parts that grow, or rescales them")
@@ -163,16 +166,22 @@ class Padder:
         for axis in (axis % x.rank for axis in axes if lines[axis].slope):
             is_plain = x.quantization is None and (x.dtype.kind == "f" or math.isfinite(value))
             need(is_plain, f"it combines the integers of {tensor.name!r} along an axis that grows")
-            positions = np.arange(x.shape[axis], dtype=np.int32).reshape(-1, *[1] * (x.rank - 1 - axis))
-            is_inside = self._apply(ops.Less(), self._graph.constant(positions), self.value_of(lines[axis]))
+            is_inside = self._apply(ops.Less(), self._positions(x, axis), self.value_of(lines[axis]))
             x = self._apply(ops.Select(), is_inside, x, self._graph.constant(value, x.dtype))
         return x
 
-    def _evaluated(self, lines: Sequence[Line], shape: Shape = (-1,)) -> Tensor:
+    def _positions(self, x: Tensor, axis: int) -> Tensor:
+        op = Counting(x.shape[axis], x.rank - 1 - axis)
+        if is_open(op.count):
+            return self._apply(op)
+        return self._graph.constant(np.arange(op.count).reshape(op.infer().shape), np.int32)
+
+    def _evaluated(self, lines: Sequence[Line], is_scalar: bool = False) -> Tensor:
         """Their values in the run."""
         counts = {self._counts[line.which] for line in lines if line.slope}
         need(len(counts) <= 1, "it mixes axes that grow apart")
-        first, slope, _ = (self._graph.constant(np.reshape(x, shape), np.int32) for x in zip(*lines, strict=True))
+        type_ = TensorType(() if is_scalar else (len(lines),), np.int32)
+        first, slope, _ = (constant_of_sizes(self._name, type_, numbers) for numbers in zip(*lines, strict=True))
         return self._apply(ops.Add(), self._apply(ops.Mul(), counts.pop(), slope), first) if counts else first
 
     def _apply(self, op: Op, *inputs: Tensor) -> Tensor:

@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ...errors import DelegateError
 from ...graph import Graph, Node, Tensor, TensorType, ops
 from ...graph.ops.elementwise import Elementwise
-from .counts import Line, for_any_counts, lines_of, need, varying_axes
+from ...sizes import example, is_open
+from .counts import for_any_counts, lines_in, lines_of, need, varying_axes, with_open_sizes, with_plain_sizes
 from .padding import Padder
 
 
@@ -37,18 +39,36 @@ def add_on_bounded(
     (general,) = for_any_counts(at_counts, len(lengths))
     for node in general.nodes:
         need(_works_row_by_row(node), f"{node} needs the true number of rows")
+    if is_open(*(extent for tensor, _ in operands for extent in tensor.shape)):
+        general = _reopened(general, build, [tensor for tensor, _ in operands], list(rooms.values()))
     padder = Padder(graph, lambda line: line.at(rooms[lengths[line.which]]), lengths)
     results = padder.inline(general, [operand.tensor for operand in operands])
-    rows = [Line.of(x.shape[0]) if varying_axes(x) else None for x in general.outputs.values()]
+    rows = [lines_of(x)[0] if varying_axes(x) else None for x in general.outputs.values()]
     new_lengths = {line: padder.value_of(line) for line in dict.fromkeys(rows) if line}
     return [Operand(result, new_lengths[line] if line else None) for result, line in zip(results, rows, strict=True)]
 
 
 def _general_type(tensor: Tensor, rows: int | None) -> TensorType:
-    """Open sizes are pinned, since they cannot be mixed with the counts."""
+    """Open sizes cannot be mixed with the counts, so their examples stand in for them."""
     if rows is None:  # an empty table would rule out every count of indices but 0
-        return tensor.type.with_shape(int(extent) or 1 for extent in tensor.shape)
-    return tensor.type.with_shape((rows, *map(int, tensor.shape[1:])))
+        return tensor.type.with_shape(example(extent) or 1 for extent in tensor.shape)
+    return tensor.type.with_shape((rows, *map(example, tensor.shape[1:])))
+
+
+def _reopened(
+    general: Graph, build: Callable[[Sequence[TensorType]], Graph], operands: Sequence[Tensor], rooms: Sequence[int]
+) -> Graph:
+    """With the operands' open sizes in the place of their examples. If that fails, the sizes are pinned."""
+    try:
+        need(all(x.size for x in operands), "an operand is empty")
+        joined = with_open_sizes(general, build([x.type for x in operands]), rooms)
+        pairs = zip(lines_in(general), lines_in(joined), strict=True)
+        need(all(old == new for old, new in pairs if old.slope), "its number of rows depends on a size")
+    except DelegateError:
+        for operand in operands:
+            with_plain_sizes(operand)
+        return general
+    return joined
 
 
 def _works_row_by_row(node: Node[Any]) -> bool:

@@ -8,12 +8,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ...graph import Array, Graph, Node, Op, Tensor, TensorType, ops
+from ...graph.ops.control import with_inner_graphs
 from ...graph.ops.sizes import SizeValues
 from ...sizes import greatest, is_open, least
 
@@ -46,7 +47,7 @@ _REDUCTIONS: dict[type[Op], Callable[[int, int], int]] = {
     ops.ReduceMin: least,
 }
 # Those that only move elements, with the inputs whose elements they move.
-_MOVEMENTS: dict[type[Op], slice] = {
+MOVEMENTS: dict[type[Op], slice] = {
     **dict.fromkeys((ops.Reshape, ops.BroadcastTo, ops.Transpose, ops.Slice, ops.Gather), slice(1)),
     ops.Concatenate: slice(None),
     ops.Select: slice(1, None),
@@ -64,6 +65,18 @@ def holds_sizes(tensor: Tensor) -> bool:
     return tensor.data is not None and tensor.data.dtype == object
 
 
+def is_like_a_shape(tensor: Tensor) -> bool:
+    """Whether it is small, and of a type in which models compute their sizes."""
+    is_small = not is_open(*tensor.shape) and tensor.size <= _MOST_SIZES
+    return is_small and tensor.dtype.name in ("bool", "int32", "int64", "float32")
+
+
+def rows_of(node: Node[Any]) -> Iterator[tuple[int, ...]]:
+    """For each element of an elementwise node's output, those of its constant inputs."""
+    arrays = (np.broadcast_to(np.asarray(tensor.data), node.output.shape) for tensor in node.inputs)
+    return zip(*(array.ravel().tolist() for array in arrays), strict=True)
+
+
 def depends_on_sizes(node: Node[Any]) -> bool:
     """Whether an input's values, a shape or an attribute is open."""
     attributes = [x for value in vars(node.op).values() for x in _flattened(value)]
@@ -74,21 +87,19 @@ def depends_on_sizes(node: Node[Any]) -> bool:
 def fold_sizes(node: Node[Any], evaluate: Evaluate) -> tuple[Tensor, ...] | None:
     """For a node that depends on sizes and has only constant inputs. None if it has to be computed in each run."""
     kind, output, arrays = type(node.op), node.output, [np.asarray(tensor.data) for tensor in node.inputs]
-    is_index = output.dtype == bool or (output.dtype.kind == "i" and output.dtype.itemsize >= 4)
-    if is_open(*(extent for tensor in (*node.inputs, output) for extent in tensor.shape)) or not is_index:
+    if not all(map(is_like_a_shape, (*node.inputs, output))) or output.dtype.kind == "f":
         return None
-    if max(tensor.size for tensor in (*node.inputs, output)) > _MOST_SIZES or not any(map(holds_sizes, node.inputs)):
+    if not any(map(holds_sizes, node.inputs)):
         return None
-    if kind in _MOVEMENTS:
-        values = _moved(node, _MOVEMENTS[kind], evaluate)
+    if kind in MOVEMENTS:
+        values = _moved(node, MOVEMENTS[kind], evaluate)
     elif kind in _REDUCTIONS:
         columns = arrays[0].transpose(_reduced_first(node)).reshape(-1, output.size).T.tolist()
         values = np.fromiter((functools.reduce(_REDUCTIONS[kind], column) for column in columns), object)
     elif kind in _ELEMENTWISE and getattr(node.op, "activation", ops.Activation.NONE) is ops.Activation.NONE:
         if kind in (ops.Div, ops.FloorDiv, ops.FloorMod) and not all(arrays[1].flat):
             return None
-        function = _ELEMENTWISE[kind]
-        rows = zip(*(np.broadcast_to(array, output.shape).ravel().tolist() for array in arrays), strict=True)
+        function, rows = _ELEMENTWISE[kind], rows_of(node)
         values = np.fromiter((functools.reduce(function, row) if row[1:] else function(*row) for row in rows), object)
         values = np.fromiter(map(bool, values), bool) if output.dtype == bool else values
     else:
@@ -96,8 +107,18 @@ def fold_sizes(node: Node[Any], evaluate: Evaluate) -> tuple[Tensor, ...] | None
     return None if values is None else (constant_of_sizes(output.name, output.type, values.ravel().tolist()),)
 
 
+def following_from(tensors: Iterable[Tensor], nodes: Iterable[Node[Any]]) -> set[Tensor]:
+    """These tensors, and the results of the nodes that would be folded if they held sizes."""
+    known, kinds = set(tensors), {*_ELEMENTWISE, *_REDUCTIONS, *MOVEMENTS}
+    for node in nodes:
+        has_inputs = all(x in known or x.data is not None for x in node.inputs)
+        if type(node.op) in kinds and has_inputs and is_like_a_shape(node.output):
+            known.add(node.output)
+    return known
+
+
 def with_sizes_as_nodes(graph: Graph) -> Graph:
-    """The constants of sizes that a run still reads become the results of nodes."""
+    """The constants of sizes that a run still reads become the results of nodes, in loops and branches too."""
     nodes: list[Node[Any]] = []
 
     @functools.cache
@@ -108,7 +129,7 @@ def with_sizes_as_nodes(graph: Graph) -> Graph:
         nodes.append(Node(op, (), (Tensor(tensor.name, tensor.type),), tensor.name))
         return nodes[-1].output
 
-    for node in graph.nodes:
+    for node in (with_inner_graphs(each, with_sizes_as_nodes) for each in graph.nodes):
         is_changed = any(map(holds_sizes, node.inputs))
         nodes.append(dataclasses.replace(node, inputs=tuple(map(computed, node.inputs))) if is_changed else node)
     outputs = {name: computed(tensor) for name, tensor in graph.outputs.items()}

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...backend import Backend, Options
 from ...backend.contract import traits_of
 from ...errors import DelegateError, GraphError, UnsupportedError
-from ...graph import Node
+from ...graph import Node, Shape
 from ...graph.ops.control import inner_nodes
 from ...runtime.placement.exclusion import Candidate, barred_backends
 from ...runtime.placement.placement import Placement, place_node
@@ -31,6 +32,7 @@ from .verdict import Verdict
 # Shapes that follow from such results stay static only if it goes on computing them.
 _ALREADY_KNOWN = "the interpreter computes it while it prepares the model"
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
+_LIKELY_RANKS, _SMALL_BLOCKS = (4, 3, 2, 1, 5), 24
 _OTHER_EXTENTS, _KEEPING_SHAPES = (3, 3), ("WHILE", "IF", "ASSIGN_VARIABLE")
 
 
@@ -134,10 +136,12 @@ def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[i
 
 def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:
     """Try a node apart from its neighbours, at the shapes that the model allows, until it is valid for one."""
-    for open_extents in _trial_extents(subgraph, node):
-        verdict = _trial(
-            Importer(subgraph, backends, provisional=True, open_extents=open_extents), node, backends, barred, {}
-        )
+    at_open_extents = ((open_extents, {}) for open_extents in _trial_extents(subgraph, node))
+    at_other_ranks = ((None, shapes) for shapes in _trial_shapes(subgraph, node))
+    for open_extents, shapes in itertools.chain(at_open_extents, at_other_ranks):
+        importer = Importer(subgraph, backends, provisional=True, open_extents=open_extents)
+        importer.input_shapes = shapes
+        verdict = _trial(importer, node, backends, barred, {})
         if not verdict.invalid:
             break
     return verdict
@@ -175,6 +179,21 @@ def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | Non
         return [None]
     likely = [*(extent for extent in extents if extent > 1), *_ROOMY_EXTENTS]
     return [None, *((other, last) for last in likely for other in (1, last, *_ROOMY_EXTENTS))]
+
+
+def _trial_shapes(subgraph: Subgraph, node: HostNode) -> Iterator[dict[int, Shape]]:
+    """For the inputs that have no stored shape: each rank, with the extents of the node's other tensors.
+
+    The converter stores none where it cannot infer the rank, as behind a custom op. That looks like a scalar.
+    """
+    unknown = [index for index in node.inputs if index in subgraph.producers and not subgraph.shape(index)]
+    unknown = [index for index in unknown if index != ABSENT and index not in subgraph.constants]
+    others = (subgraph.shape(index) for index in (*node.inputs, *node.outputs) if index != ABSENT)
+    likely = dict.fromkeys([*(extent for shape in others for extent in reversed(shape)), 2, _SMALL_BLOCKS])
+    choices = dict.fromkeys([tuple(unknown), *((index,) for index in unknown)]) if unknown else {}
+    for chosen, rank, last, other in itertools.product(choices, _LIKELY_RANKS, likely, (1, _SMALL_BLOCKS)):
+        for shape in {(1, *[other] * (rank - 2), last)[-rank:]: None, (last,) * rank: None}:
+            yield dict.fromkeys(chosen, shape)
 
 
 def _trial(
@@ -224,16 +243,40 @@ def _try_other_extents(subgraph: Subgraph, verdicts: dict[int, Verdict], backend
     tensors = (tensor for node in subgraph.nodes.values() for tensor in node.inputs if tensor != ABSENT)
     if not at_risk or all(subgraph.shape(x) == subgraph.shape(x, _OTHER_EXTENTS) for x in tensors):
         return
-    importer = Importer(subgraph, backends, provisional=True, open_extents=_OTHER_EXTENTS)
+    branches = {index for index in at_risk if subgraph.nodes[index].op == "IF"}
+    _try_extents(subgraph, verdicts, backends, _OTHER_EXTENTS, at_risk)
+    # A branch may be valid only for long inputs, or for all but empty ones. To split there would cost us the variables.
+    for extents in (_ROOMY_EXTENTS, (0, 0)) if branches and not subgraph.resources.homes else ():
+        _try_extents(subgraph, verdicts, backends, extents, branches, may_decline=all(extents))
+
+
+def _try_extents(
+    subgraph: Subgraph,
+    verdicts: dict[int, Verdict],
+    backends: Sequence[Backend],
+    extents: OpenExtents,
+    at_risk: set[int],
+    may_decline: bool = True,
+) -> None:
+    """Add what these extents show to the verdicts of the nodes that are `at_risk`."""
+    importer = Importer(subgraph, backends, provisional=True, open_extents=extents)
     for index, node in subgraph.nodes.items():
+        verdict = verdicts[index]
         try:
-            if bool(importer.add(node).lengths) != verdicts[index].trimmed:
+            source = importer.add(node)
+            if bool(source.lengths) != verdict.trimmed:
                 raise UnsteadyShapesError("whether its values grow depends on their shapes")
         except UnsupportedError as error:
-            if index in at_risk:
+            if index in at_risk and may_decline:
                 verdicts[index] = _refusal(error, backends)
         except DelegateError:  # the model does not allow these extents
             continue
+        else:
+            if index in at_risk and verdict.backend:
+                verdict.read, verdict.static = verdict.read | source.read, verdict.static | source.static
+                placements = {own: _place(own, backends, verdict.barred) for own in source.nodes if may_decline}
+                if not all(placement.backend for placement in placements.values()):
+                    verdict.place(placements)
 
 
 def _place(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:

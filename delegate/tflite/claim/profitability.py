@@ -43,6 +43,8 @@ def stranded_nodes(
         tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor != ABSENT]
         if any(tensor in imported and imported[tensor].size > 1 for tensor in tensors):  # a model may omit shapes
             return False
+        if not subgraph.shapeless.isdisjoint(tensors):
+            return False
         is_plain = not node.custom and not verdicts[index].pattern and not any(subgraph.called_by(node))
         return is_plain and all(set(subgraph.shape(tensor, (2, 2))) <= {1} for tensor in tensors)
 

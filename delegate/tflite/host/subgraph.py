@@ -88,6 +88,15 @@ class Subgraph(HostSubgraph):
         """By the indices of their outputs."""
         return {output: node for node in self.nodes.values() for output in node.outputs}
 
+    @cached_property
+    def shapeless(self) -> set[int]:
+        """The tensors that are stored like scalars, but may have any rank, since they come from a custom op."""
+        found: set[int] = set()
+        for node in self.nodes.values():
+            if node.custom or not found.isdisjoint(node.inputs):
+                found.update(index for index in node.outputs if index != ABSENT and not self.shape(index))
+        return found
+
     @property
     def resources(self) -> Resources:
         return self._family.resources

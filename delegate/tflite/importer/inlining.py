@@ -8,6 +8,7 @@ from collections.abc import Container, Sequence
 from ...errors import DelegateError, GraphError, UnsupportedError
 from ...graph import Graph, Tensor
 from ...graph.graph import MAX_NODES
+from ...runtime.shapes.size_folding import following_from, is_like_a_shape
 from ..host.subgraph import Callee, HostNode
 from .idioms import with_idioms
 from .importer import Importer
@@ -57,14 +58,21 @@ class Inliner(Importer):
         read = set(callee.ordered_outputs).union(*(source.read for source in sources))
         static = _needed_by_value(sources)
         steady = [index for position, index in enumerate(callee.inputs) if position not in varying]
+        # The caller will be given these by value, and so will know what follows from them.
+        counts = (self.tensor(index) for index in steady if self.provisional and self._may_be_a_count(index))
+        known = following_from(counts, (added for source in sources for added in source.nodes))
         for index in sorted(static.difference(steady)):
-            if self.tensor(index).data is None:
+            if self.tensor(index).data is None and self.tensor(index) not in known:
                 raise UnsteadyShapesError(f"a shape in its {role} depends on {callee.name(index)!r}, computed there")
         for inner, index in zip(callee.inputs, caller.host.inputs[first:], strict=True):
             caller.read.update([index] if inner in read else [])
             caller.static.update([index] if inner in static else [])
         caller.has_guessed |= any(source.has_guessed for source in sources)
         return results
+
+    def _may_be_a_count(self, index: int) -> bool:
+        tensor, is_fixed = self.tensor(index), -1 not in self.subgraph.shape(index, (-1, -1))
+        return is_fixed and is_like_a_shape(tensor) and tensor.dtype.kind != "f" and tensor.rank <= 1
 
     def _bind(self, index: int, tensor: Tensor) -> None:
         declared = self.subgraph.type(index, tensor.shape)
@@ -99,6 +107,16 @@ def _expanded_size(callee: Callee, known: dict[int, int], depth: int) -> int:
                 size += sum(_expanded_size(inner, known, depth - 1) for inner in callee.callees_of(node))
         known[callee.number] = size
     return known.get(callee.number, 0)
+
+
+def inline(
+    caller: Source, callee: Callee, role: str, operands: Sequence[Tensor], first: int = 0, varying: Container[int] = ()
+) -> list[Tensor]:
+    """Add the nodes of a callee to the caller's own, and return its results. See `Inliner.call`."""
+    inliner = Inliner(caller, callee, role)
+    results = inliner.call(operands, len(caller.host.outputs), first, varying)
+    caller.nodes += (added for source in inliner.sources for added in source.nodes)
+    return results
 
 
 def _needed_by_value(sources: Sequence[Source]) -> set[int]:

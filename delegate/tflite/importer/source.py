@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...backend import Backend
+from ...backend.contract import traits_of
 from ...errors import GraphError, UnsupportedError
 from ...graph import Array, Graph, Node, Op, Quantization, Shape, Tensor, TensorType
 from ...runtime.passes.folding import Allowance, fold
@@ -220,8 +222,13 @@ class Source:
 
         From the values of the inputs at the positions in `guesses`, `function` gives that aspect and a vector of
         integers. The partition is compiled again for each new aspect, while the vector becomes a tensor.
+        A backend that takes open sizes needs no such help: it gets the values, and is compiled once for all of them.
         """
         scope, subgraph = self.scope, self.scope.subgraph
+        if traits_of(scope.backends[0]).takes_open_sizes:
+            values = (self.value(at, partial(np.full, self.input(at).shape, guess)) for at, guess in guesses.items())
+            aspect, vector = function(*values)
+            return aspect, self.sizes(vector, np.int64)
         tensors = {position: self.input(position) for position in guesses}
         indices = {position: self._index(position) for position in guesses}
         unknown = [position for position, tensor in tensors.items() if tensor.data is None]

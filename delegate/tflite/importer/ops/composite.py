@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ....graph import Tensor
 from ...host.subgraph import COMPOSITE
-from ..inlining import Inliner
+from ..inlining import inline
 from ..registry import imports
 from ..source import Source
 
@@ -18,9 +18,5 @@ from ..source import Source
 @imports(COMPOSITE, newest_version=1)
 def composite(node: Source) -> Sequence[Tensor]:
     (decomposition,) = node.scope.subgraph.callees_of(node.host)
-    inliner = Inliner(node, decomposition, "decomposition")
-    results = inliner.call(
-        [node._tensor(position) for position in range(len(node.host.inputs))], len(node.host.outputs)
-    )
-    node.nodes += (added for source in inliner.sources for added in source.nodes)
-    return results
+    operands = [node._tensor(position) for position in range(len(node.host.inputs))]
+    return inline(node, decomposition, "decomposition", operands)

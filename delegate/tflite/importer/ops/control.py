@@ -6,19 +6,23 @@ further operand. A handle is a constant that holds the variable's number.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+import contextlib
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ....errors import DelegateError, UnsupportedError
+from ....errors import DelegateError, GraphError, UnsupportedError
 from ....graph import Graph, Tensor, TensorType, ops
 from ....graph.op import require
-from ....runtime.shapes.counts import for_any_counts, need, pinned
+from ....runtime.shapes.counts import for_any_count_and_open_sizes, for_any_counts, need, with_plain_sizes
 from ....runtime.shapes.growth import growing_loop
+from ....runtime.shapes.size_folding import holds_sizes
+from ....sizes import example, is_open
 from ...host.resources import variable_name
 from ...host.subgraph import Callee
-from ..inlining import Inliner, UnsteadyShapesError
+from ..inlining import Inliner, UnsteadyShapesError, inline
 from ..registry import imports
 from ..source import Source
 
@@ -49,16 +53,15 @@ def while_(node: Source) -> Sequence[Tensor]:
         test = _call(node, condition, "condition", values, carried, 1, varying=varying)
         return test, _call(node, body, "body", values, carried, count, varying=varying)
 
-    test, turn = parts(values)
-    if (
-        _changes(values, turn.results)
-        and _settles(parts, values, turn)
-        and _runs_at_least_once(node, condition, values)
-    ):
+    try:
+        test, turn = parts(values)
+    except GraphError:
+        if node.scope.provisional or _first_answer(node, condition, values) is not False:
+            raise
+        return _without_variables(node, values)  # as for an empty sequence: no run reaches the body
+    if _changes(values, turn.results) and _settles(parts, values, turn) and _first_answer(node, condition, values):
         # As when a state of one row meets a larger batch: the first turn goes before the loop.
-        inliner = Inliner(node, body, "body")
-        values = [*inliner.call(values[:count], count, varying=varying), *_variables(node)]
-        node.nodes += (added for source in inliner.sources for added in source.nodes)
+        values = [*inline(node, body, "body", values[:count], varying=varying), *_variables(node)]
         test, turn = parts(values)
     if any(before is not after for before, after in zip(_given(test, values)[count:], test.results[1:], strict=True)):
         raise UnsupportedError("its condition assigns to a variable")
@@ -84,52 +87,70 @@ def _settles(parts: _Parts, values: Sequence[Tensor], first: _Called) -> bool:
     return not _changes(later, parts(later)[1].results)
 
 
-def _runs_at_least_once(node: Source, condition: Callee, values: Sequence[Tensor]) -> bool:
+def _first_answer(node: Source, condition: Callee, values: Sequence[Tensor]) -> bool | None:
+    """Whether the body runs at all. None if only a run knows."""
     unknown = [at for at, value in enumerate(values) if value.data is None]
     answer = _call(node, condition, "condition", values, unknown, 1).results[0].data
-    return answer is not None and bool(answer.all())
+    return None if answer is None else bool(answer.all())
 
 
 def _growing(
     node: Source, parts: _Parts, values: Sequence[Tensor], carried: Sequence[int], after_one_turn: Sequence[Tensor]
 ) -> list[Tensor]:
     """The results of a loop in which some values gain the same number of rows in each turn."""
-    gains, first = {}, list(map(pinned, values))
+    gains = {}
     for at, (old, new) in enumerate(zip(values, after_one_turn, strict=True)):
         if old.type != new.type:
             gains[at] = int(new.shape[0] - old.shape[0]) if old.rank == new.rank > 0 else 0
             if gains[at] <= 0 or new.type != old.type.with_shape((new.shape[0], *old.shape[1:])) or old.zero_point:
                 raise UnsupportedError("only rows can be added, and to a value without a zero point")
 
-    def at_turn(turn: int) -> list[Tensor]:
-        grown = {at: (first[at].shape[0] + gain * turn, *first[at].shape[1:]) for at, gain in gains.items()}
-        return [Tensor(x.name, x.type.with_shape(grown[at])) if at in grown else x for at, x in enumerate(first)]
-
-    def build(turn: int) -> list[Graph]:
-        test, step = parts(at_turn(turn))
-        need(not _changes(at_turn(turn + 1), step.results), "it does not grow evenly")
+    def build(first: Sequence[Tensor], turn: int) -> list[Graph]:
+        test, step = parts(_grown(first, gains, turn))
+        need(not _changes(_grown(first, gains, turn + 1), step.results), "it does not grow evenly")
         return [test.graph(test.results[:1]), step.graph([step.results[at] for at in carried])]
 
-    condition, body = for_any_counts(build)
+    graphs: Sequence[Graph] = ()
+    if any(is_open(*x.shape) or holds_sizes(x) for x in values):
+        # An open number of first rows is tried as 1, since the later turns then pass through all the others.
+        fewer = {at: 1 - example(values[at].shape[0]) for at in gains if is_open(values[at].shape[0])}
+        examples = _grown([with_plain_sizes(x, example) for x in values], fewer, 1)
+        with contextlib.suppress(DelegateError):
+            graphs = for_any_count_and_open_sizes(partial(build, examples), partial(build, values))
+    condition, body = graphs or for_any_counts(partial(build, list(map(with_plain_sizes, values))))
     results, turns = growing_loop(node.steps, condition, body, [values[at] for at in carried], node.scope.enlargements)
     for at, gain in gains.items():
         added = node.step(ops.Mul(), turns, node.constant(gain, np.int32))
-        node.trim(at, node.step(ops.Add(), added, node.constant(values[at].shape[0], np.int32)))
+        rows = node.step(ops.Add(), added, node.sizes(values[at].shape[:1], np.int32))
+        node.trim(at, node.step(ops.Reshape(()), rows))
     return [dict(zip(carried, results, strict=True)).get(at, value) for at, value in enumerate(values)]
+
+
+def _grown(values: Sequence[Tensor], gains: Mapping[int, int], turns: int) -> list[Tensor]:
+    shapes = {at: (values[at].shape[0] + gain * turns, *values[at].shape[1:]) for at, gain in gains.items()}
+    return [Tensor(x.name, x.type.with_shape(shapes[at])) if at in shapes else x for at, x in enumerate(values)]
 
 
 @imports("IF", newest_version=1)
 def if_(node: Source) -> Sequence[Tensor]:
+    """If the choice is known before the run, only that branch is compiled. Otherwise both are, and must be alike."""
     choice, *operands = node.inputs()
+    require(choice.dtype == bool and choice.size == 1, "the choice must be one bool")
+    callees = node.scope.subgraph.callees_of(node.host)
+    if choice.data is not None:
+        if node.scope.provisional:
+            return _either_branch(node, callees if choice.data.all() else callees[::-1], operands)
+        return inline(node, callees[not node.value(0, guess=bool).all()], "branch", operands, first=1)
     values, count = [*operands, *_variables(node)], len(node.host.outputs)
     passed = [at for at, x in enumerate(values) if x.data is None]
-    then, otherwise = (
-        _call(node, callee, "branch", values, passed, count, first=1)
-        for callee in node.scope.subgraph.callees_of(node.host)
-    )
-    for first, second in zip(then.results, otherwise.results, strict=True):
-        if first.type != second.type:
-            raise UnsupportedError(f"one branch gives {first.type}, and the other {second.type}")
+    try:
+        then, otherwise = (_call(node, callee, "branch", values, passed, count, first=1) for callee in callees)
+        for first, second in zip(then.results, otherwise.results, strict=True):
+            require(first.type == second.type, f"one branch gives {first.type}, and the other {second.type}")
+    except GraphError:
+        if not node.scope.provisional:
+            raise
+        return _either_branch(node, callees, operands)
     # What both branches only hand on, as they do most variables and all handles, goes around them.
     outside = [dict(zip(_given(each, values), values, strict=True)) for each in (then, otherwise)]
     results = [
@@ -141,6 +162,33 @@ def if_(node: Source) -> Sequence[Tensor]:
         for at, result in zip(computed, node.steps(branch, choice, *(values[at] for at in passed)), strict=True):
             results[at] = result
     return _without_variables(node, [result for result in results if result])
+
+
+def _either_branch(node: Source, callees: Sequence[Callee], operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    """While nodes are claimed: ask for the choice before each run, and try the nodes of both branches.
+
+    The results are those of the first branch that is valid for these shapes.
+    """
+    is_known = node.input(0).data is not None
+    node.value(0, guess=bool)
+    node.has_guessed = True
+    valid, errors = [], []
+    for callee in callees:
+        try:
+            valid.append(inline(node, callee, "branch", operands, first=1))
+        except GraphError as error:
+            errors.append(error)
+    if not valid:
+        raise errors[0]
+
+    def as_seen_later(result: Tensor, *others: Tensor) -> Tensor:
+        """A constant must not decide a later shape unless it is a constant for either choice."""
+        if result.data is None or (is_known and not errors and all(x.data is not None for x in others)):
+            return result
+        node.nodes.append(node.scope.graph.add_node(ops.Reshape(result.shape), result, name=node.name))
+        return node.nodes[-1].output
+
+    return list(map(as_seen_later, *valid))
 
 
 @imports("CALL_ONCE", newest_version=1)

@@ -7,9 +7,10 @@ import numpy as np
 
 from ....graph import Array, Shape, Tensor, TensorType, ops
 from ....graph.op import broadcast_shapes, normalize_axis, require, require_dtype
+from ....graph.ops.sizes import Counting
 from ....graph.types import MAX_ELEMENTS
 from ....runtime.shapes.size_folding import holds_sizes
-from ....sizes import is_open, room_for
+from ....sizes import is_open
 from ...host.abi import ELEMENT_TYPES
 from ...host.option_layouts import ReshapeOptions, ShapeOptions, SqueezeOptions
 from ..registry import imports
@@ -136,8 +137,8 @@ def densify(node: Source) -> Sequence[Tensor]:
 
 def counting(node: Source, count: int, trailing_axes: int = 0) -> Tensor:
     """The int32 numbers below `count`, along an axis that is followed by some of extent 1."""
-    type_ = TensorType((room_for(count), *[1] * trailing_axes), np.int32)
-    numbers = node.generated(type_, lambda: np.arange(type_.size, dtype=np.int32).reshape(type_.shape))
-    return (
-        node.step(ops.Slice((0,) * numbers.rank, (count, *numbers.shape[1:])), numbers) if is_open(count) else numbers
-    )
+    op = Counting(count, trailing_axes)
+    if is_open(count):
+        return node.step(op)
+    type_ = op.infer()
+    return node.generated(type_, lambda: np.arange(count, dtype=np.int32).reshape(type_.shape))

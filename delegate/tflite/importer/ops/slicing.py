@@ -71,10 +71,10 @@ def _picked(node: Source, x: Tensor, picked_axes: int, starts: Sequence[int]) ->
     """The offsets of such a slice. A negative index counts from the end."""
     dtype, count = node.input(1).dtype, node.input(1).size
     begin, zero = node.step(ops.Pad(((0, x.rank - count),)), node.input(1)), node.constant(0, dtype)
-    from_the_end = node.step(ops.Maximum(), node.step(ops.Add(), begin, node.constant(x.shape, dtype)), zero)
+    from_the_end = node.step(ops.Maximum(), node.step(ops.Add(), begin, node.sizes(x.shape, dtype)), zero)
     index = node.step(ops.Select(), node.step(ops.Less(), begin, zero), from_the_end, begin)
     is_picked = node.constant([axis < count and bool(picked_axes >> axis & 1) for axis in range(x.rank)], bool)
-    return node.step(ops.Select(), is_picked, index, node.constant(starts, dtype))
+    return node.step(ops.Select(), is_picked, index, node.sizes(starts, dtype))
 
 
 def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array) -> tuple[_Cut, list[int]]:
