@@ -272,7 +272,7 @@ class Trace:
 def _split(size: Size) -> tuple[Size, int]:
     """Conditions on sizes that differ by a constant are kept as one."""
     constant = size._polynomial.get((), 0)
-    varying = size - constant
+    varying = size - constant if constant in INT64 else None
     return (varying, constant) if isinstance(varying, Size) else (size, 0)
 
 

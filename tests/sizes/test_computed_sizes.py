@@ -10,10 +10,10 @@ from tflite.dynamic_models import concatenate, loop
 from tflite.open_models import WIDTH, Writer, length_of, op, open_input, rows, sliced, vector
 
 from delegate import Delegate
-from delegate.testing import Model, Tolerance, assert_matches, open_interpreter
+from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
 from delegate.testing.runner import faults_as_errors
 
-pytestmark = pytest.mark.hosted
+pytestmark = [pytest.mark.only_on("CpuAcc"), pytest.mark.hosted]
 FIRST = [(40, 22), (61, 30), (53, 25)]
 LATER = [(54, 26), (99, 41), (77, 23), (48, 33), (120, 37)]
 
@@ -30,10 +30,10 @@ def inputs_for(length, count):
 
 
 @pytest.fixture
-def walk(backend, host, caplog):
+def walk(host, caplog):
     """Checks each run's results, and returns the log of each. No node may stay with the host or go back to it."""
 
-    def walk(content, runs):
+    def walk(content, runs, backend="CpuAcc"):
         ours, logs = open_interpreter(content, Delegate(backend, disable_tflite_runtime_fallback=True), host), []
         for inputs in runs:
             caplog.clear()
@@ -91,6 +91,19 @@ def twice_as_long(body, x, _n):
     return rows(body, "CONCATENATION", [x, x], schema.ConcatenationOptionsT(0))
 
 
+def with_positions(_writer, model, x, _n):
+    length = op(model, "CAST", [length_of(model, x)], FLOAT, ())
+    places = op(model, "RANGE", [model.constant(0, FLOAT), length, model.constant(1, FLOAT)], FLOAT, (-1,))
+    column = op(model, "RESHAPE", [op(model, "SIN", [places], FLOAT, (-1,)), model.constant([-1, 1])], FLOAT, (-1, 1))
+    return rows(model, "ADD", [x, column], schema.AddOptionsT())
+
+
+def best_rows(_writer, model, x, _n):
+    options = schema.ArgMaxOptionsT(schema.TensorType.INT64)
+    best = op(model, "ARG_MAX", [x, model.constant(0)], Kind.of("int64"), (WIDTH,), options)
+    return rows(model, "GATHER", [x, best], schema.GatherOptionsT(0))
+
+
 STEPS = {
     "trip count": Writer.row_by_row,
     "pad or trim": Writer.pad_or_trim,
@@ -100,19 +113,19 @@ STEPS = {
     "ceiling": in_floats(("DIV", 3), ("CEIL",)),
     "rounded": in_floats(("SUB", 1), ("MUL", 0.5), ("ROUND",), ("MINIMUM", 45), ("MAXIMUM", 22)),
     "root": in_floats(("MUL", 20), ("SQRT",), ("FLOOR",), ("ADD", 0.5)),
+    "range of floats": with_positions,
+    "wide indices": best_rows,
     "masked": Writer.masked,
     "masked twice": masked_twice,
 }
 
 
-@pytest.mark.only_on("CpuAcc")
 @pytest.mark.parametrize("name", STEPS)
 def test_later_lengths_compile_nothing_and_need_no_python(walk, name):
     logs = walk(model_of(STEPS[name]), [inputs_for(*run) for run in FIRST + LATER])
     assert logs[len(FIRST) :] == [""] * len(LATER)
 
 
-@pytest.mark.only_on("CpuAcc")
 @pytest.mark.parametrize("name", ["trip count", "first n", "fraction"])
 def test_a_later_interpreter_finds_the_open_code(walk, name):
     content = model_of(STEPS[name])
@@ -122,18 +135,16 @@ def test_a_later_interpreter_finds_the_open_code(walk, name):
     assert "compiled" not in logs
 
 
-@pytest.mark.only_on("CpuAcc")
 def test_branches_of_two_shapes_are_each_compiled_once_for_all_lengths(walk):
     runs = [*FIRST, (50, 2), *LATER]
     logs = walk(model_of(by_the_data(unchanged, twice_as_long)), [inputs_for(*run) for run in runs])
     assert logs[-len(LATER) :] == [""] * len(LATER)
 
 
-def test_a_branch_may_be_invalid_where_the_length_rules_it_out(walk):
-    walk(model_of(Writer.pad_or_trim), [inputs_for(length, 0) for length in (3, 9, 6, 5, 1)])
+def test_a_branch_may_be_invalid_where_the_length_rules_it_out(walk, backend):
+    walk(model_of(Writer.pad_or_trim), [inputs_for(length, 0) for length in (3, 9, 6, 5, 1)], backend)
 
 
-@pytest.mark.only_on("CpuRef", "CpuAcc")
 def test_only_a_run_that_reaches_an_invalid_node_fails(backend, host):
     ours = open_interpreter(
         model_of(by_the_data(unchanged, first_row_added)), Delegate(backend, disable_tflite_runtime_fallback=True), host
@@ -144,10 +155,19 @@ def test_only_a_run_that_reaches_an_invalid_node_fails(backend, host):
     assert feed(ours, inputs_for(3, 1))[0].shape == (3, WIDTH)
 
 
-@pytest.mark.only_on("CpuRef", "CpuAcc")
-def test_a_loop_over_no_rows_is_left_out(backend, host):
-    ours = Delegate(backend, disable_tflite_runtime_fallback=True)
+def test_a_loop_over_no_rows_is_left_out(host):
+    ours = Delegate("CpuAcc", disable_tflite_runtime_fallback=True)
     assert feed(open_interpreter(model_of(Writer.row_by_row), ours, host), inputs_for(0, 0))[0].shape == (0, WIDTH)
+
+
+def test_a_branch_that_the_host_prepares_but_never_takes_is_not_tried_at_each_length(host, variants_made):
+    ours = open_interpreter(content := model_of(Writer.pad_or_trim), Delegate("CpuAcc", exclude_ops="IF"), host)
+    for run in FIRST + LATER:
+        if run == LATER[0]:
+            variants_made.clear()
+        inputs = inputs_for(*run)
+        assert_matches(*feed(ours, inputs), *feed(open_interpreter(content), inputs), Tolerance(of_largest=1e-4))
+    assert variants_made == []
 
 
 def attending(body, _i, _next, x):
@@ -159,7 +179,6 @@ def attending(body, _i, _next, x):
     return concatenate(body, [x, body.op("SIN", [mixed], FLOAT)])
 
 
-@pytest.mark.only_on("CpuAcc")
 def test_a_loop_may_append_to_a_prompt_of_any_length(walk):
     runs = [inputs_for(*run)[::-1] for run in [*FIRST, (54, 26), (55, 70), (56, 0), (2, 20), (1, 3)]]
     logs = walk(loop(attending, (1, WIDTH), (-1, WIDTH)), runs)

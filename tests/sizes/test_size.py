@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from delegate.sizes import Trace, fitted, greatest, is_open, least, limits
+from delegate.sizes import Trace, computed, fitted, greatest, is_open, least, limits
 
 STEPS = [
     operator.add,
@@ -76,3 +76,22 @@ def test_a_tile_fits_each_extent_that_it_is_used_for():
         served = [n for n in range(100) if formulas.evaluate([n]) is not None]
         assert min(served) == size <= example
         assert len(served) >= 3
+
+
+@pytest.mark.parametrize("step", ["float +", "float *", "float /", "float <", "floor", "round", "sqrt"])
+def test_the_c_library_computes_floats_as_numpy_does(step):
+    def size(a, b):
+        x = computed("float *", computed("to float", a), int(np.float32(0.7).view(np.int32)))
+        result = computed(step, x, computed("to float", b))
+        return result, computed("to integer", x)
+
+    trace = Trace([5, 3])
+    for result in size(*trace.arguments):
+        result.keep()
+    formulas = trace.end()
+    for a, b in [*((a, a % 7 - 2) for a in range(-9, 200)), (2**24 + 1, 3), (2**40, 1)]:
+        try:
+            expected = list(size(a, b))
+        except ArithmeticError:
+            expected = None
+        assert formulas.evaluate([a, b]) == expected

@@ -1,6 +1,7 @@
 """Which nodes the delegate takes, and what it says about them."""
 
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, OnlyAdd, X, feed, sandwich_model
 
 from delegate import Delegate, NodeReport
@@ -52,6 +53,23 @@ def test_an_unknown_custom_op_is_declined_by_every_backend(host):
     ours = Delegate(["OnlyAdd", "CpuRef"])
     open_interpreter(model.serialize(), ours, host)
     assert ours.report()[0].reasons == dict.fromkeys(["OnlyAdd", "CpuRef"], "Mystery is not supported")
+
+
+def test_tensors_behind_a_custom_op_are_not_taken_for_scalars(host):
+    """The converter stores no shape for them."""
+    model = Model()
+    x = model.op("Mystery", [model.input((1, 8, 8, 3), FLOAT)], FLOAT)
+    weights = [model.random_constant((5, 3, 3, 3), FLOAT), model.random_constant((5,), FLOAT)]
+    y = model.op("CONV_2D", [x, *weights], FLOAT, schema.Conv2DOptionsT(schema.Padding.VALID, 1, 1))
+    y = model.op("TRANSPOSE", [y, model.constant([0, 3, 1, 2])], FLOAT)
+    y = model.op("MEAN", [y, model.constant([2, 3])], FLOAT, schema.ReducerOptionsT())
+    y = model.op(
+        "FULLY_CONNECTED", [y, model.random_constant((7, 5), FLOAT), None], FLOAT, schema.FullyConnectedOptionsT()
+    )
+    model.op("SOFTMAX", [y], FLOAT, schema.SoftmaxOptionsT(1.0))
+    model.op("TANH", [model.op("Mystery", [x], FLOAT)], FLOAT)
+    open_interpreter(model.serialize(), ours := Delegate("CpuRef"), host)
+    assert [node.op for node in ours.report() if not node.backend] == ["Mystery", "Mystery"]
 
 
 def test_the_report_outlives_the_interpreter_and_follows_the_newest(host):

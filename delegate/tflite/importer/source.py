@@ -205,7 +205,7 @@ class Source:
         self.static.add(self._index(position))
         self.has_guessed |= tensor.data is None
         if tensor.data is None and not self.scope.provisional:
-            raise GraphError(f"the value of {tensor} is not known before the run")
+            raise UnsupportedError(f"the value of {tensor} is not known before the run")
         return np.asarray(guess()).astype(tensor.dtype) if tensor.data is None else tensor.data
 
     def integers(self, position: int, guess: Callable[[], ArrayLike]) -> tuple[int, ...]:

@@ -130,7 +130,9 @@ class Delegation(CalledFromC):
         """For inputs that no backend could compile, the host's own kernels run. A fault must not hide behind them."""
         is_fault = not isinstance(error, GraphError | UnsupportedError)
         may_not = self.backends[0].options.disable_tflite_runtime_fallback or (is_fault and self.on_compiled)
-        if may_not or isinstance(error, OptionError) or is_open(*inputs.numbers):
+        # A shape error holds for all the sizes that lead to it. Any other failure may be due to their being open.
+        may_compile_exactly = is_open(*inputs.numbers) and not isinstance(error, GraphError)
+        if may_not or isinstance(error, OptionError) or may_compile_exactly:
             raise error
         shapes = ", ".join(str(list(shape)) for shape in inputs.shapes)
         reason = f"handed back for inputs of the shapes {shapes}: {describe_error(error)}"

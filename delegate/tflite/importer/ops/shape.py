@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ....errors import UnsupportedError
 from ....graph import Array, Shape, Tensor, TensorType, ops
 from ....graph.op import broadcast_shapes, normalize_axis, require, require_dtype
 from ....graph.ops.sizes import Counting
@@ -100,6 +101,8 @@ def range_(node: Source) -> Sequence[Tensor]:
         require(node.input(position).size == 1, "RANGE takes scalars")
     if any(map(holds_sizes, node.inputs())):
         return _open_range(node)
+    if node.input(1).data is None and node.input(1).dtype == "float32" and not node.scope.provisional:
+        return _open_range_of_floats(node)
     # Any step leads from a start to a limit that equals it; a known pair needs a step of the right sign.
     start = node.value(0, guess=lambda: node.value(1, guess=lambda: 0)).ravel()[0]
     limit = node.value(1, guess=lambda: start).ravel()[0]
@@ -123,6 +126,25 @@ def _open_range(node: Source) -> Sequence[Tensor]:
     start, limit, delta = (node.integer(position, guess=0) for position in range(3))
     count = -((start - limit) // delta)
     require(count >= 0, f"steps of {delta} never reach {limit}")
+    return _steps(node, count)
+
+
+def _open_range_of_floats(node: Source) -> Sequence[Tensor]:
+    """Its limit is computed from an open size. TFLite adds step to step, which is exact for small whole numbers."""
+    start, delta = (float(node.value(position, guess=float).item()) for position in (0, 2))
+    distance = node.step(ops.Div(), node.step(ops.Sub(), node.input(1), node.input(0)), node.input(2))
+    counts = node.step(ops.Cast("int32"), node.step(ops.Ceil(), distance)).data
+    if counts is None or not (start.is_integer() and delta.is_integer()):
+        raise UnsupportedError("a range of floats has an open length only in whole steps")
+    count = counts.item()
+    is_backwards = node.step(ops.Less(), distance, node.constant(0, np.float32)).data
+    require(not is_backwards, f"steps of {delta} never reach the limit")
+    if abs(int(start)) + count * abs(int(delta)) > 2**24:
+        raise UnsupportedError("the range is too long to be exact")
+    return _steps(node, count)
+
+
+def _steps(node: Source, count: int) -> Sequence[Tensor]:
     first, step = (node.step(ops.Reshape(()), node.input(position)) for position in (0, 2))
     numbers = node.step(ops.Cast(first.dtype), counting(node, count))
     return node.apply(ops.Add(), node.step(ops.Mul(), numbers, step), first)
