@@ -62,10 +62,24 @@ static bool settle(tflite_tensor *tensor, void *held) {
     return tensor->data || !tensor->bytes;
 }
 
+/* LiteRT frees the temporaries of replaced nodes whenever it has allocated, but leaves their shapes. This spoils those
+   shapes, so that the kernel sizes them again when it is prepared, and says whether there were any. */
+static bool forget_freed_temporaries(tflite_context *context, const tflite_node *node) {
+    bool were_freed = false;
+    for (int i = 0; node->temporaries && i < node->temporaries->size; i++) {
+        const tflite_tensor *tensor = tensor_at(context, node->temporaries->data[i]);
+        if (!tensor || tensor->data || !tensor->dims || (tensor->dims->size && !tensor->dims->data[0])) continue;
+        if (tensor->dims->size) tensor->dims->data[0] = 0;
+        were_freed = true;
+    }
+    return were_freed;
+}
+
 /* `planned` are outputs that may stay in the arena. Sets `is_dynamic` if only a run shows the node's shapes. */
 static bool prepare_node(host_subgraph *host, host_node found, span planned, bool *is_dynamic) {
     tflite_context *context = host->context;
     if (!found.kernel->invoke || !make_room_for_tensors(host)) return false;
+    forget_freed_temporaries(context, found.node);
     const tflite_array *outputs = found.node->outputs, *earlier = found.node->temporaries;
     const int count = outputs->size + (earlier ? earlier->size : 0);
     holding *held = calloc(count + 1, sizeof *held);
@@ -188,6 +202,14 @@ void host_kernels_defer(host_kernels *self) {
     make_outputs_dynamic(self, 0);
 }
 
+static bool invoke_node(host_kernels *self, host_node found) {
+    tflite_context *context = self->host->context;
+    bool is_dynamic;
+    const bool is_ready = !forget_freed_temporaries(context, found.node) ||
+                          prepare_node(self->host, found, self->outputs, &is_dynamic);
+    return is_ready && found.kernel->invoke(context, found.node) == OK;
+}
+
 bool host_kernels_invoke(host_kernels *self, problem *why) {
     tflite_context *context = self->host->context;
     size_t first_dynamic = integer_count(self->nodes);
@@ -199,8 +221,7 @@ bool host_kernels_invoke(host_kernels *self, problem *why) {
         host_node found;
         if (!find_node(self->host, integer(self->nodes, i), &found) || !make_room_for_tensors(self->host))
             return DAMAGED(why);
-        if (!is_left_out(self, found) && found.kernel->invoke(context, found.node) != OK)
-            return self->prepared = 0, failed(&found, why);
+        if (!is_left_out(self, found) && !invoke_node(self, found)) return self->prepared = 0, failed(&found, why);
     }
     self->prepared = first_dynamic; /* what follows such a node is prepared in each run */
     for (size_t i = 0; i < integer_count(self->outputs); i++) free_if_empty(&context->tensors[integer(self->outputs, i)]);

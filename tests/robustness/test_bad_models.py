@@ -125,7 +125,7 @@ def test_folding_stops_at_its_allowance_and_the_run_does_the_rest(backend):
     ("name", "gate"),
     [
         pytest.param("CpuAcc", "cpuacc.compiler.ImageBuilder.link", marks=pytest.mark.only_on("CpuAcc")),
-        pytest.param("GpuAcc", "gpuacc.linker.program_text", marks=pytest.mark.only_on("GpuAcc")),
+        pytest.param("GpuAcc", "gpuacc.link.linker.program_text", marks=pytest.mark.only_on("GpuAcc")),
     ],
 )
 def test_no_text_of_a_model_reaches_generated_code(monkeypatch, name, gate):

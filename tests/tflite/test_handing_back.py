@@ -134,6 +134,9 @@ def test_variables_take_their_values_along_and_may_then_change_shape(host, refus
     def share_first_value(model):
         first, second = (node for node in model.subgraphs[1].operators if len(node.inputs) == 2)
         second.inputs = [second.inputs[0], first.inputs[1]]
+        main = model.subgraphs[0]
+        for index in main.operators[3].outputs[0], main.outputs[1]:  # the count now has that shape too
+            main.tensors[index].shape = [3]
 
     content = edited(streaming(), share_first_value)
     interpreter, reference = open_interpreter(content, ours := Delegate("Picky"), host), open_interpreter(content)
