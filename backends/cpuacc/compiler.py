@@ -9,6 +9,7 @@ from delegate.backend.machine_code import ImageBuilder
 from delegate.graph import Graph
 from delegate.lowering import Primitive, Program, lower
 from delegate.lowering.regions import has_regions
+from delegate.sizes import for_the_general_case
 
 from .kernels.table import PRIMITIVES
 from .link.blocks import Step, blocks_of
@@ -27,21 +28,26 @@ OPTIONAL_PRIMITIVES = tuple(kind for kind, facts in PRIMITIVES.items() if facts.
 def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
     """The Executable, and then the weights that it refers to."""
     with ImageBuilder(target.machine) as builder:  # LLVM compiles what it is given while we go on
-
-        def write_steps(primitive: Primitive) -> Iterator[Step]:
-            for step in steps_of(primitive, target):
-                builder.add(step.sources)
-                yield step
-
-        program, rounds = _program_for_kernels(graph, target, fast_math)
-        return Linker(program, blocks_of(program.primitives, write_steps), target, rounds).link(builder)
+        widened = with_bounds_as_outputs(graph)
+        program = lower(widened, keep=OPTIONAL_PRIMITIVES)
+        program, rounds = _for_kernels(program, graph, batch_of(widened), target, fast_math)
+        return _linked(program, rounds, target, builder)
 
 
-def _program_for_kernels(graph: Graph, target: Target, fast_math: bool) -> tuple[Program, int]:
+@for_the_general_case
+def _linked(program: Program, rounds: int, target: Target, builder: ImageBuilder) -> list[Blob]:
+    def write_steps(primitive: Primitive) -> Iterator[Step]:
+        for step in steps_of(primitive, target):
+            builder.add(step.sources)
+            yield step
+
+    return Linker(program, blocks_of(program.primitives, write_steps), target, rounds).link(builder)
+
+
+@for_the_general_case
+def _for_kernels(program: Program, graph: Graph, batch: int, target: Target, fast_math: bool) -> tuple[Program, int]:
     """The program after all passes, and how many times it runs, each time on the next part of the batch."""
-    widened = with_bounds_as_outputs(graph)
-    program = lower(widened, keep=OPTIONAL_PRIMITIVES)
-    program, rounds = split_batch(program, 1 if has_regions(program) else batch_of(widened))
+    program, rounds = split_batch(program, 1 if has_regions(program) else batch)
     program = prepare_operands(program, target, fast_math)
     program = without_spare_rows(program, graph)
     program = carry_in_place(program)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from ..errors import GraphError
+from ..sizes import example, is_open
 from ..tolerance import EXACT, Tolerance
 from .types import Shape, Tensor, TensorType
 
@@ -80,6 +81,8 @@ def normalize_axis(axis: int, rank: int) -> int:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     result = []
     for extents in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
-        result.append(next((extent for extent in extents if extent != 1), 1))
-        require(all(0 <= extent in (result[-1], 1) for extent in extents), "the shapes do not broadcast")
+        longer = [extent for extent in extents if is_open(extent) or extent != 1] or [1]
+        result.append(next((extent for extent in longer if example(extent) != 1), longer[0]))
+        fits = (0 <= extent == (result[-1] if example(extent) == example(result[-1]) else 1) for extent in longer)
+        require(all(fits), "the shapes do not broadcast")
     return tuple(result[::-1])

@@ -74,7 +74,7 @@ class TensorType:
             raise GraphError(f"tensors hold plain numbers, not {self.dtype}")
         if any(extent < 0 for extent in self.shape):
             raise GraphError(f"the shape {list(self.shape)} has a negative extent")
-        if len(self.shape) > MAX_RANK or math.prod(filter(None, self.shape)) > MAX_ELEMENTS:
+        if len(self.shape) > MAX_RANK or math.prod(n for n in self.shape if is_open(n) or n) > MAX_ELEMENTS:
             raise GraphError(f"the shape {list(self.shape)} is past the limit of {MAX_RANK} axes or 2^31 - 1 elements")
         if quantization is not None:
             self._check_quantization(quantization)

@@ -14,16 +14,17 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import UnsupportedError
 from ..graph import Node, Op, Shape, Tensor
-from ..sizes import is_open, limits, room_for
+from ..sizes import for_the_general_case, is_open, limits
 from .evaluate import evaluate
 from .expr import Accumulator, Constant, Expr, Load, OpenSize, Require, loads, map_views, number, transform, walk
-from .primitives import Map, Primitive, Reduce, Reduction, Scatter, identity
+from .primitives import Map, Primitive, Reduce, Reduction, Scan, Scatter, identity
 from .view import Storage, View
 
 Lowering = Callable[["Builder", Node[Any]], None]
 LoweringT = TypeVar("LoweringT", bound=Lowering)
 LOWERINGS: dict[type[Op], Lowering] = {}
 _NUMBERS: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+_ONE = View.constant(1, np.int32)
 _WIDEST_OPEN_PADDING = 64
 _MOST_UNROLLED, _LONGEST_TABLE = 4096, 2**24
 
@@ -39,6 +40,12 @@ def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
         return lowering
 
     return register
+
+
+@for_the_general_case
+def may_have_elements(*tensors: Tensor | View) -> bool:
+    """It sets no condition on open sizes. The backend skips what turns out to be empty, or sets one itself."""
+    return any(tensor.size for tensor in tensors)
 
 
 def unrolled(count: int, what: str) -> range:
@@ -67,7 +74,14 @@ def along(values: ArrayLike, axis: int, rank: int, dtype: DTypeLike | None = Non
 
 def position(shape: Shape, axis: int) -> Expr:
     """The int32 index along `axis`."""
-    return load_along(_numbers(room_for(table_length(shape[axis]))).slice(0, 0, shape[axis]), axis, len(shape))
+    count = shape[axis]
+    if is_open(count):
+        return load_along(View(_Ordinals(4 * count), _ONE.dtype, (count,), (1,)), axis, len(shape)) - 1
+    return load_along(_numbers(table_length(count)), axis, len(shape))
+
+
+class _Ordinals(Storage):
+    """The int32 numbers from 1 to an open size. `Builder.emit` has them counted before their first use."""
 
 
 def _numbers(count: int) -> View:
@@ -115,6 +129,8 @@ class Builder:
         self.primitives: list[Primitive] = []
         self.node_names: tuple[str, ...] = ()
         self._views: dict[Tensor, View] = {}
+        self._enclosing: list[list[Primitive]] = []
+        self._counted: set[Storage] = set()
 
     def view(self, tensor: Tensor) -> View:
         """Where a tensor lies, with any strides."""
@@ -157,6 +173,7 @@ class Builder:
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.compute(view.shape, Load(view))
 
+    @for_the_general_case
     def channels_last(self, view: View) -> View:
         """The view, copied if its last stride is not 1."""
         if view.shape[-1] == 1:
@@ -167,6 +184,7 @@ class Builder:
         reshaped = view.reshape(shape)
         return self.reshape(self.dense(view), shape) if reshaped is None else reshaped
 
+    @for_the_general_case
     def pad(self, view: View, paddings: Sequence[tuple[int, int]], value: Expr) -> View:
         """`view` with (before, after) copies of `value` along each axis. It may vary along unpadded axes."""
         if not any(is_open(before, after) or before or after for before, after in paddings):
@@ -189,6 +207,7 @@ class Builder:
         self.store(inside, Load(view))
         return padded
 
+    @for_the_general_case
     def reduce(self, kind: Reduction, body: Expr, shape: Shape, axes: Sequence[int], ordered: bool = False) -> View:
         """Combine `body`, taken over `shape`, along `axes`. These stay in the result, with extent 1."""
         axes = sorted({axis % len(shape) for axis in axes})
@@ -212,15 +231,26 @@ class Builder:
     @contextlib.contextmanager
     def nested(self) -> Iterator[list[Primitive]]:
         """Collect the primitives that are emitted inside the `with` in a separate list, such as the body of a loop."""
-        outer, self.primitives = self.primitives, []
+        self._enclosing.append(self.primitives)
+        self.primitives = []
         try:
             yield self.primitives
         finally:
-            self.primitives = outer
+            self.primitives = self._enclosing.pop()
 
+    @for_the_general_case
     def emit(self, primitive: Primitive) -> None:
-        if primitive.output.size:
-            self.primitives.append(primitive.replace(nodes=self.node_names))
+        if not primitive.output.size:
+            return
+        primitive = primitive.replace(nodes=self.node_names)
+        for view in primitive.reads:
+            if isinstance(view.storage, _Ordinals) and view.storage not in self._counted:
+                self._counted.add(view.storage)
+                numbers = View(view.storage, view.dtype, (view.storage.nbytes // view.dtype.itemsize,), (1,))
+                ones, value = _ONE.broadcast_to(numbers.shape), Accumulator(view.dtype)
+                outermost = [*self._enclosing, self.primitives][0]
+                outermost.append(Scan(output=numbers, value=value, input=ones, nodes=self.node_names))
+        self.primitives.append(primitive)
 
 
 def _widest(padding: int) -> int:

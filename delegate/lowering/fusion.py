@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ..graph.rewriting import MismatchError, need
+from ..sizes import example, for_the_general_case
 from .expr import Expr, Load, loads, map_views, transform, walk
 from .passes import Accesses, block_pass
 from .primitives import Contraction, Map, Pool, Primitive, Program, Reduce, Scatter
@@ -19,6 +20,7 @@ MAX_LOADS = 32
 
 
 @block_pass
+@for_the_general_case
 def fuse(program: Program) -> Program:
     fuser = _Fuser(program)
     fuser.remove_dead()
@@ -95,7 +97,7 @@ class _Fuser(Accesses):
         uses = [_loads_of(reader, written.storage) for reader in readers.values()]
         need(not any(load.args for own in uses for load in own))
         views = [view for own in uses for view in {load.view for load in own}]
-        need(not producer.value.args or sum(view.size for view in views) <= written.size)
+        need(not producer.value.args or example(sum(view.size for view in views)) <= example(written.size))
 
         def value_at(read: View) -> Expr:
             return (
@@ -163,7 +165,7 @@ def _rebased(wanted: View, old: View, new: View) -> View:
 
 def _covers(view: View) -> bool:
     """Whether the view holds each element of its storage exactly once."""
-    in_memory_order = view.transpose(sorted(range(view.rank), key=lambda axis: -view.strides[axis]))
+    in_memory_order = view.transpose(sorted(range(view.rank), key=lambda axis: -example(view.strides[axis])))
     return view.size * view.dtype.itemsize == view.storage.nbytes and in_memory_order.is_dense
 
 

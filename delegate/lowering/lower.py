@@ -15,7 +15,7 @@ from ..errors import UnsupportedError
 from ..graph import Graph, Node, Tensor
 from ..sizes import is_open
 from . import ops  # noqa: F401  (fills LOWERINGS)
-from .builder import LOWERINGS, Builder
+from .builder import LOWERINGS, Builder, may_have_elements
 from .expr import Load
 from .fusion import fuse
 from .optional import expand_primitives
@@ -104,7 +104,7 @@ def _lower_once(node: Node[Any], view_of: Callable[[Tensor], View]) -> _Lowered:
         return earlier
     builder = Builder()
     builder._views.update(views)
-    if any(tensor.size for tensor in node.outputs):
+    if may_have_elements(*node.outputs):
         builder.node_names = (node.name,)
         LOWERINGS[type(node.op)](builder, node)
     return _Lowered(source, builder.primitives, list(map(builder.view, node.outputs)))

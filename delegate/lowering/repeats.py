@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
+from ..sizes import for_the_general_case
 from .expr import Call, Constant, Expr, Load, OpenSize, Require, walk
 from .passes import Accesses, block_pass
 from .primitives import Primitive, Program
@@ -11,6 +12,7 @@ from .view import Storage, View
 
 
 @block_pass
+@for_the_general_case
 def share_repeats(program: Program) -> Program:
     """Drop each primitive that computes the same temporary as an earlier one, and read that one in its place."""
     writers = Accesses(program.primitives).writers

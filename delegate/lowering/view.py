@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..bit_packing import NARROW_INTEGERS
 from ..graph import Array, DType, Shape
-from ..sizes import is_open
+from ..sizes import assume, example, for_the_general_case, is_open, nonzero, times_in
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,6 +75,7 @@ class View(NamedTuple):
         return self.storage.data is not None
 
     @property
+    @for_the_general_case
     def is_dense(self) -> bool:
         """Whether the elements follow each other in row-major order."""
         expected = dense_strides(self.shape)
@@ -87,6 +88,7 @@ class View(NamedTuple):
         memory = self.storage.data if memory is None else memory
         return np.ndarray(self.shape, self.dtype, memory, self.offset * width if self.size else 0, strides)
 
+    @for_the_general_case
     def without_repeats(self) -> View:
         """With an extent of 1 along each axis on which it is broadcast."""
         return self.restride([n if step else 1 for n, step in zip(self.shape, self.strides, strict=True)], self.strides)
@@ -130,6 +132,7 @@ class View(NamedTuple):
             (*self.strides[:axis], *strides, *self.strides[axis + 1 :]),
         )
 
+    @for_the_general_case
     def broadcast_to(self, shape: Shape) -> View:
         if len(shape) == self.rank and shape == self.shape:
             return self
@@ -139,22 +142,24 @@ class View(NamedTuple):
         strides = (0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides, strict=True))
         return self.restride(shape, (*[0] * added, *strides))
 
+    @for_the_general_case
     def reshape(self, shape: Sequence[int]) -> View | None:
         """The same elements in row-major order, or None if strides cannot express that."""
         shape = tuple(shape)
         assert math.prod(shape) == self.size, (self, shape)
-        if not self.size:
+        if not self.size or (is_open(self.size) and self.is_dense):
             return self.restride(shape, dense_strides(shape))
         (merged,) = coalesce([self])
         runs = list(zip(merged.shape, merged.strides, strict=True))
         strides, left, stride = [], 1, 1
         for extent in reversed(shape):
-            if left == 1 and extent > 1:
+            if left == 1 and extent != 1:
                 left, stride = runs.pop()
-            if left % extent:
+            fewer = times_in(left, extent)
+            if fewer * extent != left:
                 return None
             strides.append(stride)
-            left, stride = left // extent, stride * extent
+            left, stride = fewer, stride * extent
         return self.restride(shape, strides[::-1])
 
     def reinterpret(self, dtype: DTypeLike) -> View:
@@ -172,6 +177,7 @@ class View(NamedTuple):
         return view.insert_axis(-1, ratio, 1) if ratio > 1 else view
 
 
+@for_the_general_case
 def coalesce(views: Sequence[View]) -> list[View]:
     """Views of one shape, with as few axes as will serve them all. Axes of extent 1 go away."""
     shape: list[int] = []
@@ -188,39 +194,38 @@ def coalesce(views: Sequence[View]) -> list[View]:
     return [view.restride(shape, [column[index] for column in columns]) for index, view in enumerate(views)]
 
 
-def _are_always_equal(a: View, b: View) -> bool:
-    """`==` would make it a condition whether a length equals, say, the number of heads. Equal sizes are one object."""
-    pairs = zip((*a.shape, *a.strides), (*b.shape, *b.strides), strict=False)
-    return all(x is y or not is_open(x, y) for x, y in pairs) and a == b
-
-
+@for_the_general_case
 def rebase(wanted: View, old: View, new: View) -> View | None:
     """`wanted` picks elements of `old`; return the view that picks those at the same positions of `new`.
 
     `old` and `new` have one shape, and `old` covers its storage once. The answer is None where it has no strides,
     as when one step along an axis of `wanted` carries from one axis of `old` into the next.
     """
-    if _are_always_equal(wanted, old):
+    if wanted == old:
         return new
-    order = sorted(range(old.rank), key=lambda axis: -old.strides[axis])
+    order = sorted(range(old.rank), key=lambda axis: -example(old.strides[axis]))
     old, new = coalesce([old.transpose(order), new.transpose(order)])
     if old.offset or not old.is_dense or wanted.dtype != old.dtype:
         return None
 
     def digits(distance: int) -> list[int]:
-        sign = -1 if distance < 0 else 1
-        return [sign * (abs(distance) // step % extent) for extent, step in zip(old.shape, old.strides, strict=True)]
+        sign, found = -1 if example(distance) < 0 else 1, []
+        for step in old.strides:
+            found.append(sign * times_in(sign * distance, step))
+            distance -= found[-1] * step
+        return found
 
     def moved(position: list[int]) -> int:
         return sum(index * stride for index, stride in zip(position, new.strides, strict=True))
 
-    start = digits(wanted.offset)
-    steps = [digits(stride if extent > 1 else 0) for extent, stride in zip(wanted.shape, wanted.strides, strict=True)]
+    start, margins = digits(wanted.offset), list[int]()
+    steps = [digits(stride if extent != 1 else 0) for extent, stride in zip(wanted.shape, wanted.strides, strict=True)]
     for axis, extent in enumerate(old.shape):
-        travels = [step[axis] * (count - 1) for step, count in zip(steps, wanted.shape, strict=True)]
-        if (
-            start[axis] + sum(t for t in travels if t < 0) < 0
-            or start[axis] + sum(t for t in travels if t > 0) >= extent
-        ):
+        travels = [(step[axis], count - 1) for step, count in zip(steps, wanted.shape, strict=True)]
+        lowest = start[axis] + sum(step * count for step, count in travels if step < 0)
+        highest = start[axis] + sum(step * count for step, count in travels if step >= 0)
+        if example(lowest) < 0 or example(highest) >= example(extent):
             return None
+        margins += lowest, extent - 1 - highest
+    assume(all(margin * nonzero(wanted.size) >= 0 for margin in margins if is_open(margin)))
     return new.restride(wanted.shape, [moved(step) for step in steps], moved(start))

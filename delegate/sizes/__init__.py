@@ -7,12 +7,27 @@ leaves `Formulas`, which say for other inputs whether the code suits them, and w
 Any code is right with a Size, but not all code keeps it open:
 - `+ - * // %` give another Size. A comparison becomes a condition, so avoid those whose outcome varies.
 - Anything that needs a real int, as `range`, NumPy and floats do, *pins* the size to its example.
+- Code that only looks for short cuts, such as an extent of 1, is marked `for_the_general_case`.
 - For a choice that affects only speed, look at `example(size)`, which assumes nothing.
 """
 
-from .choices import fitted, growth_limit, loosely_fitted, room_for
+from .choices import room_for
 from .formulas import Formulas
-from .size import Size, Trace, assume, computed, example, greatest, is_open, least, limits
+from .size import (
+    Size,
+    Trace,
+    assume,
+    computed,
+    example,
+    for_the_general_case,
+    greatest,
+    is_open,
+    known_factor,
+    least,
+    limits,
+    nonzero,
+    times_in,
+)
 
 __all__ = [
     "Formulas",
@@ -21,12 +36,13 @@ __all__ = [
     "assume",
     "computed",
     "example",
-    "fitted",
+    "for_the_general_case",
     "greatest",
-    "growth_limit",
     "is_open",
+    "known_factor",
     "least",
     "limits",
-    "loosely_fitted",
+    "nonzero",
     "room_for",
+    "times_in",
 ]

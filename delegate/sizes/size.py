@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -24,6 +26,8 @@ else:
 _UNBOUNDED = 2**256
 _SMALL = 64  # a size up to this may be a padding, which is worth a look at whether it can vary at all
 _Step = tuple[str, int, int]
+_Parameters, _Result = ParamSpec("_Parameters"), TypeVar("_Result")
+_IS_GENERAL = ContextVar("is_general", default=False)
 
 
 def _arithmetic(operation: Callable[[Trace, int, int], int], plain: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -45,7 +49,7 @@ def _arithmetic(operation: Callable[[Trace, int, int], int], plain: Callable[[An
             trace, kind = size._trace, type(other)
             if not (trace._is_running and (kind is int or (kind is Size and other._trace is trace))):
                 return apply(size, other, is_reflected)
-            key = remembering, size._number, other if kind is int else (other._number,)
+            key = remembering, _IS_GENERAL.get(), size._number, other if kind is int else (other._number,)
             if key not in trace._results:
                 trace._results[key] = apply(size, other, is_reflected)
             return trace._results[key]
@@ -79,7 +83,7 @@ class Size(_Base):
     __mod__, __rmod__ = _arithmetic(lambda _, a, b: a - a // b * b, operator.mod)
     __lt__, __gt__ = _arithmetic(lambda trace, a, b: trace._is_negative(a - b), operator.lt)
     __ge__, __le__ = _arithmetic(lambda trace, a, b: not trace._is_negative(a - b), operator.ge)
-    __eq__, _ = _arithmetic(lambda trace, a, b: trace._is_zero(a - b), operator.eq)
+    __eq__, _ = _arithmetic(lambda trace, a, b: trace._are_equal(a, b), operator.eq)
     __truediv__, __rtruediv__ = _pinning(operator.truediv)
     __pow__, __rpow__ = _pinning(operator.pow)
     __lshift__, __rlshift__ = _pinning(operator.lshift)
@@ -144,6 +148,8 @@ class Trace:
         self._ranges: dict[int, tuple[int, int]] = {}
         self._exclusions: set[tuple[int, int]] = set()
         self._kept: dict[int, int] = {}
+        self._tied: set[int] = set()
+        """The arguments that an equality ties to a number or to each other."""
         self.pinned_by: dict[str, None] = {}
         """The functions that needed a real int."""
         self.arguments: list[int] = [Size(self, value, None, None) for value in examples]
@@ -202,7 +208,8 @@ class Trace:
     def _apply(self, operation: str, a: int, b: int) -> int:
         if any(not isinstance(x, Size) and x not in INT64 for x in (a, b)):  # no formula can hold that constant
             return OPERATIONS[operation](int(a), int(b))
-        key = operation, *((x._number,) if isinstance(x, Size) else x for x in (a, b))
+        is_general = operation == "//" and _IS_GENERAL.get()  # which decides whether the divisor may be 0
+        key = operation, is_general, *((x._number,) if isinstance(x, Size) else x for x in (a, b))
         if key not in self._results:
             self._results[key] = self._work_out((operation, a, b))
         return self._results[key]
@@ -219,25 +226,24 @@ class Trace:
         key = frozenset((polynomial or {}).items())
         if polynomial is not None and polynomial.keys() <= {()}:
             return value
-        size = self._by_polynomial[key] if key in self._by_polynomial else Size(self, value, polynomial, step)
+        if key in self._by_polynomial:
+            size = self._by_polynomial[key]
+        elif polynomial and operation == "//" and isinstance(b, Size):  # right even where the divisor is 0
+            size = self._from_polynomial(polynomial)
+        else:
+            size = Size(self, value, polynomial, step)
         if abs(value) <= _SMALL and limits(size) == (value, value):
             return value
         return size
 
     def _quotient(self, a: int, b: int) -> Polynomial | None:
         """None if it is a new unknown. Those are floors of a remainder, so that (n + 2) // 2 is n // 2 + 1."""
-        if not b:
-            raise ZeroDivisionError
         quotient, remainder = polynomials.divide(_polynomial(a), _polynomial(b))
-        rest = self._from_polynomial(remainder) if quotient else a
-        if isinstance(b, Size) and b > 0 and -example(b) <= example(rest) < example(b):
-            extra = example(rest) // example(b)  # as when an offset is taken apart into a row and a column
-            assume(0 <= rest - extra * b < b)
-        elif quotient:
-            extra = rest // b
-        else:
-            return None
-        return polynomials.add(quotient, _polynomial(extra))
+        if remainder or not _IS_GENERAL.get():
+            self._is_zero(b)
+        if not remainder:
+            return quotient
+        return polynomials.add(quotient, _polynomial(self._from_polynomial(remainder) // b)) if quotient else None
 
     def _from_polynomial(self, polynomial: Polynomial) -> int:
         return sum(math.prod((self._sizes[x] for x in monomial), start=k) for monomial, k in polynomial.items())
@@ -246,6 +252,29 @@ class Trace:
         is_negative = example(x) < 0
         self._restrict(x, *((-_UNBOUNDED, -1) if is_negative else (0, _UNBOUNDED)))
         return is_negative
+
+    def _are_equal(self, a: int, b: int) -> bool:
+        if _IS_GENERAL.get() and (example(a) != example(b) or self._agree_by_chance(a, b)):
+            return False
+        return self._is_zero(a - b)
+
+    def _agree_by_chance(self, a: int, b: int) -> bool:
+        """As the sides of a square image do. Inputs whose own extents are 0 or 1 get code that makes use of that."""
+        difference = a - b
+        if not isinstance(difference, Size):
+            return False
+        low, high = self._ranges.get(_split(difference)[0]._number, (0, 1))
+        if low == high or (example(a) in (0, 1) and self._terms_at(difference._number, 1)):
+            return False
+        return bool((self._arguments_in(a) ^ self._arguments_in(b)) - self._tied)
+
+    def _arguments_in(self, x: int) -> set[int]:
+        found, pending = set[int](), [x]
+        while pending:
+            unknowns = {unknown for monomial in _polynomial(pending.pop()) for unknown in monomial} - found
+            found |= unknowns
+            pending += (operand for unknown in unknowns for operand in (self._sizes[unknown]._step or ("",))[1:])
+        return {unknown for unknown in found if unknown < len(self.arguments)}
 
     def _is_zero(self, x: int) -> bool:
         if example(x) == 0:
@@ -266,7 +295,9 @@ class Trace:
         if isinstance(x, Size):
             varying, constant = _split(x)
             old_low, old_high = self._ranges.get(varying._number, (-_UNBOUNDED, _UNBOUNDED))
-            self._ranges[varying._number] = max(old_low, low - constant), min(old_high, high - constant)
+            low, high = self._ranges[varying._number] = max(old_low, low - constant), min(old_high, high - constant)
+            if low == high and old_low < old_high and limits(x)[1] == _UNBOUNDED:  # it is more than a remainder
+                self._tied |= self._arguments_in(x)
 
 
 def _split(size: Size) -> tuple[Size, int]:
@@ -304,6 +335,46 @@ def assume(condition: bool) -> None:
     """For a comparison that is made only to become a condition."""
     if not condition:
         raise AssertionError("the example breaks an assumption")
+
+
+def for_the_general_case(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """For a function that tests sizes for equality only to take short cuts, as for an extent of 1 or a dense view.
+
+    While it runs, "not equal" is no condition. So what it does in that case must be right for equal sizes too.
+    """
+
+    @functools.wraps(function)
+    def run(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+        token = _IS_GENERAL.set(True)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _IS_GENERAL.reset(token)
+
+    return run
+
+
+def times_in(a: int, b: int) -> int:
+    """`a // b` for the example, as the simplest formula that gives that. For other sizes it may be off.
+
+    So the offset of a row and a column comes apart into those two, even if the rows may be shorter than that column.
+    """
+    if not isinstance(b, Size) or not is_open(b):
+        return a // b
+    quotient = b._trace._from_polynomial(polynomials.divide(_polynomial(a), b._polynomial)[0])
+    rest = a - quotient * b
+    is_near = not is_open(rest) or -example(b) <= example(rest) < example(b)
+    return quotient + (example(rest) // example(b) if is_near else rest // b)
+
+
+def known_factor(x: int) -> int:
+    """The greatest number that it is always a multiple of."""
+    return math.gcd(*_polynomial(x).values())
+
+
+def nonzero(count: int) -> int:
+    """1 if it is positive and otherwise 0, without a condition on which."""
+    return least(greatest(count, 0), 1)
 
 
 def greatest(a: int, b: int) -> int:

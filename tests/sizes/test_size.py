@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from delegate.sizes import Trace, computed, fitted, greatest, is_open, least, limits
+from delegate.sizes import Trace, computed, for_the_general_case, greatest, is_open, least, limits
 
 STEPS = [
     operator.add,
@@ -69,15 +69,6 @@ def test_a_message_does_not_name_the_example():
     assert trace.end().evaluate([7]) == []
 
 
-def test_a_tile_fits_each_extent_that_it_is_used_for():
-    for example in range(1, 40):
-        trace = Trace([example])
-        size, formulas = fitted(trace.arguments[0], 24), trace.end()
-        served = [n for n in range(100) if formulas.evaluate([n]) is not None]
-        assert min(served) == size <= example
-        assert len(served) >= 3
-
-
 @pytest.mark.parametrize("step", ["float +", "float *", "float /", "float <", "floor", "round", "sqrt"])
 def test_the_c_library_computes_floats_as_numpy_does(step):
     def size(a, b):
@@ -95,3 +86,30 @@ def test_the_c_library_computes_floats_as_numpy_does(step):
         except ArithmeticError:
             expected = None
         assert formulas.evaluate([a, b]) == expected
+
+
+@pytest.mark.parametrize("examples", [(5, 7), (7, 7), (8, 4)])
+def test_the_general_case_sets_no_condition(examples):
+    trace = Trace(examples)
+
+    @for_the_general_case
+    def short_cuts(height, width):
+        return [
+            height == width,
+            width == 1,
+            not height,
+            width % 2 == 0,
+            height // 4 == 1,
+            height * width // width != height,
+        ]
+
+    assert not any(short_cuts(*trace.arguments))
+    formulas = trace.end()
+    assert all(formulas.evaluate([n, m]) is not None for n in range(9) for m in range(9))
+
+
+def test_the_general_case_knows_what_was_required():
+    trace = Trace([7, 7])
+    height, width = trace.arguments
+    assert height == width
+    assert for_the_general_case(operator.eq)(height * 3, width * 3)

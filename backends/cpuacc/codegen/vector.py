@@ -21,6 +21,7 @@ from delegate.lowering import Storage, View
 from delegate.sizes import is_open, least
 
 from ..target import Target
+from .tiles import Tiles
 
 BOOL, INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("?", "i1", "u1", "i2", "i4", "i8"))
 FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")
@@ -345,8 +346,8 @@ STATUS = Storage(8)  # stands for the word in which a run records a failure
 class Code:
     """The function `i32 kernel(i64 *arguments, i64 begin, i64 end, void *scratch)`, which does a range of tasks."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, tiles: Tiles | None = None) -> None:
+        self.target, self.tiles = target, tiles or Tiles()
         self.arguments: list[Argument] = []
         self.begin, self.end = (Value(self, INT64, SCALAR, name) for name in ("%begin", "%end"))
         self.scratch_bytes = 0

@@ -23,7 +23,7 @@ def is_fixed(load: Load) -> bool:
     """Whether a load reads a constant, at a place that does not depend on the position."""
     view = load.view
     return view.is_constant and not any(
-        step and extent > 1 for extent, step in zip(view.shape, view.strides, strict=True)
+        step and extent != 1 for extent, step in zip(view.shape, view.strides, strict=True)
     )
 
 

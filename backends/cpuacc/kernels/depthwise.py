@@ -23,7 +23,7 @@ import numpy as np
 
 from delegate.graph import Array
 from delegate.lowering import DepthwiseConv, View
-from delegate.sizes import example, fitted, is_open
+from delegate.sizes import example, is_open
 
 from ..codegen import memory
 from ..codegen.instructions import Dot, byte_products, in_order
@@ -198,7 +198,7 @@ class DepthwiseWriter:
         if self.holds_weights:
             size = min(max(_PRODUCTS_PER_ROUND // math.prod(self.weights.shape[1:5]) // together, 1) * together, 8)
         if is_open(count):  # the padding is written out, and the last round moves back
-            tiling = Tiling(self.pixels, fitted(count, size))
+            tiling = Tiling(self.pixels, self.code.tiles.length(count, size))
             with self.code.loop(0, tiling.count) as loop:
                 yield _Round(range(tiling.size), tiling.first(self.code, loop.index))
             return
@@ -294,7 +294,7 @@ class DepthwiseWriter:
         return register
 
     def _per_channel(self, view: View) -> Array | None:
-        moves = any(stride and extent > 1 for extent, stride in zip(view.shape[:3], view.strides, strict=False))
+        moves = any(stride and extent != 1 for extent, stride in zip(view.shape[:3], view.strides, strict=False))
         return None if moves or not view.is_constant else view.restride(view.shape[3:], view.strides[3:]).array()
 
     def _bound(self) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from delegate.lowering import Load, Map, Scatter, View
 from delegate.lowering.optional import CombiningScatter
-from delegate.sizes import example, is_open, loosely_fitted
+from delegate.sizes import example, is_open
 
 from ..codegen.memory import MAX_SHUFFLED_STRIDE
 from ..codegen.vector import Code
@@ -27,16 +27,16 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
     value = Formula(primitive.value, target)
     offset = Formula(scatter.offset, target) if scatter else None
     views = [output, *value.views, *(offset.views if offset else ())]
-    order = sorted(range(output.rank), key=lambda axis: -abs(output.strides[axis]))
+    order = sorted(range(output.rank), key=lambda axis: -abs(example(output.strides[axis])))
     axes = axes_of(views, order)
-    if not scatter and (crossing := find_crossing(axes, value, output)):
+    if not scatter and (crossing := find_crossing(code, axes, value, output)):
         return write_transposing(code, axes, value, output, crossing)
 
     # A vector is stored to one place.
     possible = [axis for axis in axes if not (offset and offset.root in offset.varying(axis))]
     along = min(reversed(possible), key=lambda axis: cycles_along(axis, [value], output, target), default=SINGLE)
     *outer, rows = [SINGLE, *(axis for axis in axes if axis is not along)]
-    tiling = Tiling(along, tile_size(along, [value], output, target))
+    tiling = Tiling(along, tile_size(code, along, [value], output))
     cycles = cycles_along(along, [value], output, target)
     tasks = Tasks.sized([*(axis.extent for axis in outer), rows.extent, tiling.count], cycles * tiling.size)
     varying, by_row = value.varying(along), value.varying(rows)
@@ -88,23 +88,24 @@ def _write_in_order(code: Code, scatter: Scatter) -> Work:
 def cycles_along(axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target) -> float:
     """Roughly what one element costs if vectors run along this axis."""
     stride = axis.stride(output) if output else 0
-    shuffled = target.has_masks and 1 < stride <= MAX_SHUFFLED_STRIDE
+    shuffled = target.has_masks and 1 < example(stride) <= MAX_SHUFFLED_STRIDE
     lanewise = sum(formula.lanewise_steps(axis) for formula in formulas) + (stride not in (0, 1) and not shuffled)
     skipping = sum(step for step in map(abs, map(example, axis.strides.values())) if 1 < step <= MAX_SHUFFLED_STRIDE)
     instructions = sum(formula.instructions for formula in formulas) + 2 * skipping + 2
-    extent = example(axis.extent)
+    extent = max(example(axis.extent), 1)
     return lanewise * 1.2 + (instructions * math.ceil(extent / target.lanes) / 2.5 + 3) / extent
 
 
-def tile_size(axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target) -> int:
+def tile_size(code: Code, axis: Axis, formulas: Sequence[Formula], output: View | None) -> int:
     """Several registers at a time: four make one register of bytes, and two or more hide each other's latency."""
+    target = code.target
     awkward = any(formula.lanewise_steps(axis) for formula in formulas) or (
         output and axis.stride(output) not in (0, 1)
     )
     light = sum(formula.instructions for formula in formulas) < 40
     most = target.lanes * (1 if awkward else 4 if light or any(formula.has_bytes for formula in formulas) else 2)
     if is_open(axis.extent) or not most < axis.extent <= 4 * most:
-        return loosely_fitted(axis.extent, most)
+        return code.tiles.length(axis.extent, most)
     sizes = range(most, 0, -target.lanes)
     return min(sizes, key=lambda size: math.ceil(axis.extent / size) * (size + target.lanes / 2))
 

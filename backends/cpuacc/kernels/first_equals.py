@@ -12,20 +12,21 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # the top bits of a product with it 
 
 def write_first_equals(code: Code, search: FirstEquals) -> Work:
     keys, output = views = search.input, search.output
-    bits = (2 * keys.size - 1).bit_length()  # so the table stays half empty, and each search ends soon
-    table, mask, shift = code.scratch(INT32, 1 << bits), code.parameter((1 << bits) - 1), code.parameter(64 - bits)
+    room = 2 * keys.size  # so the table stays half empty, and each search ends soon
+    table, slots = code.scratch(INT32, room), code.parameter(room)
     origin, axis = start(code, views), axis_at(views, 0)
-    with code.loop(0, mask + 1) as clearing:
+    with code.loop(0, slots) as clearing:
         table.moved(clearing.index).store(code.as_index(-1).cast(INT32))
     with code.loop(0, code.parameter(keys.size)) as loop:
         here, index = move(origin, axis, loop.index), code.as_index(loop.index)
         key = here[keys].load().cast(INT64)
-        with code.repeat([(key * _GOLDEN_RATIO >> shift) & mask]) as probing:
+        fraction = (key * _GOLDEN_RATIO).cast("u8") >> 32
+        with code.repeat([(fraction * slots.cast("u8") >> 32).cast(INT64)]) as probing:
             (slot,) = probing.carried
             held = table.moved(slot).load().cast(INT64)
             first = select(held < 0, index, held)
             table.moved(slot).store(first.cast(INT32))
             here[output].store(first.cast(INT32))
             probing.again = move(origin, axis, first)[keys].load().cast(INT64).apply("not_equal", key)
-            probing.carried = [(slot + 1) & mask]
+            probing.carried = [select(slot + 1 < slots, slot + 1, 0)]
     return Work(1, 0)

@@ -24,7 +24,7 @@ class Axis(NamedTuple):
     """A view that is not listed stands still."""
 
     def stride(self, view: View) -> int:
-        return self.strides.get(view, 0) if self.extent > 1 else 0
+        return self.strides.get(view, 0) if self.extent != 1 else 0
 
 
 SINGLE = Axis(1, {})
@@ -42,7 +42,7 @@ def axes_of(views: Sequence[View], positions: Iterable[int]) -> list[Axis]:
         axis = axis_at(views, position)
         if axes and all(axes[-1].strides[view] == stride * axis.extent for view, stride in axis.strides.items()):
             axes[-1] = Axis(axes[-1].extent * axis.extent, axis.strides)
-        elif axis.extent > 1:
+        elif axis.extent != 1:
             axes.append(axis)
     return axes
 
@@ -76,7 +76,7 @@ class Tasks:
         """Tasks of a good length, given the cycles of one round. Only the `inner` last loops run within a task."""
         grains = [1] * len(counts)
         for position in range(len(counts) - 1, max(len(counts) - 1 - inner, -1), -1):
-            count = example(counts[position])
+            count = max(example(counts[position]), 1)
             pieces = max(min(int(count * cycles // TASK_CYCLES), count), 1)
             grains[position] = -(-count // pieces)
             if is_open(counts[position]) and pieces == 1:

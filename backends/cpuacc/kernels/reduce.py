@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from delegate.lowering import Reduce, View
 from delegate.lowering.primitives import identity
-from delegate.sizes import example, fitted, is_open, loosely_fitted
+from delegate.sizes import example, greatest, is_open
 
 from ..codegen.memory import first_lanes
 from ..codegen.vector import INT32, Code, Value, maximum, minimum, select
@@ -50,7 +50,7 @@ class _Reduction:
         code, target, count = self.code, self.code.target, example(math.prod(self.primitive.extents))
 
         def cycles_across(axis: Axis) -> float:
-            latency = (3 if self.primitive.ordered else 1.5) / min(example(axis.extent), 4 * target.lanes)
+            latency = (3 if self.primitive.ordered else 1.5) / min(example(axis.extent) or 1, 4 * target.lanes)
             each = max(cycles_along(axis, [self.body], None, target), latency)
             return each * count + cycles_along(axis, [self.value], self.output, target)
 
@@ -61,12 +61,12 @@ class _Reduction:
         within = min(reversed(self.combined), key=cycles_within, default=SINGLE)
         cycles = cycles_across(across)
         if self.primitive.ordered or cycles <= cycles_within(within):
-            size, reduce = tile_size(across, [self.body, self.value], self.output, target), self._across
+            size, reduce = tile_size(code, across, [self.body, self.value], self.output), self._across
         else:
             cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
             heavy = self.body.instructions > 16 or self.body.lanewise_steps(within)
             is_short = not is_open(within.extent) and within.extent <= 2 * target.lanes
-            most = fitted(across.extent, 2 if heavy else target.lanes if is_short else 4)
+            most = code.tiles.length(across.extent, 2 if heavy else target.lanes if is_short else 4)
             size, reduce = 1 << most.bit_length() - 1, functools.partial(self._within, within)
         *outer, rows = [SINGLE, *(axis for axis in self.kept if axis is not across)]
         tiling = Tiling(across, size)
@@ -124,7 +124,7 @@ class _Reduction:
         registers = 1 if self.body.lanewise_steps(within) else max(4 // rows, 1)
         size = max(target.lanes, target.vector_bytes // self.primitive.body.dtype.itemsize) * registers
         is_whole = not is_open(within.extent) and within.extent <= max(size, 2 * target.lanes)
-        size = within.extent if is_whole else loosely_fitted(within.extent - 1, size)  # so the loop below runs
+        size = within.extent if is_whole else code.tiles.length(within.extent, size)
         lanes = lanes_for(size, target)
 
         def add(here: Cursor, totals: list[Value], real: Value | None) -> list[Value]:
@@ -139,7 +139,8 @@ class _Reduction:
             last = code.parameter(within.extent - size)
             with code.loop(0, last, size, totals) as loop:
                 loop.carried = add(move(here, within, loop.index), loop.carried, None)
-            counted = code.parameter(-within.extent % size).cast(INT32)  # the last vector overlaps the one before
+            # The last vector overlaps the one before. If they are the same, all of it was counted.
+            counted = code.parameter(greatest(-(-within.extent // size), 2) * size - within.extent).cast(INT32)
             return add(move(here, within, last), loop.carried, ~(code.vector(range(size), INT32) < counted))
 
         others = [axis for axis in self.combined if axis is not within]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from delegate.lowering import Scan
-from delegate.sizes import example, fitted
+from delegate.sizes import example
 
 from ..codegen import memory
 from ..codegen.vector import Code
@@ -18,7 +18,7 @@ def write_scan(code: Code, scan: Scan) -> Work:
     across = next((axis for axis in axes if axis.stride(x) == axis.stride(output) == 1), SINGLE)
     outer = [axis for axis in axes if axis is not across]
     along = axis_at(views, -1)
-    tiling = Tiling(across, fitted(across.extent, 2 * code.target.lanes))
+    tiling = Tiling(across, code.tiles.length(across.extent, 2 * code.target.lanes))
     tasks = Tasks.sized([*(axis.extent for axis in outer), tiling.count], 4 * example(along.extent), inner=1)
     lanes = lanes_for(tiling.size, code.target)
 

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from delegate.lowering import Load, View
-from delegate.sizes import example, loosely_fitted
+from delegate.sizes import example
 
 from ..codegen.memory import LINE_BYTES, MAX_SHUFFLED_STRIDE
 from ..codegen.vector import BOOL, Code, Index, Pointer, Value, join
@@ -18,37 +18,41 @@ _SEGMENT_BYTES = 16  # the cheap shuffles of x86 stay within these
 _UNROLLED_INSTRUCTIONS = 6
 _ALIASING_BYTES = 2048
 _RUN_COLUMNS, _RUN_ROWS = 256, 64
+_SHORTEST_SIDE = 4
 
 
 @dataclass(frozen=True)
 class Crossing:
     """The output is dense along `columns`, and the `loads` are dense along `rows`."""
 
-    columns: Axis
-    rows: Axis
+    columns: Tiling
+    rows: Tiling
     loads: list[Load]
+    in_runs: bool
+    """For rows of the output that compete for a few sets of the cache, and would evict each other's lines."""
 
 
-def find_crossing(axes: list[Axis], value: Formula, output: View) -> Crossing | None:
+def find_crossing(code: Code, axes: list[Axis], value: Formula, output: View) -> Crossing | None:
     columns = next((axis for axis in axes if axis.stride(output) == 1), None)
     if columns is None:
         return None
     plain = [expr for expr in value.order if isinstance(expr, Load) and not expr.args and expr.dtype != BOOL]
-    scattered = [load for load in plain if abs(columns.stride(load.view)) > MAX_SHUFFLED_STRIDE]
+    scattered = [load for load in plain if abs(example(columns.stride(load.view))) > MAX_SHUFFLED_STRIDE]
     for rows in axes:
         loads = [load for load in scattered if rows.stride(load.view) == 1]
-        if loads and rows.extent >= 4 and columns.extent >= 4:
-            return Crossing(columns, rows, loads)
+        if loads and min(example(rows.extent), example(columns.extent)) >= _SHORTEST_SIDE:
+            width = max(load.dtype.itemsize for load in loads)
+            across = _tiling(code, columns, max(code.target.vector_bytes // width, 16))
+            in_runs = _aliases(rows, output) and not any(_aliases(columns, load.view) for load in loads)
+            down = _tiling(code, rows, max((_SEGMENT_BYTES if in_runs else LINE_BYTES) // width, _SHORTEST_SIDE))
+            return Crossing(across, down, loads, in_runs) if min(across.size, down.size) >= _SHORTEST_SIDE else None
     return None
 
 
 def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View, crossing: Crossing) -> Work:
     """A tile reads whole lines. It is taken in bands of as many rows as a segment of a register has elements."""
     width = max(load.dtype.itemsize for load in crossing.loads)
-    columns = Tiling(crossing.columns, _fitting(crossing.columns.extent, max(code.target.vector_bytes // width, 16)))
-    # Rows of the output that compete for a few sets of the cache would evict each other's half-written lines.
-    in_runs = _aliases(crossing.rows, output) and not any(_aliases(crossing.columns, x.view) for x in crossing.loads)
-    rows = Tiling(crossing.rows, _fitting(crossing.rows.extent, (_SEGMENT_BYTES if in_runs else LINE_BYTES) // width))
+    columns, rows, in_runs = crossing.columns, crossing.rows, crossing.in_runs
     band = min(_SEGMENT_BYTES // width, rows.size, columns.size)
     outer = [axis for axis in axes if axis is not rows.axis and axis is not columns.axis]
     cycles = rows.size * columns.size / code.target.lanes * (value.instructions / 2 + 2 * len(crossing.loads))
@@ -96,8 +100,8 @@ def _aliases(axis: Axis, view: View) -> bool:
     return example(axis.stride(view)) * view.dtype.itemsize % _ALIASING_BYTES == 0
 
 
-def _fitting(extent: int, most: int) -> int:
-    return max(1 << loosely_fitted(extent, most).bit_length() - 1, 4)  # a crossing has that many
+def _tiling(code: Code, axis: Axis, most: int) -> Tiling:
+    return Tiling(axis, 1 << code.tiles.length(axis.extent, most).bit_length() - 1)
 
 
 def _transposed(first: Pointer, step: Value, side: int, lanes: int) -> list[Value]:

@@ -265,5 +265,5 @@ class _GuardedOutward(_Outward):
 
 
 def _per_channel(view: View) -> Array | None:
-    moves = any(stride and extent > 1 for extent, stride in zip(view.shape[:-1], view.strides, strict=False))
+    moves = any(stride and extent != 1 for extent, stride in zip(view.shape[:-1], view.strides, strict=False))
     return None if moves or not view.is_constant else view.restride(view.shape[-1:], view.strides[-1:]).array()

@@ -146,7 +146,8 @@ def _write_run(code: Code) -> str:
     with code.when(team.apply("not_equal", 0)):
         is_shared.store(as_pointer(team).moved(Word.HAS_HELPERS).load() > 0)
     patches = _read(code, Header.PATCH_COUNT)
-    with code.loop(0, _read(code, Header.ROUNDS)) as round_:
+    rounds = _read(code, Header.ROUNDS)
+    with code.when(rounds > 0), code.loop(0, rounds) as round_:
         with code.when(patches > 0), code.loop(0, patches) as patch:
             argument, tensor, offset, stride = _row(_read(code, Header.PATCHES), patch.index, len(Patch._fields))
             as_pointer(argument).store(tensors.moved(tensor).load() + offset + stride * round_.index)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from delegate.backend import ALIGNMENT, Lifetime, MemoryPlan, plan_memory
@@ -25,7 +25,6 @@ _STARTS_PER_CHUNK = 30
 _BARRIER_CYCLES = 2000  # with the lines that cross between cores after it, if those share a cache
 _START_CYCLES = 10_000
 _LEAST_GAIN = 1.2
-_UNSTRETCHED = 16
 _THREAD_COUNTS = (2, 3, 4, 6, 8, 16)
 
 
@@ -120,17 +119,24 @@ def _place(
         if any(start <= phase <= end for phase in at) and (min(at) < start or max(at) > end):
             at += start, end  # what a loop shares with the rest must last through all its iterations
     uses.pop(STATUS, None)
-    plan = plan_memory({storage: Lifetime(example(storage.nbytes), min(at), max(at)) for storage, at in uses.items()})
-    return _stretched(plan, [storage.nbytes for storage in (*uses, *external) if is_open(storage.nbytes)])
+    return plan_open_memory(uses)
 
 
-def _stretched(plan: MemoryPlan[Storage], sizes: Sequence[int]) -> MemoryPlan[Storage]:
-    """With open sizes, all offsets grow as the buffer does that grows most. Pages that stay unused cost nothing."""
-    if not sizes:
+def plan_open_memory(uses: Mapping[Storage, Sequence[int]]) -> MemoryPlan[Storage]:
+    """From the moments at which each buffer is used.
+
+    With open sizes, buffers keep the order that they have for the example. Each starts where the last of those ends
+    that lie below it while it is in use.
+    """
+    lives = {storage: Lifetime(example(storage.nbytes), min(at), max(at)) for storage, at in uses.items()}
+    plan = plan_memory(lives)
+    if not is_open(*(storage.nbytes for storage in uses)):
         return plan
-    distinct = {id(size): size for size in sizes}  # a set would tie together sizes whose examples happen to agree
-    lines = [-(-size // ALIGNMENT) for size in distinct.values()]
-    stretch = functools.reduce(greatest, (-(-count * _UNSTRETCHED // max(example(count), 1)) for count in lines))
-    stretch = greatest(stretch, _UNSTRETCHED)
-    offsets = {storage: at // ALIGNMENT * stretch // _UNSTRETCHED * ALIGNMENT for storage, at in plan.offsets.items()}
-    return MemoryPlan(offsets, plan.nbytes // ALIGNMENT * stretch // _UNSTRETCHED * ALIGNMENT + ALIGNMENT)
+    offsets, highest = {}, dict[int, tuple[int, int]]()  # by moment: the last buffer so far, by its number and its end
+    for number, storage in enumerate(sorted(uses, key=plan.offsets.__getitem__)):
+        moments = range(lives[storage].first, lives[storage].last + 1)
+        below = dict(highest[moment] for moment in moments if moment in highest)
+        offsets[storage] = functools.reduce(greatest, below.values() or [0])
+        end = offsets[storage] + -(-greatest(storage.nbytes, 0) // ALIGNMENT) * ALIGNMENT
+        highest.update(dict.fromkeys(moments, (number, end)))
+    return MemoryPlan(offsets, functools.reduce(greatest, dict(highest.values()).values()))

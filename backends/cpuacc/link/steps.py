@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from delegate.lowering import (
-    Primitive,
-)
-from delegate.sizes import assume, example, is_open
+from delegate.lowering import Accumulator, Constant, Map, Primitive, Reduce, transform
+from delegate.lowering.primitives import identity
+from delegate.sizes import assume, example, greatest, is_open, least, nonzero
 
+from ..codegen.tiles import ANY_EXTENT, Tiles
 from ..codegen.vector import Address, Code
 from ..kernels.loop_nest import Work
 from ..kernels.product import PackedLayout, Product, factored, write_product
@@ -25,29 +25,66 @@ from ..target import Target
 from .blocks import Step
 from .chain_plan import ChainPlan
 from .strips import Walk, by_plan, by_walks
+from .versions import Version, one_of
 
 _WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
 _FEWEST_TILES = 8  # in a strip, since each one reads all the weights
 _FEWEST_STRIPS = 6  # for threads to share them evenly
 
 
-def steps_of(primitive: Primitive, target: Target) -> Iterator[Step]:
+def steps_of(primitive: Primitive, target: Target, is_wanted: int = 1) -> Iterator[Step]:
+    """`is_wanted` is a size. Where it is 0, the steps do nothing."""
+    if isinstance(primitive, PackedProduct):
+        primitive = primitive.unpacked()
     if make_steps := COMPOUND_PRIMITIVES.get(type(primitive)):
         yield from make_steps(primitive, target)
         return
-    code, facts = Code(target), PRIMITIVES[type(primitive)]
-    assert facts.write, f"a pass should have replaced the {type(primitive).__name__}"
-    yield _step(primitive, code, facts.write(code, primitive), facts.updates_output)
+    versions, left = [], is_wanted * nonzero(primitive.output.size)
+    if isinstance(primitive, Product) and primitive.may_factor and (both := factored(primitive)):
+        scaling, primitive = both
+        yield from steps_of(scaling, target, left)
+    if type(primitive) is Reduce and is_open(*primitive.extents):
+        has_terms = nonzero(math.prod(primitive.extents))
+        versions += _versions(_without_terms(primitive), target, left * (1 - has_terms), Tiles(ANY_EXTENT), [])
+        left *= has_terms
+    preparation: list[Step] = []
+    versions[:0] = _versions(primitive, target, left, Tiles(), preparation)
+    yield from (*preparation, one_of(versions, target))
 
 
-def _product_steps(product: Product, target: Target) -> Iterator[Step]:
-    if product.may_factor and (both := factored(product)):
-        scaling, product = both
-        yield from steps_of(scaling, target)
-    code, layout = Code(target), PackedLayout(product, target)
-    for packing in layout.constants.preparation:
-        yield from steps_of(packing, target)
-    yield _step(product, code, write_product(code, layout))
+def _versions(
+    primitive: Primitive, target: Target, left: int, tiles: Tiles | None, preparation: list[Step]
+) -> list[Version]:
+    """Those that together serve all sizes at which `left` is 1. Steps that must come first are added to a list."""
+    _assume_operands(primitive, left)
+    versions = []
+    while tiles:
+        code = Code(target, tiles)
+        if isinstance(primitive, Product):
+            layout = PackedLayout(primitive, target, tiles)
+            step = _step(primitive, code, write_product(code, layout))
+            for packing in layout.constants.preparation:
+                preparation += steps_of(packing, target, left * tiles.fit)
+        else:
+            facts = PRIMITIVES[type(primitive)]
+            assert facts.write, f"a pass should have replaced the {type(primitive).__name__}"
+            step = _step(primitive, code, facts.write(code, primitive), facts.updates_output)
+        versions.append(Version(step, is_chosen := left * tiles.fit))
+        left, tiles = left - is_chosen, tiles.shorter()
+    return versions
+
+
+def _assume_operands(primitive: Primitive, runs: int) -> None:
+    """A kernel's loops run at least once, so nothing that it reads may be empty. `runs` is 1 or 0."""
+    for view in (*primitive.reads, primitive.output):
+        for count in (*view.shape, view.storage.nbytes):
+            assume(not is_open(count) or runs <= nonzero(count))
+
+
+def _without_terms(reduce: Reduce) -> Map:
+    start = Constant(identity(reduce.kind, reduce.body.dtype), reduce.body.dtype)
+    value = transform(reduce.value, lambda expr: start if isinstance(expr, Accumulator) else expr)
+    return Map(output=reduce.output, value=value, nodes=reduce.nodes)
 
 
 def _chain_steps(chain: Chain, target: Target) -> Iterator[Step]:
@@ -72,37 +109,34 @@ def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
     items, rows, columns = tile_counts(conv)
     nbytes = conv.transformed.storage.nbytes
     if nbytes <= _WINOGRAD_BYTES:
-        most = min(_WINOGRAD_BYTES // bytes_per_tile(conv), example(items * rows * columns) // _FEWEST_STRIPS)
-        most, fewest_strips = max(most, _FEWEST_TILES), 2
+        most = least(_WINOGRAD_BYTES // bytes_per_tile(conv), items * rows * columns // _FEWEST_STRIPS)
+        most, fewest_strips = greatest(most, _FEWEST_TILES), 2
     else:  # such weights leave the cache anyway, so a strip may be as large as they are
         most, fewest_strips = max(nbytes // bytes_per_tile(conv), _FEWEST_TILES), _FEWEST_STRIPS
     across = _even_part(columns, most)
     walks = Walk(items), Walk(rows, _even_part(rows, most // across)), Walk(columns, across)
     sizes = dict(enumerate(walk.size for walk in walks))
-    is_cut = example(math.prod(walk.count for walk in walks)) >= fewest_strips
+    strips = math.prod(walk.count for walk in walks)
+    is_cut = is_open(strips) or strips >= fewest_strips
     phases = expand(conv, (lambda view: first_strip(view, sizes)) if is_cut else (lambda view: view))
     before, steps = ([step for part in phase for step in steps_of(part, target)] for phase in phases)
     if is_cut:
-        assume(all(walk.extent >= walk.size for walk in walks))
         whole = by_walks(steps, walks, target)
         steps = [dataclasses.replace(whole, label=_label(conv), nodes=conv.nodes, macs=example(conv.macs))]
     yield from (*before, *steps)
 
 
 COMPOUND_PRIMITIVES: dict[type[Primitive], Callable[[Any, Target], Iterator[Step]]] = {
-    Product: _product_steps,
-    PackedProduct: lambda packed, target: _product_steps(packed.unpacked(), target),
     Winograd: _winograd_steps,
     Chain: _chain_steps,
     Shortened: _shortened_steps,
 }
-"""Those that take several kernels. One with a single kernel is a row of `kernels.table.PRIMITIVES`."""
+"""Those that take several kernels. One with a single kernel is a Product, or a row of `kernels.table.PRIMITIVES`."""
 
 
 def _even_part(extent: int, most: int) -> int:
     """The shortest length that still cuts the extent into the fewest parts, so that the last one overlaps least."""
-    if is_open(extent):
-        return max(min(example(extent) // _FEWEST_STRIPS, most), 1)
+    extent = greatest(extent, 1)
     return -(-extent // -(-extent // most))
 
 

@@ -14,9 +14,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from delegate.backend import ALIGNMENT, Lifetime, plan_memory
+from delegate.backend import ALIGNMENT
 from delegate.lowering import Storage, View
-from delegate.sizes import example, room_for
+from delegate.sizes import example, greatest
 
 from ..codegen.vector import (
     BOOL,
@@ -37,6 +37,7 @@ from ..target import Target
 from .atomics import as_pointer, call, first_argument
 from .blocks import Step
 from .chain_plan import ChainPlan, Slide
+from .schedule import plan_open_memory
 
 _LOOPS = 3
 _FIRST_IMAGE = 2  # among the origins
@@ -103,7 +104,7 @@ class _Calls:
             self.buffers.append(self.buffers[-1] + _aligned(size) + ALIGNMENT)
         self.table: list[Argument] = []
         self.starts: list[int] = []
-        self._inner_scratch = self.buffers[-1] + max(map(self._add, groups))
+        self._inner_scratch = self.buffers[-1] + functools.reduce(greatest, map(self._add, groups))
 
     def _add(self, steps: Sequence[Step]) -> int:
         """Returns the bytes of its temporaries."""
@@ -111,7 +112,7 @@ class _Calls:
             step.output for step in steps if self._whole(step.output) is not self._whole(steps[-1].output)
         )
         uses = {x: [index for index, step in enumerate(steps) if x is step.output or x in step.needs] for x in own}
-        plan = plan_memory({storage: Lifetime(room_for(storage.nbytes), at[0], at[-1]) for storage, at in uses.items()})
+        plan = plan_open_memory(uses)
         self._temporaries.update(own)
         self.starts.append(len(self.table))
         self.table.append(len(steps))
@@ -145,7 +146,7 @@ class _Calls:
             [*header, *own_table, *self.table],
             tasks,
             sum(step.cycles * count for step, count in counted),
-            self._inner_scratch + max(room_for(step.scratch_bytes) for step in self._steps),
+            self._inner_scratch + functools.reduce(greatest, (step.scratch_bytes for step in self._steps)),
             frozenset(needs - self._temporaries - self._origins.keys() - {output}),
             output,
             "",

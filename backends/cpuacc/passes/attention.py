@@ -9,7 +9,7 @@ from delegate.lowering import Accumulator, Attention, Builder, Expr, Load, Reduc
 from delegate.lowering.builder import spread
 from delegate.lowering.expr import call
 from delegate.lowering.passes import recast
-from delegate.sizes import example
+from delegate.sizes import example, is_open
 
 from ..codegen.vector import FLOAT32
 from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows
@@ -23,7 +23,8 @@ _ENOUGH_TASKS = 6
 
 def emit_attention(builder: Builder, attention: Attention, dense_along: DenseAlong) -> None:
     *batch, rows, width = attention.output.shape
-    if rows <= MOST_ROWS:
+    # Where the keys are as many as the queries, few rows are so little work that they need no kernel of their own.
+    if not (is_open(rows) and rows == attention.keys.shape[-2] and rows != 1) and rows <= MOST_ROWS:
         _emit_in_parts(builder, attention, dense_along)
         builder.emit(recast(attention, RedoneRows, quick_results=attention.output))
         return
@@ -63,7 +64,7 @@ def _part_length(keys: View) -> int:
     Otherwise as many as leave enough tasks for the threads.
     """
     *batch, length, depth = map(example, keys.shape)
-    if keys.strides[-1] == 1 and keys.strides[-2] > depth:
+    if keys.strides[-1] == 1 and example(keys.strides[-2]) > depth:
         return _SHORTEST_PART
     parts = -(-_ENOUGH_TASKS // math.prod(batch))
     return -(-length // (parts * _SHORTEST_PART)) * _SHORTEST_PART

@@ -91,7 +91,7 @@ def _as_runs(conv: Conv) -> dict[str, Any]:
     for _ in conv.windows:  # the taps that follow each other in memory make one run
         shape = (*x.shape[:-2], x.shape[-2] * x.shape[-1])
         longer, its_weights = x.reshape(shape), weights.reshape((*shape, weights.shape[-1]))
-        if longer is None or its_weights is None or (shape[-1] > 1 and longer.strides[-1] != 1):
+        if longer is None or its_weights is None or (shape[-1] != 1 and longer.strides[-1] != 1):
             break
         x, weights = longer, its_weights
 

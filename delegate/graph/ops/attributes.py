@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from ...dtypes import float_limits
-from ...sizes import greatest
+from ...sizes import greatest, is_open
 from ..op import require
 from ..types import Array, DType
 
@@ -94,7 +94,8 @@ def slide(
             require(outputs >= 0, f"a window of {span} does not fit an extent of {extent!r}")
         windows.append(Window(size, stride, dilation, before, outputs))
     require(
-        math.prod(window.reach for window in windows if window.outputs) <= 64 * math.prod(extents) + _FREE_PADDING,
+        math.prod(window.reach for window in windows if is_open(window.outputs) or window.outputs)
+        <= 64 * math.prod(extents) + _FREE_PADDING,
         f"windows of {list(sizes)} with dilations {list(dilations)} reach too far past an input of {list(extents)}",
     )
     return tuple(windows)

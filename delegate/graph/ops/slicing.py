@@ -30,9 +30,9 @@ class Slice(Op):
         if offsets is not None:
             _require_offsets(x, offsets)
         for axis, (start, size, step) in enumerate(zip(self.start, self.size, self.step, strict=True)):
-            span = (size - 1) * step
-            ends = (start, start + span) if offsets is None else (abs(span),)
-            fits = not size or all(0 <= end < x.shape[axis] for end in ends)
+            span = (size - 1) * abs(step)
+            lowest = 0 if offsets is not None else start if step > 0 else start - span
+            fits = (lowest >= 0 and lowest + span < x.shape[axis]) or not size
             require(fits, f"{size!r} elements from {start!r} in steps of {step} do not lie within axis {axis}")
         return rearranged(x, self.size)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...errors import UnsupportedError
 from ...graph import Graph, Node, ops
-from ..builder import LOWERINGS, Builder, lowers
+from ..builder import LOWERINGS, Builder, lowers, may_have_elements
 from ..expr import Load
 from ..regions import Branch, Carried, Loop, Part
 from ..view import View
@@ -45,7 +45,7 @@ def _call(graph: Graph, inputs: Sequence[View], results: dict[int, View]) -> Par
     for node in graph.nodes:
         if type(node.op) not in LOWERINGS or any(x.dtype.itemsize > 8 for x in (*node.inputs, *node.outputs)):
             raise UnsupportedError(f"no kernel for {node}")
-        if any(tensor.size for tensor in node.outputs):
+        if may_have_elements(*node.outputs):
             builder.node_names = (node.name,)
             LOWERINGS[type(node.op)](builder, node)
     builder.node_names = ()

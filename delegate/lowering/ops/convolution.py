@@ -13,7 +13,7 @@ import numpy as np
 from ...graph import Node, Shape, ops
 from ...graph.ops import Window
 from ...sizes import example
-from ..builder import Builder, lowers, unrolled
+from ..builder import Builder, lowers, may_have_elements, unrolled
 from ..expr import Constant, Expr, Load, map_views
 from ..primitives import Conv, DepthwiseConv, meets_padding_unsafely
 from ..view import View
@@ -63,7 +63,7 @@ def transpose_conv(builder: Builder, node: Node[Any]) -> None:
             image, kernel = image.slice(axis, *phase.inputs), kernel.slice(axis, *phase.taps)
             output = output.slice(axis, *phase.outputs)
         total: Expr = Constant(0, np.float32 if image.dtype.kind == "f" else np.int32)
-        if image.size and kernel.size:
+        if may_have_elements(image) and kernel.size:
             windows = [phase.window for phase in phases]
             total = _convolve(builder, replace(x, view=image), replace(weights, view=kernel), windows)
         builder.store(output, _finish(builder, node, x, total))

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...bit_packing import NARROW_INTEGERS, pack
 from ...graph import Node, ops
-from ..builder import Builder, constant, lowers, position
+from ..builder import Builder, constant, lowers, may_have_elements, position
 from ..expr import Constant, Expr, Load, call, checked_index, minimum, select
 from ..optional import unpacked
 from ..view import View
@@ -96,7 +96,7 @@ def scatter_nd(builder: Builder, node: Node[ops.ScatterNd]) -> None:
     logical = updates.dtype == bool  # true ones are counted
     total = View.empty(node.op.shape, np.int32 if logical else updates.dtype)
     builder.store(total, Constant(0, total.dtype))
-    if updates.size:
+    if may_have_elements(updates):
         count = math.prod(indices.shape[:-1])
         targets = _drop_axes(total, 0, indices.shape[-1]).insert_axis(0, count)
         offsets = builder.reshape(_offsets(builder, node, indices, total, 0), (count, *[1] * (targets.rank - 1)))

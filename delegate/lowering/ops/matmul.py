@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ...graph import Node, ops
+from ...sizes import example
 from ..builder import Builder, lowers
 from ..expr import Expr
 from ..quantization import rescale_double
@@ -35,7 +36,8 @@ def batch_matmul(builder: Builder, node: Node[ops.BatchMatMul]) -> None:
     a, b = node.inputs
     left = builder.view(a).move_axis(-1, -2) if node.op.transpose_a else builder.view(a)
     right = builder.view(b).move_axis(-1, -2) if node.op.transpose_b else builder.view(b)
-    if math.prod(right.shape[:-2]) == 1:  # one matrix serves the whole batch, which is then only more rows
+    matrices = math.prod(right.shape[:-2])
+    if example(matrices) == 1 == matrices:  # one matrix serves the whole batch, which is then only more rows
         right = builder.reshape(right, right.shape[-2:])
         left = left.reshape((math.prod(left.shape[:-1]), left.shape[-1])) or left
 

@@ -6,6 +6,7 @@ import itertools
 from typing import NamedTuple
 
 from ...graph import Node, ops
+from ...sizes import is_open
 from ..builder import Builder, constant, lowers
 from ..expr import Load
 
@@ -59,4 +60,4 @@ def _runs(mode: str, extent: int, before: int, after: int) -> list[_Run]:
         _Run(before, extent, 0, 1),
         _Run(before + extent, after, first_after, step),
     )
-    return [run for run in runs if run.length]
+    return [run for run in runs if is_open(run.length) or run.length]

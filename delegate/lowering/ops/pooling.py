@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ...graph import Node, ops
 from ...graph.op import broadcast_shapes
 from ...sizes import example, is_open
-from ..builder import Builder, constant, lowers, position, table_length
+from ..builder import Builder, constant, lowers, may_have_elements, position, table_length
 from ..expr import Expr, Load, call, clamp, loads, select
 from ..optional import combine
 from ..primitives import Pool, Reduction
@@ -63,7 +63,7 @@ def l2_pool(builder: Builder, node: Node[ops.L2Pool]) -> None:
 
 def _pool(builder: Builder, node: Node[Any], kind: Reduction, x: View, dtype: DTypeLike) -> Expr:
     windows = node.op.windows(node.inputs[0])
-    if not x.size:  # only an average that counts its padding has such windows
+    if not may_have_elements(x):  # only an average that counts its padding has such windows
         return constant(0, dtype)
     if not suits_planes(x, windows):
         return Load(_pool_axes(builder, kind, x, windows, dtype))
@@ -120,7 +120,10 @@ def reduce_window(builder: Builder, node: Node[ops.ReduceWindow]) -> None:
     op, shape = node.op, node.output.shape
     # A step that is never taken may be too long for any offset.
     counts, steps = (*shape, *op.size), (*op.stride, *op.dilation)
-    strides = [step * stride if n > 1 else 0 for n, step, stride in zip(counts, steps, x.strides * 2, strict=True)]
+    strides = [
+        step * stride if is_open(n) or n > 1 else 0
+        for n, step, stride in zip(counts, steps, x.strides * 2, strict=True)
+    ]
     wide = np.int32 if x.dtype.itemsize < 4 else x.dtype
     body, ordered = Load(x.restride(counts, strides)).cast(wide), op.kind == "product" and x.dtype.kind == "f"
     total = builder.reshape(builder.reduce(op.kind, body, counts, range(x.rank, 2 * x.rank), ordered), shape)

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import UnsupportedError
 from ...graph import Node, ops
 from ..builder import Builder, constant, lowers
-from ..expr import Accumulator, Constant, Expr, Load, call, clamp, select
+from ..expr import Accumulator, Constant, Expr, Load, call, clamp, minimum, select
 from ..primitives import Reduction, Scan
 from ..quantization import centered, fixed_point, rescale, saturate
 
@@ -29,16 +29,18 @@ def sum_(builder: Builder, node: Node[ops.Sum]) -> None:
 def mean(builder: Builder, node: Node[ops.Mean]) -> None:
     (x,), output = node.inputs, node.output
     count = node.op.count(x)
-    if not count:
-        builder.define(output, Constant(np.nan if x.dtype.kind == "f" else 0, x.dtype))
+    if x.dtype.kind != "f" and not count:  # floats give 0 / 0
+        builder.define(output, Constant(0, x.dtype))
     elif x.dtype.itemsize > 2:
         total = _reduce(builder, node, "sum", builder.load(x).cast(x.dtype if x.dtype.kind == "f" else np.int64))
         builder.define(output, (total / constant(count, total.dtype)).cast(x.dtype))
     else:
         # The division is folded into the multiplier, which is raised first so as to keep its precision.
         multiplier, shift = map(int, fixed_point(x.scale / output.scale))
-        raised = min(count.bit_length() - 1, 31 + shift)
-        factor = constant((multiplier << raised) // count, np.int32), constant(shift - raised, np.int32)
+        divisor = constant(count, np.int32)
+        raised = minimum(31 - call("leading_zeros", divisor), 31 + shift)
+        quotient = (constant(multiplier, np.int64) << raised.cast(np.int64)) / divisor.cast(np.int64)
+        factor = (Load(builder.table((), part)) for part in (quotient.cast(np.int32), shift - raised))
         builder.define(output, saturate(call("rescale", _centered_sum(builder, node), *factor), output))
 
 

@@ -77,7 +77,7 @@ def resize_bilinear(builder: Builder, node: Node[ops.ResizeBilinear]) -> None:
     samples = {axis: _samples(builder, node.op, image, axis) for axis in (_HEIGHT, _WIDTH)}
     bits = {axis: _fractional_bits(weight, image) for axis, (_, _, weight) in samples.items()}
     total_bits = sum(bits.values())
-    if image.dtype.kind == "f" and image.shape[1:3] == (1, 1):
+    if image.dtype.kind == "f" and image.shape[_HEIGHT] * image.shape[_WIDTH] == 1:
         value = _of_one_pixel(builder, image, samples)
     elif image.dtype.kind == "f":
         value = _separably(builder, image, samples, dict.fromkeys(samples, 0), np.float32)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ...graph import Array, Node, ops
-from ..builder import Builder, constant, lowers, table_length
+from ..builder import Builder, constant, lowers, may_have_elements, table_length
 from ..expr import Constant, Load, call, maximum, select
 from ..primitives import MatMul
 from ..view import View
@@ -38,7 +38,7 @@ def complex_abs(builder: Builder, node: Node[ops.ComplexAbs]) -> None:
 def rfft_2d(builder: Builder, node: Node[ops.Rfft2D]) -> None:
     x, (height, width) = builder.view(node.inputs[0]), node.op.lengths
     output = builder.view(node.output).reinterpret(np.float32)
-    if not x.size:
+    if not may_have_elements(x):
         builder.store(output, Constant(0, np.float32))
         return
     x = x.slice(-2, 0, min(x.shape[-2], height)).slice(-1, 0, min(x.shape[-1], width))

@@ -13,7 +13,7 @@ from ...graph import Array, Node, Shape, Tensor
 from ...graph.op import broadcast_shapes
 from ...graph.ops import Activation
 from ...graph.ops.weighted import is_dynamic_range
-from ..builder import Builder, constant
+from ..builder import Builder, constant, may_have_elements
 from ..expr import Constant, Expr, Load, call, clamp, maximum, select
 from ..primitives import Contraction, MatMul
 from ..quantization import fixed_point, rescale, saturate
@@ -80,7 +80,7 @@ def contract(
     """The sums of the products of two factors, less their zero points. `summed` names axes of the weights."""
     kernel = weights.view
     dtype = np.float32 if x.view.dtype.kind == "f" else np.int32 if _fits_int32(x.view, kernel, summed) else np.int64
-    if not kernel.size:
+    if not may_have_elements(kernel):
         return Constant(0, dtype)
     views = x.view, kernel
     if primitive is MatMul:

@@ -10,6 +10,7 @@ from ...backend import Backend
 from ...graph import Graph
 from ...graph.ops.control import with_inner_graphs
 from ...graph.rewriting import Accepts, GraphPass, remove_dead_nodes
+from ...sizes import for_the_general_case
 from ..placement.support import ask
 from .attention import find_attention
 from .folding import fold_constants
@@ -42,6 +43,7 @@ _PASSES: tuple[GraphPass, ...] = (
 )
 
 
+@for_the_general_case
 def simplify(graph: Graph, backend: Backend) -> Graph:
     """Apply each rewrite whose result the backend supports, also in loops and branches. Inputs and outputs stay."""
     nodes = [with_inner_graphs(node, lambda inner: simplify(inner, backend)) for node in graph.nodes]

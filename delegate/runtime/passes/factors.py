@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ...graph import Shape, Tensor, ops
 from ...graph.rewriting import NewNodes, need
+from ...sizes import example
 
 
 class Factor:
@@ -34,7 +35,7 @@ def by_axis(factors: Iterable[Factor], shape: Shape) -> list[list[Factor]]:
         axes.append(own := list[Factor]())
         while extent != 1:
             factor = rest.pop()
-            if factor.extent > extent:
+            if example(factor.extent) > example(extent):
                 need(factor.extent % extent == 0)
                 factor.parts = Factor(extent), Factor(factor.extent // extent)
                 rest += factor.parts[::-1]

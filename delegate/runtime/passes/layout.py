@@ -6,7 +6,6 @@ two of them work as well on channels-last operands, so the one that was put off 
 
 from __future__ import annotations
 
-import bisect
 import dataclasses
 import itertools
 import operator
@@ -163,17 +162,17 @@ def _regrouped(old: Shape, order: Order, new: Shape) -> Order | None:
     if is_in_order(order, old):
         return _plain(len(new))
     old_ends, new_ends = (list(itertools.accumulate(shape, operator.mul)) for shape in (old, new))
-    shared = sorted({*old_ends} & {*new_ends})
+    shared = {*old_ends} & {*new_ends}
 
-    def group(end: int) -> int:
-        return bisect.bisect_left(shared, end)
+    def group(ends: list[int], axis: int) -> int:
+        return len(shared.intersection(ends[:axis]))
 
     in_memory = [axis for axis in order if old[axis] != 1]
-    runs = [(number, list(axes)) for number, axes in itertools.groupby(in_memory, lambda axis: group(old_ends[axis]))]
+    runs = [(number, list(axes)) for number, axes in itertools.groupby(in_memory, lambda axis: group(old_ends, axis))]
     if len(dict(runs)) < len(runs) or any(axes != sorted(axes) for _, axes in runs):
         return None
     long = (
-        axis for number, _ in runs for axis, extent in enumerate(new) if extent != 1 and group(new_ends[axis]) == number
+        axis for number, _ in runs for axis, extent in enumerate(new) if extent != 1 and group(new_ends, axis) == number
     )
     return tuple(axis if extent == 1 else next(long) for axis, extent in enumerate(new))
 

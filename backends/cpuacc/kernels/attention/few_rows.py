@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from delegate.lowering import Attention, View
 from delegate.lowering.optional import LOWEST_FLOAT
-from delegate.sizes import example, fitted, greatest, is_open
+from delegate.sizes import example, greatest, is_open
 
 from ...codegen import memory
 from ...codegen.functions import softmax_power
@@ -146,7 +146,7 @@ class FewRows(AttentionWriter):
 
     def _exponentiate(self, products: Matrix, powers: Matrix, masks: Cursor, visible: Span) -> list[list[Value]]:
         """Fill `powers` with exp(score - the greatest of its row), and return each row's greatest and its sum."""
-        code, rows, size = self.code, range(self.rows), fitted(self.length, self.lanes)
+        code, rows, size = self.code, range(self.rows), self.code.tiles.length(self.length, self.lanes)
         lanes = lanes_for(size, code.target)
         with self._steps(visible, size, [code.constant(LOWEST_FLOAT, FLOAT32, lanes)] * self.rows) as (loop, key):
             for row in rows:
@@ -179,7 +179,7 @@ class FewRows(AttentionWriter):
     ) -> None:
         """Each lane is a column of the result."""
         code, most = self.code, self.lanes << (self._registers // self.rows).bit_length() - 1
-        size = fitted(right.shape[1], most)
+        size = self.code.tiles.length(right.shape[1], most)
         lanes = lanes_for(size, code.target)
         with self._steps(columns, size) as (_, column):
             with code.loop(*summed, carry=[code.constant(0, FLOAT32, lanes)] * self.rows) as loop:
@@ -194,8 +194,10 @@ class FewRows(AttentionWriter):
 
     def _along_sums(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch) -> None:
         """Each element of the result has a vector of partial sums."""
-        code, size = self.code, fitted(right.shape[0], self.lanes)
-        count = 1 << fitted(right.shape[1], min(self._registers // self.rows, self.lanes)).bit_length() - 1
+        code, size = self.code, self.code.tiles.length(right.shape[0], self.lanes)
+        count = (
+            1 << self.code.tiles.length(right.shape[1], min(self._registers // self.rows, self.lanes)).bit_length() - 1
+        )
         lanes = power_of_two(size)
         with self._steps(columns, count) as (_, column):
             with self._steps(summed, size, [code.constant(0, FLOAT32, lanes)] * (self.rows * count)) as (loop, index):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from delegate.lowering import Attention
 from delegate.lowering.optional import LOWEST_FLOAT
-from delegate.sizes import example, fitted
+from delegate.sizes import example
 
 from ...codegen import memory
 from ...codegen.functions import softmax_power
@@ -30,7 +30,7 @@ class ManyRows(CarefulWriter):
     def __init__(self, code: Code, attention: Attention) -> None:
         super().__init__(code, attention)
         target = code.target
-        self.size = fitted(self.rows, target.lanes * (3 if target.is_arm else 2))
+        self.size = self.code.tiles.length(self.rows, target.lanes * (3 if target.is_arm else 2))
         self.lanes = lanes_for(self.size, target)
         self.group = 6 if target.registers == 16 and self.lanes > target.lanes else 8
         """How many keys, or columns of values, are taken at once: the registers hold a vector of sums for each."""
@@ -91,7 +91,7 @@ class ManyRows(CarefulWriter):
 
     def _score(self, keys: Matrix, values: Matrix, masks: Cursor, begin: Value, stop: Value, top: Value) -> Value:
         """Store the scores of a block, and return the greatest so far. The last group of all keys moves back."""
-        code, count = self.code, fitted(self.length, self.group)
+        code, count = self.code, self.code.tiles.length(self.length, self.group)
         unrolled = math.gcd(self.depth, 4)
         with code.loop(begin, stop, count, [top]) as group:
             key = minimum(code.as_index(group.index), code.parameter(self.length - count))

@@ -11,6 +11,7 @@ from delegate.backend import Blob
 from delegate.graph import Array, DType, Shape
 from delegate.lowering import Constant, Load, Map, Storage, View, dense_strides
 
+from ...codegen.tiles import Tiles
 from ...codegen.vector import INT8, INT32
 from ...runtime.executable import PACKED_WEIGHTS
 from ...target import Target
@@ -33,8 +34,8 @@ class Corrections(NamedTuple):
 class PackedLayout(Layout):
     """A layout with its packed operands, and the axes along which a tile moves through them."""
 
-    def __init__(self, product: Product, target: Target) -> None:
-        super().__init__(product, target)
+    def __init__(self, product: Product, target: Target, tiles: Tiles) -> None:
+        super().__init__(product, target, tiles)
         self.constants = Constants(self)
         per_block = {view: view.strides[self.lead] for view in self.constants.by_block}
         self.block_axis = Axis(self.blocks.count, per_block)

@@ -14,11 +14,12 @@ from delegate.backend.sources import source_hash
 from delegate.graph import Array
 from delegate.lowering import View
 from delegate.lowering.primitives import Contraction
-from delegate.sizes import assume, example, fitted, is_open
+from delegate.sizes import assume, example, is_open
 
 from ... import __name__ as backend_package
 from ...codegen.instructions import Dot
 from ...codegen.matrices import MOST_ROWS
+from ...codegen.tiles import Tiles
 from ...codegen.vector import FLOAT32, INT32, power_of_two
 from ...target import Target
 from ..epilogue import Epilogue
@@ -27,7 +28,8 @@ from ..packing import LEAST_BLOB_BYTES, UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE
 from .tiles import Tile, best_tiles, factored_tiles, matrix_tiles, paired_tiles
 
 _Way = Literal["vectors", "pairs", "matrices"]
-_MANY_PIXELS = 16  # an open extent of this many gets the tile that suits a great many
+_MANY_PIXELS = 16
+_LEAST_OPEN_PIXELS = {"vectors": 2, "pairs": 16, "matrices": 128}  # for the tile that suits a great many
 _FEW_PIXELS = 4
 _LEAST_MATRIX_PRODUCTS = 200_000  # fewer do not pay for setting up the registers
 _SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
@@ -84,7 +86,7 @@ class Layout:
     products, which are added up at the end. A chunk is the steps that a matrix instruction takes at once, or else one.
     """
 
-    def __init__(self, product: Product, target: Target) -> None:
+    def __init__(self, product: Product, target: Target, tiles: Tiles) -> None:
         self.product, self.dot, self.target = product, product.dot, target
         x, weights, (*leading, channels) = product.input, product.weights, product.output.shape
         self.lead, self.run = len(leading), int(x.shape[-1])
@@ -107,12 +109,12 @@ class Layout:
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
         way = min(self._ways(shared), key=lambda way: self._cut(shared, channels, way)[1].cycles)
         self.pixels, self.tile = self._cut(shared, channels, way)
-        assume(self.pixels.extent >= self.tile.pixels)
-        pixels = math.prod(axis.extent for axis in shared)
-        if self.tile.pixels < _FEW_PIXELS and example(pixels) < _MANY_PIXELS:  # more would deserve a higher tile
-            assume(pixels < _FEW_PIXELS * example(pixels))
+        if way == "vectors":
+            self.tile = self.tile._replace(pixels=tiles.length(self.pixels.extent, self.tile.pixels))
+        else:  # a lower tile would need its weights packed in another way
+            assume(self.pixels.extent >= self.tile.pixels)
         lanes = self.tile.vectors * self.width
-        self.blocks = Blocks(channels, fitted(channels, lanes // self.folds), lanes // self.folds)
+        self.blocks = Blocks(channels, tiles.length(channels, lanes // self.folds), lanes // self.folds)
 
     def _ways(self, axes: list[Axis]) -> Iterator[_Way]:
         yield "vectors"
@@ -194,9 +196,10 @@ class Layout:
         options: list[tuple[tuple[float, float], Axis, Tile]] = []
         for position, axis in enumerate(reversed(axes or [SINGLE])):
             extent = min(example(axis.extent), _MANY_PIXELS) if is_open(axis.extent) else axis.extent
-            is_many = is_open(axis.extent) and example(axis.extent) >= _MANY_PIXELS * (8 if way == "matrices" else 1)
+            is_many = is_open(axis.extent) and example(axis.extent) >= _LEAST_OPEN_PIXELS[way]
+            penalty = (_SCATTERED_PIXELS_PENALTY if position else 1) * (max(_FEW_PIXELS / extent, 1) if is_many else 1)
             for tile in tiles_for(None if is_many else extent):
-                cycles = tile.cycles * (_SCATTERED_PIXELS_PENALTY if position else 1)
+                cycles = tile.cycles * penalty
                 cost = max(cycles, least) / (allowance if tile.vectors == usual_width else 1)
                 options.append(((cost, cycles), axis, tile))
         _, axis, tile = min(options, key=lambda option: option[0])
@@ -233,7 +236,7 @@ class Layout:
         if (
             self.has_open_weights
             or not view.is_constant
-            or any(stride and extent > banks for extent, stride, banks in walks)
+            or any(stride and extent != 1 and banks == 1 for extent, stride, banks in walks)
         ):
             return None
         return view.restride((*self.banks, view.shape[-1]), view.strides).array()

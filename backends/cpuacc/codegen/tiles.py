@@ -1,0 +1,34 @@
+"""How long tiles are along open extents. A kernel is written in a few versions, since an extent may be below a tile."""
+
+from __future__ import annotations
+
+from delegate.sizes import example, is_open, known_factor, nonzero
+
+ANY_EXTENT = 2  # the last version
+_FAR_LONGER = 16  # where an extent is usually this many tiles, the speed at less than one does not matter
+
+
+class Tiles:
+    """Those of one version. The first has whole tiles, the next short ones, and the last suits any extent."""
+
+    def __init__(self, version: int = 0) -> None:
+        self._version = version
+        self._has_use_for_short_ones = False
+        self.fit = 1
+        """A size that is 1 if no extent is shorter than its tile, and otherwise 0."""
+
+    def length(self, extent: int, most: int) -> int:
+        """`min(extent, most)`. For an open extent it is `most`, or a smaller power of two."""
+        if not is_open(extent) or extent == 1:
+            return min(example(extent), most)
+        factor = known_factor(extent)
+        sure = min(factor & -factor, most)  # a kernel does not run on empty extents
+        length = max((most, 1 << most.bit_length() // 2, 1)[self._version], sure)
+        if length > sure:
+            self.fit *= nonzero(extent - length + 1)
+            self._has_use_for_short_ones |= example(extent) < _FAR_LONGER * most
+        return length
+
+    def shorter(self) -> Tiles | None:
+        """The version for the extents that this one does not fit, if there are any."""
+        return Tiles(self._version + 1 if self._has_use_for_short_ones else ANY_EXTENT) if is_open(self.fit) else None
