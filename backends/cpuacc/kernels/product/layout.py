@@ -105,6 +105,8 @@ class Layout:
         axes = axes_of([*self.epilogue.views, self.input, bank], range(self.lead))
         shared = [axis for axis in axes if not axis.stride(bank)]
         self._axes, self._shared_axes, self._bank = axes, shared, bank
+        self.keeps_totals = product.scales is not None and target.is_recent_zen
+        """Whether the totals over the parts stay in registers, for which the tile is half as large."""
         self._weights_hash = self._hash_of_weights()
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
         way = min(self._ways(shared), key=lambda way: self._cut(shared, channels, way)[1].cycles)
@@ -179,7 +181,7 @@ class Layout:
                 return matrix_tiles(extent or 1 << 20, vectors, depth // self.chunk_steps, self.epilogue.instructions)
             if isinstance(self.product, Factored):
                 return factored_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)
-            spare = self.dot.spare_registers
+            spare = self.dot.spare_registers + (self.target.registers // 2 + 1 if self.keeps_totals else 0)
             return best_tiles(
                 self.target, extent, vectors, depth, self.epilogue.instructions, spare, self.dot.in_halves
             )

@@ -73,22 +73,26 @@ class TileWriter:
         finish(layout, sums, cursor, functools.partial(scaling_tables, layout, cursor))
 
     def _in_parts(self, initial: Sums, at: Operands, scales: Pointer | None) -> Sums:
-        """The totals wait in memory, since the sums of a part fill the registers."""
+        """The totals wait in memory, unless the sums of a part leave half the registers free."""
         code, layout, width = self.code, self.layout, self.layout.width
         ((parts, stride),), vectors = layout.taps, layout.tile.vectors
-        totals = code.scratch(initial[0].dtype, len(initial) * width)
-        for position, total in enumerate(initial):
-            totals.moved(position * width).store(total)
-        with code.loop(0, code.parameter(parts)) as loop:
+        places = [] if layout.keeps_totals else [code.scratch(total.dtype, width) for total in initial]
+        for place, total in zip(places, initial, strict=False):
+            place.store(total)
+        with code.loop(0, code.parameter(parts), carry=[] if places else initial) as loop:
             zeros = [code.constant(0, layout.dot.accumulator, width)] * len(initial)
             sums = self._over_run(zeros, self._moved(at, loop.index * stride, loop.index * layout.steps))
             for vector in range(vectors):
                 scale = scales and self._scale(scales, code.as_index(loop.index), vector)
                 for position in range(vector, len(sums), vectors):
-                    part, place = layout.dot.finish(sums[position]), totals.moved(position * width)
-                    total = place.load(width)
-                    place.store(part.cast(FLOAT32).intrinsic("fmuladd", scale, total) if scale else total + part)
-        return [totals.moved(position * width).load(width) for position in range(len(initial))]
+                    part = layout.dot.finish(sums[position])
+                    total = places[position].load(width) if places else loop.carried[position]
+                    total = part.cast(FLOAT32).intrinsic("fmuladd", scale, total) if scale else total + part
+                    if places:
+                        places[position].store(total)
+                    else:
+                        loop.carried[position] = total
+        return loop.carried or [place.load(width) for place in places]
 
     def _scale(self, scales: Pointer, part: Value, vector: int) -> Value:
         layout = self.layout
@@ -120,7 +124,8 @@ class TileWriter:
         by_lane = self.code.target.is_arm and (self.layout.folds == 1 or self.layout.tile.in_pairs)
         together = STEPS_PER_LOAD // self.layout.folds if by_lane else 1
         least = max(together, self._steps_per_byte)
-        unrolled = whole if whole * len(sums) <= _UNROLLED_PRODUCTS else max(24 // len(sums) // least, 1) * least
+        most = _UNROLLED_PRODUCTS // 2 if self.layout.keeps_totals else _UNROLLED_PRODUCTS  # which measured faster
+        unrolled = whole if whole * len(sums) <= most else max(24 // len(sums) // least, 1) * least
         looped = whole // unrolled * unrolled if whole else 0
         if looped:
             with self.code.loop(0, looped, unrolled, sums) as loop:
