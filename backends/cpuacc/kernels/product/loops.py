@@ -10,7 +10,7 @@ import math
 
 from delegate.sizes import example, is_open
 
-from ...codegen.vector import INT64, Code, Index, Pointer
+from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
 from .constants import PackedLayout
 from .factored_sums import FactoredWriter
@@ -61,7 +61,9 @@ def write_product(code: Code, layout: PackedLayout) -> Work:
     if layout.tile.matrices:
         writer = MatrixWriter(code, layout, share)
     else:
-        end = code.address(packed.restride((), (), packed.size - 1)) if is_lone and layout.product.streamed else None
+        # A recent Zen reads floats faster when its own prefetcher is left alone.
+        streams = layout.product.streamed and not (layout.target.is_recent_zen and packed.dtype == FLOAT32)
+        end = code.address(packed.restride((), (), packed.size - 1)) if is_lone and streams else None
         kind = FactoredWriter if isinstance(layout.product, Factored) else TileWriter
         writer = kind(code, layout, share, None if panel else layout.bits, end)
 
