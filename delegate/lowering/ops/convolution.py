@@ -22,6 +22,7 @@ from .weighted import Factor, contract, finish, input_factor, output_scales, res
 
 _LANES = 16  # of a wide vector
 _MOST_PHASES = 32  # of a transposed convolution, each of which is a kernel to compile
+_MOST_OVERLAPS = 32  # of whole windows, which take so many times the memory of the output
 _MOST_TAPS_IN_PLANES = 16  # with more, the depthwise kernel gains back the two transpositions that it needs
 
 
@@ -101,7 +102,9 @@ def _suits_overlapping(kernel: View, stride: int, phases: int) -> bool:
 
     Adding up the windows is slow too if its blocks are short, which only deep sums make up for.
     """
-    channels, depth = example(kernel.shape[0]), example(kernel.shape[-1])
+    channels, *window, depth = map(example, kernel.shape)
+    if math.prod(window) > _MOST_OVERLAPS * phases:
+        return False
     is_narrow = phases > 1 and 2 * channels <= _LANES
     return phases > _MOST_PHASES or (is_narrow and (2 * stride * channels >= _LANES or depth >= 2 * _LANES))
 
