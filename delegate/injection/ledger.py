@@ -13,6 +13,7 @@ import sys
 
 PROGRAM_VARIABLE = "DELEGATE_INSTALL_PROGRAM"
 """The id of the process that the user started. Only that one says so if no model was opened."""
+OUT_OF_REACH = "only its Python classes can be given the delegate from outside"
 _PIPE_VARIABLE = "DELEGATE_INSTALL_LEDGER"
 _SHOWN, _PIPE_BYTES = 8, 1 << 16
 _HIGH_DESCRIPTORS = range(255, 63, -1)  # out of the way of a program that counts on the low ones
@@ -71,13 +72,38 @@ def _report(process: int) -> None:
     if len(entries) > _SHOWN:
         entries[_SHOWN:] = [f"and {len(entries) - _SHOWN} more"]
     if entries or os.environ.get(PROGRAM_VARIABLE) == str(process):
-        none = "no model was taken, as none was opened by a Python that reads PYTHONPATH"
-        line = f"multidelegate: {'; '.join(entries) or none}\n"
+        line = f"multidelegate: {'; '.join(entries) or _why_none()}\n"
         try:  # a standard error that is closed or broken must not change the exit status
             _signal.signal(_signal.SIGPIPE, _signal.SIG_IGN)
             os.write(sys.__stderr__.fileno(), line.encode(sys.__stderr__.encoding, "backslashreplace"))
         except (OSError, ValueError):
             pass
+
+
+def _why_none() -> str:
+    if library := next(filter(has_tflite, _foreign_libraries()), None):
+        return f"no model was taken: the program reaches TFLite through ctypes or C++, in {library}; {OUT_OF_REACH}"
+    return "no model was taken, as the program made no Interpreter or CompiledModel in Python"
+
+
+def _foreign_libraries() -> list[str]:
+    """The loaded libraries, except those behind the Python classes that we patch."""
+    hosts = [f"/{name}/" for name in ("ai_edge_litert", "tflite_runtime", "tensorflow") if name in sys.modules]
+    try:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            paths = {"/" + line.rstrip("\n").partition("/")[2] for line in maps if " r-xp " in line and "/" in line}
+    except OSError:
+        return []
+    return sorted(path for path in paths if not any(host in path for host in hosts))
+
+
+def has_tflite(path: str) -> bool:
+    """Whether it is machine code that holds or calls TFLite, whose names survive in symbols and in messages."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) == b"\x7fELF" and any(b"TfLite" in x for x in iter(lambda: file.read(1 << 20), b""))
+    except OSError:
+        return False
 
 
 def _entries_in_pipe() -> list[str]:

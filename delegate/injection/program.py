@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..errors import InputError
-from . import settings
+from . import ledger, settings
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -32,6 +32,8 @@ def command_line(program: str, is_module: bool) -> list[str]:
 
 def run(command: Sequence[str], options: Mapping[str, object]) -> NoReturn:
     """The program keeps our process id, and so its parent's signals reach it and its status is seen as it is."""
+    if ledger.has_tflite(shutil.which(command[0]) or command[0]):  # it will print no closing line
+        print(f"multidelegate: {command[0]} reaches TFLite through C or C++; {ledger.OUT_OF_REACH}", file=sys.stderr)
     environment = _given_environment() | settings.as_environment(options)
     handlers = {number: signal.signal(number, signal.SIG_DFL) for number in _IGNORED_BY_PYTHON}
     try:

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from helpers import FLOAT, add, sandwich_model
+from native.building import need
 
 import delegate
 from delegate.injection import program
@@ -236,6 +237,19 @@ def test_a_sitecustomize_of_the_users_still_runs(folder):
     _, out, line = run(source, *EXEC, "script.py", env={**os.environ, "PYTHONPATH": "own"})
     assert out == "mine\n"
     assert line.startswith("no model was taken")
+
+
+def test_a_program_with_a_tflite_of_its_own_is_told_so(folder, host):
+    need("cc")
+    source = "int TfLiteInterpreterInvoke(void) { return 0; } int main(void) { return 0; }"
+    for flags in ["-shared", "-fPIC", "-o", "engine.so"], ["-o", "native"]:
+        subprocess.run(["cc", "-x", "c", "-", *flags], input=source, text=True, check=True)
+    *_, line = run("import ctypes; ctypes.CDLL('./engine.so').TfLiteInterpreterInvoke()", *EXEC, "script.py")
+    assert f"reaches TFLite through ctypes or C++, in {folder / 'engine.so'};" in line
+    assert run("", *EXEC, "native")[2].startswith("./native reaches TFLite through C or C++")
+    assert run(f"import {host}.interpreter", *EXEC, "script.py")[2].endswith(
+        "no Interpreter or CompiledModel in Python"
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
