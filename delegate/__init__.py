@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .backend import Options, available_backends, register_backend
     from .graph import Graph, Node, Quantization, Tensor, TensorType, ops
     from .injection import install
+    from .native import include_path
     from .runtime.network import Network, load
     from .tflite import Delegate, NodeReport, compiled_model, library_path
 else:
@@ -27,6 +28,7 @@ else:
         ".backend": ("Options", "available_backends", "register_backend"),
         ".graph": ("Graph", "Node", "Quantization", "Tensor", "TensorType", "ops"),
         ".injection": ("install",),
+        ".native": ("include_path",),
         ".runtime.network": ("Network", "load"),
         ".tflite": ("Delegate", "NodeReport", "compiled_model", "library_path"),
     }
@@ -65,6 +67,7 @@ __all__ = [
     "UnsupportedError",
     "available_backends",
     "compiled_model",
+    "include_path",
     "install",
     "library_path",
     "load",

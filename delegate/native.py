@@ -6,6 +6,7 @@ import ctypes
 import functools
 import importlib.util
 import operator
+import os
 import platform
 import sys
 import weakref
@@ -54,6 +55,11 @@ def library_path() -> str:
     if spec is None or spec.origin is None:
         raise BackendUnavailableError("this copy of multidelegate lacks its C library; install it with pip")
     return spec.origin
+
+
+def include_path() -> str:
+    """The folder that holds multidelegate.h, for a C or C++ program that links with `library_path()`."""
+    return os.path.join(os.path.dirname(__file__), "include")
 
 
 @functools.cache

@@ -29,7 +29,7 @@ enum {
 
 /* An input or an output. It and all that it points to belong to the model. */
 typedef struct {
-    const char *name;
+    const char *name; /* as `delegate run` and `delegate explain` show it */
     int type;
     int rank;
     const int64_t *shape;
@@ -56,6 +56,13 @@ const char *multidelegate_resize(multidelegate_model *model, const int64_t *cons
 const char *multidelegate_run(multidelegate_model *model);
 
 void multidelegate_close(multidelegate_model *model);
+
+/* The same library as a delegate, for TfLiteInterpreterOptionsAddDelegate or ModifyGraphWithDelegate. The options are
+   pairs of text, such as "cached-network-filepath" and a path. On failure it calls `report_error` and returns NULL.
+   Destroy a delegate after the interpreters that use it. */
+struct TfLiteDelegate *tflite_plugin_create_delegate(const char *const *keys, const char *const *values, size_t count,
+                                                     void (*report_error)(const char *message));
+void tflite_plugin_destroy_delegate(struct TfLiteDelegate *delegate);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

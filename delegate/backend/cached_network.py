@@ -6,12 +6,14 @@ model, CPU or release is harmless.
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import struct
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import xxhash
 
@@ -21,6 +23,7 @@ from .blobs import Blob, Location, in_cached_networks
 from .cache import DiskCache, write_whole
 from .memory import ALIGNMENT
 
+_FORMAT = b"multidelegate cached network "
 _MAGIC = b"multidelegate cached network 3\n\0"
 _SEEDS = {b"multidelegate cached network 2\n\0": 0, _MAGIC: 1}  # of the checksum, which so covers the version too
 _HEADER = struct.Struct("<32s4Q")  # the magic; the size; the checksum of what follows it; the index's offset and size
@@ -28,20 +31,43 @@ _CHECKED_FROM = 48
 _VERSION_1_COMMENT = b"multidelegate cached network 1"
 
 
+class Index(NamedTuple):
+    version: int
+    blobs: dict[str, Location]
+    entries: dict[str, bytes]
+    for_library: bytes
+
+
 def load_cached_network(path: str) -> None:
     """Offer the file's contents to the caches. It only saves time, so one that cannot be read is a warning."""
     try:
-        with open(path, "rb") as file:
-            start = file.read(_HEADER.size)
-            if start.startswith(b"PK"):
-                _load_version_1(path)
-            elif len(start) == _HEADER.size and start.startswith(tuple(_SEEDS)):
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                    _load(os.path.abspath(path), content)
-            else:
-                raise ValueError("it is cut short, or of another format or version")
+        index = read_index(path)
     except (OSError, ValueError) as error:
         warnings.warn(f"the cached network {path} is not used: {error}", stacklevel=4)
+    else:
+        in_cached_networks.update(index.blobs)
+        DiskCache.preload(index.entries)
+
+
+def is_cached_network(path: str) -> bool:
+    """By its first line, so it may still be damaged."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):  # a pipe can be read only once
+            with open(path, "rb") as file:
+                return file.read(len(_FORMAT)) == _FORMAT
+    return False
+
+
+def read_index(path: str) -> Index:
+    """Raises ValueError unless the file is whole and of a version that we know."""
+    with open(path, "rb") as file:
+        start = file.read(_HEADER.size)
+        if start.startswith(b"PK"):
+            return _read_version_1(path)
+        if len(start) < _HEADER.size or not start.startswith(tuple(_SEEDS)):
+            raise ValueError("it is cut short, or of another format or version")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return _read(os.path.abspath(path), content)
 
 
 def save_cached_network(
@@ -65,7 +91,7 @@ def save_cached_network(
         raise OptionError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _load(path: str, content: mmap.mmap) -> None:
+def _read(path: str, content: mmap.mmap) -> Index:
     """Versions 2 and 3 differ only in what the C library reads."""
     magic, size, checksum, index_offset, index_size = _HEADER.unpack_from(content)
     if len(content) < size:
@@ -73,14 +99,18 @@ def _load(path: str, content: mmap.mmap) -> None:
     with memoryview(content)[_CHECKED_FROM:] as checked:
         if len(content) != size or _checksum([checked], magic) != checksum:
             raise ValueError("it is damaged")
-    places, _, blob_names, entry_names, entries = fields_of(content[index_offset : index_offset + index_size])
+    places, for_library, blob_names, entry_names, entries = fields_of(content[index_offset : index_offset + index_size])
     numbers = integers_of(places)
-    for name, offset, nbytes in zip(texts_of(blob_names), numbers[::2], numbers[1::2], strict=True):
-        in_cached_networks[name] = Location(path, offset, nbytes)
-    DiskCache.preload(dict(zip(texts_of(entry_names), fields_of(entries), strict=True)))
+    locations = (Location(path, *place) for place in zip(numbers[::2], numbers[1::2], strict=True))
+    return Index(
+        int(magic.removeprefix(_FORMAT).split()[0]),
+        dict(zip(texts_of(blob_names), locations, strict=True)),
+        dict(zip(texts_of(entry_names), fields_of(entries), strict=True)),
+        for_library,
+    )
 
 
-def _load_version_1(path: str) -> None:
+def _read_version_1(path: str) -> Index:
     """A zip archive of cache entries."""
     import zipfile
 
@@ -88,7 +118,7 @@ def _load_version_1(path: str) -> None:
         with zipfile.ZipFile(path) as archive:
             if archive.comment != _VERSION_1_COMMENT:
                 raise ValueError("it is of another format or version")
-            DiskCache.preload({name: archive.read(name) for name in archive.namelist()})
+            return Index(1, {}, {name: archive.read(name) for name in archive.namelist()}, b"")
     except (EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise ValueError(error) from None
 

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..text import printable
-from .parameters import black_and_white, with_delegate_options, with_entry_point, with_job, with_options
+from .parameters import (
+    black_and_white,
+    or_compiled_file,
+    with_delegate_options,
+    with_entry_point,
+    with_job,
+    with_options,
+)
 
 if TYPE_CHECKING:
     from ..tools import Job
@@ -59,11 +66,12 @@ def run(job: Job, options: Settings, as_json: bool, saved: str | None, **choices
 
 @commands.command()
 @with_options
+@or_compiled_file
 @with_job
 @click.option("--graph", metavar="FILE", help="Draw the placement: .dot, and .svg if Graphviz is installed.")
 @click.option("--all", "everything", is_flag=True, help="Do not shorten the tables.")
 def explain(job: Job, options: Settings, as_json: bool, graph: str | None, everything: bool) -> None:
-    """Show which nodes of MODEL run where, and why."""
+    """Show which nodes of MODEL run where, and why; or describe a file that compile wrote."""
     from .. import tools
     from . import output, views
 

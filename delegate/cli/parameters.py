@@ -111,6 +111,23 @@ def with_entry_point(command: Command) -> Command:
     )
 
 
+def or_compiled_file(command: Command) -> Command:
+    """Where MODEL is a compiled file, that is described, and the command is not called."""
+
+    @functools.wraps(command)
+    def choose(model: str, as_json: bool, **rest: Any) -> Any:
+        from ..backend.cached_network import is_cached_network
+        from ..tools import describe
+        from . import output, views
+
+        if not is_cached_network(model):
+            return command(model=model, as_json=as_json, **rest)
+        result = describe(model)
+        return output.show(result, as_json, views.compiled_file(result))
+
+    return choose
+
+
 def with_job(command: Command) -> Command:
     """The command gets `job`: the model and its inputs."""
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ..runtime.drawing import HOST
 from ..text import describe_reasons, shortened
-from ..tools import Benchmark, Breakdown, CachedNetwork, Explanation, Installation, Verification
+from ..tools import Benchmark, Breakdown, CachedNetwork, CompiledFile, Explanation, Installation, Verification
 from ..tools.commands.explanation import Declined
 from ..tools.records import plain
 from .output import Part, counted, duration, placement_line, size, table, text
@@ -65,6 +65,23 @@ def cached_network(result: CachedNetwork) -> Iterator[Part]:
         yield "Inputs: " + ", ".join(f"{name} {_listed(shape)}" for name, shape in shapes.items())
     yield placement_line(result.placement)
     yield from _declined(result.declined, everything=True)
+    yield from _needs(result)
+
+
+def compiled_file(result: CompiledFile) -> Iterator[Part]:
+    origin = f"compiled from {result.model}" if result.model else "with no record of its model"
+    signature = f", signature {result.signature}" if result.signature else ""
+    yield text(f"{result.path}, {size(result.bytes)}, {origin}{signature}", "bold")
+    yield from (f"Target: {target}" for target in result.targets)
+    for shapes in result.shapes:
+        yield "Shapes: " + ", ".join(f"{name} {_listed(shape)}" for name, shape in shapes.items())
+    yield from (f"Input {name}: {kind}" for name, kind in result.inputs.items())
+    yield from (f"Output {name}: {kind}" for name, kind in result.outputs.items())
+    yield from (f"Option: {key}={value}" for key, value in result.options.items())
+    yield from _needs(result)
+
+
+def _needs(result: CachedNetwork | CompiledFile) -> Iterator[Part]:
     if result.needs_python:
         yield f"It needs Python and this package, since {result.needs_python}."
     elif result.needs_interpreter:

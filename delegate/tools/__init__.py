@@ -6,6 +6,7 @@ Each takes a model's path, or a `Job` from `prepare` to choose the inputs. Furth
 from .commands.batch import Entry, run_batch
 from .commands.benchmark import Benchmark, bench
 from .commands.compilation import CachedNetwork, compile
+from .commands.compiled_file import CompiledFile, describe
 from .commands.explanation import Explanation, explain
 from .commands.inference import Inference, run
 from .commands.installation import Installation, backends
@@ -17,6 +18,7 @@ __all__ = [
     "Benchmark",
     "Breakdown",
     "CachedNetwork",
+    "CompiledFile",
     "Entry",
     "Explanation",
     "Inference",
@@ -26,6 +28,7 @@ __all__ = [
     "backends",
     "bench",
     "compile",
+    "describe",
     "explain",
     "prepare",
     "profile",

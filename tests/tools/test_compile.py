@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import DIGITS, sandwich_model
+from native.models import RELEASED
 from tflite.dynamic_models import accumulator
 
 import delegate
@@ -65,3 +66,23 @@ def test_bad_arguments_are_one_line_and_lose_nothing(command, saved, arguments, 
     assert (status, error.count("\n")) == (2, 1)
     assert message in error
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"model.tflite": content}
+
+
+def test_explain_describes_a_compiled_file(command):
+    command("compile", DIGITS, "-o", "file", "--target", "neon", "--shape", "1..2,8,8,1", "--exclude-op", "SOFTMAX")
+    first, target, shapes, given, result, option, needs = command("explain", "file").out.splitlines()
+    assert first.endswith("compiled from digits_int8.tflite, signature serving_default")
+    assert target.startswith("Target: aarch64")
+    assert (shapes, option) == ("Shapes: image [1..2, 8, 8, 1]", "Option: exclude-ops=SOFTMAX")
+    assert given.startswith("Input image: int8[")
+    assert result.startswith(f"Output {command('run', DIGITS, '--json').json()['outputs'][0]['name']}: int8[")
+    assert "needs an interpreter, since 1 of its 9 nodes" in needs
+    assert "it is a compiled file" in command("run", "file").err
+    Path("file").write_bytes(Path("file").read_bytes()[:-8])
+    assert "it is cut short" in command("explain", "file").err
+
+
+def test_explain_describes_a_file_of_the_last_release(command):
+    result = command("explain", RELEASED / "convolution.neon", "--json").json()
+    assert [target.split(",")[0] for target in result["targets"]] == ["aarch64"]
+    assert (result["model"], result["needs_python"], result["needs_interpreter"]) == (None, None, None)

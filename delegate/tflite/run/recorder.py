@@ -67,6 +67,10 @@ class Recorder:
         """The model's inputs and outputs. The host does not tell their order, so by default it is by index."""
         self.input_shapes: dict[int, tuple[Shape, Shape, Shape]] = {}
         """By input: the shape that a whole model starts with, and the least and the greatest extents that it takes."""
+        self.names: dict[int, str] = {}
+        """The signature's names for the inputs and outputs. The host tells only those of their tensors."""
+        self.description = "{}"
+        """JSON, for `delegate explain`."""
 
     @property
     def needs_python(self) -> str:
@@ -83,8 +87,8 @@ class Recorder:
             problem = "some shapes depend on the data; `delegate compile` leaves such nodes to the interpreter"
         with self._lock:
             self._is_behind = True
-            if _spelt_out(options) != self._options:
-                self._options, self._subgraphs = _spelt_out(options), {}
+            if spelt_out(options) != self._options:
+                self._options, self._subgraphs = spelt_out(options), {}
             self._threads = options.number_of_threads
             if fingerprint:
                 key = fingerprint.computation, subgraph.number
@@ -133,7 +137,9 @@ class Recorder:
                 code = record(known.partition_record(known.partitions[0])) if known else b""
                 whole_model = record(self.needs_interpreter, code + ports)
                 threads = integers([self._threads])
-                self.archive.write(record(self._options, threads, EXTENT_TABLE, subgraphs, whole_model))
+                self.archive.write(
+                    record(self._options, threads, EXTENT_TABLE, subgraphs, whole_model, self.description)
+                )
                 self._is_behind = False
 
     def _add_whole_model(self, subgraph: HostSubgraph, known: _Subgraph, variant: Variant) -> None:
@@ -160,7 +166,7 @@ class Recorder:
             fill = tensor.zero_point if tensor.is_variable and tensor.type == _INT8 else 0  # as TFLite resets it
             numbers = integers([index, tensor.type, 0, tensor.zero_point, fill, element_size])
             first = abi.read_bytes(first_values[index]).tobytes() if index in first_values else b""
-            name, scale = subgraph.name(index) + "\0", struct.pack("<d", tensor.scale)
+            name, scale = (self.names.get(index) or subgraph.name(index)) + "\0", struct.pack("<d", tensor.scale)
             return record(name, numbers, scale, integers(shape), first, *map(integers, limits))
 
         kept = dict.fromkeys([*variables, *first_values, *slots])
@@ -186,7 +192,7 @@ def _why_not_whole(claim: ClaimRecord) -> str:
     return "" if len(claim.partitions) == 1 else "it is not one partition"
 
 
-def _spelt_out(options: Options) -> bytes:
+def spelt_out(options: Options) -> bytes:
     """The options that bear on the code, as `load_delegate` would be given them: keys and values in turn."""
     values = {**vars(options), **options.backend_options}
     texts: list[str] = []

@@ -25,6 +25,7 @@ from ..files import File
 from ..job import ByPort, Job, Progress, as_pairs, assign, prepare
 from ..models.model import Model
 from ..models.onnx_model import AnySession
+from .compiled_file import description_of
 from .explanation import Declined, group_declined
 from .inference import count_placement
 from .shape_ranges import Extents, first_of, greatest_of, least_of, shapes_within
@@ -82,6 +83,7 @@ def compile(
         if found <= left_out:
             break
         left_out |= found
+    recorder.description = description_of(jobs[0][0].model, wanted)
     recorder.write()
     report = [_with_our_reason(node) if node.number in left_out else node for node in delegate.report()]
     return CachedNetwork(
@@ -137,6 +139,7 @@ def _compile(
     delegate.record_into(recorder)
     recorder.entry_subgraph = job.model.subgraph
     recorder.ports = [port.index for port in job.model.inputs], [port.index for port in job.model.outputs]
+    recorder.names = {port.index: port.name for port in (*job.model.outputs, *job.model.inputs)}
     with job.progress(f"Compiling for {', '.join(options.backends)}"):
         session = job.model.open(job.shapes, delegate, options.number_of_threads or 1)
         nodes = [node for delegation in delegate.delegations for node in delegation.nodes]

@@ -15,6 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers
 
+from ...backend.cached_network import is_cached_network
 from ...caching import cached_property
 from ...errors import ExecutionError, InputError
 from ...graph import Array, DType, Shape
@@ -57,9 +58,14 @@ class Port:
     def dequantize(self, stored: Array) -> Array:
         return (stored.astype(np.float64) - self.zero_point) * self.scale if self.scale else stored
 
-    def __str__(self) -> str:
+    @property
+    def kind(self) -> str:
+        """As in "int8[?, 10]"."""
         extents = ", ".join("?" if axis in self.open_axes else str(extent) for axis, extent in enumerate(self.shape))
-        return f"{self.name!r} ({self.dtype}[{extents}])"
+        return f"{self.dtype}[{extents}]"
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.kind})"
 
 
 class Model:
@@ -69,6 +75,8 @@ class Model:
         self.path = Path(path)
         with blaming(path, "it cannot be read"):
             self.content = main_model(path) if is_bundle(path) else self.path.read_bytes()
+        if is_cached_network(str(path)):
+            raise InputError(f"{path}: it is a compiled file, which only `delegate explain` takes; name its model")
         if not schema.Model.ModelBufferHasIdentifier(self.content, 0):
             raise InputError(f"{path}: it is not a TFLite model")
         with blaming(path, "it is truncated, damaged, or too new for this interpreter", ValueError, RuntimeError):
