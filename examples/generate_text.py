@@ -1,17 +1,25 @@
-"""Streams a language model's answer to a prompt, and prints its speed.
+"""Talks with a language model. Without a prompt, each line of standard input is a turn of one conversation.
 
     pip install ".[text]"
-    python examples/generate_text.py model.litertlm "Why is the sky blue?"
+    python examples/generate_text.py model.litertlm
+    python examples/generate_text.py model.tflite "Why is the sky blue?" --tokenizer folder/tokenizer.json
 
-The tokenizer, the prompt template and the stop tokens come from the bundle. Each step takes the likeliest token.
+A bundle has its own tokenizer, chat template and stop tokens. For a plain model, the last two are read from
+tokenizer_config.json and chat_template.jinja beside the tokenizer. Without a template, the model continues your text.
 """
 
 import argparse
+import contextlib
 import io
+import itertools
+import json
+import operator
+import os
 import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,27 +57,60 @@ def read_section(bundle: str, kind: int) -> bytes:
     return b""
 
 
-def read_vocabulary(bundle: str) -> Vocabulary:
+def from_hugging_face(content: bytes) -> Vocabulary:
+    tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+        tokenizer = tokenizer.compile()
+    return Vocabulary(lambda text: tokenizer.encode(text, add_special_tokens=False).ids, tokenizer.decode)
+
+
+def from_sentencepiece(content: bytes) -> Vocabulary:
+    processor = SentencePieceProcessor(model_proto=content)
+    return Vocabulary(processor.encode, processor.decode)
+
+
+def read_bundle(bundle: str) -> tuple[Vocabulary, Any]:
+    """The vocabulary and the LlmMetadata."""
+    try:
+        metadata = LlmMetadata.FromString(read_section(bundle, SectionKind.LlmMetadataProto))
+    except ValueError:
+        raise delegate.InputError(f"{bundle}: it is not a .litertlm bundle, so give --tokenizer") from None
     if packed := read_section(bundle, SectionKind.HF_Tokenizer_Zlib):
-        tokenizer = Tokenizer.from_str(zlib.decompress(packed[8:]).decode())  # the first 8 bytes are the unpacked size
-        if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
-            tokenizer = tokenizer.compile()
-        return Vocabulary(lambda text: tokenizer.encode(text, add_special_tokens=False).ids, tokenizer.decode)
+        return from_hugging_face(zlib.decompress(packed[8:])), metadata  # the first 8 bytes are the unpacked size
     if pieces := read_section(bundle, SectionKind.SP_Tokenizer):
-        processor = SentencePieceProcessor(model_proto=pieces)
-        return Vocabulary(processor.encode, processor.decode)
-    raise delegate.InputError(f"{bundle}: the bundle has no tokenizer")
+        return from_sentencepiece(pieces), metadata
+    raise delegate.InputError(f"{bundle}: the bundle has no tokenizer, so give --tokenizer")
 
 
-def prompt_tokens(prompt: str, metadata: Any, vocabulary: Vocabulary) -> list[int]:
-    """The user's turn and the opening of the model's, after one start token."""
+def read_tokenizer(path: Path) -> tuple[Vocabulary, Any]:
+    """The same, from files as Hugging Face's `save_pretrained` writes them."""
+    path = path / "tokenizer.json" if path.is_dir() else path
+    settings, template = path.with_name("tokenizer_config.json"), path.with_name("chat_template.jinja")
+    try:
+        vocabulary = (from_hugging_face if path.suffix == ".json" else from_sentencepiece)(path.read_bytes())
+        config = json.loads(settings.read_bytes()) if settings.exists() else {}
+        text = template.read_text("utf-8-sig") if template.exists() else config.get("chat_template")
+        start, end = (config.get(key) or "" for key in ("bos_token", "eos_token"))
+        start, end = (token["content"] if isinstance(token, dict) else token for token in (start, end))
+        metadata = LlmMetadata(jinja_prompt_template=text, stop_tokens=[{"token_str": end}])
+    except Exception as error:  # `tokenizers` raises nothing more specific
+        raise delegate.InputError(f"{path}: the tokenizer or its settings cannot be read: {error}") from None
+    if config.get("add_bos_token") or "bos_token" in (text or ""):
+        metadata.start_token.token_str = start
+    return vocabulary, metadata
+
+
+def prompt_tokens(messages: list[dict[str, str]], metadata: Any, vocabulary: Vocabulary) -> list[int]:
+    """The turns so far and the opening of the model's next, after one start token."""
     if metadata.jinja_prompt_template:
         jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        messages = [{"role": "user", "content": prompt}]
-        text = jinja.from_string(metadata.jinja_prompt_template).render(messages=messages, add_generation_prompt=True)
+        end = next((token.token_str for token in metadata.stop_tokens), "")
+        template = jinja.from_string(metadata.jinja_prompt_template)
+        text = template.render(messages=messages, add_generation_prompt=True, eos_token=end)
     else:
-        turns = metadata.prompt_templates
-        text = turns.user.prefix + prompt + turns.user.suffix + turns.model.prefix
+        turns = {"user": metadata.prompt_templates.user, "assistant": metadata.prompt_templates.model}
+        text = "".join(turns[x["role"]].prefix + x["content"] + turns[x["role"]].suffix for x in messages)
+        text += turns["assistant"].prefix
     tokens, start = vocabulary.encode(text), vocabulary.ids(metadata.start_token)
     return tokens if tokens[: len(start)] == start else start + tokens
 
@@ -108,9 +149,8 @@ class LanguageModel:
                 for name in signatures[key]["outputs"]
             }
 
-    def prefill(self, tokens: list[int]) -> None:
-        """Puts the tokens in the cache. Later steps overwrite what the padding of the last chunk leaves there."""
-        position = 0
+    def prefill(self, tokens: list[int], position: int) -> None:
+        """Puts the tokens from `position` on in the cache. Later steps overwrite the padding of the last chunk."""
         while position < len(tokens):
             room, left = self.capacity - position, len(tokens) - position
             fitting = sorted((width, key) for key, width in self.widths.items() if width <= room) or [(1, DECODE)]
@@ -119,10 +159,10 @@ class LanguageModel:
             self.run(key, chunk + [0] * (width - len(chunk)), position)
             position += width
 
-    def decode(self, token: int, position: int) -> int:
-        """The token that follows."""
+    def decode(self, token: int, position: int) -> np.ndarray:
+        """The logits of the token that follows."""
         self.run(DECODE, [token], position)
-        return int(np.argmax(self.outputs[DECODE]["logits"].read(self.vocabulary_size, np.float32)))
+        return self.outputs[DECODE]["logits"].read(self.vocabulary_size, np.float32)
 
     def run(self, key: str, tokens: list[int], first: int) -> None:
         """One signature, on tokens from the position `first` on."""
@@ -144,60 +184,130 @@ def answer_so_far(generated: list[int], stops: list[list[int]]) -> tuple[list[in
     return generated[: len(generated) - max(begun, default=0)], False
 
 
-def stream(
-    model: LanguageModel, prompt: list[int], steps: int, stops: list[list[int]], vocabulary: Vocabulary
-) -> Iterator[str]:
-    """What each decoding step adds to the text."""
-    generated, shown, token = [], 0, prompt[-1]
-    for step in range(steps):
-        token = model.decode(token, len(prompt) - 1 + step)
-        generated.append(token)
-        sure, has_ended = answer_so_far(generated, stops)
-        is_cut_off = step == steps - 1 and not has_ended
-        text = vocabulary.decode(generated if is_cut_off else sure).rstrip(UNFINISHED)
-        yield text[shown:]
-        shown = max(shown, len(text))
-        if has_ended:
-            return
+class Sampler(NamedTuple):
+    temperature: float
+    top_k: int
+    repetition_penalty: float
+    random: np.random.Generator
+
+    def choose(self, logits: np.ndarray, said: list[int]) -> int:
+        """Tokens that the answer already has are made less likely, since a small model would repeat them forever."""
+        logits, seen = logits.astype(np.float64), np.array(said, int)
+        logits[seen] *= np.where(logits[seen] > 0, 1 / self.repetition_penalty, self.repetition_penalty)
+        if not self.temperature:
+            return int(logits.argmax())
+        best = np.argpartition(-logits, min(self.top_k, len(logits)) - 1)[: self.top_k]
+        weights = np.exp((logits[best] - logits.max()) / self.temperature)
+        return int(self.random.choice(best, p=weights / weights.sum()))
 
 
-def generate(bundle: str, text: str, backends: str, threads: int, max_tokens: int) -> None:
-    compiled = delegate.compiled_model(bundle, backends, number_of_threads=threads)
-    try:
-        metadata = LlmMetadata.FromString(read_section(bundle, SectionKind.LlmMetadataProto))
-    except ValueError:
-        raise delegate.InputError(f"{bundle}: it is not a .litertlm bundle") from None
-    vocabulary, model = read_vocabulary(bundle), LanguageModel(compiled, metadata.max_num_tokens)
-    prompt = prompt_tokens(text, metadata, vocabulary)
-    if not 0 < len(prompt) <= model.capacity:
-        raise delegate.InputError(f"the prompt has {len(prompt)} tokens, and the model takes 1 to {model.capacity}")
-    stops = [ids for token in metadata.stop_tokens if (ids := vocabulary.ids(token))]
+class Conversation:
+    def __init__(self, model: LanguageModel, vocabulary: Vocabulary, metadata: Any, sampler: Sampler) -> None:
+        self.model, self.vocabulary, self.metadata, self.sampler = model, vocabulary, metadata, sampler
+        self.stops = [ids for token in metadata.stop_tokens if (ids := vocabulary.ids(token))]
+        self.messages: list[dict[str, str]] = []
+        self.cached: list[int] = []
+        """The tokens that are in the model's cache."""
 
-    model.prefill(prompt[: max(model.widths.values())])  # a signature's first run loads its code, and is not timed
-    model.decode(prompt[0], 0)
-    start = time.perf_counter()
-    model.prefill(prompt[:-1])  # the first decoding step takes the last token
-    prefilled, steps = time.perf_counter(), 0
-    for piece in stream(model, prompt, min(max_tokens, model.capacity - len(prompt) + 1), stops, vocabulary):
-        print(piece, end="", flush=True)
-        steps += 1
-    end = time.perf_counter()
-    print(f"\n\nprefill: {len(prompt) - 1} tokens, {(len(prompt) - 1) / (prefilled - start):.1f} tokens/s")
-    print(f"decode: {steps} tokens, {steps / (end - prefilled):.1f} tokens/s")
+    def answer(self, text: str, max_tokens: int) -> None:
+        """Prints the answer as it comes, and its speed on standard error."""
+        prompt = self.add_turn(text, max_tokens)
+        kept = sum(itertools.takewhile(bool, map(operator.eq, self.cached, prompt[:-1])))  # the common start
+        start = time.perf_counter()
+        self.model.prefill(prompt[:-1], kept)  # the first decoding step takes the last token
+        self.cached, prefilled, pieces = prompt[:-1], time.perf_counter(), []
+        for piece in self.stream(prompt[-1], min(max_tokens, self.model.capacity - len(self.cached))):
+            print(piece, end="", flush=True)
+            pieces.append(piece)
+        self.messages.append({"role": "assistant", "content": "".join(pieces)})
+        print(flush=True)
+        phases = {
+            "prefill": (len(prompt) - 1 - kept, prefilled - start),
+            "decode": (len(pieces), time.perf_counter() - prefilled),
+        }
+        speeds = (f"{name}: {count} tokens, {count / seconds:.1f}/s" for name, (count, seconds) in phases.items())
+        print(f"[{'; '.join(speeds)}]", file=sys.stderr)
+
+    def add_turn(self, text: str, max_tokens: int) -> list[int]:
+        """The prompt's tokens. The oldest turns are forgotten where they leave too little room for an answer."""
+        self.messages.append({"role": "user", "content": text})
+        capacity = self.model.capacity
+        prompt = prompt_tokens(self.messages, self.metadata, self.vocabulary)
+        while len(self.messages) > 1 and len(prompt) > capacity - min(max_tokens, capacity // 4):
+            del self.messages[:2]
+            prompt = prompt_tokens(self.messages, self.metadata, self.vocabulary)
+        if not 0 < len(prompt) <= capacity:
+            raise delegate.InputError(f"the prompt has {len(prompt)} tokens, and the model takes 1 to {capacity}")
+        return prompt
+
+    def stream(self, token: int, steps: int) -> Iterator[str]:
+        """What each decoding step adds to the text."""
+        generated, shown = [], 0
+        for step in range(steps):
+            logits = self.model.decode(token, len(self.cached))
+            self.cached.append(token)
+            generated.append(token := self.sampler.choose(logits, generated))
+            sure, has_ended = answer_so_far(generated, self.stops)
+            is_cut_off = step == steps - 1 and not has_ended
+            text = self.vocabulary.decode(generated if is_cut_off else sure).rstrip(UNFINISHED)
+            yield text[shown:]
+            shown = max(shown, len(text))
+            if has_ended:
+                return
+
+
+def lines_typed() -> Iterator[str]:
+    with contextlib.suppress(EOFError):
+        while True:
+            print("> " * sys.stdin.isatty(), end="", flush=True)
+            if line := input().strip():
+                yield line
+
+
+def talk(arguments: argparse.Namespace) -> None:
+    compiled = delegate.compiled_model(arguments.model, arguments.backend, number_of_threads=arguments.threads)
+    vocabulary, metadata = read_tokenizer(arguments.tokenizer) if arguments.tokenizer else read_bundle(arguments.model)
+    model = LanguageModel(compiled, metadata.max_num_tokens or arguments.cache_length)
+    for key, width in {**model.widths, DECODE: 1}.items():  # a first run loads the code, and is not to be timed
+        model.run(key, [0] * width, 0)
+    random = np.random.default_rng(arguments.seed)
+    sampler = Sampler(arguments.temperature, arguments.top_k, arguments.repetition_penalty, random)
+    conversation = Conversation(model, vocabulary, metadata, sampler)
+    for text in lines_typed() if arguments.prompt is None else [arguments.prompt]:
+        conversation.answer(text, arguments.max_tokens)
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", help="a .litertlm or a .tflite file")
+    parser.add_argument("prompt", nargs="?")
+    parser.add_argument("--tokenizer", type=Path, help="a tokenizer.json or its folder, or SentencePiece's .model")
+    parser.add_argument("--temperature", type=float, default=0.5, help="0 takes the likeliest token (default: 0.5)")
+    parser.add_argument("--top-k", type=int, default=40, help="how many tokens to choose among (default: 40)")
+    parser.add_argument("--repetition-penalty", type=float, default=1.1, help="1 is none (default: 1.1)")
+    parser.add_argument("--seed", type=int, help="for the same answers again")
+    parser.add_argument("--max-tokens", type=int, default=256, help="of an answer (default: 256)")
+    parser.add_argument("--cache-length", type=int, default=1024, help="if the file does not tell (default: 1024)")
+    parser.add_argument("--backend", default="CpuAcc", help="comma-separated (default: CpuAcc)")
+    parser.add_argument("--threads", type=int, default=1, help="(default: 1)")
+    parser.add_argument("--verbose", action="store_true", help="show LiteRT's log")
+    arguments = parser.parse_intermixed_args(words)
+    if min(arguments.temperature, arguments.seed or 0) < 0 or min(arguments.top_k, arguments.repetition_penalty) < 1:
+        parser.error("--temperature and --seed must be 0 or more, and --top-k and --repetition-penalty 1 or more")
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("bundle", help="a .litertlm file")
-    parser.add_argument("prompt")
-    parser.add_argument("--backend", default="CpuAcc", help="comma-separated (default: CpuAcc)")
-    parser.add_argument("--threads", type=int, default=1, help="(default: 1)")
-    parser.add_argument("--max-tokens", type=int, default=256, help="of the answer (default: 256)")
-    arguments = parser.parse_args()
+    arguments = parse(sys.argv[1:])
+    if not arguments.verbose:  # LiteRT logs straight to descriptor 2, so Python's messages move to a copy of it
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     try:
-        generate(arguments.bundle, arguments.prompt, arguments.backend, arguments.threads, arguments.max_tokens)
+        talk(arguments)
     except delegate.DelegateError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {error}" + "; --verbose shows that log" * ("its log" in str(error)))
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """examples/generate_text.py, on a model whose next token is a weighted sum of all the tokens that it can see."""
 
 import importlib.util
+import io
 import json
 import re
 import string
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from delegate.testing import Kind, Model
 
 LETTERS = string.ascii_lowercase + "^<>"  # there are 29, a prime, so that every token bears on the sum
 CAPACITY = 22
+GREEDY = "--temperature", "0", "--repetition-penalty", "1"
 INTEGER = Kind.of("int32")
 TEMPLATE = "{% for each in messages %}^<{{ each.content }}{% endfor %}{% if add_generation_prompt %}>{% endif %}"
 
@@ -85,21 +89,65 @@ def by_letters(tmp_path):
 
 
 @pytest.fixture
-def generate(tmp_path, capsys):
-    """The answer, and the numbers of tokens that were prefilled and decoded."""
+def talk(capsys):
+    """For each turn: the answer, and the numbers of tokens that were prefilled and decoded."""
     spec = importlib.util.spec_from_file_location("generate_text", EXAMPLES / "generate_text.py")
     spec.loader.exec_module(example := importlib.util.module_from_spec(spec))
 
+    def run(*words):
+        example.talk(example.parse(["--backend", "CpuRef", *GREEDY, *map(str, words)]))
+        out, err = capsys.readouterr()
+        counts = re.findall(r"\[prefill: (\d+) tokens, [\d.]+/s; decode: (\d+) tokens, [\d.]+/s\]", err)
+        return [(answer, *map(int, each)) for answer, each in zip(out.splitlines(), counts, strict=True)]
+
+    return run
+
+
+@pytest.fixture
+def generate(tmp_path, talk):
     def run(prompt, tokenizer, model=None, backend="CpuRef", max_tokens=100, **metadata):
         models = {"PREFILL_DECODE": model or language_model()}
         metadata = LlmMetadata(start_token={"token_str": "^"}, max_num_tokens=CAPACITY, **metadata)
         bundle = write_bundle(tmp_path / "model.litertlm", models, metadata, tokenizer)
-        example.generate(str(bundle), prompt, backend, 1, max_tokens)
-        pattern = r"(.*)\n\nprefill: (\d+) tokens, [\d.]+ tokens/s\ndecode: (\d+) tokens, [\d.]+ tokens/s\n"
-        answer, *counts = re.fullmatch(pattern, capsys.readouterr().out).groups()
-        return answer, *map(int, counts)
+        (turn,) = talk(bundle, prompt, "--backend", backend, "--max-tokens", max_tokens)
+        return turn
 
     return run
+
+
+@pytest.fixture
+def plain(tmp_path, by_letters):
+    """The arguments for a model that is in no bundle."""
+    (tmp_path / "model.tflite").write_bytes(language_model())
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": TEMPLATE}))
+    return tmp_path / "model.tflite", "--tokenizer", by_letters
+
+
+def test_a_conversation_keeps_its_turns_while_they_fit(talk, plain, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("ab\n\ncd\nefghijk\n"))
+    first, second, third = talk(*plain, "--max-tokens", 2)
+    assert first[0] == letters_after("^<ab>")[:2]
+    history = f"^<ab^<{first[0]}^<cd>"
+    assert second == (letters_after(history)[:2], len(history) - len("^<ab>"), 2)
+    assert third[0] == letters_after(f"^<cd^<{second[0]}^<efghijk>")[:2]
+
+
+def test_sampling_follows_its_seed_and_its_flags(talk, plain):
+    def answer(*flags):
+        return talk(*plain, "ab", *flags)[0][0]
+
+    warm = "--temperature", 5
+    assert answer(*warm, "--seed", 1) == answer(*warm, "--seed", 1) != answer(*warm, "--seed", 2)
+    assert answer(*warm, "--top-k", 1) == letters_after("^<ab>")
+    penalised = answer(*warm, "--seed", 1, "--repetition-penalty", 1e6)
+    assert penalised != answer(*warm, "--seed", 1)
+
+
+def test_the_program_prints_none_of_literts_log(plain):
+    command = [sys.executable, EXAMPLES / "generate_text.py", *plain, "ab", *GREEDY, "--backend", "CpuRef"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == letters_after("^<ab>") + "\n"
+    assert re.fullmatch(r"\[prefill: .*\]\n", done.stderr)
 
 
 @pytest.mark.parametrize("mask_type", ["float32", "bool"])
