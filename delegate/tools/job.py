@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from ..tflite import Delegate
 from .files import File, files_in
 from .inputs.arrays import fit, random_array, read_arrays
 from .inputs.image_files import open_picture
-from .inputs.images import Levels, Range, as_input, image_layout
+from .inputs.images import Convention, Levels, Range, as_input, image_layout
 from .inputs.sound import SOUND_SUFFIXES, Recording, read_recording, waveform_axis
 from .models.model import Port
 from .models.onnx_model import AnyModel, AnySession, OnnxModel, open_model
@@ -61,6 +62,9 @@ class Job:
     sample_rate: int | None = None
     batch: Batch | None = None
     """With this, the job's own inputs are all random."""
+    convention: Convention | None = None
+    following: Callable[[Convention], Job] | None = None
+    """Gives the same job with its pictures prepared by a convention. The rest of a batch then follows that too."""
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -120,6 +124,9 @@ def prepare(
             raise InputError(f"input {port} takes {len(port.shape)} positive extents, not the shape {list(shape)}")
         ports[port.name] = dataclasses.replace(port, shape=TensorType(shape, "uint8").shape, open_axes=())
 
+    convention: Convention | None = None
+    picture_at = functools.lru_cache(len(ports))(lambda path: open_picture(path, input_range))
+
     def read(job: Job, port: Port, path: Path) -> tuple[Array, str]:
         if path.is_file() and not path.stat().st_size:
             raise InputError(f"{path}: it is empty")
@@ -130,13 +137,19 @@ def prepare(
             return next(recording.windows()), note
         if layout is None:
             raise InputError(f"{path}: input {port} does not take an image; give it a .npy file")
-        picture, depth = open_picture(path, input_range)
-        job.pictures[port.name], (array, note) = picture, as_input(picture, port, layout, mean, scale)
+        picture, depth = picture_at(path)
+        job.pictures[port.name], (array, note) = picture, as_input(picture, port, layout, mean, scale, convention)
         return array, f"{picture.width}×{picture.height} image{depth}{note}"
+
+    def following(values: Values, found: Convention) -> Job:
+        nonlocal convention
+        convention = found
+        return job_of(values)
 
     def job_of(values: Values) -> Job:
         files = [Path(value) for _, value in values if isinstance(value, str | os.PathLike)]
         job = Job(opened, list(ports.values()), seed, progress, files=files, sample_rate=sample_rate)
+        job.convention, job.following = convention, functools.partial(following, values)
         sources = [each for name, value in values for each in _sources(opened, name, value)]
         for declared, (origin, value) in assign(opened, sources, "inputs"):
             port = ports[declared.name]

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
-from helpers import FLOAT
+from helpers import FLOAT, add
 from PIL import Image
 
 from delegate.testing import Kind, Model
@@ -98,7 +98,23 @@ def yolo(form):
 def test_the_output_of_yolo_is_decoded(run, form):
     result = run(answering(yolo(form)), "--json")
     assert found(result) == [(1, None, 0.8, 100, 0, 200, 50)]
-    assert form in result.json()["assumptions"][1]
+    assert result.json()["assumptions"] == [f"The output is read as that of {form}."]
+
+
+@pytest.mark.parametrize(
+    ("form", "flags", "red"),
+    [("YOLOX", [], [0, 0, 255]), ("YOLOv5", [], [1, 0, 0]), ("YOLOX", ["--scale", 5], [51, 0, 0])],
+)
+def test_a_known_family_gets_the_pixels_that_it_expects(run, form, flags, red):
+    """The model adds its first pixel to the start of its last row."""
+    model = answering(yolo(form))
+    (answer,) = model.results()
+    pixel = model.op("SLICE", [model.inputs[0], model.constant([0] * 4), model.constant([1, 1, 1, 3])], FLOAT)
+    padding = model.constant([[0, 0], [yolo(form).shape[1] - 1, 0], [0, 4]])
+    add(model, answer, model.op("PAD", [reshape(model, pixel, (1, 1, 3)), padding], FLOAT))
+    Image.fromarray(PHOTO).save("other.png")
+    assert run(model, "other.png", *flags, "-o", "{}.npy").status == 0
+    assert [np.load(f"{name}.npy")[0, -1, :3].tolist() for name in ("photo", "other")] == [red, red]
 
 
 @pytest.mark.parametrize(("anchors", "last_stride"), [(56, 16), (14, 32), (64, 4)])

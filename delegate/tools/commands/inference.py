@@ -125,6 +125,10 @@ class Runner:
             self._output_range,
         )
         reading = readings.read(evidence, self._kind, suffix)
+        if job.pictures and job.following and reading.convention and not job.convention:
+            again = job.following(reading.convention)  # only the outputs tell the family, so this run was a trial
+            if again.notes != job.notes:
+                return self.run(again, suffix)
         if self._labels and not isinstance(reading, Boxes | Classes | Mask | Points):
             raise InputError(f"{self._labels.name}: a result of the kind {reading.kind} has no classes to label")
         if job.given and (missing := [port.name for port in job.ports if port.name not in job.given]):

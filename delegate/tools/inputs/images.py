@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -21,8 +22,24 @@ _FLOAT_RANGES = ((0, 1), (-1, 1), (0, 255))
 _OVERSHOOT = 0.25  # of a range: filters and networks ring past black and white
 
 
-def as_input(image: Image.Image, port: Port, layout: str, mean: Levels, scale: Levels) -> tuple[Array, str]:
-    """The real input is (pixel - mean) / scale. With neither given, an integer input gets the pixels themselves."""
+class Convention(NamedTuple):
+    """How a family of models takes its pixels."""
+
+    family: str
+    mean: float
+    scale: float
+    is_bgr: bool = False
+
+
+def as_input(
+    image: Image.Image, port: Port, layout: str, mean: Levels, scale: Levels, convention: Convention | None = None
+) -> tuple[Array, str]:
+    """The real input is (pixel - mean) / scale. With neither given, an 8-bit input gets the pixels themselves.
+
+    The `convention` counts only where neither the user nor the model's metadata has given a mean or a scale.
+    """
+    if mean is not None or scale is not None or port.metadata.scale:
+        convention = None
     extents = dict(zip(layout, port.shape, strict=True))
     for letter, extent in zip("WH", image.size, strict=True):
         if layout.index(letter) in port.open_axes and extents[letter] == 1:
@@ -31,7 +48,9 @@ def as_input(image: Image.Image, port: Port, layout: str, mean: Levels, scale: L
     if mode != "RGBA":
         image = on_white(image)
     pixels = np.atleast_3d(np.asarray(image.convert(mode).resize(size, Image.Resampling.BILINEAR)))
-    values, how = _scaled(pixels, port, mean, scale)
+    if convention and convention.is_bgr and mode == "RGB":
+        pixels, mode = pixels[..., ::-1], "BGR"
+    values, how = _scaled(pixels, port, mean, scale, convention)
     if "C" in layout and not layout.endswith("C"):
         values = np.moveaxis(values, 2, 0)
     values = np.broadcast_to(values if "C" in layout else values[..., 0], [extents[letter] for letter in layout])
@@ -84,7 +103,7 @@ def on_white(image: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
 
-def _scaled(pixels: Array, port: Port, mean: Levels, scale: Levels) -> tuple[Array, str]:
+def _scaled(pixels: Array, port: Port, mean: Levels, scale: Levels, convention: Convention | None) -> tuple[Array, str]:
     integers, source = port.dtype.kind != "f", ""
     if mean is None and scale is None:
         if port.dtype == np.uint8 or (integers and not port.scale and port.dtype != np.int8):
@@ -93,6 +112,8 @@ def _scaled(pixels: Array, port: Port, mean: Levels, scale: Levels) -> tuple[Arr
             mean, scale, source = port.metadata.mean or None, port.metadata.scale, " by the model's metadata"
         elif port.dtype == np.int8:
             return (pixels.astype(np.int16) - 128).astype(np.int8), "pixel - 128"
+        elif convention:
+            mean, scale, source = convention.mean, convention.scale, f" as is usual for {convention.family}"
         else:
             mean = scale = _HALF_RANGE
     if integers and not port.scale:

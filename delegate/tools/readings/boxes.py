@@ -12,6 +12,7 @@ import numpy as np
 
 from ...graph import Array
 from ..files import File
+from ..inputs.images import Convention
 from ..inputs.labels import check_reach
 from ..records import Row
 from .drawing import PICTURE_SUFFIXES, Canvas, colour, save_picture
@@ -23,6 +24,7 @@ _YOLO_GRIDS = {8: 1, 16: 1, 32: 1}
 _ANCHORS = 3  # in each cell, for YOLOv5
 # MediaPipe's detectors of faces and palms: the stride of each grid, and the anchors in each of its cells.
 _MEDIAPIPE_GRIDS = ({8: 2, 16: 6}, {16: 2, 32: 6}, {4: 1})
+_PALM_ROW = 18  # a box and seven points
 _MOST_OVERLAP = 0.45
 _BACKGROUNDS = ("???", "background", "__background__")
 
@@ -67,7 +69,7 @@ class Boxes(Reading):
     def fit(cls, evidence: Evidence) -> Fit:
         if lists := _lists(evidence):
             return Fit.CERTAIN if lists.length or lists.boxes.port.metadata.box_type else Fit.LIKELY
-        return Fit.LIKELY if _yolo_form(evidence) or _mediapipe_anchors(evidence) is not None else Fit.NONE
+        return Fit.CERTAIN if _yolo_form(evidence) or _mediapipe_anchors(evidence) is not None else Fit.NONE
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
@@ -121,8 +123,8 @@ class Boxes(Reading):
     def _yolo(self) -> _Found:
         form, result = _yolo_form(self.evidence), self.evidence.results[0]
         rows = result.values[0].T if form == "YOLOv8" else result.values[0]
-        pixels = "0 to 255, by --scale 1" if form == "YOLOX" else "0 to 1, by --scale 255"
-        self.assumptions.append(f"The output is read as that of {form}, which most often takes pixels from {pixels}.")
+        self.convention = Convention("YOLOX", 0, 1, is_bgr=True) if form == "YOLOX" else Convention("YOLO", 0, 255)
+        self.assumptions.append(f"The output is read as that of {form}.")
         if form == "YOLOv10":  # it has chosen its boxes
             return _Found(rows[:, :4], rows[:, 5], rows[:, 4], result.labels.for_any_count() if result.labels else {})
         centres, sizes = rows[:, :2], rows[:, 2:4]
@@ -137,6 +139,8 @@ class Boxes(Reading):
         self.assumptions.append("The outputs are read as those of MediaPipe's detectors of faces and palms.")
         logits, offsets = sorted(self.evidence.results, key=lambda result: result.values.size)
         rows = offsets.values[0]
+        if rows.shape[1] == _PALM_ROW:  # those of faces take -1 to 1, which is our default
+            self.convention = Convention("MediaPipe's detector of palms", 0, 255)
         edges = _edges((anchors[:, :2] + 0.5) * anchors[:, 2:] + rows[:, :2], rows[:, 2:4])
         return self._chosen(edges, sigmoid(logits.values[0]), logits)
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ...graph import Array
 from ..files import File
-from ..inputs.images import Range
+from ..inputs.images import Convention, Range
 from ..inputs.labels import LabelFile
 from ..inputs.sound import Recording
 from ..models.model import Port
@@ -80,6 +80,8 @@ class Reading:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.assumptions: list[str] = []
+        self.convention: Convention | None = None
+        """That of the model's family, if the outputs show one."""
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Fit:
