@@ -16,9 +16,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
-# Writes the two lists that follow from the code: the operators in docs/operators.md, and tests/public_api.txt.
+# Writes what follows from the code: the table in docs/operators.md, docs/graph-ops.md and tests/public_api.txt.
 tables: $(INSTALLED)
 	$(BIN)/python tests/operator_table.py
+	$(BIN)/python tests/op_reference.py
 	$(BIN)/python tests/test_public_api.py
 
 lint: $(INSTALLED)

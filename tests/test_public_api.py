@@ -126,6 +126,15 @@ def test_the_public_api_is_the_listed_one():
     assert listing() == LIST.read_text(encoding="utf-8").splitlines()
 
 
+def test_every_public_function_has_a_docstring():
+    """An inherited one counts. `Op` describes `infer` for all ops."""
+    packages = [importlib.import_module(f"delegate{suffix}") for suffix in PACKAGES]
+    exported = [getattr(package, name) for package in packages for name in names_of(package)]
+    methods = [x for kind in filter(is_ours, exported) for name, x in inspect.getmembers(kind) if name[0] != "_"]
+    functions = [x for x in (*exported, *methods) if inspect.isfunction(x) or inspect.ismethod(x)]
+    assert {x.__qualname__ for x in functions if x.__name__ != "infer" and not inspect.getdoc(x)} == set()
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -113,12 +113,14 @@ class DiskCache:
         self.folder = self._files.path
 
     def get(self, key: str) -> bytes | None:
+        """What was stored under the key; None if that is missing or damaged."""
         content = read_entry(key, self._files)
         if content is not None:
             _used[entry_name(key)] = self.folder
         return content
 
     def put(self, key: str, content: bytes) -> None:
+        """Store the content under the key, for this process and later ones."""
         _used[entry_name(key)] = self.folder
         write_entry(key, content, self._files)
 
@@ -129,6 +131,7 @@ class DiskCache:
 
     @staticmethod
     def used_entries() -> dict[str, bytes]:
+        """The entries that this process has read or written, by their file names."""
         entries = {}
         for name, folder in list(_used.items()):
             with contextlib.suppress(OSError):  # it was evicted
@@ -140,6 +143,7 @@ class DiskCache:
         return sum(size for _, size, _ in self._files.files())
 
     def clear(self) -> None:
+        """Delete every entry."""
         self._files.evict(0)
 
 

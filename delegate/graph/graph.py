@@ -68,6 +68,7 @@ class Graph:
     def input(
         self, name: str, shape: Iterable[int], dtype: DTypeLike, quantization: Quantization | None = None
     ) -> Tensor:
+        """Add an input with this name, and return its tensor."""
         if name in self.inputs:
             raise GraphError(f"the graph already has an input {name!r}")
         return self._add_input(name, Tensor(name, TensorType(shape, dtype, quantization)))

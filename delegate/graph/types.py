@@ -98,6 +98,7 @@ class TensorType:
         return self.size * self.dtype.itemsize
 
     def with_shape(self, shape: Iterable[int]) -> TensorType:
+        """The same element type and quantisation, in another shape."""
         return TensorType(shape, self.dtype, self.quantization)
 
     def __str__(self) -> str:

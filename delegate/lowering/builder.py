@@ -140,6 +140,7 @@ class Builder:
         return self._views[tensor]
 
     def load(self, tensor: Tensor) -> Expr:
+        """The expression that reads the tensor."""
         return Load(self.view(tensor))
 
     def bind(self, tensor: Tensor, view: View) -> None:
@@ -151,14 +152,17 @@ class Builder:
         self.store(self.view(tensor), value)
 
     def store(self, output: View, value: Expr) -> None:
+        """Emit a Map that writes the value, broadcast to the output's shape."""
         assert value.dtype == output.dtype, (value, output)
         self.emit(Map(output=output, value=spread(value, output.shape)))
 
     def scatter(self, output: View, offset: Expr, value: Expr, add: bool = False) -> None:
+        """Emit a Scatter, with the offset and the value broadcast to the output's shape."""
         shape = output.shape
         self.emit(Scatter(output=output, value=spread(value, shape), offset=spread(offset, shape), add=add))
 
     def compute(self, shape: Sequence[int], value: Expr) -> View:
+        """Store the value in a new buffer of this shape, and return its view."""
         output = View.empty(shape, value.dtype)
         self.store(output, value)
         return output
@@ -171,6 +175,7 @@ class Builder:
         return self.compute(shape, value)
 
     def dense(self, view: View) -> View:
+        """The view itself if it is dense, and otherwise a dense copy."""
         return view if view.is_dense else self.compute(view.shape, Load(view))
 
     @for_the_general_case
@@ -181,6 +186,7 @@ class Builder:
         return view if view.strides[-1] == 1 else self.compute(view.shape, Load(view))
 
     def reshape(self, view: View, shape: Sequence[int]) -> View:
+        """The elements in another shape. They are copied only if no strides can give that shape."""
         reshaped = view.reshape(shape)
         return self.reshape(self.dense(view), shape) if reshaped is None else reshaped
 
@@ -240,6 +246,7 @@ class Builder:
 
     @for_the_general_case
     def emit(self, primitive: Primitive) -> None:
+        """Append the primitive to the program, unless its output is empty."""
         if not primitive.output.size:
             return
         primitive = primitive.replace(nodes=self.node_names)

@@ -81,12 +81,15 @@ class Expr:
         self.args = args
 
     def with_args(self, *args: Expr) -> Expr:
+        """The same kind of node, on other operands."""
         return self
 
     def cast(self, dtype: DTypeLike) -> Expr:
+        """The value, converted to another type."""
         return self if self.dtype == dtype else Call("cast", dtype, self)
 
     def bitcast(self, dtype: DTypeLike) -> Expr:
+        """The same bits, read as another type of the same size."""
         assert np.dtype(dtype).itemsize == self.dtype.itemsize
         return self if self.dtype == dtype else Call("bitcast", dtype, self)
 
@@ -261,16 +264,19 @@ def call(function: Function, *operands: Operand) -> Expr:
 
 
 def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
+    """One of the two for each element, by the boolean `condition`."""
     assert condition.dtype == BOOL
     args = _unified(if_true, if_false)
     return Call("select", args[0].dtype, condition, *args)
 
 
 def minimum(a: Operand, b: Operand) -> Expr:
+    """The lesser of the two, element by element."""
     return call("minimum", a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Expr:
+    """The greater of the two, element by element."""
     return call("maximum", a, b)
 
 
@@ -305,6 +311,7 @@ def walk(*roots: Expr) -> Iterator[Expr]:
 
 
 def loads(*roots: Expr) -> list[Load]:
+    """Each Load within the expressions."""
     return [expr for expr in walk(*roots) if isinstance(expr, Load)]
 
 
@@ -323,4 +330,5 @@ def with_accumulator(root: Expr, value: Expr) -> Expr:
 
 
 def map_views(root: Expr, change: Callable[[View], View]) -> Expr:
+    """The expression with `change` applied to the view of each Load."""
     return transform(root, lambda expr: Load(change(expr.view), *expr.args) if isinstance(expr, Load) else expr)

@@ -22,6 +22,7 @@ MAX_LOADS = 32
 @block_pass
 @for_the_general_case
 def fuse(program: Program) -> Program:
+    """An equivalent program, with Maps merged into each other and into the epilogues of other primitives."""
     fuser = _Fuser(program)
     fuser.remove_dead()
     fuser.each(fuser.absorb_reader)

@@ -92,6 +92,7 @@ class CombiningScatter(Scatter):
     """Where it is false, the element stays as it is."""
 
     def combined(self, before: Expr) -> Expr:
+        """An element's new value, given the one that it had."""
         return select(self.condition, combine(self.kind, before, self.value), before)
 
 

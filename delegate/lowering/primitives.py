@@ -59,9 +59,11 @@ class Primitive:
         return 0
 
     def replace(self: PrimitiveT, **changes: Any) -> PrimitiveT:
+        """A copy with these fields changed."""
         return dataclasses.replace(self, **changes)
 
     def map_expressions(self: PrimitiveT, change: Callable[[Expr], Expr]) -> PrimitiveT:
+        """A copy with `change` applied to each field that is an expression."""
         return self.replace(**{name: change(f) for name, f in self._fields().items() if isinstance(f, Expr)})
 
     def map_views(self: PrimitiveT, change: Callable[[View], View]) -> PrimitiveT:

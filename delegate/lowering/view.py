@@ -33,6 +33,7 @@ def element_type(dtype: DTypeLike) -> DType:
 
 
 def dense_strides(shape: Shape) -> Shape:
+    """The strides, in elements, of a row-major array of this shape."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
@@ -56,6 +57,7 @@ class View(NamedTuple):
 
     @staticmethod
     def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> View:
+        """A view of a new buffer that holds these values."""
         array = np.asarray(values, dtype, order="C")
         if array.dtype.name in NARROW_INTEGERS:
             array = array.astype(np.int8)
@@ -98,14 +100,17 @@ class View(NamedTuple):
         return View(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
 
     def transpose(self, order: Sequence[int]) -> View:
+        """The same elements, with axis n taken from the axis `order[n]`."""
         return self.restride([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
 
     def move_axis(self, source: int, destination: int) -> View:
+        """The same elements, with one axis in another position."""
         order = list(range(self.rank))
         order.insert(destination % self.rank, order.pop(source))
         return self.transpose(order)
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> View:
+        """`count` elements along the axis, from `start` on and `step` apart."""
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * step
         return self.restride(shape, strides, start * self.strides[axis])
@@ -134,6 +139,7 @@ class View(NamedTuple):
 
     @for_the_general_case
     def broadcast_to(self, shape: Shape) -> View:
+        """The elements repeated to fill the shape, as in NumPy, by strides of 0."""
         if len(shape) == self.rank and shape == self.shape:
             return self
         added = len(shape) - self.rank

@@ -21,6 +21,7 @@ class Case:
     parameters: Mapping[str, object]
 
     def model(self) -> Model:
+        """Build the case's model. Its random values are the same each time."""
         model = Model(seed=zlib.crc32(self.name.encode()))
         self.build(model, **self.parameters)
         return model
@@ -47,6 +48,7 @@ def cases(**choices: Iterable[object]) -> Callable[[Build], Build]:
 
 
 def all_cases() -> list[Case]:
+    """Every written conformance case."""
     importlib.import_module(f"{__package__}.families")
     return list(_CASES.values())
 

@@ -12,6 +12,7 @@ __all__ = ["EXACT", "Tolerance", "assert_matches"]
 
 
 def assert_matches(actual: Array, expected: Array, tolerance: Tolerance = EXACT, what: str = "the result") -> None:
+    """Raise AssertionError, naming the first wrong element, unless the arrays agree within the tolerance."""
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         raise AssertionError(
             f"{what} is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"

@@ -48,6 +48,7 @@ class Kind:
         return cls(np.dtype(dtype), quantization, *integer_range(dtype))
 
     def random(self, shape: Shape, rng: np.random.Generator) -> Array:
+        """Random elements within this kind's range."""
         if self.dtype.kind == "b":
             return np.asarray(rng.random(shape) < 0.5)
         if "int" in self.dtype.name:
@@ -120,6 +121,7 @@ class Model:
         self._constants: list[ModelTensor] = []
 
     def tensor(self, shape: Shape | None, kind: Kind, **details: Any) -> ModelTensor:
+        """Add a tensor. `details` are further fields of ModelTensor."""
         self.tensors.append(ModelTensor(len(self.tensors), kind, shape, **details))
         return self.tensors[-1]
 
@@ -129,12 +131,14 @@ class Model:
         return self.inputs[-1]
 
     def constant(self, values: ArrayLike, kind: Kind | str = "int32") -> ModelTensor:
+        """Add a tensor that holds these values."""
         kind = kind if isinstance(kind, Kind) else Kind(np.dtype(kind))
         array = np.asarray(values).astype(kind.dtype)
         self._constants.append(self.tensor(array.shape, kind, values=array))
         return self._constants[-1]
 
     def random_constant(self, shape: Shape, kind: Kind) -> ModelTensor:
+        """Add a tensor that holds random values of this kind."""
         return self.constant(kind.random(shape, self.rng), kind)
 
     def op(
@@ -152,11 +156,13 @@ class Model:
         version: int = 1,
         intermediates: Sequence[ModelTensor] = (),
     ) -> list[ModelTensor]:
+        """Add a node of any number of outputs, and return their tensors."""
         results = [self.tensor(None, kind) for kind in outputs]
         self.nodes.append(ModelNode(op, inputs, results, options, version, intermediates))
         return results
 
     def random_inputs(self) -> list[Array]:
+        """The arrays for one run. Each call draws new ones."""
         arrays = []
         for tensor in self.inputs:
             assert tensor.shape is not None
@@ -166,10 +172,12 @@ class Model:
         return arrays
 
     def results(self) -> list[ModelTensor]:
+        """The model's `outputs`, or if none were set, the results that no node reads."""
         read = {tensor for node in self.nodes for tensor in node.inputs}
         return self.outputs or [tensor for node in self.nodes for tensor in node.outputs if tensor not in read]
 
     def serialize(self, *other_subgraphs: Model, signatures: Sequence[Any] = ()) -> bytes:
+        """The content of a .tflite file, in which this is the first subgraph."""
         model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[], signatureDefs=list(signatures))
         subgraphs = [self, *other_subgraphs]
         for subgraph in subgraphs:  # it grows on the way

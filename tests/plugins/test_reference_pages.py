@@ -6,6 +6,7 @@ import re
 import typing
 
 import numpy as np
+import op_reference
 import pytest
 from helpers import EXAMPLES
 
@@ -27,6 +28,11 @@ def run_code_of(name):
 def exported(base):
     kinds = (kind for _, kind in inspect.getmembers(lowering, inspect.isclass) if issubclass(kind, base))
     return [kind for kind in kinds if kind not in (base, lowering.Contraction)]
+
+
+def test_the_page_of_ops_is_current_and_says_what_each_does():
+    assert page("graph-ops") == op_reference.current_page(), "run `make tables`"
+    assert [kind.__name__ for kind in op_reference.exported_ops() if not op_reference.own_docstring(kind)] == []
 
 
 def test_each_primitive_and_field_is_described():

@@ -14,6 +14,8 @@ __all__ = ["Conv2D", "Conv3D", "DepthwiseConv2D", "IntegerConv2D", "TransposeCon
 
 @dataclass(frozen=True)
 class Convolution(Op):
+    """The result is [batch, the `outputs` of each of `windows`, output channels]. A bias is [output channels]."""
+
     stride: tuple[int, ...] = (1, 1)
     dilation: tuple[int, ...] = (1, 1)
     padding: Padding = "valid"
@@ -28,6 +30,7 @@ class Convolution(Op):
     _arithmetic = "sum"
 
     def windows(self, x: Tensor, weights: Tensor) -> tuple[Window, ...]:
+        """How the weights slide along each spatial axis of `x`, with the padding worked out."""
         return self._slide(x.shape[1:-1], weights)
 
     def is_asymmetric(self, x: Tensor, weights: Tensor) -> bool:
@@ -87,6 +90,7 @@ class IntegerConv2D(Op):
     zero_point: int = 0
 
     def windows(self, x: Tensor, weights: Tensor) -> tuple[Window, ...]:
+        """How the weights slide along the height and the width of `x`, with the padding worked out."""
         return slide(x.shape[1:3], weights.shape[1:3], self.stride, self.dilation, self.padding)
 
     def infer(self, x: Tensor, weights: Tensor) -> TensorType:

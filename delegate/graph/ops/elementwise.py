@@ -74,6 +74,7 @@ class Elementwise(Op):
         return Elements.QUANTIZED in self.takes and is_quantized(x)
 
     def result_type(self, first: Tensor, *rest: Tensor) -> TensorType:
+        """The first input's type, in the shape that all the inputs broadcast to."""
         require_same_dtype(first, *rest)
         for tensor in (first, *rest):
             require(self.takes & Elements.of(tensor), f"{tensor.name!r} must be {self.takes}")
@@ -88,11 +89,15 @@ class Elementwise(Op):
 
 
 class Unary(Elementwise):
+    """The result has the input's shape."""
+
     def infer(self, x: Tensor) -> TensorType:
         return self.result_type(x)
 
 
 class Binary(Elementwise):
+    """The result has the shape that both inputs broadcast to, as in NumPy."""
+
     def infer(self, a: Tensor, b: Tensor) -> TensorType:
         return self.result_type(a, b)
 

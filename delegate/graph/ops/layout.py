@@ -51,6 +51,7 @@ class Concatenate(Op):
 
     @staticmethod
     def rescales(x: Tensor, output: Tensor) -> bool:
+        """Whether this input is converted to the output's scale and zero point, and not just copied."""
         return x.dtype == "uint8" and x.quantization != output.quantization
 
 

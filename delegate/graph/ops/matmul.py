@@ -16,6 +16,7 @@ __all__ = ["BatchMatMul", "FullyConnected"]
 @dataclass(frozen=True)
 class FullyConnected(Op):
     """Weights are [units, depth]. The input is read as rows of `depth`, unless `keep_dims` keeps its shape.
+    The bias is [units]. The result is [rows, units], or the input's shape with `units` as its last extent.
 
     `asymmetric` gives each row of a dynamic-range input a zero point. `dtype` may widen a uint8 result to int16.
     With `finite`, infinity becomes the greatest float, as it does in TFLite.

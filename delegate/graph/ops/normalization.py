@@ -24,7 +24,7 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Normalization(Op):
-    """A quantised result has a fixed scale and zero point, which are the default."""
+    """The result has the input's shape. A quantised one has a fixed scale and zero point, which are the default."""
 
     axis: int = -1
 
@@ -73,6 +73,8 @@ class Softmax(Normalization):
 
 
 class LogSoftmax(Normalization):
+    """The logarithm of the softmax along `axis`."""
+
     _tolerance = Tolerance(1e-6, absolute=4e-6)
 
     def infer(self, x: Tensor) -> TensorType:

@@ -17,6 +17,7 @@ __all__ = ["AveragePool", "L2Pool", "MaxPool", "ReduceWindow"]
 @dataclass(frozen=True)
 class Pooling(Op):
     """`size` has one extent per spatial axis. Strides and dilations are 1 unless given.
+    The result is [batch, the `outputs` of each of `windows`, channels].
 
     Integers are pooled as they are stored. With `finite`, infinity becomes the greatest float, as it does in TFLite.
     """
@@ -31,6 +32,7 @@ class Pooling(Op):
     dtypes: ClassVar[tuple[str, ...]] = ("float32", "uint8", "int8", "int16")
 
     def windows(self, x: Tensor) -> tuple[Window, ...]:
+        """How the window slides along each spatial axis of `x`, with the padding worked out."""
         ones = (1,) * len(self.size)
         return slide(x.shape[1:-1], self.size, self.stride or ones, self.dilation or ones, self.padding)
 

@@ -83,6 +83,7 @@ class Lstm(Op):
         return ("input", "forget", "cell", "output")[self.coupled :]
 
     def unpack(self, inputs: Sequence[Tensor]) -> LstmInputs:
+        """The node's inputs by their roles."""
         count = 3 + len(self.gates) * (3 + self.peephole + self.layer_norm) - self.peephole
         require(count <= len(inputs) <= count + 2, f"these attributes need {count} inputs before any projection")
         rest = iter(inputs[3:])

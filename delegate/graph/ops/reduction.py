@@ -16,7 +16,10 @@ _WIDE = ("float32", "float64", "int32", "int64")
 
 @dataclass(frozen=True)
 class Reduction(Op):
-    """Combines the elements along `axes`, or all of them if it is None. An axis may be named twice."""
+    """Combines the elements along `axes`, or all of them if it is None. An axis may be named twice.
+
+    Those axes go away, or with `keep_dims` get the extent 1.
+    """
 
     axes: tuple[int, ...] | None = None
     keep_dims: bool = False
@@ -54,6 +57,8 @@ class Accumulation(Reduction):
 
 
 class Sum(Accumulation):
+    """The sum of the elements."""
+
     _arithmetic = "sum"
 
 
@@ -87,18 +92,22 @@ class Extremum(Reduction):
 
 
 class ReduceMax(Extremum):
-    pass
+    """The greatest element."""
 
 
 class ReduceMin(Extremum):
-    pass
+    """The least element."""
 
 
 class ReduceAll(Reduction):
+    """Whether all the elements are true."""
+
     dtypes = ("bool",)
 
 
 class ReduceAny(Reduction):
+    """Whether any element is true."""
+
     dtypes = ("bool",)
 
 

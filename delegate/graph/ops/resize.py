@@ -41,6 +41,8 @@ class Resize(Op):
 
 
 class ResizeBilinear(Resize):
+    """Each sample is interpolated between the four pixels around it."""
+
     _tolerance = Tolerance(of_largest=1e-6)
 
     def infer(self, x: Tensor) -> TensorType:
@@ -50,4 +52,4 @@ class ResizeBilinear(Resize):
 
 
 class ResizeNearestNeighbor(Resize):
-    pass
+    """Each sample is a copy of one pixel."""

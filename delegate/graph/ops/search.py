@@ -29,11 +29,11 @@ class ArgExtremum(Op):
 
 
 class ArgMax(ArgExtremum):
-    pass
+    """The index of the greatest element."""
 
 
 class ArgMin(ArgExtremum):
-    pass
+    """The index of the least element."""
 
 
 @dataclass(frozen=True)

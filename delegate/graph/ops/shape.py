@@ -37,6 +37,8 @@ class Reshape(Op):
 
 @dataclass(frozen=True)
 class BroadcastTo(Op):
+    """x, repeated to fill `shape` as in NumPy."""
+
     shape: tuple[int, ...]
 
     def infer(self, x: Tensor) -> TensorType:

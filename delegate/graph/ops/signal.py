@@ -28,18 +28,22 @@ class Rfft2D(Op):
 
 
 class ComplexPart(Op):
+    """From complex numbers to floats of the same shape and precision."""
+
     def infer(self, x: Tensor) -> TensorType:
         require_dtype(x, "complex64", "complex128")
         return TensorType(x.shape, f"f{x.dtype.itemsize // 2}")
 
 
 class Real(ComplexPart):
-    pass
+    """The real part of each element."""
 
 
 class Imag(ComplexPart):
-    pass
+    """The imaginary part of each element."""
 
 
 class ComplexAbs(ComplexPart):
+    """The magnitude of each element."""
+
     _tolerance = Tolerance(3e-7)

@@ -43,6 +43,7 @@ class Entry:
         return {**own, **(result or {})}
 
     def rows(self) -> list[Row]:
+        """Its rows in a .csv file: one for each finding, and at least one."""
         found = list(self.result.reading.rows()) if self.result and self.result.reading else []
         verdict = {} if self.expected is None else {"expected": self.expected, "correct": self.correct}
         return [{"file": self.file, "error": self.error, **row, **verdict} for row in found or [{}]]

@@ -46,7 +46,7 @@ def description_of(model: AnyModel, shapes: Sequence[Mapping[str, Extents]]) -> 
     def kinds(ports: Sequence[Port]) -> dict[str, str]:
         return {x.name: x.kind + f", scale {x.scale:.9g}, zero point {x.zero_point}" * bool(x.scale) for x in ports}
 
-    facts = {"model": model.path.name, "signature": model.signature, "shapes": shapes}
+    facts: dict[str, object] = {"model": model.path.name, "signature": model.signature, "shapes": shapes}
     facts |= {"inputs": kinds(model.inputs), "outputs": kinds(model.outputs)}
     return json.dumps(facts, default=lambda x: f"{x[0]}..{x[-1]}" if isinstance(x, range) else int(x))
 

@@ -67,6 +67,7 @@ class Breakdown:
 def profile(
     model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS, *, runs: int = 20, **options: object
 ) -> Breakdown:
+    """Time each kernel and transfer of the model, as the median of `runs` runs."""
     job = as_job(model)
     delegate = inspector_for(job.model, backends, **options)
     totals = delegate.time_steps()
