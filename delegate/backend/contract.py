@@ -32,10 +32,12 @@ class Support:
 
     @classmethod
     def yes(cls) -> Support:
+        """The node is supported."""
         return cls(None)
 
     @classmethod
     def no(cls, reason: str) -> Support:
+        """A refusal. Users see the reason in the report and in `delegate explain`."""
         return cls(reason)
 
     def __bool__(self) -> bool:
@@ -134,10 +136,12 @@ class Buffer(ABC):
     """Memory of a device for one tensor. Transfers may be unfinished until the workload's `wait` returns."""
 
     @abstractmethod
-    def upload(self, source: Array) -> None: ...
+    def upload(self, source: Array) -> None:
+        """Start to copy this array to the device."""
 
     @abstractmethod
-    def download(self, destination: Array) -> None: ...
+    def download(self, destination: Array) -> None:
+        """Start to copy the tensor from the device into this array."""
 
 
 class DeviceWorkload(Workload):
@@ -217,6 +221,8 @@ class Backend(ABC):
     """By the name of a custom TFLite op: how its option bytes become an op of the backend's, on the same inputs."""
     wants_simplified_graphs: ClassVar[bool] = True
     """Whether graph passes may replace its nodes by other supported ones that compute the same formula."""
+    preserves_nan_and_infinity: ClassVar[bool] = True
+    """If False, the suite and `verify` leave out a node that differs where it meets such a value, and say so."""
     _traits = Traits()
 
     def __init__(self, options: Options) -> None:

@@ -43,7 +43,9 @@ class Examination:
         units = list(dict.fromkeys(x.match.nodes if x.match else (node,) for node, x in placements.items()))
         self._units: list[Unit] = [unit for unit in units if placements[unit[-1]].backend is backend]
         self._own = {each for unit in self._units for node in unit for each in (node, *inner_nodes(node))}
-        self._judge = Judge(stated := functools.partial(_stated, backend, self._own), relative)
+        only_finite = () if backend.preserves_nan_and_infinity else self._own
+        self._judge = Judge(stated := functools.partial(_stated, backend, self._own), relative, only_finite)
+        self.left_out = self._judge.left_out
         self._has_stated_accuracy = any(stated(node) != EXACT for node in self._own)
         run = functools.partial(benches.run, backend=backend, foreign=set(self.nodes) - self._own)
         self._interior = Interior(units, compilation.results, self._judge, run)

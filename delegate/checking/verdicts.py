@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ..errors import DelegateError
 from ..graph import Array, Node, Tensor
 from ..graph.ops.control import inner_nodes
 from ..tolerance import EXACT, Tolerance
-from .differences import allowance, deviation, distances, finite_magnitudes, is_within, mismatch
+from .differences import allowance, deviation, distances, finite_magnitudes, is_within, mismatch, widened
 from .groups import Group
 from .reference import Trial, Values, evaluate, magnitude_of_terms, nudged, value_of
 from .tolerances import is_inexact, may_drift_too_far, own_tolerance, rounds
@@ -36,14 +36,27 @@ class Fault(NamedTuple):
 
 
 class Judge:
-    def __init__(self, stated: Callable[[Node[Any]], Tolerance], relative: float | None) -> None:
-        """`stated` gives what the backend says of a node. A result within the L2 error `relative` passes as well."""
-        self._stated, self._relative = stated, relative
+    def __init__(
+        self, stated: Callable[[Node[Any]], Tolerance], relative: float | None, only_finite: Collection[Node[Any]]
+    ) -> None:
+        """`stated` gives what the backend says of a node. A result within the L2 error `relative` passes as well.
+
+        The nodes in `only_finite` need not preserve NaN and infinity.
+        """
+        self._stated, self._relative, self._only_finite = stated, relative, only_finite
+        self.left_out: set[Node[Any]] = set()
+        """Those of them that met such a value where a result differed."""
         self._limits: dict[tuple[Group, Tensor], Array] = defaultdict(lambda: np.zeros(4))
         """The most that the trials of any run have shown."""
 
     def mismatch(self, group: Group, found: Values, right: Values, most_iterations: int) -> tuple[Tensor, str] | None:
         """The first output that is wrong, and how."""
+        wrong = self._mismatch(group, found, right, most_iterations)
+        excused = [x for x in group.nodes if wrong and x in self._only_finite and _meets_nan_or_infinity(x, right)]
+        self.left_out.update(excused)
+        return None if excused else wrong
+
+    def _mismatch(self, group: Group, found: Values, right: Values, most_iterations: int) -> tuple[Tensor, str] | None:
         nodes = group.nodes
         suspects = [x for x in group.outputs if not self._plainly_passes(found[x], value_of(x, right), x)]
         if len(nodes) > 1 or nodes[0].op._arithmetic == "recurrence":
@@ -106,6 +119,14 @@ class Judge:
             if errs or not loose.isdisjoint(node.inputs):
                 loose.update(node.outputs)
         return loose
+
+
+def _meets_nan_or_infinity(node: Node[Any], right: Values) -> bool:
+    """In a result, the greatest float counts too, since TFLite makes that of infinity."""
+    inputs, results = ([widened(value_of(x, right)) for x in side] for side in (node.inputs, node.outputs))
+    return not all(np.isfinite(x).all() for x in inputs) or any(
+        (np.abs(x) != finite_magnitudes(x)).any() for x in results
+    )
 
 
 def _conditioning(node: Node[Any], tensor: Tensor, arguments: Sequence[Array]) -> Iterator[Array]:

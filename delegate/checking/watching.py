@@ -105,6 +105,13 @@ class Watcher(ABC):
         nodes = ((x, node) for x in self._watches for node in x.examination.nodes if node in x.examination.judged_alone)
         return len({(watch.subgraph, watch.graphs.origins[node.output]) for watch, node in nodes})
 
+    def left_out(self) -> list[NodeReport]:
+        """The nodes that differed where they met NaN or infinity, which their backend does not preserve."""
+        found = (
+            self._report_on(x.subgraph, x.graphs, (node,)) for x in self._watches for node in x.examination.left_out
+        )
+        return sorted({each.number: each for each in found}.values(), key=lambda each: (each.subgraph, each.index))
+
     def examine(self, host: HostValues | None = None) -> tuple[NodeReport, str] | None:
         """The first wrong node in the calls since the last time, and how it is wrong."""
         in_order = sorted(self._watches, key=lambda x: (x.subgraph, min(x.graphs.origins.values(), default=0)))

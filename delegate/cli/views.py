@@ -101,6 +101,9 @@ def verification(result: Verification) -> Iterator[Part]:
         yield f"  {counted(each.judged_alone, 'node')} judged one by one, on the reference's inputs."
         for accuracy, count in each.stated_accuracy.items():
             yield f"  Stated accuracy: {accuracy}, for {counted(count, 'node')}."
+        if each.left_out:
+            nodes = _names([f"node {node.number} ({node.op})" for node in each.left_out], everything=False)
+            yield text(f"  Left out, as {each.backend} does not preserve NaN and infinity: {nodes}.", "yellow")
         for name, output in each.outputs.items():
             limit = "for information" if output.allowed == math.inf else f"{output.allowed:.2g} allowed"
             error = f"relative error {output.error:.2g}, {limit}" if output.error else "exact"

@@ -5,6 +5,8 @@ pytest -p delegate.testing.plugin --pyargs delegate.testing.conformance --backen
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
@@ -12,10 +14,12 @@ import pytest
 from ..backend.registry import is_built_in
 from ..runtime.opening import REFERENCE_BACKEND
 from .case import Case, all_cases
-from .generated.plans import Plan, run_plan
+from .generated.plans import Plan, report, run_plan
+from .model import Model, ModelTensor
 from .plugin import record
 from .runner import REFERENCE_HOST, Claims, DeclinedError, check, check_claims, coverage_of, open_interpreter
 
+_LISTED = 8  # nodes of a case
 _NO_DOUBLES = "has no float64"  # as most phones' GPUs have not; they must still take every other node of the case
 
 
@@ -24,7 +28,12 @@ def test_case(
     case: Case, backend: str, host: str, backend_options: dict[str, Any], request: pytest.FixtureRequest
 ) -> None:
     """Our own backends must take each case whole. One from outside must be right about whatever it takes."""
-    model = case.model()
+    model, flags = case.model(), ["--host", host] * (host != REFERENCE_HOST)
+    with _reported(request, lambda error: report(error, _listing(model), case.name, backend, backend_options, *flags)):
+        _check_written(model, backend, host, backend_options, request.node)
+
+
+def _check_written(model: Model, backend: str, host: str, backend_options: dict[str, Any], test: pytest.Item) -> None:
     if host != REFERENCE_HOST:
         if any(tensor.blocks for tensor in model.tensors):
             pytest.skip(f"{host} opens the model, but drops the scales of its blocks")
@@ -34,12 +43,17 @@ def test_case(
             pytest.skip(f"{host} cannot open the model even without a delegate: {reason}")
     if not is_built_in(backend):
         claims = check_claims(model, backend, host, **backend_options)
-        record(request.node, backend, claims)
+        record(test, backend, claims)
         if not claims.nodes:
             pytest.skip(f"{backend} takes no node")
+        if claims.left_out:
+            pytest.skip(f"{backend} does not preserve NaN and infinity")
         return
     try:
         check(model, backend, host, **backend_options)
+    except AssertionError:
+        check_claims(model, backend, host, **backend_options)  # it names the node, if it fails too
+        raise
     except DeclinedError as reason:
         if str(reason).endswith(_NO_DOUBLES):
             refusals = check_claims(model, backend, host, **backend_options).refusals
@@ -54,8 +68,29 @@ def test_generated(
     backend: str, generated: Plan, backend_options: dict[str, Any], request: pytest.FixtureRequest
 ) -> None:
     """Cases that are made to fit what the backend supports."""
-    nodes = run_plan(generated, backend, backend_options)
+    left_out: list[str] = []
+    with _reported(request, str):
+        nodes = run_plan(generated, backend, backend_options, left_out)
     if generated.effort or not is_built_in(backend):
-        record(request.node, backend, Claims(coverage_of(nodes), []))
+        record(request.node, backend, Claims(coverage_of(nodes), [], left_out))
     if not nodes:
         pytest.skip(f"{backend} takes no such node")
+
+
+@contextlib.contextmanager
+def _reported(request: pytest.FixtureRequest, describe: Callable[[Exception], str]) -> Iterator[None]:
+    """A failure is a few lines. Only a case that runs by itself, under `--case`, also shows what the backend raised."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, AssertionError) else error
+        cause = cause if request.config.getoption("case") else None
+        raise pytest.fail.Exception(describe(error), pytrace=cause is not None) from cause
+
+
+def _listing(model: Model) -> str:
+    def typed(tensor: ModelTensor | None) -> str:
+        return f"t{tensor.index}: {tensor.kind.dtype}{list(tensor.shape or ())}" if tensor else "none"
+
+    lines = [f"{', '.join(map(typed, x.outputs))} = {x.op}({', '.join(map(typed, x.inputs))})" for x in model.nodes]
+    return "\n".join(lines[:_LISTED] + ["…"] * (len(lines) > _LISTED))

@@ -16,6 +16,7 @@ from ..backend import Options, available_backends, create_backend, registered_ba
 from ..backend.registry import is_built_in
 from ..errors import DelegateError
 from ..text import generalized
+from .case import all_cases
 from .generated.plans import Plan, plans
 from .generated.sketch import Sketch
 from .runner import REFERENCE_HOST, Claims
@@ -32,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--option", action="append", default=[], metavar="KEY=VALUE", help="a delegate option (repeatable)")
     effort = "rounds of generated cases; 0 gives a few graphs (default: 1, and 0 for the built-in backends)"
     group.addoption("--effort", type=int, metavar="N", help=effort)
-    group.addoption("--case", help="run only this generated case, as a failure has printed it")
+    group.addoption("--case", help="run only this written or generated case, as a failure has printed it")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -45,7 +46,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("--effort takes a whole number, 0 or more")
     try:
         options = Options.parse({**_settings(config), "backends": asked})
-        if config.getoption("case"):
+        if config.getoption("case") and not _is_written(config):
             Sketch.parse(config.getoption("case"))
     except DelegateError as error:
         raise pytest.UsageError(str(error)) from None
@@ -82,7 +83,18 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     selected = set(config.stash[_SELECTED])
     items[:] = [item for item in items if all(set(mark.args) <= selected for mark in item.iter_markers("only_on"))]
     if config.getoption("case"):
-        items[:] = [item for item in items if "generated" in getattr(item, "fixturenames", ())]
+        items[:] = [item for item in items if _is_asked_for(config, item)]
+
+
+def _is_written(config: pytest.Config) -> bool:
+    return any(case.name == config.getoption("case") for case in all_cases())
+
+
+def _is_asked_for(config: pytest.Config, item: pytest.Item) -> bool:
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return isinstance(parameters.get("generated"), Plan) or getattr(
+        parameters.get("case"), "name", None
+    ) == config.getoption("case")
 
 
 @pytest.fixture
@@ -105,7 +117,7 @@ def _settings(config: pytest.Config) -> dict[str, str]:
 
 def _plans(config: pytest.Config, backend: str) -> list[Plan]:
     if case := config.getoption("case"):
-        return [Plan(case)]
+        return [] if _is_written(config) else [Plan(case)]
     effort = config.getoption("effort")
     return plans(int(not is_built_in(backend)) if effort is None else effort)
 
@@ -121,11 +133,13 @@ class Tally:
     def __init__(self) -> None:
         self._taken: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self._refusals: dict[str, Counter[str]] = defaultdict(Counter)
+        self._left_out: dict[str, Counter[str]] = defaultdict(Counter)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         claims = dict(report.user_properties).get(_PROPERTY)
         if report.when == "call" and isinstance(claims, tuple | list):
-            backend, nodes, refusals = claims
+            backend, nodes, refusals, left_out = claims
+            self._left_out[backend].update(left_out)
             self._taken[backend].update((op, dtype) for op, dtype in nodes)
             self._refusals[backend].update(map(generalized, refusals))
 
@@ -143,6 +157,9 @@ class Tally:
                 terminalreporter.line(f"{count:6}  {reason}")
             if terminalreporter.verbosity <= 0 and len(refusals) > _REASONS:
                 terminalreporter.line(f"and {len(refusals) - _REASONS} rarer reasons, which -v shows")
+            if left_out := self._left_out[backend]:
+                listed = ", ".join(f"{count} {op}" for op, count in left_out.most_common())
+                terminalreporter.line(f"Left out, as {backend} does not preserve NaN and infinity: {listed}")
             if not taken:
                 terminalreporter.line(f"FAILED: {backend} computed no node, so nothing was tested", red=True)
 

@@ -110,6 +110,8 @@ class Claims(NamedTuple):
     """The op and the type of each that the backend ran. Folded ones reach no backend, and do not count."""
     refusals: list[str]
     """The reason for each one that it declined."""
+    left_out: Sequence[str] = ()
+    """The op of each that differed where it met NaN or infinity, which the backend does not preserve."""
 
 
 def coverage_of(nodes: Iterable[Node[Any]]) -> list[tuple[str, str]]:
@@ -137,10 +139,11 @@ def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST, **optio
     with contextlib.closing(delegate):
         _interpreter = _compare(model, delegate, host, threads=1)  # the graphs live only as long as it does
         placements = {node: each for _, x in delegate.graphs() for node, each in x.compilation.placements.items()}
+        left_out = [node.op for node in delegate.left_out()]
     _check_asymmetric_forms(model, backend, host, options)
     taken = [node for node, placement in placements.items() if backend not in placement.reasons]
     return Claims(
-        coverage_of(taken), [each.reasons[backend] for each in placements.values() if backend in each.reasons]
+        coverage_of(taken), [each.reasons[backend] for each in placements.values() if backend in each.reasons], left_out
     )
 
 
@@ -188,9 +191,21 @@ def _compare(model: Model, delegate: Delegate, host: str, threads: int) -> Any:
         for run, (inputs, wanted) in enumerate(zip(runs, expected, strict=True)):
             found = invoke(interpreter, inputs)
             if isinstance(delegate, WatchingDelegate) and any(node.accuracy for node in delegate.report()):
-                wrong = delegate.examine()  # what the backend states holds for each node, and not for the outputs
-                assert not wrong, f"in run {run}, {wrong[0]}: {wrong[1]}"
+                _examine(delegate, run)  # what the backend states holds for each node, and not for the outputs
                 continue
-            for position, pair in enumerate(zip(found, wanted, strict=True)):
-                assert_matches(*pair, model.tolerance, f"output {position} of run {run}")
+            try:
+                for position, pair in enumerate(zip(found, wanted, strict=True)):
+                    assert_matches(*pair, model.tolerance, f"output {position} of run {run}")
+            except AssertionError:
+                if not isinstance(delegate, WatchingDelegate):
+                    raise
+                _examine(delegate, run)
+                if not delegate.left_out():
+                    raise
     return interpreter
+
+
+def _examine(delegate: WatchingDelegate, run: int) -> None:
+    if wrong := delegate.examine():
+        node, how = wrong
+        raise AssertionError(f"node {node.number}, {node.op} {node.name!r}, is wrong in run {run}: {how}") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -43,7 +44,8 @@ def verify(
     Inputs that are not given are random, and differ between two runs. DeclinedError is raised unless the backend
     takes every node; or with `fallback`, which leaves the others to CpuRef, at least one.
 
-    Where the backend states an accuracy, each node is held to that, and `tolerance` is not used.
+    Where the backend states an accuracy, each node is held to that, and `tolerance` is not used. The same goes if it
+    does not preserve NaN and infinity, and a warning then names the nodes that were left out for that.
     """
     backends = [backend, REFERENCE_BACKEND] if fallback else [backend]
     with faults_as_errors():
@@ -57,7 +59,9 @@ def verify(
     reference = _reference(graph, network, Options.parse({"backends": [backend], **options}))
     rng = np.random.default_rng(seed)
     stating = [
-        each.backend for node, each in network.placements.items() if each.backend and stated_accuracy({node: each})
+        each.backend
+        for node, each in network.placements.items()
+        if each.backend and (stated_accuracy({node: each}) or not each.backend.preserves_nan_and_infinity)
     ]
     with contextlib.closing(Benches()) as benches:
         examination = Examination(network._loaded.compilation, stating[0], benches) if stating else None
@@ -71,6 +75,9 @@ def verify(
                 continue
             for name, actual in network.run(feed).items():
                 assert_matches(actual, expected[name], tolerance, f"output {name!r} of run {run} on {backend}")
+    if examination and examination.left_out:
+        nodes = ", ".join(str(node) for node in examination.nodes if node in examination.left_out)
+        warnings.warn(f"left out, as {backend} does not preserve NaN and infinity: {nodes}", stacklevel=2)
 
 
 def _reference(graph: Graph, network: Network, options: Options) -> Network:

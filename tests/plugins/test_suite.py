@@ -1,12 +1,15 @@
 """The conformance suite and `verify`, as a plugin's author meets them."""
 
+import shlex
 from importlib.metadata import distribution
 
+import numpy as np
 import pytest
-from helpers import OnlyAdd, sandwich_graph
+from helpers import OnlyAdd, X, sandwich_graph, sandwich_model
 
-from delegate import BackendWarning, ExecutionError, Graph, ops
+from delegate import BackendWarning, ExecutionError, Graph, ops, tools
 from delegate.backend import Support
+from delegate.cli.main import execute
 from delegate.testing import DeclinedError, all_cases, verify
 
 all_cases()  # imported here, as pytester forgets the modules that its runs import
@@ -34,9 +37,31 @@ class Wrong(OnlyAdd):
         return super().compile(Graph.of(graph.inputs, nodes, graph.outputs))
 
 
+class Flushing(OnlyAdd):
+    """It makes 0 of NaN and infinity."""
+
+    name = "Flushing"
+
+    def compile(self, graph):
+        workload = super().compile(graph)
+        run = workload.run
+        workload.run = lambda inputs, outputs: run(
+            [np.where(np.isfinite(x), x, 0 * np.ones_like(x)) for x in inputs], outputs
+        )
+        return workload
+
+
+class Honest(Flushing):
+    name, preserves_nan_and_infinity = "Honest", False
+
+
+class StillWrong(Wrong):
+    name, preserves_nan_and_infinity = "StillWrong", False
+
+
 @pytest.fixture(autouse=True)
 def _faulty(register):
-    for backend in (Idle, Raising, Wrong):
+    for backend in (Idle, Raising, Wrong, Flushing, Honest, StillWrong):
         register(backend)
 
 
@@ -46,14 +71,40 @@ def _faulty(register):
         ("OnlyAdd", True, ["*OnlyAdd computed [1-9]* nodes and declined [1-9]*", "*[0-9]  it only adds"]),
         ("Idle", False, ["*[0-9]  … is too hard", "FAILED: Idle computed no node*"]),
         ("Raising", False, ["*the support check of Raising raised KeyError*"]),
-        ("Wrong", False, ["*output * of run 0*"]),
+        ("Wrong", False, ["Wrong: node *, ADD *, is wrong in run 0: * elements differ; at *"]),
+        ("Flushing", False, ["*ADD * is wrong in run 0*"]),
+        ("Honest", True, ["Left out, as Honest does not preserve NaN and infinity: [1-9]* ADD*"]),
+        ("StillWrong", False, ["*ADD * is wrong in run 0*"]),
     ],
 )
 def test_the_suite_from_another_project(pytester, name, passes, lines):
     command = f"-p delegate.testing.plugin --pyargs delegate.testing.conformance --backend {name} -x --tb=short"
-    result = pytester.runpytest(*command.split(), "-k", "(add or shape) and float32")
+    result = pytester.runpytest(*command.split(), "-k", "(add or shape) and float32 or float_arithmetic-ADD")
     assert result.ret == (pytest.ExitCode.OK if passes else pytest.ExitCode.TESTS_FAILED)
     result.stdout.fnmatch_lines(lines)
+
+
+def test_a_failing_written_case_is_short_and_says_how_to_repeat_it(pytester):
+    command = "-p delegate.testing.plugin --pyargs delegate.testing.conformance --backend Wrong -x -r N"
+    lines = pytester.runpytest(*command.split(), "-k", "test_case and add and float32").outlines
+    start, end = (next(n for n, line in enumerate(lines) if text in line) for text in ("FAILURES", "To run it again"))
+    assert end - start < 15
+    again = pytester.runpytest(*shlex.split(lines[end + 1])[1:])
+    again.assert_outcomes(failed=1)
+    assert lines[start + 2] in again.outlines
+
+
+def test_verify_says_what_it_left_out(tmp_path, capsys):
+    x = np.where(X == 2, np.float32("nan"), X)
+    with pytest.raises(AssertionError):
+        verify(sandwich_graph(), "Flushing", fallback=True, inputs={"x": x})
+    with pytest.warns(UserWarning, match="does not preserve NaN and infinity: Add 'first'"):
+        verify(sandwich_graph(), "Honest", fallback=True, inputs={"x": x})
+    (model := tmp_path / "model.tflite").write_bytes(sandwich_model().serialize())
+    np.save(tmp_path / "x.npy", x)
+    assert not tools.verify(tools.prepare(model, x), "Flushing").ok
+    assert execute(["verify", str(model), str(tmp_path / "x.npy"), "--backend", "Honest"]) == 0
+    assert "does not preserve NaN and infinity: node 0 (ADD), node 2 (ADD)." in capsys.readouterr().out
 
 
 def test_other_projects_do_not_load_the_pytest_plugin():

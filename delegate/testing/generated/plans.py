@@ -53,7 +53,9 @@ def plans(effort: int) -> list[Plan]:
     return [Plan(subject, dtype, effort) for subject in (*sorted(RECIPES), GRAPHS) for dtype in DTYPES] + networks
 
 
-def run_plan(plan: Plan, name: str, options: Mapping[str, object]) -> list[Node[Any]]:
+def run_plan(
+    plan: Plan, name: str, options: Mapping[str, object], left_out: list[str] | None = None
+) -> list[Node[Any]]:
     """The nodes that the backend computed. The first failure is shrunk, and raised as an AssertionError."""
     backend = create_backend(name, Options.parse({**options, "backends": [name]}))
     backend.worthwhile = lambda graph: Support.yes()  # type: ignore[method-assign]  # small cases never are
@@ -62,10 +64,12 @@ def run_plan(plan: Plan, name: str, options: Mapping[str, object]) -> list[Node[
         with faults_as_errors():
             for sketch in dict.fromkeys(plan.sketches(backend)):
                 try:
-                    nodes += run_case(sketch, backend)
+                    nodes += run_case(sketch, backend, left_out)
                 except WrongError as error:
                     small, cause = _shrink(sketch, error, backend) if plan.dtype else (sketch, error)
-                    raise AssertionError(_report(small, cause, name, options)) from cause.__cause__
+                    raise AssertionError(
+                        report(cause, small.build().graph, str(small), name, options)
+                    ) from cause.__cause__
     finally:
         close_each([backend])
     return nodes
@@ -100,8 +104,9 @@ def _simpler(sketch: Sketch) -> Iterator[Sketch]:
         yield from (sketch.with_layer(i, layer._replace(width=size)) for i, layer in layers if size < layer.width)
 
 
-def _report(sketch: Sketch, error: WrongError, name: str, options: Mapping[str, object]) -> str:
+def report(error: Exception, nodes: object, case: str, name: str, options: Mapping[str, object], *flags: str) -> str:
+    """What went wrong, the nodes of the case, and the command that repeats it."""
     command = ["pytest", "-p", "delegate.testing.plugin", "--pyargs", "delegate.testing.conformance", "--backend", name]
     command += [word for key, value in options.items() for word in ("--option", f"{key}={value}")]
-    again = shlex.join([*command, "--case", str(sketch)])
-    return f"{name}: {error}\n\n{sketch.build().graph}\n\nTo run it again:\n{again}"
+    again = shlex.join([*command, *flags, "--case", case])
+    return f"{name}: {error}\n\n{nodes}\n\nTo run it again:\n{again}"

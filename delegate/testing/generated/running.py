@@ -30,8 +30,11 @@ class WrongError(AssertionError):
     """The backend failed a case."""
 
 
-def run_case(sketch: Sketch, backend: Backend) -> list[Node[Any]]:
-    """The nodes that the backend computed, which are none if it lacks the memory. Raises WrongError."""
+def run_case(sketch: Sketch, backend: Backend, left_out: list[str] | None = None) -> list[Node[Any]]:
+    """The nodes that the backend computed, which are none if it lacks the memory. Raises WrongError.
+
+    `left_out` gets the op of each node that was excused for NaN or infinity.
+    """
     try:
         with contextlib.closing(_Runs(sketch, backend)) as runs:
             runs.check()
@@ -43,6 +46,8 @@ def run_case(sketch: Sketch, backend: Backend) -> list[Node[Any]]:
         if isinstance(error, BackendUnavailableError) or isinstance(error.__cause__, TooLargeError):
             return []
         raise WrongError(str(error)) from error
+    if left_out is not None:
+        left_out += (node.op.name for node in runs._examination.left_out)
     return runs.nodes
 
 

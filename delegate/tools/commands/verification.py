@@ -46,6 +46,8 @@ class BackendVerification:
     """How many nodes were run apart from the others, on the reference's inputs."""
     stated_accuracy: dict[str, int] = field(default_factory=dict)
     """What the backend states, such as "within 1 step", and of how many nodes."""
+    left_out: list[NodeReport] = field(default_factory=list)
+    """The nodes that differed where they met NaN or infinity, which the backend says that it does not preserve."""
 
 
 @dataclass(frozen=True)
@@ -112,15 +114,16 @@ class _BackendCheck:
 
     def check(self, run: int, answer: Answer) -> None:
         found = self._session.run(self._job.inputs(run)) if run else self._first
-        is_exact = self._delegate.is_exact and self._resolver != "AUTO"
-        allowed = self._tolerance if self._tolerance is not None else 0.0 if is_exact else math.inf
-        for port in self._job.model.outputs:
-            comparison = compare(found[port.name], answer.outputs[port.name], allowed, bool(port.scale))
-            self._outputs[port.name].append(comparison)
         if not self._divergence:
             with self._job.progress(f"Judging the nodes of {self._delegate.first_backend}"):
                 wrong = self._delegate.examine(answer.tensors)
             self._divergence = Divergence(*wrong) if wrong else None
+        is_exact = self._delegate.is_exact and self._resolver != "AUTO"
+        allowed = self._tolerance if self._tolerance is not None else 0.0 if is_exact else math.inf
+        allowed = math.inf if self._delegate.left_out() else allowed
+        for port in self._job.model.outputs:
+            comparison = compare(found[port.name], answer.outputs[port.name], allowed, bool(port.scale))
+            self._outputs[port.name].append(comparison)
 
     def result(self) -> BackendVerification:
         delegate, report = self._delegate, self._delegate.report()
@@ -133,4 +136,5 @@ class _BackendCheck:
             self._divergence,
             delegate.judged_alone(),
             dict(Counter(node.accuracy for node in report if node.accuracy)),
+            delegate.left_out(),
         )
