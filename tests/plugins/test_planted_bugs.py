@@ -264,7 +264,7 @@ def test_the_printed_command_runs_the_case_again_with_its_options(plant, pyteste
     plant(sums_256_channels_at_most)
     command = "-p delegate.testing.plugin --pyargs delegate.testing.conformance --backend Buggy --tb=short"
     result = pytester.runpytest(*command.split(), "--option", "edge-memory-kib=64", "-k", "Buggy-Conv2D-int8")
-    (again,) = {line.removeprefix("E").strip() for line in result.outlines if line.startswith("E") and "--case" in line}
+    (again,) = {line for line in result.outlines if line.startswith("pytest ") and "--case" in line}
     assert "--option edge-memory-kib=64" in again
     pytester.runpytest(*shlex.split(again)[1:]).assert_outcomes(failed=1)
     mended = pytester.runpytest(*shlex.split(again.replace("Buggy", "EdgeNpu"))[1:])

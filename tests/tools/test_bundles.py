@@ -35,7 +35,7 @@ def test_the_other_commands_open_it(command, bundle, arguments):
 @pytest.mark.only_on("CpuAcc")
 def test_it_compiles_to_the_same_file_as_its_model(command, bundle, saved, tmp_path):
     for model, output in (bundle, "first.mdc"), (saved(sandwich_model()), "second.mdc"):
-        assert command("compile", model, "-o", output).status == 0
+        assert command("compile", model.rename("download"), "-o", output).status == 0  # the file records this name
     assert (tmp_path / "first.mdc").read_bytes() == (tmp_path / "second.mdc").read_bytes()
 
 
