@@ -7,6 +7,7 @@ bound, as where a float is quantised. So their limit is found by trials, with ea
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -17,6 +18,7 @@ import numpy as np
 from ..errors import DelegateError
 from ..graph import Array, Node, Tensor
 from ..graph.ops.control import inner_nodes
+from ..graph.ops.elementwise import Elementwise
 from ..tolerance import EXACT, Tolerance
 from .differences import allowance, deviation, distances, finite_magnitudes, is_within, mismatch, widened
 from .groups import Group
@@ -52,9 +54,17 @@ class Judge:
     def mismatch(self, group: Group, found: Values, right: Values, most_iterations: int) -> tuple[Tensor, str] | None:
         """The first output that is wrong, and how."""
         wrong = self._mismatch(group, found, right, most_iterations)
-        excused = [x for x in group.nodes if wrong and x in self._only_finite and _meets_nan_or_infinity(x, right)]
+        suspects = [node for node in group.nodes if wrong and node in self._only_finite]
+        excused = [node for node in suspects if any(map(np.any, _not_finite(node, right)))]
+        if not excused:
+            return wrong
         self.left_out.update(excused)
-        return None if excused else wrong
+        node, *others = group.nodes
+        if others or not isinstance(node.op, Elementwise):
+            return None
+        spoilt = functools.reduce(np.logical_or, _not_finite(node, right))  # the other elements must still be right
+        mended = {**found, node.output: np.where(spoilt, right[node.output], found[node.output])}
+        return self._mismatch(group, mended, right, most_iterations)
 
     def _mismatch(self, group: Group, found: Values, right: Values, most_iterations: int) -> tuple[Tensor, str] | None:
         nodes = group.nodes
@@ -121,12 +131,10 @@ class Judge:
         return loose
 
 
-def _meets_nan_or_infinity(node: Node[Any], right: Values) -> bool:
-    """In a result, the greatest float counts too, since TFLite makes that of infinity."""
+def _not_finite(node: Node[Any], right: Values) -> list[Array]:
+    """A mask for each input and result. In a result the greatest float counts too, as TFLite makes that of infinity."""
     inputs, results = ([widened(value_of(x, right)) for x in side] for side in (node.inputs, node.outputs))
-    return not all(np.isfinite(x).all() for x in inputs) or any(
-        (np.abs(x) != finite_magnitudes(x)).any() for x in results
-    )
+    return [~np.isfinite(x) for x in inputs] + [np.abs(x) != finite_magnitudes(x) for x in results]
 
 
 def _conditioning(node: Node[Any], tensor: Tensor, arguments: Sequence[Array]) -> Iterator[Array]:

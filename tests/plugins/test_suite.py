@@ -100,6 +100,8 @@ def test_verify_says_what_it_left_out(tmp_path, capsys):
         verify(sandwich_graph(), "Flushing", fallback=True, inputs={"x": x})
     with pytest.warns(UserWarning, match="does not preserve NaN and infinity: Add 'first'"):
         verify(sandwich_graph(), "Honest", fallback=True, inputs={"x": x})
+    with pytest.raises(AssertionError, match="5 of 6 elements differ"):
+        verify(sandwich_graph(), "StillWrong", fallback=True, inputs={"x": x + 1})
     (model := tmp_path / "model.tflite").write_bytes(sandwich_model().serialize())
     np.save(tmp_path / "x.npy", x)
     assert not tools.verify(tools.prepare(model, x), "Flushing").ok
