@@ -59,7 +59,8 @@ def test_every_kind_of_op_gives_what_the_hosts_kernels_give(host, share):
         interpreter = open_interpreter(model.serialize(), ours := Delegate("Picky"), host, resolver=PLAIN)
         interpreter.allocate_tensors()
         actual = [invoke(interpreter, inputs) for inputs in runs]
-        if all("handed back" in node.reasons.get("Picky", "") for node in ours.report()):
+        is_defined = not model.expected  # a case states its own results where the host's may be left-over memory
+        if is_defined and all("handed back" in node.reasons.get("Picky", "") for node in ours.report()):
             handed_back += 1
             for got, wanted in zip(sum(actual, []), sum(expected, []), strict=True):  # noqa: RUF017
                 np.testing.assert_array_equal(got, wanted, case.name, strict=True)
@@ -116,7 +117,7 @@ def test_a_backends_fault_is_a_warning_and_fails_verify(host, tmp_path):
 
 def test_inputs_that_the_host_refuses_too_are_an_error_with_our_reason(host):
     interpreter = open_interpreter(with_shared_weights(), Delegate("CpuRef"), host)
-    with pytest.raises(RuntimeError, match=r"multidelegate: handed back .*\[2, 4\].*node 1 \(ADD\).*failed too"):
+    with pytest.raises(RuntimeError, match=r"multidelegate: node 1 \(ADD\).*\[2, 4\].*failed too"):
         feed(interpreter, [floats(2, 4)])
     assert feed(interpreter, [X])[0].shape == (2, 3)
 

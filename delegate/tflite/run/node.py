@@ -118,7 +118,7 @@ class DelegateNode(CalledFromC):
         )
 
     def on_host_failure(self, problem: int) -> None:
-        cause = self.current.handed_back if self.current else None
+        cause = self.current.handed_back.partition(": ")[2] if self.current else None
         raise ExecutionError(f"{cause}; {native.Problem.from_address(problem)}")
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -221,8 +222,8 @@ class Session:
         try:
             yield
         except (RuntimeError, ValueError) as error:
-            ours = [line for line in str(error).splitlines() if line.startswith("multidelegate: ")]
-            cause = ours[0].removeprefix("multidelegate: ") if ours else one_line(error)
+            ours = re.search("multidelegate: (.*)", str(error))  # a message of the host's may come before it
+            cause = ours[1] if ours else one_line(error)
             chosen = [port for port in self._model.inputs if port.open_axes or self._shapes[port.name] != port.shape]
             shapes = ", ".join(f"{port} of shape {list(self._shapes[port.name])}" for port in chosen)
             context = f"with {shapes} (see --shape): " if chosen else ""
