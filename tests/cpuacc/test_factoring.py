@@ -132,6 +132,21 @@ def test_a_row_does_not_depend_on_the_others_or_on_threads():
         np.testing.assert_array_equal(runner(dense(w), number_of_threads=threads)(x), expected)
 
 
+@pytest.mark.parametrize("depth", [DEPTH, 384, 1000])
+def test_fast_math_rounds_to_16_bits(depth):
+    """Some rows equal a column, which gives the greatest sum that there can be."""
+    w, x = random(COLUMNS, depth) / 20, random(ROWS, depth) * np.logspace(-10, 10, ROWS)[:, None]
+    w[0], w[1], w[2], w[3, 7] = 0.05, np.eye(1, depth), 0, 2
+    x[:5], x[5], x[6, 9], x[7] = w[:5] * 100, -w[4] * 100, 1e4, w[5] * 1e-24
+    graph = dense(w)
+    fast = runner(graph, enable_fast_math=True)
+    ours, reference = fast(x), runner(graph, "CpuRef")(x)
+    errors = abs(ours - reference).max(1) / abs(reference).max(1)
+    assert 1e-5 < errors.max() < 1e-3
+    x[8, 0], x[9, -1] = np.inf, np.nan
+    np.testing.assert_array_equal(fast(x), np.where(np.isfinite(x).all(1, keepdims=True), ours, np.nan))
+
+
 @pytest.mark.hosted
 def test_open_sizes_give_the_same_results():
     model, kind, x = Model(), Kind.of("float32"), random(70, DEPTH)
@@ -152,10 +167,11 @@ def test_open_sizes_give_the_same_results():
         (ops.Conv2D(padding="same", dilation=(2, 2)), 17, (330, 1, 3, 96)),
     ],
 )
-def test_convolutions_stay_within_their_tensors(op, side_length, filters, side):
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_convolutions_stay_within_their_tensors(op, side_length, filters, side, fast_math):
     x = random(2, side_length, side_length + 2, filters[3])
     graph = layer(op, x.shape, random(*filters) / 16)
     assert is_factored(graph)
     with guards.guards(side):
-        ours = runner(graph)(x)
-    assert_matches(ours, runner(graph, "CpuRef")(x), TOLERANCE)
+        ours = runner(graph, enable_fast_math=fast_math)(x)
+    assert_matches(ours, runner(graph, "CpuRef")(x), Tolerance(of_largest=1e-3) if fast_math else TOLERANCE)

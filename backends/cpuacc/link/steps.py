@@ -14,7 +14,7 @@ from delegate.sizes import assume, example, greatest, is_open, least, nonzero
 from ..codegen.tiles import ANY_EXTENT, Tiles
 from ..codegen.vector import Address, Code
 from ..kernels.loop_nest import Work
-from ..kernels.product import PackedLayout, Product, factored, write_product
+from ..kernels.product import PackedLayout, Product, factored, rounded, write_product
 from ..kernels.table import PRIMITIVES
 from ..passes.chains import Chain
 from ..passes.contractions import PackedProduct
@@ -40,7 +40,7 @@ def steps_of(primitive: Primitive, target: Target, is_wanted: int = 1) -> Iterat
         yield from make_steps(primitive, target)
         return
     versions, left = [], is_wanted * nonzero(primitive.output.size)
-    if isinstance(primitive, Product) and primitive.may_factor and (both := factored(primitive)):
+    if isinstance(primitive, Product) and (both := _factored(primitive, target)):
         scaling, primitive = both
         yield from steps_of(scaling, target, left)
     if type(primitive) is Reduce and is_open(*primitive.extents):
@@ -50,6 +50,12 @@ def steps_of(primitive: Primitive, target: Target, is_wanted: int = 1) -> Iterat
     preparation: list[Step] = []
     versions[:0] = _versions(primitive, target, left, Tiles(), preparation)
     yield from (*preparation, one_of(versions, target))
+
+
+def _factored(product: Product, target: Target) -> tuple[Primitive, Product] | None:
+    if not product.may_factor:
+        return None
+    return rounded(product, target) if product.approximate else factored(product)
 
 
 def _versions(

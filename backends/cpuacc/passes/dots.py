@@ -12,6 +12,7 @@ from delegate.lowering.primitives import Contraction
 
 from ..codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot, saturating_dot, widening_dot
 from ..codegen.vector import FLOAT32, INT8, INT16, INT32
+from ..kernels.product import factoring_pays
 from ..kernels.product.narrow import bits_needed
 from ..kernels.product.saturation import corrections_pay
 from ..target import Target
@@ -48,6 +49,8 @@ class Dots:
             return choose_dot(target, INT8, INT32, contraction.bits)
         if self.winograd_size(contraction):
             return choose_dot(target, INT16, accumulator)
+        if factoring_pays(contraction, target):  # it does its own rounding for fast math
+            return choose_dot(target, FLOAT32, FLOAT32)
         if self._fast_math and accumulator == FLOAT32 and weights.is_constant and _gains_from_bfloat16(contraction):
             return bfloat16_dot(target) or choose_dot(target, FLOAT32, FLOAT32)
         # Nothing can be worked out beforehand about weights that are not constant, so they are centred in int16.

@@ -124,7 +124,7 @@ class _Preparer:
         elif isinstance(primitive, Conv | MatMul):
             details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.dots.bits(primitive)}
             dot = self.dots.dot(primitive)
-            emit_product(builder, primitive, dot, may_factor=factoring_pays(primitive, dot, self.target), **details)
+            emit_product(builder, primitive, dot, may_factor=factoring_pays(primitive, self.target), **details)
         elif isinstance(primitive, BlockwiseMatMul):
             rows, dot = builder.channels_last(primitive.input), self.dots.dot(primitive)
             builder.emit(recast(primitive, PackedProduct, input=rows, dot=dot, streamed=self.streamed))

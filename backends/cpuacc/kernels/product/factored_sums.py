@@ -4,64 +4,76 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Iterable
 
 from ...codegen.instructions import add_product, broadcast
-from ...codegen.vector import FLOAT32, Pointer, Value, select
+from ...codegen.vector import FLOAT32, INT32, Pointer, Value, select
 from ..loop_nest import Cursor
 from .results import finish, table_at
 from .sums import Operands, Sums, TileWriter
 
 
 class FactoredWriter(TileWriter):
-    """A tap is one place in the thirds, and its three steps are the thirds."""
+    """The outer taps are the places in a third, and the inner ones are the three thirds."""
 
     def write(self, cursor: Cursor, ahead: Pointer | None) -> None:
-        code, layout, width, vectors = self.code, self.layout, self.layout.width, self.layout.tile.vectors
+        layout, width, vectors = self.layout, self.layout.width, self.layout.tile.vectors
         at = Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
-        ends = [row.moved(layout.depth) for row in self._pixel_inputs(at)]
-        is_plain = [(own := end.load()).apply("not_equal", own) for end in ends]
-        places = [code.scratch(FLOAT32, width) for _ in range(len(ends) * vectors)]
+        ends = [row.moved(layout.depth * layout.group).cast(FLOAT32) for row in self._pixel_inputs(at)]
 
         def table(row: int) -> list[Value]:
             return [table_at(layout, cursor, vector, row).load(width) for vector in range(vectors)] * len(ends)
 
-        with code.when(~functools.reduce(operator.and_, is_plain)):
-            for position, total in enumerate(self._factored_sums(table(1), at)):
-                places[position].store(total - ends[position // vectors].load(1))
-        with code.when(functools.reduce(operator.or_, is_plain)):
-            zeros = [code.constant(0, FLOAT32, width)] * len(places)
-            for position, total in enumerate(self._plain_sums(zeros, at)):
-                places[position].store(select(is_plain[position // vectors], total, places[position].load(width)))
+        if layout.dot.accumulator == INT32:
+            sums = [total.cast(FLOAT32) for total in self._factored_sums(table(1), at, ends)]
+        else:
+            sums = self._guarded_sums(table(1), at, ends)
         row_scales = [scale for end in ends for scale in [end.moved(1).load(1).spread(width)] * vectors]
         sums = [
-            (place.load(width) * column_scale).intrinsic("fmuladd", row_scale, bias)
-            for place, column_scale, row_scale, bias in zip(places, table(2), row_scales, table(0), strict=True)
+            (total * column_scale).intrinsic("fmuladd", row_scale, bias)
+            for total, column_scale, row_scale, bias in zip(sums, table(2), row_scales, table(0), strict=True)
         ]
         finish(layout, sums, cursor, lambda _: [])
 
+    def _guarded_sums(self, initial: Sums, at: Operands, ends: list[Pointer]) -> Sums:
+        """A tile with both kinds of rows takes both kinds of sums, so that no row depends on its neighbours."""
+        code, width, vectors = self.code, self.layout.width, self.layout.tile.vectors
+        is_plain = [(own := end.load()).apply("not_equal", own) for end in ends]
+        places = [code.scratch(FLOAT32, width) for _ in initial]
+        with code.when(~functools.reduce(operator.and_, is_plain)):
+            for place, total in zip(places, self._factored_sums(initial, at, ends), strict=True):
+                place.store(total)
+        with code.when(functools.reduce(operator.or_, is_plain)):
+            for position, total in enumerate(self._plain_sums([initial[0].like(0)] * len(initial), at)):
+                places[position].store(select(is_plain[position // vectors], total, places[position].load(width)))
+        return [place.load(width) for place in places]
+
     def _plain_sums(self, sums: Sums, at: Operands) -> Sums:
-        code, third = self.code, self.layout.depth // 3
-        with code.loop(0, third, carry=sums) as taps:
-            here = self._moved(at, taps.index, taps.index * 3)
-            with code.loop(0, 3, carry=taps.carried) as steps:
-                steps.carried = self._plain_step(steps.carried, self._moved(here, steps.index * third, steps.index))
-            taps.carried = steps.carried
-        return taps.carried
+        code, ((places, _), (_, third)) = self.code, self.layout.taps
+        with code.loop(0, places, carry=sums) as outer:
+            here = self._moved(at, outer.index, outer.index * 3)
+            with code.loop(0, 3, carry=outer.carried) as inner:
+                step = self._moved(here, inner.index * third, inner.index)
+                inner.carried = self._step(inner.carried, step, self._inputs(step))
+            outer.carried = inner.carried
+        return outer.carried
 
-    def _factored_sums(self, sums: Sums, at: Operands) -> Sums:
-        third = self.layout.depth // 3
-        with self.code.loop(0, third, carry=sums) as taps:
-            here = self._moved(at, taps.index, taps.index * 3)
+    def _factored_sums(self, initial: Sums, at: Operands, ends: list[Pointer]) -> Sums:
+        dtype, ((places, group), (_, third)) = self.layout.dot.accumulator, self.layout.taps
+        with self.code.loop(0, places, carry=[x.bitcast(dtype) for x in initial]) as loop:
+            here = self._moved(at, loop.index * group, loop.index * 3)
             first, second, last = (self._moved(here, step * third, step) for step in range(3))
-            taps.carried = self._plain_step(self._factored_steps(taps.carried, first, second), last)
-        return taps.carried
-
-    def _plain_step(self, sums: Sums, at: Operands) -> Sums:
-        return self._step(sums, at, map(broadcast, self._pixel_inputs(at)))
+            loop.carried = self._step(self._factored_steps(loop.carried, first, second), last, self._inputs(last))
+        own_products = [own for end in ends for own in [end.cast(dtype).load(1)] * self.layout.tile.vectors]
+        return [total - own for total, own in zip(loop.carried, own_products, strict=True)]
 
     def _factored_steps(self, sums: Sums, first: Operands, second: Operands) -> Sums:
-        weights, totals, results = list(zip(self._weights(first), self._weights(second), strict=True)), iter(sums), []
-        for places in zip(self._pixel_inputs(first), self._pixel_inputs(second), strict=True):
-            x0, x1 = map(broadcast, places)
-            results += [add_product(next(totals), x0 + w1, x1 + w0) for w0, w1 in weights]
-        return results
+        accumulate = add_product if sums[0].dtype == FLOAT32 else self.layout.dot.accumulate
+        weights, totals = list(zip(self._weights(first), self._weights(second), strict=True)), iter(sums)
+        inputs = zip(self._inputs(first), self._inputs(second), strict=True)
+        return [accumulate(next(totals), x0 + w1, x1 + w0) for x0, x1 in inputs for w0, w1 in weights]
+
+    def _inputs(self, at: Operands) -> Iterable[Value]:
+        if at.input.dtype == FLOAT32:
+            return map(broadcast, self._pixel_inputs(at))
+        return self._single_inputs(at, self.layout.group)

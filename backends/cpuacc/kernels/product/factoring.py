@@ -19,27 +19,28 @@ Other rows take the plain sums. So do all rows of sparse weights, such as the id
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from delegate.graph import Array
-from delegate.lowering import Accumulator, Conv, MatMul, Primitive, View
+from delegate.lowering import Accumulator, Conv, MatMul, View
 from delegate.lowering.passes import recast
+from delegate.lowering.primitives import Contraction
 from delegate.sizes import example, is_open
 
 from ...codegen import memory
-from ...codegen.instructions import Dot
 from ...codegen.vector import FLOAT32, INT32, Code, Index, Pointer, Value, minimum, select
 from ...target import Target
 from ..guard import most_reach
-from ..loop_nest import Tasks, Work, axes_of, move, start
+from ..loop_nest import Work
 from ..reduce import fold
 from .layout import Factored, Product
+from .rows import Rows, copy_row, row_length, spans, write_rows
 
 # With fewer of these, scaling the rows costs what factoring saves. A matrix may meet a single row, which gains nothing.
 _LEAST_DEPTH, _LEAST_COLUMNS, _LEAST_PIXELS = 96, 128, 32
@@ -54,20 +55,13 @@ _MOST_OWN_PRODUCTS = 16  # the sum of their squares, over the depth. Normal valu
 _LEAST_SIZE, _MOST_SIZE = 1e-15, 1e15  # of a row, whose squares must be ordinary floats
 _CHANNEL_EXPONENTS, _COLUMN_EXPONENTS = (-20, 0), (-100, 40)  # within these, scaling cannot overflow
 _SAMPLED_COLUMNS = 128  # that decide the channels' scales
-_WEIGHTS_AT_ONCE = 1 << 16  # which stay in the cache while NumPy goes over them
+WEIGHTS_AT_ONCE = 1 << 16  # which stay in the cache while NumPy goes over them
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ScaledRows(Primitive):
-    """Each row of the output has three thirds, then their sum of x₀·x₁, and then the scale that restores the row.
+class ScaledRows(Rows):
+    """In float32. The sum of x₀·x₁ is NaN if the row must take the plain sums."""
 
-    That sum is NaN if the row must take the plain sums.
-    """
-
-    input: View
-    """[..., *taps, run]"""
-    factors: View
-    """The scale of each channel."""
     limits: View
     """The fewest inputs of some size that a factored row has, and its greatest mean square."""
 
@@ -81,10 +75,10 @@ class _Weights(NamedTuple):
     fewest_inputs: float
 
 
-def factoring_pays(contraction: Conv | MatMul, dot: Dot, target: Target) -> bool:
+def factoring_pays(contraction: Contraction, target: Target) -> bool:
     """Neither the batch nor a matrix's rows count, so that an item's result does not depend on how many there are."""
     weights, shape = contraction.weights, contraction.output.shape
-    if not target.is_recent_zen or not weights.is_constant or not dot.input == weights.dtype == FLOAT32:
+    if not target.is_recent_zen or not weights.is_constant or not contraction.input.dtype == weights.dtype == FLOAT32:
         return False
     if isinstance(contraction, Conv):
         depth, least = math.prod(weights.shape[1:]), _LEAST_FILTER_WEIGHTS
@@ -94,58 +88,66 @@ def factoring_pays(contraction: Conv | MatMul, dot: Dot, target: Target) -> bool
         suits &= pixels >= max(_LEAST_PIXELS, _LEAST_IMAGE_PRODUCTS / weights.size)
     else:
         depth, least = weights.shape[-2], _LEAST_MATRIX_WEIGHTS
-        suits = not is_open(depth, shape[-1]) and math.prod(weights.without_repeats().shape[:-2]) == 1
+        suits = isinstance(contraction, MatMul) and not is_open(depth, shape[-1])
+        suits = suits and math.prod(weights.without_repeats().shape[:-2]) == 1
     return suits and _LEAST_DEPTH <= depth <= _MOST_DEPTH and shape[-1] >= max(_LEAST_COLUMNS, least / depth)
 
 
 def factored(product: Product) -> tuple[ScaledRows, Factored] | None:
     """The two steps that stand in for a product, if its weights allow it."""
-    weights, (*leading, columns) = product.weights, product.output.shape
-    lead = len(leading)
-    depth = math.prod(weights.shape[lead:-1])
-    matrix = weights.restride(weights.shape[lead:], weights.strides[lead:]).move_axis(-1, 0).array()
     with np.errstate(all="ignore"):
-        found = _scaled_weights(matrix.reshape(columns, depth))
+        found = _scaled_weights(as_matrix(product))
     if found is None:
         return None
-    third = -(-depth // 3)
-    rows = View.empty((*leading, _row_length(3 * third + 2)), FLOAT32)
-    most_size = most_reach(product.value, depth) / math.sqrt(depth) / float(found.scales.max())
-    scaling = ScaledRows(
-        output=rows,
+    depth = found.factors.size
+    third, most_size = -(-depth // 3), most_reach(product.value, depth) / math.sqrt(depth) / float(found.scales.max())
+    limits = np.array([found.fewest_inputs, min(most_size, _MOST_SIZE) ** 2])
+    rows = ScaledRows(
+        output=View.empty((*product.output.shape[:-1], row_length(3 * third + 2, FLOAT32)), FLOAT32),
         value=Accumulator(FLOAT32),
         nodes=product.nodes,
         input=product.input,
         factors=View.constant(found.factors),
-        limits=View.constant(np.array([found.fewest_inputs, min(most_size, _MOST_SIZE) ** 2]), FLOAT32),
+        limits=View.constant(limits, FLOAT32),
     )
-    by_step = View.constant(found.scaled).slice(1, 0, 3 * third).split_axis(1, 3, third).transpose([2, 1, 0])
-    return scaling, recast(
+    return rows, in_thirds(product, rows.output, found.scaled, third, (-found.own_products, found.scales))
+
+
+def as_matrix(product: Product) -> Array:
+    """The weights, as [columns, depth]."""
+    weights, lead = product.weights, product.output.rank - 1
+    by_column = weights.restride(weights.shape[lead:], weights.strides[lead:]).move_axis(-1, 0).array()
+    return by_column.reshape(len(by_column), -1)
+
+
+def in_thirds(product: Product, rows: View, weights: Array, third: int, tables: tuple[Array, Array]) -> Factored:
+    """The product of scaled rows by scaled weights [columns, depth]. Both may have spare elements at their ends."""
+
+    def by_step(view: View) -> View:
+        group = product.dot.group
+        return view.slice(-1, 0, 3 * third).split_axis(-1, 3, third // group, group).move_axis(-3, -2)
+
+    columns = by_step(View.constant(weights)).move_axis(0, -1)
+    return recast(
         product,
         Factored,
-        input=rows.slice(-1, 0, 3 * third).split_axis(-1, 3, third).move_axis(-2, -1),
-        weights=by_step.broadcast_to((*leading, *by_step.shape)),
+        input=by_step(rows),
+        weights=columns.broadcast_to((*rows.shape[:-1], *columns.shape)),
         useful_macs=example(product.macs),
-        column_tables=(-found.own_products, found.scales),
+        column_tables=tables,
     )
-
-
-def _row_length(floats: int) -> int:
-    """An odd number of cache lines, so that rows fall in different sets."""
-    per_line = memory.LINE_BYTES // FLOAT32.itemsize
-    return (-(-floats // per_line) | 1) * per_line
 
 
 def _scaled_weights(weights: Array) -> _Weights | None:
     """From [columns, depth]. None if some column is too uneven to be factored."""
     columns, depth = weights.shape
-    third, factors = -(-depth // 3), _channel_factors(weights[:: -(-columns // _SAMPLED_COLUMNS)])
-    scaled, inverses = np.zeros((columns, _row_length(3 * third)), np.float32), 1 / factors
+    third, factors = -(-depth // 3), channel_factors(weights)
+    scaled, inverses = np.zeros((columns, row_length(3 * third, FLOAT32)), np.float32), 1 / factors
     scales, own_products = np.empty((2, columns), np.float32)
-    fewest_inputs, count = 0.0, max(_WEIGHTS_AT_ONCE // depth, 1)
+    fewest_inputs, count = 0.0, max(WEIGHTS_AT_ONCE // depth, 1)
     for some in (slice(first, first + count) for first in range(0, columns, count)):
         part = np.multiply(weights[some], inverses, out=scaled[some, :depth])
-        scales[some] = _power_of_two(_root_mean_squares(part), _COLUMN_EXPONENTS)
+        scales[some] = _power_of_two(root_mean_squares(part), _COLUMN_EXPONENTS)
         part *= 1 / scales[some, None]
         pairs, sizes = part[:, :third] * part[:, third : 2 * third], np.abs(part)
         own_products[some], means = pairs.sum(1), np.einsum("ij->i", sizes) / depth
@@ -159,15 +161,16 @@ def _scaled_weights(weights: Array) -> _Weights | None:
     return _Weights(scaled, factors, scales, own_products, fewest_inputs) if scales.any() else None
 
 
-def _channel_factors(columns: Array) -> Array:
+def channel_factors(weights: Array) -> Array:
     """The size of each channel's weights. The signs are scrambled, so that the sums of x₀·x₁ and w₀·w₁ do not grow."""
-    sizes = _root_mean_squares((columns / _power_of_two(_root_mean_squares(columns), _COLUMN_EXPONENTS)[:, None]).T)
+    columns = weights[:: -(-len(weights) // _SAMPLED_COLUMNS)]
+    sizes = root_mean_squares((columns / _power_of_two(root_mean_squares(columns), _COLUMN_EXPONENTS)[:, None]).T)
     scrambled = (np.arange(len(sizes), dtype=np.uint64) ** 2 * np.uint64(0x9E3779B97F4A7C15)).view(np.int64)
-    factors = _power_of_two(sizes / sizes.max(), _CHANNEL_EXPONENTS)
+    factors = _power_of_two(sizes / (sizes.max() or 1), _CHANNEL_EXPONENTS)
     return np.where(scrambled < 0, -factors, factors)
 
 
-def _root_mean_squares(rows: Array) -> Array:
+def root_mean_squares(rows: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows) / rows.shape[1]))
 
 
@@ -175,48 +178,16 @@ def _power_of_two(sizes: Array, exponents: tuple[int, int]) -> Array:
     return np.asarray(np.exp2(np.log2(sizes, dtype=np.float64).round().clip(*exponents)), np.float32)
 
 
-def write_scaled_rows(code: Code, scaling: ScaledRows) -> Work:
-    x, output, lead = scaling.input, scaling.output, scaling.output.rank - 1
-    axes = axes_of([output, x], range(lead))
-    cycles = scaling.factors.shape[-1] / code.target.lanes * 4 + 40
-    tasks, origin = Tasks.sized([axis.extent for axis in axes], cycles, inner=1), start(code, [output, x])
-    factors = code.address(scaling.factors)
-    with tasks.each(code) as ranges:
-        for axis, (index, _) in zip(axes[:-1], ranges, strict=False):
-            origin = move(origin, axis, index)
-        with code.loop(*(ranges[-1] if axes else (0, 1))) as row:
-            cursor = move(origin, axes[-1], row.index) if axes else origin
-            squares = code.constant(0, FLOAT32, 2 * code.target.lanes)
-            taps = list(zip(x.shape[lead:], x.strides[lead:], strict=True))
-            _scale_row(scaling, cursor[output], _copy_row(cursor[x], factors, cursor[output], taps, squares))
-    return Work(tasks.count, cycles * example(math.prod(tasks.counts)))
+def write_scaled_rows(code: Code, rows: ScaledRows) -> Work:
+    return write_rows(code, rows, functools.partial(_scale_row, rows))
 
 
-def _copy_row(source: Pointer, factors: Pointer, row: Pointer, taps: list[tuple[int, int]], squares: Value) -> Value:
-    """Multiply each channel by its factor, and add up the squares."""
-    code, lanes, ((extent, stride), *inner) = source.code, squares.lanes, taps
-    if inner:
-        with code.loop(0, extent, carry=[squares]) as tap:
-            done = tap.index * math.prod(count for count, _ in inner)
-            here = source.moved(tap.index * code.parameter(stride))
-            tap.carried = [_copy_row(here, factors.moved(done), row.moved(done), inner, tap.carried[0])]
-        return tap.carried[0]
-    for first, stop, count in _spans(extent, lanes):
-        with code.loop(first, stop, count, [squares]) as loop:
-            x, factor = (memory.load(at.moved(loop.index), count, lanes) for at in (source, factors))
-            memory.store(row.moved(loop.index), x := x * factor, count)
-            loop.carried = [x.intrinsic("fmuladd", x, loop.carried[0])]
-        (squares,) = loop.carried
-    return squares
-
-
-def _scale_row(scaling: ScaledRows, row: Pointer, squares: Value) -> None:
-    code, lanes, depth = row.code, row.code.target.lanes, scaling.factors.shape[-1]
-    third, mean_square = -(-depth // 3), fold([squares], operator.add) * (1 / depth)
+def _scale_row(rows: ScaledRows, source: Pointer, row: Pointer) -> None:
+    code, lanes, depth = row.code, row.code.target.lanes, rows.factors.size
+    third = -(-depth // 3)
+    mean_square = copy_row(rows, source, row, 3 * third) * (1 / depth)
     exponent = mean_square.bitcast(INT32) >> 24 & 127  # 63 more than that of the root
     scale = ((190 - exponent) << 23).bitcast(FLOAT32).spread(lanes)
-    for filling in range(depth, 3 * third):
-        row.moved(filling).store(mean_square.like(0))
 
     def scaled(index: Index, count: int) -> Value:
         x = memory.load(row.moved(index), count, lanes) * scale
@@ -224,7 +195,7 @@ def _scale_row(scaling: ScaledRows, row: Pointer, squares: Value) -> None:
         return x
 
     totals = [scale.like(0)] * 3
-    for first, stop, count in _spans(third, lanes):
+    for first, stop, count in spans(third, lanes):
         with code.loop(first, stop, count, totals) as loop:
             thirds = [scaled(loop.index + part * third, count) for part in range(3)]
             (products, squared, sizes), product = loop.carried, thirds[0] * thirds[1]
@@ -232,14 +203,8 @@ def _scale_row(scaling: ScaledRows, row: Pointer, squares: Value) -> None:
             loop.carried = [products + product, product.intrinsic("fmuladd", product, squared), sizes + (a + b + c)]
         totals = loop.carried
     products, squared, sizes, _ = fold([*totals, totals[0]], operator.add).parts(1)
-    fewest_inputs, most_mean_square = code.address(scaling.limits).load(2).parts(1)
+    fewest_inputs, most_mean_square = code.address(rows.limits).load(2).parts(1)
     is_safe = (sizes > fewest_inputs) & (squared < _MOST_OWN_PRODUCTS * depth)
     is_safe &= (mean_square > _LEAST_SIZE**2) & (mean_square < most_mean_square)
     row.moved(3 * third).store(select(is_safe, products, math.nan))
     row.moved(3 * third + 1).store((exponent + 64) << 23)
-
-
-def _spans(extent: int, lanes: int) -> Iterator[tuple[int, int, int]]:
-    """The start, the end and the step of a loop over whole vectors, and of one over what is left."""
-    whole = extent // lanes * lanes
-    return ((first, stop, min(stop - first, lanes)) for first, stop in ((0, whole), (whole, extent)) if first < stop)

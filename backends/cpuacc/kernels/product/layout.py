@@ -72,7 +72,7 @@ class Product(Contraction):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Factored(Product):
-    """One whose operands are scaled and cut into thirds by `factoring.py`. Its run is the three thirds."""
+    """One whose operands are scaled and cut into thirds by `factoring.py`. Its last taps are the three thirds."""
 
     column_tables: tuple[Array, Array]
     """What each column's factored sums start from, and the scale that restores them."""
