@@ -170,6 +170,31 @@ def test_a_branch_that_the_host_prepares_but_never_takes_is_not_tried_at_each_le
     assert variants_made == []
 
 
+def test_a_window_that_only_moves_keeps_a_fixed_size(walk):
+    model = Model()
+    start = model.input((1,), INT)
+    end = op(model, "ADD", [start, model.input((1,), INT)], INT, (1,), schema.AddOptionsT())
+    inputs = [model.random_constant((90, WIDTH), FLOAT), start, end, model.constant([1])]
+    window = rows(model, "STRIDED_SLICE", inputs, schema.StridedSliceOptionsT())
+    op(model, "TRANSPOSE", [rows(model, "TANH", [window]), model.constant([1, 0])], FLOAT, (WIDTH, -1))
+    logs = walk(
+        model.serialize(), [[ints([start]), ints([8])] for start in (1, 2, 3, 4, 50, 80)] + [[ints([5]), ints([9])]]
+    )
+    assert ["compiled" in log for log in logs[3:]] == [False, False, False, True]
+
+
+def test_branches_that_the_data_chooses_are_compiled_apart(walk):
+    writer, main = Writer(0), Model()
+    x, n = open_input(main), main.input((), INT)
+    results = [
+        writer.choose(main, x, n, op(main, "FLOOR_MOD", [n, main.constant(k)], INT, ()), 1, unchanged, twice_as_long)
+        for k in (2, 3, 5)
+    ]
+    main.outputs = [rows(main, "CONCATENATION", results, schema.ConcatenationOptionsT(0))]
+    logs = walk(main.serialize(*writer.subgraphs), [inputs_for(40, count) for count in (0, 1, 2, 3, 5, 6, 10, 15)])
+    assert logs[-2:] == ["", ""]
+
+
 def attending(body, _i, _next, x):
     options = schema.StridedSliceOptionsT(beginMask=2, endMask=3)
     last = body.op("STRIDED_SLICE", [x, *map(body.constant, ([-1, 0], [0, 0], [1, 1]))], FLOAT, options)

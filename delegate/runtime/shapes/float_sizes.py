@@ -31,7 +31,6 @@ _ELEMENTWISE: dict[type[Op], Callable[..., int]] = {
     ops.Sub: lambda a, b: computed("float +", a, _negated(b)),
     ops.Mul: functools.partial(computed, "float *"),
     ops.Div: functools.partial(computed, "float /"),
-    ops.FloorDiv: lambda a, b: computed("floor", computed("float /", a, b)),
     ops.Maximum: lambda a, b: a + (b - a) * _is_less(a, b),
     ops.Minimum: lambda a, b: a + (b - a) * _is_less(b, a),
     ops.Neg: _negated,

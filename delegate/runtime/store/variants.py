@@ -6,12 +6,12 @@ The first shapes get code of their own. After that, the numbers that have change
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from ...backend.contract import traits_of
 from ...errors import UnsupportedError
 from ...records import fields_of, record
-from ...sizes import Trace
+from ...sizes import Trace, assume
 from ..diagnostics import log
 from .inputs import FIXED, Inputs, Opening
 from .store import Store
@@ -122,7 +122,7 @@ class Variants:
 
     def _compile_open(self, inputs: Inputs, places: list[list[int]]) -> _Kept:
         try:
-            variant = _open(inputs, places, self._compile_for)
+            variant = _open(inputs, places, self._steady_distances(inputs, places), self._compile_for)
             backends = {call.backend for call in variant.pipeline.calls} - {self._store.backends[0].name}
             if backends or not variant.pipeline.is_one_call or variant.still_suits:
                 raise UnsupportedError("it needs another backend, or values that Python reads before each run")
@@ -172,11 +172,28 @@ class Variants:
                 groups.setdefault(history, []).append(place)
         return list(groups.values())
 
+    def _steady_distances(self, inputs: Inputs, places: list[list[int]]) -> dict[int, int]:
+        """For each group of values that has kept its distance from an earlier one, as in `x[i : i + 4]`: that one."""
+        alike = [x.numbers for x in self._history if len(x.numbers) == len(inputs.numbers)]
+        first_value, leaders = sum(map(len, inputs.shapes)), dict[tuple[int, ...], int]()
+        moves = {
+            group: tuple(numbers[place] - inputs.numbers[place] for numbers in alike)
+            for group, (place, *_) in enumerate(places)
+            if place >= first_value
+        }
+        return {group: leader for group, move in moves.items() if (leader := leaders.setdefault(move, group)) != group}
 
-def _open(inputs: Inputs, places: list[list[int]], make: Callable[[Inputs], Variant]) -> Variant:
+
+def _open(
+    inputs: Inputs, places: list[list[int]], leaders: Mapping[int, int], make: Callable[[Inputs], Variant]
+) -> Variant:
     numbers = inputs.numbers
     trace = Trace(numbers[own[0]] for own in places)
-    for own, size in zip(places, trace.arguments, strict=True):
+    sizes = list(trace.arguments)
+    for group, leader in leaders.items():
+        sizes[group] = sizes[leader] + (numbers[places[group][0]] - numbers[places[leader][0]])
+        assume(sizes[group] == trace.arguments[group])
+    for own, size in zip(places, sizes, strict=True):
         for place in own:
             numbers[place] = size
     try:

@@ -105,13 +105,15 @@ def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]
     A partition's shapes are settled before it runs. So a node whose shape depends on a value that the run computes
     belongs to a later wave than the node that computes it, unless it takes that tensor padded; see `bounded`.
     A loop whose values grow may have to run twice, so it shares its partition only with nodes that take them padded.
+    An IF that is compiled for each choice has one to itself, or several would make a variant for each combination.
     """
     groups: dict[tuple[int, int], list[int]] = defaultdict(list)
     loops: dict[int, int] = {}  # by bounded tensor: the loop that its length comes from, or -1
     for index, wave in _wave_numbers(subgraph, verdicts).items():
         verdict, node = verdicts[index], subgraph.nodes[index]
         grows = verdict.trimmed and node.op == "WHILE"
-        loop = index if grows else max((loops.get(tensor, -1) for tensor in verdict.carried), default=-1)
+        is_apart = grows or _is_chosen_by_data(subgraph, verdicts, node)
+        loop = index if is_apart else max((loops.get(tensor, -1) for tensor in verdict.carried), default=-1)
         loops.update(dict.fromkeys(node.outputs, loop))
         if verdict.backend:
             groups[wave, loop].append(index)
@@ -129,14 +131,22 @@ def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[i
         numbers[index] = wave = max([0, *shapes, *(value_known[i] for i in verdict.static | verdict.measured)])
         bounded.update(node.outputs if verdict.trimmed else ())
         for output in node.outputs:
-            shape_known[output] = wave
+            shape_known[output] = wave + _is_chosen_by_data(subgraph, verdicts, node)
             value_known[output] = wave + (not verdict.folded)
     return numbers
 
 
+def _is_chosen_by_data(subgraph: Subgraph, verdicts: Mapping[int, Verdict], node: HostNode) -> bool:
+    """Whether it is an IF that needs its choice before each run, and the shapes do not decide that."""
+    if node.op != "IF" or verdicts[node.index].static.isdisjoint(node.inputs[:1]):
+        return False
+    chooser = subgraph.producers.get(node.inputs[0])
+    return not (verdicts[chooser.index].folded if chooser else subgraph.is_read_only(node.inputs[0]))
+
+
 def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:
     """Try a node apart from its neighbours, at the shapes that the model allows, until it is valid for one."""
-    at_open_extents = ((open_extents, {}) for open_extents in _trial_extents(subgraph, node))
+    at_open_extents = ((extents, dict[int, Shape]()) for extents in _trial_extents(subgraph, node))
     at_other_ranks = ((None, shapes) for shapes in _trial_shapes(subgraph, node))
     for open_extents, shapes in itertools.chain(at_open_extents, at_other_ranks):
         importer = Importer(subgraph, backends, provisional=True, open_extents=open_extents)

@@ -11,6 +11,8 @@ from ....errors import UnsupportedError
 from ....graph import Array, Shape, Tensor, TensorType, ops
 from ....graph.op import normalize_axis, require
 from ....graph.ops.slicing import clamped_index
+from ....runtime.shapes.size_folding import holds_sizes
+from ....sizes import is_open
 from ...host.option_layouts import ReverseSequenceOptions, StridedSliceOptions, UnpackOptions
 from ..idioms import SET_ITEM
 from ..registry import imports
@@ -142,7 +144,8 @@ def _require_vectors(length: int, *vectors: Tensor) -> None:
 
 
 def _apply_cut(node: Source, x: Tensor, cut: _Cut, offsets: Tensor) -> Sequence[Tensor]:
-    if offsets.data is None:
+    # A window that moves over a constant would be taken for a constant, and compiled in for each place.
+    if offsets.data is None or (holds_sizes(offsets) and x.data is not None and not is_open(*cut.size)):
         op, inputs = ops.Slice((0,) * x.rank, cut.size, cut.step), [x, offsets]
     else:
         op, inputs = ops.Slice(tuple(offsets.data.tolist()), cut.size, cut.step), [x]
