@@ -21,7 +21,7 @@ from delegate.lowering import (
     loads,
     walk,
 )
-from delegate.sizes import example
+from delegate.sizes import example, is_open
 
 MOST_TRACKED = 1 << 16  # elements or bytes; beyond this, one write counts for the whole storage
 CHANGING_TYPE = ("cast", "bitcast")
@@ -151,7 +151,7 @@ def check_shapes(primitive):
             require(at_example(load.view).shape in ((), shape), f"{load.view} is loaded for the shape {shape}")
 
     output = at_example(primitive.output)
-    require(output.size, "its output is empty")
+    require(is_open(*primitive.output.shape) or output.size, "its output is empty")
     require_loads(primitive.value, output.shape)
     if isinstance(primitive, Reduce):
         extents = tuple(map(example, primitive.extents))
