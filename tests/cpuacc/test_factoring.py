@@ -147,6 +147,23 @@ def test_fast_math_rounds_to_16_bits(depth):
     np.testing.assert_array_equal(fast(x), np.where(np.isfinite(x).all(1, keepdims=True), ours, np.nan))
 
 
+@pytest.mark.skipif(chosen_target().is_arm, reason="it takes x86's dot product of pairs")
+@pytest.mark.parametrize("side", guards.SIDES)
+@pytest.mark.parametrize(("rows", "length", "depth", "width"), [(128, 128, 64, 64), (131, 197, 6, 21), (140, 5, 8, 3)])
+def test_fast_math_rounds_attention(rows, length, depth, width, side):
+    """Heads share their keys. One query equals a key, a hidden key is huge, and one query is too large to round."""
+    q, k, v = random(2, 3, rows, depth), random(2, 1, length, depth), random(2, 1, length, width) + 1
+    is_visible = np.arange(length) <= np.arange(rows)[:, None] + 2
+    q[0, 0, 9], q[1, 2, 50, 0], is_visible[:, 1], k[..., 1, :], v[..., 1, :] = k[0, 0, 3], 1e25, False, 1e6, 1e9
+    q[1, 1, 77, 3] = np.nan
+    graph, inputs = delegate.Graph(), {"q": q, "k": k, "v": v, "mask": is_visible}
+    graph.output("y", graph.apply(ops.Attention(0.3), *(graph.input(n, x.shape, x.dtype) for n, x in inputs.items())))
+    assert any(step.label.startswith("RoundedAttention") for step in steps_for(graph, as_recent_zen(), fast_math=True))
+    with guards.guards(side):
+        ours = delegate.load(graph, "CpuAcc", enable_fast_math=True).run(inputs)["y"]
+    assert_matches(ours, delegate.load(graph, "CpuRef").run(inputs)["y"], Tolerance(of_largest=5e-4))
+
+
 @pytest.mark.hosted
 def test_open_sizes_give_the_same_results():
     model, kind, x = Model(), Kind.of("float32"), random(70, DEPTH)

@@ -30,7 +30,7 @@ from delegate.lowering import (
 )
 
 from ..codegen.vector import Code
-from .attention import AttentionInParts, FewRows, ManyRows, RedoneRows, RowChecker
+from .attention import AttentionInParts, FewRows, ManyRoundedRows, ManyRows, RedoneRows, RoundedAttention, RowChecker
 from .compaction import write_compaction
 from .depthwise import Depthwise, DepthwiseWriter
 from .elementwise import CarryOver, write_carry_over, write_map
@@ -79,6 +79,7 @@ PRIMITIVES: dict[type[Primitive], Facts] = {
     Branch: Facts(None, is_optional=True),
     # Our passes make these.
     AttentionInParts: Facts(lambda code, x: FewRows(code, x).write()),
+    RoundedAttention: Facts(lambda code, x: ManyRoundedRows(code, x).write()),
     RedoneRows: Facts(lambda code, x: RowChecker(code, x).write()),
     CarryOver: Facts(write_carry_over),
     Depthwise: Facts(lambda code, x: DepthwiseWriter(code, x).write()),

@@ -11,17 +11,19 @@ from delegate.lowering.expr import call
 from delegate.lowering.passes import recast
 from delegate.sizes import example, is_open
 
-from ..codegen.vector import FLOAT32
-from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows
+from ..codegen.vector import FLOAT32, INT16, INT32
+from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows, RoundedAttention
+from ..kernels.attention.rounded import LEAST_STEP, ROUNDER, WORD_NORM
 
 DenseAlong = Callable[[View, int], View]
 """Gives a view whose stride along an axis is 1, if need be of a copy that other layers share."""
 
 _SHORTEST_PART = 64  # keys; also a whole number of vectors on any target
 _ENOUGH_TASKS = 6
+_LEAST_ROUNDED_ROWS = 128  # with fewer, rounding the keys and the values costs what it saves
 
 
-def emit_attention(builder: Builder, attention: Attention, dense_along: DenseAlong) -> None:
+def emit_attention(builder: Builder, attention: Attention, dense_along: DenseAlong, may_round: bool) -> None:
     *batch, rows, width = attention.output.shape
     # Where the keys are as many as the queries, few rows are so little work that they need no kernel of their own.
     if not (is_open(rows) and rows == attention.keys.shape[-2] and rows != 1) and rows <= MOST_ROWS:
@@ -34,8 +36,32 @@ def emit_attention(builder: Builder, attention: Attention, dense_along: DenseAlo
         return dense_along(mask, -2) if mask.shape and mask.strides[-2] else mask
 
     laid_out = attention.map_expressions(lambda expr: map_views(expr, along_rows))
-    builder.emit(laid_out.replace(output=output, queries=dense_along(attention.queries, -2)))
+    laid_out = laid_out.replace(output=output, queries=dense_along(attention.queries, -2))
+    builder.emit(_rounded(builder, laid_out) if may_round and _rounding_pays(attention) else laid_out)
     builder.store(attention.output, Load(output))
+
+
+def _rounding_pays(attention: Attention) -> bool:
+    """All keys are rounded, so it does not for a cache, most of whose keys may be hidden."""
+    rows, (length, depth) = example(attention.queries.shape[-2]), map(example, attention.keys.shape[-2:])
+    return rows >= _LEAST_ROUNDED_ROWS and length <= 4 * rows and depth % 2 == 0
+
+
+def _rounded(builder: Builder, attention: Attention) -> RoundedAttention:
+    fields = {}
+    for name, view in ("key", attention.keys), ("value", attention.values):
+        *batch, length, width = shape = (*view.without_repeats().shape[:-2], *view.shape[-2:])
+        x = Load(view.restride(shape, view.strides))
+        norms = call("sqrt", Load(builder.reduce("sum", x * x, shape, [-1])))
+        steps = builder.compute((*batch, length, 1), norms * (1 / WORD_NORM) + LEAST_STEP)
+        words = builder.compute(shape, (x / Load(steps.broadcast_to(shape)) + ROUNDER).bitcast(INT32).cast(INT16))
+        if name == "value":
+            words, by_key = View.empty((*batch, width, length + 1), INT16).slice(-1, 0, length), words
+            builder.store(words, Load(by_key.move_axis(-1, -2)))
+            words = words.move_axis(-1, -2)
+        fields[f"{name}_words"] = words.broadcast_to(view.shape)
+        fields[f"{name}_steps"] = steps.broadcast_to((*view.shape[:-1], 1))
+    return recast(attention, RoundedAttention, **fields)
 
 
 def _emit_in_parts(builder: Builder, attention: Attention, dense_along: DenseAlong) -> None:

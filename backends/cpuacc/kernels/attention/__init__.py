@@ -3,5 +3,15 @@
 from .careful import RedoneRows, RowChecker
 from .few_rows import MOST_ROWS, AttentionInParts, FewRows
 from .many_rows import ManyRows
+from .rounded import ManyRoundedRows, RoundedAttention
 
-__all__ = ["MOST_ROWS", "AttentionInParts", "FewRows", "ManyRows", "RedoneRows", "RowChecker"]
+__all__ = [
+    "MOST_ROWS",
+    "AttentionInParts",
+    "FewRows",
+    "ManyRoundedRows",
+    "ManyRows",
+    "RedoneRows",
+    "RoundedAttention",
+    "RowChecker",
+]

@@ -8,7 +8,7 @@ rises. The queries, the output and the masks are dense along the rows.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from delegate.lowering import Attention
 from delegate.lowering.optional import LOWEST_FLOAT
@@ -54,11 +54,9 @@ class ManyRows(CarefulWriter):
         queries, output = (
             Matrix.of(x, cursor).starting_at(first_row, 0) for x in (attention.queries, attention.output)
         )
-        keys, values = Matrix.of(attention.keys, cursor), Matrix.of(attention.values, cursor)
         masks = move({view: cursor[view] for view in self.score.views}, self.row_axis, first_row)
         zeros = code.constant(0, FLOAT32, lanes)
-        with code.loop(0, self.depth) as loop:
-            self._queries.moved(loop.index * lanes).store(memory.load(queries.at(0, loop.index), self.size, lanes))
+        self._take_queries(queries)
         with code.loop(0, self.width) as loop:
             self._sums.moved(loop.index * lanes).store(zeros)
 
@@ -71,10 +69,10 @@ class ManyRows(CarefulWriter):
         ) as block:
             old_top, total = block.carried
             begin, stop = maximum(block.index, first), minimum(block.index + _BLOCK, end)
-            top = self._score(keys, values, masks, begin, stop, old_top)
+            top = self._score(cursor, masks, begin, stop, old_top)
             shrinkage = softmax_power(old_top - top)
             block.carried = [top, self._exponentiate(stop - begin, top, total * shrinkage)]
-            self._weigh(values.starting_at(begin, 0), stop - begin, shrinkage)
+            self._weigh(cursor, begin, stop - begin, shrinkage)
 
         total = block.carried[1]  # it is 0 only if all scores are -inf
         total = select(total.apply("equal", 0.0), 1.0, total) if attention.zero_hidden_rows else total
@@ -89,28 +87,39 @@ class ManyRows(CarefulWriter):
             with code.loop(0, self.size) as row, code.when(any_marked(marks.moved(row.index).load(1))):
                 self.redo_row(cursor, code.as_index(row.index) + first_row)
 
-    def _score(self, keys: Matrix, values: Matrix, masks: Cursor, begin: Value, stop: Value, top: Value) -> Value:
+    def _take_queries(self, queries: Matrix) -> None:
+        with self.code.loop(0, self.depth) as loop:
+            x = memory.load(queries.at(0, loop.index), self.size, self.lanes)
+            self._queries.moved(loop.index * self.lanes).store(x)
+
+    def _score(self, cursor: Cursor, masks: Cursor, begin: Value, stop: Value, top: Value) -> Value:
         """Store the scores of a block, and return the greatest so far. The last group of all keys moves back."""
         code, count = self.code, self.code.tiles.length(self.length, self.group)
-        unrolled = math.gcd(self.depth, 4)
         with code.loop(begin, stop, count, [top]) as group:
             key = minimum(code.as_index(group.index), code.parameter(self.length - count))
-            for matrix, distance in (keys, _BLOCK), (values, 0):
-                for row in range(count if matrix.strides[1] == 1 else 0):
-                    memory.prefetch_run(matrix.starting_at(key, 0).at(distance + row, 0), matrix.shape[1])
-            own = keys.starting_at(key, 0)
-            with code.loop(0, self.depth, unrolled, [top.like(0)] * count) as loop:
-                here, queries = own.starting_at(0, loop.index), self._queries.moved(loop.index * self.lanes)
-                for step in range(unrolled):
-                    factors = [here.at(row, step) for row in range(count)]
-                    loop.carried = self._step(loop.carried, queries.moved(step * self.lanes), factors)
+            products = self._products(cursor, key, count)
             scores, masks = self._scores.moved((key - begin) * self.lanes), move(masks, self.key_axis, key, fixed=True)
-            for row, product in enumerate(loop.carried):
+            for row, product in enumerate(products):
                 evaluator = Evaluator(code, [move(masks, self.key_axis, row, fixed=True)], self.row_axis, self.size)
                 score = evaluator.run(self.score, product)
                 scores.moved(row * self.lanes).store(score)
                 group.carried = [maximum(score, group.carried[0])]
         return group.carried[0]
+
+    def _products(self, cursor: Cursor, key: Value, count: int) -> list[Value]:
+        """Of the queries and each of `count` keys."""
+        code, unrolled = self.code, math.gcd(self.depth, 4)
+        keys, values = Matrix.of(self.attention.keys, cursor), Matrix.of(self.attention.values, cursor)
+        for matrix, distance in (keys, _BLOCK), (values, 0):
+            for row in range(count if matrix.strides[1] == 1 else 0):
+                memory.prefetch_run(matrix.starting_at(key, 0).at(distance + row, 0), matrix.shape[1])
+        own = keys.starting_at(key, 0)
+        with code.loop(0, self.depth, unrolled, [code.constant(0, FLOAT32, self.lanes)] * count) as loop:
+            here, queries = own.starting_at(0, loop.index), self._queries.moved(loop.index * self.lanes)
+            for step in range(unrolled):
+                factors = [here.at(row, step) for row in range(count)]
+                loop.carried = self._step(loop.carried, queries.moved(step * self.lanes), factors)
+        return loop.carried
 
     def _exponentiate(self, count: Value, top: Value, total: Value) -> Value:
         """Several keys at a time, since each power is a long chain of instructions."""
@@ -123,24 +132,25 @@ class ManyRows(CarefulWriter):
             loop.carried = [sum(powers.parts(self.lanes), loop.carried[0])]
         return loop.carried[0]
 
-    def _weigh(self, values: Matrix, count: Value, shrinkage: Value) -> None:
+    def _weigh(self, cursor: Cursor, begin: Value, count: Value, shrinkage: Value) -> None:
         """Add the values of a block, times their powers, to the sums."""
-
-        def add(first: Index, columns: int) -> None:
-            places = [self._sums.moved(first * self.lanes).moved(column * self.lanes) for column in range(columns)]
+        values = Matrix.of(self.attention.values, cursor).starting_at(begin, 0)
+        for first, places in self._groups_of_columns():
             with self.code.loop(0, count, carry=[place.load(self.lanes) * shrinkage for place in places]) as loop:
                 here = values.starting_at(loop.index, first)
-                factors = [here.at(0, column) for column in range(columns)]
+                factors = [here.at(0, column) for column in range(len(places))]
                 loop.carried = self._step(loop.carried, self._scores.moved(loop.index * self.lanes), factors)
             for place, total in zip(places, loop.carried, strict=True):
                 place.store(total)
 
-        rest = self.width % self.group
-        if self.width > rest:
-            with self.code.loop(0, self.width - rest, self.group) as loop:
-                add(loop.index, self.group)
-        if rest:
-            add(self.width - rest, rest)
+    def _groups_of_columns(self) -> Iterator[tuple[Index, list[Pointer]]]:
+        """The first column and the sums of the whole groups, from within a loop, and then of those that are left."""
+        whole = self.width // self.group * self.group
+        for start_column, stop, count in (0, whole, self.group), (whole, self.width, self.width - whole):
+            if start_column < stop:
+                with self.code.loop(start_column, stop, count) as loop:
+                    first = self._sums.moved(loop.index * self.lanes)
+                    yield loop.index, [first.moved(column * self.lanes) for column in range(count)]
 
     def _step(self, sums: Sequence[Value], rows: Pointer, factors: Sequence[Pointer]) -> list[Value]:
         vector = rows.load(self.lanes)
