@@ -48,7 +48,7 @@ class Ability:
 
 @dataclass(frozen=True)
 class StripSizes:
-    """When layers run strip by strip, and in what strips. The defaults suit the caches of today's CPUs."""
+    """When layers run strip by strip, and in what strips. The defaults suit x86's caches; Arm's are smaller."""
 
     least_image_bytes: int = 384 << 10
     """A smaller image stays in the second-level cache as it is."""
@@ -60,6 +60,9 @@ class StripSizes:
     """In a strip of a product, since each one reads all the weights."""
     strips_per_slide: int = 3
     """The bytes that are written between two slides of a buffer, for each byte that a slide moves."""
+
+
+_STRIPS = {"x86_64": StripSizes(), "aarch64": StripSizes(least_image_bytes=128 << 10, strip_bytes=24 << 10)}
 
 
 @dataclass(frozen=True)
@@ -123,9 +126,9 @@ class Target:
 
 @functools.cache
 def host_target() -> Target:
-    features = host_features()
+    architecture, features = host_architecture(), host_features()
     is_recent_zen = features.issuperset((*_AVX512, "sse4a"))  # only AMD has SSE4a
-    return Target(host_architecture(), features, is_host=True, is_recent_zen=is_recent_zen)
+    return Target(architecture, features, is_host=True, is_recent_zen=is_recent_zen, strips=_STRIPS[architecture])
 
 
 def named_target(name: str) -> Target:
@@ -133,7 +136,7 @@ def named_target(name: str) -> Target:
     if name.lower() not in _NAMED:
         raise OptionError(f"there is no CPU target {name!r}; the targets are {', '.join(TARGET_NAMES)}")
     architecture, features = _NAMED[name.lower()]
-    return Target(architecture, frozenset(features))
+    return Target(architecture, frozenset(features), strips=_STRIPS[architecture])
 
 
 def chosen_target() -> Target:
