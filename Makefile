@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/installed
 unexport PYTHONDONTWRITEBYTECODE
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test lint tables test-tflite-runtime test-plugins
+.PHONY: demo test lint tables test-tflite-runtime test-plugins test-arm
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,10 @@ lint: $(INSTALLED)
 # The tests that go through an interpreter, with tflite-runtime 2.14 and NumPy 1 as the host. Needs Python 3.11 or older.
 test-tflite-runtime:
 	$(MAKE) test VENV=.venv-tflite-runtime EXTRAS=$(EXTRAS),tflite-runtime ARGS="--host tflite_runtime -m hosted $(ARGS)"
+
+# CpuAcc's conformance on three emulated Arm cores. Needs Debian's qemu-user and gcc-aarch64-linux-gnu.
+test-arm:
+	.ci/arm $(ARGS)
 
 # As a plugin's author would: the built wheel and the two example packages in a clean environment, away from the sources.
 test-plugins:
