@@ -11,7 +11,7 @@ import delegate
 from delegate import Quantization, ops
 from delegate.testing import Tolerance, assert_matches
 from delegate_backends.cpuacc import backend
-from delegate_backends.cpuacc.link import strips
+from delegate_backends.cpuacc.link import chain_walk
 from delegate_backends.cpuacc.target import TARGET_VARIABLE, StripSizes, chosen_target, host_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
@@ -47,8 +47,8 @@ def _chains_everywhere(request, monkeypatch):
     monkeypatch.setattr(backend.CpuAcc, "cache_key", lambda self: None)
     monkeypatch.setattr(backend, "chosen_target", with_tiny_strips)
     if request.param != "whole":
-        plain = strips._write_plan(chosen_target().architecture).replace("i32 @kernel", "internal i32 @bands")
-        monkeypatch.setattr(strips, "_write_plan", lambda _: plain + BAND_BY_BAND)
+        plain = chain_walk._write_plan(chosen_target().architecture).replace("i32 @kernel", "internal i32 @bands")
+        monkeypatch.setattr(chain_walk, "_write_plan", lambda _: plain + BAND_BY_BAND)
 
 
 def results_of(graph, feed):

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from delegate.graph import Array
-from delegate.lowering import DepthwiseConv, View
+from delegate.lowering import DepthwiseConv, Storage, View
 from delegate.sizes import example, is_open
 
 from ..codegen import memory
@@ -33,6 +33,7 @@ from .evaluator import lanes_for
 from .loop_nest import Cursor, Tasks, Tiling, Work, axis_at, move, start
 from .packing import Blocks, aligned_constant, pack_tables
 
+FIRST_ROW = Storage(0)  # stands for the number of a strip's first row, which is passed as its address
 MOST_EDGE_PIXELS = 8
 _PRODUCTS_PER_ROUND = 200  # with fewer, a large window leaves too few sums to work on side by side
 _MOST_SUMS = 8  # of a round; one more at the end of a row
@@ -46,8 +47,8 @@ class Depthwise(DepthwiseConv):
 
     dot: Dot
     approximate: bool
-    row_numbers: View | None = None
-    """int64 [1, rows]. If set, the output is only these rows of the whole, which follow each other."""
+    is_strip: bool = False
+    """Whether the output is only some rows of the whole, from FIRST_ROW on."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class DepthwiseWriter:
             tasks = Tasks(tasks.counts, [*tasks.grains[:-1], max(tasks.grains[-1], min(blocks, channels.count))])
         origin, pixel_data = start(code, self.epilogue.views), code.address(image)
         weights, tables = code.address(self.weights), code.address(self.tables)
-        first_row = code.address(self.primitive.row_numbers).load() if self.primitive.row_numbers else 0
+        first_row = code.address(View(FIRST_ROW, INT32, (), ())).address() if self.primitive.is_strip else 0
         with (
             self.epilogue.rounding(code),
             tasks.each(code) as ((item, _), row_range, block_range),

@@ -24,7 +24,8 @@ from ..passes.winograd import Winograd, bytes_per_tile, expand, tile_counts
 from ..target import Target
 from .blocks import Step
 from .chain_plan import ChainPlan
-from .strips import Walk, by_plan, by_walks
+from .chain_walk import by_plan
+from .strips import Walk, by_walks
 from .versions import Version, one_of
 
 _WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
@@ -95,11 +96,10 @@ def _without_terms(reduce: Reduce) -> Map:
 
 def _chain_steps(chain: Chain, target: Target) -> Iterator[Step]:
     plan = ChainPlan(chain.links, target.strips)
-    groups = {
-        (index, height): list(steps_of(link.strip(height), target))
-        for index, link in enumerate(chain.links)
-        for height in dict.fromkeys(map(len, plan.strips[index]))
-    }
+    groups = [
+        [list(steps_of(link.strip(x), target, nonzero(link.primitive.output.size))) for x in dict.fromkeys(heights)]
+        for link, *heights in zip(chain.links, plan.heights, plan.last_heights, strict=True)
+    ]
     step = by_plan(groups, plan, target)
     yield dataclasses.replace(step, label=_label(chain), nodes=chain.nodes, start_cycles=step.cycles * chain.repeated)
 

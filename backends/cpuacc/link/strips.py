@@ -12,35 +12,29 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from delegate.backend import ALIGNMENT
-from delegate.lowering import Storage, View
+from delegate.lowering import Storage
 from delegate.sizes import example, greatest
 
 from ..codegen.vector import (
-    BOOL,
     INT32,
     INT64,
-    SCALAR,
-    UINT8,
     Address,
     Argument,
     Code,
     Kernel,
     Value,
-    maximum,
     minimum,
 )
+from ..kernels.depthwise import FIRST_ROW
 from ..passes.rows import MovingStorage
 from ..target import Target
-from .atomics import as_pointer, call, first_argument
+from .atomics import call, first_argument
 from .blocks import Step
-from .chain_plan import ChainPlan, Slide
 from .schedule import plan_open_memory
 
 _LOOPS = 3
-_FIRST_IMAGE = 2  # among the origins
+FIRST_IMAGE = 2  # among the origins
 
 
 @dataclass(frozen=True)
@@ -60,44 +54,32 @@ def by_walks(steps: Sequence[Step], walks: Sequence[Walk], target: Target, lengt
 
     A lone walk may have an int32 `length`, which says in each run how far it goes.
     """
-    calls, strips = _Calls([steps], len(walks)), math.prod(walk.count for walk in walks)
+    calls, strips = Calls([steps], len(walks)), math.prod(walk.count for walk in walks)
     table: list[Argument] = [x for walk in walks for x in (walk.count, walk.size, walk.extent)]
     table += [Address(length, 0)] if length else []
     step = calls.step(_write_walks(target.architecture, len(walks), bool(length)), table, strips, [example(strips)])
     return replace(step, needs=step.needs | {length}) if length else step
 
 
-def by_plan(groups: Mapping[tuple[int, int], Sequence[Step]], plan: ChainPlan, target: Target) -> Step:
-    """The groups are the steps of the first strip, by link and height."""
-    sizes = [plan.capacities[image] for image in plan.images]
-    calls, numbers = _Calls(list(groups.values()), 1, plan.images, sizes), {key: n for n, key in enumerate(groups)}
-    order, uses = [], [0] * len(groups)
-    for entry in plan.order:
-        if isinstance(entry, Slide):
-            image = plan.images.index(entry.image)
-            order.append((-_FIRST_IMAGE - image, entry.start, entry.nbytes))
-        else:
-            number = numbers[entry.link, len(entry.rows)]
-            order.append((entry.link, entry.rows.start, calls.starts[number]))
-            uses[number] += 1
-    bands = np.array([(band.end, *band.first_rows) for band in plan.bands()])
-    lists = (Address(View.constant(values, INT64).storage, 0) for values in (order, bands, calls.buffers))
-    table = [*lists, bands.shape[1], len(calls.buffers)]
-    return calls.step(_write_plan(target.architecture), table, len(bands), uses)
-
-
-class _Calls:
+class Calls:
     """The table of some groups of steps, and the scratch memory: origins, arguments, images, temporaries, the rest."""
 
     def __init__(
-        self, groups: Sequence[Sequence[Step]], loops: int, images: Sequence[Storage] = (), sizes: Sequence[int] = ()
+        self,
+        groups: Sequence[Sequence[Step]],
+        loops: int,
+        images: Sequence[Storage] = (),
+        sizes: Sequence[int] = (),
+        state_words: int = 0,
     ) -> None:
-        self._groups, self._origins = groups, {image: slot for slot, image in enumerate(images, _FIRST_IMAGE)}
+        """The `state_words` follow the origins, and are the calling kernel's to use."""
+        self._groups, self._origins = groups, {image: slot for slot, image in enumerate(images, FIRST_IMAGE)}
         self._steps = [step for group in groups for step in group]
         self._loops = loops
         """How many axes these strips move along. A MovingStorage with another number belongs to an enclosing chain."""
         self._temporaries: set[Storage] = set()
-        words = _FIRST_IMAGE + len(images) + max(len(step.arguments) for step in self._steps)
+        self._first_argument = FIRST_IMAGE + len(images) + state_words
+        words = self._first_argument + max(len(step.arguments) for step in self._steps)
         self.buffers = [_aligned(words * INT64.itemsize)]
         """Where each image's starts, and then the temporaries."""
         for size in sizes:
@@ -127,6 +109,8 @@ class _Calls:
         origin = 0
         if isinstance(argument, Address):
             storage, nbytes = argument
+            if storage is FIRST_ROW:
+                return [0, 0, 1, *[0] * (_LOOPS - 1)]
             if isinstance(storage, MovingStorage) and len(storage.strides) == self._loops:
                 strides, storage = storage.strides, storage.whole
             origin = 1 if storage in temporaries else self._origins.get(storage, 0)
@@ -140,7 +124,7 @@ class _Calls:
         counted = [(step, count) for group, count in zip(self._groups, uses, strict=True) for step in group]
         needs = {self._whole(storage) for step in self._steps for storage in step.needs}
         output = self._whole(self._steps[-1].output)
-        header = len(self._origins) + _FIRST_IMAGE, self.buffers[-1], self._inner_scratch
+        header = self._first_argument, self.buffers[-1], self._inner_scratch
         return Step(
             kernel,
             [*header, *own_table, *self.table],
@@ -159,20 +143,20 @@ def _aligned(nbytes: int) -> int:
     return nbytes + -nbytes % ALIGNMENT
 
 
-class _Caller:
-    """Reads the table of `_Calls`."""
+class Caller:
+    """Reads the table of `Calls`."""
 
     def __init__(self, architecture: str, own_words: int) -> None:
         self.code = code = Code(Target(architecture, frozenset()))
         table, self.origins = first_argument(code), code.scratch(INT64, 0)
         origins, temporaries, inner_scratch, *self.own = (table.moved(word).load() for word in range(3 + own_words))
-        self._groups, self._arguments = table.moved(3 + own_words), self.origins.moved(origins)
+        self.tables, self._arguments = table.moved(3 + own_words), self.origins.moved(origins)
         self._inner_scratch = self.origins.address() + inner_scratch
         self.origins.store(code.as_index(0))
         self.origins.moved(1).store(self.origins.address() + temporaries)
 
     def call_group(self, start: Value | int, positions: Sequence[Value]) -> None:
-        code, group = self.code, self._groups.moved(start)
+        code, group = self.code, self.tables.moved(start)
         with code.loop(0, group.load(), carry=[code.as_index(1)]) as step:
             row = group.moved(step.carried[0])
             kernel, tasks, count = (row.moved(field).load() for field in range(3))
@@ -187,7 +171,7 @@ class _Caller:
 
 @functools.cache
 def _write_walks(architecture: str, walks: int, has_length: bool) -> str:
-    caller = _Caller(architecture, 3 * walks + has_length)
+    caller = Caller(architecture, 3 * walks + has_length)
     code, end = caller.code, caller.code.end
     if has_length:
         _, size, _, length = caller.own
@@ -199,33 +183,4 @@ def _write_walks(architecture: str, walks: int, has_length: bool) -> str:
             positions.append(minimum(rest.apply("remainder", count) * size, extent - size))
             rest = rest.apply("divide", count)
         caller.call_group(0, positions[::-1])
-    return code.source()
-
-
-@functools.cache
-def _write_plan(architecture: str) -> str:
-    """The tasks are bands. An entry of the order is a link, a row and a group; or a slide: -origin, start and bytes."""
-    caller = _Caller(architecture, 5)
-    code, origins, (band_words, buffer_count) = caller.code, caller.origins, caller.own[3:]
-    order, bands, buffers = map(as_pointer, caller.own[:3])
-
-    def buffer_of(origin: Value) -> Value:
-        return origins.address() + buffers.moved(origin - _FIRST_IMAGE).load()
-
-    with code.loop(_FIRST_IMAGE, buffer_count + (_FIRST_IMAGE - 1)) as image:
-        origins.moved(image.index).store(buffer_of(code.as_index(image.index)))
-    first_rows, end = bands.moved(code.begin * band_words).moved(1), bands.moved((code.end - 1) * band_words).load()
-    with code.loop(0, end, carry=[code.constant(0, BOOL, SCALAR)]) as entry:
-        link, start, last = (order.moved(entry.index * 3).moved(field).load() for field in range(3))
-        (has_begun,), is_slide = entry.carried, link < 0
-        with code.when(is_slide):
-            origin, buffer = origins.moved(0 - link), buffer_of(0 - link)
-            with code.when(has_begun & (last > 0)):
-                ends = (address.pointing_to(UINT8) for address in (buffer, origin.load() + start))
-                code.perform("llvm.memmove.p0.p0.i64", *ends, last, "i1 false")
-            origin.store(buffer - start)
-        is_due = ~is_slide & ~(start < first_rows.moved(maximum(link, 0)).load())
-        with code.when(is_due):
-            caller.call_group(last, [start])
-        entry.carried = [has_begun | is_due]
     return code.source()

@@ -15,7 +15,7 @@ from .rows import Rows, weight_bytes
 _HUGE_BYTES = 8 << 20  # such an image is worth saving, even if the weights then leave the cache
 _MOST_WEIGHT_BYTES = 512 << 10
 _MOST_OVERLAP = 0.5  # of an image; rows that have more in common need nearly all of it at once
-_MOST_LINKS = 256  # the plan recurses through them
+_MOST_LINKS = 256  # more would take long to plan
 _PRODUCTS_PER_RESULT = 16  # about what storing a result costs
 
 
@@ -65,7 +65,7 @@ class _Finder(Accesses):
             reaches = [(x, reach) for x, rows in links.items() for reach in rows.reads if reach.storage is storage]
             share = max(repeated[reader] + reach.overlap for reader, reach in reaches)
             longer = {**repeated, **dict.fromkeys(writers, share)}
-            fits = storage.nbytes >= _HUGE_BYTES or weight_bytes(longer) <= _MOST_WEIGHT_BYTES
+            fits = example(storage.nbytes) >= _HUGE_BYTES or weight_bytes(longer) <= _MOST_WEIGHT_BYTES
             if fits and share < _MOST_OVERLAP and _repeated_work(longer) <= self._sizes.most_repeated:
                 links.update({writer: Rows(writer) for writer in writers})
                 repeated = longer
@@ -100,5 +100,5 @@ class _Finder(Accesses):
 
 def _repeated_work(shares: dict[Primitive, float]) -> float:
     """The share of the whole work that is done twice, from that of each primitive."""
-    work = {primitive: primitive.macs + _PRODUCTS_PER_RESULT * primitive.output.size for primitive in shares}
+    work = {primitive: example(primitive.macs + _PRODUCTS_PER_RESULT * primitive.output.size) for primitive in shares}
     return sum(work[primitive] * share for primitive, share in shares.items()) / sum(work.values())

@@ -8,8 +8,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from delegate.lowering import Map, Primitive, Reduce, Storage, View, loads, map_views
 from delegate.sizes import example, is_open
 
@@ -32,7 +30,7 @@ def first_strip(view: View, sizes: dict[int, int]) -> View:
     strip, strides = view, tuple(view.strides[axis] * view.dtype.itemsize for axis in sizes)
     for axis, size in sizes.items():
         strip = strip.slice(axis, 0, size)
-    if not any(map(example, strides)):
+    if not any(strides):
         return strip
     spare = view.storage.nbytes - _ends(view)[1]  # a kernel may read this far past its last element
     nbytes = _ends(strip)[1] + (0 if is_open(spare) else max(spare, 0))
@@ -41,8 +39,9 @@ def first_strip(view: View, sizes: dict[int, int]) -> View:
 
 def _ends(view: View) -> tuple[int, int]:
     """The first byte that a view touches, and the one past the last."""
-    moves = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides, strict=True)]
-    low, high = (view.offset + sum(x for x in moves if sign * example(x) > 0) for sign in (-1, 1))
+    axes = list(zip(view.shape, view.strides, strict=True))
+    low = view.offset + sum((extent - 1) * stride for extent, stride in axes if example(stride) < 0)
+    high = view.offset + sum((extent - 1) * stride for extent, stride in axes if example(stride) >= 0)
     return low * view.dtype.itemsize, (high + 1) * view.dtype.itemsize
 
 
@@ -57,7 +56,7 @@ class Reach(NamedTuple):
     @property
     def overlap(self) -> float:
         """The share of the storage that a row has in common with the next."""
-        return max(self.high - self.low - self.stride, 0) / self.storage.nbytes
+        return max(example(self.high - self.low - self.stride), 0) / example(self.storage.nbytes)
 
 
 class Rows:
@@ -80,10 +79,9 @@ class Rows:
     def exist_in(primitive: Primitive) -> bool:
         """Whether the primitive can be cut into strips of rows."""
         output, axis = primitive.output, _row_axis(primitive)
-        views = [output, *primitive.reads]
-        if not output.rank or any(is_open(*x.shape, *x.strides, x.offset, x.storage.nbytes) for x in views):
+        if not output.rank or not all(example(view.storage.nbytes) for view in (output, *primitive.reads)):
             return False
-        if output.strides[axis] < 0 or any(view.storage is output.storage for view in primitive.reads):
+        if example(output.strides[axis]) < 0 or any(view.storage is output.storage for view in primitive.reads):
             return False
         if isinstance(primitive, Product):
             shares_weights = primitive.weights.is_constant and not primitive.weights.strides[axis]
@@ -95,10 +93,7 @@ class Rows:
         primitive, axis = self.primitive, self._axis
         cut = functools.cache(lambda view: first_strip(view, {axis: height}))
         if isinstance(primitive, Depthwise):
-            numbers = View.constant(np.arange(self.count)).split_axis(0, 1, self.count)
-            return primitive.replace(
-                output=cut(primitive.output), value=map_views(primitive.value, cut), row_numbers=cut(numbers)
-            )
+            return primitive.replace(output=cut(primitive.output), value=map_views(primitive.value, cut), is_strip=True)
         if isinstance(primitive, Winograd):
             (rows, columns), image = primitive.windows, primitive.input
             return primitive.replace(
@@ -112,7 +107,7 @@ class Rows:
 
     def _reach(self, view: View, is_gathered: bool = False) -> Reach:
         stride = view.strides[self._axis] * view.dtype.itemsize
-        if is_gathered or stride < 0:
+        if is_gathered or example(stride) < 0:
             return Reach(view.storage, 0, view.storage.nbytes, 0)
         return Reach(view.storage, *_ends(view.slice(self._axis, 0, 1)), stride)
 
