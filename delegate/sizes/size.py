@@ -149,7 +149,7 @@ class Trace:
         self._exclusions: set[tuple[int, int]] = set()
         self._kept: dict[int, int] = {}
         self._tied: set[int] = set()
-        """The arguments that an equality ties to a number or to each other."""
+        """The sources that an equality ties to a number or to each other."""
         self.pinned_by: dict[str, None] = {}
         """The functions that needed a real int."""
         self.arguments: list[int] = [Size(self, value, None, None) for value in examples]
@@ -208,8 +208,9 @@ class Trace:
     def _apply(self, operation: str, a: int, b: int) -> int:
         if any(not isinstance(x, Size) and x not in INT64 for x in (a, b)):  # no formula can hold that constant
             return OPERATIONS[operation](int(a), int(b))
-        is_general = operation == "//" and _IS_GENERAL.get()  # which decides whether the divisor may be 0
-        key = operation, is_general, *((x._number,) if isinstance(x, Size) else x for x in (a, b))
+        if operation == "//" and not (_IS_GENERAL.get() and is_open(b)) and self._is_zero(b):
+            raise ZeroDivisionError
+        key = operation, *((x._number,) if isinstance(x, Size) else x for x in (a, b))
         if key not in self._results:
             self._results[key] = self._work_out((operation, a, b))
         return self._results[key]
@@ -239,10 +240,10 @@ class Trace:
     def _quotient(self, a: int, b: int) -> Polynomial | None:
         """None if it is a new unknown. Those are floors of a remainder, so that (n + 2) // 2 is n // 2 + 1."""
         quotient, remainder = polynomials.divide(_polynomial(a), _polynomial(b))
-        if remainder or not _IS_GENERAL.get():
-            self._is_zero(b)
         if not remainder:
             return quotient
+        if self._is_zero(b):
+            raise ZeroDivisionError
         return polynomials.add(quotient, _polynomial(self._from_polynomial(remainder) // b)) if quotient else None
 
     def _from_polynomial(self, polynomial: Polynomial) -> int:
@@ -266,15 +267,20 @@ class Trace:
         low, high = self._ranges.get(_split(difference)[0]._number, (0, 1))
         if low == high or (example(a) in (0, 1) and self._terms_at(difference._number, 1)):
             return False
-        return bool((self._arguments_in(a) ^ self._arguments_in(b)) - self._tied)
+        return bool((self._sources_of(a) ^ self._sources_of(b)) - self._tied)
 
-    def _arguments_in(self, x: int) -> set[int]:
-        found, pending = set[int](), [x]
+    def _sources_of(self, x: int) -> set[int]:
+        """The arguments that it depends on, and the quotients of two sizes, which vary as freely."""
+        seen, sources, pending = set[int](), set[int](), [x]
         while pending:
-            unknowns = {unknown for monomial in _polynomial(pending.pop()) for unknown in monomial} - found
-            found |= unknowns
-            pending += (operand for unknown in unknowns for operand in (self._sizes[unknown]._step or ("",))[1:])
-        return {unknown for unknown in found if unknown < len(self.arguments)}
+            for unknown in {unknown for monomial in _polynomial(pending.pop()) for unknown in monomial} - seen:
+                seen.add(unknown)
+                step = self._sizes[unknown]._step
+                if step is None or (step[0] == "//" and is_open(step[2])):
+                    sources.add(unknown)
+                else:
+                    pending += step[1:]
+        return sources
 
     def _is_zero(self, x: int) -> bool:
         if example(x) == 0:
@@ -297,7 +303,7 @@ class Trace:
             old_low, old_high = self._ranges.get(varying._number, (-_UNBOUNDED, _UNBOUNDED))
             low, high = self._ranges[varying._number] = max(old_low, low - constant), min(old_high, high - constant)
             if low == high and old_low < old_high and limits(x)[1] == _UNBOUNDED:  # it is more than a remainder
-                self._tied |= self._arguments_in(x)
+                self._tied |= self._sources_of(x)
 
 
 def _split(size: Size) -> tuple[Size, int]:

@@ -24,6 +24,7 @@ from .driver import LINE_BYTES, BlockRow, CallRow, Header, JobRow, Patch, write_
 from .schedule import Job, schedule
 
 _WORD_BYTES = 8
+_MORE_THAN_ANY_TEAM = 2**32
 
 
 class Place(NamedTuple):
@@ -83,7 +84,7 @@ class Linker:
             self._set(word, value)
         arena_bytes = self._room(ARENA_HOLE, _in_lines(self._schedule.memory.nbytes))
         thread_bytes = self._room(THREAD_HOLE, self._queue_bytes + self._scratch.nbytes)
-        least_threads = min((row.least_threads for row in blocks if row.least_threads), default=0)
+        least_threads = min((x.least_threads for x in self._schedule.sharings if x.least_threads), default=0)
         executable = Executable(
             str(target),
             target.architecture,
@@ -157,7 +158,8 @@ class Linker:
             jobs += _job_rows(sharing.jobs, first_job, calls, first, run_steps)
             ranges = first, first + len(block.steps), first_job, len(jobs)
             flag = self.place_of(block.flag) if block.flag else 0
-            rows.append(BlockRow(*ranges, sharing.least_threads, flag, block.following, block.otherwise))
+            least_threads = sharing.least_threads + sharing.is_too_small * _MORE_THAN_ANY_TEAM
+            rows.append(BlockRow(*ranges, least_threads, flag, block.following, block.otherwise))
         return rows, jobs
 
     def _describe_steps(self, block_table: Place) -> bytes:

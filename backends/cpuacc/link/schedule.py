@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from delegate.backend import ALIGNMENT, Lifetime, MemoryPlan, plan_memory
 from delegate.lowering import Storage
-from delegate.sizes import example, greatest, is_open
+from delegate.sizes import example, greatest, is_open, nonzero
 
 from ..codegen.vector import STATUS, Address
 from ..kernels.packing import UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE
@@ -24,6 +26,7 @@ _CYCLES_PER_CHUNK = 16_000
 _STARTS_PER_CHUNK = 30
 _BARRIER_CYCLES = 2000  # with the lines that cross between cores after it, if those share a cache
 _START_CYCLES = 10_000
+_AMPLE_CYCLES = 2_000_000
 _LEAST_GAIN = 1.2
 _THREAD_COUNTS = (2, 3, 4, 6, 8, 16)
 
@@ -44,6 +47,8 @@ class Sharing(NamedTuple):
     jobs: list[Job]
     least_threads: int
     """The fewest threads with which the block runs faster. If no number does, it is 0 and there are no jobs."""
+    is_too_small: int = 0
+    """A size that is 1 where open sizes leave too little work to share."""
 
 
 class Schedule(NamedTuple):
@@ -57,11 +62,32 @@ def schedule(blocks: Sequence[Block], external: Collection[Storage]) -> Schedule
 
 
 def _share(steps: Sequence[Step]) -> tuple[Sharing, list[int]]:
-    phases = _phases(steps)
-    jobs = list(_jobs(steps, phases))
-    cycles = _cycles_with_fetching(steps)
-    least_threads = next((count for count in _THREAD_COUNTS if _gains(cycles, jobs, count)), 0)
-    return (Sharing(jobs, least_threads), phases) if least_threads else (Sharing([], 0), list(range(len(steps))))
+    """Jobs cannot change between runs. With open sizes they are made for ample work, and used if there is enough."""
+    phases, open_steps = _phases(steps), [step for step in steps if is_open(step.tasks)]
+    growth = max(_AMPLE_CYCLES / max(sum(step.cycles for step in open_steps), 1), 1)
+    jobs = list(_jobs(_grown(steps, growth), phases))
+
+    def gains(growth: float, threads: int) -> bool:
+        return _gains(_cycles_with_fetching(_grown(steps, growth)), jobs, threads)
+
+    least_threads = next((count for count in _THREAD_COUNTS if gains(growth, count)), 0)
+    if not least_threads:
+        return Sharing([], 0), list(range(len(steps)))
+    storages = dict.fromkeys(x.storage for step in open_steps for x in step.arguments if isinstance(x, Address))
+    nbytes = sum(storage.nbytes for storage in storages if is_open(storage.nbytes))
+    while example(nbytes) * growth > 1 and gains(growth / 2, least_threads):
+        growth /= 2
+    return Sharing(jobs, least_threads, nonzero(int(example(nbytes) * growth) - nbytes)), phases
+
+
+def _grown(steps: Sequence[Step], growth: float) -> list[Step]:
+    """As they would be if the open sizes had grown by this factor."""
+    return [
+        replace(step, tasks=math.ceil(max(example(step.tasks), 1) * growth), cycles=step.cycles * growth)
+        if is_open(step.tasks)
+        else step
+        for step in steps
+    ]
 
 
 def _phases(steps: Sequence[Step]) -> list[int]:
@@ -77,7 +103,7 @@ def _phases(steps: Sequence[Step]) -> list[int]:
 
 
 def _jobs(steps: Sequence[Step], phases: Sequence[int]) -> Iterator[Job]:
-    shares = [max(min(example(step.tasks), int(step.cycles / _CYCLES_PER_WORKER)), 1) for step in steps]
+    shares = [max(min(step.tasks, int(step.cycles / _CYCLES_PER_WORKER)), 1) for step in steps]
     groups: list[range] = []
     for shared, run in itertools.groupby(range(len(steps)), lambda index: shares[index] > 1):
         indices = list(run)
@@ -85,7 +111,7 @@ def _jobs(steps: Sequence[Step], phases: Sequence[int]) -> Iterator[Job]:
     for group, following in itertools.zip_longest(groups, groups[1:]):
         step, workers = steps[group.start], shares[group.start]
         least_cycles = max(_CYCLES_PER_CHUNK, step.start_cycles * _STARTS_PER_CHUNK)
-        chunks = min(int(step.cycles / least_cycles), example(step.tasks)) if workers > 1 else 1
+        chunks = min(int(step.cycles / least_cycles), step.tasks) if workers > 1 else 1
         yield Job(group, workers, chunks, following is None or phases[group.start] != phases[following[-1]])
 
 
