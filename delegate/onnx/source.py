@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from ..errors import GraphError, UnsupportedError
 from ..graph import Array, Op, Tensor, TensorType, ops
 from ..graph.op import normalize_axis
 from ..graph.ops.elementwise import NARROW_FLOATS
+from ..sizes import for_the_general_case
 from .places import naming
 from .program import Body, OpCall
 from .scope import Scope
@@ -70,6 +72,9 @@ def translate(scope: Scope, call: OpCall) -> None:
         results = Source(scope, call).translate()
     is_weight = reads_only_weights and all(tensor.data is not None for tensor in results.values())
     (weights if is_weight else scope.tensors).update(results)
+
+
+_are_same = for_the_general_case(operator.eq)
 
 
 class Source:
@@ -188,7 +193,7 @@ class Source:
         return self.cast(x, "float32") if x.dtype.name in NARROW_FLOATS else x
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x)
+        return x if _are_same(x.shape, tuple(shape)) else self.apply(ops.Reshape(tuple(shape)), x)
 
     def move_axis(self, x: Tensor, source: int, destination: int) -> Tensor:
         order = list(range(x.rank))
@@ -199,7 +204,7 @@ class Source:
         return x if list(order) == sorted(order) else self.apply(ops.Transpose(tuple(order)), x)
 
     def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return x if x.shape == tuple(shape) else self.apply(ops.BroadcastTo(tuple(shape)), x)
+        return x if _are_same(x.shape, tuple(shape)) else self.apply(ops.BroadcastTo(tuple(shape)), x)
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
         return self.broadcast(self.constant(0, dtype), shape)
@@ -223,7 +228,7 @@ class Source:
     def slice(self, x: Tensor, spans: Mapping[int, Span]) -> Tensor:
         """The elements at these indices along some axes, which are counted from the first."""
         every = [spans.get(axis, Span(0, extent)) for axis, extent in enumerate(x.shape)]
-        if all(span == Span(0, extent) for span, extent in zip(every, x.shape, strict=True)):
+        if _are_same(every, [Span(0, extent) for extent in x.shape]):
             return x
         return self.apply(ops.Slice(*zip(*every, strict=True)), x)
 

@@ -11,7 +11,6 @@ Any code is right with a Size, but not all code keeps it open:
 - For a choice that affects only speed, look at `example(size)`, which assumes nothing.
 """
 
-from .choices import room_for
 from .formulas import Formulas
 from .size import (
     Size,
@@ -43,6 +42,5 @@ __all__ = [
     "least",
     "limits",
     "nonzero",
-    "room_for",
     "times_in",
 ]

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from cpuacc.layers import Layers, steps_for
 from litert_models import check_network
+from onnx_text import model
 
 import delegate
+import delegate.onnx
 from delegate import Quantization, ops
 from delegate.testing import Tolerance, assert_matches
 from delegate_backends.cpuacc import backend
@@ -104,6 +106,36 @@ def test_an_infinity_stays_in_its_windows():
 def test_random_networks(dtype):
     for seed in range(200, 212):
         check_network("CpuAcc", dtype, seed)
+
+
+def open_network(backend):
+    """A skip past two layers, a change of scale each way, and a second skip past all of that."""
+    body = """
+        a = Conv<pads=[1, 1, 1, 1]>(x, first)  b = Conv<pads=[1, 1, 1, 1]>(a, square)
+        c = Conv<group=16, pads=[2, 2, 2, 2]>(b, depthwise)  d = Add(a, c)
+        e = Conv<strides=[2, 2], auto_pad="SAME_UPPER">(d, square)  f = Conv<strides=[2, 2]>(a, point)
+        g = Add(e, f)  y = Conv(g, point)
+    """
+    weights = {"first": (16, 3, 3, 3), "square": (16, 16, 3, 3), "depthwise": (16, 1, 5, 5), "point": (16, 16, 1, 1)}
+    return delegate.load(delegate.onnx.load(model("float[1, 3, h, w] x", body, **weights)), [backend])
+
+
+@pytest.mark.usefixtures("_chains_everywhere")
+def test_one_chain_serves_all_sizes():
+    ours, reference, workloads = open_network("CpuAcc"), open_network("CpuRef"), []
+    for size in (60, 30), (67, 29), (1, 1), (2, 90), (150, 3), (33, 33), (5, 4), (201, 70):
+        feed = {"x": np.random.default_rng(0).standard_normal((1, 3, *size), np.float32)}
+        assert_matches(ours.run(feed)["y"], reference.run(feed)["y"], Tolerance(of_largest=1e-5), f"for {size}")
+        workloads += [stage.workload for stage in ours.stages]
+    assert len(set(workloads)) == 2
+    assert any(timing.name.startswith("Chain") for timing in workloads[-1].profile([feed["x"]], [ours.run(feed)["y"]]))
+
+
+def test_an_open_image_needs_memory_for_a_few_rows():
+    network = open_network("CpuAcc")
+    for size in (400, 300), (500, 200), (4000, 250):
+        network.run({"x": np.zeros((1, 3, *size), np.float32)})
+    assert network.stages[0].workload.memory.nbytes < 4000 * 250 * 16 * 4 // 2
 
 
 def test_a_large_image_needs_memory_for_a_few_rows():

@@ -27,6 +27,10 @@ def test_one_network_takes_any_length(backend):
 STAYING_OPEN = {
     "places": ("positive = Greater(x, zero)  y = NonZero(positive)", {"zero": np.float32(0)}),
     "noise": ("y = RandomNormalLike<seed=1.0>(x)", {}),
+    "softmax": ("y = Softmax<axis=0>(x)", {}),
+    "greatest of each row": ("y = ReduceMax(x, axes)", {"axes": [2]}),
+    "by definition": ("y = Shrink(x)", {}),
+    "last of the greatest": ("y = ArgMax<axis=0, select_last_index=1>(x)", {}),
     "LSTM": ("y = LSTM<hidden_size=2>(x, w, r)", {"w": (1, 8, 3), "r": (1, 8, 2)}),
     "GRU": ("y = GRU<hidden_size=2>(x, w, r)", {"w": (1, 6, 3), "r": (1, 6, 2)}),
 }
@@ -38,11 +42,11 @@ def test_from_the_third_length_on_nothing_is_compiled(name):
     body, weights = STAYING_OPEN[name]
     proto = model("float[n, 1, 3] x", body, **weights)
     network, reference, used = network_of(proto, "CpuAcc"), network_of(proto, "CpuRef"), []
-    for length in 20, 23, 29, 17, 64:
+    for length in 20, 23, 29, 2, 1, 640:
         inputs = {"x": np.sin(np.arange(3 * length, dtype="f")).reshape(length, 1, 3)}
         np.testing.assert_allclose(network.run(inputs)["y"], reference.run(inputs)["y"], atol=1e-5)
         used.append([stage.workload for stage in network.stages])
-    assert used[1:] == [used[1]] * 4
+    assert used[1:] == [used[1]] * 5
 
 
 def test_shapes_that_depend_on_the_data(backend):

@@ -102,6 +102,31 @@ def batch_of_large_items(model):
     return lambda n: [(n // 3, 60, 60, 3)]
 
 
+def vocoder(model):
+    """Frames along one row, as in HiFi-GAN: wide layers on a few frames, and then narrow ones on many samples."""
+    x = conv(model, model.input((1, 1, N, 20), FLOAT), (64, 1, 7, 20))
+    shape = pack(model, 1, 1, model.op("MUL", [extent(model, x, 2), model.constant(4)], INT, schema.MulOptionsT()), 16)
+    weights = model.random_constant((16, 1, 8, 64), FLOAT)
+    x = model.op("TRANSPOSE_CONV", [shape, weights, x], FLOAT, schema.TransposeConvOptionsT(SAME, 4, 1))
+    model.op("ADD", [x, conv(model, x, (16, 1, 3, 16))], FLOAT, schema.AddOptionsT())
+    return lambda n: [(1, 1, n, 20)]
+
+
+def winograd_layers(model):
+    conv(model, conv(model, model.input((1, N, N, 16), FLOAT), (16, 3, 3, 16)), (12, 3, 3, 16))
+    return lambda n: [(1, n, 150 // n + 1, 16)]
+
+
+def rows(model):
+    x = model.input((N, 24), FLOAT)
+    x = weighted(model, "FULLY_CONNECTED", x, (40, 24), schema.FullyConnectedOptionsT())
+    across = model.op("TRANSPOSE", [x, model.constant([1, 0])], FLOAT)
+    model.op("TANH", [across], FLOAT)
+    model.op("SUM", [across, model.constant([1])], FLOAT, schema.ReducerOptionsT())
+    model.op("CONCATENATION", [x, model.random_constant((3, 40), FLOAT)], FLOAT, schema.ConcatenationOptionsT(0))
+    return lambda n: [(n, 24)]
+
+
 def compiled_for(model, feeds, host, caplog, threads=1):
     """For each feed, whether it was compiled for. Its results are checked."""
     reference = open_interpreter(model.serialize())
@@ -122,14 +147,25 @@ def compiled_for(model, feeds, host, caplog, threads=1):
     return compiled
 
 
-@pytest.mark.parametrize(
-    "build",
-    [image_network, integer_image_network, upsampling, encoder, products_of_open_extents, batch_of_large_items],
-)
-def test_new_lengths_stop_being_compiled(build, host, caplog):
+SHORTEST = {
+    image_network: 5,
+    integer_image_network: 5,
+    upsampling: 1,
+    encoder: 1,
+    products_of_open_extents: 1,
+    batch_of_large_items: 3,
+    vocoder: 1,
+    winograd_layers: 1,
+    rows: 0,
+}
+
+
+@pytest.mark.parametrize("first", [(N, 61, 93), (9, 7, 6)], ids=["long", "short"])
+@pytest.mark.parametrize("build", SHORTEST)
+def test_new_lengths_stop_being_compiled(build, first, host, caplog):
     model = Model()
     shapes_for = build(model)
-    lengths = [N, 61, 93, 94, 95, 96, 99, 130, 88, 77, 140, 101, 93, N, 117]
+    lengths = [*first, 94, 95, 96, 33, *range(17, SHORTEST[build] - 1, -1), 199, 64, N]
     feeds = [
         [t.kind.random(shape, model.rng) for t, shape in zip(model.inputs, shapes_for(n), strict=True)] for n in lengths
     ]
@@ -149,9 +185,9 @@ def test_an_outlier_stays_in_its_windows_at_any_size(host, caplog):
 
 def test_lengths_that_break_a_condition_get_code_of_their_own(host, caplog):
     model = Model()
-    shapes_for = encoder(model)
-    feeds = [[FLOAT.random(shapes_for(n)[0], model.rng)] for n in (N, 30, 20, 1, 3, 2, 190, 19, 3)]
-    assert compiled_for(model, feeds, host, caplog)[-2:] == [False, False]
+    model.op("SQUEEZE", [model.input((1, N, 3), FLOAT)], FLOAT, schema.SqueezeOptionsT())
+    feeds = [[FLOAT.random((1, n, 3), model.rng)] for n in (N, 30, 20, 1, 2, 190)]
+    assert compiled_for(model, feeds, host, caplog)[3:] == [True, False, False]
 
 
 def test_a_count_that_is_an_input_is_open_too(host, caplog):

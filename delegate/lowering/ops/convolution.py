@@ -177,7 +177,9 @@ def _convolve(builder: Builder, x: Factor, weights: Factor, windows: Sequence[Wi
 def _convolve_depthwise(builder: Builder, x: Factor, weights: Factor, windows: Sequence[Window], shape: Shape) -> Expr:
     image, kernel = x.view, weights.view.take(3, 0)
     image = builder.reshape(image.insert_axis(-1, shape[3] // image.shape[3]), (*image.shape[:3], shape[3]))
-    is_light = image.dtype.kind == "f" and 0 < math.prod(kernel.shape[1:]) <= _MOST_TAPS_IN_PLANES and image.size
+    is_light = (
+        image.dtype.kind == "f" and 0 < math.prod(kernel.shape[1:]) <= _MOST_TAPS_IN_PLANES and may_have_elements(image)
+    )
     if is_light and suits_planes(image, windows) and not meets_padding_unsafely(image, kernel, windows):
         paddings = [(w.before, w.after(extent)) for w, extent in zip(windows, image.shape[1:3], strict=True)]
         planes = builder.pad(image.move_axis(3, 1), [(0, 0), (0, 0), *paddings], Constant(0, image.dtype))

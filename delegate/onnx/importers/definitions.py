@@ -7,6 +7,7 @@ import onnx
 
 from ...errors import UnsupportedError
 from ...graph import Tensor
+from ...sizes import is_open
 from ..checks import check
 from ..program import Parser
 from ..source import Source, imports
@@ -38,9 +39,7 @@ def by_definition(node: Source) -> Sequence[Tensor]:
     inputs = [node.optional(position) for position in range(len(call.inputs))]
     node.pass_over(*call.attributes)
     if schema.has_context_dependent_function:
-        types = [
-            onnx.helper.make_tensor_type_proto(type_code(x.dtype), x.shape) if x else onnx.TypeProto() for x in inputs
-        ]
+        types = [_type_of(x) if x else onnx.TypeProto() for x in inputs]
         version = _version(schema.context_dependent_function_opset_versions, node.opset)
         written = schema.get_context_dependent_function_with_opset_version(
             version, call.proto.SerializeToString(), [each.SerializeToString() for each in types]
@@ -55,6 +54,10 @@ def by_definition(node: Source) -> Sequence[Tensor]:
     check(body)
     results = iter(node.inline(body, inputs))
     return [next(results) if name else node.input(0) for name in call.outputs]
+
+
+def _type_of(x: Tensor) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(type_code(x.dtype), [None if is_open(n) else n for n in x.shape])
 
 
 def _version(offered: Sequence[int], opset: int) -> int:

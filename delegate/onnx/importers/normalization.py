@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ...graph import Tensor, ops
 from ...graph.op import require
+from ...sizes import example
 from ..source import Source, imports
 from ..terms import Term
 from .unary import log_one_plus
@@ -18,7 +19,7 @@ def softmax(node: Source) -> Tensor:
 
 def softmax_of(node: Source, x: Tensor, axis: int, is_old: bool) -> Tensor:
     """Before opset 13, a row takes in every axis from `axis` on."""
-    if not x.size:
+    if not example(x.size) and not x.size:
         return x
     rows = node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if is_old else x
     if node.op == "Hardmax":

@@ -123,7 +123,7 @@ def global_average_pool(node: Source) -> Tensor:
 def global_max_pool(node: Source) -> Tensor:
     x = node.input(0)
     greatest = node.apply(ops.ReduceMax(tuple(range(2, x.rank)), keep_dims=True), x)
-    if not x.size:
+    if not math.prod(x.shape[2:]):
         return greatest
     last = node.slice(x, {axis: Span(x.shape[axis] - 1, 1) for axis in range(2, x.rank)})
     return Term(node, last).is_nan().choose(last, greatest).tensor  # the one NaN that ONNX Runtime keeps

@@ -51,7 +51,7 @@ def extremum(node: Source) -> Tensor:
     if not is_float(x.dtype):
         return result
     start = -math.inf if greatest else math.inf  # where our ops start from the last finite number
-    if not x.size:
+    if not op.count(x):
         return node.broadcast(node.constant(start, x.dtype), result.shape)
     first = Term(node, node.slice(x, dict.fromkeys(op.reduced(x), Span(0, 1)))).reshape(*result.shape)
     has_number = (Term(node, x) > start if greatest else Term(node, x) < start).apply(ops.ReduceAny(*attributes))

@@ -40,7 +40,7 @@ def split(node: Source) -> Sequence[Tensor]:
     extent = x.shape[axis]
     part = -(-extent // node.attribute("num_outputs", count))
     sizes = node.integers(1, "split", ()) or (*[part] * (count - 1), extent - part * (count - 1))
-    fits = len(sizes) == count and sum(sizes) == extent and min(sizes) >= 0
+    fits = len(sizes) == count and sum(sizes) == extent and all(size >= 0 for size in sizes)
     require(fits, f"{extent} elements do not split into {count} parts of {list(sizes)}")
     bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [node.slice(x, {axis: Span(start, end - start)}) for start, end in bounds]
