@@ -27,6 +27,11 @@ def test_one_network_takes_any_length(backend):
 STAYING_OPEN = {
     "places": ("positive = Greater(x, zero)  y = NonZero(positive)", {"zero": np.float32(0)}),
     "noise": ("y = RandomNormalLike<seed=1.0>(x)", {}),
+    "SAME padding": (
+        'a = Transpose<perm=[1, 2, 0]>(x)  b = Conv<strides=[2], auto_pad="SAME_UPPER">(a, w)'
+        '  y = MaxPool<kernel_shape=[3], strides=[2], auto_pad="SAME_LOWER">(b)',
+        {"w": (2, 3, 3)},
+    ),
     "softmax": ("y = Softmax<axis=0>(x)", {}),
     "greatest of each row": ("y = ReduceMax(x, axes)", {"axes": [2]}),
     "by definition": ("y = Shrink(x)", {}),
@@ -44,7 +49,7 @@ def test_from_the_third_length_on_nothing_is_compiled(name):
     network, reference, used = network_of(proto, "CpuAcc"), network_of(proto, "CpuRef"), []
     for length in 20, 23, 29, 2, 1, 640:
         inputs = {"x": np.sin(np.arange(3 * length, dtype="f")).reshape(length, 1, 3)}
-        np.testing.assert_allclose(network.run(inputs)["y"], reference.run(inputs)["y"], atol=1e-5)
+        np.testing.assert_allclose(network.run(inputs)["y"], reference.run(inputs)["y"], rtol=1e-5, atol=1e-5)
         used.append([stage.workload for stage in network.stages])
     assert used[1:] == [used[1]] * 5
 

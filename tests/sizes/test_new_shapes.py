@@ -160,7 +160,7 @@ SHORTEST = {
 }
 
 
-@pytest.mark.parametrize("first", [(N, 61, 93), (9, 7, 6)], ids=["long", "short"])
+@pytest.mark.parametrize("first", [(N, 61, 93), (12, 9, 6)], ids=["long", "short"])
 @pytest.mark.parametrize("build", SHORTEST)
 def test_new_lengths_stop_being_compiled(build, first, host, caplog):
     model = Model()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ...graph import Shape, Tensor
 from ...graph.op import require
+from ...sizes import greatest
 from ..source import Source, Span
 
 Margins = tuple[tuple[int, int], ...]
@@ -49,7 +50,7 @@ def auto_pad(node: Source) -> str:
 def share_out(totals: Sequence[int], mode: str) -> Margins:
     """An odd element goes to the end for SAME_UPPER, and otherwise to the start. Halves are rounded towards zero."""
     doubled = totals if mode == "SAME_UPPER" else [total + 1 for total in totals]
-    befores = [-(-twice // 2) if twice < -1 else max(twice, 0) // 2 for twice in doubled]
+    befores = [greatest(twice, 0) // 2 - greatest(-twice, 0) // 2 for twice in doubled]
     return tuple((before, total - before) for before, total in zip(befores, totals, strict=True))
 
 
@@ -67,4 +68,4 @@ def forward_margins(node: Source, x: Tensor, needed: Sequence[int]) -> tuple[Ten
     margins = read_margins(node, needed)
     skipped = {2 + axis: -before for axis, (before, _) in enumerate(margins) if before < 0}
     x = node.slice(x, {axis: Span(count, x.shape[axis] - count) for axis, count in skipped.items()})
-    return x, tuple((max(before, 0), after) for before, after in margins)
+    return x, tuple((greatest(before, 0), after) for before, after in margins)

@@ -8,6 +8,7 @@ import numpy as np
 from ...errors import DelegateError, UnsupportedError
 from ...graph import Tensor, ops
 from ...graph.op import normalize_axis, require
+from ...sizes import example
 from ..program import Body
 from ..scope import Postponed
 from ..source import Source, imports
@@ -100,7 +101,8 @@ def repeat(
 
     If the first backend has no regions, the iterations are unrolled; but too many of them are left to a later backend.
     """
-    if count > (1 if node.scope.has_regions else _MOST_UNROLLED):
+    may_be_many = node.scope.has_regions and example(count) > 1
+    if may_be_many or count > _MOST_UNROLLED:
         with contextlib.suppress(Postponed):
             return _while(node, node.constant(count, "int64"), state, iteration, count)
     if count == 0:

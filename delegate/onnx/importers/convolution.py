@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ...graph import Op, Shape, Tensor, ops
 from ...graph.op import require, require_rank
+from ...sizes import greatest, least
 from ..source import Source, Span, imports
 from ..terms import Term
 from .attributes import Margins, Sliding, auto_pad, forward_margins, read_margins, read_sliding, same_padding, share_out
@@ -40,8 +41,9 @@ def _forward(node: Source, x: Tensor, weights: Tensor) -> tuple[Tensor, Sliding,
     sliding, groups = _sliding(node, x, weights), node.attribute("group", 1)
     require(x.shape[1] == groups * weights.shape[1], f"{weights} in {groups} group(s) do not fit {x}")
     needed = same_padding(x, sliding.stride, sliding.spans)
-    x, margins = forward_margins(node, x, [n + 1 if n < 0 else n for n in needed])  # as ONNX Runtime's Conv counts
-    return x, sliding, tuple((before, max(after, 0)) for before, after in margins)
+    needed = [greatest(n, least(n + 1, 0)) for n in needed]  # ONNX Runtime's Conv adds 1 to a negative one
+    x, margins = forward_margins(node, x, needed)
+    return x, sliding, tuple((before, greatest(after, 0)) for before, after in margins)
 
 
 def _convolve(

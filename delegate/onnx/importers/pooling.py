@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ...graph import Tensor, ops
 from ...graph.op import require_rank
+from ...sizes import greatest
 from ..source import Source, Span, imports
 from ..terms import Term
 from .attributes import Margins, Sliding, forward_margins, read_margins, read_sliding, same_padding
@@ -18,10 +19,10 @@ def max_pool(node: Source) -> Sequence[Tensor]:
     by_columns = node.attribute("storage_order", 0)
     floats = node.cast(x, "float32") if x.dtype.itemsize == 1 else x  # our pools take no plain integers
     image = node.move_axis(floats, 1, -1)
-    greatest = Term(node, node.apply(ops.MaxPool(*sliding, margins, finite=False), image))
+    peak = Term(node, node.apply(ops.MaxPool(*sliding, margins, finite=False), image))
     if floats is x:  # our op passes over NaN, and so gives -inf for a window that holds nothing else
-        greatest = (greatest > -math.inf).choose(greatest, _sample(node, image, sliding, margins))
-    result = node.move_axis(greatest.tensor, -1, 1)
+        peak = (peak > -math.inf).choose(peak, _sample(node, image, sliding, margins))
+    result = node.move_axis(peak.tensor, -1, 1)
     indices = [_places_of(node, result, floats, sliding, margins, by_columns)] if node.wants(1) else []
     return node.cast(result, x.dtype), *indices
 
@@ -36,21 +37,19 @@ def _sample(node: Source, image: Tensor, sliding: Sliding, margins: Margins) -> 
     return node.slice(image, spans)
 
 
-def _places_of(
-    node: Source, greatest: Tensor, x: Tensor, sliding: Sliding, margins: Margins, by_columns: int
-) -> Tensor:
+def _places_of(node: Source, peak: Tensor, x: Tensor, sliding: Sliding, margins: Margins, by_columns: int) -> Tensor:
     """For each window, the place in all of x of its first element that is the greatest."""
     whole, order = node.input(0), (0, 1, *reversed(range(2, x.rank))) if by_columns else tuple(range(x.rank))
     places = node.transpose(node.reshape(node.positions(whole.size), [whole.shape[axis] for axis in order]), order)
     places, *_ = _window(node, places)
-    is_nan = Term(node, greatest).is_nan()
+    is_nan = Term(node, peak).is_nan()
     pad = ops.Pad(((0, 0), (0, 0), *margins))
     x, places, found = node.apply(pad, x), node.apply(pad, places, -1), Term(node, node.constant(-1, "int32"))
     for tap in reversed(list(itertools.product(*map(range, sliding.size)))):
-        axes = zip(tap, sliding.dilation, greatest.shape[2:], sliding.stride, strict=True)
+        axes = zip(tap, sliding.dilation, peak.shape[2:], sliding.stride, strict=True)
         spans = {2 + axis: Span(i * dilation, count, stride) for axis, (i, dilation, count, stride) in enumerate(axes)}
         value, place = (Term(node, node.slice(each, spans)) for each in (x, places))
-        found = ((place >= 0) & (value >= greatest).apply(ops.Or(), is_nan)).choose(place, found)
+        found = ((place >= 0) & (value >= peak).apply(ops.Or(), is_nan)).choose(place, found)
     return found.cast("int64").tensor
 
 
@@ -122,11 +121,11 @@ def global_average_pool(node: Source) -> Tensor:
 @imports("GlobalMaxPool", widens=True)
 def global_max_pool(node: Source) -> Tensor:
     x = node.input(0)
-    greatest = node.apply(ops.ReduceMax(tuple(range(2, x.rank)), keep_dims=True), x)
+    peak = node.apply(ops.ReduceMax(tuple(range(2, x.rank)), keep_dims=True), x)
     if not math.prod(x.shape[2:]):
-        return greatest
+        return peak
     last = node.slice(x, {axis: Span(x.shape[axis] - 1, 1) for axis in range(2, x.rank)})
-    return Term(node, last).is_nan().choose(last, greatest).tensor  # the one NaN that ONNX Runtime keeps
+    return Term(node, last).is_nan().choose(last, peak).tensor  # the one NaN that ONNX Runtime keeps
 
 
 def _window(node: Source, x: Tensor) -> tuple[Tensor, Sliding, Margins, Margins]:
@@ -146,6 +145,6 @@ def _window(node: Source, x: Tensor) -> tuple[Tensor, Sliding, Margins, Margins]
         if span > sliding.size[axis] and after < 0:  # only a dilated window could reach what negative padding cuts off
             cut = -after if node.op == "AveragePool" else max(-after - overhang, 0)
             x, after = node.slice(x, {2 + axis: Span(0, extent - cut)}), after + cut
-        asked.append((before, max(after, 0)))
-        margins.append((before, max(after + overhang, 0)))
+        asked.append((before, greatest(after, 0)))
+        margins.append((before, greatest(after + overhang, 0)))
     return x, sliding, tuple(asked), tuple(margins)
