@@ -26,7 +26,8 @@ else:
 _UNBOUNDED = 2**256
 _SMALL = 64  # a size up to this may be a padding, which is worth a look at whether it can vary at all
 _Step = tuple[str, int, int]
-_Parameters, _Result = ParamSpec("_Parameters"), TypeVar("_Result")
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 _IS_GENERAL = ContextVar("is_general", default=False)
 
 
