@@ -42,7 +42,7 @@ EXPORT bool multidelegate_configure(delegate_node *self, const uint8_t *start, s
     self->kernels.outputs = take(&record);
     self->kernels.nodes = take(&record);
     self->kernels.variables = take(&record);
-    self->is_sized_by_run = integer(take(&record), 0) > 0;
+    self->is_sized_by_run |= integer(take(&record), 0) > 0;
     for (size_t i = 0; i < integer_count(self->kernels.outputs); i++)
         if (!tensor_at(self->partition.context, integer(self->kernels.outputs, i))) return DAMAGED(why);
     return !variants.size || partition_add_from_file(&self->partition, variants, &self->offer->library->file, why);
@@ -84,6 +84,37 @@ static bool make_counterpart(delegate_node *self, problem *why) {
     return python_call(self->offer->in_python, "make_node", self, &self->in_python, why);
 }
 
+static bool is_branch(const offer *subgraph, const char *name) {
+    tflite_context *own = subgraph->host.context, *caller;
+    model_file model = model_file_around(name, subgraph->number);
+    bool found = false;
+    for (int number = 0; !found && number < (int)model.count; number++) {
+        if (number == subgraph->number || own->AcquireSubgraphContext(own, number, &caller) != OK) continue;
+        tflite_node *node;
+        tflite_registration *kernel;
+        for (int index = multidelegate_outline(&model, number).node_count; !found && index--;) {
+            if (subgraph->host.get_node(caller, index, &node, &kernel) != OK || kernel->builtin_code != IF_OP) continue;
+            const int *branches = node->builtin_data;
+            found = branches && (branches[0] == subgraph->number || branches[1] == subgraph->number);
+        }
+        own->ReleaseSubgraphContext(own, number);
+    }
+    return found;
+}
+
+/* While both branches of the host's IF have static results of one shape, it lends them its own memory. Once they differ,
+   it forgets to take that back, and they write into freed memory. We know more shapes ahead than its kernels do, so we
+   would lead it there, unless our results of open size in a branch are always dynamic. */
+static bool has_open_result_in_branch(const offer *subgraph, const tflite_array *outputs) {
+    for (int i = 0; subgraph->number && i < outputs->size; i++) {
+        const tflite_tensor *tensor = tensor_at(subgraph->host.context, outputs->data[i]);
+        if (!tensor || !tensor->name || !*tensor->name) continue; /* the name leads to the model's file */
+        for (int axis = 0; tensor->dims_signature && axis < tensor->dims_signature->size; axis++)
+            if (tensor->dims_signature->data[axis] < 0) return is_branch(subgraph, tensor->name);
+    }
+    return false;
+}
+
 static void *on_init(tflite_context *context, const char *buffer, size_t length) {
     (void)length;
     const tflite_partition *given = (const tflite_partition *)buffer;
@@ -96,6 +127,7 @@ static void *on_init(tflite_context *context, const char *buffer, size_t length)
     subgraph->users++;
     if (!own.nodes || !own.inputs || !own.outputs) return on_free(context, self), NULL;
     qsort(own.nodes->data, own.nodes->size, sizeof(int), by_value);
+    self->is_sized_by_run = has_open_result_in_branch(subgraph, own.outputs);
     if (*subgraph->failure->text) return self;
     for (span partitions = subgraph->partitions; partitions.size;) {
         span record = take(&partitions);
