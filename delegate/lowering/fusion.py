@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from ..graph.rewriting import MismatchError, need
 from ..sizes import example, for_the_general_case
-from .expr import Expr, Load, loads, map_views, transform, walk
+from .expr import Call, Expr, Load, loads, map_views, transform, walk
 from .passes import Accesses, block_pass
 from .primitives import Contraction, Map, Pool, Primitive, Program, Reduce, Scatter
 from .view import Storage, View, rebase
@@ -88,7 +88,7 @@ class _Fuser(Accesses):
         self.put(position, merged)
 
     def inline(self, index: int, into: tuple[type[Primitive], ...]) -> None:
-        """Move a Map's expression into its readers, unless some element would then be computed twice."""
+        """Move a Map's expression into its readers, unless that would repeat more than a cheap step."""
         producer = self.primitives[index]
         written = producer.output
         need(isinstance(producer, Map) and self._is_sole_writer(index))
@@ -98,7 +98,8 @@ class _Fuser(Accesses):
         uses = [_loads_of(reader, written.storage) for reader in readers.values()]
         need(not any(load.args for own in uses for load in own))
         views = [view for own in uses for view in {load.view for load in own}]
-        need(not producer.value.args or example(sum(view.size for view in views)) <= example(written.size))
+        is_cheap = _is_cheap(producer) and all(example(view.size) <= example(written.size) for view in views)
+        need(not producer.value.args or is_cheap or example(sum(view.size for view in views)) <= example(written.size))
 
         def value_at(read: View) -> Expr:
             return (
@@ -182,6 +183,14 @@ def _reads(expr: Expr, storage: Storage) -> bool:
 
 def _loads_of(primitive: Primitive, storage: Storage) -> list[Load]:
     return [load for load in loads(*primitive.expressions) if load.view.storage is storage]
+
+
+def _is_cheap(step: Primitive) -> bool:
+    """Whether it is as fast to compute again as to store, like the distance of each element from its row's mean."""
+    whole = [view for view in step.reads if example(view.without_repeats().size) == example(step.output.size)]
+    calls = [expr for expr in walk(step.value) if expr.args]
+    is_plain = len(calls) <= 2 and all(isinstance(x, Call) and x.function in ("subtract", "equal") for x in calls)
+    return is_plain and len(whole) == 1 and whole[0].is_dense
 
 
 def _is_small(primitive: Primitive) -> bool:

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
+import delegate
 from delegate import Graph, Quantization, ops
 from delegate.backend import plan_memory
 from delegate.lowering import Constant, Load, Map, MatMul, Program, Reduce, View, evaluate, lower
@@ -106,3 +107,21 @@ def test_projections_of_one_input_quantise_it_once():
         graph.output(f"y{index}", graph.apply(ops.FullyConnected(), x, weights))
         counts.append(sum(isinstance(step, Reduce) for step in lower(graph).primitives))
     assert counts == [1, 1, 1]
+
+
+def test_a_chain_of_updates_copies_its_tensor_once():
+    graph = Graph()
+    x, row = graph.input("x", (9, 4), "float32"), graph.input("row", (1, 4), "float32")
+    for number in range(5):
+        x = graph.apply(ops.UpdateSlice(), x, row, graph.input(f"at{number}", (2,), "int32"))
+    graph.output("y", x)
+    assert sum(primitive.output.shape == (9, 4) for primitive in lower(graph).primitives) == 1
+
+
+def test_a_long_sum_goes_in_parts_and_is_clamped_only_at_the_end(backend):
+    graph, terms = Graph(), np.arange(-40, 60, dtype=np.float32)
+    inputs = [graph.input(str(number), (3,), "float32") for number in range(terms.size)]
+    graph.output("y", graph.apply(ops.Add(activation=ops.Activation.RELU), *inputs))
+    assert max(len(primitive.reads) for primitive in lower(graph).primitives) <= 32
+    results = delegate.load(graph, [backend]).run({str(number): np.full(3, x) for number, x in enumerate(terms)})
+    assert results["y"].tolist() == [terms.sum()] * 3
