@@ -89,13 +89,13 @@ def prefetch_run(first: Pointer, count: int) -> None:
         prefetch(first.moved(start))
 
 
-def prefetch_stream(position: Pointer, end: Pointer) -> None:
+def prefetch_stream(position: Pointer, end: Pointer, reads_in_order: bool = True) -> None:
     """For a reader that calls it once for each line up to `end`, and finds them all fetched when it gets there.
 
     A Zen 3 core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
-    are asked for across its pages. That nearly halves the speed of a Zen 5, which asks for them in order, a page ahead.
+    are asked for across its pages. That nearly halves the speed of a Zen 5 that reads in order, so it asks in order too.
     """
-    if position.code.target.is_recent_zen:
+    if reads_in_order and position.code.target.is_recent_zen:
         prefetch(position.cast("u1").moved(_PAGE_BYTES))
         return
     address = position.address() + STREAM_WINDOW_BYTES

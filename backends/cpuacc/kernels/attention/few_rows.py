@@ -125,7 +125,7 @@ class FewRows(AttentionWriter):
                     width, origin = matrix.shape[1], matrix.at((part + 1) * size, 0)
                     origin = origin.moved(head[1] * (size * width - width)).moved(part * (-size * width))
                     ahead = Matrix(origin, matrix.shape, (width, 1))
-                return lambda key, column: memory.prefetch_stream(ahead.at(key, column), limit)
+                return lambda key, column: memory.prefetch_stream(ahead.at(key, column), limit, ahead is matrix)
 
             def store_in(matrix: Matrix) -> Store:
                 return lambda row, column, vector, count: memory.store(matrix.at(row, column), vector, count)
