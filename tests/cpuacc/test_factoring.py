@@ -147,6 +147,14 @@ def test_fast_math_rounds_to_16_bits(depth):
     np.testing.assert_array_equal(fast(x), np.where(np.isfinite(x).all(1, keepdims=True), ours, np.nan))
 
 
+@pytest.mark.parametrize(
+    "change", [lambda w: np.eye(*w.shape), np.tril, lambda w: w * (abs(w) > 0.13), lambda w: w + 99 * np.eye(*w.shape)]
+)
+def test_fast_math_with_uneven_weights(change):
+    graph, x = dense(change(weights())), random(ROWS, DEPTH)
+    assert_matches(runner(graph, enable_fast_math=True)(x), runner(graph, "CpuRef")(x), Tolerance(of_largest=1e-3))
+
+
 @pytest.mark.skipif(chosen_target().is_arm, reason="it takes x86's dot product of pairs")
 @pytest.mark.parametrize("side", guards.SIDES)
 @pytest.mark.parametrize(("rows", "length", "depth", "width"), [(128, 128, 64, 64), (131, 197, 6, 21), (140, 5, 8, 3)])

@@ -93,7 +93,7 @@ def prefetch_stream(position: Pointer, end: Pointer, reads_in_order: bool = True
     """For a reader that calls it once for each line up to `end`, and finds them all fetched when it gets there.
 
     A Zen 3 core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
-    are asked for across its pages. That nearly halves the speed of a Zen 5 that reads in order, so it asks in order too.
+    are asked for across its pages. That nearly halves the speed of a Zen 5 that reads in order, so it asks in order.
     """
     if reads_in_order and position.code.target.is_recent_zen:
         prefetch(position.cast("u1").moved(_PAGE_BYTES))

@@ -54,7 +54,7 @@ _SPARE_INPUTS = 8  # that a row needs beyond twice the negligible weights
 _MOST_OWN_PRODUCTS = 16  # the sum of their squares, over the depth. Normal values have 1/3.
 _LEAST_SIZE, _MOST_SIZE = 1e-15, 1e15  # of a row, whose squares must be ordinary floats
 _CHANNEL_EXPONENTS, _COLUMN_EXPONENTS = (-20, 0), (-100, 40)  # within these, scaling cannot overflow
-_SAMPLED_COLUMNS = 128  # that decide the channels' scales
+_SAMPLED_COLUMNS = 128  # that decide the channels' scales. Where they mislead, the other columns come out uneven.
 WEIGHTS_AT_ONCE = 1 << 16  # which stay in the cache while NumPy goes over them
 
 
@@ -141,7 +141,7 @@ def in_thirds(product: Product, rows: View, weights: Array, third: int, tables: 
 def _scaled_weights(weights: Array) -> _Weights | None:
     """From [columns, depth]. None if some column is too uneven to be factored."""
     columns, depth = weights.shape
-    third, factors = -(-depth // 3), channel_factors(weights)
+    third, factors = -(-depth // 3), channel_factors(weights[:: -(-columns // _SAMPLED_COLUMNS)])
     scaled, inverses = np.zeros((columns, row_length(3 * third, FLOAT32)), np.float32), 1 / factors
     scales, own_products = np.empty((2, columns), np.float32)
     fewest_inputs, count = 0.0, max(WEIGHTS_AT_ONCE // depth, 1)
@@ -161,10 +161,14 @@ def _scaled_weights(weights: Array) -> _Weights | None:
     return _Weights(scaled, factors, scales, own_products, fewest_inputs) if scales.any() else None
 
 
-def channel_factors(weights: Array) -> Array:
+def channel_factors(columns: Array) -> Array:
     """The size of each channel's weights. The signs are scrambled, so that the sums of x₀·x₁ and w₀·w₁ do not grow."""
-    columns = weights[:: -(-len(weights) // _SAMPLED_COLUMNS)]
-    sizes = root_mean_squares((columns / _power_of_two(root_mean_squares(columns), _COLUMN_EXPONENTS)[:, None]).T)
+    squares, count = np.zeros(columns.shape[1], np.float32), max(WEIGHTS_AT_ONCE // columns.shape[1], 1)
+    for first in range(0, len(columns), count):
+        part = columns[first : first + count]
+        part = part * (1 / _power_of_two(root_mean_squares(part), _COLUMN_EXPONENTS))[:, None]
+        squares += np.einsum("ij,ij->j", part, part)
+    sizes = np.sqrt(squares)
     scrambled = (np.arange(len(sizes), dtype=np.uint64) ** 2 * np.uint64(0x9E3779B97F4A7C15)).view(np.int64)
     factors = _power_of_two(sizes / (sizes.max() or 1), _CHANNEL_EXPONENTS)
     return np.where(scrambled < 0, -factors, factors)
