@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from ...bit_packing import NARROW_INTEGERS
-from ...sizes import nonzero
 from ...tolerance import Tolerance
 from ..op import Op, normalize_axis, require, require_dtype, require_same_dtype
 from ..types import Shape, Tensor, TensorType
@@ -19,7 +18,8 @@ def require_indices(indices: Tensor) -> None:
 
 def _gathered(x: Tensor, indices: Tensor, shape: Shape) -> TensorType:
     require_indices(indices)
-    require(nonzero(math.prod(shape)) <= nonzero(x.size), "no index into an empty tensor is in range")
+    indexed = (extent for extent in x.shape if not any(extent is kept for kept in shape))
+    require(all(indexed) or not math.prod(shape), "no index into an empty tensor is in range")
     return rearranged(x, shape)
 
 
