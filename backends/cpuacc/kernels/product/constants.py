@@ -84,7 +84,7 @@ class Constants:
             halves.reshape(-1)[...] = halves.swapaxes(1, 2).reshape(-1)
         by_register = -1, layout.depth, layout.tile.vectors, layout.target.vector_bytes
         corrections = layout.dot.saturates and take_corrections(packed.reshape(by_register), layout.folds)
-        parts = [narrowed(packed, layout.bits) if layout.bits else packed, *(corrections or ())]
+        parts = [narrowed(packed, layout.bits, layout.target) if layout.bits else packed, *(corrections or ())]
         return np.concatenate([part.reshape(-1).view(np.uint8) for part in parts]) if corrections else parts[0]
 
     def _corrections_after(self, packed: View) -> Corrections:

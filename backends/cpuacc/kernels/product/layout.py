@@ -111,6 +111,7 @@ class Layout:
         self.width = target.vector_bytes // self.dot.accumulator.itemsize
         way = min(self._ways(shared), key=lambda way: self._cut(shared, channels, way)[1].cycles)
         self.pixels, self.tile = self._cut(shared, channels, way)
+        self.keeps_totals |= target.is_arm and self.tile.pixels == 1  # such a tile leaves room for them anyway
         if way == "vectors":
             self.tile = self.tile._replace(pixels=tiles.length(self.pixels.extent, self.tile.pixels))
         else:  # a lower tile would need its weights packed in another way

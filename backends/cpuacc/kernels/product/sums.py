@@ -15,7 +15,7 @@ from ...codegen.instructions import add_in_halves, in_order
 from ...codegen.vector import FLOAT32, INT16, INT64, Code, Index, Pointer, Value, power_of_two
 from ..loop_nest import Cursor
 from .constants import PackedLayout
-from .narrow import widened
+from .narrow import raised, widened
 from .results import finish, scaling_tables, table_at
 from .saturation import corrected
 from .tiles import STEPS_PER_LOAD
@@ -45,6 +45,8 @@ class TileWriter:
         self._stream_end = stream_end
         self.code, self.layout, self._share, self._bits = code, layout, share, bits
         self._steps_per_byte = 8 // (bits or 8)
+        self._raised_by = 8 - bits if bits and code.target.has_sdot and layout.product.is_summed_in_parts else 0
+        """If set, the weights are multiplied as `raised`, and each part's sum is shifted back."""
         self._lanes = layout.width * layout.dot.group
 
     def prepared(self) -> contextlib.AbstractContextManager[None]:
@@ -86,6 +88,7 @@ class TileWriter:
                 scale = scales and self._scale(scales, code.as_index(loop.index), vector)
                 for position in range(vector, len(sums), vectors):
                     part = layout.dot.finish(sums[position])
+                    part = part >> self._raised_by if self._raised_by else part
                     total = places[position].load(width) if places else loop.carried[position]
                     total = part.cast(FLOAT32).intrinsic("fmuladd", scale, total) if scale else total + part
                     if places:
@@ -186,7 +189,9 @@ class TileWriter:
         if self._stream_end and not at.field:
             for place in (x for x in places if x.shift % memory.LINE_BYTES < lanes * x.dtype.itemsize):
                 memory.prefetch_stream(place, self._stream_end)
-        if self._bits:
+        if self._raised_by:
+            factors = [raised(stored, at.field, 8 - self._raised_by) for stored in factors]
+        elif self._bits:
             factors = [widened(stored, at.field, self._bits, self.layout.dot.weight) for stored in factors]
         if at.ahead:
             memory.prefetch_run(at.ahead, self._share)
