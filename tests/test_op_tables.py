@@ -35,7 +35,7 @@ WITHOUT_A_RECIPE = """
 EXACT_ALL_THE_SAME = {"Imag", "MaxPool", "Real", "ReduceMax", "ReduceMin"}
 # Its `asymmetric` is part of how the model's weights are quantised, and no option changes that.
 WITHOUT_THE_CHOICE = {"AffineBlockwiseFullyConnected"}
-NOT_PUBLIC = {"SizeValues"}  # only backends that take open sizes meet it
+NOT_PUBLIC = {"Counting", "SizeValues"}  # only backends that take open sizes meet them
 
 
 def graph_ops():
