@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import UnsupportedError
 from ..graph import Node, Op, Shape, Tensor
-from ..sizes import for_the_general_case, is_open, limits
+from ..sizes import example, for_the_general_case, is_open, limits
 from .evaluate import evaluate
 from .expr import Accumulator, Constant, Expr, Load, OpenSize, Require, loads, map_views, number, transform, walk
 from .primitives import Map, Primitive, Reduce, Reduction, Scan, Scatter, identity
@@ -42,10 +42,9 @@ def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
     return register
 
 
-@for_the_general_case
 def may_have_elements(*tensors: Tensor | View) -> bool:
-    """It sets no condition on open sizes. The backend skips what turns out to be empty, or sets one itself."""
-    return any(tensor.size for tensor in tensors)
+    """If so, that is no condition on open sizes. The backend skips what turns out to be empty, or sets one itself."""
+    return any(example(tensor.size) or tensor.size for tensor in tensors)
 
 
 def unrolled(count: int, what: str) -> range:

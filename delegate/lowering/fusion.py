@@ -96,7 +96,7 @@ class _Fuser(Accesses):
         need(all(isinstance(reader, into) for reader in readers.values()))
         need(all(view.storage is not written.storage for reader in readers.values() for view in reader.operands))
         uses = [_loads_of(reader, written.storage) for reader in readers.values()]
-        need(not any(load.args for own in uses for load in own))
+        need(not any(load.args or load.dtype != written.dtype for own in uses for load in own))
         views = [view for own in uses for view in {load.view for load in own}]
         is_cheap = _is_cheap(producer) and all(example(view.size) <= example(written.size) for view in views)
         need(not producer.value.args or is_cheap or example(sum(view.size for view in views)) <= example(written.size))

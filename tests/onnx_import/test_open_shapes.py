@@ -54,6 +54,16 @@ def test_from_the_third_length_on_nothing_is_compiled(name):
     assert used[1:] == [used[1]] * 5
 
 
+@pytest.mark.only_on("CpuAcc")
+def test_an_empty_sequence_leaves_the_sizes_open():
+    body, weights = STAYING_OPEN["LSTM"]
+    network, used = network_of(model("float[n, 1, 3] x", body, **weights), "CpuAcc"), []
+    for length in 20, 0, 23, 9, 40:
+        assert len(network.run({"x": np.ones((length, 1, 3), "f")})["y"]) == length
+        used.append([stage.workload for stage in network.stages])
+    assert used[2:] == [used[2]] * 3
+
+
 def test_shapes_that_depend_on_the_data(backend):
     """Each positive element is repeated as often as the greatest says."""
     body = """

@@ -7,7 +7,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import feed
 
-from delegate import Delegate
+from delegate import Delegate, Graph, load, ops
 from delegate.testing import Kind, Model
 from delegate.testing.compare import Tolerance, assert_matches
 from delegate.testing.runner import faults_as_errors, open_interpreter
@@ -188,6 +188,14 @@ def test_lengths_that_break_a_condition_get_code_of_their_own(host, caplog):
     model.op("SQUEEZE", [model.input((1, N, 3), FLOAT)], FLOAT, schema.SqueezeOptionsT())
     feeds = [[FLOAT.random((1, n, 3), model.rng)] for n in (N, 30, 20, 1, 2, 190)]
     assert compiled_for(model, feeds, host, caplog)[3:] == [True, False, False]
+
+
+def test_the_spectrum_of_no_samples_is_zero(backend):
+    graph = Graph()
+    graph.output("y", graph.apply(ops.Rfft2D((2, 8)), graph.input("x", (2, 0), "float32")))
+    (stage,), result = load(graph, backend).stages, np.full((2, 5), 1 + 1j, np.complex64)
+    stage.workload.run([np.zeros((2, 0), np.float32)], [result])
+    assert not result.any()
 
 
 def test_a_count_that_is_an_input_is_open_too(host, caplog):

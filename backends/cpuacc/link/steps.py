@@ -82,10 +82,14 @@ def _versions(
 
 
 def _assume_operands(primitive: Primitive, runs: int) -> None:
-    """A kernel's loops run at least once, so nothing that it reads may be empty. `runs` is 1 or 0."""
+    """A kernel's loops run at least once, so nothing that it reads may turn out empty. `runs` is 1 or 0.
+
+    What is empty in the example belongs to a loop that does not run, and must then stay so.
+    """
     for view in (*primitive.reads, primitive.output):
         for count in (*view.shape, view.storage.nbytes):
-            assume(not is_open(count) or runs <= nonzero(count))
+            if is_open(count):
+                assume(runs <= nonzero(count) or count <= 0)
 
 
 def _without_terms(reduce: Reduce) -> Map:
