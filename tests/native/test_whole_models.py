@@ -245,7 +245,7 @@ def test_a_file_serves_every_batch_in_its_range_and_names_one_outside(built_agai
     command = [built_against(RESIZING), tmp_path / "file", *map(str, batches), "17"]
     done = subprocess.run(command, input=images.tobytes(), capture_output=True, check=True)
     assert done.stdout == b"".join(answer for (answer,) in answers_in_python(DIGITS.read_bytes(), images))
-    assert done.stderr.startswith(b'axis 0 of input "serving_default_image:0" takes 1 to 16, not 17')
+    assert done.stderr.startswith(b'axis 0 of input "image" takes 1 to 16, not 17')
 
 
 def test_a_file_of_version_2_runs_on_arm(for_arm, tmp_path):
