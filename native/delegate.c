@@ -56,6 +56,7 @@ void offer_release(offer *self) {
     multidelegate_free_team(self->team);
     python_release(self->in_python);
     delegate_release(self->library);
+    host_subgraph_free(&self->host);
     free(self->plan);
     multidelegate_free_description(&self->description);
     free(self);

@@ -49,37 +49,59 @@ static bool make_room_for_tensors(host_subgraph *host) {
 typedef struct {
     int index;
     void *memory;
+    size_t bytes;
 } holding;
 
 /* A kernel that sizes a tensor of the arena forgets its memory, and we give it some from the heap. */
-static bool settle(tflite_tensor *tensor, void *held) {
+static bool settle(tflite_tensor *tensor, holding held) {
     const bool is_ours = is_in_arena(tensor);
-    if (tensor->data != held) free(held);
+    if (is_ours && (tensor->data != held.memory || tensor->bytes != held.bytes)) /* RESHAPE sets only the bytes */
+        tensor->data = NULL;
+    if (tensor->data != held.memory) free(held.memory);
     if (!is_ours) return true;
-    if (tensor->data != held) tensor->data = NULL;
     tensor->allocation_type = DYNAMIC;
     if (!tensor->data && tensor->bytes) tensor->data = calloc(1, tensor->bytes + SPARE_BYTES);
     return tensor->data || !tensor->bytes;
 }
 
-/* LiteRT frees the temporaries of replaced nodes whenever it has allocated, but leaves their shapes. This spoils those
-   shapes, so that the kernel sizes them again when it is prepared, and says whether there were any. */
-static bool forget_freed_temporaries(tflite_context *context, const tflite_node *node) {
-    bool were_freed = false;
-    for (int i = 0; node->temporaries && i < node->temporaries->size; i++) {
-        const tflite_tensor *tensor = tensor_at(context, node->temporaries->data[i]);
-        if (!tensor || tensor->data || !tensor->dims || (tensor->dims->size && !tensor->dims->data[0])) continue;
-        if (tensor->dims->size) tensor->dims->data[0] = 0;
-        were_freed = true;
+static void swap_temporaries(host_subgraph *host, host_node found) {
+    tflite_array *listed = found.node->temporaries;
+    found.node->temporaries = host->temporaries[found.index];
+    host->temporaries[found.index] = listed;
+}
+
+/* A kernel sizes a temporary only if its shape is another, so one that the host has freed must lose its shape. */
+static void forget_freed(tflite_context *context, const tflite_array *temporaries) {
+    for (int i = 0; i < temporaries->size; i++) {
+        const tflite_tensor *tensor = tensor_at(context, temporaries->data[i]);
+        if (tensor && !tensor->data && tensor->dims && tensor->dims->size) tensor->dims->data[0] = 0;
     }
-    return were_freed;
+}
+
+/* LiteRT frees the temporaries of replaced nodes whenever it has allocated, though kernels keep results in them. So a
+   node lists its temporaries only while we call it: this is to be called before that, and `swap_temporaries` after. */
+static bool show_temporaries(host_subgraph *host, host_node found) {
+    if ((size_t)found.index >= host->node_capacity) {
+        const size_t capacity = 2 * (size_t)found.index + 1;
+        tflite_array **grown = realloc(host->temporaries, capacity * sizeof *grown);
+        if (!grown) return false;
+        memset(grown + host->node_capacity, 0, (capacity - host->node_capacity) * sizeof *grown);
+        host->temporaries = grown, host->node_capacity = capacity;
+    }
+    if (host->temporaries[found.index]) return swap_temporaries(host, found), true;
+    forget_freed(host->context, found.node->temporaries);
+    return (host->temporaries[found.index] = array_new(0));
+}
+
+void host_subgraph_free(host_subgraph *self) {
+    for (size_t i = 0; i < self->node_capacity; i++) free(self->temporaries[i]);
+    free(self->temporaries);
 }
 
 /* `planned` are outputs that may stay in the arena. Sets `is_dynamic` if only a run shows the node's shapes. */
 static bool prepare_node(host_subgraph *host, host_node found, span planned, bool *is_dynamic) {
     tflite_context *context = host->context;
     if (!found.kernel->invoke || !make_room_for_tensors(host)) return false;
-    forget_freed_temporaries(context, found.node);
     const tflite_array *outputs = found.node->outputs, *earlier = found.node->temporaries;
     const int count = outputs->size + (earlier ? earlier->size : 0);
     holding *held = calloc(count + 1, sizeof *held);
@@ -89,7 +111,7 @@ static bool prepare_node(host_subgraph *host, host_node found, span planned, boo
         tflite_tensor *tensor = tensor_at(context, index);
         held[i].index = tensor && !(tensor->allocation_type != DYNAMIC && has(planned, index)) ? index : -1;
         if (held[i].index < 0 || tensor->allocation_type != DYNAMIC) continue;
-        held[i].memory = tensor->data;
+        held[i].memory = tensor->data, held[i].bytes = tensor->bytes;
         tensor->allocation_type = IN_ARENA; /* to see whether the kernel itself makes it dynamic */
     }
     const int status = found.kernel->prepare ? found.kernel->prepare(context, found.node) : OK;
@@ -98,10 +120,10 @@ static bool prepare_node(host_subgraph *host, host_node found, span planned, boo
     for (int i = 0; i < outputs->size; i++)
         *is_dynamic |= outputs->data[i] >= 0 && context->tensors[outputs->data[i]].allocation_type == DYNAMIC;
     for (int i = 0; i < count; i++)
-        if (held[i].index >= 0) ok &= settle(&context->tensors[held[i].index], held[i].memory);
+        if (held[i].index >= 0) ok &= settle(&context->tensors[held[i].index], held[i]);
     for (int i = 0; found.node->temporaries && i < found.node->temporaries->size; i++) { /* it may have new ones */
         tflite_tensor *tensor = tensor_at(context, found.node->temporaries->data[i]);
-        if (tensor && is_in_arena(tensor)) ok &= settle(tensor, NULL);
+        if (tensor && is_in_arena(tensor)) ok &= settle(tensor, (holding){0});
     }
     free(held);
     return ok;
@@ -185,8 +207,11 @@ static bool prepare_on(host_kernels *self, problem *why) {
     for (bool is_dynamic = false; !is_dynamic && self->prepared < integer_count(self->nodes); self->prepared++) {
         host_node found;
         if (!find_node(self->host, integer(self->nodes, self->prepared), &found)) return DAMAGED(why);
-        if (!is_left_out(self, found) && !prepare_node(self->host, found, self->outputs, &is_dynamic))
-            return failed(&found, why);
+        if (is_left_out(self, found)) continue;
+        if (!show_temporaries(self->host, found)) return FAIL(why, "out of memory");
+        const bool ok = prepare_node(self->host, found, self->outputs, &is_dynamic);
+        swap_temporaries(self->host, found);
+        if (!ok) return failed(&found, why);
         if (is_dynamic) make_outputs_dynamic(self, self->prepared);
     }
     return true;
@@ -202,12 +227,11 @@ void host_kernels_defer(host_kernels *self) {
     make_outputs_dynamic(self, 0);
 }
 
-static bool invoke_node(host_kernels *self, host_node found) {
-    tflite_context *context = self->host->context;
-    bool is_dynamic;
-    const bool is_ready = !forget_freed_temporaries(context, found.node) ||
-                          prepare_node(self->host, found, self->outputs, &is_dynamic);
-    return is_ready && found.kernel->invoke(context, found.node) == OK;
+static bool invoke_node(host_subgraph *host, host_node found) {
+    if (!show_temporaries(host, found)) return false;
+    const int status = found.kernel->invoke(host->context, found.node);
+    swap_temporaries(host, found);
+    return status == OK;
 }
 
 bool host_kernels_invoke(host_kernels *self, problem *why) {
@@ -221,7 +245,7 @@ bool host_kernels_invoke(host_kernels *self, problem *why) {
         host_node found;
         if (!find_node(self->host, integer(self->nodes, i), &found) || !make_room_for_tensors(self->host))
             return DAMAGED(why);
-        if (!is_left_out(self, found) && !invoke_node(self, found)) return self->prepared = 0, failed(&found, why);
+        if (!is_left_out(self, found) && !invoke_node(self->host, found)) return self->prepared = 0, failed(&found, why);
     }
     self->prepared = first_dynamic; /* what follows such a node is prepared in each run */
     for (size_t i = 0; i < integer_count(self->outputs); i++) free_if_empty(&context->tensors[integer(self->outputs, i)]);

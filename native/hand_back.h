@@ -14,7 +14,11 @@ typedef struct {
     tflite_get_node get_node; /* the host takes these two out of the context once the delegate has chosen */
     tflite_acquire_context acquire_context;
     size_t tensor_capacity; /* what the host's array is known to have room for */
+    tflite_array **temporaries; /* by node, the lists that we keep from the host */
+    size_t node_capacity;
 } host_subgraph;
+
+void host_subgraph_free(host_subgraph *self);
 
 typedef struct {
     host_subgraph *host;

@@ -84,9 +84,15 @@ def wide_window(model):
     return "reach too far"
 
 
-def many_phases(model):
+def long_strides(model):
     inputs = [model.constant([1, 2**15, 2**15, 1]), model.constant(np.ones((1, 3, 3, 1)), FLOAT)]
     options = schema.TransposeConvOptionsT(strideW=2**15, strideH=2**15)
+    model.op("TRANSPOSE_CONV", [*inputs, model.input((1, 1, 1, 1), FLOAT)], FLOAT, options)
+
+
+def many_phases(model):
+    inputs = [model.constant([1, 65, 65, 1]), model.constant(np.ones((1, 390, 390, 1)), FLOAT)]
+    options = schema.TransposeConvOptionsT(strideW=65, strideH=65)
     model.op("TRANSPOSE_CONV", [*inputs, model.input((1, 1, 1, 1), FLOAT)], FLOAT, options)
     return BACKEND != "CpuRef" and "the limit is 4,096"
 
@@ -103,7 +109,7 @@ def long_lstm(model):
 
 MODELS = (
     *(fill, many_fills, tile, doublings, pad, mirror_pad, one_hot, arg_max, resize, average_pool, fourier),
-    *(long_range, wide_window, many_phases, long_lstm),
+    *(long_range, wide_window, long_strides, many_phases, long_lstm),
 )
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from helpers import BOOL, FLOAT, INT, X, add, edited, feed, floats, ints, sandwich_model
 from tflite.dynamic_models import PUSHES, concatenate, loop, streaming
 
-from delegate import BackendWarning, Delegate, ExecutionError, UnsupportedError, tools
-from delegate.testing import Model, all_cases, open_interpreter
+from delegate import BackendWarning, Delegate, ExecutionError, Quantization, UnsupportedError, tools
+from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.runner import REFERENCE_HOST, invoke, reference_outputs
 from delegate_backends.cpuref import CpuRef
 
@@ -65,6 +65,25 @@ def test_every_kind_of_op_gives_what_the_hosts_kernels_give(host, share):
             for got, wanted in zip(sum(actual, []), sum(expected, []), strict=True):  # noqa: RUF017
                 np.testing.assert_array_equal(got, wanted, case.name, strict=True)
     assert handed_back > len(cases) // 8
+
+
+def test_kernels_keep_their_temporaries_and_reshapes_grow_from_shape_to_shape(host):
+    """This convolution sums its weights' rows once, and RESHAPE learns its shape only in the run."""
+    model = Model()
+    x, shape = model.input((1, 4, 4, 8), FLOAT, signature=(1, -1, -1, 8)), model.input((2,), INT)
+    weights = model.random_constant((16, 3, 3, 8), Kind.quantized("int8", Quantization([0.01] * 16, [0] * 16)))
+    options = schema.Conv2DOptionsT(strideW=1, strideH=1)
+    y = model.op("CONV_2D", [x, weights, model.random_constant((16,), FLOAT)], FLOAT, options, version=5)
+    flat = model.op("RESHAPE", [y, shape], FLOAT)
+    add(model, flat, flat)
+    reference_outputs(model, [[floats(1, 4, 4, 8), ints([-1, 16])]])  # which fills in the shapes
+    content = model.serialize()
+    interpreter = open_interpreter(content, ours := Delegate("Picky"), host, resolver=PLAIN)
+    for size in 4, 9, 40, 5:
+        inputs = [floats(1, size, size, 8), ints([-1, 16])]
+        expected = feed(open_interpreter(content, host=host, resolver=PLAIN), inputs)
+        assert as_lists(feed(interpreter, inputs)) == as_lists(expected)
+        assert all("handed back" in node.reasons["Picky"] for node in ours.report())
 
 
 def with_shared_weights():

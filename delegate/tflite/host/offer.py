@@ -24,6 +24,8 @@ class _Offer(Structure):
         ("get_node", c_void_p),
         ("acquire_context", c_void_p),
         ("tensor_capacity", c_size_t),
+        ("temporaries", c_void_p),
+        ("node_capacity", c_size_t),
         ("number", c_int),
         ("plan", c_void_p),
         ("description", Description),
