@@ -1,4 +1,4 @@
-"""CpuAcc: vector kernels generated for each layer, run by Numba's threads with no Python in between."""
+"""CpuAcc: vector kernels generated for each layer, run on a team of threads with no Python in between."""
 
 from .backend import CpuAcc
 

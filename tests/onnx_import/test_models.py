@@ -1,5 +1,7 @@
 """What the node suite leaves out: other layouts and opsets, whole models, and refusals."""
 
+import importlib
+
 import numpy as np
 import onnx
 import pytest
@@ -256,6 +258,7 @@ def test_a_bad_file_is_named(tmp_path, content):
 
 
 def test_the_manual_lists_every_op():
+    importlib.import_module("delegate.onnx.importers")  # which fills ROWS
     table = (EXAMPLES.parent / "docs" / "onnx.md").read_text().split("| Family | Ops |\n|---|---|\n")[1]
     rows = table.split("\n\n")[0].splitlines()
     assert {op.strip() for row in rows for op in row.split("|")[2].split(",")} == {
