@@ -11,12 +11,16 @@ from delegate.lowering.optional import EXPANSIONS, RowUpdates
 from delegate.lowering.recurrence import Recurrence
 from delegate.lowering.regions import Region
 from delegate_backends.cpuacc.compiler import OPTIONAL_PRIMITIVES
+from delegate_backends.cpuacc.kernels.product.layout import Factored, Product
+from delegate_backends.cpuacc.kernels.product.rows import Rows
 from delegate_backends.cpuacc.kernels.table import PRIMITIVES
 from delegate_backends.cpuacc.link.steps import COMPOUND_PRIMITIVES
+from delegate_backends.cpuacc.passes.contractions import PackedProduct
 from delegate_backends.cpuacc.target import FUTEX_SYSTEM_CALLS, TARGET_NAMES, Ability, Target, named_target
 
 ROOT = Path(__file__).parents[2]
-NEVER_COMPILED = {Contraction, Region, Recurrence, RowUpdates}  # two bases, and two that `lower` always expands
+NEVER_COMPILED = {Contraction, Region, Recurrence, RowUpdates, Rows}  # bases, and two that `lower` always expands
+PRODUCTS = {Product, Factored, PackedProduct}  # `steps_of` takes these itself, to pack their weights
 
 
 def descendants(kind):
@@ -25,7 +29,7 @@ def descendants(kind):
 
 def test_each_primitive_has_one_row():
     ours = {x for x in descendants(Primitive) if re.match(r"delegate\.|delegate_backends\.cpuacc", x.__module__)}
-    missing = ours - NEVER_COMPILED - {*PRIMITIVES, *COMPOUND_PRIMITIVES}
+    missing = ours - NEVER_COMPILED - PRODUCTS - {*PRIMITIVES, *COMPOUND_PRIMITIVES}
     assert not missing, "add them to PRIMITIVES in kernels/table.py, or to COMPOUND_PRIMITIVES in link/steps.py"
     assert PRIMITIVES.keys().isdisjoint(COMPOUND_PRIMITIVES)
 

@@ -145,6 +145,7 @@ def test_a_branch_may_be_invalid_where_the_length_rules_it_out(walk, backend):
     walk(model_of(Writer.pad_or_trim), [inputs_for(length, 0) for length in (3, 9, 6, 5, 1)], backend)
 
 
+@pytest.mark.only_on("CpuRef", "CpuAcc")  # GpuAcc leaves an IF to the interpreter
 def test_only_a_run_that_reaches_an_invalid_node_fails(backend, host):
     ours = open_interpreter(
         model_of(by_the_data(unchanged, first_row_added)), Delegate(backend, disable_tflite_runtime_fallback=True), host
