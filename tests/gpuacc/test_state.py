@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from helpers import FLOAT, INT, add, feed, floats
 from tflite.dynamic_models import HANDLE, compare, retyped
 
-from delegate import Delegate
+from delegate import Delegate, Graph, load, ops
 from delegate.testing import Model, assert_matches, open_interpreter
 
 pytestmark = pytest.mark.only_on("GpuAcc")
@@ -53,3 +53,15 @@ def test_a_run_that_fails_leaves_them_as_they_were(host):
         ours.invoke()
     for actual, expected in zip(feed(ours, last), feed(reference, last), strict=True):
         assert_matches(actual, expected)
+
+
+def test_a_run_right_after_a_profile_is_right():
+    """The profile's kernels are on another queue, and must have ended."""
+    graph, x = Graph(), np.arange(185, dtype=np.float32).reshape(5, 37) % 7
+    y = graph.apply(ops.FullyConnected(), graph.input("x", x.shape, "float32"), graph.constant(np.float32(x[:4] % 3)))
+    graph.output("y", graph.apply(ops.Softmax(), y))
+    network = load(graph, ["GpuAcc"])
+    expected = network.run({"x": x})["y"]
+    for _ in range(10):
+        network.profile({"x": x})
+        np.testing.assert_array_equal(network.run({"x": x})["y"], expected)

@@ -64,6 +64,9 @@ def commands_of(
 
 
 def seconds(events: Sequence[cl.Event]) -> float:
+    """It waits for them, since on Mesa `finish` returns at once from a queue that has been flushed."""
+    for event in events:
+        event.wait()
     return sum(int(event.profile.end - event.profile.start) for event in events) * 1e-9
 
 

@@ -98,15 +98,14 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
             self._upload(inputs)
             self._queue.finish()
             upload = time.perf_counter() - start
-            kernels = self._enqueue(queue)
-            queue.finish()
+            times = list(map(seconds, self._enqueue(queue)))
             self.wait()
             start = time.perf_counter()
             self._download(outputs)
             download = time.perf_counter() - start
             return [
                 Timing("upload", upload, transfer=True),
-                *(dataclasses.replace(s, seconds=seconds(e)) for s, e in zip(self._steps, kernels, strict=True)),
+                *(dataclasses.replace(s, seconds=each) for s, each in zip(self._steps, times, strict=True)),
                 Timing("download", download, transfer=True),
             ]
 
