@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import sys
 from collections.abc import Iterator
 
 _NEW_OBJECTS = 100_000  # between two collections; about as many as importing the compiler makes
@@ -16,9 +17,13 @@ def rare_collections() -> Iterator[None]:
     if not 0 < usual < _NEW_OBJECTS:  # the program has seen to it, or another compilation
         yield
         return
+    modules = len(sys.modules)
     try:
         gc.set_threshold(_NEW_OBJECTS)
         yield
     finally:
+        if len(sys.modules) > modules and not gc.get_freeze_count():  # what was imported will last
+            gc.freeze()
+            gc.unfreeze()  # these two make all objects old, without the look at each that a collection takes
         if gc.get_threshold()[0] == _NEW_OBJECTS:
             gc.set_threshold(usual)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from ..errors import GraphError
+from ..fields import compared_values, describe_fields
 from ..sizes import example, is_open
 from ..tolerance import EXACT, Tolerance
 from .types import Shape, Tensor, TensorType
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Op:
     """An operation and its attributes.
 
@@ -45,6 +46,14 @@ class Op:
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and compared_values(other) == compared_values(self)
+
+    def __hash__(self) -> int:
+        return hash(compared_values(self))
+
+    __repr__ = describe_fields
 
 
 def require(condition: object, problem: str) -> None:

@@ -24,7 +24,7 @@ LOWEST_FLOAT = float(np.finfo(np.float32).min)
 _FEWEST_LOOPED_STEPS = 33  # an iteration costs about 35 ns, which slows a small layer; so few unroll quickly
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Attention(Primitive):
     """softmax(score) @ values, for float32 queries [..., M, D], keys [..., S, D] and values [..., S, E].
 
@@ -67,7 +67,7 @@ class Attention(Primitive):
         return (self.queries.size + self.output.size) * self.keys.shape[-2]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BlockwiseMatMul(Contraction):
     """int8 [M, K] by constant weights [N, bytes], packed as in `ops.blockwise`, with float32 `scales` [N, blocks].
 
@@ -82,7 +82,7 @@ class BlockwiseMatMul(Contraction):
         return self.output.size * self.input.shape[-1]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CombiningScatter(Scatter):
     """A Scatter that keeps the order of one that adds, but stores `combined(what the element held)`."""
 
@@ -96,7 +96,7 @@ class CombiningScatter(Scatter):
         return select(self.condition, combine(self.kind, before, self.value), before)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RowUpdates(Primitive):
     """`value` [R, W], with `updates` [N, W] combined in turn into the rows `indices` [N], unless these are negative.
 
@@ -108,7 +108,7 @@ class RowUpdates(Primitive):
     updates: View
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FirstEquals(Primitive):
     """For each integer of the vector `input`, the int32 position of the first that equals it.
 
@@ -118,7 +118,7 @@ class FirstEquals(Primitive):
     input: View
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Compaction(Primitive):
     """For bool flags [n], the int32 [1 + n]: how many are set, the indices of those in order, and then zeros.
 

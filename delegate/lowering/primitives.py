@@ -12,6 +12,7 @@ import numpy as np
 
 from ..backend import Lifetime
 from ..caching import cached_property
+from ..fields import describe_fields
 from ..graph import DType, Shape
 from ..graph.ops import Window
 from ..sizes import is_open
@@ -22,7 +23,7 @@ Reduction = Literal["sum", "product", "minimum", "maximum"]
 PrimitiveT = TypeVar("PrimitiveT", bound="Primitive")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Primitive:
     """Stores `value` at each position of `output`, which is never empty and has any strides.
 
@@ -35,6 +36,8 @@ class Primitive:
     value: Expr
     nodes: tuple[str, ...] = ()
     """The names of the graph's nodes that this primitive serves."""
+
+    __repr__ = describe_fields
 
     @cached_property
     def expressions(self) -> list[Expr]:
@@ -75,12 +78,12 @@ class Primitive:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Map(Primitive):
     """Elementwise arithmetic; with strides, any copy; with offset loads, any gather."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scatter(Primitive):
     """A Map whose store is moved by `offset` (int32, in elements), into storage that already has contents.
 
@@ -92,7 +95,7 @@ class Scatter(Primitive):
     add: bool = False
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Reduce(Primitive):
     """Combines `body`, whose loads have the shape output.shape + extents, over `extents`, none of which is 0.
 
@@ -106,7 +109,7 @@ class Reduce(Primitive):
     ordered: bool = False
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Pool(Primitive):
     """Combines each window of `input` [N, H, W, C] in the accumulator's type, leaving out the padding."""
 
@@ -115,7 +118,7 @@ class Pool(Primitive):
     windows: tuple[Window, ...]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Contraction(Primitive):
     """Sums (input - input_zero_point) * (weights - weight_zero_point) in the accumulator's type.
 
@@ -129,7 +132,7 @@ class Contraction(Primitive):
     weight_zero_point: int = 0
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Conv(Contraction):
     """[N, H, W, C] by [O, height, width, C / groups]. Padding adds nothing. The input's last stride is 1."""
 
@@ -149,7 +152,7 @@ class Conv(Contraction):
         return self.output.size * math.prod(self.weights.shape[1:])
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DepthwiseConv(Contraction):
     """[N, H, W, C] by [height, width, C]. Padding adds nothing. The input's last stride is 1."""
 
@@ -164,7 +167,7 @@ class DepthwiseConv(Contraction):
         return self.output.size * math.prod(self.weights.shape[:2])
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MatMul(Contraction):
     """[..., M, K] by [..., K, N]. All three views have the same leading extents, and any strides."""
 
@@ -173,14 +176,14 @@ class MatMul(Contraction):
         return self.output.size * self.input.shape[-1]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scan(Primitive):
     """The running sum, in order, along the last axis of `input`. Its `value` is the bare accumulator."""
 
     input: View
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TopK(Primitive):
     """The int32 indices [..., k] of the k greatest in each row of `input` [..., n], which holds no NaN.
 

@@ -17,7 +17,7 @@ StepFunction = Callable[[Sequence[View], Sequence[View]], tuple[Sequence[View], 
 """From one row of each input and the state, to one row of each output and the next state."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Recurrence(Primitive):
     """No backend sees it. Its `output` is the int32 scalar that counts the steps, and its `value` the first count."""
 

@@ -26,7 +26,7 @@ class Carried(NamedTuple):
     following: View
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Region(Primitive):
     """It stores nothing itself. Its `output` is the bool scalar that steers it, and its `value` a load of that."""
 
@@ -34,12 +34,12 @@ class Region(Primitive):
     carried: tuple[Carried, ...] = ()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Loop(Region):
     """Runs its first part, which sets the bool. If that is true, it runs the second and begins again."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Branch(Region):
     """Runs its first part if the bool is true, and else its second."""
 

@@ -13,7 +13,7 @@ from .ranking import ranked, ranked_index, sort_key
 from .view import View
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Suppression(Primitive):
     """Chooses the box with the best score, and drops those that it overlaps, once for each element of the output.
 

@@ -9,7 +9,6 @@ import operator
 import sys
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from fractions import Fraction
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -406,6 +405,8 @@ def limits(x: int) -> tuple[int, int]:
     """The least and the greatest value. They are useful where only remainders are left, as in n - 2 * (n // 2)."""
     if not isinstance(x, Size) or not is_open(x):
         return example(x), example(x)
+    from fractions import Fraction  # it is slow to import, and a start with fixed shapes does not need it
+
     terms = {monomial: Fraction(coefficient) for monomial, coefficient in x._polynomial.items()}
     below = above = Fraction(0)
     while any(terms):

@@ -41,7 +41,7 @@ _WORKING_REGISTERS = 12  # for sums, inputs and the epilogue
 _FEWEST_TASKS = 16
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Depthwise(DepthwiseConv):
     """Its weights are constant, and its input is of the dot's type or narrower."""
 

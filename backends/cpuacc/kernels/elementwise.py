@@ -110,7 +110,7 @@ def tile_size(code: Code, axis: Axis, formulas: Sequence[Formula], output: View 
     return min(sizes, key=lambda size: math.ceil(axis.extent / size) * (size + target.lanes / 2))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CarryOver(Map):
     """Copies a whole input, which nothing else reads, to an output. It is skipped where they are the same memory."""
 

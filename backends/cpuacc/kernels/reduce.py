@@ -171,7 +171,7 @@ def fold(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Valu
     return vectors[0]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Redo(Reduce):
     """Runs only if the int32 `trouble` is set, and then writes over what is there."""
 

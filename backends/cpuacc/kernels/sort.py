@@ -19,7 +19,7 @@ _LEAST_KEYS = 2048  # unless the heap would have to look at so many
 _GROUPS_PER_PLACE = 4  # with so many, about 1.15 k keys of a random row are left to sort
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sort(TopK):
     """The keys are dense integers, and the indices dense int32."""
 

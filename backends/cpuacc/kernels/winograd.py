@@ -38,7 +38,7 @@ _INTEGER_G = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0
 _NINTH = pow(9, -1, 2**32)  # multiplying by it divides a multiple of 9, even one that has wrapped around
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Transform(Primitive):
     """From tiles [..., n, n, channels] to tiles of the same size, which is Bᵀ d B, or 2 less, which is Aᵀ m A."""
 
@@ -48,7 +48,7 @@ class Transform(Primitive):
     """int32 [...]. Where tiles may reach past the image: the last row or column of each one's outputs that is in it."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GuardedTransform(Transform):
     """Aᵀ m A in floats, with what it takes to compute a tile directly where that would be inaccurate."""
 

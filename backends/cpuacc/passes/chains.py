@@ -19,7 +19,7 @@ _MOST_LINKS = 256  # more would take long to plan
 _PRODUCTS_PER_RESULT = 16  # about what storing a result costs
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Chain(Primitive):
     """Its output is that of its last link. What the others write is read by links alone."""
 

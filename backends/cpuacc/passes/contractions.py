@@ -34,7 +34,7 @@ from ..kernels.product import Product
 _OPEN_RUN = 8
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PackedProduct(BlockwiseMatMul):
     """Its input is of the dot's type, with dense rows."""
 

@@ -38,7 +38,7 @@ class Bound(NamedTuple):
         return reach.stride * self.rows == reach.storage.nbytes and reach.low >= 0 and reach.high <= reach.stride
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Shortened(Primitive):
     """Runs `whole` strip by strip, and stops after the last row that is in use."""
 

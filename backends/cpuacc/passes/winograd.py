@@ -32,7 +32,7 @@ _WEIGHT_BYTES_PER_TILE = 300_000  # with few tiles, more would take longer to re
 _LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 24, 200_000
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Winograd(Conv):
     """Its input has its padding."""
 

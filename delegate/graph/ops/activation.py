@@ -12,7 +12,7 @@ from .elementwise import NUMBERS, REALS, Elementwise, Unary, exponent_of
 __all__ = ["Clamp", "Elu", "Gelu", "HardSwish", "LeakyRelu", "Logistic", "Prelu", "Tanh"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Clamp(Unary):
     """x, held between two real numbers; `Clamp(0)` is a ReLU. NaN stays NaN."""
 
@@ -26,7 +26,7 @@ class Clamp(Unary):
         return self.result_type(x)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LeakyRelu(Unary):
     """x, times `alpha` where it is negative."""
 
@@ -58,7 +58,7 @@ class Elu(Unary):
     _tolerance = Tolerance(1e-6)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gelu(Unary):
     """x times the normal distribution's share below x, or with `approximate` the usual stand-in made of tanh."""
 

@@ -25,7 +25,7 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Clamped(Elementwise):
     """Arithmetic with a fused activation. With `finite`, infinity becomes the greatest float, as it does in TFLite."""
 
@@ -44,7 +44,7 @@ class Clamped(Elementwise):
         return self.activation.bounds(dtype, self.finite and is_float(dtype))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Additive(Clamped):
     """With `round_operands`, quantised operands are first rounded to the output's scale.
 

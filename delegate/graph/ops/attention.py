@@ -10,7 +10,7 @@ from ..types import Tensor, TensorType
 __all__ = ["Attention"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Attention(Op):
     """softmax(scores) @ values, for queries [..., M, D], keys [..., S, D] and values [..., S, E].
 

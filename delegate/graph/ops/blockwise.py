@@ -21,7 +21,7 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Blockwise(Op):
     bits: int = 4
     _widths: ClassVar[tuple[int, ...]] = 2, 4, 8
@@ -39,7 +39,7 @@ class Blockwise(Op):
         return nbytes * 8 // self.bits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class BlockwiseFullyConnected(Blockwise):
     """As FullyConnected on a dynamic-range input, each row of which is quantised to int8 with a zero point."""
 
@@ -57,7 +57,7 @@ class BlockwiseFullyConnected(Blockwise):
         return x.type.with_shape((*(x.shape[:-1] if self.keep_dims else [x.size // depth]), units))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class AffineBlockwise(Blockwise):
     """A product of rows [M, depth] by weights that stand for (stored - zero point) * scale, and may have 16 bits.
 
@@ -90,7 +90,7 @@ class AffineBlockwise(Blockwise):
         return x.type.with_shape((x.shape[0], units))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class AffineBlockwiseFullyConnected(AffineBlockwise):
     """Each row of a float32 input is quantised to int8, with a zero point if `asymmetric` is set.
 
@@ -102,7 +102,7 @@ class AffineBlockwiseFullyConnected(AffineBlockwise):
     _bias_types: ClassVar[dict[str, str]] = {"float32": "float32", "int8": "int32"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class MicroscaledFullyConnected(AffineBlockwise):
     """Each 32 elements of the float32 input are quantised to int4, with halves rounded to even.
 

@@ -36,7 +36,7 @@ class BasicLstmCell(Op):
         return output.type, cell.type, x.type.with_shape((batch, depth + units)), gates
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ByteLstmCell(Op):
     """An int8 LSTM with coupled gates, layer normalisation and a projection, whose products are rounded to 8 bits.
 

@@ -35,7 +35,7 @@ class Control(Op):
             require(_types(graph.inputs.values()) == given, f"`{role}` takes {_listed(graph.inputs.values())}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class While(Control):
     """Replaces the values by `body` of them for as long as `condition` of them, one bool, is true.
 
@@ -54,7 +54,7 @@ class While(Control):
         return _types(values)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class If(Control):
     """`then` of the operands if `choice`, one bool, is true, and else `otherwise` of them. Only that one runs."""
 

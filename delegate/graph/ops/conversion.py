@@ -13,7 +13,7 @@ from .elementwise import Elements
 __all__ = ["Bitcast", "Cast", "Dequantize", "Quantize"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Quantize(Op):
     """From float32, or from other quantised integers, to `dtype` with the quantisation that the output is given.
 
@@ -45,7 +45,7 @@ class Dequantize(Op):
         return TensorType(x.shape, "float32")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cast(Op):
     """The stored values as `dtype`, whatever their quantisation.
 
@@ -62,7 +62,7 @@ class Cast(Op):
         return result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bitcast(Op):
     """The same bytes as `dtype`. A narrower type adds a last axis, and a wider one consumes it."""
 

@@ -12,7 +12,7 @@ from .weighted import require_weighted
 __all__ = ["Conv2D", "Conv3D", "DepthwiseConv2D", "IntegerConv2D", "TransposeConv2D", "TransposeConv3D"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Convolution(Op):
     """The result is [batch, the `outputs` of each of `windows`, output channels]. A bias is [output channels]."""
 
@@ -80,7 +80,7 @@ class DepthwiseConv2D(Convolution):
         return result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class IntegerConv2D(Op):
     """The int32 sums of (x - zero_point) * weights, both int8 as they are stored. Otherwise like Conv2D."""
 
@@ -104,7 +104,7 @@ class IntegerConv2D(Op):
         return TensorType((x.shape[0], *(w.outputs for w in self.windows(x, weights)), weights.shape[0]), "int32")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Conv3D(Convolution):
     """Weights are [depth, height, width, input channels, output channels], in float32."""
 
@@ -118,7 +118,7 @@ class Conv3D(Convolution):
         return result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TransposedConvolution(Convolution):
     """Runs backwards a convolution, with these attributes, from the spatial extents `size` to those of the input."""
 
@@ -144,7 +144,7 @@ class TransposeConv2D(TransposedConvolution):
     """Weights are [output channels, height, width, input channels]."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TransposeConv3D(TransposedConvolution):
     """Weights are [depth, height, width, output channels, input channels], in float32."""
 

@@ -10,7 +10,7 @@ from ..types import Tensor, TensorType
 __all__ = ["DetectionPostProcess", "HardSuppression", "NonMaxSuppression"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class NonMaxSuppression(Op):
     """Takes the best box that scores above `score_threshold`, again and again.
 
@@ -45,7 +45,7 @@ class HardSuppression(NonMaxSuppression):
         require(len(inputs) == 4, "it takes no sigma")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class DetectionPostProcess(Op):
     """The end of an SSD detector: decodes the boxes, and suppresses those that overlap a better one.
 

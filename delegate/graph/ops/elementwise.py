@@ -61,7 +61,7 @@ def whole_bounds(low: float, high: float, dtype: DType) -> tuple[int, int]:
     return math.ceil(min(max(low, least), greatest)), math.floor(min(max(high, least), greatest))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Elementwise(Op):
     """An op on each element of inputs that broadcast against each other."""
 

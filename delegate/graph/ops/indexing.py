@@ -28,7 +28,7 @@ def _require_batch(x: Tensor, indices: Tensor, batch_dims: int, limit: int) -> N
     require(x.shape[:batch_dims] == indices.shape[:batch_dims], "the input and the indices must have the same batch")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gather(Op):
     """Replaces `axis` by the axes of the indices, less the first `batch_dims`, which the two inputs share.
 
@@ -45,7 +45,7 @@ class Gather(Op):
         return _gathered(x, indices, (*x.shape[:axis], *indices.shape[self.batch_dims :], *x.shape[axis + 1 :]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class GatherNd(Op):
     """Each row of the indices is a position along the input's first axes after the `batch_dims` shared ones."""
 
@@ -60,7 +60,7 @@ class GatherNd(Op):
         return _gathered(x, indices, (*indices.shape[:-1], *x.shape[indexed:]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class GatherElements(Op):
     """For axis 1, output[i, j, k] = input[i, indices[i, j, k], k]."""
 
@@ -87,7 +87,7 @@ class EmbeddingLookup(Op):
         return TensorType((*indices.shape, *table.shape[1:]), "float32")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ScatterNd(Op):
     """Zeros of `shape`, to which each update is added, in order, where GatherNd would have read it."""
 
@@ -106,7 +106,7 @@ class ScatterNd(Op):
         return rearranged(updates, self.shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class OneHot(Op):
     """A new axis of extent `depth` that holds `on` at the index and `off` elsewhere. Any index is allowed."""
 

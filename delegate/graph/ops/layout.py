@@ -11,7 +11,7 @@ from .shape import rearranged
 __all__ = ["BatchToSpace", "Concatenate", "MatrixDiag", "SpaceToBatch", "Transpose"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Transpose(Op):
     """Axis i of the output is axis `order[i]` of the input."""
 
@@ -26,7 +26,7 @@ class Transpose(Op):
         return TensorType((x.shape[axis] for axis in order), x.dtype, quantization)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Concatenate(Op):
     """Joins its inputs along `axis`. Those of type uint8 are brought to the output's scale and zero point."""
 
@@ -55,7 +55,7 @@ class Concatenate(Op):
         return x.dtype == "uint8" and x.quantization != output.quantization
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SpaceToBatch(Op):
     """Pads the axes after the first, then deals each block's elements out to as many batches.
 
@@ -73,7 +73,7 @@ class SpaceToBatch(Op):
         return rearranged(x, (x.shape[0] * math.prod(self.block), *extents, *x.shape[1 + len(extents) :]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class BatchToSpace(Op):
     """The inverse of SpaceToBatch."""
 

@@ -13,7 +13,7 @@ from .weighted import require_weighted
 __all__ = ["BatchMatMul", "FullyConnected"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class FullyConnected(Op):
     """Weights are [units, depth]. The input is read as rows of `depth`, unless `keep_dims` keeps its shape.
     The bias is [units]. The result is [rows, units], or the input's shape with `units` as its last extent.
@@ -44,7 +44,7 @@ class FullyConnected(Op):
         return result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class BatchMatMul(Op):
     """[..., M, K] by [..., K, N], after the transpositions. The leading axes broadcast.
 

@@ -22,7 +22,7 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Normalization(Op):
     """The result has the input's shape. A quantised one has a fixed scale and zero point, which are the default."""
 
@@ -46,7 +46,7 @@ class Normalization(Op):
         return x.dtype.kind != "f"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Softmax(Normalization):
     """Of beta * x. An 8-bit input may have the `dtype` int16 for its result."""
 
@@ -84,7 +84,7 @@ class LogSoftmax(Normalization):
         return TensorType(x.shape, x.dtype, Quantization(1 / 16, integer_range(x.dtype)[1]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class L2Normalization(Normalization):
     """Divides by the Euclidean norm, or by `epsilon` if a float norm is smaller."""
 
@@ -98,7 +98,7 @@ class L2Normalization(Normalization):
         return TensorType(x.shape, x.dtype, Quantization(1 / 128, integer_range(x.dtype)[0] + 128))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Standardization(Op):
     """Along the last axis. A gain and a bias are nodes of their own.
 
@@ -126,7 +126,7 @@ class LayerNormalization(Standardization):
     """The RmsNormalization of x - mean(x)."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LocalResponseNormalization(Op):
     """x / (bias + alpha * s)^beta, where s sums the squares of `size` channels from `before` below x's own."""
 

@@ -10,7 +10,7 @@ from .shape import rearranged
 __all__ = ["Dilate", "Pad"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pad(Op):
     """Adds (before, after) elements along each axis. The modes are those of `numpy.pad`.
 
@@ -34,7 +34,7 @@ class Pad(Op):
         return rearranged(x, (extent + sum(pair) for extent, pair in zip(x.shape, self.paddings, strict=True)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dilate(Op):
     """Puts the elements `steps` apart along each axis, and the one element of `value` between them."""
 

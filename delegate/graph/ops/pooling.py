@@ -14,7 +14,7 @@ from .shape import rearranged
 __all__ = ["AveragePool", "L2Pool", "MaxPool", "ReduceWindow"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pooling(Op):
     """`size` has one extent per spatial axis. Strides and dilations are 1 unless given.
     The result is [batch, the `outputs` of each of `windows`, channels].
@@ -58,7 +58,7 @@ class Pooling(Op):
         return bool(_taps_within(window, extent).all())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class AveragePool(Pooling):
     """The padding is left out, unless `count_padding` has it count as zeros."""
 
@@ -87,7 +87,7 @@ class L2Pool(Pooling):
     _tolerance = Tolerance(1e-6, absolute=1e-6)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReduceWindow(Op):
     """Combines the one element of `initial` with each window that lies wholly within `x`. All axes have a window.
 

@@ -13,7 +13,7 @@ THREEFRY_PARITY, THREEFRY_ROTATIONS = 0x1BD11BDA, ((13, 15, 26, 6), (17, 29, 16,
 PHILOX_FACTORS, PHILOX_KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RandomBits(Op):
     """The next state, and `count` uint32 words from Threefry-2x32-20 or Philox-4x32-10.
 

@@ -47,7 +47,7 @@ class LstmInputs(NamedTuple):
         return 15 + round(math.log2(self.cell_state.scale))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Lstm(Op):
     """A long short-term memory over [batch, time, depth], or one step of it on [batch, depth].
 
@@ -134,7 +134,7 @@ class Lstm(Op):
         require(exact and 0 <= bits <= 6, "the cell state's scale must be a power of two from 2^-15 to 2^-9")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Svdf(Op):
     """One step of a low-rank filter over time.
 

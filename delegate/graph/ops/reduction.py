@@ -14,7 +14,7 @@ __all__ = ["CumSum", "Mean", "ReduceAll", "ReduceAny", "ReduceMax", "ReduceMin",
 _WIDE = ("float32", "float64", "int32", "int64")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduction(Op):
     """Combines the elements along `axes`, or all of them if it is None. An axis may be named twice.
 
@@ -111,7 +111,7 @@ class ReduceAny(Reduction):
     dtypes = ("bool",)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CumSum(Op):
     """Each element plus those before it, or after it if `reverse`. `exclusive` leaves out the element itself."""
 

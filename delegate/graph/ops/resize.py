@@ -11,7 +11,7 @@ from ..types import Tensor, TensorType
 __all__ = ["ResizeBilinear", "ResizeNearestNeighbor"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Resize(Op):
     """`size` is the new (height, width). Integers are resampled as they are stored.
 

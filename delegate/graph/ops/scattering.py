@@ -13,7 +13,7 @@ __all__ = ["UpdateRows"]
 Combination = Literal["replace", "sum", "product", "minimum", "maximum"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class UpdateRows(Op):
     """A copy of `x` [rows, ...], in which row `indices[i]` is combined with `updates[i]`, for each i in turn.
 

@@ -14,7 +14,7 @@ __all__ = ["ArgMax", "ArgMin", "NonZero", "TopK"]
 _ORDERED = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float32", "float64")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ArgExtremum(Op):
     """An index along `axis`, which goes away."""
 
@@ -36,7 +36,7 @@ class ArgMin(ArgExtremum):
     """The index of the least element."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TopK(Op):
     """The `k` greatest along the last axis, in falling order, and their indices as `dtype`."""
 

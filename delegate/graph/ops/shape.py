@@ -16,7 +16,7 @@ def rearranged(x: Tensor, shape: Iterable[int]) -> TensorType:
     return x.type.with_shape(shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reshape(Op):
     """One extent may be -1, which stands for whatever is left."""
 
@@ -35,7 +35,7 @@ class Reshape(Op):
         return x.type.with_shape(shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class BroadcastTo(Op):
     """x, repeated to fill `shape` as in NumPy."""
 

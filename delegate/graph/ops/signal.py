@@ -9,7 +9,7 @@ from ..types import Tensor, TensorType
 __all__ = ["ComplexAbs", "Imag", "Real", "Rfft2D"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Rfft2D(Op):
     """The transform of the last two axes, cut or padded with zeros to `lengths`.
 

@@ -10,7 +10,7 @@ from .recurrent import Nonlinearity, require_nonlinearity, require_parameter, re
 __all__ = ["Rnn"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Rnn(Op):
     """state = activation(x[t] + state @ weights.T), for each step of the float32 x [time, batch, units].
 

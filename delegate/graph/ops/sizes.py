@@ -6,7 +6,7 @@ from ..op import Op
 from ..types import TensorType
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SizeValues(Op):
     """An integer tensor with these elements, in row-major order."""
 
@@ -17,7 +17,7 @@ class SizeValues(Op):
         return self.type
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Counting(Op):
     """The int32 numbers below `count`, along an axis that is followed by some of extent 1."""
 

@@ -10,7 +10,7 @@ from .shape import rearranged
 __all__ = ["ReverseSequence", "Slice", "UpdateSlice"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Slice(Op):
     """Along each axis, the elements at start + i * step for i below size. Steps may be negative, and default to 1.
 
@@ -37,7 +37,7 @@ class Slice(Op):
         return rearranged(x, self.size)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class UpdateSlice(Op):
     """A copy of `x` with `update` written over it at `offsets`, one integer per axis.
 
@@ -54,7 +54,7 @@ class UpdateSlice(Op):
         return x.type
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReverseSequence(Op):
     """For each index b along `batch_axis`, reverses the first `lengths[b]` elements along `axis`."""
 

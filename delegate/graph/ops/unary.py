@@ -13,7 +13,7 @@ from .elementwise import NUMBERS, REALS, STORED_NUMBERS, Elements, Unary
 __all__ = ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Round", "Rsqrt", "Sign", "Sin", "Sqrt", "Square"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Abs(Unary):
     """|x|. A signed integer's may be given the unsigned `dtype` of its width, which holds that of its least value."""
 

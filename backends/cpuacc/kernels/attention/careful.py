@@ -86,7 +86,7 @@ def _along_row(matrix: Matrix, row: Index, column: Index, lanes: int) -> Value:
     return memory.load_strided(matrix.at(row, column), matrix.strides[1], lanes, lanes)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RedoneRows(Attention):
     """Checks the rows that earlier steps have left in the output, and does some again in place."""
 

@@ -48,7 +48,7 @@ Fetch = Callable[[Index, Index], None]
 """Is told the row and the column of each line of an operand that is read, and asks for one that will be."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AttentionInParts(Attention):
     """Each part of the keys by itself, so that threads can share one head.
 

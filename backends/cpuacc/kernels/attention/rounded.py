@@ -26,7 +26,7 @@ ROUNDER = 1.5 * 2**23  # adding it to a small float leaves the nearest integer i
 _LEAST_WEIGHT = 1e-33  # of a block, so that it can be divided by
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RoundedAttention(Attention):
     """Its depth is even."""
 

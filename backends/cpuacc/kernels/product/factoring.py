@@ -58,7 +58,7 @@ _SAMPLED_COLUMNS = 128  # that decide the channels' scales. Where they mislead, 
 WEIGHTS_AT_ONCE = 1 << 16  # which stay in the cache while NumPy goes over them
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ScaledRows(Rows):
     """In float32. The sum of x₀·x₁ is NaN if the row must take the plain sums."""
 

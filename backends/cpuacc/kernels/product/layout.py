@@ -38,7 +38,7 @@ _SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it c
 _LARGE_ALLOWANCE, _SMALL_ALLOWANCE = 1.35, 1.05
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Product(Contraction):
     """input [..., *taps, run] by weights [..., *taps, run, channels]; the run is dense, and of the dot's type.
 
@@ -70,7 +70,7 @@ class Product(Contraction):
         return self.useful_macs or self.output.size * math.prod(self.input.shape[self.output.rank - 1 :])
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Factored(Product):
     """One whose operands are scaled and cut into thirds by `factoring.py`. Its last taps are the three thirds."""
 

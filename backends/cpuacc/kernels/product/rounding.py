@@ -30,7 +30,7 @@ _NORM, _LARGEST = 46_000, 16_383  # the first is the root of 2³¹, less what ro
 _LEAST_STEP = 1e-22  # a smaller one might come from squares that have underflowed
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RoundedRows(Rows):
     """In int16. The sum of x₀·x₁ is an int32, and the scale a float32."""
 

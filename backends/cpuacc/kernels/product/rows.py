@@ -17,7 +17,7 @@ from ..loop_nest import Tasks, Work, axes_of, move, start
 from ..reduce import fold
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Rows(Primitive):
     """Each row of the output has three thirds, then their sum of x₀·x₁, and then the scale that restores the row."""
 
