@@ -214,8 +214,14 @@ static bool run(delegate_node *self, problem *why) {
     return python_call(self->in_python, "on_failure", (void *)(uintptr_t)(uint32_t)status, NULL, why);
 }
 
+/* Whether the variant that was chosen when the node was prepared must still suit. */
+static bool is_settled(const delegate_node *self) {
+    const variant *current = self->partition.current;
+    return current && !self->is_dynamic && !current->needs_values && !current->is_handed_back;
+}
+
 static bool invoke(delegate_node *self, problem *why) {
-    for (bool is_for_host; select_variant(self, &is_for_host, why);) {
+    for (bool is_for_host = false; is_settled(self) || select_variant(self, &is_for_host, why);) {
         if (is_for_host) {
             if (!self->kernels.prepared) host_kernels_defer(&self->kernels);
             return host_kernels_invoke(&self->kernels, why) || explain_host_failure(self, why);

@@ -28,8 +28,9 @@ _LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more
 _MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image
 _FEW_TILES, _MANY_TILES = 4, 36
 _WEIGHT_BYTES_PER_TILE = 300_000  # with few tiles, more would take longer to read than they save, and too much memory
-# A dot product of bytes is twice as fast as one of int16, which leaves less to gain.
-_LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 24, 200_000
+# A dot product of bytes is twice as fast as one of int16, which leaves less to gain. From 24 channels on, one
+# thread gains a little, but two lose more.
+_LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 64, 200_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
