@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -43,10 +44,10 @@ class ChainPlan:
         readers, between = self.readers[image], self._up_to_meeting(image)
         # The window's ends move with that link's row as a least and a greatest of straight lines do. So it is widest
         # at the first row or at the last.
-        ends = (self._window(image, between, row) for row in (0, self.links[between[-1]].count))
+        widths = (self._window(image, between, row) for row in (0, self.links[between[-1]].count))
         writers = ((self.links[number].written, self.heights[number]) for number in self.writers[image])
         spill = _greatest(reach.high - reach.low + (height - 1) * reach.stride for reach, height in writers)
-        widest = _greatest(high - low for low, high in ends) + 2 * spill + ALIGNMENT
+        widest = _greatest(widths) + 2 * spill + ALIGNMENT
         moved = _greatest(reach.high - reach.low - reach.stride for _, reach in readers)
         return least(widest + self.strips_per_slide * greatest(moved, 0), image.nbytes)
 
@@ -59,8 +60,8 @@ class ChainPlan:
             pending.update(number for number, _ in self.readers[self.links[passed[-1]].written.storage])
         return [*passed, *pending]
 
-    def _window(self, image: Storage, between: Sequence[int], row: int) -> tuple[int, int]:
-        """Bounds on the bytes that its readers are at, while the last of these links gets to the strip at `row`."""
+    def _window(self, image: Storage, between: Sequence[int], row: int) -> int:
+        """A bound on the bytes that its readers span, while the last of these links gets to the strip at `row`."""
         *others, last = between
         rows = {last: (row - bool(others), row + self.heights[last] - 1)}
 
@@ -74,7 +75,14 @@ class ChainPlan:
             (low, high), stride = bytes_of(link.written.storage), greatest(link.written.stride, 1)
             first = least((low - link.written.high) // stride - height, link.count - 1)
             rows[number] = first, (high - link.written.low) // stride + height
-        return bytes_of(image)
+        # One reader may be at its furthest while another is at its earliest, but none is at both at once.
+        reads = [(reach, self.heights[number], *rows[number]) for number, reach in self.readers[image]]
+        strips = [reach.high - reach.low + (height - 1) * reach.stride for reach, height, _, _ in reads]
+        distances = [
+            final * ahead.stride + ahead.high - first * behind.stride - behind.low
+            for (ahead, _, _, final), (behind, _, first, _) in itertools.permutations(reads, 2)
+        ]
+        return _greatest([*strips, *distances])
 
 
 def _greatest(values: Iterable[int]) -> int:
