@@ -157,8 +157,8 @@ def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtyp
     target = dataclasses.replace(with_tiny_strips(), is_recent_zen=True)
     monkeypatch.setattr(backend, "chosen_target", lambda: target)
     rng, graph, limits = np.random.default_rng(0), delegate.Graph(), np.iinfo(dtype)
-    middle = limits.min + 128
-    x, weights = (rng.choice([limits.min, limits.max], shape) for shape in ((2, rows, columns, 27), (21, 3, 3, 27)))
+    middle, depth = limits.min + 128, 27 if is_baseline else 67  # beside VNNI, the method needs more channels
+    x, weights = (rng.choice([limits.min, limits.max], (*shape, depth)) for shape in ((2, rows, columns), (21, 3, 3)))
     x[0], weights[:2] = limits.min, np.reshape([limits.min, limits.max], (2, 1, 1, 1))
     image = graph.input("x", x.shape, dtype, Quantization(1.0, middle + 7))
     weights = graph.constant(weights, dtype, Quantization(1.0, middle))

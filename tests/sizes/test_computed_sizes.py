@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from helpers import FLOAT, INT, feed, ints
+from helpers import FLOAT, INT, feed, ints, with_regions
 from tflite.dynamic_models import concatenate, loop
 from tflite.open_models import WIDTH, Writer, length_of, op, open_input, rows, sliced, vector
 
@@ -145,10 +145,10 @@ def test_a_branch_may_be_invalid_where_the_length_rules_it_out(walk, backend):
     walk(model_of(Writer.pad_or_trim), [inputs_for(length, 0) for length in (3, 9, 6, 5, 1)], backend)
 
 
-@pytest.mark.only_on("CpuRef", "CpuAcc")  # GpuAcc leaves an IF to the interpreter
-def test_only_a_run_that_reaches_an_invalid_node_fails(backend, host):
+@with_regions
+def test_only_a_run_that_reaches_an_invalid_node_fails(name, host):
     ours = open_interpreter(
-        model_of(by_the_data(unchanged, first_row_added)), Delegate(backend, disable_tflite_runtime_fallback=True), host
+        model_of(by_the_data(unchanged, first_row_added)), Delegate(name, disable_tflite_runtime_fallback=True), host
     )
     assert feed(ours, inputs_for(0, 2))[0].shape == (0, WIDTH)
     with pytest.raises(RuntimeError, match="do not lie within axis 0"):

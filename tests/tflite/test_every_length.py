@@ -20,7 +20,6 @@ def test_branches_of_the_hosts_whose_results_are_alike_only_at_first(host):
         assert_matches(feed(ours, inputs)[0], feed(reference, inputs)[0], Tolerance(of_largest=1e-4))
 
 
-@pytest.mark.only_on("CpuRef", "CpuAcc")
 @pytest.mark.parametrize("seed", range(24))
 def test_random_models_with_loops_and_branches(seed, backend):
     content, rng, answered = open_model(seed), np.random.default_rng(seed), 0
