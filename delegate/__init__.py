@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .runtime.network import Network, load
     from .tflite import Delegate, NodeReport, compiled_model, library_path
 else:
-    # These names are imported on first use, so that a program pays only for those that it needs.
+    # These names are imported on first use, so that a program loads only the modules that it needs.
     _NAMES_BY_MODULE = {
         ".backend": ("Options", "available_backends", "register_backend"),
         ".graph": ("Graph", "Node", "Quantization", "Tensor", "TensorType", "ops"),

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 NARROW_INTEGERS = {"int4": 4, "int2": 2}
-"""The bits of the element types that are stored so. In an array, each element has a byte to itself."""
+"""The width in bits of each element type that models store packed. Our arrays use a whole byte per element."""
 
 
 def unpack(packed: NDArray[np.uint8], bits: int) -> NDArray[Any]:
-    """From uint8 to int8, along the last axis. With 16 bits, the result is int16."""
+    """Unpack bytes along the last axis into int8, or into int16 if `bits` is 16."""
     if bits == 16:
         return np.ascontiguousarray(packed).view("<i2")
     values = np.empty((*packed.shape, 8 // bits), np.int8)
@@ -22,7 +22,7 @@ def unpack(packed: NDArray[np.uint8], bits: int) -> NDArray[Any]:
 
 
 def pack(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
-    """From integers to uint8, along the last axis. Zeros fill up the last byte."""
+    """Pack integers into bytes along the last axis. The last byte is padded with zeros."""
     if bits == 16:
         return np.ascontiguousarray(values, "<i2").view(np.uint8)
     per_byte = 8 // bits

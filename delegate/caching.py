@@ -1,7 +1,7 @@
 """A `cached_property` with no lock.
 
-Before Python 3.12 the standard one has a lock for the whole class, and a child that is forked while another thread
-holds it waits for ever.
+Before Python 3.12, the standard one shares a lock among all instances. A child that is forked while another thread
+holds that lock deadlocks.
 """
 
 from __future__ import annotations

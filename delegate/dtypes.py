@@ -1,6 +1,7 @@
-"""Element types, with those that ml_dtypes adds.
+"""NumPy element types, including those that ml_dtypes adds.
 
-It takes a second to import, so that waits until one comes up. It may also be absent, or too old to have the type.
+ml_dtypes is slow to import, so it is imported only when one of its types is needed. It may also be missing, or too old
+to have the type.
 """
 
 from __future__ import annotations

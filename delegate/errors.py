@@ -1,4 +1,4 @@
-"""Every error that the package raises, and its warning."""
+"""The package's exception and warning classes."""
 
 
 class DelegateError(Exception):
@@ -26,7 +26,7 @@ class OptionError(DelegateError):
 
 
 class ExecutionError(DelegateError):
-    """The data of a run is at fault: a wrong input, an index out of range, a division by zero."""
+    """A run failed because of its data: a wrong input, an index out of range, a division by zero."""
 
 
 class InputError(DelegateError):
@@ -34,7 +34,7 @@ class InputError(DelegateError):
 
 
 class BackendWarning(UserWarning):
-    """A backend was passed over because it cannot work here or is at fault. The message names it."""
+    """A backend was skipped because it cannot work on this machine or is faulty. The message names it."""
 
 
 def describe_error(error: BaseException) -> str:
@@ -44,6 +44,6 @@ def describe_error(error: BaseException) -> str:
 
 
 def blamed(error: Exception, circumstances: str) -> DelegateError:
-    """A backend's error with its circumstances added. Our errors keep their type, and others become BackendError."""
+    """Append `circumstances` to a backend's error. Our errors keep their type, and others become BackendError."""
     kind = next((kind for kind in type(error).__mro__ if kind.__module__ == __name__), BackendError)
     return kind(f"{describe_error(error)} ({circumstances})")  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Work that must wait until the program's own `atexit` handlers have run, since those may still use a model."""
+"""Cleanup that runs after the program's own `atexit` handlers, because those may still use a model."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ _finalizers: dict[int, weakref.finalize[Any, Any]] = {}
 
 
 def at_the_end(action: Callable[[], object]) -> None:
-    """Call it after all `atexit` handlers, while daemon threads still run. The last one given is called first."""
+    """Call `action` after all `atexit` handlers, while daemon threads still run. Actions run in reverse order."""
     _actions.append(action)
 
 
 def finalize(owner: object, action: Callable[[], object]) -> Callable[[], object]:
-    """Call it once: when `owner` goes, at the end of the program, or at the first call of the result."""
+    """Call `action` once: when `owner` is collected, at exit, or when the returned function is called."""
 
     def forget_and_act() -> None:
         del _finalizers[id(action)]
@@ -30,13 +30,13 @@ def finalize(owner: object, action: Callable[[], object]) -> Callable[[], object
 
 
 class _AfterAllHandlers:
-    """Python runs the handlers in the reverse order of their registration, and only then lets go of their arguments."""
+    """Cleans up in its destructor. Python releases the arguments of `atexit` handlers only after all have run."""
 
     def __del__(self) -> None:
-        if threading.main_thread().is_alive():  # multiprocessing clears the handlers in a new child
+        if threading.main_thread().is_alive():  # not an exit: multiprocessing clears the handlers in a new child
             return
         for finalizer in reversed(list(_finalizers.values())):
-            if pending := finalizer.detach():  # a finalizer that is called no longer does anything
+            if pending := finalizer.detach():  # calling a finalizer does nothing this late, so call its function
                 pending[1]()
         for action in reversed(_actions):
             action()

@@ -1,4 +1,4 @@
-"""Methods that ops and primitives inherit. To generate them for each dataclass would slow every first start."""
+"""Dataclass methods that ops and primitives inherit. Generating them for each class would slow every cold start."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ _fields_of: Callable[[type], tuple[dataclasses.Field[Any], ...]] = functools.cac
 
 
 def compared_values(instance: Any) -> tuple[object, ...]:
+    """The field values that a dataclass's `__eq__` and `__hash__` would use."""
     return tuple([getattr(instance, field.name) for field in _fields_of(type(instance)) if field.compare])
 
 
 def describe_fields(instance: Any) -> str:
+    """The text that a dataclass's `__repr__` would return."""
     shown = (f"{field.name}={getattr(instance, field.name)!r}" for field in _fields_of(type(instance)) if field.repr)
     return f"{type(instance).__qualname__}({', '.join(shown)})"

@@ -1,4 +1,4 @@
-"""Keeps Python's collector of reference cycles out of a compilation's way."""
+"""Makes Python's garbage collector run less often during compilation."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import gc
 import sys
 from collections.abc import Iterator
 
-_NEW_OBJECTS = 100_000  # between two collections; about as many as importing the compiler makes
+_NEW_OBJECTS = 100_000  # allocations between collections; importing the compiler makes about this many
 
 
 @contextlib.contextmanager
 def rare_collections() -> Iterator[None]:
-    """A compilation makes many objects and few cycles, so frequent collections take up to a fifth of its time."""
+    """Raise the collector's threshold. Compiling makes few cycles, yet collections took up to a fifth of its time."""
     usual = gc.get_threshold()[0]
-    if not 0 < usual < _NEW_OBJECTS:  # the program has seen to it, or another compilation
+    if not 0 < usual < _NEW_OBJECTS:  # already raised or disabled, by the program or another compilation
         yield
         return
     modules = len(sys.modules)
@@ -22,8 +22,8 @@ def rare_collections() -> Iterator[None]:
         gc.set_threshold(_NEW_OBJECTS)
         yield
     finally:
-        if len(sys.modules) > modules and not gc.get_freeze_count():  # what was imported will last
+        if len(sys.modules) > modules and not gc.get_freeze_count():  # newly imported modules will never be garbage
             gc.freeze()
-            gc.unfreeze()  # these two make all objects old, without the look at each that a collection takes
+            gc.unfreeze()  # freezing and unfreezing moves all objects to the oldest generation without scanning them
         if gc.get_threshold()[0] == _NEW_OBJECTS:
             gc.set_threshold(usual)

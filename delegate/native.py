@@ -17,28 +17,29 @@ from .errors import BackendUnavailableError
 
 
 class Problem(ctypes.Structure):
-    """Where a function of the library says why it failed."""
+    """A buffer into which a function of the C library writes its error message."""
 
     _fields_ = (("text", ctypes.c_char * 800),)
 
     def __str__(self) -> str:
-        return bytes(self.text).decode(errors="ignore")  # it may be cut within a character
+        return bytes(self.text).decode(errors="ignore")  # truncation may have split a character
 
 
 PROBLEM = ctypes.POINTER(Problem)
 _memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)  # a ctypes array would leave a new type behind for each size
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)  # unlike a ctypes array, this leaks no type for each size
 )
 _WRITABLE = 0x200
 
 
 def memory_at(address: int, nbytes: int) -> memoryview:
+    """A writable view of raw memory, without a copy."""
     view: memoryview = _memory_view(address, nbytes, _WRITABLE)
     return view
 
 
 def host_architecture() -> str:
-    """Raises BackendUnavailableError on a system where we cannot load machine code."""
+    """Either "x86_64" or "aarch64". Raises BackendUnavailableError on a system where we cannot load machine code."""
     architecture, bits = platform.machine(), sys.maxsize.bit_length() + 1
     if sys.platform != "linux" or architecture not in ("x86_64", "aarch64") or bits != 64:
         raise BackendUnavailableError(
@@ -49,7 +50,7 @@ def host_architecture() -> str:
 
 
 def library_path() -> str:
-    """The library to pass to `load_delegate`. With a cached network, it needs neither this package nor Python."""
+    """The path of the library to pass to `load_delegate`. Given a cached network, it works without Python."""
     host_architecture()
     spec = importlib.util.find_spec(f"{__package__}._library")
     if spec is None or spec.origin is None:
@@ -74,7 +75,7 @@ def function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
 
 
 def declare(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    """As `function`, but the library is loaded only by the first call, so that modules import on any system."""
+    """Like `function`, but loads the library only at the first call, so that our modules import on any system."""
     return lambda *values: function(name, result, *arguments)(*values)
 
 
@@ -86,13 +87,13 @@ class _Release:
 
 
 _releases: dict[weakref.ref[object], _Release] = {}
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_releases))  # it outlives Python, since a daemon thread may be in a run
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_releases))  # never freed, since a daemon thread may still be in a run
 
 
 def release_with(owner: object, name: str, address: int | None, needed: object = None) -> None:
-    """Call `multidelegate_<name>(address)` when `owner` goes, and keep `needed` until then.
+    """Call `multidelegate_<name>(address)` when `owner` is collected, and keep `needed` alive until then.
 
-    No line of Python runs at that time. In a finaliser, one would swallow a Ctrl-C that came during the call.
+    No Python code runs at that time, because a Python finaliser would swallow a Ctrl-C that arrived during the call.
     """
     call = functools.partial(function(name, None, ctypes.c_void_p), address)
     _releases[weakref.ref(owner, _releases.pop)] = _Release(call, needed)
@@ -100,16 +101,16 @@ def release_with(owner: object, name: str, address: int | None, needed: object =
 
 @functools.cache
 def run_on_arrays() -> Callable[[int, int, tuple[Any, ...]], int]:
-    """The function that calls a native entry, given its address, its context and its C-contiguous arrays."""
+    """The C function that calls a NativeEntry. It takes the entry's function, its context and C-contiguous arrays."""
     prototype = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
     return prototype(("multidelegate_run_on_arrays", _library()))
 
 
 def address_of(name: str) -> int:
-    """Of the library's `multidelegate_<name>`."""
+    """The address of the C library's function `multidelegate_<name>`."""
     return ctypes.cast(_library()[f"multidelegate_{name}"], ctypes.c_void_p).value or 0
 
 
 def usable_cpus(root: str = "") -> int:
-    """How many this process may keep busy, by its affinity and its cgroups' quotas. /proc and /sys lie under `root`."""
+    """How many CPUs this process can use, given its affinity and cgroup quotas. `root` prefixes /proc and /sys."""
     return int(function("usable_cpus", ctypes.c_int, ctypes.c_char_p)(root.encode()))

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tolerance:
-    """A float may be off by `relative` times its own size, plus `of_largest` times the size of the largest finite one,
-    which is how errors behave in a sum that cancels, plus `absolute`. NaN and infinity must be in the same places.
+    """The error allowed in a result, compared with the reference's.
+
+    A float may be off by the sum of: `relative` times its own magnitude; `of_largest` times the largest finite
+    magnitude in the tensor, which models a sum whose terms cancel; and `absolute`. NaN and infinity must be in the same
+    places.
 
     A quantised integer may be off by `steps`. Any other integer is always exact.
     """
@@ -37,4 +40,4 @@ class Tolerance:
 
 EXACT = Tolerance()
 OF_PRODUCTS = Tolerance(of_largest=1e-5)
-"""For sums of products, in any order."""
+"""The tolerance of sums of products, whatever the order of the additions."""

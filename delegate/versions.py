@@ -8,7 +8,7 @@ from .errors import BackendUnavailableError
 
 
 def missing_interface(package: str, interface: str) -> BackendUnavailableError:
-    """`package` is the name by which it was imported."""
+    """The error to raise when the imported module `package` lacks `interface`."""
     version = getattr(sys.modules.get(package), "__version__", "of an unknown version")
     return BackendUnavailableError(
         f"{package} {version} lacks the private interface {interface}, which multidelegate needs; "

@@ -15,12 +15,14 @@ SHOWN = 12
 
 
 def open_model(**arguments: object) -> Interpreter:
+    """An interpreter for the digits model, ready to run."""
     interpreter = Interpreter(str(HERE / "digits_int8.tflite"), num_threads=1, **arguments)
     interpreter.allocate_tensors()
     return interpreter
 
 
 def classify(interpreter: Interpreter, image: np.ndarray) -> np.ndarray:
+    """Quantise one image, and return its ten scores."""
     (input_,), (output,) = interpreter.get_input_details(), interpreter.get_output_details()
     scale, zero_point = input_["quantization"]
     interpreter.set_tensor(input_["index"], np.rint(image[None] / scale + zero_point).astype(np.int8))

@@ -20,12 +20,14 @@ interpreter: Interpreter  # each worker has its own
 
 
 def start_worker(ours: delegate.Delegate) -> None:
+    """Build this worker's interpreter."""
     global interpreter
     interpreter = Interpreter(str(HERE / "digits_int8.tflite"), experimental_delegates=[ours])
     interpreter.allocate_tensors()
 
 
 def score(images: np.ndarray) -> list[int]:
+    """Classify a batch of images in a worker."""
     (input_,), (output,) = interpreter.get_input_details(), interpreter.get_output_details()
     scale, zero_point = input_["quantization"]
     digits = []

@@ -23,7 +23,7 @@ REPOSITORY, DEFAULT_VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en
 
 
 def phonemes_of(text, language):
-    """espeak-ng leaves out the punctuation, by which the voice knows where to pause, so it gets each clause alone."""
+    """Convert text to phonemes, one clause at a time: espeak-ng drops punctuation, which the voice needs for pauses."""
     if not shutil.which("espeak-ng"):
         raise click.ClickException("espeak-ng turns text into phonemes; install it, or give the text with --phonemes")
     clauses = []
@@ -35,7 +35,7 @@ def phonemes_of(text, language):
 
 
 def numbers_of(phonemes, table):
-    """Between a start and an end, each phoneme is followed by a blank."""
+    """The model's input ids: a start mark, the phonemes and an end mark, with a blank between each two."""
     known = [phoneme for phoneme in unicodedata.normalize("NFD", phonemes) if phoneme in table]
     if not known:
         raise click.ClickException("there is nothing in the text that this voice can say")
@@ -43,7 +43,7 @@ def numbers_of(phonemes, table):
 
 
 def fetched(voice):
-    """The model and its settings."""
+    """The paths of a voice's model and settings, which are downloaded unless `voice` is a local file."""
     names = voice, f"{voice}.json"
     if Path(voice).exists():
         return names

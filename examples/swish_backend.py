@@ -1,4 +1,4 @@
-"""A backend with one kernel, x * logistic(beta * x), which it reaches through a pattern and through a custom op."""
+"""A backend with one kernel, x * logistic(beta * x), which it uses for a pattern of nodes and for a custom op."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from delegate.graph import Array, Graph, Node, Op, Tensor, TensorType, ops
 
 @dataclass(frozen=True)
 class Swish(Op):
+    """x * logistic(beta * x)."""
+
     beta: float = 1.0
 
     def infer(self, x: Tensor) -> TensorType:
@@ -26,10 +28,13 @@ class Swish(Op):
 
 
 def read_swish(options: bytes, version: int) -> Swish:
+    """Parse the custom op's options. Version 2 renamed "beta" to "slope"."""
     return Swish(flexbuffers.Loads(options)["beta" if version == 1 else "slope"])
 
 
 class SwishUnit(Backend):
+    """Runs the custom op "Swish", and fuses x * logistic(x) into the same kernel."""
+
     name = "SwishUnit"
     contract_version = 1
     custom_ops: ClassVar = {"Swish": CustomOp(read_swish, newest_version=2)}
@@ -46,7 +51,7 @@ class SwishUnit(Backend):
         return ()
 
     def compile(self, graph: Graph) -> Workload:
-        if not isinstance(graph.nodes[0].op, Swish):  # a match, which comes alone
+        if not isinstance(graph.nodes[0].op, Swish):  # a pattern from `match`, which is compiled on its own
             gate, product = graph.nodes
             fused = Node(Swish(), gate.inputs, product.outputs, product.name)
             graph = Graph.of(graph.inputs, [fused], graph.outputs)
@@ -54,6 +59,8 @@ class SwishUnit(Backend):
 
 
 class Swishes(Workload):
+    """Runs a graph of Swish nodes."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 

@@ -1,4 +1,4 @@
-"""What a backend implements, and what it may use."""
+"""The interfaces that a backend implements, and the utilities that it may use."""
 
 from ..tolerance import Tolerance
 from .blobs import Blob

@@ -1,4 +1,4 @@
-"""Large constant data, such as packed weights, that exists once however many workloads and processes use it."""
+"""Large constant data, such as packed weights, of which all workloads and processes share one copy in memory."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Location(NamedTuple):
+    """Where a blob's bytes are on disk."""
+
     path: str
     offset: int = 0
     nbytes: int | None = None
@@ -26,7 +28,7 @@ class Location(NamedTuple):
 
 
 class Blob:
-    """Read-only bytes, mapped from a file of the cache that is named after their hash. Make one with `Blob.of`.
+    """Read-only bytes, mapped from a cache file that is named after their hash. Create one with `Blob.of`.
 
     `data` is a uint8 array that starts on a cache line. It stays valid when the file is evicted.
     """
@@ -37,7 +39,7 @@ class Blob:
 
     @classmethod
     def of(cls, content: bytes | Array) -> Blob:
-        """The blob with these bytes. An array must be C-contiguous, and is not needed afterwards."""
+        """Find or create the blob with these bytes. An array must be C-contiguous, and may be freed afterwards."""
         data = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content.reshape(-1).view(np.uint8)
         name, folder = _name_of(data), CacheFolder()
         blob, path = find_blob(name, folder), folder.file(name + BLOB_SUFFIX)
@@ -53,7 +55,7 @@ class Blob:
         return blob
 
     def _is_intact(self) -> bool:
-        """We replace files and never write into one, but someone else may have."""
+        """Whether the mapped bytes are unchanged. We never write into an existing file, but another program may."""
         if self._file is None:
             return True
         path, then = self._file
@@ -71,7 +73,7 @@ in_cached_networks: dict[str, Location] = {}
 
 
 def find_blob(name: str, folder: CacheFolder) -> Blob | None:
-    """None if it is nowhere to be had undamaged."""
+    """Look for a blob in memory, then in cached networks, then in the cache. None if there is no undamaged copy."""
     if (blob := _in_use.get(name)) and blob._is_intact():
         return blob
     if name in in_cached_networks and (blob := _mapped(name, in_cached_networks[name])):
@@ -85,7 +87,7 @@ def _mapped(name: str, location: Location) -> Blob | None:
         with open(location.path, "rb", buffering=0) as file:
             status = os.fstat(file.fileno())
             nbytes = status.st_size if location.nbytes is None else location.nbytes
-            if status.st_size < location.offset + nbytes:  # to read past its end would kill the process
+            if status.st_size < location.offset + nbytes:  # reading a mapping past the file's end raises SIGBUS
                 return None
             blob = Blob(name, np.asarray(Pages(nbytes, mmap.PROT_READ, file.fileno(), location.offset)))
     except OSError:

@@ -11,28 +11,30 @@ from pathlib import Path
 
 _HEADER = b"multidelegate cache 1\n"
 _ENTRY_SUFFIX, _DRAFT_SUFFIX = ".entry", ".draft"
-BLOB_SUFFIX = ".blob1"  # a blob has no header, so its name has the version
+BLOB_SUFFIX = ".blob1"  # a blob file has no header, so the suffix carries the format's version
 _LIMIT_BYTES = 2 << 30
 
-# By file name, for cached networks: the entries that came from one or could not be written, and those that were used.
+# Two tables for cached networks, both by file name. `_in_memory` has the entries that were loaded from a cached network
+# or could not be written to disk. `_used` has the folder of each entry that this process has read or written.
 _in_memory: dict[str, bytes] = {}
 _used: dict[str, Path] = {}
 _unwritable: set[Path] = set()
 
 
 class CacheFolder:
-    """The files of the cache. Those that were used least recently go first."""
+    """The folder of cache files. When it grows past its limit, the least recently used files are evicted."""
 
     def __init__(self, limit_bytes: int = _LIMIT_BYTES) -> None:
         self.path, self._limit_bytes = Path(os.environ.get("DELEGATE_CACHE_DIR") or _default_folder()), limit_bytes
         self._is_trusted = False
 
     def file(self, name: str) -> str:
+        """The path of a file in this folder, whether or not it exists."""
         return f"{self.path}/{name}"
 
     def find(self, name: str) -> str | None:
-        """The path of a file that is there, and now counts as just used."""
-        if self._distrust():
+        """The path of a file, or None if it is missing or untrusted. Marks the file as recently used."""
+        if self._reason_to_distrust():
             return None
         try:
             os.utime(self.file(name))
@@ -43,12 +45,13 @@ class CacheFolder:
         return self.file(name)
 
     def write(self, name: str, content: bytes | memoryview) -> bool:
-        """`name` starts with a hash. The first failure in a folder is a warning."""
+        """Write a file, whose `name` must start with a hash. Returns False on failure, and warns once per folder."""
         try:
-            # Root's is trusted by everyone, so that a container's image can be filled as root and run as another user.
+            # Every user trusts a folder that root owns. Make it readable, so that a container image's cache can be
+            # filled as root and used by another user.
             is_for_all = os.geteuid() == 0 and bool(os.environ.get("DELEGATE_CACHE_DIR"))
             self.path.mkdir(mode=0o755 if is_for_all else 0o700, parents=True, exist_ok=True)
-            if reason := self._distrust():
+            if reason := self._reason_to_distrust():
                 raise PermissionError(0, reason)
             write_whole(self.path / name, [content])
         except OSError as error:
@@ -60,33 +63,35 @@ class CacheFolder:
                     stacklevel=2,
                 )
             return False
-        # Listing the folder is slow, so it is done at random, with the name's hash as the random number: about once
-        # for each 64th of the limit that is written.
+        # Listing the folder is slow, so evict only about once per 64th of the limit written. The hash in the name
+        # serves as the random number.
         if int(name[:16], 16) % (self._limit_bytes // 64 + 1) < len(content):
             self.evict(self._limit_bytes * 7 // 8)
         return True
 
     def is_writable(self) -> bool:
-        return not self._distrust() and os.access(self.path, os.W_OK, effective_ids=True)
+        """Whether the folder is trusted and this user may write to it."""
+        return not self._reason_to_distrust() and os.access(self.path, os.W_OK, effective_ids=True)
 
     def files(self) -> list[tuple[float, int, Path]]:
-        """The time of last use, the size and the path of each."""
+        """Each file's time of last use, size and path."""
         files = []
         for path in self.path.glob("*"):
-            if path.suffix in (_ENTRY_SUFFIX, BLOB_SUFFIX, _DRAFT_SUFFIX):  # a killed process leaves its draft
+            if path.suffix in (_ENTRY_SUFFIX, BLOB_SUFFIX, _DRAFT_SUFFIX):  # a killed process leaves a draft behind
                 with contextlib.suppress(FileNotFoundError):  # another process may be evicting too
                     status = path.stat()
                     files.append((status.st_mtime, status.st_size, path))
         return files
 
     def evict(self, keep_bytes: int) -> None:
+        """Delete the least recently used files until less than `keep_bytes` remains."""
         for _, size, path in sorted(self.files(), reverse=True):
             keep_bytes -= size
             if keep_bytes <= 0:
                 path.unlink(missing_ok=True)
 
-    def _distrust(self) -> str:
-        """Why the folder is not used, if so. Entries are executed, so only this user and root may write them."""
+    def _reason_to_distrust(self) -> str:
+        """Why the folder is unsafe, or "". Entries hold code that we run, so only this user and root may write them."""
         if self._is_trusted:
             return ""
         try:
@@ -102,10 +107,10 @@ class CacheFolder:
 
 
 class DiskCache:
-    """Bytes by key. The key must name everything that affects them.
+    """A persistent map from text keys to bytes. A key must include everything that affects its content.
 
-    An entry is a header with the format's version, a SHA-256 of key and content, and the content. One that is
-    damaged or of another version is a miss. Where nothing can be written, entries last only as long as the process.
+    An entry consists of a header with the format's version, a SHA-256 of key and content, and the content. A damaged
+    entry, or one of another version, is a cache miss. If the folder is not writable, entries are kept in memory.
     """
 
     def __init__(self, limit_bytes: int = _LIMIT_BYTES) -> None:
@@ -126,7 +131,7 @@ class DiskCache:
 
     @staticmethod
     def preload(entries: Mapping[str, bytes]) -> None:
-        """Offer what `used_entries` gave, perhaps on another machine, to every cache of this process."""
+        """Make entries from `used_entries`, possibly of another machine, available to all caches in this process."""
         _in_memory.update(entries)
 
     @staticmethod
@@ -148,7 +153,7 @@ class DiskCache:
 
 
 def read_entry(key: str, folder: CacheFolder) -> bytes | None:
-    """Unlike `DiskCache.get`, it does not add the entry to those that every cached network gets."""
+    """Like `DiskCache.get`, but without recording the entry for `used_entries`."""
     name = entry_name(key)
     content = _content(key, _in_memory.get(name, b""))
     if content is None and (path := folder.find(name)):
@@ -158,21 +163,24 @@ def read_entry(key: str, folder: CacheFolder) -> bytes | None:
 
 
 def write_entry(key: str, content: bytes, folder: CacheFolder) -> None:
+    """Like `DiskCache.put`, but without recording the entry for `used_entries`."""
     name, entry = entry_name(key), entry_bytes(key, content)
     if not folder.write(name, entry) or name in _in_memory:
         _in_memory[name] = entry
 
 
 def entry_name(key: str) -> str:
+    """The name of the file that holds the entry for `key`."""
     return hashlib.sha256(key.encode()).hexdigest()[:40] + _ENTRY_SUFFIX
 
 
 def entry_bytes(key: str, content: bytes) -> bytes:
+    """The bytes of an entry's file: header, checksum and content."""
     return _HEADER + hashlib.sha256(key.encode() + content).digest() + content
 
 
 def write_whole(path: Path, parts: Iterable[bytes | memoryview]) -> None:
-    """Readers see the old file or the new one. A failure leaves the old one, and nothing else."""
+    """Write a file atomically: readers see the old or the new content, and a failure leaves no partial file."""
     draft = path.parent / f"{path.name}.{os.urandom(8).hex()}{_DRAFT_SUFFIX}"
     try:
         with open(draft, "xb") as file:

@@ -1,7 +1,7 @@
 """A cached network: one file with all the compiled code of a model, to carry to another machine.
 
-docs/formats.md gives the layout. Its cache entries serve only the keys that they were made for, so a file from another
-model, CPU or release is harmless.
+docs/formats.md gives the layout. Its cache entries are looked up by key like any others, so a file made for another
+model, CPU or release only causes cache misses.
 """
 
 from __future__ import annotations
@@ -25,13 +25,15 @@ from .memory import ALIGNMENT
 
 _FORMAT = b"multidelegate cached network "
 _MAGIC = b"multidelegate cached network 3\n\0"
-_SEEDS = {b"multidelegate cached network 2\n\0": 0, _MAGIC: 1}  # of the checksum, which so covers the version too
+_SEEDS = {b"multidelegate cached network 2\n\0": 0, _MAGIC: 1}  # checksum seeds, so the checksum covers the version too
 _HEADER = struct.Struct("<32s4Q")  # the magic; the size; the checksum of what follows it; the index's offset and size
 _CHECKED_FROM = 48
 _VERSION_1_COMMENT = b"multidelegate cached network 1"
 
 
 class Index(NamedTuple):
+    """The table of contents of a cached network. `for_library` is the record that the C library reads."""
+
     version: int
     blobs: dict[str, Location]
     entries: dict[str, bytes]
@@ -39,7 +41,7 @@ class Index(NamedTuple):
 
 
 def load_cached_network(path: str) -> None:
-    """Offer the file's contents to the caches. It only saves time, so one that cannot be read is a warning."""
+    """Make the file's entries and blobs available to the caches. An unreadable file only costs time, so just warn."""
     try:
         index = read_index(path)
     except (OSError, ValueError) as error:
@@ -50,7 +52,7 @@ def load_cached_network(path: str) -> None:
 
 
 def is_cached_network(path: str) -> bool:
-    """By its first line, so it may still be damaged."""
+    """Whether the file starts like a cached network. The rest of it is not checked."""
     with contextlib.suppress(OSError):
         if os.path.isfile(path):  # a pipe can be read only once
             with open(path, "rb") as file:
@@ -59,7 +61,7 @@ def is_cached_network(path: str) -> bool:
 
 
 def read_index(path: str) -> Index:
-    """Raises ValueError unless the file is whole and of a version that we know."""
+    """Read a cached network's index. Raises ValueError if the file is damaged or of an unknown version."""
     with open(path, "rb") as file:
         start = file.read(_HEADER.size)
         if start.startswith(b"PK"):
@@ -73,7 +75,7 @@ def read_index(path: str) -> Index:
 def save_cached_network(
     path: str, entries: Mapping[str, bytes], blobs: Iterable[Blob] = (), for_library: bytes = b""
 ) -> None:
-    """`for_library` is what the C library reads."""
+    """Write cache entries and blobs to one file. `for_library` is the record that the C library reads."""
     parts: list[bytes | memoryview] = []
     places: list[int] = []
     names, offset = [], _HEADER.size
@@ -92,7 +94,7 @@ def save_cached_network(
 
 
 def _read(path: str, content: mmap.mmap) -> Index:
-    """Versions 2 and 3 differ only in what the C library reads."""
+    """Read version 2 or 3. They differ only in the record for the C library."""
     magic, size, checksum, index_offset, index_size = _HEADER.unpack_from(content)
     if len(content) < size:
         raise ValueError(f"it is cut short, at {len(content):,} of {size:,} bytes")
@@ -111,7 +113,7 @@ def _read(path: str, content: mmap.mmap) -> Index:
 
 
 def _read_version_1(path: str) -> Index:
-    """A zip archive of cache entries."""
+    """Read version 1, which is a zip archive of cache entries."""
     import zipfile
 
     try:

@@ -21,7 +21,7 @@ CONTRACT_VERSION = 1
 
 
 class TooLargeError(UnsupportedError):
-    """Raised by `compile` to get the graph in parts. A node that is too large alone goes to the next backend."""
+    """Raised by `compile` to have the graph split. A single node that is too large goes to the next backend."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Support:
 
 @dataclass(frozen=True)
 class CustomOp:
-    """A custom TFLite op. `read` makes an op of a node's option bytes and its version."""
+    """A custom TFLite op that a backend implements. `read` builds an Op from a node's option bytes and version."""
 
     read: Callable[[bytes, int], Op]
     newest_version: int = 1
@@ -66,7 +66,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class NativeEntry:
-    """A way to run a workload with no Python, and so without the GIL.
+    """A C function that runs a workload without entering Python, and so without the GIL.
 
     `function` is the address of `int32_t run(void *context, void **tensors)`, where `tensors` holds the data of
     the inputs and then of the outputs. It returns 0, or a status for which `explain` gives the message.
@@ -82,7 +82,7 @@ class Workload(ABC):
 
     native: NativeEntry | None = None
     in_place: Mapping[int, int] = MappingProxyType({})
-    """By the position of an input, that of an output for which `native` may be given the very same memory."""
+    """Maps an input's position to the position of an output that may share its memory when `native` is called."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -93,47 +93,47 @@ class Workload(ABC):
         """
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
-        """Run once, and say where the time went."""
+        """Run once, and return the time of each step."""
         return [_timed("workload", lambda: self.run(inputs, outputs))]
 
     def save(self) -> Sequence[Blob] | None:
-        """All that `Backend.restore` needs to make this workload again in another process; None if it cannot."""
+        """The blobs from which `Backend.restore` can rebuild this workload in another process; None if unsupported."""
         return None
 
     def close(self) -> None:  # noqa: B027
-        """Free what it holds. It is called once, after the last run and before the backend's `close`."""
+        """Free the workload's resources. Called once, after the last run and before the backend's `close`."""
 
 
 class StatefulWorkload(Workload):
-    """It can keep inputs on its device from one run to the next. Not yet part of the documented contract."""
+    """A workload that can keep inputs on its device between runs. Not yet part of the documented contract."""
 
     @abstractmethod
     def keep_state(self, successors: Mapping[int, int], values: Sequence[Array]) -> bool:
-        """Copy these values of some inputs to the device, and return True; or else return False.
+        """Copy the `values` of some inputs to the device and keep them there. Return False to decline.
 
-        `successors` has, for each of those inputs, the output that replaces it after a successful run. Until
-        `return_state`, the runtime runs only a `native` that it reads after this call. That entry touches the host's
-        memory for none of these inputs and outputs.
+        `successors` maps each of those inputs to the output that replaces it after a successful run. The runtime reads
+        `native` again after this call, and runs only that entry until `return_state`. The entry must not access the
+        host's memory for these inputs and outputs.
         """
 
     @abstractmethod
     def return_state(self, values: Sequence[Array]) -> None:
-        """Copy the present values of those inputs back from the device, and stop keeping them."""
+        """Copy the kept inputs back from the device into `values`, and stop keeping them."""
 
 
 class ResizableWorkload(Workload):
-    """What a backend that `takes_open_sizes` compiles. Not yet part of the documented contract."""
+    """A workload with open sizes; see `Traits.takes_open_sizes`. Not yet part of the documented contract."""
 
     native_resize: int | None = None
-    """If it has a native entry: the address of `bool resize(void *context, const int64_t *results, size_t count)`."""
+    """With a native entry: the address of `bool resize(void *context, const int64_t *results, size_t count)`."""
 
     @abstractmethod
     def resize(self, results: Sequence[int]) -> None:
-        """Switch to new input shapes. `results` has the value of each size, at the position that its `keep` gave."""
+        """Switch to new input shapes. `results` has each size's new value, at the index that `Size.keep` returned."""
 
 
 class Buffer(ABC):
-    """Memory of a device for one tensor. Transfers may be unfinished until the workload's `wait` returns."""
+    """Device memory for one tensor. Transfers may be asynchronous: they end by the time that `wait` returns."""
 
     @abstractmethod
     def upload(self, source: Array) -> None:
@@ -145,7 +145,7 @@ class Buffer(ABC):
 
 
 class DeviceWorkload(Workload):
-    """A workload with memory of its own: a run uploads, launches, downloads and waits once."""
+    """A workload with device memory. A run uploads the inputs, launches, downloads the outputs, and waits once."""
 
     input_buffers: Sequence[Buffer]
     output_buffers: Sequence[Buffer]
@@ -154,9 +154,10 @@ class DeviceWorkload(Workload):
     resident_outputs: frozenset[int] = frozenset()
 
     def share_input(self, position: int, source: Buffer) -> bool:
-        """Read this input from `source` in every run, and return True; or else have it pass through the host.
+        """Read this input directly from `source` in every run. Return False to have it copied through the host.
 
-        `source` is an output buffer of an earlier workload of the same backend, whose `wait` has returned by then.
+        `source` is an output buffer of an earlier workload of the same backend. That workload's `wait` returns before
+        this one runs.
         """
         return False
 
@@ -165,7 +166,7 @@ class DeviceWorkload(Workload):
         """Start to compute the output buffers from the input buffers."""
 
     def wait(self) -> None:
-        """Return when all that was started has finished."""
+        """Block until all transfers and launches have finished."""
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._upload(inputs)
@@ -193,7 +194,7 @@ class DeviceWorkload(Workload):
 
 @dataclass(frozen=True)
 class Traits:
-    """What a backend declares about itself, so that the runtime can save work. Not yet part of the documented contract.
+    """Facts about a backend that let the runtime skip work. Not yet part of the documented contract.
 
     The defaults are right for any backend.
     """
@@ -203,13 +204,13 @@ class Traits:
     may_refuse_partitions: bool = True
     """If False, `worthwhile` always says yes, and the runtime does not predict partitions while it claims nodes."""
     takes_open_sizes: bool = False
-    """Whether `compile` turns a graph that has a `sizes.Size` in it into a ResizableWorkload."""
+    """Whether `compile` accepts a graph whose shapes contain a `sizes.Size`, and returns a ResizableWorkload."""
 
 
 class Backend(ABC):
-    """Something that runs graphs.
+    """The base class of all backends: it says which nodes it supports, and compiles graphs of them into workloads.
 
-    The constructor raises BackendUnavailableError, naming the cure, if this machine cannot run the backend.
+    If this machine cannot run the backend, the constructor raises BackendUnavailableError and says how to fix that.
     """
 
     name: ClassVar[str]
@@ -218,11 +219,11 @@ class Backend(ABC):
     options_type: ClassVar[type[Options]] = Options
     """The type of `self.options`: a frozen dataclass derived from Options, if the backend has options of its own."""
     custom_ops: ClassVar[Mapping[str, CustomOp]] = {}
-    """By the name of a custom TFLite op: how its option bytes become an op of the backend's, on the same inputs."""
+    """The custom TFLite ops that the backend implements, by name. Each becomes one Op with the same inputs."""
     wants_simplified_graphs: ClassVar[bool] = True
     """Whether graph passes may replace its nodes by other supported ones that compute the same formula."""
     preserves_nan_and_infinity: ClassVar[bool] = True
-    """If False, the suite and `verify` leave out a node that differs where it meets such a value, and say so."""
+    """If False, the conformance suite and `verify` skip, and report, a node that differs on NaN or infinite values."""
     _traits = Traits()
 
     def __init__(self, options: Options) -> None:
@@ -237,7 +238,7 @@ class Backend(ABC):
         """Say cheaply whether `compile` would take this node. A node that is supported must compile."""
 
     def stated_accuracy(self, node: Node[Any]) -> Tolerance:
-        """How much further from the reference than its op allows this node's results may lie, given the same inputs."""
+        """The error that this backend may add for `node`, beyond the op's own tolerance, given the same inputs."""
         return EXACT
 
     def worthwhile(self, graph: Graph) -> Support:
@@ -245,11 +246,11 @@ class Backend(ABC):
         return Support.yes()
 
     def match(self, node: Node[Any], producers: Mapping[Tensor, Node[Any]]) -> Sequence[Node[Any]]:
-        """The nodes of a pattern that ends in `node`, itself included, or else none.
+        """Return the nodes of a fusable pattern that ends in `node`, including `node`; or () if there is none.
 
-        The backend need not support them one by one: `compile` gets them together, unchanged and with no others.
-        `producers` has the nodes that it may still take, by their outputs. A match is dropped if a result of any
-        node but the last is needed elsewhere.
+        The backend need not support them one by one: `compile` gets them unchanged, as a graph of their own.
+        `producers` maps tensors to the nodes that compute them, and has only nodes that are still available. A match is
+        dropped if a result of any node but the last is needed outside it.
         """
         return ()
 
@@ -257,32 +258,34 @@ class Backend(ABC):
     def compile(self, graph: Graph) -> Workload:
         """Turn a graph of supported nodes, or of one match, into a workload.
 
-        Its outputs are distinct, and each is produced by a node. Raise TooLargeError to get it in parts, and
-        BackendUnavailableError if the device turns out to be unfit, so that the next backend takes the whole model.
+        The graph's outputs are distinct, and each is produced by a node. Raise TooLargeError to have the graph split.
+        Raise BackendUnavailableError if the device proves unusable; the next backend then takes the whole model.
         """
 
     def cache_key(self) -> str | None:
-        """Return text to have verdicts and saved workloads cached, so that a later start builds no graph.
+        """Return a key to have support decisions and saved workloads cached, so that a later start builds no graph.
 
-        It must name all that they depend on, such as the backend's version and the device. The model and the options
-        are in the key already, except `number_of_threads`. A class that only inherits this method is not cached,
-        as it may compile differently.
+        The key must include everything that they depend on, such as the backend's version and the device. The model and
+        the options, except `number_of_threads`, are added for you. A subclass that only inherits this method is not
+        cached, because it may compile differently.
         """
         return None
 
     def restore(self, blobs: Sequence[Blob]) -> Workload | None:
-        """The workload whose `save` gave these, under the same key. After None, the graph is compiled again."""
+        """Rebuild a workload from what its `save` returned under the same key. Return None to compile it again."""
         return None
 
     def close(self) -> None:  # noqa: B027
-        """Let go of the device. It is called once, after each of this instance's workloads was closed."""
+        """Release the device. Called once, after all of this instance's workloads have been closed."""
 
 
 def traits_of(backend: Backend) -> Traits:
+    """The traits that the backend's own class declares, or else the defaults."""
     return backend._traits if _declares(backend, "_traits") else Backend._traits
 
 
 def cache_key_of(backend: Backend) -> str | None:
+    """The backend's cache key, or None unless its own class defines one."""
     return backend.cache_key() if _declares(backend, "cache_key") else None
 
 

@@ -1,4 +1,4 @@
-"""Makes backends of the classes that the registry finds. A faulty one takes no other down with it."""
+"""Creates backends from the classes that the registry finds. A faulty backend does not affect the others."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from .options import Options
 
 
 class _FaultyBackendError(BackendUnavailableError):
-    """The backend's code is to blame, and not this machine."""
+    """The backend is unavailable because of a bug in its code, not because of this machine."""
 
 
 def register_backend(backend: type[Backend]) -> None:
-    """Make a backend known to this process, as its entry point would. A class may replace its earlier definition."""
+    """Register a backend in this process, without an entry point. A redefined class replaces its earlier version."""
     if not (isinstance(backend, type) and issubclass(backend, Backend) and hasattr(backend, "name")):
         raise OptionError(f"register_backend takes a subclass of Backend that has a name, not {backend!r}")
     registry.add(backend.name, backend)
 
 
 def create_backend(name: str, options: Options) -> Backend:
-    """`name` may be in any letter case. The backend is the caller's to `close`."""
+    """Create the backend called `name`, in any letter case. The caller must `close` it."""
     entry = registry.find(name)
     for origin in entry.shadowed:
         message = f"the backend {origin} is ignored, because {entry.origin} is named {entry.name!r} too"
@@ -38,7 +38,7 @@ def create_backend(name: str, options: Options) -> Backend:
 
 
 def available_backends() -> list[str]:
-    """The names of the backends that work on this machine. Each one whose code is at fault is a warning."""
+    """The names of the backends that work on this machine. Warns about each backend whose code is faulty."""
     names = []
     for name in registry.registered_backends():
         try:
@@ -52,11 +52,11 @@ def available_backends() -> list[str]:
 
 
 def backend_class(name: str) -> type[Backend]:
-    """Raises BackendUnavailableError if the class is not fit for use."""
+    """Import and check a backend's class. Raises BackendUnavailableError if it is unusable."""
     entry = registry.find(name)
     try:
         backend = entry.load()
-    except BackendUnavailableError:  # it lacks a package, and says which
+    except BackendUnavailableError:  # a dependency is missing, and the error already names it
         raise
     except (Exception, SystemExit) as error:
         raise _FaultyBackendError(f"{entry.origin} failed to import: {error!r}") from error

@@ -1,4 +1,4 @@
-"""Places buffers in one arena, so that those whose lifetimes do not meet share memory."""
+"""Places buffers in one arena, so that buffers whose lifetimes do not overlap share memory."""
 
 from __future__ import annotations
 
@@ -28,12 +28,14 @@ class Lifetime:
 
 @dataclass(frozen=True)
 class MemoryPlan(Generic[Key]):
+    """The offset of each buffer in the arena, and the arena's size."""
+
     offsets: dict[Key, int]
     nbytes: int
 
 
 def plan_memory(lifetimes: Mapping[Key, Lifetime], alignment: int = ALIGNMENT) -> MemoryPlan[Key]:
-    """Walk the steps in order, giving each new buffer the lowest gap that holds it, which is warm in the cache."""
+    """Allocate by first fit, step by step. That reuses low addresses, which are likely to be in the CPU's cache."""
     born: dict[int, list[Key]] = defaultdict(list)
     dead: dict[int, list[Key]] = defaultdict(list)
     sizes = {key: -(-max(life.nbytes, 1) // alignment) * alignment for key, life in lifetimes.items()}

@@ -12,7 +12,7 @@ from ..errors import OptionError
 from ..text import nearest
 from . import registry
 
-# Arm NN's keys that mean nothing here.
+# Arm NN options that are accepted with a warning, and have no effect.
 IGNORED_OPTIONS = (
     "allow_expanded_dims",
     "counter_capture_period",
@@ -94,7 +94,7 @@ def _mapping(value: object) -> dict[str, object]:
     return dict(value)
 
 
-# A backend's own options are read by the type of their default.
+# A backend's own option is parsed according to the type of its default.
 _PARSERS: dict[type, Callable[[Any], object]] = {
     bool: _flag,
     int: _number(int, "a whole number"),
@@ -109,14 +109,14 @@ def _option(default: object, parse: Callable[[Any], object]) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """Each value may also be given as a string, the way `load_delegate` passes it.
+    """The options of a delegate or a network. Each value may also be a string, as `load_delegate` passes it.
 
     A backend declares options of its own in a subclass, each with a default: a bool, an int, a float, a str or a
     tuple of names.
     """
 
     backends: tuple[str, ...] = _option((), _names)
-    """The order of preference."""
+    """The names of the backends to use, most preferred first."""
 
     number_of_threads: int = _option(0, _count)
     """0 stands for the interpreter's `num_threads`, and for 1 where there is no interpreter."""
@@ -125,10 +125,10 @@ class Options:
     """Let backends trade exactness for speed."""
 
     disable_tflite_runtime_fallback: bool = _option(False, _flag)
-    """Fail if a node would stay with the interpreter."""
+    """Fail if any node would be left to TFLite's own kernels."""
 
     gpu_device: str = _option("", str)
-    """The OpenCL device: a part of its name, or `platform:device` as in PYOPENCL_CTX, which is the default."""
+    """The OpenCL device: a part of its name, or `platform:device`. The default comes from PYOPENCL_CTX."""
 
     reduce_fp32_to_fp16: bool = _option(False, _flag)
     """Let backends store float32 weights and activations as float16. Sums are still taken in float32."""
@@ -140,34 +140,34 @@ class Options:
     """Where the results of tuning are kept; by default, in the cache."""
 
     gpu_enable_profiling: bool = _option(False, _flag)
-    """As `enable_internal_profiling`, with OpenCL timing the commands of every run."""
+    """Like `enable_internal_profiling`, but OpenCL times the commands of every run."""
 
     exclude_ops: tuple[str, ...] = _option((), _names)
     """Op types to keep off every backend, as "SOFTMAX", or off one, as "GpuAcc:SOFTMAX"."""
 
     exclude_nodes: tuple[str, ...] = _option((), _nodes)
-    """Likewise for nodes: a name, a number, a range such as "3-7", or "1/3" for node 3 of subgraph 1."""
+    """Nodes to keep off backends: a name, a number, a range such as "3-7", or "1/3" for node 3 of subgraph 1."""
 
     logging_severity: str = _option("", _severity)
     """The level of the logger "delegate"."""
 
     serialize_to_dot: str = _option("", _path)
-    """Draw the placement into this file."""
+    """Write a Graphviz drawing of which backend runs each node to this file."""
 
     debug_data: bool = _option(False, _flag)
     """Print each node's results in each run."""
 
     enable_internal_profiling: bool = _option(False, _flag)
-    """Time each step of each run, and print the totals when the delegate or the network goes away."""
+    """Time each step of each run, and print the totals when the delegate or the network is destroyed."""
 
     cached_network_filepath: str = _option("", _path)
-    """Take compiled code from this file."""
+    """Load compiled code from this file."""
 
     save_cached_network: bool = _option(False, _flag)
-    """Write that file, and do not read it."""
+    """Write the file `cached_network_filepath` instead of reading it."""
 
     backend_options: Mapping[str, object] = field(default_factory=dict, hash=False, metadata={"parse": _mapping})
-    """The values that were given for options which only some backend declares."""
+    """The values of backend-specific options, by name."""
 
     cpu_target: str = _option("", str)
     """The CPU for which CpuAcc compiles a cached network, such as "neon-dot"; by default, this one."""
@@ -193,7 +193,7 @@ class Options:
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Options:
-        """Keys may be spelt with hyphens or with underscores."""
+        """Build options from a dict whose keys have hyphens or underscores. An unknown key raises OptionError."""
         common = [option.name for option in fields(cls)]
         names = {key: key.replace("-", "_") for key in values}
         options = cls(**{name: values[key] for key, name in names.items() if name in common})
@@ -209,7 +209,7 @@ class Options:
         return replace(options, backend_options={**options.backend_options, **own}) if own else options
 
     def as_type(self, kind: type[OptionsT]) -> OptionsT:
-        """These options as a backend sees them, with those that it declares among the fields."""
+        """Convert to a backend's `options_type`, filling its extra fields from `backend_options`."""
         if type(self) is kind and not self.backend_options:
             return self
         values = {**vars(self), **self.backend_options}
@@ -217,7 +217,7 @@ class Options:
 
 
 def _declared(wanted: Collection[str], backends: Sequence[str]) -> set[str]:
-    """The names of backends' options. No more backends are imported than it takes to find those wanted."""
+    """The option names that backends declare. Stops importing backends once all the `wanted` names are found."""
     declared: set[str] = set()
     for backend in registry.classes(backends):
         if isinstance(kind := getattr(backend, "options_type", None), type) and issubclass(kind, Options):

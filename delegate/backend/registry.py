@@ -1,4 +1,4 @@
-"""Finds the classes of backends by name, and imports one only when it is asked for."""
+"""Finds backend classes by name, and imports each only when it is needed."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ _OURS = ("CpuAcc", "CpuRef", "GpuAcc")
 
 @dataclass
 class Entry:
+    """A registered backend, which may not have been imported yet."""
+
     name: str
     origin: str
-    """As an entry point spells it: module:class."""
+    """The class, in the notation of entry points: `module:class`."""
     load: Callable[[], object]
     shadowed: list[str] = field(default_factory=list)
-    """The origins of the other backends that have this name."""
+    """The origins of other backends with the same name, which are ignored."""
 
 
 def _our_entries() -> dict[str, Entry]:
@@ -35,7 +37,7 @@ def _our_entries() -> dict[str, Entry]:
 
 @functools.cache
 def _entries() -> dict[str, Entry]:
-    """By name in lower case. Ours come first, and then the order is one that does not depend on the installation."""
+    """All backends by lower-case name. Of two with the same name, ours wins, and then the first by `origin`."""
     from importlib.metadata import entry_points
 
     entries = _our_entries()
@@ -47,6 +49,7 @@ def _entries() -> dict[str, Entry]:
 
 
 def add(name: str, backend: type) -> None:
+    """Register a backend class. Raises OptionError if a different class already has the name."""
     origin = f"{backend.__module__}:{backend.__qualname__}"
     known = _entries().get(name.lower())
     if known is not None and known.origin != origin and _loaded(known) is not backend:
@@ -60,17 +63,19 @@ def registered_backends() -> list[str]:
 
 
 def is_built_in(name: str) -> bool:
+    """Whether the named backend ships with this package."""
     return find(name).origin.startswith(_BUILT_IN)
 
 
 def classes(first: Sequence[str]) -> Iterator[object]:
-    """The named backends and then all, each imported only when its turn comes. One that fails to import is None."""
+    """Yield the classes named in `first` and then all classes, importing lazily. A failed import yields None."""
     for name in (*first, *registered_backends()):
         yield _loaded(find(name))
 
 
 def find(name: str) -> Entry:
-    # To import what searches the installed packages would take longer than all the rest of a warm start.
+    """Look a backend up by name, in any letter case. Raises OptionError if there is none."""
+    # Importing importlib.metadata would take longer than all the rest of a warm start, so avoid it for our backends.
     if "importlib.metadata" not in sys.modules and name.lower() in _our_entries():
         return _our_entries()[name.lower()]
     if name.lower() not in _entries():
@@ -81,5 +86,5 @@ def find(name: str) -> Entry:
 def _loaded(entry: Entry) -> object:
     try:
         return entry.load()
-    except (Exception, SystemExit):  # whoever creates the backend reports it
+    except (Exception, SystemExit):  # `create_backend` reports this error
         return None

@@ -1,4 +1,4 @@
-"""Tells one state of our own code from another, for cache keys. A version number would miss edits between releases."""
+"""Hashes our own source code for cache keys. A version number would miss edits between releases."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ _NO_BEARING_ON_COMPILED_CODE = {"__pycache__", "cli", "onnx", "testing", "tools"
 
 @functools.cache
 def source_hash(package: str) -> str:
-    """Of the source files of a package that has been imported. It is the same wherever they are installed."""
+    """A hash of a package's source files, independent of where they are installed."""
     digest = xxhash.xxh3_128()
-    module = __import__(package, fromlist=["__path__"])  # in `sys.modules`, the name may be that of a program's module
+    module = __import__(package, fromlist=["__path__"])  # `sys.modules` may hold a user's module under this name
     for path in _source_files(module.__path__[0]) or [_archive_of(module)]:
         with open(path, "rb", buffering=0) as file:
             digest.update(file.read())
@@ -32,5 +32,5 @@ def _source_files(root: str) -> list[str]:
 
 
 def _archive_of(package: ModuleType) -> str:
-    """For a package that has no files of its own: the zip file that holds it, or else the frozen program."""
+    """The file to hash for a package without source files: its zip archive, or else the frozen executable."""
     return getattr(package.__loader__, "archive", sys.executable)

@@ -1,4 +1,4 @@
-"""What we ask of Linux from Python: mapped memory, files in memory, symbols and forks. `native/system.c` has C's."""
+"""The Linux-specific Python code: mapped memory, in-memory files, symbols and forks. See also `native/system.c`."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ def _libc() -> ctypes.CDLL:
 
 
 class Pages:
-    """`nbytes` of zeros, or of a file from any `offset` on. `numpy.asarray` shows them, and keeps them mapped.
+    """A mapping of `nbytes`: zeros, or a file from any `offset` on. `numpy.asarray` views it and keeps it alive.
 
-    Unlike Python's `mmap`, it holds no file descriptor, of which a model would need hundreds.
+    Unlike Python's `mmap`, it holds no file descriptor open. A model can have hundreds of mappings.
     """
 
     def __init__(self, nbytes: int, protection: int, descriptor: int = -1, offset: int = 0) -> None:
@@ -48,7 +48,7 @@ class Pages:
 
 
 def release_file_pages(address: int) -> None:
-    """Free the memory of the mapping around `address`, if it is a shared, read-only mapping of a file.
+    """If `address` lies in a shared, read-only mapping of a file, drop that mapping's pages from this process.
 
     Nothing is lost: a page that is read again comes back from the file.
     """
@@ -60,9 +60,9 @@ def release_file_pages(address: int) -> None:
 
 
 def file_in_memory(name: str, content: bytes) -> str:
-    """The path of a new file that only this process has.
+    """Create an in-memory file that is private to this process, and return its path.
 
-    It is never closed, since the dynamic loader would take a later file with the same path for this one.
+    The file is never closed: a later file could get the same path, and the dynamic loader would confuse the two.
     """
     descriptor = os.memfd_create(name)
     os.write(descriptor, content)
@@ -70,17 +70,17 @@ def file_in_memory(name: str, content: bytes) -> str:
 
 
 def symbol_address(name: str, library: str | None = None) -> int:
-    """Of a function in a library and its dependencies, or by default in the process. It is 0 if there is none."""
+    """The address of a function in `library` or its dependencies, by default in the whole process; 0 if not found."""
     return ctypes.cast(getattr(ctypes.CDLL(library), name, 0), c_void_p).value or 0
 
 
 def load_library(path: Path) -> None:
-    """Unlike `ctypes.CDLL`, it lets other threads run meanwhile. A failure is left to whoever needs the library."""
+    """Preload a shared library without holding the GIL, unlike `ctypes.CDLL`. Errors surface when it is used."""
     _libc().dlopen(os.fsencode(path), os.RTLD_NOW)
 
 
 def on_fork(**hooks: Callable[[], object]) -> None:
-    """As `os.register_at_fork`, but a module may call it as it is imported on a system that has no fork."""
+    """Like `os.register_at_fork`, but does nothing on a system without fork, so that our modules still import."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """The ops take longer to import than a warm start takes, so that waits until they are used."""
+        """Import `ops` on first use, because that takes longer than a whole warm start."""
         if name == "ops":
             return importlib.import_module(".ops", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -55,7 +55,7 @@ class Graph:
         self.nodes: list[Node[Any]] = []
         self._variables: set[Tensor] = set()
         self._bounds: dict[Tensor, Tensor] = {}
-        """Tensors of which only the first rows are valid, each with the scalar that counts those rows."""
+        """Maps each tensor that is padded with extra rows to the scalar that counts its valid rows."""
 
     @classmethod
     def of(cls, inputs: Mapping[str, Tensor], nodes: Iterable[Node[Any]], outputs: Mapping[str, Tensor]) -> Graph:
@@ -105,7 +105,7 @@ class Graph:
         return self._append(self._infer(op, inputs, quantizations, name))
 
     def output(self, name: str, tensor: Tensor, length: Tensor | None = None) -> None:
-        """Name a result. With `length`, an integer scalar, only that many of its first rows are returned."""
+        """Make `tensor` an output. With `length`, an integer scalar, only that many leading rows are returned."""
         if name in self.outputs:
             raise GraphError(f"the graph already has an output {name!r}")
         self._require_own(tensor, f"output {name!r}")
@@ -117,16 +117,16 @@ class Graph:
         self.outputs[name] = tensor
 
     def clone(self, node: Node[Any], *inputs: Tensor, name: str = "") -> Node[Any]:
-        """Add a node like one of any graph, on these inputs. Its outputs' shapes follow from theirs.
+        """Add a copy of `node`, which may come from any graph, with new inputs. Its output shapes are inferred anew.
 
-        Where the element types are as they were, so is the quantisation of the outputs.
+        If the inputs' element types are unchanged, the outputs keep their quantisation.
         """
         alike = [getattr(x, "dtype", None) for x in inputs] == [x.dtype for x in node.inputs]
         quantizations = [output.quantization for output in node.outputs] if alike else []
         return self.add_node(node.op, *inputs, quantizations=quantizations, name=name or node.name)
 
     def inline(self, graph: Graph, inputs: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
-        """Clone all of a graph into this one, on these tensors for its inputs, and return its outputs.
+        """Copy all the nodes of `graph` into this graph, reading `inputs` in place of its own. Returns its outputs.
 
         The nodes' names get `prefix`. Constants are shared.
         """
@@ -217,7 +217,7 @@ class Graph:
         return tensor
 
     def _extend(self, nodes: Iterable[Node[Any]]) -> None:
-        """Add nodes of another graph, whose inputs this one has too."""
+        """Add nodes from another graph. Their inputs must already be in this graph."""
         for node in nodes:
             self._append(node)
 
@@ -228,7 +228,7 @@ class Graph:
 
 
 class _Labels:
-    """The names of a graph's tensors need not be distinct, but their labels are."""
+    """Gives each tensor a unique label for printing, since tensor names may repeat."""
 
     def __init__(self) -> None:
         self._labels: dict[Tensor, str] = {}

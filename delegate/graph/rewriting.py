@@ -17,7 +17,7 @@ from .types import Shape, Tensor, TensorType
 Accepts = Callable[[Node[Any]], object]
 """Says whether the backend supports a node that a pass has made."""
 Axes = tuple[int | None, ...]
-"""For each axis of a tensor, the axis of another that it is; or None for an added one, of extent 1."""
+"""For each axis of a tensor: the corresponding axis of its source tensor, or None for an added axis of extent 1."""
 
 
 class MismatchError(Exception):
@@ -25,17 +25,18 @@ class MismatchError(Exception):
 
 
 def need(condition: object) -> None:
+    """Abandon the current rewrite, by raising MismatchError, unless `condition` holds."""
     if not condition:
         raise MismatchError
 
 
 class Origin(NamedTuple):
-    """The node that computes a tensor's elements, which have since at most been transposed or given axes of 1."""
+    """The node that computes a tensor's elements, looking through transpositions and added or removed axes of 1."""
 
     node: Node[Any]
     axes: Axes
     private: bool
-    """Whether nothing else reads that output."""
+    """Whether the node's output, and each tensor between it and this one, has a single reader."""
 
 
 class Links:
@@ -46,11 +47,12 @@ class Links:
 
     @cached_property
     def producers(self) -> dict[Tensor, Node[Any]]:
+        """The node that computes each tensor."""
         return {tensor: node for node in self._graph.nodes for tensor in node.outputs}
 
     @cached_property
     def readers(self) -> dict[Tensor, list[Node[Any] | None]]:
-        """A node is listed once for each of its inputs. None stands for an output of the graph."""
+        """The nodes that read each tensor, once for each input that it is. None stands for an output of the graph."""
         readers: dict[Tensor, list[Node[Any] | None]] = defaultdict(list)
         for node in (*self._graph.nodes, None):
             for tensor in node.inputs if node else self._graph.outputs.values():
@@ -58,10 +60,11 @@ class Links:
         return readers
 
     def uses(self, tensor: Tensor) -> int:
+        """How many node inputs and graph outputs read the tensor."""
         return len(self.readers[tensor])
 
     def origin(self, tensor: Tensor) -> Origin | None:
-        """Looks back through a reshape, a transposition and a reshape. The layout pass leaves no longer chains."""
+        """Find a tensor's Origin, through at most three nodes. The layout pass leaves no longer chains."""
         axes: Axes = tuple(range(tensor.rank))
         private = True
         for _ in range(4):
@@ -83,7 +86,7 @@ class NewNodes:
         self._name = name
 
     def apply(self, op: Op, *inputs: Tensor, name: str = "", like: Tensor | None = None) -> Tensor:
-        """With `like`, the result has that tensor's element type and quantisation."""
+        """Add a node and return its output. With `like`, the output has that tensor's element type and quantisation."""
         name, type_ = name or self._name, op.infer(*inputs)
         assert isinstance(type_, TensorType)
         output = Tensor(name, like.type.with_shape(type_.shape) if like else type_)
@@ -91,10 +94,11 @@ class NewNodes:
         return output
 
     def reshape(self, x: Tensor, shape: Sequence[int], name: str = "") -> Tensor:
+        """Reshape `x`, adding no node if it already has that shape."""
         return x if x.shape == tuple(shape) else self.apply(ops.Reshape(tuple(shape)), x, name=name)
 
     def rearrange(self, x: Tensor, axes: Axes, name: str = "") -> Tensor:
-        """`x` with these axes. Those that are left out must have extent 1."""
+        """Transpose and reshape `x` to have these axes. Any axis that is left out must have extent 1."""
         shape = [1 if axis is None else x.shape[axis] for axis in axes]
         named = [axis for axis in axes if axis is not None]
         if not is_in_order(named, x.shape):
@@ -109,15 +113,17 @@ class NewNodes:
 
 
 class GraphPass(Protocol):
+    """A function that rewrites a graph."""
+
     def __call__(self, graph: Graph, accepts: Accepts = ...) -> Graph:
-        """An equivalent graph, in which `accepts` has said yes to each new node."""
+        """Return an equivalent graph in which `accepts` has approved each new node."""
 
 
 def for_each_node(rule: Callable[[Node[Any], Links], Sequence[Node[Any]] | None]) -> GraphPass:
-    """Make a pass of a rule that gives the nodes to replace one node, of which the last has that node's outputs.
+    """Turn a rule into a pass. The rule returns the nodes that replace one node; the last has that node's outputs.
 
-    A rule that does not apply returns None or raises MismatchError. Each replacement is accepted or dropped by itself:
-    it reads only tensors of the original graph, and those all remain.
+    A rule that does not apply returns None or raises MismatchError. Replacements are accepted or dropped independently,
+    which is safe because each reads only tensors of the original graph, and those all remain available.
     """
 
     @functools.wraps(rule)
@@ -135,6 +141,7 @@ def for_each_node(rule: Callable[[Node[Any], Links], Sequence[Node[Any]] | None]
 
 
 def remove_dead_nodes(graph: Graph) -> Graph:
+    """Drop the nodes on which no output depends."""
     live, nodes = set(graph.outputs.values()), []
     for node in reversed(graph.nodes):
         if not live.isdisjoint(node.outputs):
@@ -144,7 +151,7 @@ def remove_dead_nodes(graph: Graph) -> Graph:
 
 
 def with_inputs(node: Node[Any], inputs: Iterable[Tensor]) -> Node[Any]:
-    """It is the same node if these are its inputs already."""
+    """A copy of the node with other inputs, or the node itself if they are the same."""
     inputs = tuple(inputs)
     return node if inputs == node.inputs else dataclasses.replace(node, inputs=inputs)
 
@@ -156,6 +163,7 @@ def is_in_order(axes: Sequence[int], shape: Shape) -> bool:
 
 
 def keeps_quantization(node: Node[Any]) -> bool:
+    """Whether a node's output is quantised like its first input, and not per channel."""
     quantization = node.output.quantization
     return quantization == node.inputs[0].quantization and not (quantization and quantization.per_channel)
 

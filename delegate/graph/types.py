@@ -47,6 +47,7 @@ class Quantization:
 
     @property
     def per_channel(self) -> bool:
+        """Whether there is more than one scale."""
         return len(self.scales) > 1
 
     def __str__(self) -> str:
@@ -57,7 +58,7 @@ class Quantization:
 
 @dataclass(frozen=True, init=False)
 class TensorType:
-    """A fixed shape, an element type and, for quantised integers, what they stand for."""
+    """A fixed shape, an element type and an optional quantisation."""
 
     shape: Shape
     dtype: DType
@@ -91,10 +92,12 @@ class TensorType:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size in memory, with a whole byte for each int4 or int2 element."""
         return self.size * self.dtype.itemsize
 
     def with_shape(self, shape: Iterable[int]) -> TensorType:
@@ -107,7 +110,7 @@ class TensorType:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    """A value in a graph. Tensors compare by identity; `data` is set for constants alone."""
+    """A value in a graph. Tensors compare by identity. Only constants have `data`."""
 
     name: str
     type: TensorType
@@ -135,14 +138,14 @@ class Tensor:
 
     @property
     def scale(self) -> float:
-        """The one scale of a tensor that is quantised as a whole."""
+        """The scale of a tensor that is quantised per tensor. Raises GraphError for any other."""
         if self.quantization is None or self.quantization.per_channel:
             raise GraphError(f"{self} must be quantised with a single scale")
         return self.quantization.scales[0]
 
     @property
     def zero_point(self) -> int:
-        """The stored value that stands for 0; it is 0 where nothing is quantised."""
+        """The stored value that stands for 0. It is 0 for an unquantised tensor."""
         if self.quantization is None:
             return 0
         if len(set(self.quantization.zero_points)) > 1:

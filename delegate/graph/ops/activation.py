@@ -14,7 +14,7 @@ __all__ = ["Clamp", "Elu", "Gelu", "HardSwish", "LeakyRelu", "Logistic", "Prelu"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Clamp(Unary):
-    """x, held between two real numbers; `Clamp(0)` is a ReLU. NaN stays NaN."""
+    """x, clamped between `low` and `high`; `Clamp(0)` is a ReLU. NaN stays NaN."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -60,7 +60,7 @@ class Elu(Unary):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gelu(Unary):
-    """x times the normal distribution's share below x, or with `approximate` the usual stand-in made of tanh."""
+    """x * Φ(x), where Φ is the standard normal distribution function. `approximate` uses the usual tanh formula."""
 
     approximate: bool = False
 
@@ -83,6 +83,8 @@ class HardSwish(Unary):
 
 
 class Sigmoidal(Unary):
+    """An int16 input's scale is at most 4, and an int16 output's is 1/32768."""
+
     takes = REALS
 
     def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

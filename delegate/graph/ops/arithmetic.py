@@ -27,7 +27,7 @@ __all__ = [
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Clamped(Elementwise):
-    """Arithmetic with a fused activation. With `finite`, infinity becomes the greatest float, as it does in TFLite."""
+    """Arithmetic with a fused activation. With `finite`, infinity is clamped to the largest float, as in TFLite."""
 
     activation: Activation = Activation.NONE
     finite: bool = False
@@ -40,7 +40,7 @@ class Clamped(Elementwise):
         require(inputs[0].dtype.kind != "c" or self.activation is Activation.NONE, "complex numbers have no order")
 
     def bounds(self, dtype: DType) -> tuple[float, float]:
-        """The least and the greatest result that is not quantised."""
+        """The range to which an unquantised result is clamped."""
         return self.activation.bounds(dtype, self.finite and is_float(dtype))
 
 
@@ -48,7 +48,7 @@ class Clamped(Elementwise):
 class Additive(Clamped):
     """With `round_operands`, quantised operands are first rounded to the output's scale.
 
-    That is TFLite's rule for int16 with scales that are powers of two, and it needs such scales.
+    TFLite does that for int16 when all scales are powers of two. `round_operands` is valid only with such scales.
     """
 
     round_operands: bool = False
@@ -65,7 +65,7 @@ class Additive(Clamped):
 
 
 def operand_shifts(inputs: Sequence[Tensor], scale: float) -> list[int]:
-    """The right shift that takes each input to `scale`; nothing, unless shifts can do that."""
+    """The right shift that converts each input to `scale`; an empty list if shifts cannot do that."""
     target = exponent_of(scale)
     exponents = [exponent_of(tensor.scale) for tensor in inputs]
     shifts = [-1 if target is None or exponent is None else target - exponent for exponent in exponents]
@@ -73,7 +73,7 @@ def operand_shifts(inputs: Sequence[Tensor], scale: float) -> list[int]:
 
 
 class Add(Additive):
-    """The sum of one or more inputs, from left to right; of exactly two, if they are quantised."""
+    """The sum of one or more inputs, added from left to right. A quantised sum takes exactly two."""
 
     def infer(self, a: Tensor, *rest: Tensor) -> TensorType:
         return self.result_type(a, *rest)
@@ -90,12 +90,12 @@ class Mul(Clamped):
 
 
 class Div(Clamped):
-    """a / b. Integers round towards zero. Unless they are floats, a divisor of zero is an error.
+    """a / b. Integers round towards zero. For integers, quantised or not, a divisor of zero is an error.
 
-    The least integer over -1 wraps around, or with `finite` gives the greatest.
+    The smallest integer divided by -1 wraps around, or with `finite` gives the largest.
 
-    A quantised quotient is TFLite's, fault included: one that is far below a step of the output can come out as
-    any value. Dividing the dequantised tensors avoids that.
+    Quantised division reproduces a bug in TFLite: a quotient far below the output's scale can come out as any value. To
+    avoid it, divide the dequantised tensors.
     """
 
     takes = NUMBERS
@@ -118,14 +118,14 @@ class FloorDiv(Binary):
 
 
 class FloorMod(Binary):
-    """What FloorDiv leaves, which has the sign of b. For integers, a divisor of zero is an error."""
+    """The remainder of FloorDiv, which has the sign of b. For integers, a divisor of zero is an error."""
 
     takes = STORED_NUMBERS
     _rejects_some_integers = True
 
 
 class Remainder(Binary):
-    """What is left of a / b rounded towards zero, which has the sign of a. Otherwise like FloorMod."""
+    """The remainder of a / b rounded towards zero, which has the sign of a. Otherwise like FloorMod."""
 
     takes = Elements.FLOAT | Elements.INTEGER
     _rejects_some_integers = True
@@ -150,6 +150,8 @@ class SquaredDifference(Binary):
 
 
 class Extremum(Elementwise):
+    """Quantised inputs are compared by their stored values."""
+
     takes = STORED_NUMBERS
 
     def infer(self, first: Tensor, *rest: Tensor) -> TensorType:

@@ -14,17 +14,18 @@ __all__ = ["Attention"]
 class Attention(Op):
     """softmax(scores) @ values, for queries [..., M, D], keys [..., S, D] and values [..., S, E].
 
-    The leading axes broadcast, so heads that share keys are an axis along which the keys have extent 1. The scores
-    [..., M, S] are scale * queries @ keys.T. A `soft_cap` c makes them c * tanh(scores / c). Then each mask applies in
-    turn: a float one is added, and a bool one puts `hidden_score` where it is false. With `finite`, such a sum is held
-    within the range of float32, as in TFLite. A row whose scores are all -inf gives NaN, or 0 with `zero_hidden_rows`.
+    The leading axes broadcast, so query heads share keys along an axis where the keys have extent 1. The scores [...,
+    M, S] are scale * queries @ keys.T. A `soft_cap` c makes them c * tanh(scores / c). The masks then apply in order: a
+    float mask is added, and a bool mask sets the score to `hidden_score` where it is false. With `finite`, the sum of
+    score and mask is clamped to the range of float32, as in TFLite. A row whose scores are all -inf gives NaN, or 0
+    with `zero_hidden_rows`.
 
-    A backend need not read a key, nor its value, if the masks alone put it 2^24 below another of its row.
+    A backend may skip a key and its value if the masks alone put its score 2^24 below another in the same row.
 
-    The other fields matter only at overflow and NaN, where they keep the result of the nodes that this op replaces.
-    `key_scale` is the part of `scale` that multiplies the keys before the product; by default that is all of a scale
-    below 1. The limits are the greatest sizes of such a key's elements, of a value's, and of a score before any mask:
-    larger ones are clamped. With `zero_nan_rows`, weights that are NaN become 0.
+    The other fields matter only for overflow and NaN, where they reproduce the nodes that were fused into this op.
+    `key_scale` is the factor of `scale` that multiplies the keys before the product; the default is all of `scale` if
+    that is below 1. `key_limit`, `value_limit` and `score_limit` clamp the magnitudes of the scaled keys, of the
+    values, and of the scores before masking. With `zero_nan_rows`, softmax weights that are NaN become 0.
     """
 
     scale: float = 1.0
@@ -42,7 +43,7 @@ class Attention(Op):
 
     @property
     def scales(self) -> tuple[float, float]:
-        """That of the keys, and that of their products with the queries."""
+        """`scale` in two factors: one multiplies the keys, and the other their products with the queries."""
         of_keys = self.key_scale or (self.scale if 0 < abs(self.scale) < 1 else 1.0)
         return of_keys, self.scale / of_keys
 

@@ -18,8 +18,8 @@ from ..types import Array, DType
 __all__ = ["Activation", "Padding", "Window"]
 
 Padding = Literal["same", "valid"] | tuple[tuple[int, int], ...]
-"""TFLite's two rules, or the elements added before and after each spatial axis."""
-_FREE_PADDING = 2**18  # positions; backends write the padding out, so it must stay in proportion to the input
+"""One of TFLite's two padding rules, or the number of elements added before and after each spatial axis."""
+_FREE_PADDING = 2**18  # positions; backends store the padding, so more than this must be in proportion to the input
 
 
 class Activation(enum.Enum):
@@ -34,7 +34,7 @@ class Activation(enum.Enum):
         return f"Activation.{self.name}"
 
     def bounds(self, dtype: DType, finite: bool) -> tuple[float, float]:
-        """With `finite`, they lie within the range of a float type, as those of TFLite's kernels do."""
+        """The clamp's (low, high). With `finite`, both are limited to the range of the float type, as in TFLite."""
         low, high = self.value
         greatest = float(float_limits(dtype).max) if finite else math.inf
         return max(low, -greatest), min(high, greatest)
@@ -52,16 +52,16 @@ class Window:
 
     @property
     def span(self) -> int:
-        """The inputs from the first tap to the last."""
+        """The number of input positions from the first tap to the last."""
         return (self.size - 1) * self.dilation + 1
 
     @property
     def reach(self) -> int:
-        """The inputs, padding included, from the first output's first tap to the last output's last."""
+        """The number of input positions, padding included, that all the outputs' windows span together."""
         return (self.outputs - 1) * self.stride + self.span
 
     def covers(self, extent: int) -> Array:
-        """[output, tap]: whether that tap lies within an input of this extent, and not in its padding."""
+        """A bool array [output, tap]: whether that tap reads an input of this extent, rather than its padding."""
         places = np.arange(self.outputs)[:, None] * self.stride + np.arange(self.size) * self.dilation - self.before
         return np.asarray((places >= 0) & (places < extent))
 

@@ -1,4 +1,4 @@
-"""Ops that give each element the number of the group that it belongs to."""
+"""Ops that assign each element to a numbered group."""
 
 from ..op import Op, require_dtype, require_rank, require_same_dtype
 from ..types import Tensor, TensorType
@@ -18,10 +18,11 @@ class Bucketize(Op):
 
 
 class Unique(Op):
-    """A vector's distinct values in the order of their first appearance, then zeros; the int32 index of each element
-    among them; and their count. All NaNs are one value.
+    """Three outputs: a vector's distinct values, each element's int32 index among them, and their count.
 
-    Pass that count to `Graph.output` as the length, to get the distinct values alone.
+    The values are in order of first appearance, and padded with zeros. All NaNs count as one value.
+
+    To get the values without the padding, pass the count to `Graph.output` as the length.
     """
 
     def infer(self, x: Tensor) -> tuple[TensorType, ...]:

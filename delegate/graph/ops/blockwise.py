@@ -23,11 +23,13 @@ __all__ = [
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Blockwise(Op):
+    """The weights are packed integers of `bits` bits, with a scale for each block of a row."""
+
     bits: int = 4
     _widths: ClassVar[tuple[int, ...]] = 2, 4, 8
 
     def _row_length(self, weights: Tensor, scales: Tensor) -> int:
-        """Also checks both."""
+        """Check the weights and scales, and return the number of weights in a row."""
         require(self.bits in self._widths, f"the weights' bits must be one of {self._widths}")
         require_dtype(weights, "uint8")
         require_dtype(scales, "float16", "float32")
@@ -41,7 +43,7 @@ class Blockwise(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BlockwiseFullyConnected(Blockwise):
-    """As FullyConnected on a dynamic-range input, each row of which is quantised to int8 with a zero point."""
+    """Like a dynamic-range FullyConnected. Each row of the input is quantised to int8 with a zero point."""
 
     keep_dims: bool = False
     activation: Activation = Activation.NONE
@@ -59,15 +61,15 @@ class BlockwiseFullyConnected(Blockwise):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AffineBlockwise(Blockwise):
-    """A product of rows [M, depth] by weights that stand for (stored - zero point) * scale, and may have 16 bits.
+    """Multiplies rows [M, depth] by the weights (stored - zero point) * scale. The stored weights may have 16 bits.
 
-    The zero points are a float32 constant of the scales' shape, and need not be whole.
+    The zero points are a float32 constant with the shape of the scales, and need not be integers.
     """
 
     activation: Activation = Activation.NONE
     _widths: ClassVar[tuple[int, ...]] = 2, 4, 8, 16
     _bias_types: ClassVar[dict[str, str]] = {"float32": "float32"}
-    """By the input's type."""
+    """The bias's element type for each element type of the input."""
 
     _tolerance = OF_PRODUCTS
 
@@ -94,8 +96,8 @@ class AffineBlockwise(Blockwise):
 class AffineBlockwiseFullyConnected(AffineBlockwise):
     """Each row of a float32 input is quantised to int8, with a zero point if `asymmetric` is set.
 
-    With an int8 input, the blocks' sums are added in order and in float64, and rounded once. The int32 bias then counts
-    in its own scales.
+    With an int8 input, the blocks' sums are added in order in float64, and rounded once. The int32 bias is then
+    dequantised with its own scales.
     """
 
     asymmetric: bool = False
@@ -104,9 +106,9 @@ class AffineBlockwiseFullyConnected(AffineBlockwise):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MicroscaledFullyConnected(AffineBlockwise):
-    """Each 32 elements of the float32 input are quantised to int4, with halves rounded to even.
+    """Each group of 32 elements of the float32 input is quantised to int4, with ties rounded to even.
 
-    Their scale is the power of two at or above their largest size divided by 7 + `dilation`.
+    A group's scale is its largest magnitude divided by 7 + `dilation`, rounded up to a power of two.
     """
 
     dilation: float = 0.0
@@ -123,7 +125,7 @@ class MicroscaledFullyConnected(AffineBlockwise):
 
 
 class BlockwiseEmbeddingLookup(Blockwise):
-    """Rows of the table, as float32."""
+    """The rows of the table at `indices`, dequantised to float32."""
 
     def infer(self, table: Tensor, scales: Tensor, indices: Tensor) -> TensorType:
         require_indices(indices)

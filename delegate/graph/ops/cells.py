@@ -10,10 +10,11 @@ __all__ = ["BasicLstmCell", "ByteLstmCell"]
 
 
 class BasicLstmCell(Op):
-    """The weights [4 * units, depth + units] make the input, cell, forget and output gates from x and the last output.
+    """One step of TFLite's basic LSTM, which has a single weight matrix [4 * units, depth + units].
 
-    The results are the output, the cell state, x joined with the last output, and the gates before their activations.
-    With uint8, x and the output have 7 fractional bits about 128, the int16 state has 11, and the int16 gates have 12.
+    The weights compute the input, cell, forget and output gates from x joined with the previous output. The results are
+    the output, the cell state, that joined input, and the gates before their activations. For uint8, x and the output
+    have 7 fractional bits and a zero point of 128; the int16 state has 11 fractional bits, and the int16 gates 12.
     """
 
     _tolerance = OF_PRODUCTS
@@ -48,7 +49,7 @@ class ByteLstmCell(Op):
     gates: tuple[tuple[Quantization, ...], ...]
     """For each gate: the quantisations of the sum of its two products, and of each of them."""
     cell_clip: float = 0.0
-    """This and `projection_clip` bound a size, unless they are 0."""
+    """This and `projection_clip` limit the magnitude of the cell state and of the projection. 0 means no limit."""
     projection_clip: float = 0.0
 
     def infer(self, x: Tensor, state: Tensor, cell: Tensor, *parameters: Tensor) -> tuple[TensorType, ...]:

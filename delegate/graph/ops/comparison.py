@@ -1,4 +1,4 @@
-"""Elementwise comparisons, which give bool, and the choice by their result."""
+"""Elementwise comparisons, which give bool, and selection by a bool condition."""
 
 from ...bit_packing import NARROW_INTEGERS
 from ..op import Op, broadcast_shapes, require, require_dtype, require_same_dtype

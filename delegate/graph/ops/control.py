@@ -1,6 +1,6 @@
 """Loops and branches: ops that hold graphs.
 
-Those graphs take their inputs and give their outputs by position, and see no other tensors but constants.
+The inner graphs' inputs and outputs are matched by position. Apart from constants, they cannot read outer tensors.
 """
 
 from __future__ import annotations
@@ -19,13 +19,14 @@ __all__ = ["If", "While"]
 
 
 class Control(Op):
-    """Each of its fields is a graph."""
+    """An op whose fields are all graphs."""
 
     _tolerance = OF_PRODUCTS
     _arithmetic = "recurrence"
 
     @property
     def graphs(self) -> dict[str, Graph]:
+        """The inner graphs, by field name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _require_graphs_of(self, operands: Iterable[Tensor]) -> None:
@@ -37,10 +38,10 @@ class Control(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class While(Control):
-    """Replaces the values by `body` of them for as long as `condition` of them, one bool, is true.
+    """`while condition(values): values = body(values)`. The condition returns one bool.
 
-    The values keep their types. One that the body returns as it got it costs nothing, and nor does the rest of an
-    array that it changes with UpdateSlice.
+    The values keep their types. A value that the body returns unchanged is not copied, and neither is the untouched
+    part of an array that it changes with UpdateSlice.
     """
 
     condition: Graph
@@ -56,7 +57,7 @@ class While(Control):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class If(Control):
-    """`then` of the operands if `choice`, one bool, is true, and else `otherwise` of them. Only that one runs."""
+    """`then(operands) if choice else otherwise(operands)`, where `choice` is one bool. Only the chosen graph runs."""
 
     then: Graph
     otherwise: Graph
@@ -71,7 +72,7 @@ class If(Control):
 
 
 def inner_nodes(node: Node[Any]) -> Iterator[Node[Any]]:
-    """Those in the graphs that a node holds, at any depth."""
+    """Yield the nodes inside a loop or a branch, at any depth."""
     for graph in node.op.graphs.values() if isinstance(node.op, Control) else ():
         for inner in graph.nodes:
             yield inner
@@ -79,7 +80,7 @@ def inner_nodes(node: Node[Any]) -> Iterator[Node[Any]]:
 
 
 def with_inner_graphs(node: Node[Any], change: Callable[[Graph], Graph]) -> Node[Any]:
-    """The node with each graph that it holds changed. It is the same node if their nodes are the same."""
+    """Apply `change` to each inner graph of a node. Returns the same node if nothing changed."""
     graphs = node.op.graphs if isinstance(node.op, Control) else {}
     changed = {role: new for role, graph in graphs.items() if (new := change(graph)).nodes != graph.nodes}
     return dataclasses.replace(node, op=dataclasses.replace(node.op, **changed)) if changed else node

@@ -15,9 +15,9 @@ __all__ = ["Bitcast", "Cast", "Dequantize", "Quantize"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Quantize(Op):
-    """From float32, or from other quantised integers, to `dtype` with the quantisation that the output is given.
+    """Quantises float32, or requantises integers, to `dtype` with the output's quantisation.
 
-    Halves round away from zero, values out of range saturate, and NaN gives the least value.
+    Ties round away from zero, values out of range saturate, and NaN gives the smallest value.
     """
 
     dtype: DTypeLike
@@ -47,7 +47,7 @@ class Dequantize(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cast(Op):
-    """The stored values as `dtype`, whatever their quantisation.
+    """Converts the stored values to `dtype`, ignoring any quantisation.
 
     Integers wrap around. A float becomes an integer by rounding towards zero and saturating, and NaN becomes the
     greatest integer. Floats round to the nearest. A complex number loses its imaginary part.
@@ -64,7 +64,7 @@ class Cast(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bitcast(Op):
-    """The same bytes as `dtype`. A narrower type adds a last axis, and a wider one consumes it."""
+    """Reinterprets the bytes as `dtype`. A narrower type adds a last axis, and a wider one removes it."""
 
     dtype: DTypeLike
 

@@ -21,7 +21,7 @@ class Convolution(Op):
     padding: Padding = "valid"
     activation: Activation = Activation.NONE
     finite: bool = field(default=False, kw_only=True)
-    """Whether infinity becomes the greatest float, as it does in TFLite."""
+    """Whether infinity is clamped to the largest float, as in TFLite."""
 
     weight_axes: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)
     """The transposition that brings the weights to [output channels, *window, input channels]."""
@@ -34,7 +34,7 @@ class Convolution(Op):
         return self._slide(x.shape[1:-1], weights)
 
     def is_asymmetric(self, x: Tensor, weights: Tensor) -> bool:
-        """Whether a dynamic-range input is given a zero point. TFLite has no option for it, but goes by the weights."""
+        """Whether a dynamic-range input is quantised with a zero point. TFLite decides that from the weights."""
         return True
 
     def _slide(self, extents: Shape, weights: Tensor) -> tuple[Window, ...]:
@@ -120,12 +120,12 @@ class Conv3D(Convolution):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TransposedConvolution(Convolution):
-    """Runs backwards a convolution, with these attributes, from the spatial extents `size` to those of the input."""
+    """The transpose of a convolution with these attributes that maps the spatial extents `size` to the input's."""
 
     size: tuple[int, ...] = field(kw_only=True)
 
     def windows(self, x: Tensor, weights: Tensor) -> tuple[Window, ...]:
-        """Those of the forward convolution, which slide over this op's output."""
+        """The windows of the forward convolution, which slide over this op's output."""
         require(
             len(self.size) == x.rank - 2 and all(n > 0 for n in self.size),
             f"the size needs {x.rank - 2} positive extents",

@@ -1,4 +1,4 @@
-"""Ops that choose among overlapping boxes. A box is (top, left, bottom, right); of equal scores the earliest wins."""
+"""Ops that choose among overlapping boxes. A box is (top, left, bottom, right). On equal scores, the first box wins."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +12,12 @@ __all__ = ["DetectionPostProcess", "HardSuppression", "NonMaxSuppression"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NonMaxSuppression(Op):
-    """Takes the best box that scores above `score_threshold`, again and again.
+    """Repeatedly selects the best remaining box that scores above `score_threshold`.
 
-    Each choice drops the boxes whose intersection over union with it reaches `iou_threshold`. A positive `sigma` also
-    multiplies the other scores by exp(-iou² / (2 sigma)). The results are the indices and the scores, both padded with
-    zeros to `max_outputs`, and their count. As in TFLite, a box without area does not even drop itself.
+    Each selection drops the boxes whose intersection over union with it reaches `iou_threshold`. A positive `sigma`
+    also multiplies the other scores by exp(-iou² / (2 sigma)). The results are the indices and the scores, both padded
+    with zeros to `max_outputs`, and their count. As in TFLite, a box with no area does not overlap itself, so it can be
+    selected again.
     """
 
     max_outputs: int
@@ -39,7 +40,7 @@ class NonMaxSuppression(Op):
 
 
 class HardSuppression(NonMaxSuppression):
-    """The same without a sigma, by ONNX's rules: an overlap must exceed the threshold, and no box is taken twice."""
+    """ONNX's variant: it has no sigma, an overlap must exceed the threshold, and no box is selected twice."""
 
     def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require(len(inputs) == 4, "it takes no sigma")
@@ -49,10 +50,11 @@ class HardSuppression(NonMaxSuppression):
 class DetectionPostProcess(Op):
     """The end of an SSD detector: decodes the boxes, and suppresses those that overlap a better one.
 
-    Encodings are [1, anchors, 4 or more] and anchors [anchors, 4], as (y, x, height, width) like `scales`. Scores are
-    [1, anchors, classes], with perhaps one more in front for the background. An anchor competes with its best score,
-    and is reported with its `classes_per_detection` best classes; if `detections_per_class` is given, each class is
-    suppressed on its own instead. The results are boxes, classes and scores, padded with zeros, and their count.
+    Encodings are [1, anchors, 4 or more] and anchors [anchors, 4], both in the order (y, x, height, width), as are
+    `scales`. Scores are [1, anchors, classes], optionally with a background class in front. Each anchor is ranked by
+    its best score, and reported with its `classes_per_detection` best classes. If `detections_per_class` is given, each
+    class is suppressed separately instead. The results are boxes, classes and scores, padded with zeros, and their
+    count.
     """
 
     classes: int

@@ -17,6 +17,8 @@ NARROW_FLOATS = ("float16", "bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "flo
 
 
 class Elements(enum.Flag):
+    """The kinds of element that an elementwise op accepts."""
+
     BOOL = enum.auto()
     FLOAT = enum.auto()
     COMPLEX64 = enum.auto()
@@ -29,6 +31,7 @@ class Elements(enum.Flag):
 
     @classmethod
     def of(cls, tensor: Tensor) -> Elements:
+        """All the kinds that a tensor's elements belong to."""
         if tensor.dtype.kind in "iu":
             return cls.STORED | (cls.QUANTIZED if is_quantized(tensor) else cls.INTEGER)
         if is_float(tensor.dtype):
@@ -41,16 +44,17 @@ class Elements(enum.Flag):
 
 
 def is_float(dtype: DType) -> bool:
+    """Whether `dtype` is a real floating-point type, including bfloat16 and the float8 types."""
     return dtype.name in ("float32", "float64", *NARROW_FLOATS)
 
 
 def is_quantized(tensor: Tensor) -> bool:
-    """As in TFLite, arithmetic pays no heed to the quantisation of wider integers."""
+    """Whether arithmetic treats the tensor as quantised. As in TFLite, it ignores the quantisation of wider types."""
     return tensor.quantization is not None and tensor.dtype.name in ("uint8", "int8", "int16")
 
 
 def exponent_of(scale: float) -> int | None:
-    """n, if the scale is so close to 2^n that TFLite takes it for that."""
+    """Return n if TFLite treats the scale as 2^n, and otherwise None."""
     exponent = math.log2(scale)
     return round(exponent) if abs(exponent - round(exponent)) < 1e-3 else None
 

@@ -1,4 +1,4 @@
-"""Ops that take their positions from a tensor of indices. An index out of range is an error of the run."""
+"""Ops that take their positions from a tensor of indices. An index out of range raises ExecutionError."""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ __all__ = ["EmbeddingLookup", "Gather", "GatherElements", "GatherNd", "OneHot", 
 
 
 def require_indices(indices: Tensor) -> None:
+    """Raise GraphError unless the tensor holds integers."""
     require(indices.dtype.kind in "iu", f"{indices.name!r} must hold integers")
 
 
@@ -30,7 +31,7 @@ def _require_batch(x: Tensor, indices: Tensor, batch_dims: int, limit: int) -> N
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gather(Op):
-    """Replaces `axis` by the axes of the indices, less the first `batch_dims`, which the two inputs share.
+    """Takes slices along `axis`, which is replaced by the indices' axes. Both inputs share the first `batch_dims`.
 
     Here and in the other gathers, `negative_indices` lets an index below 0 count from the end.
     """
@@ -47,7 +48,7 @@ class Gather(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GatherNd(Op):
-    """Each row of the indices is a position along the input's first axes after the `batch_dims` shared ones."""
+    """Each row of the indices selects a slice by its leading coordinates, after the `batch_dims` shared axes."""
 
     batch_dims: int = 0
     negative_indices: bool = False
@@ -89,7 +90,7 @@ class EmbeddingLookup(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ScatterNd(Op):
-    """Zeros of `shape`, to which each update is added, in order, where GatherNd would have read it."""
+    """The inverse of GatherNd: starts from zeros of `shape`, and adds each update at its index, in order."""
 
     shape: tuple[int, ...]
 

@@ -28,7 +28,7 @@ class Transpose(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Concatenate(Op):
-    """Joins its inputs along `axis`. Those of type uint8 are brought to the output's scale and zero point."""
+    """Joins its inputs along `axis`. uint8 inputs are requantised to the output's scale and zero point."""
 
     axis: int = 0
 
@@ -57,9 +57,9 @@ class Concatenate(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SpaceToBatch(Op):
-    """Pads the axes after the first, then deals each block's elements out to as many batches.
+    """Pads the spatial axes, cuts them into blocks, and moves each position within a block to a batch of its own.
 
-    The position within the block is the major part of the new batch index.
+    The new batch index is position_in_block * old_batch_size + old_batch_index.
     """
 
     block: tuple[int, ...]

@@ -32,7 +32,7 @@ class Not(Unary):
 
 
 class RightShift(Binary):
-    """a >> b, keeping the sign. The count is held between 0 and the type's width less one."""
+    """a >> b, keeping the sign. The count is clamped between 0 and the type's width minus 1."""
 
     takes = Elements.STORED
 

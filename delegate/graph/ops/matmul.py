@@ -15,11 +15,13 @@ __all__ = ["BatchMatMul", "FullyConnected"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FullyConnected(Op):
-    """Weights are [units, depth]. The input is read as rows of `depth`, unless `keep_dims` keeps its shape.
-    The bias is [units]. The result is [rows, units], or the input's shape with `units` as its last extent.
+    """x @ weights.T + bias, for weights [units, depth] and a bias [units].
 
-    `asymmetric` gives each row of a dynamic-range input a zero point. `dtype` may widen a uint8 result to int16.
-    With `finite`, infinity becomes the greatest float, as it does in TFLite.
+    The input is flattened to rows of `depth`, and the result is [rows, units]. With `keep_dims`, the result instead has
+    the input's shape with `units` as its last extent.
+
+    `asymmetric` quantises each row of a dynamic-range input with a zero point. `dtype` may widen a uint8 result to
+    int16. With `finite`, infinity is clamped to the largest float, as in TFLite.
     """
 
     keep_dims: bool = False
@@ -48,8 +50,8 @@ class FullyConnected(Op):
 class BatchMatMul(Op):
     """[..., M, K] by [..., K, N], after the transpositions. The leading axes broadcast.
 
-    `asymmetric` gives each row of a dynamic-range `a` a zero point. With a `dtype` of int32, the result of int8
-    operands is the bare sum of the stored values' products.
+    `asymmetric` quantises each row of a dynamic-range `a` with a zero point. With int8 operands and a `dtype` of int32,
+    the result is the sum of the stored values' products, without zero points or rescaling.
     """
 
     transpose_a: bool = False

@@ -24,7 +24,7 @@ __all__ = [
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Normalization(Op):
-    """The result has the input's shape. A quantised one has a fixed scale and zero point, which are the default."""
+    """The result has the input's shape. If it is quantised, the op fixes its scale and zero point."""
 
     axis: int = -1
 
@@ -38,7 +38,7 @@ class Normalization(Op):
             )
 
     def _is_quantized(self, x: Tensor, *integer_types: str) -> bool:
-        """Also checks the input."""
+        """Check the input's axis and type, and return whether it is quantised."""
         normalize_axis(self.axis, x.rank)
         require_dtype(x, "float32", *integer_types)
         if x.dtype.kind != "f":
@@ -48,7 +48,7 @@ class Normalization(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Softmax(Normalization):
-    """Of beta * x. An 8-bit input may have the `dtype` int16 for its result."""
+    """softmax(beta * x) along `axis`. For an 8-bit input, `dtype` may widen the result to int16."""
 
     beta: float = 1.0
     dtype: DTypeLike | None = None
@@ -67,7 +67,7 @@ class Softmax(Normalization):
         return TensorType(x.shape, dtype, Quantization(256.0**-dtype.itemsize, integer_range(dtype)[0]))
 
     def table_steps(self, x: Tensor) -> float:
-        """For int16: from steps of `x` to those of the table of powers. TFLite's shift counts only up to 31."""
+        """For int16: the factor from stored inputs to positions in the exp table. As in TFLite, shifts wrap at 32."""
         fraction, shift = math.frexp(float(np.float32(x.scale * self.beta)) / (10 / 65535))
         return math.ldexp(fraction, shift % 32 if shift > 0 else shift)
 
@@ -100,10 +100,11 @@ class L2Normalization(Normalization):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Standardization(Op):
-    """Along the last axis. A gain and a bias are nodes of their own.
+    """Normalises along the last axis. A gain and a bias are separate nodes.
 
-    With `finite_squares`, each square is held within the range of float32, as by TFLite's MUL. With `finite`, so are
-    the sum under the root and the result, or for a LayerNormalization that sum and x - mean(x).
+    With `finite_squares`, each square is clamped to the range of float32, as TFLite's MUL does. `finite` clamps the sum
+    under the root in the same way, and also the result of an RmsNormalization or the x - mean(x) of a
+    LayerNormalization.
     """
 
     epsilon: float = 1e-5
@@ -128,7 +129,7 @@ class LayerNormalization(Standardization):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LocalResponseNormalization(Op):
-    """x / (bias + alpha * s)^beta, where s sums the squares of `size` channels from `before` below x's own."""
+    """x / (bias + alpha * s)^beta, where s is the sum of squares of `size` channels, starting `before` below x's."""
 
     size: int
     before: int

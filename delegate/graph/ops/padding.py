@@ -14,7 +14,7 @@ __all__ = ["Dilate", "Pad"]
 class Pad(Op):
     """Adds (before, after) elements along each axis. The modes are those of `numpy.pad`.
 
-    The constant is the one element of `value`, or else whatever stands for 0 in the output.
+    In constant mode, the padding is the single element of `value`, or by default the output's zero point.
     """
 
     paddings: tuple[tuple[int, int], ...]

@@ -19,7 +19,7 @@ class Pooling(Op):
     """`size` has one extent per spatial axis. Strides and dilations are 1 unless given.
     The result is [batch, the `outputs` of each of `windows`, channels].
 
-    Integers are pooled as they are stored. With `finite`, infinity becomes the greatest float, as it does in TFLite.
+    Integers are pooled as they are stored. With `finite`, infinity is clamped to the largest float, as in TFLite.
     """
 
     size: tuple[int, ...]
@@ -53,14 +53,14 @@ class Pooling(Op):
     def _has_taps(self, window: Window, extent: int) -> bool:
         if not window.outputs:
             return True
-        if window.dilation <= extent:  # no window can then straddle the input
+        if window.dilation <= extent:  # then no window can have taps on both sides of the input and none inside
             return window.before < window.span and (window.outputs - 1) * window.stride - window.before < extent
         return bool(_taps_within(window, extent).all())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AveragePool(Pooling):
-    """The padding is left out, unless `count_padding` has it count as zeros."""
+    """The mean of each window. Padding is ignored, or with `count_padding` counted as zeros."""
 
     count_padding: bool = False
 
@@ -77,11 +77,11 @@ class AveragePool(Pooling):
 
 
 class MaxPool(Pooling):
-    """Passes over NaN."""
+    """The maximum of each window, ignoring NaN."""
 
 
 class L2Pool(Pooling):
-    """The root of the mean square."""
+    """The root mean square of each window."""
 
     dtypes = ("float32",)
     _tolerance = Tolerance(1e-6, absolute=1e-6)
@@ -89,9 +89,9 @@ class L2Pool(Pooling):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReduceWindow(Op):
-    """Combines the one element of `initial` with each window that lies wholly within `x`. All axes have a window.
+    """Reduces each window that lies wholly within `x`, starting from the scalar `initial`. Windows span all axes.
 
-    Integers are taken as they are stored, and wrap around. A minimum or a maximum passes over NaN in `x`.
+    Integers are taken as they are stored, and wrap around. A minimum or a maximum ignores NaN in `x`.
     """
 
     kind: Literal["sum", "product", "minimum", "maximum"]

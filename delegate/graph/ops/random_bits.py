@@ -1,4 +1,4 @@
-"""Generators whose numbers follow from a state that the model supplies, and so are the same everywhere."""
+"""Random number generators whose state is an input, so that every backend gives the same numbers."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,6 +26,7 @@ class RandomBits(Op):
 
     @property
     def blocks(self) -> int:
+        """The number of blocks generated, by which the counter advances."""
         return -(-self.count // (2 if self.algorithm == "threefry" else 4))
 
     def infer(self, state: Tensor) -> tuple[TensorType, TensorType]:

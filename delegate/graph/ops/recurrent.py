@@ -18,6 +18,8 @@ Nonlinearity = Activation | Literal["tanh", "logistic"]
 
 
 class Gate(NamedTuple):
+    """The parameters of one LSTM gate."""
+
     input_weights: Tensor
     recurrent_weights: Tensor
     bias: Tensor
@@ -26,6 +28,8 @@ class Gate(NamedTuple):
 
 
 class LstmInputs(NamedTuple):
+    """The inputs of an Lstm node, by role."""
+
     x: Tensor
     output_state: Tensor
     cell_state: Tensor
@@ -35,15 +39,17 @@ class LstmInputs(NamedTuple):
 
     @property
     def cells(self) -> int:
+        """The width of the cell state."""
         return self.gates["forget"].input_weights.shape[0]
 
     @property
     def units(self) -> int:
+        """The width of the output."""
         return self.gates["forget"].recurrent_weights.shape[1]
 
     @property
     def cell_integer_bits(self) -> int:
-        """Of an int16 cell state, whose scale is a power of two."""
+        """The number of integer bits in an int16 cell state, whose scale is a power of two."""
         return 15 + round(math.log2(self.cell_state.scale))
 
 
@@ -61,25 +67,26 @@ class Lstm(Op):
 
     activation: Nonlinearity = "tanh"
     coupled: bool = False
-    """The input gate is 1 less the forget gate, and has no weights."""
+    """The input gate is 1 minus the forget gate, and has no weights."""
     peephole: bool = False
     layer_norm: bool = False
     cell_clip: float = 0.0
-    """This and `projection_clip` bound a size, unless they are 0."""
+    """This and `projection_clip` limit the magnitude of the cell state and of the projection. 0 means no limit."""
     projection_clip: float = 0.0
     time_major: bool = False
     asymmetric: bool = False
-    """Whether dynamic-range rows are given a zero point."""
+    """Whether dynamic-range rows are quantised with a zero point."""
     gate_scales: tuple[float, ...] = ()
     """For int8 with `layer_norm`: the scale of each gate's sum before it is normalised."""
     hidden: Quantization | None = None
-    """For int8: that of the gated cell state, before any projection."""
+    """For int8: the quantisation of the gated cell state, before any projection."""
 
     _tolerance = OF_PRODUCTS
     _arithmetic = "recurrence"
 
     @property
     def gates(self) -> tuple[str, ...]:
+        """The names of the gates that have weights, in the order of the inputs."""
         return ("input", "forget", "cell", "output")[self.coupled :]
 
     def unpack(self, inputs: Sequence[Tensor]) -> LstmInputs:
@@ -138,15 +145,15 @@ class Lstm(Op):
 class Svdf(Op):
     """One step of a low-rank filter over time.
 
-    Each row of `features` [filters, depth] makes one value from x [batch, depth]. The state [batch, filters * memory]
-    holds each filter's latest values, oldest first, which `times` [filters, memory] weighs. A unit sums `rank` filters.
-    An int8 x has an int16 state and int16 `times`.
+    Each row of `features` [filters, depth] computes one value from x [batch, depth]. The state [batch, filters *
+    memory] holds each filter's latest values, oldest first, and they are weighted by `times` [filters, memory]. Each
+    output unit sums `rank` filters. An int8 x has an int16 state and int16 `times`.
     """
 
     rank: int = 1
     activation: Nonlinearity = Activation.NONE
     asymmetric: bool = False
-    """Whether dynamic-range rows are given a zero point."""
+    """Whether dynamic-range rows are quantised with a zero point."""
 
     _tolerance = OF_PRODUCTS
 
@@ -172,11 +179,13 @@ class Svdf(Op):
 
 
 def require_nonlinearity(function: Nonlinearity) -> None:
+    """Raise GraphError unless `function` is an activation that recurrent ops support."""
     known = isinstance(function, Activation) or function in ("tanh", "logistic")
     require(known, f"the activation must be an Activation, 'tanh' or 'logistic', not {function!r}")
 
 
 def require_parameter(tensor: Tensor | None, shape: Shape, dtype: str) -> None:
+    """Check the shape and type of optional weights. int8 and int16 weights must be quantised symmetrically."""
     if tensor is None:
         return
     require_dtype(tensor, dtype)
@@ -187,6 +196,7 @@ def require_parameter(tensor: Tensor | None, shape: Shape, dtype: str) -> None:
 
 
 def require_state(tensor: Tensor, size: int, dtype: str) -> None:
+    """Check the size and type of a state. An integer state must be quantised."""
     require_dtype(tensor, dtype)
     require(tensor.size == size, f"the state {tensor.name!r} must have {size} elements")
     if dtype != "float32":

@@ -18,7 +18,7 @@ _WIDE = ("float32", "float64", "int32", "int64")
 class Reduction(Op):
     """Combines the elements along `axes`, or all of them if it is None. An axis may be named twice.
 
-    Those axes go away, or with `keep_dims` get the extent 1.
+    The reduced axes are removed, or with `keep_dims` get extent 1.
     """
 
     axes: tuple[int, ...] | None = None
@@ -27,7 +27,7 @@ class Reduction(Op):
     dtypes: ClassVar[tuple[str, ...]] = (*_WIDE, "uint8", "int8", "int16")
 
     def reduced(self, x: Tensor) -> tuple[int, ...]:
-        """The axes, in order and counted from the first. As in TFLite, a scalar takes any."""
+        """The reduced axes, sorted and non-negative. As in TFLite, a scalar accepts any `axes`."""
         if self.axes is None or not x.rank:
             return tuple(range(x.rank))
         return tuple(sorted({normalize_axis(axis, x.rank) for axis in self.axes}))
@@ -45,7 +45,7 @@ class Reduction(Op):
 
 
 class Accumulation(Reduction):
-    """Narrow integers are quantised, and the result may have another scale. Wide ones wrap around."""
+    """8-bit and 16-bit integers are quantised, and the result may have another scale. Wider integers wrap around."""
 
     _tolerance = Tolerance(2e-6, 2e-6)
 
@@ -63,18 +63,18 @@ class Sum(Accumulation):
 
 
 class Mean(Accumulation):
-    """The mean of wide integers is rounded towards zero. That of nothing is NaN, or a stored 0."""
+    """The mean. For int32 and int64, it rounds towards zero. The mean of no elements is NaN, or a stored 0."""
 
     _arithmetic = "sum"
 
 
 class ReduceProd(Accumulation):
-    """A quantised product is rescaled and rounded after each factor."""
+    """The product of the elements. A quantised product is rescaled and rounded after each factor."""
 
     dtypes = (*_WIDE, "int8", "int16")
 
     def step_scale(self, x: Tensor, output: Tensor) -> float:
-        """That rescaling."""
+        """The scale that a quantised product applies after each factor."""
         return float(x.scale / output.scale ** (1 / self.count(x)))
 
     def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
@@ -85,7 +85,7 @@ class ReduceProd(Accumulation):
 
 
 class Extremum(Reduction):
-    """As in TFLite, it passes over NaN and starts from a finite bound; but over all axes, from the first element."""
+    """As in TFLite, it ignores NaN and starts from a finite bound, or from the first element if it reduces all axes."""
 
     def check(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         require(inputs[0].quantization == outputs[0].quantization, "the output must be quantised like the input")

@@ -24,7 +24,7 @@ class Resize(Op):
     half_pixel_centers: bool = False
 
     def spans(self, extent: int, size: int) -> tuple[int, int]:
-        """So many steps of the input are as long as so many of the output."""
+        """(input steps, output steps) that cover the same distance along an axis."""
         return (extent - 1, size - 1) if self.align_corners and size > 1 else (extent, size)
 
     def step(self, extent: int, size: int) -> np.float32:

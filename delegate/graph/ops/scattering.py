@@ -1,4 +1,4 @@
-"""Ops that send rows to places named by a tensor, where several may meet."""
+"""Ops that write rows at positions given by a tensor of indices, which may repeat."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -17,8 +17,8 @@ Combination = Literal["replace", "sum", "product", "minimum", "maximum"]
 class UpdateRows(Op):
     """A copy of `x` [rows, ...], in which row `indices[i]` is combined with `updates[i]`, for each i in turn.
 
-    A negative index drops its update, and one past the last row is an error of the run. Integers are taken as they are
-    stored, and wrap around. A minimum or a maximum passes over NaN among the updates.
+    An update with a negative index is skipped, and an index beyond the last row raises ExecutionError. Integers are
+    taken as they are stored, and wrap around. A minimum or a maximum ignores NaN among the updates.
     """
 
     kind: Combination = "replace"

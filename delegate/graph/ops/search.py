@@ -1,4 +1,4 @@
-"""Ops that find elements. Of equals the earliest wins, and NaN loses to every number."""
+"""Ops that find elements. On a tie the first element wins, and NaN loses to every number."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ _ORDERED = ("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "int6
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ArgExtremum(Op):
-    """An index along `axis`, which goes away."""
+    """The result is an index along `axis`, and that axis is removed."""
 
     axis: int = -1
     dtype: DTypeLike = "int64"
@@ -38,7 +38,7 @@ class ArgMin(ArgExtremum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TopK(Op):
-    """The `k` greatest along the last axis, in falling order, and their indices as `dtype`."""
+    """The `k` greatest elements along the last axis, in descending order, and their indices as `dtype`."""
 
     k: int
     dtype: DTypeLike = "int32"
@@ -51,9 +51,9 @@ class TopK(Op):
 
 
 class NonZero(Op):
-    """A row of coordinates for each element that is not stored as 0, then rows of zeros; and the count of the first.
+    """The coordinates of each element whose stored value is not 0, padded with rows of zeros, and their count.
 
-    Pass that count to `Graph.output` as the length, to get those rows alone.
+    To get the rows without the padding, pass the count to `Graph.output` as the length.
     """
 
     def infer(self, x: Tensor) -> tuple[TensorType, TensorType]:

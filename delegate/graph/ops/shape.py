@@ -11,14 +11,14 @@ __all__ = ["BroadcastTo", "Reshape"]
 
 
 def rearranged(x: Tensor, shape: Iterable[int]) -> TensorType:
-    """The type of elements of `x` in new places, to which scales by channel could not follow them."""
+    """The type of `x` with a new shape. Rejects per-channel scales, which would no longer match their elements."""
     require(not (x.quantization and x.quantization.per_channel), f"{x.name!r} must not have a scale per channel")
     return x.type.with_shape(shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reshape(Op):
-    """One extent may be -1, which stands for whatever is left."""
+    """The same elements in a new `shape`. One extent may be -1, and is then inferred from the others."""
 
     shape: tuple[int, ...]
 

@@ -1,4 +1,4 @@
-"""The recurrence that has no gates."""
+"""The plain recurrent network, without gates."""
 
 from dataclasses import dataclass
 
@@ -14,13 +14,13 @@ __all__ = ["Rnn"]
 class Rnn(Op):
     """state = activation(x[t] + state @ weights.T), for each step of the float32 x [time, batch, units].
 
-    So x is the input's share, with any bias. The outputs are the sequence of states and the final one. int8 weights
-    make the op dynamic-range.
+    x is the input already multiplied by its weights, plus any bias. The outputs are the sequence of states and the
+    final state. int8 weights make the op dynamic-range.
     """
 
     activation: Nonlinearity = "tanh"
     asymmetric: bool = False
-    """Whether dynamic-range rows are given a zero point."""
+    """Whether dynamic-range rows are quantised with a zero point."""
 
     _tolerance = OF_PRODUCTS
     _arithmetic = "recurrence"

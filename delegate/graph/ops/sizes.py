@@ -1,4 +1,4 @@
-"""The ops through which open sizes become values. Only a backend that takes open sizes meets them."""
+"""Ops that turn open sizes into tensor values. Only backends that take open sizes receive them."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class SizeValues(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Counting(Op):
-    """The int32 numbers below `count`, along an axis that is followed by some of extent 1."""
+    """arange(count) as int32, followed by `trailing_axes` axes of extent 1."""
 
     count: int
     trailing_axes: int = 0

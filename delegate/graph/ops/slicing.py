@@ -41,7 +41,7 @@ class Slice(Op):
 class UpdateSlice(Op):
     """A copy of `x` with `update` written over it at `offsets`, one integer per axis.
 
-    An update that would not fit is an error, unless `clamp` moves it until it does.
+    An update that would not fit is an error, unless `clamp` is set, which shifts it until it fits.
     """
 
     clamp: bool = False
@@ -70,7 +70,7 @@ class ReverseSequence(Op):
 
 
 def clamped_index(index: int, extent: int, step: int) -> int:
-    """Either end of a Python slice, as a position."""
+    """Convert the start or stop of a Python slice to a position, as `slice.indices` does."""
     lowest = 0 if step > 0 else -1
     return min(max(index + extent if index < 0 else index, lowest), extent + lowest)
 

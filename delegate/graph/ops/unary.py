@@ -15,7 +15,7 @@ __all__ = ["Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Neg", "Round", "
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Abs(Unary):
-    """|x|. A signed integer's may be given the unsigned `dtype` of its width, which holds that of its least value."""
+    """|x|. For a signed integer, `dtype` may be the unsigned type of the same width, in which no result overflows."""
 
     dtype: DTypeLike | None = None
 
@@ -63,7 +63,7 @@ class Ceil(Unary):
 
 
 class Round(Unary):
-    """The nearest whole number, and of two the even one."""
+    """The nearest whole number, with ties rounded to even."""
 
     takes = Elements.FLOAT
 
@@ -90,7 +90,7 @@ class Exp(Unary):
 
 
 class Log(Unary):
-    """The natural logarithm. A quantised one gives its least value unless x is positive."""
+    """The natural logarithm. A quantised result is its type's smallest value wherever x is not positive."""
 
     takes = REALS
     _tolerance = Tolerance(1e-6)

@@ -17,7 +17,7 @@ _SCHEMES = {
 
 
 def require_weighted(x: Tensor, weights: Tensor, bias: Tensor | None, channel_axis: int) -> None:
-    """`channel_axis` is the weights' axis of output channels."""
+    """Check the types and quantisation of an input, weights and bias. `channel_axis` is the weights' output axis."""
     require_dtype(x, *_SCHEMES)
     weight_types, bias_types = _SCHEMES[x.dtype.name]
     require_dtype(weights, *weight_types)
@@ -41,4 +41,5 @@ def require_weighted(x: Tensor, weights: Tensor, bias: Tensor | None, channel_ax
 
 
 def is_dynamic_range(x: Tensor, weights: Tensor) -> bool:
+    """Whether a float input is multiplied by integer weights, and so is quantised on each run."""
     return x.dtype == "float32" and weights.dtype != "float32"

@@ -1,4 +1,4 @@
-"""A backend for an imaginary accelerator. It knows no op, only the primitives, and so runs whole models."""
+"""A backend for an imaginary accelerator. It implements only the primitives, which is enough to run whole models."""
 
 from .backend import ToyNpu
 from .edge import EdgeNpu

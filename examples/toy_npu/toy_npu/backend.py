@@ -14,11 +14,15 @@ from .kernels import execute
 
 @dataclass(frozen=True)
 class ToyOptions(Options):
+    """The common options, plus this backend's own."""
+
     toy_memory_mib: int = 1024
     """The device's memory. A graph that needs more goes to the next backend."""
 
 
 class ToyNpu(Backend):
+    """Supports every node that can be lowered to primitives."""
+
     name = "ToyNpu"
     contract_version = 1
     options_type = ToyOptions
@@ -35,7 +39,7 @@ class ToyNpu(Backend):
 
 
 class ToyBuffer(Buffer):
-    """An array of bytes stands in for device memory, which the host reaches through copies alone."""
+    """An array of bytes stands in for device memory, which the host can reach only by copying."""
 
     def __init__(self, nbytes: int) -> None:
         self.bytes = np.empty(nbytes, np.uint8)
@@ -48,6 +52,8 @@ class ToyBuffer(Buffer):
 
 
 class ToyWorkload(DeviceWorkload):
+    """Lays out a program's tensors in device memory, and runs its primitives in order."""
+
     def __init__(self, program: lowering.Program, capacity: int) -> None:
         self.primitives = program.primitives
         plan = plan_memory(program.temporaries())

@@ -1,4 +1,4 @@
-"""An NPU with the limits of a real one: int8 alone, aligned channels, its own rounding, and little memory."""
+"""An NPU with the limits of a real one: int8 only, aligned channels, its own rounding, and little memory."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,11 +21,15 @@ MOVING = (ops.AveragePool, ops.MaxPool, ops.Pad, ops.Reshape, ops.Concatenate, o
 
 @dataclass(frozen=True)
 class EdgeOptions(Options):
+    """The common options, plus this backend's own."""
+
     edge_memory_kib: int = 2048
-    """All that one partition reads and writes must fit."""
+    """The device's memory, which must hold all the tensors of a partition."""
 
 
 class EdgeNpu(Backend):
+    """Supports a few int8 ops, and only in partitions that are worth their transfers."""
+
     name = "EdgeNpu"
     contract_version = 1
     options_type = EdgeOptions
@@ -65,6 +69,8 @@ def in_float(expr: Expr) -> Expr:
 
 
 class EdgeWorkload(DeviceWorkload):
+    """Like ToyWorkload, with the device's rounding, and with inputs that can stay on the device between partitions."""
+
     def __init__(self, program: lowering.Program, capacity: int) -> None:
         plan = plan_memory(program.temporaries())
         constants = {view.storage for step in program.primitives for view in step.reads if view.is_constant}

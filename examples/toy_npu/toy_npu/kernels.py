@@ -31,7 +31,7 @@ COMBINE: dict[str, np.ufunc] = {"sum": np.add, "product": np.multiply, "minimum"
 
 
 def execute(primitive: Primitive, memory: Memory) -> None:
-    """A kernel gives the accumulator. The primitive's `value` adds the bias, requantises and clamps."""
+    """Run a primitive. Its kernel computes the accumulator, and its `value` adds the bias, requantises and clamps."""
     with np.errstate(all="ignore"):
         if isinstance(primitive, Scatter):
             scatter(primitive, memory)
@@ -57,14 +57,14 @@ def scatter(step: Scatter, memory: Memory) -> None:
 
 
 def reduce(step: Reduce, memory: Memory) -> Array:
-    """`accumulate` goes from left to right, and so serves the reductions that are `ordered` too."""
+    """Reduce with `accumulate`, which goes from left to right, as an `ordered` reduction requires."""
     shape, combine = step.output.shape, COMBINE[step.kind]
     terms = np.broadcast_to(evaluate(step.body, memory), shape + step.extents).reshape(*shape, -1)
     return np.asarray(combine(combine.accumulate(terms, -1, terms.dtype)[..., -1], identity(step.kind, terms.dtype)))
 
 
 def taps(x: Array, windows: Sequence[Window], fill: Any) -> Iterator[tuple[int, int, Array]]:
-    """For each row and column of the window, the input that it sees from every position of the output."""
+    """For each tap of the window, yield its row, its column, and the input that it reads for every output."""
     margins = [(window.before, window.after(extent)) for window, extent in zip(windows, x.shape[1:3], strict=True)]
     padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
     down, across = windows
@@ -106,7 +106,7 @@ def convolve_depthwise(step: DepthwiseConv, x: Array, weights: Array) -> Any:
 
 
 def top_k(step: TopK, memory: Memory) -> Array:
-    """Sorting the reversed row, and reversing again, puts the greatest first and of equals the earlier."""
+    """A stable sort of the reversed row, reversed again, gives descending order with ties in their original order."""
     x = array(step.input, memory)
     order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
     return np.asarray(order[..., : step.output.shape[-1]], np.int32)
