@@ -1,4 +1,4 @@
-"""The backend. As a fallback it is often never used, so it imports its ops on first use."""
+"""The backend's class. CpuRef is often just an unused fallback, so its ops are imported on first use."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ if TYPE_CHECKING:
 
 
 class CpuRef(Backend):
+    """The reference backend, which evaluates each node in NumPy."""
+
     name = "CpuRef"
     _traits = Traits(may_match=False, may_refuse_partitions=False)
-    wants_simplified_graphs = False  # so that it can catch a faulty rewrite
+    wants_simplified_graphs = False  # so that it can catch a faulty graph pass
 
     def supports(self, node: Node[Any]) -> Support:
         from .ops import REFERENCES
@@ -26,10 +28,10 @@ class CpuRef(Backend):
 
     def compile(self, graph: Graph) -> Workload:
         from .interpreter import Interpreter
-        from .ops import REFERENCES  # noqa: F401  (importing the families fills it)
+        from .ops import REFERENCES  # noqa: F401  (the import registers every op)
 
         return Interpreter(graph)
 
     def cache_key(self) -> str:
-        """Its workloads are never saved. But without a key, the other backends of a list could not be cached."""
+        """CpuRef saves no workloads, but a list of backends is cached only if each of them has a key."""
         return source_hash(__package__)

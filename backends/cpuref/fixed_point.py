@@ -18,24 +18,29 @@ from delegate.graph import Array
 from .quantization import doubling_high_multiply as times
 from .quantization import round_away, rounding_shift_right
 
-ONE, GATE_ONE = 2**31 - 1, 2**15 - 1  # as near as Q0 gets, in 32 and in 16 bits
+ONE, GATE_ONE = 2**31 - 1, 2**15 - 1  # the largest Q0 values, just below 1, in 32 and in 16 bits
 
 
 def fixed(real: float, integer_bits: int = 0, bits: int = 32) -> int:
+    """Convert a real number to fixed point."""
     return round(math.ldexp(real, bits - 1 - integer_bits))
 
 
 def leading_zeros(x: Array) -> Array:
-    """Of a 32-bit word."""
+    """Count the leading zero bits of each 32-bit word."""
     return np.asarray(32 - np.frexp(x)[1], np.int64)
 
 
 def saturating_shift_left(x: Array, shift: ArrayLike) -> Array:
+    """x << shift, clamped to the range of int32."""
     return np.asarray(np.clip(x << np.asarray(shift, np.int64), -(2**31), ONE))
 
 
 def exp_of_negative(x: Array, integer_bits: int, bits: int = 32) -> Array:
-    """e^x in Q0, for x ≤ 0: a Taylor series about -1/8 for a part in [-1/4, 0), and a factor for each other bit."""
+    """e^x in Q0, for x ≤ 0.
+
+    The part of x in [-1/4, 0) uses a Taylor series about -1/8. Each remaining bit of x contributes a constant factor.
+    """
     number, product, one = partial(fixed, bits=bits), partial(times, bits=bits), 2 ** (bits - 1) - 1
     quarter, center = number(1 / 4, integer_bits), number(math.exp(-1 / 8))
     part = x % quarter - quarter
@@ -64,20 +69,20 @@ def reciprocal_of_one_plus(x: Array) -> Array:
 
 
 def gate_logistic(x: Array) -> Array:
-    """From Q3 to Q0, in 16 bits."""
+    """The logistic function from Q3 to Q0, in 16 bits."""
     of_magnitude = np.minimum(two_over_one_plus(exp_of_negative(-np.abs(x), 3, bits=16), bits=16) * 2, GATE_ONE)
     return np.where(x == 0, 2**14, np.where(x > 0, of_magnitude, GATE_ONE - of_magnitude))
 
 
 def gate_tanh(x: Array, integer_bits: int) -> Array:
-    """To Q0, in 16 bits. tanh |x| = 2 / (1 + e^-2|x|) - 1, and one more integer bit doubles a number."""
+    """tanh in Q0, in 16 bits. tanh |x| = 2 / (1 + e^-2|x|) - 1, and claiming one more integer bit doubles x."""
     power = exp_of_negative(-np.abs(x), integer_bits + 1, bits=16)
     of_magnitude = (two_over_one_plus(power, bits=16) - fixed(1, 2, bits=16)) * 4
     return np.asarray(np.sign(x) * np.minimum(of_magnitude, GATE_ONE))
 
 
 def inverse_sqrt(x: Array) -> tuple[Array, Array]:
-    """The (multiplier, shift) of 1 / sqrt(x), for a whole number x, by five Newton steps. Below 2 it is one."""
+    """1 / sqrt(x) as (multiplier, shift), for an integer x, by five Newton steps. The result is 1 for x < 2."""
     fours = 15 - (leading_zeros(x) - 1) // 2  # x / 4^fours lies in [1/2, 2)
     scaled = (x << 28) >> 2 * fours
     half = rounding_shift_right(scaled >> 1, 1)
@@ -90,7 +95,7 @@ def inverse_sqrt(x: Array) -> tuple[Array, Array]:
 
 
 def log_of_q12(x: Array) -> Array:
-    """ln(x) in Q5, for x ≥ 1: a whole number of half octaves, and a rational function of what is left."""
+    """ln(x) in Q5, for x ≥ 1 in Q12: a multiple of ln(√2), plus a rational function of the remainder."""
     root_half, fourth_root_two = fixed(math.sqrt(0.5)), 2**0.25
     zeros, lowered_zeros = leading_zeros(x), leading_zeros(times(x, root_half))
     rest = np.minimum(
@@ -107,9 +112,9 @@ def log_of_q12(x: Array) -> Array:
 
 
 def interpolated(function: Callable[[Array], Array], low: float, high: float, x: Array) -> Array:
-    """A function onto [-1, 1] with 15 fractional bits, as 512 line segments. The int16 `x` spans [low, high].
+    """Approximate `function` by 512 line segments. The int16 `x` spans [low, high], and the result [-1, 1].
 
-    Each knot is moved by half the error at the middle of the segment that it starts.
+    To spread the error, each knot is moved by half the error at the middle of the segment that it starts.
     """
     exact = function(np.linspace(low, high, 1025)) * 32768
     knots, middles = round_away(exact[::2]), round_away(exact[1::2])
@@ -118,6 +123,6 @@ def interpolated(function: Callable[[Array], Array], low: float, high: float, x:
 
 
 def between_knots(knots: Array, x: Array) -> Array:
-    """The value at `x` on the straight lines between 513 knots that span the range of int16. A rise is an int16."""
+    """Interpolate linearly between 513 knots that span the range of int16. Differences of knots wrap to int16."""
     segment, along = np.divmod(x + 32768, 128)
     return np.asarray(knots[segment] + ((np.diff(knots).astype(np.int16)[segment] * along + 64) >> 7))

@@ -16,6 +16,8 @@ from .table import REFERENCES
 
 
 class Interpreter(Workload):
+    """CpuRef's workload. It frees each tensor after its last reader."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._last_reader: dict[Tensor, Node[Any] | None] = {x: node for node in graph.nodes for x in node.inputs}
@@ -46,7 +48,7 @@ def _evaluate(node: Node[Any], arguments: list[Array]) -> list[Array]:
     if not any(tensor.size for tensor in node.outputs):
         return [np.empty(tensor.shape, tensor.dtype) for tensor in node.outputs]
     try:
-        with np.errstate(all="ignore"):  # infinities, NaNs and wrapped integers are results like any other
+        with np.errstate(all="ignore"):  # infinities, NaNs and wrapped integers are valid results
             function = REFERENCES.get(type(node.op))
             result = function(node, *arguments) if function else node.op.reference(*arguments)
     except ExecutionError as error:

@@ -1,4 +1,4 @@
-"""Quantised functions that TFLite defines by a table. All its arithmetic on the way to a table is in float32."""
+"""Quantised functions that TFLite defines by a lookup table. It computes these tables in float32, so we do too."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def through_table(function: Reference) -> Reference:
 
 
 def _knots(node: Node[Any], function: Reference) -> Array:
-    """513 samples. Each is moved by half of the error that a straight line makes midway to the next."""
+    """The 513 entries of an int16 table. Each is moved by half the interpolation error midway to the next."""
     ends = np.array([-32768, 32767], np.float32)
     (first, last), (least, greatest) = ends * scale32(node.inputs[0]), ends * scale32(node.output)
     step, inverse_scale = (last - first) / np.float32(512), np.float32(65536) / (greatest - least)
@@ -45,14 +45,14 @@ def _knots(node: Node[Any], function: Reference) -> Array:
 
 
 def logistic_int16(x: Array, scale: float) -> Array:
-    """The logistic function of int16 steps of `scale`, in steps of 2^-15."""
+    """The logistic function of x * scale, as int16 with the scale 2^-15."""
     position = _position(x, 2.0**-12 if exponent_of(scale) == -12 else scale)
     upper = _upper_logistic(np.abs(position), 9, beyond=0x7FFF << 10)
     return np.asarray(np.where(position >= 0, upper + 512, 2**25 - upper + 511) >> 10, np.int16)
 
 
 def tanh_int16(x: Array, scale: float) -> Array:
-    """tanh(x) = 2 * logistic(2x) - 1, of int16 steps of `scale`, in steps of 2^-15."""
+    """tanh of x * scale, as int16 with the scale 2^-15. It uses tanh(x) = 2 * logistic(2x) - 1."""
     exponent = exponent_of(scale)
     position = _position(x, 2.0**exponent if exponent in (-12, -11) else scale)
     upper = _upper_logistic(np.abs(position), 8, beyond=0xFFFF << 8) - 2**23
@@ -60,7 +60,7 @@ def tanh_int16(x: Array, scale: float) -> Array:
 
 
 def _position(x: Array, scale: float) -> Array:
-    """x in steps of 1 / (3 * 4096), through a 15-bit multiplier."""
+    """Rescale x to the scale 1 / (3 * 4096), with a 15-bit multiplier."""
     multiplier, shift = scale * 3 * 4096, 0
     while multiplier <= 32767 / 2 and shift < 31:
         multiplier, shift = 2 * multiplier, shift + 1

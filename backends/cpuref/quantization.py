@@ -10,12 +10,13 @@ from delegate.graph.ops import Activation
 
 
 def round_away(x: ArrayLike) -> Array:
-    """C's round(): halves go away from zero."""
+    """Round with ties away from zero, like C's round()."""
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
 def wrap_int32(x: ArrayLike) -> Array:
+    """Wrap to the range of int32, keeping the type int64."""
     return np.asarray(x).astype(np.int32).astype(np.int64)
 
 
@@ -29,17 +30,18 @@ def quantize_multiplier(real: ArrayLike) -> tuple[Array, Array]:
 
 
 def doubling_high_multiply(a: Array, b: ArrayLike, bits: int = 32) -> Array:
-    """The product of two fractions of `bits` bits with their signs, with halves rounded upwards."""
+    """Multiply two signed fractions of `bits` bits, with ties rounded upwards."""
     return np.asarray(np.minimum((a * np.asarray(b, np.int64) + 2 ** (bits - 2)) >> (bits - 1), 2 ** (bits - 1) - 1))
 
 
 def rounding_shift_right(x: Array, shift: ArrayLike) -> Array:
-    """x / 2^shift, with halves rounded away from zero."""
+    """x / 2^shift, with ties rounded away from zero."""
     shift = np.asarray(shift, np.int64)
     return np.asarray(np.sign(x) * ((np.abs(x) + ((1 << shift) >> 1)) >> shift))
 
 
 def multiply_by_quantized(x: Array, multiplier: ArrayLike, shift: ArrayLike) -> Array:
+    """x * multiplier / 2^31 * 2^shift, for a multiplier and shift from `quantize_multiplier`."""
     shift = np.asarray(shift, np.int64)
     product = doubling_high_multiply(wrap_int32(x << np.maximum(shift, 0)), multiplier)
     return rounding_shift_right(product, np.maximum(-shift, 0))
@@ -51,6 +53,7 @@ def rescale(x: Array, real: ArrayLike) -> Array:
 
 
 def centered(values: Array, tensor: Tensor) -> Array:
+    """Stored values minus their zero point, as int64."""
     return values.astype(np.int64) - tensor.zero_point
 
 
@@ -63,7 +66,7 @@ def activation_range(output: Tensor, activation: Activation = Activation.NONE) -
 
 
 def saturate(steps: Array, output: Tensor, activation: Activation = Activation.NONE) -> Array:
-    """From a whole number of the output's steps to what it stores."""
+    """Convert multiples of the output's scale to stored values, clamped to the activation's range."""
     return np.asarray(np.clip(steps + output.zero_point, *activation_range(output, activation)), output.dtype)
 
 

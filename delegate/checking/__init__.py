@@ -1,1 +1,1 @@
-"""Judges a backend's nodes against the reference. `delegate verify` and the conformance suite both build on it."""
+"""Checks a backend's nodes against the reference, for `delegate verify` and the conformance suite."""

@@ -1,4 +1,4 @@
-"""Runs groups of nodes apart from the rest of their graph."""
+"""Runs groups of nodes in isolation from the rest of their graph. A compiled set of groups is called a bench."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ _BATCH_BYTES, _KEPT_BYTES = 64 << 20, 256 << 20
 
 
 class Bench:
-    """Groups side by side in one graph. They may overlap, since each gets tensors of its own."""
+    """Several groups compiled side by side as one graph. They may share nodes, since each gets its own tensors."""
 
     def __init__(self, groups: Sequence[Group], backend: Backend, foreign: Collection[Node[Any]] = ()) -> None:
-        """CpuRef runs the `foreign` nodes."""
+        """CpuRef runs the `foreign` nodes, and `backend` runs the rest."""
         self._groups = groups
         self._inputs: dict[Tensor, Tensor] = {}
         nodes, outputs, barred = [], [], {}
@@ -40,11 +40,13 @@ class Bench:
         self._pipeline = Compilation(graph, backends, barred, as_written=True).pipeline
 
     def run(self, values: Values) -> list[tuple[Group, Values]]:
+        """Run on the inputs in `values`, and return each group with its outputs."""
         tensors = [*self._inputs, *(tensor for group in self._groups for tensor in group.outputs)]
         results = iter(run_guarded(self._pipeline, tensors, [values[tensor] for tensor in self._inputs]))
         return [(group, {tensor: next(results) for tensor in group.outputs}) for group in self._groups]
 
     def close(self) -> None:
+        """Free the compiled workloads."""
         self._pipeline.close()
 
     def _input(self, tensor: Tensor) -> Tensor:
@@ -52,7 +54,7 @@ class Bench:
 
 
 class Benches:
-    """Keeps compiled benches for later runs, unless they are large or the device is short of memory."""
+    """A cache of compiled benches. Large benches are not kept, and it is emptied if the device runs out of memory."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[Group, ...], Bench] = {}
@@ -66,7 +68,7 @@ class Benches:
         foreign: Collection[Node[Any]] = (),
         keep: bool = True,
     ) -> Iterator[tuple[Group, Values]]:
-        """Run the groups on as few benches as memory allows. One that does not fit even by itself is left out."""
+        """Run the groups on as few benches as memory allows. A group that does not fit even by itself is skipped."""
         nbytes = sum(tensor.type.nbytes for group in groups for tensor in group.outputs)
         fits = len(groups) == 1 or 0 < nbytes <= _BATCH_BYTES
         if fits and (bench := self._kept.get(key := tuple(groups)) or self._compile(groups, backend, foreign)):
@@ -82,6 +84,7 @@ class Benches:
                 yield from self.run(half, backend, values, foreign, keep)
 
     def close(self) -> None:
+        """Close and forget all the cached benches."""
         while self._kept:
             self._kept.popitem()[1].close()
 

@@ -1,4 +1,4 @@
-"""Measures how one array differs from the reference's, and puts it in words."""
+"""Measures and describes how an array differs from the reference's."""
 
 from __future__ import annotations
 
@@ -11,21 +11,23 @@ from ..tolerance import Tolerance
 from .tolerances import is_inexact
 
 _FLUSHED = 1e-37  # a device may flush subnormal numbers
-_CLAMPED = float(np.finfo(np.float32).max)  # what TFLite makes of infinity, which must not set a tolerance
+_CLAMPED = float(np.finfo(np.float32).max)  # TFLite clamps infinity to this, so it must not scale a tolerance
 
 
 def widened(array: Array) -> Array:
-    """In a type in which differences can be taken."""
+    """Convert to a type that is wide enough to subtract in."""
     if array.dtype.kind in "biu":
         return array.astype(np.int32 if array.itemsize < 4 else np.float64)
     return array if array.itemsize >= 4 else array.astype(np.float32)
 
 
 def differing(actual: Array, expected: Array) -> Array:
+    """A mask of the elements that differ. Two NaNs count as equal."""
     return np.asarray((actual != expected) & ~((actual != actual) & (expected != expected)))
 
 
 def finite_magnitudes(array: Array) -> Array:
+    """Absolute values, with 0 for NaN, infinity and the largest float32."""
     magnitudes = np.abs(widened(array))
     return np.where(magnitudes < _CLAMPED, magnitudes, 0)
 
@@ -45,7 +47,7 @@ def float_allowance(magnitudes: Array, tolerance: Tolerance) -> Array:
 
 
 def distances(actual: Array, expected: Array) -> Array:
-    """NaN or infinity where only one of the two is that."""
+    """The absolute difference of each pair of elements. It is not finite where only one of the two is finite."""
     with np.errstate(all="ignore"):
         apart = np.abs(widened(actual) - widened(expected))
     # Integers past 2^53 may differ by less than a double can show.
@@ -53,9 +55,10 @@ def distances(actual: Array, expected: Array) -> Array:
 
 
 def deviation(actual: Array, expected: Array, tensor: Tensor) -> Array:
-    """The largest error, the total error, the error in gain, and the count of wrong NaNs and infinities.
+    """Four measures: the largest error, their total, the error in gain, and the count of wrong NaNs and infinities.
 
-    A fault shows in at least one, whether it is in one element, in all, or a slight scaling under much noise.
+    Any fault raises at least one of them, whether it affects one element or all, or is a slight scaling hidden in
+    noise.
     """
     apart = distances(actual, expected)
     is_finite = np.isfinite(apart) & np.isfinite(widened(expected))
@@ -67,7 +70,7 @@ def deviation(actual: Array, expected: Array, tensor: Tensor) -> Array:
 
 
 def relative_error(actual: Array, expected: Array) -> float:
-    """In the L2 norm. It is infinite where shapes, text, infinities or NaNs differ."""
+    """The relative error in the L2 norm. It is infinite if shapes, strings, infinities or NaNs differ."""
     if actual.shape != expected.shape or expected.dtype.kind in "SUO":
         return 0.0 if np.array_equal(actual, expected) else np.inf
     apart = distances(actual, expected).astype(np.float64)
@@ -80,14 +83,14 @@ def relative_error(actual: Array, expected: Array) -> float:
 
 
 def is_within(actual: Array, expected: Array, relative: float, quantized: bool) -> bool:
-    """Where any relative error is allowed, a quantised value may also have been rounded the other way."""
+    """Whether the relative error is at most `relative`. Unless that is 0, quantised values may also be off by one."""
     if relative_error(actual, expected) <= relative:
         return True
     return bool(relative and quantized and actual.shape == expected.shape and distances(actual, expected).max() <= 1)
 
 
 def mismatch(actual: Array, expected: Array, allowed: Array | float = 0) -> str | None:
-    """Says which elements are further apart than `allowed`. None if there are none."""
+    """Describe the elements that are further apart than `allowed`, or return None if there are none."""
     wrong = np.asarray(~(distances(actual, expected) <= allowed))
     if not wrong.any():
         return None
@@ -98,16 +101,17 @@ def mismatch(actual: Array, expected: Array, allowed: Array | float = 0) -> str 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of a model's output with the reference's. `error` and `allowed` are relative, in the L2 norm."""
+    """How a model's output compares with the reference's. `error` and `allowed` are relative, in the L2 norm."""
 
     error: float
     allowed: float
-    """Infinite where only the nodes are judged, and not the outputs."""
+    """Infinite if only the nodes are checked, and not the outputs."""
     mismatch: str | None
     """None if the output passes."""
 
 
 def compare(actual: Array, expected: Array, allowed: float, quantized: bool) -> Comparison:
+    """Compare one output with the reference's, allowing the relative error `allowed`."""
     error = relative_error(actual, expected)
     if allowed == np.inf or is_within(actual, expected, allowed, quantized):
         return Comparison(error, allowed, None)

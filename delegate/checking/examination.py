@@ -1,9 +1,9 @@
 """Looks for the node at which a backend goes wrong in a compiled graph.
 
-Each node runs apart, on the reference's inputs, so that no error can hide behind another or be blamed on a neighbour.
-Then so do the nodes that the backend fuses, and pairs of neighbours. Last comes the graph as a whole, for faults such
-as memory that is reused too early. A group that fails is bisected, to find the node that makes it fail.
-Where a stated accuracy loosens the outputs, or a node cannot run apart, the whole is judged from its `interior`.
+First each node runs alone on the reference's inputs, so that no error can hide behind another or be blamed on a
+neighbour. Next come the groups that the backend fuses, and pairs of neighbours. Last comes the whole graph, to catch
+faults such as memory that is reused too early. A group that fails is bisected to find the node that makes it fail. If a
+stated accuracy makes the outputs too loose to judge, or a node cannot run alone, `interior` checks the whole graph.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Examination:
     def __init__(
         self, compilation: Compilation, backend: Backend, benches: Benches, relative: float | None = None
     ) -> None:
-        """A result within the L2 error `relative` passes as well."""
+        """A result also passes if its relative L2 error is at most `relative`."""
         self._compilation, self._backend, self._benches = compilation, backend, benches
         self.nodes = [node for stage in compilation.stages for node in stage.nodes]
         placements = {node: compilation.agreed[node] for node in self.nodes}
@@ -55,6 +55,7 @@ class Examination:
         self._has_tried_other_ways = False
 
     def trace(self, inputs: Sequence[Array], known: Values | None = None) -> Trace:
+        """Run the reference on these inputs. `known` is as for Trace."""
         return Trace(self.nodes, dict(zip(self._compilation.inputs, inputs, strict=True)), known)
 
     def results_of(self, pipeline: Pipeline, inputs: Sequence[Array], is_aligned: bool = True) -> list[Array]:
@@ -71,9 +72,11 @@ class Examination:
             return Fault((next(itertools.chain(makers, readers, self.nodes)),), str(error))
 
     def wrong_node(self, trace: Trace) -> Fault | None:
+        """Run each node alone on the reference's inputs, and return the first fault."""
         return next(self._wrong_nodes(self._units, trace.values, trace), None)
 
     def wrong_whole(self, trace: Trace, results: Sequence[Array], must_look_inside: bool = False) -> Fault | None:
+        """Check the results of a run of the whole graph. `must_look_inside` also checks its intermediate tensors."""
         if not self._units:
             return None
         whole = Group(tuple((node,) for node in self.nodes), self._compilation.results)

@@ -1,4 +1,4 @@
-"""Nodes that are judged as one."""
+"""Groups of nodes that are checked together."""
 
 from __future__ import annotations
 
@@ -10,22 +10,25 @@ from ..backend import Timing
 from ..graph import Node, Tensor
 
 Unit = tuple[Node[Any], ...]
-"""A node, or the nodes of a pattern, which the backend takes only together."""
+"""A single node, or the nodes of a pattern that the backend supports only as a whole."""
 
 
 class Group(NamedTuple):
+    """Units that are compiled and run together, and the tensors that are compared afterwards."""
+
     units: tuple[Unit, ...]
     outputs: tuple[Tensor, ...]
 
     @classmethod
     def of(cls, units: Sequence[Unit], everything: Iterable[Node[Any]], results: Collection[Tensor]) -> Group:
-        """The group's outputs are its tensors that are among `results`, or that other nodes of `everything` read."""
+        """Make a group whose outputs are its tensors that are in `results` or read by other nodes of `everything`."""
         nodes = dict.fromkeys(node for unit in units for node in unit)
         needed = {*results, *(tensor for node in everything if node not in nodes for tensor in node.inputs)}
         return cls(tuple(units), tuple(tensor for node in nodes for tensor in node.outputs if tensor in needed))
 
     @property
     def nodes(self) -> list[Node[Any]]:
+        """The nodes of all the units."""
         return [node for unit in self.units for node in unit]
 
 
@@ -47,7 +50,7 @@ def fused_units(units: Sequence[Unit], timings: Iterable[Timing]) -> list[list[U
                 readers[tensor].append(unit)
     kernels = [[unit for name in timing.nodes for unit in named[name]] for timing in timings if timing.nodes]
     listed = {unit for kernel in kernels for unit in kernel}
-    # One that no kernel names is a view, or part of an op that a pass has found, and so belongs with its reader.
+    # A unit that no kernel lists is a view, or part of an op that a pass has fused, so group it with its reader.
     kernels += [[unit, *readers[unit[-1].output][:1]] for unit in units if listed and unit not in listed]
     for kernel in kernels:
         for unit in kernel:
@@ -59,7 +62,7 @@ def fused_units(units: Sequence[Unit], timings: Iterable[Timing]) -> list[list[U
 
 
 def neighbours(units: Sequence[Unit], fused: Iterable[Group], results: Collection[Tensor]) -> Iterator[Group]:
-    """Each unit with its first reader, so that each result is inside some group, whatever the backend says it fuses."""
+    """Pair each unit with its first reader, to cover fusions that the backend's profile does not report."""
     seen = {*results, *(x for group in fused for node in group.nodes for x in node.outputs if x not in group.outputs)}
     makers = {tensor: unit for unit in units for tensor in unit[-1].outputs}
     for unit in units:

@@ -1,6 +1,6 @@
-"""Finds the models for which this machine's LiteRT is no judge.
+"""Finds the models for which this machine's LiteRT cannot serve as the reference.
 
-x86's reference kernels are the definition. On Arm five of them round otherwise, so CpuRef judges those models there.
+Ops are defined by the reference kernels on x86. Five of those round differently on Arm, so CpuRef replaces them there.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ _Op, _Type = schema.BuiltinOperator, schema.TensorType
 
 
 def needs_cpuref_as_judge(content: bytes) -> bool:
+    """Whether CpuRef must supply the expected results of this TFLite model on this machine."""
     return platform.machine() == "aarch64" and differs_on_arm(content)
 
 

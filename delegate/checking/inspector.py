@@ -1,4 +1,4 @@
-"""Loads graphs for the tools, and lets them look inside. `InspectableDelegate` does the same for TFLite models."""
+"""Loads graphs for the tools and keeps their compilations. `InspectableDelegate` does the same for TFLite models."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from ..tflite.run.compiler import Graphs
 
 
 def with_fallback(options: Options) -> Options:
-    """CpuRef runs what the backends decline, as the interpreter does for a TFLite model."""
+    """Add CpuRef as the last backend, to play the role that TFLite's own kernels have for a TFLite model."""
     if options.disable_tflite_runtime_fallback:
         return options
     return dataclasses.replace(options, backends=(*options.backends, REFERENCE_BACKEND))
 
 
 class GraphInspector:
-    """For one network. Each graph that this compiles counts as a subgraph."""
+    """Loads one network, and records how it was compiled. Each compiled graph is reported as a subgraph."""
 
     def __init__(self, backends: Sequence[str] | str, **options: object) -> None:
         self.options = Options.parse({"backends": backends, **options})
@@ -33,19 +33,22 @@ class GraphInspector:
         self._profile: Profile | None = None
 
     def time_steps(self) -> Profile:
-        """To be called before `load`."""
+        """Enable profiling, and return the profile that runs will fill. Call it before `load`."""
         self._profile = Profile()
         return self._profile
 
     def load(self, graph: Graph) -> Network:
+        """Compile the graph into a network."""
         network = load_observed(graph, with_fallback(self.options), self._on_graph)
         network.totals = self._profile or network.totals
         return network
 
     def graphs(self) -> list[tuple[int, Graphs]]:
+        """Each graph compiled so far, with its subgraph number."""
         return [(number, graphs) for number, (_, graphs) in enumerate(self._compiled)]
 
     def report(self) -> list[NodeReport]:
+        """Where each node was placed, and why."""
         placements = {node.output: x for _, each in self._compiled for node, x in each.compilation.placements.items()}
         return [
             NodeReport(

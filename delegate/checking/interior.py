@@ -1,9 +1,10 @@
-"""Judges a whole graph from the inside, where its outputs say too little.
+"""Checks a whole graph by its intermediate tensors, when its outputs alone are inconclusive.
 
-After twenty nodes that may each be a step off, a right output is hard to tell from noise. So the graph runs with every
-tensor as an output, and each node is judged on the backend's own values. If the real run gave the same outputs, it is
-right. If not, something changes once tensors are hidden, as fusion and the reuse of memory do. Bisection over the
-hidden tensors finds the first value that changes, and that is judged with only the few nodes before it.
+After twenty nodes that may each be one step off, a correct output is hard to tell from noise. So the graph is run with
+every tensor exposed as an output, and each node is checked on the backend's own input values. If the real run gave the
+same outputs, it is correct. If not, something changes when tensors are hidden, such as fusion or memory reuse.
+Bisection over the hidden tensors finds the first value that changes, which is then checked together with the few nodes
+before it.
 """
 
 from __future__ import annotations
@@ -19,20 +20,23 @@ from .groups import Group, Unit
 from .reference import Trace, Values
 from .verdicts import Fault, Judge
 
-_MOST_FUSIONS = 4  # correct fusions that change a value; each costs a search with several compilations
-_QUANTISED_DEPTH, _FLOAT_DEPTH = 3, 12  # of a fusion; passes find long patterns of floats, whose errors grow slowly
+_MOST_FUSIONS = 4  # a limit on correct fusions that change a value, since finding each takes several compilations
+# How many nodes deep a fusion may be. Passes fuse long float patterns, and float errors grow slowly.
+_QUANTISED_DEPTH, _FLOAT_DEPTH = 3, 12
 _Run = Callable[..., Iterator[tuple[Group, Values]]]
 
 
 class Interior:
+    """Runs the check that this module describes, for one graph."""
+
     def __init__(self, units: Sequence[Unit], results: Sequence[Tensor], judge: Judge, run: _Run) -> None:
-        """`run` is that of `Benches`, for the backend."""
+        """`run` is `Benches.run`, bound to the backend."""
         self._units, self._results, self._judge, self._run = units, set(results), judge, run
         self._makers = {tensor: unit for unit in units for tensor in unit[-1].outputs}
         self._may_search = True
 
     def verdict(self, inputs: Values, results: Values) -> Fault | bool:
-        """True if a run with these results is right, and False if that cannot be told from the inside."""
+        """True if a run with these results is correct, a Fault if it is wrong, and False if this check cannot tell."""
         if not (values := self._hiding(0, inputs)):
             return False
         values = {**results, **inputs, **values}  # a result may be a constant
@@ -50,11 +54,11 @@ class Interior:
                     break
                 how = mismatch(results[output], values[output])
                 maker = self._makers.get(output, self._units[-1])
-                return Fault((maker[-1],), f"{output.name!r} is not what the same graph gives afresh: {how}")
+                return Fault((maker[-1],), f"{output.name!r} differs from a new compilation of the same graph: {how}")
             tensor = _first_change(hiding(hidden), values)
             assert tensor
             group = Group(self._last_before(tensor), (tensor,))
-            if fault := self._fault(group, hiding(hidden), values, "once the tensors before it are no outputs"):
+            if fault := self._fault(group, hiding(hidden), values, "when the tensors before it are not outputs"):
                 return fault
             values.update(hiding(hidden))
         is_right = not _first_change(results, values)
@@ -62,7 +66,7 @@ class Interior:
         return is_right
 
     def _wrong_unit(self, unit: Unit, values: Values) -> Fault | None:
-        """An elementwise op may have been fused all the same, and have read its input before that was rounded."""
+        """Check one unit. An elementwise op may still be fused and read unrounded inputs, so retry it in a group."""
         node, when = unit[-1], "among the other nodes"
         fault = self._fault(Group((unit,), node.outputs), values, values, when)
         if fault and isinstance(node.op, Elementwise | ops.Quantize | ops.Dequantize):
@@ -70,13 +74,13 @@ class Interior:
         return fault
 
     def _hiding(self, count: int, inputs: Values) -> Values:
-        """The values of the graph's results, and of all units but the first few."""
+        """Run with the outputs of the first `count` units hidden, unless they are results. Returns all other values."""
         shown = (x for n, unit in enumerate(self._units) for x in unit[-1].outputs if n >= count or x in self._results)
         runs = self._run([Group(tuple(self._units), tuple(shown))], values=inputs, keep=not count)
         return next((found for _, found in runs), {})
 
     def _last_before(self, tensor: Tensor) -> tuple[Unit, ...]:
-        """The unit that makes it, and those that might be fused into that."""
+        """The unit that computes `tensor`, and the units before it that might be fused into it."""
         near = {self._makers[tensor]}
         for _ in range(_QUANTISED_DEPTH if tensor.quantization else _FLOAT_DEPTH):
             near |= {self._makers[x] for unit in near for node in unit for x in node.inputs if x in self._makers}

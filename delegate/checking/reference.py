@@ -1,4 +1,4 @@
-"""The reference's value of every tensor: as it is, and with the errors that a right backend may make."""
+"""Computes the reference value of every tensor, both exactly and with the errors that a correct backend may make."""
 
 from __future__ import annotations
 
@@ -25,11 +25,12 @@ _FIRST_CALLS = 2
 
 
 def value_of(tensor: Tensor, values: Mapping[Tensor, Array]) -> Array:
+    """A constant's data, or else the tensor's entry in `values`."""
     return values[tensor] if tensor.data is None else tensor.data
 
 
 def evaluate(node: Node[Any], arguments: Sequence[Array]) -> list[Array]:
-    """On CpuRef. The arguments stand in for constant inputs too."""
+    """Run one node on CpuRef. `arguments` has an array for every input, constants included."""
     if not reference_backend().supports(node):
         raise UnsupportedError(f"{node} cannot be verified, since its op has no `reference`")
     inputs = {str(position): Tensor(tensor.name, tensor.type) for position, tensor in enumerate(node.inputs)}
@@ -41,7 +42,7 @@ def evaluate(node: Node[Any], arguments: Sequence[Array]) -> list[Array]:
 
 
 def nudged(array: Array, generator: np.random.Generator) -> Array:
-    """Floats moved up or down in their last places. Whole numbers stay, as they may be indices or masks."""
+    """Perturb floats in their last bits. Whole numbers are left alone, as they may be indices or masks."""
     if array.dtype != np.float32:
         return array
     with np.errstate(all="ignore"):
@@ -50,16 +51,17 @@ def nudged(array: Array, generator: np.random.Generator) -> Array:
 
 
 def magnitude_of_terms(node: Node[Any], arguments: Sequence[Array]) -> Array:
-    """For a sum: what each result would be if no term cancelled another."""
+    """For an op that sums: what each result would be if no term cancelled another."""
     assert node.op._arithmetic == "sum"
     op: Any = node.op
     op = dataclasses.replace(op, activation=ops.Activation.NONE) if hasattr(op, "activation") else op
-    sizes = [x if x.dtype.kind in "iu" and x.itemsize > 1 else np.abs(x) for x in arguments]  # those are indices
+    # wide integers are indices
+    sizes = [x if x.dtype.kind in "iu" and x.itemsize > 1 else np.abs(x) for x in arguments]
     return evaluate(dataclasses.replace(node, op=op), sizes)[0]
 
 
 class _Walk:
-    """Goes through loops and branches itself, so that a subclass meets the nodes in them."""
+    """Evaluates nodes, stepping into loops and branches so that a subclass also sees the nodes inside them."""
 
     def _node(self, node: Node[Any], arguments: Sequence[Array]) -> Sequence[Array]:
         op = node.op
@@ -94,14 +96,14 @@ class _Walk:
 
 
 class Trace(_Walk):
-    """One run of the reference."""
+    """One run of the reference, with the value of every tensor."""
 
     def __init__(self, nodes: Sequence[Node[Any]], inputs: Values, known: Mapping[Tensor, Array] | None = None) -> None:
-        """`known` has TFLite's own values. One is taken where the node is sure to have had the same inputs there."""
+        """`known` has values from TFLite. They are used for each node that certainly had the same inputs there."""
         known = known or {}
         self.values = {tensor: known.get(tensor, array) for tensor, array in inputs.items()}
         self.calls: dict[Graph, list[Values]] = defaultdict(list)
-        """The first few and the last call of each graph that a loop or a branch holds."""
+        """For each graph inside a loop or a branch, the values of its first few calls and of its last."""
         self.most_iterations = 0
         alike = inputs.keys() & known.keys()
 
@@ -127,7 +129,7 @@ class Trace(_Walk):
 
 
 class Trial(_Walk):
-    """A run in which each node is off by its whole tolerance. The trial's number decides the directions."""
+    """A run in which each node's result is perturbed by its whole tolerance. `number` decides the directions."""
 
     def __init__(self, number: int, stated: Callable[[Node[Any]], Tolerance], most_iterations: int) -> None:
         self._generator, self._stated = np.random.default_rng(number // 2), stated
@@ -135,6 +137,7 @@ class Trial(_Walk):
         self._most_iterations = 2 * most_iterations + 16  # a loop that waits for convergence might never end
 
     def run(self, nodes: Sequence[Node[Any]], values: Values) -> Values:
+        """Evaluate `nodes`, and return `values` updated with their perturbed results."""
         values = dict(values)
         self._fill(nodes, values)
         return values
@@ -162,7 +165,7 @@ class Trial(_Walk):
             return np.where(wide == np.rint(wide), wide, moved).astype(array.dtype)
 
     def _directions(self, wide: Array, tensor: Tensor) -> Array | int:
-        """Mostly random, but roundings may also all go upwards, or all away from zero."""
+        """The sign of each error: mostly random, but some trials err all upwards or all away from zero."""
         if self._pattern == 1:
             return 1
         if self._pattern == 2:
@@ -171,7 +174,7 @@ class Trial(_Walk):
 
 
 def _may_be_stale(node: Node[Any]) -> bool:
-    """TFLite's asymmetric kernels keep the sums of the weights from the first run, even if the weights change."""
+    """TFLite's asymmetric kernels cache the weights' sums from the first run, even if the weights change."""
     return has_the_choice(node) and node.op.asymmetric and any(x.quantization and x.data is None for x in node.inputs)
 
 

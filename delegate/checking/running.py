@@ -1,7 +1,7 @@
-"""Runs a pipeline in the ways that show a backend's faults.
+"""Runs a pipeline in ways that expose a backend's faults.
 
-Its arrays lie between guard bytes, to see what it writes and what it leaves unwritten. Its code is also reached through
-the native entry and through the cache, as a program may reach it.
+Its arrays are surrounded by guard bytes and filled with poison, to detect stray and missing writes. It is also run
+through its native entry and after `save` and `restore`, as real programs run it.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from ..graph import Array, Tensor
 from ..runtime.closing import close_each
 from ..runtime.pipeline import Pipeline
 
-_POISON = 0xF5  # a float of these is huge, and so is never taken for a result
+_POISON = 0xF5  # four of these bytes make a huge float, which is never mistaken for a result
 _Function = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class StrayWriteError(BackendError):
-    """A run wrote where it must not."""
+    """A run wrote into an input, or outside its arrays."""
 
     def __init__(self, tensor: Tensor, is_input: bool) -> None:
         super().__init__(f"the run wrote {'into its input' if is_input else 'outside'} {tensor.name}")
@@ -33,8 +33,9 @@ class StrayWriteError(BackendError):
 def run_guarded(
     pipeline: Pipeline, tensors: Sequence[Tensor], inputs: Sequence[Array], is_aligned: bool = True
 ) -> list[Array]:
-    """`tensors` are its inputs and then its results. Afterwards the arrays are overwritten, to catch a workload
-    that keeps pointers to them.
+    """Run between guard bytes, and return the results. `tensors` are the pipeline's inputs and then its results.
+
+    Afterwards the arrays are overwritten, to catch a workload that keeps pointers to them.
     """
     starts = [ALIGNMENT + (0 if is_aligned else tensor.dtype.itemsize) for tensor in tensors]
     blocks = [aligned_bytes(start + x.type.nbytes + ALIGNMENT) for x, start in zip(tensors, starts, strict=True)]
@@ -57,9 +58,9 @@ def run_guarded(
 
 
 def other_ways(pipeline: Pipeline, backend: Backend) -> Iterator[tuple[str, Pipeline]]:
-    """The pipeline through its native entry, and as restored from the cache, each with a description.
+    """Yield (description, pipeline) for running through the native entry, and after `save` and `restore`.
 
-    Each is valid until the next is asked for. There are none if another backend runs a part.
+    Each pipeline is valid until the next is requested. Yields nothing if another backend runs part of the graph.
     """
     if any(call.backend != backend.name for call in pipeline.calls):
         return

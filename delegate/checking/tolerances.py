@@ -16,16 +16,17 @@ from ..tolerance import EXACT, Tolerance
 _COMPLEX_PRODUCT = Tolerance(2e-7)
 _CUSTOM = Tolerance(1e-5, 1e-5)
 
-# Terms that are alike all round the same way, by up to half a unit in the last place of the total so far.
+# In a sum of similar terms, the additions all round the same way, each by up to half a unit in the last place.
 _DRIFT_PER_TERM, _MOST_DRIFT = 2**-25, 2e-3
 
 
 def is_inexact(tensor: Tensor) -> bool:
+    """Whether the tensor holds real or complex floats."""
     return is_float(tensor.dtype) or tensor.dtype.kind == "c"
 
 
 def own_tolerance(node: Node[Any]) -> Tolerance:
-    """For the node's float results, whichever backend computes them."""
+    """The tolerance of the node's float results, whichever backend computes them."""
     op, output = node.op, next(filter(is_inexact, node.outputs), None)
     if output is None:
         return EXACT
@@ -42,17 +43,17 @@ def own_tolerance(node: Node[Any]) -> Tolerance:
 
 
 def rounds(node: Node[Any]) -> bool:
-    """Whether it does float arithmetic, which may round otherwise once it is fused."""
+    """Whether the node does float arithmetic, which may round differently once it is fused."""
     return own_tolerance(node) != EXACT or (isinstance(node.op, Elementwise) and is_inexact(node.output))
 
 
 def may_drift_too_far(node: Node[Any]) -> bool:
-    """Whether it adds so many floats that a kernel which takes them in order is no fit reference."""
+    """Whether the node adds so many floats that TFLite's sequential sum is too inaccurate to be the reference."""
     return is_inexact(node.output) and _DRIFT_PER_TERM * _terms(node) > _MOST_DRIFT
 
 
 def _terms(node: Node[Any]) -> int:
-    """How many go into one result."""
+    """How many terms are combined into one result."""
     op, inputs = node.op, node.inputs
     match op:
         case Convolution():

@@ -1,7 +1,8 @@
-"""Says whether a group's results are right, given the reference's inputs for it.
+"""Decides whether a group's results are correct, given the reference's inputs for it.
 
-A node is held to its op's tolerance, element by element. Several nodes may magnify each other's roundings without
-bound, as where a float is quantised. So their limit is found by trials, with each off by its tolerance.
+A single node must meet its op's tolerance in every element. Several nodes can amplify each other's rounding errors
+without bound, as when a float is quantised. So their limit is found by trials, in which each node is off by its
+tolerance.
 """
 
 from __future__ import annotations
@@ -26,33 +27,37 @@ from .reference import Trial, Values, evaluate, magnitude_of_terms, nudged, valu
 from .tolerances import is_inexact, may_drift_too_far, own_tolerance, rounds
 
 _TRIALS, _NUDGES = 16, 4
-_MARGIN = 4  # over the worst that a trial has shown
+_MARGIN = 4  # the allowed error, as a multiple of the worst that a trial has shown
 _PER_MAGNITUDE_OF_TERMS = 2**-22
-_PLAIN_ROUNDING = Tolerance(of_largest=1e-4)  # of a group; it needs no trial
+_PLAIN_ROUNDING = Tolerance(of_largest=1e-4)  # a group's error this small passes without trials
 
 
 class Fault(NamedTuple):
+    """A node that computed a wrong result, and a description of the difference."""
+
     nodes: tuple[Node[Any], ...]
-    """The wrong node, after any loops and branches that hold it."""
+    """The loops and branches that contain the wrong node, outermost first, and then that node."""
     mismatch: str
 
 
 class Judge:
+    """Compares groups' results with the reference's, and remembers the limits that trials have found."""
+
     def __init__(
         self, stated: Callable[[Node[Any]], Tolerance], relative: float | None, only_finite: Collection[Node[Any]]
     ) -> None:
-        """`stated` gives what the backend says of a node. A result within the L2 error `relative` passes as well.
+        """`stated` gives a node's stated accuracy. A result also passes if its relative L2 error is within `relative`.
 
         The nodes in `only_finite` need not preserve NaN and infinity.
         """
         self._stated, self._relative, self._only_finite = stated, relative, only_finite
         self.left_out: set[Node[Any]] = set()
-        """Those of them that met such a value where a result differed."""
+        """The nodes of `only_finite` that were excused, because a result differed where they met such values."""
         self._limits: dict[tuple[Group, Tensor], Array] = defaultdict(lambda: np.zeros(4))
-        """The most that the trials of any run have shown."""
+        """The largest `deviation` that any trial so far has shown, by group and output."""
 
     def mismatch(self, group: Group, found: Values, right: Values, most_iterations: int) -> tuple[Tensor, str] | None:
-        """The first output that is wrong, and how."""
+        """The first wrong output and a description of its error, or None."""
         wrong = self._mismatch(group, found, right, most_iterations)
         suspects = [node for node in group.nodes if wrong and node in self._only_finite]
         excused = [node for node in suspects if any(map(np.any, _not_finite(node, right)))]
@@ -107,19 +112,22 @@ class Judge:
             deviations = {x: each for x, each in deviations.items() if not self._is_explained(group, x, each)}
             if not deviations or number == _TRIALS:
                 break
-            with contextlib.suppress(DelegateError):  # the errors led to an index out of range, or the like
+            # the perturbation may cause an error, such as an index out of range
+            with contextlib.suppress(DelegateError):
                 tried = Trial(number, self._stated, most_iterations).run(group.nodes, right)
                 for tensor in deviations:
                     seen = deviation(tried[tensor], right[tensor], tensor)
                     self._limits[group, tensor] = np.fmax(self._limits[group, tensor], seen)
         for tensor in deviations:
             actual, expected, limit = found[tensor], right[tensor], _MARGIN * self._limits[group, tensor][0]
-            if how := mismatch(actual, expected, limit) or mismatch(actual, expected):  # the worst elements, if any
+            # prefer to report the elements beyond the limit
+            if how := mismatch(actual, expected, limit) or mismatch(actual, expected):
                 return tensor, how
         return None
 
     def _is_explained(self, group: Group, tensor: Tensor, seen: Array) -> bool:
-        is_one_flip = tensor.quantization is not None and seen[1] <= 1  # too rare for a trial to be sure to show it
+        # one value off by one step is too rare for trials to show reliably
+        is_one_flip = tensor.quantization is not None and seen[1] <= 1
         return bool(is_one_flip or (seen <= _MARGIN * self._limits[group, tensor]).all())
 
     def _behind_rounding(self, nodes: Sequence[Node[Any]]) -> set[Tensor]:
@@ -132,7 +140,7 @@ class Judge:
 
 
 def _not_finite(node: Node[Any], right: Values) -> list[Array]:
-    """A mask for each input and result. In a result the greatest float counts too, as TFLite makes that of infinity."""
+    """For each input and result, a mask of NaN and infinity. TFLite's clamped infinity counts too, in a result."""
     inputs, results = ([widened(value_of(x, right)) for x in side] for side in (node.inputs, node.outputs))
     return [~np.isfinite(x) for x in inputs] + [np.abs(x) != finite_magnitudes(x) for x in results]
 

@@ -1,4 +1,4 @@
-"""Keeps the inputs and the results of each partition of a model, and examines them afterwards."""
+"""Records the inputs and the results of each partition of a model, and checks them afterwards."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ from .inspector import GraphInspector
 from .tolerances import rounds
 from .verdicts import Fault
 
-# A loop of the host's may call a partition any number of times, and with ever new shapes.
+# Limits on what is recorded, since a loop that TFLite runs may call a partition endlessly and with ever new shapes.
 _FIRST_CALLS, _MOST_SHAPES = 2, 8
 
 
 class HostValues(NamedTuple):
-    """What TFLite's reference kernels made of the tensors of a subgraph, by their indices."""
+    """The values of a subgraph's tensors under TFLite's reference kernels, by tensor index."""
 
     subgraph: int
     inputs: Mapping[int, Array]
@@ -55,7 +55,7 @@ class _Watch:
         known = {}
         if host and host.subgraph == self.subgraph:
             for index, tensor in self.graphs.tensors.items():
-                is_input = tensor in self.graphs.compilation.inputs  # a cell may overwrite one of the model's
+                is_input = tensor in self.graphs.compilation.inputs  # an LSTM cell may have overwritten a model input
                 array = host.inputs.get(index) if is_input and index in host.inputs else host.computed.get(index)
                 if array is not None and (array.shape, array.dtype) == (tensor.shape, tensor.dtype):
                     known[tensor] = array
@@ -65,21 +65,23 @@ class _Watch:
 
 
 class Watcher(ABC):
-    """Examines what the first backend of a delegate or an inspector has computed."""
+    """Checks what the first backend of a delegate or an inspector has computed."""
 
     first_backend: str
 
     def __init__(self, relative: float | None) -> None:
-        """A result within the L2 error `relative` passes as well."""
+        """A result also passes if its relative L2 error is at most `relative`."""
         self._relative = relative
         self._benches = Benches()
         self._watches: list[_Watch] = []
 
     @abstractmethod
-    def report(self) -> list[NodeReport]: ...
+    def report(self) -> list[NodeReport]:
+        """Where each node was placed, and why."""
 
     @abstractmethod
-    def graphs(self) -> list[tuple[int, Graphs]]: ...
+    def graphs(self) -> list[tuple[int, Graphs]]:
+        """Each graph compiled so far, with its subgraph number."""
 
     @property
     def is_exact(self) -> bool:
@@ -92,7 +94,7 @@ class Watcher(ABC):
         return True
 
     def left_as_written(self) -> set[tuple[int, int]]:
-        """The subgraph and the index of each node to which `asymmetric_activations` has not given zero points."""
+        """The (subgraph, index) of each node that `asymmetric_activations` did not change to use zero points."""
         reports = [each for each in self.report() if not each.backend]
         for subgraph, graphs in self.graphs():
             for outer in graphs.compilation.agreed:
@@ -101,19 +103,19 @@ class Watcher(ABC):
         return {(each.subgraph, each.index) for each in reports}
 
     def judged_alone(self) -> int:
-        """How many of the model's nodes were run apart from the others."""
+        """How many of the model's nodes were checked in isolation."""
         nodes = ((x, node) for x in self._watches for node in x.examination.nodes if node in x.examination.judged_alone)
         return len({(watch.subgraph, watch.graphs.origins[node.output]) for watch, node in nodes})
 
     def left_out(self) -> list[NodeReport]:
-        """The nodes that differed where they met NaN or infinity, which their backend does not preserve."""
+        """The nodes that were excused because they met NaN or infinity, which their backend does not preserve."""
         found = (
             self._report_on(x.subgraph, x.graphs, (node,)) for x in self._watches for node in x.examination.left_out
         )
         return sorted({each.number: each for each in found}.values(), key=lambda each: (each.subgraph, each.index))
 
     def examine(self, host: HostValues | None = None) -> tuple[NodeReport, str] | None:
-        """The first wrong node in the calls since the last time, and how it is wrong."""
+        """Check the calls since the last `examine`. Returns the first wrong node and its error, or None."""
         in_order = sorted(self._watches, key=lambda x: (x.subgraph, min(x.graphs.origins.values(), default=0)))
         found = next(((watch, fault) for watch in in_order for fault in watch.faults(host)), None)
         for watch in self._watches:
@@ -124,7 +126,7 @@ class Watcher(ABC):
         return self._report_on(watch.subgraph, watch.graphs, fault.nodes), fault.mismatch
 
     def close(self) -> None:
-        """Free the device now, and not when Python next looks for cycles. No run may follow."""
+        """Free device memory now, without waiting for the garbage collector. No run may follow."""
         self._benches.close()
         for watch in self._watches:
             watch.graphs.compilation.pipeline.close()
@@ -137,12 +139,14 @@ class Watcher(ABC):
             self._watches.append(_Watch(subgraph, graphs, examination))
 
     def _report_on(self, subgraph: int, graphs: Graphs, nodes: Sequence[Node[Any]]) -> NodeReport:
-        """`nodes` are a node of the graph, and those within it that lead to the one at fault."""
+        """The report on the node at fault. `nodes` is as in Fault."""
         index = graphs.origins[nodes[0].output]
         return next(each for each in self.report() if (each.subgraph, each.index) == (subgraph, index))
 
 
 class WatchingInspector(GraphInspector, Watcher):
+    """A Watcher for graphs."""
+
     def __init__(self, backends: Sequence[str] | str, relative: float | None = None, **options: object) -> None:
         GraphInspector.__init__(self, backends, **options)
         Watcher.__init__(self, relative)
@@ -153,6 +157,8 @@ class WatchingInspector(GraphInspector, Watcher):
 
 
 class WatchingDelegate(InspectableDelegate, Watcher):
+    """A Watcher for TFLite models."""
+
     def __init__(self, backends: Sequence[str] | str, relative: float | None = None, **options: object) -> None:
         InspectableDelegate.__init__(self, backends, **options)
         Watcher.__init__(self, relative)

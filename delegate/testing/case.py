@@ -16,6 +16,8 @@ _CASES: dict[str, Case] = {}
 
 @dataclass(frozen=True)
 class Case:
+    """A named conformance case: a function that builds a model, and its arguments."""
+
     name: str
     build: Build
     parameters: Mapping[str, object]
@@ -28,7 +30,7 @@ class Case:
 
 
 def cases(**choices: Iterable[object]) -> Callable[[Build], Build]:
-    """Register `build(model, **parameters)` once for each combination of the choices. It may be stacked.
+    """Register `build(model, **parameters)` once for each combination of the choices. It may be applied twice.
 
     Where the choices for a parameter are a mapping, its keys name the cases and its values are passed.
     """
@@ -48,7 +50,7 @@ def cases(**choices: Iterable[object]) -> Callable[[Build], Build]:
 
 
 def all_cases() -> list[Case]:
-    """Every written conformance case."""
+    """Every written conformance case, as opposed to the generated ones."""
     importlib.import_module(f"{__package__}.families")
     return list(_CASES.values())
 

@@ -1,4 +1,4 @@
-"""What counts as the same result."""
+"""Compares arrays within a tolerance."""
 
 from __future__ import annotations
 

@@ -19,15 +19,15 @@ from .model import Model, ModelTensor
 from .plugin import record
 from .runner import REFERENCE_HOST, Claims, DeclinedError, check, check_claims, coverage_of, open_interpreter
 
-_LISTED = 8  # nodes of a case
-_NO_DOUBLES = "has no float64"  # as most phones' GPUs have not; they must still take every other node of the case
+_LISTED = 8  # the most nodes that a failure prints
+_NO_DOUBLES = "has no float64"  # most phone GPUs lack float64; they must still support every other node of the case
 
 
 @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
 def test_case(
     case: Case, backend: str, host: str, backend_options: dict[str, Any], request: pytest.FixtureRequest
 ) -> None:
-    """Our own backends must take each case whole. One from outside must be right about whatever it takes."""
+    """A built-in backend must run every node of a case. Any other backend must be correct on the nodes it takes."""
     model, flags = case.model(), ["--host", host] * (host != REFERENCE_HOST)
     with _reported(request, lambda error: report(error, _listing(model), case.name, backend, backend_options, *flags)):
         _check_written(model, backend, host, backend_options, request.node)
@@ -52,7 +52,7 @@ def _check_written(model: Model, backend: str, host: str, backend_options: dict[
     try:
         check(model, backend, host, **backend_options)
     except AssertionError:
-        check_claims(model, backend, host, **backend_options)  # it names the node, if it fails too
+        check_claims(model, backend, host, **backend_options)  # if this fails too, its error names the wrong node
         raise
     except DeclinedError as reason:
         if str(reason).endswith(_NO_DOUBLES):
@@ -67,7 +67,7 @@ def _check_written(model: Model, backend: str, host: str, backend_options: dict[
 def test_generated(
     backend: str, generated: Plan, backend_options: dict[str, Any], request: pytest.FixtureRequest
 ) -> None:
-    """Cases that are made to fit what the backend supports."""
+    """Run cases that are generated to fit what the backend supports."""
     left_out: list[str] = []
     with _reported(request, str):
         nodes = run_plan(generated, backend, backend_options, left_out)
@@ -79,7 +79,7 @@ def test_generated(
 
 @contextlib.contextmanager
 def _reported(request: pytest.FixtureRequest, describe: Callable[[Exception], str]) -> Iterator[None]:
-    """A failure is a few lines. Only a case that runs by itself, under `--case`, also shows what the backend raised."""
+    """Shorten a failure to a few lines. The backend's traceback is shown only for a single case run with `--case`."""
     try:
         yield
     except Exception as error:

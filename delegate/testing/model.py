@@ -63,10 +63,12 @@ class Kind:
 
 @dataclass(eq=False)
 class ModelTensor:
+    """A tensor of a Model."""
+
     index: int
     kind: Kind
     shape: Shape | None
-    """None for a result until the reference has said what it is."""
+    """None for a result, until a run of the reference fills it in."""
     values: Values | None = None
     signature: Shape | None = None
     variable: bool = False
@@ -87,7 +89,7 @@ class Composite:
 
 @dataclass(frozen=True)
 class WithBody:
-    """Options whose `field` is to hold the number of a subgraph, which is added as a decomposition is."""
+    """An op's options, whose `field` will be set to the subgraph number of `decomposition`."""
 
     options: Any
     field: str
@@ -96,6 +98,8 @@ class WithBody:
 
 @dataclass(frozen=True)
 class ModelNode:
+    """An operator of a Model."""
+
     op: str
     inputs: Sequence[ModelTensor | None]
     outputs: Sequence[ModelTensor]
@@ -105,7 +109,7 @@ class ModelNode:
 
 
 class Model:
-    """One subgraph. Unless `outputs` is set, its outputs are the results that no node reads."""
+    """Builds a TFLite subgraph. Unless `outputs` is set, its outputs are the results that no node reads."""
 
     def __init__(self, seed: int = 0) -> None:
         self.rng = np.random.default_rng(seed)
@@ -115,7 +119,7 @@ class Model:
         self.outputs: list[ModelTensor] = []
         self.tolerance: Tolerance = EXACT
         self.expected: Callable[..., Sequence[ArrayLike]] | None = None
-        """From the inputs to the outputs, for a model whose answer is not to come from LiteRT."""
+        """A function from the inputs to the expected outputs, for a model where LiteRT is not the reference."""
         self.may_decline = False
         """Whether a built-in backend other than CpuRef is allowed to decline the model."""
         self._constants: list[ModelTensor] = []
@@ -126,7 +130,7 @@ class Model:
         return self.tensors[-1]
 
     def input(self, shape: Shape, kind: Kind, values: Values | None = None, **details: Any) -> ModelTensor:
-        """Each run draws new elements from `kind`, unless `values` gives them or a function that draws them."""
+        """Add an input. Each run draws it from `kind`, unless `values` is an array or a function that draws one."""
         self.inputs.append(self.tensor(shape, kind, values=values, **details))
         return self.inputs[-1]
 
@@ -180,7 +184,7 @@ class Model:
         """The content of a .tflite file, in which this is the first subgraph."""
         model = schema.ModelT(version=3, buffers=[schema.BufferT()], operatorCodes=[], signatureDefs=list(signatures))
         subgraphs = [self, *other_subgraphs]
-        for subgraph in subgraphs:  # it grows on the way
+        for subgraph in subgraphs:  # the list grows during the loop
             options = (node.options for node in subgraph.nodes)
             called = (each.decomposition for each in options if isinstance(each, Composite | WithBody))
             subgraphs += [body for body in dict.fromkeys(called) if body not in subgraphs]
@@ -261,6 +265,6 @@ def _operator(model: Any, node: ModelNode, subgraphs: Sequence[Model]) -> Any:
         name = type(options).__name__.removesuffix("T")
         if hasattr(schema.BuiltinOptions, name):
             operator.builtinOptions, operator.builtinOptionsType = options, getattr(schema.BuiltinOptions, name)
-        else:  # the first union is full
+        else:  # newer ops' options are in the schema's second union
             operator.builtinOptions2, operator.builtinOptions2Type = options, getattr(schema.BuiltinOptions2, name)
     return operator

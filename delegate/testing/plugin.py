@@ -1,6 +1,6 @@
 """The pytest plugin: its flags, and the fixtures `backend`, `backend_options` and `host`.
 
-It is loaded with `-p delegate.testing.plugin` and has no entry point, so other projects never pay for it.
+Load it with `-p delegate.testing.plugin`. It has no entry point, so that it does not slow other projects' tests.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ _REASONS = 12
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the plugin's flags."""
     group = parser.getgroup("delegate")
     group.addoption("--backend", action="append", default=[], help="test this backend (repeatable; default: all)")
     group.addoption("--host", default=REFERENCE_HOST, help="the package whose Interpreter runs the delegate")
@@ -37,11 +38,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Check the flags, and select the backends to test."""
     config.addinivalue_line("markers", "only_on(*backends): a test that needs these backends to be selected")
     config.addinivalue_line("markers", "hosted: given to each test that uses the `host` fixture")
     asked = [name for option in config.getoption("backend") for name in option.split(",")]
     if not asked and os.environ.get("CI", "").lower() == "true":
-        asked = registered_backends()  # so that a backend cannot go untested by going missing
+        asked = registered_backends()  # in CI an unavailable backend is an error, not a skip
     if (config.getoption("effort") or 0) < 0:
         raise pytest.UsageError("--effort takes a whole number, 0 or more")
     try:
@@ -62,10 +64,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_report_header(config: pytest.Config) -> str:
+    """Name the backends and the host at the top of the report."""
     return f"delegate: backends {', '.join(config.stash[_SELECTED])}; host {config.getoption('host')}"
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Parametrise tests over the selected backends, and over their generated cases."""
     if "generated" in metafunc.fixturenames:
         pairs = [(name, plan) for name in metafunc.config.stash[_SELECTED] for plan in _plans(metafunc.config, name)]
         metafunc.parametrize(("backend", "generated"), pairs, ids=str)
@@ -74,6 +78,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
+    """Mark each test that uses the `host` fixture."""
     if "host" in getattr(item, "fixturenames", ()):
         item.add_marker("hosted")
 
@@ -99,6 +104,7 @@ def _is_asked_for(config: pytest.Config, item: pytest.Item) -> bool:
 
 @pytest.fixture
 def host(request: pytest.FixtureRequest) -> str:
+    """The package whose Interpreter runs the delegate, from `--host`."""
     return str(request.config.getoption("host"))
 
 
@@ -123,12 +129,12 @@ def _plans(config: pytest.Config, backend: str) -> list[Plan]:
 
 
 def record(test: pytest.Item, backend: str, claims: Claims) -> None:
-    """The counts travel with the test's report, and so arrive from the workers of pytest-xdist too."""
+    """Attach the counts to the test's report, which also carries them back from the workers of pytest-xdist."""
     test.user_properties.append((_PROPERTY, (backend, *claims)))
 
 
 class Tally:
-    """Counts what backends take and decline in the conformance suite. Taking nothing is a failure."""
+    """Counts the nodes that each backend takes and declines. A backend that takes none fails the suite."""
 
     def __init__(self) -> None:
         self._taken: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)

@@ -36,7 +36,7 @@ class DeclinedError(DelegateError):
 def open_interpreter(
     content: bytes, delegate: Any = None, host: str = REFERENCE_HOST, resolver: str = "", threads: int = 1
 ) -> Any:
-    """With a delegate, the interpreter has no other; without one, it uses the reference kernels."""
+    """An interpreter with only the given delegate, or without one an interpreter with the reference kernels."""
     module = importlib.import_module(f"{host}.interpreter")
     resolver = resolver or (_ORDINARY_KERNELS if delegate else "BUILTIN_REF")
     return module.Interpreter(
@@ -48,17 +48,18 @@ def open_interpreter(
 
 
 def invoke(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:
+    """Run once on these inputs, and return the outputs."""
     for detail, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(detail["index"], array)
     interpreter.invoke()
-    return [  # the interpreter refuses to hand out an empty tensor that was sized during the run
+    return [  # `get_tensor` rejects an empty tensor that was sized during the run
         interpreter.get_tensor(detail["index"]) if all(detail["shape"]) else np.empty(detail["shape"], detail["dtype"])
         for detail in interpreter.get_output_details()
     ]
 
 
 def reference_outputs(model: Model, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
-    """The right outputs of each run. Also fills in the shapes of the model's results, as a converter would have."""
+    """The expected outputs of each run. Also fills in the shapes of the model's results, as a converter would."""
     if model.expected is not None:
         results = model.results()
         outputs = [
@@ -69,7 +70,7 @@ def reference_outputs(model: Model, runs: Sequence[Sequence[Array]]) -> list[lis
             tensor.shape = array.shape
         return outputs
     content = model.serialize()
-    try:  # where an op has no reference kernel, or that refuses the weights, the ordinary one defines it
+    try:  # if an op has no reference kernel, or that rejects the weights, the ordinary kernel defines the op
         is_blockwise = any(tensor.blocks for tensor in model.tensors)
         interpreter = open_interpreter(content, resolver=_ORDINARY_KERNELS if is_blockwise else "")
     except ValueError:
@@ -88,7 +89,7 @@ def reference_outputs(model: Model, runs: Sequence[Sequence[Array]]) -> list[lis
 
 @contextlib.contextmanager
 def faults_as_errors() -> Iterator[None]:
-    """A user's run goes on without a backend that is at fault, but a test of that backend must not."""
+    """Turn BackendWarning into an error, so that a test fails where a user's run would fall back."""
     with warnings.catch_warnings():
         warnings.simplefilter("error", BackendWarning)
         yield
@@ -106,16 +107,18 @@ def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int =
 
 
 class Claims(NamedTuple):
+    """Which nodes of a case a backend took and declined."""
+
     nodes: list[tuple[str, str]]
-    """The op and the type of each that the backend ran. Folded ones reach no backend, and do not count."""
+    """The op and type of each node that the backend ran. Constant-folded nodes are not counted."""
     refusals: list[str]
-    """The reason for each one that it declined."""
+    """The reason for each node that it declined."""
     left_out: Sequence[str] = ()
-    """The op of each that differed where it met NaN or infinity, which the backend does not preserve."""
+    """The op of each node that was excused for NaN or infinity, which the backend does not preserve."""
 
 
 def coverage_of(nodes: Iterable[Node[Any]]) -> list[tuple[str, str]]:
-    """The op and the type of each node. That is its first input's type, unless that is a condition or an index."""
+    """The op and the type of each node. The type is its first input's, unless that is a condition or an index."""
     takes_indices_first = (ops.Select, ops.ScatterNd, ops.OneHot)
     tensors = (
         (node, node.output if isinstance(node.op, takes_indices_first) or not node.inputs else node.inputs[0])
@@ -137,7 +140,8 @@ def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST, **optio
     """Like `check`, for a backend that may take any part of the model. CpuRef runs the rest."""
     delegate = _Eager([backend, REFERENCE_BACKEND], **_as_written(options))
     with contextlib.closing(delegate):
-        _interpreter = _compare(model, delegate, host, threads=1)  # the graphs live only as long as it does
+        # the graphs are freed with the interpreter, so keep it
+        _interpreter = _compare(model, delegate, host, threads=1)
         placements = {node: each for _, x in delegate.graphs() for node, each in x.compilation.placements.items()}
         left_out = [node.op for node in delegate.left_out()]
     _check_asymmetric_forms(model, backend, host, options)
@@ -148,13 +152,13 @@ def check_claims(model: Model, backend: str, host: str = REFERENCE_HOST, **optio
 
 
 def _as_written(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options under which each node is ours, and must give what the reference kernels give."""
+    """Add the options that forbid a fallback to TFLite and require the reference kernels' arithmetic."""
     spelt = {key.replace("-", "_"): value for key, value in options.items()}
     return {**spelt, "disable_tflite_runtime_fallback": True, "asymmetric_activations": False}
 
 
 def _check_asymmetric_forms(model: Model, backend: str, host: str, options: Mapping[str, Any]) -> None:
-    """Users get zero points that the model does not ask for, so those forms of its nodes are compared with CpuRef."""
+    """By default, dynamic-range nodes get zero points that the model does not ask for. Check those against CpuRef."""
     is_on = Options.parse({**options, "backends": [backend]}).asymmetric_activations
     if not is_on or not any(map(_is_symmetric, model.nodes)):
         return
@@ -169,7 +173,7 @@ def _check_asymmetric_forms(model: Model, backend: str, host: str, options: Mapp
 
 
 def _is_symmetric(node: ModelNode) -> bool:
-    """Whether it quantises a float input, and does not ask for zero points although it could."""
+    """Whether the node quantises a float input symmetrically, although it has an option for zero points."""
     if getattr(node.options, "asymmetricQuantizeInputs", True):
         return False
     x, *others = (tensor.kind for tensor in node.inputs if tensor)
@@ -191,7 +195,7 @@ def _compare(model: Model, delegate: Delegate, host: str, threads: int) -> Any:
         for run, (inputs, wanted) in enumerate(zip(runs, expected, strict=True)):
             found = invoke(interpreter, inputs)
             if isinstance(delegate, WatchingDelegate) and any(node.accuracy for node in delegate.report()):
-                _examine(delegate, run)  # what the backend states holds for each node, and not for the outputs
+                _examine(delegate, run)  # a stated accuracy applies to each node, not to the outputs
                 continue
             try:
                 for position, pair in enumerate(zip(found, wanted, strict=True)):

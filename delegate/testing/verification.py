@@ -25,7 +25,7 @@ from .model import Kind
 from .runner import RUNS, DeclinedError, faults_as_errors
 
 WHOLE_GRAPH = Tolerance(relative=1e-4, of_largest=1e-5)
-# An integer may be an index or a divisor, so the ranges narrow until the graph takes what is drawn from them.
+# An integer may be an index or a divisor, so try ever narrower ranges until the graph accepts the random inputs.
 _INTEGER_RANGES = ((-100, 100), (1, 100), (0, 3), (0, 1), (1, 1), (0, 0))
 
 
@@ -41,11 +41,11 @@ def verify(
 ) -> None:
     """Run the graph on the backend and on CpuRef, and raise AssertionError where they differ.
 
-    Inputs that are not given are random, and differ between two runs. DeclinedError is raised unless the backend
-    takes every node; or with `fallback`, which leaves the others to CpuRef, at least one.
+    Inputs that are not given are random, and differ between the two runs. Raises DeclinedError unless the backend takes
+    every node. With `fallback`, it need take only one, and CpuRef runs the others.
 
-    Where the backend states an accuracy, each node is held to that, and `tolerance` is not used. The same goes if it
-    does not preserve NaN and infinity, and a warning then names the nodes that were left out for that.
+    If the backend states an accuracy, or does not preserve NaN and infinity, each node is checked separately and
+    `tolerance` is not used. A warning names any nodes that were excused for NaN or infinity.
     """
     backends = [backend, REFERENCE_BACKEND] if fallback else [backend]
     with faults_as_errors():
@@ -81,7 +81,7 @@ def verify(
 
 
 def _reference(graph: Graph, network: Network, options: Options) -> Network:
-    """CpuRef, with zero points for the same dynamic-range nodes as in `network`."""
+    """Load the graph on CpuRef, with zero points for the same dynamic-range nodes as in `network`."""
     computed = {node.output: node.op for node in network._loaded.compilation.agreed}
     twin = copy.copy(graph)
     twin.nodes = [

@@ -201,7 +201,7 @@ class SharesOneStagingBuffer:
 
 
 BUGS = {
-    "memory freed too early": (frees_after_the_first_reader, "graphs", "once the tensors before it are no outputs"),
+    "memory freed too early": (frees_after_the_first_reader, "graphs", "when the tensors before it are not outputs"),
     "beyond 256 channels": (sums_256_channels_at_most, "Conv2D", r"--case int8/1x\dx\dx264/Conv2D:\d+:8:0$"),
     "an ignored Require": (ignores_require, "Gather", "the run must raise ExecutionError"),
     "beyond 65,535 rows": (CountsRowsIn16Bits, "Add", r"at \[65536, .*655\d\dx"),

@@ -17,7 +17,7 @@ from ..table import Reference
 
 
 def _same_real(node: Node[Any], x: Array) -> Array:
-    """The input in steps of the output's scale."""
+    """The input rescaled to the output's scale, without the zero point."""
     return rescale(centered(x, node.inputs[0]), node.inputs[0].scale / node.output.scale)
 
 
@@ -57,7 +57,7 @@ def gelu(node: Node[ops.Gelu], x: Array) -> Any:
 
 
 def quantized_hard_swish(node: Node[ops.HardSwish], x: Array) -> Array:
-    """In 16-bit fixed point: x, times a gate that is x / 3 saturated to [-1, 1] and then moved to [0, 1]."""
+    """In 16-bit fixed point: x times a gate, which is x / 3 clamped to [-1, 1] and then mapped to [0, 1]."""
     (source,), output = node.inputs, node.output
     fine, fine_scale = centered(x, source) << 7, scale32(source) / np.float32(128)
     multiplier, shift = _short_multiplier(fine_scale / np.float32(3 / 32768))
@@ -90,6 +90,7 @@ def tanh(node: Node[ops.Tanh], x: Array) -> Array:
 
 
 def sigmoidal(real: Reference, int16: Callable[[Array, float], Array]) -> Reference:
+    """The quantised reference of Logistic or Tanh: the `int16` function for int16, and otherwise a table of `real`."""
     return lambda node, x: int16(x, node.inputs[0].scale) if x.dtype == np.int16 else through_table(real)(node, x)
 
 

@@ -39,7 +39,7 @@ def clamped(function: Callable[[Array, Array], Any]) -> Reference:
 
 
 def _on_common_scale(node: Node[Any], values: tuple[Array, ...], headroom: int) -> tuple[Array, Array, float]:
-    """Both operands, raised by `headroom` bits and brought to twice the greater scale; and their scale after that."""
+    """Both operands, shifted left by `headroom` bits and rescaled to twice the larger scale; and their new scale."""
     common = 2 * max(tensor.scale for tensor in node.inputs)
     a, b = (rescale(centered(x, t) << headroom, t.scale / common) for x, t in zip(values, node.inputs, strict=True))
     return a, b, common / 2**headroom
@@ -75,7 +75,7 @@ def quantized_quotient(node: Node[ops.Div], a: Array, b: Array) -> Array:
     headroom = leading_zeros(np.where(a < 0, ~a, a)) - 1
     multiplier, shift = quantize_multiplier(left.scale / (right.scale * output.scale))
     quotient = doubling_high_multiply(doubling_high_multiply(a << headroom, inverse), multiplier)
-    # TFLite does not keep this count within [0, 31]. Outside, its result is what x86's shifts make of it.
+    # TFLite does not keep this shift count within [0, 31]. Outside that range, reproduce what x86's shifts do.
     count = (headroom - inverse_shift - shift) % 64
     steps = np.where(count < 32, rounding_shift_right(quotient, count % 32), (quotient >> count % 32) + (quotient >= 0))
     return saturate(steps, output, node.op.activation)
@@ -86,7 +86,7 @@ def divide(a: Array, b: Array) -> Any:
 
 
 def quotient(node: Node[ops.Div], a: Array, b: Array) -> Any:
-    if a.dtype.kind == "i" and node.op.finite:  # so that the least integer over -1 gives the greatest
+    if a.dtype.kind == "i" and node.op.finite:  # so that the smallest integer divided by -1 gives the largest
         a = np.where(b == -1, np.maximum(a, -np.iinfo(a.dtype).max), a).astype(a.dtype)
     return clamped(divide)(node, a, b)
 
@@ -100,7 +100,7 @@ def remainder(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return np.fmod(a, b)
     demand(b, _ZERO_DIVISOR)
-    return np.fmod(a, np.where(b == -1, -b, b))  # the least integer over -1 would trap
+    return np.fmod(a, np.where(b == -1, -b, b))  # dividing the smallest integer by -1 would trap
 
 
 def floor_modulus(a: Array, b: Array) -> Any:

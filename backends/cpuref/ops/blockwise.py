@@ -59,14 +59,14 @@ def microscaled_fully_connected(
 ) -> Array:
     groups = x.reshape(-1, node.op.GROUP)
     least = np.fmax.reduce(np.abs(groups), -1, keepdims=True) / (7 + np.float32(node.op.dilation))
-    # The logarithm is a float32, so a value just above a power of two may still get that power.
+    # TFLite rounds the logarithm to float32, so a value just above a power of two may still get that power.
     step = np.exp2(np.ceil(np.log2(np.where(least > 0, least, 1).astype(np.float64)).astype(np.float32)))
     rounded = np.clip(np.rint(groups / step), -8, 7).astype(np.float64) * step
     return _as_floats(node, _sum_of_blocks(rounded.reshape(x.shape), weights, scales, zero_points, node.op.bits), bias)
 
 
 def _quantize_in_doubles(x: Array) -> tuple[Array, Array]:
-    """As `quantize_dynamically` with a zero point, but for the roundings of TFLite's portable code."""
+    """Like an asymmetric `quantize_dynamically`, but rounding as TFLite's portable code does, partly in float64."""
     low, high = (each.reduce(x, -1, np.float64, keepdims=True, initial=0) for each in (np.fmin, np.fmax))
     scale = np.where(high == low, 1, (high - low) / 255)
     is_from_low = 128 - low / scale < 127 + high / scale
@@ -76,7 +76,7 @@ def _quantize_in_doubles(x: Array) -> tuple[Array, Array]:
 
 
 def _sum_of_blocks(x: Array, weights: Array, scales: Array, zero_points: Array, bits: int) -> Array:
-    """In float64, one block after the other."""
+    """Multiply `x` by the dequantised weights in float64, adding the blocks in order."""
     total, count = np.zeros((len(x), len(weights))), scales.shape[1]
     blocks = zip(np.hsplit(x.astype(np.float64), count), np.hsplit(unpack(weights, bits), count), strict=True)
     for (rows, stored), scale, zero_point in zip(blocks, scales.T, zero_points.T, strict=True):

@@ -39,7 +39,7 @@ def basic_lstm_cell(
     total = (joined.astype(np.int64) - 128) @ centered(weights, node.inputs[2]).T + bias
     multiplier, shift = map(int, quantize_multiplier(4096 * node.inputs[3].scale))
     high, right = multiply_by_quantized(wrap_int32(total), multiplier, max(shift, 0)), max(-shift, 0)
-    sums = _int16((high + (1 << right >> 1)) >> right)  # unlike in the other ops, halves go upwards here too
+    sums = _int16((high + (1 << right >> 1)) >> right)  # unlike in other ops, this shift also rounds ties upwards
     admit, _, forget, show = np.split(gate_logistic(sums), 4, axis=1)
     candidate = gate_tanh(np.split(sums, 4, axis=1)[1], 3)
     cell = _int16(rounding_shift_right(times(admit, candidate, bits=16), 4) + times(forget, cell, bits=16))
@@ -77,7 +77,7 @@ def byte_lstm_cell(node: Node[ops.ByteLstmCell], *arrays: Array) -> tuple[Array,
 
 
 def _normalized(steps: Array, weights: Array, norm: Tensor, bias: Array) -> Array:
-    """In float32, with the sums taken in order. The result has 12 fractional bits."""
+    """Layer normalisation in float32, with the sums taken in order. The result has 12 fractional bits."""
     x, count, scale = steps.astype(np.float32), np.float32(steps.shape[1]), np.float32(norm.scale)
     mean, mean_square = (np.cumsum(terms, axis=1)[:, -1:] / count for terms in (x, x * x))
     variance = mean_square - mean * mean
@@ -87,7 +87,7 @@ def _normalized(steps: Array, weights: Array, norm: Tensor, bias: Array) -> Arra
 
 
 def _curve(function: Callable[[Array], Array], x: Array, fraction_bits: int) -> Array:
-    """A float32 function, cut to 15 fractional bits."""
+    """Apply a float32 function to fixed-point values, and truncate the result to 15 fractional bits."""
     return _int16((function(x / 2**fraction_bits) * np.float32(2**15)).astype(np.int64))
 
 

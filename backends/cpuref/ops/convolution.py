@@ -64,14 +64,14 @@ def transpose_conv(
 
 
 def _taps(node: Node[Any], x: Array) -> Iterator[tuple[tuple[int, ...], Array, Array]]:
-    """Also where each tap lies within the input. The padding adds nothing, even with an infinite weight."""
+    """Like `taps`, plus a mask of the positions inside the input: padding must add 0 even with an infinite weight."""
     windows, everywhere = node.op.windows(*node.inputs[:2]), np.ones((1, *x.shape[1:-1], 1), bool)
     for (tap, seen), (_, is_inside) in zip(taps(x, windows), taps(everywhere, windows), strict=True):
         yield tap, seen, is_inside
 
 
 def _factors(node: Node[Any], x: Array, weights: Array) -> Factors:
-    """The weights become [*window, output channels, input channels]."""
+    """Like `factors`, with the weights rearranged to [*window, output channels, input channels]."""
     weights = np.moveaxis(weights.transpose(node.op.weight_axes), 0, -2)
     tensors = node.inputs[0], node.inputs[1]
     return factors(x, weights, *tensors, node.op.is_asymmetric(*tensors), axes=x.ndim - 1)

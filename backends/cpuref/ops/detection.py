@@ -23,7 +23,8 @@ def non_max_suppression(
 ) -> tuple[Array, ...]:
     if sigma < 0:
         raise ExecutionError("the sigma of a soft suppression cannot be negative")
-    boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)  # either pair of opposite corners will do
+    # a box may be given by either pair of opposite corners
+    boxes = np.sort(boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     indices, chosen_scores, count = (np.zeros(output.shape, output.dtype) for output in node.outputs)
     alive = scores > score_threshold
     for _ in range(min(node.op.max_outputs, int(alive.sum()))):

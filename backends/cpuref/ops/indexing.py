@@ -48,7 +48,7 @@ def embedding_lookup(node: Node[ops.EmbeddingLookup], table: Array, indices: Arr
 
 @reference(ops.ScatterNd)
 def scatter_nd(node: Node[ops.ScatterNd], indices: Array, updates: Array) -> Array:
-    result = np.zeros((1, *node.op.shape), updates.dtype)  # the extra axis serves for rows of no indices
+    result = np.zeros((1, *node.op.shape), updates.dtype)  # the extra axis handles index rows of length 0
     if updates.size:
         rows = indices.reshape(math.prod(indices.shape[:-1]), -1)
         positions = (np.zeros(len(rows), np.int64), *_columns(rows, node.op.shape))
@@ -58,11 +58,12 @@ def scatter_nd(node: Node[ops.ScatterNd], indices: Array, updates: Array) -> Arr
 
 @reference(ops.OneHot)
 def one_hot(node: Node[ops.OneHot], indices: Array, on: Array, off: Array) -> Array:
-    hot = indices.astype(np.int32)[..., None] == np.arange(node.op.depth)  # TFLite drops an index's upper half
+    hot = indices.astype(np.int32)[..., None] == np.arange(node.op.depth)  # TFLite truncates an index to 32 bits
     return np.moveaxis(np.where(hot, on.reshape(()), off.reshape(())), -1, node.op.axis)
 
 
 def checked(indices: Array, extent: int, negative: bool = False) -> Array:
+    """The indices as int64. Raises ExecutionError if any is out of range."""
     for index in (int(indices.min()), int(indices.max())):
         if not (-extent if negative else 0) <= index < extent:
             raise ExecutionError(f"the index {index} is out of range for an extent of {extent}")

@@ -113,7 +113,7 @@ def _below_maximum(node: Node[Any], x: Array) -> Array:
 def _fixed_point_powers(node: Node[Any], x: Array, beta: float) -> tuple[Array, Array, Array]:
     """beta * (x - max) in Q5, its exponential in Q0, and the sum of those in Q12.
 
-    An exponent that Q5 might not hold is taken to be -32, and its power to be 0.
+    An exponent that might overflow Q5 is replaced by -32, and its exponential by 0.
     """
     multiplier, shift = map(int, quantize_multiplier(min(beta * node.inputs[0].scale * 2**26, 2**31 - 1)))
     differences = _below_maximum(node, x)

@@ -37,7 +37,7 @@ def l2_pool(node: Node[ops.L2Pool], x: Array) -> Array:
 
 
 def _combine(node: Node[Any], function: np.ufunc, x: Array, start: float = 0) -> Array:
-    """In float64, which holds the sums of integers exactly."""
+    """Reduce each window with `function`. It works in float64, where sums of these integers are exact."""
     seen = (values for _, values in taps(x.astype(np.float64), node.op.windows(node.inputs[0]), start))
     return functools.reduce(function, seen, np.array(start))
 

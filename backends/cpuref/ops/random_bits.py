@@ -1,4 +1,4 @@
-"""Generators whose numbers follow from a state that the model supplies."""
+"""Random number generators whose state is an input."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ class _FloatStep(_Step):
 
 
 class _IntegerStep(_Step):
-    """Gates have 3 integer bits before their activation, and none after it."""
+    """One time step of an int8 LSTM. Gates have 3 integer bits before their activation, and none after it."""
 
     def __call__(self, x: Array, state: Array, cell: Array) -> tuple[Array, Array]:
         op, parts, bits = self.op, self.parts, self.parts.cell_integer_bits
@@ -98,7 +98,7 @@ class _IntegerStep(_Step):
         return total if gate.norm is None else self._normalize(total, gate.norm, gate.bias)
 
     def _normalize(self, x: Array, norm: Tensor, bias: Tensor) -> Array:
-        """The mean, and the normalised values, have 10 fractional bits."""
+        """Layer normalisation in fixed point. The mean and the normalised values have 10 fractional bits."""
         count, total = x.shape[1], x.sum(1, keepdims=True)
         mean = np.sign(total) * (np.abs(total) * 1024 // count)
         variance = ((x * x).sum(1, keepdims=True) * (2**20 // count) - mean * mean) >> 20
@@ -114,7 +114,7 @@ class _IntegerStep(_Step):
         steps = rescale(gated, _ratio(2**-30, scale))
         if parts.projection is None:
             return np.asarray(np.clip(steps + zero_point, -128, 127))
-        steps = np.clip(steps - zero_point, -128, 127) + zero_point  # here TFLite takes the zero point as negated
+        steps = np.clip(steps - zero_point, -128, 127) + zero_point  # TFLite negates the zero point here
         total = steps @ self.values[parts.projection].T + self.bias(parts.projection_bias)
         state = saturate(
             rescale(total, _ratio(parts.projection.scale * scale, parts.output_state.scale)), parts.output_state
@@ -142,7 +142,7 @@ def svdf(
 
 
 def gate_product(x: Array, weights: Array, x_tensor: Tensor, weights_tensor: Tensor, asymmetric: bool) -> Array:
-    """Rows by [units, depth]: real values for a float `x`, and otherwise the integer sums."""
+    """x @ weights.T. The result is real values for a float `x`, and otherwise the integer sums."""
     rows, weights, step = factors(x, weights, x_tensor, weights_tensor, asymmetric)
     total = rows @ weights.T
     return np.asarray(total.astype(np.float32) * step if x.dtype == np.float32 else total.astype(np.int64))
@@ -153,6 +153,7 @@ def _real(weights: Array, tensor: Tensor) -> Array:
 
 
 def apply_nonlinearity(function: Nonlinearity, x: Array) -> Array:
+    """Apply a recurrent op's activation to floats."""
     if isinstance(function, ops.Activation):
         return activate(x, function)
     return np.asarray(np.tanh(x) if function == "tanh" else _ONE / (_ONE + np.exp(-x)))
@@ -167,5 +168,5 @@ def _int16(x: Array) -> Array:
 
 
 def _ratio(numerator: float, denominator: float) -> float:
-    """These kernels derive their scales in float32."""
+    """Divide in float32, as TFLite's recurrent kernels do when they derive their scales."""
     return float(np.float32(numerator) / np.float32(denominator))

@@ -31,7 +31,7 @@ def mean(node: Node[ops.Mean], x: Array) -> Array:
     if x.itemsize > 2:
         total = rows.sum(-1, np.int64)
         return np.asarray((total - np.fmod(total, count)) // count, x.dtype)
-    # The division is folded into the multiplier, which is raised first so as to keep its precision.
+    # The division by the count is folded into the multiplier, which is first shifted left to keep its precision.
     multiplier, shift = map(int, quantize_multiplier(source.scale / output.scale))
     raised = min(count.bit_length() - 1, 31 + shift)
     total = wrap_int32(centered(rows, source).sum(-1))
@@ -81,6 +81,6 @@ def cumsum(node: Node[ops.CumSum], x: Array) -> Array:
 
 
 def _rows(node: Node[Any], x: Array) -> Array:
-    """The output's shape, and a last axis that holds the elements of each result."""
+    """Rearrange `x` to the output's shape plus a last axis that holds the elements of each result."""
     axes = node.op.reduced(node.inputs[0])
     return np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*node.output.shape, node.op.count(node.inputs[0]))

@@ -21,7 +21,7 @@ def resize_nearest_neighbor(node: Node[ops.ResizeNearestNeighbor], x: Array) -> 
 
 @reference(ops.ResizeBilinear)
 def resize_bilinear(node: Node[ops.ResizeBilinear], x: Array) -> Array:
-    """Signed integers have weights with 10 fractional bits. uint8 goes through float32, in just this order."""
+    """Signed integers use weights with 10 fractional bits. uint8 uses float32, so the terms' order matters."""
     fixed = x.dtype.kind == "i"
     rows, columns = (_neighbors(node.op, x.shape[axis], node.output.shape[axis], fixed) for axis in (1, 2))
     terms = (

@@ -10,7 +10,7 @@ from ..table import reference
 
 
 def falling_order(x: Array, axis: int = -1) -> Array:
-    """Indices from the greatest element to the least, with equals in their order and NaN last."""
+    """The indices that sort `x` in descending order, with ties in their original order and NaN last."""
     return np.argsort(-x if x.dtype.kind == "f" else ~x, axis, kind="stable")
 
 

@@ -39,7 +39,7 @@ def quantized_rsqrt(node: Node[ops.Rsqrt], x: Array) -> Any:
     if x.dtype == np.int16:
         greatest = np.float32(32767) * scale32(output)
         return through_table(lambda _, real: np.where(real > 0, rsqrt(real), greatest))(node, x)
-    # The inverse root of the steps is first made an integer with 20 fraction bits.
+    # First compute the inverse root of the stored value as an integer with 20 fractional bits.
     multiplier, shift = inverse_sqrt(steps)
     inverse_root = multiply_by_quantized(np.ones_like(steps), multiplier, shift + 20)
     multiplier, shift = quantize_multiplier(1 / float(np.sqrt(scale32(source)) * scale32(output)))
@@ -52,6 +52,7 @@ def exp(node: Node[ops.Exp], x: Array) -> Array:
 
 
 def bounded_log(node: Node[ops.Log], x: Array) -> Array:
+    """ln(x), or the output's smallest value where x is not positive."""
     least = real_values(np.array(np.iinfo(node.output.dtype).min), node.output)
     return np.where(x > 0, rounded_once(np.log, x), least)
 

@@ -15,18 +15,18 @@ from ..quantization import quantize_multiplier, rescale, round_away, saturate, w
 
 
 class Factors(NamedTuple):
-    """Two operands less their zero points, in float64, where every sum of quantised products is exact."""
+    """Two operands minus their zero points, in float64, where every sum of quantised products is exact."""
 
     x: Array
     weights: Array
     step: Array
-    """What one unit of a sum is worth, if the result is a float."""
+    """The scale of the sums, if the result is a float."""
 
 
 def factors(
     x: Array, weights: Array, x_tensor: Tensor, weights_tensor: Tensor, asymmetric: bool, axes: int = 1
 ) -> Factors:
-    """A dynamic-range input is quantised first, with a scale for each block of its last `axes` axes."""
+    """Prepare the operands. A dynamic-range input is quantised, with one scale across its last `axes` axes."""
     step = np.ones((), np.float32)
     if x.dtype == np.float32 and weights.dtype != np.float32:
         x, scale = quantize_dynamically(x, asymmetric, tuple(range(-axes, 0)))
@@ -37,7 +37,7 @@ def factors(
 
 
 def quantize_dynamically(x: Array, asymmetric: bool, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """The 8-bit values less their zero point, and the scale. The range always includes 0."""
+    """Quantise to 8 bits, over a range that includes 0. Returns the values minus their zero point, and the scale."""
     low, high = np.fmin.reduce(x, axes, keepdims=True, initial=0), np.fmax.reduce(x, axes, keepdims=True, initial=0)
     if not asymmetric:
         reach = np.where(high == low, np.float32(127), np.maximum(-low, high))
@@ -48,17 +48,18 @@ def quantize_dynamically(x: Array, asymmetric: bool, axes: tuple[int, ...]) -> t
 
 
 def weight_scales(weights: Tensor) -> Array:
+    """The weights' scales as an array."""
     assert weights.quantization is not None
     return np.array(weights.quantization.scales)
 
 
 def output_scales(node: Node[Any]) -> Array:
-    """From steps of the sum to steps of the output."""
+    """The factors that convert the integer sums to the output's scale."""
     return node.inputs[0].scale * weight_scales(node.inputs[1]) / node.output.scale
 
 
 def rescale_sum(total: Array, scales: Array, wide: bool) -> Array:
-    """In fixed point. A `wide` sum is an int64, whose multiplier is cut to 15 bits and which is rounded only once."""
+    """Rescale in fixed point. A `wide` sum is an int64; its multiplier has only 15 bits, and it is rounded once."""
     if not wide:
         return rescale(wrap_int32(total), scales)
     multiplier, shift = quantize_multiplier(scales)
@@ -67,6 +68,7 @@ def rescale_sum(total: Array, scales: Array, wide: bool) -> Array:
 
 
 def has_wide_sums(node: Node[Any]) -> bool:
+    """Whether TFLite accumulates in int64, as it does for an int16 input without an int32 bias."""
     return node.inputs[0].dtype == np.int16 and all(bias.dtype == np.int64 for bias in node.inputs[2:])
 
 
@@ -79,7 +81,7 @@ def finish(
     requantize: Callable[[Array], Array],
     finite: bool = False,
 ) -> Array:
-    """The output from the sums, whose last axis is the channels. `requantize` is used if the output is quantised."""
+    """Add the bias to sums [..., channels], and apply the activation. `requantize` serves a quantised output."""
     bias = np.zeros(1, output.dtype) if bias is None else bias.ravel()
     if output.dtype == np.float32:
         real = total.astype(np.float32) * step + bias

@@ -26,7 +26,7 @@ def _options(op: str, activation: int = 0, **fields: Any) -> Any:
 
 
 def _divisors(model: Model, kind: Kind, count: int = 67) -> ModelTensor:
-    """Small and large ones of both signs, and no zero."""
+    """An input of small and large divisors of both signs, none of them zero."""
     zero = kind.quantization.zero_points[0] if kind.quantization else 0
 
     def draw(rng: np.random.Generator) -> Any:
@@ -154,7 +154,7 @@ def complex_mul(model: Model) -> None:
 
 @cases()
 def float_pow(model: Model) -> None:
-    model.tolerance = dataclasses.replace(LAST_PLACES, relative=2e-6)  # OpenCL allows 16 units
+    model.tolerance = dataclasses.replace(LAST_PLACES, relative=2e-6)  # OpenCL allows 16 units in the last place
     model.op("POW", every_pair(model, FLOAT, FLOAT), FLOAT)
     x = sweep(model, FLOAT)
     for exponent in (2, 3, 7, 0.5, -1, 0):
@@ -179,7 +179,7 @@ def atan2(model: Model, dtype: str) -> None:
 
 @cases(dtypes={"floats": ("float16", "float32", "float64"), "integers": ("int8", "uint16", "int32", "int64", "bool")})
 def stablehlo_arithmetic(model: Model, dtypes: tuple[str, ...]) -> None:
-    """Infinity stays, an extremum with NaN is its first operand, and integers wrap whatever their scale."""
+    """Infinity is not clamped, a minimum or maximum with NaN gives its first operand, and integers always wrap."""
     for kind in kinds(dtypes):
         a, b = model.input((2, 17), kind), model.input((2, 17), kind)
         if kind.dtype.kind == "f":

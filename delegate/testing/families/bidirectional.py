@@ -1,4 +1,4 @@
-"""Two recurrent layers in one node. Each runs twice, so the second run starts from what the first one left."""
+"""Two recurrent layers in one node. Each case runs twice, so the second run starts from the first one's state."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ SHAPE, TANH = (2, 3, 5), schema.ActivationFunctionType.TANH
 
 @cases(scheme=FLOAT_SCHEMES)
 def bidirectional_rnn(model: Model, scheme: Scheme) -> None:
-    """The second input has weights of its own in one node. In the other it feeds the backward layer, or nothing."""
+    """In one node the second input has its own weights. In the other it feeds the backward layer, or is unused."""
     for has_weights in False, True:
         merge = asymmetric = has_weights
-        time_major = scheme.weights == "float32" and not has_weights  # LiteRT's is at fault for int8 weights
+        # LiteRT's time-major kernel is wrong for int8 weights
+        time_major = scheme.weights == "float32" and not has_weights
         layers = [x for units in (17, 4) for x in rnn_inputs(model, scheme, SHAPE[time_major], SHAPE[-1], units)]
         more = [random_weights(model, scheme, (units, SHAPE[-1])) if has_weights else None for units in (17, 4)]
         inputs = [scheme.input(model, SHAPE), *layers, scheme.input(model, SHAPE), *more]
@@ -29,7 +30,7 @@ def bidirectional_rnn(model: Model, scheme: Scheme) -> None:
 
 @cases(scheme=FLOAT_SCHEMES, variant=("plain", "second_input"))
 def bidirectional_lstm(model: Model, scheme: Scheme, variant: str) -> None:
-    """With a second input come coupled gates, peepholes, a projection and, for float32, that input's weights."""
+    """The variant with a second input adds coupled gates, peepholes, a projection and, for float32, more weights."""
     is_rich, cells = variant == "second_input", 17
     batch, units = SHAPE[is_rich], 6 if is_rich else cells
     inputs: list[ModelTensor | None] = [scheme.input(model, SHAPE), *[None] * 47]

@@ -38,7 +38,7 @@ def fully_connected_blockwise(model: Model, size: Shape) -> None:
 
 @cases(dtype=DTYPES)
 def fully_connected_blockwise_beyond_litert(model: Model, dtype: str) -> None:
-    """Its kernel has only int4, and ignores the activation. These rows quantise without loss."""
+    """LiteRT takes only int4 and ignores the activation, so compare with NumPy, on rows that quantise exactly."""
 
     def draw(rng: np.random.Generator) -> Array:
         steps = rng.integers(-55, 201, (5, 60))
@@ -56,7 +56,7 @@ def fully_connected_blockwise_beyond_litert(model: Model, dtype: str) -> None:
 def embedding_lookup_blockwise(model: Model, dtype: str) -> None:
     table, real = blockwise(model, dtype, (9, 96), 32)
     model.op("EMBEDDING_LOOKUP", [model.input((5,), Kind.of("int32", 0, 8)), table], FLOAT)
-    if dtype == "int8":  # LiteRT's kernel lacks it
+    if dtype == "int8":  # LiteRT's kernel does not take int8
         model.expected = lambda indices: [real[indices]]
 
 
@@ -68,8 +68,8 @@ def embedding_lookup_to_float16(model: Model, dtype: str) -> None:
     model.op("EMBEDDING_LOOKUP", [indices, model.random_constant((9, 96), by_row)], HALF)
 
 
-# Weights whose blocks have a shape: their type, the extent of a block along the units and along the depth, the type of
-# the scales, and the type of the zero points or else one zero point for all.
+# Weights with two-dimensional blocks. Each row has the weights' type, a block's extents along the units and along the
+# depth, the scales' type, and either the zero points' type or one zero point for all.
 SHAPED = {
     "centered_int2": ("int2", 1, 2**31 - 1, "float32", -0.5),
     "int2_cut_short": ("int2", 2, 5, "bfloat16", "int8"),
@@ -86,7 +86,7 @@ HALF = Kind.of("float16")
 
 
 def shaped(model: Model, scheme: str, shape: Shape, depth_axis: int = -1) -> ModelTensor:
-    """Their products with rows of size 1 are of about that size."""
+    """Weights in one of the SHAPED schemes, scaled so that inputs of magnitude 1 give results of about 1."""
     dtype, units, depth, scale_type, zero_points = SHAPED[scheme]
     block = [units] * len(shape)
     block[depth_axis] = depth
@@ -109,7 +109,7 @@ def shaped(model: Model, scheme: str, shape: Shape, depth_axis: int = -1) -> Mod
 def fully_connected_shaped_blocks(model: Model, scheme: str) -> None:
     def draw(rng: np.random.Generator) -> Array:
         rows = rng.uniform(-1, 3, (1, 6, 96))
-        rows[0, 0], rows[0, 1, :2] = 0, (-3, 3)  # the second has its zero point half way between two steps
+        rows[0, 0], rows[0, 1, :2] = 0, (-3, 3)  # row 1 has its zero point exactly between two integers
         return rows
 
     x, weights = model.input((1, 6, 96), FLOAT, draw), shaped(model, scheme, (19, 96))
@@ -186,8 +186,9 @@ def fully_connected_quant_spec(model: Model, spec: str, version: int) -> None:
     def draw(rng: np.random.Generator) -> Array:
         groups = rng.uniform(-1, 1, (6, 4, 32)) * 2.0 ** rng.integers(-6, 3, (6, 4, 1))
         groups[0, 0] = groups[1] = 0
-        groups[2] = rng.integers(-14, 15, (4, 32)) / 2  # halves
-        # The largest sizes lie just above a power of two times 7, where the logarithm's rounding decides.
+        groups[2] = rng.integers(-14, 15, (4, 32)) / 2  # ties
+        # The largest magnitudes lie just above 7 times a power of two, where the logarithm's rounding decides the
+        # scale.
         groups[3, :, 0] = 7 * 16 * (1 + 2.0**-23 * np.arange(4))
         return groups
 

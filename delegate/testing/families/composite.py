@@ -1,4 +1,4 @@
-"""Composites, which call a decomposition."""
+"""STABLEHLO_COMPOSITE nodes, each of which calls a subgraph, its decomposition."""
 
 from __future__ import annotations
 
@@ -22,11 +22,13 @@ def body_for(*inputs: ModelTensor) -> Model:
 
 
 def call(model: Model, body: Model, *inputs: ModelTensor, name: str = "example.unknown") -> list[ModelTensor]:
+    """Add a composite that calls `body`."""
     kinds = [result.kind for result in body.results()]
     return model.node("STABLEHLO_COMPOSITE", inputs, kinds, Composite(name, body))
 
 
 def binary(model: Model, op: str, a: ModelTensor, b: ModelTensor) -> ModelTensor:
+    """Add an ADD, SUB or MUL with default options."""
     return model.op(op, [a, b], a.kind, getattr(schema, f"{op.title()}OptionsT")())
 
 
@@ -41,7 +43,7 @@ def composite_rms_norm(model: Model) -> None:
         factor = body.op("RSQRT", [binary(body, "ADD", mean, body.constant(1e-5, FLOAT))], FLOAT)
         binary(body, "MUL", binary(body, "MUL", x, factor), weights)
         call(model, body, *inputs, name="odml.rms_norm")
-    model.tolerance = Tolerance(relative=4e-6)  # that of the other normalisations
+    model.tolerance = Tolerance(relative=4e-6)  # as for the other normalisations
 
 
 @cases(queries=(1, 19))

@@ -100,7 +100,7 @@ def bitcast(model: Model) -> None:
 
 @cases()
 def fake_quant(model: Model) -> None:
-    """Quarters lie halfway between the levels of the last node."""
+    """The last node's levels are 0.5 apart, so its inputs at odd quarters are ties."""
     kind = Kind.of("float32")
     special = model.input((36,), kind, [np.nan, np.inf, -np.inf, -0.0, *np.arange(-4, 4, 0.25)])
     for low, high, bits, x in (-3.1, 2.3, 8, None), (0.4, 3, 16, None), (-2, 1.5, 3, special):

@@ -16,6 +16,8 @@ from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes, spoil
 
 @dataclass(frozen=True)
 class Layer:
+    """The shapes and attributes of one convolution."""
+
     image: Shape
     weights: Shape
     stride: Shape = (1, 1)
@@ -28,6 +30,7 @@ class Layer:
     bias: bool = True
 
     def options(self) -> dict[str, int]:
+        """The fields of the schema's options table."""
         options = {
             "padding": getattr(schema.Padding, self.padding),
             "fusedActivationFunction": getattr(schema.ActivationFunctionType, self.activation),
@@ -139,6 +142,7 @@ def conv_3d(model: Model, layer: Layer) -> None:
 
 
 def transposed(model: Model, scheme: Scheme, layer: Layer, computed_shape: bool = False) -> None:
+    """Add a transposed convolution, in two or three dimensions."""
     x, volume = scheme.input(model, layer.image), len(layer.size) == 3
     channel_axis = 3 if volume else 0
     weights, bias = scheme.weights_and_bias(model, x, layer.weights, channel_axis, layer.constant)
@@ -178,7 +182,7 @@ def conv_3d_transpose(model: Model, layer: Layer) -> None:
 def convolutions_not_finite(model: Model) -> None:
     real = SCHEMES["float32"]
     for layer in CONVOLUTIONS["pointwise_ragged"], CONVOLUTIONS["3x3"], Layer((1, 12, 12, 16), (16, 3, 3, 16)):
-        conv_2d(model, real, layer)  # the last suits Winograd's method
+        conv_2d(model, real, layer)  # the last layer suits Winograd's method
     depthwise_conv_2d(model, real, DEPTHWISE["3x3_narrow"])
     conv_3d(model, VOLUMES["strided_dilated"])
     transposed(model, real, TRANSPOSED["valid_with_gaps"])
@@ -205,7 +209,7 @@ def infinite_weights_skip_the_padding(model: Model) -> None:
 
 @cases()
 def convolutions_with_dead_channels(model: Model) -> None:
-    """Such a channel has a tiny scale. If only dead ones were seen to work, the output's is tiny too."""
+    """A dead channel has a tiny scale. If calibration saw only dead channels, the output's scale is tiny too."""
     x = model.input((1, 3, 3, 4), Kind.of("int8"))
     for reach in 4, 1e-8:
         for op, axis, options in (

@@ -21,7 +21,7 @@ DETECTORS: dict[str, dict[str, float]] = {
 
 
 def suppress(model: Model, boxes: ModelTensor, scores: ModelTensor, limit: int, *settings: float) -> None:
-    """The settings are the two thresholds and, for the soft variant, sigma."""
+    """Add a NON_MAX_SUPPRESSION. The settings are the two thresholds and, for the soft variant, sigma."""
     model.tolerance = TOLERANCE
     inputs = [boxes, scores, model.constant(limit), *(model.input((), FLOAT, value) for value in settings)]
     if len(settings) == 2:
@@ -50,6 +50,7 @@ def non_max_suppression_degenerate(model: Model) -> None:
 
 
 def detect(model: Model, *inputs: ModelTensor, **changes: float) -> None:
+    """Add a TFLite_Detection_PostProcess, with `changes` to its default options."""
     options = {"max_detections": 6, "max_classes_per_detection": 1, "num_classes": 5}
     thresholds = {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.3}
     scales = {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
@@ -72,7 +73,7 @@ def detection_post_process(model: Model, dtype: str, options: dict[str, float]) 
 
 @cases()
 def detection_post_process_pads_with_zeros(model: Model) -> None:
-    """LiteRT leaves these rows as it found them."""
+    """LiteRT leaves the unused rows uninitialised, so the expected values are given here."""
     encodings, scores = model.input((1, 3, 4), FLOAT, np.zeros(12)), model.input((1, 3, 1), FLOAT, [0.5, 0.75, 0.25])
     anchors = model.constant([[1, 1, 2, 2], [1, 1, 2, 4], [9, 9, 2, 2]], FLOAT)
     detect(model, encodings, scores, anchors, num_classes=1, max_detections=4, max_classes_per_detection=2)

@@ -57,7 +57,7 @@ BROADCASTS: tuple[tuple[Shape, Shape], ...] = (
 
 
 def plain(dtype: str, low: float | None = None, high: float | None = None) -> Kind:
-    """Numbers that are not quantised. Unless told otherwise, integers fill their type."""
+    """A Kind that is not quantised. By default, integers cover their type's whole range."""
     least, greatest = integer_range(dtype) if "int" in dtype else (-4, 4)
     return Kind(np.dtype(dtype), None, least if low is None else low, greatest if high is None else high)
 
@@ -70,14 +70,14 @@ def broadcast_pairs(model: Model, left: Kind, right: Kind) -> Iterator[list[Mode
 
 
 def given(model: Model, values: Array, kind: Kind) -> ModelTensor:
-    """Values that arrive at run time. tflite-runtime cannot be handed uint16, so that comes through a cast."""
+    """An input with fixed values. tflite-runtime cannot take a uint16 input, so that is cast from int32."""
     if kind.dtype == np.uint16:
         return model.op("CAST", [given(model, values, plain("int32"))], kind)
     return model.input(values.shape, kind, values)
 
 
 def sweep(model: Model, kind: Kind, shape: Shape = (-1,)) -> ModelTensor:
-    """An input with every value of a type of up to 16 bits, or else with the special ones among random ones."""
+    """An input with every value of an integer type of up to 16 bits; for others, edge cases and random values."""
     if kind.dtype.kind in "iu" and kind.dtype.itemsize <= 2:
         values = np.arange(kind.low, kind.high + 1).reshape(shape)
         return given(model, values, kind)

@@ -71,7 +71,7 @@ def one_hot(model: Model, dtypes: tuple[str, ...]) -> None:
 
 @cases()
 def stablehlo_gather(model: Model) -> None:
-    """Some windows start too low or too high, and are moved."""
+    """Some windows start out of range, and are shifted into it."""
     for position, kind in enumerate(kinds(("float32", "int8", "int16", "int64", "bool"))):
         shape, window_axes, collapsed, indexed, vector_axis, sizes = (
             ((2, 3, 2), [0, 3], [1], [2, 0], 2, [2, 1, 3]),

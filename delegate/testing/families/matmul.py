@@ -14,6 +14,7 @@ from .weighted import BASIC, SCHEMES, TOLERANCE, Scheme, schemes, spoil
 def dense(
     model: Model, scheme: Scheme, x: ModelTensor, units: int, constant: bool = True, **options: object
 ) -> ModelTensor:
+    """Add a FULLY_CONNECTED with random weights and bias."""
     assert x.shape is not None
     weights, bias = scheme.weights_and_bias(model, x, (units, x.shape[-1]), 0, constant)
     if scheme.x == "int16":
@@ -28,7 +29,7 @@ def fully_connected(model: Model, scheme: Scheme, size: Shape) -> None:
     dense(model, scheme, scheme.input(model, (rows, depth)), units, fusedActivationFunction=activation)
 
 
-INT2 = {  # of the ops with weights, LiteRT has it for FULLY_CONNECTED alone
+INT2 = {  # LiteRT takes int2 weights only in FULLY_CONNECTED
     "int8x2": Scheme("int8", "int2", "int32", per_channel=True),
     "int8x2_per_tensor": Scheme("int8", "int2", "int32"),
     "int16x2": Scheme("int16", "int2", "int64", per_channel=True),
@@ -69,7 +70,7 @@ def fully_connected_computed_weights(model: Model, scheme: Scheme) -> None:
 
 @cases(asymmetric=[False, True])
 def fully_connected_dynamic_range_rows(model: Model, asymmetric: bool) -> None:
-    """Each row has a range of its own, which may be empty or lie to one side of 0."""
+    """Each row has its own range, which may be a single value or exclude 0."""
 
     ranges = [(0, 0), (1, 4), (-3, -1), (-0.01, 0.02), (2, 2)]
     x = model.input((5, 40), Kind.of("float32"), lambda rng: [rng.uniform(*bounds, 40) for bounds in ranges])
@@ -107,7 +108,7 @@ def product(
     constant: bool = False,
     asymmetric: bool = False,
 ) -> None:
-    """The shapes are those after the transpositions, which `adjoints` names as "a" and "b"."""
+    """Add a BATCH_MATMUL. `a` and `b` are the shapes after transposing the operands that `adjoints` names."""
     depth, axis = a[-1], len(b) - 1 - ("b" in adjoints)
     a, b = ((*s[:-2], s[-1], s[-2]) if name in adjoints else s for name, s in (("a", a), ("b", b)))
     kind = scheme.weight_kind(model, b, axis, terms=depth)

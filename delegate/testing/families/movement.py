@@ -20,12 +20,12 @@ COMMON = {width: dtypes for width, dtypes in WIDTHS.items() if width != "16bit"}
 
 
 def kinds(dtypes: tuple[str, ...]) -> list[Kind]:
-    """Integers fill their whole range, so that a byte that is lost shows."""
+    """A Kind for each type. Integers cover their whole range, so that a lost byte is noticed."""
     return [Kind.quantized(dtype, None) if _is_wide_integer(dtype) else Kind.of(dtype) for dtype in dtypes]
 
 
 def in_turn(model: Model, *values: ArrayLike, dtype: str = "int32") -> ModelTensor:
-    """An input that has the next of `values` in each run."""
+    """An input that cycles through `values`, one for each run."""
     turns = itertools.cycle(values)
     return model.input(np.shape(values[0]), Kind.of(dtype), lambda _: next(turns))
 

@@ -13,12 +13,12 @@ from ..model import Kind, Model
 DTYPES = ("float32", "uint8", "int8")
 TOLERANCE = Tolerance(relative=4e-6)  # a sum of up to a thousand positive terms, in any order
 FLOAT = Kind.of("float32")
-ROWS = {(2, 3, 1): 1, (1, 1001): 9, (19, 3): 100, (2, 1, 2, 64): 4}  # each shape, and the size of its values
+ROWS = {(2, 3, 1): 1, (1, 1001): 9, (19, 3): 100, (2, 1, 2, 64): 4}  # the magnitude of the values, by shape
 SOFTMAX_TYPES = {name: (name, name) for name in (*DTYPES, "int16")} | {"int8_to_int16": ("int8", "int16")}
 
 
 def result(dtype: str, scale: float, zero_point: int) -> Kind:
-    """`zero_point` is counted from the least value of the type."""
+    """The Kind of an output. `zero_point` is counted from the type's smallest value."""
     return FLOAT if dtype == "float32" else Kind.quantized(dtype, Quantization(scale, np.iinfo(dtype).min + zero_point))
 
 

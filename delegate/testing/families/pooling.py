@@ -16,11 +16,13 @@ from ..model import Kind, Model, WithBody
 from .stablehlo import body
 
 DTYPES = ("float32", "uint8", "int8", "int16")
-TOLERANCE = Tolerance(relative=1e-6, absolute=1e-6)  # sums of inputs of size 4, in any order
+TOLERANCE = Tolerance(relative=1e-6, absolute=1e-6)  # sums of inputs of magnitude 4, in any order
 
 
 @dataclass(frozen=True)
 class Layer:
+    """The shape and attributes of one pool."""
+
     image: Shape
     size: tuple[int, int]
     stride: tuple[int, int] = (1, 1)
@@ -28,6 +30,7 @@ class Layer:
     activation: str = "NONE"
 
     def options(self) -> Any:
+        """The schema's options table."""
         return schema.Pool2DOptionsT(
             padding=getattr(schema.Padding, self.padding),
             strideH=self.stride[0],

@@ -1,4 +1,4 @@
-"""Generators whose numbers follow from a state that the model supplies."""
+"""Random number generators whose state is an input."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .movement import in_turn
 
 @cases()
 def random_bits(model: Model) -> None:
-    """In the second run the counter's lower half overflows, and in one node all of it."""
+    """In the second run the counter's lower 32 bits overflow, and in one node all 64."""
     kind = Kind.quantized("uint64", None)
     for algorithm, words, shape, dtype, counter in (
         ("THREEFRY", 2, (3, 11), "uint32", 2**32 - 2),

@@ -1,4 +1,4 @@
-"""Ops with state. Every case runs twice, so the second run starts from what the first one left."""
+"""Ops with state. Every case runs twice, so the second run starts from the first one's state."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ RECURRENT = {
 
 @dataclass(frozen=True)
 class Layer:
+    """The shape and attributes of one LSTM."""
+
     x: Shape
     cells: int
     units: int = 0
@@ -48,12 +50,13 @@ LAYERS = {
 
 
 def random_weights(model: Model, scheme: Scheme, shape: Shape, constant: bool = True) -> ModelTensor:
+    """Random weights, as a constant or as an input."""
     make = model.random_constant if constant else model.input
     return make(shape, scheme.weight_kind(model, shape, 0))
 
 
 def random_bias(model: Model, scheme: Scheme, size: int, reach: int) -> ModelTensor:
-    """`reach` is that of an integer one."""
+    """A random bias. An integer bias lies within ±`reach`, and a float one within ±1."""
     limit = 1 if scheme.bias == "float32" else reach
     return model.random_constant((size,), Kind(np.dtype(scheme.bias), None, -limit, limit))
 

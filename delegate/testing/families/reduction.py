@@ -27,6 +27,7 @@ LAYOUTS: tuple[Layout, ...] = (
 
 
 def reduce(model: Model, op: str, x: ModelTensor, axes: tuple[int, ...], output: Kind, keep_dims: bool = False) -> None:
+    """Add a reduction over constant axes."""
     model.tolerance = TOLERANCE
     model.op(op, [x, model.constant(axes)], output, schema.ReducerOptionsT(keepDims=keep_dims))
 
@@ -54,7 +55,7 @@ def reduce_prod(model: Model, dtype: str) -> None:
 @cases(op={"all": "REDUCE_ALL", "any": "REDUCE_ANY"})
 def reduce_logical(model: Model, op: str) -> None:
     for shape, axes, keep_dims in LAYOUTS:
-        chance = 0.5 ** (1 / np.prod([shape[axis] for axis in axes]))  # of each element, so that half the results hold
+        chance = 0.5 ** (1 / np.prod([shape[axis] for axis in axes]))  # per element, so that half the results are true
 
         def draw(rng: np.random.Generator, shape: Shape = shape, chance: Any = chance) -> Any:
             return (rng.random(shape) < chance) == (op == "REDUCE_ALL")
@@ -93,7 +94,7 @@ def cumsum(model: Model, dtype: str) -> None:
 
 @cases()
 def mean_to_a_tiny_scale(model: Model) -> None:
-    """Keras's LayerNormalization takes the mean of centred values, which calibration finds to be all but 0."""
+    """Keras's LayerNormalization takes the mean of centred values, which calibration finds to be almost 0."""
     for dtype in "int8", "int16":
         x = model.input((9, 4, 6), Kind.of(dtype))
         for op, axes in ("MEAN", (2,)), ("MEAN", (1,)), ("SUM", (2,)):

@@ -1,4 +1,4 @@
-"""Ops that send rows to places named by a tensor. There are more updates than places, so some of them meet."""
+"""Ops that write rows at positions given by a tensor. There are more updates than positions, so some collide."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .movement import in_turn, kinds
 from .stablehlo import body
 
 PRODUCTS = Tolerance(relative=2e-6)
-"""A backend without a scatter that multiplies takes the factors in another order."""
+"""A backend that has no multiplying scatter multiplies the factors in another order."""
 
 
 @cases(dtype=("float32", "int32"))
@@ -63,6 +63,8 @@ def embedding_lookup_sparse(model: Model) -> None:
 
 
 class Layout(NamedTuple):
+    """The shapes and axis attributes of one STABLEHLO_SCATTER."""
+
     x: Shape
     indices: Shape
     updates: Shape
@@ -91,7 +93,7 @@ SCATTERS = {
 
 @cases(nodes=SCATTERS)
 def stablehlo_scatter(model: Model, nodes: list[tuple[str, str, Layout]]) -> None:
-    """Some windows lie outside, wholly or in part."""
+    """Some windows lie wholly or partly out of range."""
     for dtype, op, layout in nodes:
         (kind,) = kinds((dtype,))
         indices = model.input(layout.indices, Kind(np.dtype("int64" if layout is WINDOWS else "int32"), None, -1, 3))

@@ -13,7 +13,7 @@ EDGES = (np.nan, -np.inf, -1.5, -0.0, 0.0, 1e-30, 2, np.inf)
 
 
 def with_ties(model: Model, shape: Shape, dtype: str) -> ModelTensor:
-    """Few distinct values, the least and the greatest of the type among them."""
+    """An input with only a few distinct values, including the type's smallest and largest."""
     if dtype in ("float32", "bool"):
         values = np.array(EDGES if dtype == "float32" else (False, True))
     else:
@@ -23,6 +23,7 @@ def with_ties(model: Model, shape: Shape, dtype: str) -> ModelTensor:
 
 
 def arg(model: Model, op: str, x: ModelTensor, axis: int, dtype: str) -> None:
+    """Add an ARG_MAX or an ARG_MIN."""
     options = schema.ArgMaxOptionsT if op == "ARG_MAX" else schema.ArgMinOptionsT
     index_type = getattr(schema.TensorType, dtype.upper())
     model.op(op, [x, model.constant(axis, dtype)], Kind.of(dtype), options(index_type))

@@ -1,4 +1,4 @@
-"""The recurrence that has no gates. Every case runs twice, so the second run starts from what the first one left."""
+"""The plain recurrent network. Every case runs twice, so the second run starts from the first one's state."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ _SUM_ERROR = 2e-6
 
 
 def _sparse(model: Model, shape: Shape, kind: Kind, block: tuple[int, int] = (1, 1)) -> ModelTensor:
-    """A constant with a third of its blocks, which lie along the first and the last axis."""
+    """A sparse constant in which a third of the blocks are nonzero. Blocks span the first and the last axis."""
     grid = (shape[0] // block[0], *shape[1:-1], shape[-1] // block[1])
     kept = model.rng.random(grid).reshape(-1, grid[-1]) < 1 / 3
     blocked = {axis: size for axis, size in zip((0, len(shape) - 1), block, strict=True) if size > 1}

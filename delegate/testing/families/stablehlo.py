@@ -6,7 +6,7 @@ from ..model import Kind, Model
 
 
 def body(op: str, kind: Kind) -> Model:
-    """A subgraph that combines two scalars by `op`. Without one, it gives the second."""
+    """A subgraph that combines two scalars by `op`. If `op` is empty, it returns the second."""
     model = Model()
     a, b = model.input((), kind), model.input((), kind)
     model.outputs = [model.op(op, [a, b], kind) if op else b]

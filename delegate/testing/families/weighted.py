@@ -1,4 +1,4 @@
-"""Weights, biases and output ranges that make the results of a sum of products fill their type."""
+"""Weights, biases and output ranges chosen so that sums of products cover the range of their type."""
 
 from __future__ import annotations
 
@@ -26,30 +26,34 @@ class Scheme:
     per_channel: bool = False
 
     def input(self, model: Model, shape: Shape) -> ModelTensor:
+        """Add a random input."""
         return model.input(shape, Kind.of(self.x))
 
     @property
     def output(self) -> Kind:
+        """The Kind of the result."""
         return Kind.of(self.x, -5, 7)
 
     def weight_kind(self, model: Model, shape: Shape, channel_axis: int, terms: float | None = None) -> Kind:
-        """Scaled so that sums of so many `terms` spread about as widely as the input does."""
+        """The Kind of the weights, scaled so that a sum of `terms` products spreads about as widely as the input."""
         channels = shape[channel_axis]
         size = math.sqrt(2 / max(terms or math.prod(shape) / channels, 1))
         if self.weights == "float32":
             return Kind.of("float32", -size, size)
-        if self.weights == "uint8" and self.x == "float32":  # int8 bits under an older name; 128 would be -128
+        # old models label int8 data as uint8; avoid 128, which is -128
+        if self.weights == "uint8" and self.x == "float32":
             return Kind(np.dtype(np.uint8), Quantization(size / 127), 129, 255)
         if self.weights == "uint8":
             return Kind.of("uint8", -size * 0.9, size * 1.1)
         _, greatest = integer_range(self.weights)
         scales = size / greatest * model.rng.uniform(0.3, 1.5, channels if self.per_channel else 1)
-        least = -2 if self.weights == "int2" else -greatest  # of only four values, none can be spared
+        least = -2 if self.weights == "int2" else -greatest  # int2 has only four values, so use -2 as well
         return Kind(np.dtype(self.weights), Quantization(scales, 0, channel_axis), least, greatest)
 
     def weights_and_bias(
         self, model: Model, x: ModelTensor, shape: Shape, channel_axis: int, constant: bool = True
     ) -> tuple[ModelTensor, ModelTensor]:
+        """Add random weights and a matching bias, as constants or as inputs."""
         weights, bias = self.weight_kind(model, shape, channel_axis), Kind.of("float32", -1, 1)
         if x.kind.quantization is not None and weights.quantization is not None:
             steps = x.kind.quantization.scales[0] * np.array(weights.quantization.scales)
@@ -80,7 +84,7 @@ SCHEMES = {
 
 
 def spoil(model: Model) -> None:
-    """Put both infinities and a NaN into each input. The greatest float, which results, is not to set the tolerance."""
+    """Put both infinities and a NaN into each input. The tolerance is absolute, as some results are huge."""
     for tensor in model.inputs:
 
         def draw(rng: np.random.Generator, tensor: ModelTensor = tensor) -> Array:
@@ -93,6 +97,7 @@ def spoil(model: Model) -> None:
 
 
 def schemes(*names: str) -> dict[str, Scheme]:
+    """The named entries of SCHEMES."""
     return {name: SCHEMES[name] for name in names}
 
 

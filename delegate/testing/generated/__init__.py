@@ -1,1 +1,1 @@
-"""Cases that are made to fit what a backend says it supports. CpuRef, which the other cases test, gives the answers."""
+"""Cases generated to fit what a backend supports. CpuRef, which the written cases test, is the reference."""

@@ -1,4 +1,4 @@
-"""Random image networks, in which fusion, layout and tiling meet in ways that no single node shows."""
+"""Random image networks, in which fusion, layout and tiling interact in ways that no single node shows."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .sketch import Layer, Sketch
 
 NETWORK_DTYPES = ("float32", "int8", "uint8", "int16")
 _MOST_ELEMENTS, _TRIES = 40_000, 12
-# Each block takes an image and gives one: how often it is drawn, its ops, and the twist that they need, if any.
+# Each block maps an image to an image. A row has its relative frequency, its ops, and the twist that they need, if any.
 # Ops that are joined by | are alternatives.
 _BLOCKS = (
     (9, "Conv2D", None),
@@ -42,7 +42,7 @@ _BLOCKS = (
 
 
 def network(backend: Backend, dtype: str, seed: str, has_empty_tensor: bool = False) -> Sketch:
-    """Of up to nine blocks that the backend takes. It has no layer if the backend takes none."""
+    """A network of up to nine blocks that the backend supports. It has no layers if the backend supports none."""
     grower = _Grower(backend, seed)
     count = grower.random.randint(3, 9)
     empty_from = grower.random.randrange(min(count, 5)) if has_empty_tensor else None
@@ -68,7 +68,7 @@ class _Grower:
         return self.random.choice((between(1, 4), between(5, 40), 8 * between(1, 8), between(1, 150)))
 
     def extended(self, sketch: Sketch, ops: str, twist: Twist | None) -> Sketch:
-        """With the block at its end, unless no attributes are found that suit."""
+        """The sketch with a block appended, or unchanged if no suitable attributes are found."""
         for _ in range(_TRIES):
             back = self.random.choice((0, 0, 0, self.random.randint(0, len(sketch.layers))))
             layers = [self._layer(op, twist, 0 if index else back) for index, op in enumerate(ops.split())]

@@ -1,4 +1,4 @@
-"""Finds cases that a backend supports, by asking it. The same answers always give the same cases."""
+"""Searches for cases that a backend supports, by asking it. The search is deterministic."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .recipes import CHAINED
 from .site import SEEDS_PER_TWIST, Twist
 from .sketch import WIDTH, Layer, Sketch
 
-# Below, at and above the usual tiles, and multiples of each usual alignment for a backend that insists on one.
+# Sizes below, at and above the usual tile sizes, including multiples of each alignment that a backend may require.
 EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129, 192, 255, 256)
 PAST_A_BYTE = (257, 260, 264, 272, 288, 320, 384, 512, 513)
 PAST_TWO_BYTES = (65_537, 65_540, 65_544, 65_552, 65_568, 65_600, 65_664)
@@ -28,11 +28,13 @@ _PRODUCTS = ("Conv2D", "DepthwiseConv2D", "FullyConnected")
 
 
 class Planner:
+    """Generates sketches of one element type that a backend supports."""
+
     def __init__(self, backend: Backend, dtype: str, seed: str) -> None:
         self._backend, self._dtype, self._random = backend, dtype, random.Random(seed)
 
     def single_nodes(self, op: str, rounds: int) -> Iterator[Sketch]:
-        """In each round, cases at each edge of a tile, with each twist, and past 256 and 65,535 for each size."""
+        """Cases of one op. Each round covers the tile edges, each twist, and each size above 256 and above 65,535."""
         if (base := self._first(op)) is None:
             return
         axes = range(WIDTH + base.build().uses_width)
@@ -44,18 +46,20 @@ class Planner:
             )
             yield from filter(None, (self._varied(base, axis, PAST_A_BYTE) for axis in axes))
             least = base
-            for axis in axes:  # to leave room
+            for axis in axes:  # shrink every axis, so that one can be very long
                 least = self._first_that_suits(least.resized(axis, size) for size in EDGES) or least
             yield from filter(None, (self._varied(least, axis, PAST_TWO_BYTES) for axis in axes))
 
     def graphs(self, count: int) -> Iterator[Sketch]:
-        """Of several nodes, in which results are read more than once. Every second is like a residual block.
+        """Graphs of several nodes, in which some results are read more than once.
 
-        Every third leaves a node to CpuRef, every fourth has the zero points of a ReLU, and a few run beside a twin.
+        Every second graph is like a residual block. Every third leaves a node to CpuRef, every fourth has the zero
+        points of a ReLU, and a few run concurrently with a twin.
         """
         bases = list(filter(None, map(self._first, sorted(CHAINED))))
         joins = [base for base in bases if base.layers[0].op in _JOINS]
-        bases += [base for base in bases if base.layers[0].op in _PRODUCTS] * 3  # most others vanish in fusion
+        # favour products, since most other ops are fused away
+        bases += [base for base in bases if base.layers[0].op in _PRODUCTS] * 3
         for number in range(count if bases else 0):
             sketch = self._random.choice(bases)
             sketch = self._varied(sketch, _CHANNELS, EDGES[:19]) or sketch
@@ -76,7 +80,7 @@ class Planner:
         return self._first_that_suits(tries)
 
     def _at_edges(self, base: Sketch, axes: Sequence[int]) -> Iterator[Sketch]:
-        """Each of EDGES serves once as the channels and once as the op's own size, if the backend takes it."""
+        """Use each of EDGES once as the channels and once as the op's `width`, if the backend supports that."""
         for channels, width in zip(EDGES, self._random.sample(EDGES, len(EDGES)), strict=True):
             sketch = self._varied(base, _CHANNELS, [channels]) or base
             sketch = (WIDTH in axes and self._varied(sketch, WIDTH, [width])) or sketch
@@ -85,7 +89,7 @@ class Planner:
             yield sketch
 
     def _twisted(self, base: Sketch, twist: Twist) -> Iterator[Sketch]:
-        """No cases if the twist does not affect the op. Twists that have several forms get more cases."""
+        """Cases with this twist, or none if it does not affect the op. Twists with several forms get more cases."""
         channels = _LONG_SUM if twist is Twist.LARGE_SUMS else base.shape[_CHANNELS]
         sized = base._replace(shape=(1, *_TWISTED_SIDES.get(twist, (4, 4)), channels))
         layers = (base.layers[0]._replace(seed=self._seed()) for _ in range(_TWIST_TRIES))
@@ -94,7 +98,7 @@ class Planner:
         return itertools.islice(suiting, 8 if twist in (Twist.SCALES_APART, Twist.WIDE, Twist.ODD_OPERANDS) else 2)
 
     def _varied(self, sketch: Sketch, axis: int, sizes: Sequence[int]) -> Sketch | None:
-        """With one of these sizes, and other attributes if the backend takes them."""
+        """The sketch with one of `sizes` along `axis`, and with new random attributes if the backend supports them."""
         layer = sketch.layers[0]
         return self._first_that_suits(
             sketch.with_layer(0, layer._replace(seed=seed)).resized(axis, size)

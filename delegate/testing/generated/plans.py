@@ -1,4 +1,4 @@
-"""The generated cases of a backend, in groups that are each one test. A case that fails is shrunk."""
+"""Groups a backend's generated cases into tests, runs them, and shrinks a failing case to a minimal one."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _MOST_RUNS = 200
 
 
 class Plan(NamedTuple):
+    """One test's worth of generated cases."""
+
     subject: str
     """The name of an op, GRAPHS, NETWORKS, or the text of one case."""
     dtype: str = ""
@@ -33,6 +35,7 @@ class Plan(NamedTuple):
         return f"{self.subject}-{self.dtype}" if self.dtype else self.subject
 
     def sketches(self, backend: Backend) -> Iterator[Sketch]:
+        """The plan's cases that the backend supports."""
         if not self.dtype:
             return iter([sketch] if (sketch := Sketch.parse(self.subject)).suits(backend) else [])
         if self.subject == NETWORKS:
@@ -46,7 +49,7 @@ class Plan(NamedTuple):
 
 
 def plans(effort: int) -> list[Plan]:
-    """With no effort, there are only a few graphs."""
+    """All the plans for a level of effort. Effort 0 gives only a few graphs."""
     if not effort:
         return [Plan(GRAPHS, dtype, 0) for dtype in ("float32", "int8")]
     networks = [Plan(NETWORKS, dtype, effort) for dtype in NETWORK_DTYPES]
@@ -56,9 +59,9 @@ def plans(effort: int) -> list[Plan]:
 def run_plan(
     plan: Plan, name: str, options: Mapping[str, object], left_out: list[str] | None = None
 ) -> list[Node[Any]]:
-    """The nodes that the backend computed. The first failure is shrunk, and raised as an AssertionError."""
+    """Run a plan, and return the nodes that the backend computed. The first failure is shrunk, and then raised."""
     backend = create_backend(name, Options.parse({**options, "backends": [name]}))
-    backend.worthwhile = lambda graph: Support.yes()  # type: ignore[method-assign]  # small cases never are
+    backend.worthwhile = lambda graph: Support.yes()  # type: ignore[method-assign]  # it would refuse small cases
     nodes = []
     try:
         with faults_as_errors():

@@ -1,4 +1,4 @@
-"""For each op, how to add a node of it with random attributes. One that raises GraphError is tried with other ones."""
+"""For each op, a recipe that adds a node with random attributes. After a GraphError, other attributes are tried."""
 
 from __future__ import annotations
 
@@ -16,12 +16,14 @@ from .site import Site, Twist, like, need
 
 Recipe = Callable[[Site, Any], None]
 RECIPES: dict[str, Recipe] = {}
-"""By the name of the op, whose class the recipe is given."""
+"""By op name. A recipe is called with the Site and the op's class."""
 CHAINED: set[str] = set()
-"""The ops that take any values and keep them moderate, and so can follow each other in a graph."""
+"""The ops that accept any values and keep them moderate, and so can follow each other in a graph."""
 
 
 def recipe(alone: str = "", chained: str = "") -> Callable[[Recipe], Recipe]:
+    """Register a recipe for the space-separated op names. Those in `chained` are also added to CHAINED."""
+
     def register(function: Recipe) -> Recipe:
         RECIPES.update(dict.fromkeys(f"{alone} {chained}".split(), function))
         CHAINED.update(chained.split())
@@ -35,7 +37,7 @@ def _activation(site: Site) -> Activation:
 
 
 def _axis(site: Site, x: Tensor) -> int:
-    notable = np.argmax(x.shape) if x.size else np.argmin(x.shape)  # the longest, or an empty one
+    notable = np.argmax(x.shape) if x.size else np.argmin(x.shape)  # the longest axis, or an empty one
     return site.pick(x.rank - 1, x.rank - 1, int(notable), *range(x.rank))
 
 
@@ -257,7 +259,7 @@ def reshape(site: Site, op: Any) -> None:
 
 
 def _regrouped(site: Site, shape: Shape) -> Shape:
-    """An image with one or two axes split, or anything larger with axes merged into an image again."""
+    """A random new shape: split one or two axes of an image, or merge the axes of a higher rank back into four."""
     extents = list(shape)
     while len(extents) > 4:
         axis = site.pick(*range(len(extents) - 1))
@@ -301,7 +303,8 @@ def concatenate(site: Site, op: Any) -> None:
 
 
 def _can_join(x: Tensor, y: Tensor, axis: int) -> bool:
-    is_alike = x.dtype == y.dtype and (x.quantization == y.quantization or x.dtype == "uint8")  # which is rescaled
+    # uint8 inputs are rescaled
+    is_alike = x.dtype == y.dtype and (x.quantization == y.quantization or x.dtype == "uint8")
     return is_alike and _replaced(x.shape, axis, 1) == _replaced(y.shape, axis, 1)
 
 
@@ -387,7 +390,7 @@ def scatter_nd(site: Site, op: Any) -> None:
 @recipe("UpdateRows")
 def update_rows(site: Site, op: Any) -> None:
     x = site.take(2)
-    need(x.size * site.width <= 40_000_000)  # it may become a search of all the indices for each row
+    need(x.size * site.width <= 40_000_000)  # a backend may scan all the indices for each row
     indices, updates = site.indices((site.width,), x.shape[0], ["int32"]), site.input((site.width, x.shape[1]), like(x))
     site.emit(op(site.pick("replace", "sum", "maximum")), x, indices, updates)
 

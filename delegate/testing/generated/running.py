@@ -23,7 +23,7 @@ from ...runtime.pipeline import Pipeline
 from .site import Twist
 from .sketch import Sketch
 
-_MANY_RUNS = 260  # so that a ring of commands or a counter of 8 bits wraps
+_MANY_RUNS = 260  # enough to wrap a ring buffer of commands or an 8-bit counter
 
 
 class WrongError(AssertionError):
@@ -31,7 +31,7 @@ class WrongError(AssertionError):
 
 
 def run_case(sketch: Sketch, backend: Backend, left_out: list[str] | None = None) -> list[Node[Any]]:
-    """The nodes that the backend computed, which are none if it lacks the memory. Raises WrongError.
+    """Return the nodes that the backend computed, or [] if it ran out of memory. Raises WrongError on a failure.
 
     `left_out` gets the op of each node that was excused for NaN or infinity.
     """
@@ -69,7 +69,7 @@ class _Runs:
         self._compilation.pipeline.close()
 
     def check(self) -> None:
-        """Bad data comes between good runs, since a failure must not leave anything behind."""
+        """Run valid inputs before and after invalid ones, to check that a failed run leaves no bad state behind."""
         pipeline, trace = self._compilation.pipeline, self._examination.trace
         first, second = self._traces
         self.expect_first("in the first run")
@@ -99,7 +99,7 @@ class _Runs:
         self._expect(self._compilation.pipeline, self._traces[0], when)
 
     def _many_results(self) -> list[tuple[int, list[Array]]]:
-        """Of the two traces' inputs in turn, with the number of the run. Those that repeat are left out."""
+        """Run many times, alternating the two traces' inputs. Returns each distinct result with its run's number."""
         distinct: dict[object, tuple[int, list[Array]]] = {}
         for number in range(_MANY_RUNS):
             results = self._examination.results_of(self._compilation.pipeline, self._inputs(self._traces[number % 2]))

@@ -15,15 +15,17 @@ from .site import SEEDS_PER_TWIST, Site, Twist
 DTYPES = ("float32", "int8", "uint8", "int16", "int32", "int64", "float16", "bool")
 """uint8, int8 and int16 are quantised."""
 WIDTH = 4
-"""Sizes are numbered: 0 to 3 are the input's axes, and this one is the first layer's `width`."""
+"""The axis number of the first layer's `width`. Axes 0 to 3 are those of the input."""
 _LAYER = re.compile(r"(\w+):(\d+):([1-9]\d*):(\d+)(:host)?")
 _SHAPE = re.compile(r"\d+(x[1-9]\d*){3}")
 
 
 class Layer(NamedTuple):
+    """One node of a sketch."""
+
     op: str
     seed: int
-    """Of its attributes and constants. Its thousands give a `Twist`."""
+    """The seed of its attributes and constants. Its thousands select a `Twist`."""
     width: int
     back: int = 0
     """How many tensors before the latest its operand lies."""
@@ -35,6 +37,8 @@ class Layer(NamedTuple):
 
 
 class Sketch(NamedTuple):
+    """A generated case, from which `build` makes the same graph every time."""
+
     dtype: str
     shape: Shape
     """The first input's batch, height, width and channels."""
@@ -42,6 +46,7 @@ class Sketch(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Sketch:
+        """The inverse of `str`. Raises OptionError for invalid text."""
         dtype, shape, *rest = [*text.split("/"), "", ""][: max(text.count("/") + 1, 3)]
         found = [match for match in map(_LAYER.fullmatch, rest) if match and match[1] in RECIPES]
         if dtype not in DTYPES or not _SHAPE.fullmatch(shape) or len(found) != len(rest):
@@ -53,20 +58,22 @@ class Sketch(NamedTuple):
         return "/".join([self.dtype, "x".join(map(str, self.shape)), *map(str, self.layers)])
 
     def resized(self, axis: int, size: int) -> Sketch:
+        """A copy with another size along an input axis, or for WIDTH another width of the first layer."""
         if axis == WIDTH:
             return self.with_layer(0, self.layers[0]._replace(width=size))
         return self._replace(shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]))
 
     def with_layer(self, position: int, *layers: Layer) -> Sketch:
-        """With these in the place of one."""
+        """A copy in which `layers` replace the layer at `position`."""
         return self._replace(layers=(*self.layers[:position], *layers, *self.layers[position + 1 :]))
 
     def twisted(self, twist: Twist) -> Sketch:
+        """A copy in which every layer has this twist."""
         seeds = (layer.seed % SEEDS_PER_TWIST + twist * SEEDS_PER_TWIST for layer in self.layers)
         return self._replace(layers=tuple(x._replace(seed=seed) for x, seed in zip(self.layers, seeds, strict=True)))
 
     def build(self, is_twin: bool = False) -> Site:
-        """The outputs are the results that no node reads, and now and then another. Raises GraphError."""
+        """Build the graph, or raise GraphError. Its outputs are the unread results, and occasionally another."""
         site = Site(self.dtype, self.shape, is_twin)
         for layer in self.layers:
             site.begin(layer.seed, layer.width, layer.back)
@@ -79,6 +86,7 @@ class Sketch(NamedTuple):
         return site
 
     def suits(self, backend: Backend) -> bool:
+        """Whether the sketch builds, and the backend supports all its nodes."""
         try:
             return all(ask(backend, node) for node in self.build().graph.nodes)
         except GraphError:
