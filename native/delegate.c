@@ -62,7 +62,8 @@ void offer_release(offer *self) {
     free(self);
 }
 
-/* Every executable must suit the CPU, since the choice between the file and Python is made only once. */
+/* Every executable must suit the CPU, since the choice between the file and Python is made only once. A file of version 2
+   lists no targets, so only its executables tell. */
 static bool suits_cpu(const network *file, problem *why) {
     for (span subgraphs = file->subgraphs; subgraphs.size;) {
         span subgraph = take(&subgraphs);

@@ -48,14 +48,7 @@ static void *address_of(span name) {
 bool executable_suits_cpu(span record, problem *why) {
     if (!record.size) return DAMAGED(why);
     span target = take(&record), architecture = take(&record), required = take(&record);
-    if (!is_text(architecture, ARCHITECTURE))
-        return FAIL(why, "it was compiled for another CPU (%.*s), and this one is " ARCHITECTURE, TEXT(target));
-    const uint32_t *words = multidelegate_cpu_words();
-    for (int i = 0; i < CPU_WORDS; i++)
-        if (integer(required, i) & ~(int64_t)words[i])
-            return FAIL(why, "it was compiled for another CPU (%.*s), with instructions that this one lacks; "
-                             "compile it with a lesser --target", TEXT(target));
-    return true;
+    return cpu_can_run(architecture, required) || refuse_cpu(target, is_text(architecture, ARCHITECTURE), why);
 }
 
 static bool load_code(executable *self, span code, span names, problem *why) {

@@ -16,6 +16,22 @@ static span part_of(span file, uint64_t offset, uint64_t size) {
     return fits ? (span){file.start + offset, size} : (span){NULL, 0};
 }
 
+/* The best target comes first. */
+static bool choose_target(span targets, span *library, problem *why) {
+    char refused[400] = "";
+    bool has_architecture = false;
+    while (targets.size) {
+        span target = take(&targets);
+        const span description = take(&target), architecture = take(&target), required = take(&target);
+        take(&target); /* its key, for Python */
+        if (cpu_can_run(architecture, required)) return *library = take(&target), true;
+        has_architecture |= is_text(architecture, ARCHITECTURE);
+        const size_t length = strlen(refused);
+        if (snprintf(refused + length, sizeof refused - length, length ? "; %.*s" : "%.*s", TEXT(description)) < 0) break;
+    }
+    return refuse_cpu((span){(const uint8_t *)refused, strlen(refused)}, has_architecture, why);
+}
+
 bool network_open(network *self, const char *path, problem *why) {
     *self = (network){0};
     if (!map_file(&self->file, path, why)) return false;
@@ -38,6 +54,9 @@ bool network_open(network *self, const char *path, problem *why) {
     self->blob_places = take(&index);
     span ours = take(&index);
     self->blob_names = take(&index);
+    for (int for_python = 0; for_python < 2; for_python++) take(&index);
+    const span targets = take(&index);
+    if (targets.size && !choose_target(targets, &ours, why)) return false;
     if (!ours.size) return FAIL(why, "it was saved from a graph, and not from a TFLite model");
     self->options = take(&ours);
     self->threads = (int)integer(take(&ours), 0);

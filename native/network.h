@@ -17,7 +17,7 @@ typedef struct {
     span whole_model;
 } network;
 
-/* Checks that the file is whole. */
+/* Checks that the file is whole, and chooses the best of its targets that this CPU can run. */
 bool network_open(network *self, const char *path, problem *why);
 void network_close(network *self);
 

@@ -53,6 +53,18 @@ const uint32_t *multidelegate_cpu_words(void) {
     return cpu_words;
 }
 
+bool cpu_can_run(span architecture, span required) {
+    bool can = is_text(architecture, ARCHITECTURE);
+    for (int i = 0; can && i < CPU_WORDS; i++) can = !(integer(required, i) & ~(int64_t)multidelegate_cpu_words()[i]);
+    return can;
+}
+
+bool refuse_cpu(span targets, bool has_architecture, problem *why) {
+    const char *lesser = "with instructions that this one lacks; compile it with a lesser --target";
+    return FAIL(why, "it was compiled for another CPU (%.*s), %s", TEXT(targets),
+                has_architecture ? lesser : "and this one is " ARCHITECTURE);
+}
+
 static FILE *open_in(const char *folder, const char *name) {
     char path[PATH_MAX];
     return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path ? fopen(path, "re") : NULL;

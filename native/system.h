@@ -20,6 +20,12 @@ enum { LEAST_PAGE_BYTES = 4096, CPU_WORDS = 7 };
 /* The features that the CPU reports. delegate/backend/machine_code/cpu.py names the bits. */
 EXPORT const uint32_t *multidelegate_cpu_words(void);
 
+/* `required` has the bits of those words that some code needs. */
+bool cpu_can_run(span architecture, span required);
+
+/* Says that code for these targets cannot run here, and is false. */
+bool refuse_cpu(span targets, bool has_architecture, problem *why);
+
 /* How many CPUs this process may keep busy, by its affinity and its cgroups' quotas. /proc and /sys lie under `root`. */
 EXPORT int multidelegate_usable_cpus(const char *root);
 

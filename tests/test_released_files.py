@@ -1,6 +1,7 @@
 """What users stored with a release still opens. Each folder of `released/` was written by the commit that names it."""
 
 import json
+import platform
 import shutil
 import warnings
 from pathlib import Path
@@ -73,9 +74,10 @@ def test_blob_1(tmp_path):
 
 @pytest.mark.only_on("CpuAcc")
 def test_cached_network_2_is_no_warning_in_python():
+    path = SECOND / f"convolution.{'sse2' if platform.machine() == 'x86_64' else 'neon'}"
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        network = delegate.load(sandwich_graph(), cached_network_filepath=SECOND / "copies.sse2")
+        network = delegate.load(sandwich_graph(), cached_network_filepath=path)
     assert network.run({"x": X})["y"].tolist() == [0, 4, 8, 12, 16, 20]
 
 

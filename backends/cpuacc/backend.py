@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from delegate.backend import Backend, Blob, Options, Support, Workload
-from delegate.backend.contract import ResizableWorkload, Traits
+from delegate.backend import Blob, Options, Support, Workload
+from delegate.backend.contract import MachineCodeBackend, ResizableWorkload, Traits
+from delegate.backend.machine_code.cpu import CpuTarget, required_words
 from delegate.backend.machine_code.objects import compile_ahead, compiler_key
 from delegate.backend.sources import source_hash
 from delegate.caching import cached_property
@@ -16,13 +17,13 @@ from delegate.sizes import is_open
 from .runtime.executable import Executable
 from .runtime.team import Team
 from .runtime.workload import CpuWorkload
-from .target import Target, chosen_target, host_target, named_target
+from .target import Target, chosen_target, host_target, name_of, named_target
 
 if TYPE_CHECKING:
     from delegate.graph import Array, Graph, Node
 
 
-class CpuAcc(Backend):
+class CpuAcc(MachineCodeBackend):
     name = "CpuAcc"
     _traits = Traits(may_match=False, may_refuse_partitions=False, takes_open_sizes=True)
 
@@ -55,8 +56,17 @@ class CpuAcc(Backend):
             _ = workload.stand_in  # sizes are open only until this compilation ends
         return workload
 
+    @property
+    def cpu_target(self) -> CpuTarget:
+        target, name = self.target, name_of(self.target)
+        words = tuple(required_words(target.architecture, target.features))
+        return CpuTarget(f"{target} ({name})" if name else str(target), target.architecture, words, str(target.machine))
+
     def cache_key(self) -> str:
-        return f"{source_hash(__package__)} {compiler_key()} {self.target.machine}"
+        return self.cache_key_for(self.cpu_target)
+
+    def cache_key_for(self, target: CpuTarget) -> str:
+        return f"{source_hash(__package__)} {compiler_key()} {target.key}"
 
     def restore(self, blobs: Sequence[Blob]) -> Workload | None:
         return CpuWorkload(blobs, self._team) if host_target().can_run(self.target) else None

@@ -139,6 +139,11 @@ def named_target(name: str) -> Target:
     return Target(architecture, frozenset(features), strips=_STRIPS[architecture])
 
 
+def name_of(target: Target) -> str | None:
+    """None for the host's own target."""
+    return next((name for name in TARGET_NAMES if named_target(name) == target), None)
+
+
 def chosen_target() -> Target:
     """The host, unless the environment asks for less."""
     name, host = os.environ.get(TARGET_VARIABLE, "").lower(), host_target()

@@ -154,12 +154,15 @@ class DiskCache:
 
 def read_entry(key: str, folder: CacheFolder) -> bytes | None:
     """Like `DiskCache.get`, but without recording the entry for `used_entries`."""
-    name = entry_name(key)
-    content = _content(key, _in_memory.get(name, b""))
-    if content is None and (path := folder.find(name)):
+    content = entry_in_memory(key)
+    if content is None and (path := folder.find(entry_name(key))):
         with contextlib.suppress(OSError):
             content = _content(key, Path(path).read_bytes())
     return content
+
+
+def entry_in_memory(key: str) -> bytes | None:
+    return _content(key, _in_memory.get(entry_name(key), b""))
 
 
 def write_entry(key: str, content: bytes, folder: CacheFolder) -> None:

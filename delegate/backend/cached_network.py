@@ -1,7 +1,7 @@
 """A cached network: one file with all the compiled code of a model, to carry to another machine.
 
 docs/formats.md gives the layout. Its cache entries are looked up by key like any others, so a file made for another
-model, CPU or release only causes cache misses.
+model or release only causes cache misses. It may have code for several kinds of CPU, and stores equal blobs once.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from ..errors import OptionError
 from ..records import fields_of, integers, integers_of, record, texts_of
 from .blobs import Blob, Location, in_cached_networks
 from .cache import DiskCache, write_whole
+from .machine_code.cpu import CpuTarget
 from .memory import ALIGNMENT
 
 _FORMAT = b"multidelegate cached network "
@@ -29,26 +30,47 @@ _SEEDS = {b"multidelegate cached network 2\n\0": 0, _MAGIC: 1}  # checksum seeds
 _HEADER = struct.Struct("<32s4Q")  # the magic; the size; the checksum of what follows it; the index's offset and size
 _CHECKED_FROM = 48
 _VERSION_1_COMMENT = b"multidelegate cached network 1"
+_LONGEST_TARGET = 512  # bytes at the start of an executable
+
+Libraries = Mapping[CpuTarget | None, bytes]
+"""What the C library reads, for each target. That is None for code that is not for a CPU."""
+
+_targets_by_path: dict[str, list[CpuTarget]] = {}
 
 
 class Index(NamedTuple):
-    """The table of contents of a cached network. `for_library` is the record that the C library reads."""
+    """The table of contents of a cached network."""
 
-    version: int
     blobs: dict[str, Location]
     entries: dict[str, bytes]
-    for_library: bytes
+    libraries: Libraries
+    """The best target comes first."""
+
+    @property
+    def targets(self) -> list[CpuTarget]:
+        return list(filter(None, self.libraries))
 
 
-def load_cached_network(path: str) -> None:
-    """Make the file's entries and blobs available to the caches. An unreadable file only costs time, so just warn."""
+def load_cached_network(path: str, cpu: CpuTarget | None) -> None:
+    """Make the file's entries and blobs available to the caches. An unusable file only costs time, so just warn."""
+    _targets_by_path[path] = []
     try:
         index = read_index(path)
     except (OSError, ValueError) as error:
         warnings.warn(f"the cached network {path} is not used: {error}", stacklevel=4)
-    else:
-        in_cached_networks.update(index.blobs)
-        DiskCache.preload(index.entries)
+        return
+    _targets_by_path[path] = index.targets
+    in_cached_networks.update(index.blobs)
+    DiskCache.preload(index.entries)
+    if cpu and index.targets and not best_target(path, cpu):
+        targets = "; ".join(target.description for target in index.targets)
+        cause = f"it was compiled for another CPU ({targets}), and this one is {cpu.description}"
+        warnings.warn(f"the cached network {path} is not used: {cause}", stacklevel=4)
+
+
+def best_target(path: str, cpu: CpuTarget) -> CpuTarget | None:
+    """Among those of a file that was loaded."""
+    return next(filter(cpu.can_run, _targets_by_path.get(path, ())), None)
 
 
 def is_cached_network(path: str) -> bool:
@@ -72,10 +94,8 @@ def read_index(path: str) -> Index:
             return _read(os.path.abspath(path), content)
 
 
-def save_cached_network(
-    path: str, entries: Mapping[str, bytes], blobs: Iterable[Blob] = (), for_library: bytes = b""
-) -> None:
-    """Write cache entries and blobs to one file. `for_library` is the record that the C library reads."""
+def save_cached_network(path: str, entries: Mapping[str, bytes], blobs: Iterable[Blob], libraries: Libraries) -> None:
+    """Write cache entries and blobs to one file."""
     parts: list[bytes | memoryview] = []
     places: list[int] = []
     names, offset = [], _HEADER.size
@@ -84,7 +104,12 @@ def save_cached_network(
         places += offset, blob.data.size
         parts += blob.data.data, bytes(-blob.data.size % ALIGNMENT)
         offset += blob.data.size + len(parts[-1])
-    index = record(integers(places), for_library, record(*names), record(*entries), record(*entries.values()))
+    best_first = sorted(filter(None, libraries), key=lambda target: -target.rank)
+    targets = (
+        record(x.description, x.architecture, integers(x.required_words), x.key, libraries[x]) for x in best_first
+    )
+    lists = (record(*fields) for fields in (names, entries, entries.values(), targets))
+    index = record(integers(places), libraries.get(None, b""), *lists)
     parts = [integers([offset, len(index)]), *parts, index]
     start = struct.pack("<32s2Q", _MAGIC, offset + len(index), _checksum(parts, _MAGIC))
     try:
@@ -94,22 +119,38 @@ def save_cached_network(
 
 
 def _read(path: str, content: mmap.mmap) -> Index:
-    """Read version 2 or 3. They differ only in the record for the C library."""
+    """Read version 2 or 3."""
     magic, size, checksum, index_offset, index_size = _HEADER.unpack_from(content)
     if len(content) < size:
         raise ValueError(f"it is cut short, at {len(content):,} of {size:,} bytes")
     with memoryview(content)[_CHECKED_FROM:] as checked:
         if len(content) != size or _checksum([checked], magic) != checksum:
             raise ValueError("it is damaged")
-    places, for_library, blob_names, entry_names, entries = fields_of(content[index_offset : index_offset + index_size])
-    numbers = integers_of(places)
-    locations = (Location(path, *place) for place in zip(numbers[::2], numbers[1::2], strict=True))
+    places, library, blob_names, entry_names, entries, *more = fields_of(
+        content[index_offset : index_offset + index_size]
+    )
+    numbers, version = integers_of(places), int(magic.removeprefix(_FORMAT).split()[0])
+    locations = [Location(path, *place) for place in zip(numbers[::2], numbers[1::2], strict=True)]
+    targets = map(fields_of, fields_of(b"".join(more)))
+    libraries: Libraries = {_target(*fields): own for *fields, own in targets}
     return Index(
-        int(magic.removeprefix(_FORMAT).split()[0]),
         dict(zip(texts_of(blob_names), locations, strict=True)),
         dict(zip(texts_of(entry_names), fields_of(entries), strict=True)),
-        for_library,
+        libraries or {_target_of_version_2(library, locations, content) if version == 2 else None: library},
     )
+
+
+def _target(description: bytes, architecture: bytes, words: bytes, key: bytes = b"") -> CpuTarget:
+    return CpuTarget(description.decode(), architecture.decode(), tuple(integers_of(words)), key.decode())
+
+
+def _target_of_version_2(library: bytes, blobs: Sequence[Location], content: mmap.mmap) -> CpuTarget | None:
+    """Only its executables name it. The first blob of a variant is one."""
+    subgraphs = fields_of(fields_of(library)[3]) if library else []
+    partitions = (partition for subgraph in subgraphs for partition in fields_of(fields_of(subgraph)[3]))
+    variants = (variant for partition in partitions for variant in fields_of(fields_of(partition)[2]))
+    starts = (blobs[at].offset for variant in variants for at in integers_of(fields_of(variant)[3])[:1])
+    return next((_target(*fields_of(content[start : start + _LONGEST_TARGET])[:3]) for start in starts), None)
 
 
 def _read_version_1(path: str) -> Index:
@@ -120,7 +161,7 @@ def _read_version_1(path: str) -> Index:
         with zipfile.ZipFile(path) as archive:
             if archive.comment != _VERSION_1_COMMENT:
                 raise ValueError("it is of another format or version")
-            return Index(1, {}, {name: archive.read(name) for name in archive.namelist()}, b"")
+            return Index({}, {name: archive.read(name) for name in archive.namelist()}, {})
     except (EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise ValueError(error) from None
 

@@ -16,6 +16,7 @@ from .options import Options
 if TYPE_CHECKING:
     from ..graph import Array, Graph, Node, Op, Tensor
     from .blobs import Blob
+    from .machine_code.cpu import CpuTarget
 
 CONTRACT_VERSION = 1
 
@@ -277,6 +278,24 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release the device. Called once, after all of this instance's workloads have been closed."""
+
+
+class MachineCodeBackend(Backend):
+    """Its code is for one kind of CPU, and also runs on those with more instructions. Not yet part of the documented
+    contract."""
+
+    @property
+    @abstractmethod
+    def cpu_target(self) -> CpuTarget:
+        """What it compiles for."""
+
+    @abstractmethod
+    def cache_key_for(self, target: CpuTarget) -> str:
+        """The `cache_key` that it would have if it compiled for that target."""
+
+
+def cpu_target_of(backends: Sequence[Backend]) -> CpuTarget | None:
+    return next((each.cpu_target for each in backends if isinstance(each, MachineCodeBackend)), None)
 
 
 def traits_of(backend: Backend) -> Traits:

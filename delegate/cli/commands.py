@@ -131,7 +131,9 @@ def profile(job: Job, options: Settings, as_json: bool, runs: int, trace: str | 
 @click.argument("model")
 @with_entry_point
 @click.option("-o", "--output", "path", required=True, metavar="FILE", help="The cached network to write.")
-@click.option("--target", metavar="NAME", help="A CPU such as avx2, neon or neon-dot.  [default: this one]")
+@click.option(
+    "--target", multiple=True, metavar="NAMES", help="CPUs, such as avx2 or neon,neon-dot.  [default: this one]"
+)
 def compile_model(model: str, options: Settings, as_json: bool, path: str, **choices: Any) -> None:
     """Compile MODEL to a file that runs without Python."""
     from .. import tools

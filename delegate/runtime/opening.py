@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from ..backend import Backend, Options, create_backend
+from ..backend.contract import cpu_target_of
 from ..backend.creation import backend_class
 from ..errors import BackendUnavailableError, BackendWarning, OptionError
 from .closing import OpenBackends
@@ -26,10 +27,6 @@ def open_backends(options: Options) -> OpenBackends:
     if not options.backends:
         raise OptionError("the list of backends is empty")
     start_logging(options)
-    if options.cached_network_filepath and not options.save_cached_network:
-        from ..backend.cached_network import load_cached_network
-
-        load_cached_network(options.cached_network_filepath)
     backends, problems = {}, []
     for name in {name.lower(): name for name in options.backends}.values():
         try:
@@ -42,6 +39,10 @@ def open_backends(options: Options) -> OpenBackends:
         raise BackendUnavailableError("; ".join(problems))
     for problem in problems:
         warnings.warn(problem, BackendWarning, stacklevel=3)
+    if options.cached_network_filepath and not options.save_cached_network:
+        from ..backend.cached_network import load_cached_network
+
+        load_cached_network(options.cached_network_filepath, cpu_target_of(opened))
     return opened
 
 

@@ -22,3 +22,10 @@ def make(folder, *settings):
     """The command of docs/without-python.md."""
     subprocess.run(["make", "--silent", "-C", NATIVE, f"OUT={folder}", *settings], check=True)
     return folder
+
+
+def run_example(command, network, inputs, folder):
+    paths = [folder / f"input {index}" for index in range(len(inputs))]
+    for path, array in zip(paths, inputs, strict=True):
+        path.write_bytes(array.tobytes())
+    return subprocess.run([*command, network, *paths, folder / "output"], capture_output=True, text=True)

@@ -17,6 +17,13 @@ def for_arm(tmp_path_factory):
     return make(tmp_path_factory.mktemp("arm"), "CC=aarch64-linux-gnu-gcc", "LDFLAGS=-static")
 
 
+@pytest.fixture(scope="session")
+def for_x86(tmp_path_factory):
+    """For an emulator, under which the sanitisers do not work."""
+    need("make", "x86_64-linux-gnu-gcc", "qemu-x86_64")
+    return make(tmp_path_factory.mktemp("x86"), "CC=x86_64-linux-gnu-gcc", "LDFLAGS=-static")
+
+
 @pytest.fixture
 def built_against(sanitized, tmp_path):
     """Builds a C program with the sanitised library."""

@@ -258,6 +258,13 @@ def test_a_range_of_shapes_needs_no_python(hosted, compiled, tmp_path):
     assert hosted(*cases) == ([reference(content, runs)] * 2, False)
 
 
+def test_a_file_for_several_cpus_needs_no_python(hosted, compiled, tmp_path):
+    content, runs = network_and_runs(tmp_path, (3, 24, 7, 40), (1, 24, 7, 40), (2, 24, 7, 40))
+    details = {"shapes": [(range(1, 5), 24, 7, 40)], "disable_tflite_runtime_fallback": True}
+    options, _ = compiled(content, target="neon,sse2", **details)
+    assert hosted((content, options, runs)) == ([reference(content, runs)], False)
+
+
 def test_without_the_package_a_shape_that_the_file_lacks_is_handed_back(hosted, compiled):
     looping = loop(lambda body, _i, _following, x: add(body, x, x), (2, 3))
     runs = [[ints(3), floats(*shape)] for shape in ((2, 3), (4, 3), (2, 3), (1, 1), (4, 3))]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import xxhash
 from helpers import DIGITS, EXAMPLES, FLOAT, sandwich_model
+from native.building import run_example
 from native.models import RELEASED, answers_in_python, int8_network, written
 from tflite.dynamic_models import PUSHES, streaming
 
@@ -64,13 +65,6 @@ int main(int count, char **arguments) {
     multidelegate_close(model);
 }
 """
-
-
-def run_example(command, network, inputs, folder):
-    paths = [folder / f"input {index}" for index in range(len(inputs))]
-    for path, array in zip(paths, inputs, strict=True):
-        path.write_bytes(array.tobytes())
-    return subprocess.run([*command, network, *paths, folder / "output"], capture_output=True, text=True)
 
 
 def messages(program, paths):

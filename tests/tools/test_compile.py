@@ -53,6 +53,7 @@ def test_every_signature_is_in_the_file(command, monkeypatch):
     ("arguments", "message"),
     [
         (["-o", "file", "--target", "riscv"], "there is no CPU target 'riscv'; the targets are sse2, avx2"),
+        (["-o", "file", "--target", "neon,riscv"], "there is no CPU target 'riscv'"),
         (["-o", "absent/file"], "cannot write absent/file: No such file"),
         (["-o", "."], "cannot write ."),
         (["-o", "model.tflite"], "that is the model itself"),
@@ -86,3 +87,12 @@ def test_explain_describes_a_file_of_the_last_release(command):
     result = command("explain", RELEASED / "convolution.neon", "--json").json()
     assert [target.split(",")[0] for target in result["targets"]] == ["aarch64"]
     assert (result["model"], result["needs_python"], result["needs_interpreter"]) == (None, None, None)
+
+
+def test_explain_lists_the_targets_with_the_best_first(command):
+    wrote = command("compile", DIGITS, "-o", "file", "--target", "neon, neon-dot", "--target", "NEON").out
+    assert wrote.splitlines()[0].endswith("16-bit dot products; aarch64, 128-bit vectors, SDOT dot products")
+    assert command("explain", "file").out.splitlines()[1:3] == [
+        "Target: aarch64, 128-bit vectors, SDOT dot products (neon-dot)",
+        "Target: aarch64, 128-bit vectors, 16-bit dot products (neon)",
+    ]

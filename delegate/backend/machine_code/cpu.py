@@ -54,6 +54,25 @@ class Machine(NamedTuple):
     """Whether instructions are chosen and ordered to suit the CPU that compiles them. Others can still run them."""
 
 
+class CpuTarget(NamedTuple):
+    """The CPUs that some code in a cached network can run on."""
+
+    description: str
+    architecture: str
+    required_words: tuple[int, ...]
+    key: str
+    """Its part in the keys of the cache."""
+
+    @property
+    def rank(self) -> int:
+        """Of two targets that a CPU can run, the one that uses more instructions is taken to be faster."""
+        return sum(word.bit_count() for word in self.required_words)
+
+    def can_run(self, other: CpuTarget) -> bool:
+        lacking = (needed & ~had for needed, had in zip(other.required_words, self.required_words, strict=False))
+        return self.architecture == other.architecture and not any(lacking)
+
+
 def host_features() -> frozenset[str]:
     architecture = native.host_architecture()
     report = sum(word << 32 * position for position, word in enumerate(_cpu_words()[:WORDS]))

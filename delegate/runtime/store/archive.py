@@ -6,9 +6,13 @@ import functools
 import os
 import threading
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from ...backend import Blob, DiskCache
 from ...backend.cache import entry_bytes, entry_name
+
+if TYPE_CHECKING:
+    from ...backend.machine_code.cpu import CpuTarget
 
 
 class Archive:
@@ -16,6 +20,7 @@ class Archive:
         self._path, self._lock = path, threading.Lock()
         self._entries: dict[str, bytes] = {}
         self._blobs: dict[Blob, None] = {}
+        self._libraries: dict[CpuTarget | None, bytes] = {}
 
     @staticmethod
     def at(path: str) -> Archive:
@@ -30,12 +35,16 @@ class Archive:
         with self._lock:
             self._blobs.update(dict.fromkeys(blobs))
 
-    def write(self, for_library: bytes = b"") -> None:
-        """`for_library` tells the C library which entries serve which nodes of a TFLite model."""
+    def add_target(self, target: CpuTarget | None, for_library: bytes = b"") -> None:
+        """`for_library` tells the C library which entries serve which nodes of a TFLite model on that target."""
+        with self._lock:
+            self._libraries[target] = for_library or self._libraries.get(target, b"")
+
+    def write(self) -> None:
         from ...backend.cached_network import save_cached_network
 
         with self._lock:
-            save_cached_network(self._path, {**DiskCache.used_entries(), **self._entries}, self._blobs, for_library)
+            save_cached_network(self._path, {**DiskCache.used_entries(), **self._entries}, self._blobs, self._libraries)
 
 
 _archive_at = functools.cache(Archive)

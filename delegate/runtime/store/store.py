@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...backend import Backend, Blob
 from ...backend.blobs import find_blob
-from ...backend.cache import CacheFolder, read_entry, write_entry
-from ...backend.contract import cache_key_of
+from ...backend.cache import CacheFolder, entry_in_memory, read_entry, write_entry
+from ...backend.contract import MachineCodeBackend, cache_key_of, cpu_target_of
 from ...backend.sources import source_hash
 from ..opening import absent_with_custom_ops, reference_backend
 from .archive import Archive
@@ -34,13 +34,25 @@ class Store:
         `archive` also gets each entry and blob that is read or written.
         """
         self.backends, self.archive = backends, archive
-        self._prefix, self._folder = model and _key_prefix(model, backends), CacheFolder()
+        self._prefix, self._folder = model and _key_prefix(model, backends, cache_key_of), CacheFolder()
+        options = backends[0].options
+        reads_file = options.cached_network_filepath and not options.save_cached_network
+        self._prefix_in_file = model and reads_file and _key_prefix(model, backends, _key_in_file)
+        if archive:
+            archive.add_target(cpu_target_of(backends))
 
     @property
     def keeps_entries(self) -> bool:
         return bool(self._prefix)
 
     def get(self, name: object) -> bytes | None:
+        return self.get_from_file(name) or self.get_from_cache(name)
+
+    def get_from_file(self, name: object) -> bytes | None:
+        """From the cached network. Its code may be for a lesser CPU, and so must not be put into the cache."""
+        return entry_in_memory(f"{self._prefix_in_file} {name!r}") if self._prefix_in_file else None
+
+    def get_from_cache(self, name: object) -> bytes | None:
         content = read_entry(self._key(name), self._folder) if self._prefix else None
         if content is not None and self.archive:
             self.archive.add_entry(self._key(name), content)
@@ -62,9 +74,21 @@ class Store:
         return f"{self._prefix} {name!r}"
 
 
-def _key_prefix(model: str, backends: Sequence[Backend]) -> str | None:
+def _key_in_file(backend: Backend) -> str | None:
+    """The key under which it finds the best code in the cached network that it can run."""
+    from ...backend.cached_network import best_target
+
+    key = cache_key_of(backend)
+    if key is None or not isinstance(backend, MachineCodeBackend):
+        return key
+    return backend.cache_key_for(
+        best_target(backend.options.cached_network_filepath, backend.cpu_target) or backend.cpu_target
+    )
+
+
+def _key_prefix(model: str, backends: Sequence[Backend], key_of: Callable[[Backend], str | None]) -> str | None:
     """None unless every backend has a key."""
-    keys = list(map(cache_key_of, backends))
+    keys = list(map(key_of, backends))
     if None in keys or absent_with_custom_ops(backends):
         return None
     left_out = (*OPTIONS_OUTSIDE_THE_KEY, "backends")  # the backends' names may be spelt in any case

@@ -90,7 +90,9 @@ class Variants:
 
     def _new(self, inputs: Inputs) -> _Kept:
         learns = self.learns_from_earlier_processes and self.may_open and self.may_restore
-        kept = (self._restore_exact(inputs) or self._restore_open(inputs)) if learns else None
+        # The user of a cached network for a range of shapes wants no compilation, even for the first of them.
+        is_in_file = self.may_open and self.may_restore and self._store.get_from_file(self._open_entry(inputs))
+        kept = (self._restore_exact(inputs) or self._restore_open(inputs)) if learns or is_in_file else None
         if learns and not kept and not self._history:
             self._recall_first_numbers(inputs)
         places = self._varying_places(inputs) if len(self._history) >= self._exact_compilations else []
@@ -136,20 +138,22 @@ class Variants:
             return kept
         kept = _Kept(inputs, variant)
         if content := self._save(variant, inputs):
-            stored = [content, *self._stored_open(inputs)][:_MOST_STORED_OPEN]
-            self._store.put((self._name, "open sizes", inputs.enlargements), record(*stored))
+            earlier = fields_of(self._store.get_from_cache(name := self._open_entry(inputs)) or b"")
+            self._store.put(name, record(*[content, *earlier][:_MOST_STORED_OPEN]))
         return kept
 
     def _restore_open(self, inputs: Inputs) -> _Kept | None:
-        for content in self._stored_open(inputs):
+        name = self._open_entry(inputs)
+        for content in fields_of((self._store.get_from_file(name) or b"") + (self._store.get_from_cache(name) or b"")):
             opening = opening_of(content)
             suits = opening and opening.results_for(inputs) is not None
             if suits and (variant := self._restore(content, " with open sizes")):
                 return _Kept(inputs, variant)
         return None
 
-    def _stored_open(self, inputs: Inputs) -> list[bytes]:
-        return fields_of(self._store.get((self._name, "open sizes", inputs.enlargements)) or b"")
+    def _open_entry(self, inputs: Inputs) -> object:
+        """The name of the entry that lists the variants with open sizes."""
+        return self._name, "open sizes", inputs.enlargements
 
     def _save(self, variant: Variant, inputs: Inputs) -> bytes | None:
         saved = variant.save(inputs) if self._store.keeps_entries else None

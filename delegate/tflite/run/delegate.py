@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING
 
 from ... import native
 from ...backend import Options
+from ...backend.contract import cpu_target_of
 from ...runtime.closing import OpenBackends
 from ...runtime.diagnostics import Profile
 from ...runtime.opening import open_backends
+from ...runtime.store import Archive
 from ..claim.record import ClaimRecord, NodeReport
 from ..host import abi
 from ..host.context import HostSubgraph
@@ -47,8 +49,11 @@ class Delegate(CalledFromC):
         if self.options.exclude_ops:
             self._check_excluded_ops()
         self._profile = Profile.if_enabled(self.options, self)
-        is_saving = self.options.save_cached_network
-        self._recorder: Recorder | None = recorder_for(self.options.cached_network_filepath) if is_saving else None
+        self._recorder: Recorder | None = None
+        if self.options.save_cached_network:
+            self._recorder = recorder_for(
+                Archive.at(self.options.cached_network_filepath), cpu_target_of(self._backends)
+            )
         self._boxes: list[Box] = []
         self._claims: dict[int, ClaimRecord] = {}
         self._latest = threading.local()

@@ -21,6 +21,7 @@ from ..host.fingerprint import Fingerprint
 from ..host.option_layouts import EXTENT_TABLE
 
 if TYPE_CHECKING:
+    from ...backend.machine_code.cpu import CpuTarget
     from ...graph import Shape
 
 LIBRARY_BACKEND = "CpuAcc"  # the one whose code the C library can load
@@ -51,8 +52,9 @@ class _Subgraph:
 
 
 class Recorder:
-    def __init__(self, archive: Archive, writes_as_it_goes: bool) -> None:
-        self.archive, self.writes_as_it_goes = archive, writes_as_it_goes
+    def __init__(self, archive: Archive, target: CpuTarget | None, writes_as_it_goes: bool) -> None:
+        """It records the code for one kind of CPU."""
+        self.archive, self.target, self.writes_as_it_goes = archive, target, writes_as_it_goes
         self._lock = threading.Lock()
         self._options, self._threads = b"", 0
         self._subgraphs: dict[tuple[int, int], _Subgraph] = {}
@@ -132,15 +134,17 @@ class Recorder:
     def write(self) -> None:
         with self._lock:
             if self._is_behind:
-                subgraphs = record(*(subgraph.to_bytes(*key) for key, subgraph in self._subgraphs.items()))
-                known, ports = self._whole_model or (None, b"")
-                code = record(known.partition_record(known.partitions[0])) if known else b""
-                whole_model = record(self.needs_interpreter, code + ports)
-                threads = integers([self._threads])
-                self.archive.write(
-                    record(self._options, threads, EXTENT_TABLE, subgraphs, whole_model, self.description)
-                )
+                self.add_to_archive()
+                self.archive.write()
                 self._is_behind = False
+
+    def add_to_archive(self) -> None:
+        subgraphs = record(*(subgraph.to_bytes(*key) for key, subgraph in self._subgraphs.items()))
+        known, ports = self._whole_model or (None, b"")
+        code = record(known.partition_record(known.partitions[0])) if known else b""
+        whole_model, threads = record(self.needs_interpreter, code + ports), integers([self._threads])
+        library = record(self._options, threads, EXTENT_TABLE, subgraphs, whole_model, self.description)
+        self.archive.add_target(self.target, library)
 
     def _add_whole_model(self, subgraph: HostSubgraph, known: _Subgraph, variant: Variant) -> None:
         if variant.handed_back:
@@ -175,14 +179,10 @@ class Recorder:
         self.needs_interpreter = ""
 
 
-def recorder_for(path: str) -> Recorder:
-    """One for each file, as there is one archive."""
-    return _recorder_for(Archive.at(path))
-
-
 @functools.cache
-def _recorder_for(archive: Archive) -> Recorder:
-    return Recorder(archive, writes_as_it_goes=True)
+def recorder_for(archive: Archive, target: CpuTarget | None) -> Recorder:
+    """One for all the delegates that save there."""
+    return Recorder(archive, target, writes_as_it_goes=True)
 
 
 def _why_not_whole(claim: ClaimRecord) -> str:

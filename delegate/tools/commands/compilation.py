@@ -12,8 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from ...backend import Options
+from ...backend.contract import cpu_target_of
+from ...backend.machine_code.cpu import CpuTarget
 from ...errors import ExecutionError, InputError
 from ...graph import Shape
+from ...runtime.opening import open_backends
 from ...runtime.store import Archive
 from ...tflite import NodeReport
 from ...tflite.run.delegate import DEFAULT_BACKENDS
@@ -39,7 +42,7 @@ class CachedNetwork:
     path: str
     bytes: int
     target: str | None
-    """The CPU that it is for; None if CpuAcc is not among the backends."""
+    """The CPUs that it is for, with semicolons between them; None if CpuAcc is not among the backends."""
     shapes: list[dict[str, Extents]]
     """Each set of input shapes that it has code for."""
     placement: dict[str, int]
@@ -55,13 +58,13 @@ def compile(
     output: File,
     backends: Sequence[str] | str = DEFAULT_BACKENDS,
     *,
-    target: str | None = None,
+    target: Sequence[str] | str | None = None,
     shapes: ByPort[Extents] = (),
     signature: str | None = None,
     progress: Progress = contextlib.nullcontext,
     **options: object,
 ) -> CachedNetwork:
-    """Compile every signature, for `target` or else for this CPU.
+    """Compile every signature, for each CPU that `target` lists, as in "neon,neon-dot", or else for this one.
 
     `shapes` are for the inputs of `signature`; where one input gets several, there is code for each. An extent may
     be a `range`, and there is then code for all of its values.
@@ -71,31 +74,46 @@ def compile(
     if Path(output).exists() and Path(output).samefile(model):
         raise InputError(f"{output}: that is the model itself; name another file to write")
     settings = {**options, "cached_network_filepath": output, "save_cached_network": True}
-    parsed = Options.parse({**settings, "backends": backends, **({"cpu_target": target} if target else {})})
+    parsed = Options.parse({**settings, "backends": backends})
+    for_each_cpu = _options_by_target(parsed, target or parsed.cpu_target)
+    descriptions: dict[CpuTarget | None, str | None] = {}
     left_out: set[str] = set()
     while True:
-        recorder = Recorder(Archive(os.fspath(output)), writes_as_it_goes=False)
-        attempt = replace(parsed, exclude_nodes=(*parsed.exclude_nodes, *sorted(left_out)))
-        found: set[str] = set()
-        for job, extents in reversed(jobs):  # the last to be compiled is the one that runs without an interpreter
-            recorder.input_shapes = _input_shapes(job, wanted) if extents is wanted[0] else {}
-            delegate = _compile(job, extents, attempt, recorder, found)
-        if found <= left_out:
+        archive, found = Archive(os.fspath(output)), set[str]()
+        recorders = [Recorder(archive, cpu, writes_as_it_goes=False) for cpu in for_each_cpu]
+        for recorder in recorders:
+            attempt = replace(for_each_cpu[recorder.target], exclude_nodes=(*parsed.exclude_nodes, *sorted(left_out)))
+            for job, extents in reversed(jobs):  # the last to be compiled is the one that runs without an interpreter
+                recorder.input_shapes = _input_shapes(job, wanted) if extents is wanted[0] else {}
+                delegate = _compile(job, extents, attempt, recorder, found)
+            descriptions[recorder.target] = delegate.describe("CpuAcc").get("target")
+            if not found <= left_out:
+                break
+        else:
             break
         left_out |= found
-    recorder.description = description_of(jobs[0][0].model, wanted)
-    recorder.write()
+    for recorder in recorders:
+        recorder.description = description_of(jobs[0][0].model, wanted)
+        recorder.add_to_archive()
+    archive.write()
     report = [_with_our_reason(node) if node.number in left_out else node for node in delegate.report()]
     return CachedNetwork(
         os.fspath(output),
         os.path.getsize(output),
-        delegate.describe("CpuAcc").get("target"),
+        "; ".join(filter(None, descriptions.values())) or None,
         wanted,
         count_placement(report),
         group_declined(report),
-        recorder.needs_python or None,
-        recorder.needs_interpreter or None,
+        next(filter(None, (recorder.needs_python for recorder in recorders)), None),
+        next(filter(None, (recorder.needs_interpreter for recorder in recorders)), None),
     )
+
+
+def _options_by_target(options: Options, names: Sequence[str] | str) -> dict[CpuTarget | None, Options]:
+    """It opens the backends for each name, so that a wrong one is an error before anything is compiled."""
+    listed = names if isinstance(names, str) else ",".join(names)
+    each = [replace(options, cpu_target=name) for name in map(str.strip, listed.split(",")) if name] or [options]
+    return {cpu_target_of(open_backends(own)): own for own in each}
 
 
 def _jobs(

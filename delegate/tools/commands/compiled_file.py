@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...backend import Options
-from ...backend.cached_network import Index, read_index
-from ...records import fields_of, integers_of, texts_of
+from ...backend.cached_network import read_index
+from ...records import fields_of
 from ...tflite.run.recorder import spelt_out
 from ..files import File, blaming
 from ..models.model import Port
 from ..models.onnx_model import AnyModel
 from .shape_ranges import Extents
-
-_CALLS_BLOBS, _BLOBS_IN_VERSION_2 = 9, 3  # fields of a variant
-_LONGEST_TARGET = 256  # bytes at the start of an executable
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,7 @@ class CompiledFile:
     path: str
     bytes: int
     targets: list[str]
+    """The CPUs that it has code for. A loader takes the first that it can run."""
     options: dict[str, str]
     """Those that it was compiled with, where they differ from the defaults."""
     needs_python: str | None
@@ -56,15 +54,16 @@ def describe(path: File) -> CompiledFile:
     with blaming(path, "it cannot be described", ValueError):
         index = read_index(os.fspath(path))
     name, size = os.fspath(path), os.path.getsize(path)
-    if not index.for_library:
-        return CompiledFile(name, size, [], {}, "it was saved from a graph, and not from a TFLite model", None)
-    options, _, _, records, whole_model, *description = fields_of(index.for_library)
+    targets = [target.description for target in index.targets]
+    if not (library := next(filter(None, index.libraries.values()), None)):
+        return CompiledFile(name, size, targets, {}, "it was saved from a graph, and not from a TFLite model", None)
+    options, _, _, records, whole_model, *description = fields_of(library)
     subgraphs = list(map(fields_of, fields_of(records)))
     defaults = _by_key(spelt_out(Options(backends=("CpuAcc",))))
     return CompiledFile(
         name,
         size,
-        list(dict.fromkeys(_targets(name, index, subgraphs))),
+        targets,
         {key: value for key, value in _by_key(options).items() if defaults.get(key) != value},
         next((problem.decode() for _, problem, *_ in subgraphs if problem), None),
         fields_of(whole_model)[0].decode() or None,
@@ -75,17 +74,3 @@ def describe(path: File) -> CompiledFile:
 def _by_key(options: bytes) -> dict[str, str]:
     texts = [os.fsdecode(text).removesuffix("\0") for text in fields_of(options)]
     return dict(zip(texts[::2], texts[1::2], strict=True))
-
-
-def _targets(path: str, index: Index, subgraphs: Sequence[Sequence[bytes]]) -> Iterator[str]:
-    """The first blob of each call is its executable, whose first field names its CPU."""
-    partitions = (fields_of(partition) for subgraph in subgraphs for partition in fields_of(subgraph[3]))
-    with open(path, "rb") as file:
-        for variant in (fields_of(variant) for partition in partitions for variant in fields_of(partition[2])):
-            if index.version == 2:
-                names = [list(index.blobs)[position] for position in integers_of(variant[_BLOBS_IN_VERSION_2])[:1]]
-            else:
-                names = [texts_of(call)[0] for call in fields_of(variant[_CALLS_BLOBS])]
-            for name in names:
-                file.seek(index.blobs[name].offset)
-                yield fields_of(file.read(_LONGEST_TARGET))[0].decode()
