@@ -20,6 +20,7 @@ from .passes.chains import with_chains
 from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare_operands
 from .passes.spare_rows import with_bounds_as_outputs, without_spare_rows
+from .passes.zeros import skip_zeros
 from .target import Target
 
 OPTIONAL_PRIMITIVES = tuple(kind for kind, facts in PRIMITIVES.items() if facts.is_optional)
@@ -49,6 +50,7 @@ def _for_kernels(program: Program, graph: Graph, batch: int, target: Target, fas
     """The program after all passes, and how many times it runs, each time on the next part of the batch."""
     program, rounds = split_batch(program, 1 if has_regions(program) else batch)
     program = prepare_operands(program, target, fast_math)
+    program = skip_zeros(program, target)
     program = without_spare_rows(program, graph)
     program = carry_in_place(program)
     program = mark_carry_overs(program)

@@ -79,14 +79,14 @@ def gather(pointer: Pointer, offsets: Value) -> Value:
     return code.call(name, pointer.dtype, lanes, *operands, code.constant(0, pointer.dtype, lanes))
 
 
-def prefetch(pointer: Pointer, for_writing: bool = False) -> None:
-    """Ask for a line to be brought to the second cache. Any address is harmless."""
-    pointer.code.perform("llvm.prefetch.p0", pointer, f"i32 {for_writing:d}", "i32 2", "i32 1")
+def prefetch(pointer: Pointer, for_writing: bool = False, first_cache: bool = False) -> None:
+    """Ask for a line to be brought to the second cache, or to the first. Any address is harmless."""
+    pointer.code.perform("llvm.prefetch.p0", pointer, f"i32 {for_writing:d}", f"i32 {2 + first_cache}", "i32 1")
 
 
-def prefetch_run(first: Pointer, count: int) -> None:
+def prefetch_run(first: Pointer, count: int, first_cache: bool = False) -> None:
     for start in range(0, count, LINE_BYTES // first.dtype.itemsize):
-        prefetch(first.moved(start))
+        prefetch(first.moved(start), first_cache=first_cache)
 
 
 def prefetch_stream(position: Pointer, end: Pointer, reads_in_order: bool = True) -> None:

@@ -6,11 +6,14 @@ import functools
 import operator
 from collections.abc import Iterable
 
+from ...codegen import memory
 from ...codegen.instructions import add_product, broadcast
-from ...codegen.vector import FLOAT32, INT32, Pointer, Value, select
+from ...codegen.vector import FLOAT32, INT32, SCALAR, Pointer, Value, select
 from ..loop_nest import Cursor
 from .results import finish, table_at
 from .sums import Operands, Sums, TileWriter
+
+_BYTES_AHEAD = 1024  # of the weights, which come from the second cache too slowly if they are not asked for
 
 
 class FactoredWriter(TileWriter):
@@ -38,14 +41,18 @@ class FactoredWriter(TileWriter):
     def _guarded_sums(self, initial: Sums, at: Operands, ends: list[Pointer]) -> Sums:
         """A tile with both kinds of rows takes both kinds of sums, so that no row depends on its neighbours."""
         code, width, vectors = self.code, self.layout.width, self.layout.tile.vectors
-        is_plain = [(own := end.load()).apply("not_equal", own) for end in ends]
-        places = [code.scratch(FLOAT32, width) for _ in initial]
-        with code.when(~functools.reduce(operator.and_, is_plain)):
+        places, plain_rows = [code.scratch(FLOAT32, width) for _ in initial], code.local(INT32)
+        plain_rows.store(code.constant(0, INT32, SCALAR))
+        with code.when(_is_nan(functools.reduce(operator.add, (end.load() for end in ends)))):  # which is rare
+            plain_rows.store(functools.reduce(operator.add, (_is_nan(end.load()).cast(INT32) for end in ends)))
+        count = plain_rows.load()
+        with code.when(count < len(ends)):
             for place, total in zip(places, self._factored_sums(initial, at, ends), strict=True):
                 place.store(total)
-        with code.when(functools.reduce(operator.or_, is_plain)):
+        with code.when(count > 0):
             for position, total in enumerate(self._plain_sums([initial[0].like(0)] * len(initial), at)):
-                places[position].store(select(is_plain[position // vectors], total, places[position].load(width)))
+                is_plain = _is_nan(ends[position // vectors].load())
+                places[position].store(select(is_plain, total, places[position].load(width)))
         return [place.load(width) for place in places]
 
     def _plain_sums(self, sums: Sums, at: Operands) -> Sums:
@@ -60,8 +67,10 @@ class FactoredWriter(TileWriter):
 
     def _factored_sums(self, initial: Sums, at: Operands, ends: list[Pointer]) -> Sums:
         dtype, ((places, group), (_, third)) = self.layout.dot.accumulator, self.layout.taps
+        step_bytes = self.layout.tile.vectors * self.layout.target.vector_bytes
         with self.code.loop(0, places, carry=[x.bitcast(dtype) for x in initial]) as loop:
             here = self._moved(at, loop.index * group, loop.index * 3)
+            memory.prefetch_run(here.weights.cast("u1").moved(_BYTES_AHEAD), 3 * step_bytes, first_cache=True)
             first, second, last = (self._moved(here, step * third, step) for step in range(3))
             loop.carried = self._step(self._factored_steps(loop.carried, first, second), last, self._inputs(last))
         own_products = [own for end in ends for own in [end.cast(dtype).load(1)] * self.layout.tile.vectors]
@@ -77,3 +86,7 @@ class FactoredWriter(TileWriter):
         if at.input.dtype == FLOAT32:
             return map(broadcast, self._pixel_inputs(at))
         return self._single_inputs(at, self.layout.group)
+
+
+def _is_nan(x: Value) -> Value:
+    return x.apply("not_equal", x)

@@ -43,9 +43,9 @@ from .layout import Factored, Product
 from .rows import Rows, copy_row, row_length, spans, write_rows
 
 # With fewer of these, scaling the rows costs what factoring saves. A matrix may meet a single row, which gains nothing.
-_LEAST_DEPTH, _LEAST_COLUMNS, _LEAST_PIXELS = 96, 128, 32
-_LEAST_FILTER_WEIGHTS, _LEAST_MATRIX_WEIGHTS = 128 * 256, 384 * 384
-_LEAST_IMAGE_PRODUCTS = 30_000_000  # fewer save too little to be worth compiling a second kernel
+_LEAST_DEPTH, _LEAST_COLUMNS, _LEAST_PIXELS = 80, 128, 32
+_LEAST_FILTER_WEIGHTS, _LEAST_MATRIX_WEIGHTS = 128 * 128, 384 * 384
+_LEAST_IMAGE_PRODUCTS = 8_000_000  # fewer save too little to be worth compiling a second kernel
 _MOST_COPIES = 3  # of each pixel, in the rows of overlapping windows. More would take too much memory.
 _MOST_DEPTH = 8192  # beyond this even plain sums come near the tolerance
 _NEGLIGIBLE = 1 / 128  # of a scaled weight
@@ -183,32 +183,39 @@ def _power_of_two(sizes: Array, exponents: tuple[int, int]) -> Array:
 
 
 def write_scaled_rows(code: Code, rows: ScaledRows) -> Work:
-    return write_rows(code, rows, functools.partial(_scale_row, rows))
+    return write_rows(code, rows, functools.partial(_measure_row, rows), functools.partial(_scale_row, rows))
 
 
-def _scale_row(rows: ScaledRows, source: Pointer, row: Pointer) -> None:
+def _measure_row(rows: ScaledRows, source: Pointer, row: Pointer) -> None:
+    """Copies it, and leaves its mean square after its end."""
+    length = 3 * -(-rows.factors.size // 3)
+    row.moved(length).store(copy_row(rows, source, row, length) * (1 / rows.factors.size))
+
+
+def _scale_row(rows: ScaledRows, _source: Pointer, row: Pointer) -> None:
     code, lanes, depth = row.code, row.code.target.lanes, rows.factors.size
     third = -(-depth // 3)
-    mean_square = copy_row(rows, source, row, 3 * third) * (1 / depth)
+    mean_square = row.moved(3 * third).load(1)
     exponent = mean_square.bitcast(INT32) >> 24 & 127  # 63 more than that of the root
     scale = ((190 - exponent) << 23).bitcast(FLOAT32).spread(lanes)
 
     def scaled(index: Index, count: int) -> Value:
-        x = memory.load(row.moved(index), count, lanes) * scale
-        memory.store(row.moved(index), x, count)
-        return x
+        return memory.load(row.moved(index), count, lanes) * scale
 
-    totals = [scale.like(0)] * 3
+    own, sizes = [scale.like(0)] * 2, [scale.like(0)]
     for first, stop, count in spans(third, lanes):
-        with code.loop(first, stop, count, totals) as loop:
-            thirds = [scaled(loop.index + part * third, count) for part in range(3)]
-            (products, squared, sizes), product = loop.carried, thirds[0] * thirds[1]
-            a, b, c = (minimum(x.intrinsic("fabs"), 1.0) for x in thirds)
-            loop.carried = [products + product, product.intrinsic("fmuladd", product, squared), sizes + (a + b + c)]
-        totals = loop.carried
-    products, squared, sizes, _ = fold([*totals, totals[0]], operator.add).parts(1)
+        with code.loop(first, stop, count, own) as loop:
+            product = scaled(loop.index, count) * scaled(loop.index + third, count)
+            loop.carried = [loop.carried[0] + product, product.intrinsic("fmuladd", product, loop.carried[1])]
+        own = loop.carried
+    for first, stop, count in spans(depth, lanes):
+        with code.loop(first, stop, count, sizes) as loop:
+            row.moved(loop.index).store(x := scaled(loop.index, count))  # whole, since a masked store is slow
+            loop.carried = [loop.carried[0] + minimum(x.intrinsic("fabs"), 1.0)]
+        sizes = loop.carried
+    products, squared, size, _ = fold([*own, *sizes, *sizes], operator.add).parts(1)
     fewest_inputs, most_mean_square = code.address(rows.limits).load(2).parts(1)
-    is_safe = (sizes > fewest_inputs) & (squared < _MOST_OWN_PRODUCTS * depth)
+    is_safe = (size > fewest_inputs) & (squared < _MOST_OWN_PRODUCTS * depth)
     is_safe &= (mean_square > _LEAST_SIZE**2) & (mean_square < most_mean_square)
     row.moved(3 * third).store(select(is_safe, products, math.nan))
     row.moved(3 * third + 1).store((exponent + 64) << 23)

@@ -25,7 +25,7 @@ from ...target import Target
 from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
 from ..packing import LEAST_BLOB_BYTES, UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE, Blocks
-from .tiles import Tile, best_tiles, factored_tiles, matrix_tiles, paired_tiles
+from .tiles import Tile, best_tiles, factored_tiles, matrix_tiles, paired_tiles, skipping_tiles
 
 _Way = Literal["vectors", "pairs", "matrices"]
 _MANY_PIXELS = 16
@@ -55,6 +55,8 @@ class Product(Contraction):
     """Whether it is no convolution, so that the same weights may well meet a single row."""
     may_factor: bool = False
     """Whether the method of `factoring.py` pays, should the weights allow it."""
+    skips_zeros: bool = False
+    """Whether many of the inputs are likely to be zero, and the weights are finite."""
     bits: int | None = None
     """If set, constant int8 weights need no more than these, and may be stored in them."""
     scales: View | None = None
@@ -182,6 +184,8 @@ class Layout:
                 return matrix_tiles(extent or 1 << 20, vectors, depth // self.chunk_steps, self.epilogue.instructions)
             if isinstance(self.product, Factored):
                 return factored_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)
+            if self.product.skips_zeros:
+                return skipping_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)
             spare = self.dot.spare_registers + (self.target.registers // 2 + 1 if self.keeps_totals else 0)
             return best_tiles(
                 self.target, extent, vectors, depth, self.epilogue.instructions, spare, self.dot.in_halves

@@ -17,6 +17,7 @@ from .factored_sums import FactoredWriter
 from .layout import Factored
 from .matrix_sums import MatrixWriter
 from .narrow import widened
+from .skipping import SkippingWriter
 from .sums import TileWriter
 
 _WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
@@ -65,6 +66,7 @@ def write_product(code: Code, layout: PackedLayout) -> Work:
         streams = layout.product.streamed and not (layout.target.is_recent_zen and packed.dtype == FLOAT32)
         end = code.address(packed.restride((), (), packed.size - 1)) if is_lone and streams else None
         kind = FactoredWriter if isinstance(layout.product, Factored) else TileWriter
+        kind = SkippingWriter if layout.product.skips_zeros and layout.folds == 1 else kind
         writer = kind(code, layout, share, None if panel else layout.bits, end)
 
     origin = start(code, [*layout.epilogue.views, layout.input, *layout.constants.views])

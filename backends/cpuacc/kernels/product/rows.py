@@ -33,17 +33,18 @@ def row_length(count: int, dtype: DType) -> int:
     return (-(-count // per_line) | 1) * per_line
 
 
-def write_rows(code: Code, rows: Rows, write_row: Callable[[Pointer, Pointer], None]) -> Work:
-    """`write_row` takes the inputs of a pixel, and its row."""
+def write_rows(code: Code, rows: Rows, *phases: Callable[[Pointer, Pointer], None]) -> Work:
+    """Each phase takes the inputs of a pixel, and its row. It does all rows of a task, so that their waits overlap."""
     views = [rows.output, rows.input]
     axes, cycles = axes_of(views, range(rows.output.rank - 1)), rows.factors.size / code.target.lanes * 4 + 40
     tasks, origin = Tasks.sized([axis.extent for axis in axes], cycles, inner=1), start(code, views)
     with tasks.each(code) as ranges:
         for axis, (index, _) in zip(axes[:-1], ranges, strict=False):
             origin = move(origin, axis, index)
-        with code.loop(*(ranges[-1] if axes else (0, 1))) as row:
-            cursor = move(origin, axes[-1], row.index) if axes else origin
-            write_row(cursor[rows.input], cursor[rows.output])
+        for phase in phases:
+            with code.loop(*(ranges[-1] if axes else (0, 1))) as row:
+                cursor = move(origin, axes[-1], row.index) if axes else origin
+                phase(cursor[rows.input], cursor[rows.output])
     return Work(tasks.count, cycles * example(math.prod(tasks.counts)))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ...codegen.matrices import MOST_ROWS
@@ -16,6 +17,8 @@ _MOST_VECTORS = 8
 _LATENCY = 4  # cycles until an accumulator can be added to again
 _L1_BYTES = 24 << 10  # the part of the first cache that weights can count on
 _TILE_CYCLES = 12  # to find a tile's addresses and leave its loops
+_SHARE_OF_ZEROS = 0.5  # after a ReLU
+_SCATTERED_LOAD_CYCLES = 2.5  # for each vector of weights that is picked from the second cache
 MATRIX_SUMS = 4  # registers, which leaves two each for inputs and weights
 _MOST_PAIRS = {2: 4, 4: 4, 8: 2}  # by the width: more would not fit the registers
 _MATRIX_TILE_CYCLES, _MATRIX_LOAD_CYCLES = 60, 16
@@ -65,15 +68,36 @@ def best_tiles(
 def factored_tiles(target: Target, extent: int | None, vectors: int, steps: int, epilogue: int) -> tuple[Tile, ...]:
     """As `best_tiles`, for `factoring.py`. The registers hold the weights and the inputs of two steps at once."""
 
-    def tile(high: int, wide: int) -> Tile:
-        step = max(high * wide / 3, _LATENCY) + 0.6 * wide
-        each = steps * step + high * wide * (epilogue + 3) / 3 + _TILE_CYCLES
-        per_pixel = math.ceil(extent / high) / extent if extent else 1 / high
-        return Tile(high, wide, each * math.ceil(vectors / wide) * per_pixel)
+    def sum_cycles(high: int, wide: int) -> float:
+        return steps * (max(high * wide / 3, _LATENCY) + 0.6 * wide) + high * wide * (epilogue + 3) / 3
 
-    heights = {wide: min((target.registers - 6) // wide - 2, extent or _MOST_PIXELS) for wide in (2, 4, 8)}
+    heights = {wide: (target.registers - 4) // wide - 2 for wide in (2, 3, 4, 8)}
+    return _best_of_each_width(heights, extent, vectors, sum_cycles)
+
+
+@functools.lru_cache(1024)
+def skipping_tiles(target: Target, extent: int | None, vectors: int, steps: int, epilogue: int) -> tuple[Tile, ...]:
+    """As `best_tiles`, for `skipping.py`. The fewer its pixels, the more channels are zero in all of them."""
+
+    def sum_cycles(high: int, wide: int) -> float:
+        step = max(high * wide / 2, _SCATTERED_LOAD_CYCLES * wide, (high + wide + 1) / 2, _LATENCY) + 0.25 + 0.3 * wide
+        return steps * (step * (1 - _SHARE_OF_ZEROS / math.sqrt(high)) + high / 32) + high * wide * epilogue / 3
+
+    heights = {wide: (target.registers - 1) // wide - 1 for wide in range(1, min(vectors, _MOST_VECTORS) + 1)}
+    return _best_of_each_width(heights, extent, vectors, sum_cycles)
+
+
+def _best_of_each_width(
+    heights: dict[int, int], extent: int | None, vectors: int, cycles: Callable[[int, int], float]
+) -> tuple[Tile, ...]:
+    """From the most pixels that fit the registers at each width, and the cycles of a tile by its height and width."""
+
+    def tile(high: int, wide: int) -> Tile:
+        per_pixel = math.ceil(extent / high) / extent if extent else 1 / high
+        return Tile(high, wide, (cycles(high, wide) + _TILE_CYCLES) * math.ceil(vectors / wide) * per_pixel)
+
     return tuple(
-        min((tile(high, wide) for high in range(1, most + 1)), key=lambda tile: tile.cycles)
+        min((tile(high, wide) for high in range(1, min(most, extent or _MOST_PIXELS) + 1)), key=lambda x: x.cycles)
         for wide, most in heights.items()
         if most > 0
     )
