@@ -16,10 +16,12 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses auto $(ARGS)
 
-# Writes what follows from the code: the table in docs/operators.md, docs/graph-ops.md and tests/public_api.txt.
+# Writes what follows from the code: the generated pages in docs/reference, and tests/public_api.txt.
 tables: $(INSTALLED)
 	$(BIN)/python tests/operator_table.py
 	$(BIN)/python tests/op_reference.py
+	$(BIN)/python tests/primitive_reference.py
+	$(BIN)/python tests/onnx_op_list.py
 	$(BIN)/python tests/test_public_api.py
 
 lint: $(INSTALLED)

@@ -1,4 +1,5 @@
-/* The loader of CpuAcc's executables. docs/formats.md says what it does. */
+/* The loader of CpuAcc's executables. It copies the code and fills in its imports. It copies the data, adds a region's
+   address to each word that a relocation names, and for each new shape adds a size to each word that is a hole. */
 
 #ifndef EXECUTABLE_H
 #define EXECUTABLE_H

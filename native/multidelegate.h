@@ -1,4 +1,5 @@
-/* Runs a model that `delegate compile` has compiled whole, with neither TFLite nor Python. See docs/without-python.md.
+/* Runs a model that `delegate compile` has compiled whole, with neither TFLite nor Python.
+   See docs/deploying/without-python.md.
 
    A model serves one thread at a time. Any number of models may run at once. */
 

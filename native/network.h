@@ -1,4 +1,4 @@
-/* A cached-network file, mapped. docs/formats.md gives its layout. */
+/* A cached-network file, mapped. docs/reference/formats.md gives its layout. */
 
 #ifndef NETWORK_H
 #define NETWORK_H

@@ -1,5 +1,5 @@
 /* A partition as compiled for one set of inputs, or for a range of them.
-   delegate/runtime/store/variant.py writes its record, and docs/formats.md has the layout. */
+   delegate/runtime/store/variant.py writes its record, and docs/reference/formats.md has the layout. */
 
 #ifndef VARIANT_H
 #define VARIANT_H

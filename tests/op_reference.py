@@ -1,4 +1,4 @@
-"""Writes docs/graph-ops.md from the classes of the ops. `make tables` runs it."""
+"""Writes docs/reference/graph-ops.md from the classes of the ops. `make tables` runs it."""
 
 import ast
 import dataclasses
@@ -10,11 +10,11 @@ from pathlib import Path
 from delegate import ops
 from delegate.graph import Op
 
-PAGE = Path(__file__).parents[1] / "docs/graph-ops.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/graph-ops.md"
 INTRODUCTION = """# The graph's ops
 
 A backend's `supports` and `compile` get nodes of these ops, which are frozen dataclasses in `delegate.ops`.
-`make tables` writes this page from their classes. Each op's arithmetic is in [CpuRef](../backends/cpuref/ops).
+`make tables` writes this page from their classes. Each op's arithmetic is in [CpuRef](../../backends/cpuref/ops).
 
 A heading gives the op's inputs in order; those in brackets may be left out. What a base class says holds for the ops
 that name it. The output's type and shape are in `node.output`, and its quantisation is the caller's choice.
@@ -23,7 +23,7 @@ that name it. The output's type and shape are in `node.output`, and its quantisa
 bounds, and where there is none, between the least and the greatest finite float. So with `finite`, a result that would
 be ±infinity is ±3.4028235e38 in float32, while NaN stays NaN. Without it, infinity is kept, as in ONNX.
 `op.activation.bounds(dtype, op.finite)` gives the two bounds. A device that cannot keep to this should
-[say so](devices.md#nan-and-infinity).
+[say so](../backends/devices.md#accuracy).
 """
 
 

@@ -1,4 +1,4 @@
-"""Works out the table in docs/operators.md from the conformance cases. Run this file to bring the page up to date."""
+"""Writes docs/reference/operators.md from the conformance cases. `make tables` runs it."""
 
 import functools
 import re
@@ -11,7 +11,16 @@ from delegate.testing.runner import reference_outputs
 from delegate.tflite.host.fingerprint import fingerprint_of
 from delegate.tflite.importer.registry import ROWS
 
-PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/operators.md"
+INTRODUCTION = """# TFLite ops
+
+`make tables` writes this page from the conformance cases. [Limits](limits.md) lists the forms that are declined.
+
+The types are those of the op's main input that the cases test. Ops that only move elements take the other widths too.
+`f`, `i`, `u` and `c` stand for float, signed, unsigned and complex, and `i16×i8` is an int16 input with int8 weights.
+A backend's column says which of those types it takes, on a device that has float64.
+
+"""
 BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")
 # The inputs whose types name a kernel, where that is not the first alone.
 OPERANDS = {
@@ -84,8 +93,7 @@ def table():
 
 
 def current_page():
-    """The table is the last thing on the page."""
-    return PAGE.read_text(encoding="utf-8").partition("| Operator |")[0] + table()
+    return INTRODUCTION + table()
 
 
 if __name__ == "__main__":

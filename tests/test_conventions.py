@@ -1,4 +1,4 @@
-"""The rules of docs/contributing.md for the tests themselves."""
+"""The rules of docs/project/contributing.md for the tests themselves."""
 
 import re
 from pathlib import Path

@@ -1,7 +1,8 @@
 """A cached network: one file with all the compiled code of a model, to carry to another machine.
 
-docs/formats.md gives the layout. Its cache entries are looked up by key like any others, so a file made for another
-model or release only causes cache misses. It may have code for several kinds of CPU, and stores equal blobs once.
+docs/reference/formats.md gives the layout. Its cache entries are looked up by key like any others, so a file made for
+another model or release only causes cache misses. It may have code for several kinds of CPU, and stores equal blobs
+once.
 """
 
 from __future__ import annotations

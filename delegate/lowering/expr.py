@@ -73,6 +73,8 @@ _PREDICATES = ("equal", "not_equal", "less", "less_equal")
 
 
 class Expr:
+    """A node of an expression. It has a `dtype`, and its operands are `args`."""
+
     __slots__ = ("args", "dtype")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to our operators
 
@@ -223,6 +225,8 @@ class Accumulator(Expr):
 
 
 class Call(Expr):
+    """`function`, applied to `args`. Its type is that of the operands, except for comparisons and casts."""
+
     __slots__ = ("function",)
 
     def __init__(self, function: Function, dtype: DTypeLike, *args: Expr) -> None:

@@ -50,10 +50,12 @@ class Primitive:
 
     @cached_property
     def reads(self) -> list[View]:
+        """Every view that the primitive reads."""
         return [*self.operands, *(load.view for load in loads(*self.expressions))]
 
     @property
     def accumulator_type(self) -> DType:
+        """The type of the raw result that `value` reads."""
         return next(expr.dtype for expr in walk(self.value) if isinstance(expr, Accumulator))
 
     @property

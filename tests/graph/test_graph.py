@@ -1,10 +1,8 @@
 """Cloning, printing and the errors of the graph API."""
 
-import doctest
-
 import numpy as np
 import pytest
-from helpers import EXAMPLES, X, sandwich_graph
+from helpers import X, sandwich_graph
 
 import delegate
 from delegate import Graph, GraphError, Quantization, ops
@@ -89,9 +87,3 @@ def test_a_mistake_is_raised_at_apply(op, names, message):
     with pytest.raises(GraphError, match=message):
         graph.apply(op, *map(tensors.get, names))
     assert not graph.nodes
-
-
-@pytest.mark.only_on("CpuAcc")
-def test_the_examples_of_the_manual():
-    result = doctest.testfile(str(EXAMPLES.parent / "docs" / "graph-api.md"), module_relative=False)
-    assert (result.failed, bool(result.attempted)) == (0, True)

@@ -19,7 +19,7 @@ def need(*programs):
 
 
 def make(folder, *settings):
-    """The command of docs/without-python.md."""
+    """The command of docs/deploying/without-python.md."""
     subprocess.run(["make", "--silent", "-C", NATIVE, f"OUT={folder}", *settings], check=True)
     return folder
 

@@ -1,4 +1,4 @@
-"""The recipe of docs/containers.md without Docker, and the installed header."""
+"""The recipe of docs/deploying/containers.md without Docker, and the installed header."""
 
 import json
 import os
@@ -49,10 +49,6 @@ def serve(folder, *batches):
     lines = "".join(json.dumps(batch.tolist()) + "\n" for batch in batches)
     details = {"cwd": folder, "env": {"HOME": str(folder)}, "capture_output": True, "text": True}
     return subprocess.run([sys.executable, "-c", SECOND_STAGE], input=lines, **details)
-
-
-def test_the_page_shows_the_dockerfile():
-    assert DOCKERFILE in (EXAMPLES.parent / "docs/containers.md").read_text(encoding="utf-8")
 
 
 def test_the_container_takes_the_batches_in_its_range(image):

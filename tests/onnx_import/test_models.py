@@ -1,11 +1,9 @@
 """What the node suite leaves out: other layouts and opsets, whole models, and refusals."""
 
-import importlib
-
 import numpy as np
 import onnx
+import onnx_op_list
 import pytest
-from helpers import EXAMPLES
 from onnx.reference import ReferenceEvaluator
 from onnx_text import model, run
 
@@ -13,8 +11,6 @@ import delegate
 import delegate.onnx
 from delegate import GraphError, InputError, Options, UnsupportedError, ops
 from delegate.backend import create_backend
-from delegate.onnx.sequences import SEQUENCE_OPS
-from delegate.onnx.source import ROWS
 from delegate.runtime.passes import simplify
 from delegate.testing import Tolerance, assert_matches
 
@@ -258,9 +254,4 @@ def test_a_bad_file_is_named(tmp_path, content):
 
 
 def test_the_manual_lists_every_op():
-    importlib.import_module("delegate.onnx.importers")  # which fills ROWS
-    table = (EXAMPLES.parent / "docs" / "onnx.md").read_text().split("| Family | Ops |\n|---|---|\n")[1]
-    rows = table.split("\n\n")[0].splitlines()
-    assert {op.strip() for row in rows for op in row.split("|")[2].split(",")} == {
-        op.rpartition(".")[2] for op in (*ROWS, *SEQUENCE_OPS)
-    }
+    assert onnx_op_list.PAGE.read_text(encoding="utf-8") == onnx_op_list.current_page(), "run `make tables`"

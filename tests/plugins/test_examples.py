@@ -1,8 +1,7 @@
-"""The example backends, and the pages that quote them."""
+"""The example backends."""
 
 import ast
 import importlib
-import re
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from delegate import Delegate
 from delegate.testing import assert_matches, open_interpreter, verify
 from delegate.testing.runner import invoke
 
-DOCS = EXAMPLES.parent / "docs"
 TINY, TOY = [EXAMPLES / "tiny_backend" / "tiny_backend.py"], sorted((EXAMPLES / "toy_npu" / "toy_npu").glob("*.py"))
 
 
@@ -45,12 +43,3 @@ def test_the_examples_import_public_names_only(file):
             assert hasattr(module, "__path__"), f"{statement.module} is not a package"
             public = getattr(module, "__all__", dir(module))
             assert {alias.name for alias in statement.names} <= {*public, "lowering"}
-
-
-@pytest.mark.parametrize("name", ["writing-a-backend.md", "devices.md"])
-def test_the_tutorial_quotes_the_examples(name):
-    page = (DOCS / name).read_text()
-    quotes = re.findall(r"<!-- (\S+) -->\n```\w+\n(.*?)```", page, re.DOTALL)
-    assert len(quotes) == len(re.findall("```(python|toml)", page)) > 0
-    for path, code in quotes:
-        assert code in (EXAMPLES.parent / path).read_text(), f"the page differs from {path}"

@@ -4,10 +4,12 @@ import importlib.util
 import io
 import json
 import re
+import shlex
 import string
 import subprocess
 import sys
 
+import manual
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -141,6 +143,18 @@ def test_sampling_follows_its_seed_and_its_flags(talk, plain):
     assert answer(*warm, "--top-k", 1) == letters_after("^<ab>")
     penalised = answer(*warm, "--seed", 1, "--repetition-penalty", 1e6)
     assert penalised != answer(*warm, "--seed", 1)
+
+
+@pytest.mark.only_on("CpuAcc")
+@pytest.mark.usefixtures("plain")
+def test_the_commands_of_the_manual(talk, by_letters, tmp_path, monkeypatch):
+    metadata = LlmMetadata(max_num_tokens=CAPACITY, jinja_prompt_template=TEMPLATE)
+    write_bundle(tmp_path / "model.litertlm", {"PREFILL_DECODE": language_model()}, metadata, by_letters)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.stdin", io.StringIO("hello\n"))
+    commands = re.findall(r"^python examples/generate_text.py (.*)", manual.read("docs/using/programs.md"), re.M)
+    answers = [answer for words in commands for answer, *_ in talk(*shlex.split(words), "--backend", "CpuAcc")]
+    assert answers == [letters_after("^<hello>")] * 2
 
 
 def test_the_program_prints_none_of_literts_log(plain):

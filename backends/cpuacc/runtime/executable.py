@@ -1,4 +1,4 @@
-"""A compiled graph as plain data. `native/executable.c` loads it, and docs/formats.md describes it."""
+"""A compiled graph as plain data. `native/executable.c` loads it. Cached networks store these fields."""
 
 from __future__ import annotations
 

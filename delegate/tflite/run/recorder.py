@@ -1,4 +1,4 @@
-"""Tells the C library which variants of a cached network serve which nodes. docs/formats.md has the layout."""
+"""Tells the C library which variants of a cached network serve which nodes. See docs/reference/formats.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`delegate explain FILE`: describes a cached network. docs/formats.md has its layout."""
+"""`delegate explain FILE`: describes a cached network. docs/reference/formats.md has its layout."""
 
 from __future__ import annotations
 
