@@ -19,6 +19,7 @@ from .passes.batches import batch_of, split_batch
 from .passes.chains import with_chains
 from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare_operands
+from .passes.row_groups import with_row_groups
 from .passes.spare_rows import with_bounds_as_outputs, without_spare_rows
 from .passes.zeros import skip_zeros
 from .target import Target
@@ -55,4 +56,5 @@ def _for_kernels(program: Program, graph: Graph, batch: int, target: Target, fas
     program = carry_in_place(program)
     program = mark_carry_overs(program)
     program = with_chains(program, target.strips)
+    program = with_row_groups(program, target.strips)
     return program, rounds

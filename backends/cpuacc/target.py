@@ -60,6 +60,10 @@ class StripSizes:
     """In a strip of a product, since each one reads all the weights."""
     strips_per_slide: int = 3
     """The bytes that are written between two slides of a buffer, for each byte that a slide moves."""
+    least_rows_bytes: int = 128 << 10
+    """A softmax or a normalisation of less runs step by step."""
+    rows_bytes: int = 12 << 10
+    """Of the rows that a larger one takes at a time."""
 
 
 _STRIPS = {"x86_64": StripSizes(), "aarch64": StripSizes(least_image_bytes=128 << 10, strip_bytes=24 << 10)}

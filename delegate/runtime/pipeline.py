@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from ctypes import addressof, c_char
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Backend, DeviceWorkload, Lifetime, Timing, Workload, aligned_bytes, plan_memory
+from ..backend import ALIGNMENT, Backend, DeviceWorkload, Lifetime, Timing, Workload, aligned_bytes, plan_memory
 from ..backend.contract import ResizableWorkload
 from ..caching import cached_property
 from ..dtypes import as_dtype
@@ -24,6 +26,8 @@ from .diagnostics import Profile, print_tensor
 if TYPE_CHECKING:
     from ..graph import Array, DType, Node, Shape, Tensor
 
+_LEAST_ALIGNED_BYTES = 128 << 10
+
 
 class Slot(NamedTuple):
     """A tensor that passes through host memory. It is referred to by its position among the slots."""
@@ -34,6 +38,16 @@ class Slot(NamedTuple):
 
     def array_in(self, memory: Array | memoryview, offset: int = 0) -> Array:
         return np.ndarray(self.shape, as_dtype(self.dtype), memory, offset)
+
+    def maker(self) -> Callable[[], Array]:
+        """Of new arrays. Large ones start on a cache line, since each vector would otherwise be stored to two."""
+        shape, dtype, nbytes = self.shape, as_dtype(self.dtype), self.nbytes
+
+        def aligned() -> Array:
+            block = np.empty(nbytes + ALIGNMENT, np.uint8)
+            return np.ndarray(shape, dtype, block, -addressof(c_char.from_buffer(block.data)) % ALIGNMENT)
+
+        return aligned if nbytes >= _LEAST_ALIGNED_BYTES else functools.partial(np.empty, shape, dtype)
 
 
 @dataclass(frozen=True)
@@ -180,7 +194,7 @@ class Pipeline(TakesTurns):
             for call in self.calls:
                 assert isinstance(call.workload, ResizableWorkload)
                 call.workload.resize(results)
-            for stale in ("input_types", "_result_types"):
+            for stale in ("input_types", "_result_makers"):
                 vars(self).pop(stale, None)
 
     @cached_property
@@ -188,11 +202,11 @@ class Pipeline(TakesTurns):
         return [(tuple(slot.shape), as_dtype(slot.dtype)) for slot in self.slots[: self.input_count]]
 
     @cached_property
-    def _result_types(self) -> list[tuple[Shape, DType]]:
-        return [(self.slots[index].shape, as_dtype(self.slots[index].dtype)) for index in self.results]
+    def _result_makers(self) -> list[Callable[[], Array]]:
+        return [self.slots[index].maker() for index in self.results]
 
     def new_results(self) -> list[Array]:
-        return [np.empty(shape, dtype) for shape, dtype in self._result_types]
+        return [make() for make in self._result_makers]
 
     def _arrays(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
         """One for each slot."""

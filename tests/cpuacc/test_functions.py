@@ -1,14 +1,23 @@
 """The vector functions, against float64."""
 
 import math
+import platform
 
 import numpy as np
 import pytest
 
 import delegate
-from delegate import ops
+from delegate import Quantization, ops
+from delegate_backends.cpuacc.target import TARGET_VARIABLE
 
 pytestmark = pytest.mark.only_on("CpuAcc")
+
+
+@pytest.fixture(autouse=True, params=["this CPU", "the least target"])
+def _target(request, monkeypatch):
+    if request.param != "this CPU":
+        monkeypatch.setenv(TARGET_VARIABLE, "neon" if platform.machine() == "aarch64" else "sse2")
+
 
 TINIEST = 2.1e-38  # exp gives 0 for less
 # Each op's meaning, and its greatest error in units in the last place.
@@ -17,6 +26,7 @@ FUNCTIONS = {
     "Log": (np.log, 2),
     "Tanh": (np.tanh, 3),
     "Erf": (np.vectorize(math.erf, otypes=[float]), 3),
+    "Elu": (lambda x: np.where(x < 0, np.expm1(x), x), 2),
     "Logistic": (lambda x: 1 / (1 + np.exp(-x)), 3),
 }
 
@@ -70,3 +80,25 @@ def test_sine_and_cosine_keep_their_digits_near_each_zero(name, function):
     actual, exact = run(name, x), function(x.astype(np.float64))
     assert (abs(actual - exact) <= 3 * np.spacing(abs(exact).astype(np.float32))).all()
     np.testing.assert_array_equal(np.signbit(actual), np.signbit(exact))
+
+
+def test_the_inverse_root_rounds_twice():
+    every_fraction = np.arange(*np.float32([1, 4]).view(np.int32), dtype=np.int32)[1::2]
+    every_exponent = (np.arange(255, dtype=np.int32)[:, None] << 23) + np.int32([0, 1, 0x7FFFFD, 0x7FFFFE, 0x7FFFFF])
+    x = np.concatenate([every_fraction, every_exponent.ravel()]).view(np.float32)
+    x = np.concatenate([x, np.float32([-0.0, -1, np.inf, -np.inf, np.nan])])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(run("Rsqrt", x), 1 / np.sqrt(x))
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", -7), ("uint8", 0), ("int16", 0)])
+@pytest.mark.parametrize("scale", [1 / 128, 1 / 255, 0.1, 0.0234567, 3, 1e-30, 1e30])
+def test_quantize_steps_up_where_the_quotient_does(scale, dtype, zero_point):
+    most = 2 ** (8 * np.dtype(dtype).itemsize)
+    ties = (np.arange(-most - 0.5, most + 1) * np.float32(scale)).astype(np.float32)
+    near = (ties.view(np.int32)[:, None] + np.arange(-3, 4, dtype=np.int32)).view(np.float32)
+    x = np.concatenate([np.float32([0, -0.0, 1e-45, 3e38, -3e38, np.inf, -np.inf, np.nan]), near.ravel()])
+    graph = delegate.Graph()
+    source = graph.input("x", x.shape, "float32")
+    graph.output("y", graph.apply(ops.Quantize(dtype), source, quantization=Quantization(scale, zero_point)))
+    np.testing.assert_array_equal(*(delegate.load(graph, [name]).run({"x": x})["y"] for name in ("CpuAcc", "CpuRef")))

@@ -1,6 +1,7 @@
 """The common float32 functions on vectors, each within a few units in the last place.
 
-The coefficients are minimax fits, highest power first. NaN passes through all of them.
+The coefficients are minimax fits, highest power first. NaN passes through all of them. With AVX-512, tables take the
+place of long polynomials and of most divisions.
 """
 
 from __future__ import annotations
@@ -8,6 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from .pieces import PIECES, fit, looked_up, rough_reciprocal, times_power_of_two
 from .routines import routine
 from .vector import FLOAT32, FLOAT64, INT32, INT64, Operand, Value, maximum, minimum, select, unify
 
@@ -16,6 +20,8 @@ _ATANH = (0.298745997, 0.399774433, 0.666667771)  # (2 atanh(s) / s - 2) / s² i
 _ERF = (7.8891195e-05, -0.000802084127, 0.00518953534, -0.0268544446, 0.112836002, -0.376126271, 1.12837917)
 _LOG_ERFC = (0.000185574893, -0.00293961574, 0.0218053512, -0.103037436, -0.638225602, -1.12704008, -0.000353708928)
 _SINE = (2.60576052e-06, -0.000198095943, 0.00833306614, -0.166666595)  # (sin(r) / r - 1) / r² in r², |r| <= π / 2
+_TANH = (0.131694501, -0.333322203)  # (tanh(b) / b - 1) / b² in b², |b| <= _TANH_STEP / 2
+_TANH_STEP = 19 / 64  # its multiples are exact, and the table ends with 1
 _POWER_OF_TWO = (0.00132647387, 0.00967151667, 0.0555073375, 0.24022242, 0.693146978, 1.0)  # 2^f, |f| <= 1 / 2
 # log2 of the normal distribution's upper tail, with the least error in x times that tail
 _LOG_TAIL = (2.38614349e-05, -0.00068933976, 0.00782349881, -0.0530276573, -0.459041522, -1.15112184, -1.0)
@@ -32,11 +38,19 @@ def _multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
     return first.intrinsic("fmuladd", *rest)
 
 
-def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    result = x.like(coefficients[0])
+def _polynomial(coefficients: Sequence[Operand], x: Value) -> Value:
+    result, _ = unify(coefficients[0], x)
     for coefficient in coefficients[1:]:
         result = _multiply_add(result, x, coefficient)
     return result
+
+
+def _piecewise(function: Callable[[float], float], x: Value, width: float, degree: int) -> Value:
+    """For x from 0 on, a polynomial around the nearest multiple of `width`, which is a power of two."""
+    x = minimum((PIECES - 1) * width, x)
+    rounded = x + _ROUNDER * width
+    coefficients = [looked_up(row, rounded) for row in fit(function, width, degree)]
+    return _polynomial(coefficients, x - (rounded - _ROUNDER * width))
 
 
 def _split(x: Value, sign: int, bias: int) -> tuple[Value, Value]:
@@ -60,8 +74,19 @@ def _exp_factors(x: Value, sign: int) -> tuple[Value, Value]:
     return half_power, _polynomial(rising[::-1], r)
 
 
+def _exp_by_table(x: Value, sign: int) -> Value:
+    """e^(sign x), as 2^n e^r for a multiple n of 1 / 16."""
+    rounded = _multiply_add(x, sign * math.log2(math.e), _ROUNDER / 16)
+    n = rounded - _ROUNDER / 16
+    r = _multiply_add(n, -sign * _LN2_LOW, _multiply_add(n, -sign * _LN2_HIGH, x))
+    power = looked_up(2 ** (np.arange(16) / 16), rounded)
+    return times_power_of_two(_multiply_add(_polynomial((sign / 6, 0.50002, sign), r), power * r, power), n)
+
+
 def exp(x: Value) -> Value:
     """Results below 2e-38 are 0, since subnormal numbers are very slow on some CPUs."""
+    if x.code.target.has_masks:
+        return select(x < -86.99, 0.0, _exp_by_table(minimum(88.73, x), 1))
     power, rest = _exp_factors(minimum(88.73, maximum(-87.3, x)), 1)
     return rest * power
 
@@ -82,21 +107,33 @@ def softmax_power(x: Value) -> Value:
 
 def gelu(x: Value) -> Value:
     """x times the normal distribution's share below x. The error is under 3e-7, or else 2 units in the last place."""
-    size = minimum(_TAIL_ENDS, x.intrinsic("fabs"))
-    tail = _power_of_two(_polynomial(_LOG_TAIL, size))
+    size = x.intrinsic("fabs")
+    if x.code.target.has_masks:
+        tail = _piecewise(lambda z: math.erfc(z / math.sqrt(2)) / 2, size, width=1 / 4, degree=4)
+    else:
+        size = minimum(_TAIL_ENDS, size)
+        tail = _power_of_two(_polynomial(_LOG_TAIL, size))
     if not x.code.target.has_fma:  # the polynomials round more, which leaves no room for rounding 1 - tail
         return select(x.bitcast(INT32) < 0, x * tail, x - size * tail)
     return x * select(x.bitcast(INT32) < 0, tail, 1.0 - tail)
 
 
+def elu(x: Value) -> Value:
+    power, rest = _reduced(maximum(-20.0, x))
+    return select(x < 0.0, _multiply_add(power, rest, power - 1.0), x)
+
+
 def logistic(x: Value) -> Value:
     """The divisor overflows where e^-x does, so the result is then exactly 0."""
-    power, rest = _exp_factors(minimum(20.0, maximum(-88.73, x)), -1)
-    return x.like(1).apply("divide", _multiply_add(rest, power, 1.0))
+    x = minimum(20.0, maximum(-88.73, x))
+    divisor = _exp_by_table(x, -1) + 1.0 if x.code.target.has_masks else _multiply_add(*_exp_factors(x, -1), 1.0)
+    return x.like(1).apply("divide", divisor)
 
 
 def tanh(x: Value) -> Value:
     """e / (e + 2) for e = expm1(2|x|), which keeps its accuracy near 0."""
+    if x.code.target.has_masks:
+        return _tanh_by_table(x.intrinsic("fabs")).intrinsic("copysign", x)
     size = minimum(10.0, x.intrinsic("fabs"))
     rounded = _multiply_add(size, 2 * math.log2(math.e), _ROUNDER + 127)
     # One part of ln(2) is enough, since the result hardly depends on e where n is large.
@@ -108,7 +145,36 @@ def tanh(x: Value) -> Value:
     return half_e.apply("divide", half_e + 1.0).intrinsic("copysign", x)
 
 
+def _tanh_by_table(x: Value) -> Value:
+    """tanh(a + b) = (tanh(a) + tanh(b)) / (1 + tanh(a) tanh(b)), where a is in the table and b is small."""
+    x = minimum((PIECES - 1) * _TANH_STEP, x)
+    rounded = _multiply_add(x, 1 / _TANH_STEP, _ROUNDER)
+    of_a = looked_up(np.tanh(np.arange(PIECES) * _TANH_STEP), rounded)
+    b = _multiply_add(rounded - _ROUNDER, -_TANH_STEP, x)
+    square = b * b
+    of_b = _multiply_add(_polynomial(_TANH, square), square * b, b)
+    return (of_a + of_b).apply("divide", _multiply_add(of_a, of_b, 1.0))
+
+
+def rsqrt(x: Value) -> Value:
+    """Exactly 1 / sqrt(x). The divider is busy with the root, so AVX-512 finds the reciprocal by Newton's method.
+
+    Two steps round correctly, except that they fall one short where the root's fraction is all ones.
+    """
+    root = x.intrinsic("sqrt")
+    if not x.code.target.has_masks:
+        return x.like(1).apply("divide", root)
+    y = guess = rough_reciprocal(root)
+    for _ in range(2):
+        y = _multiply_add(_multiply_add(root * -1.0, y, 1.0), y, y)
+    is_all_ones = (root.bitcast(INT32) & 0x7FFFFF).apply("equal", 0x7FFFFF)
+    rounded = select(is_all_ones, y.bitcast(INT32) | 1, y.bitcast(INT32)).bitcast(FLOAT32)
+    return minimum(rounded, guess + guess)  # for 0 and infinity, the steps give NaN and the guess is right
+
+
 def erf(x: Value) -> Value:
+    if x.code.target.has_masks:
+        return _piecewise(math.erf, x.intrinsic("fabs"), width=1 / 8, degree=5).intrinsic("copysign", x)
     size = minimum(4.0, x.intrinsic("fabs"))
     power, rest = _reduced(_polynomial(_LOG_ERFC, size))
     far = x.like(1) - _multiply_add(power, rest, power)
@@ -184,5 +250,5 @@ def _periodic(x: Value, name: str, quarter_turn: bool) -> Value:
 
 
 VECTOR_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
-    function.__name__: routine(function) for function in (exp, gelu, logistic, tanh, erf, log, sin, cos)
+    function.__name__: routine(function) for function in (exp, gelu, elu, logistic, rsqrt, tanh, erf, log, sin, cos)
 }

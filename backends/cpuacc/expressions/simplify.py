@@ -1,4 +1,4 @@
-"""Rewrites an expression into the forms for which vector code is short. Only GELU's results change by a bit."""
+"""Rewrites an expression into the forms for which vector code is short. Only GELU and ELU change by a bit."""
 
 from __future__ import annotations
 
@@ -10,16 +10,21 @@ import numpy as np
 from delegate.graph import DType
 from delegate.lowering import Call, Constant, Expr, Function, Load, Require, View, evaluate, expand, transform, walk
 from delegate.lowering.builder import constant, lookup
-from delegate.lowering.expr import clamp
+from delegate.lowering.expr import call, clamp
 
+from ..target import Target
 from .linear_sums import as_linear_sum
+from .quotients import rounded_to_int32, without_division
 from .recognizers import (
     INT32,
+    elu_of,
     gelu_of,
     is_byte,
     is_byte_table,
     is_call,
     is_fixed,
+    quantization_of,
+    rsqrt_of,
     saturation_of,
     scalar_of,
     without_offset,
@@ -67,13 +72,31 @@ class Lookup(Load):
         return Lookup(self.view, args[0])
 
 
+class Upcoming(Load):
+    """Fetches its place into the cache, and has no value. The place need not exist."""
+
+    __slots__ = ()
+
+
+class Meanwhile(Expr):
+    """Its first argument. The others are `Upcoming`."""
+
+    __slots__ = ()
+
+    def with_args(self, *args: Expr) -> Expr:
+        return Meanwhile(self.dtype, *args)
+
+
 def flip(x: Expr) -> Expr:
     """int8 as the uint8 that is 128 more, or the reverse."""
     return (x.bitcast(np.uint8) ^ 0x80).bitcast(np.uint8 if x.dtype == np.int8 else np.int8)
 
 
-def simplify(root: Expr, fast_tables: bool) -> Expr:
-    root = transform(transform(_collapse_tables(root, fast_tables), _recognize), _rewrite)
+def simplify(root: Expr, target: Target) -> Expr:
+    root = _collapse_tables(root, fast_tables=target.has_byte_permutes or target.is_arm)
+    root = transform(transform(root, _recognize), _rewrite)
+    if any(is_call(expr, "round_away") for expr in walk(root)):
+        root = transform(root, lambda expr: _quantization(expr, target))
     return expand(root, keep=("logistic", "round_away", "rescale_double"))
 
 
@@ -148,7 +171,7 @@ def _cast(expr: Call) -> Expr:
             return clamp(x.args[0], x.low - x.offset, x.high - x.offset) + x.offset
         if (stored := _unflipped(x)) is not None:
             return stored.cast(INT32) + (128 if stored.dtype == np.int8 else -128)
-    saturation = saturation_of(expr)
+    saturation = saturation_of(expr) or quantization_of(expr)
     return expr if saturation is None else Narrow(*saturation, expr.dtype)
 
 
@@ -183,9 +206,21 @@ def _recognize(expr: Expr) -> Expr:
     """The forms that `_rewrite` would take apart."""
     if isinstance(expr, Load) and is_byte_table(expr):
         return Lookup(expr.view, expr.args[0].args[0])
-    if (x := gelu_of(expr)) is not None:
-        return Call(cast(Function, "gelu"), x.dtype, x)  # a function of this backend alone
+    for name, argument_of in ("gelu", gelu_of), ("elu", elu_of), ("rsqrt", rsqrt_of):  # functions of this backend alone
+        if (x := argument_of(expr)) is not None:
+            return Call(cast(Function, name), x.dtype, x)
     return as_linear_sum(expr)
+
+
+def _quantization(expr: Expr, target: Target) -> Expr:
+    """Arm rounds halves away from zero in one instruction."""
+    if not (is_call(expr, "cast") and expr.dtype == INT32 and is_call(expr.args[0], "round_away")):
+        return expr
+    (steps,) = expr.args[0].args
+    if steps.dtype != np.float32:
+        return expr
+    steps = without_division(steps) if target.has_fma else steps
+    return call("round_away", steps).cast(INT32) if target.is_arm else rounded_to_int32(steps)
 
 
 def _rewrite(expr: Expr) -> Expr:

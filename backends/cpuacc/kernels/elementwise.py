@@ -18,6 +18,9 @@ from .evaluator import Evaluator, Formula
 from .loop_nest import SINGLE, Axis, Tasks, Tiling, Work, axes_of, move, start
 from .transposing import find_crossing, write_transposing
 
+_LEAST_COPY_BYTES = 256 << 10  # less is likely to stay in the second cache, where a loop is as fast
+_LEAST_RUN_BYTES, _MOST_RUN_BYTES = 4 << 10, 128 << 10
+
 
 def write_map(code: Code, primitive: Map | Scatter) -> Work:
     output, target = primitive.output, code.target
@@ -31,6 +34,8 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
     axes = axes_of(views, order)
     if not scatter and (crossing := find_crossing(code, axes, value, output)):
         return write_transposing(code, axes, value, output, crossing)
+    if not scatter and axes and _is_long_copy(value, axes[-1], output):
+        return _write_copy(code, axes, value.views[0], output)
 
     # A vector is stored to one place.
     possible = [axis for axis in axes if not (offset and offset.root in offset.varying(axis))]
@@ -56,8 +61,35 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
             with code.loop(*tile_range) as tile:
                 evaluator = Evaluator(code, [move(at_row, along, tiling.first(code, tile.index))], along, tiling.size)
                 evaluator.known.update(fixed.known)
+                evaluator.prefetch(value)
                 evaluator.store(output, evaluator.run(value), shift)
     return Work(tasks.count, cycles * example(output.size))
+
+
+def _is_long_copy(value: Formula, along: Axis, output: View) -> bool:
+    if type(value.root) is not Load or value.root.args or is_open(along.extent) or output.dtype == bool:
+        return False
+    run, whole = (example(count) * output.dtype.itemsize for count in (along.extent, output.size))
+    return (
+        run >= _LEAST_RUN_BYTES
+        and whole >= _LEAST_COPY_BYTES
+        and along.stride(output) == along.stride(value.root.view) == 1
+    )
+
+
+def _write_copy(code: Code, axes: list[Axis], source: View, output: View) -> Work:
+    """The C library knows the CPU's best way, which need not first read the lines that it overwrites."""
+    *outer, along = axes
+    width = output.dtype.itemsize
+    tiling = Tiling(along, -(-along.extent // -(-along.extent * width // _MOST_RUN_BYTES)))
+    tasks = Tasks.sized([*(axis.extent for axis in outer), tiling.count], tiling.size * width / 16, inner=0)
+    here = start(code, [source, output])
+    with tasks.each(code) as (*outer_ranges, (tile, _)):
+        for axis, (index, _) in zip(outer, outer_ranges, strict=True):
+            here = move(here, axis, index)
+        here = move(here, along, tiling.first(code, tile))
+        code.perform("llvm.memmove.p0.p0.i64", here[output], here[source], code.parameter(tiling.size * width), "i1 0")
+    return Work(tasks.count, example(output.size) * width / 16)
 
 
 def _write_in_order(code: Code, scatter: Scatter) -> Work:
@@ -104,6 +136,8 @@ def tile_size(code: Code, axis: Axis, formulas: Sequence[Formula], output: View 
     )
     light = sum(formula.instructions for formula in formulas) < 40
     most = target.lanes * (1 if awkward else 4 if light or any(formula.has_bytes for formula in formulas) else 2)
+    if light and not awkward and target.has_masks and example(axis.extent) >= 16 * most:
+        most *= 1 + any(formula.has_long_chains for formula in formulas)
     if is_open(axis.extent) or not most < axis.extent <= 4 * most:
         return code.tiles.length(axis.extent, most)
     sizes = range(most, 0, -target.lanes)

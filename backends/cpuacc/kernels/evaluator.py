@@ -8,6 +8,7 @@ import numpy as np
 
 from delegate.lowering import Accumulator, Call, Constant, Expr, Load, Require, View, loads, walk
 from delegate.lowering.expr import OpenSize
+from delegate.sizes import example
 
 from ..codegen import memory
 from ..codegen.functions import VECTOR_FUNCTIONS
@@ -34,7 +35,7 @@ from ..codegen.vector import (
     select,
 )
 from ..expressions.recognizers import is_call
-from ..expressions.simplify import Lookup, Narrow, Rescale, simplify
+from ..expressions.simplify import Lookup, Meanwhile, Narrow, Rescale, Upcoming, simplify
 from ..target import Target
 from .loop_nest import Axis, Cursor
 
@@ -46,9 +47,11 @@ _INTRINSICS = {
     "multiply_add": "fmuladd",
     "power": "pow",
 }
+_STREAM_BYTES, _AHEAD_BYTES = 256 << 10, 4 << 10
 _SCALAR_FUNCTIONS = ("atan2", "power", "remainder")  # a call or a division for each lane
 _INSTRUCTIONS = {
     "exp": 14,
+    "elu": 14,
     "gelu": 22,
     "logistic": 22,
     "tanh": 22,
@@ -58,6 +61,7 @@ _INSTRUCTIONS = {
     "cos": 30,
     "divide": 6,
     "sqrt": 8,
+    "rsqrt": 14,
     "round_away": 3,
 }
 
@@ -68,11 +72,13 @@ class Formula:
     def __init__(self, expr: Expr, target: Target) -> None:
         self.has_short_sums = False
         """Whether the accumulator is known to fit int16, so that it needs no saturation on its way there."""
-        self.root = simplify(expr, fast_tables=target.has_byte_permutes or target.is_arm)
+        self.root = simplify(expr, target)
         self.order = list(walk(self.root))
         self.views = list(dict.fromkeys(load.view for load in loads(self.root)))
         self.has_bytes = any(expr.dtype.itemsize == 1 for expr in self.order if expr.dtype != BOOL)
         self.has_floats = any(expr.dtype.kind == "f" or is_call(expr, "rescale_double") for expr in self.order)
+        self.has_long_chains = any(is_call(expr, name) for expr in self.order for name in ("logistic", "tanh"))
+        """Whether each instruction waits for the last, up to a division."""
         self.instructions = sum(map(_instructions, self.order))
         """Roughly, for one register of results."""
         self._target = target
@@ -139,6 +145,14 @@ class Evaluator:
             if expr not in self.known:
                 self.known[expr] = self._node(expr, [self.known[arg] for arg in expr.args])
 
+    def prefetch(self, formula: Formula) -> None:
+        """The large views that the loops read in order. Arithmetic keeps the core itself from looking far ahead."""
+        for view in formula.views if self.code.target.is_recent_zen else ():
+            nbytes = example(view.size) * view.dtype.itemsize
+            if self.axis.stride(view) == 1 and view.is_dense and nbytes >= _STREAM_BYTES:
+                ahead = self.cursors[0][view].moved(_AHEAD_BYTES // view.dtype.itemsize)
+                memory.prefetch_run(ahead, self.count, first_cache=True)
+
     def store(self, view: View, value: Value, offset: Value | None = None) -> None:
         value = value.cast(UINT8) if value.dtype == BOOL else value
         pointers = [cursor[view] for cursor in self.cursors]
@@ -163,6 +177,12 @@ class Evaluator:
             case Accumulator():
                 assert self._accumulator is not None
                 return self._accumulator
+            case Upcoming():
+                for cursor in self.cursors if self.axis.stride(expr.view) == 1 else ():
+                    memory.prefetch_run(cursor[expr.view], self.count, first_cache=True)
+                return self.code.constant(0, expr.dtype)
+            case Meanwhile():
+                return args[0]
             case Lookup():
                 return lookup_bytes(self.cursors[0][expr.view], args[0])
             case Load():

@@ -27,6 +27,7 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "maximum": maximum,
 }
 _UNROLLED_INSTRUCTIONS = 100
+_LONG_ROW = 32  # vectors
 Step = Callable[[Cursor, list[Value]], list[Value]]
 
 
@@ -66,7 +67,8 @@ class _Reduction:
             cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
             heavy = self.body.instructions > 16 or self.body.lanewise_steps(within)
             is_short = not is_open(within.extent) and within.extent <= 2 * target.lanes
-            most = code.tiles.length(across.extent, 2 if heavy else target.lanes if is_short else 4)
+            is_long = example(within.extent) >= _LONG_ROW * target.lanes  # memory serves one stream best
+            most = code.tiles.length(across.extent, 1 if is_long else 2 if heavy else target.lanes if is_short else 4)
             size, reduce = 1 << most.bit_length() - 1, functools.partial(self._within, within)
         *outer, rows = [SINGLE, *(axis for axis in self.kept if axis is not across)]
         tiling = Tiling(across, size)
@@ -129,7 +131,10 @@ class _Reduction:
 
         def add(here: Cursor, totals: list[Value], real: Value | None) -> list[Value]:
             cursors = (move(here, across, row, fixed=is_whole) for row in range(rows))
-            values = (Evaluator(code, [at], within, size).run(self.body) for at in cursors)
+            evaluators = [Evaluator(code, [at], within, size) for at in cursors]
+            for evaluator in evaluators:
+                evaluator.prefetch(self.body)
+            values = (evaluator.run(self.body) for evaluator in evaluators)
             values = values if real is None else (select(real, value, self._initial(lanes)) for value in values)
             return [self.combine(value, total) for value, total in zip(values, totals, strict=True)]
 

@@ -18,7 +18,7 @@ def write_scan(code: Code, scan: Scan) -> Work:
     across = next((axis for axis in axes if axis.stride(x) == axis.stride(output) == 1), SINGLE)
     outer = [axis for axis in axes if axis is not across]
     along = axis_at(views, -1)
-    tiling = Tiling(across, code.tiles.length(across.extent, 2 * code.target.lanes))
+    tiling = Tiling(across, code.tiles.length(across.extent, 8 * code.target.lanes))
     tasks = Tasks.sized([*(axis.extent for axis in outer), tiling.count], 4 * example(along.extent), inner=1)
     lanes = lanes_for(tiling.size, code.target)
 

@@ -18,6 +18,7 @@ from ..kernels.product import PackedLayout, Product, factored, rounded, write_pr
 from ..kernels.table import PRIMITIVES
 from ..passes.chains import Chain
 from ..passes.contractions import PackedProduct
+from ..passes.row_groups import RowGroup
 from ..passes.rows import first_strip
 from ..passes.spare_rows import Shortened
 from ..passes.winograd import Winograd, bytes_per_tile, expand, tile_counts
@@ -115,6 +116,12 @@ def _shortened_steps(primitive: Shortened, target: Target) -> Iterator[Step]:
     yield dataclasses.replace(step, label=_label(whole.primitive), nodes=primitive.nodes)
 
 
+def _row_group_steps(group: RowGroup, target: Target) -> Iterator[Step]:
+    steps = [step for part in group.parts for step in steps_of(part, target)]
+    step = by_walks(steps, [Walk(group.rows, group.height)], target)
+    yield dataclasses.replace(step, label=_label(group), nodes=group.nodes)
+
+
 def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
     items, rows, columns = tile_counts(conv)
     nbytes = conv.transformed.storage.nbytes
@@ -139,6 +146,7 @@ def _winograd_steps(conv: Winograd, target: Target) -> Iterator[Step]:
 COMPOUND_PRIMITIVES: dict[type[Primitive], Callable[[Any, Target], Iterator[Step]]] = {
     Winograd: _winograd_steps,
     Chain: _chain_steps,
+    RowGroup: _row_group_steps,
     Shortened: _shortened_steps,
 }
 """Those that take several kernels. One with a single kernel is a Product, or a row of `kernels.table.PRIMITIVES`."""

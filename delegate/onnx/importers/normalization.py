@@ -40,7 +40,7 @@ def _log_softmax(node: Source, x: Tensor, axis: int) -> Tensor:
     total = ops.Sum((axis,), keep_dims=True)
     shifted = node.apply(ops.Sub(), x, node.apply(ops.ReduceMax((axis,), keep_dims=True), x))
     is_peak = node.apply(ops.Equal(), shifted, 0)
-    ties = node.apply(ops.Sub(), node.apply(total, node.cast(is_peak, x.dtype)), 1)
+    ties = node.apply(ops.Sub(), node.apply(total, node.apply(ops.Select(), is_peak, node.constant(1, x.dtype), 0)), 1)
     others = node.apply(total, node.apply(ops.Select(), is_peak, 0, node.apply(ops.Exp(), shifted)))
     return node.apply(ops.Sub(), shifted, log_one_plus(node, node.apply(ops.Add(), others, ties)))
 

@@ -54,7 +54,8 @@ def extremum(node: Source) -> Tensor:
     if not op.count(x):
         return node.broadcast(node.constant(start, x.dtype), result.shape)
     first = Term(node, node.slice(x, dict.fromkeys(op.reduced(x), Span(0, 1)))).reshape(*result.shape)
-    has_number = (Term(node, x) > start if greatest else Term(node, x) < start).apply(ops.ReduceAny(*attributes))
+    is_number = Term(node, x) > start if greatest else Term(node, x) < start
+    has_number = is_number.choose(node.constant(1, x.dtype), 0).apply(ops.ReduceMax(*attributes)) > 0
     return first.is_nan().choose(first, has_number.choose(result, start)).tensor
 
 
