@@ -35,7 +35,7 @@ def test_sums_around_the_steps():
 
 
 def test_dead_channels_and_sums_that_saturate():
-    scales, biases = [1e-9, 3e-8, 1e-3, 1e-3, 0.3], [2**30, -(2**30), 2**30, -(2**30), 5]
+    scales, biases = [1e-30, 1e-9, 3e-8, 1e-3, 1e-3, 0.3], [2**30, 2**30, -(2**30), 2**30, -(2**30), 5]
     assert compare(np.array(scales), biases) == HAS_FLOAT_WAY
 
 

@@ -229,3 +229,47 @@ def test_any_graph_of_rearrangements_keeps_its_results(data):
     for number, tensor in enumerate([tensors[-1], data.draw(st.sampled_from(tensors[1:]))]):
         graph.output(str(number), tensor)
     simplified(graph)
+
+
+def pruned(dtype, reads_the_middle_too=False):
+    """Convolution, depthwise, convolution, convolution. The last two ignore some of their input's channels."""
+    graph, zero = Graph(), {"uint8": 131}.get(dtype, 0)
+    steps = None if dtype == "float32" else Quantization(0.05, {"int16": 0}.get(dtype, 7))
+
+    def layer(op, x, weights):
+        count = weights.shape[op.weight_axes[0]]
+        if steps is None:
+            return graph.apply(op, x, graph.constant(weights, dtype))
+        scales = RNG.uniform(0.02, 0.2, 1 if dtype == "uint8" else count)
+        kernel = graph.constant(
+            weights + zero, "uint8" if zero else "int8", Quantization(scales, zero, op.weight_axes[0])
+        )
+        bias = graph.constant(whole_numbers(count, int) * 9, "int32", Quantization(scales * steps.scales[0]))
+        return graph.apply(op, x, kernel, bias, quantization=steps)
+
+    middle, last = whole_numbers((40, 1, 1, 70), int), whole_numbers((5, 3, 3, 40), int)
+    last[..., np.arange(40) % 4 > 0] = 0
+    middle[::4, ..., np.arange(70) % 3 > 0] = 0  # only the channels that `last` ignores use these
+    middle[1:10, ..., np.arange(70) % 3 > 0] = 0
+    x = layer(ops.Conv2D(), graph.input("x", (1, 6, 6, 3), dtype, steps), whole_numbers((70, 1, 1, 3), int))
+    x = layer(ops.DepthwiseConv2D(padding="same"), x, whole_numbers((1, 3, 3, 70), int))
+    if reads_the_middle_too:
+        graph.output("middle", x)
+    graph.output("y", layer(ops.Conv2D(padding="same"), layer(ops.Conv2D(), x, middle), last))
+    return graph
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reads_the_middle_too", "channels"),
+    [
+        ("int8", False, [32, 32, 16, 5]),
+        ("uint8", False, [32, 32, 16, 5]),
+        ("int16", False, [32, 32, 16, 5]),
+        ("int8", True, [70, 70, 16, 5]),
+        ("float32", False, [70, 70, 40, 5]),
+    ],
+)
+def test_channels_that_meet_only_zero_weights_are_left_out(backend, dtype, reads_the_middle_too, channels):
+    graph = pruned(dtype, reads_the_middle_too)
+    simplified(graph, backend)
+    assert [node.output.shape[3] for node in simplify(graph, CpuRef(Options())).nodes] == channels

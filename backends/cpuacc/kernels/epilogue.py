@@ -65,6 +65,8 @@ class Epilogue:
         if head in user and is_call(user[head], "rescale") and user[head].args[0] is head:
             factors = [per_channel(x.view) if isinstance(x, Load) and not x.args else None for x in user[head].args[1:]]
             multiplier, shift = factors
+            if multiplier is not None and shift is not None:  # a dead channel gives 0, however large its bias
+                shift = np.where(multiplier == 0, -1, shift)
             wraps_alike = target.is_arm and not approximate  # it shifts to the left just as the reference does
             if multiplier is not None and shift is not None and (wraps_alike or self._fits(shift, bound)):
                 head = user[head]

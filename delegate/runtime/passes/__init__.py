@@ -20,6 +20,7 @@ from .neighbours import fold_activations, fold_paddings, restore_dilations
 from .normalization import find_normalizations
 from .planes import resize_planes
 from .uniform_channels import split_uniform_channels
+from .unused_channels import drop_unused_channels
 
 __all__ = ["fold_constants", "remove_dead_nodes", "simplify"]
 
@@ -40,6 +41,7 @@ _PASSES: tuple[GraphPass, ...] = (
     fold_paddings,
     fold_activations,
     split_uniform_channels,
+    drop_unused_channels,
 )
 
 
