@@ -43,4 +43,4 @@ def test_each_promised_op_has_a_case_that_the_backend_takes(name):
 
 @pytest.mark.only_on(*BACKENDS)
 def test_the_table_is_up_to_date():
-    assert PAGE.read_text(encoding="utf-8") == current_page(), "run `python tests/operator_table.py`"
+    assert PAGE.read_text(encoding="utf-8") == current_page(), "run `make tables`"
