@@ -1,4 +1,4 @@
-"""How the results of `delegate run` read on a screen."""
+"""Formats the results of `delegate run` for the terminal."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _IN_A_LINE = 3
 
 
 def inference(result: Inference, signatures: Sequence[str], threshold: float) -> Iterator[Part]:
+    """The lines and tables that show one run."""
     if len(signatures) > 1:
         yield f"Signature {result.signature}, of {', '.join(signatures)}"
     yield from _preparation(result)
@@ -62,9 +63,9 @@ def _findings(result: Inference, threshold: float) -> Iterator[Part]:
 
 
 def batch(entries: Iterable[Entry], as_json: bool, is_saved: bool) -> int:
-    """Prints a line for each file as it comes, unless a file has them, and then a summary. Returns how many failed.
+    """Print a line for each file as it finishes, unless `is_saved`, and then a summary. Returns how many failed.
 
-    The summary says how the first file was prepared, since what was assumed of the model holds for them all.
+    The summary shows how the first file was prepared, since the assumptions about the model hold for all of them.
     """
     total = failed = judged = correct = 0
     notes: dict[str, None] = {}
@@ -112,5 +113,5 @@ def _clock(seconds: float) -> str:
 
 
 def _place(value: float) -> str:
-    """In pixels, or a fraction where there is no picture."""
+    """Format a coordinate. It is in pixels, or a fraction if there is no picture."""
     return f"{value:.0f}" if abs(value) > 1 or value % 1 == 0 else f"{value:.3f}"

@@ -34,10 +34,10 @@ def commands() -> None:
 @commands.command()
 @with_options
 @with_job
-@click.option("-l", "--labels", metavar="FILE", help="Class names, one a line.  [default: the model's own]")
+@click.option("-l", "--labels", metavar="FILE", help="Class names, one per line.  [default: the model's own]")
 @click.option("--top", default=5, type=click.IntRange(0), metavar="N", show_default=True, help="Classes to show.")
-@click.option("--kind", type=click.Choice(_KINDS), help="What the outputs are.  [default: what they seem]")
-@click.option("--threshold", default=0.3, metavar="X", show_default=True, help="The least score of a box or a point.")
+@click.option("--kind", type=click.Choice(_KINDS), help="How to read the outputs.  [default: guessed]")
+@click.option("--threshold", default=0.3, metavar="X", show_default=True, help="Minimum score of a box or a point.")
 @click.option("--output-range", type=black_and_white, metavar="LOW,HIGH", help="Black and white in an output image.")
 @click.option(
     "-o",
@@ -99,7 +99,7 @@ def verify(job: Job, options: Settings, as_json: bool, runs: int | None, toleran
 @commands.command()
 @with_options
 @with_job
-@click.option("--seconds", default=1.0, type=click.FloatRange(0), metavar="S", help="For each backend.  [default: 1]")
+@click.option("--seconds", default=1.0, type=click.FloatRange(0), metavar="S", help="Time per backend.  [default: 1]")
 def bench(job: Job, options: Settings, as_json: bool, seconds: float) -> None:
     """Time MODEL on each backend (by default, all) beside XNNPACK, or ONNX Runtime."""
     from .. import tools
@@ -114,7 +114,7 @@ def bench(job: Job, options: Settings, as_json: bool, seconds: float) -> None:
 @with_job
 @click.option("--runs", default=20, type=click.IntRange(1), metavar="N", show_default=True, help="Runs to time.")
 @click.option("--trace", metavar="FILE", help="Write a trace for Perfetto.")
-@click.option("--all", "everything", is_flag=True, help="Show every step in order, and not the slowest.")
+@click.option("--all", "everything", is_flag=True, help="Show all steps in order, not just the slowest.")
 def profile(job: Job, options: Settings, as_json: bool, runs: int, trace: str | None, everything: bool) -> None:
     """Show where the time of MODEL goes, step by step."""
     from .. import tools
@@ -159,7 +159,7 @@ def execute_program(options: Settings, is_module: bool, program: str, arguments:
 @with_options
 @click.option("--clear-cache", is_flag=True, help="Delete all compiled code.")
 def backends(options: Settings, as_json: bool, clear_cache: bool) -> None:
-    """Show what works on this machine, and the cure for what does not."""
+    """Show which backends work on this machine, and how to fix the others."""
     from .. import tools
     from . import output, views
 

@@ -1,4 +1,4 @@
-"""The process around a command: each failure is one line and an exit status."""
+"""Runs a command, and turns each failure into one line of text and an exit status."""
 
 from __future__ import annotations
 
@@ -17,18 +17,20 @@ from ..text import printable
 from .commands import BAD_INPUT, commands
 
 INTERRUPTED = 130
-_NOTICES = ("INFO: ", "ERROR: ", "WARNING: Read-only tensor")  # the last is about alignment, once per interpreter
+_NOTICES = ("INFO: ", "ERROR: ", "WARNING: Read-only tensor")  # the last is a harmless notice about alignment
 
 
 def main() -> int:
+    """The entry point of the `delegate` command. Returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    is_users_program = sys.argv[1:2] == ["exec"]  # its standard error is its own
+    is_users_program = sys.argv[1:2] == ["exec"]  # leave that program's standard error alone
     with contextlib.nullcontext() if is_users_program else _native_notices_dropped():
         return execute(sys.argv[1:])
 
 
 def execute(arguments: Sequence[str]) -> int:
+    """Run a command line, printing each warning and error as one line. Returns the exit status."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
@@ -48,7 +50,7 @@ def _say(message: str) -> None:
 
 @contextlib.contextmanager
 def _native_notices_dropped() -> Iterator[None]:
-    """TFLite writes notices, and errors that it also raises, straight to descriptor 2. Other lines come at the end."""
+    """Capture descriptor 2, to drop TFLite's notices and the errors that it also raises. The rest prints last."""
     original = sys.stderr
     with (
         open(os.dup(2), "w", buffering=1, encoding=original.encoding, errors="backslashreplace") as ours,

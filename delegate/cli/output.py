@@ -28,10 +28,11 @@ from ..tools.records import plain
 T = TypeVar("T")
 Part = str | Text | Table
 _UNLIMITED_WIDTH = 10_000
-_has_bar = ContextVar("has_bar", default=False)  # a spinner would draw over it
+_has_bar = ContextVar("has_bar", default=False)  # a spinner would draw over the progress bar
 
 
 def show(result: object, as_json: bool, view: Iterable[Part], written: Sequence[object] = ()) -> None:
+    """Print `result` as JSON, or else print `view` and the names of the `written` files."""
     if as_json:
         print(json.dumps(plain(result), indent=2))
         return
@@ -43,11 +44,12 @@ def show(result: object, as_json: bool, view: Iterable[Part], written: Sequence[
 
 
 def text(content: str, style: str = "") -> Text:
+    """Text with control characters escaped, and no markup."""
     return Text(printable(content), style)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """A heading that starts with ">" is that of a column of numbers."""
+    """A table. A heading that starts with ">" marks a right-aligned column of numbers."""
     result = Table(box=None, pad_edge=False, show_header=any(heading.strip(">") for heading in headings))
     for heading in headings:
         numbers = heading.startswith(">")
@@ -59,6 +61,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 
 @contextlib.contextmanager
 def progress(description: str) -> Iterator[None]:
+    """Show a spinner during a slow step, if standard error is a terminal."""
     if not sys.stderr.isatty() or _has_bar.get():
         yield
         return
@@ -69,7 +72,7 @@ def progress(description: str) -> Iterator[None]:
 
 
 def tracked(items: Iterable[T], total: int) -> Generator[T, None, None]:
-    """Under a progress bar, where there is a terminal. What is printed meanwhile appears above it."""
+    """Yield `items` with a progress bar, if there is a terminal. Anything printed meanwhile appears above the bar."""
     console = Console(stderr=True, soft_wrap=True)
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(
@@ -83,15 +86,18 @@ def tracked(items: Iterable[T], total: int) -> Generator[T, None, None]:
 
 
 def placement_line(counts: Mapping[str, int]) -> str:
+    """A sentence that says how many nodes run on each backend."""
     places = ", ".join(f"{count} on {where}" for where, count in counts.items())
     return f"{counted(sum(counts.values()), 'node')}: {places or 'nothing to run'}."
 
 
 def counted(number: int, noun: str) -> str:
+    """A number and its noun, as in "1 node" or "2 nodes"."""
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float | None) -> str:
+    """Format a time in s, ms or µs."""
     if seconds is None:
         return "-"
     unit, size = next((pair for pair in (("s", 1.0), ("ms", 1e-3)) if seconds >= pair[1]), ("µs", 1e-6))
@@ -99,6 +105,7 @@ def duration(seconds: float | None) -> str:
 
 
 def size(count: int | None) -> str:
+    """Format a number of bytes in MB, kB or B."""
     if count is None:
         return "-"
     unit, step = next((pair for pair in (("MB", 1e6), ("kB", 1e3)) if count >= pair[1]), ("B", 1))

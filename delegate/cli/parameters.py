@@ -21,6 +21,7 @@ def _numbers(text: str) -> list[float]:
 
 
 def black_and_white(text: str) -> tuple[float, float]:
+    """Parse LOW,HIGH: the pixel values of black and of white."""
     try:
         low, high = map(float, text.split(","))
     except ValueError:
@@ -56,14 +57,14 @@ def _decorate(command: Command, *decorators: Callable[[Command], Command]) -> Co
 
 
 def with_options(command: Command) -> Command:
-    """The command gets `options`, keywords for a tool, and `as_json`."""
+    """Add the delegate's flags and `--json`. The command receives `options`, keywords for a tool, and `as_json`."""
     return _decorate(
         command, with_delegate_options, click.option("--json", "as_json", is_flag=True, help="Print JSON.")
     )
 
 
 def with_delegate_options(command: Command) -> Command:
-    """The command gets `options`."""
+    """Add the delegate's flags. The command receives them as `options`."""
 
     @functools.wraps(command)
     def gather(
@@ -90,7 +91,13 @@ def with_delegate_options(command: Command) -> Command:
 
     return _decorate(
         gather,
-        click.option("-b", "--backend", multiple=True, metavar="NAME", help="Repeated or comma-separated."),
+        click.option(
+            "-b",
+            "--backend",
+            multiple=True,
+            metavar="NAME",
+            help="Backends to use, best first; repeat it or use commas.",
+        ),
         click.option(
             "-t", "--threads", type=click.IntRange(1), metavar="N", help="CPU threads.  [default: 1, or the program's]"
         ),
@@ -101,7 +108,7 @@ def with_delegate_options(command: Command) -> Command:
 
 
 def with_entry_point(command: Command) -> Command:
-    """The command gets `shapes` and `signature`."""
+    """Add `--shape` and `--signature`. The command receives `shapes` and `signature`."""
     return _decorate(
         command,
         click.option(
@@ -112,7 +119,7 @@ def with_entry_point(command: Command) -> Command:
 
 
 def or_compiled_file(command: Command) -> Command:
-    """Where MODEL is a compiled file, that is described, and the command is not called."""
+    """If MODEL is a compiled file, describe it instead of calling the command."""
 
     @functools.wraps(command)
     def choose(model: str, as_json: bool, **rest: Any) -> Any:
@@ -129,7 +136,7 @@ def or_compiled_file(command: Command) -> Command:
 
 
 def with_job(command: Command) -> Command:
-    """The command gets `job`: the model and its inputs."""
+    """Add MODEL and the flags for its inputs. The command receives them as `job`."""
 
     @functools.wraps(command)
     def gather(model: str, more: list[str], inputs: list[str], **rest: Any) -> Any:
@@ -138,7 +145,7 @@ def with_job(command: Command) -> Command:
 
         keys = ("shapes", "signature", "mean", "scale", "input_range", "sample_rate", "seed")
         job = prepare(model, [*inputs, *more], progress=progress, **{key: rest.pop(key) for key in keys})
-        if more and len(inputs) > 1 and not job.batch:  # in `-i a b -i c`, b arrives last
+        if more and len(inputs) > 1 and not job.batch:  # `-i a b -i c` would arrive in the order a, c, b
             raise click.UsageError(f"Got an unexpected argument {more[0]!r}; put --input before each file.")
         return command(job=job, **rest)
 
@@ -152,16 +159,27 @@ def with_job(command: Command) -> Command:
             "inputs",
             multiple=True,
             metavar="[NAME=]FILE",
-            help="An image, a sound, .npy or .npz; for run also a folder. Inputs that get none are random.",
+            help="An image, a sound, .npy or .npz; for run, also a folder. Inputs without a file are random.",
         ),
         with_entry_point,
         click.option("--mean", type=_numbers, metavar="M[,M,M]", help="An image becomes (pixel - mean) / scale."),
-        click.option("--scale", type=_numbers, metavar="S[,S,S]", help="By default the model's own, or else -1 to 1."),
         click.option(
-            "--input-range", type=black_and_white, metavar="LOW,HIGH", help="Black and white in a deep image."
+            "--scale",
+            type=_numbers,
+            metavar="S[,S,S]",
+            help="See --mean.  [default: the model's own, or else the range -1 to 1]",
         ),
         click.option(
-            "--sample-rate", type=click.IntRange(1), metavar="HZ", help="The model's.  [default: its own, or 16000]"
+            "--input-range",
+            type=black_and_white,
+            metavar="LOW,HIGH",
+            help="Black and white in an image of more than 8 bits.",
         ),
-        click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="For random inputs."),
+        click.option(
+            "--sample-rate",
+            type=click.IntRange(1),
+            metavar="HZ",
+            help="The rate that the model expects.  [default: its own, or 16000]",
+        ),
+        click.option("--seed", default=0, type=click.IntRange(0), metavar="N", help="The seed of random inputs."),
     )

@@ -1,4 +1,4 @@
-"""How each tool's result reads on a screen."""
+"""Formats each tool's result for the terminal."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from ..tools.commands.explanation import Declined
 from ..tools.records import plain
 from .output import Part, counted, duration, placement_line, size, table, text
 
-_PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 7, 15, 4  # as many as fit a screen
+_PARTITIONS, _GROUPS, _STEPS, _RANGES = 6, 7, 15, 4  # as many as fit on a screen
 _NAMES, _NAMES_WIDTH = 2, 72
 
 
 def explanation(result: Explanation, everything: bool, lacks_graphviz: bool) -> Iterator[Part]:
+    """The view of `delegate explain` for a model."""
     partitions = result.partitions
     bytes_in, bytes_out = sum(each.bytes_in for each in partitions), sum(each.bytes_out for each in partitions)
     yield text(placement_line(result.placement), "bold")
@@ -58,6 +59,7 @@ def _declined(groups: Sequence[Declined], everything: bool) -> Iterator[Part]:
 
 
 def cached_network(result: CachedNetwork) -> Iterator[Part]:
+    """The view of `delegate compile`."""
     yield text(
         f"Wrote {result.path}, {size(result.bytes)}" + (f", for {result.target}" if result.target else ""), "bold"
     )
@@ -69,6 +71,7 @@ def cached_network(result: CachedNetwork) -> Iterator[Part]:
 
 
 def compiled_file(result: CompiledFile) -> Iterator[Part]:
+    """The view of `delegate explain` for a compiled file."""
     origin = f"compiled from {result.model}" if result.model else "with no record of its model"
     signature = f", signature {result.signature}" if result.signature else ""
     yield text(f"{result.path}, {size(result.bytes)}, {origin}{signature}", "bold")
@@ -91,6 +94,7 @@ def _needs(result: CachedNetwork | CompiledFile) -> Iterator[Part]:
 
 
 def verification(result: Verification) -> Iterator[Part]:
+    """The view of `delegate verify`."""
     for each in result.backends:
         word, colour = ("matches", "green") if each.ok else ("does NOT match", "red")
         verdict = f"{word} {result.reference} over {counted(result.runs, 'run')}"
@@ -115,6 +119,7 @@ def verification(result: Verification) -> Iterator[Part]:
 
 
 def benchmark(result: Benchmark) -> Iterator[Part]:
+    """The view of `delegate bench`."""
     yield table(
         [counted(result.threads, "thread"), ">median", ">p90", ">speed", ">runs", ">first load", ">load", ">memory"],
         [
@@ -134,6 +139,7 @@ def benchmark(result: Benchmark) -> Iterator[Part]:
 
 
 def breakdown(result: Breakdown, everything: bool) -> Iterator[Part]:
+    """The view of `delegate profile`."""
     yield placement_line(result.placement)
     total = result.compute_seconds + result.transfer_seconds or 1
     for transfer, title in ((False, "kernel"), (True, "transfer")):
@@ -166,6 +172,7 @@ def breakdown(result: Breakdown, everything: bool) -> Iterator[Part]:
 
 
 def installation(result: Installation) -> Iterator[Part]:
+    """The view of `delegate backends`."""
     yield f"multidelegate {result.version}"
     for backend in result.backends:
         state, colour = ("available", "green") if backend.available else (f"unavailable: {backend.problem}", "red")

@@ -1,8 +1,8 @@
-"""Puts the delegate into programs that make their own interpreters.
+"""Adds the delegate to programs that create their own interpreters, without changing their code.
 
-Each Python that the program starts loads `hook`, `ledger` and `namesakes` first. They import only what Python has
-already loaded, so that they hide none of the program's modules, and it can still set `OMP_NUM_THREADS` before NumPy
-starts. The rest is imported when the first model is opened.
+Every Python process that the program starts loads `hook`, `ledger` and `namesakes` first. These import only modules
+that Python has already loaded, so that they shadow none of the program's modules, and the program can still set
+`OMP_NUM_THREADS` before NumPy starts. The rest is imported when the first model is opened.
 """
 
 from .settings import install

@@ -1,4 +1,4 @@
-"""Remembers enough of an interpreter's runs to repeat them on another interpreter of the same model.
+"""Records enough of an interpreter's runs to replay them on another interpreter of the same model.
 
 | The model has | What is kept |
 |---|---|
@@ -31,19 +31,22 @@ _MOST_BYTES, _BYTES_PER_ARRAY = 64 << 20, 400
 
 
 class History:
+    """The inputs and the state that are needed to replay an interpreter's last run."""
+
     def __init__(self, host: Host, model: FlatModel, entries: Collection[int], has_device: bool) -> None:
-        """`entries` are the subgraphs that a program can run. A device may keep resource variables to itself."""
+        """`entries` are the subgraphs that a program can run. With `has_device`, resource variables are unreadable."""
         self._inputs = {subgraph: model.inputs(subgraph) for subgraph in entries}
         self._state, self._is_state_readable = _find_state(host, model, entries, has_device)
         self._is_stateless = self._is_state_readable and not any(self._state.values())
         self._runs: dict[int | None, list[tuple[int, Values]]] = {}
-        """By subgraph, or all under None if they may share state."""
+        """The recorded runs by subgraph, or all under None if subgraphs may share state."""
         self._with_new_state = set(entries)
         self._nbytes = 0
         self.filled: set[Place] = set()
-        """The tensors that have been set. To read a tensor of strings before that would crash the host."""
+        """The tensors that have been set. Reading a string tensor before it is set would crash the host."""
 
     def before_run(self, host: Host, subgraph: int) -> None:
+        """Record what is needed to replay the run that is about to start."""
         if self._is_stateless:
             self._runs[subgraph] = [(subgraph, {})]
         elif self._nbytes <= _MOST_BYTES:
@@ -62,7 +65,7 @@ class History:
                     runs.clear()
 
     def before_write(self, host: Host, index: int) -> None:
-        """The program may be about to change this tensor of the main subgraph."""
+        """Call this before the program may change a tensor of the main subgraph, to save its value if needed."""
         if index in self._state[0]:
             self._with_new_state.add(0)
         elif self._is_stateless and 0 in self._runs and index in self._inputs[0]:
@@ -71,7 +74,7 @@ class History:
                 values[index] = host.GetTensor(index, 0)
 
     def before_resize(self, host: Host) -> None:
-        """All the inputs of the main subgraph may move."""
+        """Call this before a resize, which may reallocate every input of the main subgraph."""
         for index in self._inputs[0]:
             self.before_write(host, index)
 
@@ -89,10 +92,11 @@ class History:
                 values = self._read(host, subgraph, unchanged) | saved
                 _allocate(other, subgraph, {index: np.shape(value) for index, value in values.items()})
                 _write(other, subgraph, values)
-                with contextlib.suppress(RuntimeError):  # the program has seen this run fail
+                with contextlib.suppress(RuntimeError):  # the original run failed too, and the program saw that
                     other.Invoke(subgraph)
 
     def copy_shapes(self, host: Host, other: Host, subgraph: int) -> None:
+        """Resize the inputs and the state of `other` to match `host`."""
         indices = self._inputs[subgraph] + self._state[subgraph]
         _allocate(other, subgraph, {index: host.TensorSize(index, subgraph) for index in indices})
 
@@ -105,7 +109,7 @@ class History:
         values = {}
         for index in indices:
             if (subgraph, index) in self.filled or host.TensorType(index, subgraph) is not np.bytes_:
-                with contextlib.suppress(ValueError):  # it has been resized, and has no memory yet
+                with contextlib.suppress(ValueError):  # resized, and not yet allocated
                     values[index] = host.GetTensor(index, subgraph)
         return values
 
@@ -113,12 +117,13 @@ class History:
 def _find_state(
     host: Host, model: FlatModel, entries: Collection[int], has_device: bool
 ) -> tuple[dict[int, tuple[int, ...]], bool]:
-    """For each subgraph the tensors that hold state, and whether the model has no other state."""
+    """The tensors that hold state in each subgraph, and whether they are all the state that the model has."""
     state = {x: tuple(model.variables(x)) if model.ops & _MAY_HAVE_VARIABLES else () for x in model.subgraphs}
     is_readable = not model.ops & _RANDOM_OPS and not any(state[x] for x in state if x not in entries)
     is_readable &= not any("Variable" in name or "Random" in name for name in model.custom_ops)  # TensorFlow's ops
     if _ASSIGN_VARIABLE in model.ops:
-        # We keep either all of a model's resource variables or none. One of ours lies in the tensor of its handle.
+        # The delegate takes over either all of a model's resource variables or none. It stores each one in the tensor
+        # of its handle, where it can be read.
         handles = [] if has_device else [(x, index) for x in entries for index in model.resources(x)]
         ours = [(x, index) for x, index in handles if host.TensorType(index, x) is not np.object_]
         is_readable &= bool(ours)

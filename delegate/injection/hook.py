@@ -1,4 +1,4 @@
-"""Patches each host's class as it is imported. That also reaches subclasses, and names that were imported earlier."""
+"""Patches each host's class in place when it is imported, which also affects subclasses and earlier imports."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _HOSTS = {
 
 
 def start() -> None:
-    """This module may be loaded under two names, so its finder is recognised by a mark."""
+    """Install the import hook, once. This module may be loaded under two names, so an attribute marks the hook."""
     if not any(hasattr(finder, "patches_for_multidelegate") for finder in sys.meta_path):
         ledger.start()
         sys.meta_path.insert(0, _HostFinder())
@@ -42,12 +42,12 @@ def _patch(module: ModuleType) -> None:
 
 
 def _intercepted(function: Callable[..., Any], opener: str) -> Callable[..., Any]:
-    """`opener` names the function of `hosts` that is called instead."""
+    """Wrap `function` so that the function of `hosts` named `opener` is called instead."""
     import functools
 
     @functools.wraps(function)
     def intercept(*arguments: Any, **keywords: Any) -> Any:
-        if OPTIONS_VARIABLE in os.environ:  # removing it turns the installation off
+        if OPTIONS_VARIABLE in os.environ:  # unsetting the variable turns the delegate off
             try:
                 hosts = namesakes.import_ours("delegate.injection.hosts")
             except Exception as error:
@@ -60,7 +60,7 @@ def _intercepted(function: Callable[..., Any], opener: str) -> Callable[..., Any
 
 
 class _HostFinder:
-    """Leaves the search to the other finders, and wraps the loader that they name."""
+    """An import hook that lets the other finders locate a host's module, and wraps the loader that they return."""
 
     patches_for_multidelegate = True
 

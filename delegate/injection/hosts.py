@@ -1,4 +1,4 @@
-"""Opens a program's model with the delegate, or as the program asked if that cannot be done."""
+"""Opens a program's model with the delegate, or without it if that fails."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from ..tflite.host.flatbuffer import FlatModel
 from . import settings
 from .stand_in import StandIn
 
-_CPU = 1  # of LiteRT's HardwareAccelerator
+_CPU = 1  # LiteRT's HardwareAccelerator.CPU
 _WITHOUT_A_DEVICE = {"cpuacc", "cpuref"}
 
 
 class LoadRequest:
-    """A program's call of a host's function that opens a model."""
+    """An intercepted call to one of the host's functions that open a model."""
 
     def __init__(
         self,
@@ -35,16 +35,17 @@ class LoadRequest:
         self._as_asked = functools.partial(function, *arguments, **keywords)
         try:
             self.arguments = dict(inspect.signature(function).bind(*arguments, **keywords).arguments)
-        except TypeError:  # the host will say so in its own words
+        except TypeError:  # the host will raise its own error for these arguments
             self.arguments = {}
 
     def leave(self, reason: str) -> Any:
+        """Open the model without the delegate, and record the reason."""
         opened = self._as_asked()
         self._note(printable(f"left {self._model_name()} ({reason})"))
         return opened
 
     def take(self, open_with: Callable[[Delegate], Any]) -> Any:
-        """If the delegate fails, the model loads without it and the closing line says why. A bad model raises."""
+        """Open the model with the delegate. If that fails, fall back to `leave`, which raises if the model is bad."""
         options = settings.current()
         try:
             ours = Delegate(**options)
@@ -72,6 +73,7 @@ class LoadRequest:
 
 
 def open_interpreter(request: LoadRequest) -> None:
+    """Handle a call to `Interpreter.__init__`."""
     if request.arguments.get("experimental_preserve_all_tensors"):
         request.leave("the program preserves all its tensors, which fused kernels would not write")
     else:
@@ -85,7 +87,7 @@ def _initialize(initialize: Callable[..., None], given: Mapping[str, Any], ours:
     initialize(interpreter, **arguments)
     if not any(node.backend for node in ours.report()):
         return
-    if ours.options.cached_network_filepath:  # that file is for the model as it is, not for a copy with more outputs
+    if ours.options.cached_network_filepath:  # that file is for the original model, not for a copy with more outputs
         options: dict[str, Any] = settings.current() | {"cached_network_filepath": "", "save_cached_network": False}
         arguments["experimental_delegates"] = [*own, Delegate(**options)]
     reopen = functools.partial(_reopen, initialize, arguments, internals.op_registerers(interpreter))
@@ -96,13 +98,13 @@ def _initialize(initialize: Callable[..., None], given: Mapping[str, Any], ours:
 
 
 def _mapped(path: str) -> mmap.mmap:
-    """The program may delete the file once it is open."""
+    """Map the model's file now, because the program may delete it once the model is open."""
     with open(path, "rb") as file:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _reopen(initialize: Callable[..., None], arguments: Mapping[str, Any], registerers: object, content: bytes) -> Any:
-    """The host's native interpreter for other content. No code of the program's subclass runs."""
+    """Open another model with the same arguments, and return its native interpreter. Skips the program's subclass."""
     interpreter = object.__new__(initialize.__globals__["Interpreter"])
     internals.set_op_registerers(interpreter, registerers)
     initialize(interpreter, **{**arguments, "model_path": None, "model_content": content})
@@ -110,10 +112,11 @@ def _reopen(initialize: Callable[..., None], arguments: Mapping[str, Any], regis
 
 
 def open_compiled_model(request: LoadRequest) -> Any:
+    """Handle a call to `CompiledModel.from_file` or `from_buffer`."""
     from ..tflite.run.plugin import Loan
 
     arguments = request.arguments
-    if Loan.pending():  # by delegate.compiled_model
+    if Loan.pending():  # the call comes from delegate.compiled_model
         return request.leave("the program gives it a delegate of its own")
     hardware = getattr(arguments.get("options"), "hardware_accelerators", arguments.get("hardware_accel"))
     if (hardware or _CPU) != _CPU:

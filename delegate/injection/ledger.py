@@ -1,7 +1,7 @@
-"""Records whether each model got the delegate, for the closing line on standard error.
+"""Records whether each model got the delegate, for the summary line that is printed on standard error at exit.
 
-The topmost Python process prints it. Those below write their entries into a pipe of that process, which they open
-through /proc. So no descriptor has to be inherited, and nothing is left behind, however the program ends.
+The topmost Python process prints it. Its descendants write their entries into a pipe of that process, which they open
+through /proc. So no descriptor has to be inherited, and no file is left behind, however the program ends.
 """
 
 from __future__ import annotations
@@ -12,23 +12,23 @@ import os
 import sys
 
 PROGRAM_VARIABLE = "DELEGATE_INSTALL_PROGRAM"
-"""The id of the process that the user started. Only that one says so if no model was opened."""
+"""The id of the process that the user started. Only that process reports that no model was opened."""
 OUT_OF_REACH = "only its Python classes can be given the delegate from outside"
 _PIPE_VARIABLE = "DELEGATE_INSTALL_LEDGER"
 _SHOWN, _PIPE_BYTES = 8, 1 << 16
-_HIGH_DESCRIPTORS = range(255, 63, -1)  # out of the way of a program that counts on the low ones
+_HIGH_DESCRIPTORS = range(255, 63, -1)  # a program may rely on which low descriptors are free
 _entries: list[str] = []
 
 
 def start() -> None:
-    """Have this process print the line as it ends, unless one above it will."""
+    """Make this process print the summary at exit, unless an ancestor will."""
     if _pipe():
         return
     reading, writing = os.pipe()
     if free := next((number for number in _HIGH_DESCRIPTORS if _identity(f"/proc/self/fd/{number}") is None), None):
         try:
             os.dup2(reading, free, inheritable=False)
-        except OSError:  # it is beyond the limit on open files
+        except OSError:  # the number is above the limit on open files
             pass
         else:
             path = f"/proc/{os.getpid()}/fd/{free}"
@@ -39,7 +39,7 @@ def start() -> None:
 
 
 def note(entry: str) -> None:
-    """`entry` is one line."""
+    """Add one line of text to the summary."""
     if entry in _entries:
         return
     _entries.append(entry)
@@ -47,12 +47,12 @@ def note(entry: str) -> None:
         try:
             with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
                 pipe.write(f"{entry}\n".encode(errors="replace"))
-        except OSError:  # the process above has just ended
+        except OSError:  # the ancestor has just exited
             pass
 
 
 def _pipe() -> str | None:
-    """Its path. None if its process has ended, or has closed the descriptor, which may now be a file of its own."""
+    """The pipe's path. None if its process has exited, or has closed the descriptor and perhaps reused its number."""
     path, _, identity = os.environ.get(_PIPE_VARIABLE, "").partition(" ")
     return path if _identity(path) == identity else None
 
@@ -66,7 +66,7 @@ def _identity(path: str) -> str | None:
 
 
 def _report(process: int) -> None:
-    if os.getpid() != process or not sys.__stderr__:  # a forked child has the same exit handlers
+    if os.getpid() != process or not sys.__stderr__:  # a forked child inherits the exit handlers
         return
     entries = list(dict.fromkeys([*_entries_in_pipe(), *_entries]))
     if len(entries) > _SHOWN:
@@ -98,7 +98,7 @@ def _foreign_libraries() -> list[str]:
 
 
 def has_tflite(path: str) -> bool:
-    """Whether it is machine code that holds or calls TFLite, whose names survive in symbols and in messages."""
+    """Whether the file is an ELF binary that contains or calls TFLite, judging by its symbols and strings."""
     try:
         with open(path, "rb") as file:
             return file.read(4) == b"\x7fELF" and any(b"TfLite" in x for x in iter(lambda: file.read(1 << 20), b""))

@@ -1,7 +1,7 @@
-"""Lets a program have modules with the names of those that we import, such as `delegate` or `queue`.
+"""Lets a program have its own modules with the same names as ones that we import, such as `delegate` or `queue`.
 
-The program keeps each such name. An import that our code causes gets the hidden module instead, which is loaded as a
-submodule of one private package. Where there is no namesake, nothing is changed.
+The program's imports get its own module. Imports that our code causes get the shadowed module instead, which is loaded
+as a submodule of one private package. If no names clash, nothing is changed.
 """
 
 from __future__ import annotations
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 
 _PRIVATE = "_multidelegate_hidden"
 _OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-_SHARED = {"__main__", "ai_edge_litert", "delegate", "delegate_backends", "numpy"}  # a copy of these is no namesake
+_SHARED = {"__main__", "ai_edge_litert", "delegate", "delegate_backends", "numpy"}  # never treated as clashes
 
 
 def import_ours(name: str) -> ModuleType:
+    """Import one of our modules, even if the program's modules shadow it or its dependencies."""
     if _PRIVATE not in sys.modules:
         _set_apart()
     return __import__(name, fromlist=["__name__"])
@@ -41,7 +42,7 @@ def _set_apart() -> None:
 
 
 def _own_modules(folder: str) -> set[str]:
-    """A folder of installed packages has none, since those are meant for every importer."""
+    """The program's own modules in a folder. A folder of installed packages counts as having none."""
     try:
         names = os.listdir(folder or os.curdir)
     except OSError:
@@ -76,7 +77,7 @@ def _redirecting(plain_import: Any, names: set[str]) -> Any:
         if top == "delegate" and f"{_PRIVATE}.delegate" not in sys.modules:
             _load_our_package()
         module = plain_import(f"{_PRIVATE}.{name}", globals, locals, fromlist or ["__name__"])
-        if fromlist == [] and name != top:  # only C passes that, and it then looks the name up by itself
+        if fromlist == [] and name != top:  # only C code passes [], and it then looks the name up in sys.modules
             sys.modules.setdefault(name, module)
         return module if fromlist else sys.modules[f"{_PRIVATE}.{top}"]
 
@@ -85,7 +86,8 @@ def _redirecting(plain_import: Any, names: set[str]) -> Any:
 
 def _is_called_from(packages: set[str], frame: FrameType | None) -> bool:
     while frame:
-        is_passing_on = frame.f_code.co_name == "redirect"  # it is on the stack during the program's imports too
+        # our wrapper is also on the stack during the program's imports
+        is_passing_on = frame.f_code.co_name == "redirect"
         if not is_passing_on and str(frame.f_globals.get("__name__")).partition(".")[0] in packages:
             return True
         frame = frame.f_back
@@ -93,7 +95,7 @@ def _is_called_from(packages: set[str], frame: FrameType | None) -> bool:
 
 
 def _load_our_package() -> None:
-    """From this very folder, since an editable installation is not on `sys.path`."""
+    """Load our package by its folder, since an editable installation is not on `sys.path`."""
     from importlib.util import module_from_spec
 
     spec = _find(f"{_PRIVATE}.delegate", [os.path.dirname(_OUR_FOLDER)])

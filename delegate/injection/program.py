@@ -1,4 +1,4 @@
-"""`delegate exec`: replaces this process by a program, in which the delegate is installed."""
+"""`delegate exec`: replaces this process with a program that has the delegate installed."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def command_line(program: str, is_module: bool) -> list[str]:
-    """`program` is a module, a Python script, or a command, by its path or on `PATH`."""
+    """The command that starts `program`: a module, a Python script, or an executable by its path or on `PATH`."""
     if is_module:
         return [sys.executable, "-m", program]
-    is_file = os.path.isfile(program)  # a folder here may have the name of its package's command
+    is_file = os.path.isfile(program)  # a package's folder here may have the same name as its command
     command = os.path.join(os.curdir, program) if is_file and os.sep not in program else program
     if shutil.which(command) and not (is_file and program.endswith(".py")):
         return [command]
@@ -31,8 +31,8 @@ def command_line(program: str, is_module: bool) -> list[str]:
 
 
 def run(command: Sequence[str], options: Mapping[str, object]) -> NoReturn:
-    """The program keeps our process id, and so its parent's signals reach it and its status is seen as it is."""
-    if ledger.has_tflite(shutil.which(command[0]) or command[0]):  # it will print no closing line
+    """Exec the command. It keeps our process id, so signals and its exit status need no forwarding."""
+    if ledger.has_tflite(shutil.which(command[0]) or command[0]):  # a native program prints no summary, so warn now
         print(f"multidelegate: {command[0]} reaches TFLite through C or C++; {ledger.OUT_OF_REACH}", file=sys.stderr)
     environment = _given_environment() | settings.as_environment(options)
     handlers = {number: signal.signal(number, signal.SIG_DFL) for number in _IGNORED_BY_PYTHON}
@@ -46,7 +46,7 @@ def run(command: Sequence[str], options: Mapping[str, object]) -> NoReturn:
 
 
 def _given_environment() -> dict[str, str]:
-    """As it was before Python started, which sets LC_CTYPE if it finds the C locale."""
+    """The environment from before Python started, because Python sets LC_CTYPE if it finds the C locale."""
     with contextlib.suppress(OSError):
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}

@@ -10,22 +10,26 @@ from typing import Any
 
 from . import hook, ledger
 
-DEFAULT_BACKENDS = ("CpuAcc",)  # as for `Delegate`, whose module imports NumPy
+DEFAULT_BACKENDS = ("CpuAcc",)  # repeated here, because the module of `Delegate` imports NumPy
 _STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")
 
 
 def install(backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> None:
     """Give the delegate to every `Interpreter` and `CompiledModel` made from now on, here and in child processes.
 
-    The arguments are those of `Delegate`, and a later call replaces them. The program's own delegates go first. At the
-    end, one line on standard error says which models were taken.
+    The arguments are those of `Delegate`, and a later call replaces them. The program's own delegates are applied
+    first. At exit, one line on standard error says which models used the delegate.
     """
     os.environ.update(as_environment({"backends": backends, **options}))
     hook.start()
 
 
 def as_environment(options: Mapping[str, object]) -> dict[str, str]:
-    """Raises OptionError now, and not once a model is opened. No backend starts, since OpenCL cannot survive a fork."""
+    """The environment variables that install the delegate with these options.
+
+    The options are checked now, so that an OptionError comes before any model is opened. No backend is created, since
+    OpenCL does not survive a fork.
+    """
     from ..backend import Options, registry
 
     parsed = Options.parse({"backends": DEFAULT_BACKENDS, **options})
@@ -40,6 +44,6 @@ def as_environment(options: Mapping[str, object]) -> dict[str, str]:
 
 
 def current() -> dict[str, Any]:
-    """The keywords for `Delegate`."""
+    """The installed options, as keywords for `Delegate`."""
     options: dict[str, Any] = json.loads(os.environ[hook.OPTIONS_VARIABLE])
     return options

@@ -1,6 +1,6 @@
-"""The steps of a formula that compute in float32, as for `int(0.7 * length)`. A float is held as the int32 of its bits.
+"""The formula steps that compute in float32, as for `int(0.7 * length)`. A float is held as its bits, in an int32.
 
-Each raises ArithmeticError unless its result is finite and fits. Those with one operand ignore the second.
+Each raises ArithmeticError unless its result is finite and in range. Unary steps ignore their second operand.
 """
 
 from __future__ import annotations

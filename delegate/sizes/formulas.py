@@ -1,4 +1,4 @@
-"""What a trace leaves behind, as plain data. `native/formulas.c` evaluates it, and numbers these operations."""
+"""The result of a trace, as plain data. `native/formulas.c` evaluates it, with the operations in the same order."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "//": lambda a, b: a // b if b else 0,  # a condition rules that divisor out
+    "//": lambda a, b: a // b if b else 0,  # a separate condition excludes a divisor of 0
     "max": max,
     **floats.OPERATIONS,
 }
-INT64 = range(-(2**63), 2**63)  # a step that leaves it counts as a broken condition
+INT64 = range(-(2**63), 2**63)  # a step that overflows counts as a failed condition
 _evaluate = native.declare("evaluate", c_bool, c_char_p, c_size_t, c_void_p, c_size_t, c_void_p)
 
 
 class Formulas(NamedTuple):
-    """A straight program. Its values are numbered: the arguments, then the constants, then the result of each step."""
+    """A straight-line program. Values are numbered: the arguments, then the constants, then each step's result."""
 
     content: bytes
 
@@ -38,7 +38,7 @@ class Formulas(NamedTuple):
         exclusions: Iterable[tuple[int, int]],
         results: Iterable[int],
     ) -> Formulas:
-        """A range is a value with the least and the greatest that it may be. An exclusion is what it must not be."""
+        """Encode a program. A range is (value, minimum, maximum), and an exclusion is (value, forbidden number)."""
         coded = [(list(OPERATIONS).index(name), a, b) for name, a, b in steps]
         ranges = [(value, max(low, INT64[0]), min(high, INT64[-1])) for value, low, high in ranges]
         exclusions = [(value, excluded) for value, excluded in exclusions if excluded in INT64]
@@ -46,9 +46,10 @@ class Formulas(NamedTuple):
         return cls(record(integers(constants), *tables, integers(results)))
 
     def evaluate(self, arguments: Sequence[int]) -> list[int] | None:
-        """None if these arguments break a condition."""
+        """The results for these arguments, or None if they fail a condition."""
         content = self.content
-        room = c_int64 * (1 << (len(arguments) + len(content) // 8).bit_length())  # few sizes, since each makes a type
+        # Round up to a power of two, since ctypes makes a new type for each length.
+        room = c_int64 * (1 << (len(arguments) + len(content) // 8).bit_length())
         values, results = room(*arguments), room()
         is_valid = _evaluate(content, len(content), values, len(arguments), results)
         return results[: len(fields_of(content)[-1]) // 8] if is_valid else None

@@ -1,16 +1,17 @@
-"""Polynomials with integer coefficients. They are the normal form in which equal sizes look alike."""
+"""Polynomials with integer coefficients: the normal form by which equal sizes are recognised."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 Monomial = tuple[int, ...]
-"""The numbers of its unknowns, greatest first."""
+"""A product of unknowns, as their numbers in descending order."""
 Polynomial = dict[Monomial, int]
-"""No coefficient is 0."""
+"""Each monomial's coefficient, which is never 0."""
 
 
 def of_terms(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
+    """The sum of (monomial, coefficient) terms."""
     sums: Polynomial = {}
     for monomial, coefficient in terms:
         sums[monomial] = sums.get(monomial, 0) + coefficient
@@ -23,11 +24,12 @@ def add(a: Polynomial, b: Polynomial, factor: int = 1) -> Polynomial:
 
 
 def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
+    """a * b."""
     return of_terms((tuple(sorted(x + y, reverse=True)), i * j) for x, i in a.items() for y, j in b.items())
 
 
 def divide(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
-    """By long division: a quotient, and the remainder that makes quotient * divisor + remainder the dividend."""
+    """Long division: (quotient, remainder) such that quotient * divisor + remainder is the dividend."""
     leader, quotient, remainder = max(divisor, key=_order), {}, {}
     dividend = dict(dividend)
     while dividend:

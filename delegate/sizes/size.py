@@ -1,4 +1,4 @@
-"""The int that remembers where it came from."""
+"""`Size`, an integer that records how it was computed, and `Trace`, which collects those records."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from .formulas import INT64, OPERATIONS, Formulas
 from .polynomials import Polynomial
 
 if TYPE_CHECKING:
-    _Base = int  # a Size goes wherever an int does
+    _Base = int  # for type checkers, a Size is accepted wherever an int is
 else:
-    _Base = object  # Python would read a real int's value without asking
+    _Base = object  # Python would read the value of an int subclass without calling our methods
 
 _UNBOUNDED = 2**256
-_SMALL = 64  # a size up to this may be a padding, which is worth a look at whether it can vary at all
+_SMALL = 64  # a size up to this may be a padding, so check whether it is in fact constant
 _Step = tuple[str, int, int]
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -31,7 +31,7 @@ _IS_GENERAL = ContextVar("is_general", default=False)
 
 
 def _arithmetic(operation: Callable[[Trace, int, int], int], plain: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    """An operator and its reflection."""
+    """Build an operator method and its reflected twin. `operation` serves open sizes, and `plain` all else."""
 
     def apply(size: Size, other: Any, is_reflected: bool) -> Any:
         is_integer = isinstance(other, Size | numbers.Integral)
@@ -45,7 +45,7 @@ def _arithmetic(operation: Callable[[Trace, int, int], int], plain: Callable[[An
 
     def operator_of(is_reflected: bool) -> Callable[[Size, Any], Any]:
         def remembering(size: Size, other: Any) -> Any:
-            """A compiler asks the same again and again, and a condition need be noted only once."""
+            """Cache the result, since a compiler repeats the same arithmetic and comparisons many times."""
             trace, kind = size._trace, type(other)
             if not (trace._is_running and (kind is int or (kind is Size and other._trace is trace))):
                 return apply(size, other, is_reflected)
@@ -64,13 +64,13 @@ def _pinning(plain: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 class Size(_Base):
-    """Once its trace has ended, it is the same as its example."""
+    """An integer that may differ in another run. After its trace has ended, it behaves as its example value."""
 
     __slots__ = ("_example", "_number", "_polynomial", "_step", "_trace")
-    __array_priority__ = 1  # so that NumPy's scalars leave the arithmetic to it
+    __array_priority__ = 1  # so that NumPy's scalars defer to our operators
 
     def __init__(self, trace: Trace, value: int, polynomial: Polynomial | None, step: _Step | None) -> None:
-        """Without a polynomial, it is one of the unknowns."""
+        """Without a polynomial, the size becomes a new unknown."""
         self._trace, self._example, self._step, self._number = trace, value, step, len(trace._sizes)
         self._polynomial: Polynomial = polynomial or {(self._number,): 1}
         trace._sizes.append(self)
@@ -117,29 +117,32 @@ class Size(_Base):
         return np.array(int(self), dtype)
 
     def bit_length(self) -> int:
+        """Like `int.bit_length`. It records a condition for each comparison."""
         return next(bits for bits in range(64) if abs(self) < 1 << bits)
 
     def __repr__(self) -> str:
-        """For messages, which are written in case they are needed, and may outlive the example."""
+        """Print "?" and do not pin the size, since messages are built eagerly and may be shown for other sizes."""
         return "?" if self._trace._is_running else str(self._example)
 
     def __format__(self, specification: str) -> str:
-        """Text that is no message says `:d`."""
+        """A format such as `:d` prints the value and pins the size. Without one, this is `repr`."""
         return format(int(self), specification) if specification else repr(self)
 
     def linear_form(self) -> tuple[int, int, int] | None:
-        """(a, b, i) if it is a + b * arguments[i] of its trace. This still answers once the trace has ended."""
+        """(a, b, i) if the size is a + b * trace.arguments[i], and otherwise None. Valid after the trace has ended."""
         terms = [(monomial, factor) for monomial, factor in self._polynomial.items() if monomial]
         (which, *others), factor = terms[0]
         is_linear = len(terms) == 1 and not others and which < len(self._trace.arguments)
         return (self._polynomial.get((), 0), factor, which) if is_linear else None
 
     def keep(self) -> int:
-        """Have the formulas compute it, and return its position among their results."""
+        """Make this size a result of the formulas, and return its index among them."""
         return self._trace._kept.setdefault(self._number, len(self._trace._kept))
 
 
 class Trace:
+    """Records the arithmetic on a set of open sizes, and the conditions that the compiled code relies on."""
+
     def __init__(self, examples: Iterable[int]) -> None:
         self._is_running = True
         self._sizes: list[Size] = []
@@ -149,15 +152,15 @@ class Trace:
         self._exclusions: set[tuple[int, int]] = set()
         self._kept: dict[int, int] = {}
         self._tied: set[int] = set()
-        """The sources that an equality ties to a number or to each other."""
+        """The sources (see `_sources_of`) that a recorded equality links to a constant or to each other."""
         self.pinned_by: dict[str, None] = {}
-        """The functions that needed a real int."""
+        """The places in the code, as module:line, that pinned a size."""
         self.arguments: list[int] = [Size(self, value, None, None) for value in examples]
 
     def doubtful_values(self, few: int, far: int) -> set[int] | None:
-        """With one value for all arguments: those at which a condition may fail, while no size has come to `far`.
+        """The values at which a condition may fail, if all arguments have that value and no size reaches `far`.
 
-        They are the ones below `few`, and single larger ones. None if there may be more.
+        The set has every value below `few`, and isolated larger ones. Returns None if there may be others.
         """
         values = set(range(few))
         for number, (low, high) in self._ranges.items():
@@ -174,13 +177,13 @@ class Trace:
         return values
 
     def _terms_at(self, number: int, value: int) -> list[int]:
-        """Those of a size, with this value for all arguments. It is empty if the size has a floor or a maximum."""
+        """A size's terms when all arguments equal `value`. Empty if the size involves a floor or a maximum."""
         polynomial = self._sizes[number]._polynomial
         is_plain = all(unknown < len(self.arguments) for monomial in polynomial for unknown in monomial)
         return [factor * value ** len(monomial) for monomial, factor in polynomial.items()] if is_plain else []
 
     def end(self) -> Formulas:
-        """Only what a condition or a kept size needs is computed."""
+        """Stop recording, and return formulas that compute only what the conditions and the kept sizes need."""
         self._is_running, count = False, len(self.arguments)
         needed = {*range(count), *self._kept, *self._ranges, *(number for number, _ in self._exclusions)}
         for size in reversed(self._sizes):
@@ -206,7 +209,7 @@ class Trace:
         return formulas
 
     def _apply(self, operation: str, a: int, b: int) -> int:
-        if any(not isinstance(x, Size) and x not in INT64 for x in (a, b)):  # no formula can hold that constant
+        if any(not isinstance(x, Size) and x not in INT64 for x in (a, b)):  # formulas hold only int64 constants
             return OPERATIONS[operation](int(a), int(b))
         if operation == "//" and not (_IS_GENERAL.get() and is_open(b)) and self._is_zero(b):
             raise ZeroDivisionError
@@ -229,7 +232,7 @@ class Trace:
             return value
         if key in self._by_polynomial:
             size = self._by_polynomial[key]
-        elif polynomial and operation == "//" and isinstance(b, Size):  # right even where the divisor is 0
+        elif polynomial and operation == "//" and isinstance(b, Size):  # avoids a division, whose divisor may be 0
             size = self._from_polynomial(polynomial)
         else:
             size = Size(self, value, polynomial, step)
@@ -238,7 +241,7 @@ class Trace:
         return size
 
     def _quotient(self, a: int, b: int) -> Polynomial | None:
-        """None if it is a new unknown. Those are floors of a remainder, so that (n + 2) // 2 is n // 2 + 1."""
+        """a // b as a polynomial, or None for a new unknown. Whole multiples move out: (n + 2) // 2 is n // 2 + 1."""
         quotient, remainder = polynomials.divide(_polynomial(a), _polynomial(b))
         if not remainder:
             return quotient
@@ -260,7 +263,10 @@ class Trace:
         return self._is_zero(a - b)
 
     def _agree_by_chance(self, a: int, b: int) -> bool:
-        """As the sides of a square image do. Inputs whose own extents are 0 or 1 get code that makes use of that."""
+        """Whether a and b are equal only in this example, like the sides of a square image.
+
+        An input extent of 0 or 1 does not count as chance, so that such inputs get code specialised for it.
+        """
         difference = a - b
         if not isinstance(difference, Size):
             return False
@@ -270,7 +276,7 @@ class Trace:
         return bool((self._sources_of(a) ^ self._sources_of(b)) - self._tied)
 
     def _sources_of(self, x: int) -> set[int]:
-        """The arguments that it depends on, and the quotients of two sizes, which vary as freely."""
+        """The arguments that `x` depends on. A quotient of two sizes varies as freely, so it counts as a source too."""
         seen, sources, pending = set[int](), set[int](), [x]
         while pending:
             for unknown in {unknown for monomial in _polynomial(pending.pop()) for unknown in monomial} - seen:
@@ -302,12 +308,13 @@ class Trace:
             varying, constant = _split(x)
             old_low, old_high = self._ranges.get(varying._number, (-_UNBOUNDED, _UNBOUNDED))
             low, high = self._ranges[varying._number] = max(old_low, low - constant), min(old_high, high - constant)
-            if low == high and old_low < old_high and limits(x)[1] == _UNBOUNDED:  # it is more than a remainder
+            # fixing a mere remainder ties nothing
+            if low == high and old_low < old_high and limits(x)[1] == _UNBOUNDED:
                 self._tied |= self._sources_of(x)
 
 
 def _split(size: Size) -> tuple[Size, int]:
-    """Conditions on sizes that differ by a constant are kept as one."""
+    """Split a size into a varying part and a constant, so that n and n + 1 share their conditions."""
     constant = size._polynomial.get((), 0)
     varying = size - constant if constant in INT64 else None
     return (varying, constant) if isinstance(varying, Size) else (size, 0)
@@ -334,19 +341,20 @@ def is_open(*values: object) -> bool:
 
 
 def example(x: int) -> int:
+    """The value in the example that is being compiled. This records no condition."""
     return x._example if isinstance(x, Size) else x
 
 
 def assume(condition: bool) -> None:
-    """For a comparison that is made only to become a condition."""
+    """Record a comparison of sizes as a condition. It must hold for the example."""
     if not condition:
         raise AssertionError("the example breaks an assumption")
 
 
 def for_the_general_case(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """For a function that tests sizes for equality only to take short cuts, as for an extent of 1 or a dense view.
+    """Decorate a function that tests sizes for equality only to take short cuts, as for an extent of 1.
 
-    While it runs, "not equal" is no condition. So what it does in that case must be right for equal sizes too.
+    While it runs, "not equal" records no condition. So its code for unequal sizes must also be correct for equal ones.
     """
 
     @functools.wraps(function)
@@ -361,9 +369,9 @@ def for_the_general_case(function: Callable[_Parameters, _Result]) -> Callable[_
 
 
 def times_in(a: int, b: int) -> int:
-    """`a // b` for the example, as the simplest formula that gives that. For other sizes it may be off.
+    """The simplest formula that equals `a // b` in the example. For other sizes it may differ from `a // b`.
 
-    So the offset of a row and a column comes apart into those two, even if the rows may be shorter than that column.
+    This splits row * width + column back into row and column, even if the width may become smaller than that column.
     """
     if not isinstance(b, Size) or not is_open(b):
         return a // b
@@ -374,17 +382,17 @@ def times_in(a: int, b: int) -> int:
 
 
 def known_factor(x: int) -> int:
-    """The greatest number that it is always a multiple of."""
+    """The greatest number that is known to divide `x` in every run."""
     return math.gcd(*_polynomial(x).values())
 
 
 def nonzero(count: int) -> int:
-    """1 if it is positive and otherwise 0, without a condition on which."""
+    """1 if `count` is positive and otherwise 0, without recording a condition."""
     return least(greatest(count, 0), 1)
 
 
 def greatest(a: int, b: int) -> int:
-    """`max`, without a condition on which one it is."""
+    """`max`, without recording a condition."""
     if not (trace := _trace_of(a, b)):
         return max(a, b)
     low, high = limits(a - b)
@@ -392,17 +400,18 @@ def greatest(a: int, b: int) -> int:
 
 
 def computed(operation: str, a: int, b: int = 0) -> int:
-    """The result of one of the steps in `floats`."""
+    """Apply one of the operations of `floats` to sizes."""
     trace = _trace_of(a, b)
     return trace._apply(operation, _operand(a), _operand(b)) if trace else OPERATIONS[operation](int(a), int(b))
 
 
 def least(a: int, b: int) -> int:
+    """`min`, without recording a condition."""
     return -greatest(-a, -b)
 
 
 def limits(x: int) -> tuple[int, int]:
-    """The least and the greatest value. They are useful where only remainders are left, as in n - 2 * (n // 2)."""
+    """Bounds on `x` over all runs. They are finite only if the unknowns cancel, as in n - 2 * (n // 2)."""
     if not isinstance(x, Size) or not is_open(x):
         return example(x), example(x)
     from fractions import Fraction  # it is slow to import, and a start with fixed shapes does not need it
@@ -416,7 +425,7 @@ def limits(x: int) -> tuple[int, int]:
             continue
         if len(monomial) > 1 or not step or step[0] != "//" or is_open(step[2]) or step[2] < 0:
             return -_UNBOUNDED, _UNBOUNDED
-        _, dividend, divisor = step  # the floor is dividend / divisor, less at most (divisor - 1) / divisor
+        _, dividend, divisor = step  # the floor is dividend / divisor, minus at most (divisor - 1) / divisor
         for inner, coefficient in _polynomial(dividend).items():
             terms[inner] = terms.get(inner, Fraction(0)) + factor * coefficient / divisor
         loss = factor * (divisor - 1) / divisor

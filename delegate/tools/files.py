@@ -17,7 +17,7 @@ _LITTER = re.compile(r"\..*|Thumbs\.db|desktop\.ini|__MACOSX", re.IGNORECASE)
 
 @contextlib.contextmanager
 def blaming(path: File, problem: str, *kinds: type[Exception]) -> Iterator[None]:
-    """`problem` says what an exception of one of `kinds` means. An OSError keeps its own message."""
+    """Turn an OSError or one of `kinds` into an InputError about `path`. `problem` explains any but an OSError."""
     caught: tuple[type[Exception], ...] = (OSError, *kinds)
     try:
         yield
@@ -27,19 +27,21 @@ def blaming(path: File, problem: str, *kinds: type[Exception]) -> Iterator[None]
 
 
 def is_among(path: File, others: Iterable[File]) -> bool:
+    """Whether `path` is one of `others`, after following links."""
     return os.path.realpath(path) in map(os.path.realpath, others)
 
 
 def refuse_to_overwrite(path: File, inputs: Iterable[File]) -> None:
+    """Raise InputError if `path` is one of the inputs."""
     if is_among(path, inputs):
         raise InputError(f"{os.fspath(path)}: it is an input, and would be overwritten; name another file")
 
 
 def files_in(folder: Path) -> list[Path]:
-    """At any depth and in order, without those that systems and editors leave behind."""
+    """All files in the folder at any depth, sorted, without hidden files and those that file managers create."""
     with blaming(folder, "it cannot be read"):
         paths = sorted(path for path in folder.iterdir() if not _LITTER.fullmatch(path.name))
-    # A link that leads back to a folder above would never end.
+    # Skip links back to a parent folder, which would recurse for ever.
     return [
         file
         for path in paths

@@ -29,22 +29,24 @@ from .models.onnx_model import AnyModel, AnySession, OnnxModel, open_model
 T = TypeVar("T")
 Progress = Callable[[str], contextlib.AbstractContextManager[object]]
 ByPort = Sequence[T | tuple[str, T]] | Mapping[str, T]
-"""Values for a model's inputs, each with a name or else for the first input that has none yet."""
+"""Values for a model's inputs. Each is given by name, or else goes to the first input that has no value yet."""
 Values = Sequence[tuple[str | None, File | Array]]
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Files that take turns as one input."""
+    """Files that are run one after another as the same input."""
 
     files: list[Path]
     sub_folders: dict[Path, str]
-    """For each file that is not right in a folder that was named, the first folder on the way to it."""
+    """For each file in a sub-folder of a given folder, the name of its topmost sub-folder."""
     job_for: Callable[[Path], Job]
 
 
 @dataclass
 class Job:
+    """A model and its inputs, as `prepare` returns them."""
+
     model: AnyModel
     ports: list[Port]
     """The model's inputs, in the shapes that were asked for."""
@@ -54,24 +56,25 @@ class Job:
     notes: dict[str, str] = field(default_factory=dict)
     """For each input, where it comes from and what was done to it."""
     files: list[Path] = field(default_factory=list)
-    """Those that were read."""
+    """The input files that were read."""
     pictures: dict[str, Image.Image] = field(default_factory=dict)
-    """For each input that is made from one, the picture at its own size."""
+    """For each input that was made from a picture, that picture at its original size."""
     recordings: list[Recording] = field(default_factory=list)
-    """`given` has only the first window of each."""
+    """The whole recordings. `given` has only the first window of each."""
     sample_rate: int | None = None
     batch: Batch | None = None
-    """With this, the job's own inputs are all random."""
+    """The files of a batch. If this is set, the job's own inputs are all random."""
     convention: Convention | None = None
     following: Callable[[Convention], Job] | None = None
-    """Gives the same job with its pictures prepared by a convention. The rest of a batch then follows that too."""
+    """Returns this job with its pictures prepared by a convention, which then also applies to the rest of a batch."""
 
     @property
     def shapes(self) -> dict[str, Shape]:
+        """The shape of each input."""
         return {port.name: self.given.get(port.name, port).shape for port in self.ports}
 
     def inputs(self, run: int = 0) -> dict[str, Array]:
-        """Inputs that were not given are different in each run."""
+        """The inputs for a run. Those that were not given are random, and differ from run to run."""
         generator = np.random.default_rng([self.seed, run])
         return {**{port.name: random_array(port, generator) for port in self.ports}, **self.given}
 
@@ -82,7 +85,7 @@ class Job:
         resolver: str = "AUTO",
         inputs: Mapping[str, Array] | None = None,
     ) -> tuple[AnySession, dict[str, Array]]:
-        """A session and the outputs of its first run, since some partitions are compiled only then."""
+        """Open a session and run it once, since some partitions compile only then. Returns it and its outputs."""
         what = f"Compiling for {', '.join(delegate.options.backends)}" if delegate else "Running without the delegate"
         threads = delegate.options.number_of_threads if delegate else threads
         with self.progress(what):
@@ -109,11 +112,11 @@ def prepare(
     progress: Progress = contextlib.nullcontext,
     input_range: Range | None = None,
 ) -> Job:
-    """Open a model, and read arrays or files for its inputs. Those that are left are random.
+    """Open a model, and read arrays or files for its inputs. Any other inputs get random values.
 
-    An image becomes (pixel - mean) / scale, and sound is resampled to `sample_rate`; the model's metadata has the
-    defaults. `input_range` is black and white in an image of more than 8 bits. A folder, or several files for one
-    input, make a job for `run_batch`. Each slow step of a tool runs in the context `progress(description)`.
+    An image becomes (pixel - mean) / scale, and sound is resampled to `sample_rate`; the defaults come from the model's
+    metadata. `input_range` gives the values of black and white in an image of more than 8 bits. A folder, or several
+    files for one input, make a job for `run_batch`. Each slow step of a tool runs inside `progress(description)`.
     """
     opened = open_model(model, signature)
     ports = {port.name: port for port in opened.inputs}
@@ -169,7 +172,7 @@ def prepare(
 
 
 def _batch(model: AnyModel, values: Values, job_of: Callable[[Values], Job]) -> Batch | None:
-    """If a folder is among the values, or several files that can only be meant for one input."""
+    """A Batch if the values include a folder, or several files that can only be meant for one input."""
     paths = {place: Path(value) for place, (_, value) in enumerate(values) if isinstance(value, str | os.PathLike)}
     names = dict.fromkeys(name for name, _ in values)
     has_one_left = len(model.inputs) - len(names.keys() - {None}) == 1
@@ -194,7 +197,7 @@ def _batch(model: AnyModel, values: Values, job_of: Callable[[Values], Job]) -> 
 
 
 def _share_named_extents(job: Job) -> None:
-    """An input that is left open follows those that were given or resized."""
+    """Give each named open axis of a random input the extent that the same name has in a given or resized input."""
     settled = [port for port in job.ports if port.name in job.given or not port.open_axes]
     extents = {symbol: job.shapes[port.name][axis] for port in settled for axis, symbol in port.symbols}
     for position, port in enumerate(job.ports):
@@ -205,6 +208,7 @@ def _share_named_extents(job: Job) -> None:
 
 
 def as_job(model: Job | File) -> Job:
+    """A job for a single run, prepared with the defaults if `model` is a path."""
     if isinstance(model, Job) and model.batch:
         count, ports = len(model.batch.files), _listed(model.model)
         raise InputError(f"{model.model.path}: {count} inputs are too many, as only run takes a batch; it has {ports}")
@@ -212,6 +216,7 @@ def as_job(model: Job | File) -> Job:
 
 
 def as_pairs(values: ByPort[T]) -> list[tuple[str | None, T]]:
+    """Normalise values for inputs to (name or None, value) pairs."""
     if isinstance(values, Mapping):
         return list(values.items())
     listed = [values] if isinstance(values, str | os.PathLike | np.ndarray) else values
@@ -242,7 +247,7 @@ def _sources(
 
 
 def _split(model: AnyModel, text: str) -> tuple[str | None, str]:
-    """NAME=FILE or FILE, where either may hold an equals sign of its own."""
+    """Split NAME=FILE or a plain FILE. Both the name and the file may contain an equals sign."""
     for cut in (index for index, char in enumerate(text) if char == "="):
         if _find(model, text[:cut]):
             return text[:cut], text[cut + 1 :]
@@ -251,6 +256,7 @@ def _split(model: AnyModel, text: str) -> tuple[str | None, str]:
 
 
 def assign(model: AnyModel, values: Sequence[tuple[str | None, T]], what: str) -> list[tuple[Port, T]]:
+    """Match values to the model's inputs, by name or else in order. `what` names the values in an error."""
     assigned: dict[Port, T] = {}
     for name, value in sorted(values, key=lambda pair: pair[0] is None):
         port = (

@@ -15,7 +15,7 @@ from .files import File, blaming
 
 Row = Mapping[str, object]
 RECORD_SUFFIXES = (".csv", ".json", ".jsonl")
-# What a spreadsheet would take for a formula, or turn into a number, a date or a truth value that is spelt otherwise.
+# Text that a spreadsheet would treat as a formula, or would rewrite as a number, a date or a truth value.
 _FORMULA = r"[=+\-@\t\r].*"
 _NUMBER = r"(?!(0|[1-9]\d{0,10})\Z)[.($€£¥]?\d[\d\s.,:/%e+\-)$€£¥]*([ap]m)?"
 _MONTHS = (*calendar.month_name[1:], *calendar.month_abbr[1:], "sept")
@@ -37,13 +37,15 @@ def plain(value: object) -> object:
 
 
 def suffix_of(path: File) -> str:
+    """The file's extension, in lower case."""
     return Path(path).suffix.lower()
 
 
 def write_records(path: File, data: object, rows: Iterable[Row]) -> None:
-    """A .csv file gets `rows`, and the others `data`. JSON lines get a line for each item, if that is a list."""
+    """Write `rows` to a .csv file, or `data` to a .json or .jsonl file. In .jsonl, a list gets a line per item."""
     suffix = suffix_of(path)
-    encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"  # without the mark, Excel assumes a code page
+    # without a byte order mark, Excel assumes a legacy code page
+    encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
     with (
         blaming(path, "it cannot be written"),
         open(path, "w", encoding=encoding, errors="backslashreplace", newline="") as file,

@@ -75,7 +75,7 @@ def test_sub_folders_give_the_accuracy(command, folders, labels):
         save_digit(digit, f"set/{folder}/{name}.png")
     result = command("run", DIGITS, "set", *labels, *REF)
     assert result.out.splitlines()[-2:] == ["4 files: 4 ran, 0 failed.", "Accuracy: 66.7% (2 of 3)."]
-    assert result.err == "warning: these sub-folders name no class, and count for no accuracy: other\n"
+    assert result.err == "warning: these sub-folders name no class, and are left out of the accuracy: other\n"
 
 
 def test_names_and_labels_stay_text_in_a_spreadsheet(command):

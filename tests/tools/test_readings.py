@@ -182,7 +182,7 @@ def test_a_guess_is_said_and_can_be_changed(run):
     foreground = np.linspace(0, 1, 32 * 32).reshape(1, 32, 32, 1)
     *_, first, second, guess = run(answering(foreground)).out.splitlines()
     assert [first.split()[1:3], second.split()[1:3]] == [["background", "50.0%"], ["foreground", "50.0%"]]
-    assert guess.startswith("The kind of output cannot be told, and is taken for mask; --kind")
+    assert guess.startswith("The kind of output is unclear, and is assumed to be mask; --kind")
     run(answering(foreground), "--kind", "image", "-o", "grey.png")
     np.testing.assert_array_equal(Image.open("grey.png"), np.rint(foreground[0, ..., 0] * 255))
 

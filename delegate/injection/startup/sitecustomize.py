@@ -1,4 +1,4 @@
-"""Resumes `delegate.install` as a process starts. Any Python may run this, also one that lacks our package."""
+"""Applies `delegate.install` as a child process starts. It must run in any Python, even one without our package."""
 
 import os
 import sys
@@ -6,12 +6,12 @@ import sys
 _folder = os.path.dirname(__file__)
 sys.path[:] = [folder for folder in sys.path if folder != _folder]
 
-# The name `delegate` may be the program's, so the hook's modules are loaded under another.
+# The program may have its own module `delegate`, so load the hook's modules under another name.
 if sys.version_info >= (3, 10):  # noqa: UP036  (the program may start an older Python)
     sys.modules["_multidelegate"] = _package = type(sys)("_multidelegate")
     _package.__path__ = [os.path.dirname(_folder)]
     __import__("_multidelegate.hook").hook.start()
 
-# Step aside for the module of this name that we hide. If there is none, Python ignores the ImportError.
+# Import the `sitecustomize` that this file shadows. If there is none, Python ignores the ImportError.
 _this_module = sys.modules.pop(__name__)
 __import__(__name__)

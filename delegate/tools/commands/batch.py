@@ -33,11 +33,11 @@ class Entry:
     result: Inference | None
     error: str | None = None
     expected: str | None = None
-    """The name of its sub-folder, if that names a class."""
+    """The name of the file's sub-folder, if that is the name of a class."""
     correct: bool | None = None
 
     def record(self) -> dict[str, Any]:
-        """For JSON: the keys of a single run, and those of the file."""
+        """The entry as JSON data: the keys of a single run, plus this class's own fields."""
         own = {name: value for name, value in vars(self).items() if name != "result"}
         result: Any = plain(self.result)
         return {**own, **(result or {})}
@@ -50,17 +50,17 @@ class Entry:
 
 
 def is_batch(job: Job, output: File | None) -> bool:
-    """One file is a batch too if the output is named after it, since a shell's pattern may match only one."""
+    """Whether to run as a batch. One file counts if `output` has {}, since a shell pattern may match only one."""
     return job.batch is not None or (bool(job.files) and PLACEHOLDER in os.fspath(output or ""))
 
 
 def run_batch(
     job: Job, backends: Sequence[str] | str = DEFAULT_BACKENDS, *, output: File | None = None, **details: Any
 ) -> Iterator[Entry]:
-    """Run each file of a job that `prepare` was given a folder or several files for. The keywords are those of `run`.
+    """Run each file of a job that was prepared from a folder or several files. The keywords are those of `run`.
 
-    A file that cannot be used is an entry with an error. `output` is a table of all the results, which is written also
-    if the batch is cut short; or with {} in its name, a file for each.
+    A file that cannot be used yields an entry with an error. `output` is one table of all the results, written even if
+    the batch is interrupted. With {} in its name, it is a separate file for each input.
     """
     if not is_batch(job, output):
         raise InputError("a batch is a folder, or several files for one input")
@@ -68,7 +68,8 @@ def run_batch(
     batch = job.batch or Batch(job.files[:1], {}, lambda _: job)
     own = [job.model.path, *filter(None, [details.get("labels")])]
     table = [name] if suffix_of(name) in RECORD_SUFFIXES else []
-    files = [file for file in batch.files if not is_among(file, [*own, *table])]  # they may lie in the same folder
+    # the model, labels and table may be in that folder
+    files = [file for file in batch.files if not is_among(file, [*own, *table])]
     if not files:
         raise InputError("the folder has no files to run")
     targets = _targets(name, files) if PLACEHOLDER in name else {}
@@ -108,7 +109,7 @@ def _targets(pattern: str, files: Sequence[Path]) -> dict[Path, Path]:
 
 @contextlib.contextmanager
 def _table(path: str) -> Iterator[Callable[[Entry], None]]:
-    """Gives the function that adds an entry. The columns are known only at the end."""
+    """Yield a function that adds an entry. The file is written at the end, when its columns are known."""
     records: list[object] = []
     rows: list[Row] = []
 
@@ -123,7 +124,7 @@ def _table(path: str) -> Iterator[Callable[[Entry], None]]:
             formats = ", ".join(RECORD_SUFFIXES)
             raise InputError(f"{path}: a batch is written as {formats}; or for a file each, put {{}} in the name")
         with blaming(path, "it cannot be written"):
-            Path(path).touch()  # to fail now, and not after the last file
+            Path(path).touch()  # fail now, rather than after the last file
     try:
         yield keep
     finally:
@@ -132,7 +133,7 @@ def _table(path: str) -> Iterator[Callable[[Entry], None]]:
 
 
 class _GroundTruth:
-    """The class of each file, by the name of its sub-folder."""
+    """The true class of each file, from the name of its sub-folder."""
 
     def __init__(self, batch: Batch, files: Iterable[Path]) -> None:
         self._folders = {str(file): folder for file in files if (folder := batch.sub_folders.get(file))}
@@ -150,7 +151,7 @@ class _GroundTruth:
 
 
 def _classes_of(folders: list[str], labels: dict[int, str], count: int) -> dict[str, set[int]]:
-    """A folder is named after a label, after one of the synonyms in a label, or after a class's number."""
+    """The classes that each folder stands for. Its name is a label, a synonym within a label, or a class number."""
     whole: dict[str, set[int]] = {}
     synonyms: dict[str, set[int]] = {}
     for index, label in labels.items():
@@ -161,11 +162,13 @@ def _classes_of(folders: list[str], labels: dict[int, str], count: int) -> dict[
     by_name = synonyms | whole
     found = numbers | {folder: by_name[_spelling(folder)] for folder in folders if _spelling(folder) in by_name}
     if not found and not labels and len(folders) == count:
-        warnings.warn("the sub-folders are taken for the classes in alphabetical order; see --labels", stacklevel=2)
+        warnings.warn(
+            "the sub-folders are assumed to be the classes, in alphabetical order; see --labels", stacklevel=2
+        )
         return {folder: {index} for index, folder in enumerate(folders)}
     if unknown := [folder for folder in folders if folder not in found]:
         listed = ", ".join(unknown[:5]) + ", …" * (len(unknown) > 5)
-        warnings.warn(f"these sub-folders name no class, and count for no accuracy: {listed}", stacklevel=2)
+        warnings.warn(f"these sub-folders name no class, and are left out of the accuracy: {listed}", stacklevel=2)
     return found
 
 

@@ -25,23 +25,27 @@ _LEVEL = 1.05  # ratios closer to 1 than this are within the noise of most machi
 
 @dataclass(frozen=True)
 class Measurement:
+    """The timings of one backend, or of the baseline."""
+
     name: str
     placement: dict[str, int]
     runs: int
     median_seconds: float
     p90_seconds: float
     speedup: float | None
-    """The median of XNNPACK, or for an ONNX model of ONNX Runtime, over this one."""
+    """The baseline's median time divided by this one's. The baseline is XNNPACK or ONNX Runtime."""
     first_load_seconds: float
-    """Until the first answer in this process, with whatever the cache lacked being compiled."""
+    """The time to the first result in this process, including compiling whatever the cache lacked."""
     load_seconds: float | None
     """The same in a new process, once the cache is filled."""
     memory_bytes: int | None
-    """How much that process grew."""
+    """The growth of that process's resident memory."""
 
 
 @dataclass(frozen=True)
 class Benchmark:
+    """The result of `bench`."""
+
     threads: int
     measurements: list[Measurement]
     verdicts: list[str]
@@ -52,7 +56,7 @@ def bench(
 ) -> Benchmark:
     """Time each backend on its own, by default all that are available, for about `seconds`.
 
-    They and XNNPACK take turns, so that a machine that speeds up or slows down treats them alike.
+    The backends and the baseline are timed in alternation, so that changes in the machine's speed affect all alike.
     """
     job, parsed = as_job(model), Options.parse({"backends": backends, **options})
     threads = parsed.number_of_threads or 1
@@ -91,6 +95,7 @@ def bench(
 
 
 def verdict(name: str, speedup: float, placement: Mapping[str, int], peer: str = BASELINE) -> str:
+    """One sentence that compares a backend's speed with the baseline's."""
     if name not in placement:
         return f"{name} took no node of this model, so its time is TFLite's own; `delegate explain` says why."
     left = f"; {placement[HOST]} of {sum(placement.values())} nodes stay with TFLite" if HOST in placement else ""
@@ -102,7 +107,7 @@ def verdict(name: str, speedup: float, placement: Mapping[str, int], peer: str =
 
 
 def _sample(session: AnySession, inputs: Mapping[str, Array], seconds: float) -> list[float]:
-    """The first run only warms the caches, unless there is time for no other."""
+    """Time runs for `seconds`. The first is dropped as a warm-up, unless it is the only one."""
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while not times or time.perf_counter() < deadline:

@@ -29,6 +29,8 @@ _PICTURES = (".svg", ".png", ".pdf")
 
 @dataclass(frozen=True)
 class Transfer:
+    """A tensor that enters or leaves a partition."""
+
     name: str
     type: str
     bytes: int
@@ -36,7 +38,7 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Partition:
-    """Nodes that one backend runs in one go. Its inputs and outputs cross its boundary in each run."""
+    """Nodes that one backend runs as a unit, and the tensors that enter and leave it in each run."""
 
     backend: str
     subgraph: int
@@ -49,7 +51,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Declined:
-    """Nodes of one op that were declined for the same reasons, here worded as for the first of them."""
+    """Nodes of one op that were declined for the same kind of reason. `reasons` has the first node's wording."""
 
     op: str
     backend: str | None
@@ -60,9 +62,11 @@ class Declined:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The result of `explain`."""
+
     placement: dict[str, int]
     partitions: list[Partition]
-    """Those that one run of the model compiles."""
+    """The partitions that one run of the model compiles."""
     declined: list[Declined]
     nodes: list[NodeReport]
     boxes: list[Box] = field(repr=False)
@@ -89,12 +93,12 @@ class Explanation:
 
 
 def explain(model: Job | File, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Explanation:
-    """The model is compiled and run once, so that the answer holds for these shapes on this machine."""
+    """Say where each node runs, and why. It compiles and runs the model, so the answer holds for these shapes."""
     job = as_job(model)
     delegate = inspector_for(job.model, backends, **options)
     if isinstance(delegate, InspectableDelegate):
         delegate.keep_graphs()
-    _session, _ = job.start(delegate)  # the graphs live only as long as the session
+    _session, _ = job.start(delegate)  # the graphs are freed with the session, so keep it
     in_order = sorted(delegate.graphs(), key=lambda item: (item[0], min(item[1].origins.values(), default=0)))
     partitions = [each for number, x in in_order for each in _partitions(x.compilation.stages, x.origins, number)]
     if isinstance(delegate, InspectableDelegate):
@@ -118,7 +122,7 @@ def _transfers(tensors: Iterable[Tensor]) -> list[Transfer]:
 
 
 def group_declined(report: Iterable[NodeReport]) -> list[Declined]:
-    """The largest groups first."""
+    """Group the declined nodes by op and reason, largest group first."""
     groups: dict[object, list[NodeReport]] = defaultdict(list)
     for node in report:
         if node.reasons:

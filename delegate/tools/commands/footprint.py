@@ -23,9 +23,9 @@ from ..models.onnx_model import AnyModel, AnySession, OnnxModel, open_model
 
 
 def measure_footprint(job: Job, options: Options | None, threads: int) -> tuple[float, int] | tuple[None, None]:
-    """The seconds until the first answer, and the growth of resident memory by then. Without options, XNNPACK's.
+    """The seconds to the first result, and the growth of resident memory. No `options` means the baseline.
 
-    There is no answer for a backend that only this process knows.
+    Returns (None, None) for a backend that is registered only in this process.
     """
     installed = {name.lower() for name in entry_points(group=ENTRY_POINT_GROUP).names}
     if options and not installed.issuperset(name.lower() for name in options.backends):
@@ -42,6 +42,7 @@ def measure_footprint(job: Job, options: Options | None, threads: int) -> tuple[
 
 
 def serve() -> None:
+    """The child process: read a request from standard input, and print the two figures."""
     path, signature, *rest = pickle.load(sys.stdin.buffer)
     print("", *_load(open_model(path, signature), *rest))
 

@@ -34,7 +34,7 @@ THRESHOLD = 0.3
 
 @dataclass(frozen=True)
 class Output:
-    """The statistics and the scores are real numbers, even where the output is quantised."""
+    """A summary of one output. Its statistics and scores are dequantised."""
 
     name: str
     dtype: str
@@ -46,9 +46,11 @@ class Output:
 
 @dataclass(frozen=True)
 class Inference:
+    """The result of `run`."""
+
     signature: str | None
     inputs: dict[str, str]
-    """Where each came from, and what was done to it."""
+    """For each input, where it came from and how it was converted."""
     placement: dict[str, int]
     outputs: list[Output]
     arrays: dict[str, Array] = field(repr=False)
@@ -81,7 +83,7 @@ class Inference:
 
 
 class Runner:
-    """Runs one job after another of the same model, which is opened again only for new shapes or a fresh state."""
+    """Runs successive jobs of one model. It reopens the model only for new shapes, or to reset its state."""
 
     def __init__(
         self,
@@ -101,7 +103,7 @@ class Runner:
         self._placement: dict[str, int] = {}
 
     def run(self, job: Job, suffix: str = "") -> Inference:
-        """`suffix` is that of the file to be written, which may tell what kind of output is expected."""
+        """Run a job and interpret its outputs. `suffix`, of the file to be written, hints at their kind."""
         runs = list(self._windows(job))
         stored = {port.name: [each[port.name] for each in runs] for port in job.model.outputs}
         results = [
@@ -126,7 +128,8 @@ class Runner:
         )
         reading = readings.read(evidence, self._kind, suffix)
         if job.pictures and job.following and reading.convention and not job.convention:
-            again = job.following(reading.convention)  # only the outputs tell the family, so this run was a trial
+            # the outputs revealed the model's family, which may scale pixels differently
+            again = job.following(reading.convention)
             if again.notes != job.notes:
                 return self.run(again, suffix)
         if self._labels and not isinstance(reading, Boxes | Classes | Mask | Points):
@@ -144,7 +147,7 @@ class Runner:
         )
 
     def _windows(self, job: Job) -> Iterator[dict[str, Array]]:
-        """A model's state is carried from one window to the next."""
+        """Yield the outputs for each window of a recording, or once for other inputs. State carries across windows."""
         inputs = job.inputs()
         if self._loaded and self._loaded[0] == job.shapes and not job.model.has_state:
             session = self._loaded[1]
@@ -174,10 +177,10 @@ def run(
     output: File | None = None,
     **options: object,
 ) -> Inference:
-    """Run the model, over all of a recording, and read its outputs as the `kind` that they seem to be.
+    """Run the model, and interpret its outputs as `kind`, which is guessed by default.
 
-    Boxes and points need a score of `threshold`. `output_range` is an output picture's black and white. The result is
-    saved to `output`, if that is given.
+    A recording is run window by window. Boxes and points need a score of at least `threshold`. `output_range` gives the
+    values of black and white in an output picture. The result is saved to `output`, if that is given.
     """
     job = as_job(model)
     runner = Runner(
@@ -202,7 +205,7 @@ def _embedded(job: Job, port: Port) -> LabelFile | None:
 
 
 def _seen(job: Job) -> Array | None:
-    """The input that came from a picture, or else the first that has the four axes of one."""
+    """The input that came from a picture, or else the first four-axis input that looks like one, as HWC."""
     inputs = job.inputs()
     for port in sorted(job.ports, key=lambda port: port.name not in job.pictures):
         array, layout = inputs[port.name], image_layout(port.shape, port.open_axes)

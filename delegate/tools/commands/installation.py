@@ -14,6 +14,8 @@ from ...tflite import library_path
 
 @dataclass(frozen=True)
 class BackendStatus:
+    """Whether one backend works on this machine."""
+
     name: str
     available: bool
     details: dict[str, str]
@@ -23,6 +25,8 @@ class BackendStatus:
 
 @dataclass(frozen=True)
 class Installation:
+    """The result of `backends`."""
+
     version: str
     backends: list[BackendStatus]
     library: str | None

@@ -1,4 +1,4 @@
-"""The right values of a model's outputs and, where TFLite's reference kernels can run it, of all its tensors."""
+"""The expected values of a model's outputs and, if TFLite's reference kernels can run it, of all its tensors."""
 
 from __future__ import annotations
 
@@ -20,18 +20,20 @@ from ..models.model import Model
 from ..models.onnx_model import ONNX_RUNTIME, AnySession
 
 _DEFINING = "BUILTIN_REF"
-# In order of authority. The later ones serve models with an op that the earlier ones lack.
+# In order of preference. The later ones serve models with an op that the earlier ones lack.
 _RESOLVERS = {
     _DEFINING: "TFLite's reference kernels",
     "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "TFLite's ordinary kernels",
     "AUTO": "XNNPACK",
 }
 _READABLE = ("FLOAT32", "FLOAT64", "FLOAT16", "COMPLEX64", "BOOL", "INT8", "UINT8", "INT16", "INT32", "INT64")
-_LARGE_BYTES = 64 << 20  # of all the tensors of a run
+_LARGE_BYTES = 64 << 20  # for all the tensors of one run together
 _UNPACKING = (schema.BuiltinOperator.DEQUANTIZE, schema.BuiltinOperator.DENSIFY)
 
 
 class Answer(NamedTuple):
+    """The reference's outputs for one run, and its intermediate tensors if they are available."""
+
     outputs: dict[str, Array]
     tensors: HostValues | None
 
@@ -40,7 +42,7 @@ class Oracle:
     """Gives the reference results of a job, one run after another."""
 
     def __init__(self, job: Job, backends: Sequence[str]) -> None:
-        """`backends` may bring custom ops that TFLite lacks. CpuRef then runs the model."""
+        """If `backends` add custom ops that TFLite lacks, CpuRef runs the model."""
         self._job, self._model = job, job.model
         self._exposed: list[int] = []
         self._session: AnySession
@@ -52,9 +54,10 @@ class Oracle:
             self._start_peer(job)
         self._has_state = job.model.has_state
         self.is_slow = not self._has_state and sum(x.nbytes for x in self._latest.values()) > _LARGE_BYTES
-        """Whether further runs would cost much and show little."""
+        """Whether the model is so large, and stateless, that one run is enough by default."""
 
     def answers(self, runs: int) -> Iterator[Answer]:
+        """Yield the reference's answer for each of the job's runs."""
         model = self._model
         repeats = len(self._job.given) == len(model.inputs) and not self._has_state
         for run in range(runs):
@@ -69,7 +72,7 @@ class Oracle:
                 yield Answer(self._latest, None)
 
     def _start_peer(self, job: Job) -> None:
-        """CpuRef stands in where ONNX Runtime is not installed, or cannot run the model."""
+        """Start ONNX Runtime, or CpuRef if that is not installed or cannot run the model."""
         try:
             self._session, self._latest = job.start(None)
             self.name = ONNX_RUNTIME
@@ -94,7 +97,7 @@ class Oracle:
             raise problem
 
     def _start_cpuref(self, model: Model, backends: Sequence[str]) -> bool:
-        """Returns whether it can run the model."""
+        """Start CpuRef as the reference, and return whether it can run the model."""
         other_backends = [name for name in backends if name.lower() != REFERENCE_BACKEND.lower()]
         with contextlib.suppress(ExecutionError):
             delegate = Delegate([REFERENCE_BACKEND, *other_backends], asymmetric_activations=False)

@@ -24,7 +24,7 @@ class Step:
 
     backend: str
     partition: str
-    """The name of its first node."""
+    """The name of the partition's first node."""
     label: str
     nodes: tuple[str, ...]
     transfer: bool
@@ -36,6 +36,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Breakdown:
+    """The result of `profile`."""
+
     runs: int
     placement: dict[str, int]
     steps: list[Step]
@@ -43,7 +45,7 @@ class Breakdown:
     compute_seconds: float
     transfer_seconds: float
     other_seconds: float
-    """The nodes that stay with TFLite, and the cost of measuring."""
+    """The time of the nodes that TFLite runs, plus the overhead of measuring."""
 
     def save_trace(self, path: File) -> None:
         """Write the steps end to end in Chrome's trace format, which Perfetto opens."""

@@ -1,4 +1,4 @@
-"""The shapes that `delegate compile` goes through for extents that are given as ranges."""
+"""Enumerates the shapes that `delegate compile` tries when extents are given as ranges."""
 
 from __future__ import annotations
 
@@ -15,20 +15,22 @@ _MOST_SHAPES = 20_000
 
 
 def least_of(extents: Extents) -> Shape:
+    """The smallest shape."""
     return tuple(extent[0] if isinstance(extent, range) else extent for extent in extents)
 
 
 def first_of(extents: Extents) -> Shape:
-    """The least that is not empty, if there is one."""
+    """The smallest shape that is not empty, if there is one."""
     return tuple(next(filter(None, extent), 0) if isinstance(extent, range) else extent for extent in extents)
 
 
 def greatest_of(extents: Extents) -> Shape:
+    """The largest shape."""
     return tuple(extent[-1] if isinstance(extent, range) else extent for extent in extents)
 
 
 def shapes_within(inputs: Mapping[str, Extents]) -> Iterator[dict[str, Shape]]:
-    """Equal ranges vary together if they are in different inputs, as a batch does, but not within one input."""
+    """Yield the shapes to try. Equal ranges in different inputs vary together, as a batch does."""
     variables: dict[tuple[range, int], int] = {}
     positions: dict[tuple[str, int], int] = {}
     for name, extents in inputs.items():
@@ -45,10 +47,11 @@ def shapes_within(inputs: Mapping[str, Extents]) -> Iterator[dict[str, Shape]]:
 
 
 def _points(ranges: Sequence[range]) -> Iterator[Sequence[int]]:
-    """From the largest down, since code is tuned to the first shape that needs it.
+    """Combinations of the ranges' values, largest first, since code is tuned to the first shape that needs it.
 
-    The first points differ in each variable, so that the runtime sees all of them vary, and apart from each other.
-    Where there are too many, each variable takes all its values beside the ends of the others, and the rest is sampled.
+    The first two differ in every variable, so that the runtime sees all of them vary independently. If there are too
+    many combinations, each variable takes all its values with the others at their ends, and the rest is sampled at
+    random.
     """
     for shift in (1, 0):
         yield [values[max(len(values) - 1 - shift * (1 + at), 0)] for at, values in enumerate(ranges)]

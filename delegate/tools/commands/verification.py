@@ -1,7 +1,7 @@
 """`delegate verify`: compares each backend with the reference, and names the first wrong node.
 
-Each node is judged by itself; see `checking.examination`. A model may magnify a rounding without bound, so the
-error of its outputs counts only where no node rounds.
+Each node is checked separately; see `checking.examination`. A model can amplify a rounding error without bound, so by
+default its outputs are checked only if all its nodes are exact.
 """
 
 from __future__ import annotations
@@ -30,28 +30,34 @@ _RUNS = 3
 
 @dataclass(frozen=True)
 class Divergence:
+    """The first node that differs from the reference, and how."""
+
     node: NodeReport
     mismatch: str
 
 
 @dataclass(frozen=True)
 class BackendVerification:
+    """The result of `verify` for one backend."""
+
     backend: str
     ok: bool
     placement: dict[str, int]
     outputs: dict[str, Comparison]
-    """For each output, its worst run."""
+    """For each output, the comparison from its worst run."""
     first_divergence: Divergence | None
     judged_alone: int = 0
-    """How many nodes were run apart from the others, on the reference's inputs."""
+    """How many nodes were checked in isolation, on the reference's inputs."""
     stated_accuracy: dict[str, int] = field(default_factory=dict)
-    """What the backend states, such as "within 1 step", and of how many nodes."""
+    """Each accuracy that the backend states, such as "within 1 step", and the number of nodes that it covers."""
     left_out: list[NodeReport] = field(default_factory=list)
-    """The nodes that differed where they met NaN or infinity, which the backend says that it does not preserve."""
+    """The nodes that were excused because they met NaN or infinity, which the backend does not preserve."""
 
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of `verify`."""
+
     ok: bool
     reference: str
     runs: int
@@ -68,7 +74,7 @@ def verify(
 ) -> Verification:
     """Check each backend on its own, with the reference kernels running whatever it declines.
 
-    There are three `runs`, or by default one for a large model that has no state.
+    `runs` defaults to three, or to one for a large model that has no state.
 
     Each node must be within its op's tolerance and any accuracy that the backend states. With `tolerance`, a node
     within that relative L2 error passes too, and the outputs must be within it.
@@ -76,7 +82,8 @@ def verify(
     job, parsed = as_job(model), Options.parse({"backends": backends, **options})
     if not parsed.backends or (runs is not None and runs < 1):
         raise InputError("there is nothing to verify without a backend and a run")
-    # The reference must give zero points to the same nodes as a backend does, which most backends do for all.
+    # The reference must quantise with zero points in the same nodes as the backend. For most backends, that is every
+    # node that has the option.
     model_file = job.model if isinstance(job.model, Model) else None
     changed = frozenset(model_file.symmetric_nodes() if model_file and parsed.asymmetric_activations else ())
 

@@ -15,7 +15,7 @@ from ..models.model import Port
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
-    """The one array of a .npy file has the name ""."""
+    """The arrays of a .npz file by name, or the one array of a .npy file under the name ""."""
     with blaming(path, "it is not a whole NumPy file of plain numbers", Exception), path.open("rb") as file:
         if path.suffix.lower() == ".npy":
             return {"": np.lib.format.read_array(file)}
@@ -24,7 +24,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def save_arrays(path: File, arrays: Mapping[str, Array]) -> None:
-    """As `numpy.savez`, which would take an output named "file" for its own argument."""
+    """Like `numpy.savez`, which would mistake an output named "file" for its own argument."""
     with blaming(path, "it cannot be written"), zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
@@ -32,7 +32,7 @@ def save_arrays(path: File, arrays: Mapping[str, Array]) -> None:
 
 
 def fit(array: Array, port: Port, source: str) -> tuple[Array, str]:
-    """The array in the port's shape and type, and what was done to it. No integer may change on the way."""
+    """Convert an array to the port's shape and type, and describe the steps. Refuses to change an integer's value."""
     steps = [f"{array.dtype}{list(array.shape)}"]
     shape = _fitting_shape(array.shape, port)
     if shape is None:
@@ -53,7 +53,7 @@ def fit(array: Array, port: Port, source: str) -> tuple[Array, str]:
 
 
 def random_array(port: Port, generator: np.random.Generator) -> Array:
-    """Plain integers tend to be indices or counts, so they are kept small."""
+    """Random values for an input. Unquantised wide integers tend to be indices or counts, so they are 0 or 1."""
     if port.dtype.kind in "SU":
         return generator.integers(0, 100, port.shape).astype("S")
     if port.dtype.kind in "fc":
@@ -65,7 +65,7 @@ def random_array(port: Port, generator: np.random.Generator) -> Array:
 
 
 def _fitting_shape(shape: Shape, port: Port) -> Shape | None:
-    """The port's open axes take any extent, and axes of extent 1 may be left out or added."""
+    """The shape to reshape to, or None. Open axes take any extent, and axes of extent 1 may be dropped or added."""
     padded = (*[1] * (len(port.shape) - len(shape)), *shape)
     if len(padded) == len(port.shape) and all(
         extent == port.shape[axis] or axis in port.open_axes for axis, extent in enumerate(padded)

@@ -34,7 +34,7 @@ class _Tiff(NamedTuple):
 
     @classmethod
     def of(cls, file: BinaryIO) -> _Tiff | None:
-        """None for a file of another format. It has the tags even of a TIFF that Pillow will not open."""
+        """Read a TIFF's tags, even if Pillow will not open it. Returns None for another format."""
         header = file.read(16)
         if not header.startswith(tuple(TiffImagePlugin.PREFIXES)):
             return None
@@ -59,9 +59,9 @@ class _Tiff(NamedTuple):
         """Whether Pillow would give wrong pixels without an error."""
         if self.is_planar and self.channels == 2:
             return True
-        if self.is_compressed:  # it would swap the bytes of these twice
+        if self.is_compressed:  # Pillow would swap these bytes twice
             return self.is_big_endian and self.bits > 8 and self.sample_format != "unsigned"
-        if self.is_planar:  # it then takes each plane as plain samples, whatever the other tags say
+        if self.is_planar:  # Pillow then reads each plane as plain samples, whatever the other tags say
             is_plain = self.bits == 8 or (self.bits == 32 and not self.is_big_endian)
             return not is_plain or self.photometric not in ("grey", "RGB", "palette", "CMYK")
         return self.photometric == "YCbCr"
@@ -76,22 +76,22 @@ class _Tiff(NamedTuple):
 
 
 def open_picture(path: Path, value_range: Range | None) -> tuple[Image.Image, str]:
-    """Upright and as RGBA; and for grey of more than 8 bits, a note of the range that was taken."""
+    """The picture, upright and in RGBA. For grey of more than 8 bits, also a note of the range that was used."""
     problem = "it is not a readable image, sound, .npy or .npz"
     with blaming(path, problem, Exception), path.open("rb") as file:  # each decoder has its own kinds of error
         tiff = _Tiff.of(file)
         if tiff and tiff.is_misread:
             raise tiff.refusal()
         try:
-            image = Image.open(file)  # given a path, Pillow would map a TIFF that lies on its side at the wrong width
+            image = Image.open(file)  # given a path, Pillow would map a rotated TIFF with the wrong width
         except UnidentifiedImageError:
             raise tiff.refusal() if tiff else ValueError("its format is unknown") from None
-        if getattr(image, "is_animated", False) and image.format != "MPO":  # a camera's JPEG, with a preview
+        if getattr(image, "is_animated", False) and image.format != "MPO":  # MPO is a camera's JPEG with a preview
             warnings.warn(f"{path}: it has several pages or frames, and only the first is read", stacklevel=2)
         has_16_bit_samples = re.search(";16[BLN]", str(image.tile))
-        image.load()  # which already turns a TIFF upright
+        image.load()  # this already turns a TIFF upright
         upright = image if tiff else ImageOps.exif_transpose(image)
-        if upright.mode[0] in "IF" or (tiff and tiff.sample_format == "signed"):  # which `convert` would clip
+        if upright.mode[0] in "IF" or (tiff and tiff.sample_format == "signed"):  # `convert` would clip these
             return _narrowed_grey(path, upright, tiff, value_range)
         if has_16_bit_samples:
             _check_that_the_top_bytes_suffice(upright, value_range)
@@ -99,7 +99,7 @@ def open_picture(path: Path, value_range: Range | None) -> tuple[Image.Image, st
 
 
 def _check_that_the_top_bytes_suffice(image: Image.Image, value_range: Range | None) -> None:
-    """Pillow keeps no more of 16-bit colours, and so most of a 12-bit picture is lost."""
+    """Pillow keeps only the top 8 bits of 16-bit colours, which would lose most of a 12-bit picture."""
     is_dark = np.asarray(image.convert("RGB")).max() < 2**6
     if tuple(value_range) != _ALL_16_BITS if value_range else is_dark:
         raise ValueError(
@@ -127,6 +127,6 @@ def _narrowed_grey(
 
 
 def _sensor_range(values: Array) -> Range:
-    """Cameras and scanners store 10 to 14 bits in 16, and few files say so."""
+    """Guess the range of integer samples. Cameras and scanners store 10 to 14 bits in 16, and few files say so."""
     fitting = (bits for bits in _SENSOR_BITS if values.min() >= 0 and values.max() < 2**bits)
     return (0, 2**bits - 1) if (bits := next(fitting, None)) else usual_range(values)

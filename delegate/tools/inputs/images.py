@@ -19,11 +19,11 @@ Range = tuple[float, float]
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _HALF_RANGE = 127.5
 _FLOAT_RANGES = ((0, 1), (-1, 1), (0, 255))
-_OVERSHOOT = 0.25  # of a range: filters and networks ring past black and white
+_OVERSHOOT = 0.25  # a fraction of the range; filters and networks overshoot black and white
 
 
 class Convention(NamedTuple):
-    """How a family of models takes its pixels."""
+    """The scaling and channel order that a family of models expects."""
 
     family: str
     mean: float
@@ -34,9 +34,11 @@ class Convention(NamedTuple):
 def as_input(
     image: Image.Image, port: Port, layout: str, mean: Levels, scale: Levels, convention: Convention | None = None
 ) -> tuple[Array, str]:
-    """The real input is (pixel - mean) / scale. With neither given, an 8-bit input gets the pixels themselves.
+    """Resize and scale a picture for an input, and describe the steps.
 
-    The `convention` counts only where neither the user nor the model's metadata has given a mean or a scale.
+    The real input is (pixel - mean) / scale. With neither given, an 8-bit input gets the pixels themselves.
+
+    `convention` applies only if neither the user nor the model's metadata gives a mean or a scale.
     """
     if mean is not None or scale is not None or port.metadata.scale:
         convention = None
@@ -59,7 +61,7 @@ def as_input(
 
 
 def image_layout(shape: Shape, open_axes: Collection[int] = ()) -> str | None:
-    """The first usual order of axes that fits. An open axis counts as the channels only if nothing else fits."""
+    """The first common image layout that fits the shape. An open axis is the channels only if nothing else fits."""
     fitting = []
     for layout in ("NHWC", "NCHW", "HWC", "NHW", "CHW", "HW"):
         if len(layout) == len(shape):
@@ -68,7 +70,7 @@ def image_layout(shape: Shape, open_axes: Collection[int] = ()) -> str | None:
             is_open = [layout.index(letter) in open_axes for letter in "HW"]
             if len(shape) == 4:
                 is_plane = all(map(operator.or_, is_long, is_open))
-            else:  # rows of a fixed width and an open number are more likely a sequence
+            else:  # an open number of fixed-width rows is more likely a sequence
                 is_plane = extents.get("N", 1) == 1 and (all(is_long) or all(is_open))
             if extents.get("C", 1) in MODES and is_plane:
                 fitting.append(layout)
@@ -82,7 +84,7 @@ def channels_last(array: Array, layout: str) -> Array:
 
 
 def usual_range(values: Array) -> Range:
-    """The narrowest range in common use that about holds the values, or else their own."""
+    """The narrowest common range that roughly holds the values, or else their own minimum and maximum."""
     finite = values[np.isfinite(values)]
     least, most = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
     for low, high in _FLOAT_RANGES:
@@ -92,7 +94,7 @@ def usual_range(values: Array) -> Range:
 
 
 def to_picture(values: Array, value_range: Range) -> Image.Image:
-    """From the axes HW or HWC."""
+    """An 8-bit picture of an array with the axes HW or HWC."""
     low, high = value_range
     levels = np.nan_to_num((np.atleast_3d(values).astype(np.float32) - low) * (255 / (high - low)))
     pixels = np.rint(np.clip(levels, 0, 255)).astype(np.uint8)
@@ -100,6 +102,7 @@ def to_picture(values: Array, value_range: Range) -> Image.Image:
 
 
 def on_white(image: Image.Image) -> Image.Image:
+    """The picture in RGB, with any transparent parts shown on white."""
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
 

@@ -1,4 +1,4 @@
-"""Label files: one label a line, with or without its index in front, or a table."""
+"""Reads label files: one label per line, optionally after its index, or a table."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pathlib import Path
 from ...errors import InputError
 from ..files import File, blaming
 
-_NUMBER = r"\d{1,9}(?:\.0+)?|\d(?:\.\d+)?E\+0\d"  # as a spreadsheet may write a whole one
+_NUMBER = r"\d{1,9}(?:\.0+)?|\d(?:\.\d+)?E\+0\d"  # a spreadsheet may write a whole number as 3.0 or 1E+03
 _INDEXED = re.compile(rf'"?({_NUMBER})"?(?:\s*[:,;=]\s*|[.)]?\s+)(\S.*)')
 _HEADING_LINES = 10
 # In order of preference.
@@ -26,12 +26,12 @@ class LabelFile:
     """The labels of a model's classes. How numbers and blank lines are read depends on the number of classes."""
 
     def __init__(self, name: File, embedded: bytes | None = None) -> None:
-        """The user cannot mend a file that is embedded in the model, so its faults do not stop a run."""
+        """`embedded` is the content of a file inside the model. Users cannot fix that, so its faults only warn."""
         self.name, self._is_embedded = name, embedded is not None
         with blaming(name, "it is not UTF-8 text", UnicodeError):
             text = Path(name).read_text("utf-8-sig") if embedded is None else embedded.decode("utf-8-sig", "replace")
         if "\0" in text and embedded is None:
-            raise InputError(f"{name}: it is not UTF-8 text")
+            raise InputError(f"{name}: it has NUL bytes, so it is not UTF-8 text; if it is UTF-16, save it as UTF-8")
         lines = re.split("\r\n?|\n", unicodedata.normalize("NFC", text).rstrip())
         with blaming(name, "it is not a table of labels", csv.Error):
             self._lines = [" ".join(line.split()) for line in _from_table(lines) or lines]
@@ -39,7 +39,7 @@ class LabelFile:
         self._indexed = self._by_index()
 
     def for_counts(self, class_counts: Collection[int]) -> dict[int, dict[int, str]]:
-        """For each of the class counts that the file fits best, the labels by class."""
+        """For each of `class_counts` that the file fits best, the labels by class index."""
         fitting = {count: labels for count in class_counts if (labels := self._fitted(count))}
         if whole := {count: labels for count, labels in fitting.items() if len(labels) == count}:
             return whole
@@ -58,10 +58,11 @@ class LabelFile:
         return {}
 
     def for_count(self, count: int) -> dict[int, str]:
+        """The labels by class index, for a model with `count` classes."""
         return self.for_counts([count]).get(count, {})
 
     def for_any_count(self) -> dict[int, str]:
-        """For a model that gives the numbers of classes, and so does not show how many it has."""
+        """The labels by class index, for a model that outputs indices and so does not reveal how many there are."""
         if not self._filled and not self._is_embedded:
             raise InputError(f"{self.name}: it has no labels")
         if self._is_embedded or self._indexed:
@@ -71,12 +72,13 @@ class LabelFile:
         return dict(enumerate(self._filled))
 
     def _by_index(self) -> dict[int, str]:
-        """Empty unless each line has an index of its own. Spreadsheets add separators for empty cells."""
+        """The labels by the index on their line; empty unless every line has a distinct index."""
+        # Spreadsheets add trailing separators for empty cells.
         rows = {number: row for number, line in enumerate(self._lines, 1) if (row := line.rstrip(",; "))}
         matches = {number: match for number, row in rows.items() if (match := _INDEXED.fullmatch(row))}
         indexed = {int(float(match[1])): _unquoted(match[2]) for match in matches.values()}
         if len(rows) / 2 < len(indexed) == len(matches) < len(rows):
-            problem = f"line {min(rows.keys() - matches.keys())} has no index, so no line's number is taken for one"
+            problem = f"line {min(rows.keys() - matches.keys())} has no index, so no line is read as having one"
             warnings.warn(f"{self.name}: {problem}", stacklevel=2)
         return indexed if len(indexed) == len(rows) else {}
 
@@ -84,7 +86,8 @@ class LabelFile:
         if indexed := self._indexed:
             if sorted(indexed) == list(range(1, count + 1)):
                 return {index - 1: label for index, label in indexed.items()}
-            # Indices may leave gaps, but "1 dollar", "5 dollars" on as many lines as there are classes are only labels.
+            # Indices may have gaps. But numbers that are too large or out of order, as in "5 dollars" and "1 dollar",
+            # are part of the labels.
             if max(indexed) < count and (len(indexed) == count or all(a < b for a, b in itertools.pairwise(indexed))):
                 return indexed
         return next((dict(enumerate(each)) for each in (self._filled, self._lines) if len(each) == count), None)
@@ -100,7 +103,7 @@ def check_reach(labels: dict[int, str], found: Collection[int], count: int | Non
 
 
 def _from_table(lines: list[str]) -> list[str] | None:
-    """Indexed lines, if a heading near the top names a column of indices and one of labels."""
+    """Rewrite a table as "index label" lines, if a heading near the top names those two columns."""
     for (number, line), delimiter in itertools.product(enumerate(lines[:_HEADING_LINES]), ",;\t"):
         heading = [re.sub(r'[\s_"-]', "", cell).lower() for cell in line.split(delimiter)]
         index, name = (
@@ -108,7 +111,7 @@ def _from_table(lines: list[str]) -> list[str] | None:
             for titles in (_INDEX_TITLES, _NAME_TITLES)
         )
         if index is not None and name is not None:
-            end = None if name == len(heading) - 1 else name + 1  # the last cell may have bare delimiters
+            end = None if name == len(heading) - 1 else name + 1  # the last cell may contain unquoted delimiters
             rows = csv.reader((f"{each}\n" for each in lines[number + 1 :]), delimiter=delimiter)
             return [" ".join([*row[index : index + 1], delimiter.join(row[name:end])]) for row in rows if any(row)]
     return None

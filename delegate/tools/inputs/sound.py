@@ -20,19 +20,19 @@ from ..models.model import Port
 SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff")
 USUAL_SAMPLE_RATE = 16000
 PCM_SCALE = 2**15
-_COARSEST_STEP = 1 / 16  # of a quantised waveform
-_LOUDEST = 4  # decoders and mixes overshoot; floats beyond this were saved at the scale of integers
+_COARSEST_STEP = 1 / 16  # the largest scale that a quantised waveform plausibly has
+_LOUDEST = 4  # decoders and mixes overshoot 1, but floats beyond this were saved at the scale of integers
 
 
 @dataclass(frozen=True)
 class Recording:
-    """One channel at the model's rate, which is fed to the model in windows."""
+    """Mono sound at the model's sample rate, which is fed to the model in windows."""
 
     samples: Array
     rate: int
     port: Port
     shape: Shape
-    """Of one window."""
+    """The shape of one window."""
 
     def spans(self) -> list[tuple[float, float]]:
         """The start and the end of each window, in seconds."""
@@ -40,6 +40,7 @@ class Recording:
         return [(start / self.rate, min(start + length, count) / self.rate) for start in range(0, count, length)]
 
     def windows(self) -> Iterator[Array]:
+        """Yield the model's input for each window. The last is padded with silence."""
         length = math.prod(self.shape)
         for start in range(0, len(self.samples), length):
             wave = self.samples[start : start + length]
@@ -50,7 +51,7 @@ class Recording:
 
 
 def waveform_axis(port: Port) -> int | None:
-    """None if the input cannot be a waveform."""
+    """The axis that holds the samples, or None if the input cannot be a waveform."""
     axes = [axis for axis, extent in enumerate(port.shape) if extent > 1] or port.open_axes[-1:]
     return axes[0] if len(axes) == 1 and (port.scale or port.dtype.kind == "f" or _is_pcm(port)) else None
 

@@ -1,7 +1,7 @@
-"""What a .tflite file says of its own inputs and outputs.
+"""Reads the metadata with which a .tflite file describes its inputs and outputs.
 
-That is a second flatbuffer within the model, of the TFLite Support Library's schema. The files that it names are in a
-zip archive at the model's end.
+It is a second flatbuffer within the model, in the TFLite Support Library's schema. The files that it names are in a zip
+archive at the end of the model.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import Any
 from ...text import one_line
 from ...tflite.host.flatbuffer import Table
 
-# The numbers of fields in their tables. A union is two fields: which member it holds, and then that member.
+# Field numbers. A union takes two fields: which member it holds, and then that member.
 _SUBGRAPHS = 3
 _INPUTS, _OUTPUTS = 2, 3
 _NAME, _CONTENT, _PROCESS_UNITS, _STATISTICS, _FILES = 0, 3, 4, 5, 6
@@ -25,12 +25,12 @@ _FILE_TYPE = 2
 # The values of enumerations.
 _IMAGE, _BOUNDING_BOX, _AUDIO = 2, 3, 4
 _NORMALIZATION = 1
-_LABEL_FILES = (2, 3)  # for the positions along an axis, and for a tensor's values
+_LABEL_FILES = (2, 3)  # labels for the positions along an axis, and for a tensor's values
 
 
 @dataclass(frozen=True)
 class Metadata:
-    """Of one tensor. What the model does not say is empty."""
+    """The metadata of one tensor. Fields that the model does not give are empty."""
 
     name: str = ""
     mean: tuple[float, ...] = ()
@@ -39,7 +39,7 @@ class Metadata:
     image_range: tuple[float, float] | None = None
     """The values of black and of white."""
     box_order: tuple[int, ...] = ()
-    """Where a box has its left, top, right and bottom; or its x, y, width and height."""
+    """The positions within a box of its left, top, right and bottom; or of its x, y, width and height."""
     box_type: int = 0
     """1 for edges, 2 for a corner and a size, 3 for a centre and a size."""
     labels: tuple[str, bytes] | None = field(default=None, repr=False)
@@ -47,14 +47,14 @@ class Metadata:
 
 
 def read_metadata(path: str, model: Any, content: bytes, subgraph: int) -> tuple[list[Metadata], list[Metadata]]:
-    """For the inputs and for the outputs, each in the subgraph's order. `model` is the root table of `content`."""
+    """The metadata of the inputs and of the outputs, in the subgraph's order. `model` is `content`'s root table."""
     entries = (model.Metadata(index) for index in range(model.MetadataLength()))
     entry = next((each for each in entries if each.Name() == b"TFLITE_METADATA"), None)
     if entry is None:
         return [], []
     try:
         buffer = model.Buffers(entry.Buffer())
-        start, size = buffer.Offset(), buffer.Size()  # a large model keeps its buffers behind the flatbuffer
+        start, size = buffer.Offset(), buffer.Size()  # a large model keeps its buffers after the flatbuffer
         stored = content[start : start + size] if size else bytes(buffer.DataAsNumpy())
         subgraphs = Table(stored).tables(_SUBGRAPHS)
         if subgraph >= len(subgraphs):
@@ -82,12 +82,12 @@ def _described(tensor: Table, model: bytes) -> Metadata:
         highs, lows = statistics.numbers(0, "f"), statistics.numbers(1, "f")
         facts["image_range"] = (min(lows), max(highs)) if lows and highs and min(lows) < max(highs) else None
     names = [file.text(_NAME) for file in tensor.tables(_FILES) if file.integer(_FILE_TYPE) in _LABEL_FILES]
-    if names and zipfile.is_zipfile(io.BytesIO(model)):  # further files are translations
+    if names and zipfile.is_zipfile(io.BytesIO(model)):  # any further files are translations
         with zipfile.ZipFile(io.BytesIO(model)) as archive:
             facts["labels"] = (names[0], archive.read(names[0])) if names[0] in archive.namelist() else None
     return Metadata(**facts)
 
 
 def _member(table: Table | None, member: int) -> Table | None:
-    """From a table that starts with a union, if that holds this member."""
+    """The value of the union at the start of `table`, if it is of the type `member`."""
     return table.table(1) if table and table.integer(0) == member else None

@@ -1,4 +1,4 @@
-"""A .tflite file or a .litertlm bundle as the tools' model, and an interpreter as their session."""
+"""Opens a .tflite file or a .litertlm bundle for the tools, and runs it in an interpreter."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _WITH_STATE = ("VAR_HANDLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTIN
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. `name` is the signature's for it, if there is a signature."""
+    """An input or an output of a model. `name` comes from the signature, if there is one."""
 
     name: str
     tensor_name: str
@@ -42,14 +42,15 @@ class Port:
     shape: Shape
     dtype: DType
     scale: float
-    """0 where nothing is quantised."""
+    """0 if the tensor is not quantised."""
     zero_point: int
     open_axes: tuple[int, ...]
     symbols: tuple[tuple[int, str], ...] = ()
-    """The open axes that have names. Those of one name have one extent, in every input."""
+    """(axis, name) for each named open axis. Axes with the same name have the same extent in every input."""
     metadata: Metadata = field(default_factory=Metadata)
 
     def quantize(self, real: Array) -> Array:
+        """Convert real values to the port's type."""
         if not self.scale:
             return real.astype(self.dtype)
         limits = np.iinfo(self.dtype)
@@ -57,11 +58,12 @@ class Port:
         return stored.astype(self.dtype)
 
     def dequantize(self, stored: Array) -> Array:
+        """Convert stored values to real ones."""
         return (stored.astype(np.float64) - self.zero_point) * self.scale if self.scale else stored
 
     @property
     def kind(self) -> str:
-        """As in "int8[?, 10]"."""
+        """The type as text, as in "int8[?, 10]"."""
         extents = ", ".join("?" if axis in self.open_axes else str(extent) for axis, extent in enumerate(self.shape))
         return f"{self.dtype}[{extents}]"
 
@@ -81,7 +83,7 @@ class Model:
         if not schema.Model.ModelBufferHasIdentifier(self.content, 0):
             raise InputError(f"{path}: it is not a TFLite model")
         with blaming(path, "it is truncated, damaged, or too new for this interpreter", ValueError, RuntimeError):
-            interpreter = Interpreter(model_content=self.content)  # it verifies the file, which we can then trust
+            interpreter = Interpreter(model_content=self.content)  # this verifies the file, so that we can trust it
         root = schema.Model.GetRootAs(self.content)
         signatures = {_text(each.SignatureKey()): each for each in _items(root, "SignatureDefs")}
         if signature is not None and signature not in signatures:
@@ -99,7 +101,7 @@ class Model:
 
     @cached_property
     def has_state(self) -> bool:
-        """Whether a run may leave something behind for the next."""
+        """Whether a run may depend on earlier runs."""
         model = FlatModel(self.content)
         has_stateful_ops = model.ops & {getattr(schema.BuiltinOperator, name) for name in _WITH_STATE}
         has_unknown_ops = model.custom_ops - {_DETECTION.decode()}
@@ -107,7 +109,7 @@ class Model:
 
     @cached_property
     def detected_classes(self) -> int | None:
-        """How many classes a detector has, if it ends in TFLite's op for that."""
+        """The number of classes, if the model has a TFLite_Detection_PostProcess node."""
         root = schema.Model.GetRootAs(self.content)
         nodes = (
             x
@@ -150,6 +152,7 @@ class Model:
     def open(
         self, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
     ) -> Session:
+        """Create an interpreter with these input shapes."""
         return Session(self, shapes, delegate, threads, resolver)
 
     def _ports(self, interpreter: Any, signature: Any, side: str, metadata: Sequence[Metadata]) -> list[Port]:
@@ -171,7 +174,7 @@ class Model:
 
 
 class Session:
-    """A model in an interpreter. What `delegate` leaves goes to the kernels of `resolver`, by default XNNPACK's."""
+    """A model in an interpreter. Nodes that `delegate` declines go to `resolver`'s kernels, by default XNNPACK."""
 
     def __init__(
         self, model: Model, shapes: Mapping[str, Shape], delegate: Delegate | None, threads: int, resolver: str = "AUTO"
@@ -185,11 +188,13 @@ class Session:
                 experimental_op_resolver_type=OpResolverType[resolver],
                 num_threads=threads,
             )
-            # Its public methods reach other subgraphs only through a runner, which allocates again on every call.
+            # Use the native object, since the public methods reach other subgraphs only through a signature runner,
+            # which reallocates on every call.
             self._wrapper = internals.native_object(self._interpreter)
         self.resize(shapes)
 
     def resize(self, shapes: Mapping[str, Shape]) -> None:
+        """Resize the inputs, and allocate the tensors."""
         before, self._shapes = self._shapes, shapes
         with self._explained():
             for port in self._model.inputs:
@@ -199,13 +204,16 @@ class Session:
             self._wrapper.AllocateTensors(self._model.subgraph)
 
     def feed(self, inputs: Mapping[str, Array]) -> None:
+        """Set the inputs."""
         for port in self._model.inputs:
             self._wrapper.SetTensor(port.index, inputs[port.name], self._model.subgraph)
 
     def invoke(self) -> None:
+        """Run on the inputs that were set."""
         self._wrapper.Invoke(self._model.subgraph)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Set the inputs, run, and return the outputs by name."""
         with self._explained():
             self.feed(inputs)
             self.invoke()
@@ -213,7 +221,7 @@ class Session:
 
     def _output(self, port: Port) -> Array:
         shape = self._wrapper.TensorSize(port.index, self._model.subgraph)
-        if not shape.all():  # the interpreter refuses to hand out an empty tensor that was sized during the run
+        if not shape.all():  # GetTensor rejects an empty tensor that was sized during the run
             return np.empty(shape, port.dtype)
         return np.asarray(self._wrapper.GetTensor(port.index, self._model.subgraph))
 
@@ -222,7 +230,7 @@ class Session:
         try:
             yield
         except (RuntimeError, ValueError) as error:
-            ours = re.search("multidelegate: (.*)", str(error))  # a message of the host's may come before it
+            ours = re.search("multidelegate: (.*)", str(error))  # the host's own message may come before ours
             cause = ours[1] if ours else one_line(error)
             chosen = [port for port in self._model.inputs if port.open_axes or self._shapes[port.name] != port.shape]
             shapes = ", ".join(f"{port} of shape {list(self._shapes[port.name])}" for port in chosen)
@@ -235,7 +243,7 @@ def _options_of(node: Any) -> Any:
 
 
 def _has_plain_scales(tensor: Any) -> bool:
-    """Whether it holds integers with a scale for the whole or for each channel, and not for each block."""
+    """Whether a tensor holds integers that are quantised per tensor or per channel, rather than per block."""
     is_integer = tensor.Type() in [getattr(schema.TensorType, name) for name in ("INT8", "UINT8", "INT4", "INT2")]
     return bool(is_integer and tensor.Quantization() and tensor.Quantization().ScaleLength())
 

@@ -1,4 +1,4 @@
-"""A .onnx file as the tools' model. ONNX Runtime takes the place of XNNPACK, and CpuRef that of TFLite's kernels."""
+"""Opens a .onnx file for the tools. ONNX Runtime plays XNNPACK's role as the baseline, and CpuRef is the fallback."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ ONNX_RUNTIME = "ONNX Runtime"
 
 
 class OnnxModel:
-    """Its nodes are those of the Graph that it becomes, each with the name of its ONNX node."""
+    """An ONNX model. The tools report the nodes of its imported Graph, each named after its ONNX node."""
 
     signature = detected_classes = None
     has_state = False
@@ -51,7 +51,7 @@ class OnnxModel:
     def open(
         self, shapes: Mapping[str, Shape], ours: GraphInspector | Options | None, threads: int, resolver: str = "AUTO"
     ) -> OnnxSession:
-        """Without `ours` it runs in ONNX Runtime, or on CpuRef if `resolver` asks for the reference kernels."""
+        """Load the model with `ours`; without, in ONNX Runtime, or on CpuRef if `resolver` is "BUILTIN_REF"."""
         if ours is None and resolver != "BUILTIN_REF":
             return OnnxSession(_OnnxRuntime(self.path, threads).run)
         try:
@@ -71,7 +71,8 @@ class _OnnxRuntime:
             raise ExecutionError("it is not installed; pip install onnxruntime") from None
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # or its threads would spin in our turns
+        # its threads must not spin while we are timed
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         with self._as_our_error():
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         self._names = [output.name for output in self._session.get_outputs()]
@@ -85,19 +86,23 @@ class _OnnxRuntime:
     def _as_our_error() -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # its errors have no other base in common
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class
             raise ExecutionError(" ".join(str(error).split())) from None
 
 
 class OnnxSession:
+    """A loaded ONNX model, with the methods of Session."""
+
     def __init__(self, run: Callable[[Mapping[str, Array]], dict[str, Array]]) -> None:
         self.run = run
         self._inputs: Mapping[str, Array] = {}
 
     def feed(self, inputs: Mapping[str, Array]) -> None:
+        """Set the inputs."""
         self._inputs = inputs
 
     def invoke(self) -> None:
+        """Run on the inputs that were set."""
         self.run(self._inputs)
 
 
@@ -107,6 +112,7 @@ AnySession = Session | OnnxSession
 
 
 def open_model(path: File, signature: str | None = None) -> AnyModel:
+    """Open a TFLite or an ONNX model, according to the file's extension."""
     if Path(path).suffix.lower() != ".onnx":
         return Model(path, signature)
     if signature is not None:
@@ -115,9 +121,10 @@ def open_model(path: File, signature: str | None = None) -> AnyModel:
 
 
 def inspector_for(model: AnyModel, backends: Sequence[str] | str, **options: object) -> AnyInspector:
+    """The object that runs this kind of model on the backends, and reports on it."""
     return (GraphInspector if isinstance(model, OnnxModel) else InspectableDelegate)(backends, **options)
 
 
 def _output(name: str, index: int) -> Port:
-    """Only a run shows its shape and type."""
+    """A placeholder for an output, whose shape and type are known only after a run."""
     return Port(name, name, index, (), np.dtype(np.float32), 0.0, 0, ())

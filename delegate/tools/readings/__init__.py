@@ -1,4 +1,4 @@
-"""What a model's outputs mean: each kind of model has a file here, which recognises it and reads it."""
+"""Interprets a model's outputs. Each kind of output, such as boxes or classes, has a module that recognises it."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from .waveforms import Waveform
 KINDS: dict[str, type[Reading]] = {
     reading.kind: reading for reading in (Boxes, Points, Mask, Picture, Waveform, Classes, Reading)
 }
-"""Of two that fit equally well, the earlier is taken."""
+"""If two kinds fit equally well, the earlier wins."""
 
 
 def read(evidence: Evidence, kind: str | None, suffix: str) -> Reading:
-    """Without a `kind`, the one that fits best. The `suffix` of a file that is wanted decides a doubtful case."""
+    """Read the outputs as `kind`, by default the best fit. In doubt, the output file's `suffix` decides."""
     fits = {name: reading.fit(evidence) for name, reading in KINDS.items()}
     if kind is not None:
         if kind not in KINDS:
@@ -36,5 +36,5 @@ def read(evidence: Evidence, kind: str | None, suffix: str) -> Reading:
     reading = KINDS[best](evidence)
     others = [name for name, fit in fits.items() if fit > Fit.NONE and name != best]
     change = f"; --kind changes that to {', '.join(others)}" if others else ""
-    reading.assumptions.insert(0, f"The kind of output cannot be told, and is taken for {best}{change}.")
+    reading.assumptions.insert(0, f"The kind of output is unclear, and is assumed to be {best}{change}.")
     return reading

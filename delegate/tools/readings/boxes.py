@@ -18,10 +18,10 @@ from ..records import Row
 from .drawing import PICTURE_SUFFIXES, Canvas, colour, save_picture
 from .evidence import Evidence, Fit, Reading, Result, sigmoid
 
-_TFLITE_ORDER = (1, 0, 3, 2)  # its boxes are top, left, bottom, right
-_CORNER, _CENTRE = 2, 3  # of `Metadata.box_type`
+_TFLITE_ORDER = (1, 0, 3, 2)  # TFLite's boxes are top, left, bottom, right
+_CORNER, _CENTRE = 2, 3  # values of `Metadata.box_type`
 _YOLO_GRIDS = {8: 1, 16: 1, 32: 1}
-_ANCHORS = 3  # in each cell, for YOLOv5
+_ANCHORS = 3  # per grid cell, in YOLOv5
 # MediaPipe's detectors of faces and palms: the stride of each grid, and the anchors in each of its cells.
 _MEDIAPIPE_GRIDS = ({8: 2, 16: 6}, {16: 2, 32: 6}, {4: 1})
 _PALM_ROW = 18  # a box and seven points
@@ -31,7 +31,7 @@ _BACKGROUNDS = ("???", "background", "__background__")
 
 @dataclass(frozen=True)
 class Box:
-    """Its edges are in the pixels of the user's picture."""
+    """A detected object. Its edges are in pixels of the user's picture."""
 
     index: int
     label: str | None
@@ -43,7 +43,7 @@ class Box:
 
 
 class _Lists(NamedTuple):
-    """The outputs of a model that has chosen its boxes."""
+    """The outputs of a model that does its own non-maximum suppression."""
 
     boxes: Result
     classes: Result
@@ -61,6 +61,8 @@ class _Found(NamedTuple):
 
 
 class Boxes(Reading):
+    """The outputs of an object detector."""
+
     kind = "boxes"
     needs = "boxes [1, N, 4] with classes and scores [1, N], or the outputs of YOLO or of MediaPipe's detectors"
     suffixes = PICTURE_SUFFIXES
@@ -103,11 +105,11 @@ class Boxes(Reading):
         return self._yolo() if (anchors := _mediapipe_anchors(self.evidence)) is None else self._mediapipe(anchors)
 
     def _listed(self, lists: _Lists) -> _Found:
-        count = max(0, int(lists.length.values.item())) if lists.length else None  # the rest is stale memory
+        count = max(0, int(lists.length.values.item())) if lists.length else None  # the other rows are uninitialised
         metadata, labels = lists.boxes.port.metadata, lists.classes.labels
         order = metadata.box_order if sorted(metadata.box_order) == [0, 1, 2, 3] else _TFLITE_ORDER
         if not lists.length and not metadata.box_order:
-            self.assumptions.append("A box is taken for top, left, bottom and right, as in TFLite's detectors.")
+            self.assumptions.append("A box is assumed to be top, left, bottom and right, as in TFLite's detectors.")
         edges = lists.boxes.values.reshape(-1, 4)[:count, np.argsort(order)]
         if metadata.box_type in (_CORNER, _CENTRE):
             edges = _edges(edges[:, :2] + (metadata.box_type == _CORNER) * edges[:, 2:] / 2, edges[:, 2:])
@@ -115,7 +117,7 @@ class Boxes(Reading):
         has_background = bool(names) and (0 not in names or names[0].lower() in _BACKGROUNDS)
         if lists.length and has_background and max(names) + 1 != self.evidence.detected_classes:
             self.assumptions.append(
-                f"Class 0 is taken for {names.get(1)!r}, as TFLite's detectors skip the background."
+                f"Class 0 is assumed to be {names.get(1)!r}, as TFLite's detectors skip the background."
             )
             names = {index - 1: name for index, name in names.items()}
         return _Found(edges, lists.classes.values.ravel()[:count], lists.scores.values.ravel()[:count], names)
@@ -125,21 +127,21 @@ class Boxes(Reading):
         rows = result.values[0].T if form == "YOLOv8" else result.values[0]
         self.convention = Convention("YOLOX", 0, 1, is_bgr=True) if form == "YOLOX" else Convention("YOLO", 0, 255)
         self.assumptions.append(f"The output is read as that of {form}.")
-        if form == "YOLOv10":  # it has chosen its boxes
+        if form == "YOLOv10":  # YOLOv10 needs no suppression
             return _Found(rows[:, :4], rows[:, 5], rows[:, 4], result.labels.for_any_count() if result.labels else {})
         centres, sizes = rows[:, :2], rows[:, 2:4]
-        if form == "YOLOX" and sizes.min() < 0:  # they are still offsets from the cells, and logarithms
+        if form == "YOLOX" and sizes.min() < 0:  # not yet decoded: offsets from the cells, and logarithms
             cells = _cells(self.evidence, _YOLO_GRIDS)
             centres, sizes = (centres + cells[:, :2]) * cells[:, 2:], np.exp(sizes) * cells[:, 2:]
         by_class = rows[:, 4:] if form == "YOLOv8" else rows[:, 5:] * rows[:, 4:5]
         return self._chosen(_edges(centres, sizes), by_class, result)
 
     def _mediapipe(self, anchors: Array) -> _Found:
-        """A row starts with the centre's offset from its anchor and the size, in pixels. The scores are logits."""
+        """Decode the rows, which start with the centre's offset from its anchor and the size. Scores are logits."""
         self.assumptions.append("The outputs are read as those of MediaPipe's detectors of faces and palms.")
         logits, offsets = sorted(self.evidence.results, key=lambda result: result.values.size)
         rows = offsets.values[0]
-        if rows.shape[1] == _PALM_ROW:  # those of faces take -1 to 1, which is our default
+        if rows.shape[1] == _PALM_ROW:  # the face detectors take -1 to 1, which is our default
             self.convention = Convention("MediaPipe's detector of palms", 0, 255)
         edges = _edges((anchors[:, :2] + 0.5) * anchors[:, 2:] + rows[:, :2], rows[:, 2:4])
         return self._chosen(edges, sigmoid(logits.values[0]), logits)
@@ -175,7 +177,7 @@ def _likeness_to_scores(column: Result, count: int | None) -> tuple[bool, bool, 
 
 
 def _yolo_form(evidence: Evidence) -> str | None:
-    """The members of the family differ in how many rows they give for a picture of a size."""
+    """Which YOLO version gave the output, if any. They differ in their number of rows for an input size."""
     if evidence.seen is None or not evidence.results or evidence.results[0].values.shape[:-2] != (1,):
         return None
     rows, cells = evidence.results[0].values[0], len(_cells(evidence, _YOLO_GRIDS))
@@ -198,7 +200,7 @@ def _mediapipe_anchors(evidence: Evidence) -> Array | None:
 
 
 def _cells(evidence: Evidence, repeats_by_stride: dict[int, int]) -> Array:
-    """The column, the row and the stride of each cell of some grids."""
+    """The column, row and stride of each anchor, for grids with these strides and anchors per cell."""
     assert evidence.seen is not None
     grids = []
     for stride, repeats in repeats_by_stride.items():
@@ -212,7 +214,7 @@ def _edges(centres: Array, sizes: Array) -> Array:
 
 
 def _without_overlaps(edges: Array, classes: Array, scores: Array, threshold: float) -> list[int]:
-    """The boxes that no better one of their class overlaps much. The best one stays, whatever its score."""
+    """Non-maximum suppression within each class. The best box is kept even if it is below the threshold."""
     left = np.argsort(-scores, kind="stable")[: max(1, np.count_nonzero(scores >= threshold))]
     areas, kept = (edges[:, 2:] - edges[:, :2]).prod(axis=1), []
     while len(left):

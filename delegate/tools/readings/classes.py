@@ -14,6 +14,8 @@ from .evidence import Evidence, Fit, Reading, Result
 
 @dataclass(frozen=True)
 class Class:
+    """One class and its score."""
+
     index: int
     score: float
     label: str | None
@@ -29,7 +31,7 @@ class Window:
 
 
 class Classes(Reading):
-    """An output that is one vector is ranked, or with labels, each whose last axis fits them."""
+    """A classifier's scores. Each vector output is ranked; with labels, each output whose last axis fits them."""
 
     kind = "classes"
     needs = "an axis of scores"
@@ -53,11 +55,11 @@ class Classes(Reading):
         vectors = [result for result in scores if np.squeeze(result.values).ndim == 1]
         ranked = _labelled(scores) or [(result, {}) for result in vectors or scores]
         if _single_probability(evidence):
-            self.assumptions.append("The one value is taken for the probability of class 1, against class 0.")
+            self.assumptions.append("The one value is assumed to be the probability of class 1, against class 0.")
         self.top: dict[str, list[Class]] = {}
-        """By output, over the whole input."""
+        """The best classes of each output, averaged over all windows."""
         self.windows: list[Window] = []
-        """Of the first output that is ranked."""
+        """The best classes of each window, for the first ranked output."""
         self.labels, self.count = ranked[0][1], _class_count(ranked[0][0])
         for result, labels in ranked:
             means = [each.reshape(-1, _class_count(result)).mean(axis=0, dtype=np.float64) for each in result.windows]
@@ -70,6 +72,7 @@ class Classes(Reading):
 
     @property
     def best(self) -> list[Class]:
+        """The best classes of the first ranked output."""
         return next(iter(self.top.values()))
 
     def rows(self) -> Iterator[Row]:
@@ -86,7 +89,7 @@ def _scores(evidence: Evidence) -> list[Result]:
 
 
 def _single_probability(evidence: Evidence) -> Result | None:
-    """The whole answer of a classifier with two classes that ends in a sigmoid."""
+    """The only output, if it is one probability, as from a binary classifier that ends in a sigmoid."""
     if len(evidence.results) != 1 or (result := evidence.results[0]).values.dtype.kind != "f":
         return None
     return result if all(each.size == 1 and 0 <= each.item() <= 1 for each in result.windows) else None
@@ -97,12 +100,12 @@ def _class_count(result: Result) -> int:
 
 
 def _holds_probabilities(result: Result) -> bool:
-    """Quantisation rounds many small ones away, and a few up."""
+    """Whether the values sum to at most about 1. Quantisation rounds many small probabilities to 0, and a few up."""
     return result.values.dtype.kind == "f" and all(each.min() >= 0 and 0 < each.sum() < 1.1 for each in result.windows)
 
 
 def _labelled(scores: list[Result]) -> list[tuple[Result, dict[int, str]]]:
-    """The user's file goes with every output, and need fit only one."""
+    """Pair outputs with their labels. The user's label file is offered to every output, and need fit only one."""
     found = []
     for file in dict.fromkeys(result.labels for result in scores if result.labels):
         results = [result for result in scores if result.labels is file]

@@ -1,4 +1,4 @@
-"""What the readings that are pictures share."""
+"""Helpers for the readings that draw or save pictures."""
 
 from __future__ import annotations
 
@@ -14,15 +14,17 @@ from ..records import suffix_of
 from .evidence import Evidence
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
-_GOLDEN_TURN = 0.618  # of the colour wheel, which keeps any run of hues far apart
+_GOLDEN_TURN = 0.618  # a step around the colour wheel that keeps consecutive hues far apart
 
 
 def colour(index: int) -> tuple[int, int, int]:
+    """A distinct RGB colour for a class or a pose."""
     red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(index * _GOLDEN_TURN % 1, 0.7, 1))
     return red, green, blue
 
 
 def save_picture(image: Image.Image, path: File) -> None:
+    """Save a picture, on white if the format has no transparency."""
     with blaming(path, "it cannot be written", ValueError):
         (image if suffix_of(path) in (".png", ".tif", ".tiff") else on_white(image)).save(path, quality=95)
 
@@ -38,7 +40,7 @@ class Canvas:
         self.pen = max(1, round(max(self.image.size) / 250))
 
     def caption(self, text: str, left: float, bottom: float, background: tuple[int, int, int]) -> None:
-        """It is moved as far as it takes to be seen."""
+        """Draw a caption above (left, bottom), shifted if needed to stay inside the picture."""
         try:
             text, font = printable(text), ImageFont.load_default(8 + 3 * self.pen)
         except TypeError:  # before 10.1, Pillow's font has one size, and only Latin letters

@@ -42,11 +42,14 @@ class Result:
 
     @property
     def values(self) -> Array:
+        """The values for the first window."""
         return self.windows[0]
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """Everything that can help to interpret a run: its outputs, its inputs and the user's settings."""
+
     results: list[Result]
     """The outputs that hold numbers."""
     seen: Array | None
@@ -62,7 +65,7 @@ class Evidence:
 
     @property
     def size(self) -> tuple[int, int]:
-        """The width and the height of the user's picture. Without one, places are fractions."""
+        """The width and height of the user's picture. Without a picture it is (1, 1), so coordinates are fractions."""
         if self.photo is not None:
             return self.photo.size
         return (1, 1) if self.seen is None else (self.seen.shape[1], self.seen.shape[0])
@@ -73,21 +76,23 @@ class Reading:
 
     kind: ClassVar[str] = "tensors"
     needs: ClassVar[str] = ""
-    """The outputs that it takes, for a message."""
+    """A description of the outputs that this kind requires, for an error message."""
     suffixes: ClassVar[Sequence[str]] = ()
-    """Of the files that `write` makes."""
+    """The extensions of the files that `write` can make."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         self.assumptions: list[str] = []
         self.convention: Convention | None = None
-        """That of the model's family, if the outputs show one."""
+        """The input convention of the model's family, if the outputs reveal the family."""
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Fit:
+        """How well the outputs suit this kind."""
         return Fit.IF_ASKED
 
     def rows(self) -> Iterator[Row]:
+        """The rows of a .csv file."""
         spans = self.evidence.recording.spans() if self.evidence.recording else []
         for result in self.evidence.results:
             for number, values in enumerate(result.windows):
@@ -96,9 +101,10 @@ class Reading:
                 yield {"output": result.port.name, **times, **extremes}
 
     def write(self, path: File) -> None:
+        """Write a file with one of `suffixes`."""
         raise NotImplementedError
 
 
 def sigmoid(logits: Array) -> Array:
-    """By tanh, which cannot overflow."""
+    """The logistic function, computed with tanh so that it cannot overflow."""
     return np.asarray((1 + np.tanh(logits / 2)) / 2)

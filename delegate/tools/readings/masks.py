@@ -18,21 +18,25 @@ from .drawing import PICTURE_SUFFIXES, colour, save_picture
 from .evidence import Evidence, Fit, Reading, Result
 from .pictures import is_usual_plane, planes
 
-_COARSEST = 8  # a segmenter's output stride; coarser planes are features
+_COARSEST = 8  # the largest output stride of a segmenter; coarser outputs are feature maps
 _PALETTE_SIZE = 256
 _FEW_CLASSES = 64  # bytes or floats that go higher are more likely levels of grey
 
 
 @dataclass(frozen=True)
 class Segment:
+    """The pixels of one class."""
+
     index: int
     label: str | None
     share: float
-    """Of the picture's pixels."""
+    """The fraction of the picture that it covers."""
     colour: str
 
 
 class Mask(Reading):
+    """The output of a segmentation model."""
+
     kind = "mask"
     needs = "a height and a width"
     suffixes = PICTURE_SUFFIXES
@@ -66,7 +70,7 @@ class Mask(Reading):
         return map(dataclasses.asdict, self.segments)
 
     def write(self, path: File) -> None:
-        """With a palette, so that a pixel's stored value is its class."""
+        """Write a palette image, in which a pixel's stored value is its class."""
         if (highest := self._classes.max()) >= _PALETTE_SIZE:
             raise InputError(f"{path}: a picture holds classes up to 255, and this mask has {highest}; write a .npz")
         mask = Image.fromarray(self._classes.astype(np.uint8))

@@ -14,6 +14,8 @@ from .evidence import Evidence, Fit, Reading, Result
 
 
 class Picture(Reading):
+    """The output of an image-to-image model."""
+
     kind = "image"
     needs = "a height, a width, and 1, 3 or 4 channels"
     suffixes = PICTURE_SUFFIXES
@@ -39,7 +41,7 @@ class Picture(Reading):
             value_range = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
         if value_range is None:
             low, high = value_range = usual_range(values)
-            self.assumptions.append(f"Black is taken for {low:g} and white for {high:g}; --output-range changes that.")
+            self.assumptions.append(f"Black is assumed to be {low:g} and white {high:g}; --output-range changes that.")
         self._image = to_picture(values, value_range)
 
     def write(self, path: File) -> None:
@@ -49,7 +51,7 @@ class Picture(Reading):
 def planes(evidence: Evidence) -> Iterator[tuple[Result, Array]]:
     """Each output that may have a height and a width, with the axes HWC.
 
-    Its layout is the one that is to the scale of the input, and failing that, the one with the fewest channels.
+    The layout chosen is one with the input's aspect ratio, and otherwise the one with the fewest channels.
     """
     for result in evidence.results:
         layouts = {2: ["HW"], 3: ["NHW", "HWC", "CHW"], 4: ["NHWC", "NCHW"]}.get(result.values.ndim, [])
@@ -60,12 +62,12 @@ def planes(evidence: Evidence) -> Iterator[tuple[Result, Array]]:
 
 
 def is_usual_plane(evidence: Evidence, result: Result, plane: Array) -> bool:
-    """An output of fewer than four axes may as well be a table, such as a row for each box."""
+    """Whether an output is likely an image. With under four axes and another aspect ratio, it may be a table."""
     return result.values.ndim == 4 or _is_to_scale(plane, evidence.seen)
 
 
 def _is_to_scale(plane: Array, seen: Array | None) -> bool:
-    """Strides round an extent by up to one."""
+    """Whether `plane` has the input's aspect ratio, allowing one pixel for the rounding of strides."""
     return seen is not None and abs(plane.shape[0] * seen.shape[1] / seen.shape[0] - plane.shape[1]) <= 1
 
 

@@ -24,10 +24,10 @@ _PERSON = 3 * len(_JOINTS) + 5  # with several people, each has the joints, a bo
 
 @dataclass(frozen=True)
 class Point:
-    """Its place is in the pixels of the user's picture."""
+    """A keypoint. Its position is in pixels of the user's picture."""
 
     pose: int
-    """Which of the people in the picture."""
+    """The number of the person that it belongs to."""
     index: int
     label: str | None
     score: float
@@ -36,6 +36,8 @@ class Point:
 
 
 class Points(Reading):
+    """The outputs of a pose model."""
+
     kind = "points"
     needs = "rows of y, x and score, or a heatmap for each point"
     suffixes = PICTURE_SUFFIXES
@@ -73,7 +75,7 @@ class Points(Reading):
 
 
 def _candidates(evidence: Evidence) -> Iterator[tuple[Fit, Result, Array]]:
-    """For each way to read an output, the poses: their rows are y and x as fractions, and a score."""
+    """Yield each way to read an output as poses, whose rows are y and x as fractions, and a score."""
     for result in evidence.results:
         values = result.values
         if values.shape[:-2] == (1,) and values.shape[-1] == _PERSON:
@@ -91,7 +93,7 @@ def _candidates(evidence: Evidence) -> Iterator[tuple[Fit, Result, Array]]:
 
 
 def _peaks(heat: Array, offsets: Array | None, seen: Array | None) -> Array:
-    """PoseNet's maps hold logits, span the picture from corner to corner, and come with offsets in its pixels."""
+    """Each heatmap's peak. PoseNet's maps hold logits, span the picture corner to corner, and have pixel offsets."""
     height, width, count = heat.shape
     points = np.arange(count)
     rows, columns = np.divmod(heat.reshape(-1, count).argmax(axis=0), width)

@@ -16,6 +16,8 @@ _SHORTEST = 2048  # embeddings look like sound, but are no longer than this
 
 
 class Waveform(Reading):
+    """The output of a model that produces sound."""
+
     kind = "sound"
     needs = "one axis of samples"
     suffixes = (".wav", ".flac")
@@ -42,8 +44,8 @@ class Waveform(Reading):
         self._rate = result.port.metadata.sample_rate or evidence.sample_rate or (heard.rate if heard else 0)
         if not self._rate:
             self._rate = USUAL_SAMPLE_RATE
-            self.assumptions.append(f"Its rate is taken for {self._rate} Hz; --sample-rate changes that.")
-        if heard and math.prod(heard.shape) == result.values.size:  # without the last window's padding
+            self.assumptions.append(f"Its sample rate is assumed to be {self._rate} Hz; --sample-rate changes that.")
+        if heard and math.prod(heard.shape) == result.values.size:  # drop the last window's padding
             self._samples = self._samples[: len(heard.samples)]
 
     def write(self, path: File) -> None:
