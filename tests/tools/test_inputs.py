@@ -221,6 +221,7 @@ def test_random_inputs_follow_the_seed(taking):
         'index,mid,display_name\n0,/m/a,cat\n1,/m/b,2 dogs\n2,/m/c,"naïve, bird"\n',
         'Class Name;ID;note;\ncat;1;x;\n"2\ndogs";2;;\nnai\u0308ve, bird;3;y;\n;;;\n',
         "2,naïve, bird\n0,cat\n1,2 dogs\n",
+        "```csv\nindex,name\n0,cat\n1,2 dogs\n2,naïve, bird\n```\n",
     ],
 )
 def test_forms_of_label_file(tmp_path, content):
@@ -242,7 +243,13 @@ def test_numbers_in_labels(tmp_path, content, expected):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"a\nb", "2 labels, but the model has 3 classes; if its class 0"), ("a\nb\nc".encode("utf-16"), "not UTF-8")],
+    [
+        (b"a\nb", "2 labels, but the model has 3 classes; if its class 0"),
+        (b"name\na\nb\nc", "4 labels, but the model has 3 classes; if its first line is a heading"),
+        (b"index,name\n0,\n1,\n2,", "it has 0 labels"),
+        ("a\nb\nc".encode("utf-16"), "not UTF-8"),
+        ("a\nb\nc".encode("utf-16-le"), "it has NUL bytes"),
+    ],
 )
 def test_labels_that_do_not_fit_are_not_guessed_at(tmp_path, content, message):
     (tmp_path / "labels.txt").write_bytes(content)
@@ -254,6 +261,12 @@ def test_indices_that_leave_classes_out_are_a_warning(tmp_path):
     (tmp_path / "labels.txt").write_text("0 cat\n2 dog")
     with pytest.warns(UserWarning, match="it has 2 labels, but the model has 1001 classes"):
         assert LabelFile(tmp_path / "labels.txt").for_counts([1001]) == {1001: {0: "cat", 2: "dog"}}
+
+
+def test_an_empty_cell_in_a_table_leaves_only_its_class_without_a_label(tmp_path):
+    (tmp_path / "labels.csv").write_text("index,name\n0,cat\n1,\n2,bird")
+    with pytest.warns(UserWarning, match="it has 2 labels, but the model has 3 classes"):
+        assert LabelFile(tmp_path / "labels.csv").for_count(3) == {0: "cat", 2: "bird"}
 
 
 def test_a_line_that_lacks_its_index_is_named(tmp_path):

@@ -34,7 +34,8 @@ class LabelFile:
             raise InputError(f"{name}: it has NUL bytes, so it is not UTF-8 text; if it is UTF-16, save it as UTF-8")
         lines = re.split("\r\n?|\n", unicodedata.normalize("NFC", text).rstrip())
         with blaming(name, "it is not a table of labels", csv.Error):
-            self._lines = [" ".join(line.split()) for line in _from_table(lines) or lines]
+            table = _from_table(lines)
+        self._lines = [" ".join(line.split()) for line in (lines if table is None else table)]
         self._filled = [_unquoted(line) for line in self._lines if line]
         self._indexed = self._by_index()
 
@@ -52,6 +53,8 @@ class LabelFile:
             problem = f"{self.name}: no output has a score for each of its {found} labels, as a classifier's would"
         elif found + 1 == count:
             problem += "; if its class 0 is the background, add a line for that"
+        elif found == count + 1:
+            problem += "; if its first line is a heading or the background, remove that"
         if not self._is_embedded:
             raise InputError(problem)
         warnings.warn(problem, stacklevel=2)
@@ -103,7 +106,10 @@ def check_reach(labels: dict[int, str], found: Collection[int], count: int | Non
 
 
 def _from_table(lines: list[str]) -> list[str] | None:
-    """Rewrite a table as "index label" lines, if a heading near the top names those two columns."""
+    """Rewrite a table as "index label" lines, if a heading near the top names those two columns.
+
+    A row without a label is left out.
+    """
     for (number, line), delimiter in itertools.product(enumerate(lines[:_HEADING_LINES]), ",;\t"):
         heading = [re.sub(r'[\s_"-]', "", cell).lower() for cell in line.split(delimiter)]
         index, name = (
@@ -113,7 +119,8 @@ def _from_table(lines: list[str]) -> list[str] | None:
         if index is not None and name is not None:
             end = None if name == len(heading) - 1 else name + 1  # the last cell may contain unquoted delimiters
             rows = csv.reader((f"{each}\n" for each in lines[number + 1 :]), delimiter=delimiter)
-            return [" ".join([*row[index : index + 1], delimiter.join(row[name:end])]) for row in rows if any(row)]
+            labelled = (row for row in rows if any(map(str.strip, row[name:end])))
+            return [" ".join([*row[index : index + 1], delimiter.join(row[name:end])]) for row in labelled]
     return None
 
 
