@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class GpuAcc(Backend):
+    """The OpenCL backend. Creating it opens a device, and self-tests it unless that result is cached."""
+
     name = "GpuAcc"
     _traits = Traits(may_match=False, may_refuse_partitions=False)
 
@@ -39,7 +41,7 @@ class GpuAcc(Backend):
 
         from .kernels import KEPT
 
-        # A node that lowers to a mere view has no primitive, yet its partition may have to copy its result.
+        # A node that lowers to just a view has no primitive, but its result may still need copying, so check its type.
         result = support(node, self._accepts, KEPT)
         return result and self._takes_types({tensor.dtype for tensor in node.outputs})
 
@@ -53,7 +55,7 @@ class GpuAcc(Backend):
             return build_workload(lower(graph, KEPT), self.device, self.options)
 
     def cache_key(self) -> str | None:
-        """None turns the cache off: tuning must see every kernel, and `compile` must report a bad tuning file."""
+        """None disables the cache, because tuning must see every kernel and `compile` must report a bad tuning file."""
         device = self.device
         try:
             tuned = TuningFile(self.options).read().get(device.compiler.identity)

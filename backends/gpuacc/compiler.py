@@ -1,4 +1,4 @@
-"""From a lowered program to a workload."""
+"""Compiles a lowered program into a workload."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from .runtime.workload import GpuWorkload
 
 
 def build_workload(program: Program, device: Device, options: Options) -> GpuWorkload:
+    """Choose kernels, plan memory, compile, and tune if the options ask for that."""
     program = prepare(program, device.target)
     halves = half_storages(program) if options.reduce_fp32_to_fp16 else frozenset()
     tuner = Tuner(device, options)
@@ -47,9 +48,9 @@ def build_workload(program: Program, device: Device, options: Options) -> GpuWor
 def _link(
     kernels: Sequence[Kernel[Any, Any]], tuner: Tuner, device: Device, memory: Memory
 ) -> tuple[list[Kernel[Any, Any]], list[Launch], Linked]:
-    """A kernel's limit on its group size is known only once it is compiled.
+    """Link the kernels, retrying those that exceed a limit on group size, which is known only after compiling.
 
-    A kernel over that limit is written again with smaller groups, and a chain is split into its members.
+    Such a kernel is generated again with smaller groups, and such a chain is split into its members.
     """
     kernels, launches = list(kernels), [kernel.launch(tuner.choose(kernel)) for kernel in kernels]
     while None in (linked := link(launches, device, memory)).commands:

@@ -30,7 +30,7 @@ _opening = threading.Lock()
 
 
 def open_device(choice: str) -> Device:
-    """The first device that fits `choice`, or else PYOPENCL_CTX, and passes the self-test. GPUs come first."""
+    """Open the first device that matches `choice` or PYOPENCL_CTX, and passes the self-test. GPUs come first."""
     problems = []
     with process.using_opencl(), _opening:
         for handle in _candidates(choice or os.environ.get("PYOPENCL_CTX", "")):
@@ -74,7 +74,7 @@ def _candidates(choice: str) -> list[cl.Device]:
 
 
 def _all_devices() -> dict[tuple[int, int], cl.Device]:
-    """By the index of the platform and the index within it. OpenCL reports an empty list as an error."""
+    """All devices by (platform index, device index). Errors are ignored, since OpenCL reports "none" as an error."""
     devices = {}
     with contextlib.suppress(cl.Error):
         for platform_index, platform in enumerate(cl.get_platforms()):
@@ -85,7 +85,7 @@ def _all_devices() -> dict[tuple[int, int], cl.Device]:
 
 @functools.cache
 def _open(handle: cl.Device) -> Device | str:
-    """The device, or what is wrong with it."""
+    """The opened device, or the reason why it is unusable."""
     name = handle.name.strip()
     if not handle.endian_little:
         return f"{name} is big-endian"
@@ -117,7 +117,7 @@ def _open(handle: cl.Device) -> Device | str:
 
 
 def tested(device: Device) -> Device | str:
-    """The device with workarounds for what fails the self-test, or why it cannot be used. The verdict is cached."""
+    """The device with workarounds for its self-test failures, or why it cannot be used. The verdict is cached."""
     cache = DiskCache()
     sources = source_hash("delegate"), source_hash(__package__)
     key = f"GpuAcc self-test {sources} {device.compiler.identity} {device.target}"
@@ -146,7 +146,7 @@ def _describe(handle: cl.Device) -> Target:
         has_fused_multiply_add=bool(handle.single_fp_config & floats.FMA),
         divides_exactly=handle.single_fp_config & exact == exact,
         heavy_work=1 << 16 if is_cpu else 1 << 14,
-        # Either is some tens of milliseconds on a slow GPU. A CPU has no watchdog.
+        # Each limit is some tens of milliseconds on a slow GPU. A CPU has no watchdog, and needs no limit.
         step_limit=UNLIMITED if is_cpu else 1 << 18,
         launch_limit=UNLIMITED if is_cpu else handle.max_compute_units << 28,
         has_command_buffers="cl_khr_command_buffer" in extensions,
@@ -156,7 +156,7 @@ def _describe(handle: cl.Device) -> Target:
 
 
 def _dot_product(handle: cl.Device, extensions: list[str]) -> str:
-    """The instruction that the device seems to have. The self-test turns it off if it does not work."""
+    """The 8-bit dot product instruction that the device seems to have. The self-test disables it if it fails."""
     if handle.platform.name == "Portable Computing Language":
         features = host_features() if handle.type & cl.device_type.CPU else ()
         return next((name for name in ("avx512vnni", "avxvnni", "avx2") if name in features), "")

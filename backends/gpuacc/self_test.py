@@ -35,19 +35,23 @@ from delegate.lowering.expr import call
 from .compiler import build_workload
 from .device.device import Device
 
-_SHORT_LOOPS = 4096  # steps; a step may take several rounds of nested loops, and llvmpipe allows 65,535 in all
+_SHORT_LOOPS = 4096  # steps; a step may take several iterations of nested loops, and llvmpipe allows 65,535 in all
 
 
 class Check(NamedTuple):
+    """One test of the device, and what to do if it fails."""
+
     subject: str
     passes: Callable[[Device], bool]
     workarounds: Sequence[Mapping[str, Any]] = ()
     """Changes to the target, of which the first that passes is kept. If none does, the device is refused."""
     feature: str = ""
-    """The field of the target that turns on an optional feature. Without it, there is nothing to check."""
+    """For an optional feature, the field of the target that enables it. The check is skipped if that is off."""
 
 
 class Verdict(NamedTuple):
+    """The result of the self-test. `refusal` is the subject of a check that no workaround fixed, or ""."""
+
     faults: list[str]
     """The subjects that are worked around."""
     workarounds: dict[str, Any]
@@ -55,9 +59,10 @@ class Verdict(NamedTuple):
 
 
 def examine(device: Device) -> Verdict:
-    """A driver's error only fails the check while workarounds remain.
+    """Run all the checks, trying each one's workarounds if it fails.
 
-    After that it is raised, since it may be temporary and must not be cached.
+    A driver error counts as a failure while workarounds remain. After that it is raised, since it may be temporary and
+    must not be cached.
     """
     faults: list[str] = []
     workarounds: dict[str, Any] = {}
@@ -84,7 +89,7 @@ def examine(device: Device) -> Verdict:
 
 
 def _run(device: Device, primitives: Sequence[Primitive], *inputs: tuple[View, Array], **options: Any) -> list[Array]:
-    """The output of each primitive. A first run on zeros must leave no trace in the second."""
+    """Run, and return each primitive's output. A first run on zeros checks that no state is left behind."""
     outputs = [primitive.output for primitive in primitives]
     arrays = [np.empty(view.shape, view.dtype) for view in outputs]
     program = Program(tuple(x.storage for x, _ in inputs), tuple(x.storage for x in outputs), tuple(primitives))
@@ -113,7 +118,7 @@ def _pairs(dtype: Any) -> tuple[Expr, Expr]:
 
 
 def _computes(device: Device, values: Sequence[Expr], tolerance: float = 0) -> bool:
-    """One kernel takes all the values, which have one type: row i of its output selects the i-th."""
+    """Whether the device computes these expressions, of one type, correctly. One kernel puts each in its own row."""
     expected = np.stack([evaluate(value) for value in values])
     row, value = Load(View.constant(np.arange(len(values))[:, None], np.int32)), values[0]
     for index, other in enumerate(values[1:], 1):
@@ -157,7 +162,7 @@ def _functions(device: Device) -> bool:
 
 
 def _loops(device: Device) -> bool:
-    """A power, since a compiler would find a sum without the loop."""
+    """Check a loop of 70,000 steps. It computes a power, since a compiler would replace a sum by a product."""
     steps = 70_000
     terms = Load(View.constant([3], np.int32).broadcast_to((1, steps)))
     output = View.empty((1,), np.int32)
@@ -169,7 +174,7 @@ def _loops(device: Device) -> bool:
 
 
 def _convolves(dtype: Any, device: Device, **options: Any) -> bool:
-    """Floats are small whole numbers, whose sums are exact in any order. Integers span all 8 bits."""
+    """Check a convolution. Floats are small whole numbers, so that their sums are exact in any order."""
     rng, is_float = np.random.default_rng(0), np.dtype(dtype).kind == "f"
     limits = (-8, 8) if is_float else (np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
     image = rng.integers(*limits, (1, 1, 9, 32)).astype(dtype)
@@ -192,7 +197,7 @@ def _convolves(dtype: Any, device: Device, **options: Any) -> bool:
 
 
 def _runs_in_order(device: Device) -> bool:
-    """Several kernels, of which each needs all that the one before it wrote."""
+    """Check that kernels run in order: each reads everything that the one before it wrote."""
     first = view = View.empty((96,), np.int32)
     values = expected = np.arange(96, dtype=np.int32)
     maps = []
@@ -203,7 +208,7 @@ def _runs_in_order(device: Device) -> bool:
 
 
 def _chains(device: Device) -> bool:
-    """Two products so small that they become one launch, in which work-items read what others have written."""
+    """Check two products that are small enough to be chained, so that work-items read each other's results."""
     x, *factors = np.random.default_rng(0).integers(-8, 8, (3, 32, 32)).astype(np.float32)
     first = view = View.empty(x.shape, x.dtype)
     products = []

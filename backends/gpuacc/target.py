@@ -1,10 +1,10 @@
-"""What the writer of a kernel needs to know about a device."""
+"""What kernel generation needs to know about a device."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-PARAMETER_LIMIT = 1024  # bytes; every device of the full profile takes this much
+PARAMETER_LIMIT = 1024  # bytes of kernel arguments, which every full-profile device accepts
 UNLIMITED = 1 << 60
 NEEDS_OPENCL_C_3 = "// needs OpenCL C 3.0"
 """A program with this comment is compiled as that version. All others are compiled as 1.2, which every driver has."""
@@ -12,6 +12,8 @@ NEEDS_OPENCL_C_3 = "// needs OpenCL C 3.0"
 
 @dataclass(frozen=True)
 class Target:
+    """A device's capabilities and limits."""
+
     is_cpu: bool
     """A CPU wants few work-items with wide vectors; a GPU wants many with narrow ones."""
 
@@ -54,23 +56,25 @@ class Target:
 
     @property
     def launch_cycles(self) -> int:
-        """About what a launch costs: 10 µs to wake the threads of a CPU, and the 8 µs that were measured on an H100."""
+        """The rough cost of a launch: 10 µs to wake a CPU's threads, or the 8 µs that were measured on an H100."""
         return 30_000 if self.is_cpu else 14_000
 
 
 def floor_power_of_two(number: int) -> int:
-    """At least 1."""
+    """The largest power of two that is not above `number`, and at least 1."""
     return 1 << max(number, 1).bit_length() - 1
 
 
 def ceil_power_of_two(number: int) -> int:
+    """The smallest power of two that is not below `number`."""
     return 1 << max(number - 1, 0).bit_length()
 
 
 def ceil_divide(dividend: int, divisor: int) -> int:
+    """The quotient, rounded up."""
     return -(-dividend // divisor)
 
 
 def powers_of_two(limit: int) -> list[int]:
-    """From 1 up to and including `limit`."""
+    """The powers of two from 1 up to and including `limit`."""
     return [1 << exponent for exponent in range(limit.bit_length())]

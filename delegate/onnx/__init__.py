@@ -1,4 +1,4 @@
-"""ONNX models as graphs of our ops. It needs the extra `onnx`."""
+"""Imports ONNX models as graphs of our ops. It needs the extra `onnx`."""
 
 from .model import load
 

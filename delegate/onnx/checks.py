@@ -15,6 +15,7 @@ from .source import ROWS
 
 
 def check(body: Body) -> None:
+    """Raise if the body has an unsupported op or opset, or a node that ONNX's checker rejects."""
     calls = list(body.all_calls())
     if unsupported := [call for call in calls if call.op not in ROWS and call.op not in SEQUENCE_OPS]:
         counts = ", ".join(f"{op} ({count})" for op, count in Counter(call.op for call in unsupported).most_common())
@@ -29,7 +30,7 @@ def _check_standard(call: OpCall) -> None:
     since = ROWS[call.op].since if call.op in ROWS else 1
     if not since <= call.opset <= NEWEST_OPSET:
         raise UnsupportedError(f"it is supported in opsets {since} to {NEWEST_OPSET}, not {call.opset}")
-    if call.bodies:  # the checker cannot see what a body captures
+    if call.bodies:  # the checker cannot see the outer values that a subgraph reads
         return
     if call.op in _OF_ONNX_RUNTIME and not onnx.defs.has(call.op, call.opset):
         return

@@ -1,7 +1,7 @@
-"""Splits an imported graph, as it stands after a program's edits, into the part that is still the model and the rest.
+"""Splits an imported graph that a program has edited into the part that is still the model, and the added tail.
 
-A model sometimes has to be translated anew: when an initialiser is fed, or the backend has no regions. The new graphs
-know nothing of the edits. So the model computes only the values that the edits read, and a graph of the edits follows.
+A model sometimes has to be translated again: when an initialiser is fed, or the backend has no loops and branches. The
+new graphs lack the edits. So the model computes the values that the edits read, and a graph of the edits runs after it.
 """
 
 from __future__ import annotations
@@ -20,22 +20,22 @@ class Imported(NamedTuple):
 
     graph: Graph
     values: Mapping[str, Tensor]
-    """By their names in the model. Where several names have one tensor, inputs and outputs come first."""
+    """The tensors by their names in the model. If several names share a tensor, inputs and outputs come first."""
 
 
 class Edit(NamedTuple):
-    """What a run does after the model."""
+    """The part of an edited graph that runs after the model."""
 
     tail: Graph
-    """Its inputs are the edited graph's, and outputs of the model."""
+    """The added nodes. They read the edited graph's inputs, and outputs of the model."""
     inputs: Mapping[str, Declared]
-    """Those of the edited graph, and the initialisers that may be fed."""
+    """The edited graph's inputs, and the initialisers that may be fed."""
     outputs: Sequence[str]
-    """Those of the edited graph. Each comes from the tail, or else from the model."""
+    """The edited graph's outputs. Each comes from the tail, or else from the model."""
 
 
 def split(program: Program, imported: Imported, graph: Graph) -> tuple[Program, Edit | None]:
-    """The part of the model that `graph` still uses, and what it does beyond that."""
+    """The part of the model that `graph` still uses, and the edit that follows it, or None if it is unedited."""
     original = imported.graph
     if _contents(graph) == _contents(original):
         return program, None
@@ -68,7 +68,7 @@ def _contents(graph: Graph) -> object:
 def _shared_values(
     program: Program, imported: Imported, graph: Graph, kept_inputs: Collection[str], defaults: Collection[str]
 ) -> dict[Tensor, str]:
-    """The tensors that `graph` still computes as the model does, with their names there.
+    """The tensors that `graph` still computes as the model does, with their names in the model.
 
     Constants are among them only if feeding an initialiser changes them.
     """
@@ -96,7 +96,7 @@ def _dependents(body: Body, names: Collection[str]) -> set[str]:
 
 
 def _nodes_for(graph: Graph, results: Sequence[Tensor], given: Collection[Tensor]) -> list[Node[Any]]:
-    """Those that compute the results from the graph's inputs and the given tensors."""
+    """The nodes that compute `results` from the graph's inputs and the `given` tensors."""
     missing, nodes = {x for x in results if x not in given}, []
     for node in reversed(graph.nodes):
         if not missing.isdisjoint(node.outputs):
@@ -108,7 +108,7 @@ def _nodes_for(graph: Graph, results: Sequence[Tensor], given: Collection[Tensor
 def _tail(
     graph: Graph, outputs: Mapping[str, Tensor], names: Mapping[Tensor, str], weights: Weights
 ) -> tuple[Graph, dict[str, str]]:
-    """A graph for these outputs; and for each input of it that the model computes, that value's name in the model."""
+    """A graph that computes `outputs`, and the model's name for each of its inputs that the model computes."""
     tail, read = Graph(), {}
     own = {x: tail.input(name, x.shape, x.dtype, x.quantization) for name, x in graph.inputs.items()}
     recipes = {x: recipe for recipe, x in weights.folded.items()}
@@ -117,7 +117,7 @@ def _tail(
         if x in names and x not in own:
             key = f"<{names[x]}>"
             own[x], read[key] = tail.input(key, x.shape, x.dtype), names[x]
-        if x in recipes and x not in own:  # a constant that was computed while importing, perhaps from a fed one
+        if x in recipes and x not in own:  # a folded constant, which may depend on a fed initialiser
             op, *operands = recipes[x]
             found = list(map(find, operands))
             own[x] = x if found == operands else tail.apply(op, *found)

@@ -20,6 +20,8 @@ class Span(NamedTuple):
 
 
 class Files:
+    """A model's serialised bytes, and its external data."""
+
     def __init__(self, origin: str, folder: str | None, content: bytes) -> None:
         """`origin` is for messages. External data is looked for in `folder`."""
         self.origin, self.folder, self.content = origin, folder, content
@@ -27,6 +29,7 @@ class Files:
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Files:
+        """Read the model file at `path`."""
         origin = os.fspath(path)
         try:
             with open(origin, "rb") as file:
@@ -35,10 +38,11 @@ class Files:
             raise InputError(f"{origin}: {getattr(error, 'strerror', None) or error}") from None
 
     def external_hash(self) -> str:
+        """A hash of the external data that has been read."""
         return xxhash.xxh3_128_hexdigest(b"".join(xxhash.xxh3_128_digest(data) for _, data in self.external))
 
     def read_external(self, spans: Iterable[Span], expected_hash: str) -> bool:
-        """Read the external data from where an earlier process found it, and say whether it is unchanged."""
+        """Read the external data at the spans that an earlier process cached, and return whether it is unchanged."""
         try:
             for span in spans if self.folder is not None else ():
                 with open(os.path.join(self.folder or "", span.location), "rb") as file:

@@ -1,4 +1,4 @@
-"""From a model to a Graph. A model that the cache knows is parsed only once something needs its nodes."""
+"""Turns an ONNX model into a Graph. A model that is in the cache is parsed only when its nodes are needed."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def load(
 
 
 class Model:
-    """A model that is known to load without an error: it has just done so, or the cache has its outline."""
+    """A model that is known to import without errors, because it just did or because the cache has its outline."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Model:
         fixed = {name: int(n) for name, n in dimensions.items()}, {k: tuple(map(int, x)) for k, x in shapes.items()}
         self._fixed = fixed
         self.key: str | None = None
-        """It names all that the model's graphs depend on."""
+        """The cache key, which covers everything that the model's graphs depend on. None if it is too large to hash."""
         self._new_entry: tuple[str, bytes] | None = None
         self._content: Files | Program
         if isinstance(source, str | os.PathLike):
@@ -88,6 +88,7 @@ class Model:
         return outline_of(self.program(), self.whole)
 
     def program(self) -> Program:
+        """The parsed model. It is parsed on first use."""
         content = self._content
         if isinstance(content, Files):
             from .reading import parse, read_program
@@ -97,23 +98,24 @@ class Model:
 
     @cached_property
     def whole(self) -> Imported | str:
-        """The model as one graph, or why it is none."""
+        """The model as a single graph, or the reason why it cannot be one."""
         from .reading import whole_graph
 
         return whole_graph(self.program())
 
     def imported(self) -> Imported:
+        """The model as a single graph, which it must be able to form."""
         assert not isinstance(self.whole, str)
         return self.whole
 
     def store_outline(self) -> None:
-        """This waits for `delegate.load`, whose cached network may hold it already. The cache may be read-only."""
+        """Cache the outline. This waits for `delegate.load`, whose cached network may make writing needless."""
         if self._new_entry and DiskCache().get(self._new_entry[0]) != self._new_entry[1]:
             DiskCache().put(*self._new_entry)
 
 
 class ImportedGraph(ModelGraph):
-    """It is an ordinary graph too, if the model is one segment of known shapes. It gets its nodes on first use."""
+    """What `load` returns. A model that forms one graph of fixed shapes acts as a Graph, built on first use."""
 
     def __init__(self, model: Model) -> None:
         self._model, self.why_open = model, model.outline.why_open
@@ -136,6 +138,7 @@ class ImportedGraph(ModelGraph):
         return repr(self) if self.why_open else super().__str__()
 
     def network(self, loader: Loader) -> Network:
+        """Load it as one graph if possible, and otherwise as segments."""
         model, outline, edit = self._model, self._model.outline, None
         model.store_outline()
         may_be_edited = not self.why_open and not _GRAPH_FIELDS.isdisjoint(vars(self))
@@ -174,7 +177,7 @@ def _takes_regions(store: Store) -> bool:
 
 @functools.cache
 def _translator() -> str:
-    """Our sources, and the release of `onnx`, which defines some ops. Importing it to ask would take too long."""
+    """A key for our sources and the release of `onnx`, which defines some ops. It avoids the slow import."""
     spec = importlib.util.find_spec("onnx")
     folder = os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else ""
     names = os.listdir(folder) if os.path.isdir(folder) else []

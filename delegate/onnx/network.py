@@ -1,4 +1,4 @@
-"""Runs a model that is no single graph: segment by segment, with Python in between."""
+"""Runs a model that cannot be a single graph: segment by segment, with Python in between."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ Values = dict[str, Any]
 
 
 class _Resumption:
-    """Finds the first segment of a remainder, for whatever shapes and values come."""
+    """Selects the compiled first segment of a Remainder, for the current shapes and values."""
 
     def __init__(self, variants: GraphVariants, shaped: Sequence[str], known: Sequence[str]) -> None:
         self._variants, self._shaped, self._known = variants, shaped, known
@@ -44,17 +44,17 @@ class _Resumption:
 
 
 class _Runner:
-    """Runs the bodies of a model for one choice of the initialisers that are fed."""
+    """Runs a model's bodies, for one set of initialisers that are fed as inputs."""
 
     def __init__(self, fed: frozenset[str], segmenter: Callable[[], Segmenter], loader: Loader, store: Store) -> None:
         self._fed, self._segmenter, self._loader, self._store = sorted(fed), segmenter, loader, store
         self._resumptions: dict[Remainder, _Resumption] = {}
         self._starts: dict[int, tuple[BodyOutline, _Resumption]] = {}
-        """By the identity of each body, since one with many nodes is slow to hash."""
+        """Keyed by each body's `id`, since a body with many nodes is slow to hash."""
         self._key, self._draws = int.from_bytes(os.urandom(8), "little"), itertools.count()
 
     def run(self, body: BodyOutline, values: Values, run_graph: RunGraph) -> list[Array]:
-        """`values` has the body's inputs and what it captures. The run adds to it."""
+        """Run a body. `values` has its inputs and the outer values that it reads, and the run adds to it."""
         if id(body) not in self._starts:
             self._starts[id(body)] = body, self._resumption(Remainder(body.nodes, body.outputs, tuple(values)), values)
         resumption = self._starts[id(body)][1]
@@ -75,7 +75,7 @@ class _Runner:
             resumption = following.resumption = following.resumption or self._resumption(following.remainder, values)
 
     def _resumption(self, remainder: Remainder, values: Values) -> _Resumption:
-        """`values` are those of any run, and give the element types."""
+        """The resumption for a remainder. `values`, from any run, supply only the element types."""
         if remainder not in self._resumptions:
             tensors = (name for name in remainder.variables if not isinstance(values[name], tuple))
             dtypes = {name: values[name].dtype for name in (*tensors, *remainder.known)}
@@ -91,10 +91,11 @@ class _Runner:
         if node.op == "If":
             body = node.attributes["then_branch" if _value(node.inputs[0], values) else "else_branch"]
             return self.run(body, {name: values[name] for name in body.captured if name in values}, run_graph)
-        return self._loop(node, values, run_graph) if node.op == "Loop" else [values[node.inputs[0]]]  # or an Identity
+        # otherwise it is an Identity
+        return self._loop(node, values, run_graph) if node.op == "Loop" else [values[node.inputs[0]]]
 
     def _loop(self, node: PythonNode, values: Values, run_graph: RunGraph) -> list[Array]:
-        """A Loop that is no region: its shapes change, or the backend has no loops."""
+        """Run a Loop in Python, because its shapes change or the backend has no loops."""
         body: BodyOutline = node.attributes["body"]
         limit, condition = (_value(name, values) if name else None for name in (*node.inputs, "", "")[:2])
         state = [np.array(True) if condition is None else condition, *(_value(x, values) for x in node.inputs[2:])]
@@ -116,7 +117,7 @@ class _Runner:
 
 
 class _Following:
-    """A segment's continuation, and where the run resumes. That is kept here, since a remainder is slow to look up."""
+    """A segment's continuation, with its resumption cached here because a Remainder is slow to look up."""
 
     def __init__(self, continuation: Continuation) -> None:
         self.in_python, self.remainder = continuation
@@ -141,7 +142,7 @@ def _value(name: str, values: Values) -> Any:
 
 
 class SegmentedNetwork(Network, TakesTurns):
-    """Runs a model in segments, and then what was added to its graph. Its members describe the last run."""
+    """Runs a model in segments, followed by any edits to its graph. Its attributes describe the last run."""
 
     def __init__(
         self,
@@ -153,7 +154,7 @@ class SegmentedNetwork(Network, TakesTurns):
         edit: Edit | None,
         whole: Network | None,
     ) -> None:
-        """`whole` has the initialisers as constants, and takes each run that feeds none of them."""
+        """`whole` has the initialisers as constants, and serves every run that feeds none of them."""
         TakesTurns.__init__(self)
         self.totals, self._loader, self._has_regions = None, loader, has_regions
         self._outline, self._program, self._edit, self._unfed = outline, program, edit, whole
@@ -172,7 +173,7 @@ class SegmentedNetwork(Network, TakesTurns):
 
     @property
     def inputs(self) -> dict[str, Tensor]:
-        """Those that a run must be given. Before the first run, each open extent is 1."""
+        """The inputs that a run requires. Before the first run, each open extent is 1."""
         if self._unfed:
             return self._unfed.inputs
 
@@ -280,7 +281,7 @@ class SegmentedNetwork(Network, TakesTurns):
 
 
 def _shortcut(loaded: LoadedGraph, outputs: Mapping[str, str]) -> tuple[LoadedGraph, list[tuple[str, int]]] | None:
-    """None unless the graph takes only the model's inputs, and gives each output as an array of its own."""
+    """The fast path's data, or None unless the graph needs only the model's inputs and gives every output itself."""
     positions = {name: position for position, name in enumerate(loaded.output_names)}
     if NOISE in loaded.input_names or len(positions.keys() & outputs.values()) < len(outputs):
         return None

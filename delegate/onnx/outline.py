@@ -1,4 +1,4 @@
-"""What running a model needs to know of it besides compiled code. It is plain data, which the cache keeps as JSON."""
+"""What a run needs to know about a model besides its compiled code, as plain data that is cached as JSON."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from ..dtypes import as_dtype
 from ..graph import DType, Shape
 
 NOISE = "<noise>"
-"""The input by which a run gives the random ops a key, and a counter that no other run has."""
+"""The name of a hidden input that gives random ops a key, and a counter that is unique to the run."""
 CONSTANT = "<constant> "
-"""A segment gives the constants that Python needs as outputs, with this in front of their names."""
+"""The prefix of the outputs through which a segment passes constants to Python."""
 
 
 class Declared(NamedTuple):
@@ -19,16 +19,17 @@ class Declared(NamedTuple):
 
     dtype: DType
     shape: tuple[int | str | None, ...] | None
-    """Each extent is a number, a dimension's name, or None if it is open and has no name. None if the rank is open."""
+    """Each extent is a number, a dimension's name, or None if it is open and unnamed. None if the rank is unknown."""
     has_default: bool
 
     @property
     def fixed_shape(self) -> Shape | None:
+        """The shape, or None if any of it is open."""
         extents = tuple(extent for extent in self.shape or () if isinstance(extent, int))
         return extents if extents == self.shape else None
 
     def takes(self, shape: Shape) -> bool:
-        """Dimensions of one name need not agree, since published models often reuse a name."""
+        """Whether `shape` fits. Dimensions with the same name need not agree, since published models reuse names."""
         return self.shape is None or (
             len(shape) == len(self.shape)
             and all(own == extent for own, extent in zip(self.shape, shape, strict=True) if isinstance(own, int))
@@ -44,7 +45,7 @@ class BodyOutline(NamedTuple):
 
     inputs: tuple[str, ...]
     nodes: tuple[int, ...]
-    """By their numbers in the model."""
+    """The nodes' numbers in the model."""
     outputs: tuple[str, ...]
     captured: tuple[str, ...]
 
@@ -54,6 +55,8 @@ class BodyOutline(NamedTuple):
 
 
 class ModelOutline(NamedTuple):
+    """A model's inputs, outputs and main body."""
+
     inputs: Mapping[str, Declared]
     outputs: Mapping[str, str]
     """The name in `body` of each output."""
@@ -77,26 +80,26 @@ class ModelOutline(NamedTuple):
 
 
 class Remainder(NamedTuple):
-    """The nodes of a body that have yet to run, and the values that they start from."""
+    """The nodes of a body that have yet to run, and the names of the values that they start from."""
 
     nodes: tuple[int, ...]
     outputs: tuple[str, ...]
     variables: tuple[str, ...]
     known: tuple[str, ...] = ()
-    """Values that are constants of the next segment, which so depends on them and not only on their shapes."""
+    """Values that are compiled into the next segment as constants, so that it depends on more than their shapes."""
 
 
 class PythonNode(NamedTuple):
-    """A node that Python runs between segments: an op on sequences, or a loop or a branch that is no region."""
+    """A node that Python runs between segments: an op on sequences, or a loop or a branch that is not compiled."""
 
     op: str
     place: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
-    """A graph is given as a BodyOutline."""
+    """A subgraph is given as a BodyOutline."""
     row_types: tuple[tuple[Shape, str], ...]
-    """For each output in which a Loop gathers rows: the shape and the element type that are declared for a row."""
+    """The declared shape and element type of one row, for each output in which a Loop collects rows."""
 
     @classmethod
     def from_json(cls, data: Any) -> PythonNode:
@@ -107,7 +110,7 @@ class PythonNode(NamedTuple):
 
 
 class Continuation(NamedTuple):
-    """What follows a segment's graph."""
+    """What runs after a segment's graph: some nodes in Python, and then the remaining nodes."""
 
     in_python: tuple[PythonNode, ...] = ()
     remainder: Remainder | None = None

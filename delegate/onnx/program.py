@@ -1,6 +1,6 @@
-"""A model as plain lists of calls of ops, which is made once and then translated for any shapes.
+"""A model as plain lists of op calls. It is parsed once, and can then be translated for any shapes.
 
-Local functions are inlined, every value has a name of its own, and a call that repeats an earlier one is left out.
+Local functions are inlined, every value gets a unique name, and a call that repeats an earlier one is dropped.
 """
 
 from __future__ import annotations
@@ -24,9 +24,9 @@ from .scope import Weights
 from .tensors import WIDENED_TYPES, read_tensor
 
 NEWEST_OPSET = 29
-"""Each translation was read against the definitions up to this opset. A later one may change what an op means."""
+"""The translations were checked against the definitions up to this opset. A later one may change an op's meaning."""
 RANDOM_OPS = ("Random", "Multinomial")
-"""How their names begin."""
+"""The prefixes of the random ops' names."""
 _TAKE_4_BITS = ("DequantizeLinear", "GatherBlockQuantized")
 _MOST_CALLS, _DEEPEST_NESTING = 2**20, 64  # functions that call each other can describe a model of any size
 
@@ -36,53 +36,58 @@ class OpCall:
     """An ONNX node. An input or an output that is left out has the name ""."""
 
     number: int
-    """No other node of the model has it, and every process finds the same one."""
+    """Unique within the model, and the same in every process."""
     op: str
-    """With its domain in front, unless that is the standard one."""
+    """The op's name, prefixed by its domain unless that is the standard one."""
     opset: int
     name: str
     place: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
-    """A graph is given as a Body."""
+    """A subgraph is given as a Body."""
     proto: onnx.NodeProto
     is_of_model: bool
-    """False within the standard's definition of an op, which is made anew for each shape."""
+    """False for a call inside the standard's definition of an op, which is expanded again for each shape."""
     widened: frozenset[str] = frozenset()
     """Its inputs that are 4-bit integers in the model."""
 
     @property
     def bodies(self) -> list[Body]:
+        """The call's subgraphs."""
         return [value for value in self.attributes.values() if isinstance(value, Body)]
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
-        """Its inputs, and what its bodies take from outside."""
+        """The call's inputs, and the outer values that its subgraphs read."""
         captured = (name for body in self.bodies for name in body.captured)
         return tuple(dict.fromkeys(filter(None, (*self.inputs, *captured))))
 
 
 @dataclass(frozen=True, eq=False)
 class Body:
+    """The model's graph, a subgraph, or an expanded function."""
+
     inputs: tuple[str, ...]
     calls: tuple[OpCall, ...]
     outputs: tuple[str, ...]
     output_types: tuple[onnx.TypeProto.Tensor, ...] = ()
-    """As far as they are declared."""
+    """The outputs' types, as far as they are declared."""
 
     @cached_property
     def captured(self) -> tuple[str, ...]:
-        """What it reads but does not make, initialisers included."""
+        """The values that the body reads from outside, including initialisers."""
         own = {*self.inputs, *(name for call in self.calls for name in call.outputs)}
         read = (*(name for call in self.calls for name in call.reads), *self.outputs)
         return tuple(name for name in dict.fromkeys(read) if name not in own)
 
     @property
     def outline(self) -> BodyOutline:
+        """The body as plain data, for the cache."""
         return BodyOutline(self.inputs, tuple(call.number for call in self.calls), self.outputs, self.captured)
 
     def all_calls(self) -> Iterator[OpCall]:
+        """Yield every call, including those in subgraphs."""
         for call in self.calls:
             yield call
             for body in call.bodies:
@@ -101,7 +106,7 @@ class Program(NamedTuple):
 
 
 def calls_for(calls: Sequence[OpCall], results: Iterable[str], given: Container[str] = ()) -> tuple[OpCall, ...]:
-    """Those that compute the results from the given values."""
+    """The calls that are needed to compute `results` from the `given` values."""
     missing, needed = {name for name in results if name not in given}, []
     for call in reversed(calls):
         if not missing.isdisjoint(call.outputs):
@@ -122,8 +127,10 @@ class _Context:
 
 
 class Parser:
+    """Turns ONNX's protos into Bodies."""
+
     def __init__(self, functions: Iterable[onnx.FunctionProto] = (), prefix: str = "") -> None:
-        """With a `prefix` for every name, it reads definitions and not the model."""
+        """A `prefix` for every name is given when reading an op's definition rather than the model."""
         self.initializers: dict[str, Tensor] = {}
         self._functions = {(each.domain, each.name, each.overload): each for each in functions}
         self._prefix, self._taken = prefix, set[str]()
@@ -131,11 +138,11 @@ class Parser:
         self._numbers = itertools.count()
 
     def model(self, proto: onnx.ModelProto) -> Body:
-        """Its inputs keep their names."""
+        """Parse the model's graph. Its inputs keep their names."""
         return self._graph(proto.graph, _Context(_opsets(proto.opset_import)))
 
     def definition(self, function: onnx.FunctionProto, call: OpCall, defaults: Iterable[onnx.AttributeProto]) -> Body:
-        """The function by which the standard defines a call's op."""
+        """Parse the function by which the standard defines a call's op."""
         inputs = [name and self._new_name(name) for name in call.inputs]
         calls: list[OpCall] = []
         context = _Context({"": call.opset}, arguments={each.name: each for each in defaults})
@@ -241,7 +248,7 @@ def _find(names: Mapping[str, str], name: str) -> str:
 
 
 def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[int, onnx.NodeProto]]:
-    """With their numbers, and each after those that it reads. Converters to float16 put their casts at the end."""
+    """Yield (index, node) in topological order, since converters to float16 append their casts at the end."""
     unmade, waiting = {name for node in nodes for name in node.output if name}, dict[str, list[int]]()
     ready = list(range(len(nodes)))
     while ready:
@@ -254,7 +261,8 @@ def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[int, onnx.NodeP
             unmade.discard(name)
             for reader in waiting.pop(name, ()):
                 heapq.heappush(ready, reader)
-    yield from ((index, nodes[index]) for index in sorted(itertools.chain(*waiting.values())))  # those in a circle
+    # nodes in a cycle, which then raise an error
+    yield from ((index, nodes[index]) for index in sorted(itertools.chain(*waiting.values())))
 
 
 def _names_read(node: onnx.NodeProto) -> Iterator[str]:
@@ -265,7 +273,7 @@ def _names_read(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
-    """Within a function, an attribute may stand for one of the function's. If that is not given, it is left out.
+    """Replace references to a function's attributes by their values, and drop those that are not given.
 
     The result is always a copy, since any part of a ModelProto keeps all its weights in memory.
     """
@@ -280,7 +288,7 @@ def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.Attribute
 
 
 def _identity(call: OpCall) -> object:
-    """Equal for calls that are sure to give the same results."""
+    """A key that is equal for calls that are sure to give the same results."""
     if call.bodies or call.op.startswith(RANDOM_OPS):
         return call
     attributes = tuple(each.SerializeToString() for each in call.proto.attribute)

@@ -1,4 +1,4 @@
-"""Parses a model, and translates it as a whole. A warm start does not import this, nor `onnx`."""
+"""Parses a model, and translates it as a whole. A warm start imports neither this module nor `onnx`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .scope import Weights
 from .segments import next_segment
 from .tensors import element_type
 
-_NO_NAMES = ("", "?", "*", "-1", "None")  # what exporters write for a dimension that they know nothing of
+_NO_NAMES = ("", "?", "*", "-1", "None")  # what exporters write for an unnamed dimension
 
 
 def files_of(proto: object) -> Files | None:
@@ -37,7 +37,7 @@ def files_of(proto: object) -> Files | None:
 
 
 def parse(files: Files) -> onnx.ModelProto:
-    """With its external data. What `files` lacks of that is read from the disk, and added to it."""
+    """Parse a model with its external data. Any of that which `files` lacks is read from disk and added to it."""
     try:
         proto = onnx.load_model_from_string(files.content, format="protobuf")
         external = filter(onnx.external_data_helper.uses_external_data, _tensors([proto.graph], proto.functions))
@@ -46,7 +46,8 @@ def parse(files: Files) -> onnx.ModelProto:
                 tensor.raw_data = files.external[index][1]
             else:
                 info = onnx.external_data_helper.ExternalDataInfo(tensor)
-                onnx.external_data_helper.load_external_data_for_tensor(tensor, str(files.folder))  # it vets the path
+                # this validates the path
+                onnx.external_data_helper.load_external_data_for_tensor(tensor, str(files.folder))
                 files.external.append((Span(info.location, info.offset or 0, info.length or -1), tensor.raw_data))
             tensor.data_location = onnx.TensorProto.DEFAULT
     except OSError as error:
@@ -71,6 +72,7 @@ def _tensors(
 
 
 def read_program(proto: onnx.ModelProto, dimensions: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> Program:
+    """Parse and check a model, and fix the given dimensions and shapes of its inputs."""
     parser = Parser(proto.functions)
     body = parser.model(proto)
     check(body)
@@ -85,6 +87,7 @@ def read_program(proto: onnx.ModelProto, dimensions: Mapping[str, int], shapes: 
 
 
 def outline_of(program: Program, whole: Imported | str) -> ModelOutline:
+    """The model's outline, given the result of `whole_graph`."""
     outline = ModelOutline(program.inputs, program.outputs, program.body.outline._replace(captured=()))
     if isinstance(whole, str):
         return outline._replace(why_open=whole)
@@ -92,7 +95,7 @@ def outline_of(program: Program, whole: Imported | str) -> ModelOutline:
 
 
 def whole_graph(program: Program) -> Imported | str:
-    """The model as one graph, or why it is none."""
+    """Translate the model as a single graph, or return the reason why it cannot be one."""
     types = {}
     for name, declared in program.inputs.items():
         if not declared.has_default:
@@ -117,6 +120,7 @@ def whole_graph(program: Program) -> Imported | str:
 
 
 def takes_regions(backend: Backend) -> bool:
+    """Whether the backend supports loops and branches, judging by a trivial If."""
     branch, graph = Graph(), Graph()
     branch.output("x", branch.input("x", (), bool))
     x = graph.input("x", (), bool)
@@ -124,6 +128,7 @@ def takes_regions(backend: Backend) -> bool:
 
 
 def declared_inputs(proto: onnx.ModelProto) -> dict[str, Declared]:
+    """The model's inputs by name."""
     initialized, inputs = {initializer.name for initializer in proto.graph.initializer}, {}
     for value in proto.graph.input:
         with naming(f"input {value.name!r}"):

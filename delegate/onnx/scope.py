@@ -19,14 +19,14 @@ from .outline import NOISE
 
 
 class Postponed(Exception):  # noqa: N818  (it is no error)
-    """A call must wait until a run has computed a tensor. Without one, it is a loop that Python must run."""
+    """A call cannot be translated until a run has computed `tensor`. If that is None, Python must run the call."""
 
     def __init__(self, tensor: Tensor | None = None) -> None:
         self.tensor = tensor
 
 
 class Quantized(NamedTuple):
-    """real = scale * (stored - zero_point). Those two are scalars, or broadcast against `stored`."""
+    """real = scale * (stored - zero_point). The scale and the zero point broadcast against `stored`."""
 
     stored: Tensor
     scale: Tensor
@@ -35,30 +35,30 @@ class Quantized(NamedTuple):
 
 @dataclass
 class Weights:
-    """What all the translations of a model share, so that its weights exist once."""
+    """The constants that all translations of a model share, so that its weights are in memory only once."""
 
     by_name: dict[str, Tensor]
     """The initialisers, and the results of the calls that read nothing else."""
     folded: weakref.WeakValueDictionary[Any, Tensor] = field(default_factory=weakref.WeakValueDictionary)
-    """By op and inputs, for as long as some graph uses them."""
+    """Folded constants by (op, inputs), kept for as long as some graph uses them."""
     quantized: weakref.WeakKeyDictionary[Tensor, Quantized] = field(default_factory=weakref.WeakKeyDictionary)
     """What each result of DequantizeLinear was made from."""
 
 
 class Region(NamedTuple):
-    """Nodes that were taken out of the graph again, to be the body of a loop or a branch."""
+    """Nodes that were collected to become the body of a loop or a branch."""
 
     parameters: list[Tensor]
     nodes: list[Node[Any]]
 
     def captured(self, results: Sequence[Tensor]) -> list[Tensor]:
-        """What it needs as operands. Open sizes are among them, since only a run gives their values."""
+        """The outer tensors that the region needs as operands. They include open sizes, which only a run knows."""
         own = {*self.parameters, *(x for node in self.nodes for x in node.outputs)}
         read = (*(x for node in self.nodes for x in node.inputs), *results)
         return [x for x in dict.fromkeys(read) if (x.data is None or holds_sizes(x)) and x not in own]
 
     def graph(self, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Graph:
-        """On tensors of its own."""
+        """The region as a graph with its own tensors."""
         shared, graph = Graph.of(_numbered(inputs), self.nodes, _numbered(results)), Graph()
         own = {name: graph.input(name, x.shape, x.dtype) for name, x in shared.inputs.items()}
         graph.outputs = graph.inline(shared, own)
@@ -66,13 +66,15 @@ class Region(NamedTuple):
 
 
 class Scope:
+    """The state of translating one segment: its graph, and the tensor for each name."""
+
     def __init__(self, weights: Weights, has_regions: bool) -> None:
         self.graph, self.weights, self.allowance = Graph(), weights, Allowance()
         self.has_regions = has_regions
         """Whether the graph may hold While and If."""
         self.tensors: dict[str, Tensor] = {}
         self.kept: list[str] = []
-        """The names under which the present call of the model hands tensors on to its next translation."""
+        """The names under which the current call saves tensors, in case it is postponed to the next segment."""
         self._caller, self._depth = "", 0
         self._cast_from: dict[Tensor, Tensor] = {}
 
@@ -80,30 +82,31 @@ class Scope:
         return self.tensors.get(name) or self.weights.by_name[name]
 
     def begin(self, caller: str) -> None:
-        """Before each call of the model itself, with a name that no other has."""
+        """Call this before translating each top-level call, with a unique name for it."""
         self._caller, self.kept = caller, []
 
     def keep(self, tensor: Tensor) -> Tensor:
-        """The tensor; or, if the call was postponed, the one that an earlier segment computed in its place."""
+        """Save a tensor in case the call is postponed. When it resumes, this returns the computed tensor."""
         if self._depth:
             return tensor
         self.kept.append(f"{self._caller}?{len(self.kept)}")
         return self.tensors.setdefault(self.kept[-1], tensor)
 
     def known(self, tensor: Tensor) -> Array:
-        """The values of a tensor that decides a shape. If only a run gives them, the segment ends before this call."""
+        """The values of a tensor that decides a shape. If only a run gives them, this raises Postponed."""
         kept = self.keep(tensor)
         if kept.data is None:
             raise Postponed(kept)
         return kept.data
 
     def noise(self) -> Tensor:
-        if self._depth:  # every iteration of a loop needs other numbers
+        """The hidden input that seeds random ops."""
+        if self._depth:  # each iteration of a loop needs new numbers
             raise Postponed
         return self.graph.inputs.get(NOISE) or self.graph.input(NOISE, (2,), np.uint64)
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None, name: str) -> Tensor:
-        """A number, or a tuple of them, may hold open sizes."""
+        """A constant tensor. A number, or a tuple of numbers, may hold open sizes."""
         numbers: Sequence[Any] = values if isinstance(values, tuple) else [values]
         if not is_open(*numbers):
             return self.graph.constant(values, dtype, name=name)
@@ -111,13 +114,13 @@ class Scope:
         return sizes if sizes.dtype == dtype else self.add(ops.Cast(np.dtype(dtype).name), [sizes], name)[0]
 
     def whole(self, tensor: Tensor) -> int | None:
-        """The one element, if it is known to be a whole number. It may be an open size that was cast to a float."""
+        """The tensor's one element, if it is a known whole number. It may be an open size cast to a float."""
         data = self._cast_from.get(tensor, tensor).data
         number = None if data is None else data.item()
         return (int(number) if number.is_integer() else None) if isinstance(number, float) else number
 
     def add(self, op: Op, inputs: Sequence[Tensor], name: str) -> tuple[Tensor, ...]:
-        """The outputs of a new node; or constants, if its inputs are."""
+        """Add a node and return its outputs, which are folded to constants if its inputs are constants."""
         node = self.graph.add_node(op, *inputs, name=name)
         if any(x.data is None for x in inputs):
             return node.outputs
@@ -133,13 +136,13 @@ class Scope:
         return constants
 
     def parameter(self, type_: TensorType) -> Tensor:
-        """A tensor for a region to read, which no node makes."""
+        """A tensor for a region to read, which no node produces."""
         self.graph.input("<parameter>", type_.shape, type_.dtype)
         return self.graph.inputs.pop("<parameter>")
 
     @contextlib.contextmanager
     def region(self, types: Sequence[TensorType] = ()) -> Iterator[Region]:
-        """Collects the nodes that are added meanwhile. They may read its parameters, and any earlier tensor."""
+        """Collect the nodes added inside this context. They may read its parameters and any earlier tensor."""
         region, start = Region(list(map(self.parameter, types)), []), len(self.graph.nodes)
         self._depth += 1
         try:

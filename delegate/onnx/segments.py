@@ -22,15 +22,17 @@ from .tensors import element_type
 
 
 class Segment(NamedTuple):
+    """A graph, and what runs after it."""
+
     graph: Graph
     """Its inputs and outputs have the names of the model's values."""
     continuation: Continuation
     postponed: str
-    """The place of the first node that is left."""
+    """The place in the model of the first node that had to wait."""
 
 
 class Segmenter:
-    """Makes the segments of a model, for one choice of the initialisers that are fed."""
+    """Makes a model's segments, for one set of initialisers that are fed as inputs."""
 
     def __init__(self, program: Program, fed: Collection[str], has_regions: bool) -> None:
         self._calls = {call.number: call for call in program.body.all_calls()}
@@ -39,7 +41,7 @@ class Segmenter:
             self._weights = Weights({name: x for name, x in program.initializers.items() if name not in fed})
 
     def first_of(self, remainder: Remainder, dtypes: Mapping[str, DType], inputs: Inputs) -> Segment:
-        """`dtypes` has the variables that are no sequences, and then the known values, in the order of their shapes."""
+        """The first segment of `remainder`. `dtypes` has its tensor variables and known values, in `inputs`' order."""
         shapes = dict(zip(dtypes, inputs.shapes, strict=True))
         types = {name: TensorType(shapes[name], dtypes[name]) for name in remainder.variables if name in shapes}
         known = {
@@ -51,7 +53,7 @@ class Segmenter:
         return next_segment(calls, remainder, types, known, self._weights, self._has_regions)
 
     def _compute_weights(self, names: Sequence[str]) -> None:
-        """Translating a segment leaves its constants for the later ones, but a restored segment was not translated."""
+        """Fold the constants that earlier segments would have left behind, had they not come from the cache."""
         for call in calls_for(list(self._calls.values()), names, self._weights.by_name):
             translate(Scope(self._weights, self._has_regions), call)
 
@@ -70,7 +72,7 @@ def next_segment(
     weights: Weights,
     has_regions: bool,
 ) -> Segment:
-    """All the calls that can be translated from the types of the variables, and the values that are known.
+    """Translate every call that can be translated from the variables' types and the known values.
 
     A variable without a type is a sequence.
     """

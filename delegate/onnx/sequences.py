@@ -29,7 +29,7 @@ def _erase(sequence: Arrays, position: Array | None = None) -> Arrays:
 
 
 def _split(x: Array, lengths: Array | None = None, *, axis: int = 0, keepdims: int = 1) -> Arrays:
-    """One length is that of every part, but for a shorter last one."""
+    """SplitToSequence. A scalar `lengths` is the length of every part, except that the last may be shorter."""
     extent, step = x.shape[axis], 1 if lengths is None or lengths.ndim else lengths.item()
     ends = np.cumsum(lengths) if lengths is not None and lengths.ndim else np.arange(step, extent + step, step)
     fits = step > 0 and (lengths is None or not lengths.ndim or (lengths.sum() == extent and (lengths >= 0).all()))

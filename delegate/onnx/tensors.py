@@ -26,6 +26,7 @@ WIDENED_TYPES: dict[int, str] = {onnx.TensorProto.INT4: "int8", onnx.TensorProto
 
 
 def element_type(code: int) -> DType:
+    """The dtype for an ONNX type code. Raises UnsupportedError if there is none."""
     name = onnx.TensorProto.DataType.Name(code) if code in onnx.TensorProto.DataType.values() else str(code)
     if name not in _ELEMENT_TYPES:
         raise UnsupportedError(f"the type {name} is not supported")
@@ -33,11 +34,13 @@ def element_type(code: int) -> DType:
 
 
 def type_code(dtype: DType) -> int:
+    """The ONNX type code for a dtype."""
     (name,) = (name for name, own in _ELEMENT_TYPES.items() if own == dtype.name)
     return int(onnx.TensorProto.DataType.Value(name))
 
 
 def read_tensor(tensor: onnx.TensorProto, widen: bool = False) -> Array:
+    """A tensor's values, as a read-only array. With `widen`, 4-bit integers become bytes."""
     wider = WIDENED_TYPES.get(tensor.data_type) if widen else None
     dtype = wider or element_type(tensor.data_type)
     if onnx.external_data_helper.uses_external_data(tensor):

@@ -12,28 +12,33 @@ from .source import Source
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """Each operator adds a node. Numbers and arrays take the type of the tensor beside them."""
+    """A tensor whose operators each add a node. Numbers and arrays take the type of the tensor beside them."""
 
     node: Source
     tensor: Tensor
 
     def apply(self, op: Op, *others: Operand) -> Term:
+        """Apply `op` to this term and `others`."""
         return self._of(op, self, *others)
 
     def cast(self, dtype: DTypeLike) -> Term:
+        """The term as `dtype`."""
         return Term(self.node, self.node.cast(self.tensor, dtype))
 
     def reshape(self, *shape: int) -> Term:
+        """The term in a new shape."""
         return Term(self.node, self.node.reshape(self.tensor, shape))
 
     def clamp(self, low: Operand, high: Operand) -> Term:
-        """NaN becomes `low`."""
+        """Clamp between two bounds. NaN becomes `low`."""
         return self.apply(ops.Maximum(), low).apply(ops.Minimum(), high)
 
     def is_nan(self) -> Term:
+        """A bool term that is true where this one is NaN."""
         return self.apply(ops.NotEqual(), self)
 
     def choose(self, if_true: Operand, if_false: Operand) -> Term:
+        """Select by this bool term."""
         return self.apply(ops.Select(), if_true, if_false)
 
     def _of(self, op: Op, *operands: Operand) -> Term:

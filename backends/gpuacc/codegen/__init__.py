@@ -1,1 +1,1 @@
-"""From expressions and templates to OpenCL C."""
+"""Generates OpenCL C from expressions and templates."""

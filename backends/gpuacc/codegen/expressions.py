@@ -12,13 +12,13 @@ from .functions import lane, literal, simplify, spell, suffix, type_name
 from .source import Source, as_int
 
 Indices = Mapping[str, int]
-"""A function's int parameters, and how many axes each one counts through in row-major order."""
+"""A function's int parameters. Each is a flat, row-major index over the given number of consecutive axes."""
 
 
 def define_value(source: Source, name: str, value: Expr, indices: Indices, lanes: int = 1, along: str = "") -> None:
-    """`name(indices...)` is the value at `lanes` successive positions of the index `along`, by default the last.
+    """Define `name(indices...)`: the value at `lanes` successive positions along one index, by default the last.
 
-    That index must be a multiple of `lanes`, which must divide its `run_length`. If the value has an
+    The index `along` must be a multiple of `lanes`, and `lanes` must divide its `run_length`. If the value has an
     accumulator, that is the first argument.
     """
     body = _Body(source, [load.view for load in loads(value)], indices, lanes, along)
@@ -50,7 +50,7 @@ def define_address(source: Source, name: str, view: View, indices: Indices) -> N
 
 
 def read(source: Source, view: View, pointer: str, lanes: int, aligned: bool) -> str:
-    """Successive elements from a pointer into the view. Some compilers load a vector at once only if it is aligned."""
+    """Code that reads `lanes` elements at a pointer. Some compilers use one vector load only if it is `aligned`."""
     if source.is_half(view):
         return f"vload{'a' * (aligned and lanes > 1)}_half{suffix(lanes)}(0, {pointer})"
     if lanes == 1:
@@ -73,24 +73,24 @@ def is_aligned(view: View, lanes: int) -> bool:
 
 
 def merge_axes(views: Sequence[View], start: int = 0, stop: int | None = None) -> list[View]:
-    """Only these axes of the views, coalesced."""
+    """The views restricted to the axes from `start` to `stop`, with those axes merged where possible."""
     return coalesce([view.restride(view.shape[start:stop], view.strides[start:stop]) for view in views])
 
 
 def run_length(views: Sequence[View]) -> int:
-    """The positions in a row along which every view has a constant stride."""
+    """The number of consecutive positions over which every view has a constant stride."""
     return math.prod(coalesce(views)[0].shape[-1:])
 
 
 class _Place(NamedTuple):
     position: str
-    """Of the first lane, in elements from the start of the view."""
+    """The first lane's offset, in elements from the start of the view."""
     lane_stride: int
     aligned: bool
 
 
 class _Value(NamedTuple):
-    """What is the same in all lanes stays a scalar."""
+    """The code for a value. A value that is the same in all lanes stays a scalar."""
 
     text: str
     is_vector: bool = False
@@ -152,7 +152,7 @@ class _Body:
         }
 
     def _coordinates(self, index: str, shape: Sequence[int]) -> list[str]:
-        """Unsigned division is the cheaper one."""
+        """Split a flat index into coordinates. It uses unsigned division, which is cheaper."""
         coordinates: list[str] = []
         for extent in map(self._source.number, reversed(shape[1:])):
             coordinates.append(self._assign("int", f"(uint){index} % {extent}"))
@@ -172,7 +172,7 @@ class _Body:
             case Constant() if expr.dtype.itemsize == 4 and (
                 expr in self._passed_as_arguments or not self._source.specialised
             ):
-                # As an argument, so that primitives that differ only in a zero point or a bound share their kernel.
+                # Pass it as an argument, so that primitives that differ only in a zero point or a bound share a kernel.
                 return _Value(f"as_{type_name(expr.dtype)}({self._source.argument(as_int(expr.value))})")
             case Constant():
                 return _Value(literal(expr))
@@ -210,7 +210,7 @@ class _Body:
         return self._lanes == 1 or (place.lane_stride == 1 and not (offset and offset.is_vector))
 
     def _addresses(self, pointer: str, place: _Place, offset: _Value | None, count: int) -> list[str]:
-        """Of the first `count` lanes."""
+        """The addresses of the first `count` lanes."""
         stride = self._source.number(place.lane_stride) if count > 1 and place.lane_stride else ""
         addresses = []
         for index in range(count):

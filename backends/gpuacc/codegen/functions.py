@@ -1,6 +1,6 @@
-"""The types and functions of expressions, spelt in OpenCL C for scalars and for vectors.
+"""Translates the types and functions of expressions to OpenCL C, for scalars and for vectors.
 
-A bool is a uchar that holds 0 or 1. Signed overflow is undefined in C, so what may wrap is done unsigned.
+A bool is a uchar that holds 0 or 1. Signed overflow is undefined in C, so arithmetic that may wrap is done unsigned.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _ON_INTEGERS = {
     "minimum": "min({}, {})",
     "maximum": "max({}, {})",
     "remainder": "{} % {}",
-    "abs": "{}",  # of unsigned types; `simplify` has rewritten the others
+    "abs": "{}",  # only unsigned types get here; `simplify` rewrites the others
     "and": "{} & {}",
     "or": "{} | {}",
     "xor": "{} ^ {}",
@@ -49,20 +49,24 @@ _ON_FLOATS = {
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
+    """The OpenCL type, such as "float4"."""
     if dtype.kind == "f":
         return ("float" if dtype.itemsize == 4 else "double") + suffix(lanes)
     return ("" if dtype.kind == "i" else "u") + _INTEGERS[dtype.itemsize] + suffix(lanes)
 
 
 def suffix(lanes: int) -> str:
+    """The suffix of a vector type; empty for a scalar."""
     return str(lanes) if lanes > 1 else ""
 
 
 def lane(vector: str, index: int) -> str:
+    """The code for one lane of a vector."""
     return f"{vector}.s{index:x}"
 
 
 def literal(constant: Constant) -> str:
+    """The code for a constant. Floats are written in hexadecimal, so that they are exact."""
     name, value = type_name(constant.dtype), constant.value.item()
     if isinstance(value, float):
         if math.isfinite(value):
@@ -72,21 +76,23 @@ def literal(constant: Constant) -> str:
 
 
 def convert(value: str, dtype: DType, lanes: int) -> str:
+    """The code that converts a scalar or a vector to `dtype`."""
     return f"convert_{type_name(dtype, lanes)}({value})" if lanes > 1 else f"({type_name(dtype)})({value})"
 
 
 def simplify(root: Expr) -> Expr:
-    """Leave only functions that `spell` knows."""
+    """Rewrite an expression to use only functions that `spell` knows, and to avoid bugs in drivers."""
 
     def rewrite(expr: Expr) -> Expr:
         match expr:
             case Call(function="rescale"):
                 return _rescale(*expr.args)
             case Call(function="abs", args=(x,)) if x.dtype.kind == "i":
-                sign = x >> 8 * x.dtype.itemsize - 1  # Mesa makes an abs of a select, and gets that wrong in 64 bits
+                sign = x >> 8 * x.dtype.itemsize - 1  # Mesa turns a select into an abs, and miscompiles that in 64 bits
                 return (x ^ sign) - sign
             case Call(function="less" | "less_equal") if expr.args[0].dtype == np.int64:
-                # In the same order when unsigned. Mesa gets it wrong if one is a constant and the other was an int.
+                # Compare as unsigned, with the sign bits flipped. Mesa miscompiles a signed comparison of a constant
+                # with a widened int.
                 return expr.with_args(*((x ^ -(2**63)).bitcast(np.uint64) for x in expr.args))
             case Call(function="cast", args=(x,)) if expr.dtype.kind == "b":
                 return Call("not_equal", bool, x, Constant(0, x.dtype))
@@ -98,15 +104,16 @@ def simplify(root: Expr) -> Expr:
 
 
 def _rescale(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
-    """As the composite, but with only the product in 64 bits, which GPUs have to emulate."""
+    """Expand `rescale` with only the product in 64 bits, because GPUs have to emulate 64-bit arithmetic."""
     if _is_always_negative(shift):
         high = ((x.cast(np.int64) * multiplier.cast(np.int64) + (1 << 30)) >> 31).cast(np.int32)
-        # Less 1 if negative, halves round upwards: shift by all but one of the bits (~shift), add 1, and shift by that.
+        # Round ties away from zero: subtract 1 if negative, shift by all but one of the bits (~shift), add 1, and shift
+        # by the last bit.
         return (((high + (high >> 31)) >> ~shift) + 1) >> 1
     left, right = maximum(shift, 0), maximum(-shift, 0)
     high = (((x << left).cast(np.int64) * multiplier.cast(np.int64) + (1 << 30)) >> 31).cast(np.int32)
     mask = (1 << right) - 1
-    # What is shifted out rounds up from one half on; for a negative number (high >> 31 is -1), from just above it.
+    # Round up if the dropped bits are at least a half, or for a negative number (high >> 31 is -1) more than a half.
     threshold = (mask >> 1) - (high >> 31)
     return (high >> right) - ((threshold - (high & mask)) >> 31)
 
@@ -118,7 +125,7 @@ def _is_always_negative(expr: Expr) -> bool:
 
 
 def spell(call: Call, args: Sequence[str], lanes: int, target: Target) -> str:
-    """`call` on the variables `args`, each of which has `lanes` lanes."""
+    """The code for `call` on the variables `args`, each of which has `lanes` lanes."""
     function, dtype = call.function, call.dtype
     if function == "cast":
         return convert(args[0], dtype, lanes)
@@ -143,7 +150,7 @@ def spell(call: Call, args: Sequence[str], lanes: int, target: Target) -> str:
 
 
 def choose(condition: str, if_true: str, if_false: str, dtype: DType) -> str:
-    """By a scalar condition of 0 or 1. Integers are masked, since Mesa's compiler crashes on a choice between bytes."""
+    """Select by a scalar condition of 0 or 1. Integers use a mask, since Mesa crashes on a select between bytes."""
     if dtype.kind == "f":
         return f"({condition} ? {if_true} : {if_false})"
     return f"({if_false} ^ (({if_true} ^ {if_false}) & ({type_name(dtype)})-(int){condition}))"

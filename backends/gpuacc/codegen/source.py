@@ -1,7 +1,7 @@
 """The text of one kernel and its arguments.
 
-A kernel is a template from a .cl file, preceded by macros that fill it in. The text holds nothing from a model but
-numbers, and no place in memory, so primitives of the same form have the same text and share one compiled kernel.
+A kernel is a template from a .cl file, preceded by macros that fill it in. The text contains no names from the model
+and no addresses, so primitives of the same form have the same text and share one compiled kernel.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from ..target import Target, ceil_divide
 from .functions import type_name
 
 STATUS = Storage(4)
-"""An int that stays 0 until a requirement fails."""
+"""An int that stays 0 until a `Require` fails during a run."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel with its arguments: the pointers, the numbers, and if it has `messages`, the status and a code."""
+    """A kernel and its arguments: the pointers, the numbers and, if it has `messages`, the status and a code."""
 
     text: str
     pointers: tuple[Pointer, ...]
@@ -46,14 +46,17 @@ class Launch:
 
     @property
     def parameter_bytes(self) -> int:
+        """An upper bound on the size of the kernel's arguments."""
         return 16 * (len(self.pointers) + 1) + 4 * len(self.numbers)
 
 
 class Source:
-    """Collects what goes before a template. If `specialised`, extents and strides are constants and not arguments.
+    """Collects the macros and functions that precede a template, and the kernel's arguments.
 
-    Zero points and the like are arguments even then, so that the repeated blocks of a network share a kernel; with
-    `few_arguments` they are constants too.
+    If `specialised`, extents and strides are compiled in as constants, and otherwise they are arguments.
+
+    Zero points and the like remain arguments, so that a network's repeated blocks share a kernel. With `few_arguments`
+    they are constants too.
     """
 
     def __init__(
@@ -70,19 +73,21 @@ class Source:
         self._messages: list[str] = []
 
     def define(self, **macros: str | int) -> None:
-        """Macros that shape the code, such as types and tile sizes."""
+        """Define macros that are compile-time constants, such as types and tile sizes."""
         self._macros += [
             f"#define {name} {text if isinstance(text, str) else int(text)}" for name, text in macros.items()
         ]
 
     def extents(self, **values: int) -> None:
-        """Macros that the template must take as possibly unknown until it runs."""
+        """Define macros for extents. They may be kernel arguments, so the template cannot use them in `#if`."""
         self.define(**{name: self.number(value) for name, value in values.items()})
 
     def number(self, value: int) -> str:
+        """The code for an extent or a stride: a constant if the kernel is specialised, and otherwise an argument."""
         return f"({value})" if self.specialised else self.argument(value)
 
     def argument(self, value: int) -> str:
+        """Add an int argument, and return its name."""
         self._numbers.append(value)
         return f"number{len(self._numbers) - 1}"
 
@@ -94,6 +99,7 @@ class Source:
         return f"(buffer{index} + start{index})"
 
     def is_half(self, view: View) -> bool:
+        """Whether a float32 view is stored as half."""
         return view.storage in self._halves
 
     def element(self, view: View) -> str:
@@ -101,12 +107,12 @@ class Source:
         return "half" if self.is_half(view) else type_name(view.dtype)
 
     def failure(self, message: str) -> str:
-        """A statement that reports the message, unless an earlier one was reported."""
+        """A statement that reports an error with this message, unless an earlier error was reported."""
         self._messages.append(message)
         return f"atomic_cmpxchg(status + status_start, 0, first_code + {len(self._messages) - 1});"
 
     def function(self, name: str, result: str, parameters: dict[str, str], body: Iterable[str]) -> None:
-        """A function that sees the kernel's arguments, and a macro `name` by which the template calls it."""
+        """Define a function that sees the kernel's arguments, and a macro `name` by which the template calls it."""
         names, own = ", ".join(parameters), f"OWN({name.lower()})"
         declared = ", ".join(f"{kind} const {parameter}" for parameter, kind in parameters.items())
         statements = "".join(f"    {line}\n" for line in body)
@@ -114,11 +120,11 @@ class Source:
         self._functions.append(f"INLINE {result} {own}(PARAMETERS, {declared}) {{\n{statements}}}")
 
     def include(self, template: str) -> None:
-        """Functions from a .cl file, which several templates share."""
+        """Add the functions of a .cl file that several templates share."""
         self._functions.append(_read(template))
 
     def end_member(self, template: str) -> None:
-        """Close a member of a chain. It shares the kernel's arguments, and its names end in `_of_` and its index."""
+        """Finish one member of a chain. It shares the kernel's arguments, and its names end in `_of_<index>`."""
         text = "\n".join((*self._macros, *self._functions, _read(template)))
         self._members.append(_scoped(text, f"NUMBERED(name##_of_{len(self._members)})"))
         self._macros, self._functions = [], []
@@ -139,7 +145,7 @@ class Source:
         self.define(
             GROUP_SIZE=group_size,
             KERNEL_PARAMETERS=declared,
-            PARAMETERS=declared.replace("restrict ", ""),  # of inlined functions, where it would say nothing new
+            PARAMETERS=declared.replace("restrict ", ""),  # for inlined functions, where `restrict` adds nothing
             ARGUMENTS=", ".join(parameters),
         )
         own = _scoped("\n".join((*self._functions, _read(template))), "NUMBERED(name)")
@@ -172,6 +178,7 @@ def _undefining(text: str) -> str:
 
 
 def kernel_name(index: int) -> str:
+    """The name of a program's kernel number `index`."""
     return f"run_{index}"
 
 

@@ -1,1 +1,1 @@
-"""An OpenCL device in use: its queue, its compiled programs, and what forks and exits do to it."""
+"""An open OpenCL device: its context, its compiled programs, and its safety across forks and exits."""

@@ -22,7 +22,7 @@ MEMORY_CURE = "use a smaller batch or reduce-fp32-to-fp16, free the device's mem
 
 @dataclass(frozen=True)
 class Device:
-    """All workloads on a device share the context and the compiler."""
+    """An open device. All workloads on it share the context and the compiler."""
 
     name: str
     handle: cl.Device
@@ -33,15 +33,16 @@ class Device:
     buffer_limit: int
     shares_host_memory: bool
     checks_bounds: bool
-    """True for a simulator. It reports only accesses outside a buffer, so each tensor then gets its own buffer."""
+    """True for a simulator. It detects only accesses outside a buffer, so each tensor then gets its own buffer."""
     faults: tuple[str, ...] = ()
-    """The subjects of the self-test that it fails, and that the target works around."""
+    """The self-test checks that the device failed, and that `target` works around."""
     constants: weakref.WeakKeyDictionary[Blob, cl.Buffer] = field(
         default_factory=weakref.WeakKeyDictionary, compare=False
     )
-    """The copy on the device of each blob that is in use. Equal contents are one blob, so workloads share it."""
+    """The device's copy of each blob in use. Equal contents are the same blob, so workloads share them."""
 
     def new_queue(self, profiling: bool) -> cl.CommandQueue:
+        """A new in-order command queue."""
         if not profiling:
             return cl.CommandQueue(self.context)
         return cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
@@ -58,6 +59,7 @@ def driver_calls(device_name: str) -> Iterator[None]:
 
 
 def driver_failure(device_name: str, error: str) -> BackendUnavailableError:
+    """The error to raise when the driver fails, with advice on what to try."""
     out_of_memory = any(status in error for status in _OUT_OF_MEMORY)
     cure = MEMORY_CURE if out_of_memory else "update its driver, or choose another gpu-device"
     return BackendUnavailableError(f"{device_name} failed ({error}); {cure}")

@@ -36,7 +36,7 @@ def _claim_process() -> None:
 
 
 def never_release_in_child(holder: object) -> None:
-    """Releasing an OpenCL object calls the driver too, so a forked child must leak `holder`."""
+    """Have a forked child leak `holder`, because releasing an OpenCL object also calls the driver."""
     _holders.add(holder)
 
 
@@ -48,9 +48,9 @@ def _after_fork() -> None:
 
 @contextlib.contextmanager
 def using_opencl() -> Iterator[None]:
-    """Wraps every use of OpenCL, and delays the exit until that is over.
+    """Wraps every use of OpenCL, and delays the process's exit until that use has ended.
 
-    It fails in a process that was forked after an earlier use. A daemon thread that arrives during the exit ends here,
+    It raises in a process that was forked after OpenCL was used. A daemon thread that enters during the exit is ended
     silently, as Python would have ended it.
     """
     _claim_process()

@@ -1,4 +1,4 @@
-"""Builds programs, and keeps them in memory and on disk."""
+"""Builds OpenCL programs, and caches them in memory and on disk."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _KEPT_PROGRAMS = 32
 
 
 class Compiler:
+    """Builds and caches the programs of one device."""
+
     def __init__(self, context: cl.Context, device: cl.Device, exact_division: bool) -> None:
         """Raises cl.Error if the device cannot build even a trivial program."""
         self._context, self._device = context, device
@@ -26,12 +28,13 @@ class Compiler:
         self._lock = threading.Lock()
         self._recent = functools.lru_cache(_KEPT_PROGRAMS)(self._load)
         self.identity = " / ".join((device.name, device.platform.version, device.driver_version))
-        # PoCL keeps machine code on disk by itself. Asking it for a binary compiles each kernel a second time.
+        # PoCL has its own disk cache, and asking it for a binary compiles each kernel a second time.
         self.stores_binaries = device.platform.name != "Portable Computing Language"
         process.never_release_in_child(self)
         self.build(_PROBE)
 
     def build(self, source: str) -> cl.Program:
+        """Build a program, or take it from the cache."""
         with self._lock:
             return self._recent(source)
 

@@ -18,7 +18,7 @@ from .kernel import Kernel
 __all__ = ["KEPT", "ChainKernel", "Kernel", "chained", "kernel_for", "prepare"]
 
 KEPT = (lowering.Attention, lowering.BlockwiseMatMul, CombiningScatter, lowering.Conv, lowering.DepthwiseConv)
-"""The optional primitives that have kernels, and the convolutions, whose kernels can skip their padding."""
+"""The primitives that lowering should not expand: optional ones with kernels, and convolutions that skip padding."""
 
 Rewrites = Mapping[type[Primitive], Callable[[Any, Target], Iterable[Primitive]]]
 _SHARINGS: Rewrites = {lowering.Reduce: reduce.rewrite, lowering.Pool: window.rewrite_pool}
@@ -58,11 +58,12 @@ def prepare(program: Program, target: Target) -> Program:
             rewrite = rewrites.get(type(primitive))
             yield from rewrite(primitive, target) if rewrite else [primitive]
 
-    # Steps are shared among work-items first, so that only what is still too long is split into several kernels.
+    # First spread long loops over work-items, so that only what is still too long is split into several kernels.
     shared = rewritten(program.primitives, _SHARINGS)
     parts = (part for primitive in shared for part in splitting.bounded(primitive, target))
     return dataclasses.replace(program, primitives=tuple(rewritten(rewritten(parts, _REWRITES), _PACKINGS)))
 
 
 def kernel_for(primitive: Primitive, target: Target, halves: frozenset[Storage] = frozenset()) -> Kernel[Any, Any]:
+    """The kernel that runs a primitive from `prepare`. `halves` are the storages that are kept as float16."""
     return _KERNELS[type(primitive)](primitive, target, halves)

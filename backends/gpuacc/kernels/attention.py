@@ -1,4 +1,4 @@
-"""Attention, as one launch that keeps no matrix of scores."""
+"""Attention as a single launch that never stores the matrix of scores."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from .kernel import Kernel, unroll
 
 
 class AttentionKernel(Kernel[Attention, Schedule]):
+    """Runs attention_tiled.cl for many queries, or attention_split.cl for few."""
+
     name = "attention"
 
     @property
@@ -81,7 +83,7 @@ class AttentionKernel(Kernel[Attention, Schedule]):
             COLUMN_STEP=1,
             STAGE_WIDTH=tile.stage_width(self._shape),
             KEYS_TRANSPOSED=self._shape.keys_transposed,
-            # A GPU cannot index its registers. A CPU can spill them, and then compiles the score only once.
+            # A GPU cannot index its registers, so it must unroll. A CPU can spill, which compiles the score only once.
             UNROLL=unroll(not self.target.is_cpu),
         )
         return "attention_tiled"

@@ -1,6 +1,6 @@
-// Does a row of attention again, the careful way, for a work-item whose results in that row are not all finite.
+// Recomputes a row of attention with exact handling of overflow and NaN, if a work-item's results are not all finite.
 //
-// Such rows are rare, so the code is short and not fast. Each work-item works alone, with no barrier and no local
+// Such rows are rare, so the code is short rather than fast. Each work-item works alone, with no barrier and no local
 // memory, and stores only its own columns: ITEM_VECTORS vectors, which lie COLUMN_STEP apart.
 
 INLINE float OWN(score_of_key)(PARAMETERS, const int batch, const int row, const int key) {
@@ -27,7 +27,7 @@ INLINE void OWN(redo_row)(PARAMETERS, const int batch, const int row, const int 
 
     COLUMNS sums[ITEM_VECTORS];
     for (int v = 0; v < count; v++) sums[v] = (COLUMNS)(stays_nan ? NAN : 0.0f);
-    // Even a weight of 0 must meet the values, which may be NaN.
+    // Multiply even by weights of 0, so that a NaN among the values propagates.
     for (int key = 0; key < LENGTH && !stays_nan; key++) {
         const float weight = is_nan ? 0.0f : exp(OWN(score_of_key)(ARGUMENTS, batch, row, key) - top) * share;
 #pragma unroll 1

@@ -1,10 +1,11 @@
-// Attention for few queries. A group takes one of them, and splits its keys, GROUP_SIZE at a time.
+// Attention for few queries. A group takes one query, and shares out its keys, GROUP_SIZE at a time.
 //
-// Scores: SHARERS neighbours share the depth of each key, so that together they read whole cache lines.
+// Scores: SHARERS neighbouring work-items share the depth of each key, so that together they read whole cache lines.
 // Values: the group is SLICES by GROUP_COLUMNS work-items. Each slice takes an online softmax (see attention_tiled.cl)
 // of its own share of the keys, and the slices merge at the end.
 //
-// Nothing here grows with an extent. Values wider than TILE_COLUMNS take several groups, which each find the scores.
+// No array here grows with an extent. Values wider than TILE_COLUMNS take several groups, which each compute the
+// scores.
 #define SLICES (GROUP_SIZE / GROUP_COLUMNS)
 #define TILE_COLUMNS (GROUP_COLUMNS * ITEM_VECTORS * LANES)
 #define COLUMN(v) (first_column + (item_column + (v) * GROUP_COLUMNS) * LANES)
@@ -20,7 +21,7 @@ KERNEL {
     const int row = group / column_tiles % ROWS, batch = group / column_tiles / ROWS;
     const int start = START(batch, row), stop = STOP(batch, row);
 
-    local float products[GROUP_SIZE][SHARERS | 1];  // an odd length, so that rows start in different banks
+    local float products[GROUP_SIZE][SHARERS | 1];  // an odd row length avoids bank conflicts
     local float scores[GROUP_SIZE], tops[SLICES], totals[SLICES];
     local FLOATS results[ITEM_VECTORS][GROUP_SIZE];
 
@@ -34,7 +35,7 @@ KERNEL {
         EACH(turn, SHARERS) {
             const int key = item / SHARERS + turn * (GROUP_SIZE / SHARERS);
             union { DEPTHS vector; float lanes[DEPTH_LANES]; } terms = {(DEPTHS)(0)};
-            // Past the end, the last key again: without a branch, the loads of all turns can be under way at once.
+            // Past the end, reread the last key. Without a branch, the loads of all iterations can overlap.
             for (int depth = item % SHARERS * DEPTH_LANES; depth < DEPTH; depth += SHARERS * DEPTH_LANES)
                 terms.vector += QUERY(batch, row, depth) * KEY(batch, first_key + min(key, count - 1), depth);
             float product = 0;

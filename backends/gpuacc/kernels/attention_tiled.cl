@@ -3,9 +3,9 @@
 // The softmax is taken online: a row keeps its greatest score so far, `top`, and its sums relative to exp(top), and
 // scales those down whenever `top` rises. So no score outlives its tile.
 //
-// A vector holds LANES rows, which leaves keys and values free to have any strides. The GROUP_COLUMNS work-items that
-// have the same rows share first the keys of a tile and then the columns of the result. Rows and columns past the end
-// repeat the last ones and are not stored.
+// A vector holds LANES rows, so keys and values may have any strides. The GROUP_COLUMNS work-items with the same rows
+// divide up first the keys of a tile, and then the columns of the result. Rows and columns past the end repeat the last
+// ones and are not stored.
 #define ITEM_COLUMNS ITEM_VECTORS  // a vector runs along the rows, so each is one column
 #define TILE_ROWS (GROUP_ROWS * LANES)
 #define TILE_KEYS (GROUP_COLUMNS * ITEM_KEYS)
@@ -14,7 +14,7 @@
 #define KEY_NUMBER(index) LESSER(first_key + (index), stop - 1)
 #define OWN_KEY(k) (item_column + (k) * GROUP_COLUMNS)
 
-// Fills the stage with `extent` elements of each key. Neighbouring work-items go the way that is dense in memory.
+// Copies `extent` elements of each key to local memory. Neighbouring work-items read neighbouring addresses.
 #define FILL_STAGE(READ, extent, padded_extent, along_keys)                                   \
     for (uint index = item; index < TILE_KEYS * (padded_extent); index += GROUP_SIZE) {       \
         const int key = along_keys ? index % TILE_KEYS : index / (padded_extent);             \
@@ -102,7 +102,7 @@ KERNEL {
         barrier(CLK_LOCAL_MEM_FENCE);
 
         UNROLL for (int c = 0; c < ITEM_COLUMNS; c++) sums[c] *= shrink;
-        // Not the whole tile: a repeat of the last value has no weight, but 0 times infinity is NaN.
+        // Stop at `count`: the repeats of the last value have weight 0, but 0 times infinity is NaN.
         for (int key = 0; key < count; key++) {
             const FLOATS power = powers[item_row][key];
             EACH(c, ITEM_COLUMNS) sums[c] += power * TILE_VALUE(key, item_column * ITEM_COLUMNS + c);

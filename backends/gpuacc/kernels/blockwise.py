@@ -21,14 +21,14 @@ from ..target import Target
 from .contraction import Product, ProductKernel, as_image, panel_columns
 from .tiles import Problem, Tile
 
-_LONGEST_RUN = 32  # weights; longer runs would leave too few for the slices to share
+_LONGEST_RUN = 32  # weights; longer runs would leave too few runs to divide among the slices
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BlockwiseProduct(Product):
-    """An element of `weights` is a word with several channels of `bits` bits, the first in its lowest.
+    """A product whose `weights` are words that each pack several channels of `bits` bits, lowest bits first.
 
-    `scales` is [panels, blocks, columns of a panel], and holds the bits of halves if it is uint16.
+    `scales` is [panels, blocks, columns of a panel], as float16 if that is exact.
     """
 
     scales: View
@@ -40,7 +40,7 @@ class BlockwiseProduct(Product):
 
 
 def rewrite(product: BlockwiseMatMul, target: Target) -> Iterator[Primitive]:
-    """The layout depends on the weights alone, so that products with any number of rows can share one copy."""
+    """Repack the weights. The layout does not depend on the rows, so prefill and decode can share one copy."""
     rows = product.input
     if not rows.is_dense or rows.offset:  # a step reads its channels as one aligned vector
         rows = View.empty(rows.shape, rows.dtype)
@@ -66,18 +66,20 @@ def _in_panels(by_column: Array) -> View:
 
 
 def _narrowed(scales: Array) -> Array:
-    """Models store scales as halves. As floats they would be a fifth of all that is read for blocks of 32 int4."""
+    """The scales as float16 if that is exact. As float32 they are a fifth of the reads for blocks of 32 int4."""
     with np.errstate(over="ignore"):
         halves = scales.astype(np.float16)
     return halves if np.array_equal(halves, scales) else scales
 
 
 class BlockwiseKernel(ProductKernel[BlockwiseProduct]):
+    """contraction.cl, with weights that are unpacked and scaled as they are read."""
+
     name = "blockwise product"
 
     @property
     def can_be_chained(self) -> bool:
-        """Its time goes into reading weights, which all compute units have to share."""
+        """Never: its time goes into reading weights, so all compute units must share the work."""
         return False
 
     def _define_arithmetic(self, source: Source, tile: Tile) -> None:
@@ -88,7 +90,7 @@ class BlockwiseKernel(ProductKernel[BlockwiseProduct]):
             read_scales = read(source, scales, "pointer", lanes, True)
         else:
             read_scales = f"vload{'a' * (lanes > 1)}_half{vector}(0, (global const half *)(pointer))"
-        # The shift to the left drops the later weights, and the one to the right spreads the sign.
+        # The left shift drops the later weights, and the right shift sign-extends this one.
         weight = f"as_int{vector}(convert_uint{vector}(words) << (32 - {bits} * ((k) + 1))) >> {32 - bits}"
         source.extents(BLOCK=shape.block_steps * shape.step)
         source.define(

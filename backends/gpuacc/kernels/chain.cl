@@ -1,5 +1,5 @@
-// Several members in one launch. A group takes STRIP successive pixels through all of them, each of which reads from the
-// earlier ones only those pixels. So a barrier within the group does what the end of a launch would.
+// Runs several kernels, the members, in one launch. A group takes STRIP successive pixels through all of them. Each
+// member reads only those pixels from the earlier ones, so a barrier within the group can replace the end of a launch.
 #define MEMBER_MEMORY(index) OWN(Shared_of_##index) of_##index;
 #define RUN_MEMBER(index)                                \
     OWN(run_of_##index)(ARGUMENTS, &shared.of_##index); \

@@ -1,4 +1,4 @@
-"""Joins successive kernels into one launch, where each needs from the others only the pixel that it is making.
+"""Joins successive kernels into one launch, if each reads from the others only the pixel that it is computing.
 
 In a MobileNet that is a depthwise convolution, its projection and the next block's expansion.
 """
@@ -24,7 +24,7 @@ _CACHED_PIXELS = 128  # about as many as stay in a CPU's cache from one member t
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Chain(Primitive):
-    """Work-groups are not in step, so every member's operands and output must stay live for the whole launch."""
+    """Several primitives as one. Work-groups are not synchronised, so all their tensors stay live throughout."""
 
     members: tuple[Primitive, ...]
 
@@ -39,12 +39,16 @@ class Chain(Primitive):
 
 @dataclass(frozen=True)
 class Schedule:
+    """How a chain's pixels are divided among work-groups."""
+
     strip: int
-    """The pixels of a group."""
+    """The number of pixels that each group takes."""
     group_size: int
 
 
 class ChainKernel(Kernel[Chain, Schedule]):
+    """Runs its members in one launch; see chain.cl."""
+
     name = "chain"
 
     def __init__(self, members: Sequence[ChainableKernel[Any, Any]]) -> None:
@@ -74,7 +78,7 @@ class ChainKernel(Kernel[Chain, Schedule]):
         return self.cycles(schedule)
 
     def cycles(self, schedule: Schedule) -> float:
-        """Infinite if a member cannot keep to the schedule, or if a work-item would take too many steps."""
+        """Estimated cycles; infinite if a member cannot use the schedule, or a work-item would take too many steps."""
         plans = self._plans(schedule)
         if len(plans) < len(self.members) or sum(plan.steps for plan in plans) > self.target.step_limit:
             return math.inf
@@ -82,7 +86,7 @@ class ChainKernel(Kernel[Chain, Schedule]):
         return rounds * sum(plan.cycles for plan in plans)
 
     def saving(self) -> float:
-        """In cycles. The margin keeps long kernels apart, where the model's error would outweigh a launch."""
+        """The cycles saved by chaining. A margin covers the estimate's error, which grows with the kernels."""
         apart = sum(member.cycles() for member in self.members) + (len(self.members) - 1) * self.target.launch_cycles
         return apart - self.cycles(self.default()) * (1.02 if self.target.is_cpu else 1.2)
 
@@ -99,7 +103,7 @@ class ChainKernel(Kernel[Chain, Schedule]):
         return [plan for member in self.members if (plan := member.plan(schedule.strip, schedule.group_size))]
 
     def _strips(self) -> list[int]:
-        """They give each compute unit the same number of groups, but are rounded up to what suits a tile."""
+        """Candidate strip lengths: an equal number of groups per compute unit, rounded up to suit the tiles."""
         share = ceil_divide(self._pixels, self.target.compute_units)
         groups = ceil_divide(share, _CACHED_PIXELS) if self.target.is_cpu else 1
         strips = (ceil_divide(share, groups * more * unit) * unit for more in (1, 2) for unit in (1, 4, 7, 24))
@@ -107,7 +111,7 @@ class ChainKernel(Kernel[Chain, Schedule]):
 
 
 def chained(kernels: Sequence[Kernel[Any, Any]]) -> Iterator[Kernel[Any, Any]]:
-    """The kernels, with a chain in the place of those that the model finds faster as one."""
+    """The kernels, with a chain replacing each sequence that the cost model finds faster as one launch."""
     start = 0
     while start < len(kernels):
         members = _longest_chain(kernels[start : start + _MOST_MEMBERS])
@@ -149,7 +153,7 @@ def _pixels(view: View) -> int:
 
 
 def _rows(view: View) -> tuple[int, int, int] | None:
-    """If each pixel lies within its own row of a matrix over the storage: a row's bytes, the first and the count."""
+    """(bytes per row, first row, row count), if each pixel lies within its own row of a matrix over the storage."""
     pixels, channels = _pixels(view), view.shape[-1]
     if pixels == 1:
         return 0, 0, 1

@@ -34,7 +34,8 @@
 #define END_RUN(channel) {}
 #endif
 
-// With a dot product (dots.py), a channel is a word of four. Weights may have OFFSETS added, whose share is taken off.
+// With a dot product instruction (dots.py), a channel is a word of four bytes. If OFFSETS was added to the weights, its
+// contribution is subtracted at the end.
 #ifdef OFFSETS
 #define ADD_EXCESS(r, input) excess[r] = MULTIPLY_ADD(excess[r], input, (SUMS)((uint)OFFSETS))
 #else
@@ -76,7 +77,7 @@ typedef union {
     char nothing;
 #if STAGE
     struct {
-        INPUTS inputs[TILE_ROWS][STAGE_STEPS + 1];  // one spare, so that rows start in different banks
+        INPUTS inputs[TILE_ROWS][STAGE_STEPS + 1];  // one spare element avoids bank conflicts
         SUMS weights[STAGE_STEPS * STEP][TILE_VECTORS];
     } stage;
 #endif
@@ -86,7 +87,7 @@ typedef union {
 #endif
 } OWN(Shared);
 
-// The group's work on one tile, of which the rows before `end` count.
+// The group's work on one tile. Only the rows before `end` are stored.
 INLINE void OWN(tile)(PARAMETERS, local OWN(Shared) *const shared, const uint batch, const uint first_row,
                       const uint end, const uint first_column) {
 #pragma OPENCL FP_CONTRACT ON
@@ -105,7 +106,7 @@ INLINE void OWN(tile)(PARAMETERS, local OWN(Shared) *const shared, const uint ba
 #endif
 
 #if STAGE
-    // The group fetches STAGE steps per slice into registers while it multiplies the ones before in local memory.
+    // Double buffering: fetch the next STAGE steps per slice into registers while multiplying those in local memory.
 #define INPUT_FETCHES CEIL_DIVIDE(TILE_ROWS * STAGE_STEPS, GROUP_SIZE)
 #define WEIGHT_FETCHES CEIL_DIVIDE(STAGE_STEPS * STEP_WORDS * TILE_VECTORS, GROUP_SIZE)
 #define INPUT_ROW(fetch) (item / STAGE_STEPS + (fetch) * (GROUP_SIZE / STAGE_STEPS))
@@ -183,7 +184,7 @@ INLINE void OWN(tile)(PARAMETERS, local OWN(Shared) *const shared, const uint ba
 #if SKIPS_PADDING
                         if (pixels[r] == (global const INPUT *)PADDING) continue;
 #endif
-#if STEP == 1  // a CPU has no registers to spare, so each input is read only when its turn has come
+#if STEP == 1  // a CPU has no registers to spare, so each input is read just before its use
                         const SUM input = READ_INPUTS(pixels[r], channel);
 #else
                         const SUM input = inputs[r].lanes[w * PER_WORD + k];

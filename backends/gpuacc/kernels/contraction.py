@@ -25,16 +25,17 @@ from .kernel import ChainableKernel, StripPlan, centered, unroll
 from .tiles import Problem, Tile
 from .window import define_windows, is_padded
 
-_PANEL = 32  # columns; as floats, a GPU's cache line
-_SHORT_EPILOGUE = 14  # terms; a bias, a sum and a clamp, but no requantisation
+_PANEL = 32  # columns; 32 floats fill a GPU's cache line
+_SHORT_EPILOGUE = 14  # expression nodes; enough for a bias, a sum and a clamp, but not for requantising
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Product(Primitive):
-    """For each batch, a convolution. The batch is any number of leading axes, which all the views have.
+    """A batch of convolutions with packed weights. All its views start with the same batch axes.
 
-    `input` is [..., N, H, W, C] and the output [..., N, H, W, columns]. `weights` is [..., panels, height, width,
-    C, columns of a panel], dense in the last four and less its zero point. `padding` is C input zero points.
+    `input` is [..., N, H, W, C] and the output [..., N, H, W, columns]. `weights` is [..., panels, height, width, C,
+    columns of a panel], dense in the last four axes, with its zero point subtracted. `padding` is a pixel of zero
+    points.
     """
 
     input: View
@@ -53,18 +54,18 @@ ProductT = TypeVar("ProductT", bound=Product)
 
 
 def as_image(matrix: View) -> View:
-    """The rows become the pixels of one line."""
+    """View a matrix as an image that is one pixel high, with a pixel for each row."""
     return matrix.insert_axis(-3).insert_axis(-3)
 
 
 def panel_columns(columns: int) -> Array:
-    """The column at each place of each panel. The last one is repeated to fill its panel."""
+    """The column indices as [panels, columns of a panel]. The last column is repeated to fill its panel."""
     panel = min(ceil_power_of_two(columns), _PANEL)
     return np.minimum(np.arange(ceil_divide(columns, panel) * panel), columns - 1).reshape(-1, panel)
 
 
 def rewrite_convolution(conv: Conv, target: Target) -> Iterator[Primitive]:
-    """The groups become the batch."""
+    """Turn a convolution into a Product whose batch is the groups."""
 
     def by_group(view: View, axis: int = 3) -> View:
         return view.split_axis(axis, conv.groups, view.shape[axis] // conv.groups).move_axis(axis, 0)
@@ -79,6 +80,7 @@ def rewrite_convolution(conv: Conv, target: Target) -> Iterator[Primitive]:
 
 
 def rewrite_matmul(matmul: MatMul, target: Target) -> Iterator[Primitive]:
+    """Turn a matrix product into a Product with a 1×1 window."""
     windows = (Window(1), Window(1, outputs=matmul.input.shape[-2]))
     output, image, weights = map(as_image, (matmul.output, matmul.input, matmul.weights))
     return _product(matmul, output, map_views(matmul.value, as_image), image, weights, windows)
@@ -118,6 +120,8 @@ def _product(
 
 
 class ProductKernel(ChainableKernel[ProductT, Tile]):
+    """Runs a Product with contraction.cl."""
+
     name = "product"
     template = "contraction"
 
@@ -186,7 +190,8 @@ class ProductKernel(ChainableKernel[ProductT, Tile]):
             SKIPS_PADDING=product.skips_padding,
             UNROLL_CHANNELS=f'_Pragma("unroll {self._unroll(tile)}")',
             UNROLL_RUN=unroll(self.is_heavy and not self.target.is_cpu),
-            # A GPU cannot index its registers. A CPU can spill them, and then compiles the epilogue only once.
+            # A GPU cannot index its registers, so it must unroll. A CPU can spill, which compiles the epilogue only
+            # once.
             UNROLL_RESULTS=unroll(not self.target.is_cpu or (self.is_heavy and has_short_epilogue)),
         )
 
@@ -195,7 +200,7 @@ class ProductKernel(ChainableKernel[ProductT, Tile]):
         return self.primitive.windows == (Window(1), Window(1, outputs=self._shape.rows))
 
     def _inputs(self, source: Source) -> str:
-        """A step of them, from `channel` on at `pixel`."""
+        """The code that reads one step of inputs at `pixel`, starting from `channel`."""
         image, dtype, step = self.primitive.input, self._sum_type, self._shape.step
         channel = "(channel)" if image.strides[-1] == 1 else f"(int)(channel) * {source.number(image.strides[-1])}"
         inputs = convert(read(source, image, f"(pixel) + {channel}", step, True), dtype, step)
@@ -212,7 +217,7 @@ class ProductKernel(ChainableKernel[ProductT, Tile]):
 
     @property
     def _sum_type(self) -> DType:
-        """Integers are summed unsigned, where they may wrap."""
+        """The accumulator's type. Integer sums may wrap, so they are unsigned."""
         dtype = self.primitive.accumulator_type
         return dtype if dtype.kind == "f" else np.dtype(f"u{dtype.itemsize}")
 

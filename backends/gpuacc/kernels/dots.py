@@ -1,12 +1,12 @@
 """8-bit products on a device with an instruction that multiplies four pairs of bytes and adds them up.
 
-The kernel is that of any product, with a word of four channels in the place of each channel. An instruction takes
-signed weights, and inputs of one signedness. Other operands are moved into those ranges, and the sum is put right:
+The kernel is the usual product, with a word of four channels in place of each channel. The instruction takes signed
+weights, and inputs of a fixed signedness. Other operands are shifted into those ranges, and the sum is corrected:
 
     Σ (x - z) w  =  Σ x (w + offset)  -  Σ x offset  -  z Σ w
 
-An input of the wrong signedness gets its top bit flipped, which moves x and z alike. The kernel finds the second term
-with one more instruction for each row. The padding holds z, so the third is a constant for each column.
+An input of the wrong signedness has its top bit flipped, which shifts x and z equally. The kernel computes the second
+term with one more instruction per row. The padding holds z, so the third term is a constant for each column.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _ON_SIGNED_WORDS = {
     "nvidia": '__asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"({sum}) : "r"(word), "r"({weights}));',
     "arm": "{sum} += arm_dot(as_char4(word), as_char4({weights}));",
 }
-# As assembly, since PoCL compiles for a CPU that its LLVM knows, which may be older than the one at hand.
+# These are inline assembly, because PoCL targets the newest CPU that its LLVM knows, which may lack the instruction.
 _ON_UNSIGNED_VECTORS = {
     "avx512vnni": ['__asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(words), "v"(weights));'],
     "avxvnni": ['__asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(words), "x"(weights));'],
@@ -51,7 +51,7 @@ _ON_UNSIGNED_VECTORS = {
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DotProduct(Product):
-    """An element of `weights` is a word of four channels, each with `offset` added. `value` has the zero point."""
+    """A Product whose weights, plus `offset`, are packed four to a word. `value` corrects for the zero point."""
 
     offset: int
 
@@ -61,9 +61,11 @@ class DotProduct(Product):
 
 
 def rewrite(product: Product, target: Target) -> Iterator[Product]:
+    """Turn a large 8-bit product into a DotProduct, if the device has such an instruction."""
     image, output = product.input, product.output
     has_words = image.dtype.itemsize == 1 and image.strides[-1] == 1 and image.shape[-1] > 1
-    is_worthwhile = product.macs >= target.heavy_work and product.weights.shape[-1] >= 4  # the narrowest x86 vector
+    # 4 columns fill the narrowest x86 vector
+    is_worthwhile = product.macs >= target.heavy_work and product.weights.shape[-1] >= 4
     if not (target.dot_product and has_words and is_worthwhile and product.weights.is_constant):
         yield product
         return
@@ -99,7 +101,7 @@ def _in_words(weights: Array) -> Array:
 
 
 def _with_addend(value: Expr, addend: Array, output: View) -> Expr:
-    """The epilogue, with a constant added to its accumulator. That costs nothing where there is a bias."""
+    """The epilogue with a constant added to its accumulator. It is folded into the bias, if there is one."""
 
     def load(values: Array) -> Load:
         return Load(View.constant(values).broadcast_to(output.shape))
@@ -118,11 +120,13 @@ def _with_addend(value: Expr, addend: Array, output: View) -> Expr:
 
 
 class DotProductKernel(ProductKernel[DotProduct]):
+    """contraction.cl, with the device's dot product instruction as its multiply-add."""
+
     def _define_arithmetic(self, source: Source, tile: Tile) -> None:
         super()._define_arithmetic(source, tile)
         vector, kind, lanes = type_name(_WORD, tile.lanes), self.target.dot_product, range(tile.lanes)
         if kind in _ON_UNSIGNED_VECTORS:
-            # Without such registers, code generation would end the process. A failed build only fails the self-test.
+            # Without these registers, LLVM would abort the process. An #error only fails the self-test.
             body = [f"#ifndef {'__AVX512F__' if tile.lanes == 16 else '__AVX2__'}", "#error no registers", "#endif"]
             body += ["SUMS total = sums, words = (SUMS)(word);", *_ON_UNSIGNED_VECTORS[kind], "return total;"]
         else:
@@ -134,7 +138,7 @@ class DotProductKernel(ProductKernel[DotProduct]):
             source.define(OFFSETS=source.argument(int(np.full(4, self.primitive.offset, np.int8).view(np.int32)[0])))
 
     def _inputs(self, source: Source) -> str:
-        """`channel` counts words. The last of a pixel may be short, and then reads no byte of the next pixel."""
+        """Here `channel` counts words. A pixel's last word may be partial, and must not read into the next pixel."""
         image = self.primitive.input
         channels, flip = image.shape[-1], 0x80808080 * bool(_flip(image, self.target))
         if channels < 4:

@@ -1,4 +1,4 @@
-// Each work-item stores LANES successive positions. In a scatter that adds, it does so for each of TURNS in order.
+// Each work-item stores LANES successive positions. A scatter that accumulates applies TURNS updates to each, in order.
 KERNEL {
     if (ITEM_ID >= VECTORS) return;
     const int position = ITEM_ID * LANES;

@@ -1,4 +1,4 @@
-"""Map and Scatter."""
+"""The kernels for Map and Scatter."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from .kernel import Kernel
 
 @dataclass(frozen=True)
 class Schedule:
+    """The vector width and the work-group size."""
+
     lanes: int
     group_size: int
 
 
 def rewrite(primitive: Map, target: Target) -> Iterator[Map]:
-    """Walk the output in the order of memory. On a CPU, cover a row of awkward length with two sets of vectors."""
+    """Order the axes as the output lies in memory. On a CPU, cover a ragged row with a last, overlapping vector."""
     output = primitive.output
     order = sorted(range(output.rank), key=lambda axis: -abs(output.strides[axis]))
     if order != sorted(order):
@@ -42,6 +44,8 @@ def rewrite(primitive: Map, target: Target) -> Iterator[Map]:
 
 
 class MapKernel(Kernel[Map, Schedule]):
+    """Runs a Map with elementwise.cl."""
+
     name = "map"
 
     def default(self) -> Schedule:
@@ -67,6 +71,8 @@ class MapKernel(Kernel[Map, Schedule]):
 
 
 class ScatterKernel(Kernel[Scatter, Schedule]):
+    """Runs a Scatter with elementwise.cl."""
+
     name = "scatter"
 
     def default(self) -> Schedule:

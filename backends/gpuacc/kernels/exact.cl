@@ -1,6 +1,6 @@
 // Correctly rounded float32 division and square root in integer arithmetic, for devices whose own are not.
 
-// A finite magnitude other than 0 is significand * 2^exponent, with bit 23 the highest of the significand.
+// Split a finite, nonzero magnitude into significand * 2^exponent, where the significand's highest bit is bit 23.
 INLINE uint exact_unpack(const uint magnitude, int *exponent) {
     const int field = magnitude >> 23;
     const int shift = field ? 0 : clz(magnitude) - 8;

@@ -29,7 +29,7 @@ COMBINING_FUNCTIONS: dict[Reduction, Function] = {
 
 
 class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
-    """The ways to run one primitive. A schedule is a dataclass of tile sizes, which never change an integer result."""
+    """Generates one primitive's code. A schedule is a dataclass of tile sizes, and never changes integer results."""
 
     name: ClassVar[str]
 
@@ -47,14 +47,16 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
         return self.primitive.macs or self.primitive.output.size
 
     @abstractmethod
-    def default(self) -> ScheduleT: ...
+    def default(self) -> ScheduleT:
+        """The schedule to use without tuning."""
 
     def alternatives(self) -> Iterable[ScheduleT]:
         """Other valid schedules, for tuning."""
         return ()
 
     @abstractmethod
-    def write(self, source: Source, schedule: ScheduleT) -> Launch: ...
+    def write(self, source: Source, schedule: ScheduleT) -> Launch:
+        """Fill in the template for this schedule."""
 
     def schedules(self) -> list[ScheduleT]:
         """The default, and then the alternatives from the most promising to the least."""
@@ -67,6 +69,7 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
         return sum(abs(math.log2(a / b)) for a, b in pairs)
 
     def launch(self, schedule: ScheduleT) -> Launch:
+        """Generate the kernel. If its arguments would exceed the size limit, compile the numbers in."""
         launch = self.write(Source(self.target, self.halves, self.is_specialised), schedule)
         if launch.parameter_bytes > PARAMETER_LIMIT:
             launch = self.write(Source(self.target, self.halves, specialised=True, few_arguments=True), schedule)
@@ -76,7 +79,7 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
 
     @property
     def problem(self) -> str:
-        """The key of a tuned schedule: all that has much bearing on which one is the fastest."""
+        """The key under which a tuned schedule is stored. It has whatever strongly affects which is fastest."""
         primitive = self.primitive
 
         def describe(view: View) -> str:
@@ -87,12 +90,12 @@ class Kernel(ABC, Generic[PrimitiveT, ScheduleT]):
 
     @property
     def stored_views(self) -> list[View]:
-        """The output, and what its value reads."""
+        """The output, and the views that the epilogue reads."""
         return [self.primitive.output, *(load.view for load in loads(self.primitive.value))]
 
 
 class StripPlan(NamedTuple):
-    """How one group takes a member through a strip of pixels."""
+    """How one work-group runs a chain's member on a strip of pixels."""
 
     schedule: Any
     cycles: float
@@ -101,26 +104,27 @@ class StripPlan(NamedTuple):
 
 
 class ChainableKernel(Kernel[PrimitiveT, ScheduleT]):
-    """A kernel that can also be a part of a chain. Where STRIP is defined, its template is a function for one strip."""
+    """A kernel that can also be a member of a chain. With STRIP defined, its template is a function for one strip."""
 
     template: ClassVar[str]
 
     @property
     def can_be_chained(self) -> bool:
-        """Light primitives share compiled kernels, which saves more time than a chain would."""
+        """Only heavy kernels are chained. Light ones share compiled code, which saves more time than a chain would."""
         return self.is_heavy
 
     @property
     def shared_views(self) -> list[View]:
-        """The operands of which a pixel reads more than its own part."""
+        """The operands from which one output pixel reads other pixels' data too."""
         return self.primitive.operands
 
     @abstractmethod
     def cycles(self) -> float:
-        """An estimate for running it as a launch of its own."""
+        """The estimated cycles of running it as a separate launch."""
 
     @abstractmethod
-    def plan(self, strip: int, group_size: int) -> StripPlan | None: ...
+    def plan(self, strip: int, group_size: int) -> StripPlan | None:
+        """The best way for one group to compute `strip` pixels, or None if there is none."""
 
     @abstractmethod
     def define(self, source: Source, schedule: ScheduleT) -> None:
@@ -128,15 +132,21 @@ class ChainableKernel(Kernel[PrimitiveT, ScheduleT]):
 
 
 def unroll(wholly: bool) -> str:
+    """The pragma that unrolls a loop completely, or not at all."""
     return '_Pragma("unroll")' if wholly else '_Pragma("unroll 1")'
 
 
 def centered(x: Expr, dtype: DType, zero_point: int) -> Expr:
+    """x as `dtype`, minus its zero point."""
     return x.cast(dtype) - zero_point if zero_point else x.cast(dtype)
 
 
 def define_reduction(source: Source, kind: Reduction, dtype: DType, lanes: int) -> None:
-    """SUM is the accumulator's type and SUMS a vector of it. COMBINE(total, next) passes over a NaN in `next`."""
+    """Define SUM, the accumulator's type, its vector SUMS, IDENTITY, and COMBINE(total, next).
+
+    A minimum or a maximum ignores a NaN in `next`.
+
+    """
     step, scalar = Call(COMBINING_FUNCTIONS[kind], dtype), type_name(dtype)
     vectors, scalars = (spell(step, ["(next)", "(total)"], width, source.target) for width in (lanes, 1))
     source.define(

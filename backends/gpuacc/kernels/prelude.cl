@@ -1,6 +1,6 @@
 // The start of every program. Upper-case names that a template does not define come from the Python file beside it.
 
-// Some integers are reached through floats, so each operation must round on its own.
+// Some integer results are computed through floats, so each operation must round separately.
 #pragma OPENCL FP_CONTRACT OFF
 
 #ifdef cl_khr_fp64
@@ -13,7 +13,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void OWN(run)(KERNEL_PARAMETERS)
-// A long launch is made in pieces, each with an offset, which OpenCL adds to the one index but not to the other.
+// A long launch is split into pieces with offsets. OpenCL adds the offset to the global id, but not to the group id.
 #define ITEM_ID ((uint)get_global_id(0))
 #define GROUP_ID ((uint)get_group_id(0) + (uint)get_global_offset(0) / GROUP_SIZE)
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)

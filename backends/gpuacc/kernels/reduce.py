@@ -1,4 +1,4 @@
-"""Reduce."""
+"""The kernel for Reduce."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _LONG = 4096  # steps; a longer reduction is shared among several groups
 
 @dataclass(frozen=True)
 class Schedule:
+    """The vector width, and how work-items are grouped."""
+
     lanes: int
     slices: int
     """Work-items that share one output."""
@@ -34,7 +36,7 @@ class ResumedReduce(Reduce):
 
 
 def rewrite(primitive: Reduce, target: Target) -> Iterator[Reduce]:
-    """Few long reductions would leave most of a GPU idle, so they go in two passes."""
+    """Split a few long reductions into two passes, since in one pass they would leave most of a GPU idle."""
     output, steps = primitive.output, math.prod(primitive.extents)
     parts = 1
     if not target.is_cpu and not primitive.ordered and steps >= _LONG and output.size < target.busy_items // 16:
@@ -53,6 +55,8 @@ def rewrite(primitive: Reduce, target: Target) -> Iterator[Reduce]:
 
 
 class ReduceKernel(Kernel[Reduce, Schedule]):
+    """Runs a Reduce with reduce.cl."""
+
     name = "reduce"
 
     def work(self) -> int:

@@ -1,4 +1,4 @@
-"""Scan."""
+"""The kernel for Scan."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from .kernel import Kernel, define_reduction
 
 @dataclass(frozen=True)
 class Schedule:
+    """The work-group size."""
+
     group_size: int
 
 
@@ -24,6 +26,8 @@ class ResumedScan(Scan):
 
 
 class ScanKernel(Kernel[Scan, Schedule]):
+    """Runs a Scan with scan.cl."""
+
     name = "scan"
 
     def default(self) -> Schedule:

@@ -1,6 +1,6 @@
 """Splits a primitive whose outputs each take too many steps, so that the work of every work-item is bounded.
 
-A display's watchdog ends a kernel that runs for long, and Mesa's llvmpipe ends a work-item's loops after 65,535 rounds.
+A display's watchdog kills a long kernel, and Mesa's llvmpipe cuts off a work-item's loops after 65,535 iterations.
 """
 
 from __future__ import annotations
@@ -36,11 +36,12 @@ from .kernel import COMBINING_FUNCTIONS
 from .reduce import ResumedReduce
 from .scan import ResumedScan
 
-_LOOPING_FUNCTIONS = {"sqrt": 8, "remainder": 80}  # with the steps that their own loops may be worth
+_LOOPING_FUNCTIONS = {"sqrt": 8, "remainder": 80}  # functions that loop internally, and how many steps each counts as
 _SHARERS = 64  # work-items that share the steps of one query on a GPU, if its groups are that large
 
 
 def bounded(primitive: Primitive, target: Target) -> Iterator[Primitive]:
+    """Halve the primitive repeatedly, until each part is within the target's `step_limit`."""
     steps, cost = _steps(primitive, target)
     if steps == 1 or steps * cost <= target.step_limit:
         yield primitive
@@ -50,7 +51,7 @@ def bounded(primitive: Primitive, target: Target) -> Iterator[Primitive]:
 
 
 def _steps(primitive: Primitive, target: Target) -> tuple[int, int]:
-    """How many are taken in a row for one output, and what each counts for."""
+    """The sequential steps for one output, and the cost of each step."""
     calls = (expr for expr in walk(*primitive.expressions) if isinstance(expr, Call))
     cost = 1 + sum(_LOOPING_FUNCTIONS.get(expr.function, 0) for expr in calls)
     match primitive:
@@ -93,13 +94,13 @@ def _parts(primitive: Primitive) -> list[Primitive]:
 
 
 def _halves(extent: int) -> list[tuple[int, int]]:
-    """The start and the length of each. The first is a power of two long, which keeps vectors whole."""
+    """(start, length) of two parts. The first length is a power of two, so that no vector is split."""
     first = 1 << (extent - 1).bit_length() - 1
     return [(0, first), (first, extent - first)]
 
 
 def _combined(kind: Reduction, first: Primitive, second: Primitive) -> list[Primitive]:
-    """Two parts of one accumulation. The second adds in what the first found, and then applies the epilogue."""
+    """Two parts of one accumulation. The second adds in the first's result, and then applies the epilogue."""
     accumulator = Accumulator(first.accumulator_type)
     partial = View.empty(first.output.shape, accumulator.dtype)
     total = call(COMBINING_FUNCTIONS[kind], Load(partial), accumulator)

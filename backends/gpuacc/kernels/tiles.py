@@ -1,4 +1,4 @@
-"""The tiles of contraction.cl, and a rough model of their speed that chooses among them without running any."""
+"""The tiles of contraction.cl, and a rough cost model that chooses among them without running any."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _COMPILERS_SHARE = 1024  # bytes of local memory that the compiler may keep for 
 
 @dataclass(frozen=True)
 class Problem:
+    """The extents of one product."""
+
     batches: int
     rows: int
     columns: int
@@ -25,21 +27,24 @@ class Problem:
     panel: int
     sum_bytes: int
     block_steps: int = 0
-    """The steps that have one scale, if the weights are blockwise."""
+    """The steps that share one scale, if the weights are blockwise."""
     run: int = 1
-    """Successive steps that a slice takes, where there is no stage."""
+    """The consecutive steps that a slice takes, if the tile's `stage` is 0."""
     row_sums: bool = False
     """Whether each row takes one more vector of sums."""
     operand_registers: int = 1
-    """For each vector of weights, and for an input."""
+    """The registers needed for each vector of weights, and for an input."""
 
     @property
     def steps(self) -> int:
+        """The steps in one whole sum."""
         return self.taps * self.channels // self.step
 
 
 @dataclass(frozen=True)
 class Tile:
+    """A schedule for contraction.cl."""
+
     lanes: int
     rows: int = 1
     vectors: int = 1
@@ -53,20 +58,25 @@ class Tile:
 
     @property
     def group_size(self) -> int:
+        """The work-items in a group."""
         return self.group_rows * self.group_columns * self.slices
 
     @property
     def height(self) -> int:
+        """The rows that a group computes."""
         return self.rows * self.group_rows
 
     @property
     def width(self) -> int:
+        """The columns that a group computes."""
         return self.lanes * self.vectors * self.group_columns
 
     def groups(self, problem: Problem) -> int:
+        """The number of work-groups."""
         return problem.batches * ceil_divide(problem.rows, self.height) * ceil_divide(problem.columns, self.width)
 
     def local_bytes(self, problem: Problem) -> int:
+        """The local memory that a group needs."""
         steps = self.slices * self.stage
         staged = problem.step * (self.height * (steps + 1) + steps * self.width) if steps else 0
         return problem.sum_bytes * max(staged, self.slices * self.height * self.width if self.slices > 1 else 0)
@@ -82,10 +92,12 @@ def simplest(problem: Problem, target: Target) -> Tile:
 
 @functools.lru_cache(1024)
 def default(problem: Problem, target: Target) -> Tile:
+    """The candidate with the lowest estimated cost."""
     return min(candidates(problem, target), key=lambda tile: cost(tile, problem, target))
 
 
 def candidates(problem: Problem, target: Target) -> list[Tile]:
+    """The tiles that suit this product on this device."""
     lanes = min(target.lanes, problem.panel)
     if target.is_cpu:
         registers = (32 if target.lanes == 16 else 16) * 4 // problem.sum_bytes
@@ -108,7 +120,7 @@ def candidates(problem: Problem, target: Target) -> list[Tile]:
 
 @functools.lru_cache(4096)
 def plan_strip(strip: Problem, group_size: int, target: Target) -> StripPlan | None:
-    """One group takes all the tiles in turn. With so few rows, it gains nothing by staging them."""
+    """The best tile for one group to loop over a whole strip. With so few rows, local memory would gain nothing."""
     if target.is_cpu:
         tiles = candidates(strip, target)
     else:
@@ -137,7 +149,7 @@ def _suits(tile: Tile, problem: Problem, target: Target) -> bool:
         return False
     if not tile.stage:
         return tile.slices <= problem.channels // (problem.step * problem.run)
-    if problem.block_steps % tile.stage:  # a slice's share of a stage must have one scale
+    if problem.block_steps % tile.stage:  # the steps that a slice stages must share one scale
         return False
     steps = tile.slices * tile.stage
     return (
@@ -148,12 +160,12 @@ def _suits(tile: Tile, problem: Problem, target: Target) -> bool:
 
 
 def cost(tile: Tile, problem: Problem, target: Target) -> float:
-    """Cycles, roughly."""
+    """Estimated cycles."""
     return _cpu_cost(tile, problem, target) if target.is_cpu else _gpu_cost(tile, problem, target)
 
 
 def _cpu_cost(tile: Tile, problem: Problem, target: Target) -> float:
-    """Two multiply-adds start per cycle and take four, and their operands have to be loaded."""
+    """Assumes two multiply-adds per cycle with a latency of four, plus the loads of their operands."""
     per_step = max(tile.rows * (tile.vectors + problem.row_sums) / 2, 4) + (tile.rows + 2 * tile.vectors) / 4
     return ceil_divide(tile.groups(problem), target.compute_units) * (per_step * problem.steps + 20)
 

@@ -1,4 +1,4 @@
-"""TopK."""
+"""The kernels for TopK."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _FEW = 32  # up to this k, passing over the row k times is cheaper than sorting 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The work-group size."""
+
     group_size: int
 
 
@@ -32,12 +34,13 @@ class Merge(TopK):
 
 
 def rewrite(top: TopK, target: Target) -> Iterator[Primitive]:
+    """Keep a small k for repeated selection, and turn a large one into the passes of a merge sort."""
     places = top.output.shape[-1]
     if places <= _FEW and places * top.input.shape[-1] <= target.step_limit * _sharers(top, target):
         yield top
         return
     runs = powers_of_two(top.input.shape[-1] - 1)
-    order = View.constant(0, np.int32).broadcast_to(top.input.shape)  # runs of 1 need none
+    order = View.constant(0, np.int32).broadcast_to(top.input.shape)  # a placeholder: the first pass does not read it
     for run in runs:
         output = top.output if run == runs[-1] else View.empty(top.input.shape, np.int32)
         yield Merge(output=output, value=top.value, nodes=top.nodes, input=top.input, order=order, run=run)
@@ -45,7 +48,7 @@ def rewrite(top: TopK, target: Target) -> Iterator[Primitive]:
 
 
 def _sharers(top: TopK, target: Target) -> int:
-    """The work-items that pass over a row together."""
+    """The number of work-items that scan one row together."""
     return 1 if target.is_cpu else min(ceil_power_of_two(top.input.shape[-1] // 4), target.group_limit)
 
 
@@ -58,6 +61,8 @@ def _define_rows(source: Source, top: TopK) -> None:
 
 
 class SelectionKernel(Kernel[TopK, Schedule]):
+    """Runs a TopK with a small k, with top_k_select.cl."""
+
     name = "top-k"
 
     def default(self) -> Schedule:
@@ -70,6 +75,8 @@ class SelectionKernel(Kernel[TopK, Schedule]):
 
 
 class MergeKernel(Kernel[Merge, Schedule]):
+    """Runs one pass of the merge sort, with top_k_merge.cl."""
+
     name = "sort"
 
     def default(self) -> Schedule:

@@ -1,4 +1,4 @@
-// For a small k. A group passes over its row k times, each time for the best of what comes after the last winner.
+// Top-k for a small k. A group scans its row k times, each time for the best element that ranks after the last winner.
 KERNEL {
     const int row = GROUP_ID, item = get_local_id(0);
     int last = -1;

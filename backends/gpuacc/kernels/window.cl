@@ -1,7 +1,7 @@
 // Depthwise convolution and pooling. A work-item makes PIXELS outputs of one row, for TURNS vectors of LANES channels.
 // A tap in the padding reads the nearest pixel and discards it, so that no load has to wait for a branch.
 #define LAST_LEFT ((OUTPUTS_X - 1) / PIXELS * PIXELS * STRIDE_X - BEFORE_X)
-// For every work-item. The compiler knows this wherever the taps are unrolled.
+// Whether a tap at this offset is inside the image for every work-item. It is a constant where the taps are unrolled.
 #define IS_ALWAYS_INSIDE(reach) ((reach) >= BEFORE_X && LAST_LEFT + (reach) < WIDTH)
 #define LINE_BLOCKS CEIL_DIVIDE(OUTPUTS_X, PIXELS)
 #define BLOCK_ITEMS (CHANNELS / LANES / TURNS)
@@ -65,7 +65,7 @@ INLINE void OWN(item)(PARAMETERS, uint rest) {
 typedef char OWN(Shared);
 #define BLOCK_OF(pixel) ((pixel) / OUTPUTS_X * LINE_BLOCKS + (pixel) % OUTPUTS_X / PIXELS)
 
-// Two groups may both compute a block, of which each stores its own pixels.
+// Two groups may both compute a block of pixels. Each stores only the pixels of its own strip.
 INLINE void OWN(run)(PARAMETERS, local OWN(Shared) *const unused) {
     const uint first = GROUP_ID * STRIP, end = (BLOCK_OF(first + STRIP - 1) + 1) * BLOCK_ITEMS;
 #pragma unroll 1

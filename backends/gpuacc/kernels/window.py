@@ -1,4 +1,4 @@
-"""DepthwiseConv and Pool."""
+"""The kernels for DepthwiseConv and Pool."""
 
 from __future__ import annotations
 
@@ -21,18 +21,20 @@ from .kernel import ChainableKernel, StripPlan, centered, define_reduction, unro
 
 WindowedT = TypeVar("WindowedT", Pool, DepthwiseConv)
 _MANY_TAPS = 32  # too many to unroll, and enough to share between work-items
-_EXACT_TAPS = 2**24 // 255**2  # a float32 holds any sum of so many 8-bit products
+_EXACT_TAPS = 2**24 // 255**2  # a sum of this many 8-bit products is exact in float32
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The vector width, the output pixels of a work-item, and the work-group size."""
+
     lanes: int
     pixels: int
     group_size: int
 
 
 def define_windows(source: Source, image: View, windows: Sequence[Window]) -> None:
-    """The geometry of a window that slides over `image` [..., height, width, channels]."""
+    """Define the macros for a window that slides over `image` [..., height, width, channels]."""
     source.extents(HEIGHT=image.shape[-3], WIDTH=image.shape[-2])
     for axis, window in zip("YX", windows, strict=True):
         fields = ("size", "stride", "dilation", "before", "outputs")
@@ -40,11 +42,12 @@ def define_windows(source: Source, image: View, windows: Sequence[Window]) -> No
 
 
 def is_padded(image: View, windows: Sequence[Window]) -> bool:
+    """Whether any window reaches outside the image."""
     return any(window.before or window.after(n) for window, n in zip(windows, image.shape[-3:-1], strict=True))
 
 
 def rewrite_pool(pool: Pool, target: Target) -> Iterator[Primitive]:
-    """A large window that needs no padding, as in global pooling, is a reduction that a group can share."""
+    """Turn a large unpadded window, as in global pooling, into a Reduce, which a work-group can share."""
     (vertical, horizontal), image = pool.windows, pool.input
     if target.is_cpu or vertical.size * horizontal.size < _MANY_TAPS or is_padded(image, pool.windows):
         yield pool
@@ -60,7 +63,7 @@ def rewrite_pool(pool: Pool, target: Target) -> Iterator[Primitive]:
 
 
 def rewrite_depthwise(conv: DepthwiseConv, target: Target) -> Iterator[DepthwiseConv]:
-    """A CPU multiplies and adds floats in a third of the time that 32-bit integers take."""
+    """On a CPU, sum in float32 where that is exact, since it takes a third of the time of 32-bit integers."""
     is_exact = conv.input.dtype.itemsize == 1 and math.prod(conv.weights.shape[:2]) <= _EXACT_TAPS
     if not (target.is_cpu and is_exact and conv.weights.is_constant and conv.macs >= target.heavy_work):
         yield conv
@@ -133,7 +136,7 @@ class _WindowKernel(ChainableKernel[WindowedT, Schedule]):
         )
 
     def _items(self, schedule: Schedule, strip: int = 0) -> int:
-        """For all the output, or about as many as a strip takes, which may start and end within a block of pixels."""
+        """The work-items for the whole output, or roughly for a strip, which may start and end inside a block."""
         images, height, width, channels = self.primitive.output.shape
         lines, rest = divmod(strip or images * height * width, width)
         blocks = lines * ceil_divide(width, schedule.pixels)
@@ -142,7 +145,7 @@ class _WindowKernel(ChainableKernel[WindowedT, Schedule]):
         return blocks * channels // schedule.lanes // self._turns(schedule)
 
     def _cycles(self, schedule: Schedule, items: int, rounds: int = 1) -> float:
-        """On one compute unit. A work-item's windows reach beyond its pixels, which costs about one pixel more."""
+        """Estimated cycles on one compute unit. Reading around a work-item's pixels costs about one more pixel."""
         taps = items * self._turns(schedule) * (schedule.pixels + 1) * self._taps
         return 2 * taps if self.target.is_cpu else taps / 8 + 600 * rounds
 
@@ -151,7 +154,7 @@ class _WindowKernel(ChainableKernel[WindowedT, Schedule]):
         return math.prod(window.size for window in self.primitive.windows)
 
     def _turns(self, schedule: Schedule) -> int:
-        """On a CPU a work-item walks along the channels, and so finds its pixels only once."""
+        """The vectors of channels per work-item. On a CPU, looping over them computes the addresses only once."""
         if not self.target.is_cpu or not self.is_heavy:
             return 1
         vectors = self.primitive.output.shape[3] // schedule.lanes
@@ -163,6 +166,8 @@ class _WindowKernel(ChainableKernel[WindowedT, Schedule]):
 
 
 class PoolKernel(_WindowKernel[Pool]):
+    """Runs a Pool with window.cl."""
+
     name = "pool"
 
     def define(self, source: Source, schedule: Schedule) -> None:
@@ -171,6 +176,8 @@ class PoolKernel(_WindowKernel[Pool]):
 
 
 class DepthwiseKernel(_WindowKernel[DepthwiseConv]):
+    """Runs a DepthwiseConv with window.cl."""
+
     name = "depthwise"
 
     def define(self, source: Source, schedule: Schedule) -> None:

@@ -1,1 +1,1 @@
-"""From kernels to one program, with its memory planned and its schedules tuned."""
+"""Links kernels into one program, plans its memory, and tunes its schedules."""

@@ -15,6 +15,8 @@ from .memory import Memory
 
 
 class Linked(NamedTuple):
+    """A built program, with a command for each launch."""
+
     source: str
     launches: list[BoundLaunch]
     commands: list[Command | None]
@@ -22,7 +24,7 @@ class Linked(NamedTuple):
 
 
 def link(launches: Sequence[Launch], device: Device, memory: Memory) -> Linked:
-    """A failed requirement sets the status to its number among the messages of all the launches, from 1."""
+    """Build one program for all the launches. Their error messages are numbered from 1, for the status word."""
     texts = {text: index for index, text in enumerate(dict.fromkeys(launch.text for launch in launches))}
     bound, first_code = [], 1
     for launch in launches:

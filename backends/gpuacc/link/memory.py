@@ -18,7 +18,7 @@ from ..kernels.contraction import Product
 from ..runtime.executable import ALIGNMENT, Block, Location, Role, allocate
 
 _WORTH_SHARING = 1 << 15  # bytes
-_INDEX_LIMIT = 2**31 - 1  # kernels count elements from the start of a buffer in an int
+_INDEX_LIMIT = 2**31 - 1  # kernels index a buffer's elements with an int
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
@@ -29,10 +29,10 @@ def _worth_sharing(program: Program) -> list[Storage]:
 
 
 class Memory:
-    """Four buffers as a rule: the constants, the temporaries by their memory plan, the inputs and the outputs.
+    """Allocates a program's device memory, normally as four buffers: constants, temporaries, inputs and outputs.
 
-    Where one of them would be larger than the device allows, its contents get a buffer each. So do large blockwise
-    weights, since workloads share only whole buffers, and a prefill and a decode differ in their other constants.
+    If one of them would exceed the device's limit, each of its tensors gets a buffer. So do large blockwise weights: a
+    prefill and a decode can share only whole buffers, and their other constants differ.
     """
 
     def __init__(self, program: Program, halves: frozenset[Storage], device: Device) -> None:
@@ -95,10 +95,10 @@ class Memory:
 
 
 def half_storages(program: Program) -> frozenset[Storage]:
-    """The operands of convolutions, matrix products and attention, which are nearly all of a network's memory traffic.
+    """The storages to keep as float16: the operands of convolutions, matrix products and attention.
 
-    Other values can be far outside the range of a half: sums, squares, exponentials, masks. They stay float32, as
-    do inputs, outputs, and constants that would overflow.
+    These are nearly all of a network's memory traffic. Other values, such as sums, squares, exponentials and masks, can
+    be far outside the range of a half. They stay float32, as do inputs, outputs, and constants that would overflow.
     """
     chosen: set[Storage] = set()
     barred = {*program.inputs, *program.outputs}

@@ -26,6 +26,8 @@ _CYCLE = 0.5e-9  # seconds, roughly
 
 
 class Tuner:
+    """Chooses each kernel's schedule from the tuning file, and adds to that file by timing."""
+
     def __init__(self, device: Device, options: Options) -> None:
         self._device, self._level = device, options.gpu_tuning_level
         self._file = TuningFile(options)
@@ -50,10 +52,10 @@ class Tuner:
         return kernel.default()
 
     def search(self, kernels: Sequence[Kernel[Any, Any]], commands: Sequence[Command], memory: Memory) -> bool:
-        """Tune what has not been tuned at this level, and say whether there was any such kernel.
+        """Tune the kernels that have not been tuned at this level, and return whether there were any.
 
-        The program runs once, on zeros, and each kernel is tried in its turn. So it sees operands that the kernels
-        before it made, and never an index that is left over in memory.
+        The program runs once, on zeros, and each kernel is timed when the run reaches it. So its operands come from the
+        kernels before it, and it never reads an uninitialised index.
         """
         if not any(map(self._needs_tuning, kernels)):
             return False
@@ -67,7 +69,7 @@ class Tuner:
                 self._tune(kernel, queue, memory, found)
             command.enqueue(queue)
         queue.finish()
-        results = self._file.read()  # again, since another process may have added to it
+        results = self._file.read()  # read it again, since another process may have added to it
         results.setdefault(self._device.compiler.identity, {}).update(found)
         self._file.write(results)
         return True
@@ -82,7 +84,7 @@ class Tuner:
         return bool(self._known.get(chain.problem, {}).get("parted"))
 
     def _tune(self, kernel: Kernel[Any, Any], queue: cl.CommandQueue, memory: Memory, found: dict[str, Any]) -> float:
-        """Add its entry to `found`, and return its best time."""
+        """Time one kernel's schedules, add its entry to `found`, and return its best time."""
         schedules = kernel.schedules()[: _TRIALS[self._level]]
         commands = link([kernel.launch(schedule) for schedule in schedules], self._device, memory).commands
         times = [measure(queue, command) if command else np.inf for command in commands]

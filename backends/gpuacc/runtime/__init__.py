@@ -1,1 +1,1 @@
-"""From an `Executable` to a workload. A start from the cache needs only this and `device`."""
+"""Runs an `Executable` as a workload. A start from the cache needs only this package and `device`."""

@@ -1,4 +1,4 @@
-"""A list of calls of C functions, which `native/calls.c` makes one after the other. A run is such a list."""
+"""A run as a list of C function calls, which `native/calls.c` makes one after the other without Python."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from delegate.versions import missing_interface
 
 _ARGUMENTS = 9
 """The most that any function here takes. On x86-64 and Arm, extra arguments are harmless."""
-_RESULT = 3  # its place in a row
+_RESULT = 3  # the column of a row that receives the call's result
 
 
 class TensorAddress(NamedTuple):
-    """An argument that each run brings: the address of the tensor at this position."""
+    """An argument that is filled in for each run: the address of the tensor at this position."""
 
     position: int
 
@@ -29,16 +29,18 @@ Argument = int | TensorAddress | ctypes.Array[ctypes.c_size_t]
 
 
 class NativeCall(NamedTuple):
+    """One call of a C function."""
+
     name: str
     arguments: Sequence[Argument]
     expected: int | None = 0
     """Any other result ends the run. With None, the result is ignored."""
     function: int = 0
-    """Its address, if the name is not a symbol."""
+    """The function's address, if it cannot be looked up by `name`."""
 
 
 class Script:
-    """`function` and `context` are those of a NativeEntry. A status is the number of the failed call, from 1."""
+    """A list of calls, with the `function` and `context` of a NativeEntry."""
 
     def __init__(self, calls: Sequence[NativeCall]) -> None:
         self._calls = calls
@@ -47,16 +49,17 @@ class Script:
         self._run = native.function("make_calls", ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
     def run(self, tensors: Sequence[int] = ()) -> int:
+        """Make the calls. Returns 0, or the number of the call that failed, counted from 1."""
         return int(self._run(self.context, (ctypes.c_void_p * len(tensors))(*tensors)))
 
     def failure(self, status: int) -> tuple[str, int]:
-        """The function that failed, and its result."""
+        """The name and the result of the function that failed."""
         return self._calls[status - 1].name, int(self._rows[status - 1, _RESULT])
 
 
 @functools.cache
 def symbol(name: str) -> int:
-    """The function that PyOpenCL would call: the process's, as under Oclgrind, or else that of its own libraries."""
+    """The address of the function that PyOpenCL would call. A preloaded one wins, as under Oclgrind."""
     extension = getattr(sys.modules.get("pyopencl._cl"), "__file__", None)
     if address := symbol_address(name) or symbol_address(name, extension):
         return address

@@ -30,6 +30,7 @@ class Command(NamedTuple):
     """A rough count of the operations in one piece."""
 
     def enqueue(self, queue: cl.CommandQueue) -> list[cl.Event]:
+        """Enqueue and flush each piece, and return their events."""
         events = []
         for piece in self.pieces:
             offset = (piece.start,) if piece.start else None
@@ -38,7 +39,7 @@ class Command(NamedTuple):
         return events
 
     def ranges(self) -> Iterator[tuple[Any, ...]]:
-        """For each piece, what OpenCL takes: the kernel, the dimensions, the offset, the items and the group's size."""
+        """For each piece, OpenCL's arguments: the kernel, the dimensions, the offset, the items and the group size."""
         for piece in self.pieces:
             offset, items, group_size = ((c_size_t * 1)(n) for n in (piece.start, len(piece), self.group_size))
             yield self.kernel.int_ptr, 1, offset if piece.start else 0, items, group_size
@@ -47,6 +48,7 @@ class Command(NamedTuple):
 def commands_of(
     source: str, launches: Sequence[BoundLaunch], buffers: Sequence[cl.Buffer], device: Device
 ) -> list[Command]:
+    """Build the program, and make a command of each launch."""
     if not launches:
         return []
     program, commands = device.compiler.build(source), []
@@ -54,7 +56,7 @@ def commands_of(
         kernel = cl.Kernel(program, launch.kernel)
         for index, argument in enumerate(launch.arguments):
             kernel.set_arg(index, _INT.pack(argument) if isinstance(argument, int) else buffers[argument[0]])
-        # A piece that leaves compute units idle would be no shorter than one that fills them.
+        # Give each piece at least one group per compute unit, since a smaller piece would take just as long.
         groups, target = launch.items // launch.group_size, device.target
         groups = max(ceil_divide(groups, ceil_divide(launch.work + 1, target.launch_limit)), target.compute_units)
         items = groups * launch.group_size
@@ -64,14 +66,14 @@ def commands_of(
 
 
 def seconds(events: Sequence[cl.Event]) -> float:
-    """It waits for them, since on Mesa `finish` returns at once from a queue that has been flushed."""
+    """The events' total time. It waits for each, since Mesa's `finish` returns at once from a flushed queue."""
     for event in events:
         event.wait()
     return sum(int(event.profile.end - event.profile.start) for event in events) * 1e-9
 
 
 class Launcher:
-    """`calls` start the commands in order. The launcher keeps alive the objects that they point to."""
+    """Holds the `calls` that start the commands in order, and keeps alive the objects that they point to."""
 
     def __init__(self, commands: Sequence[Command], queue: cl.CommandQueue, device: Device) -> None:
         self._commands, self._queue, self._device = commands, queue, device
@@ -80,7 +82,7 @@ class Launcher:
         self.calls = (is_recorded and self._replay()) or list(self._one_by_one())
 
     def _one_by_one(self) -> Iterator[NativeCall]:
-        """A watchdog times all that the driver hands to the device at once, so a flush ends each long stretch."""
+        """Enqueue each piece. A watchdog times everything submitted at once, so flush after each long stretch."""
         queue, unflushed = self._queue.int_ptr, 0
         for command in self._commands:
             for arguments in command.ranges():
@@ -91,7 +93,7 @@ class Launcher:
                 unflushed += command.work
 
     def _replay(self) -> list[NativeCall]:
-        """Record a command buffer. There are no calls if the driver will not record these commands."""
+        """Record a command buffer, and return the call that replays it; or [] if the driver cannot record it."""
         lookup = ctypes.CFUNCTYPE(c_void_p, c_void_p, ctypes.c_char_p)(
             symbol("clGetExtensionFunctionAddressForPlatform")
         )
@@ -107,7 +109,8 @@ class Launcher:
         weakref.finalize(self, _call, release, recording).atexit = False
         before: tuple[Any, ...] = (0, 0)
         for arguments in (arguments for command in self._commands for arguments in command.ranges()):
-            point = (ctypes.c_uint32 * 1)()  # each waits for the one before it, which not every version implies
+            # make each wait for the one before; not every version of the extension implies that
+            point = (ctypes.c_uint32 * 1)()
             if _call(record, recording, 0, 0, *arguments, *before, point, 0):
                 return []
             before = (1, point)

@@ -12,7 +12,7 @@ from delegate.backend import Blob
 
 from ..device.device import Device
 
-ALIGNMENT = 128  # of each tensor in a block, as the widest vector needs
+ALIGNMENT = 128  # of each tensor in a block, for the widest vector
 Role = Literal["constants", "temporaries", "inputs", "outputs"]
 
 
@@ -24,12 +24,16 @@ class Block(NamedTuple):
 
 
 class Location(NamedTuple):
+    """Where a tensor lies in a block."""
+
     block: int
     offset: int
     nbytes: int
 
 
 class BoundLaunch(NamedTuple):
+    """A kernel's name, its arguments and its size."""
+
     kernel: str
     arguments: Sequence[int | Sequence[int]]
     """Each is a number, or for a buffer, a list that holds the index of its block."""
@@ -39,6 +43,8 @@ class BoundLaunch(NamedTuple):
 
 
 class Executable(NamedTuple):
+    """Everything that is needed to rebuild a workload, except its constants."""
+
     source: str
     launches: Sequence[BoundLaunch]
     blocks: Sequence[Block]
@@ -51,10 +57,12 @@ class Executable(NamedTuple):
     """For profiles: the label, the nodes and the multiply-accumulates of each launch."""
 
     def to_blob(self) -> Blob:
+        """Serialise as JSON."""
         return Blob.of(json.dumps(self).encode())
 
     @classmethod
     def from_blob(cls, blob: Blob) -> Executable:
+        """The inverse of `to_blob`."""
         source, launches, blocks, inputs, outputs, status, messages, steps = json.loads(blob.data.tobytes())
         return cls(
             source,
@@ -69,7 +77,7 @@ class Executable(NamedTuple):
 
 
 def allocate(blocks: Sequence[Block], constants: Sequence[Blob], device: Device) -> list[cl.Buffer]:
-    """A buffer for each block. `constants` has the contents of the first ones."""
+    """A buffer for each block. The first blocks are filled from `constants`, and shared with other workloads."""
     flags, queue = cl.mem_flags, device.new_queue(profiling=False)
     by_role = {
         "constants": flags.READ_ONLY,
@@ -85,6 +93,6 @@ def allocate(blocks: Sequence[Block], constants: Sequence[Blob], device: Device)
         if blob not in device.constants:
             buffer = create(block)
             cl.enqueue_copy(queue, buffer, blob.data)
-            queue.finish()  # before a workload of another thread can find it
+            queue.finish()  # finish the upload before another thread can find the buffer
             device.constants.setdefault(blob, buffer)
     return [*(device.constants[blob] for blob in constants), *map(create, blocks[len(constants) :])]

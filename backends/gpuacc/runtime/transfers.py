@@ -1,4 +1,4 @@
-"""Moves inputs and outputs."""
+"""Copies inputs and outputs between the host and the device."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Span(Buffer):
 
 
 def copies(pairs: Iterable[tuple[Span, Span]]) -> list[NativeCall]:
-    """Calls that fill the second of each pair from the first. Pairs that adjoin on both sides take one call."""
+    """Calls that copy each (source, target) pair on the device. Pairs that are adjacent on both sides are merged."""
     merged: list[tuple[Span, Span]] = []
     for source, target in sorted((pair for pair in pairs if pair[1].nbytes), key=lambda pair: pair[1].offset):
         if merged and source.block is merged[-1][0].block and target.block is merged[-1][1].block:
@@ -59,16 +59,16 @@ def copies(pairs: Iterable[tuple[Span, Span]]) -> list[NativeCall]:
 
 
 class Transfers:
-    """The calls that move tensors, which are given by their positions in a run. It keeps the memory that they use.
+    """The calls that upload and download a run's tensors, given by position, and the pinned memory that they use.
 
-    Neighbours in a block travel in one command, through pinned memory, which a device can reach directly. One that
-    shares the host's memory gains nothing by that, so there a tensor without neighbours goes straight to its place.
+    Neighbouring tensors in a block are moved by one command, through pinned memory, which a device can access directly.
+    A device that shares the host's memory gains nothing from pinning, so there a lone tensor is copied directly.
     """
 
     def __init__(
         self, inputs: Mapping[int, Span], outputs: Mapping[int, Span], device: Device, has_state: bool
     ) -> None:
-        """An upload overwrites what lies between its tensors. If that may be state, it joins only those that adjoin."""
+        """A merged upload overwrites the gaps between its tensors, so with `has_state` only adjacent ones merge."""
         self._device = device
         self._pinned: list[Any] = []
         self.uploads: list[NativeCall] = []
@@ -76,7 +76,7 @@ class Transfers:
         self.deliveries: list[NativeCall] = []
         """Copies from pinned memory to the outputs, made after the downloads have finished."""
         self.addresses: dict[int, int] = {}
-        """Where each tensor that does not go straight lies in pinned memory."""
+        """The address in pinned memory of each tensor that is not copied directly."""
         for spans in _neighbours(inputs, ALIGNMENT - 1 if has_state else _WIDEST_GAP):
             command, staged = self._move("clEnqueueWriteBuffer", spans)
             self.uploads += [NativeCall("memcpy", [at, tensor, nbytes], None) for tensor, at, nbytes in staged]
@@ -89,7 +89,7 @@ class Transfers:
     def _move(
         self, function: str, spans: Mapping[int, Span]
     ) -> tuple[NativeCall, list[tuple[TensorAddress, int, int]]]:
-        """The command, and for each tensor that it leaves in pinned memory, the address and the size."""
+        """The transfer command, and (tensor, pinned address, size) for each tensor that goes through pinned memory."""
         (position, first), *_ = spans.items()
         nbytes = max(span.offset + span.nbytes for span in spans.values()) - first.offset
         command = first.queue.int_ptr, first.block.int_ptr, False, first.offset, nbytes

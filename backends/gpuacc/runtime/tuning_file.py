@@ -18,11 +18,14 @@ Results = dict[str, dict[str, Any]]
 
 
 class TuningFile:
+    """Reads and writes the results of tuning."""
+
     def __init__(self, options: Options) -> None:
         self._level = options.gpu_tuning_level
         self._path = Path(options.gpu_tuning_file) if options.gpu_tuning_file else None
 
     def read(self) -> Results:
+        """The stored results. A missing file is an OptionError, unless tuning is on and will create it."""
         try:
             if self._path is None:
                 content = DiskCache().get(f"{_CACHE_KEY} {FORMAT_VERSION}")
@@ -36,6 +39,7 @@ class TuningFile:
             ) from None
 
     def write(self, results: Results) -> None:
+        """Replace the stored results."""
         content = json.dumps({"version": FORMAT_VERSION, "devices": results}, indent=1, sort_keys=True).encode()
         if self._path is None:
             DiskCache().put(f"{_CACHE_KEY} {FORMAT_VERSION}", content)

@@ -33,7 +33,7 @@ _STATUS = -1  # the position given to the status word, which is not one of a run
 
 
 class GpuWorkload(DeviceWorkload, StatefulWorkload):
-    """It has its own queue, buffers and kernel objects, so that workloads can run in several threads at once."""
+    """GpuAcc's workload. Each has its own queue, buffers and kernel objects, so several can run concurrently."""
 
     input_buffers: Sequence[Span]
     output_buffers: Sequence[Span]
@@ -123,7 +123,7 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         self._successors = self.in_place = {}
 
     def _enqueue(self, queue: cl.CommandQueue) -> list[list[cl.Event]]:
-        """The launches of a run, each with events by which it can be timed."""
+        """Enqueue a run's launches, and return the events by which each can be timed."""
         Script(self._copies()).run()
         self._queue.finish()
         return [command.enqueue(queue) for command in self._commands]
@@ -132,7 +132,7 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         return copies([(source, self.input_buffers[at]) for at, source in self._sources.items()])
 
     def _script(self) -> Script:
-        """A whole run. It is built on first use, once the runtime has said which tensors stay on the device."""
+        """The calls of a whole run. They are built on first use, when it is known which tensors stay on the device."""
         resident = self.resident_inputs, self.resident_outputs, self._successors
         if self._prepared is None or self._prepared[0] != resident:
             self._prepared = resident, *self._write_script()
@@ -153,7 +153,7 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
             calls.append(
                 NativeCall("memcmp", [transfers.addresses[_STATUS], (ctypes.c_size_t * 1)(), self._status.nbytes])
             )
-        # Last, so that a failure leaves the state as it was. Nothing waits for these copies but the next run.
+        # Update the state last, so that a failed run leaves it unchanged. Only the next run waits for these copies.
         calls += copies([(self.output_buffers[new], self.input_buffers[old]) for old, new in state.items()])
         launches = sum(len(command.pieces) for command in self._commands)
         up, down = (sum(span.nbytes for span in side.values()) for side in (inputs, outputs))
@@ -161,7 +161,7 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         return Script([*calls, *transfers.deliveries]), transfers
 
     def _explain(self, status: int) -> str:
-        """The message of a run that failed on its data. Any other failure is raised as the driver's."""
+        """The message of a run that failed on its data. Any other failure is raised as a driver error."""
         with driver_calls(self._device.name):
             function, result = self._script().failure(status)
             self._queue.finish()  # the driver may still be using the caller's tensors
@@ -171,7 +171,7 @@ class GpuWorkload(DeviceWorkload, StatefulWorkload):
         raise driver_failure(self._device.name, f"{function}: {names.get(result, result)}")
 
     def _take_message(self) -> str:
-        """The message of the requirement that failed, if one did. It resets the status."""
+        """The message of the `Require` that failed, or "". Resets the status."""
         code = _NO_FAILURE.copy()
         self._status.download(code)
         if not code:

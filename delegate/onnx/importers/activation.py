@@ -27,7 +27,7 @@ def clip(node: Source) -> Tensor:
     """If the bounds cross, the upper one wins."""
     x, low, high = node.input(0), node.optional(1), node.optional(2)
     if any(bound is not None and bound.data is None for bound in (low, high)):
-        x = node.apply(ops.Maximum(), low, x) if low else x  # in this order, a NaN in x stays
+        x = node.apply(ops.Maximum(), low, x) if low else x  # in this order, a NaN in x propagates
         return node.apply(ops.Minimum(), high, x) if high else x
     least = node.value(1).item() if low else node.attribute("min", -math.inf)
     greatest = node.value(2).item() if high else node.attribute("max", math.inf)
@@ -42,7 +42,7 @@ def hard_sigmoid(node: Source) -> Tensor:
 
 @imports("HardSwish", widens=True)
 def hard_swish(node: Source) -> Tensor:
-    """TFLite's multiplies before it divides by 6, and so overflows."""
+    """Expanded here, because our op follows TFLite in multiplying before it divides by 6, which can overflow."""
     x = Term(node, node.input(0))
     return (x * (x * (1 / 6) + 0.5).apply(ops.Clamp(0, 1))).tensor
 
@@ -101,6 +101,6 @@ def swish(node: Source) -> Tensor:
 
 
 def _elu(node: Source, x: Tensor, alpha: float) -> Tensor:
-    """Elu is negative where x is, so a leak scales just that side."""
+    """Elu is negative exactly where x is, so LeakyRelu applies `alpha` to just that side."""
     result = node.apply(ops.Elu(), x)
     return result if alpha == 1 else node.apply(ops.LeakyRelu(alpha), result)

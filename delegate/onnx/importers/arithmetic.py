@@ -17,7 +17,7 @@ def mean(node: Source) -> Tensor:
 
 @imports("Max", "Min")
 def extremum(node: Source) -> Tensor:
-    """A NaN in any input is the result, while our ops keep only one in the last."""
+    """ONNX propagates a NaN from any input, but our ops only from the last, so add a Select for each other input."""
     inputs = node.inputs()
     result = node.apply(ops.Maximum() if node.op == "Max" else ops.Minimum(), *inputs)
     for x in inputs[:-1]:
@@ -28,7 +28,7 @@ def extremum(node: Source) -> Tensor:
 
 @imports("Pow", widens=True)
 def power(node: Source) -> Tensor:
-    """The exponent has a type of its own."""
+    """The exponent's type may differ from the base's. Squares and cubes become products."""
     base, exponent = node.inputs()
     if (
         exponent.data is not None

@@ -13,7 +13,7 @@ from .definitions import by_definition
 
 @imports("Attention", since=23)
 def attention(node: Source) -> Sequence[Tensor]:
-    """Our op gives no scores and computes in float32. The standard's own definition serves what is left."""
+    """Use our op, unless the scores are wanted or the type is float64. Then expand the standard's definition."""
     queries, keys, values = (node.input(position) for position in range(3))
     if queries.dtype.name == "bfloat16":
         raise UnsupportedError("bfloat16 is not supported, since the standard rounds every step to it")
@@ -48,7 +48,7 @@ def attention(node: Source) -> Sequence[Tensor]:
 
 
 def window_masks(node: Source, rows: int, length: int, first: Tensor | int, before: int, after: int) -> list[Tensor]:
-    """The first query lies at the key `first`. Each sees so many keys around its own; -1 stands for all."""
+    """Masks for a sliding window. Query i sees `before` and `after` keys around key `first` + i; -1 means all."""
     if before < 0 and after < 0:
         return []
     own, keys = Term(node, node.positions(rows)).reshape(rows, 1) + first, Term(node, node.positions(length))
@@ -65,7 +65,7 @@ def attend(
     scale: float | None,
     soft_cap: float = 0.0,
 ) -> Tensor:
-    """All are [batch, heads, rows, depth], and several heads of queries may share one of keys."""
+    """Attention on [batch, heads, rows, depth] tensors. Several query heads may share one key head."""
     (batch, heads, rows, depth), groups = queries.shape, keys.shape[1]
     require(heads % groups == 0, f"{heads} heads of queries cannot share {groups} of keys")
 
@@ -80,10 +80,12 @@ def attend(
 
 
 def split_heads(node: Source, x: Tensor, heads: int) -> Tensor:
+    """From [batch, rows, heads * depth] to [batch, heads, rows, depth]."""
     require_rank(x, 3)
     return node.move_axis(node.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 2, 1)
 
 
 def join_heads(node: Source, x: Tensor) -> Tensor:
+    """The inverse of `split_heads`."""
     batch, heads, rows, depth = x.shape
     return node.reshape(node.move_axis(x, 1, 2), (batch, rows, heads * depth))

@@ -12,7 +12,7 @@ Margins = tuple[tuple[int, int], ...]
 
 
 class Sliding(NamedTuple):
-    """One value for each spatial axis."""
+    """A window's size, stride and dilation along each spatial axis."""
 
     size: Shape
     stride: Shape
@@ -20,10 +20,12 @@ class Sliding(NamedTuple):
 
     @property
     def spans(self) -> list[int]:
+        """The extent that the dilated window covers along each axis."""
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilation, strict=True)]
 
 
 def read_sliding(node: Source, x: Tensor, size: Shape) -> Sliding:
+    """Read and check the attributes `strides` and `dilations`."""
     rank = x.rank - 2
     sliding = Sliding(size, node.attribute("strides", (1,) * rank), node.attribute("dilations", (1,) * rank))
     valid = rank > 0 and all(len(values) == rank and min(values) > 0 for values in sliding)
@@ -32,7 +34,7 @@ def read_sliding(node: Source, x: Tensor, size: Shape) -> Sliding:
 
 
 def read_margins(node: Source, needed: Sequence[int]) -> Margins:
-    """The padding before and after each spatial axis. `needed` is what the two SAME rules share out along each."""
+    """The padding before and after each spatial axis. `needed` is each axis's total under the SAME rules."""
     rank, mode = len(needed), auto_pad(node)
     pads = node.attribute("pads", (0,) * 2 * rank)
     require(len(pads) == 2 * rank, f"pads must have {2 * rank} values")
@@ -43,27 +45,28 @@ def read_margins(node: Source, needed: Sequence[int]) -> Margins:
 
 
 def auto_pad(node: Source) -> str:
+    """The attribute `auto_pad`, with "" read as "NOTSET"."""
     modes = {mode: mode for mode in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")}
     return node.choice("auto_pad", "NOTSET", {**modes, "": "NOTSET"})
 
 
 def share_out(totals: Sequence[int], mode: str) -> Margins:
-    """An odd element goes to the end for SAME_UPPER, and otherwise to the start. Halves are rounded towards zero."""
+    """Split each total padding in two. An odd element goes to the end for SAME_UPPER, and otherwise to the start."""
     doubled = totals if mode == "SAME_UPPER" else [total + 1 for total in totals]
     befores = [greatest(twice, 0) // 2 - greatest(-twice, 0) // 2 for twice in doubled]
     return tuple((before, total - before) for before, total in zip(befores, totals, strict=True))
 
 
 def same_padding(x: Tensor, strides: Shape, spans: Sequence[int]) -> list[int]:
-    """What the SAME rules need along each spatial axis. It can be negative where a stride is longer than the window."""
+    """The total padding that SAME needs along each spatial axis. A long stride can make it negative."""
     axes = zip(x.shape[2:], strides, spans, strict=True)
     return [(extent - 1) // stride * stride + span - extent for extent, stride, span in axes]
 
 
 def forward_margins(node: Source, x: Tensor, needed: Sequence[int]) -> tuple[Tensor, Margins]:
-    """The input from its first window on, and the padding around that.
+    """The input from the start of its first window on, and the padding around that.
 
-    ONNX Runtime shares out negative padding too, and so skips the first elements. At the end it stays negative.
+    ONNX Runtime splits negative padding too, and so skips the first elements. The padding at the end may stay negative.
     """
     margins = read_margins(node, needed)
     skipped = {2 + axis: -before for axis, (before, _) in enumerate(margins) if before < 0}

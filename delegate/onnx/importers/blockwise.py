@@ -19,7 +19,7 @@ _CODES = {0: (*_FLOAT4, *-_FLOAT4), 1: _NORMAL_FLOAT4}
 
 @imports("com.microsoft.MatMulBnb4", widens=True)
 def coded_matmul(node: Source) -> Tensor:
-    """The blocks run on from row to row, and the first code of a byte lies in its upper half."""
+    """The weights are 4-bit codes, the first in a byte's upper half. Blocks continue across rows."""
     x, packed, scales = node.inputs()
     depth, units, block = (node.attribute(name) for name in ("K", "N", "block_size"))
     node.expect("transB", 1)
@@ -34,7 +34,7 @@ def coded_matmul(node: Source) -> Tensor:
 
 @imports("com.microsoft.GatherBlockQuantized")
 def blockwise_gather(node: Source) -> Tensor:
-    """Only the rows that are gathered are dequantised. Bytes may be packed; 4-bit types were widened when read."""
+    """Dequantises only the gathered rows. A uint8 table may be packed; a 4-bit table was widened when it was read."""
     table, indices, scales, given = node.input(0), node.input(1), node.input(2), node.optional(3)
     axes = (
         normalize_axis(node.attribute(f"{name}_axis", i), table.rank) for i, name in enumerate(("gather", "quantize"))
@@ -58,7 +58,7 @@ def blockwise_gather(node: Source) -> Tensor:
 
 @imports("com.microsoft.MatMulNBits", widens=True)
 def blockwise_matmul(node: Source) -> Tensor:
-    """An `accuracy_level` of 4 allows the input to be rounded to 8 bits. Otherwise the weights are widened."""
+    """An `accuracy_level` of 4 allows the input to be quantised to 8 bits. Otherwise the weights are dequantised."""
     x, bias, bits = node.input(0), node.optional(5), node.choice("bits", 4, {2: 2, 4: 4, 8: 8})
     depth, units, block = (node.attribute(name) for name in ("K", "N", "block_size"))
     blocks, given = -(-depth // block), node.optional(3)
@@ -89,7 +89,7 @@ def blockwise_matmul(node: Source) -> Tensor:
 
 
 def _unpacked(node: Source, packed: Tensor, bits: int, length: int) -> Term:
-    """The first `length` unsigned integers of each row, as float32. The first of a byte lies in its lowest bits."""
+    """The first `length` unsigned integers of each row, as float32. Each byte is unpacked from its lowest bits."""
     rows, nbytes = packed.shape
     fields = Term(node, packed).reshape(rows, nbytes, 1).apply(ops.RightShift(), np.arange(0, 8, bits)) & 2**bits - 1
     return Term(node, node.slice(fields.reshape(rows, nbytes * 8 // bits).tensor, {1: Span(0, length)})).cast("float32")

@@ -1,4 +1,4 @@
-"""Comparisons, and the choice by their result."""
+"""Comparisons, and selection by a bool condition."""
 
 import math
 
@@ -24,7 +24,7 @@ def is_nan(node: Source) -> Tensor:
 
 @imports("IsInf")
 def is_inf(node: Source) -> Tensor:
-    """Nothing equals NaN, which so stands in for a sign that is not to be detected."""
+    """Compare with both infinities, or for a sign that is not to be detected, with NaN, which equals nothing."""
     x = node.input(0)
     x = x if x.dtype == "float64" else node.cast(x, "float32")
     signs = (("detect_negative", -math.inf), ("detect_positive", math.inf))

@@ -1,4 +1,4 @@
-"""Branches and loops. Each is a region if it can be, and is otherwise run by Python."""
+"""Branches and loops. Each becomes an If or a While op if it can, and is otherwise run by Python."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from ..scope import Postponed
 from ..source import Source, imports
 
 Iteration = Callable[[Tensor, list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
-"""From the int64 number of an iteration and the state, to the next state and one row of each sequence."""
+"""Maps an iteration's int64 number and the state to the next state and one row of each output sequence."""
 _MOST_UNROLLED = 4096
 
 
@@ -23,7 +23,7 @@ def branch(node: Source) -> Sequence[Tensor]:
     choice = node.input(0)
     bodies: list[Body] = [node.attribute("then_branch"), node.attribute("else_branch")]
     if choice.data is None and node.scope.has_regions:
-        with contextlib.suppress(Postponed, DelegateError):  # a branch need be valid only in the runs that take it
+        with contextlib.suppress(Postponed, DelegateError):  # a branch may be invalid for shapes that never take it
             return _both_branches(node, choice, bodies)
     return node.inline(bodies[not node.value(0).item()])
 
@@ -51,7 +51,7 @@ def loop(node: Source) -> Sequence[Tensor]:
             len(state) - 1 :
         ]
 
-    def counted_turn(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    def counted_iteration(number: Tensor, before: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         (goes_on, *after), rows = iteration(number, [state[0], *before])
         if goes_on.data is None or not goes_on.data:
             raise Postponed
@@ -63,7 +63,7 @@ def loop(node: Source) -> Sequence[Tensor]:
                 return _while(node, limit, state, iteration, conditional=True)[0][1:]
         elif limit and state[0].data is not None and state[0].data and (count := node.value(0).item()) > 0:
             with contextlib.suppress(Postponed, DelegateError):
-                last, sequences = _while(node, limit, state[1:], counted_turn, count)
+                last, sequences = _while(node, limit, state[1:], counted_iteration, count)
                 return *last, *sequences
     raise Postponed
 
@@ -99,7 +99,8 @@ def repeat(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The state after `count` iterations, and the rows of all iterations stacked.
 
-    If the first backend has no regions, the iterations are unrolled; but too many of them are left to a later backend.
+    If the first backend has no While, the iterations are unrolled. If there are too many, the loop goes to a later
+    backend.
     """
     may_be_many = node.scope.has_regions and example(count) > 1
     if may_be_many or count > _MOST_UNROLLED:
@@ -119,7 +120,8 @@ def repeat(
 
 
 def row_of(node: Source, sequence: Tensor, number: Tensor) -> Tensor:
-    if not sequence.shape[0]:  # only its type is asked for
+    """The row of `sequence` for iteration `number`."""
+    if not sequence.shape[0]:  # the loop never runs, so only the type matters
         return node.zeros(sequence.shape[1:], sequence.dtype)
     if number.data is not None:
         return node.take(sequence, 0, number.data.item())
@@ -134,7 +136,7 @@ def _while(
     count: int = 0,
     conditional: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Each sequence gets `count` rows. If it is `conditional`, the first of the state says whether the loop goes on."""
+    """Build a While. Each sequence gets `count` rows. If `conditional`, state[0] says whether to continue."""
     scope, first = node.scope, [node.constant(0, "int64"), *state]
     with scope.region([x.type for x in first]) as body:
         number, *before = body.parameters

@@ -19,7 +19,7 @@ _QUANTIZED = ("uint8", "int8", "uint16", "int16")
 def cast(node: Source) -> Tensor:
     x = node.input(0)
     dtype = element_type(node.attribute("to")) if node.op == "Cast" else node.input(1).dtype
-    node.attribute("round_mode", "up")  # it concerns only float8e8m0, which is refused
+    node.attribute("round_mode", "up")  # ignored: it applies only to float8e8m0, which is not supported
     if node.attribute("saturate", 1) and dtype.name.startswith("float8") and x.dtype != dtype:
         if node.opset < 24 and dtype.name.endswith("fnuz"):
             raise UnsupportedError(f"a saturating cast to {dtype} is supported from opset 24")
@@ -39,12 +39,12 @@ def bitcast(node: Source) -> Tensor:
 
 @imports("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def quantize(node: Source) -> Tensor:
-    """Spelt out, since ONNX's integers carry no scale."""
+    """Expanded into arithmetic, because ONNX's integer tensors carry no scale."""
     x, zero_point, code = node.input(0), node.optional(2), node.attribute("output_dtype", 0)
     dtype = element_type(code) if code else zero_point.dtype if zero_point else np.dtype("uint8")
     if dtype.name not in _QUANTIZED:
         raise UnsupportedError(f"the result must be {' or '.join(_QUANTIZED)}, not {dtype}")
-    node.pass_over("saturate")  # it concerns only float8
+    node.pass_over("saturate")  # it applies only to float8
     node.expect("precision", 0)
     scale, zero = _parameters(node, x)
     return quantized(node, Term(node, x).cast(scale.dtype) / scale, zero, dtype)

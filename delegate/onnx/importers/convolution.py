@@ -1,4 +1,4 @@
-"""Convolutions. One over a single axis becomes one over an image of one row."""
+"""Convolutions. A 1-D convolution becomes a 2-D one over an image of one row."""
 
 import math
 from collections.abc import Callable
@@ -27,6 +27,7 @@ def convolution(node: Source) -> Tensor:
 def convolve_integers(
     node: Source, x: Tensor, x_zero: Tensor | None, weights: Tensor, weights_zero: Tensor | None
 ) -> Term:
+    """The int32 sums of a convolution of 8-bit operands, minus their zero points."""
     require_rank(x, 3, 4)
     x, sliding, margins = _forward(node, x, weights)
     op = ops.IntegerConv2D(*_attributes(sliding, margins))
@@ -41,7 +42,7 @@ def _forward(node: Source, x: Tensor, weights: Tensor) -> tuple[Tensor, Sliding,
     sliding, groups = _sliding(node, x, weights), node.attribute("group", 1)
     require(x.shape[1] == groups * weights.shape[1], f"{weights} in {groups} group(s) do not fit {x}")
     needed = same_padding(x, sliding.stride, sliding.spans)
-    needed = [greatest(n, least(n + 1, 0)) for n in needed]  # ONNX Runtime's Conv adds 1 to a negative one
+    needed = [greatest(n, least(n + 1, 0)) for n in needed]  # ONNX Runtime's Conv adds 1 to a negative padding
     x, margins = forward_margins(node, x, needed)
     return x, sliding, tuple((before, greatest(after, 0)) for before, after in margins)
 
@@ -70,7 +71,8 @@ def transposed_convolution(node: Source) -> Tensor:
     added = node.attribute("output_padding", (0,) * len(axes))
     whole = [(n - 1) * stride + span + more for (n, stride, span), more in zip(axes, added, strict=True)]
     margins = read_margins(node, [max(full - n * stride, 0) for full, (n, stride, _) in zip(whole, axes, strict=True)])
-    if asked := node.attribute("output_shape", ())[-len(axes) :]:  # what the windows do not cover is at the end
+    # any output that the windows do not cover goes at the end
+    if asked := node.attribute("output_shape", ())[-len(axes) :]:
         margins = share_out([max(full - n, 0) for full, n in zip(whole, asked, strict=True)], auto_pad(node))
     size = asked or tuple(full - before - after for full, (before, after) in zip(whole, margins, strict=True))
     if groups > 1:
@@ -84,7 +86,7 @@ def transposed_convolution(node: Source) -> Tensor:
 def _as_forward_convolution(
     node: Source, x: Tensor, weights: Tensor, bias: Tensor | None, sliding: Sliding, margins: Margins, size: Shape
 ) -> Tensor:
-    """Only those have groups. The inputs are put a stride apart, and the windows are turned round."""
+    """Our transposed ops have no groups, so dilate the input by the stride, flip the weights, and convolve."""
     groups, (inputs, outputs, *window) = node.attribute("group"), weights.shape
     by_group = node.reshape(weights, (groups, inputs // groups, outputs, math.prod(window)))
     turned = node.reshape(

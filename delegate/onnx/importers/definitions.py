@@ -34,8 +34,9 @@ from ..tensors import type_code
     "Unpack",
 )
 def by_definition(node: Source) -> Sequence[Tensor]:
+    """Translate a node by inlining the function that defines its op in the ONNX standard."""
     call = node.call
-    schema: Any = onnx.defs.get_schema(node.op, node.opset)  # its stub lacks what concerns functions
+    schema: Any = onnx.defs.get_schema(node.op, node.opset)  # the type stub lacks the methods for functions
     inputs = [node.optional(position) for position in range(len(call.inputs))]
     node.pass_over(*call.attributes)
     if schema.has_context_dependent_function:

@@ -1,4 +1,4 @@
-"""The choice among overlapping boxes."""
+"""Non-maximum suppression."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Einstein's summation, as one matrix product for each operand after the first."""
+"""Einsum, as one matrix product for each operand after the first."""
 
 import math
 from collections import Counter
@@ -15,7 +15,7 @@ from .reduction import reduced
 class _Operand(NamedTuple):
     tensor: Tensor
     labels: list[str]
-    """One for each axis. Those that an ellipsis stands for are numbers, counted from its end."""
+    """A label for each axis. The axes of an ellipsis are labelled with numbers, counted from its end."""
 
     @property
     def extents(self) -> dict[str, int]:
@@ -56,7 +56,7 @@ def _arranged(node: Source, x: _Operand, labels: Sequence[str]) -> Tensor:
 
 
 def _diagonals(node: Source, x: _Operand) -> _Operand:
-    """Two axes of one label are flattened into one, along which the diagonal has a step of the extent plus 1."""
+    """Take the diagonal for each repeated label: flatten its two axes, and slice with a step of extent + 1."""
     while repeated := [label for label in x.labels if x.labels.count(label) > 1]:
         pair = [axis for axis, label in enumerate(x.labels) if label == repeated[0]][:2]
         others = [axis for axis in range(x.tensor.rank) if axis not in pair]

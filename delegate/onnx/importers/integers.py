@@ -1,4 +1,4 @@
-"""Sums of products of 8-bit integers, and their way from and to real numbers."""
+"""Sums of products of 8-bit integers, and conversions between those integers and real numbers."""
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,17 +11,18 @@ from ..terms import Term
 
 
 def quantized(node: Source, steps: Term, zero_point: Tensor, dtype: DTypeLike) -> Tensor:
-    """ONNX rounds halves to even. The cast saturates."""
+    """Quantise values that are already divided by the scale. ONNX rounds ties to even, and our cast saturates."""
     return (steps.apply(ops.Round()).cast("float32") + node.cast(zero_point, "float32")).cast(dtype).tensor
 
 
 def dequantized(node: Source, x: Quantized) -> Tensor:
+    """(stored - zero point) * scale, in float32."""
     steps = Term(node, x.stored).cast("float32") - node.cast(x.zero_point, "float32")
     return (steps * node.cast(x.scale, "float32")).tensor
 
 
 def dequantized_from(node: Source, x: Tensor, axis: int | None = None) -> Quantized | None:
-    """The 8-bit integers that DequantizeLinear made `x` from, if their scale varies along no other axis than this."""
+    """The 8-bit integers that DequantizeLinear made `x` from, if their scale varies at most along `axis`."""
     source = node.scope.weights.quantized.get(x)
     if source is None or source.stored.dtype.name not in ("int8", "uint8") or not x.size:
         return None
@@ -30,7 +31,7 @@ def dequantized_from(node: Source, x: Tensor, axis: int | None = None) -> Quanti
 
 
 def signed(node: Source, x: Tensor, zero_point: Tensor | None) -> tuple[Tensor, Term]:
-    """As int8, with the int32 zero point that keeps its meaning."""
+    """Convert to int8, and return the int32 zero point that preserves the real values."""
     require_dtype(x, "uint8", "int8")
     zero = Term(node, zero_point or node.constant(0)).cast("int32")
     if x.dtype == "int8":
@@ -39,13 +40,14 @@ def signed(node: Source, x: Tensor, zero_point: Tensor | None) -> tuple[Tensor, 
 
 
 def is_zero(x: Term) -> bool:
+    """Whether `x` is a constant of all zeros."""
     return x.tensor.data is not None and not x.tensor.data.any()
 
 
 def integer_product(node: Source, a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | None) -> Term:
     """The int32 (a - a_zero) @ (b - b_zero), of matrices. The zero points broadcast, by row and by column.
 
-    The kernels multiply what is stored: Σ (a - p)(b - q) = Σ ab - p Σ (b - q) - q Σ a.
+    The kernels multiply the stored values, so with zero points p and q: Σ (a - p)(b - q) = Σ ab - p Σ (b - q) - q Σ a.
     """
     (a, p), (b, q) = signed(node, a, a_zero), signed(node, b, b_zero)
     total = Term(node, node.apply(ops.BatchMatMul(dtype="int32"), a, b))
@@ -57,7 +59,7 @@ def integer_product(node: Source, a: Tensor, a_zero: Tensor | None, b: Tensor, b
 def integer_convolution(
     node: Source, op: ops.IntegerConv2D, x: Tensor, x_zero: Tensor | None, weights: Tensor, weights_zero: Tensor | None
 ) -> Term:
-    """As `integer_product`, for an image with its channels last. The weights have a zero point by output channel."""
+    """Like `integer_product`, for a channels-last image. The weights may have a zero point per output channel."""
     (x, p), (weights, q) = signed(node, x, x_zero), signed(node, weights, weights_zero)
     p, q = p.reshape(), q.reshape(q.tensor.size)
     if p.tensor.data is not None:

@@ -10,7 +10,7 @@ imports_as(_OPS | {f"Bitwise{name}": op for name, op in _OPS.items()})
 
 @imports("BitShift")
 def shift(node: Source) -> Tensor:
-    """A count that is negative, or not below the width, leaves only copies of the sign bit."""
+    """A count that is negative, or at least the width, shifts everything out: the result is 0, or the sign bits."""
     x, count = (Term(node, each) for each in node.inputs())
     if node.choice("direction", None, {"LEFT": True, "RIGHT": False}):
         return x.apply(ops.LeftShift(), count).tensor

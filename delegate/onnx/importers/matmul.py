@@ -44,7 +44,7 @@ def gemm(node: Source) -> Tensor:
 
 
 def with_vectors(node: Source, a: Tensor, b: Tensor, of_matrices: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """As in NumPy, a vector is a row on the left and a column on the right, and its added axis goes away again."""
+    """Apply `of_matrices` as NumPy's matmul does: a vector becomes a row or a column, whose axis is then dropped."""
     require(a.rank and b.rank, "the operands cannot be scalars")
     product = of_matrices(
         *(x if x.rank > 1 else node.reshape(x, shape) for x, shape in ((a, (1, a.size)), (b, (b.size, 1))))
@@ -63,7 +63,7 @@ def multiply(node: Source, a: Tensor, b: Tensor) -> Tensor:
 
 
 def by_matrix(node: Source, x: Tensor, weights: Tensor) -> Tensor:
-    """The weights are [units, depth]."""
+    """x @ weights.T, for weights [units, depth]."""
     units, depth = weights.shape
     if x.dtype != "float32":
         return with_vectors(node, x, node.move_axis(weights, 0, 1), functools.partial(multiply, node))

@@ -13,7 +13,7 @@ from .convolution import convolution
 from .matmul import gemm
 
 Function = Callable[[Term], Term]
-# Each function of (x, alpha, beta), with the defaults of those parameters that it has.
+# Each function takes its parameters and then x. Beside it are the parameters' defaults.
 _FUNCTIONS: dict[str, tuple[Callable[..., Term], tuple[float, ...]]] = {
     "relu": (lambda x: x.apply(ops.Clamp(0)), ()),
     "tanh": (lambda x: x.apply(ops.Tanh()), ()),
@@ -31,7 +31,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Term], tuple[float, ...]]] = {
 
 
 def named_function(name: str, parameters: Sequence[Iterator[float]]) -> Function:
-    """It takes its alpha from the first of `parameters` and its beta from the second, if it has them."""
+    """The activation called `name`. It takes any alpha and beta from the two iterators in `parameters`."""
     if name.lower() not in _FUNCTIONS:
         raise UnsupportedError(f"the activation {name!r} is not supported")
     function, defaults = _FUNCTIONS[name.lower()]

@@ -18,7 +18,7 @@ def softmax(node: Source) -> Tensor:
 
 
 def softmax_of(node: Source, x: Tensor, axis: int, is_old: bool) -> Tensor:
-    """Before opset 13, a row takes in every axis from `axis` on."""
+    """Softmax, LogSoftmax or Hardmax. Before opset 13 (`is_old`), a row spans every axis from `axis` on."""
     if not example(x.size) and not x.size:
         return x
     rows = node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:]))) if is_old else x
@@ -36,7 +36,7 @@ def softmax_of(node: Source, x: Tensor, axis: int, is_old: bool) -> Tensor:
 
 
 def _log_softmax(node: Source, x: Tensor, axis: int) -> Tensor:
-    """Unlike TFLite's, it keeps the digits of a result near 0: the peak's exp(0) is left out of the sum."""
+    """Unlike TFLite's, this is accurate near 0: it leaves the maximum's exp(0) out of the sum, and uses log1p."""
     total = ops.Sum((axis,), keep_dims=True)
     shifted = node.apply(ops.Sub(), x, node.apply(ops.ReduceMax((axis,), keep_dims=True), x))
     is_peak = node.apply(ops.Equal(), shifted, 0)
@@ -50,7 +50,7 @@ def batch_normalization(node: Source) -> Tensor:
     x, *statistics = node.inputs()
     node.expect("training_mode", 0)
     node.expect("spatial", 1)
-    node.attribute("momentum", 0.9)  # it concerns only training
+    node.attribute("momentum", 0.9)  # ignored: it applies only to training
     scale, bias, mean, variance = (_by_channel(node, each, x) for each in statistics)
     factor = node.apply(ops.Mul(), scale, _inverse_deviation(node, variance))
     return node.apply(ops.Add(), node.apply(ops.Mul(), node.apply(ops.Sub(), x, mean), factor), bias)
@@ -93,7 +93,7 @@ def group_normalization(node: Source) -> Tensor:
 
 @imports("LpNormalization", widens=True)
 def lp_normalization(node: Source) -> Tensor:
-    """A row of zeros stays one."""
+    """A row of zeros stays zero, instead of becoming NaN."""
     x = Term(node, node.input(0))
     total = ops.Sum((node.axis(x.tensor.rank, -1),), keep_dims=True)
     norm = (x * x).apply(total).apply(ops.Sqrt()) if node.choice("p", 2, {1: False, 2: True}) else abs(x).apply(total)
@@ -108,7 +108,7 @@ def local_response_normalization(node: Source) -> Tensor:
 
 
 def _standardize(node: Source, x: Tensor, first_axis: int) -> tuple[Tensor, Tensor, Tensor]:
-    """x with a mean of 0 and a deviation of 1 over the axes from this one on; the mean; and 1 / the deviation."""
+    """Standardise x over the axes from `first_axis` on. Also returns the mean and 1 / the standard deviation."""
     average = ops.Mean(tuple(range(first_axis, x.rank)), keep_dims=True)
     mean = node.apply(average, x)
     centred = node.apply(ops.Sub(), x, mean)

@@ -26,12 +26,13 @@ def pad(node: Source) -> Tensor:
     if mode != "constant":
         x = _crop(node, x, margins)
         return _wrap(node, x, op) if mode == "wrap" else node.apply(op, x)
-    is_zero = value.data is not None and not any(value.data.tobytes())  # as the passes fold it into a convolution
+    # then omit it, so that passes can fold the Pad into a convolution
+    is_zero = value.data is not None and not any(value.data.tobytes())
     return _crop(node, node.apply(op, x) if is_zero else node.apply(op, x, value), margins)
 
 
 def _wrap(node: Source, x: Tensor, op: ops.Pad) -> Tensor:
-    """Our op goes round only once. Longer margins are gathered."""
+    """Wrap-around padding. Our op wraps only once, so margins longer than the input use a Gather."""
     if not x.size or all(max(margin) <= extent for margin, extent in zip(op.paddings, x.shape, strict=True)):
         return node.apply(op, x)
     for axis, (before, after) in enumerate(op.paddings):
@@ -42,7 +43,7 @@ def _wrap(node: Source, x: Tensor, op: ops.Pad) -> Tensor:
 
 
 def _crop(node: Source, x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
-    """What negative padding does."""
+    """Apply the negative margins, which crop."""
     kept = [
         Span(max(-before, 0), n + min(before, 0) + min(after, 0))
         for n, (before, after) in zip(x.shape, margins, strict=True)

@@ -1,4 +1,4 @@
-"""Pools, and the ops that put their windows back."""
+"""Pools, and their inverses MaxUnpool and Col2Im."""
 
 import functools
 import itertools
@@ -17,10 +17,10 @@ from .attributes import Margins, Sliding, forward_margins, read_margins, read_sl
 def max_pool(node: Source) -> Sequence[Tensor]:
     x, sliding, _, margins = _window(node, node.input(0))
     by_columns = node.attribute("storage_order", 0)
-    floats = node.cast(x, "float32") if x.dtype.itemsize == 1 else x  # our pools take no plain integers
+    floats = node.cast(x, "float32") if x.dtype.itemsize == 1 else x  # our pools take no unquantised integers
     image = node.move_axis(floats, 1, -1)
     peak = Term(node, node.apply(ops.MaxPool(*sliding, margins, finite=False), image))
-    if floats is x:  # our op passes over NaN, and so gives -inf for a window that holds nothing else
+    if floats is x:  # our op ignores NaN, and so gives -inf for a window of only NaN
         peak = (peak > -math.inf).choose(peak, _sample(node, image, sliding, margins))
     result = node.move_axis(peak.tensor, -1, 1)
     indices = [_places_of(node, result, floats, sliding, margins, by_columns)] if node.wants(1) else []
@@ -28,7 +28,7 @@ def max_pool(node: Source) -> Sequence[Tensor]:
 
 
 def _sample(node: Source, image: Tensor, sliding: Sliding, margins: Margins) -> Tensor:
-    """One element of each window; or its mean, if the tap that is tried would lie in the padding for some window."""
+    """One element of each window, to tell NaN from -inf. Uses the mean if that tap would ever be in the padding."""
     mean, spans = ops.AveragePool(*sliding, margins, finite=False), {}
     for axis, window in enumerate(mean.windows(image), start=1):
         spans[axis] = Span(-window.before % window.dilation, window.outputs, window.stride)
@@ -38,7 +38,7 @@ def _sample(node: Source, image: Tensor, sliding: Sliding, margins: Margins) -> 
 
 
 def _places_of(node: Source, peak: Tensor, x: Tensor, sliding: Sliding, margins: Margins, by_columns: int) -> Tensor:
-    """For each window, the place in all of x of its first element that is the greatest."""
+    """For each window, the flat index in the whole input of its first maximum."""
     whole, order = node.input(0), (0, 1, *reversed(range(2, x.rank))) if by_columns else tuple(range(x.rank))
     places = node.transpose(node.reshape(node.positions(whole.size), [whole.shape[axis] for axis in order]), order)
     places, *_ = _window(node, places)
@@ -66,7 +66,7 @@ def max_unpool(node: Source) -> Tensor:
 
 @imports("Col2Im", widens=True)
 def fold_windows(node: Source) -> Tensor:
-    """Each tap of the windows is spread out over the image, and they are added up."""
+    """Dilate and pad each tap's values to the size of the image, and add them up."""
     x, size, window = node.input(0), node.integers(1), node.integers(2)
     require_rank(x, 3)
     shape = x.shape[0], x.shape[1] // math.prod(window), *size
@@ -129,10 +129,10 @@ def global_max_pool(node: Source) -> Tensor:
 
 
 def _window(node: Source, x: Tensor) -> tuple[Tensor, Sliding, Margins, Margins]:
-    """The input, the window, the padding that was asked for, and that padding with the last window's overhang.
+    """The input, the window, the requested padding, and that padding plus the last window's overhang.
 
     ONNX Runtime rounds the number of steps up in `ceil_mode`, and otherwise towards zero. So a window that is longer
-    than the input by less than a stride still gives one output. Its SAME rules take no account of dilation.
+    than the input by less than a stride still gives one output. Its SAME rules ignore dilation.
     """
     sliding, rounds_up = read_sliding(node, x, node.attribute("kernel_shape")), node.attribute("ceil_mode", 0)
     x, given = forward_margins(node, x, same_padding(x, sliding.stride, sliding.size))

@@ -22,7 +22,7 @@ def _quantized_by_range(node: Source, tensor: Tensor) -> Quantized:
     x = Term(node, tensor)
 
     def bound(reduction: type[ops.ReduceMin | ops.ReduceMax]) -> Term:
-        """Row by row first, which threads can share."""
+        """Reduce each row first, since threads can share that work."""
         return (x.apply(reduction((-1,))) if tensor.rank > 1 else x).apply(reduction())
 
     low, high = bound(ops.ReduceMin).apply(ops.Clamp(high=0)), bound(ops.ReduceMax).apply(ops.Clamp(low=0))
@@ -57,7 +57,7 @@ def dynamic_quantize_matmul(node: Source) -> Tensor:
 
 
 def dynamic_product(node: Source, x: Tensor, weights: Quantized, bias: Tensor | None = None) -> Tensor:
-    """Of floats, which are first rounded to 8 bits over their whole range."""
+    """Quantise the floats `x` to 8 bits over their whole range, and multiply by `weights`."""
     return _real_product(node, _quantized_by_range(node, x), weights, bias)
 
 
@@ -82,7 +82,7 @@ def _real_product(node: Source, a: Quantized, b: Quantized, bias: Tensor | None)
 
 
 def _requantized_product(node: Source, a: Quantized, b: Quantized, finish: Callable[[Term, Term], Tensor]) -> Tensor:
-    """`finish` takes the sums, and the real value of their step."""
+    """Multiply two quantised matrices. `finish` takes the integer sums and their scale."""
     scale = Term(node, _by_row(node, node.widened(a.scale))) * node.widened(b.scale)
     zero = _by_row(node, a.zero_point)
     return with_vectors(
@@ -112,7 +112,7 @@ def _channels_first(pool: Callable[[Source, Tensor], Tensor]) -> Callable[[Sourc
     return in_either_layout
 
 
-# The number of operands, and the op on the real numbers that they stand for.
+# For each op: its number of operands, and the function to apply to their dequantised values.
 _THROUGH_FLOATS: dict[str, tuple[int, Callable[..., Tensor]]] = {
     "Add": (2, lambda node, a, b: node.apply(ops.Add(), a, b)),
     "Mul": (2, lambda node, a, b: node.apply(ops.Mul(), a, b)),
@@ -138,7 +138,7 @@ def quantized_concatenation(node: Source) -> Tensor:
 
 
 def _operand(node: Source, position: int) -> Quantized:
-    """Three inputs in a row."""
+    """The three inputs from `position` on: values, scale and zero point."""
     stored = node.input(position)
     return Quantized(stored, _plain(node, node.input(position + 1)), _zero_point(node, position + 2, stored))
 
@@ -156,7 +156,7 @@ def _by_row(node: Source, x: Tensor) -> Tensor:
 
 
 def _result(node: Source, sums: Term, scale: Term, position: int) -> Tensor:
-    """The result's scale and zero point are the inputs from `position` on."""
+    """Requantise sums to the result's scale and zero point, which are the inputs from `position` on."""
     zero_point = _zero_point(node, position + 1, node.input(0))
     steps = sums.cast("float32") * (scale / _plain(node, node.widened(node.input(position))))
     return quantized(node, steps, zero_point, zero_point.dtype)

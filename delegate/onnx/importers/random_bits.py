@@ -1,4 +1,4 @@
-"""Random numbers. They come from Threefry, so a seed gives the same ones on every backend, and not ONNX Runtime's."""
+"""Random numbers, from Threefry. A seed gives the same numbers on every backend, but not ONNX Runtime's."""
 
 import math
 import struct
@@ -20,7 +20,7 @@ def random(node: Source) -> Tensor:
     if "Uniform" in node.op:
         low, high = node.attribute("low", 0.0), node.attribute("high", 1.0)
         values: Term = Term(node, _uniform(node, count)) * (high - low) + low
-    else:  # by Box and Muller's method
+    else:  # the Box-Muller transform
         first, second = (Term(node, half) for half in node.split(_uniform(node, 2 * count), 0, 2))
         normal = ((1 - first).apply(ops.Log()) * -2).apply(ops.Sqrt()) * (second * math.tau).apply(ops.Cos())
         values = normal * node.attribute("scale", 1.0) + node.attribute("mean", 0.0)
@@ -29,7 +29,7 @@ def random(node: Source) -> Tensor:
 
 @imports("Multinomial")
 def multinomial(node: Source) -> Tensor:
-    """The input is the logarithms of the chances. A class is drawn if the draw falls within its part of their sum."""
+    """The input is logits. Each sample looks up a uniform draw in the cumulative probabilities."""
     logits, count = node.cast(node.input(0), "float32"), node.attribute("sample_size", 1)
     batch, classes = logits.shape
     ends = Term(node, logits).apply(ops.Softmax()).apply(ops.CumSum(1)).reshape(batch, 1, classes)
@@ -40,7 +40,7 @@ def multinomial(node: Source) -> Tensor:
 
 
 def _uniform(node: Source, count: int) -> Tensor:
-    """From 0 to just below 1. Each node has a key of its own, which with a seed is the same in every process."""
+    """Uniform numbers in [0, 1). Each node has its own key, which with a seed is the same in every process."""
     seed = node.attribute("seed", None)
     own = zlib.crc32(node.call.outputs[0].encode()) << 32 | int.from_bytes(struct.pack("<f", seed or 0), "little")
     state = Term(node, node.scope.noise()) * np.array([seed is None, 1]) + np.array([own, 0], np.uint64)

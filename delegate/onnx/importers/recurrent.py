@@ -1,4 +1,4 @@
-"""Recurrent layers. The usual LSTM is one op of ours; any other layer is a loop over its formulas."""
+"""Recurrent layers. A standard LSTM becomes our Lstm op, and any other layer a loop over its formulas."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False,
 
 
 class _Layer(NamedTuple):
-    """One direction. The gates lie one after the other in the weights and the biases."""
+    """One direction of a layer. The gates are concatenated in the weights and the biases."""
 
     node: Source
     weights: Tensor
@@ -30,7 +30,7 @@ class _Layer(NamedTuple):
     functions: Sequence[Function]
     clip: float
     quantized: Sequence[Quantized] = ()
-    """Both kinds of weights as [depth, gates], if the products are of 8-bit integers."""
+    """The input and recurrent weights as [depth, gates], if the products use 8-bit integers."""
 
     def from_inputs(self, x: Tensor) -> Tensor:
         if self.quantized:
@@ -38,8 +38,8 @@ class _Layer(NamedTuple):
         return self.node.apply(ops.Add(), by_matrix(self.node, x, self.weights), self.bias)
 
     def from_state(self, state: Term, first_gate: int, gates: int) -> Term:
-        """The state's share of some gates."""
-        if self.quantized:  # only an LSTM is, and it takes all its gates at once
+        """The state's contribution to `gates` gates, starting at `first_gate`."""
+        if self.quantized:  # only an LSTM is quantised, and it takes all its gates at once
             return Term(self.node, dynamic_product(self.node, state.tensor, self.quantized[1], self.recurrent_bias))
         node, units = self.node, self.recurrent_weights.shape[1]
         rows = {0: Span(first_gate * units, gates * units)}
@@ -140,14 +140,14 @@ def _quantized_weights(node: Source, which: int, direction: int) -> Quantized:
 
 
 def _functions(node: Source, names: Sequence[str]) -> Iterator[Function]:
-    """Only a function that has a parameter takes one from the lists."""
+    """The activations by name. Only those with parameters consume entries of the alpha and beta lists."""
     lists = [iter(node.attribute(f"activation_{parameter}", ())) for parameter in ("alpha", "beta")]
     for name in names:
         yield named_function(name, lists)
 
 
 def _within(node: Source, lengths: Tensor, steps: int, backwards: bool) -> Tensor:
-    """[iteration, batch, 1]: whether that iteration's step belongs to the sequence."""
+    """A mask [iteration, batch, 1]: whether that iteration is within the sequence's length."""
     times = node.reverse(node.positions(steps), 0) if backwards else node.positions(steps)
     return (Term(node, times).reshape(steps, 1, 1) < node.reshape(lengths, (lengths.size, 1))).tensor
 

@@ -11,7 +11,7 @@ from ...graph.ops.elementwise import is_float
 from ..source import Source, Span, imports
 from ..terms import Term
 
-# What is done to each element, the reduction, and what is done to its result.
+# For each op: what is applied to each element first, the reduction, and what is applied to its result.
 _PARTS: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
     "ReduceSum": (None, ops.Sum, None),
     "ReduceMean": (None, ops.Mean, None),
@@ -27,7 +27,7 @@ _PARTS: dict[str, tuple[Op | None, Callable[..., Op], Op | None]] = {
 def reduce(node: Source) -> Tensor:
     x, (before, reduction, after) = node.input(0), _PARTS[node.op]
     dtype = x.dtype
-    if reduction is ops.Mean and not x.size:  # ONNX Runtime's mean of nothing is 0
+    if reduction is ops.Mean and not x.size:  # ONNX Runtime's mean of no elements is 0
         reduction = ops.Sum
     x = node.cast(x, "float64") if after and not is_float(dtype) else x
     x = reduced(node, reduction(*_attributes(node)), node.apply(before, x) if before else x)
@@ -35,14 +35,14 @@ def reduce(node: Source) -> Tensor:
 
 
 def reduced(node: Source, op: Op, x: Tensor) -> Tensor:
-    """Our sums and products take no other integers than int32 and int64. The others wrap around all the same."""
+    """Apply a sum or a product. Our ops take only int32 and int64, so other integers go through int64 and wrap."""
     is_taken = is_float(x.dtype) or x.dtype.name in ("int32", "int64")
     return node.apply(op, x) if is_taken else node.cast(node.apply(op, node.cast(x, "int64")), x.dtype)
 
 
 @imports("ReduceMax", "ReduceMin", widens=True)
 def extremum(node: Source) -> Tensor:
-    """As in ONNX Runtime, a NaN is the result if it comes first, and is passed over otherwise."""
+    """As in ONNX Runtime, a NaN in first place is the result, and any other NaN is ignored."""
     x, attributes, greatest = node.input(0), _attributes(node), node.op == "ReduceMax"
     if x.dtype == bool:
         return node.apply((ops.ReduceAny if greatest else ops.ReduceAll)(*attributes), x)
@@ -50,7 +50,7 @@ def extremum(node: Source) -> Tensor:
     result = node.apply(op, x)
     if not is_float(x.dtype):
         return result
-    start = -math.inf if greatest else math.inf  # where our ops start from the last finite number
+    start = -math.inf if greatest else math.inf  # our ops start from the largest finite number instead
     if not op.count(x):
         return node.broadcast(node.constant(start, x.dtype), result.shape)
     first = Term(node, node.slice(x, dict.fromkeys(op.reduced(x), Span(0, 1)))).reshape(*result.shape)
@@ -61,7 +61,7 @@ def extremum(node: Source) -> Tensor:
 
 @imports("ReduceLogSumExp", widens=True)
 def log_sum_exp(node: Source) -> Tensor:
-    """The greatest element is taken out first, so that nothing overflows. Clamping it lets infinities through."""
+    """Subtract the maximum first, so that nothing overflows. Clamp it, so that infinities make no NaN."""
     x, (axes, keep_dims) = node.input(0), _attributes(node)
     x = x if is_float(x.dtype) else node.cast(x, "float64")
     limit = float(np.finfo(x.dtype).max)
@@ -79,7 +79,7 @@ def cumulative_sum(node: Source) -> Tensor:
 
 @imports("CumProd", widens=True)
 def cumulative_product(node: Source) -> Tensor:
-    """Each step doubles the number of factors that every element has taken in."""
+    """A scan by doubling: each step multiplies by a copy shifted twice as far as the last."""
     x, backwards = node.input(0), node.attribute("reverse", 0)
     axis = normalize_axis(node.integers(1)[0], x.rank)
 

@@ -1,4 +1,4 @@
-"""Resampling. What our two resize ops do not cover is a weighted sum of gathers along each axis in turn."""
+"""Resampling. Cases that our two resize ops do not cover become a weighted sum of gathers along each axis."""
 
 import functools
 import math
@@ -17,19 +17,22 @@ from ..terms import Term
 
 
 class Axis(NamedTuple):
+    """One axis that is resized."""
+
     extent: int
     size: int
     """The new extent."""
     scale: float | None = None
-    """If the model gives one. `size` is then extent * scale, rounded."""
+    """The scale, if the model gives one. `size` is then extent * scale, rounded."""
 
     def factor(self, like: Term) -> Term:
-        """The scale, in that term's type. Dividing by it rounds as in ONNX Runtime, which matters at a tie."""
+        """The scale, in the type of `like`. Dividing by it rounds as ONNX Runtime does, which matters at a tie."""
         numerator, denominator = (self.size, self.extent) if self.scale is None else (self.scale, 1)
         return Term(like.node, like.node.constant(numerator, like.tensor.dtype)) / denominator
 
     @property
     def is_exact(self) -> bool:
+        """Whether the scale is exactly size / extent."""
         ratio = Fraction(self.scale or 1)
         return self.scale is None or self.size * ratio.denominator == self.extent * ratio.numerator
 
@@ -45,7 +48,7 @@ def _nearest(places: Term, threshold: float) -> Term:
     return (places - below > threshold).choose(below + 1, below)
 
 
-# Where in the input the samples i = 0, 1, ... lie.
+# The input coordinate of each sample i, by coordinate_transformation_mode.
 _PLACES: dict[str, Callable[[Term, Axis], Term]] = {
     "half_pixel": lambda i, axis: (i + 0.5) / axis.factor(i) - 0.5,
     "half_pixel_symmetric": _symmetric,
@@ -54,15 +57,15 @@ _PLACES: dict[str, Callable[[Term, Axis], Term]] = {
     "align_corners": lambda i, axis: i * (axis.extent - 1) / max(axis.size - 1, 1),
     "asymmetric": lambda i, axis: i / axis.factor(i),
 }
-_TIE = 1e-6  # ONNX Runtime takes a place this near the middle of two elements to be the middle
-_OVER_ROUNDING = 1 + 2.0**-21  # lifts a whole number that came out a little low, so that flat areas stay flat
+_TIE = 1e-6  # ONNX Runtime treats a coordinate this close to a half as a tie
+_OVER_ROUNDING = 1 + 2.0**-21  # keeps a whole number that came out slightly low from being truncated
 _ROUNDINGS: dict[str, Callable[[Term], Term]] = {
     "round_prefer_floor": lambda places: _nearest(places, 0.5 + _TIE),
     "round_prefer_ceil": lambda places: _nearest(places, 0.5 - _TIE),
     "floor": lambda places: places.apply(ops.Floor()),
     "ceil": lambda places: places.apply(ops.Ceil()),
 }
-# With these, a whole scale takes every element equally often.
+# With these modes, an integer scale simply repeats every element.
 _REPEATING = {
     ("asymmetric", "floor"),
     ("asymmetric", ""),
@@ -88,7 +91,7 @@ def resize(node: Source) -> Tensor:
     rounding = node.choice("nearest_mode", "" if is_old else "round_prefer_floor", {x: x for x in (*_ROUNDINGS, "")})
     antialias, exclude_outside = node.attribute("antialias", 0), node.attribute("exclude_outside", 0)
     cubic = functools.partial(cubic_weight, node.attribute("cubic_coeff_a", -0.75))
-    node.optional(1)  # this and the next concern only tf_crop_and_resize, which is refused
+    node.optional(1)  # this and the next apply only to tf_crop_and_resize, which is not supported
     node.pass_over("extrapolation_value")
     is_image = x.rank == 4 and axes.keys() <= {2, 3} and all(axis.is_exact for axis in axes.values())
     size = tuple(axes[index].size if index in axes else extent for index, extent in enumerate(x.shape))[2:]
@@ -112,7 +115,7 @@ def resize(node: Source) -> Tensor:
         raise UnsupportedError(f"{mode} interpolation of {stored} is not supported")
 
     def as_stored(result: Tensor) -> Tensor:
-        """ONNX Runtime cuts off the fraction of a plain linear sample, and rounds the others."""
+        """Convert back to integers. ONNX Runtime truncates a plain linear sample, and rounds the others."""
         if is_float(stored):
             return result
         value, limits = Term(node, result), np.iinfo(stored)
@@ -165,7 +168,7 @@ def _changed_axes(node: Source) -> dict[int, Axis]:
 
 
 def _scaled(extent: int, scale: float) -> int:
-    """The product in float32, rounded down. Where whole numbers give the same, they are used: `extent` may be open."""
+    """floor(extent * scale) in float32. Uses integer arithmetic if that agrees, so that `extent` can stay open."""
     require(0 < scale < math.inf, "scales must be positive")
     ratio = Fraction(scale).limit_denominator(1024)
     if np.float32(ratio) == scale >= ratio:
@@ -174,6 +177,7 @@ def _scaled(extent: int, scale: float) -> int:
 
 
 def linear_weight(distance: Term) -> Term:
+    """The triangle kernel of linear interpolation."""
     return (1 - distance).apply(ops.Clamp(0))
 
 
@@ -185,7 +189,7 @@ def cubic_weight(a: float, distance: Term) -> Term:
 
 
 def _blend(node: Source, x: Tensor, axis: int, taps: Term, weights: Term) -> Tensor:
-    """Both are [tap, sample]."""
+    """The weighted sum of gathered elements along `axis`. `taps` and `weights` are [tap, sample]."""
     gathered = Term(node, x).apply(ops.Gather(axis), taps)
     return (
         (gathered * weights.reshape(*weights.tensor.shape, *[1] * (x.rank - 1 - axis))).apply(ops.Sum((axis,))).tensor

@@ -1,4 +1,4 @@
-"""Sampling at places that a tensor gives: a weighted sum of gathers."""
+"""Sampling at coordinates that a tensor gives, as a weighted sum of gathers."""
 
 import functools
 import itertools
@@ -45,7 +45,7 @@ def grid_sample(node: Source) -> Tensor:
 
 @imports("RoiAlign", widens=True)
 def align_regions(node: Source) -> Tensor:
-    """Each bin is the mean of a grid of samples. Without a `sampling_ratio`, the largest region decides its size."""
+    """Each bin is the mean of a grid of samples. Without a `sampling_ratio`, the grid fits the largest region."""
     x, boxes, items = node.inputs()
     require_rank(x, 4)
     node.expect("mode", "avg")
@@ -99,7 +99,7 @@ def _taps(place: Term, extent: int, reach: int, aligned: bool, padding: str) -> 
             x = span - abs(abs(x - low).apply(ops.Remainder(), 2 * span) - span) + low
         return x.clamp(0, extent - 1)
 
-    if padding != "zeros" and reach < 2:  # a cubic's taps are brought in one by one
+    if padding != "zeros" and reach < 2:  # a cubic's taps are brought into range one by one, below
         place = brought_in(place)
     nearest = place.apply(ops.Floor() if reach else ops.Round())
     taps = []

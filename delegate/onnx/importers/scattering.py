@@ -1,4 +1,4 @@
-"""Ops that write at places named by a tensor. An index below 0 counts from the end."""
+"""Ops that write at positions given by a tensor. An index below 0 counts from the end."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def scatter_elements(node: Source) -> Tensor:
 
 @imports("TensorScatter")
 def tensor_scatter(node: Source) -> Tensor:
-    """Each item of the batch writes its rows from a place of its own."""
+    """Each item of the batch writes its rows from its own start position."""
     cache, update = node.input(0), node.input(1)
     axis, batch = normalize_axis(node.attribute("axis", -2), cache.rank), cache.shape[0]
     require(axis, "the axis cannot be the batch's")
@@ -53,7 +53,7 @@ def tensor_scatter(node: Source) -> Tensor:
 
 
 def write_rows(node: Source, cache: Tensor, update: Tensor, axis: int, places: Tensor) -> Tensor:
-    """`places` is [batch, rows], and says where along the axis each row of the update goes."""
+    """Write `update` into `cache`. `places` [batch, rows] gives each row's position along `axis`."""
     coordinates = [node.along(node.positions(n), index, axis + 1) for index, n in enumerate(cache.shape[:axis])]
     coordinates.append(node.reshape(places, (places.shape[0], *[1] * (axis - 1), places.shape[1])))
     return _scatter(node, cache, coordinates, update.shape[: axis + 1], update, "replace")
@@ -62,7 +62,7 @@ def write_rows(node: Source, cache: Tensor, update: Tensor, axis: int, places: T
 def _scatter(
     node: Source, x: Tensor, coordinates: Sequence[Tensor], batch: Sequence[int], updates: Tensor, kind: Any
 ) -> Tensor:
-    """The coordinates, one for each of the first axes of x, broadcast to `batch`."""
+    """Scatter into x. `coordinates` has a tensor for each of x's first axes, and they broadcast to `batch`."""
     count, width = math.prod(x.shape[: len(coordinates)]), math.prod(x.shape[len(coordinates) :])
     row, valid = Term(node, node.constant(0, "int32")), Term(node, node.constant(True))
     for coordinate, extent in zip(coordinates, x.shape, strict=False):
@@ -71,7 +71,8 @@ def _scatter(
         narrow = index.cast("int32")
         row = row * extent + (narrow < 0).choose(narrow + extent, narrow)
     total = math.prod(batch)
-    rows = node.reshape(node.broadcast(valid.choose(row, count).tensor, batch), [total])  # `count` is an error
+    # an invalid index becomes `count`, which fails the run
+    rows = node.reshape(node.broadcast(valid.choose(row, count).tensor, batch), [total])
 
     def combined(kind: Any, target: Tensor, values: Tensor) -> Term:
         return Term(node, node.apply(ops.UpdateRows(kind), target, rows, values))

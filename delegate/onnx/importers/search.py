@@ -25,10 +25,10 @@ def arg_extremum(node: Source) -> Tensor:
 
 @imports("TopK")
 def top_k(node: Source) -> Sequence[Tensor]:
-    """For the least, the order is turned round: ~x does that to every integer, without overflow."""
+    """For the smallest elements, reverse the order. ~x does that for every integer, without overflow."""
     x = node.input(0)
     axis, (k,) = node.axis(x.rank, -1), node.integers(1, default=None) or (node.attribute("k"),)
-    node.attribute("sorted", 1)  # if it is not set, any order will do
+    node.attribute("sorted", 1)  # ignored: a sorted result is valid either way
     keys = _searchable(node, x)
     if not node.attribute("largest", 1):
         keys = node.apply(ops.Neg() if is_float(x.dtype) else ops.Not(), keys)
@@ -46,13 +46,13 @@ def compress(node: Source) -> Tensor:
     x, axis, condition = node.input(0), node.attribute("axis", None), node.input(1)
     require_rank(condition, 1)
     x, axis = (node.reshape(x, [x.size]), 0) if axis is None else (x, node.axis(x.rank))
-    condition = node.slice(condition, {0: Span(0, min(condition.size, x.shape[axis]))})  # any more is ignored
+    condition = node.slice(condition, {0: Span(0, min(condition.size, x.shape[axis]))})  # extra conditions are ignored
     return node.apply(ops.Gather(axis), x, node.take(_places(node, condition), 1, 0))
 
 
 @imports("Unique")
 def unique(node: Source) -> Sequence[Tensor]:
-    """The values; the first place of each; each element's index among them; and how often each occurs."""
+    """The outputs are the values, each one's first index, each element's index among them, and their counts."""
     x = node.reshape(node.input(0), [node.input(0).size])
     require(node.attribute("axis", None) is None or node.input(0).rank == 1, "only single elements can be unique")
     values, inverse, count = node.add(ops.Unique(), _searchable(node, x))

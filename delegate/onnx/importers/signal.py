@@ -1,6 +1,6 @@
-"""Fourier transforms. The last axis holds a real part, and maybe an imaginary.
+"""Fourier transforms. The last axis holds the real part, and optionally the imaginary part.
 
-A short one is a product with a matrix of roots, and a long one is made of fast transforms of real numbers.
+A short transform is a product with the DFT matrix, and a long one is built from real FFTs.
 """
 
 import numpy as np
@@ -12,15 +12,16 @@ from ..source import Source, Span, imports
 from ..terms import Term
 from .matmul import by_matrix
 
-# The mean of a real signal has no imaginary part, and if it is negative its phase is π. PyTorch exports atan2 as a
-# formula that gives -π there. This factor, far below rounding, tips it to the side where ONNX Runtime's rounding falls.
+# Frequency 0 of a real signal has no imaginary part, so if it is negative its phase is π. PyTorch exports atan2 as a
+# formula that gives -π there. An imaginary part of this relative size, far below rounding error, moves it to the side
+# of the branch cut where ONNX Runtime's rounding puts it.
 _OFF_THE_CUT = 2.0**-50
 _LONGEST_MATRIX = 256
 
 
 @imports("STFT", widens=True)
 def short_time_transform(node: Source) -> Tensor:
-    """With short frames, it is a convolution whose filters are the windowed roots."""
+    """With short frames, this is a convolution whose filters are the windowed rows of the DFT matrix."""
     signal, (step,), window = node.input(0), node.integers(1), node.optional(2)
     require_rank(signal, 2, 3)
     batch, samples, parts = (*signal.shape, 1)[:3]
@@ -70,7 +71,7 @@ def _is_fast(x: Tensor, length: int) -> bool:
 
 
 def _shares(count: int, length: int) -> np.ndarray:
-    """In an inverse transform, each frequency between the first and the middle one also stands for its mirror image."""
+    """Each frequency's weight in an inverse transform. Those with a mirror image count twice."""
     return np.where(2 * np.arange(count) % length, 2, 1)[:, None] / length
 
 
@@ -93,7 +94,7 @@ def _signal(node: Source, rows: Tensor, length: int) -> Tensor:
 
 
 def _of_real(node: Source, rows: Tensor, length: int, count: int) -> tuple[Term, Term]:
-    """The parts of the first `count` frequencies. Those past the middle are the conjugates of those before it."""
+    """The real and imaginary parts of a real signal's first `count` frequencies. The upper half is mirrored."""
     *batch, samples = rows.shape
     half = Term(node, rows).reshape(*batch, 1, samples).apply(ops.Rfft2D((1, length)))
     real, imaginary = (half.apply(part).reshape(*batch, length // 2 + 1) for part in (ops.Real(), ops.Imag()))
@@ -109,7 +110,7 @@ def _of_real(node: Source, rows: Tensor, length: int, count: int) -> tuple[Term,
 
 
 def _roots(node: Source, length: int, samples: int, count: int, parts: int, inverse: bool = False) -> np.ndarray:
-    """[frequency and part of the result, sample, part of the sample]."""
+    """The DFT matrix in real numbers, as [frequency and part of the result, sample, part of the sample]."""
     require(parts in (1, 2) and length > 0, "the length must be positive, and the last extent 1 or 2")
     node.reserve(TensorType((2 * count, samples, parts), "float32"))
     turns = np.outer(np.arange(count), np.arange(samples)) % length / length

@@ -34,7 +34,7 @@ def _span(extent: int, start: int, end: int, step: int) -> Span:
 
 @imports("Split", since=2)
 def split(node: Source) -> Sequence[Tensor]:
-    """Without sizes, the parts are equal, but for a smaller last one."""
+    """Without sizes, the parts are equal, except that the last may be smaller."""
     x, count = node.input(0), node.output_count
     axis = node.axis(x.rank, 0)
     extent = x.shape[axis]

@@ -25,7 +25,7 @@ def quick_gelu(node: Source) -> Tensor:
 
 @imports("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization", widens=4)
 def skip_normalization(node: Source) -> Sequence[Tensor]:
-    """The fourth result is the sum that was normalised. The two before it serve training."""
+    """The fourth output is the sum before normalising. The second and third are statistics for training."""
     require(not node.wants(1) and not node.wants(2), "the statistics are not supported")
     is_simplified, epsilon = "Simplified" in node.op, node.attribute("epsilon", 1e-12)
     total = _total(node, 0, 1, 3 if is_simplified else 4)
@@ -62,17 +62,17 @@ def rotary_embedding(node: Source) -> Tensor:
     x, places, cosines, sines = node.inputs()
     node.expect("scale", 1.0)
     node.expect("is_packed_batching", 0)
-    node.pass_over("rotary_embedding_dim")  # the tables show it
+    node.pass_over("rotary_embedding_dim")  # the tables' width implies it
     heads = node.attribute("num_heads", 0) or x.shape[-1] // (2 * cosines.shape[1])
     rows = split_heads(node, x, heads) if x.rank == 3 else x
-    if places.size == 1:  # that of the first row
+    if places.size == 1:  # a single position is that of the first row
         places = node.apply(ops.Add(), node.reshape(places, (1, 1)), node.positions(rows.shape[2], places.dtype))
     result = _rotated(node, rows, places, cosines, sines, node.attribute("interleaved", 0))
     return join_heads(node, result) if x.rank == 3 else result
 
 
 def _rotated(node: Source, x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, interleaved: int) -> Tensor:
-    """x is [batch, heads, rows, depth] and `places` [batch, rows]. The tables have a column for each pair."""
+    """Rotate x [batch, heads, rows, depth] by its `places` [batch, rows]. The tables have a column for each pair."""
     *leading, depth = x.shape
     pairs, pair_axis = cosines.shape[1], -1 if interleaved else -2
     places = node.reshape(places, (places.shape[0], 1, places.shape[1]))
@@ -88,7 +88,7 @@ def _rotated(node: Source, x: Tensor, places: Tensor, cosines: Tensor, sines: Te
 
 @imports("com.microsoft.GroupQueryAttention", widens=3)
 def group_query_attention(node: Source) -> Sequence[Tensor]:
-    """Each item of the batch has filled its cache to a length of its own."""
+    """Each item of the batch has its own filled length in the cache."""
     heads, groups = node.attribute("num_heads"), node.attribute("kv_num_heads")
     if node.optional(1):
         queries, keys, values = (split_heads(node, node.input(i), n) for i, n in enumerate((heads, groups, groups)))
@@ -143,7 +143,7 @@ def multi_head_attention(node: Source) -> Sequence[Tensor]:
 
 @imports("com.microsoft.Attention", widens=True)
 def projected_attention(node: Source) -> Tensor:
-    """With the product that makes the queries, the keys and the values."""
+    """Attention including the projection that computes the queries, the keys and the values."""
     projected, heads = multiply(node, node.input(0), node.input(1)), node.attribute("num_heads")
     projected = node.apply(ops.Add(), projected, *filter(None, [node.optional(2)]))
     widths = node.attribute("qkv_hidden_sizes", (projected.shape[2] // 3,) * 3)
@@ -155,7 +155,7 @@ def projected_attention(node: Source) -> Tensor:
 def _attend_with_padding(
     node: Source, queries: Tensor, keys: Tensor, values: Tensor, padding: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    """`padding` has the length of each item of the batch, or a 1 for each key that counts."""
+    """`padding` gives either each batch item's length, or a mask with a 1 for each valid key."""
     (batch, _, rows, _), length = queries.shape, keys.shape[2]
     masks, hidden_score = [bias] if bias else [], node.attribute("mask_filter_value", -10000.0)
     if padding:

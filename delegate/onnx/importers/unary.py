@@ -35,7 +35,7 @@ def tangent(node: Source) -> Tensor:
 
 
 def _log1p(x: Term) -> Term:
-    """1 + x is rounded to some u, which loses a small x; (x - (u - 1)) / u makes up for it."""
+    """log(1 + x). Rounding 1 + x to some u loses a small x, so add the correction (x - (u - 1)) / u."""
     rounded = x + 1
     logarithm = rounded.apply(ops.Log())
     return ((x > -1) & (abs(x) > 0) & (x < math.inf)).choose(
@@ -44,17 +44,18 @@ def _log1p(x: Term) -> Term:
 
 
 def log_one_plus(node: Source, x: Tensor) -> Tensor:
+    """log(1 + x), accurate for a small x."""
     return _log1p(Term(node, x)).tensor
 
 
 def _expm1(x: Term) -> Term:
-    """Near 0 it is 2t / (1 - t) with t = tanh(x / 2), in which nothing cancels."""
+    """exp(x) - 1. Near 0 it is 2t / (1 - t) with t = tanh(x / 2), in which nothing cancels."""
     tangent = (x / 2).apply(ops.Tanh())
     return (abs(x) < 2**-60).choose(x, (abs(x) < 1).choose(tangent * 2 / (1 - tangent), x.apply(ops.Exp()) - 1))
 
 
 def _half_exp(x: Term) -> Term:
-    """exp(x) / 2, which is finite for a little longer than exp(x)."""
+    """exp(x) / 2, computed so that it overflows only if the result does."""
     root = (x / 2).apply(ops.Exp())
     return root / 2 * root
 
