@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from delegate.backend import Blob, Options, Support, Workload
+from delegate.backend import Blob, Options, Support, Tolerance, Workload
 from delegate.backend.contract import MachineCodeBackend, ResizableWorkload, Traits
 from delegate.backend.machine_code.cpu import CpuTarget, required_words
 from delegate.backend.machine_code.objects import compile_ahead, compiler_key
@@ -21,6 +21,8 @@ from .target import Target, chosen_target, host_target, name_of, named_target
 
 if TYPE_CHECKING:
     from delegate.graph import Array, Graph, Node
+
+_OF_ROUNDED_ATTENTION = Tolerance(of_largest=0.004)  # what rounding a row to 8 bits may cost
 
 
 class CpuAcc(MachineCodeBackend):
@@ -45,6 +47,11 @@ class CpuAcc(MachineCodeBackend):
         from .compiler import OPTIONAL_PRIMITIVES
 
         return support(node, keep=OPTIONAL_PRIMITIVES)
+
+    def stated_accuracy(self, node: Node[Any]) -> Tolerance:
+        from delegate.graph.ops.attention import is_approximate
+
+        return _OF_ROUNDED_ATTENTION if is_approximate(node.op) and self.target.rounds_attention else Tolerance()
 
     def compile(self, graph: Graph) -> Workload:
         if host_target().can_run(self.target):

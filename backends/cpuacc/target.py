@@ -116,6 +116,11 @@ class Target:
         return self.has_wide_vnni if self.has_masks else self.has_narrow_vnni
 
     @property
+    def rounds_attention(self) -> bool:
+        """Whether attention that may be approximate is multiplied in int16."""
+        return self.is_recent_zen and not self.is_arm
+
+    @property
     def machine(self) -> Machine:
         return Machine(self.architecture, tuple(sorted(self.features)), tuned=self.is_host)
 

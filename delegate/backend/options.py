@@ -174,7 +174,7 @@ class Options:
 
     asymmetric_activations: bool = _option(True, _flag)
     """Have dynamic-range matrix products, LSTMs and SVDFs quantise each row with a zero point, as XNNPACK does.
-    False gives the reference's arithmetic."""
+    False gives the reference's arithmetic, also in the attention before such products."""
 
     def __post_init__(self) -> None:
         for option in fields(self):

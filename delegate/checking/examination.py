@@ -16,6 +16,7 @@ from typing import Any
 
 from ..backend import Backend
 from ..graph import Array, Node, Tensor
+from ..graph.ops.attention import is_approximate
 from ..graph.ops.control import Control, inner_nodes
 from ..runtime.compilation import Compilation
 from ..runtime.pipeline import Pipeline
@@ -46,7 +47,8 @@ class Examination:
         only_finite = () if backend.preserves_nan_and_infinity else self._own
         self._judge = Judge(stated := functools.partial(_stated, backend, self._own), relative, only_finite)
         self.left_out = self._judge.left_out
-        self._has_stated_accuracy = any(stated(node) != EXACT for node in self._own)
+        # Approximate attention errs less than the rounding that follows it, so it makes the outputs no looser.
+        self._has_stated_accuracy = any(stated(node) != EXACT and not is_approximate(node.op) for node in self._own)
         run = functools.partial(benches.run, backend=backend, foreign=set(self.nodes) - self._own)
         self._interior = Interior(units, compilation.results, self._judge, run)
         self.judged_alone: set[Node[Any]] = set()

@@ -55,6 +55,10 @@ class Attention(Primitive):
     """Its accumulator is the product of a query and a careful key."""
     zero_nan_rows: bool
     """Whether weights that are NaN become 0, in the careful way."""
+    scale: float = 1.0
+    """A score changes by at most this much times a change of its product."""
+    approximate: bool = False
+    """Whether the backend may compute it with the lower accuracy that it states."""
 
     @property
     def guarded_score(self) -> Expr:

@@ -1,5 +1,6 @@
 """Graphs of the layers in which most models spend their time."""
 
+import dataclasses
 from unittest import mock
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from delegate import Graph, Quantization, ops
 from delegate.graph.ops import Activation
 from delegate.testing import Kind
-from delegate_backends.cpuacc import compiler
+from delegate_backends.cpuacc import backend, compiler
+from delegate_backends.cpuacc.target import chosen_target
 
 WINDOW = {"padding": "same", "activation": Activation.RELU6}
 
@@ -51,6 +53,16 @@ def steps_for(graph, target, fast_math=False):
     with mock.patch.object(compiler, "Linker") as linker:
         compiler.compile_graph(graph, target, fast_math)
     return [step for block in linker.call_args.args[1] for step in block.steps]
+
+
+def as_recent_zen():
+    return dataclasses.replace(chosen_target(), is_recent_zen=True)
+
+
+def compile_as_for_recent_zen(monkeypatch):
+    """Turns on, for any CPU, the methods that only such a one gains from."""
+    monkeypatch.setattr(backend.CpuAcc, "cache_key", lambda self: None)
+    monkeypatch.setattr(backend, "chosen_target", as_recent_zen)
 
 
 def small_network(dtype):

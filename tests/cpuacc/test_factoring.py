@@ -1,20 +1,16 @@
 """The inner-product trick is as accurate as the plain sums, and gives way to them where it would not be."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from cpuacc import guards
-from cpuacc.layers import steps_for
+from cpuacc.layers import as_recent_zen, compile_as_for_recent_zen, steps_for
 from helpers import feed
 
 import delegate
 from delegate import ops
 from delegate.graph.ops import Activation
 from delegate.testing import Kind, Model, Tolerance, assert_matches, open_interpreter
-from delegate_backends.cpuacc import backend
-from delegate_backends.cpuacc.target import chosen_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
 
@@ -22,14 +18,9 @@ ROWS, DEPTH, COLUMNS = 25, 385, 391
 TOLERANCE = Tolerance(of_largest=1e-5)
 
 
-def as_recent_zen():
-    return dataclasses.replace(chosen_target(), is_recent_zen=True)
-
-
 @pytest.fixture(autouse=True)
 def _on_any_cpu(monkeypatch):
-    monkeypatch.setattr(backend.CpuAcc, "cache_key", lambda self: None)
-    monkeypatch.setattr(backend, "chosen_target", as_recent_zen)
+    compile_as_for_recent_zen(monkeypatch)
 
 
 def random(*shape):
@@ -153,23 +144,6 @@ def test_fast_math_rounds_to_16_bits(depth):
 def test_fast_math_with_uneven_weights(change):
     graph, x = dense(change(weights())), random(ROWS, DEPTH)
     assert_matches(runner(graph, enable_fast_math=True)(x), runner(graph, "CpuRef")(x), Tolerance(of_largest=1e-3))
-
-
-@pytest.mark.skipif(chosen_target().is_arm, reason="it takes x86's dot product of pairs")
-@pytest.mark.parametrize("side", guards.SIDES)
-@pytest.mark.parametrize(("rows", "length", "depth", "width"), [(128, 128, 64, 64), (131, 197, 6, 21), (140, 5, 8, 3)])
-def test_fast_math_rounds_attention(rows, length, depth, width, side):
-    """Heads share their keys. One query equals a key, a hidden key is huge, and one query is too large to round."""
-    q, k, v = random(2, 3, rows, depth), random(2, 1, length, depth), random(2, 1, length, width) + 1
-    is_visible = np.arange(length) <= np.arange(rows)[:, None] + 2
-    q[0, 0, 9], q[1, 2, 50, 0], is_visible[:, 1], k[..., 1, :], v[..., 1, :] = k[0, 0, 3], 1e25, False, 1e6, 1e9
-    q[1, 1, 77, 3] = np.nan
-    graph, inputs = delegate.Graph(), {"q": q, "k": k, "v": v, "mask": is_visible}
-    graph.output("y", graph.apply(ops.Attention(0.3), *(graph.input(n, x.shape, x.dtype) for n, x in inputs.items())))
-    assert any(step.label.startswith("RoundedAttention") for step in steps_for(graph, as_recent_zen(), fast_math=True))
-    with guards.guards(side):
-        ours = delegate.load(graph, "CpuAcc", enable_fast_math=True).run(inputs)["y"]
-    assert_matches(ours, delegate.load(graph, "CpuRef").run(inputs)["y"], Tolerance(of_largest=5e-4))
 
 
 @pytest.mark.hosted

@@ -13,7 +13,7 @@ import numpy as np
 
 from .pieces import PIECES, fit, looked_up, rough_reciprocal, times_power_of_two
 from .routines import routine
-from .vector import FLOAT32, FLOAT64, INT32, INT64, Operand, Value, maximum, minimum, select, unify
+from .vector import FLOAT32, FLOAT64, INT32, INT64, Operand, Value, join, maximum, minimum, select, unify
 
 _EXPM1 = (0.00139464786, 0.00836660173, 0.0416662816, 0.166665429, 0.5)  # (e^r - 1 - r) / r², |r| <= ln(2) / 2
 _ATANH = (0.298745997, 0.399774433, 0.666667771)  # (2 atanh(s) / s - 2) / s² in s², |s| <= 0.172
@@ -23,6 +23,7 @@ _SINE = (2.60576052e-06, -0.000198095943, 0.00833306614, -0.166666595)  # (sin(r
 _TANH = (0.131694501, -0.333322203)  # (tanh(b) / b - 1) / b² in b², |b| <= _TANH_STEP / 2
 _TANH_STEP = 19 / 64  # its multiples are exact, and the table ends with 1
 _POWER_OF_TWO = (0.00132647387, 0.00967151667, 0.0555073375, 0.24022242, 0.693146978, 1.0)  # 2^f, |f| <= 1 / 2
+_ROUGH_POWER_OF_TWO = (0.0780245, 0.2260672, 0.6958335, 0.9999252)  # 2^f, 0 <= f <= 1
 # log2 of the normal distribution's upper tail, with the least error in x times that tail
 _LOG_TAIL = (2.38614349e-05, -0.00068933976, 0.00782349881, -0.0530276573, -0.459041522, -1.15112184, -1.0)
 _TAIL_ENDS = 12.978  # where that polynomial is -127
@@ -103,6 +104,21 @@ def _power_of_two(x: Value) -> Value:
 def softmax_power(x: Value) -> Value:
     """e^x for x up to 0. It is shorter than `exp`, and less exact only for powers that add little to a sum."""
     return _power_of_two(maximum(-127.0, x * math.log2(math.e)))
+
+
+@routine
+def rough_softmax_power(x: Value) -> Value:
+    """Within 1e-4 of `softmax_power`. With AVX-512 it is half as long, but may give a subnormal number."""
+    if not x.code.target.has_masks or x.lanes % 16:
+        return softmax_power(x)
+
+    def power_of_two(y: Value) -> Value:
+        every_lane = y, "i16 -1", "i32 4"
+        fraction = y.code.call("llvm.x86.avx512.mask.reduce.ps.512", FLOAT32, 16, y, "i32 9", *every_lane)
+        power = _polynomial(_ROUGH_POWER_OF_TWO, fraction)
+        return y.code.call("llvm.x86.avx512.mask.scalef.ps.512", FLOAT32, 16, power, y, *every_lane)
+
+    return join([power_of_two(part) for part in (x * math.log2(math.e)).parts(16)])
 
 
 def gelu(x: Value) -> Value:

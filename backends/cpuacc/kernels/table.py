@@ -30,7 +30,17 @@ from delegate.lowering import (
 )
 
 from ..codegen.vector import Code
-from .attention import AttentionInParts, FewRows, ManyRoundedRows, ManyRows, RedoneRows, RoundedAttention, RowChecker
+from .attention import (
+    AttentionInParts,
+    FewRows,
+    ManyRoundedRows,
+    ManyRows,
+    RedoneRows,
+    RoundedAttention,
+    RowChecker,
+    Words,
+    write_words,
+)
 from .compaction import write_compaction
 from .depthwise import Depthwise, DepthwiseWriter
 from .elementwise import CarryOver, write_carry_over, write_map
@@ -80,6 +90,7 @@ PRIMITIVES: dict[type[Primitive], Facts] = {
     # Our passes make these.
     AttentionInParts: Facts(lambda code, x: FewRows(code, x).write()),
     RoundedAttention: Facts(lambda code, x: ManyRoundedRows(code, x).write()),
+    Words: Facts(write_words),
     RedoneRows: Facts(lambda code, x: RowChecker(code, x).write()),
     CarryOver: Facts(write_carry_over),
     Depthwise: Facts(lambda code, x: DepthwiseWriter(code, x).write()),

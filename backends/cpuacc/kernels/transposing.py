@@ -68,7 +68,7 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
 
     def write_band(corner: Cursor) -> None:
         vectors = {
-            load: _transposed(corner[load.view], code.parameter(columns.axis.stride(load.view)), band, columns.size)
+            load: transposed(corner[load.view], code.parameter(columns.axis.stride(load.view)), band, columns.size)
             for load in crossing.loads
         }
         if value.instructions <= _UNROLLED_INSTRUCTIONS:
@@ -104,7 +104,7 @@ def _tiling(code: Code, axis: Axis, most: int) -> Tiling:
     return Tiling(axis, 1 << code.tiles.length(axis.extent, most).bit_length() - 1)
 
 
-def _transposed(first: Pointer, step: Value, side: int, lanes: int) -> list[Value]:
+def transposed(first: Pointer, step: Index, side: int, lanes: int) -> list[Value]:
     """`side` vectors, whose lanes are `step` apart in memory.
 
     Squares of that side lie next to each other in the vectors as they are loaded. Interleaving the first half of the

@@ -9,58 +9,63 @@ from delegate.lowering import Accumulator, Attention, Builder, Expr, Load, Reduc
 from delegate.lowering.builder import spread
 from delegate.lowering.expr import call
 from delegate.lowering.passes import recast
+from delegate.lowering.primitives import Reduction
 from delegate.sizes import example, is_open
 
-from ..codegen.vector import FLOAT32, INT16, INT32
-from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows, RoundedAttention
-from ..kernels.attention.rounded import LEAST_STEP, ROUNDER, WORD_NORM
+from ..codegen.vector import FLOAT32
+from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows, RoundedAttention, Words
 
 DenseAlong = Callable[[View, int], View]
 """Gives a view whose stride along an axis is 1, if need be of a copy that other layers share."""
 
 _SHORTEST_PART = 64  # keys; also a whole number of vectors on any target
 _ENOUGH_TASKS = 6
-_LEAST_ROUNDED_ROWS = 128  # with fewer, rounding the keys and the values costs what it saves
+_LEAST_ROUNDED_ROWS = 32  # with fewer, rounding the keys and the values costs what it saves
 
 
 def emit_attention(builder: Builder, attention: Attention, dense_along: DenseAlong, may_round: bool) -> None:
-    *batch, rows, width = attention.output.shape
+    rows = attention.output.shape[-2]
     # Where the keys are as many as the queries, few rows are so little work that they need no kernel of their own.
     if not (is_open(rows) and rows == attention.keys.shape[-2] and rows != 1) and rows <= MOST_ROWS:
         _emit_in_parts(builder, attention, dense_along)
         builder.emit(recast(attention, RedoneRows, quick_results=attention.output))
         return
-    output = View.empty((*batch, width, rows), FLOAT32).move_axis(-1, -2)
 
     def along_rows(mask: View) -> View:
         return dense_along(mask, -2) if mask.shape and mask.strides[-2] else mask
 
     laid_out = attention.map_expressions(lambda expr: map_views(expr, along_rows))
-    laid_out = laid_out.replace(output=output, queries=dense_along(attention.queries, -2))
     builder.emit(_rounded(builder, laid_out) if may_round and _rounding_pays(attention) else laid_out)
-    builder.store(attention.output, Load(output))
 
 
 def _rounding_pays(attention: Attention) -> bool:
-    """All keys are rounded, so it does not for a cache, most of whose keys may be hidden."""
-    rows, (length, depth) = example(attention.queries.shape[-2]), map(example, attention.keys.shape[-2:])
-    return rows >= _LEAST_ROUNDED_ROWS and length <= 4 * rows and depth % 2 == 0
+    """Whether enough queries share each key."""
+    *batch, rows, depth = map(example, attention.queries.shape)
+    heads = math.prod(map(example, _own_batch(attention)))
+    return rows * math.prod(batch) >= _LEAST_ROUNDED_ROWS * heads and depth % 2 == 0
+
+
+def _own_batch(attention: Attention) -> list[int]:
+    """The leading extents, with 1 for those along which the keys and the values are shared."""
+    axes = zip(attention.keys.shape[:-2], attention.keys.strides, attention.values.strides, strict=False)
+    return [extent if of_keys or of_values else 1 for extent, of_keys, of_values in axes]
 
 
 def _rounded(builder: Builder, attention: Attention) -> RoundedAttention:
-    fields = {}
-    for name, view in ("key", attention.keys), ("value", attention.values):
-        *batch, length, width = shape = (*view.without_repeats().shape[:-2], *view.shape[-2:])
-        x = Load(view.restride(shape, view.strides))
-        norms = call("sqrt", Load(builder.reduce("sum", x * x, shape, [-1])))
-        steps = builder.compute((*batch, length, 1), norms * (1 / WORD_NORM) + LEAST_STEP)
-        words = builder.compute(shape, (x / Load(steps.broadcast_to(shape)) + ROUNDER).bitcast(INT32).cast(INT16))
-        if name == "value":
-            words, by_key = View.empty((*batch, width, length + 1), INT16).slice(-1, 0, length), words
-            builder.store(words, Load(by_key.move_axis(-1, -2)))
-            words = words.move_axis(-1, -2)
-        fields[f"{name}_words"] = words.broadcast_to(view.shape)
-        fields[f"{name}_steps"] = steps.broadcast_to((*view.shape[:-1], 1))
+    batch, shape = _own_batch(attention), attention.start.shape
+    keys, values = (x.restride((*batch, *x.shape[-2:]), x.strides) for x in (attention.keys, attention.values))
+
+    def bound(kind: Reduction, of_rows: View) -> View:
+        """Over all the rows that share the keys."""
+        once = of_rows.without_repeats()
+        shared = [axis for axis, extent in enumerate((*batch, 1)) if extent == 1 and once.shape[axis] != 1]
+        return (builder.reduce(kind, Load(once), once.shape, shared) if shared else once).broadcast_to((*batch, 1))
+
+    words = Words.of(keys, values, bound("minimum", attention.start), bound("maximum", attention.stop))
+    builder.emit(words)
+    steps = words.parts.key_steps
+    views = {**words.parts._asdict(), "largest_step": builder.reduce("maximum", Load(steps), steps.shape, [-2])}
+    fields = {name: view.broadcast_to((*shape[:-1], *view.shape[-2:])) for name, view in views.items()}
     return recast(attention, RoundedAttention, **fields)
 
 

@@ -129,7 +129,7 @@ class _Preparer:
             rows, dot = builder.channels_last(primitive.input), self.dots.dot(primitive)
             builder.emit(recast(primitive, PackedProduct, input=rows, dot=dot, streamed=self.streamed))
         elif isinstance(primitive, Attention):
-            may_round = self.fast_math and self.target.is_recent_zen and not self.target.is_arm
+            may_round = (self.fast_math or primitive.approximate) and self.target.rounds_attention
             emit_attention(builder, primitive, self._dense_along, may_round)
         else:
             builder.emit(primitive)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...tolerance import OF_PRODUCTS
 from ..op import Op, broadcast_shapes, require, require_dtype
 from ..types import Tensor, TensorType
+from .matmul import BatchMatMul
 
 __all__ = ["Attention"]
 
@@ -20,7 +21,9 @@ class Attention(Op):
     score and mask is clamped to the range of float32, as in TFLite. A row whose scores are all -inf gives NaN, or 0
     with `zero_hidden_rows`.
 
-    A backend may skip a key and its value if the masks alone put its score 2^24 below another in the same row.
+    A backend may skip a key and its value if the masks alone put its score 2^24 below another in the same row. With
+    `approximate` it may use faster arithmetic, whose accuracy it states. The runtime sets that where the result goes
+    only into dynamic-range products, which round it to 8 bits.
 
     The other fields matter only for overflow and NaN, where they reproduce the nodes that were fused into this op.
     `key_scale` is the factor of `scale` that multiplies the keys before the product; the default is all of `scale` if
@@ -38,6 +41,7 @@ class Attention(Op):
     value_limit: float = math.inf
     score_limit: float = math.inf
     zero_nan_rows: bool = False
+    approximate: bool = False
 
     _tolerance = OF_PRODUCTS
 
@@ -60,3 +64,8 @@ class Attention(Op):
             fits = broadcast_shapes(mask.shape[-2:], (rows, length)) == (rows, length)
             require(fits, f"{mask.name!r} must broadcast to {rows} rows of {length}")
         return TensorType((*batch, rows, values.shape[-1]), "float32")
+
+
+def is_approximate(op: Op) -> bool:
+    """Whether the op is attention, or its last product, and may be approximate."""
+    return isinstance(op, Attention | BatchMatMul) and op.approximate

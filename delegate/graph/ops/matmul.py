@@ -51,13 +51,15 @@ class BatchMatMul(Op):
     """[..., M, K] by [..., K, N], after the transpositions. The leading axes broadcast.
 
     `asymmetric` quantises each row of a dynamic-range `a` with a zero point. With int8 operands and a `dtype` of int32,
-    the result is the sum of the stored values' products, without zero points or rescaling.
+    the result is the sum of the stored values' products, without zero points or rescaling. `approximate` is as for
+    `Attention`, where this is its last product.
     """
 
     transpose_a: bool = False
     transpose_b: bool = False
     asymmetric: bool = False
     dtype: DTypeLike | None = None
+    approximate: bool = False
 
     _tolerance = OF_PRODUCTS
     _arithmetic = "sum"

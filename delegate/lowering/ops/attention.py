@@ -55,6 +55,8 @@ def attention(builder: Builder, node: Node[ops.Attention]) -> None:
             careful_value=_scaled(x, 1, op.value_limit),
             careful_score=score(product_scale, op.score_limit),
             zero_nan_rows=op.zero_nan_rows,
+            scale=abs(op.scale),
+            approximate=op.approximate,
         )
     )
 
@@ -103,12 +105,13 @@ def _may_outweigh_its_mask(node: Node[ops.Attention]) -> bool:
 
 
 def _widened_for_large_scores(builder: Builder, node: Node[ops.Attention], start: View, stop: View) -> list[View]:
-    """A row gets all keys unless its scores are safe by the bound |q · k| ≤ sum(|q|) × max(|k|)."""
+    """A head gets all keys unless its scores are safe by the bound |q · k| ≤ depth × max(|q|) × max(|k|)."""
     queries, keys = map(builder.view, node.inputs[:2])
     shape = (2, *start.shape)  # both ends in one kernel
-    largest_key = builder.reduce("maximum", abs(Load(keys)), keys.shape, [-2, -1]).take(keys.rank - 1, 0)
-    query_size = builder.reduce("sum", abs(Load(queries)), (*shape, queries.shape[-1]), [-1]).take(len(shape), 0)
-    is_unsafe = Load(query_size) * Load(largest_key) > _safe_product(node.op, has_masks=True)
+    largest_query, largest_key = (
+        Load(builder.reduce("maximum", abs(Load(x)), x.shape, [-2, -1]).take(x.rank - 1, 0)) for x in (queries, keys)
+    )
+    is_unsafe = largest_query * largest_key > _safe_product(node.op, has_masks=True) / queries.shape[-1]
     widest = select(is_unsafe, 0, Load(start)), select(is_unsafe, keys.shape[-2], Load(stop))
     ends = builder.compute(shape, select(position(shape, 0) < 1, *widest))
     return [ends.take(0, 0), ends.take(0, 1)]

@@ -7,6 +7,7 @@ of the first product's axes have got to when the softmax and the second product 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -86,7 +87,7 @@ def _rewritten(
 
     values, value_scaling = unrepeated(links, _operand(last, 1 - side, batch, width, key_axis))
     keys, key_scaling = unrepeated(links, keys, may_scale=True)
-    op = scores.op(key_scaling, value_scaling)
+    op = dataclasses.replace(scores.op(key_scaling, value_scaling), approximate=last.op.approximate)
     masks = [mask._replace(values=unrepeated(links, mask.values, may_clamp=op.finite)[0]) for mask in scores.masks]
 
     # Kernels use each key for many queries, so the longest factor that shares keys and values counts the queries.

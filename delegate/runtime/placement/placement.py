@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 from ...backend import Backend, Tolerance
 from ...graph import Graph, Node, Tensor
+from .approximation import approximable
 from .asymmetry import preferred_form
 from .support import Match, ask, ask_accuracy, find_matches
 
@@ -25,17 +27,27 @@ class Placement:
     match: Match | None = None
     """The pattern as part of which the backend takes the node."""
     form: Node[Any] | None = None
-    """What the backend agreed to compute: the node itself, or its asymmetric form."""
+    """What the backend agreed to compute: the node itself, or its asymmetric or approximate form."""
 
 
 def place(graph: Graph, backends: Sequence[Backend], barred: Barred) -> dict[Node[Any], Placement]:
     placements = {node: place_node(node, backends, barred.get(node.output, {})) for node in graph.nodes}
+    if backends[0].options.asymmetric_activations:
+        placements |= {node: _approximate(node, placements[node]) for node in approximable(graph)}
 
     def is_candidate(node: Node[Any], backend: Backend) -> bool:
         return may_match(placements[node], backend, barred.get(node.output, {}))
 
     matches = find_matches(graph, backends, is_candidate)
     return placements | {node: matched(placements[node], match) for match in matches for node in match.nodes}
+
+
+def _approximate(node: Node[Any], placement: Placement) -> Placement:
+    """Only a backend that states an accuracy for the approximate form gets it."""
+    backend, form = placement.backend, dataclasses.replace(node, op=dataclasses.replace(node.op, approximate=True))
+    if backend and ask_accuracy(backend, form) != ask_accuracy(backend, node):
+        return dataclasses.replace(placement, form=form)
+    return placement
 
 
 def as_agreed(placements: Mapping[Node[Any], Placement]) -> dict[Node[Any], Placement]:
@@ -62,7 +74,7 @@ def _preferred_match(match: Match) -> Match:
 
 def stated_accuracy(placements: Mapping[Node[Any], Placement]) -> str:
     """In words, what the backends say of these nodes. It is empty where they keep to the ops' own tolerances."""
-    stated = dict.fromkeys(ask_accuracy(each.backend, node) for node, each in placements.items() if each.backend)
+    stated = dict.fromkeys(ask_accuracy(x.backend, x.form or node) for node, x in placements.items() if x.backend)
     return ", ".join(str(each) for each in stated if each != Tolerance())
 
 

@@ -4,6 +4,7 @@ from .careful import RedoneRows, RowChecker
 from .few_rows import MOST_ROWS, AttentionInParts, FewRows
 from .many_rows import ManyRows
 from .rounded import ManyRoundedRows, RoundedAttention
+from .words import Words, write_words
 
 __all__ = [
     "MOST_ROWS",
@@ -14,4 +15,6 @@ __all__ = [
     "RedoneRows",
     "RoundedAttention",
     "RowChecker",
+    "Words",
+    "write_words",
 ]

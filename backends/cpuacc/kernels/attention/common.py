@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from delegate.lowering import Attention, View
 
-from ...codegen.vector import Code, Index, Pointer, Value, maximum, minimum
+from ...codegen import memory
+from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, lesser, maximum, minimum
 from ..evaluator import Formula
 from ..loop_nest import Axis, Cursor, axes_of
+from ..reduce import fold
+from ..transposing import transposed
+
+_SQUARE = 4  # the side of the squares of floats that are transposed in registers
 
 
 class Matrix(NamedTuple):
@@ -33,6 +39,57 @@ class Matrix(NamedTuple):
         return self._replace(origin=self.at(row, column))
 
 
+class RowsInLanes:
+    """Scratch memory for some rows of floats. It has a vector for each column, and each lane is one row."""
+
+    def __init__(self, code: Code, rows: int, columns: int, lanes: int) -> None:
+        self.code, self.rows, self.columns, self.lanes = code, rows, columns, lanes
+        self._matrix = Matrix(code.scratch(FLOAT32, columns * lanes), (rows, columns), (1, lanes))
+
+    def __getitem__(self, column: Index) -> Pointer:
+        return self._matrix.at(0, column)
+
+    def clear(self) -> None:
+        with self.code.loop(0, self.columns) as column:
+            self[column.index].store(self.code.constant(0, FLOAT32, self.lanes))
+
+    def read(self, source: Matrix, ahead: int = 0) -> None:
+        """Fill it with the first rows of a matrix, and any spare lanes with zeros. Fetch the rows so far `ahead`."""
+        if self.rows < self.lanes:
+            self.clear()
+        _copy(source._replace(shape=self._matrix.shape), self._matrix, ahead)
+
+    def write(self, target: Matrix) -> None:
+        _copy(self._matrix, target._replace(shape=self._matrix.shape))
+
+
+def _copy(source: Matrix, target: Matrix, ahead: int = 0) -> None:
+    """Vectors run along the target's dense axis. The last step along each axis moves back to end with it."""
+    distance = ahead * source.strides[0]
+    if target.strides[0] == 1:
+        source, target = source.transposed, target.transposed
+    code, (rows, columns) = source.origin.code, target.shape
+    lanes = min(1 << columns.bit_length() - 1, code.target.lanes)
+    is_crossed = source.strides[0] == 1 and source.strides[1] != 1 and min(rows, lanes) >= _SQUARE
+    band = _SQUARE if is_crossed else 1
+    with code.loop(0, columns, lanes) as across, code.loop(0, rows, band) as down:
+        row = lesser(down.index, rows - band) if rows % band else down.index
+        column = lesser(across.index, columns - lanes) if columns % lanes else across.index
+        first, corner = source.at(row, column), target.starting_at(row, column)
+        if ahead and is_crossed:  # the bands that share a line each fetch a share of the lanes
+            here = source.starting_at(row & -lanes, column + (row & lanes - 1))
+            for lane in range(band):
+                memory.prefetch(here.at(0, lane).moved(distance))
+        elif ahead:
+            memory.prefetch(first.moved(distance))
+        if is_crossed:
+            vectors = transposed(first, source.strides[1], band, lanes)
+        else:
+            vectors = [memory.load_strided(first, source.strides[1], lanes, lanes)]
+        for offset, vector in enumerate(vectors):
+            memory.store_strided(corner.at(offset, 0), target.strides[1], vector, lanes)
+
+
 class AttentionWriter:
     def __init__(self, code: Code, attention: Attention) -> None:
         self.code, self.attention = code, attention
@@ -47,10 +104,11 @@ class AttentionWriter:
     def visible_range(self, cursor: Cursor, first_row: Index, count: int) -> tuple[Value, Value]:
         """The first key and the end of the keys that some of these rows can see."""
 
-        def bounds(view: View) -> list[Value]:
+        def bound(view: View, combine: Callable[[Value, Value], Value]) -> Value:
             stride = view.strides[-1]
-            origin = cursor[view].moved(first_row * stride)
-            return [origin.moved(row * stride).load() for row in range(count if stride else 1)]
+            origin, lanes = cursor[view].moved(first_row * stride), 1 << count.bit_length() - 1 if stride else 1
+            rows = dict.fromkeys([0, count - lanes])
+            vectors = (memory.load_strided(origin.moved(row * stride), stride, lanes, lanes) for row in rows)
+            return fold([functools.reduce(combine, vectors)], combine).index()
 
-        start, stop = bounds(self.attention.start), bounds(self.attention.stop)
-        return functools.reduce(minimum, start).index(), functools.reduce(maximum, stop).index()
+        return bound(self.attention.start, minimum), bound(self.attention.stop, maximum)

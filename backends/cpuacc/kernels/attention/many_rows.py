@@ -2,7 +2,7 @@
 
 Keys and values are read one element at a time and spread over the lanes, so they may have any strides and are never
 packed. They come in blocks: each row keeps its greatest score so far, and scales down what it has summed when that
-rises. The queries, the output and the masks are dense along the rows.
+rises. The masks are dense along the rows.
 """
 
 from __future__ import annotations
@@ -20,13 +20,15 @@ from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, join, maximu
 from ..evaluator import Evaluator, lanes_for
 from ..loop_nest import Cursor, Tasks, Tiling, Work, move, start
 from .careful import CarefulWriter, any_marked, marked
-from .common import Matrix
+from .common import Matrix, RowsInLanes
 
-_BLOCK = 48  # keys, in whole groups, which with their values and scores stay in the first cache
 _POWERS_AT_ONCE = 2
 
 
 class ManyRows(CarefulWriter):
+    block = 48
+    """How many keys, in whole groups. With their values and scores they stay in the first cache."""
+
     def __init__(self, code: Code, attention: Attention) -> None:
         super().__init__(code, attention)
         target = code.target
@@ -34,9 +36,9 @@ class ManyRows(CarefulWriter):
         self.lanes = lanes_for(self.size, target)
         self.group = 6 if target.registers == 16 and self.lanes > target.lanes else 8
         """How many keys, or columns of values, are taken at once: the registers hold a vector of sums for each."""
-        # Each holds a vector of rows for each element of a query, element of the output, and key of a block.
-        self._queries, self._sums = (code.scratch(FLOAT32, count * self.lanes) for count in (self.depth, self.width))
-        self._scores = code.scratch(FLOAT32, (_BLOCK + 2 * self.group) * self.lanes).moved(self.group * self.lanes)
+        self.queries, self.sums = (RowsInLanes(code, self.size, n, self.lanes) for n in (self.depth, self.width))
+        self.zeros = code.constant(0, FLOAT32, self.lanes)
+        self._scores = code.scratch(FLOAT32, (self.block + 2 * self.group) * self.lanes).moved(self.group * self.lanes)
 
     def write(self) -> Work:
         code, tiling = self.code, Tiling(self.row_axis, self.size)
@@ -50,47 +52,44 @@ class ManyRows(CarefulWriter):
         return Work(tasks.count, example(tasks.count * self.length) * registers * (self.depth + self.width + 20) / 2)
 
     def _tile(self, cursor: Cursor, first_row: Index) -> None:
-        code, attention, lanes = self.code, self.attention, self.lanes
-        queries, output = (
-            Matrix.of(x, cursor).starting_at(first_row, 0) for x in (attention.queries, attention.output)
-        )
+        code, marks = self.code, self.attend(cursor, first_row)
+        self.sums.write(Matrix.of(self.attention.output, cursor).starting_at(first_row, 0))
+        with code.when(any_marked(marks)):
+            place = code.scratch(FLOAT32, self.lanes)
+            place.store(marks)
+            with code.loop(0, self.size) as row, code.when(any_marked(place.moved(row.index).load(1))):
+                self.redo_row(cursor, code.as_index(row.index) + first_row)
+
+    def attend(self, cursor: Cursor, first_row: Index) -> Value:
+        """Leave the results of a tile in `sums`, and return the marks of the rows that are not finite."""
+        self.queries.read(Matrix.of(self.attention.queries, cursor).starting_at(first_row, 0))
+        return self._over_blocks(cursor, first_row)
+
+    def _over_blocks(self, cursor: Cursor, first_row: Index) -> Value:
+        code, zeros = self.code, self.zeros
         masks = move({view: cursor[view] for view in self.score.views}, self.row_axis, first_row)
-        zeros = code.constant(0, FLOAT32, lanes)
-        self._take_queries(queries)
-        with code.loop(0, self.width) as loop:
-            self._sums.moved(loop.index * lanes).store(zeros)
+        self.sums.clear()
 
         # Blocks, and the groups of keys in them, begin at the same keys for every tile. So a row that is in two tiles
         # gets the same result from both.
         first, end = self.visible_range(cursor, first_row, self.size)
         first -= first.apply("remainder", self.group)
-        with code.loop(
-            first - first.apply("remainder", _BLOCK), end, _BLOCK, [zeros.like(LOWEST_FLOAT), zeros]
-        ) as block:
+        first_block = first - first.apply("remainder", self.block)
+        with code.loop(first_block, end, self.block, [zeros.like(LOWEST_FLOAT), zeros]) as block:
             old_top, total = block.carried
-            begin, stop = maximum(block.index, first), minimum(block.index + _BLOCK, end)
+            begin, stop = maximum(block.index, first), minimum(block.index + self.block, end)
             top = self._score(cursor, masks, begin, stop, old_top)
             shrinkage = softmax_power(old_top - top)
-            block.carried = [top, self._exponentiate(stop - begin, top, total * shrinkage)]
-            self._weigh(cursor, begin, stop - begin, shrinkage)
+            block.carried = [top, self._add_block(cursor, begin, stop - begin, top, total * shrinkage, shrinkage)]
 
         total = block.carried[1]  # it is 0 only if all scores are -inf
-        total = select(total.apply("equal", 0.0), 1.0, total) if attention.zero_hidden_rows else total
+        total = select(total.apply("equal", 0.0), 1.0, total) if self.attention.zero_hidden_rows else total
         factor = total.like(1).apply("divide", total)
         with code.loop(0, self.width, carry=[zeros]) as loop:
-            results = self._sums.moved(loop.index * lanes).load(lanes) * factor
-            memory.store(output.at(0, loop.index), results, self.size)
+            place = self.sums[loop.index]
+            place.store(results := place.load(self.lanes) * factor)
             loop.carried = [marked(loop.carried[0], results)]
-        with code.when(any_marked(loop.carried[0])):
-            marks = code.scratch(FLOAT32, lanes)
-            marks.store(loop.carried[0])
-            with code.loop(0, self.size) as row, code.when(any_marked(marks.moved(row.index).load(1))):
-                self.redo_row(cursor, code.as_index(row.index) + first_row)
-
-    def _take_queries(self, queries: Matrix) -> None:
-        with self.code.loop(0, self.depth) as loop:
-            x = memory.load(queries.at(0, loop.index), self.size, self.lanes)
-            self._queries.moved(loop.index * self.lanes).store(x)
+        return loop.carried[0]
 
     def _score(self, cursor: Cursor, masks: Cursor, begin: Value, stop: Value, top: Value) -> Value:
         """Store the scores of a block, and return the greatest so far. The last group of all keys moves back."""
@@ -110,16 +109,24 @@ class ManyRows(CarefulWriter):
         """Of the queries and each of `count` keys."""
         code, unrolled = self.code, math.gcd(self.depth, 4)
         keys, values = Matrix.of(self.attention.keys, cursor), Matrix.of(self.attention.values, cursor)
-        for matrix, distance in (keys, _BLOCK), (values, 0):
+        for matrix, distance in (keys, self.block), (values, 0):
             for row in range(count if matrix.strides[1] == 1 else 0):
                 memory.prefetch_run(matrix.starting_at(key, 0).at(distance + row, 0), matrix.shape[1])
         own = keys.starting_at(key, 0)
         with code.loop(0, self.depth, unrolled, [code.constant(0, FLOAT32, self.lanes)] * count) as loop:
-            here, queries = own.starting_at(0, loop.index), self._queries.moved(loop.index * self.lanes)
+            here, queries = own.starting_at(0, loop.index), self.queries[loop.index]
             for step in range(unrolled):
                 factors = [here.at(row, step) for row in range(count)]
                 loop.carried = self._step(loop.carried, queries.moved(step * self.lanes), factors)
         return loop.carried
+
+    def _add_block(
+        self, cursor: Cursor, begin: Value, count: Value, top: Value, total: Value, shrinkage: Value
+    ) -> Value:
+        """Shrink the sums, and add the block's values to them. Returns the total with the block's powers."""
+        total = self._exponentiate(count, top, total)
+        self._weigh(cursor, begin, count, shrinkage)
+        return total
 
     def _exponentiate(self, count: Value, top: Value, total: Value) -> Value:
         """Several keys at a time, since each power is a long chain of instructions."""
@@ -149,7 +156,7 @@ class ManyRows(CarefulWriter):
         for start_column, stop, count in (0, whole, self.group), (whole, self.width, self.width - whole):
             if start_column < stop:
                 with self.code.loop(start_column, stop, count) as loop:
-                    first = self._sums.moved(loop.index * self.lanes)
+                    first = self.sums[loop.index]
                     yield loop.index, [first.moved(column * self.lanes) for column in range(count)]
 
     def _step(self, sums: Sequence[Value], rows: Pointer, factors: Sequence[Pointer]) -> list[Value]:

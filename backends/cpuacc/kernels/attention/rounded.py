@@ -1,114 +1,194 @@
-"""For fast math: attention with a query in each lane, whose two products take int16 and so half the time.
+"""Attention with a query in each lane, whose two products take int16 and so under half the time.
 
-Each query, key and value is rounded in steps of its own, to a norm of WORD_NORM. The weights of a block of keys, times
-the steps of their values, are rounded to a sum of the same size. So no sum can overflow. Whatever is not finite makes a
-step NaN or infinite, and the row is then done again in floats.
+Each query, key and value is rounded in steps of its own, by `words.py`. So are a row's weights for each block of keys,
+times the steps of their values. The steps are such that no sum can overflow. Two thirds of each sum are factored, as in
+`product/factoring.py`, which in integers is exact.
+
+The error of a score is in proportion to the steps of its query and its key. A row for which that would be too much is
+done in floats. So is one that meets anything which is not finite, since that makes a step NaN or infinite.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from delegate.lowering import Attention, View
+from delegate.lowering import Accumulator, Attention, Call, Constant, Expr, View, transform, walk
 
-from ...codegen import memory
-from ...codegen.instructions import choose_dot
-from ...codegen.vector import FLOAT32, INT16, INT32, Code, Index, Pointer, Value, join
+from ...codegen.functions import rough_softmax_power
+from ...codegen.vector import FLOAT32, INT16, INT32, Code, Index, Pointer, Value, join, minimum, select
+from ..evaluator import Formula
 from ..loop_nest import Cursor
+from .careful import any_marked
 from .common import Matrix
 from .many_rows import ManyRows
+from .words import BLOCK, THIRD, WEIGHT_NORM, WORD_NORM, add_pair_products, as_pairs, round_factors, steps_by_norm
 
-WORD_NORM = 32_700
-LEAST_STEP = 1e-22  # a smaller one might come from squares that have underflowed
-ROUNDER = 1.5 * 2**23  # adding it to a small float leaves the nearest integer in the low bits
-_LEAST_WEIGHT = 1e-33  # of a block, so that it can be divided by
+_MOST_SCORE = 400  # that a row's steps may allow. A score's error then has a standard deviation of at most 0.0035.
+_LEAST_SQUARES = 1e-35  # of a block's weights. It makes up for those that have underflowed.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RoundedAttention(Attention):
-    """Its depth is even."""
+    """Its depth is even. All but `largest_step` are the `Parts` of its keys and values."""
 
-    key_words: View
-    """int16 [..., S, D], dense along D."""
-    value_words: View
-    """int16 [..., S, E], dense along S, past whose end one more element can be read."""
     key_steps: View
+    key_pairs: View
+    key_products: View
     value_steps: View
-    """float32 [..., S, 1], as are those of the keys."""
+    value_words: View
+    value_products: View
+    largest_step: View
+    """float32 [..., 1, 1], of the keys."""
 
 
 class ManyRoundedRows(ManyRows):
     """In scratch memory, a lane of the queries or of the weights holds a pair of words."""
 
     attention: RoundedAttention
+    block = BLOCK
 
     def __init__(self, code: Code, attention: RoundedAttention) -> None:
         super().__init__(code, attention)
-        self._query_steps = code.scratch(FLOAT32, self.lanes)
+        self._gain, score = _without_gain(attention.score)
+        self.score = Formula(score, code.target)  # no product is unsafe, so it needs no guard
+        self._in_floats = ManyRows(code, attention)
+        self._query_steps, self._query_products = (code.scratch(dtype, self.lanes) for dtype in (FLOAT32, INT32))
 
-    def _take_queries(self, queries: Matrix) -> None:
-        code, lanes = self.code, self.lanes
-        with code.loop(0, self.depth, carry=[code.constant(0, FLOAT32, lanes)]) as loop:
-            x = memory.load(queries.at(0, loop.index), self.size, lanes)
-            self._queries.moved(loop.index * lanes).store(x)
-            loop.carried = [x.intrinsic("fmuladd", x, loop.carried[0])]
-        steps = loop.carried[0].intrinsic("sqrt").intrinsic("fmuladd", 1 / WORD_NORM, LEAST_STEP)
-        self._query_steps.store(steps)
-        self._round_in_pairs(self._queries, self.depth, steps)
+    def attend(self, cursor: Cursor, first_row: Index) -> Value:
+        code, attention, lanes = self.code, self.attention, self.lanes
+        self.queries.read(Matrix.of(attention.queries, cursor).starting_at(first_row, 0))
+        steps = steps_by_norm(self.queries)
+        most_product = min(_MOST_SCORE / (attention.scale or 1), attention.safe_product)
+        is_suited = steps * cursor[attention.largest_step].load(1) < most_product / WORD_NORM**2
+        marks = code.local(FLOAT32, lanes)
+        marks.store(self.zeros.like(math.nan))
+        with code.when(is_suited.anywhere()):
+            self._query_steps.store(steps * self._gain)
+            self._query_products.store(round_factors(self.queries, steps))
+            marks.store(select(is_suited, self._over_blocks(cursor, first_row), math.nan))
+        with code.when(any_marked(marks.load(lanes))):
+            is_left = marks.load(lanes).apply("not_equal", 0.0)
+            marks.store(select(is_left, self._in_floats.attend(cursor, first_row), 0.0))
+            with code.loop(0, self.width) as column:
+                exact, rounded = (sums[column.index] for sums in (self._in_floats.sums, self.sums))
+                rounded.store(select(is_left, exact.load(lanes), rounded.load(lanes)))
+        return marks.load(lanes)
 
     def _products(self, cursor: Cursor, key: Value, count: int) -> list[Value]:
-        code, lanes, unrolled = self.code, self.lanes, math.gcd(self.depth, 8)
-        words, steps = (
-            Matrix.of(view, cursor).starting_at(key, 0) for view in (self.attention.key_words, self.attention.key_steps)
+        code, attention, lanes = self.code, self.attention, self.lanes
+        pairs, own_products, steps = (
+            Matrix.of(view, cursor).starting_at(key, 0)
+            for view in (attention.key_pairs, attention.key_products, attention.key_steps)
         )
-        with code.loop(0, self.depth, unrolled, [code.constant(0, INT32, lanes)] * count) as loop:
-            here, queries = words.starting_at(0, loop.index), self._queries.moved(loop.index * lanes)
-            for step in range(0, unrolled, 2):
-                pairs = [here.at(row, step) for row in range(count)]
-                loop.carried = self._step_of_pairs(loop.carried, queries.moved(step * lanes), pairs)
+
+        def operands(pair: Index, number: int) -> list[_Step]:
+            queries, keys = self.queries[2 * pair], pairs.starting_at(0, pair)
+            return [
+                _Step(queries.moved(2 * n * lanes), [keys.at(row, n) for row in range(count)]) for n in range(number)
+            ]
+
+        sums = _without(self._query_products.load(lanes), [own_products.at(row, 0) for row in range(count)])
+        if factored := self.depth // 6 * 3:
+            with code.loop(0, factored, 3, sums) as loop:
+                loop.carried = _add_three_steps(loop.carried, *operands(loop.index, 3))
+            sums = loop.carried
+        for step in operands(factored, self.depth // 2 - factored):
+            sums = _add_step(sums, step)
         query_steps = self._query_steps.load(lanes)
-        return [x.cast(FLOAT32) * query_steps * steps.at(row, 0).load(1) for row, x in enumerate(loop.carried)]
+        return [x.cast(FLOAT32) * query_steps * steps.at(row, 0).load(1) for row, x in enumerate(sums)]
 
-    def _weigh(self, cursor: Cursor, begin: Value, count: Value, shrinkage: Value) -> None:
-        code, lanes, attention = self.code, self.lanes, self.attention
-        words, steps = (
-            Matrix.of(x, cursor).starting_at(begin, 0) for x in (attention.value_words, attention.value_steps)
-        )
-        with code.loop(0, count, carry=[shrinkage.like(_LEAST_WEIGHT)]) as loop:
+    def _add_block(
+        self, cursor: Cursor, begin: Value, count: Value, top: Value, total: Value, shrinkage: Value
+    ) -> Value:
+        code, attention, lanes = self.code, self.attention, self.lanes
+        total, step = self._round_weights(cursor[attention.value_steps].moved(begin), count, top, total)
+        words = Matrix.of(attention.value_words, cursor).starting_at(begin, 0)
+
+        def operands(key: Index, first: Index, columns: int, number: int) -> list[_Step]:
+            weights, values = self._scores.moved(key * lanes), words.starting_at(key, first)
+            return [
+                _Step(weights.moved(n * lanes), [values.at(n, column) for column in range(columns)])
+                for n in range(0, number * THIRD, THIRD)
+            ]
+
+        def add(places: list[Pointer], sums: list[Value]) -> None:
+            for place, x in zip(places, sums, strict=True):
+                place.store(x.cast(FLOAT32).intrinsic("fmuladd", step, place.load(lanes) * shrinkage))
+
+        zeros = code.constant(0, INT32, lanes)
+        with code.when(count < BLOCK):
+            for first, places in self._groups_of_columns():
+                with code.loop(0, count, 2, [zeros] * len(places)) as loop:
+                    loop.carried = _add_step(loop.carried, *operands(loop.index, first, len(places), 1))
+                add(places, loop.carried)
+        with code.when(~(count < BLOCK)):
+            with code.loop(0, THIRD, 2, [zeros]) as own:
+                thirds = (each.rows.cast(INT32).load(lanes) for each in operands(own.index, 0, 0, 2))
+                own.carried = [add_pair_products(own.carried[0], *thirds)]
+            products = Matrix.of(attention.value_products, cursor).starting_at(begin.apply("divide", BLOCK), 0)
+            for first, places in self._groups_of_columns():
+                here = products.starting_at(0, first)
+                sums = _without(own.carried[0], [here.at(0, column) for column in range(len(places))])
+                with code.loop(0, THIRD, 2, sums) as loop:
+                    loop.carried = _add_three_steps(loop.carried, *operands(loop.index, first, len(places), 3))
+                add(places, loop.carried)
+        return total
+
+    def _round_weights(self, value_steps: Pointer, count: Value, top: Value, total: Value) -> tuple[Value, Value]:
+        """Replace each two scores by a pair of weights. Returns the total with their powers, and their step."""
+        code, lanes = self.code, self.lanes
+        self._scores.moved(count * lanes).store(self.zeros.like(-math.inf))
+        with code.loop(0, count, 2, [total, total.like(_LEAST_SQUARES)]) as loop:
+            place, (total, squares) = self._scores.moved(loop.index * lanes), loop.carried
+            powers = rough_softmax_power(place.load(2 * lanes) - join([top, top])).parts(lanes)
+            second = minimum(loop.index + 1, count - 1)  # past an odd count, a step could be NaN
+            a, b = (x * value_steps.moved(key).load(1) for x, key in zip(powers, (loop.index, second), strict=True))
+            place.store(join([a, b]))
+            loop.carried = [total + (powers[0] + powers[1]), squares + a.intrinsic("fmuladd", a, b * b)]
+        total, step = loop.carried[0], loop.carried[1].intrinsic("sqrt") * (1 / WEIGHT_NORM)
+        scale = step.like(1).apply("divide", step)
+        with code.loop(0, count, 2) as loop:
             place = self._scores.moved(loop.index * lanes)
-            place.store(weights := place.load(lanes) * steps.at(loop.index, 0).load(1))
-            loop.carried = [loop.carried[0] + weights]
-        self._scores.moved(count * lanes).store(shrinkage.like(0))
-        step = loop.carried[0] * (1 / WORD_NORM)
-        self._round_in_pairs(self._scores, count, step)
-        for first, places in self._groups_of_columns():
-            with code.loop(0, count, 2, [code.constant(0, INT32, lanes)] * len(places)) as loop:
-                here = words.starting_at(loop.index, first)
-                pairs = [here.at(0, column) for column in range(len(places))]
-                loop.carried = self._step_of_pairs(loop.carried, self._scores.moved(loop.index * lanes), pairs)
-            for place, total in zip(places, loop.carried, strict=True):
-                place.store(total.cast(FLOAT32).intrinsic("fmuladd", step, place.load(lanes) * shrinkage))
+            place.store(as_pairs(place.load(lanes), place.moved(lanes).load(lanes), scale))
+        return total, step
 
-    def _round_in_pairs(self, vectors: Pointer, count: Index, step: Value) -> None:
-        """Each pair of vectors is stored over its first."""
-        lanes, scale = self.lanes, step.like(1).apply("divide", step)
-        with self.code.loop(0, count, 2) as loop:
-            place = vectors.moved(loop.index * lanes)
-            floats = (place.moved(shift).load(lanes).intrinsic("fmuladd", scale, ROUNDER) for shift in (0, lanes))
-            low, high = (x.bitcast(INT32) for x in floats)
-            place.store(low & 0xFFFF | high << 16)
 
-    def _step_of_pairs(self, sums: Sequence[Value], rows: Pointer, pairs: Sequence[Pointer]) -> list[Value]:
-        width, dot = self.code.target.lanes, choose_dot(self.code.target, INT16, INT32)
+def _without_gain(score: Expr) -> tuple[float, Expr]:
+    """A number that multiplies the product first, and the rest of the score. The queries' steps can then include it."""
+    match [expr for expr in walk(score) if any(isinstance(arg, Accumulator) for arg in expr.args)]:
+        case [Call(function="multiply", args=(Accumulator() as product, Constant() as gain)) as scaled]:
+            return float(gain.value), transform(score, lambda expr: product if expr is scaled else expr)
+    return 1, score
 
-        def registers(x: Value) -> list[Value]:
-            return x.padded(max(self.lanes, width)).parts(width)
 
-        words, results = [x.bitcast(INT16) for x in registers(rows.cast(INT32).load(self.lanes))], []
-        for total, pair in zip(sums, pairs, strict=True):
-            factor = pair.cast(INT32).load(1).spread(width).bitcast(INT16)
-            parts = [dot.accumulate(part, x, factor) for part, x in zip(registers(total), words, strict=True)]
-            results.append(join(parts).part(0, self.lanes))
-        return results
+class _Step(NamedTuple):
+    """A vector with a pair of words for each row, and the pair that multiplies it for each of the sums."""
+
+    rows: Pointer
+    factors: list[Pointer]
+
+    def load(self, lanes: int) -> tuple[Value, Iterator[Value]]:
+        return self.rows.cast(INT32).load(lanes), (x.cast(INT32).load(1).spread(lanes) for x in self.factors)
+
+
+def _without(of_rows: Value, of_factors: Sequence[Pointer]) -> list[Value]:
+    """What factored sums start from, given the own products of both operands."""
+    negated = 0 - of_rows
+    return [negated - place.load(1) for place in of_factors]
+
+
+def _add_step(sums: Sequence[Value], step: _Step) -> list[Value]:
+    rows, factors = step.load(sums[0].lanes)
+    return [add_pair_products(total, rows, factor) for total, factor in zip(sums, factors, strict=True)]
+
+
+def _add_three_steps(sums: Sequence[Value], first: _Step, second: _Step, last: _Step) -> list[Value]:
+    def plus(a: Value, b: Value) -> Value:
+        return (a.bitcast(INT16) + b.bitcast(INT16)).bitcast(INT32)
+
+    (x0, firsts), (x1, seconds) = (step.load(sums[0].lanes) for step in (first, second))
+    terms = zip(sums, firsts, seconds, strict=True)
+    return _add_step([add_pair_products(total, plus(x0, w1), plus(x1, w0)) for total, w0, w1 in terms], last)
