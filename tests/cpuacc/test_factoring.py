@@ -99,9 +99,7 @@ def test_infinity_and_nan_stay_in_their_rows():
     [
         lambda w: np.eye(*w.shape),
         lambda w: np.eye(DEPTH)[np.arange(COLUMNS) * 7 % DEPTH],
-        lambda w: np.concatenate([w[1:], np.eye(1, DEPTH)]),
-        lambda w: w * (abs(w) > 0.03),
-        lambda w: np.tril(w),
+        lambda w: w * (abs(w) > 0.12),
         lambda w: w + 1e4 * np.eye(*w.shape),
         lambda w: np.where(w == w.max(), np.inf, w),
         lambda w: np.where(w == w.max(), np.nan, w),
@@ -111,6 +109,25 @@ def test_infinity_and_nan_stay_in_their_rows():
 )
 def test_uneven_weights_keep_the_plain_sums(change):
     assert not is_factored(dense(change(weights())))
+
+
+@pytest.mark.parametrize("change", [np.tril, lambda w: w * (abs(w) > 0.06)])
+def test_sparse_weights_take_only_rows_that_no_input_dominates(change):
+    w, x = change(weights()), random(ROWS, DEPTH)
+    x[:, -1] = -np.geomspace(1, 1e6, ROWS)
+    w[:, -1] = abs(w[:, -1])
+    assert_each_row_matches(dense(w, activation=Activation.RELU), [x, np.maximum(x - 1, 0)])
+
+
+@pytest.mark.parametrize("column", [0, 100, COLUMNS - 1])
+def test_a_few_uneven_columns_keep_the_plain_sums(column):
+    w, x = weights(), random(ROWS, DEPTH)
+    w[column], x[7, 8] = np.eye(1, DEPTH, 5), 1e9
+    graph = dense(w)
+    assert_each_row_matches(graph, [x])
+    ours = runner(graph)(x)
+    np.testing.assert_array_equal(ours[:, column], x[:, 5] + random(COLUMNS)[column] / 4)
+    np.testing.assert_array_equal(runner(dense(w, 1))(x[3:4]), ours[3:4])
 
 
 def test_a_row_does_not_depend_on_the_others_or_on_threads():

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterable
 
 from ...codegen import memory
 from ...codegen.instructions import add_product, broadcast
-from ...codegen.vector import FLOAT32, INT32, SCALAR, Pointer, Value, select
+from ...codegen.vector import BOOL, FLOAT32, INT32, SCALAR, Pointer, Value, select
 from ..loop_nest import Cursor
 from .results import finish, table_at
 from .sums import Operands, Sums, TileWriter
@@ -39,20 +40,22 @@ class FactoredWriter(TileWriter):
         finish(layout, sums, cursor, lambda _: [])
 
     def _guarded_sums(self, initial: Sums, at: Operands, ends: list[Pointer]) -> Sums:
-        """A tile with both kinds of rows takes both kinds of sums, so that no row depends on its neighbours."""
+        """A row or a column that needs the plain sums starts from NaN. A tile with both kinds takes both sums."""
         code, width, vectors = self.code, self.layout.width, self.layout.tile.vectors
-        places, plain_rows = [code.scratch(FLOAT32, width) for _ in initial], code.local(INT32)
-        plain_rows.store(code.constant(0, INT32, SCALAR))
-        with code.when(_is_nan(functools.reduce(operator.add, (end.load() for end in ends)))):  # which is rare
-            plain_rows.store(functools.reduce(operator.add, (_is_nan(end.load()).cast(INT32) for end in ends)))
-        count = plain_rows.load()
-        with code.when(count < len(ends)):
+        places, factors, redoes = [code.scratch(FLOAT32, width) for _ in initial], code.local(BOOL), code.local(BOOL)
+        rows, columns = [end.load(1) for end in ends], initial[:vectors]
+        redoes.store(_is_nan(functools.reduce(operator.add, columns) + functools.reduce(operator.add, rows)).anywhere())
+        factors.store(code.constant(1, BOOL, SCALAR))
+        with code.when(redoes.load()):
+            factors.store(_has_numbers(rows) & _has_numbers(columns))
+            for place in places:
+                place.store(initial[0].like(math.nan))
+        with code.when(factors.load()):
             for place, total in zip(places, self._factored_sums(initial, at, ends), strict=True):
                 place.store(total)
-        with code.when(count > 0):
-            for position, total in enumerate(self._plain_sums([initial[0].like(0)] * len(initial), at)):
-                is_plain = _is_nan(ends[position // vectors].load())
-                places[position].store(select(is_plain, total, places[position].load(width)))
+        with code.when(redoes.load()):
+            for place, total in zip(places, self._plain_sums([initial[0].like(0)] * len(initial), at), strict=True):
+                place.store(select(_is_nan(factored := place.load(width)), total, factored))
         return [place.load(width) for place in places]
 
     def _plain_sums(self, sums: Sums, at: Operands) -> Sums:
@@ -90,3 +93,7 @@ class FactoredWriter(TileWriter):
 
 def _is_nan(x: Value) -> Value:
     return x.apply("not_equal", x)
+
+
+def _has_numbers(values: list[Value]) -> Value:
+    return (~functools.reduce(operator.and_, map(_is_nan, values))).anywhere()

@@ -10,11 +10,12 @@ Adding x to w loses the digits of the smaller. So channels, columns and rows are
 until both are about 1. Each sum then has the rounding error of a plain one to which its whole row contributes. That is
 too much if a few inputs dominate the row and a column ignores them. So a row is factored only if
 
-- it has more inputs of some size than any column has negligible weights;
+- it has more inputs of some size than any column has negligible weights, or so many that none dominates;
 - its own products x₀·x₁ are not much larger than the sums;
 - its size is finite, not tiny, and in proportion to the range that the epilogue lets through, as in `guard.py`.
 
-Other rows take the plain sums. So do all rows of sparse weights, such as the identity, and of any that are not finite.
+Other rows take the plain sums. So do columns that are sparse or have an outlier, with their neighbours. Weights with
+many such columns, like the identity, and any that are not finite, are not factored at all.
 """
 
 from __future__ import annotations
@@ -51,9 +52,13 @@ _MOST_DEPTH = 8192  # beyond this even plain sums come near the tolerance
 _NEGLIGIBLE = 1 / 128  # of a scaled weight
 _LEAST_MEAN_WEIGHT = 1 / 200  # times the root of the depth. An outlier lowers a scaled column's mean size from 0.8.
 _SPARE_INPUTS = 8  # that a row needs beyond twice the negligible weights
+_UNDOMINATED = 1 / 4  # of a row's inputs. With so many of some size, any column may be factored.
+_FEWEST_WEIGHTS = 16  # that are not negligible. A column with fewer may well be meant to copy its inputs exactly.
 _MOST_OWN_PRODUCTS = 16  # the sum of their squares, over the depth. Normal values have 1/3.
 _LEAST_SIZE, _MOST_SIZE = 1e-15, 1e15  # of a row, whose squares must be ordinary floats
 _CHANNEL_EXPONENTS, _COLUMN_EXPONENTS = (-20, 0), (-100, 40)  # within these, scaling cannot overflow
+_PLAIN_GROUP = 96  # columns that take the plain sums together, so that tiles seldom need both kinds
+_MOST_PLAIN = 0.4  # of the columns
 _SAMPLED_COLUMNS = 128  # that decide the channels' scales. Where they mislead, the other columns come out uneven.
 WEIGHTS_AT_ONCE = 1 << 16  # which stay in the cache while NumPy goes over them
 
@@ -72,6 +77,7 @@ class _Weights(NamedTuple):
     factors: Array
     scales: Array
     own_products: Array
+    """NaN for a column that takes the plain sums."""
     fewest_inputs: float
 
 
@@ -139,12 +145,12 @@ def in_thirds(product: Product, rows: View, weights: Array, third: int, tables: 
 
 
 def _scaled_weights(weights: Array) -> _Weights | None:
-    """From [columns, depth]. None if some column is too uneven to be factored."""
+    """From [columns, depth]. None if too many columns are too uneven to be factored."""
     columns, depth = weights.shape
     third, factors = -(-depth // 3), channel_factors(weights[:: -(-columns // _SAMPLED_COLUMNS)])
     scaled, inverses = np.zeros((columns, row_length(3 * third, FLOAT32)), np.float32), 1 / factors
-    scales, own_products = np.empty((2, columns), np.float32)
-    fewest_inputs, count = 0.0, max(WEIGHTS_AT_ONCE // depth, 1)
+    scales, own_products, fewest_inputs = np.empty((3, columns), np.float32)
+    is_uneven, count = np.zeros(columns, bool), max(WEIGHTS_AT_ONCE // depth, 1)
     for some in (slice(first, first + count) for first in range(0, columns, count)):
         part = np.multiply(weights[some], inverses, out=scaled[some, :depth])
         scales[some] = _power_of_two(root_mean_squares(part), _COLUMN_EXPONENTS)
@@ -153,12 +159,24 @@ def _scaled_weights(weights: Array) -> _Weights | None:
         own_products[some], means = pairs.sum(1), np.einsum("ij->i", sizes) / depth
         scales[some][means == 0] = 0
         negligible = depth - np.einsum("ij->i", np.minimum(sizes, _NEGLIGIBLE, out=sizes)) / _NEGLIGIBLE
-        fewest_inputs = max(fewest_inputs, 2 * float(negligible.max(where=means > 0, initial=0)) + _SPARE_INPUTS)
-        is_even = (means > _LEAST_MEAN_WEIGHT * math.sqrt(depth)) & (means < 2)
+        fewest_inputs[some] = np.where(means > 0, 2 * negligible, 0) + _SPARE_INPUTS
+        is_even = (means > _LEAST_MEAN_WEIGHT * math.sqrt(depth)) & (depth - negligible > _FEWEST_WEIGHTS)
         is_even &= np.einsum("ij,ij->i", pairs, pairs) < _MOST_OWN_PRODUCTS * depth
-        if not (is_even | (means == 0)).all() or fewest_inputs > depth / 4:
+        is_uneven[some] = ~is_even & (means > 0)
+        if not (means < 2).all() or _with_neighbours(is_uneven).mean() > _MOST_PLAIN:
             return None
-    return _Weights(scaled, factors, scales, own_products, fewest_inputs) if scales.any() else None
+    # A sparse column would send most rows to the plain sums. If there are few such columns, only they take them.
+    enough = depth * _UNDOMINATED
+    is_plain = _with_neighbours(is_uneven | (fewest_inputs > enough))
+    is_plain = is_plain if is_plain.mean() <= _MOST_PLAIN else _with_neighbours(is_uneven)
+    own_products[is_plain] = np.nan
+    found = _Weights(scaled, factors, scales, own_products, min(float(fewest_inputs[~is_plain].max()), enough))
+    return found if scales[~is_plain].any() else None
+
+
+def _with_neighbours(columns: Array) -> Array:
+    groups = np.logical_or.reduceat(columns, range(0, len(columns), _PLAIN_GROUP))
+    return np.asarray(groups.repeat(_PLAIN_GROUP)[: len(columns)])
 
 
 def channel_factors(columns: Array) -> Array:
