@@ -1,4 +1,4 @@
-"""The builder into which an op is lowered, and the table of those lowerings."""
+"""The Builder with which ops are lowered, and the table of lowerings by op."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _MOST_UNROLLED, _LONGEST_TABLE = 4096, 2**24
 
 
 def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
-    """Register how to lower these ops. It gives every output a view, or raises UnsupportedError with a reason.
+    """Register how to lower these ops. The function gives every output a view, or raises UnsupportedError.
 
     It is not called if all the outputs are empty. It need not fuse anything: `fusion` does that afterwards.
     """
@@ -43,26 +43,26 @@ def lowers(*op_types: type[Op]) -> Callable[[LoweringT], LoweringT]:
 
 
 def may_have_elements(*tensors: Tensor | View) -> bool:
-    """If so, that is no condition on open sizes. The backend skips what turns out to be empty, or sets one itself."""
+    """Whether any of them may be non-empty. A yes records no condition, so backends must handle empty ones."""
     return any(example(tensor.size) or tensor.size for tensor in tensors)
 
 
 def unrolled(count: int, what: str) -> range:
-    """The iterations of a loop that is unrolled. Each adds to the time to compile, so their number is limited."""
+    """`range(count)` for a loop that is unrolled. Raises UnsupportedError if that would compile too slowly."""
     if count > _MOST_UNROLLED:
         raise UnsupportedError(f"no kernel for {count:,} {what}; the limit is {_MOST_UNROLLED:,}")
     return range(count)
 
 
 def table_length(count: int) -> int:
-    """Limit the size of a table that is computed while compiling, since a model's shapes can ask for any size."""
+    """Check the length of a table that is computed while compiling, since a model's shapes can ask for any size."""
     if count > _LONGEST_TABLE:
         raise UnsupportedError(f"no kernel that needs a table of {count:,} entries; the limit is {_LONGEST_TABLE:,}")
     return count
 
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None) -> Expr:
-    """An array that broadcasts like any other operand. Unlike a Constant, it is data and not code."""
+    """An expression that loads a constant array. Unlike a Constant, it is data and not part of the code."""
     return number(values, dtype or np.int64) if is_open(values) else Load(View.constant(values, dtype))
 
 
@@ -80,30 +80,32 @@ def position(shape: Shape, axis: int) -> Expr:
 
 
 class _Ordinals(Storage):
-    """The int32 numbers from 1 to an open size. `Builder.emit` has them counted before their first use."""
+    """The int32 numbers from 1 to an open size. `Builder.emit` computes them before their first use."""
 
 
 def _numbers(count: int) -> View:
-    """Callers share one constant while any holds it, since `share_repeats` compares constants by identity."""
+    """The numbers below `count`. They are shared, since `share_repeats` compares constants by identity."""
     storage = _NUMBERS.get(count) or _NUMBERS.setdefault(count, View.constant(np.arange(count, dtype=np.int32)).storage)
     return View(storage, np.dtype(np.int32), (count,), (1,))
 
 
 def load_along(vector: View, axis: int, rank: int) -> Expr:
+    """Load a vector so that it broadcasts along `axis`, in a space of `rank` axes."""
     return Load(vector.split_axis(0, vector.size, *[1] * (rank - 1 - axis % rank)))
 
 
 def lookup(table: ArrayLike, index: Expr) -> Expr:
+    """`table[index]` for a constant table. The index must be in range."""
     return Load(View.constant(table).take(0, 0), index.cast(np.int32))
 
 
 def element(vector: View, index: Expr) -> Expr:
-    """The int32 index must be in range."""
+    """`vector[index]` for an int32 index, which must be in range."""
     return Load(vector.take(0, 0), index * vector.strides[0])
 
 
 def tabulated(x: Expr, function: Callable[[Expr], Expr]) -> Expr:
-    """A function of one 8-bit value, as a table of its 256 results. Its `Require`s are checked for `x` alone."""
+    """Replace a function of an 8-bit `x` by a table of its 256 results. Its `Require`s are still checked on `x`."""
 
     def table(expr: Expr) -> Expr:
         unchecked = transform(expr, lambda part: part.args[1] if isinstance(part, Require) else part)
@@ -118,11 +120,12 @@ def tabulated(x: Expr, function: Callable[[Expr], Expr]) -> Expr:
 
 
 def spread(expr: Expr, shape: Shape) -> Expr:
+    """Broadcast every load in the expression to `shape`."""
     return map_views(expr, lambda view: view.broadcast_to(shape))
 
 
 class Builder:
-    """Collects primitives, and knows where each tensor lies. Loads broadcast as in NumPy."""
+    """Collects primitives, and tracks each tensor's view. Loads broadcast as in NumPy."""
 
     def __init__(self) -> None:
         self.primitives: list[Primitive] = []
@@ -132,7 +135,7 @@ class Builder:
         self._counted: set[Storage] = set()
 
     def view(self, tensor: Tensor) -> View:
-        """Where a tensor lies, with any strides."""
+        """The tensor's view, which may have any strides. A tensor that has none yet gets new storage."""
         if tensor not in self._views:
             data = tensor.data
             self._views[tensor] = View.empty(tensor.shape, tensor.dtype) if data is None else View.constant(data)
@@ -143,7 +146,7 @@ class Builder:
         return Load(self.view(tensor))
 
     def bind(self, tensor: Tensor, view: View) -> None:
-        """Let `tensor` be the elements of `view`, in row-major order. Nothing moves unless it must."""
+        """Make `tensor` an alias of `view`'s elements in row-major order. They are copied only if necessary."""
         self._views[tensor] = self.reshape(view, tensor.shape)
 
     def define(self, tensor: Tensor, value: Expr) -> None:
@@ -167,7 +170,7 @@ class Builder:
         return output
 
     def table(self, shape: Shape, value: Expr) -> View:
-        """Values that depend only on shapes. They are a constant, unless a size is open."""
+        """Values that depend only on shapes: a constant, or if a size is open, a buffer that each run computes."""
         is_fixed = not is_open(*shape) and not any(isinstance(part, OpenSize) for part in walk(value))
         if is_fixed and all(load.view.is_constant for load in loads(value)):
             return View.constant(np.broadcast_to(evaluate(value), shape))
@@ -191,7 +194,7 @@ class Builder:
 
     @for_the_general_case
     def pad(self, view: View, paddings: Sequence[tuple[int, int]], value: Expr) -> View:
-        """`view` with (before, after) copies of `value` along each axis. It may vary along unpadded axes."""
+        """Pad `view` with (before, after) copies of `value` along each axis. `value` may vary along unpadded axes."""
         if not any(is_open(before, after) or before or after for before, after in paddings):
             return view
         widest = [(_widest(before), _widest(after)) for before, after in paddings]
@@ -214,7 +217,7 @@ class Builder:
 
     @for_the_general_case
     def reduce(self, kind: Reduction, body: Expr, shape: Shape, axes: Sequence[int], ordered: bool = False) -> View:
-        """Combine `body`, taken over `shape`, along `axes`. These stay in the result, with extent 1."""
+        """Reduce `body`, broadcast to `shape`, along `axes`. These stay in the result, with extent 1."""
         axes = sorted({axis % len(shape) for axis in axes})
         kept = [axis for axis in range(len(shape)) if axis not in axes]
         extents = tuple(shape[axis] for axis in axes)
@@ -228,7 +231,7 @@ class Builder:
         return self.reshape(output, [1 if axis in axes else extent for axis, extent in enumerate(shape)])
 
     def accumulate(self, primitive: Callable[..., Primitive], shape: Shape, dtype: DTypeLike, **fields: Any) -> View:
-        """Emit a primitive that stores its bare accumulator, and return where."""
+        """Emit a primitive that stores its accumulator unchanged, and return the view of the result."""
         output = View.empty(shape, dtype)
         self.emit(primitive(output=output, value=Accumulator(dtype), **fields))
         return output
@@ -265,7 +268,7 @@ def _widest(padding: int) -> int:
 
 
 def placed(builder: Builder, vector: View, places: Expr) -> View:
-    """Zeros, with each element at a place of its own, counted from 1. Those whose place is 0 are dropped."""
+    """Scatter `vector` into zeros at the distinct `places`, counted from 1. Elements with place 0 are dropped."""
     slots = builder.compute((vector.size + 1,), Constant(0, vector.dtype))
     builder.scatter(slots.restride(vector.shape, (0,)), places, Load(vector))
     return slots.slice(0, 1, vector.size)

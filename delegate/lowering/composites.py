@@ -1,4 +1,4 @@
-"""The composite functions, defined by the basic ones. None of them needs doubles."""
+"""The composite functions, defined in terms of the basic ones. None of them needs float64."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from .expr import Call, Expr, call, maximum, minimum, select, transform
 
 
 def logistic(x: Expr) -> Expr:
+    """1 / (1 + exp(-x))."""
     return 1 / (1 + call("exp", -x))
 
 
 def round_away(x: Expr) -> Expr:
-    """To the nearest integer, with halves away from zero."""
+    """Round to the nearest integer, with ties away from zero."""
     whole = call("truncate", x)
     return select(abs(x - whole) >= 0.5, select(x < 0, whole - 1, whole + 1), whole)
 
@@ -22,8 +23,8 @@ def round_away(x: Expr) -> Expr:
 def rescale(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     """x * multiplier * 2^(shift - 31) in int32, rounded twice as TFLite's fixed-point kernels do.
 
-    The product is rounded to 31 fewer bits with halves upwards, and then shifted right with halves away from zero.
-    `multiplier` is not negative, and `shift` lies in [-31, 31].
+    The first rounding drops 31 bits of the product, with ties upwards. The second shifts right, with ties away from
+    zero. `multiplier` is not negative, and `shift` lies in [-31, 31].
     """
     left, right = maximum(shift, 0), maximum(-shift, 0).cast(np.int64)
     high = ((x << left).cast(np.int64) * multiplier.cast(np.int64) + (1 << 30)) >> 31
@@ -32,18 +33,18 @@ def rescale(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
 
 
 def rescale_double(x: Expr, scale_bits: Expr) -> Expr:
-    """round_away(float64(x) * scale) as int32, held within ±2^30.
+    """round_away(float64(x) * scale) as int32, clamped to ±2^30, in integer arithmetic.
 
-    `x` is an int32 or an int64 below 2^53 in size; `scale_bits` is the int64 pattern of a positive float64.
-    Both factors are brought to 53 bits and multiplied in halves. The product is rounded to 53 bits, as the
-    hardware would; its ties can go up, since the only ones that change the result have an even value above them.
+    `x` is an int32, or an int64 of magnitude below 2^53; `scale_bits` holds the bits of a positive float64. Both
+    factors are normalised to 53 bits and multiplied in halves. The product is rounded to 53 bits, as the hardware
+    would. Its ties can round up, because the only ties that change the result have an even value above them.
     """
     size = abs(x.cast(np.int64))
     zeros = call("leading_zeros", size) - 11
     a, b = size << zeros, (scale_bits & (2**52 - 1)) | 2**52
     a_high, a_low, b_high, b_low = a >> 26, a & (2**26 - 1), b >> 26, b & (2**26 - 1)
     middle = a_high * b_low + a_low * b_high + ((a_low * b_low) >> 26)
-    top = ((a_high * b_high) << 1) + (middle >> 25)  # the product, less its lowest 51 bits
+    top = ((a_high * b_high) << 1) + (middle >> 25)  # the product without its lowest 51 bits
     rounded = (top + (1 << (top >> 54))) >> 1
     shift = minimum(maximum(1023 - (scale_bits >> 52) + zeros, 1), 62)
     result = minimum((rounded + (1 << (shift - 1))) >> shift, 2**30).cast(np.int32)

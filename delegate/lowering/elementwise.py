@@ -1,4 +1,4 @@
-"""What the lowerings of the elementwise families share."""
+"""Helpers for lowering elementwise ops."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .narrow_floats import narrow, widen
 from .quantization import centered
 
 Recipe = Callable[..., Expr]
-"""From a node and the values of its inputs to the value of its output."""
+"""Builds the expression of a node's output from the node and the expressions of its inputs."""
 
 _CHEAPER_THAN_A_TABLE = 6  # expression nodes: a load, and a clamp
 _MOST_OPERANDS = 16  # the time to fuse and compile one kernel grows with their square
@@ -30,7 +30,7 @@ def elementwise(op_type: type[Op], plain: Recipe, quantized: Recipe | None = Non
     @lowers(op_type)
     def lower(builder: Builder, node: Node[Any]) -> None:
         values = [widen(builder.load(x), x.dtype) for x in node.inputs]
-        while len(values) > _MOST_OPERANDS:  # a long sum goes in parts, of which only the last has the activation
+        while len(values) > _MOST_OPERANDS:  # split a long sum into parts; only the last applies the activation
             dtype, first = node.output.dtype, values[:_MOST_OPERANDS]
             part = builder.compute(node.output.shape, narrow(plain(replace(node, op=op_type()), *first), dtype))
             values[:_MOST_OPERANDS] = [widen(Load(part), dtype)]
@@ -53,29 +53,30 @@ def _tabulated_if_possible(recipe: Recipe, node: Node[Any], values: list[Expr]) 
 
 
 def simply(function: Function | Callable[..., Expr]) -> Recipe:
-    """A recipe that needs nothing of its node."""
+    """Adapt a function of expressions, or the name of one, to a recipe that ignores its node."""
     return lambda node, *values: call(function, *values) if isinstance(function, str) else function(*values)
 
 
 def rounded_once(function: Callable[[Expr], Expr], x: Expr) -> Expr:
-    """A function that is not exact. Of constants it is computed now, in float64, so that tables agree everywhere."""
+    """Apply an inexact function. On constants it is evaluated now, in float64, so that tables agree everywhere."""
     if all(load.view.is_constant for load in loads(x)):
         return constant(evaluate(function(x.cast(np.float64)).cast(x.dtype)))
     return function(x)
 
 
 def real_value(x: Expr, tensor: Tensor) -> Expr:
+    """Dequantise to float32."""
     return centered(x, tensor).cast(np.float32) * tensor.scale
 
 
 def store_float(steps: Expr, output: Tensor) -> Expr:
-    """From any float32 number of steps of the output's scale to its stored value. A fraction is dropped."""
+    """Convert a float32 multiple of the output's scale to its stored value, truncating and saturating."""
     low, high = (bound - output.zero_point for bound in integer_range(output.dtype))
     return (clamp(steps, low, high).cast(np.int32) + output.zero_point).cast(output.dtype)
 
 
 def hold_between(x: Expr, low: float, high: float) -> Expr:
-    """`clamp` for any type. Integers are held between the whole numbers that lie within the bounds."""
+    """`clamp` for any type. For integers, the bounds are rounded inwards."""
     if x.dtype.kind == "f":
         return clamp(x, low, high)
     (low, high), (least, greatest) = whole_bounds(low, high, x.dtype), integer_range(x.dtype)
@@ -83,6 +84,7 @@ def hold_between(x: Expr, low: float, high: float) -> Expr:
 
 
 def with_sign(size: Expr, sign: Expr) -> Expr:
+    """`size`, negated where `sign` is negative."""
     return select(sign < 0, -size, size)
 
 
@@ -92,4 +94,5 @@ def complex_parts(bits: Expr) -> tuple[Expr, Expr]:
 
 
 def complex_number(real: Expr, imaginary: Expr) -> Expr:
+    """The inverse of `complex_parts`."""
     return real.bitcast(np.uint32).cast(np.uint64) | (imaginary.bitcast(np.uint32).cast(np.uint64) << 32)

@@ -1,4 +1,4 @@
-"""Expressions in NumPy: the meaning of each function, and how tables are made."""
+"""Evaluates expressions in NumPy. This defines each function's meaning, and computes tables while compiling."""
 
 from __future__ import annotations
 

@@ -14,24 +14,26 @@ from ..graph import Array
 from .builder import lookup
 from .expr import Constant, Expr, call, clamp, maximum, minimum, select
 
-ONE = 2**31 - 1  # as near as Q0 gets
+ONE = 2**31 - 1  # the largest Q0 value, just below 1
 
 
 def fixed(real: float, integer_bits: int = 0) -> int:
+    """Convert a real number to fixed point."""
     return round(math.ldexp(real, 31 - integer_bits))
 
 
 def times(a: Expr, b: Expr | int) -> Expr:
-    """The product, with halves rounded upwards. The factors are not both -1."""
+    """The fixed-point product, with ties rounded upwards. The factors must not both be -1."""
     return ((a.cast(np.int64) * (b.cast(np.int64) if isinstance(b, Expr) else b) + 2**30) >> 31).cast(np.int32)
 
 
 def rounding_shift_right(x: Expr, shift: int) -> Expr:
-    """x / 2^shift with halves away from zero, for an x that is not near its type's limits."""
+    """x / 2^shift with ties away from zero, for an x that is not near its type's limits."""
     return (x + (x >> (8 * x.dtype.itemsize - 1)) + (1 << (shift - 1))) >> shift if shift else x
 
 
 def saturating_shift_left(x: Expr, shift: Expr | int) -> Expr:
+    """x << shift, clamped to the range of int32."""
     wide = x.cast(np.int64) << (shift.cast(np.int64) if isinstance(shift, Expr) else shift)
     return clamp(wide, -(2**31), ONE).cast(np.int32)
 
@@ -62,7 +64,7 @@ def reciprocal_of_one_plus(x: Expr) -> Expr:
 
 
 def inverse_sqrt(x: Expr) -> tuple[Expr, Expr]:
-    """The (multiplier, shift) of 1 / sqrt(x), for a whole number x, by five Newton steps. Below 2 it is one."""
+    """1 / sqrt(x) as (multiplier, shift), for an integer x, by five Newton steps. The result is 1 for x < 2."""
     fours = 15 - ((call("leading_zeros", x | 1) - 1) >> 1)  # x / 4^fours lies in [1/2, 2)
     scaled = ((x.cast(np.int64) << 28) >> (fours * 2).cast(np.int64)).cast(np.int32)
     half = ((scaled >> 1) + 1) >> 1
@@ -75,7 +77,7 @@ def inverse_sqrt(x: Expr) -> tuple[Expr, Expr]:
 
 
 def log_of_q12(x: Expr) -> Expr:
-    """ln(x) in Q5, for x ≥ 1: a whole number of half octaves, and a rational function of what is left."""
+    """ln(x) in Q5, for x ≥ 1 in Q12: a multiple of ln(√2), plus a rational function of the remainder."""
     root_half, fourth_root_two = fixed(math.sqrt(0.5)), 2**0.25
     zeros, lowered_zeros = call("leading_zeros", x), call("leading_zeros", times(x, root_half))
     rest = minimum(
@@ -92,9 +94,10 @@ def log_of_q12(x: Expr) -> Expr:
 
 
 def interpolated(function: Callable[[Array], Array], low: float, high: float, x: Expr) -> Expr:
-    """A function onto [0, 1] with 15 fractional bits, as 512 line segments. `x`, clamped to int16, spans [low, high].
+    """Approximate `function` by 512 line segments. `x`, clamped to int16, spans [low, high].
 
-    Each knot is moved by half the error at the middle of the segment that it starts.
+    The result lies in [0, 1], with 15 fractional bits. To spread the error, each knot is moved by half the error at the
+    middle of the segment that it starts.
     """
     exact = function(np.linspace(low, high, 1025)) * 32768
     knots, middles = np.floor(exact[::2] + 0.5), np.floor(exact[1::2] + 0.5)
@@ -104,12 +107,12 @@ def interpolated(function: Callable[[Array], Array], low: float, high: float, x:
 
 
 def between_knots(knots: Array, x: Expr) -> Expr:
-    """The int32 at `x` on the straight lines between 513 int16 knots that span the range of int16."""
+    """Interpolate linearly between 513 int16 knots that span the range of int16. The result is int32."""
     start, rise = segment(knots.astype(np.int16), (x >> 7) + 256)
     return start + ((rise * (x & 127) + 64) >> 7)
 
 
 def segment(knots: Array, index: Expr) -> tuple[Expr, Expr]:
-    """A 16-bit knot and the rise to the next one, packed so that one lookup finds both."""
+    """A 16-bit knot and its difference to the next one, packed so that one lookup finds both."""
     packed = lookup(np.stack([knots[:-1], np.diff(knots)], axis=1).view(np.int32).ravel(), index)
     return packed.cast(knots.dtype).cast(np.int32), packed >> 16

@@ -1,4 +1,4 @@
-"""Merges primitives, so that fewer values pass through memory. No result changes by a bit.
+"""Merges primitives, so that fewer values pass through memory. Results stay identical, bit for bit.
 
 When two primitives merge, the result takes the place of the later one. That delays the earlier one's reads, which is
 safe because no element is written after it was read.
@@ -69,7 +69,7 @@ class _Fuser(Accesses):
         own = _loads_of(reader, written.storage)
         read = own[0].view
         need(read.size == written.size and all(_walks_alike(load.view, read) and not load.args for load in own))
-        # Kernels are wide along the last axis, and a pool or a reduction of single channels along the one before.
+        # Kernels vectorise along the last axis; a pool or a reduction of one channel does so along the one before.
         is_plane = not isinstance(producer, Contraction) and written.rank == 4 and written.shape[3] == 1
         wide = -2 if is_plane else -1
 
@@ -121,7 +121,7 @@ class _Fuser(Accesses):
             self.put(position, primitive)
 
     def write_in_place(self, index: int) -> None:
-        """Drop a copy of a whole temporary by putting the temporary where it was copied to, as in a concatenation."""
+        """Remove a copy of a whole temporary by computing it directly in its destination, as for a concatenation."""
         copy = self.primitives[index]
         if not isinstance(copy, Map) or not isinstance(copy.value, Load) or copy.value.args:
             return
@@ -132,7 +132,7 @@ class _Fuser(Accesses):
         if self.readers[storage] != {index}:
             need(not any(isinstance(self.primitives[i], Scatter) for i in self.writers[destination.storage]))
         users = {i: self.primitives[i] for i in self.readers[storage] | self.writers[storage] if i != index}
-        if not (destination.is_dense and source.is_dense):  # only then do offsets keep their meaning
+        if not (destination.is_dense and source.is_dense):  # computed offsets stay valid only between dense views
             need(not any(isinstance(self.primitives[i], Scatter) for i in self.writers[storage]))
             need(not any(load.args for user in users.values() for load in _loads_of(user, storage)))
 
@@ -172,7 +172,7 @@ def _covers(view: View) -> bool:
 
 
 def _walks_alike(a: View, b: View) -> bool:
-    """For views of one shape and storage. A stride means nothing along an axis of extent 1."""
+    """Whether two views of one shape and storage read the same elements. Strides along extents of 1 are ignored."""
     axes = zip(a.shape, a.strides, b.strides, strict=True)
     return (a.dtype, a.offset) == (b.dtype, b.offset) and all(x == y or extent == 1 for extent, x, y in axes)
 
@@ -186,7 +186,7 @@ def _loads_of(primitive: Primitive, storage: Storage) -> list[Load]:
 
 
 def _is_cheap(step: Primitive) -> bool:
-    """Whether it is as fast to compute again as to store, like the distance of each element from its row's mean."""
+    """Whether recomputing is as fast as storing, as for the difference of each element from its row's mean."""
     whole = [view for view in step.reads if example(view.without_repeats().size) == example(step.output.size)]
     calls = [expr for expr in walk(step.value) if expr.args]
     is_plain = len(calls) <= 2 and all(isinstance(x, Call) and x.function in ("subtract", "equal") for x in calls)

@@ -14,16 +14,17 @@ from ..graph import Array
 from .expr import Expr, Load, select
 from .view import View
 
-ONE = 2**15 - 1  # as near as 15 fractional bits get
+ONE = 2**15 - 1  # the largest value with 15 fractional bits, just below 1
 
 
 def logistic(x: Expr) -> Expr:
-    """`x` has 3 integer bits."""
+    """The logistic function of an `x` with 3 integer bits."""
     of_size = Load(_logistic_table(), abs(x)).cast(np.int32)
     return select(x < 0, ONE - of_size, of_size)
 
 
 def tanh(x: Expr, integer_bits: int) -> Expr:
+    """The tanh of an `x` with this many integer bits."""
     of_size = Load(_tanh_table(integer_bits), abs(x)).cast(np.int32)
     return select(x < 0, -of_size, of_size)
 
@@ -35,7 +36,7 @@ def _logistic_table() -> View:
 
 @functools.cache
 def _tanh_table(integer_bits: int) -> View:
-    """tanh x = 2 logistic 2x - 1, and one more integer bit doubles a number."""
+    """Uses tanh x = 2 logistic 2x - 1. Claiming one more integer bit doubles x."""
     return _table(4 * _doubled_logistic(integer_bits + 1) - 2**15, at_zero=0)
 
 
@@ -50,7 +51,7 @@ def _doubled_logistic(integer_bits: int) -> Array:
         factor: Array = np.asarray(round(b * 2**15) if isinstance(b, float) else b, np.int64)
         return np.asarray((a * factor + 2**14) >> 15)
 
-    # -x is t - 1/8 less some quarters. A Taylor series gives e^t, and each bit of the quarters a factor.
+    # Write -x as t - 1/8 minus some quarters. A Taylor series gives e^t, and each bit of the quarters a factor.
     quarters, part = np.divmod(np.arange(2**15), 2 ** (13 - integer_bits))
     t = 2**12 - ((part + 1) << integer_bits)
     square = times(t, t)
@@ -58,7 +59,7 @@ def _doubled_logistic(integer_bits: int) -> Array:
     exp = np.minimum(times(t + ((terms + 1) >> 1) + 2**15, math.exp(-1 / 8)), ONE)
     for bit in range(integer_bits + 2):
         exp = np.where(quarters >> bit & 1, times(exp, math.exp(-(2**bit) / 4)), exp)
-    half = (exp >> 1) + 2**14  # of 1 + e^-x; three Newton steps find its reciprocal
+    half = (exp >> 1) + 2**14  # half of 1 + e^-x; three Newton steps find its reciprocal
     estimate = round(48 / 17 * 2**13) + times(half, -8 / 17)
     for _ in range(3):
         estimate += times(estimate, 2**13 - times(half, estimate)) << 2

@@ -1,4 +1,4 @@
-"""Quantised functions that TFLite defines by a table. All its arithmetic on the way to a table is in float32."""
+"""Quantised functions that TFLite defines by a lookup table. It computes these tables in float32, so we do too."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _nearest(x: Expr) -> Expr:
 
 
 def _knots(function: Callable[[Expr], Expr], input_scale: float, output_scale: float) -> Array:
-    """Samples of the function, each moved by half of the error that a line makes midway to the next."""
+    """The 513 entries of an int16 table. Each is moved by half the interpolation error midway to the next."""
     first, last, least, greatest = np.outer([input_scale, output_scale], [-32768, 32767]).astype(np.float32).flat
     step = (last - first) / np.float32(512)
     points = first + np.arange(513, dtype=np.float32) * step
@@ -52,21 +52,21 @@ def _knots(function: Callable[[Expr], Expr], input_scale: float, output_scale: f
 
 
 def logistic_int16(x: Expr, scale: float) -> Expr:
-    """The logistic function of int16 steps of `scale`, as int16 steps of 2^-15."""
+    """The logistic function of x * scale, as int16 with the scale 2^-15."""
     position = _position(x, scale, snapped=(-12,))
     upper = _upper_logistic(abs(position), 9, beyond=0x7FFF << 10)
     return (select(position < 0, (2**25 + 511) - upper, upper + 512) >> 10).cast(np.int16)
 
 
 def tanh_int16(x: Expr, scale: float) -> Expr:
-    """tanh(x) = 2 * logistic(2x) - 1, of int16 steps of `scale`, as int16 steps of 2^-15."""
+    """tanh of x * scale, as int16 with the scale 2^-15. It uses tanh(x) = 2 * logistic(2x) - 1."""
     position = _position(x, scale, snapped=(-12, -11))
     upper = _upper_logistic(abs(position), 8, beyond=0xFFFF << 8)
     return (select(position < 0, (2**23 + 127) - upper, upper - (2**23 - 128)) >> 8).cast(np.int16)
 
 
 def _position(x: Expr, scale: float, snapped: tuple[int, ...]) -> Expr:
-    """x in steps of 1 / (3 * 4096), through a 15-bit multiplier. A scale near a `snapped` power of two becomes it."""
+    """Rescale x to 1 / (3 * 4096) with a 15-bit multiplier. A scale near 2^n, for n in `snapped`, counts as 2^n."""
     exponent = exponent_of(scale)
     ratio = 3 * 4096 * (2.0**exponent if exponent is not None and exponent in snapped else scale)
     shift = next((shift for shift in range(31) if ratio * 2**shift > 32767 / 2), 31)

@@ -1,4 +1,4 @@
-"""From nodes to a program.
+"""Lowers graph nodes to a program of primitives.
 
 `support` answers by lowering the node. It keeps the result, and `lower` reuses that if the node's inputs still have
 the same views. So each node is lowered once, unless a rewrite of the graph has changed it.
@@ -26,7 +26,7 @@ from .view import View
 
 
 class _Lowered(NamedTuple):
-    """One node's primitives. It must not refer to a tensor, or the weak dictionaries below would keep it for ever."""
+    """One node's primitives. It must not refer to a tensor, or the weak dictionaries below would never free it."""
 
     source: tuple[object, ...]
     """All that the lowering depended on."""
@@ -37,7 +37,7 @@ class _Lowered(NamedTuple):
 _own_views: weakref.WeakKeyDictionary[Tensor, View] = weakref.WeakKeyDictionary()
 """The view of each tensor that has its own storage. `support` and `lower` share these."""
 _lowered: weakref.WeakKeyDictionary[Tensor, tuple[_Lowered, int]] = weakref.WeakKeyDictionary()
-"""By each output of a node that `support` has seen and `lower` has not, with that output's position."""
+"""The result of `support` for each output tensor, with the output's position, until `lower` has used it."""
 
 
 def support(
@@ -48,8 +48,8 @@ def support(
     """Whether the node can be lowered, to primitives that the backend `accepts`. `keep` is as for `lower`."""
 
     if any(is_open(*tensor.shape) for tensor in (*node.inputs, *node.outputs)) and type(node.op) in LOWERINGS:
-        # Lowering puts conditions on open sizes, which would remain even if a pass then removed the node.
-        # So the check is left to `lower`, which raises.
+        # Lowering records conditions on open sizes, which would remain even if a pass then removed the node. So leave
+        # the check to `lower`, which raises.
         return Support.yes()
 
     def likely_view(tensor: Tensor) -> View:
@@ -67,7 +67,7 @@ def support(
 
 
 def lower(graph: Graph, keep: Container[type[Primitive]] = ()) -> Program:
-    """The fused program of a graph of supported nodes. Of the optional primitives, it has only those to `keep`."""
+    """Lower a graph of supported nodes to a fused program. Optional primitives are expanded unless in `keep`."""
     views: dict[Tensor, View] = {}
 
     def view_of(tensor: Tensor) -> View:

@@ -1,4 +1,4 @@
-"""float16, bfloat16 and the float8 types, which primitives carry as bits, to and from float32."""
+"""Converts between float32 and float16, bfloat16 or the float8 types, which primitives carry as raw bits."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from .view import element_type
 
 
 def is_narrow_float(dtype: DType) -> bool:
+    """Whether `dtype` is one of those types."""
     return dtype.name in NARROW_FLOATS
 
 
@@ -47,7 +48,7 @@ def narrow(x: Expr, dtype: DType) -> Expr:
     rebiased = minimum(size, infinity) - ((target.minexp - source.minexp) << source.nmant)
     code = (rebiased + ((1 << (dropped - 1)) - 1) + ((rebiased >> dropped) & 1)) >> dropped
     if target.minexp > source.minexp:
-        # Adding a number whose last place is worth the least subnormal makes the hardware do the rounding.
+        # Adding a number whose last place equals the smallest subnormal makes the hardware do the rounding.
         anchor = np.array(2.0 ** (target.minexp + dropped), x.dtype)
         subnormal = (abs(x) + float(anchor)).bitcast(integer) - int(anchor.view(integer))
         code = select(abs(x) < 2.0**target.minexp, subnormal, code)

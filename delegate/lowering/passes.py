@@ -22,7 +22,7 @@ CHECKS: list[Callable[[Program, str], None]] = []
 
 
 def program_pass(change: Pass[Settings]) -> Pass[Settings]:
-    """For a pass that takes the whole program, with any loops and branches."""
+    """Decorate a pass that takes the whole program, including any loops and branches."""
 
     @functools.wraps(change)
     def run(program: Program, *args: Settings.args, **kwargs: Settings.kwargs) -> Program:
@@ -35,7 +35,7 @@ def program_pass(change: Pass[Settings]) -> Pass[Settings]:
 
 
 def block_pass(change: Pass[Settings]) -> Pass[Settings]:
-    """For a pass that takes only straight runs of primitives. It gets each one, also those in loops and branches."""
+    """Decorate a pass that takes only straight-line code. It gets each block, also in loops and branches."""
 
     @functools.wraps(change)
     def run(program: Program, *args: Settings.args, **kwargs: Settings.kwargs) -> Program:
@@ -55,6 +55,7 @@ class Accesses:
             self.put(position, primitive)
 
     def put(self, position: int, primitive: Primitive) -> None:
+        """Add a primitive, replacing any at that position."""
         if position in self.primitives:
             self.remove(position)
         self.primitives[position] = primitive
@@ -63,6 +64,7 @@ class Accesses:
             self.readers[view.storage].add(position)
 
     def remove(self, position: int) -> None:
+        """Remove the primitive at this position."""
         primitive = self.primitives.pop(position)
         self.writers[primitive.output.storage].discard(position)
         for view in primitive.reads:

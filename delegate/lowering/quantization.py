@@ -32,7 +32,7 @@ def rescale_double(x: Expr, scale: ArrayLike) -> Expr:
 
 
 def centered(x: Expr, tensor: Tensor) -> Expr:
-    """The stored values of a quantised tensor, as int32 and less the zero point."""
+    """The stored values of a quantised tensor minus its zero point, as int32."""
     return x.cast(np.int32) - tensor.zero_point
 
 
@@ -42,7 +42,7 @@ def activation_range(output: Tensor, activation: Activation = Activation.NONE) -
 
 
 def stored_range(output: Tensor, low: float, high: float) -> tuple[int, int]:
-    """Two real bounds, as a quantised output stores them."""
+    """Convert two real bounds to stored values of a quantised output."""
     limits = np.iinfo(output.dtype)
     with np.errstate(over="ignore"):
         steps = (np.array([low, high], np.float32) / np.float32(output.scale)).astype(np.float64)
@@ -51,7 +51,7 @@ def stored_range(output: Tensor, low: float, high: float) -> tuple[int, int]:
 
 
 def saturate(x: Expr, output: Tensor, activation: Activation = Activation.NONE) -> Expr:
-    """From int32 steps of the output's scale to what the output stores."""
+    """Convert int32 multiples of the output's scale to stored values, clamped to the activation's range."""
     return clamp(x + output.zero_point, *activation_range(output, activation)).cast(output.dtype)
 
 

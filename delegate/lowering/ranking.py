@@ -18,16 +18,18 @@ def sort_key(x: Expr) -> Expr:
 
 
 def ranked(key: Expr, shape: Shape, axis: int) -> Expr:
-    """A key of up to 32 bits with its index packed below it, so that one maximum finds the first of the greatest."""
+    """Pack a key of up to 32 bits with its index, so that one maximum finds the first of the greatest keys."""
     dtype = np.dtype(np.int32 if key.dtype.itemsize <= 2 and shape[axis] <= 2**15 else np.int64)
     return (key.cast(dtype) << _index_bits(dtype.itemsize)) - position(shape, axis).cast(dtype)
 
 
 def ranked_index(packed: Expr) -> Expr:
+    """The index in a result of `ranked`."""
     return (-packed).cast(np.int32) & ((1 << _index_bits(packed.dtype.itemsize)) - 1)
 
 
 def ranked_key(packed: Expr) -> Expr:
+    """The key in a result of `ranked`."""
     return (-(-packed >> _index_bits(packed.dtype.itemsize))).cast(np.int32)
 
 

@@ -1,4 +1,4 @@
-"""The loop over time of every recurrent op. It becomes a Loop where the backend keeps those, and else is unrolled."""
+"""The loop over time of every recurrent op. It becomes a Loop if the backend has those, and is otherwise unrolled."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from .regions import Carried, Loop, Part
 from .view import View
 
 StepFunction = Callable[[Sequence[View], Sequence[View]], tuple[Sequence[View], Sequence[View]]]
-"""From one row of each input and the state, to one row of each output and the next state."""
+"""Maps one row of each input and the state to one row of each output and the next state."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Recurrence(Primitive):
-    """No backend sees it. Its `output` is the int32 scalar that counts the steps, and its `value` the first count."""
+    """A loop over time, which is expanded before any backend sees it. `output` counts steps from `value` on."""
 
     steps: int
     body: Part
     inputs: tuple[tuple[View, View], ...]
-    """Each sequence, with the row in which the body finds one step of it."""
+    """Each input sequence, with the view from which the body reads the current row."""
     outputs: tuple[tuple[View, View], ...]
-    """Each sequence, with the row in which the body leaves one step of it."""
+    """Each output sequence, with the view into which the body writes the current row."""
     state: tuple[Carried, ...]
     first: tuple[View, ...]
     last: tuple[View, ...]
@@ -62,6 +62,7 @@ def over_time(
 
 
 def emit_as_loop(builder: Builder, recurrence: Recurrence) -> None:
+    """Expand a Recurrence into a Loop."""
     time, goes_on = Carried(recurrence.output, _like(recurrence.output)), View.empty((), bool)
     now = Load(time.present)
     builder.store(time.present, recurrence.value)
@@ -83,6 +84,7 @@ def emit_as_loop(builder: Builder, recurrence: Recurrence) -> None:
 
 
 def emit_unrolled(builder: Builder, recurrence: Recurrence) -> None:
+    """Expand a Recurrence into a copy of its body for each step."""
     state: Sequence[View] = recurrence.first
     for time in unrolled(recurrence.steps, "time steps"):
         state = _emit_step(builder, recurrence, time, state)
@@ -91,7 +93,7 @@ def emit_unrolled(builder: Builder, recurrence: Recurrence) -> None:
 
 
 def _emit_step(builder: Builder, recurrence: Recurrence, time: int, state: Sequence[View]) -> list[View]:
-    """The body on storage of its own. Fusion removes the copies at both ends."""
+    """Emit the body with fresh storage. Fusion later removes the copies at both ends."""
     inner = [*(row for _, row in recurrence.inputs), *(pair.present for pair in recurrence.state)]
     inner += (primitive.output for primitive in recurrence.body)
     fresh = {view.storage: View.empty((view.storage.nbytes,), np.uint8).storage for view in inner}

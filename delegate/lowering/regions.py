@@ -1,7 +1,7 @@
 """Loops and branches: optional primitives that hold other primitives.
 
-A loop writes its carried values again and again, which breaks the rules that passes rely on. So most passes never
-see a region: `map_blocks` hands them each straight run of primitives as a program of its own.
+A loop overwrites its carried values, which breaks the single-assignment rule that passes rely on. So most passes never
+see a region: `map_blocks` hands them each straight-line block as a separate program.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Carried(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Region(Primitive):
-    """It stores nothing itself. Its `output` is the bool scalar that steers it, and its `value` a load of that."""
+    """A loop or a branch. It stores nothing itself: `output` is its bool condition, and `value` a load of that."""
 
     parts: tuple[Part, Part]
     carried: tuple[Carried, ...] = ()
@@ -36,16 +36,16 @@ class Region(Primitive):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Loop(Region):
-    """Runs its first part, which sets the bool. If that is true, it runs the second and begins again."""
+    """Runs its first part, which sets the condition. While that is true, it runs the second part and repeats."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Branch(Region):
-    """Runs its first part if the bool is true, and else its second."""
+    """Runs its first part if the condition is true, and otherwise its second."""
 
 
 def leaves(primitives: Iterable[Primitive]) -> Iterator[Primitive]:
-    """The primitives, with those of each region in its place."""
+    """The primitives, with each region replaced by the primitives inside it."""
     for primitive in primitives:
         if isinstance(primitive, Region):
             yield from leaves(itertools.chain(*primitive.parts))
@@ -54,11 +54,12 @@ def leaves(primitives: Iterable[Primitive]) -> Iterator[Primitive]:
 
 
 def has_regions(program: Program) -> bool:
+    """Whether the program has a loop or a branch."""
     return any(isinstance(primitive, Region) for primitive in program.primitives)
 
 
 def map_blocks(program: Program, change: Callable[[Program], Program]) -> Program:
-    """Change each straight run of primitives. What it shares with the rest are its inputs and outputs."""
+    """Apply `change` to each straight-line block. Storage shared with the rest forms its inputs and outputs."""
     if not has_regions(program):
         return change(program)
     users = Counter([*program.inputs, *program.outputs, *_uses(program.primitives)])
@@ -82,7 +83,7 @@ def _runs(primitives: Part) -> Iterator[Region | Part]:
 
 
 def _uses(primitives: Part) -> Iterator[Storage]:
-    """Each storage, once for each straight run and each region that touches it."""
+    """Each storage, once for each straight-line block and each region that touches it."""
     for run in _runs(primitives):
         if isinstance(run, Region):
             yield from (view.storage for view in (run.output, *itertools.chain(*run.carried)))

@@ -1,4 +1,4 @@
-"""Computes only once what several nodes each ask for, as when three projections quantise the same input."""
+"""Common subexpression elimination for primitives, as when three projections quantise the same input."""
 
 from __future__ import annotations
 

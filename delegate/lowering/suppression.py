@@ -17,15 +17,15 @@ from .view import View
 class Suppression(Primitive):
     """Chooses the box with the best score, and drops those that it overlaps, once for each element of the output.
 
-    `corners` is float32 [2 opposite ones, y or x, box] and `scores` float32 [box], with NaN for a box that is out.
-    Each int64 result is (key << 31) - index, where the key is the score's size as int32 bits, with the score's sign.
-    Of equal scores the first wins, and once no box is left the key is -2^31. Its `value` is the bare accumulator.
+    `corners` is float32 [2 opposite corners, y or x, box] and `scores` float32 [box], with NaN for a dropped box. Each
+    int64 result is (key << 31) - index, where the key is the bits of the score's magnitude, with the score's sign. On
+    equal scores the first box wins, and once no box is left the key is -2^31. `value` is the plain accumulator.
     """
 
     corners: View
     scores: View
     limit: View
-    """A scalar. A box is dropped if its intersection over union with the chosen one reaches it."""
+    """A scalar. A box is dropped if its intersection over union with the chosen box reaches this."""
     once: bool = False
     """Whether the chosen box is dropped even if it does not overlap itself that much, as when it has no area."""
     decay: View | None = None
@@ -51,7 +51,7 @@ def expand_suppression(builder: Builder, suppression: Suppression) -> None:
 
 
 def survivors(scores: Expr, box: Expr, corners: View, limit: View, once: bool) -> Expr:
-    """The scores that are left once a box is chosen. The first of the `corners` are the least."""
+    """The scores after `box` is chosen, with NaN for dropped boxes. The first corner must be the lower."""
     dropped = _overlaps(corners, box) >= Load(limit)
     if once:
         dropped |= call("equal", position(corners.shape[2:], 0), box)
@@ -59,7 +59,7 @@ def survivors(scores: Expr, box: Expr, corners: View, limit: View, once: bool) -
 
 
 def best_box(builder: Builder, scores: View) -> View:
-    """The greatest along the last axis, packed with its index."""
+    """The greatest score along the last axis, packed with its index by `ranked`."""
     return builder.reduce("maximum", ranked(sort_key(Load(scores)), scores.shape, -1), scores.shape, [-1]).take(-1, 0)
 
 

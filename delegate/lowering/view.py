@@ -17,7 +17,7 @@ from ..sizes import assume, example, for_the_general_case, is_open, nonzero, tim
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Storage:
-    """A block of memory. It compares by identity; `data`, its bytes, is set for constants alone."""
+    """A block of memory. It compares by identity. Only constants have `data`, their bytes."""
 
     nbytes: int
     data: Array | None = None
@@ -38,7 +38,7 @@ def dense_strides(shape: Shape) -> Shape:
 
 
 class View(NamedTuple):
-    """Element [i, j, ...] is at offset + i * strides[0] + j * strides[1] + ..., counted in elements.
+    """A strided view: element [i, j, ...] is at offset + i * strides[0] + j * strides[1] + ..., in elements.
 
     Strides may be 0 or negative, and mean nothing along an axis of extent 1.
     """
@@ -66,14 +66,17 @@ class View(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def is_constant(self) -> bool:
+        """Whether the storage is a constant."""
         return self.storage.data is not None
 
     @property
@@ -92,11 +95,11 @@ class View(NamedTuple):
 
     @for_the_general_case
     def without_repeats(self) -> View:
-        """With an extent of 1 along each axis on which it is broadcast."""
+        """The view with an extent of 1 along each axis on which it is broadcast."""
         return self.restride([n if step else 1 for n, step in zip(self.shape, self.strides, strict=True)], self.strides)
 
     def restride(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
-        """Any other walk over the same storage, starting `shift` elements further on."""
+        """A view of the same storage with any shape and strides, starting `shift` elements further on."""
         return View(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
 
     def transpose(self, order: Sequence[int]) -> View:
@@ -116,20 +119,20 @@ class View(NamedTuple):
         return self.restride(shape, strides, start * self.strides[axis])
 
     def take(self, axis: int, index: int) -> View:
-        """One index along an axis, which goes away."""
+        """The slice at one index along an axis, without that axis."""
         shape, strides = list(self.shape), list(self.strides)
         del shape[axis]
         return self.restride(shape, strides[:axis] + strides[axis:][1:], index * strides[axis])
 
     def insert_axis(self, axis: int, extent: int = 1, stride: int = 0) -> View:
-        """A new axis, at position `axis` of the result, along which the view repeats by default."""
+        """Insert an axis at position `axis` of the result. By default the view is broadcast along it."""
         axis %= self.rank + 1
         return self.restride(
             (*self.shape[:axis], extent, *self.shape[axis:]), (*self.strides[:axis], stride, *self.strides[axis:])
         )
 
     def split_axis(self, axis: int, *extents: int) -> View:
-        """One axis as several, which is always possible."""
+        """Split one axis into several, which never needs a copy."""
         axis %= self.rank
         strides = [stride * self.strides[axis] for stride in dense_strides(extents)]
         return self.restride(
@@ -169,7 +172,7 @@ class View(NamedTuple):
         return self.restride(shape, strides[::-1])
 
     def reinterpret(self, dtype: DTypeLike) -> View:
-        """The same bits as another type: a narrower one adds a last axis, a wider one consumes a dense one."""
+        """View the same bits as another type. A narrower one adds a last axis, and a wider one removes a dense one."""
         dtype = element_type(dtype)
         old, new = self.dtype.itemsize, dtype.itemsize
         if new > old:
@@ -185,7 +188,7 @@ class View(NamedTuple):
 
 @for_the_general_case
 def coalesce(views: Sequence[View]) -> list[View]:
-    """Views of one shape, with as few axes as will serve them all. Axes of extent 1 go away."""
+    """Merge the axes of views of one shape, as far as all of them allow. Axes of extent 1 are dropped."""
     shape: list[int] = []
     columns: list[Shape] = []
     for extent, column in zip(views[0].shape, zip(*(view.strides for view in views), strict=True), strict=True):
@@ -204,8 +207,8 @@ def coalesce(views: Sequence[View]) -> list[View]:
 def rebase(wanted: View, old: View, new: View) -> View | None:
     """`wanted` picks elements of `old`; return the view that picks those at the same positions of `new`.
 
-    `old` and `new` have one shape, and `old` covers its storage once. The answer is None where it has no strides,
-    as when one step along an axis of `wanted` carries from one axis of `old` into the next.
+    `old` and `new` have the same shape, and `old` covers its storage once. Returns None if strides cannot express the
+    result, as when one step along an axis of `wanted` carries from one axis of `old` into the next.
     """
     if wanted == old:
         return new

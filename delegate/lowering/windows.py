@@ -14,7 +14,7 @@ _LEAST_ROW = 16
 
 
 def window_view(image: View, windows: Sequence[Window]) -> View:
-    """[N, rows, columns, C, window's rows, window's columns] of an image that has its padding."""
+    """View a padded image as [N, rows, columns, C, window's rows, window's columns]."""
     (rows, columns), (item, row, column, channel) = windows, image.strides
     return image.restride(
         (image.shape[0], rows.outputs, columns.outputs, image.shape[3], rows.size, columns.size),
@@ -23,7 +23,7 @@ def window_view(image: View, windows: Sequence[Window]) -> View:
 
 
 def suits_planes(image: View, windows: Sequence[Window]) -> bool:
-    """Whether an image [N, ..., C] lies with its channels first, in rows that are long enough to fill vectors."""
+    """Whether an image [N, ..., C] is stored channels-first, with rows long enough to fill vectors."""
     is_planar = example(image.strides[-2]) == 1 < example(image.shape[-1]) and example(image.strides[-1]) > 1
     return is_planar and windows[-1].stride <= 2 and example(windows[-1].outputs) >= _LEAST_ROW
 

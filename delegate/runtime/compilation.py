@@ -22,7 +22,10 @@ from .shapes.size_folding import with_sizes_as_nodes
 
 
 class Compilation:
-    """Its `pipeline` runs the graph, and outlives it. The results are the graph's outputs, and then their lengths."""
+    """A compiled graph. `pipeline` runs it, and may outlive this object.
+
+    The pipeline's results are the graph's outputs, followed by their lengths.
+    """
 
     def __init__(self, graph: Graph, backends: Sequence[Backend], barred: Barred, as_written: bool = False) -> None:
         """With `as_written`, no node is replaced by its asymmetric form."""
@@ -36,22 +39,23 @@ class Compilation:
         whole.outputs.update({f"printed {index}": tensor for index, tensor in enumerate(printed)})
         search = _Search(backends, barred, {} if printed else graph._bounds, as_written)
         self.agreed, self.stages = search.settle(whole)
-        """The placements of the nodes in the forms that the stages have."""
+        """`agreed` has the placements of the nodes in their final forms, which may be the asymmetric ones."""
         self.placements = dict(zip(whole.nodes, self.agreed.values(), strict=True))
         self.lost_a_backend = search.met_a_fault
-        """Whether one turned out to be unfit or faulty, which may be otherwise at the next start."""
+        """Whether a backend proved unavailable or faulty, which may be different at the next start."""
 
         self.pipeline = self._pipeline(backends, printed)
 
     @property
     def had_a_faulty_check(self) -> bool:
-        """Whether a backend's support check raised. That must be a warning at each start."""
+        """Whether a backend's support check raised. Then nothing is cached, so that each start warns."""
         return any(x.startswith(CHECK_RAISED) for each in self.placements.values() for x in each.reasons.values())
 
     def _pipeline(self, backends: Sequence[Backend], printed: Sequence[Tensor]) -> Pipeline:
         tensors, results = [*self.inputs, *self.results], set(self.results)
         tensors += (tensor for stage in self.stages for tensor in stage.outputs if tensor not in results)
-        slots = {tensor: index for index, tensor in reversed(list(enumerate(tensors)))}  # the first of each
+        # a tensor that is listed twice gets its first slot
+        slots = {tensor: index for index, tensor in reversed(list(enumerate(tensors)))}
         copies = {
             index: slots[tensor] if tensor.data is None else tensor.data
             for index, tensor in enumerate(self.results, len(self.inputs))
@@ -75,7 +79,7 @@ class Compilation:
 
 
 class _Search:
-    """Compiles partitions, keeps each backend off the nodes that it then refuses, and places the nodes again."""
+    """Places and compiles the nodes. If a backend fails on some, it is barred from them and placement repeats."""
 
     def __init__(
         self, backends: Sequence[Backend], barred: Barred, bounds: Mapping[Tensor, Tensor], as_written: bool
@@ -83,7 +87,7 @@ class _Search:
         self._backends, self._barred, self._bounds = backends, dict(barred), bounds
         self._as_written = as_written
         self._stages: dict[object, Stage] = {}
-        """All that were compiled, so that a refusal of one partition does not cost the others again."""
+        """Every stage compiled so far, so that one refused partition does not recompile the others."""
         self._is_settled = self.met_a_fault = False
 
     def settle(self, graph: Graph) -> tuple[dict[Node[Any], Placement], list[Stage]]:

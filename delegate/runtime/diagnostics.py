@@ -24,7 +24,7 @@ _LEVELS = {"trace": "DEBUG", "debug": "DEBUG", "info": "INFO", "warning": "WARNI
 
 
 def start_logging(options: Options) -> None:
-    """Where the program has set up no logging of its own, records go to standard error."""
+    """Set the log level. If the program has set up no logging of its own, records go to standard error."""
     if options.logging_severity:
         log.setLevel(_LEVELS[options.logging_severity])
         if not log.hasHandlers():
@@ -34,7 +34,7 @@ def start_logging(options: Options) -> None:
 
 
 class StepKey(NamedTuple):
-    """`partition`, the name of its first node, and `position` within it tell apart steps that look alike."""
+    """Identifies a step. `partition`, the name of its first node, and `position` tell similar steps apart."""
 
     backend: str
     partition: str
@@ -55,7 +55,7 @@ class Profile:
 
     @classmethod
     def if_enabled(cls, options: Options, owner: object) -> Profile | None:
-        """A profile that is printed when its owner goes away, if the options ask for one."""
+        """A profile that is printed when `owner` is collected, or None unless the options ask for one."""
         if not (options.enable_internal_profiling or options.gpu_enable_profiling):
             return None
         profile = cls()
@@ -63,6 +63,7 @@ class Profile:
         return profile
 
     def add(self, backend: str, partition: str, timings: Iterable[Timing]) -> None:
+        """Add the timings of one run of a partition."""
         with self._lock:
             for position, timing in enumerate(timings):
                 key = StepKey(backend, partition, position, timing.label, timing.nodes, timing.macs, timing.transfer)
@@ -70,6 +71,7 @@ class Profile:
                 self.calls[key] += 1
 
     def print(self) -> None:
+        """Print each step's calls and mean time."""
         print(f"multidelegate profile\n{'calls':>8} {'mean µs':>12}  step", file=sys.stderr)
         for key, seconds in self.seconds.items():
             step = printable(f"{key.backend} {key.label} {', '.join(key.nodes)}")
@@ -77,7 +79,7 @@ class Profile:
 
 
 def print_tensor(backend: str, name: str, array: Array) -> None:
-    """One line of JSON, for `debug-data`."""
+    """Print a tensor as one line of JSON, for `debug-data`."""
     values = array if array.dtype.kind in "biu" else np.real(array).astype(np.float64)
     low, high = (values.min().item(), values.max().item()) if values.size else (None, None)
     record = {"name": name, "backend": backend, "dtype": array.dtype.name, "shape": array.shape}

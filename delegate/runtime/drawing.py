@@ -28,6 +28,7 @@ class Wire:
 
     @property
     def label(self) -> str:
+        """The text on the edge."""
         return f" {self.type.dtype}{list(self.type.shape)}" if self.type else ""
 
 
@@ -58,7 +59,8 @@ def boxes_of(compilation: Compilation) -> list[Box]:
 
 
 def to_dot(boxes: Sequence[Box]) -> str:
-    import graphviz  # few programs draw, so not at import
+    """The DOT source of a drawing of these nodes, coloured by backend."""
+    import graphviz  # imported late, because few programs draw
 
     colours = {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(registered_backends())}
     font = {"fontname": "Helvetica", "fontsize": "10"}
@@ -87,6 +89,7 @@ def to_dot(boxes: Sequence[Box]) -> str:
 
 
 def serialize_to_dot(boxes: Sequence[Box], path: str) -> None:
+    """Write the drawing for the option `serialize-to-dot`."""
     try:
         Path(path).write_text(to_dot(boxes), encoding="utf-8")
     except OSError as error:
@@ -94,6 +97,6 @@ def serialize_to_dot(boxes: Sequence[Box], path: str) -> None:
 
 
 def _lines(*lines: str) -> str:
-    """Graphviz reads backslashes, entities and angle brackets as markup, even within quotes."""
+    """Escape lines, since Graphviz reads backslashes, entities and angle brackets as markup even in quotes."""
     plain = (printable(line).replace("\\", "\\\\").replace("&", "&amp;").replace("<", "&lt;") for line in lines)
     return "\\n".join(filter(None, plain))

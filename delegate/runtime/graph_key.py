@@ -15,11 +15,11 @@ _OUR_MODULES = f"{Graph.__module__.rpartition('.')[0]}."
 
 
 class _ForeignTypeError(Exception):
-    """The graph holds an object whose meaning lies in code that no key covers, such as a plugin's own op."""
+    """The graph holds an object defined by code that the cache key does not cover, such as a plugin's own op."""
 
 
 def graph_key(graph: Graph) -> str | None:
-    """None if the graph cannot be cached safely."""
+    """The graph's cache key, or None if it cannot be cached safely."""
     hasher = _Hasher()
     try:
         hasher.add(graph)

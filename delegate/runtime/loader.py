@@ -1,4 +1,4 @@
-"""Gets the graphs of a network from the store, and has them compiled where that has none.
+"""Gets a network's compiled graphs from the store, and compiles those that the store lacks.
 
 A warm start builds no graph, so the compiler is imported only where it is used.
 """
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .placement.placement import Barred
 
 Build = Callable[[Inputs], tuple["Graph", object]]
-"""Makes the graph for some inputs, and notes that are stored with it, as data for JSON."""
+"""Builds the graph for some inputs, and JSON-serialisable notes that are stored with it."""
 Observer = Callable[["Graph", "Compilation"], None]
 
 
@@ -35,23 +35,24 @@ class Loader:
     """The backends of one network, and the options that they were created with."""
 
     def __init__(self, backends: Sequence[Backend], observer: Observer | None = None) -> None:
-        """`observer` is shown every graph. None is then restored, and each is compiled for exact shapes."""
+        """`observer` is called with every graph. With one, nothing is restored, and no size stays open."""
         self.backends, self.options, self.observer = backends, backends[0].options, observer
         self._archive = Archive.at(self.options.cached_network_filepath) if self.options.save_cached_network else None
         self._pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
 
     def store(self, key: str | None) -> Store:
+        """The store for the model with this cache key."""
         return Store(key, self.backends, self._archive)
 
     def load(
         self, key: str | None, build: Callable[[], Graph], is_whole: bool = True, barred: Barred | None = None
     ) -> LoadedGraph:
-        """A graph of fixed shapes. `key` must name all that it depends on."""
+        """Restore or compile a graph of fixed shapes. `key` must cover everything that it depends on."""
         variants = GraphVariants(self, self.store(key), is_whole, lambda _: (build(), None), is_whole, barred)
         return variants.select(Inputs([], []))
 
     def compile(self, graph: Graph, is_whole: bool, barred: Barred | None) -> Compilation:
-        """Without `barred`, the options say which nodes are kept off which backends."""
+        """Compile a graph. If `barred` is None, the options say which nodes are kept off which backends."""
         from .compilation import Compilation
         from .drawing import boxes_of, serialize_to_dot
         from .placement.exclusion import Candidate, barred_backends
@@ -71,19 +72,20 @@ class Loader:
         return compilation
 
     def adopt(self, _inputs: Inputs, variant: Variant) -> None:
-        """Take charge of a variant that was just compiled or restored."""
+        """Register a variant that was just compiled or restored, so that it is closed and saved with the network."""
         self._pipelines.add(variant.pipeline)
         if self._archive:
             self._archive.write()
 
     def close(self) -> None:
+        """Close every pipeline, and release the backends."""
         for pipeline in list(self._pipelines):
             pipeline.close()
         self.backends = ()
 
 
 class GraphVariants:
-    """One graph of a model, for whatever shapes and values come. `name` tells it from the model's other graphs."""
+    """The compiled variants of one of a model's graphs. `name` distinguishes it from the model's other graphs."""
 
     def __init__(
         self,
@@ -101,7 +103,7 @@ class GraphVariants:
         variants.learns_from_earlier_processes, variants.on_new = True, loader.adopt
 
     def select(self, inputs: Inputs) -> LoadedGraph:
-        """The result is valid until the next call, which may resize it."""
+        """The graph for these inputs. It is valid until the next call, which may resize it."""
         variant = self._variants.select(inputs)
         if not isinstance(variant.sources, LoadedGraph):
             variant.sources = LoadedGraph(variant, self._compile)
@@ -132,12 +134,13 @@ class LoadedGraph:
         self.input_names, self.output_names, self._trimmed, self.notes = variant.notes
         self.selected_for = Inputs([], [])
         self._original: Compilation | None = variant.sources
-        self._compile_for = None if self._original else compile_for  # it may keep a whole model in memory
+        # drop it if unneeded, since it may keep a whole model in memory
+        self._compile_for = None if self._original else compile_for
         self._recompiled: tuple[Inputs, Compilation] | None = None
 
     @property
     def compilation(self) -> Compilation:
-        """The cache holds no nodes, so a restored graph is compiled again to answer this. Runs do not use that code."""
+        """The nodes and stages. A restored graph has none, so it is compiled again; runs do not use that code."""
         if self._original:
             return self._original
         assert self._compile_for
@@ -158,6 +161,7 @@ class LoadedGraph:
         return arrays
 
     def run(self, inputs: Sequence[Array], totals: Profile | None) -> list[Array]:
+        """Run, and return the results as new arrays. If `totals` is given, time the steps into it."""
         results = self.pipeline.new_results()
         self.pipeline.execute(inputs, results, totals)
         return results
@@ -171,7 +175,7 @@ class LoadedGraph:
         return results if restored_results is None else restored_results
 
     def by_name(self, results: Sequence[Array]) -> dict[str, Array]:
-        """The outputs. Those with a length are cut to it."""
+        """The outputs by name. Those with a length are cut to it."""
         outputs = {}
         for position, name in enumerate(self.output_names):
             outputs[name] = results[position]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 RunGraph = Callable[[LoadedGraph, Sequence[Array]], list[Array]]
-"""Gives the results of one graph for its inputs. It may time the run too."""
+"""Runs one graph on its inputs and returns its results. It may also time the run."""
 
 
 def load(graph: Graph, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> Network:
@@ -57,21 +57,22 @@ def _network(graph: Graph, loader: Loader) -> Network:
 
 
 def network_of(graph: Graph, loader: Loader, is_whole: bool = True) -> Network:
-    """For the graph's nodes as they are now. Later edits have no effect on it."""
+    """A network for a snapshot of the graph. Later edits of the graph have no effect on it."""
     copy = Graph.of(graph.inputs, graph.nodes, graph.outputs)
     copy.lengths, copy._bounds = dict(graph.lengths), dict(graph._bounds)
     return Network._of(loader, loader.load(graph_key(copy), lambda: copy, is_whole), copy.inputs)
 
 
 class ModelGraph(Graph, ABC):
-    """A graph that stands for a model of another format. It may need several graphs, so it makes its own network."""
+    """A graph that stands for a model of another format. It may need several graphs, so it loads itself."""
 
     @abstractmethod
-    def network(self, loader: Loader) -> Network: ...
+    def network(self, loader: Loader) -> Network:
+        """Load the model."""
 
 
 class Network:
-    """What `load` returns. Runs from several threads take turns.
+    """A loaded graph, as `load` returns it. Runs from several threads are serialised.
 
     This class runs one graph, and a subclass may run several.
     """
@@ -97,18 +98,22 @@ class Network:
 
     @property
     def inputs(self) -> dict[str, Tensor]:
+        """The input tensors by name."""
         return self._inputs
 
     @property
     def results(self) -> tuple[Tensor, ...]:
+        """The tensors that `execute` fills: the outputs, followed by their lengths."""
         return self._loaded.compilation.results
 
     @property
     def stages(self) -> list[Stage]:
+        """The compiled partitions, in the order in which they run."""
         return [stage for loaded in self._used for stage in loaded.compilation.stages]
 
     @property
     def placements(self) -> dict[Node[Any], Placement]:
+        """For each node, the backend that runs it and the reasons why earlier backends declined."""
         return {node: x for loaded in self._used for node, x in loaded.compilation.placements.items()}
 
     @property
@@ -117,7 +122,7 @@ class Network:
         return self
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """The outputs by name, as new arrays."""
+        """Run on inputs given by name, and return the outputs by name, as new arrays."""
         loaded = self._loaded
         return loaded.by_name(loaded.run(loaded.ready_arrays(inputs) or self._checked(inputs), self.totals))
 
@@ -131,11 +136,11 @@ class Network:
         return self._loaded.by_name(run_graph(self._loaded, self._checked(inputs)))
 
     def execute(self, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-        """Fill arrays for `self.results` from arrays for `self.inputs`. They are trusted, as by `Workload.run`."""
+        """Fill arrays for `self.results` from arrays for `self.inputs`. As in `Workload.run`, they are not checked."""
         self._loaded.pipeline.execute(inputs, results, self.totals)
 
     def close(self) -> None:
-        """Have the backends free what they hold now, and not when the network goes away. `with` does it too."""
+        """Free the backends' resources now, without waiting for garbage collection. Leaving a `with` does this too."""
         self._loader.close()
 
     def __enter__(self) -> Network:
@@ -166,7 +171,7 @@ def _as_input(tensor: Tensor, values: ArrayLike) -> Array:
 
 
 def as_array(values: ArrayLike, dtype: DType, name: str) -> Array:
-    """An array keeps its type; Python numbers and lists get the input's if that loses no integer."""
+    """Convert an input to an array. Arrays keep their type; numbers and lists get `dtype` if no integer changes."""
     try:
         array = np.asarray(values, order="C")
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""From LLVM text to machine code that is plain data, and from that data to addresses that can be called."""
+"""Compiles LLVM text to machine code that can be stored as plain data, and loads that data so that it can be called."""
 
 from ...native import host_architecture
 from .cpu import Machine

@@ -1,4 +1,4 @@
-"""Links position-independent ELF objects, which refer to nothing of each other's, into one image."""
+"""Links position-independent ELF objects into one image. The objects must not refer to each other."""
 
 from __future__ import annotations
 
@@ -8,23 +8,23 @@ from typing import NamedTuple
 
 from .image import SLOT_OFFSET, STUB_BYTES, Image
 
-_SYMBOL_TABLE, _RELOCATIONS = 2, 4  # types of section
-_IN_MEMORY = 2  # a flag of a section
-_FUNCTION = 2  # a type of symbol
+_SYMBOL_TABLE, _RELOCATIONS = 2, 4  # section types
+_IN_MEMORY = 2  # a section flag
+_FUNCTION = 2  # a symbol type
 _CACHE_LINE = 64
 _STUBS = {
     "x86_64": bytes.fromhex("ff2502000000 cccc"),  # jmp [rip + 2]
     "aarch64": struct.pack("<2I", 0x58000050, 0xD61F0200),  # ldr x16, 8; br x16
 }
 
-# Types of relocation, by what they fill in.
+# Relocation types, by the field that they fill in.
 _RELATIVE_32 = (2, 4, 261, 9, 41, 42)
 _ARM_BRANCH, _ARM_PAGE = (282, 283), (275, 311)
 _ARM_WITHIN_PAGE = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4, 312: 3}  # the field counts in units of 2**this
-_OF_SLOT = (9, 41, 42, 311, 312)  # these want the place that holds an import's address
+_OF_SLOT = (9, 41, 42, 311, 312)  # these refer to the slot that holds an import's address, not to its stub
 
-# Erratum 843419: after an ADRP in the last two words of a 4 KiB page, a Cortex-A53 may load from a wrong address.
-# There we write an ADR, which gives the same page by its distance in bytes. A kernel's constants lie next to its code.
+# Erratum 843419: after an ADRP in the last two words of a 4 KiB page, a Cortex-A53 may load from a wrong address. There
+# we write an ADR of the same page instead. ADR reaches only 1 MiB, but a kernel's constants lie next to its code.
 _ERRATUM_OFFSET, _IN_PAGES, _ADR_REACH = 0xFF8, 1 << 31, 1 << 20
 
 

@@ -17,14 +17,14 @@ _make_executable = native.declare("make_executable", ctypes.c_bool, ctypes.c_voi
 
 
 class Image(NamedTuple):
-    """`code` must start on a page. It opens with a stub for each import, which jumps to the address in its slot."""
+    """Linked code, to be loaded on a page boundary. It begins with a stub per import, which jumps through a slot."""
 
     code: bytes
     imports: tuple[str, ...]
 
 
 class MappedCode:
-    """An image that can be called, for as long as this object lives."""
+    """An image in executable memory. It can be called for as long as this object lives."""
 
     def __init__(self, image: Image, symbols: Mapping[str, int] | None = None) -> None:
         """An import that is not among `symbols` is looked up in the process."""

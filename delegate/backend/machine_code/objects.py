@@ -1,4 +1,4 @@
-"""Object code from the disk cache, or else from LLVM, which is imported only then."""
+"""Gets object code from the disk cache, or else from LLVM, which is imported only on a cache miss."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .threads import CompilerThreads
 
 
-_compiled_ahead: dict[str, bytes] = {}  # by key, until a builder puts them into the cache
+_compiled_ahead: dict[str, bytes] = {}  # by key, until an ImageBuilder moves them into the cache
 
 
 def _llvmlite_files(pattern: str) -> list[Path]:
@@ -30,7 +30,7 @@ def _llvmlite_files(pattern: str) -> list[Path]:
 
 @functools.cache
 def compiler_key() -> str:
-    """Names the build of LLVM, by that of llvmlite, and the flags that `llvm.py` gives it. Neither is imported."""
+    """A cache key for llvmlite's version and our compiler flags, computed without importing llvmlite."""
     files = _llvmlite_files("_version.py")  # a frozen program has none, but is hashed as a whole
     text = b"".join(file.read_bytes() for file in files)
     return f"{hashlib.sha256(text).hexdigest()} {source_hash(__package__)}"
@@ -41,7 +41,7 @@ def _key(source: str, machine: Machine) -> str:
 
 
 def compile_ahead(sources: Iterable[str], machine: Machine) -> None:
-    """Begin on modules that an image will soon need, so that LLVM's slow start is over by then."""
+    """Start compiling modules that will soon be needed, so that LLVM's slow start overlaps other work."""
     cache, keys = DiskCache(), {source: _key(source, machine) for source in sources}
     if missing := [source for source, key in keys.items() if key not in _compiled_ahead and not cache.get(key)]:
         from .threads import warm_up
@@ -53,15 +53,16 @@ def compile_ahead(sources: Iterable[str], machine: Machine) -> None:
 
 
 class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
-    """Compiles each module of LLVM text in the background from when it is added, and links them in the end."""
+    """Compiles modules of LLVM text in the background as they are added, and links them at the end."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._cache = machine, DiskCache()
         self._objects: dict[str, bytes] = {}
-        """By source. One that is being compiled is empty."""
+        """Object code by source. It is empty while the module is being compiled."""
         self._threads: CompilerThreads | None = None
 
     def add(self, sources: Iterable[str]) -> None:
+        """Start compiling these modules, unless they are cached."""
         for source in sources:
             if source not in self._objects:
                 key = _key(source, self._machine)
@@ -72,7 +73,7 @@ class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
                     self._compile(source)
 
     def link(self, sources: Sequence[str]) -> tuple[Image, list[dict[str, int]]]:
-        """One image of these modules, which need not have been added, and for each the offsets of its functions."""
+        """Link these modules, compiling any that were not added. Also returns each one's function offsets."""
         self.add(sources)
         for source, code in self._threads.results() if self._threads else ():
             self._objects[source] = code
@@ -94,6 +95,6 @@ class ImageBuilder(contextlib.AbstractContextManager["ImageBuilder"]):
 
 
 def compile_image(sources: Sequence[str], machine: Machine) -> tuple[Image, list[dict[str, int]]]:
-    """As `ImageBuilder.link`, for modules that are all at hand."""
+    """Compile and link modules that are all available at once; see `ImageBuilder.link`."""
     with ImageBuilder(machine) as builder:
         return builder.link(sources)

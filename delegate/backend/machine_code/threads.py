@@ -1,8 +1,8 @@
-"""Runs LLVM on threads of its own, while the caller writes further modules.
+"""Runs LLVM on background threads, while the caller generates further modules.
 
-That also keeps llvmlite away from Ctrl-C, which Python handles on the main thread alone. Its objects hand native memory
-to each other in several Python steps, so an exception between two of them would free it twice, and its finalisers and
-callbacks would swallow the exception.
+That also shields llvmlite from Ctrl-C, which Python handles only on the main thread. Its objects transfer ownership of
+native memory in several Python steps, so an exception between two of them would cause a double free, and its finalisers
+and callbacks would swallow the exception.
 """
 
 from __future__ import annotations
@@ -22,14 +22,14 @@ from ..system import load_library, on_fork
 from .cpu import Machine
 
 _MOST_THREADS = 8  # llvmlite parses one module at a time, so more threads would only wait
-# A thread needs the GIL after each of its twenty calls into LLVM for a module. At Python's usual interval of 5 ms, it
-# would wait for the caller ten times as long as it works.
+# A thread needs the GIL after each of its twenty calls into LLVM per module. At Python's usual switch interval of 5 ms,
+# it would spend ten times as long waiting as working.
 _SWITCH_SECONDS = 2e-5
 _STOP = 0, ""  # sorts after every module
 
 
 class _Gate:
-    """Any number of threads may be in LLVM at once. Closing the gate waits until they have all left."""
+    """A shared lock: any number of threads may be in LLVM at once, and `close` waits until they have all left."""
 
     def __init__(self) -> None:
         self._entrance = threading.RLock()
@@ -55,7 +55,7 @@ class _Gate:
         self._entrance.release()
 
 
-# A forked child must not inherit LLVM in the middle of a call, and no thread may be in it when its globals go.
+# No thread may be inside LLVM when the process forks, or when LLVM's globals are destroyed at exit.
 _gate = _Gate()
 on_fork(before=_gate.close, after_in_parent=_gate.open, after_in_child=_gate.open)
 at_the_end(_gate.close)
@@ -64,7 +64,7 @@ at_the_end(_gate.close)
 def warm_up(
     libraries: Sequence[Path], sources: Sequence[str], machine: Machine, keep: Callable[[str, bytes], None]
 ) -> None:
-    """If there is a second core, load LLVM there and compile these modules. Nobody waits for it."""
+    """If there is a second core, load LLVM and compile these modules in the background. Nothing waits for that."""
 
     def load_and_compile() -> None:
         for library in libraries:
@@ -76,8 +76,8 @@ def warm_up(
             keep(source, compiler.emit_object(source))
 
     def work() -> None:
-        """Freeing the compiler calls LLVM too, so it must be gone before the gate is left."""
-        with _gate.passed(), contextlib.suppress(Exception):  # the real compilation will meet it too, and raise it
+        """Freeing the compiler also calls LLVM, so that must happen inside the gate."""
+        with _gate.passed(), contextlib.suppress(Exception):  # the real compilation will raise any error again
             load_and_compile()
 
     if usable_cpus() > 1:
@@ -86,18 +86,18 @@ def warm_up(
 
 def _started(work: Callable[[], None]) -> threading.Thread | None:
     main = threading.main_thread()
-    if threading.current_thread() is main and not main.is_alive():  # the program is ending: the gate may be closed
+    if threading.current_thread() is main and not main.is_alive():  # the program is exiting, so the gate may be closed
         return None
     thread = threading.Thread(target=work, name="multidelegate compiler", daemon=True)
     try:
         thread.start()
-    except RuntimeError:  # the system has no more, or Python allows none as the program ends
+    except RuntimeError:  # out of threads, or Python is shutting down
         return None
     return thread
 
 
 class CompilerThreads:
-    """Turns modules of LLVM text into ELF objects. It must be closed."""
+    """A thread pool that compiles modules of LLVM text into ELF objects. It must be closed."""
 
     def __init__(self, machine: Machine) -> None:
         from .llvm import Compiler
@@ -111,13 +111,14 @@ class CompilerThreads:
         self._usual_switch_seconds = sys.getswitchinterval()
 
     def add(self, source: str) -> None:
-        self._waiting.put((-len(source), source))  # the short ones last, so that all threads end together
+        """Queue a module."""
+        self._waiting.put((-len(source), source))  # longest first, so that all threads finish together
         self._count += 1
-        if len(self._threads) < self._cpus - 1 and self._start_thread():  # the caller still needs a core
+        if len(self._threads) < self._cpus - 1 and self._start_thread():  # leave a core for the caller
             sys.setswitchinterval(min(_SWITCH_SECONDS, self._usual_switch_seconds))
 
     def results(self) -> Iterator[tuple[str, bytes]]:
-        """Each module with its object, as soon as that is ready. No more can be added."""
+        """Yield (source, object code) as each module finishes. No more modules may be added."""
         for _ in range(min(self._cpus - len(self._threads), self._waiting.qsize())):
             self._start_thread()
         self._waiting.put(_STOP)
@@ -131,7 +132,7 @@ class CompilerThreads:
             thread.join()
 
     def close(self) -> None:
-        """After an error or Ctrl-C, each thread only finishes the module that it has begun."""
+        """Stop the threads. After an error or Ctrl-C, each finishes only the module that it has begun."""
         self._is_closed = True
         self._waiting.put(_STOP)
         if sys.getswitchinterval() <= _SWITCH_SECONDS < self._usual_switch_seconds / 2:

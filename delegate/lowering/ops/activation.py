@@ -25,7 +25,7 @@ from ..quantization import centered, fixed_point, rescale, saturate, stored_rang
 
 
 def _same_real(node: Node[Any], x: Expr) -> Expr:
-    """The input in steps of the output's scale."""
+    """The input rescaled to the output's scale, without the zero point."""
     steps, ratio = centered(x, node.inputs[0]), node.inputs[0].scale / node.output.scale
     return steps if ratio == 1 else rescale(steps, ratio)
 
@@ -52,7 +52,7 @@ def quantized_prelu(node: Node[ops.Prelu], x: Expr, alpha: Expr) -> Expr:
 
 
 def _exp_minus_one(x: Expr) -> Expr:
-    """For negative x. Unlike exp(x) - 1, this does not cancel near 0."""
+    """exp(x) - 1 for negative x, in a form that does not cancel near 0."""
     tangent = call("tanh", x * 0.5)
     return (tangent + tangent) / (1 - tangent)
 
@@ -66,7 +66,7 @@ def _gelu_cubic(x: Expr) -> Expr:
 
 
 def gelu(node: Node[ops.Gelu], x: Expr) -> Expr:
-    """(1 + tanh(z)) / 2 is logistic(2z), which does not cancel, so a large negative x has no error to magnify."""
+    """The approximation uses logistic(2z) for (1 + tanh(z)) / 2, which would cancel for a large negative x."""
     if not node.op.approximate:
         return stepwise_gelu(node, x)
     gain = 2 * math.sqrt(2 / math.pi)
@@ -74,14 +74,14 @@ def gelu(node: Node[ops.Gelu], x: Expr) -> Expr:
 
 
 def stepwise_gelu(node: Node[ops.Gelu], x: Expr) -> Expr:
-    """With the roundings that TFLite's tables have."""
+    """GELU with the same roundings as TFLite uses to fill its tables."""
     if node.op.approximate:
         return 0.5 * x * (1 + tanh(node, _gelu_cubic(x)))
     return 0.5 * x * rounded_once(lambda z: 1 + call("erf", z), x * math.sqrt(0.5))
 
 
 def quantized_hard_swish(node: Node[ops.HardSwish], x: Expr) -> Expr:
-    """In 16-bit fixed point: x, times a gate that is x / 3 saturated to [-1, 1] and then moved to [0, 1]."""
+    """In 16-bit fixed point: x times a gate, which is x / 3 clamped to [-1, 1] and then mapped to [0, 1]."""
     (source,), output = node.inputs, node.output
     fine = centered(x, source) << 7
     multiplier, shift = _short_multiplier(source.scale / 128 / (3 / 32768))
@@ -106,7 +106,7 @@ def _short_multiplier(scale: float) -> tuple[int, int]:
 
 
 def stepwise_logistic(node: Node[ops.Logistic], x: Expr) -> Expr:
-    """With the roundings that TFLite's tables have."""
+    """The logistic function with the same roundings as TFLite uses to fill its tables."""
     return 1 / (1 + rounded_once(functools.partial(call, "exp"), -x))
 
 
@@ -115,6 +115,7 @@ def tanh(node: Node[Any], x: Expr) -> Expr:
 
 
 def sigmoidal(real: Recipe, int16: Callable[[Expr, float], Expr]) -> Recipe:
+    """The quantised recipe of Logistic or Tanh: the `int16` function for int16, and otherwise a table of `real`."""
     return lambda node, x: int16(x, node.inputs[0].scale) if x.dtype == np.int16 else through_table(real)(node, x)
 
 

@@ -27,7 +27,7 @@ from ..narrow_floats import narrow, widen
 from ..quantization import centered, fixed_point, rescale, saturate
 
 _ZERO_DIVISOR = "division by zero"
-_MOST_FACTORS = 4  # beyond this power, the errors of a float product outgrow those of the power function
+_MOST_FACTORS = 4  # beyond this exponent, repeated multiplication is less accurate than the power function
 
 
 def _activated(node: Node[Clamped], x: Expr) -> Expr:
@@ -47,7 +47,7 @@ def clamped(function: Callable[[Expr, Expr], Expr]) -> Recipe:
 
 
 def _on_common_scale(node: Node[Any], values: tuple[Expr, ...], headroom: int) -> tuple[Expr, Expr, float]:
-    """Both operands, raised by `headroom` bits and brought to twice the greater scale; and their scale after that."""
+    """Both operands, shifted left by `headroom` bits and rescaled to twice the larger scale; and their new scale."""
     common = 2 * max(tensor.scale for tensor in node.inputs)
     a, b = (rescale(centered(x, t) << headroom, t.scale / common) for x, t in zip(values, node.inputs, strict=True))
     return a, b, common / 2**headroom
@@ -96,7 +96,7 @@ def quantized_quotient(node: Node[ops.Div], a: Expr, b: Expr) -> Expr:
     headroom = call("leading_zeros", a ^ (a >> 31)) - 1
     multiplier, shift = map(constant, fixed_point(left.scale / (right.scale * output.scale)))
     quotient = times(a << headroom, inverse)
-    # TFLite does not keep this count within [0, 31]. Outside, its result is what x86's shifts make of it.
+    # TFLite does not keep this shift count within [0, 31]. Outside that range, reproduce what x86's shifts do.
     count, product = (headroom + 31 - zeros - shift) & 63, times(quotient, multiplier)
     overrun = (product >> (count & 31)) + (product >= 0).cast(np.int32)
     steps = select(count < 32, call("rescale", quotient, multiplier, -(count & 31)), overrun)
@@ -104,13 +104,13 @@ def quantized_quotient(node: Node[ops.Div], a: Expr, b: Expr) -> Expr:
 
 
 def _nonzero(divisor: Expr) -> Expr:
-    """The divisor; or an error, and 1 so that the division is harmless."""
+    """The divisor, checked. A zero fails the run, and is replaced by 1 so that the division does not trap."""
     valid = call("not_equal", divisor, 0)
     return Require(valid, select(valid, divisor, 1), _ZERO_DIVISOR)
 
 
 def _integer_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """The quotient towards zero, and what is left. The least integer over -1 wraps around instead of trapping."""
+    """The quotient rounded towards zero, and the remainder. The smallest integer over -1 wraps, and does not trap."""
     b = _nonzero(b)
     if a.dtype.kind == "u":
         quotient = a / b
@@ -121,7 +121,7 @@ def _integer_division(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def divide(node: Node[ops.Div], a: Expr, b: Expr) -> Expr:
-    if a.dtype.kind == "i" and node.op.finite:  # so that the least integer over -1 gives the greatest
+    if a.dtype.kind == "i" and node.op.finite:  # so that the smallest integer divided by -1 gives the largest
         a = select(call("equal", b, -1), maximum(a, -np.iinfo(a.dtype).max), a)
     return _activated(node, a / b if a.dtype.kind == "f" else _integer_division(a, b)[0])
 
@@ -131,7 +131,7 @@ def remainder(a: Expr, b: Expr) -> Expr:
 
 
 def _rounded_up(left: Expr, b: Expr) -> Expr:
-    """Whether a division towards zero, which left this, went up."""
+    """Whether a division towards zero rounded up, given its remainder `left`."""
     return call("not_equal", left, 0) & ((left < 0) ^ (b < 0))
 
 
@@ -148,8 +148,8 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
     whole = call("floor", quotient)
     if a.dtype == np.float64:
         return whole
-    # TFLite divides in float64. A float32 quotient has another floor only if it was rounded up to a whole number,
-    # and then the exact one lies in the upper half of the way between two, as the remainder shows.
+    # TFLite divides in float64. The float32 quotient has a different floor only if it was rounded up to a whole number.
+    # The exact quotient's fraction is then above one half, which the remainder reveals.
     left = remainder(a, b)
     upper_half = _rounded_up(left, b) ^ (abs(left) * 2 > abs(b))
     is_whole = call("equal", whole, quotient) & (abs(whole) <= 2.0**24) & (abs(b) < np.inf)

@@ -1,4 +1,4 @@
-"""Ops that give each element the number of the group that it belongs to."""
+"""Ops that assign each element to a numbered group."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from ..view import View
 from .indexing import look_up_packed_rows
 from .weighted import Factor, multiply, quantize_dynamically, weight_scales
 
-_BLOCKS_AT_ONCE = 8  # each needs an integer sum for every result in memory
+_BLOCKS_AT_ONCE = 8  # each block needs an integer sum in memory for every result
 
 
 @lowers(ops.BlockwiseFullyConnected)
@@ -44,10 +44,10 @@ def affine_fully_connected(builder: Builder, node: Node[ops.AffineBlockwiseFully
 
 @lowers(ops.MicroscaledFullyConnected)
 def microscaled_fully_connected(builder: Builder, node: Node[ops.MicroscaledFullyConnected]) -> None:
-    """The product of packed weights has one scale for a row of the input, and not one for each group.
+    """The input has a scale per group, but BlockwiseMatMul takes only one per row.
 
-    So a row becomes integers of 23 bits, in units of 2^-19 of its largest scale, and each of their three bytes is
-    multiplied as a row of its own. That loses only what lies below the last place of the row's largest float.
+    So each row becomes 23-bit integers, in units of 2^-19 of its largest scale, and each of their three bytes is
+    multiplied as a separate row. That loses only what lies below the last place of the row's largest float.
     """
     x, weights, scales, zero_points, *biases = node.inputs
     (count, depth), size = x.shape, node.op.GROUP
@@ -57,7 +57,7 @@ def microscaled_fully_connected(builder: Builder, node: Node[ops.MicroscaledFull
     widest = builder.reduce("maximum", Load(steps), steps.shape, [1])
     nibbles = clamp(call("round_even", Load(groups) / Load(steps)), -8, 7)
     whole = call("round_even", nibbles * (Load(steps) / Load(widest)) * 2**19).cast(np.int32)
-    # With 128 added to each byte and taken off again, the bytes are signed.
+    # Add 128 to each byte and subtract it again after splitting, which gives signed bytes.
     digits = ((whole + 0x808080) >> along([0, 8, 16], 0, 4, np.int32) & 255) - 128
     rows = builder.reshape(builder.compute((3, *groups.shape), digits.cast(np.int8)), (3 * count, depth))
     products = _product(builder, Factor(rows), node.op.bits, weights, scales, zero_points)
@@ -67,7 +67,7 @@ def microscaled_fully_connected(builder: Builder, node: Node[ops.MicroscaledFull
 
 
 def _power_of_two(x: Expr) -> Expr:
-    """exp2(ceil(log2(x))) with the logarithm rounded to float32, and at least the least normal number."""
+    """exp2(ceil(log2(x))) with the logarithm rounded to float32, and no smaller than the smallest normal number."""
     bits = maximum(x, 0).bitcast(np.int32)
     exponent = ((bits >> 23) - 127).cast(np.float32)
     # Only a tiny fraction f can vanish in the sum, and there log2(1 + f) is f / ln 2.
@@ -76,7 +76,7 @@ def _power_of_two(x: Expr) -> Expr:
 
 
 def _quantize_in_doubles(builder: Builder, rows: View) -> Factor:
-    """As `quantize_dynamically` with a zero point, but for the roundings of TFLite's portable code."""
+    """Like an asymmetric `quantize_dynamically`, but rounding as TFLite's portable code does, partly in float64."""
 
     def per_row(value: Expr) -> Expr:
         return Load(builder.compute((rows.shape[0], 1), value))
@@ -97,7 +97,7 @@ def _quantize_in_doubles(builder: Builder, rows: View) -> Factor:
 def _product(
     builder: Builder, rows: Factor, bits: int, weights: Tensor, scales: Tensor, zero_points: Tensor | None = None
 ) -> Expr:
-    """The float32 sums of int8 rows, less their offsets, times the weights' real values."""
+    """The float32 product of int8 rows, minus their offsets, with the dequantised weights."""
     shape, real_scales = (rows.view.shape[0], weights.shape[0]), _values(scales).astype(np.float32)
     steps = Load(rows.view).cast(np.int32) - (0 if rows.offset is None else rows.offset)
     if bits == 16:
@@ -108,11 +108,11 @@ def _product(
     fields = {"input": rows.view, "weights": builder.view(weights), "scales": View.constant(real_scales), "bits": bits}
     total: Expr = Load(builder.accumulate(BlockwiseMatMul, shape, np.float32, **fields))
     if rows.offset is not None:
-        # The sum of (x - offset) * w is that of x * w, less offset times that of w.
+        # Σ (x - offset) w = Σ x w - offset Σ w.
         block_sums = np.einsum("ubk->ub", _blocks(weights, scales, bits), dtype=np.int32)
         total -= rows.offset.cast(np.float32) * constant((block_sums * real_scales).sum(-1), np.float32)
     if zero_points is not None and _values(zero_points).any():
-        # Likewise, each block's zero point counts as often as the sum of x over that block says.
+        # Likewise, subtract each block's zero point times the sum of x over that block.
         sums = _block_sums(builder, builder.compute(rows.view.shape, steps), scales.shape[1])
         floats = builder.compute(sums.shape, Load(sums).cast(np.float32))
         total -= multiply(builder, Factor(floats), Factor(View.constant((_values(zero_points) * real_scales).T)))
@@ -129,12 +129,12 @@ def _quantized_product(builder: Builder, node: Node[ops.AffineBlockwiseFullyConn
         rows, zero_point = builder.compute(x.shape, centered(Load(rows), x).cast(np.int16)), 0
     rows = builder.reshape(rows, (x.shape[0], *stored.shape[:2])).transpose([1, 0, 2])
     total: Expr = Constant(0, np.float64)
-    for turn in unrolled(-(-count // _BLOCKS_AT_ONCE), "groups of blocks"):
-        blocks = range(count)[turn * _BLOCKS_AT_ONCE :][:_BLOCKS_AT_ONCE]
+    for group in unrolled(-(-count // _BLOCKS_AT_ONCE), "groups of blocks"):
+        blocks = range(count)[group * _BLOCKS_AT_ONCE :][:_BLOCKS_AT_ONCE]
         left, right = rows.slice(0, blocks.start, len(blocks)), View.constant(stored[blocks.start : blocks.stop])
         products = multiply(builder, Factor(left, zero_point), Factor(right))
         dots = builder.compute((len(blocks), *output.shape), products)
-        total = Load(builder.compute(output.shape, total)) if turn else total
+        total = Load(builder.compute(output.shape, total)) if group else total
         for position, block in enumerate(blocks):
             scale, shift = (constant(_values(each)[:, block], np.float64) for each in (scales, zero_points))
             dot, row_sum = Load(dots.take(0, position)), Load(sums.slice(1, block, 1))

@@ -66,7 +66,7 @@ def byte_lstm_cell(builder: Builder, node: Node[ops.ByteLstmCell]) -> None:
 
 
 def _rescale_upwards(x: Expr, scale: float) -> Expr:
-    """Like `rescale`, but halves go upwards in the second rounding too."""
+    """Like `rescale`, but the second rounding also rounds ties upwards."""
     right = max(-int(fixed_point(scale)[1]), 0)
     return ((rescale(x, scale * 2**right) >> (right - 1)) + 1) >> 1 if right else rescale(x, scale)
 
@@ -76,7 +76,7 @@ def _product(builder: Builder, rows: Factor, weights: Tensor, zero_point: int = 
 
 
 def _normalized(builder: Builder, x: View, norm: Tensor, bias: Tensor) -> Expr:
-    """In float32, with the sums taken in order. The result has 12 fractional bits."""
+    """Layer normalisation in float32, with the sums taken in order. The result has 12 fractional bits."""
     mean, mean_square = (
         Load(builder.reduce("sum", terms, x.shape, [1], ordered=True)) / float(x.shape[1])
         for terms in (Load(x), Load(x) * Load(x))
@@ -104,7 +104,7 @@ def _tanh_table(fraction_bits: int) -> Array:
 
 
 def _cut(values: Array) -> Array:
-    """To 15 fractional bits."""
+    """Truncate to int16 with 15 fractional bits."""
     return np.asarray(np.minimum(values * 32768, 32767), np.int16)
 
 

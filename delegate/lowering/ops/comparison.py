@@ -1,4 +1,4 @@
-"""Elementwise comparisons, and the choice by their result."""
+"""Elementwise comparisons, and selection by a bool condition."""
 
 from __future__ import annotations
 

@@ -22,8 +22,8 @@ def while_(builder: Builder, node: Node[ops.While]) -> None:
             carried[position] = Carried(values[position], View.empty(given.shape, given.dtype))
     goes_on = View.empty((), bool)
     test = _call(node.op.condition, values, {0: goes_on})
-    turn = _call(body, values, {position: pair.following for position, pair in carried.items()})
-    builder.emit(Loop(output=goes_on, value=Load(goes_on), parts=(test, turn), carried=tuple(carried.values())))
+    iteration = _call(body, values, {position: pair.following for position, pair in carried.items()})
+    builder.emit(Loop(output=goes_on, value=Load(goes_on), parts=(test, iteration), carried=tuple(carried.values())))
     for tensor, view in zip(node.outputs, values, strict=True):
         builder.bind(tensor, view)
 
@@ -38,7 +38,7 @@ def if_(builder: Builder, node: Node[ops.If]) -> None:
 
 
 def _call(graph: Graph, inputs: Sequence[View], results: dict[int, View]) -> Part:
-    """The primitives that compute a graph, and store the outputs at some positions."""
+    """Lower an inner graph. `results` maps the positions of its outputs to the views that receive them."""
     builder, outputs = Builder(), list(graph.outputs.values())
     for tensor, view in zip(graph.inputs.values(), inputs, strict=True):
         builder.bind(tensor, view)

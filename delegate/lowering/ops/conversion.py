@@ -98,13 +98,13 @@ def _unsigned(view: View) -> Expr:
 
 
 def _stored(builder: Builder, x: Tensor) -> Expr:
-    """An int4 or int2 takes up the lowest bits of a byte, and here gets its sign."""
+    """Load the stored values, sign-extending an int4 or int2 from the lowest bits of its byte."""
     spare = 8 - NARROW_INTEGERS.get(x.dtype.name, 8)
     return (builder.load(x).bitcast(np.int8) << spare) >> spare if spare else builder.load(x)
 
 
 def _channels(values: Array, tensor: Tensor, dtype: DTypeLike) -> Expr:
-    """One value for each of the tensor's scales."""
+    """A constant with one value per scale, shaped to broadcast against the tensor."""
     assert tensor.quantization
     if (values == values[0]).all():
         return constant(values[0], dtype)

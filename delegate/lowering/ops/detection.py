@@ -1,4 +1,4 @@
-"""Ops that choose among overlapping boxes. A box that is out of the running has the score NaN."""
+"""Ops that choose among overlapping boxes. A box that has been dropped has the score NaN."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def non_max_suppression(builder: Builder, node: Node[ops.NonMaxSuppression]) -> 
     corners = boxes.split_axis(1, 2, 2).move_axis(0, 2)
     competing = builder.compute(scores.shape, select(Load(scores) > score_threshold, Load(scores), np.nan))
     rules: dict[str, Any] = {"limit": builder.view(node.inputs[2])}
-    if isinstance(node.op, ops.HardSuppression):  # an overlap exceeds the threshold if it reaches the next float
+    if isinstance(node.op, ops.HardSuppression):  # exceeding the threshold is the same as reaching the next float
         threshold = Load(rules["limit"])
         following = (threshold.bitcast(np.int32) + 1).bitcast(np.float32)
         limit = select(threshold > 0, following, select(threshold < 0, threshold, np.finfo(np.float32).tiny))
@@ -118,10 +118,10 @@ def _choose_by_class(
     limit: View,
     steps: int,
 ) -> tuple[_Choices, Expr]:
-    """Merges the suppressions of all classes, advancing only the one whose turn it is. Also gives those classes.
+    """Merge the suppressions of all classes, advancing the best class in each step. Also returns those classes.
 
     Memory is never overwritten, so each step appends that class's new scores to a table. Per class, `rows` says where
-    its latest scores are, `leaders` holds their best and `quotas` how many more it may give.
+    its latest scores are, `leaders` holds their best, and `quotas` how many more boxes it may give.
     """
     classes, anchors = (op.classes,), corners.shape[2]
     table = View.empty((op.classes + steps, anchors), np.float32)
@@ -131,8 +131,8 @@ def _choose_by_class(
     quotas = View.constant(np.full(classes, min(op.detections_per_class or steps, steps)), np.int32)
     winners, labels = View.empty((steps,), np.int64), View.empty((steps,), np.int32)
     for step in unrolled(steps, "boxes to choose"):
-        turn = builder.reduce("maximum", ranked(ranked_key(Load(leaders)), classes, 0), classes, [0]).take(0, 0)
-        builder.store(labels.take(0, step), ranked_index(Load(turn)))
+        best = builder.reduce("maximum", ranked(ranked_key(Load(leaders)), classes, 0), classes, [0]).take(0, 0)
+        builder.store(labels.take(0, step), ranked_index(Load(best)))
         label, row = Load(labels.take(0, step)), op.classes + step
         leader, latest, quota = (Load(view.take(0, 0), label) for view in (leaders, rows, quotas))
         builder.store(winners.take(0, step), leader)

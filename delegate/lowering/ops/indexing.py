@@ -1,6 +1,6 @@
 """Ops that take their positions from a tensor of indices.
 
-Indices are checked and turned into offsets in a step of their own, once each and not once per element that they move.
+Indices are checked and turned into offsets in a separate step, so once per index and not once per element moved.
 """
 
 from __future__ import annotations
@@ -20,13 +20,14 @@ from ..view import View
 
 
 def as_signed(index: Expr) -> Expr:
-    """As int32 or int64. A uint64 too large for that stays too large for any tensor."""
+    """The index as int32 or int64. A huge uint64 is clamped to a value that is still out of range."""
     if index.dtype == np.uint64:
         index = minimum(index, 2**32)
     return index.cast(np.int32 if np.can_cast(index.dtype, np.int32) else np.int64)
 
 
 def offset_sum(indices: Iterable[Expr], strides: Sequence[int]) -> Expr:
+    """The int32 sum of each index times its stride."""
     terms = [index * constant(stride, np.int32) for index, stride in zip(indices, strides, strict=True)]
     return sum(terms[1:], terms[0]) if terms else Constant(0, np.int32)
 
@@ -77,7 +78,7 @@ def embedding_lookup(builder: Builder, node: Node[ops.EmbeddingLookup]) -> None:
 
 
 def look_up_packed_rows(builder: Builder, node: Node[Any], table: View, bits: int, scales: View, indices: View) -> None:
-    """The real values of a table [rows, bytes], whose rows have the `scales` [rows, blocks]."""
+    """Look up and dequantise rows of a packed table [rows, bytes], which has the `scales` [rows, blocks]."""
     blocks = scales.shape[1]
     extents = blocks, table.shape[1] // blocks, 8 // bits
 
@@ -93,7 +94,7 @@ def look_up_packed_rows(builder: Builder, node: Node[Any], table: View, bits: in
 @lowers(ops.ScatterNd)
 def scatter_nd(builder: Builder, node: Node[ops.ScatterNd]) -> None:
     indices, updates = map(builder.view, node.inputs)
-    logical = updates.dtype == bool  # true ones are counted
+    logical = updates.dtype == bool  # bools are summed as integers, and then compared with 0
     total = View.empty(node.op.shape, np.int32 if logical else updates.dtype)
     builder.store(total, Constant(0, total.dtype))
     if may_have_elements(updates):
@@ -113,7 +114,7 @@ def one_hot(builder: Builder, node: Node[ops.OneHot]) -> None:
 
 
 def _offsets(builder: Builder, node: Node[Any], rows: View, x: View, first: int, negative: bool = False) -> View:
-    """How far each row of indices moves along the axes of `x` from `first` on."""
+    """The offset that each row of indices selects along the axes of `x` from `first` on. Checks their range."""
     axes = range(first, first + rows.shape[-1])
     message = f"{node}: an index is out of range for the extents {[x.shape[axis] for axis in axes]}"
 
@@ -127,7 +128,7 @@ def _offsets(builder: Builder, node: Node[Any], rows: View, x: View, first: int,
 
 
 def _gathered(table: View, offsets: View) -> Expr:
-    """The offsets' axes are the table's first."""
+    """Load from the table at the offsets, whose axes match the table's leading axes."""
     return Load(table, Load(_insert_axes(offsets, offsets.rank, table.rank - offsets.rank)))
 
 

@@ -37,7 +37,7 @@ def batch_matmul(builder: Builder, node: Node[ops.BatchMatMul]) -> None:
     left = builder.view(a).move_axis(-1, -2) if node.op.transpose_a else builder.view(a)
     right = builder.view(b).move_axis(-1, -2) if node.op.transpose_b else builder.view(b)
     matrices = math.prod(right.shape[:-2])
-    if example(matrices) == 1 == matrices:  # one matrix serves the whole batch, which is then only more rows
+    if example(matrices) == 1 == matrices:  # if one matrix serves the whole batch, the batch is just more rows
         right = builder.reshape(right, right.shape[-2:])
         left = left.reshape((math.prod(left.shape[:-1]), left.shape[-1])) or left
 

@@ -35,19 +35,19 @@ class _Rows:
         return Load(self._builder.reduce(kind, body, self._shape, [self._axis]))
 
     def bounded_sum(self, terms: Expr, largest_term: int) -> Expr:
-        """Of int32 terms that are not negative. It saturates."""
+        """The saturating sum of non-negative int32 terms."""
         if self._shape[self._axis] * largest_term < 2**31:
             return self.reduce("sum", terms)
         return minimum(self.reduce("sum", terms.cast(np.int64)), 2**31 - 1).cast(np.int32)
 
     def per_row(self, value: Expr) -> Expr:
-        """Computed once for each row."""
+        """Compute and store a value once for each row."""
         shape = list(self._shape)
         shape[self._axis] = 1
         return Load(self._builder.compute(shape, value))
 
     def per_element(self, value: Expr) -> Expr:
-        """Computed once, however often it is used."""
+        """Compute and store a value once for each element, however often it is used."""
         return Load(self._builder.compute(self._shape, value))
 
     def below_maximum(self) -> Expr:
@@ -77,7 +77,7 @@ def softmax(builder: Builder, node: Node[ops.Softmax]) -> None:
         zeros = call("leading_zeros", total)
         product = times(powers, rows.per_row(reciprocal_of_one_plus((total << zeros) & (2**31 - 1))))
         shift = 12 - zeros + 31 - 8 * output.dtype.itemsize
-    # Nothing is negative, so rounding is the last bit shifted out. Past 32 bits the result is 0 all the same.
+    # Nothing is negative, so rounding adds the last bit shifted out. A shift past 32 bits gives 0 even when clamped.
     builder.define(output, saturate(((product >> rows.per_row(minimum(shift - 1, 31))) + 1) >> 1, output))
 
 
@@ -90,7 +90,8 @@ def log_softmax(builder: Builder, node: Node[ops.LogSoftmax]) -> None:
         return
     below, (exponents, powers) = rows.below_maximum(), _exponentials(x.scale)
     logarithm = rows.per_row(log_of_q12(_sum_in_q12(rows, lookup(powers, below))))
-    exponent = lookup(np.maximum(exponents, -17 << 26), below)  # the output ends at -16, and this cannot overflow
+    # the output saturates at -16, so clamp to avoid an overflow
+    exponent = lookup(np.maximum(exponents, -17 << 26), below)
     builder.define(output, saturate(rounding_shift_right(exponent - logarithm, 22), output))
 
 
@@ -135,7 +136,7 @@ def local_response_normalization(builder: Builder, node: Node[ops.LocalResponseN
 def _exponentials(scale: float) -> tuple[Array, Array]:
     """For each distance below the maximum: the exponent in Q5, and its power in Q0.
 
-    An exponent that Q5 might not hold is taken to be -32, and its power to be 0.
+    An exponent that might overflow Q5 is replaced by -32, and its exponential by 0.
     """
     scale = min(scale * 2**26, 2**31 - 1)
     distances = constant(np.arange(256), np.int32)

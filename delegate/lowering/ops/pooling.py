@@ -44,8 +44,8 @@ def average_pool(builder: Builder, node: Node[ops.AveragePool]) -> None:
         total += table((counts - inside) * x.zero_point)
     size = total if x.dtype.kind == "u" else abs(total)
     if taps << 8 * x.dtype.itemsize <= 2**20:
-        # Few machines divide vectors of integers. The added half keeps the quotient 1 / (2 * count) away from any
-        # whole number, which here is more than the two roundings can move it.
+        # Few machines can divide vectors of integers, so multiply floats. The added half keeps the quotient 1 / (2 *
+        # count) away from any whole number, which here is more than the two roundings can move it.
         half = table((counts >> 1).cast(np.float32) + 0.5)
         quotient = (size.cast(np.float32) + half) * table(1 / counts.cast(np.float32))
     else:
@@ -63,7 +63,7 @@ def l2_pool(builder: Builder, node: Node[ops.L2Pool]) -> None:
 
 def _pool(builder: Builder, node: Node[Any], kind: Reduction, x: View, dtype: DTypeLike) -> Expr:
     windows = node.op.windows(node.inputs[0])
-    if not may_have_elements(x):  # only an average that counts its padding has such windows
+    if not may_have_elements(x):  # only an average that counts its padding can have an empty input
         return constant(0, dtype)
     if not suits_planes(x, windows):
         return Load(_pool_axes(builder, kind, x, windows, dtype))
@@ -73,9 +73,9 @@ def _pool(builder: Builder, node: Node[Any], kind: Reduction, x: View, dtype: DT
 
 
 def _pool_axes(builder: Builder, kind: Reduction, x: View, windows: Sequence[ops.Window], dtype: DTypeLike) -> View:
-    """Two spatial axes at a time, from the last. The axes before them act as a batch, those after as channels."""
+    """Pool two spatial axes at a time, from the last. Earlier axes act as the batch, and later ones as channels."""
     shape, result = x.shape, (x.shape[0], *(window.outputs for window in windows), x.shape[-1])
-    # Where wide windows overlap, one axis at a time lets them share the results of their rows.
+    # If wide windows overlap, pooling one axis at a time lets them share the results of their rows.
     at_once = 1 if all(w.size >= 5 * w.stride and example(w.outputs) >= 5 for w in windows) else 2
     for end in range(len(windows), 0, -at_once):
         start = max(end - at_once, 0)
@@ -89,7 +89,7 @@ def _pool_axes(builder: Builder, kind: Reduction, x: View, windows: Sequence[ops
 
 
 def _taps_inside(builder: Builder, node: Node[Any]) -> Expr:
-    """Of each window, as int32 from a table that has only the axes with padding."""
+    """The number of taps of each window that lie inside the input, from a table over only the padded axes."""
     (x,), shape = node.inputs, [1] * node.output.rank
     counts = constant(1, np.int32)
     for axis, window in enumerate(node.op.windows(x), start=1):
@@ -118,7 +118,7 @@ def _finish(builder: Builder, node: Node[Any], value: Expr) -> None:
 def reduce_window(builder: Builder, node: Node[ops.ReduceWindow]) -> None:
     x, initial = map(builder.view, node.inputs)
     op, shape = node.op, node.output.shape
-    # A step that is never taken may be too long for any offset.
+    # Use a stride of 0 along an extent of 1, since the unused step might overflow an offset.
     counts, steps = (*shape, *op.size), (*op.stride, *op.dilation)
     strides = [
         step * stride if is_open(n) or n > 1 else 0

@@ -1,4 +1,4 @@
-"""Generators whose numbers follow from a state that the model supplies. Each block of words is one position."""
+"""Random number generators whose state is an input. Each block of words is computed independently."""
 
 from __future__ import annotations
 
@@ -46,8 +46,8 @@ def _threefry(key: Pair, a: Expr, b: Expr) -> Pair:
 
 
 def _philox(key: Pair, a: Expr, b: Expr, c: Expr, d: Expr) -> list[Pair]:
-    for turn in range(10):
-        first, second = (half + turn * step % 2**32 for half, step in zip(key, PHILOX_KEY_STEPS, strict=True))
+    for round_number in range(10):
+        first, second = (half + round_number * step % 2**32 for half, step in zip(key, PHILOX_KEY_STEPS, strict=True))
         low_a, high_a = _halves(a.cast(np.uint64) * PHILOX_FACTORS[0])
         low_c, high_c = _halves(c.cast(np.uint64) * PHILOX_FACTORS[1])
         a, b, c, d = high_c ^ b ^ first, low_c, high_a ^ d ^ second, low_a

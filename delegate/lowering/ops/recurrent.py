@@ -1,7 +1,7 @@
 """Ops with state.
 
-An LSTM's gates lie side by side, so one matrix product serves the input of all steps, and one more the state of each
-step.
+An LSTM's gates are concatenated, so one matrix product serves the inputs of all steps, and each step needs only one
+more, for its state.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ class StackedWeights:
         self.scales = np.repeat([m.scale if m.quantization else 1.0 for m in matrices], matrices[0].shape[0])
 
     def __call__(self, rows: View, like: Tensor, offset: Expr | None = None) -> Expr:
-        """Real values for float rows, and otherwise the integer sums. The rows are quantised as `like` is."""
+        """Real values for float rows, and otherwise the integer sums. `like` gives the rows' quantisation."""
         factor = input_factor(self._builder, rows, like, self._matrices[0], self._asymmetric)
         total = multiply(self._builder, factor if offset is None else Factor(rows, offset=offset), self._weights)
         return total if factor.scale is None else dequantized(total, factor, self.scales)
@@ -80,7 +80,7 @@ class _Cell(ABC):
 
     def input_sums(self, rows: View) -> Expr:
         total = self.input_weights(rows, self.parts.x)
-        if self.op.layer_norm:  # the biases come after it
+        if self.op.layer_norm:  # the biases are added after the normalisation
             return total
         return total + Load(_stack(self.builder, [gate.bias for gate in self.parts.gates.values()]))
 
@@ -97,11 +97,11 @@ class _Cell(ABC):
 
     @abstractmethod
     def from_input(self, rows: View) -> Expr:
-        """The input's share of all the gates."""
+        """The input's contribution to all the gates."""
 
     @abstractmethod
     def with_state(self, from_input: Expr, state: View) -> Expr:
-        """That, plus the output state's share."""
+        """`from_input` plus the output state's contribution."""
 
     @abstractmethod
     def next_cell(self, sums: dict[str, View], cell: View) -> Expr: ...
@@ -143,7 +143,7 @@ class _FloatCell(_Cell):
 
 
 class _IntegerCell(_Cell):
-    """Gates have 3 integer bits before their activation, and none after it."""
+    """An int8 LSTM. Gates have 3 integer bits before their activation, and none after it."""
 
     def from_input(self, rows: View) -> Expr:
         return _int16(rescale(self.input_sums(rows), self._to_gates(self.input_weights, self.parts.x)))
@@ -169,7 +169,7 @@ class _IntegerCell(_Cell):
         steps = rescale(gates.logistic(self._gate("output", output_sums, cell)) * squashed, _ratio(2**-30, scale))
         if parts.projection is None:
             return clamp(steps + zero_point, -128, 127).cast(np.int8)
-        stored = clamp(steps - zero_point, -128, 127).cast(np.int8)  # here TFLite takes the zero point as negated
+        stored = clamp(steps - zero_point, -128, 127).cast(np.int8)  # TFLite negates the zero point here
         total = self.projection_sums(cell, stored, offset=Constant(-zero_point, np.int32))
         steps = rescale(total, _ratio(parts.projection.scale * scale, parts.output_state.scale))
         limit = int(_ratio(self.op.projection_clip, self.output.scale).clip(0, 127))
@@ -192,7 +192,7 @@ class _IntegerCell(_Cell):
         return self._normalize(gate, self.builder.compute(cell.shape, total)) if gate.norm else total
 
     def _normalize(self, gate: Gate, sums: View) -> Expr:
-        """The mean, and the normalised values, have 10 fractional bits."""
+        """Layer normalisation in fixed point. The mean and the normalised values have 10 fractional bits."""
         assert gate.norm is not None
         x, count = Load(sums), self.parts.cells
         mean = self.per_row(self.row_sums(x.cast(np.int64), sums) * 1024 / count, sums)
@@ -248,6 +248,7 @@ def _real(weights: Expr, tensor: Tensor) -> Expr:
 
 
 def apply_nonlinearity(function: Nonlinearity, x: Expr) -> Expr:
+    """Apply a recurrent op's activation to floats."""
     return activate(x, function) if isinstance(function, ops.Activation) else call(function, x)
 
 
@@ -260,5 +261,5 @@ def _int16(x: Expr) -> Expr:
 
 
 def _ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
-    """These kernels derive their scales in float32."""
+    """Divide in float32, as TFLite's recurrent kernels do when they derive their scales."""
     return np.asarray(np.asarray(numerator, np.float32) / np.asarray(denominator, np.float32))

@@ -13,7 +13,7 @@ from ..expr import Accumulator, Constant, Expr, Load, call, clamp, minimum, sele
 from ..primitives import Reduction, Scan
 from ..quantization import centered, fixed_point, rescale, saturate
 
-_MAX_QUANTIZED_FACTORS = 1024  # each is a step of its own
+_MAX_QUANTIZED_FACTORS = 1024  # each factor becomes a separate primitive
 
 
 @lowers(ops.Sum)
@@ -35,7 +35,7 @@ def mean(builder: Builder, node: Node[ops.Mean]) -> None:
         total = _reduce(builder, node, "sum", builder.load(x).cast(x.dtype if x.dtype.kind == "f" else np.int64))
         builder.define(output, (total / constant(count, total.dtype)).cast(x.dtype))
     else:
-        # The division is folded into the multiplier, which is raised first so as to keep its precision.
+        # The division by the count is folded into the multiplier, which is first shifted left to keep its precision.
         multiplier, shift = map(int, fixed_point(x.scale / output.scale))
         divisor = constant(count, np.int32)
         raised = minimum(31 - call("leading_zeros", divisor), 31 + shift)
@@ -47,7 +47,7 @@ def mean(builder: Builder, node: Node[ops.Mean]) -> None:
 @lowers(ops.ReduceProd)
 def reduce_prod(builder: Builder, node: Node[ops.ReduceProd]) -> None:
     (x,), output = node.inputs, node.output
-    if x.dtype.itemsize > 2:  # in order, since the order decides whether a float product overflows on the way
+    if x.dtype.itemsize > 2:  # the order decides whether a float product overflows midway
         builder.define(output, _reduce(builder, node, "product", builder.load(x), ordered=x.dtype.kind == "f"))
         return
     axes, count = node.op.reduced(x), node.op.count(x)

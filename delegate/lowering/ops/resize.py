@@ -1,7 +1,7 @@
 """Resampling of images.
 
-A pass that picks whole rows has long vectors however few the channels are. So the columns are picked first, while
-there are few rows, unless the image shrinks.
+A pass that picks whole rows has long vectors however few the channels are. So when enlarging, the slower pass that
+picks columns goes first, while there are still few rows.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ from ..view import View
 
 _HEIGHT, _WIDTH = 1, 2
 _SPARSE_STEP = 4  # with columns further apart, a pass over whole rows would mostly compute pixels that nothing reads
-_FIXED_BITS = 10  # of the positions of samples in an image of signed integers
-_EXACT_BITS = 14  # with so few in both weights together, float32 holds every step of a uint8 interpolation exactly
+_FIXED_BITS = 10  # the fractional bits of sample positions in an image of signed integers
+_EXACT_BITS = 14  # if both weights together have at most this many bits, a uint8 interpolation is exact in float32
 
 
 class _Samples(NamedTuple):
@@ -50,7 +50,7 @@ def resize_nearest_neighbor(builder: Builder, node: Node[ops.ResizeNearestNeighb
 
 
 def _scaled_positions(op: Resize, extent: int, size: int) -> Expr:
-    """In float32, as the reference has them."""
+    """The sample positions in the input, computed in float32 like the reference's."""
     old, new = (constant(span, np.float32) for span in op.spans(extent, size))
     return (position((size,), 0).cast(np.float32) + 0.5 * op.half_pixel_centers) * (old / new)
 
@@ -64,7 +64,7 @@ def _repeats(op: Resize, indices: View, extent: int) -> bool:
     if indices.is_constant:
         times = indices.size // extent
         return times > 0 and np.array_equal(indices.array(), np.arange(extent).repeat(times))
-    is_exact = not op.align_corners and indices.size < 2**22  # a step that is a power of two then rounds nothing
+    is_exact = not op.align_corners and indices.size < 2**22  # a step that is a power of two is then exact
     return is_exact and any(limits(indices.size - 2**power * extent) == (0, 0) for power in range(8))
 
 
@@ -110,7 +110,7 @@ def _samples(builder: Builder, op: ops.ResizeBilinear, image: View, axis: int) -
 
 
 def _fractional_bits(weights: View, image: View) -> int:
-    """How many the weights need, or some number that is too great for exact arithmetic."""
+    """The fractional bits that the weights need, or a number above _EXACT_BITS if they need more."""
     if not weights.is_constant:
         return _FIXED_BITS if image.dtype.kind == "i" else _EXACT_BITS + 1
     values = weights.array()
@@ -118,9 +118,10 @@ def _fractional_bits(weights: View, image: View) -> int:
 
 
 def _of_one_pixel(builder: Builder, image: View, samples: dict[int, _Samples]) -> Expr:
-    """Each sample is the pixel itself, but an infinite one gives NaN unless all four of its weights are positive.
+    """Resize a one-pixel image. An infinite pixel gives NaN, as in TFLite, unless all four weights are positive.
 
-    x + x * t says that in one step: t is 0 where they are not, and otherwise too small to change a finite x.
+    x + x * t does that in one step: t is 0 where a weight is not positive, and otherwise too small to change a finite
+    x.
     """
     down, across = load_along(samples[_HEIGHT].weight, 0, 3), load_along(samples[_WIDTH].weight, 0, 2)
     are_positive = (down > 0) & (down < 1) & (across > 0) & (across < 1)
@@ -132,7 +133,7 @@ def _of_one_pixel(builder: Builder, image: View, samples: dict[int, _Samples]) -
 def _separably(
     builder: Builder, image: View, samples: dict[int, _Samples], bits: dict[int, int], dtype: DTypeLike
 ) -> Expr:
-    """One axis after the other, with the weights of each raised by its `bits`."""
+    """Interpolate along one axis and then the other, with each axis's weights scaled by 2^bits."""
 
     def blend(axis: int, at: Callable[[View], Expr]) -> Expr:
         before, after, weight = samples[axis]
@@ -158,13 +159,14 @@ def _separably(
 
 
 def _in_reference_order(builder: Builder, image: View, samples: dict[int, _Samples]) -> Expr:
-    """Each product and sum rounds, so nothing can be factored out."""
+    """Interpolate with the reference's order of operations. Each step rounds, so nothing can be factored out."""
     rows, columns = samples[_HEIGHT], samples[_WIDTH]
     right, lower = load_along(columns.weight, 0, 2), load_along(rows.weight, _HEIGHT, 4)
     terms = []
     for column, column_weight in ((columns.before, 1 - right), (columns.after, right)):
         wide = builder.compute(_resized(image, _WIDTH, column), _pick(builder, image, {_WIDTH: column}))
-        across = Load(builder.table(wide.shape[2:], column_weight))  # keeps a row one long vector
+        # stored for each channel, so that a row is one long vector
+        across = Load(builder.table(wide.shape[2:], column_weight))
         for row, row_weight in ((rows.before, 1 - lower), (rows.after, lower)):
             terms.append(_pick(builder, wide, {_HEIGHT: row}).cast(np.float32) * row_weight * across)
     return sum(terms[1:], terms[0])

@@ -1,4 +1,4 @@
-"""Ops that send rows to places named by a tensor."""
+"""Ops that write rows at positions given by a tensor of indices."""
 
 from __future__ import annotations
 

@@ -68,7 +68,7 @@ def non_zero(builder: Builder, node: Node[ops.NonZero]) -> None:
 
 
 def _by_column(sizes: Sequence[int]) -> Expr:
-    """A row of int64, some of which are open."""
+    """An int64 vector of sizes, some of which may be open."""
     terms = (
         constant(size, np.int64) * constant(unit)
         for size, unit in zip(sizes, np.eye(len(sizes), dtype=np.int64), strict=True)
@@ -77,7 +77,7 @@ def _by_column(sizes: Sequence[int]) -> Expr:
 
 
 def _quotients(x: Expr, divisors: Sequence[int]) -> Expr:
-    """Of an int64 from 0 to 2^31 - 1. They are found by multiplying, since CPUs cannot divide vectors of integers."""
+    """x // each divisor, for 0 ≤ x < 2^31 in int64. It multiplies, since CPUs cannot divide vectors of integers."""
     shifts = [31 + (divisor - 1).bit_length() for divisor in divisors]
     factors = [-(-(2**shift) // divisor) for shift, divisor in zip(shifts, divisors, strict=True)]
     return (x * constant(factors, np.int64)) >> constant(shifts, np.int64)

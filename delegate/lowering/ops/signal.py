@@ -30,7 +30,7 @@ def complex_abs(builder: Builder, node: Node[ops.ComplexAbs]) -> None:
     # A power of two keeps the squares within range.
     scale = select(larger > 2.0**60, 2.0**-70, select(larger < 2.0**-60, 2.0**90, Constant(1, np.float32)))
     a, b = real * scale, imaginary * scale
-    infinite = (real >= np.inf) | (imaginary >= np.inf)  # even beside a NaN
+    infinite = (real >= np.inf) | (imaginary >= np.inf)  # even if the other part is NaN
     builder.define(node.output, select(infinite, np.inf, call("sqrt", a * a + b * b) / scale))
 
 
@@ -59,15 +59,15 @@ def _transform(builder: Builder, x: View, length: int, count: int) -> View:
         shape = (rows.shape[0], 2 * count)
         product = builder.accumulate(MatMul, shape, np.float32, input=rows, weights=View.constant(matrix))
         return builder.reshape(product, (*batch, count, 2))
-    # Cooley and Tukey: for sample a * inner + b and frequency c + d * outer, transform along a to get c, turn by
-    # the root of b * c, and transform along b to get d.
+    # Cooley-Tukey: for sample a * inner + b and frequency c + d * outer, transform along a to get c, multiply by the
+    # twiddle factor of b * c, and transform along b to get d.
     inner = length // outer
     x = builder.pad(x, [*[(0, 0)] * len(batch), (0, -samples % inner), (0, 0)], Constant(0, np.float32))
     first = _transform(builder, x.split_axis(-2, x.shape[-2] // inner, inner).move_axis(-3, -2), outer, outer)
-    turns = _roots(length, inner, outer)[..., np.newaxis]
+    twiddles = _roots(length, inner, outer)[..., np.newaxis]
     swapped = first.slice(-1, 1, 2, step=-1)
-    turned = Load(first) * constant(turns.real) + Load(swapped) * constant(turns.imag * [-1, 1], np.float32)
-    second = _transform(builder, builder.compute(first.shape, turned).move_axis(-3, -2), inner, -(-count // outer))
+    twiddled = Load(first) * constant(twiddles.real) + Load(swapped) * constant(twiddles.imag * [-1, 1], np.float32)
+    second = _transform(builder, builder.compute(first.shape, twiddled).move_axis(-3, -2), inner, -(-count // outer))
     return builder.reshape(second.move_axis(-3, -2), (*batch, second.shape[-2] * outer, 2)).slice(-2, 0, count)
 
 

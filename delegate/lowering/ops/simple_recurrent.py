@@ -1,4 +1,4 @@
-"""The recurrence that has no gates."""
+"""The plain recurrent network, without gates."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ def slice_(builder: Builder, node: Node[ops.Slice]) -> None:
             part = part.slice(axis, start, size, step)
         builder.bind(node.output, part)
         return
-    # The view is the slice in its lowest possible place, from which the run moves it up.
+    # The view is the slice at its lowest possible position, and the run adds a non-negative offset.
     message = f"{node}: the offsets put the slice out of range for the shape {list(x.shape)}"
     moves = []
     for axis, (start, size, step) in enumerate(zip(op.start, op.size, op.step, strict=True)):

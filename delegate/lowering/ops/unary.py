@@ -47,7 +47,7 @@ def quantized_rsqrt(node: Node[ops.Rsqrt], x: Expr) -> Expr:
     if x.dtype == np.int16:
         table = through_table(lambda _, real: select(real > 0, rsqrt(real), 32767 * output.scale))
         return _has_root(node, x, table(node, x))
-    # The inverse root of the steps is first made an integer with 20 fraction bits.
+    # First compute the inverse root of the stored value as an integer with 20 fractional bits.
     steps = abs(centered(x, source))
     multiplier, shift = inverse_sqrt(steps)
     inverse_root = call("rescale", Constant(1, np.int32), multiplier, shift + 20)
@@ -61,6 +61,7 @@ def exp(node: Node[ops.Exp], x: Expr) -> Expr:
 
 
 def bounded_log(node: Node[ops.Log], x: Expr) -> Expr:
+    """ln(x), or the output's smallest value where x is not positive."""
     least = (np.iinfo(node.output.dtype).min - node.output.zero_point) * node.output.scale
     return select(x > 0, rounded_once(functools.partial(call, "log"), x), least)
 

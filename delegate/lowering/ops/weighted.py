@@ -22,7 +22,7 @@ from ..view import View
 
 @dataclass(frozen=True)
 class Factor:
-    """An operand of a contraction. A dynamic-range input has a `scale`, and maybe an `offset`, from the run."""
+    """An operand of a contraction. A dynamic-range input has a `scale`, and maybe an `offset`, from each run."""
 
     view: View
     zero_point: int = 0
@@ -31,13 +31,14 @@ class Factor:
 
 
 def input_factor(builder: Builder, view: View, x: Tensor, weights: Tensor, asymmetric: bool, axes: int = 1) -> Factor:
+    """The input as a Factor, quantised first if the op is dynamic-range."""
     if is_dynamic_range(x, weights):
         return quantize_dynamically(builder, view, asymmetric, axes)
     return Factor(view, x.zero_point)
 
 
 def quantize_dynamically(builder: Builder, view: View, asymmetric: bool, axes: int = 1) -> Factor:
-    """To int8, with a scale for each block of the last `axes` axes."""
+    """Quantise to int8, with one scale across the last `axes` axes."""
     value, block = Load(view), range(-axes, 0)
 
     def per_block(value: Expr) -> Expr:
@@ -77,7 +78,7 @@ def contract(
     summed: Sequence[int],
     **fields: Any,
 ) -> Expr:
-    """The sums of the products of two factors, less their zero points. `summed` names axes of the weights."""
+    """The sums of products of two factors, minus their zero points. `summed` lists the weights' summed axes."""
     kernel = weights.view
     dtype = np.float32 if x.view.dtype.kind == "f" else np.int32 if _fits_int32(x.view, kernel, summed) else np.int64
     if not may_have_elements(kernel):
@@ -92,7 +93,7 @@ def contract(
     total = Load(builder.accumulate(primitive, shape, dtype, input=views[0], weights=views[1], **zero_points, **fields))
     if x.offset is None:
         return total
-    # The sum of (x - offset) * w is that of x * w, less offset times that of w.
+    # Σ (x - offset) w = Σ x w - offset Σ w.
     if kernel.is_constant:
         sums = View.constant(kernel.array().sum(tuple(summed), np.int32, keepdims=True))
     else:
@@ -101,7 +102,7 @@ def contract(
 
 
 def _fits_int32(x: View, kernel: View, summed: Sequence[int]) -> bool:
-    """Sums of 8-bit products wrap as TFLite's do. Those of an int16 input must provably not need to."""
+    """Whether to sum in int32. 8-bit sums may wrap, as TFLite's do; those of an int16 input must provably fit."""
     if x.dtype.itemsize == 1:
         return True
     if kernel.is_constant:
@@ -117,10 +118,12 @@ def multiply(builder: Builder, x: Factor, weights: Factor) -> Expr:
 
 
 def product_shape(a: View, b: View) -> Shape:
+    """The shape of the matrix product of two views."""
     return (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
 
 
 def weight_scales(weights: Tensor) -> Array:
+    """The weights' scales as an array."""
     assert weights.quantization is not None
     return np.array(weights.quantization.scales)
 
@@ -132,12 +135,12 @@ def dequantized(total: Expr, x: Factor, scales: Array) -> Expr:
 
 
 def output_scales(node: Node[Any]) -> Array:
-    """From steps of the sum to steps of the output."""
+    """The factors that convert the integer sums to the output's scale."""
     return node.inputs[0].scale * weight_scales(node.inputs[1]) / node.output.scale
 
 
 def rescale_sum(total: Expr, scales: Array) -> Expr:
-    """In fixed point. An int64 has its multiplier cut to 15 bits, and is rounded only once."""
+    """Rescale in fixed point. For an int64 sum, the multiplier has only 15 bits, and there is a single rounding."""
     if total.dtype == np.int32:
         return rescale(total, scales)
     multiplier, shift = (part.astype(np.int64) for part in fixed_point(scales))
@@ -154,7 +157,7 @@ def finish(
     requantize: Callable[[Expr], Expr],
     finite: bool = False,
 ) -> Expr:
-    """The node's output from its sums, whose last axis is the channels. `requantize` serves a quantised output."""
+    """Add the bias to sums [..., channels], and apply the activation. `requantize` serves a quantised output."""
     source, weights, *biases = node.inputs
     if x.scale is not None:
         total = dequantized(total, x, weight_scales(weights))

@@ -1,6 +1,6 @@
 """Follows a tensor's axes through reshapes and transpositions, which merge, split and reorder them.
 
-An axis of 6 heads starts as one `Factor`. A reshape to 2 groups of 3 splits that factor, and so says the same of every
+An axis of 6 heads starts as one `Factor`. A reshape to 2 groups of 3 splits that factor, and the split applies to every
 other tensor that has the axis. Any arrangement of the elements is then just an order of the factors.
 """
 
@@ -24,7 +24,7 @@ class Factor:
 
 
 def leaves(factors: Iterable[Factor]) -> list[Factor]:
-    """The finest parts, less those of extent 1."""
+    """The factors split into their finest parts, without those of extent 1."""
     return [leaf for x in factors for leaf in (leaves(x.parts) if x.parts else [x] * (x.extent != 1))]
 
 
@@ -47,6 +47,7 @@ def by_axis(factors: Iterable[Factor], shape: Shape) -> list[list[Factor]]:
 
 
 def joined(axes: Iterable[Sequence[Factor]]) -> list[Factor]:
+    """The finest factors of all these axes, in order."""
     return leaves(factor for axis in axes for factor in axis)
 
 
@@ -58,17 +59,18 @@ class Factored(NamedTuple):
 
     @classmethod
     def broadcasting(cls, tensor: Tensor, axes: Sequence[Sequence[Factor]]) -> Factored:
-        """For a tensor that broadcasts to a shape with these axes."""
+        """The factors of a tensor that broadcasts to a shape with these axes."""
         pairs = zip(tensor.shape, axes[len(axes) - tensor.rank :], strict=True)
         return cls(tensor, joined(axis for extent, axis in pairs if extent != 1))
 
     @property
     def axes(self) -> list[list[Factor]]:
+        """The factors of each of the tensor's axes."""
         return by_axis(self.factors, self.tensor.shape)
 
 
 def arrange(nodes: NewNodes, source: Factored, axes: Sequence[Sequence[Factor]], filled: int = 0) -> Tensor:
-    """The source with these axes. One that it lacks has extent 1, unless it is among the last `filled`."""
+    """Rearrange the source to these axes. A missing one gets extent 1, or is broadcast if among the last `filled`."""
     own, wanted = leaves(source.factors), [leaves(axis) for axis in axes]
     for position, axis in enumerate(wanted[: len(wanted) - filled]):
         wanted[position] = axis if any(factor in own for factor in axis) else []

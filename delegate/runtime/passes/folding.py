@@ -1,4 +1,4 @@
-"""Evaluates nodes whose inputs are all known, once, on the reference backend."""
+"""Constant folding: evaluates nodes whose inputs are all constants, once, on the reference backend."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from ..placement.asymmetry import preferred_form
 from ..shapes.float_sizes import Shadows
 from ..shapes.size_folding import depends_on_sizes, fold_sizes
 
-_FREE_BYTES = 1024  # shapes are this small, and must always be known
+_FREE_BYTES = 1024  # shapes are this small, and must always be folded
 _BASE_BYTES, _BYTES_PER_STORED_BYTE = 64 << 20, 16
 
 
 class Allowance:
-    """The memory that folding may fill for one graph, so that a few bytes of FILL or TILE cannot ask for all there is.
+    """The memory budget for folding one graph, so that a tiny FILL or TILE node cannot exhaust memory.
 
     It grows with the stored constants that are read, since weights widen when they are unpacked.
     """
@@ -33,6 +33,7 @@ class Allowance:
         self.shadows = Shadows()
 
     def grants(self, nbytes: int, sources: Sequence[Tensor] = ()) -> bool:
+        """Deduct `nbytes` and return True, if the budget allows. `sources` are the constants that are read."""
         for tensor in set(sources) - self._counted:
             self._left += _BYTES_PER_STORED_BYTE * tensor.type.nbytes
             self._counted.add(tensor)
@@ -42,12 +43,12 @@ class Allowance:
         return True
 
     def made(self, tensors: Sequence[Tensor]) -> None:
-        """Mark constants as computed by folding, so that reading them does not raise the allowance."""
+        """Mark constants as results of folding, so that reading them does not raise the budget."""
         self._counted.update(tensors)
 
 
 def fold_constants(graph: Graph, options: Options | None = None) -> Graph:
-    """Nodes are computed in the form that `options` prefer, or else as they were written."""
+    """Fold the graph's constant nodes, in the form that `options` prefer, or without options as written."""
     known: dict[Tensor, Tensor] = {}
     nodes, allowance = [], Allowance()
     for original in graph.nodes:
@@ -61,7 +62,7 @@ def fold_constants(graph: Graph, options: Options | None = None) -> Graph:
 
 def fold(node: Node[Any], allowance: Allowance | None = None) -> tuple[Tensor, ...] | None:
     """The node's outputs as constants, or None if they must be computed at run time."""
-    if isinstance(node.op, Control):  # a loop may never end, and a model must load all the same
+    if isinstance(node.op, Control):  # a loop may never end, and the model must still load
         return None
     if allowance and (sizes := allowance.shadows.follow(node, fold)):
         return sizes
@@ -79,7 +80,7 @@ def fold(node: Node[Any], allowance: Allowance | None = None) -> tuple[Tensor, .
     try:
         reference_backend().compile(graph).run([], arrays)
     except ExecutionError:
-        return None  # the same error comes from the run, if the node is ever reached
+        return None  # a run raises the same error, if it ever reaches the node
     constants = tuple(Tensor(x.name, x.type, array) for x, array in zip(node.outputs, arrays, strict=True))
     allowance.made(constants)
     return constants

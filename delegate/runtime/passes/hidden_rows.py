@@ -1,4 +1,4 @@
-"""Recognises the steps after a softmax that give zeros for a row whose keys are all hidden."""
+"""Recognises the steps after a softmax that give zeros for a row whose keys are all masked."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Takes the product with a sequence's rows out of the loop that walks through them.
+"""Hoists the product with a sequence's rows out of the loop that iterates over them.
 
 A recurrent layer multiplies `x[i]` by the same weights in each iteration. One product before the loop reads
 those weights only once.
@@ -13,12 +13,12 @@ from ...graph import Graph, Node, Tensor, ops
 from ...graph.ops.sizes import SizeValues
 from ...graph.rewriting import Links, NewNodes, for_each_node, remove_dead_nodes
 
-_MOST_BYTES = 16 << 20  # of all the products, which now exist at once
+_MOST_BYTES = 16 << 20  # for the products of all iterations, which are now in memory at once
 
 
 @for_each_node
 def hoist_products(loop: Node[Any], _: Links) -> Sequence[Node[Any]] | None:
-    """The products, and then the loop, which gets each one's results as a further value."""
+    """Replace a loop by the hoisted products, followed by a loop that takes their results as extra values."""
     if not isinstance(loop.op, ops.While):
         return None
     before = NewNodes()
@@ -54,7 +54,7 @@ def hoist_products(loop: Node[Any], _: Links) -> Sequence[Node[Any]] | None:
 
 
 def _counters(loop: Node[ops.While], producers: Mapping[Tensor, Node[Any]]) -> tuple[set[Tensor], int]:
-    """The body's inputs that count from 0, and the number of iterations. That is 0 unless counters alone decide it."""
+    """The body's inputs that count up from 0, and the number of iterations, or 0 if that is unknown."""
     condition, body = loop.op.condition, loop.op.body
     counters = {}
     for tested, inner, result, first in zip(

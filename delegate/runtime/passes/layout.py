@@ -1,7 +1,7 @@
-"""Cancels transpositions and reshapes by putting each off until a node cannot do without it.
+"""Cancels transpositions and reshapes by deferring each until a node cannot do without it.
 
-A model from a channels-first framework has a transposition on either side of every convolution. The nodes between
-two of them work as well on channels-last operands, so the one that was put off meets its inverse, and both vanish.
+A model from a channels-first framework has a transposition on either side of every convolution. The nodes between two
+of them work just as well on channels-last operands, so the deferred transposition meets its inverse, and both vanish.
 """
 
 from __future__ import annotations
@@ -29,14 +29,14 @@ _POSITIONLESS = (Elementwise, ops.Select, ops.Cast, ops.Quantize, ops.Dequantize
 
 
 class _Held(NamedTuple):
-    """A tensor whose rearrangement is put off. Transposed to `order`, it has the elements of `source`, in sequence."""
+    """A tensor whose rearrangement is deferred. Transposed to `order`, it is a reshape of `source`."""
 
     source: Tensor
     order: Order
 
 
 def cancel_rearrangements(graph: Graph, accepts: Accepts = lambda _: True) -> Graph:
-    """Most nodes that it could make are never needed, so it asks about each only after the backend has refused one."""
+    """Run the pass. Most candidate nodes are never needed, so they are checked one by one only after a refusal."""
     rewritten = _Rewriter(graph).rewritten()
     # A node that kept its op and outputs has at most been given another tensor of the same type.
     known = {node.outputs: node.op for node in graph.nodes}
@@ -59,7 +59,7 @@ class _Rewriter:
             if self._put_off(node) or self._reorder(node):
                 if accepts is None:
                     continue
-                delivery = self._delivery(node.output)  # adds the nodes that undo the change; unused ones go below
+                delivery = self._delivery(node.output)  # the nodes that undo the change; unused ones are removed below
                 if all(map(accepts, nodes[node_count:])) and (node.output not in self._outputs or accepts(delivery)):
                     continue
                 del nodes[node_count:], self._held[node.output]
@@ -86,7 +86,7 @@ class _Rewriter:
         return True
 
     def _reorder(self, node: Node[Any]) -> bool:
-        """Let the node work in the axis order of its largest operand. In a tie, a transposed one wins."""
+        """Run the node in the axis order of its largest operand. In a tie, a transposed operand wins."""
         count = _operand_count(node)
         operands, rest = node.inputs[:count], node.inputs[count:]
         if self._held.keys().isdisjoint(operands):
@@ -114,7 +114,7 @@ class _Rewriter:
         return self._arranged(x, _plain(x.rank)) if x in self._held else x
 
     def _arranged(self, x: Tensor, wanted: Order) -> Tensor:
-        """`x` with its axes in an order, after leading ones were added to bring it to that rank."""
+        """`x` with its axes in the `wanted` order, after adding leading axes of extent 1 to reach that rank."""
         source, order = self._holding(x)
         added = len(wanted) - x.rank
         if added and x.size == 1:
@@ -139,7 +139,7 @@ class _Rewriter:
 
 
 def _only_rearranges(node: Node[Any]) -> bool:
-    """Converters leave splits into one part and the like, which are reshapes in all but name."""
+    """Whether the node only rearranges axes. Converters also leave no-ops, such as a split into one part."""
     match node.op:
         case ops.Transpose() | ops.Reshape():
             return True
@@ -178,20 +178,20 @@ def _regrouped(old: Shape, order: Order, new: Shape) -> Order | None:
 
 
 class _Reordered(NamedTuple):
-    """An op as it is written for operands whose axes are in another order."""
+    """An op, rewritten for operands whose axes are in another order."""
 
     op: Op
     order: Order
-    """That of its output."""
+    """The axis order of its output."""
 
 
 def _operand_count(node: Node[Any]) -> int:
-    """How many inputs, from the first, are put in the order. Those of a lower rank broadcast."""
+    """How many leading inputs are reordered. Those of a lower rank broadcast."""
     return 1 if isinstance(node.op, ops.Pad) else len(node.inputs)
 
 
 def _reordered(node: Node[Any], order: Order) -> _Reordered | None:
-    """None unless the op gives the same bits, and runs no worse, on operands in this order."""
+    """The op for operands in this order, or None unless it gives the same bits and is no slower."""
     match op := node.op:
         case _ if isinstance(op, _POSITIONLESS):
             return _Reordered(op, order)
@@ -210,7 +210,7 @@ def _reordered(node: Node[Any], order: Order) -> _Reordered | None:
 
 def _reduction(op: Reduction, axes: Sequence[int], order: Order) -> _Reordered | None:
     positions = [order.index(axis) for axis in axes]
-    if positions != sorted(positions):  # the terms would be taken in another sequence
+    if positions != sorted(positions):  # the terms would be added in another order
         return None
     kept = [axis for axis in order if op.keep_dims or axis not in axes]
     return _Reordered(dataclasses.replace(op, axes=tuple(positions)), tuple(map(sorted(kept).index, kept)))

@@ -1,4 +1,4 @@
-"""Moves into an op's own attributes the activation, padding or dilation that a converter wrote as nodes around it."""
+"""Folds into an op's attributes the activation, padding or dilation that a converter wrote as separate nodes."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def _keeps_order(axes: Axes) -> bool:
 
 
 def _spatial(values: dict[int, ValueT], axes: Axes, neutral: ValueT) -> list[ValueT] | None:
-    """From values by axis of another tensor to a convolution's spatial axes; None if some other axis has one."""
+    """Map values by axis of another tensor to a convolution's spatial axes. None if another axis is not neutral."""
     spatial = axes[1:-1]
     if any(value != neutral for axis, value in values.items() if axis not in spatial):
         return None
@@ -98,7 +98,7 @@ def _spatial(values: dict[int, ValueT], axes: Axes, neutral: ValueT) -> list[Val
 
 
 def _margins(node: Node[Any]) -> list[tuple[int, int]]:
-    """A convolution's padding, spelled out."""
+    """A convolution's padding as (before, after) pairs."""
     if not isinstance(node.op.padding, str):
         return list(node.op.padding)
     x, weights = node.inputs[:2]
@@ -114,7 +114,7 @@ def _adds_zeros(node: Node[Any]) -> bool:
 
 
 def _can_skip_zeros(node: Node[Any]) -> bool:
-    """False if a weight may be infinite, since 0 times infinity is NaN, or if the input's range sets its scale."""
+    """Whether padding may be skipped. Not if a weight may be infinite (0 × inf is NaN), or with dynamic range."""
     x, weights = node.inputs[:2]
     if x.dtype.kind != "f":
         return True

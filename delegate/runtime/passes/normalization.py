@@ -1,7 +1,7 @@
 """Finds the normalisations along a last axis that converters spell out in elementwise ops and reductions.
 
-Statistics are followed through any reshapes. That is safe because each formula needs its last one to have one element
-for each row, so no step on the way can have broadcast or reordered them.
+Statistics are followed through any reshapes. That is safe because each formula requires its final statistic to have one
+element per row, so no step on the way can have broadcast or reordered them.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ class _Formula(NamedTuple):
 
 @for_each_node
 def find_normalizations(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
+    """Replace a formula that ends in `node` by a LayerNormalization, an RmsNormalization or a Softmax."""
     spellings = _SPELLINGS.get(type(node.op), ())
     if not spellings or node.output.dtype != "float32" or not node.output.size or not is_plain(node):
         return None
@@ -75,14 +76,14 @@ def _scaled(links: Links, node: Node[Any], rows: Tensor, factor: Tensor) -> _For
 
 
 def _standardization(links: Links, kind: type[Standardization], total: Node[Any], squares: Tensor) -> Op:
-    """The op that overflows as these squares do, and as the node `total`, which adds the epsilon to their mean."""
+    """The op, with the same clamping as `squares` and as the node `total`, which adds the epsilon to their mean."""
     _, epsilon = with_scalar(total)
     need(epsilon > 0)  # otherwise the spellings differ on a row of zeros
     return kind(epsilon, total.op.finite, _is_clamped(links, squares))
 
 
 def _is_clamped(links: Links, tensor: Tensor) -> bool:
-    """Whether the node that computes it turns infinity into the greatest float."""
+    """Whether the node that computes the tensor clamps infinity to the largest float."""
     return getattr(links.producers[unreshaped(links, tensor)].op, "finite", False)
 
 
@@ -113,7 +114,7 @@ _SPELLINGS = {
     ops.Add: (_scaled_and_shifted,),
     ops.Sub: (_scaled_and_shifted,),
 }
-"""By the op of a formula's last node."""
+"""The formulas to try, by the op of their last node."""
 
 
 def _bias_of_shift(links: Links, shift: Tensor, is_subtracted: bool, x: Tensor, factor: Tensor) -> Tensor | None:
@@ -122,7 +123,7 @@ def _bias_of_shift(links: Links, shift: Tensor, is_subtracted: bool, x: Tensor, 
     find = producer if per_row else direct_producer  # a reshape would change how a gain or a bias broadcasts
 
     def readings() -> Iterator[tuple[Tensor, bool, Tensor | None]]:
-        """The product, whether it is negated, and the bias."""
+        """Each way to read the shift: the product, whether it is negated, and the bias."""
         yield shift, is_subtracted, None
         node = find(links, shift, ops.Neg, ops.Sub, ops.Add)
         need(not is_subtracted)
@@ -181,7 +182,7 @@ def _squares_in_variance(links: Links, variance: Tensor, x: Tensor) -> Tensor:
 
 
 def _without_floor(links: Links, tensor: Tensor, floor: float) -> Tensor:
-    """x, for max(x, floor) or for x itself."""
+    """Given max(x, floor) or x itself, return x."""
     with contextlib.suppress(MismatchError):
         node = producer(links, tensor, ops.Maximum, ops.Clamp)
         if node.op == ops.Clamp(floor):
@@ -193,7 +194,7 @@ def _without_floor(links: Links, tensor: Tensor, floor: float) -> Tensor:
 
 
 def _averaged(links: Links, mean: Tensor) -> Tensor:
-    """x, for mean(x) or sum(x) / count."""
+    """Given mean(x) or sum(x) / count, return x."""
     node = producer(links, mean, ops.Mean, ops.Mul, ops.Div)
     if isinstance(node.op, ops.Mean):
         return reduced_rows(links, mean, ops.Mean)
@@ -204,7 +205,7 @@ def _averaged(links: Links, mean: Tensor) -> Tensor:
 
 
 def _squared(links: Links, squares: Tensor) -> Tensor:
-    """x, for x²."""
+    """Given x², return x."""
     node = producer(links, squares, ops.Square, ops.Mul, ops.Pow)
     x, last = node.inputs[0], node.inputs[-1]
     need(x.shape == squares.shape and (scalar(last) == 2 if isinstance(node.op, ops.Pow) else last is x))
@@ -212,16 +213,16 @@ def _squared(links: Links, squares: Tensor) -> Tensor:
 
 
 def _centered(links: Links, rows: Tensor) -> Tensor:
-    """x, for x - mean(x)."""
+    """Given x - mean(x), return x."""
     return _beside_its_mean(links, producer(links, rows, ops.Sub), rows)
 
 
 def _beside_its_mean(links: Links, node: Node[Any], result: Tensor) -> Tensor:
-    """x, for a node of x and mean(x) that gives the result."""
+    """Given a node whose operands are x and mean(x), return x."""
     for x, mean in either_order(node):
         with contextlib.suppress(MismatchError):
             need(x.shape == result.shape and is_one_per_row(mean, x) and _averaged(links, mean) is x)
-            # A mean that is clamped leaves a row with an infinite element finite, and the op's mean does not.
+            # With an infinite element, a clamped mean stays finite, but our op's mean does not.
             need(not _is_clamped(links, mean))
             return x
     raise MismatchError

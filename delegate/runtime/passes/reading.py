@@ -23,7 +23,7 @@ _COMMUTATIVE = (ops.Add, ops.Mul, ops.Maximum, ops.SquaredDifference, ops.Equal,
 
 
 class Scaling(NamedTuple):
-    """x * gain, clamped to the size `limit`. Any chain of multiplications by numbers comes to that."""
+    """x * gain, clamped to the magnitude `limit`. Any chain of multiplications by numbers reduces to this."""
 
     gain: float = 1.0
     limit: float = math.inf
@@ -34,12 +34,13 @@ class Scaling(NamedTuple):
         return cls(gain, _GREATEST_FLOAT if finite else math.inf)
 
     def then(self, later: Scaling) -> Scaling:
+        """This scaling followed by `later`."""
         limit = min(self.limit * abs(later.gain), later.limit)
         return Scaling(self.gain * later.gain, limit if limit <= _GREATEST_FLOAT else math.inf)
 
 
 def scalar(tensor: Tensor) -> float | None:
-    """The one value of a float constant, however often it holds it."""
+    """The value of a float constant whose elements are all equal, or None."""
     data = tensor.data
     if data is None or data.dtype != np.float32 or not data.size:
         return None
@@ -48,12 +49,12 @@ def scalar(tensor: Tensor) -> float | None:
 
 
 def is_plain(node: Node[Any]) -> bool:
-    """Whether it has no fused activation."""
+    """Whether the node has no fused activation."""
     return getattr(node.op, "activation", ops.Activation.NONE) is ops.Activation.NONE
 
 
 def only_reshapes(node: Node[Any]) -> bool:
-    """A cast to the type that a tensor has already counts too."""
+    """Whether the node is a Reshape, or a Cast to the same type."""
     return isinstance(node.op, ops.Reshape | ops.Cast) and node.inputs[0].dtype == node.output.dtype
 
 
@@ -68,7 +69,7 @@ def unreshaped(links: Links, tensor: Tensor) -> Tensor:
 
 
 def direct_producer(links: Links, tensor: Tensor, *kinds: type[Op]) -> Node[Any]:
-    """The node that makes a tensor, which must be of one of these kinds."""
+    """The node that computes a tensor, which must be of one of these kinds and have no fused activation."""
     node = links.producers.get(tensor)
     if node is None or not isinstance(node.op, kinds) or not is_plain(node):
         raise MismatchError
@@ -76,12 +77,12 @@ def direct_producer(links: Links, tensor: Tensor, *kinds: type[Op]) -> Node[Any]
 
 
 def producer(links: Links, tensor: Tensor, *kinds: type[Op]) -> Node[Any]:
-    """Like `direct_producer`, whatever reshapes come after the node."""
+    """Like `direct_producer`, but looking through reshapes."""
     return direct_producer(links, unreshaped(links, tensor), *kinds)
 
 
 def either_order(node: Node[Any]) -> Iterator[tuple[Tensor, Tensor]]:
-    """The operands of a node that has two, and then the same swapped if that makes no difference."""
+    """Yield a binary node's operands, and then the same swapped if the op is commutative."""
     if len(node.inputs) == 2:
         yield node.inputs[0], node.inputs[1]
         if isinstance(node.op, _COMMUTATIVE):
@@ -112,5 +113,5 @@ def reduced_rows(links: Links, statistic: Tensor, kind: type[Reduction]) -> Tens
 
 
 def is_one_per_row(statistic: Tensor, x: Tensor) -> bool:
-    """Whether it broadcasts along the last axis of `x`, and along no other."""
+    """Whether `statistic` broadcasts along the last axis of `x`, and along no other."""
     return x.rank > 0 and (1,) * (x.rank - statistic.rank) + statistic.shape == (*x.shape[:-1], 1)

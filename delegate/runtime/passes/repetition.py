@@ -1,6 +1,6 @@
-"""Looks behind the nodes that only move and repeat a tensor's elements.
+"""Looks through the nodes that only move and repeat a tensor's elements.
 
-That is how exporters write heads that share their keys, and it would copy the whole cache in each step.
+Exporters use such nodes for heads that share their keys, and running them would copy the whole KV cache in each step.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ from .reading import LONGEST_CHAIN, Scaling, is_plain, only_reshapes, scaling
 def unrepeated(
     links: Links, operand: Factored, may_scale: bool = False, may_clamp: bool = True
 ) -> tuple[Factored, Scaling]:
-    """What the operand is made from, which lacks the factors along which it repeats, and its scaling on the way.
+    """The tensor that the operand repeats, without the factors of the repetition, and any scaling on the way.
 
-    The gain is 1 unless `may_scale`: a product with ones is a way to broadcast. Unless `may_clamp`, the search stops
-    at a product that makes infinity finite. It always stops at one that could overflow.
+    The gain must be 1 unless `may_scale`; a product with ones is just a way to broadcast. Unless `may_clamp`, the
+    search stops at a product that clamps infinity. It always stops at one that could overflow.
     """
     whole = Scaling()
     with contextlib.suppress(MismatchError):

@@ -15,27 +15,30 @@ from .hidden_rows import added_condition, is_hidden_row_test, is_nan_test, zeroi
 from .reading import Scaling, only_reshapes, scalar, scaling
 from .repetition import unrepeated
 
-_HIDING_SCORE = -(2.0**24)  # as in `ops.Attention`, a key that is put this low has no weight beside one that is not
+_HIDING_SCORE = -(2.0**24)  # as in `ops.Attention`, a key with a score this low has no weight beside an unmasked one
 
 
 class Mask(NamedTuple):
+    """A mask that is applied to the scores."""
+
     values: Factored
     is_inverted: bool = False
-    """Whether it hides where it is true, or is subtracted."""
+    """Whether a bool mask hides where it is true, or a float mask is subtracted."""
     gain: float = 1.0
     """The factor by which the scores were multiplied after the mask was added."""
 
     @property
     def is_added(self) -> bool:
+        """Whether it is a float mask."""
         return bool(self.values.tensor.dtype != bool)
 
 
 class Scores:
-    """What has been done so far to the first product's result, in the terms of `ops.Attention`."""
+    """The steps applied so far to the first product's result, as the fields of an `ops.Attention`."""
 
     def __init__(self, links: Links, factors: list[Factor]) -> None:
         self.factors = factors
-        """In their present order."""
+        """The factors of the scores, in their current order."""
         self.key_axis: list[Factor] = []
         """The factors along which the softmax runs."""
         self.masks: list[Mask] = []
@@ -44,7 +47,7 @@ class Scores:
         self._scaling = Scaling()
 
     def follow(self, node: Node[Any], x: Tensor) -> None:
-        """Take in a node whose input `x` holds the scores."""
+        """Account for a node whose input `x` holds the scores."""
         match node.op:
             case _ if only_reshapes(node):
                 pass
@@ -65,7 +68,7 @@ class Scores:
             case ops.Select():
                 self._select(node, x)
             case ops.Softmax():
-                # It multiplies only after taking off the greatest score, and so does not overflow where we would.
+                # Softmax applies beta after subtracting the maximum, so it does not overflow where we would.
                 need(abs(node.op.beta) <= 1 or self._op.soft_cap)
                 self._multiply(node.op.beta, finite=False)
                 self._softmax, self.key_axis = node, by_axis(self.factors, x.shape)[node.op.axis]
@@ -73,7 +76,7 @@ class Scores:
                 raise MismatchError
 
     def op(self, keys: Scaling, values: Scaling) -> ops.Attention:
-        """The op, after all steps were followed. It applies these scalings to the keys and the values itself."""
+        """The op, once all steps have been followed. It applies these scalings to the keys and the values itself."""
         # If something else reads the weights, they must be computed in full anyway.
         need(self._softmax and self._links.uses(self._softmax.output) == (3 if self._op.zero_nan_rows else 1))
         scale = self._scaling.gain * keys.gain
@@ -95,7 +98,7 @@ class Scores:
         return Factored.broadcasting(tensor, by_axis(self.factors, node.output.shape))
 
     def _multiply(self, gain: float, finite: bool) -> None:
-        """g * c * tanh(s / c) is the soft cap g * c of the scores g * s."""
+        """Account for a gain g. After a soft cap c, g * c * tanh(s / c) is the soft cap g * c of the scores g * s."""
         need(gain)
         self._change(soft_cap=self._op.soft_cap * gain)
         self._scaling = self._scaling.then(Scaling.by(gain, finite and not any(x.is_added for x in self.masks)))
@@ -130,7 +133,7 @@ class Scores:
         condition, zeroes_if_true = zeroing_condition(links, node, weights)
         follows_softmax = weights is softmax.output
         is_along_rows = follows_softmax and softmax.op.axis in (-1, scores.rank - 1)
-        # A product would keep the NaN of a hidden row.
+        # Only a Select removes the NaN of a fully masked row; a product would keep it.
         selects = isinstance(node.op, ops.Select)
         if selects and follows_softmax and is_nan_test(links, condition, not zeroes_if_true, weights):
             self._change(zero_nan_rows=True)
@@ -139,7 +142,7 @@ class Scores:
         self._change(zero_hidden_rows=True)
 
     def _mask_again(self, again: Mask, selects: bool) -> None:
-        """Accept the only mask being applied again after the softmax, which changes just rows that are fully hidden."""
+        """Accept the only mask being applied again after the softmax, which changes only fully masked rows."""
         need(len(self.masks) == 1)
         mask, hidden_score = self.masks[0], self._op.hidden_score
         if mask.is_added:

@@ -1,7 +1,7 @@
 """Multiplies only once the channels that are the same in every pixel.
 
-A segmenter's head spreads the image's mean over all pixels, joins it to their own channels, and mixes them by a 1×1
-convolution. The mean's share of that sum is the same for all pixels, so it is computed once and added.
+A segmenter's head broadcasts the image's mean to all pixels, concatenates it with their own channels, and mixes them by
+a 1×1 convolution. The mean's part of that sum is the same for all pixels, so it is computed once and added.
 """
 
 from __future__ import annotations
@@ -18,12 +18,13 @@ from ...graph.rewriting import Links, NewNodes, for_each_node
 
 @for_each_node
 def split_uniform_channels(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
+    """Split such a convolution into one for the uniform channels and one for the rest."""
     join = links.producers.get(node.inputs[0]) if _mixes_float_channels(node) else None
     if join is None or not isinstance(join.op, ops.Concatenate) or join.op.axis not in (3, -1):
         return None
     pixels = [_spread_pixel(part, links) for part in join.inputs]
-    # Bilinear sampling makes NaN of an infinite pixel in some places, so it is applied to the share of the sum too.
-    # Only pixels that are sampled alike can go into that share.
+    # Bilinear resizing turns an infinite pixel into NaN in some places, so the uniform part of the sum is resized in
+    # the same way. Only pixels that were resized alike can go into that part.
     spreads = [links.producers[part].op if pixel else None for part, pixel in zip(join.inputs, pixels, strict=True)]
     if sampling := next((op for op in spreads if isinstance(op, ops.ResizeBilinear)), None):
         pixels = [pixel if op == sampling else None for pixel, op in zip(pixels, spreads, strict=True)]
@@ -49,7 +50,7 @@ def split_uniform_channels(node: Node[Any], links: Links) -> Sequence[Node[Any]]
 
 
 def _mixes_float_channels(node: Node[Any]) -> bool:
-    """Whether it is a 1×1 convolution over all channels of each pixel. Integer sums are rounded whole."""
+    """Whether it is a float 1×1 convolution over all channels. Splitting an integer one would round twice."""
     if not isinstance(node.op, ops.Conv2D):
         return False
     x, weights = node.inputs[:2]

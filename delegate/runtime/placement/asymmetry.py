@@ -1,4 +1,4 @@
-"""The option `asymmetric_activations`: each dynamic-range op that can give its rows a zero point does.
+"""The option `asymmetric_activations`: dynamic-range ops quantise their rows with a zero point wherever they can.
 
 A backend is offered that form of a node first, and the node as it was written if it declines.
 """
@@ -14,24 +14,24 @@ from ...graph import Graph, Node, ops
 from ...graph.ops.control import with_inner_graphs
 
 WITH_THE_CHOICE = ops.FullyConnected, ops.BatchMatMul, ops.Lstm, ops.Rnn, ops.Svdf
-# Each form is made once, so that the lowering which answered `supports` is found again when compiling.
+# Cache each form, so that compiling finds the lowering that `supports` already made for it.
 _FORMS: weakref.WeakKeyDictionary[Node[Any], Node[Any]] = weakref.WeakKeyDictionary()
 
 
 def has_the_choice(node: Node[Any]) -> bool:
-    """Whether it quantises a float input, and can do so with a zero point or without."""
+    """Whether the node quantises a float input, and can do so with or without a zero point."""
     if not isinstance(node.op, WITH_THE_CHOICE):
         return False
     return node.inputs[0].dtype == "float32" and any(x.dtype != "float32" for x in node.inputs)
 
 
 def is_symmetric(node: Node[Any]) -> bool:
-    """Whether it has that choice, and uses no zero point."""
+    """Whether the node has that choice, and uses no zero point."""
     return has_the_choice(node) and not node.op.asymmetric
 
 
 def preferred_form(node: Node[Any], options: Options) -> Node[Any]:
-    """The node as the options would have it, with the same tensors. It is the same object if they change nothing."""
+    """The form of the node that the options prefer, with the same tensors; the node itself if nothing changes."""
     return _asymmetric(node) if options.asymmetric_activations else node
 
 

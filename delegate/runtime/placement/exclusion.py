@@ -15,12 +15,14 @@ _NUMBERS = re.compile(r"(?:(?P<subgraph>\d+)/)?(?P<first>\d+)(?:-(?P<last>\d+))?
 
 
 class Candidate(NamedTuple):
+    """The op and the name by which the options can refer to a node."""
+
     op: str
     name: str
 
 
 def check_excluded_ops(options: Options, known: Collection[str]) -> None:
-    """A misspelt op would silently exclude nothing."""
+    """Raise OptionError for an unknown op, since a misspelt one would silently exclude nothing."""
     for _, op in _entries(options.exclude_ops):
         if _plain(op) not in map(_plain, known):
             raise OptionError(f"exclude-ops: unknown op or backend in {op!r}; did you mean {nearest(op, known)!r}?")
@@ -29,7 +31,7 @@ def check_excluded_ops(options: Options, known: Collection[str]) -> None:
 def barred_backends(
     options: Options, nodes: Mapping[int, Candidate], subgraph: int = 0, are_all: bool = True
 ) -> dict[int, dict[str, str]]:
-    """For any node's index: the backends that must not take the node, each with the reason.
+    """By node index: the backends that must not take the node, each with the reason.
 
     If `are_all`, these are all the nodes of the subgraph, and an entry that names none of them is an error.
     """
@@ -44,7 +46,7 @@ def barred_backends(
 
 
 def _entries(entries: tuple[str, ...]) -> Iterator[tuple[list[str], str]]:
-    """Each entry's backends and target. Names hold colons too, so only a backend's name counts as a prefix."""
+    """Each entry's backends and target. Node names have colons too, so only a backend's name counts as a prefix."""
     for entry in entries:
         prefix, _, target = entry.partition(":")
         named = [name for name in registered_backends() if name.lower() == prefix.lower()]
@@ -66,5 +68,5 @@ def _select(target: str, nodes: Mapping[int, Candidate], subgraph: int, are_all:
 
 
 def _plain(op: str) -> str:
-    """CONV_2D and Conv2D are the same op."""
+    """Normalise an op's name, so that CONV_2D and Conv2D are equal."""
     return op.replace("_", "").lower()

@@ -16,6 +16,8 @@ from .placement import Placement
 
 @dataclass(frozen=True)
 class Partition:
+    """A part of a graph that one backend compiles. `is_match` marks a pattern from `Backend.match`."""
+
     backend: Backend
     graph: Graph
     is_match: bool
@@ -34,7 +36,7 @@ def partition(graph: Graph, placements: Mapping[Node[Any], Placement]) -> list[P
     flows forwards through the list, which rules out cycles. A pattern is a partition of its own, at its last node.
     """
     groups: list[_Group] = []
-    home: dict[Tensor, int] = {}
+    partition_of: dict[Tensor, int] = {}
     exported = set(graph.outputs.values())
     for last in graph.nodes:
         backend, match = placements[last].backend, placements[last].match
@@ -42,20 +44,20 @@ def partition(graph: Graph, placements: Mapping[Node[Any], Placement]) -> list[P
             raise UnsupportedError(f"no backend supports {last} ({describe_reasons(placements[last].reasons)})")
         if match and last is not match.nodes[-1]:
             continue
-        earliest = len(groups) if match else max((home.get(tensor, 0) for tensor in last.inputs), default=0)
+        earliest = len(groups) if match else max((partition_of.get(tensor, 0) for tensor in last.inputs), default=0)
         joinable = (i for i in range(earliest, len(groups)) if groups[i].backend is backend and not groups[i].is_match)
         index = next(joinable, len(groups))
         if index == len(groups):
             groups.append(_Group(backend, [], match is not None))
         for node in match.nodes if match else [last]:
             groups[index].nodes.append(node)
-            exported.update(tensor for tensor in node.inputs if home.get(tensor) != index)
-            home.update(dict.fromkeys(node.outputs, index))
+            exported.update(tensor for tensor in node.inputs if partition_of.get(tensor) != index)
+            partition_of.update(dict.fromkeys(node.outputs, index))
     return [Partition(group.backend, extract(group.nodes, exported), group.is_match) for group in groups]
 
 
 def halves(part: Partition) -> tuple[Partition, Partition]:
-    """Cut where the fewest bytes cross, within the middle half of the nodes."""
+    """Split a partition in two where the fewest bytes cross, within the middle half of the nodes."""
     nodes, outputs = part.graph.nodes, set(part.graph.outputs.values())
     last_reader = {tensor: position for position, node in enumerate(nodes) for tensor in node.inputs}
     change = [0] * (len(nodes) + 1)

@@ -1,4 +1,4 @@
-"""Asks a backend about nodes, partitions and patterns. If its code raises, that is a warning and counts as a no."""
+"""Asks a backend about nodes, partitions and patterns. An exception from it becomes a warning and a refusal."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ CHECK_RAISED = "its support check raised"
 
 
 def ask(backend: Backend, node: Node[Any]) -> Support:
-    """A loop or a branch is supported only if each node in it is too."""
+    """Whether the backend supports a node. For a loop or a branch, it must also support each node inside."""
     for inner in inner_nodes(node):
         if not (answer := _ask(backend, backend.supports, inner)):
             return Support.no(f"{answer.reason} (its {inner})")
@@ -25,11 +25,12 @@ def ask(backend: Backend, node: Node[Any]) -> Support:
 
 
 def ask_worthwhile(backend: Backend, graph: Graph) -> Support:
+    """Whether the backend finds a partition worth running."""
     return _ask(backend, backend.worthwhile, graph)
 
 
 def ask_accuracy(backend: Backend, node: Node[Any]) -> Tolerance:
-    """A backend that fails to say is held to the op's own tolerance."""
+    """The backend's stated accuracy for a node, or no extra tolerance if asking fails."""
     try:
         return Tolerance() + backend.stated_accuracy(node)
     except Exception as error:
@@ -38,7 +39,7 @@ def ask_accuracy(backend: Backend, node: Node[Any]) -> Tolerance:
 
 
 def _ask(backend: Backend, check: Callable[[Any], Support], subject: object) -> Support:
-    """A check that fails is a warning and a refusal, so that the other backends still get their turn."""
+    """Call a check. An exception becomes a warning and a refusal, so that the other backends are still tried."""
     try:
         answer = check(subject)
         if not isinstance(answer, Support):
@@ -50,7 +51,7 @@ def _ask(backend: Backend, check: Callable[[Any], Support], subject: object) -> 
 
 
 class Match(NamedTuple):
-    """Nodes in the order in which they run. Only the results of the last are read by anything else."""
+    """A pattern's nodes, in the order in which they run. Only the last one's results are read from outside."""
 
     backend: Backend
     nodes: tuple[Node[Any], ...]

@@ -1,7 +1,7 @@
-"""Builds graphs once for all values of a count that only a run knows: the turn of a loop, or a number of rows.
+"""Builds graphs once for all values of a count that only a run knows: a loop's iteration, or a number of rows.
 
 The front end builds them with a `Size` for each count. The extents that depend on it are then *varying*, and the
-conditions that the `Size` has noted tell for which counts the graphs are right.
+conditions that the `Size` has recorded tell for which counts the graphs are correct.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ from ...sizes import Size, Trace, is_open
 from .size_folding import constant_of_sizes, holds_sizes
 
 Build = Callable[..., Sequence[Graph]]
-"""From the counts to the graphs for them."""
+"""Builds the graphs for the given counts."""
 
 _EXAMPLE = 1009
 """A prime, so that a count is seldom equal to another extent, or divisible, by chance."""
 _UNREACHABLE = 2**30
-"""Only the limit on a tensor's size bounds an extent this far out. A nearer bound is an op's, as in `x[:5000]`."""
+"""Only the limit on a tensor's size gives a bound this large. A smaller one comes from an op, as in `x[:5000]`."""
 _FEW = 4
-"""Shape rules treat the smallest extents apart, as broadcasting does 1. So these counts are built one by one."""
+"""Shape rules special-case small extents, as broadcasting does 1. So counts below this are checked one by one."""
 
 
 class Line(NamedTuple):
@@ -38,6 +38,7 @@ class Line(NamedTuple):
 
     @classmethod
     def of(cls, number: int | Line) -> Line:
+        """The line of an extent. Raises UnsupportedError if it is not linear in one count."""
         if isinstance(number, Line):
             return number
         form = number.linear_form() if _varies(number) else (number, 0, 0)
@@ -46,36 +47,40 @@ class Line(NamedTuple):
         return cls(*form)
 
     def at(self, count: int) -> int:
+        """The value for a count."""
         return self.first + self.slope * count
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Sloped(Tensor):
-    """Its shape is that for some counts, and may have open sizes. The lines give it for all counts."""
+    """A tensor whose shape is for particular counts, and may have open sizes. `lines` gives it for all counts."""
 
     lines: Sequence[Line] = ()
 
 
 def _varies(number: int) -> TypeGuard[Size]:
-    """The trace of the counts has ended when their graphs are read. That of a partition's open sizes has not."""
+    """Whether `number` depends on a count. The counts' trace has ended, unlike that of open sizes."""
     return isinstance(number, Size) and not is_open(number)
 
 
 def lines_of(tensor: Tensor) -> Sequence[Line]:
+    """The line of each of the tensor's extents."""
     return tensor.lines if isinstance(tensor, _Sloped) else list(map(Line.of, tensor.shape))
 
 
 def varying_axes(tensor: Tensor) -> list[int]:
+    """The axes whose extents depend on a count."""
     return [axis for axis, line in enumerate(lines_of(tensor)) if line.slope]
 
 
 def tensors_in(graph: Graph) -> list[Tensor]:
+    """Every mention of a tensor in the graph, in a fixed order."""
     inner = (tensor for node in graph.nodes for tensor in (*node.inputs, *node.outputs))
     return [*graph.inputs.values(), *inner, *graph.outputs.values()]
 
 
 def with_plain_sizes(tensor: Tensor, plain: Callable[[int], int] = int) -> Tensor:
-    """With ints for a partition's open sizes. By default that pins them."""
+    """The tensor with ints in place of open sizes. By default that pins them."""
     type_ = tensor.type.with_shape(map(plain, tensor.shape))
     if holds_sizes(tensor):
         return constant_of_sizes(tensor.name, type_, map(plain, np.asarray(tensor.data).ravel().tolist()))
@@ -83,7 +88,7 @@ def with_plain_sizes(tensor: Tensor, plain: Callable[[int], int] = int) -> Tenso
 
 
 def for_any_counts(build: Build, how_many: int = 1) -> Sequence[Graph]:
-    """Raises DelegateError unless the same graphs, apart from their varying extents, are right for all counts."""
+    """Build graphs for all counts. Raises DelegateError unless only their varying extents differ between counts."""
     trace = Trace(_EXAMPLE + 4 * which for which in range(how_many))
     graphs = build(*trace.arguments)
     doubtful, formulas = trace.doubtful_values(_FEW, _UNREACHABLE), trace.end()
@@ -102,7 +107,7 @@ def for_any_counts(build: Build, how_many: int = 1) -> Sequence[Graph]:
 
 
 def for_any_count_and_open_sizes(fixed: Build, open_: Build) -> list[Graph]:
-    """As `for_any_counts(fixed)`, with the open sizes that the graphs of `open_` have.
+    """Like `for_any_counts(fixed)`, but with the open sizes that the graphs of `open_` have.
 
     Those are built for a large count and for 0, so that their conditions hold for the counts between.
     """
@@ -115,7 +120,7 @@ def for_any_count_and_open_sizes(fixed: Build, open_: Build) -> list[Graph]:
 
 
 def with_open_sizes(general: Graph, exact: Graph, counts: Sequence[int]) -> Graph:
-    """Join two builds of a graph, since a partition's open sizes cannot be mixed with the counts in one.
+    """Merge two builds of a graph, since one build cannot mix a partition's open sizes with the counts.
 
     `general` is for any counts and fixed sizes, and gives the slopes. `exact` is for these counts and open sizes.
     """
@@ -147,12 +152,13 @@ def with_open_sizes(general: Graph, exact: Graph, counts: Sequence[int]) -> Grap
 
 
 def lines_in(graph: Graph) -> list[Line]:
-    """Those of all its extents, and of the starts of its slices."""
+    """The lines of all the graph's extents, and of the starts of its slices."""
     starts = (Line.of(start) for node in graph.nodes if isinstance(node.op, ops.Slice) for start in node.op.start)
     return [*starts, *(line for tensor in tensors_in(graph) for line in lines_of(tensor))]
 
 
 def need(condition: object, problem: str) -> None:
+    """Raise UnsupportedError with the message `problem` unless `condition` holds."""
     if not condition:
         raise UnsupportedError(problem)
 

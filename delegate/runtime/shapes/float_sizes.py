@@ -25,7 +25,7 @@ def _negated(x: int) -> int:
     return computed("float *", x, _MINUS_ONE)
 
 
-# From the bits of floats to those of a float, or to a bool.
+# Each function maps the bits of floats to the bits of a float, or to a bool.
 _ELEMENTWISE: dict[type[Op], Callable[..., int]] = {
     ops.Add: functools.partial(computed, "float +"),
     ops.Sub: lambda a, b: computed("float +", a, _negated(b)),
@@ -47,13 +47,13 @@ _CASTS = {"if": "to float", "fi": "to integer"}  # by the kinds of the two types
 
 
 class Shadows:
-    """Those of one graph."""
+    """The shadows of one graph's float tensors."""
 
     def __init__(self) -> None:
         self._of: dict[Tensor, Tensor] = {}
 
     def follow(self, node: Node[Any], evaluate: Evaluate) -> tuple[Tensor, ...] | None:
-        """The node's output as a constant, if it leads from floats with shadows back to integers or bools."""
+        """Track a node. Returns its output as a constant if it turns floats with shadows into integers or bools."""
         is_start = isinstance(node.op, ops.Cast) and holds_sizes(node.inputs[0])
         if not is_start and self._of.keys().isdisjoint(node.inputs):
             return None

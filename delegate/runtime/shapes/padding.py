@@ -1,8 +1,8 @@
 """The rule for padded axes: which ops may have one, and how its padding is kept out of their results.
 
-A varying axis (see `counts`) gets a fixed room, and its true extent is computed in the run. What lies past that extent
-is arbitrary. So an op that combines elements along the axis first has the padding replaced by a neutral value, and one
-that can fail must not fail on it. An op that is not named here cannot have such an axis.
+A varying axis (see `counts`) gets a fixed capacity, and its true extent is computed in the run. What lies past that
+extent is arbitrary. So an op that combines elements along the axis first has the padding replaced by a neutral value,
+and an op that can fail must not fail on the padding. An op that is not named here cannot have such an axis.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from .counts import Line, lines_of, need, varying_axes
 from .size_folding import constant_of_sizes
 
 Room = Callable[[Line], int]
-"""How many elements a varying extent gets."""
+"""Gives the capacity of a varying extent."""
 
 _NEUTRAL: dict[type[Op], float] = {
     **dict.fromkeys((ops.Sum, ops.Mean, ops.ReduceAny), 0),
@@ -37,6 +37,7 @@ _NEUTRAL: dict[type[Op], float] = {
 
 
 def padded_shape(tensor: Tensor, room: Room) -> Shape:
+    """The tensor's shape with each varying extent at its capacity."""
     return tuple(room(line) if line.slope else line.first for line in lines_of(tensor))
 
 
@@ -49,7 +50,10 @@ class Padder:
         self._padded_with_zeros: set[Tensor] = set()
 
     def inline(self, source: Graph, inputs: Sequence[Tensor], zero_padding: bool = False) -> list[Tensor]:
-        """Its padded outputs. With `zero_padding`, the inputs' padding must be 0, and that of the outputs is too."""
+        """Add the nodes of `source`, and return its padded outputs.
+
+        With `zero_padding`, the inputs' padding must be 0, and the outputs' padding is made 0 too.
+        """
         self._tensors.update(zip(source.inputs.values(), inputs, strict=True))
         self._padded_with_zeros.update(inputs if zero_padding else ())
         for node in source.nodes:
@@ -61,7 +65,7 @@ class Padder:
         return [self._filled(x, varying_axes(x) if zero_padding else [], 0) for x in source.outputs.values()]
 
     def value_of(self, line: Line) -> Tensor:
-        """In the run, as an int32 scalar."""
+        """An int32 scalar that holds the line's value in the run."""
         return self._counts[line.which] if line[:2] == (0, 1) else self._evaluated([line], is_scalar=True)
 
     def _add(self, node: Node[Any]) -> Sequence[Tensor]:
@@ -94,7 +98,7 @@ class Padder:
             case ops.GatherNd() if not op.negative_indices and not op.batch_dims and not varying:
                 inputs = self._table_and_indices(node, range(node.inputs[1].shape[-1]))
             case ops.NonMaxSuppression():
-                inputs[1] = self._filled(node.inputs[1], [0], -np.inf)  # no threshold lets such a score through
+                inputs[1] = self._filled(node.inputs[1], [0], -np.inf)  # such a score passes no threshold
             case ops.TopK() if x.rank - 1 not in varying:
                 pass
             case Reduction() | ArgExtremum() | Normalization():
@@ -109,11 +113,11 @@ class Padder:
         return self._graph.clone(dataclasses.replace(node, op=op), *inputs).outputs
 
     def _table_and_indices(self, node: Node[Any], indexed: Sequence[int]) -> list[Tensor]:
-        """An index into the table's padding must fail, and one in the padding of the indices must not."""
+        """A gather's inputs, such that an index into the table's padding fails, but the indices' padding does not."""
         table, indices = map(self._own, node.inputs)
         extent = lines_of(node.inputs[0])[indexed[0]] if indexed else Line(0)
         paddings = tuple((0, int(axis in indexed and not n)) for axis, n in enumerate(table.shape))
-        if any(after for _, after in paddings):  # the padding of the indices reads element 0, so there must be one
+        if any(after for _, after in paddings):  # padded indices read element 0, so there must be one
             table, extent = self._apply(ops.Pad(paddings), table), Line(0)
         if extent.slope or table is not self._own(node.inputs[0]):
             need(indices.dtype in ("int32", "int64"), f"{node} has narrow indices into an axis that grows")
@@ -122,7 +126,7 @@ class Padder:
         return [table, self._filled(node.inputs[1], varying_axes(node.inputs[1]), 0, indices)]
 
     def _concatenate(self, node: Node[Any], axis: int) -> Tensor:
-        """What follows the part that grows is written into its padding."""
+        """Concatenate along a varying axis, by writing the later parts into the padding of the part that grows."""
         lines = [lines_of(x)[axis] for x in node.inputs]
         growing = [position for position, line in enumerate(lines) if line.slope]
         is_alike = all(x.quantization == node.output.quantization for x in node.inputs)
@@ -177,7 +181,7 @@ class Padder:
         return self._graph.constant(np.arange(op.count).reshape(op.infer().shape), np.int32)
 
     def _evaluated(self, lines: Sequence[Line], is_scalar: bool = False) -> Tensor:
-        """Their values in the run."""
+        """A tensor that holds the lines' values in the run."""
         counts = {self._counts[line.which] for line in lines if line.slope}
         need(len(counts) <= 1, "it mixes axes that grow apart")
         type_ = TensorType(() if is_scalar else (len(lines),), np.int32)
@@ -192,7 +196,10 @@ class Padder:
 
 
 def _keeps_padding_apart(x: Tensor, reshaped: Tensor) -> bool:
-    """Whether each varying axis has as many elements before it. The last one may take in the fixed axes after it."""
+    """Whether a reshape keeps padding separate from data.
+
+    Each varying axis must keep the product of the extents before it. The last one may absorb the fixed axes after it.
+    """
 
     def places(tensor: Tensor) -> list[int]:
         return [math.prod(tensor.shape[:axis]) for axis in varying_axes(tensor)]

@@ -1,6 +1,7 @@
 """Passes tensors whose number of rows depends on the data through ops, so that one compilation serves every number.
 
-Such a *bounded* tensor has the most rows that it can have, and an int32 scalar, its length, says how many count.
+Such a *bounded* tensor has the largest possible number of rows, and an int32 scalar, its length, says how many are
+valid.
 """
 
 from __future__ import annotations
@@ -17,9 +18,11 @@ from .padding import Padder
 
 
 class Operand(NamedTuple):
+    """A tensor, and its length if it is bounded."""
+
     tensor: Tensor
     length: Tensor | None
-    """None unless it is bounded."""
+    """None unless the tensor is bounded."""
 
 
 def add_on_bounded(
@@ -27,8 +30,8 @@ def add_on_bounded(
 ) -> list[Operand]:
     """Add the graph that `build` makes for inputs of the operands' types, and return its outputs.
 
-    Raises DelegateError unless it works row by row. That depends on ranks and on the constants in it, and not on how
-    many rows the operands have. So the answer holds for the other shapes that a model may be given.
+    Raises DelegateError unless the graph works row by row. That depends on ranks and on the graph's constants, not on
+    how many rows the operands have. So the answer also holds for other input shapes of the model.
     """
     rooms = {length: tensor.shape[0] for tensor, length in operands if length}
     lengths = list(rooms)
@@ -58,7 +61,7 @@ def _general_type(tensor: Tensor, rows: int | None) -> TensorType:
 def _reopened(
     general: Graph, build: Callable[[Sequence[TensorType]], Graph], operands: Sequence[Tensor], rooms: Sequence[int]
 ) -> Graph:
-    """With the operands' open sizes in the place of their examples. If that fails, the sizes are pinned."""
+    """The graph with the operands' open sizes in place of their examples. If that fails, the sizes are pinned."""
     try:
         need(all(x.size for x in operands), "an operand is empty")
         joined = with_open_sizes(general, build([x.type for x in operands]), rooms)
@@ -72,7 +75,7 @@ def _reopened(
 
 
 def _works_row_by_row(node: Node[Any]) -> bool:
-    """There may be no rows at all, and far more padding than rows. So none are combined, and no product is taken."""
+    """Whether a node may take bounded rows. There may be none, or mostly padding, so no reductions or products."""
     if not any(map(varying_axes, node.inputs)) or isinstance(node.op, ops.NonMaxSuppression):
         return True
     if isinstance(node.op, Elementwise | ops.Select):

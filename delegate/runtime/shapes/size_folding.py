@@ -46,7 +46,7 @@ _REDUCTIONS: dict[type[Op], Callable[[int, int], int]] = {
     ops.ReduceMax: greatest,
     ops.ReduceMin: least,
 }
-# Those that only move elements, with the inputs whose elements they move.
+# The ops that only move elements, each with the inputs whose elements it moves.
 MOVEMENTS: dict[type[Op], slice] = {
     **dict.fromkeys((ops.Reshape, ops.BroadcastTo, ops.Transpose, ops.Slice, ops.Gather), slice(1)),
     ops.Concatenate: slice(None),
@@ -55,24 +55,25 @@ MOVEMENTS: dict[type[Op], slice] = {
 
 
 def constant_of_sizes(name: str, type_: TensorType, values: Iterable[int]) -> Tensor:
-    """An ordinary constant, if none of the values is open."""
+    """A constant of sizes. It is an ordinary constant if none of the values is open."""
     values = list(values)
     data = np.fromiter(values, object) if is_open(*values) else np.array(values).astype(type_.dtype)
     return Tensor(name, type_, data.reshape(type_.shape))
 
 
 def holds_sizes(tensor: Tensor) -> bool:
+    """Whether the tensor is a constant with open sizes among its elements."""
     return tensor.data is not None and tensor.data.dtype == object
 
 
 def is_like_a_shape(tensor: Tensor) -> bool:
-    """Whether it is small, and of a type in which models compute their sizes."""
+    """Whether the tensor is small, and of a type in which models compute their sizes."""
     is_small = not is_open(*tensor.shape) and tensor.size <= _MOST_SIZES
     return is_small and tensor.dtype.name in ("bool", "int32", "int64", "float32")
 
 
 def rows_of(node: Node[Any]) -> Iterator[tuple[int, ...]]:
-    """For each element of an elementwise node's output, those of its constant inputs."""
+    """For each element of an elementwise node's output, the matching elements of its constant inputs."""
     arrays = (np.broadcast_to(np.asarray(tensor.data), node.output.shape) for tensor in node.inputs)
     return zip(*(array.ravel().tolist() for array in arrays), strict=True)
 
@@ -85,7 +86,7 @@ def depends_on_sizes(node: Node[Any]) -> bool:
 
 
 def fold_sizes(node: Node[Any], evaluate: Evaluate) -> tuple[Tensor, ...] | None:
-    """For a node that depends on sizes and has only constant inputs. None if it has to be computed in each run."""
+    """Fold a node that depends on sizes and has only constant inputs. None if each run must compute it."""
     kind, output, arrays = type(node.op), node.output, [np.asarray(tensor.data) for tensor in node.inputs]
     if not all(map(is_like_a_shape, (*node.inputs, output))) or output.dtype.kind == "f":
         return None
@@ -118,7 +119,7 @@ def following_from(tensors: Iterable[Tensor], nodes: Iterable[Node[Any]]) -> set
 
 
 def with_sizes_as_nodes(graph: Graph) -> Graph:
-    """The constants of sizes that a run still reads become the results of nodes, in loops and branches too."""
+    """Replace the constants of sizes that are still read by SizeValues nodes, in loops and branches too."""
     nodes: list[Node[Any]] = []
 
     @functools.cache
@@ -137,7 +138,7 @@ def with_sizes_as_nodes(graph: Graph) -> Graph:
 
 
 def _moved(node: Node[Any], moved: slice, evaluate: Evaluate) -> Array | None:
-    """The op is applied to the elements' positions in a list of them all."""
+    """Fold an op that moves elements, by evaluating it on their positions in a list of all the elements."""
     inputs, elements = list(node.inputs), list[int]()
     for position in range(len(inputs))[moved]:
         tensor = inputs[position]
