@@ -3,6 +3,9 @@
     python benchmarks/arm/count.py trace ENV CORE FOLDER MODEL.tflite ...   record one invoke of each, under qemu
     python benchmarks/arm/count.py show FOLDER [--kernels] [--match TEXT]   print the counts and the estimates
 
+MODEL.tflite:SIGNATURE takes that signature, such as a language model's `decode`, at position 512. With --fast-math,
+CpuAcc has `enable-fast-math`, and XNNPACK stays as it is.
+
 ENV is a folder from `make_environment`, and CORE one of its cores. It needs NumPy, gcc for trace_plugin.c,
 Debian's llvm-22, and aarch64-linux-gnu-nm for the names of XNNPACK's kernels.
 
@@ -35,6 +38,7 @@ CORES = {
 }
 ENGINES = ("xnnpack", "ours")
 INPUT_RANGES = {"float32": (-1, 1), "int8": (-127, 127), "uint8": (0, 255), "int16": (-127, 127)}
+POSITION = 512  # for a signature's other integers. Without a signature they are 0 or 1, since they may be indices
 MARK, WARM, BEGIN, END = 0x7ACE, 0, 1, 2  # as in trace_plugin.c
 WINDOWS, WINDOW = 96, 1500
 CLASSES = ("multiply", "load/store", "other vector", "scalar")
@@ -42,7 +46,25 @@ MULTIPLY = re.compile(r"(f(n?ml[as]|mul|n?madd|n?msub)|[su](dot|mmla|ml[as]l2?|m
 UNMODELLED = re.compile(r"(bl|svc|mrs|msr|dc|dmb|(ld|st)[a-z]*x[rp]|cas|swp|ldadd|paci|auti|bti|hint)[a-z]*\b")
 
 
-def guest(folder, paths):
+def prepared_invoke(interpreter, signature):
+    """Fills the inputs, and returns a function that runs the model without copying them again."""
+    rng = np.random.default_rng(0)
+
+    def values_for(detail):
+        low, high = INPUT_RANGES.get(np.dtype(detail["dtype"]).name, (POSITION, POSITION) if signature else (0, 2))
+        return rng.uniform(low, high, detail["shape"]).astype(detail["dtype"])
+
+    if signature:
+        runner = interpreter.get_signature_runner(signature)
+        runner(**{name: values_for(detail) for name, detail in runner.get_input_details().items()})
+        return functools.partial(interpreter._interpreter.Invoke, runner._subgraph_index)
+    interpreter.allocate_tensors()
+    for detail in interpreter.get_input_details():
+        interpreter.set_tensor(detail["index"], values_for(detail))
+    return interpreter.invoke
+
+
+def guest(folder, fast_math, *models):
     """The part that runs under qemu."""
     import ctypes
 
@@ -51,18 +73,15 @@ def guest(folder, paths):
     import delegate
 
     seek = ctypes.CDLL(None).lseek
-    for path in paths:
+    for path, _, signature in (model.partition(":") for model in models):
         for engine in ENGINES:
-            ours = [delegate.Delegate()] if engine == "ours" else []
-            interpreter, rng = Interpreter(path, experimental_delegates=ours, num_threads=1), np.random.default_rng(0)
-            interpreter.allocate_tensors()
-            for x in interpreter.get_input_details():
-                low, high = INPUT_RANGES.get(np.dtype(x["dtype"]).name, (0, 2))  # other integers may be indices
-                interpreter.set_tensor(x["index"], rng.uniform(low, high, x["shape"]).astype(x["dtype"]))
+            ours = [delegate.Delegate(enable_fast_math=fast_math)] if engine == "ours" else []
+            interpreter = Interpreter(path, experimental_delegates=ours, num_threads=1)
+            invoke = prepared_invoke(interpreter, signature)
             seek(MARK, WARM, 0)
-            interpreter.invoke()  # it fills the caches, and does whatever a first run must
+            invoke()  # it fills the caches, and does whatever a first run must
             seek(MARK, BEGIN, 0)
-            interpreter.invoke()
+            invoke()
             seek(MARK, END, 0)
             name = Path(folder, f"{Path(path).stem}.{engine}")
             Path(folder, "0.trace").rename(f"{name}.trace")
@@ -70,14 +89,15 @@ def guest(folder, paths):
             print(name, flush=True)
 
 
-def trace(env, core, folder, models):
+def trace(env, core, folder, models, fast_math):
     plugin = env.resolve() / "trace_plugin.so"
     if not plugin.exists():
         subprocess.run(["gcc", "-O2", "-shared", "-fPIC", "-o", plugin, HERE / "trace_plugin.c"], check=True)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "core").write_text(core)
     settings = {"QEMU_CPU": core, "QEMU_PLUGIN": "{},folder={},l1={},l2={}".format(plugin, folder, *CORES[core][3:])}
-    subprocess.run([env / "python", __file__, "guest", folder, *models], env=os.environ | settings, check=True)
+    command = [env / "python", __file__, "guest", folder, str(fast_math).lower(), *models]
+    subprocess.run(command, env=os.environ | settings, check=True)
 
 
 def disassembled(words):
@@ -227,7 +247,7 @@ def show(folder, kernels, match):
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["guest"]:
-        sys.exit(guest(sys.argv[2], sys.argv[3:]))
+        sys.exit(guest(*sys.argv[2:]))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
     command = commands.add_parser("trace")
@@ -236,6 +256,7 @@ if __name__ == "__main__":
     command.add_argument("core", choices=CORES)
     command.add_argument("folder", type=Path)
     command.add_argument("models", nargs="+")
+    command.add_argument("--fast-math", action="store_true")
     command = commands.add_parser("show")
     command.set_defaults(function=show)
     command.add_argument("folder", type=Path)
