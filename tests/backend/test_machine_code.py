@@ -94,3 +94,17 @@ for number in range(1, 30):
 print("done")
 """
     assert run_python(source).strip() == "done"
+
+
+def test_a_module_that_llvm_refuses_does_not_crash_the_garbage_collector():
+    source = """
+import gc
+from delegate.backend.machine_code import Machine, compile_image, host_architecture
+try:
+    compile_image(["define i32 @f() {\\n%a = add i32 %a, 1\\nret i32 %a\\n}"], Machine(host_architecture()))
+except RuntimeError as error:
+    error.cycle = error
+    print("refused")
+gc.collect()
+"""
+    assert run_python(source).split() == ["refused"]

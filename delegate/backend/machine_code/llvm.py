@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import llvmlite
@@ -26,12 +28,14 @@ class Compiler:
 
     def emit_assembly(self, source: str) -> str:
         target_machine = self._target_machine(source)
-        return str(target_machine.emit_assembly(self._parse(source, target_machine)))
+        with self._parsed(source, target_machine) as module:
+            return str(target_machine.emit_assembly(module))
 
     def emit_object(self, source: str) -> bytes:
         """An ELF object."""
         target_machine = self._target_machine(source)
-        return _emit_object(target_machine, self._parse(source, target_machine))
+        with self._parsed(source, target_machine) as module:
+            return _emit_object(target_machine, module)
 
     def _target_machine(self, source: str) -> Any:
         architecture = self._machine.architecture
@@ -64,17 +68,24 @@ class Compiler:
         target_machine = next(iter(self._target_machines.values()))  # the level makes no difference
         return f'target datalayout = "{target_machine.target_data}"\ntarget triple = "{target_machine.triple}"'
 
-    def _parse(self, source: str, target_machine: Any) -> Any:
+    @contextlib.contextmanager
+    def _parsed(self, source: str, target_machine: Any) -> Iterator[Any]:
+        """The module is freed even after an error. The garbage collector might free its context first, and crash."""
         source = f"{self._opening_lines}\n{source}\n{self._closing_lines}"
         module = old_llvm.parse(source) if old_llvm.IS_IN_USE else llvm.parse_assembly(source, llvm.create_context())
-        module.verify()
-        if old_llvm.IS_IN_USE:
-            old_llvm.inline(module)
-        elif "alwaysinline" in source:  # code is written as it should run, and needs no other pass
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_always_inliner_pass()
-            passes.run(module, llvm.create_pass_builder(target_machine, llvm.create_pipeline_tuning_options()))
-        return module
+        with module:
+            module.verify()
+            if old_llvm.IS_IN_USE:
+                old_llvm.inline(module)
+            elif "alwaysinline" in source:  # code is written as it should run, and needs no other pass
+                _inline(module, target_machine)
+            yield module
+
+
+def _inline(module: Any, target_machine: Any) -> None:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.run(module, llvm.create_pass_builder(target_machine, llvm.create_pipeline_tuning_options()))
 
 
 def _emit_object(target_machine: Any, module: Any) -> bytes:
