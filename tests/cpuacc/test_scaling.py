@@ -6,9 +6,16 @@ from cpuacc.layers import steps_for
 
 import delegate
 from delegate import Quantization, ops
+from delegate_backends.cpuacc.kernels.offset_scaling import OffsetScaling
 from delegate_backends.cpuacc.target import chosen_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
+
+
+@pytest.fixture(autouse=True)
+def _without_the_faster_way(monkeypatch):
+    """It has tests of its own."""
+    monkeypatch.setattr(OffsetScaling, "of", lambda *_: None)
 
 
 def compare(scales, biases):

@@ -64,13 +64,13 @@ def test_products_stay_in_registers(target, dtype, layer):
     [
         ("neon", "float32", "depthwise", "fmla fmax fmin"),
         ("neon", "float32", "tanh", "fmla fdiv"),
-        ("neon", "int8", "pointwise", "smull sadalp sqrdmulh srshl"),
-        ("neon", "int8", "depthwise", "smull saddw sqrdmulh srshl"),
+        ("neon", "int8", "pointwise", "smull sadalp fmla"),
+        ("neon", "int8", "depthwise", "smull saddw fmla"),
         ("neon", "int8", "tanh", "tbx"),
-        ("neon-dot", "int8", "pointwise", "sqrdmulh srshl sqxtn"),
-        ("neon-dot", "int8", "depthwise", "sdot sqrdmulh srshl sqxtn"),
+        ("neon-dot", "int8", "pointwise", "fmla sqxtn"),
+        ("neon-dot", "int8", "depthwise", "sdot fmla sqxtn"),
         ("avx2", "float32", "depthwise", "vfmadd231ps"),
-        ("avx2", "int8", "depthwise", "vpmaddwd vcvtps2dq vpackssdw"),
+        ("avx2", "int8", "depthwise", "vpmaddwd vpackssdw"),
         ("avx2", "int8", "tanh", "vpshufb"),
     ],
 )

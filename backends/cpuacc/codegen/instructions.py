@@ -186,6 +186,14 @@ def in_order(total: Value) -> Value:
     return total.code.emit(total.dtype, total.lanes, f'call {total.type} asm sideeffect "", "={kind},0"({total})')
 
 
+def opaque(x: Value) -> Value:
+    """On Arm: the same bytes, but LLVM no longer knows where they came from."""
+    if x.lanes % 8:
+        return x
+    parts = x.parts(8 if x.lanes % 16 else 16)
+    return join([x.code.emit(x.dtype, part.lanes, f'call {part.type} asm "", "=w,0"({part})') for part in parts])
+
+
 def broadcast(x: Pointer) -> Value:
     """A float32 in every lane. LLVM would choose `vbroadcastss`, which takes an adder's turn on Zen 4."""
     code, lanes = x.code, x.code.target.lanes
@@ -378,3 +386,15 @@ def rounding_down(code: Code) -> Iterator[None]:
     set_float_mode(before & ~0x6000 | 0x2000)
     yield
     set_float_mode(before)
+
+
+@contextlib.contextmanager
+def rounding_to_nearest(code: Code) -> Iterator[None]:
+    """Whatever the calling program has chosen. Nearly all have chosen this, and then the slow write is left out."""
+    before, field = float_mode(code), 0xC00000 if code.target.is_arm else 0x6000
+    differs = (before & field).apply("not_equal", 0)
+    with code.when(differs):
+        set_float_mode(before & ~field)
+    yield
+    with code.when(differs):
+        set_float_mode(before)

@@ -88,7 +88,9 @@ def _lane_list(picks: tuple[int, ...]) -> str:
 class Value:
     """A vector, or an index. In arithmetic, numbers and vectors of one lane are spread to fit."""
 
-    __slots__ = ("code", "dtype", "lanes", "text", "type")
+    __slots__ = ("code", "dtype", "lanes", "source", "text", "type")
+    source: Pointer
+    """Only a value that was loaded has one."""
 
     def __init__(self, code: Code, dtype: DType, lanes: int, text: str) -> None:
         self.code, self.dtype, self.lanes, self.text = code, dtype, lanes, text
@@ -211,6 +213,15 @@ class Value:
         """Whether any lane of a mask is set, as a condition for a branch."""
         return self.code.call(f"llvm.vector.reduce.or.{type_suffix(BOOL, self.lanes)}", BOOL, SCALAR, self)
 
+    def again(self) -> Value:
+        """A constant that was loaded, for an instruction that overwrites its register.
+
+        On Arm it is loaded again, since to copy a register takes a turn of the multiplying pipelines.
+        """
+        if not self.code.target.is_arm:
+            return self
+        return self.code.emit(self.dtype, self.lanes, f"load volatile {self.type}, {self.source}, align 1")
+
     def like(self, number: float) -> Value:
         return self.code.constant(number, self.dtype, self.lanes)
 
@@ -295,12 +306,9 @@ class Pointer(NamedTuple):
         return f"ptr {moved or self.base}"
 
     def load(self, lanes: int = SCALAR) -> Value:
-        return self.code.emit(self.dtype, lanes, f"load {type_text(self.dtype, lanes)}, {self}, align 1")
-
-    def load_again(self, lanes: int) -> Value:
-        """LLVM would copy the register of an earlier load, which on Arm takes a turn of the multiplying pipelines."""
-        volatile = "volatile " * self.code.target.is_arm
-        return self.code.emit(self.dtype, lanes, f"load {volatile}{type_text(self.dtype, lanes)}, {self}, align 1")
+        value = self.code.emit(self.dtype, lanes, f"load {type_text(self.dtype, lanes)}, {self}, align 1")
+        value.source = self
+        return value
 
     def store(self, value: Value) -> None:
         if self.code.target.is_arm and value.type == "<4 x i8>":  # NEON has no such vector

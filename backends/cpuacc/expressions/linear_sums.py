@@ -17,12 +17,13 @@ from delegate.lowering import Call, Expr, Load, evaluate
 from delegate.lowering.builder import constant
 from delegate.lowering.expr import clamp
 
-from .recognizers import INT32, is_byte, is_call, saturation_of, scalar_of
+from .recognizers import INT16, INT32, flip, is_byte, is_call, saturation_of, scalar_of
 
 _FINE_BITS = 8  # of a second pair of multipliers, for when 32 bits are too few
 
 
-def as_linear_sum(expr: Expr) -> Expr:
+def as_linear_sum(expr: Expr, by_bytes: bool) -> Expr:
+    """`by_bytes` is for a CPU that multiplies eight bytes faster than four int32."""
     saturation = saturation_of(expr)
     if saturation is None or not is_call(saturation.value, "rescale"):
         return expr
@@ -44,11 +45,32 @@ def as_linear_sum(expr: Expr) -> Expr:
         for m, n in itertools.product(*({math.floor(x), math.ceil(x)} for x in exact)):
             total = (grids[0] * m + grids[1] * n) >> bits
             if (c := int((least - total).max())) <= int((most - total).min()) and abs(c) < 2**39:
+                whole = c + (saturation.offset << shift) << bits
+                if by_bytes and (top := _top_digits({a: m, b: n}, whole, bits // 8 + 2, shift - 16)) is not None:
+                    return clamp(top.cast(INT32), saturation.low, saturation.high).cast(expr.dtype)
                 x, y, mask = a.cast(INT32), b.cast(INT32), (1 << bits) - 1
                 value = x * (m >> bits) + y * (n >> bits) + int(np.int64(c).astype(INT32))
                 value += (x * (m & mask) + y * (n & mask)) >> bits if bits else 0
                 return clamp((value >> shift) + saturation.offset, saturation.low, saturation.high).cast(expr.dtype)
     return expr
+
+
+def _top_digits(factors: dict[Expr, int], addend: int, digits: int, shift: int) -> Expr | None:
+    """A sum of bytes times factors, digit by digit in base 256. It drops the lowest `digits`, and then `shift` bits.
+
+    None if a digit's sum might not fit int16.
+    """
+    addend += sum(128 * factor for x, factor in factors.items() if x.dtype == np.uint8)
+    signed = [(x if x.dtype == np.int8 else flip(x)).cast(INT16) for x in factors]
+    numbers, carry = [addend, *factors.values()], None
+    for place in range(digits + 1):
+        constant_digit, *own = [(number + 128) % 256 - 128 for number in numbers] if place < digits else numbers
+        if 128 * sum(map(abs, own)) + abs(constant_digit) + 128 >= 2**15:
+            return None
+        total = signed[0] * own[0] + signed[1] * own[1] + constant_digit
+        carry = (total if carry is None else total + carry) >> (8 if place < digits else shift)
+        numbers = [number + 128 >> 8 for number in numbers]
+    return carry
 
 
 def _slopes(expr: Expr) -> dict[Expr, float] | None:

@@ -8,7 +8,12 @@ import numpy as np
 
 from delegate.lowering import Call, Constant, Expr, Load
 
-INT32 = np.dtype(np.int32)
+INT16, INT32 = np.dtype(np.int16), np.dtype(np.int32)
+
+
+def flip(x: Expr) -> Expr:
+    """int8 as the uint8 that is 128 more, or the reverse."""
+    return (x.bitcast(np.uint8) ^ 0x80).bitcast(np.uint8 if x.dtype == np.int8 else np.int8)
 
 
 def is_call(expr: Expr, function: str) -> bool:

@@ -87,14 +87,9 @@ class Meanwhile(Expr):
         return Meanwhile(self.dtype, *args)
 
 
-def flip(x: Expr) -> Expr:
-    """int8 as the uint8 that is 128 more, or the reverse."""
-    return (x.bitcast(np.uint8) ^ 0x80).bitcast(np.uint8 if x.dtype == np.int8 else np.int8)
-
-
 def simplify(root: Expr, target: Target) -> Expr:
     root = _collapse_tables(root, fast_tables=target.has_byte_permutes or target.is_arm)
-    root = transform(transform(root, _recognize), _rewrite)
+    root = transform(transform(root, lambda expr: _recognize(expr, target)), _rewrite)
     if any(is_call(expr, "round_away") for expr in walk(root)):
         root = transform(root, lambda expr: _quantization(expr, target))
     return expand(root, keep=("logistic", "round_away", "rescale_double"))
@@ -202,14 +197,14 @@ _RULES: dict[str, Callable[[Call], Expr]] = {
 }
 
 
-def _recognize(expr: Expr) -> Expr:
+def _recognize(expr: Expr, target: Target) -> Expr:
     """The forms that `_rewrite` would take apart."""
     if isinstance(expr, Load) and is_byte_table(expr):
         return Lookup(expr.view, expr.args[0].args[0])
     for name, argument_of in ("gelu", gelu_of), ("elu", elu_of), ("rsqrt", rsqrt_of):  # functions of this backend alone
         if (x := argument_of(expr)) is not None:
             return Call(cast(Function, name), x.dtype, x)
-    return as_linear_sum(expr)
+    return as_linear_sum(expr, by_bytes=target.is_arm)
 
 
 def _quantization(expr: Expr, target: Target) -> Expr:

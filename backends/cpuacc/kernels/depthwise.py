@@ -60,9 +60,7 @@ class _Strip:
     weight: Callable[[int, int, int, int], Value]
     """By register, part, group of rows and column."""
     table: Callable[[int, int], Value]
-    """By register and row."""
-    start: Callable[[int], Value]
-    """What a register's sums start from, which is row 0 of its table."""
+    """By register and row. Row 0 is what the sums start from."""
 
 
 class _Sum:
@@ -85,7 +83,7 @@ class _Sum:
         self._total = in_order(self.total())
 
     def total(self) -> Value:
-        self._total = self._total or self._start()
+        self._total = self._total or (self._start() if self._dot.in_halves else self._start().again())
         if self._waiting:
             self._total += byte_products(*self._waiting).cast(INT32)
             self._waiting = []
@@ -144,22 +142,11 @@ class DepthwiseWriter:
 
             def strip_of(block: Index) -> _Strip:
                 first = channels.first(code, block)
-                table, own = (
-                    self._registers(tables, self.tables, 2, block),
-                    tables.moved(block * self.tables.strides[0]),
-                )
-
-                def start_of(vector: int) -> Value:
-                    if code.target.is_arm and not self.dot.in_halves:
-                        return own.moved(vector * self.tables.strides[1]).load_again(self.width)
-                    return table(vector, 0)
-
                 return _Strip(
                     move(at_row, self.channels, first),
                     [pointer.moved(first) for pointer in rows],
                     self._registers(weights, self.weights, 4, block),
-                    table,
-                    start_of,
+                    self._registers(tables, self.tables, 2, block),
                 )
 
             if self.holds_weights:
@@ -232,7 +219,7 @@ class DepthwiseWriter:
             for tap in range(window.size):
                 seen_by[pixel * window.stride + tap * window.dilation - window.before].append((pixel, tap))
         sums = {
-            pixel: [_Sum(self.dot, functools.partial(strip.start, vector)) for vector in range(self.vectors)]
+            pixel: [_Sum(self.dot, functools.partial(strip.table, vector, 0)) for vector in range(self.vectors)]
             for pixel in pixels
         }
         together, ready = self.epilogue.pixels_together(self.blocks.lanes, self.code.target), []

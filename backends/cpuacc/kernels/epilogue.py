@@ -11,12 +11,13 @@ import numpy as np
 from delegate.graph import Array
 from delegate.lowering import Accumulator, Expr, Load, View, transform, walk
 
-from ..codegen.instructions import rounding_down
+from ..codegen.instructions import rounding_down, rounding_to_nearest
 from ..codegen.vector import INT32, Code, Value, join
 from ..expressions.recognizers import bound_of, is_call, without_offset
 from ..target import Target
 from .evaluator import Evaluator, Formula
 from .loop_nest import Axis, Cursor, move
+from .offset_scaling import OffsetScaling
 from .scaling import ApproximateScaling, FloatScaling, Scaling
 
 _UNROLLED_INSTRUCTIONS = 700  # past this, a tile's epilogue is a loop over its pixels
@@ -76,18 +77,29 @@ class Epilogue:
         accumulator = Accumulator(head.dtype)
         self.formula = Formula(transform(value, lambda expr: accumulator if expr is head else expr), target)
         self.views = [output, *self.pixel_terms, *self.formula.views]
-        if scaling and not approximate and target.has_fma and not target.is_arm and not self.formula.has_floats:
-            scaling = FloatScaling.of(scaling, max(-low, high), lambda: self._extremes(bound)) or scaling
-        if scaling and target.has_sdot:  # there, saturating and shifting wait for the same pipeline
-            factor = np.ldexp(scaling.multiplier.astype(np.float64), scaling.shift - 31)
-            self.formula.has_short_sums = bool(
-                (abs(self._extremes(bound)).max(0) < (2**15 - 2) / np.maximum(factor, 2**-40)).all()
-            )
-        self.scaling = scaling
+        self.scaling = scaling and self._fastest(scaling, low, high, self._extremes(bound), target)
         self.instructions = self.formula.instructions + (8 if scaling else 0)
+
+    def _fastest(self, plain: Scaling, low: float, high: float, extremes: Array, target: Target) -> Scaling:
+        """Of the scalings that give the same results. It adapts the bias and the formula to the one that it returns."""
+        formula, offset = self.formula, None
+        if target.has_fma and 0 < high - low < 256:
+            offset = OffsetScaling.of(plain, range(int(low), int(high) + 1), extremes, formula.zero_point)
+        if target.has_sdot or (offset and target.is_arm):  # there, saturating costs more
+            factor = np.ldexp(plain.multiplier.astype(np.float64), plain.shift - 31)
+            formula.has_short_sums = bool((abs(extremes).max(0) < (2**15 - 300) / np.maximum(factor, 2**-40)).all())
+        if offset:
+            self.bias = self.bias + offset.start
+            formula.omit_zero_point()
+            return offset
+        if type(plain) is Scaling and target.has_fma and not target.is_arm and not formula.has_floats:
+            return FloatScaling.of(plain, max(-low, high), extremes) or plain
+        return plain
 
     def rounding(self, code: Code) -> contextlib.AbstractContextManager[None]:
         """To go around a kernel's loops."""
+        if isinstance(self.scaling, OffsetScaling):
+            return rounding_to_nearest(code)
         return rounding_down(code) if isinstance(self.scaling, FloatScaling) else contextlib.nullcontext()
 
     def _extremes(self, bound: Callable[[], Array]) -> Array:

@@ -6,13 +6,21 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from delegate.lowering import Accumulator, Call, Constant, Expr, Load, Require, View, loads, walk
+from delegate.lowering import Accumulator, Call, Constant, Expr, Load, Require, View, loads, transform, walk
 from delegate.lowering.expr import OpenSize
 from delegate.sizes import example
 
 from ..codegen import memory
 from ..codegen.functions import VECTOR_FUNCTIONS
-from ..codegen.instructions import halves, has_byte_lookup, lookup_bytes, narrow, rescale_neon, widening_products
+from ..codegen.instructions import (
+    halves,
+    has_byte_lookup,
+    lookup_bytes,
+    narrow,
+    opaque,
+    rescale_neon,
+    widening_products,
+)
 from ..codegen.routines import routine
 from ..codegen.vector import (
     BINARY_FUNCTIONS,
@@ -82,6 +90,24 @@ class Formula:
         self.instructions = sum(map(_instructions, self.order))
         """Roughly, for one register of results."""
         self._target = target
+
+    @property
+    def zero_point(self) -> int:
+        """What is added to the accumulator on its way to 8 bits, if that is its only use."""
+        users = [expr for expr in self.order if any(isinstance(arg, Accumulator) for arg in expr.args)]
+        return users[0].offset if len(users) == 1 and isinstance(users[0], Narrow) else 0
+
+    def omit_zero_point(self) -> None:
+        """For an accumulator that has it already."""
+
+        def omitted(expr: Expr) -> Expr:
+            if isinstance(expr, Narrow) and isinstance(expr.args[0], Accumulator):
+                return Narrow(expr.args[0], 0, expr.low, expr.high, expr.dtype)
+            return expr
+
+        if self.zero_point:
+            self.root = transform(self.root, omitted)
+            self.order = list(walk(self.root))
 
     def varying(self, axis: Axis) -> set[Expr]:
         """The nodes whose value changes along an axis."""
@@ -189,7 +215,9 @@ class Evaluator:
                 value = self._gather(expr, args[0]) if args else self._load(expr.view)
                 return value.cast(BOOL) if expr.dtype == BOOL else value
             case Narrow():
-                is_short = self._has_short_sums and isinstance(expr.args[0], Accumulator)
+                (x,) = expr.args
+                is_short = isinstance(x, Accumulator) and self._has_short_sums
+                is_short |= self.code.target.is_arm and is_call(x, "cast") and x.args[0].dtype == INT16
                 return narrow(
                     args[0].cast(INT16) if is_short else args[0], expr.offset, expr.low, expr.high, expr.dtype
                 )
@@ -248,6 +276,8 @@ class Evaluator:
             return x.intrinsic(function, args[1])
         if function in BINARY_FUNCTIONS:
             return x.apply(function, args[1])
+        if function == "cast" and self.code.target.is_arm and call.dtype == INT16 and isinstance(call.args[0], Narrow):
+            return opaque(x).cast(INT16)  # or LLVM would clamp the words, and not multiply the bytes
         if function in ("cast", "bitcast"):
             return x.cast(call.dtype) if function == "cast" else x.bitcast(call.dtype)
         if function in VECTOR_FUNCTIONS and x.dtype == FLOAT32:

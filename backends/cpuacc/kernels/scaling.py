@@ -64,6 +64,10 @@ class Scaling:
             return rescale_neon(raised, tables[0], tables[1], self.signed, may_not_shift=self._raises)
         return _scale(sums, self.signed, *tables)
 
+    def apply_to_all(self, sums: Sequence[Value], tables: Sequence[Value]) -> list[Value]:
+        """For registers of the same channels."""
+        return [self.apply(x, tables) for x in sums]
+
     @property
     def _raises(self) -> bool:
         return bool((self.shift >= 0).any())
@@ -102,15 +106,14 @@ class FloatScaling(Scaling):
     """float32: both parts of a, b, and b for negative sums."""
 
     @classmethod
-    def of(cls, plain: Scaling, limit: float, extremes: Callable[[], Array]) -> FloatScaling | None:
-        """None if it would not be exact. Results beyond `limit` are clamped; `extremes` are those of the sums."""
+    def of(cls, plain: Scaling, limit: float, ends: Array) -> FloatScaling | None:
+        """None if it would not be exact. Results beyond `limit` are clamped; `ends` are those of the sums."""
         factor = np.ldexp(plain.multiplier.astype(np.float64), plain.shift - 31)
         first_part = np.floor(factor * _EXACT_SUMS) / _EXACT_SUMS
         nudge = np.where(plain.shift < 0, np.ldexp(0.5, plain.shift), 0)
         terms = np.stack(np.broadcast_arrays(first_part, factor - first_part, 0.5 + nudge, 0.5 - nudge))
         are_floats = (terms.astype(np.float32) == terms).all(0)
         if not (are_floats & (factor * _EXACT_SUMS > limit + 1)).all():
-            ends = extremes()
             if not np.isfinite(ends).all():
                 return None
             # A dead channel has a tiny factor and a huge bias, and always gives the same.

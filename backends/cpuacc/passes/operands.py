@@ -38,7 +38,7 @@ from delegate.sizes import is_open
 
 from ..codegen.instructions import BFLOAT16
 from ..codegen.vector import FLOAT32, INT16, INT32, INT64
-from ..expressions.simplify import flip
+from ..expressions.recognizers import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
 from ..kernels.product import factoring_pays
 from ..kernels.reduce import Redo

@@ -15,7 +15,7 @@ from delegate.lowering import Expr, Load, Primitive, Program, Storage, View, tra
 from delegate.lowering.passes import block_pass
 from delegate.lowering.primitives import Contraction
 
-from ..expressions.simplify import flip
+from ..expressions.recognizers import flip
 from ..kernels.table import PRIMITIVES
 
 _OTHER: dict[DType, DType] = {np.dtype(np.int8): np.dtype(np.uint8), np.dtype(np.uint8): np.dtype(np.int8)}

@@ -32,8 +32,7 @@ def finish(layout: PackedLayout, sums: list[Value], cursor: Cursor, tables_of: C
         columns = [[total + term for total, term in zip(column, terms, strict=True)] for column in columns]
     if epilogue.scaling:
         for vector, column in enumerate(columns):
-            tables = tables_of(vector)
-            columns[vector] = [epilogue.scaling.apply(total, tables) for total in column]
+            columns[vector] = epilogue.scaling.apply_to_all(column, tables_of(vector))
     by_pixel = ([part for register in column for part in register.parts(lanes)] for column in columns)
     results = [join(row) for row in zip(*by_pixel, strict=True)]
     results = [x.padded(lanes_for(layout.blocks.size, code.target)) for x in results[:count]]

@@ -57,12 +57,10 @@ class TileWriter:
         layout = self.layout
         biases = [table_at(layout, cursor, vector, 0).load(layout.width) for vector in range(layout.tile.vectors)]
         operands = Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
-        columns = [[bias] * layout.tile.pixels for bias in biases]
-        if self.code.target.is_arm:
-            places = (table_at(layout, cursor, vector, 0) for vector in range(layout.tile.vectors))
-            columns = [[place.load_again(layout.width) for _ in range(layout.tile.pixels)] for place in places]
         if layout.tile.in_pairs:
             columns = [[bias.shuffle([0, 2, 0, 2])] * (layout.tile.pixels // 2) for bias in biases]
+        else:
+            columns = [[bias.again() for _ in range(layout.tile.pixels)] for bias in biases]
         if layout.constants.corrections:
             bounds, *tables = (cursor[view] for view in layout.constants.corrections)
             inputs = self._pixel_inputs(operands)
