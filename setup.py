@@ -37,6 +37,7 @@ LIBRARY = Extension(
     "delegate._library",
     sorted(str(path) for path in Path("native").rglob("*.c") if path.name != "example.c"),
     depends=sorted(map(str, Path("native").rglob("*.h"))),
+    extra_link_args=["-Wl,-z,nodelete"],  # some of the interpreter's nodes call it even if the delegate has failed
     py_limited_api=True,
 )
 # Without a stated target, Zig would use every instruction of this CPU, and the install could not move to another.

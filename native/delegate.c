@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "branches.h"
 #include "tensors.h"
 
 #define PLUGIN_MODULE "delegate.tflite.run.plugin"
@@ -53,6 +54,7 @@ static void delegate_release(library_delegate *self) {
 
 void offer_release(offer *self) {
     if (--self->users) return;
+    variables_uninstall(&self->variables);
     multidelegate_free_team(self->team);
     python_release(self->in_python);
     delegate_release(self->library);
@@ -96,10 +98,14 @@ static offer *new_offer(tflite_context *context, tflite_delegate *base, problem 
     if (!self) return (void)FAIL(why, "out of memory"), NULL;
     *self = (offer){{context, context->GetNodeAndRegistration, context->AcquireSubgraphContext}, .base = base, .users = 1};
     tflite_array *plan;
-    if (find_number(self) && context->GetExecutionPlan(context, &plan) == OK && (self->plan = array_copy(plan)))
-        return self;
+    const bool is_known = find_number(self) && context->GetExecutionPlan(context, &plan) == OK;
+    if (is_known && (self->plan = array_copy(plan)) && mend_branches(context, self->plan)) return self;
     offer_release(self);
-    return (void)FAIL(why, "the interpreter does not know its own subgraph"), NULL;
+    return (void)FAIL(why, "%s", is_known ? "out of memory" : "the interpreter does not know its own subgraph"), NULL;
+}
+
+bool multidelegate_install_variables(offer *self, const int64_t *fields, size_t count, problem *why) {
+    return variables_install(&self->variables, self->host.context, self->plan, (span){(const uint8_t *)fields, 8 * count}, why);
 }
 
 int multidelegate_offer_to_python(tflite_context *context, tflite_delegate *base) {
@@ -139,7 +145,7 @@ static bool claim_from_file(offer *self, span claim, problem *why) {
         free(nodes);
         if (!ok) return false;
     }
-    return multidelegate_install_variables(self->host.context, (const int64_t *)variables.start, integer_count(variables), why);
+    return variables_install(&self->variables, self->host.context, self->plan, variables, why);
 }
 
 static int on_offer(tflite_context *context, tflite_delegate *base) {

@@ -35,6 +35,7 @@ typedef struct {
     library_delegate *library; /* NULL if the host was given a `Delegate` of Python's */
     span partitions;           /* from the file */
     team *team;
+    kept_variables variables;
     python_object *in_python; /* its `Delegation`, once Python has a part in it */
     problem *failure;         /* while nodes are replaced, since `init` has no way to fail */
     int users;                /* its nodes, and the call that makes them */
@@ -56,6 +57,9 @@ bool may_fall_back(const library_delegate *self);
 
 void offer_release(offer *self);
 int report(tflite_context *context, const problem *why);
+
+/* `variables_install`, with `count` integers. */
+EXPORT bool multidelegate_install_variables(offer *subgraph, const int64_t *fields, size_t count, problem *why);
 
 /* Has the host replace these nodes with ours. They get their code from `delegation`, or from the file if that is NULL. */
 EXPORT bool multidelegate_replace(offer *subgraph, const tflite_array *nodes, python_object *delegation, problem *why);

@@ -41,8 +41,7 @@ EXPORT bool multidelegate_configure(delegate_node *self, const uint8_t *start, s
     self->partition.valued = take(&record);
     self->kernels.outputs = take(&record);
     self->kernels.nodes = take(&record);
-    self->kernels.variables = take(&record);
-    self->is_sized_by_run |= integer(take(&record), 0) > 0;
+    self->is_sized_by_run = integer(take(&record), 0) > 0;
     for (size_t i = 0; i < integer_count(self->kernels.outputs); i++)
         if (!tensor_at(self->partition.context, integer(self->kernels.outputs, i))) return DAMAGED(why);
     return !variants.size || partition_add_from_file(&self->partition, variants, &self->offer->library->file, why);
@@ -84,37 +83,6 @@ static bool make_counterpart(delegate_node *self, problem *why) {
     return python_call(self->offer->in_python, "make_node", self, &self->in_python, why);
 }
 
-static bool is_branch(const offer *subgraph, const char *name) {
-    tflite_context *own = subgraph->host.context, *caller;
-    model_file model = model_file_around(name, subgraph->number);
-    bool found = false;
-    for (int number = 0; !found && number < (int)model.count; number++) {
-        if (number == subgraph->number || own->AcquireSubgraphContext(own, number, &caller) != OK) continue;
-        tflite_node *node;
-        tflite_registration *kernel;
-        for (int index = multidelegate_outline(&model, number).node_count; !found && index--;) {
-            if (subgraph->host.get_node(caller, index, &node, &kernel) != OK || kernel->builtin_code != IF_OP) continue;
-            const int *branches = node->builtin_data;
-            found = branches && (branches[0] == subgraph->number || branches[1] == subgraph->number);
-        }
-        own->ReleaseSubgraphContext(own, number);
-    }
-    return found;
-}
-
-/* While both branches of the host's IF have static results of one shape, it lends them its own memory. Once they differ,
-   it forgets to take that back, and they write into freed memory. We know more shapes ahead than its kernels do, so we
-   would lead it there, unless our results of open size in a branch are always dynamic. */
-static bool has_open_result_in_branch(const offer *subgraph, const tflite_array *outputs) {
-    for (int i = 0; subgraph->number && i < outputs->size; i++) {
-        const tflite_tensor *tensor = tensor_at(subgraph->host.context, outputs->data[i]);
-        if (!tensor || !tensor->name || !*tensor->name) continue; /* the name leads to the model's file */
-        for (int axis = 0; tensor->dims_signature && axis < tensor->dims_signature->size; axis++)
-            if (tensor->dims_signature->data[axis] < 0) return is_branch(subgraph, tensor->name);
-    }
-    return false;
-}
-
 static void *on_init(tflite_context *context, const char *buffer, size_t length) {
     (void)length;
     const tflite_partition *given = (const tflite_partition *)buffer;
@@ -123,11 +91,10 @@ static void *on_init(tflite_context *context, const char *buffer, size_t length)
     if (!self) return NULL;
     tflite_partition own = {NULL, array_copy(given->nodes), array_copy(given->inputs), array_copy(given->outputs)};
     *self = (delegate_node){own, .offer = subgraph, .partition = {context, subgraph->team},
-                            .kernels = {&subgraph->host, .own_nodes = own.nodes, .exported = own.outputs}};
+                            .kernels = {&subgraph->host, &subgraph->variables, .own_nodes = own.nodes, .exported = own.outputs}};
     subgraph->users++;
     if (!own.nodes || !own.inputs || !own.outputs) return on_free(context, self), NULL;
     qsort(own.nodes->data, own.nodes->size, sizeof(int), by_value);
-    self->is_sized_by_run = has_open_result_in_branch(subgraph, own.outputs);
     if (*subgraph->failure->text) return self;
     for (span partitions = subgraph->partitions; partitions.size;) {
         span record = take(&partitions);
@@ -152,7 +119,8 @@ static bool turn_to_python(delegate_node *self, bool *is_absent, problem *why) {
 /* Afterwards the partition has a current variant, or else the host's kernels are to run. */
 static bool select_variant(delegate_node *self, bool *is_for_host, problem *why) {
     partition *own = &self->partition;
-    if ((*is_for_host = self->kernels.has_given_up_variables)) return true;
+    *is_for_host = !variables_fetch(&self->offer->variables);
+    if (*is_for_host) return self->is_dynamic = true; /* any later run may find them in their old shapes again */
     if (!partition_select(own, why)) return false;
     if (!own->current || own->current->needs_values) {
         bool is_absent = false;
@@ -207,6 +175,8 @@ static int on_prepare(tflite_context *context, tflite_node *node) {
 static bool run(delegate_node *self, problem *why) {
     partition *own = &self->partition;
     if ((self->is_dynamic && !partition_resize_outputs(own, why)) || !partition_find_tensors(own, why)) return false;
+    if (own->current->slot_count > own->current->input_count + own->current->resized_count)
+        variables_changed(&self->offer->variables);
     if (own->current->runs_in_python) return python_call(self->in_python, "run", own->current->addresses, NULL, why);
     const int32_t status = partition_execute(own);
     if (!status) return true;
@@ -217,7 +187,8 @@ static bool run(delegate_node *self, problem *why) {
 /* Whether the variant that was chosen when the node was prepared must still suit. */
 static bool is_settled(const delegate_node *self) {
     const variant *current = self->partition.current;
-    return current && !self->is_dynamic && !current->needs_values && !current->is_handed_back;
+    const bool suits = current && !self->is_dynamic && !current->needs_values && !current->is_handed_back;
+    return suits && variables_fetch(&self->offer->variables);
 }
 
 static bool invoke(delegate_node *self, problem *why) {

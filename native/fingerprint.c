@@ -4,7 +4,7 @@
 
 #include "system.h"
 
-enum { USED = 1, INTERMEDIATE = 2, OUTPUT = 4 }; /* what is known of a tensor */
+enum { USED = 1, INTERMEDIATE = 2, OUTPUT = 4, HANDLE = 8 }; /* what is known of a tensor */
 enum { BYTES, GROWTH, GROWN_IN_VERSION, FIELDS }; /* of an entry in the table of extents */
 
 /* What the hashing of a subgraph and of its callees shares. */
@@ -272,6 +272,7 @@ static bool add_node(walk *self, tflite_context *context, int number, int index,
     }
     if (code == FULLY_CONNECTED_OP && version_with_spec(self))
         add_quant_spec(self, context, number, index, node, registration->version);
+    if (code == VAR_HANDLE_OP) mark(context, marks, node->outputs, HANDLE);
     mark(context, marks, node->inputs, USED);
     mark(context, marks, node->intermediates, INTERMEDIATE);
     for (int i = 0; i < node->outputs->size; i++) {
@@ -293,7 +294,9 @@ static void add_tensors(walk *self, const tflite_context *context, const uint8_t
     description *result = self->result;
     for (size_t index = 0; index < context->tensors_size; index++) {
         if (!marks[index]) continue;
-        const tflite_tensor *tensor = &context->tensors[index];
+        tflite_tensor *tensor = &context->tensors[index], handle;
+        if (marks[index] & HANDLE && tensor->allocation_type == CUSTOM) /* for now it shows a variable's value */
+            handle = (tflite_tensor){RESOURCE_TYPE, .name = tensor->name}, tensor = &handle;
         self->tensor = context == self->root ? (int64_t)index : -1;
         add_tensor(self, tensor);
         if (tensor->quantization.type == BLOCKWISE_QUANTIZATION) add_blocks(self, context, tensor->quantization.params);

@@ -129,60 +129,6 @@ static bool prepare_node(host_subgraph *host, host_node found, span planned, boo
     return ok;
 }
 
-static bool run_alone(host_subgraph *host, host_node found) {
-    bool is_dynamic;
-    return prepare_node(host, found, (span){0}, &is_dynamic) && found.kernel->invoke(host->context, found.node) == OK;
-}
-
-static bool is_same_variable(const tflite_node *handle, const tflite_node *other) {
-    const char *const *names = handle->builtin_data, *const *others = other->builtin_data;
-    bool same = names && others;
-    for (int i = 0; same && i < 2; i++) same = !strcmp(names[i] ? names[i] : "", others[i] ? others[i] : "");
-    return same;
-}
-
-static bool find_handle(const host_subgraph *host, int tensor, host_node *found) {
-    for (int index = 0; find_node(host, index, found); index++)
-        if (found->kernel->builtin_code == VAR_HANDLE_OP && found->node->outputs->data[0] == tensor) return true;
-    return false;
-}
-
-/* The host's variables can be reached only through its kernels. So we run the node of CALL_ONCE's subgraph that assigns
-   the first value, while that constant points to the present value. */
-static bool give_up_variable(const host_subgraph *main, host_subgraph *start, const int64_t *fields) {
-    tflite_tensor *home = tensor_at(main->context, fields[HOME]);
-    host_node ours, theirs, assignment;
-    if (!home || !find_handle(main, fields[HOME], &ours)) return false;
-    for (int index = 0; find_node(start, index, &assignment); index++) {
-        const tflite_array *inputs = assignment.node->inputs;
-        if (assignment.kernel->builtin_code != ASSIGN_VARIABLE_OP || inputs->data[1] != fields[FIRST_VALUE]) continue;
-        if (!find_handle(start, inputs->data[0], &theirs) || !is_same_variable(ours.node, theirs.node)) continue;
-        void *first_value = start->context->tensors[inputs->data[1]].data;
-        start->context->tensors[inputs->data[1]].data = home->data;
-        const bool ok = run_alone(start, theirs) && run_alone(start, assignment);
-        start->context->tensors[inputs->data[1]].data = first_value;
-        free(home->data);
-        home->data = NULL;
-        home->type = start->context->tensors[inputs->data[0]].type;
-        home->dims->size = 0;
-        return ok;
-    }
-    return false;
-}
-
-/* There is no way back, since a variable may then change its shape. */
-static bool give_up_variables(host_kernels *self) {
-    const int64_t *fields = (const int64_t *)self->variables.start;
-    host_subgraph start = *self->host;
-    start.tensor_capacity = 0;
-    if (self->host->acquire_context(self->host->context, fields[SUBGRAPH], &start.context) != OK) return false;
-    bool ok = self->has_given_up_variables = true;
-    for (size_t i = 0; ok && i + VARIABLE_FIELDS <= integer_count(self->variables); i += VARIABLE_FIELDS)
-        ok = give_up_variable(self->host, &start, fields + i);
-    start.context->ReleaseSubgraphContext(start.context, fields[SUBGRAPH]);
-    return ok;
-}
-
 static void make_outputs_dynamic(const host_kernels *self, size_t first_node) {
     host_node found;
     for (size_t i = first_node; i < integer_count(self->nodes) && find_node(self->host, integer(self->nodes, i), &found); i++)
@@ -195,19 +141,29 @@ static bool failed(const host_node *found, problem *why) {
     return FAIL(why, "the interpreter's own kernel for node %d failed too", found->index);
 }
 
-/* It would set the variables to their first values again. */
+/* The handle of a variable that we keep has been given its number already. */
 static bool is_left_out(const host_kernels *self, host_node found) {
-    return self->variables.size && found.kernel->builtin_code == CALL_ONCE_OP;
+    if (found.kernel->builtin_code != VAR_HANDLE_OP || !found.node->outputs->size) return false;
+    const tflite_tensor *handle = tensor_at(self->host->context, found.node->outputs->data[0]);
+    return self->variables->store && handle && handle->allocation_type == CUSTOM;
+}
+
+/* READ_VARIABLE takes the variable's shape if the model declares none, and otherwise keeps the declared one. It tells the
+   two apart by its result's rank when it is prepared, and by whether that is dynamic when it runs. We change both. */
+static tflite_tensor *result_of_read(const host_kernels *self, host_node found, bool is_shapeless) {
+    if (found.kernel->builtin_code != READ_VARIABLE_OP || !self->variables->store || !found.node->outputs->size) return NULL;
+    const int index = found.node->outputs->data[0];
+    return contains(self->variables->shapeless_reads, index) == is_shapeless ? tensor_at(self->host->context, index) : NULL;
 }
 
 static bool prepare_on(host_kernels *self, problem *why) {
     self->is_in_use = true;
-    if (self->variables.size && !self->has_given_up_variables && !give_up_variables(self))
-        return FAIL(why, "the resource variables could not be handed to the interpreter");
     for (bool is_dynamic = false; !is_dynamic && self->prepared < integer_count(self->nodes); self->prepared++) {
         host_node found;
         if (!find_node(self->host, integer(self->nodes, self->prepared), &found)) return DAMAGED(why);
         if (is_left_out(self, found)) continue;
+        tflite_tensor *shapeless = result_of_read(self, found, true);
+        if (shapeless) shapeless->dims->size = 0;
         if (!show_temporaries(self->host, found)) return FAIL(why, "out of memory");
         const bool ok = prepare_node(self->host, found, self->outputs, &is_dynamic);
         swap_temporaries(self->host, found);
@@ -219,7 +175,10 @@ static bool prepare_on(host_kernels *self, problem *why) {
 
 bool host_kernels_prepare(host_kernels *self, problem *why) {
     self->prepared = 0;
-    return prepare_on(self, why);
+    variables_show_handles(self->variables);
+    const bool ok = prepare_on(self, why);
+    variables_show_values(self->variables);
+    return ok;
 }
 
 void host_kernels_defer(host_kernels *self) {
@@ -227,14 +186,19 @@ void host_kernels_defer(host_kernels *self) {
     make_outputs_dynamic(self, 0);
 }
 
-static bool invoke_node(host_subgraph *host, host_node found) {
-    if (!show_temporaries(host, found)) return false;
-    const int status = found.kernel->invoke(host->context, found.node);
-    swap_temporaries(host, found);
+static bool invoke_node(const host_kernels *self, host_node found) {
+    tflite_tensor *declared = result_of_read(self, found, false);
+    if (declared && declared->allocation_type != DYNAMIC) declared = NULL;
+    if (declared && !declared->data && !(declared->data = malloc(declared->bytes + SPARE_BYTES))) return false;
+    if (!show_temporaries(self->host, found)) return false;
+    if (declared) declared->allocation_type = IN_ARENA;
+    const int status = found.kernel->invoke(self->host->context, found.node);
+    if (declared) declared->allocation_type = DYNAMIC;
+    swap_temporaries(self->host, found);
     return status == OK;
 }
 
-bool host_kernels_invoke(host_kernels *self, problem *why) {
+static bool invoke_nodes(host_kernels *self, problem *why) {
     tflite_context *context = self->host->context;
     size_t first_dynamic = integer_count(self->nodes);
     for (size_t i = 0; i < integer_count(self->nodes); i++) {
@@ -245,11 +209,20 @@ bool host_kernels_invoke(host_kernels *self, problem *why) {
         host_node found;
         if (!find_node(self->host, integer(self->nodes, i), &found) || !make_room_for_tensors(self->host))
             return DAMAGED(why);
-        if (!is_left_out(self, found) && !invoke_node(self->host, found)) return self->prepared = 0, failed(&found, why);
+        if (!is_left_out(self, found) && !invoke_node(self, found)) return self->prepared = 0, failed(&found, why);
     }
     self->prepared = first_dynamic; /* what follows such a node is prepared in each run */
     for (size_t i = 0; i < integer_count(self->outputs); i++) free_if_empty(&context->tensors[integer(self->outputs, i)]);
     return true;
+}
+
+bool host_kernels_invoke(host_kernels *self, problem *why) {
+    if (!variables_send(self->variables)) return FAIL(why, "the resource variables could not be handed to the interpreter");
+    variables_show_handles(self->variables);
+    const bool ok = invoke_nodes(self, why);
+    variables_show_values(self->variables);
+    variables_fetch(self->variables); /* for a program that reads their homes */
+    return ok;
 }
 
 /* The tensors between the nodes would keep values that look current. A kernel whose inputs are all constant may count on

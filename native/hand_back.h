@@ -6,7 +6,7 @@
 #ifndef HAND_BACK_H
 #define HAND_BACK_H
 
-#include "tflite.h"
+#include "variables.h"
 
 /* What the partitions of a subgraph share. */
 typedef struct {
@@ -22,12 +22,12 @@ void host_subgraph_free(host_subgraph *self);
 
 typedef struct {
     host_subgraph *host;
+    const kept_variables *variables;
     span nodes;   /* in running order. Those of other partitions whose constants these read are among them. */
     span outputs; /* which the host has planned for */
-    span variables; /* the resource variables that we keep, as for `multidelegate_install_variables` */
     const tflite_array *own_nodes, *exported; /* the host's lists for the partition */
     size_t prepared;                          /* how many nodes are */
-    bool is_in_use, has_given_up_variables;
+    bool is_in_use;
 } host_kernels;
 
 /* They go as far as the host would: up to a node whose shapes only a run shows. */

@@ -48,25 +48,12 @@ void make_dynamic(tflite_tensor *tensor) {
     tensor->allocation_type = DYNAMIC;
 }
 
-/* As a dynamic tensor, the value outlasts new shapes and resets, like the host's own variables. */
-static bool install(tflite_context *context, int64_t index, const tflite_tensor *first) {
-    tflite_tensor *home = &context->tensors[index];
-    tflite_array *dims = array_copy(first->dims);
-    make_dynamic(home);
-    home->type = first->type;
-    if (!dims || context->ResizeTensor(context, home, dims) != OK || home->bytes != first->bytes) return false;
-    if (first->bytes) memcpy(home->data, first->data, first->bytes);
-    return true;
-}
-
-bool multidelegate_install_variables(tflite_context *context, const int64_t *fields, size_t count, problem *why) {
-    for (; count >= VARIABLE_FIELDS; fields += VARIABLE_FIELDS, count -= VARIABLE_FIELDS) {
-        tflite_context *source;
-        if (context->AcquireSubgraphContext(context, (int)fields[SUBGRAPH], &source) != OK) return DAMAGED(why);
-        context->ReleaseSubgraphContext(context, (int)fields[SUBGRAPH]);
-        const tflite_tensor *first = tensor_at(source, fields[FIRST_VALUE]);
-        if (!tensor_at(context, fields[HOME]) || !first || first->allocation_type != READ_ONLY) return DAMAGED(why);
-        if (!install(context, fields[HOME], first)) return FAIL(why, "out of memory");
-    }
-    return true;
+void *lasting_memory(tflite_context *context, size_t size) {
+    int index;
+    if (context->AddTensors(context, 1, &index) != OK) return NULL;
+    tflite_tensor *tensor = &context->tensors[index];
+    tensor->type = INT64_TYPE;
+    tensor->allocation_type = DYNAMIC;
+    if (!resize_tensor(context, index, (int64_t[]){size / 64 + 1, 8}, 2, &(problem){0}) || !tensor->data) return NULL;
+    return memset(tensor->data, 0, size);
 }

@@ -5,8 +5,6 @@
 
 #include "tflite.h"
 
-enum { HOME, SUBGRAPH, FIRST_VALUE, VARIABLE_FIELDS };
-
 /* NULL if there is no such tensor. It is valid only until the host adds one. */
 tflite_tensor *tensor_at(tflite_context *context, int64_t index);
 
@@ -20,8 +18,7 @@ void free_if_empty(tflite_tensor *tensor);
 /* Tells the host that a tensor's shape is known only once its node has run. */
 void make_dynamic(tflite_tensor *tensor);
 
-/* Gives memory and first values to the resource variables that we keep. `fields` has those of `KeptVariable` in
-   delegate/tflite/host/context.py for each. To be called while the subgraph is offered. */
-EXPORT bool multidelegate_install_variables(tflite_context *context, const int64_t *fields, size_t count, problem *why);
+/* Zeros that last as long as the interpreter, since they lie in a new tensor of this subgraph. NULL without memory. */
+void *lasting_memory(tflite_context *context, size_t size);
 
 #endif

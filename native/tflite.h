@@ -7,11 +7,12 @@
 
 enum { OK = 0, ERROR = 1 };
 enum { SHAPE_NOT_KNOWN = 9 }; /* what RESHAPE's `prepare` may return, which is no error */
-enum { READ_ONLY = 1, IN_ARENA = 2, LASTING_IN_ARENA = 3, DYNAMIC = 4, KNOWN_WHEN_PREPARED = 5 };
+enum { READ_ONLY = 1, IN_ARENA = 2, LASTING_IN_ARENA = 3, DYNAMIC = 4, KNOWN_WHEN_PREPARED = 5, CUSTOM = 6 };
 enum { AFFINE_QUANTIZATION = 1, BLOCKWISE_QUANTIZATION = 2, SHAPED_BLOCKS_QUANTIZATION = 4 };
-enum { INT64_TYPE = 4, INT2_TYPE = 20 };
+enum { INT64_TYPE = 4, RESOURCE_TYPE = 14, INT2_TYPE = 20 };
 enum { CUSTOM_OP = 32, IF_OP = 118, WHILE_OP = 119, CALL_ONCE_OP = 129, VAR_HANDLE_OP = 142, COMPOSITE_OP = 206 };
-enum { ASSIGN_VARIABLE_OP = 144, FULLY_CONNECTED_OP = 9, SEQUENCE_RNN_OP = 35, BIDIRECTIONAL_RNN_OP = 46 };
+enum { READ_VARIABLE_OP = 143, ASSIGN_VARIABLE_OP = 144 };
+enum { FULLY_CONNECTED_OP = 9, SEQUENCE_RNN_OP = 35, BIDIRECTIONAL_RNN_OP = 46 };
 enum { BUCKETIZE_OP = 147, SCATTER_OP = 190, REDUCE_WINDOW_OP = 198, GENERATOR_OP = 204 };
 enum { SCATTER_BODY_OFFSET = 236, REDUCE_WINDOW_BODY_OFFSET = 384 }; /* of a subgraph's number, in the options */
 enum { ALLOW_DYNAMIC_TENSORS = 1 };
@@ -83,6 +84,8 @@ typedef struct {
     void *user_data, *builtin_data;
     const void *custom_initial_data;
     int custom_initial_data_size;
+    void *delegate;
+    bool might_have_side_effect;
 } tflite_node;
 
 typedef struct tflite_context tflite_context;

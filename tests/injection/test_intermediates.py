@@ -159,7 +159,7 @@ def sum_in_a_variable_tensor():
 
 
 def sum_in_a_resource(is_shared=False):
-    """A variable that another subgraph uses too stays with the host."""
+    """A variable that another subgraph uses without a CALL_ONCE stays with the host."""
     main, start, other = Model(), Model(), Model()
 
     def handle(model):

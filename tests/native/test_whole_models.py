@@ -11,9 +11,10 @@ from helpers import DIGITS, EXAMPLES, FLOAT, sandwich_model
 from native.building import run_example
 from native.models import RELEASED, answers_in_python, int8_network, written
 from tflite.dynamic_models import PUSHES, streaming
+from tflite.signature_models import reset, step, with_signatures
 
 from delegate import tools
-from delegate.testing import Kind, Model, all_cases
+from delegate.testing import Kind, Model, all_cases, open_interpreter
 from delegate.testing.compare import assert_matches
 from delegate.testing.families.convolution import Layer, conv_2d, depthwise_conv_2d
 from delegate.testing.families.weighted import SCHEMES
@@ -209,6 +210,14 @@ def test_resource_variables_start_at_their_first_values(built_against, tmp_path)
     done = subprocess.run([built_against(RUN_THRICE), tmp_path / "file"], input=given, capture_output=True)
     totals = np.cumsum([np.float32([1, 2, 3]), PUSHES[1][1], PUSHES[2][1]], axis=0)
     assert (done.returncode, done.stdout) == (0, np.column_stack([totals, np.float32([1, 2, 3])]).tobytes())
+
+
+def test_one_of_several_signatures_runs_from_first_values_that_the_model_computes(built_against, tmp_path):
+    (tmp_path / "model.tflite").write_bytes(content := with_signatures(reset, step, is_float16=True))
+    assert not tools.compile(tmp_path / "model.tflite", tmp_path / "file", signature="step").needs_interpreter
+    rows, stock = np.arange(9, dtype=np.float32).reshape(3, 1, 3), open_interpreter(content)
+    done = subprocess.run([built_against(RUN_THRICE), tmp_path / "file"], input=rows.tobytes(), capture_output=True)
+    assert done.stdout == b"".join(stock.get_signature_runner("step")(x=x)["y"].tobytes() for x in rows)
 
 
 def test_bad_data_is_an_error_with_its_cause(sanitized, tmp_path):

@@ -168,7 +168,7 @@ def test_variables_take_their_values_along_and_may_then_change_shape(host, refus
     for inputs in [np.array([True]), X], *PUSHES:
         assert as_lists(feed(interpreter, inputs)) == as_lists(feed(reference, inputs))
         refuse(False)
-    assert {node.backend for node in ours.report()} == {None}
+    assert {node.backend for node in ours.report()} == {"Picky"}  # the variable has its old shape again
 
 
 def test_a_branch_that_is_not_taken_may_be_invalid(host, refuse):

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import BOOL, FLOAT, INT, add, edited, feed, floats, ints, with_regions
-from tflite.dynamic_models import PUSHES, accumulator, compare, concatenate, loop, streaming
+from tflite.dynamic_models import PUSHES, compare, concatenate, loop, streaming
 
 from delegate import Delegate
-from delegate.testing import Model, assert_matches, open_interpreter
-from delegate.testing.runner import invoke
+from delegate.testing import Model, open_interpreter
 
 
 def scaling(factor):
@@ -197,13 +196,10 @@ def test_each_interpreter_has_variables_of_its_own_which_outlast_a_reset(name, h
 
 
 @with_regions
-def test_variables_stay_with_the_host_if_any_node_does_or_another_signature_has_them(name, host):
-    left = compare(streaming(extra="SIN"), Delegate([name], exclude_ops="SIN"), host, PUSHES)
-    assert "since node 7 (SIN) does" in left["CALL_ONCE"]
-    interpreter = open_interpreter(accumulator(), delegate := Delegate([name]), host)
-    interpreter.allocate_tensors()
-    assert_matches(*invoke(interpreter, [np.ones(3, np.float32)]), np.full(3, 2, np.float32))
-    assert "subgraph 1 may use them too" in str(next(node for node in delegate.report() if node.op == "READ_VARIABLE"))
+def test_variables_stay_with_the_host_only_if_a_node_that_uses_them_does(name, host):
+    assert list(compare(streaming(extra="SIN"), Delegate([name], exclude_ops="SIN"), host, PUSHES)) == ["SIN"]
+    left = compare(streaming(), Delegate([name], exclude_nodes="2/1"), host, PUSHES)
+    assert "since node 6 (IF) does" in left["CALL_ONCE"]
 
 
 @pytest.mark.only_on("CpuAcc")

@@ -17,7 +17,7 @@ from ...runtime.placement.placement import Placement, place_node
 from ..host import abi
 from ..host.context import ABSENT
 from ..host.op_codes import installed_names
-from ..host.resources import VARIABLE_OPS, find_resources
+from ..host.resources import VARIABLE_OPS, find_resources, uses_variables
 from ..host.subgraph import HostNode, OpenExtents, Resources, Subgraph
 from ..importer import ops as importers  # noqa: F401  (fills the table of translations)
 from ..importer.importer import Importer
@@ -47,7 +47,7 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
     if any(node.op in VARIABLE_OPS for node in subgraph.nodes.values()):
         subgraph.resources = find_resources(subgraph)
     verdicts = _judge_nodes(subgraph, backends, trials)
-    if not subgraph.resources.left_to_the_host and (obstacle := _why_not_one_partition(subgraph, verdicts)):
+    if not subgraph.resources.left_to_the_host and (obstacle := _why_the_host_needs_variables(subgraph, verdicts)):
         subgraph.resources = Resources(f"its variables stay with the interpreter, since {obstacle}")
         subgraph.constants.clear()  # the handles are among them
         trials.clear()
@@ -55,10 +55,16 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
     return verdicts
 
 
-def _why_not_one_partition(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> str:
-    for index, verdict in verdicts.items():
-        if not verdict.backend and not verdict.constant:
-            return f"node {index} ({subgraph.nodes[index].op}) does: {next(iter(verdict.reasons.values()))}"
+def _why_the_host_needs_variables(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> str:
+    left = [index for index, verdict in verdicts.items() if not verdict.backend]
+    # Each partition makes its own handles, so one that comes out of a loop or a branch cannot reach another partition.
+    read = {x for node in subgraph.nodes.values() for x in node.inputs if x in subgraph.producers and x != ABSENT}
+    needs_one_partition = any(subgraph.is_handle(x) and subgraph.producers[x].op != "VAR_HANDLE" for x in read)
+    # A handle is left to the host only for the sake of a later node, whose reason says more.
+    for index in sorted(left, key=lambda index: verdicts[index].constant):
+        node = subgraph.nodes[index]
+        if uses_variables(subgraph, node) or (needs_one_partition and not verdicts[index].constant):
+            return f"node {index} ({node.op}) does: {next(iter(verdicts[index].reasons.values()))}"
     return "some shapes depend on the data" if len(waves(subgraph, verdicts)) > 1 else ""
 
 

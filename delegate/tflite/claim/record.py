@@ -63,10 +63,9 @@ class Partition(NamedTuple):
     def is_dynamic(self) -> bool:
         return bool(self.by_value) or self.is_sized_by_run
 
-    def to_record(self, variables: Sequence[KeptVariable], variants: bytes) -> bytes:
+    def to_record(self, variants: bytes) -> bytes:
         """For `multidelegate_configure` of `native/delegate_node.c`."""
-        kept = [field for variable in variables for field in variable]
-        rest = self.by_value, self.outputs, self.for_host, kept, [self.is_sized_by_run]
+        rest = self.by_value, self.outputs, self.for_host, [self.is_sized_by_run]
         return record(integers(self.inputs), variants, *map(integers, rest))
 
 
@@ -80,6 +79,7 @@ class ClaimRecord:
         callees: Sequence[tuple[int, bool]],
         unsteady: Sequence[int],
         state: Sequence[KeptVariable],
+        shares_state: bool,
         nodes: bytes,
     ) -> None:
         self.waves = waves
@@ -92,6 +92,8 @@ class ClaimRecord:
         """The callees of the host's own loops whose shapes change in each iteration."""
         self.state = state
         """The resource variables that we keep."""
+        self.shares_state = shares_state
+        """Whether more than one partition may use them, so that none can keep them on a device."""
         self.partitions: dict[int, Partition] = {}
         """By the index of the first node of each."""
         self.moves: dict[int, Move] = {}
@@ -116,6 +118,7 @@ class ClaimRecord:
             self.callees,
             self.unsteady,
             self.state,
+            self.shares_state,
             list(self.partitions.values()),
         ]
         return record(to_json(summary), self._nodes)
@@ -123,7 +126,8 @@ class ClaimRecord:
     @classmethod
     def from_bytes(cls, content: bytes) -> ClaimRecord:
         summary, nodes = fields_of(content)
-        waves, pattern_inputs, callees, unsteady, state, partitions = json.loads(summary)
-        claim = cls(waves, pattern_inputs, callees, unsteady, [KeptVariable(*fields) for fields in state], nodes)
+        waves, pattern_inputs, callees, unsteady, state, shares_state, partitions = json.loads(summary)
+        variables = [KeptVariable(*fields) for fields in state]
+        claim = cls(waves, pattern_inputs, callees, unsteady, variables, shares_state, nodes)
         claim.partitions = {fields[0][0]: Partition(*fields) for fields in partitions}
         return claim

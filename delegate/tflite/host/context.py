@@ -32,10 +32,10 @@ class KeptVariable(NamedTuple):
     """A resource variable that we keep."""
 
     home: int
-    """The tensor that holds its value. This is its handle's tensor, which no node of the host uses any more."""
+    """The tensor that shows its value. This is its handle's tensor, which no node of the host uses any more."""
     subgraph: int
     first_value: int
-    """A constant of that subgraph."""
+    """A tensor of that subgraph."""
 
 
 class HostSubgraph:

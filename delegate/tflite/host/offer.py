@@ -56,7 +56,8 @@ class OfferedSubgraph(HostSubgraph):
 
     def install_variables(self, variables: Sequence[Sequence[int]]) -> None:
         fields = np.array(variables, np.int64)
-        if not _install_variables(self.address, fields.ctypes.data, fields.size, problem := native.Problem()):
+        offer = ctypes.addressof(self._offer)
+        if not _install_variables(offer, fields.ctypes.data, fields.size, problem := native.Problem()):
             raise DelegateError(f"the resource variables cannot be set up: {problem}")
 
 

@@ -1,7 +1,8 @@
 """Decides whether a subgraph's resource variables can be ours.
 
-The host offers no way to reach its own variables. So we keep them ourselves, which is right only if no node that the
-host runs can see them.
+Our code works on copies of the host's variables. `native/variables.c` hands their values to the host at each CALL_ONCE
+that the host runs, and fetches them before our code runs. So within one run of a signature, they must be used either
+only by us or only by the host, and only after a CALL_ONCE.
 """
 
 from __future__ import annotations
@@ -9,10 +10,12 @@ from __future__ import annotations
 import ctypes
 
 from ...errors import DelegateError, UnsupportedError
-from .context import KeptVariable
+from .context import ABSENT, KeptVariable
 from .subgraph import Callee, HostNode, Resources, Subgraph
 
 VARIABLE_OPS = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+# What converters put between a constant and a variable. The host runs them for us.
+_MAKERS_OF_FIRST_VALUES = ("DEQUANTIZE", "QUANTIZE", "DENSIFY", "CAST", "RESHAPE", "FILL", "BROADCAST_TO")
 
 
 def variable_name(node: HostNode) -> tuple[bytes, ...]:
@@ -22,42 +25,66 @@ def variable_name(node: HostNode) -> tuple[bytes, ...]:
 
 
 def find_resources(subgraph: Subgraph) -> Resources:
-    """The variables that we can keep if all of the subgraph's nodes are claimed as one partition."""
+    """The variables that we can keep if we claim all the subgraph's nodes that use them."""
     try:
         return _own_resources(subgraph)
     except DelegateError as error:
         return Resources(f"its variables stay with the interpreter, since {error}")
 
 
+def uses_variables(subgraph: Subgraph, node: HostNode) -> bool:
+    """Whether it or a node that it calls may. The node of an earlier delegate hides what it does."""
+    if node.op in (*VARIABLE_OPS, "DELEGATE") or any(x != ABSENT and subgraph.is_handle(x) for x in node.inputs):
+        return True
+    return any(inner.op in VARIABLE_OPS for callee in subgraph.called_by(node) for inner in callee.nodes.values())
+
+
+def _starter(subgraph: Subgraph) -> Callee | None:
+    """What its CALL_ONCE calls, if that comes before every other use of a variable."""
+    uses = (node for node in subgraph.nodes.values() if node.op != "VAR_HANDLE" and uses_variables(subgraph, node))
+    first = next(uses, None)
+    return subgraph.callees_of(first)[0] if first and first.op == "CALL_ONCE" else None
+
+
+def _other_users(subgraph: Subgraph, start: Callee) -> list[Callee]:
+    """The other signatures that use variables."""
+    others = subgraph.others()
+    calls = [(node.op, x.number) for other in others for node in other.nodes.values() for x in other.called_by(node)]
+    if any(number == subgraph.number for _, number in calls):
+        raise UnsupportedError("another subgraph calls this one")
+    own_calls = (callee.number for node in subgraph.nodes.values() for callee in subgraph.called_by(node))
+    called = {*own_calls, *(number for _, number in calls)}
+    signatures = (other for other in others if other.number not in called)
+    users = [x for x in signatures if any(uses_variables(x, node) for node in x.nodes.values())]
+    if late := next((user for user in users if _starter(user) is not start), None):
+        raise UnsupportedError(f"subgraph {late.number} may use them without the same CALL_ONCE")
+    if any(number == start.number and op != "CALL_ONCE" for op, number in calls):
+        raise UnsupportedError("another subgraph sets them to their first values again")
+    return users
+
+
 def _own_resources(subgraph: Subgraph) -> Resources:
-    effects = [node for node in subgraph.nodes.values() if node.op in (*VARIABLE_OPS, "WHILE", "IF")]
-    starts = [node for node in effects if node.op == "CALL_ONCE"]
-    if len(starts) != 1 or starts[0] is not next(node for node in effects if node.op != "VAR_HANDLE"):
+    nodes, start = subgraph.nodes.values(), _starter(subgraph)
+    if start is None or sum(node.op == "CALL_ONCE" for node in nodes) > 1:
         raise UnsupportedError("they are not set by one CALL_ONCE at the start of this subgraph")
-    (start,) = subgraph.callees_of(starts[0])
-    inner = {x.number: x for node in effects if node is not starts[0] for x in subgraph.called_by(node)}
-    ours = {subgraph.number, start.number, *inner}
-    for other in subgraph.others():
-        calls = {callee.number for node in other.nodes.values() for callee in other.called_by(node)}
-        touches = any(node.op in VARIABLE_OPS for node in other.nodes.values())
-        if (other.number not in ours and (touches or calls & ours)) or calls & {subgraph.number, start.number}:
-            raise UnsupportedError(f"subgraph {other.number} may use them too")
+    inner = {x.number: x for node in nodes if node.op != "CALL_ONCE" for x in subgraph.called_by(node)}
+    are_shared = bool(_other_users(subgraph, start))
     if any(node.op == "CALL_ONCE" for callee in inner.values() for node in callee.nodes.values()):
         raise UnsupportedError("a loop or a branch has a CALL_ONCE")
 
     first_values = _first_values(start)
-    homes = {variable_name(node): node.outputs[0] for node in effects if node.op == "VAR_HANDLE" and node.outputs}
+    homes = {variable_name(node): node.outputs[0] for node in nodes if node.op == "VAR_HANDLE" and node.outputs}
     names = {variable_name(node) for x in inner.values() for node in x.nodes.values() if node.op == "VAR_HANDLE"}
     if not homes.keys() >= names or not subgraph.outputs.isdisjoint(homes.values()):
         raise UnsupportedError("a handle is an output, or is made only in a loop or a branch")
-    if not homes or not first_values.keys() >= homes.keys():
-        raise UnsupportedError("CALL_ONCE does not set all of them" if homes else "it has none")
+    if not first_values.keys() >= homes.keys():
+        raise UnsupportedError("CALL_ONCE does not set all of them")
     state = [KeptVariable(home, start.number, first_values[name]) for name, home in homes.items()]
-    return Resources("", homes, {x.home: start.type(x.first_value) for x in state}, state)
+    return Resources("", homes, {x.home: start.type(x.first_value) for x in state}, state, are_shared)
 
 
 def _first_values(start: Callee) -> dict[tuple[bytes, ...], int]:
-    """For each variable, the constant that it gets."""
+    """For each variable, the tensor that holds its first value."""
     names: dict[int, tuple[bytes, ...]] = {}
     values = {}
     for node in start.nodes.values():
@@ -65,9 +92,11 @@ def _first_values(start: Callee) -> dict[tuple[bytes, ...], int]:
             names[node.outputs[0]] = variable_name(node)
         elif node.op == "ASSIGN_VARIABLE" and len(node.inputs) == 2 and node.inputs[0] in names:
             value = start.constant(node.inputs[1])
-            if value is None or value.type.nbytes != start.raw(node.inputs[1]).bytes:
+            if value is not None and value.type.nbytes != start.raw(node.inputs[1]).bytes:
                 raise UnsupportedError("a first value is not stored plainly in the model")
+            if value is None and node.inputs[1] not in start.producers:
+                raise UnsupportedError("a first value has no source")
             values[names[node.inputs[0]]] = node.inputs[1]
-        else:
+        elif node.op not in _MAKERS_OF_FIRST_VALUES:
             raise UnsupportedError(f"CALL_ONCE also runs {node.op}")
     return values

@@ -63,6 +63,8 @@ class Resources:
     """By the name of each variable: the host's tensor that holds its value. See `KeptVariable`."""
     types: dict[int, TensorType] = field(default_factory=dict)
     state: list[KeptVariable] = field(default_factory=list)
+    are_shared: bool = False
+    """Whether another signature uses variables too."""
 
 
 class Subgraph(HostSubgraph):
@@ -265,7 +267,9 @@ class _Family:
     """See `Fingerprint`. Without it the cache's key leaves out loops' callees, so they must not be compiled."""
     by_number: dict[int, Callee] = field(default_factory=dict)
     """The callees that were read so far."""
-    resources: Resources = field(default_factory=lambda: Resources("variables are ours only in a whole subgraph"))
+    resources: Resources = field(
+        default_factory=lambda: Resources("variables are ours only in a signature's own subgraph")
+    )
 
 
 def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantization | None:

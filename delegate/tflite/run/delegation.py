@@ -108,7 +108,8 @@ class Delegation(CalledFromC):
         variants.may_open &= not (self._keeps_graphs or self.on_compiled)
         variants.may_restore = not self._keeps_graphs
         variants.on_new = functools.partial(self._on_new_variant, partition)
-        node = DelegateNode(address, self.subgraph, partition, self.claim.state, variants, self._profile)
+        own_variables = () if self.claim.shares_state else self.claim.state
+        node = DelegateNode(address, self.subgraph, partition, own_variables, variants, self._profile)
         node.on_selected = functools.partial(self._on_selected, partition)
         self._nodes.append(weakref.ref(node))
         return node

@@ -65,7 +65,7 @@ class DelegateNode(CalledFromC):
         variants: Variants,
         profile: Profile | None,
     ) -> None:
-        """`address` is that of the C node."""
+        """`address` is that of the C node. No other node uses `variables`, so a device may keep them."""
         self.subgraph, self.partition, self.variants = subgraph, partition, variants
         self.on_selected: Callable[[Variant], None] = lambda _variant: None
         self.current: Variant | None = None
@@ -78,7 +78,7 @@ class DelegateNode(CalledFromC):
         self._is_alone = self._has_logged_python = False
         self._on_device: Sequence[int] = ()
         """The variables whose values are now on the device."""
-        self._record = partition.to_record(variables, b"")
+        self._record = partition.to_record(b"")
         _configure(address, self._record, len(self._record), native.Problem())
 
     def select(self, _unused: int) -> None:

@@ -36,11 +36,13 @@ class _Subgraph:
     problem: str
     """Why the library cannot run it, if so."""
     state: Sequence[KeptVariable] = ()
+    first_values: dict[int, bytes] = dataclasses.field(default_factory=dict, compare=False)
+    """By the homes of the variables."""
     variants: dict[int, dict[str, bytes]] = dataclasses.field(default_factory=dict, compare=False)
     """By a partition's first node, and then by the shapes of its inputs."""
 
     def partition_record(self, partition: Partition) -> bytes:
-        return partition.to_record(self.state, record(*self.variants.get(partition.nodes[0], {}).values()))
+        return partition.to_record(record(*self.variants.get(partition.nodes[0], {}).values()))
 
     def to_bytes(self, computation: int, number: int) -> bytes:
         def partition_bytes(partition: Partition) -> bytes:
@@ -94,7 +96,8 @@ class Recorder:
             self._threads = options.number_of_threads
             if fingerprint:
                 key = fingerprint.computation, subgraph.number
-                new = _Subgraph(claim.waves, partitions, problem, claim.state)
+                first_values = {x.home: subgraph.array(x.home).tobytes() for x in claim.state}
+                new = _Subgraph(claim.waves, partitions, problem, claim.state, first_values)
                 if self._subgraphs.get(key) != new:
                     self._subgraphs[key] = new
             if subgraph.number == self.entry_subgraph:
@@ -152,7 +155,6 @@ class Recorder:
             return
         (partition,) = known.partitions
         slots = {variant.ports.tensors[slot]: variant.pipeline.slots[slot] for slot in variant.pipeline.results}
-        first_values = {x.home: subgraph.sibling(x.subgraph, 0).raw(x.first_value) for x in known.state}
         variables = [index for index in partition.inputs if subgraph.raw(index).is_variable]
         inputs, outputs = self.ports or (
             [index for index in sorted(side) if index not in variables]
@@ -169,11 +171,11 @@ class Recorder:
             element_size = as_dtype(abi.ELEMENT_TYPES[tensor.type]).itemsize
             fill = tensor.zero_point if tensor.is_variable and tensor.type == _INT8 else 0  # as TFLite resets it
             numbers = integers([index, tensor.type, 0, tensor.zero_point, fill, element_size])
-            first = abi.read_bytes(first_values[index]).tobytes() if index in first_values else b""
+            first = known.first_values.get(index, b"")
             name, scale = (self.names.get(index) or subgraph.name(index)) + "\0", struct.pack("<d", tensor.scale)
             return record(name, numbers, scale, integers(shape), first, *map(integers, limits))
 
-        kept = dict.fromkeys([*variables, *first_values, *slots])
+        kept = dict.fromkeys([*variables, *known.first_values, *slots])
         others = [index for index in kept if index not in (*inputs, *outputs)]
         self._whole_model = known, record(*(record(*map(port, side)) for side in (inputs, outputs, others)))
         self.needs_interpreter = ""

@@ -20,7 +20,7 @@ from ....runtime.shapes.counts import for_any_count_and_open_sizes, for_any_coun
 from ....runtime.shapes.growth import growing_loop
 from ....runtime.shapes.size_folding import holds_sizes
 from ....sizes import example, is_open
-from ...host.resources import variable_name
+from ...host.resources import uses_variables, variable_name
 from ...host.subgraph import Callee
 from ..inlining import Inliner, UnsteadyShapesError, inline
 from ..registry import imports
@@ -207,7 +207,8 @@ def var_handle(node: Source) -> Sequence[Tensor]:
 @imports("READ_VARIABLE", newest_version=1)
 def read_variable(node: Source) -> Sequence[Tensor]:
     value = node.scope.variable(_handle(node))
-    if node.output_type().shape not in ((), value.shape):  # the host copies as much as the model declares
+    # The host copies as much as the model declares. Once it has run this node, its tensor no longer shows that.
+    if node.scope.provisional and node.output_type().shape not in ((), value.shape):
         raise UnsupportedError(f"the variable holds {value.type}, but the model declares {node.output_type()}")
     return node.apply(ops.Reshape(value.shape), value)
 
@@ -237,16 +238,26 @@ def _handle(node: Source) -> int:
     return int(handle.data.item())
 
 
+def _homes(node: Source) -> list[int]:
+    """The variables that go through a loop or a branch: all of them, or none if it uses none."""
+    subgraph = node.scope.subgraph
+    return (
+        list(subgraph.resources.homes.values())
+        if subgraph.resources.homes and uses_variables(subgraph, node.host)
+        else []
+    )
+
+
 def _variables(node: Source) -> list[Tensor]:
-    homes = node.scope.subgraph.resources.homes.values()
+    homes = _homes(node)
     node.has_guessed |= bool(homes)
     return list(map(node.scope.variable, homes))
 
 
 def _without_variables(node: Source, results: Sequence[Tensor]) -> Sequence[Tensor]:
-    count, scope = len(node.host.outputs), node.scope
-    require(len(results) == count + len(scope.subgraph.resources.homes), "it must have an output for each input")
-    scope.variables.update(zip(scope.subgraph.resources.homes.values(), results[count:], strict=True))
+    count, homes = len(node.host.outputs), _homes(node)
+    require(len(results) == count + len(homes), "it must have an output for each input")
+    node.scope.variables.update(zip(homes, results[count:], strict=True))
     return results[:count]
 
 
@@ -262,7 +273,7 @@ def _call(
 ) -> _Called:
     """Import a callee into a graph of its own, which has inputs for the values at the `passed` positions."""
     inliner = Inliner(node, callee, role, graph := Graph())
-    given, homes = list(values), list(callee.resources.homes.values())
+    given, homes = list(values), _homes(node)
     for at in passed:
         given[at] = graph.input(str(at), values[at].shape, values[at].dtype, values[at].quantization)
     operands = len(values) - len(homes)
