@@ -181,3 +181,18 @@ def test_signatures_share_a_variable(delegated):
         assert_matches(peek(x=x)["y"], total * x)
         total += x
         assert_matches(push(x=x)["y"], total)
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_select_of_one_element_keeps_its_declared_rank_whatever_shapes_came_before(backend, host, is_warm):
+    """The host's own kernel goes by the output's last shape. We always answer as a new interpreter does."""
+    model = Model()
+    inputs = [model.input((1,), BOOL), model.input((1,), FLOAT), model.input((), FLOAT)]
+    model.op("SELECT_V2", inputs, FLOAT).shape = ()
+    if is_warm:
+        open_interpreter(model.serialize(), Delegate(backend), host)
+    interpreter = open_interpreter(model.serialize(), Delegate(backend), host)
+    for shape in (3,), (1,), (4, 2), (1, 1), (5,), (1,):
+        arrays = [np.ones(shape, bool), floats(*shape), np.array(2, np.float32)]
+        (expected,) = feed(open_interpreter(model.serialize()), arrays)
+        np.testing.assert_array_equal(feed(interpreter, arrays)[0], expected, strict=True)

@@ -9,6 +9,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from helpers import BOOL, FLOAT, INT, X, add, edited, feed, floats, ints, sandwich_model
 from tflite.dynamic_models import PUSHES, concatenate, loop, streaming
+from tflite.open_models import WIDTH, open_input, rows
 
 from delegate import BackendWarning, Delegate, ExecutionError, Quantization, UnsupportedError, tools
 from delegate.testing import Kind, Model, all_cases, open_interpreter
@@ -99,11 +100,11 @@ def with_shared_weights():
 
 def test_shapes_may_go_back_and_forth_between_us_and_the_host(host, refuse):
     interpreter = open_interpreter(with_shared_weights(), ours := Delegate("Picky", exclude_ops="NEG"), host)
-    for rows in 2, 3, 4, 3, 2, 5, 0, 7, 4:
-        refuse(rows % 2)
-        x = np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)
-        np.testing.assert_array_equal(feed(interpreter, [x])[0], np.zeros((rows, 3), np.float32), strict=True)
-        assert ours.report()[-1].backend == (None if rows % 2 else "Picky")
+    for count in 2, 3, 4, 3, 2, 5, 0, 7, 4:
+        refuse(count % 2)
+        x = np.arange(3 * count, dtype=np.float32).reshape(count, 3)
+        np.testing.assert_array_equal(feed(interpreter, [x])[0], np.zeros((count, 3), np.float32), strict=True)
+        assert ours.report()[-1].backend == (None if count % 2 else "Picky")
     with pytest.raises(ValueError, match="null"):  # it would be left over from seven rows
         interpreter.get_tensor(5)
 
@@ -180,6 +181,35 @@ def test_a_branch_that_is_not_taken_may_be_invalid(host, refuse):
     refuse(False)
     content, inputs = main.serialize(then, otherwise), [np.array(False), np.ones((2, 1), np.float32)]
     assert feed(open_interpreter(content, Delegate("Picky"), host), inputs)[0].tolist() == [[4], [4]]
+
+
+def all_or_two_rows():
+    """The branches' results have one shape for two rows, and for no other number."""
+    main, then, otherwise = Model(), Model(), Model()
+    rows(then, "NEG", [rows(then, "ABS", [open_input(then)])])
+    rows(otherwise, "GATHER", [open_input(otherwise), otherwise.constant([0, 1])], schema.GatherOptionsT())
+    y = rows(main, "IF", [main.input((), BOOL), rows(main, "NEG", [open_input(main)])], schema.IfOptionsT(1, 2))
+    rows(main, "NEG", [y])
+    return main.serialize(then, otherwise)
+
+
+def test_an_if_that_is_handed_back_when_its_branches_agree_in_shape_and_when_they_differ(host, refuse):
+    """The host's IF lends its branches memory while they agree. Alone, it would stop that at the first shape."""
+    interpreter = open_interpreter(all_or_two_rows(), Delegate("Picky"), host)
+    for count, is_refusing in (5, False), (2, True), (1 << 18, True), (2, False), (7, True):
+        refuse(is_refusing)
+        x = floats(count, WIDTH)
+        for choice, expected in (True, abs(x)), (False, x[:2]):
+            np.testing.assert_array_equal(feed(interpreter, [np.array(choice), x])[0], expected, strict=True)
+
+
+@pytest.mark.parametrize("excluded", ["IF", "IF,NEG"])
+def test_an_if_that_stays_with_the_host_takes_its_memory_back(host, refuse, excluded):
+    """The stock interpreter crashes on this order."""
+    refuse(False)
+    interpreter = open_interpreter(all_or_two_rows(), Delegate("Picky", exclude_ops=excluded), host)
+    for x in floats(2, WIDTH), floats(1 << 18, WIDTH):
+        np.testing.assert_array_equal(feed(interpreter, [np.array(True), x])[0], abs(x), strict=True)
 
 
 class WantsStaticShapes:

@@ -80,6 +80,7 @@ class ClaimRecord:
         unsteady: Sequence[int],
         state: Sequence[KeptVariable],
         shares_state: bool,
+        declared_shapes: Mapping[str, Sequence[int]],
         nodes: bytes,
     ) -> None:
         self.waves = waves
@@ -94,6 +95,8 @@ class ClaimRecord:
         """The resource variables that we keep."""
         self.shares_state = shares_state
         """Whether more than one partition may use them, so that none can keep them on a device."""
+        self.declared_shapes = declared_shapes
+        """As in `Subgraph`. A later compilation could no longer read them from the interpreter."""
         self.partitions: dict[int, Partition] = {}
         """By the index of the first node of each."""
         self.moves: dict[int, Move] = {}
@@ -119,6 +122,7 @@ class ClaimRecord:
             self.unsteady,
             self.state,
             self.shares_state,
+            self.declared_shapes,
             list(self.partitions.values()),
         ]
         return record(to_json(summary), self._nodes)
@@ -126,8 +130,8 @@ class ClaimRecord:
     @classmethod
     def from_bytes(cls, content: bytes) -> ClaimRecord:
         summary, nodes = fields_of(content)
-        waves, pattern_inputs, callees, unsteady, state, shares_state, partitions = json.loads(summary)
+        waves, pattern_inputs, callees, unsteady, state, shares_state, shapes, partitions = json.loads(summary)
         variables = [KeptVariable(*fields) for fields in state]
-        claim = cls(waves, pattern_inputs, callees, unsteady, variables, shares_state, nodes)
+        claim = cls(waves, pattern_inputs, callees, unsteady, variables, shares_state, shapes, nodes)
         claim.partitions = {fields[0][0]: Partition(*fields) for fields in partitions}
         return claim

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -182,6 +182,15 @@ class Subgraph(HostSubgraph):
             return shape
         return tuple(open_extents[axis == len(shape) - 1] if signature[axis] < 0 else n for axis, n in enumerate(shape))
 
+    def declared_shape(self, index: int) -> Shape:
+        """The shape at the first call, which comes while nodes are claimed. The host overwrites it in a resize."""
+        return tuple(self.declared_shapes.setdefault(f"{self.number}/{index}", self.shape(index)))
+
+    @property
+    def declared_shapes(self) -> dict[str, Sequence[int]]:
+        """Those that were asked for, here or in a callee."""
+        return self._family.declared_shapes
+
     def type(self, index: int, shape: Shape | None = None) -> TensorType:
         tensor = self.raw(index)
         if self.resources.homes and self.is_handle(index):
@@ -267,6 +276,7 @@ class _Family:
     """See `Fingerprint`. Without it the cache's key leaves out loops' callees, so they must not be compiled."""
     by_number: dict[int, Callee] = field(default_factory=dict)
     """The callees that were read so far."""
+    declared_shapes: dict[str, Sequence[int]] = field(default_factory=dict)
     resources: Resources = field(
         default_factory=lambda: Resources("variables are ours only in a signature's own subgraph")
     )

@@ -268,6 +268,11 @@ class Source:
         subgraph, index = self.scope.subgraph, self.host.outputs[position]
         return subgraph.type(index, subgraph.shape(index, self.scope.open_extents) if shape is None else shape)
 
+    def declared_shape(self, position: int = 0) -> Shape:
+        """An output's shape in the model, for ops whose result depends on it. Ask for it whatever the input shapes."""
+        self.output_type(position)  # which checks that there is one
+        return self.scope.subgraph.declared_shape(self.host.outputs[position])
+
     def intermediate_type(self, position: int) -> TensorType:
         if position >= len(self.host.intermediates):
             raise GraphError(f"{self.host.op} lacks intermediate {position}")

@@ -57,6 +57,7 @@ class SubgraphCompiler:
         else:
             self.verdicts = {row["index"]: Verdict.from_row(row) for row in claim.nodes()}
             self.claim = claim
+            subgraph.declared_shapes.update(claim.declared_shapes)
             if any(node.op == "CALL_ONCE" and self.verdicts[index].backend for index, node in subgraph.nodes.items()):
                 subgraph.resources = find_resources(subgraph)
             self._fold_constants()
@@ -160,8 +161,8 @@ class SubgraphCompiler:
         loops = loops if loops and runs_loops(self._backends[0]) else []
         unsteady = sorted({callee.number for node in loops for callee in subgraph.called_by(node)})
         resources, is_whole = subgraph.resources, all(verdict.backend for verdict in self.verdicts.values())
-        shares_state = resources.are_shared or not is_whole
-        return ClaimRecord(groups, patterns, sorted(calls), unsteady, resources.state, shares_state, to_json(rows))
+        state = resources.state, resources.are_shared or not is_whole
+        return ClaimRecord(groups, patterns, sorted(calls), unsteady, *state, subgraph.declared_shapes, to_json(rows))
 
     def _fold_constants(self) -> None:
         """Compute the folded constants again, since a cached claim does not hold them."""

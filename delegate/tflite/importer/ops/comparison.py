@@ -35,7 +35,7 @@ def select(node: Source) -> Sequence[Tensor]:
     if node.host.op == "SELECT" and condition.rank == 1 and if_true.rank > 1:  # it chooses whole rows
         condition = node.step(ops.Reshape((condition.size, *[1] * (if_true.rank - 1))), condition)
     (result,) = node.apply(ops.Select(), condition, if_true, if_false)
-    declared = node.output_type().shape
-    if result.shape != declared and result.size == math.prod(declared) == 1:  # TFLite keeps the declared rank
+    declared = node.declared_shape()
+    if result.rank != len(declared) and math.prod(declared) == 1 == result.size:  # TFLite keeps the declared rank
         result = node.step(ops.Reshape(declared), result)
     return [result]

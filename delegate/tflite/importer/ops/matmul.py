@@ -57,7 +57,7 @@ def _with_shuffled_weights(node: Source, options: FullyConnectedOptions) -> Sequ
     wide = node.step(ops.Cast("int16"), centered, quantization=Quantization(x.scale))
     op = ops.FullyConnected(options.keep_num_dims, activation(options.activation))
     workspace = node.step(ops.Cast("uint8"), reordered(centered, (-1, depth // 16, 16), (1, 0, 2)))
-    shape = node.output_type(1).shape
+    shape = node.declared_shape(1)
     shape = shape if math.prod(shape) == x.size else x.shape
     return *_as_convolution(node, op, wide, weights, bias), *node.apply(ops.Reshape(shape), workspace, only_output=1)
 
