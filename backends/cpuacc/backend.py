@@ -28,6 +28,7 @@ _OF_ROUNDED_ATTENTION = Tolerance(of_largest=0.004)  # what rounding a row to 8 
 class CpuAcc(MachineCodeBackend):
     name = "CpuAcc"
     _traits = Traits(may_match=False, may_refuse_partitions=False, takes_open_sizes=True)
+    _needs_closing = False
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)

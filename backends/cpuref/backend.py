@@ -17,6 +17,7 @@ class CpuRef(Backend):
 
     name = "CpuRef"
     _traits = Traits(may_match=False, may_refuse_partitions=False)
+    _needs_closing = False
     wants_simplified_graphs = False  # so that it can catch a faulty graph pass
 
     def supports(self, node: Node[Any]) -> Support:

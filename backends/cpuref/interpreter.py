@@ -18,6 +18,8 @@ from .table import REFERENCES
 class Interpreter(Workload):
     """CpuRef's workload. It frees each tensor after its last reader."""
 
+    _needs_closing = False
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._last_reader: dict[Tensor, Node[Any] | None] = {x: node for node in graph.nodes for x in node.inputs}

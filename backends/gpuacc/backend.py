@@ -28,6 +28,7 @@ class GpuAcc(Backend):
 
     name = "GpuAcc"
     _traits = Traits(may_match=False, may_refuse_partitions=False)
+    _needs_closing = False
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)

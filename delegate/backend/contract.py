@@ -81,6 +81,7 @@ class NativeEntry:
 class Workload(ABC):
     """A compiled graph. It is run by one thread at a time, while other workloads may run in other threads."""
 
+    _needs_closing = True
     native: NativeEntry | None = None
     in_place: Mapping[int, int] = MappingProxyType({})
     """Maps an input's position to the position of an output that may share its memory when `native` is called."""
@@ -226,6 +227,7 @@ class Backend(ABC):
     preserves_nan_and_infinity: ClassVar[bool] = True
     """If False, the conformance suite and `verify` skip, and report, a node that differs on NaN or infinite values."""
     _traits = Traits()
+    _needs_closing = True
 
     def __init__(self, options: Options) -> None:
         self.options = options.as_type(self.options_type)
@@ -303,14 +305,19 @@ def traits_of(backend: Backend) -> Traits:
     return backend._traits if _declares(backend, "_traits") else Backend._traits
 
 
+def needs_closing(resource: Backend | Workload) -> bool:
+    """A class may declare that its `close` has nothing to do."""
+    return resource._needs_closing or not _declares(resource, "_needs_closing")
+
+
 def cache_key_of(backend: Backend) -> str | None:
     """The backend's cache key, or None unless its own class defines one."""
     return backend.cache_key() if _declares(backend, "cache_key") else None
 
 
-def _declares(backend: Backend, name: str) -> bool:
+def _declares(owner: Backend | Workload, name: str) -> bool:
     """Traits and cache keys hold only for the class that states them, since a subclass may behave differently."""
-    return name in vars(type(backend))
+    return name in vars(type(owner))
 
 
 def _timed(label: str, *actions: Callable[[], None], transfer: bool = False) -> Timing:

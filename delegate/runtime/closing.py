@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable
 
 from ..backend import Backend, Workload
+from ..backend.contract import needs_closing
 from ..errors import BackendWarning
 from ..exits import finalize
 
@@ -26,7 +27,7 @@ def closing_with(owner: object, resources: Iterable[Backend | Workload], needed:
     `needed` is kept until then.
     """
     resources = list(resources)
-    if all(getattr(each.close, "__func__", None) in (Backend.close, Workload.close) for each in resources):
+    if not any(map(needs_closing, resources)):
         return lambda: None  # a finaliser with nothing to do could still swallow a Ctrl-C
     return finalize(owner, functools.partial(_close, resources, os.getpid(), needed))
 

@@ -36,6 +36,7 @@ _explain = native.declare("explain", None, c_void_p, c_int32, native.PROBLEM)
 
 
 class CpuWorkload(ResizableWorkload):
+    _needs_closing = False
     native: NativeEntry
 
     def __init__(self, blobs: Sequence[Blob], team: Team) -> None:

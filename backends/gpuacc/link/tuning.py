@@ -101,5 +101,4 @@ class Tuner:
 def measure(queue: cl.CommandQueue, command: Command) -> float:
     """The median time of a command, in seconds. The first run, which may compile it, does not count."""
     runs = [command.enqueue(queue) for _ in range(1 + _REPEATS)]
-    queue.finish()
     return float(statistics.median(map(seconds, runs[1:])))

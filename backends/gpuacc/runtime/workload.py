@@ -35,6 +35,7 @@ _STATUS = -1  # the position given to the status word, which is not one of a run
 class GpuWorkload(DeviceWorkload, StatefulWorkload):
     """GpuAcc's workload. Each has its own queue, buffers and kernel objects, so several can run concurrently."""
 
+    _needs_closing = False
     input_buffers: Sequence[Span]
     output_buffers: Sequence[Span]
 

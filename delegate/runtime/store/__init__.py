@@ -7,12 +7,13 @@ calls that only if neither memory nor the cache has the answer. So nothing here 
 from .archive import Archive
 from .inputs import Inputs, as_input_value
 from .store import OPTIONS_OUTSIDE_THE_KEY, Store
-from .variant import Ports, Variant, to_json
+from .variant import HandedBack, Ports, Variant, to_json
 from .variants import Variants
 
 __all__ = [
     "OPTIONS_OUTSIDE_THE_KEY",
     "Archive",
+    "HandedBack",
     "Inputs",
     "Ports",
     "Store",

@@ -37,6 +37,14 @@ class Ports(NamedTuple):
     """How many results, from the first on, give their tensors a shape. The others update variables."""
 
 
+class HandedBack(NamedTuple):
+    shapes: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"handed back for inputs of the shapes {self.shapes}: {self.cause}"
+
+
 @dataclass(eq=False)
 class Variant:
     pipeline: Pipeline
@@ -52,8 +60,8 @@ class Variant:
     """What it was compiled from, if the front end keeps that. A restored one has none."""
     opening: Opening | None = None
     """If its sizes are open."""
-    handed_back: str = ""
-    """If it has no code, so that the interpreter's own kernels run: why."""
+    handed_back: HandedBack | None = None
+    """If it has no code, so that the interpreter's own kernels run."""
 
     @property
     def constants(self) -> list[Array]:
@@ -132,6 +140,7 @@ class Variant:
         pipeline.open_slots = {index: axes for index, axes in enumerate(open_axes) if axes}
         tensors, lengths = ([row[column] for row in numbers[: input_count + result_count]] for column in (0, 1))
         ports = Ports(tensors, lengths, resized)
+        handed_back = handed_back and HandedBack(*handed_back)
         return cls(pipeline, nbytes, ports, notes, opening=opening_of(content), handed_back=handed_back)
 
     def _partners(self) -> dict[int, int]:

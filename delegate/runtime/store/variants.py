@@ -129,7 +129,7 @@ class Variants:
             if backends or not variant.pipeline.is_one_call or variant.still_suits:
                 raise UnsupportedError("it needs another backend, or values that Python reads before each run")
             if variant.handed_back and not self._compile_for(inputs).handed_back:
-                raise UnsupportedError(variant.handed_back)
+                raise UnsupportedError(variant.handed_back.cause)
         except Exception as error:
             kept = self._exact(inputs)  # if the inputs or the backend are at fault, this raises too
             if not kept.variant.handed_back:

@@ -17,7 +17,7 @@ from ...errors import BackendWarning, GraphError, OptionError, UnsupportedError,
 from ...garbage import rare_collections
 from ...runtime.diagnostics import Profile, log
 from ...runtime.pipeline import Pipeline
-from ...runtime.store import Inputs, Store, Variant, Variants
+from ...runtime.store import HandedBack, Inputs, Store, Variant, Variants
 from ...sizes import is_open
 from ..claim.record import ClaimRecord, Partition
 from ..host import abi
@@ -136,10 +136,10 @@ class Delegation(CalledFromC):
         if may_not or isinstance(error, OptionError) or may_compile_exactly:
             raise error
         shapes = ", ".join(str(list(shape)) for shape in inputs.shapes)
-        reason = f"handed back for inputs of the shapes {shapes}: {describe_error(error)}"
+        reason = HandedBack(shapes, describe_error(error))
         if is_fault:
             warnings.warn(f"node {partition.nodes[0]} and its partition are {reason}", BackendWarning, stacklevel=1)
-        move = None, {backend.name: reason for backend in self.backends}, ""
+        move = None, {backend.name: str(reason) for backend in self.backends}, ""
         notes = [(index, move) for index in partition.nodes]
         return Variant(Pipeline([], 0, 0, [], {}), 0, notes=notes, may_be_stored=not is_fault, handed_back=reason)
 

@@ -118,7 +118,8 @@ class DelegateNode(CalledFromC):
         )
 
     def on_host_failure(self, problem: int) -> None:
-        cause = self.current.handed_back.partition(": ")[2] if self.current else None
+        handed_back = self.current.handed_back if self.current else None
+        cause = handed_back.cause if handed_back else "a variable has changed its shape"
         raise ExecutionError(f"{cause}; {native.Problem.from_address(problem)}")
 
     @property
@@ -131,7 +132,8 @@ class DelegateNode(CalledFromC):
 
     def _enlarge_or_raise(self, error: Exception) -> None:
         """Nothing runs before a growing loop in its partition, so the inputs are as they were, and C can run again."""
-        if OUT_OF_ROOM not in str(error):
+        # A message is all that a backend tells of a failed run, so the node that fails has a name to look for.
+        if not (self.partition.is_sized_by_run and OUT_OF_ROOM in str(error)):
             raise error
         log.info("%s is compiled again, since its loop has outgrown its room", self.name)
         self._enlargements += 1
