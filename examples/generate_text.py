@@ -34,20 +34,22 @@ import delegate
 
 DECODE = "decode"
 HIDDEN = -1e30  # what an additive mask holds at a position that a token may not see
-UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # a character of which only the first tokens have come
+UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # what a character decodes to until all its tokens have arrived
 
 
 class Vocabulary(NamedTuple):
+    """A tokenizer, as two functions between text and token ids."""
+
     encode: Callable[[str], list[int]]
     decode: Callable[[list[int]], str]
 
     def ids(self, token: Any) -> list[int]:
-        """The metadata gives a special token as ids or as text."""
+        """The ids of a special token, which the metadata gives either as ids or as text."""
         return list(token.token_ids.ids) or self.encode(token.token_str)
 
 
 def read_section(bundle: str, kind: int) -> bytes:
-    """The first section of this kind. It is empty if there is none."""
+    """The bundle's first section of this kind, or no bytes if there is none."""
     sections = read_litertlm_header(bundle, io.StringIO()).SectionMetadata()
     for section in map(sections.Objects, range(sections.ObjectsLength())):
         if section.DataType() == kind:
@@ -58,6 +60,7 @@ def read_section(bundle: str, kind: int) -> bytes:
 
 
 def from_hugging_face(content: bytes) -> Vocabulary:
+    """Load the contents of a tokenizer.json."""
     tokenizer = Tokenizer.from_str(content.decode("utf-8-sig"))
     if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
         tokenizer = tokenizer.compile()
@@ -65,12 +68,13 @@ def from_hugging_face(content: bytes) -> Vocabulary:
 
 
 def from_sentencepiece(content: bytes) -> Vocabulary:
+    """Load the contents of a SentencePiece model."""
     processor = SentencePieceProcessor(model_proto=content)
     return Vocabulary(processor.encode, processor.decode)
 
 
 def read_bundle(bundle: str) -> tuple[Vocabulary, Any]:
-    """The vocabulary and the LlmMetadata."""
+    """Read the vocabulary and the LlmMetadata from a .litertlm bundle."""
     try:
         metadata = LlmMetadata.FromString(read_section(bundle, SectionKind.LlmMetadataProto))
     except ValueError:
@@ -83,7 +87,7 @@ def read_bundle(bundle: str) -> tuple[Vocabulary, Any]:
 
 
 def read_tokenizer(path: Path) -> tuple[Vocabulary, Any]:
-    """The same, from files as Hugging Face's `save_pretrained` writes them."""
+    """Read the vocabulary and an LlmMetadata from the files that Hugging Face's `save_pretrained` writes."""
     path = path / "tokenizer.json" if path.is_dir() else path
     settings, template = path.with_name("tokenizer_config.json"), path.with_name("chat_template.jinja")
     try:
@@ -101,7 +105,7 @@ def read_tokenizer(path: Path) -> tuple[Vocabulary, Any]:
 
 
 def prompt_tokens(messages: list[dict[str, str]], metadata: Any, vocabulary: Vocabulary) -> list[int]:
-    """The turns so far and the opening of the model's next, after one start token."""
+    """Tokenize the conversation so far and the opening of the model's reply, with exactly one start token."""
     if metadata.jinja_prompt_template:
         jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
         end = next((token.token_str for token in metadata.stop_tokens), "")
@@ -119,7 +123,7 @@ class LanguageModel:
     """Runs the signatures of a CompiledModel over one KV cache."""
 
     def __init__(self, model: Any, max_tokens: int) -> None:
-        """`max_tokens` is the length of the cache, for a model that has no mask to show it."""
+        """`max_tokens` is the length of the KV cache. It is used only if the model has no mask to read that from."""
         signatures = model.get_signature_list()
         self.model = model
         self.details = {key: model.get_input_tensor_details(key) for key in signatures}
@@ -160,12 +164,12 @@ class LanguageModel:
             position += width
 
     def decode(self, token: int, position: int) -> np.ndarray:
-        """The logits of the token that follows."""
+        """Run one decoding step, and return the logits of the next token."""
         self.run(DECODE, [token], position)
         return self.outputs[DECODE]["logits"].read(self.vocabulary_size, np.float32)
 
     def run(self, key: str, tokens: list[int], first: int) -> None:
-        """One signature, on tokens from the position `first` on."""
+        """Run the signature `key` on tokens that start at position `first`."""
         inputs, positions = self.inputs[key], np.arange(first, first + len(tokens), dtype=np.int32)
         inputs["tokens"].write(np.array(tokens, np.int32))
         inputs["input_pos"].write(positions)
@@ -185,13 +189,15 @@ def answer_so_far(generated: list[int], stops: list[list[int]]) -> tuple[list[in
 
 
 class Sampler(NamedTuple):
+    """Chooses each next token from the logits."""
+
     temperature: float
     top_k: int
     repetition_penalty: float
     random: np.random.Generator
 
     def choose(self, logits: np.ndarray, said: list[int]) -> int:
-        """Tokens that the answer already has are made less likely, since a small model would repeat them forever."""
+        """Sample a token. Those already in the answer are penalised, since a small model would repeat them forever."""
         logits, seen = logits.astype(np.float64), np.array(said, int)
         logits[seen] *= np.where(logits[seen] > 0, 1 / self.repetition_penalty, self.repetition_penalty)
         if not self.temperature:
@@ -202,6 +208,8 @@ class Sampler(NamedTuple):
 
 
 class Conversation:
+    """The messages so far, and the tokens that the KV cache holds for them."""
+
     def __init__(self, model: LanguageModel, vocabulary: Vocabulary, metadata: Any, sampler: Sampler) -> None:
         self.model, self.vocabulary, self.metadata, self.sampler = model, vocabulary, metadata, sampler
         self.stops = [ids for token in metadata.stop_tokens if (ids := vocabulary.ids(token))]
@@ -212,7 +220,7 @@ class Conversation:
     def answer(self, text: str, max_tokens: int) -> None:
         """Prints the answer as it comes, and its speed on standard error."""
         prompt = self.add_turn(text, max_tokens)
-        kept = sum(itertools.takewhile(bool, map(operator.eq, self.cached, prompt[:-1])))  # the common start
+        kept = sum(itertools.takewhile(bool, map(operator.eq, self.cached, prompt[:-1])))  # the common prefix
         start = time.perf_counter()
         self.model.prefill(prompt[:-1], kept)  # the first decoding step takes the last token
         self.cached, prefilled, pieces = prompt[:-1], time.perf_counter(), []
@@ -229,7 +237,7 @@ class Conversation:
         print(f"[{'; '.join(speeds)}]", file=sys.stderr)
 
     def add_turn(self, text: str, max_tokens: int) -> list[int]:
-        """The prompt's tokens. The oldest turns are forgotten where they leave too little room for an answer."""
+        """Add the user's message, and return the prompt. Drops the oldest turns if the answer would lack room."""
         self.messages.append({"role": "user", "content": text})
         capacity = self.model.capacity
         prompt = prompt_tokens(self.messages, self.metadata, self.vocabulary)
@@ -241,7 +249,7 @@ class Conversation:
         return prompt
 
     def stream(self, token: int, steps: int) -> Iterator[str]:
-        """What each decoding step adds to the text."""
+        """Decode up to `steps` tokens, and yield the text that each one adds."""
         generated, shown = [], 0
         for step in range(steps):
             logits = self.model.decode(token, len(self.cached))
@@ -257,6 +265,7 @@ class Conversation:
 
 
 def lines_typed() -> Iterator[str]:
+    """The non-empty lines of standard input."""
     with contextlib.suppress(EOFError):
         while True:
             print("> " * sys.stdin.isatty(), end="", flush=True)
@@ -265,10 +274,11 @@ def lines_typed() -> Iterator[str]:
 
 
 def talk(arguments: argparse.Namespace) -> None:
+    """Load the model, and answer the prompt or each line that is typed."""
     compiled = delegate.compiled_model(arguments.model, arguments.backend, number_of_threads=arguments.threads)
     vocabulary, metadata = read_tokenizer(arguments.tokenizer) if arguments.tokenizer else read_bundle(arguments.model)
     model = LanguageModel(compiled, metadata.max_num_tokens or arguments.cache_length)
-    for key, width in {**model.widths, DECODE: 1}.items():  # a first run loads the code, and is not to be timed
+    for key, width in {**model.widths, DECODE: 1}.items():  # warm up, so that loading the code is not timed
         model.run(key, [0] * width, 0)
     random = np.random.default_rng(arguments.seed)
     sampler = Sampler(arguments.temperature, arguments.top_k, arguments.repetition_penalty, random)
@@ -278,15 +288,16 @@ def talk(arguments: argparse.Namespace) -> None:
 
 
 def parse(words: list[str]) -> argparse.Namespace:
+    """Parse the command line."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a .litertlm or a .tflite file")
     parser.add_argument("prompt", nargs="?")
     parser.add_argument("--tokenizer", type=Path, help="a tokenizer.json or its folder, or SentencePiece's .model")
     parser.add_argument("--temperature", type=float, default=0.5, help="0 takes the likeliest token (default: 0.5)")
     parser.add_argument("--top-k", type=int, default=40, help="how many tokens to choose among (default: 40)")
-    parser.add_argument("--repetition-penalty", type=float, default=1.1, help="1 is none (default: 1.1)")
-    parser.add_argument("--seed", type=int, help="for the same answers again")
-    parser.add_argument("--max-tokens", type=int, default=256, help="of an answer (default: 256)")
+    parser.add_argument("--repetition-penalty", type=float, default=1.1, help="1 turns it off (default: 1.1)")
+    parser.add_argument("--seed", type=int, help="makes the answers repeatable")
+    parser.add_argument("--max-tokens", type=int, default=256, help="the longest answer (default: 256)")
     parser.add_argument("--cache-length", type=int, default=1024, help="if the file does not tell (default: 1024)")
     parser.add_argument("--backend", default="CpuAcc", help="comma-separated (default: CpuAcc)")
     parser.add_argument("--threads", type=int, default=1, help="(default: 1)")
@@ -298,6 +309,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def main() -> None:
+    """Run the program, and report errors without a traceback."""
     arguments = parse(sys.argv[1:])
     if not arguments.verbose:  # LiteRT logs straight to descriptor 2, so Python's messages move to a copy of it
         sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")

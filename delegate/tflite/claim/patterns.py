@@ -18,10 +18,10 @@ from .verdict import Verdict
 def claim_patterns(
     importer: Importer, verdicts: Mapping[int, Verdict], waves: Mapping[int, int], backends: Sequence[Backend]
 ) -> None:
-    """Amend the verdicts, which were reached node by node with this importer."""
+    """Let backends claim whole patterns, updating the verdicts that `importer` reached node by node."""
     subgraph, own = importer.subgraph, set(importer.graph.nodes)
     origins = {node: index for index, verdict in verdicts.items() for node in verdict.placements if node in own}
-    # The graph does not show what is read by a node without a translation, nor for a shape or an attribute.
+    # The graph lacks two kinds of read: those by untranslated nodes, and those only for a shape or an attribute.
     shown = {(index, tensor) for node, index in origins.items() for tensor in node.inputs}
     reads = ((index, tensor) for index, node in subgraph.nodes.items() for tensor in node.inputs)
     elsewhere = (tensor for index, tensor in reads if (index, importer.tensors.get(tensor)) not in shown)
@@ -43,7 +43,7 @@ def claim_patterns(
 
 
 def pattern_inputs(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[tuple[int, Sequence[int]]]:
-    """Each node of a pattern, with its own inputs and then all that the pattern reads from outside."""
+    """Each node that is part of a pattern, with its own inputs followed by the whole pattern's external inputs."""
     rows: list[tuple[int, Sequence[int]]] = []
     for index in (index for index, verdict in verdicts.items() if verdict.pattern):
         members = [subgraph.nodes[member] for member in verdicts[index].pattern]

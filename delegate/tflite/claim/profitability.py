@@ -1,6 +1,6 @@
 """Finds the nodes that a backend could run, but that are faster elsewhere.
 
-This is decided while nodes are claimed, since the host never takes a node back.
+This must be decided while nodes are claimed, since a delegated node cannot be handed back to TFLite.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _A_FEW = 4
 def stranded_nodes(
     subgraph: Subgraph, verdicts: Mapping[int, Verdict], imported: Mapping[int, Tensor]
 ) -> Iterator[int]:
-    """The claimed nodes in small groups that handle nothing but scalars, and have only the host's as neighbours."""
+    """The claimed nodes that form small scalar-only groups between nodes that stay with TFLite."""
     if all(verdict.backend for verdict in verdicts.values()):
         return
     nodes = {index: node for index, node in subgraph.nodes.items() if not verdicts[index].constant}
@@ -51,7 +51,7 @@ def stranded_nodes(
     unseen = {index for index in nodes if verdicts[index].backend}
     while unseen:
         group = [unseen.pop()]
-        for index in group:  # it grows on the way
+        for index in group:  # a breadth-first search: the list grows during the loop
             group += neighbours[index] & unseen
             unseen -= neighbours[index]
         around = {other for index in group for other in neighbours[index]}.difference(group)
@@ -60,7 +60,7 @@ def stranded_nodes(
 
 
 def runs_loops(backend: Backend) -> bool:
-    """Whether it supports While. If not, it gets the nodes of a loop's body even where their shapes keep changing."""
+    """Whether the backend supports While. If not, it gets a loop body's nodes even if their shapes keep changing."""
     same = Graph()
     same.output("same", same.input("flag", (), bool))
     outer = Graph()
@@ -72,7 +72,7 @@ def refused_nodes(
 ) -> Iterator[tuple[int, str, str]]:
     """Each node of a partition that is not worth its transfers, with the backend's name and its reason.
 
-    `claimed` has the graph nodes that each claimed node became, and `tensors` what the host's tensors became.
+    `claimed` maps each claimed TFLite node to its graph nodes, and `tensors` each TFLite tensor to its graph tensor.
     """
     if not any(traits_of(backend).may_refuse_partitions for backend in backends):
         return
@@ -88,16 +88,16 @@ def refused_nodes(
 def _likely_partitions(
     subgraph: Subgraph, claimed: Mapping[int, Placements]
 ) -> list[tuple[Backend | None, dict[int, None]]]:
-    """By the rule of `runtime.partition`, with the host as one more backend."""
+    """Predict the partitions by the rule of `runtime.partition`, treating TFLite as one more backend."""
     groups: list[tuple[Backend | None, dict[int, None]]] = []
-    home: dict[int, int] = {}
+    group_of: dict[int, int] = {}
     for index, node in subgraph.nodes.items():
-        position = max((home.get(tensor, 0) for tensor in node.inputs), default=0)
-        if index not in claimed or claimed[index]:  # the others were folded
+        position = max((group_of.get(tensor, 0) for tensor in node.inputs), default=0)
+        if index not in claimed or claimed[index]:  # a claimed node with no graph nodes was constant-folded
             backend = [*claimed[index].values()][-1].backend if index in claimed else None
             position = next((i for i in range(position, len(groups)) if groups[i][0] is backend), len(groups))
             if position == len(groups):
                 groups.append((backend, {}))
             groups[position][1][index] = None
-        home.update(dict.fromkeys(node.outputs, position))
+        group_of.update(dict.fromkeys(node.outputs, position))
     return groups

@@ -1,4 +1,4 @@
-"""What was decided about one of the host's nodes."""
+"""What was decided about one TFLite node."""
 
 from __future__ import annotations
 
@@ -15,42 +15,46 @@ _SETS = ("read", "static", "measured", "carried")
 
 @dataclass
 class Verdict:
+    """Which backend takes a TFLite node, why the others do not, and what the node needs from its inputs."""
+
     backend: str | None = None
     reasons: dict[str, str] = field(default_factory=dict)
     folded: bool = False
     constant: bool = False
-    """Folded from the model's constants alone, whatever the shapes."""
+    """Whether it was folded from the model's constants alone, and so does not depend on input shapes."""
     invalid: bool = False
     """Whether its op is not defined on the shapes or values that were tried."""
     trimmed: bool = False
     """Whether the number of rows of an output depends on the data."""
     read: set[int] = field(default_factory=set)
-    """This, `static`, `measured` and `carried` are those of its `Source`."""
+    """Copied from the node's `Source`, like `static`, `measured` and `carried`."""
     static: set[int] = field(default_factory=set)
     measured: set[int] = field(default_factory=set)
     barred: Mapping[str, str] = field(default_factory=dict)
     """The backends that the options keep the node off, with the reasons."""
     placements: Mapping[Node[Any], Placement] = field(default_factory=dict)
-    """Where each of the graph nodes runs that the node became."""
+    """The placement of each graph node that the TFLite node was translated into."""
     pattern: tuple[int, ...] = ()
     """The indices of the nodes that are claimed together, this one among them."""
     unsteady: bool = False
-    """Whether it was declined since shapes change from one call of its callees to the next."""
+    """Whether it was declined because shapes in the subgraphs that it calls change from call to call."""
     carried: set[int] = field(default_factory=set)
     accuracy: str = ""
 
     def place(self, placements: Mapping[Node[Any], Placement]) -> None:
+        """Store the placements, and derive the backend, the reasons and the accuracy from them."""
         self.placements = placements
         self.backend, self.reasons, self.accuracy = combine(placements)
 
     def to_row(self) -> dict[str, Any]:
-        """For JSON, without the placements."""
+        """The fields as JSON values, without the placements."""
         fields = {name: sorted(value) if name in _SETS else value for name, value in vars(self).items()}
         del fields["placements"]
         return fields
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Verdict:
+        """The inverse of `to_row`. Unknown keys are ignored."""
         fields = {name: value for name, value in row.items() if name in cls.__dataclass_fields__}
         return cls(**{**fields, **{name: set(row[name]) for name in _SETS}})
 

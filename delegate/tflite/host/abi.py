@@ -1,6 +1,6 @@
 """A ctypes mirror of the parts of TFLite's `common.h` that a delegate needs. The layouts hold from 2.14 on.
 
-All that we call is a function pointer in the context: the hosts export no symbol that we could link to.
+Everything that we call is a function pointer in the context, because TFLite exports no symbols to link to.
 """
 
 from __future__ import annotations
@@ -51,46 +51,58 @@ OTHER_TYPES = {5: "string", 14: "resource", 15: "variant", 21: "uint4"}
 
 
 class AffineQuantization(Structure):
+    """TfLiteAffineQuantization."""
+
     _fields_ = (("scale", c_void_p), ("zero_point", c_void_p), ("quantized_dimension", c_int))
 
 
 class BlockwiseQuantization(Structure):
-    """The first two are indices of tensors."""
+    """TfLiteBlockwiseQuantization. `scale` and `zero_point` are tensor indices."""
 
     _fields_ = (("scale", c_int), ("zero_point", c_int), ("blocksize", c_int), ("quantized_dimension", c_int))
 
 
 class ShapedBlocksQuantization(Structure):
-    """What the host makes of a blockwise quantisation that has a `block_shape`."""
+    """TFLite's struct for a blockwise quantisation that has a `block_shape`."""
 
     _fields_ = (("common", BlockwiseQuantization), ("block_shape", c_void_p))
 
 
 class Quantization(Structure):
+    """TfLiteQuantization. `type` says which struct `params` points to."""
+
     _fields_ = (("type", c_int), ("params", POINTER(AffineQuantization)))
 
     @property
     def blockwise(self) -> BlockwiseQuantization | None:
+        """The parameters, if the quantisation is blockwise."""
         if self.type != BLOCKWISE_QUANTIZATION:
             return None
         return ctypes.cast(self.params, POINTER(BlockwiseQuantization)).contents
 
     @property
     def shaped_blocks(self) -> ShapedBlocksQuantization | None:
+        """The parameters, if the quantisation has a `block_shape`."""
         if self.type != SHAPED_BLOCKS_QUANTIZATION:
             return None
         return ctypes.cast(self.params, POINTER(ShapedBlocksQuantization)).contents
 
 
 class SparseLevel(Structure):
+    """TfLiteDimensionMetadata."""
+
     _fields_ = (("format", c_int), ("extent", c_int), ("segments", c_void_p), ("indices", c_void_p))
 
 
 class Sparsity(Structure):
+    """TfLiteSparsity."""
+
     _fields_ = (("order", c_void_p), ("block_axes", c_void_p), ("levels", POINTER(SparseLevel)), ("count", c_int))
 
 
 class Tensor(Structure):
+    """TfLiteTensor."""
+
     _fields_ = (
         ("type", c_int),
         ("data", c_void_p),
@@ -112,6 +124,8 @@ class Tensor(Structure):
 
 
 class Node(Structure):
+    """The leading fields of TfLiteNode."""
+
     _fields_ = (
         ("inputs", c_void_p),
         ("outputs", c_void_p),
@@ -125,12 +139,14 @@ class Node(Structure):
 
 
 class Registration(Structure):
-    """Its start."""
+    """The leading fields of TfLiteRegistration."""
 
     _fields_ = (("functions", c_void_p * 5), ("builtin_code", c_int), ("custom_name", c_char_p), ("version", c_int))
 
 
 class Delegate(Structure):
+    """TfLiteDelegate."""
+
     _fields_ = (
         ("data", c_void_p),
         ("prepare", c_void_p),
@@ -141,6 +157,8 @@ class Delegate(Structure):
 
 
 class DelegateParams(Structure):
+    """TfLiteDelegateParams."""
+
     _fields_ = (
         ("delegate", c_void_p),
         ("nodes_to_replace", c_void_p),
@@ -154,6 +172,8 @@ AcquireContext = CFUNCTYPE(c_int, c_void_p, c_int, POINTER(c_void_p))
 
 
 class Context(Structure):
+    """TfLiteContext. The fields that Python does not use are grouped into arrays of pointers."""
+
     _fields_ = (
         ("tensors_size", c_size_t),
         ("GetExecutionPlan", CFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))),
@@ -170,15 +190,17 @@ class Context(Structure):
 
 
 def read_ints(address: int | None) -> tuple[int, ...]:
-    """A TfLiteIntArray: its length, then its elements."""
+    """Read a TfLiteIntArray, which is a length followed by the elements. A null pointer reads as empty."""
     return tuple((c_int * c_int.from_address(address).value).from_address(address + 4)) if address else ()
 
 
 def read_floats(address: int | None) -> tuple[float, ...]:
+    """Read a TfLiteFloatArray. A null pointer reads as empty."""
     return tuple((c_float * c_int.from_address(address).value).from_address(address + 4)) if address else ()
 
 
 def int_array(values: Sequence[int]) -> ctypes.Array[c_int]:
+    """Build a TfLiteIntArray."""
     return (c_int * (len(values) + 1))(len(values), *values)
 
 

@@ -1,4 +1,4 @@
-"""Reads weights that have a scale for each block. They stay packed, in the host's own memory."""
+"""Reads weights that have a scale for each block. They stay packed in TFLite's memory, and are not copied."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SCALE_TYPES, _ZERO_POINT_TYPES = ("float32", "float16", "bfloat16"), ("float32"
 
 
 def blockwise_weights(subgraph: Subgraph, index: int) -> BlockwiseWeights | None:
-    """None if the tensor is not quantised in that way."""
+    """The tensor as blockwise weights, or None if it is not quantised by blocks."""
     if index not in subgraph.blockwise and (blocks := subgraph.raw(index).quantization.blockwise):
         subgraph.blockwise[index] = _read(subgraph, index, blocks)
     return subgraph.blockwise.get(index)
@@ -55,7 +55,7 @@ def _read_scales(subgraph: Subgraph, index: int, rows: int, blocks: int) -> Tens
 
 
 def _require_no_zero_points(subgraph: Subgraph, index: int, count: int) -> None:
-    """A model that leaves the index out has 0 there, which then names an unrelated tensor."""
+    """A model that omits the zero points' index has 0 in that field, which then refers to an unrelated tensor."""
     if index < 0:
         return
     points = subgraph.constant(index) if subgraph.is_read_only(index) else None
@@ -66,7 +66,7 @@ def _require_no_zero_points(subgraph: Subgraph, index: int, count: int) -> None:
 
 
 def shaped_blocks(subgraph: Subgraph, index: int) -> ShapedBlocks | None:
-    """None unless the tensor's quantisation has a `block_shape`."""
+    """The tensor as `ShapedBlocks`, or None if its quantisation has no `block_shape`."""
     if index not in subgraph.shaped_blocks and (blocks := subgraph.raw(index).quantization.shaped_blocks):
         subgraph.shaped_blocks[index] = _read_shaped(subgraph, index, blocks)
     return subgraph.shaped_blocks.get(index)
@@ -98,7 +98,7 @@ def _read_shaped(subgraph: Subgraph, index: int, blocks: abi.ShapedBlocksQuantiz
 
 
 def _per_block(subgraph: Subgraph, index: int, counts: Shape, what: str, dtypes: tuple[str, ...]) -> Array:
-    """An extent of 1 serves all the blocks along its axis."""
+    """Read scales or zero points, one per block. An axis of size 1 is broadcast over the blocks."""
     tensor = subgraph.constant(index) if subgraph.is_read_only(index) else None
     if tensor is None or tensor.data is None or tensor.dtype.name not in dtypes or subgraph.raw(index).sparsity:
         raise UnsupportedError(f"the {what} of blocks must be a dense constant of {', '.join(dtypes)}")

@@ -34,7 +34,7 @@ class _Section(NamedTuple):
 
 
 def is_bundle(path: str | os.PathLike[str]) -> bool:
-    """By its name or by its first bytes. Those of a pipe are left unread."""
+    """Whether the file is a bundle, judging by its name or its first bytes. A pipe is not read."""
     if os.fspath(path).lower().endswith(".litertlm"):
         return True
     if not os.path.isfile(path):

@@ -21,26 +21,32 @@ _HASHED_BYTES = np.dtype([("start", "u8"), ("size", "u8"), ("seed", "u8"), ("has
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """The hashes that identify a subgraph, and what was found while computing them."""
+
     computation: int
-    """Of the nodes, the types and the constants, here and in the subgraphs that it calls. With the inputs' shapes,
-    it decides what compiled code computes."""
+    """The hash of the nodes, types and constants, including those of called subgraphs. Together with the input shapes,
+    it determines what the compiled code computes.
+    """
     details: int
-    """Of the names and the declared shapes, on which verdicts and messages depend too."""
+    """The hash of the names and declared shapes, which affect verdicts and messages too."""
     outputs: tuple[int, ...]
-    """The subgraph's outputs, which are found on the way."""
+    """The indices of the subgraph's outputs."""
     model: ModelFile = field(compare=False)
-    """It is sought only if a node calls a subgraph, is a custom op or may have a `quant_spec`."""
+    """The model's flatbuffer. It is looked for only if a node calls a subgraph, is a custom op or may have a
+    `quant_spec`.
+    """
     is_found_by_name: bool
-    """Whether an inner tensor's name led to the model. Only then are the callees of loops and branches hashed, and a
-    `quant_spec` that the host may not show."""
+    """Whether the flatbuffer was located through an inner tensor's name. Only then does the hash cover the subgraphs of
+    loops and branches, and a `quant_spec` that TFLite may not expose.
+    """
     hashed: bytes = field(compare=False)
-    """Where the bytes of the model's file lie that went into the hashes."""
+    """The byte ranges of the model file that were hashed, as `_HASHED_BYTES` records."""
 
     @contextlib.contextmanager
     def unchanged(self, tensors: Collection[int] | None = None) -> Iterator[None]:
-        """Raises unless the block reads the bytes that were hashed. It may say which of the tensors it reads.
+        """Raise if the hashed bytes have changed before or after the block. `tensors` limits which are checked.
 
-        The host maps the model's file, so what we read changes if someone writes into that file.
+        TFLite maps the model file into memory, so what we read changes if someone overwrites that file.
         """
         rows = np.frombuffer(self.hashed, _HASHED_BYTES)
         if tensors is not None:
@@ -59,7 +65,7 @@ class Fingerprint:
 
 
 class Description(Structure):
-    """`description` of `native/fingerprint.h`."""
+    """Mirrors the struct `description` in `native/fingerprint.h`."""
 
     _fields_ = (
         ("computation", c_uint64),
@@ -72,6 +78,7 @@ class Description(Structure):
     )
 
     def fingerprint(self) -> Fingerprint:
+        """Copy the contents into a `Fingerprint`, which stays valid after this struct is freed."""
         model, outputs = ModelFile.from_buffer_copy(self.model), abi.read_ints(self.outputs)
         hashed = string_at(self.hashed or 0, self.hashed_count * _HASHED_BYTES.itemsize)
         return Fingerprint(self.computation, self.details, outputs, model, self.is_found_by_name, hashed)
@@ -83,7 +90,7 @@ _are_unchanged = native.declare("are_unchanged", c_bool, c_void_p, c_size_t)
 
 
 def fingerprint_of(subgraph: HostSubgraph) -> Fingerprint | None:
-    """To be called while the subgraph is offered. None if a node overwrites a tensor, so that it is no graph."""
+    """Hash a subgraph while TFLite offers it. None if a node overwrites a tensor, which a graph cannot express."""
     description = Description()
     try:
         is_described = _describe(subgraph.address, subgraph.number, EXTENT_TABLE, len(EXTENT_TABLE), description)

@@ -13,7 +13,7 @@ from typing import Any
 
 Content = bytes | mmap.mmap
 
-# The numbers of fields in their tables, and of types, from the schema of models.
+# Field numbers and tensor type codes from TFLite's schema.
 _CODES, _SUBGRAPHS = 1, 2
 _SHORT_CODE, _CUSTOM_NAME, _CODE = 0, 1, 3
 _TENSORS, _INPUTS, _OUTPUTS, _NODES = 0, 1, 2, 3
@@ -23,10 +23,10 @@ _RESOURCE, _VARIANT = 13, 14
 
 
 class Table:
-    """Fields are given by their numbers, and types in the notation of `struct`. Damaged content raises ValueError."""
+    """A flatbuffer table. Fields are given by number, and types as `struct` formats. Bad data raises ValueError."""
 
     def __init__(self, content: Content, pointer: int = 0) -> None:
-        """`pointer` is the position of the offset that leads to the table. That of the root is 0."""
+        """`pointer` is the position of the offset that points to the table. It is 0 for the root table."""
         self._content = content
         self._start = self._follow(pointer)
 
@@ -37,23 +37,28 @@ class Table:
         return offset and self._start + offset
 
     def integer(self, field: int, kind: str = "B") -> int:
+        """An integer field, or 0 if it is absent."""
         position = self.position(field)
         return position and self._read(position, kind)[0]
 
     def numbers(self, field: int, kind: str = "i") -> tuple[Any, ...]:
+        """A vector of numbers, which is empty if the field is absent."""
         if not (position := self.position(field)):
             return ()
         vector = self._follow(position)
         return self._read(vector + 4, f"{self._read(vector, 'I')[0]}{kind}")
 
     def text(self, field: int) -> str:
+        """A string field, which is empty if it is absent."""
         return bytes(self.numbers(field, "B")).decode(errors="replace")
 
     def table(self, field: int) -> Table | None:
+        """A nested table, or None if it is absent."""
         position = self.position(field)
         return Table(self._content, position) if position else None
 
     def tables(self, field: int) -> list[Table]:
+        """A vector of tables, which is empty if the field is absent."""
         count = len(self.numbers(field))
         first = count and self._follow(self.position(field)) + 4
         return [Table(self._content, first + 4 * index) for index in range(count)]
@@ -78,19 +83,23 @@ class FlatModel:
         self.custom_ops = {code.text(_CUSTOM_NAME) for code in codes} - {""}
 
     def inputs(self, subgraph: int) -> tuple[int, ...]:
+        """The subgraph's input tensors."""
         return self._subgraphs[subgraph].numbers(_INPUTS)
 
     def outputs(self, subgraph: int) -> tuple[int, ...]:
+        """The subgraph's output tensors."""
         return self._subgraphs[subgraph].numbers(_OUTPUTS)
 
     def variables(self, subgraph: int) -> list[int]:
+        """The subgraph's variable tensors."""
         return self._tensors_with(subgraph, _IS_VARIABLE, {1})
 
     def resources(self, subgraph: int) -> list[int]:
+        """The subgraph's tensors of type RESOURCE."""
         return self._tensors_with(subgraph, _TYPE, {_RESOURCE})
 
     def intermediates(self, subgraph: int) -> set[int]:
-        """The arrays that nodes compute, except the subgraph's outputs."""
+        """The tensors that nodes compute, except for resources, variants and the subgraph's outputs."""
         nodes = self._subgraphs[subgraph].tables(_NODES)
         results = {index for node in nodes for index in node.numbers(_OUTPUTS) if index >= 0}
         return results.difference(self.outputs(subgraph), self._tensors_with(subgraph, _TYPE, {_RESOURCE, _VARIANT}))
@@ -117,7 +126,7 @@ class FlatModel:
 
 
 def _append(content: bytearray, pointer: int, value: bytes, start: int = 0) -> None:
-    """Add `value` at the end, where nothing else has to move, and make the offset at `pointer` lead to its `start`."""
+    """Append `value`, so that nothing has to move, and point the offset at `pointer` to byte `start` of it."""
     content += bytes(-len(content) % 8)
     struct.pack_into("<I", content, pointer, len(content) + start - pointer)
     content += value

@@ -1,4 +1,4 @@
-"""What the host does not tell of a model, from its flatbuffer. `native/model_file.c` finds and reads that."""
+"""Reads from the model's flatbuffer what TFLite does not tell a delegate. `native/model_file.c` does the work."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ class Outline(NamedTuple):
 
 
 class ModelFile(Structure):
-    """Its `count` of subgraphs is 0 if it was not found."""
+    """The location of the model's flatbuffer in memory. `count`, the number of subgraphs, is 0 if it was not found."""
 
     _fields_ = (*((name, c_void_p) for name in ("start", "end", "subgraphs", "codes")), ("count", c_uint32))
 
     def outline(self, number: int) -> Outline | None:
-        """None if there is no such subgraph."""
+        """The outline of a subgraph, or None if there is no such subgraph."""
         if not 0 <= number < self.count:
             return None
         found = _outline(self, number)
         return Outline(found.inputs.read(), found.outputs.read(), found.node_count)
 
     def version(self, number: int, index: int) -> int | None:
-        """Of a node's op. None for a node that the host has added."""
+        """The version of a node's op, or None for a node that TFLite added after loading."""
         return _op_version(self, number, index) or None
 
     def quant_spec(self, number: int, index: int) -> bytes:
-        """Of a FULLY_CONNECTED."""
+        """The encoded `quant_spec` of a FULLY_CONNECTED node."""
         found = _quant_spec(self, number, index)
         return string_at(found.start, found.count)
 

@@ -1,4 +1,4 @@
-"""Lets go of the model file's pages once we have hashed or packed its weights, which are then not read again."""
+"""Releases the model file's pages once its weights have been hashed or packed, since they are not read again."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _TENSOR = np.dtype(
 
 
 def release_model_pages(subgraph: HostSubgraph) -> None:
+    """Drop the mapped model file from resident memory, if its constants are large enough to matter."""
     context = subgraph.context
     first = ctypes.cast(context.tensors, ctypes.c_void_p).value or 0
     tensors = np.frombuffer(memory_at(first, context.tensors_size * _TENSOR.itemsize) if first else b"", _TENSOR)

@@ -1,4 +1,4 @@
-"""The names of the builtin ops. They are repeated here since importing the schema takes a tenth of a plain start."""
+"""The names of the builtin ops. They are listed here because importing the schema would add a tenth to start-up."""
 
 from __future__ import annotations
 
@@ -34,12 +34,13 @@ _NAMES = dict(enumerate(CODES))
 
 
 def op_name(code: int) -> str:
+    """The name of a builtin op, from its code."""
     return _NAMES.get(code) or installed_names().get(code, f"builtin {code}")
 
 
 @functools.cache
 def installed_names() -> dict[int, str]:
-    """By code, from the installed LiteRT, which may know newer ops."""
+    """The op names by code according to the installed LiteRT, which may know newer ops."""
     from ai_edge_litert.schema_py_generated import BuiltinOperator
 
     return {code: name for name, code in vars(BuiltinOperator).items() if name.isupper()}

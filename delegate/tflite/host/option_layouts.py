@@ -1,8 +1,8 @@
-"""The structs in which the host holds the builtins' options, as far as we read them.
+"""Mirrors of the structs in which TFLite holds the options of builtin ops, up to the last field that we read.
 
-The host does not tell a struct's size, so the subgraph's hash covers what these layouts do; see `EXTENT_TABLE`.
-A layout that goes past TFLite 2.14's struct says so in `added_later`: the first new field, and the first version of
-the op that proves that the host has it.
+TFLite does not report a struct's size, so a subgraph's hash covers the bytes in these layouts; see `EXTENT_TABLE`. A
+layout that is longer than TFLite 2.14's struct sets `added_later` to the first new field and the first op version that
+guarantees that the field exists.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ PerAxis = c_int64 * 8
 """How the STABLEHLO ops hold one number for each axis."""
 
 LAYOUTS: dict[int, type[Structure]] = {}
-"""By the op's code."""
+"""The layout of each op's options, by op code."""
 
 
 def _options_of(*names: str) -> Callable[[LayoutT], LayoutT]:
@@ -148,7 +148,7 @@ class FullyConnectedOptions(Structure):
         ("weights_format", c_int),
         ("keep_num_dims", c_bool),
         ("asymmetric_quantize_inputs", c_bool),
-        ("bias_type", c_int),  # the bias itself tells
+        ("bias_type", c_int),  # unused: the bias tensor has the same type
         ("quant_spec", c_void_p),
         ("quant_spec_size", c_int),
     )
@@ -392,8 +392,8 @@ class VolumeOptions(Structure):
 def _extent(layout: type[Structure]) -> bytes:
     """How many bytes are always hashed, how many more from some version of the op on, and that version.
 
-    Padding at the end is left out, since it may hold anything. So is all from the first pointer on, which
-    `native/fingerprint.c` follows by itself.
+    Trailing padding is left out, since it may hold anything. So are the first pointer and all later fields, which
+    `native/fingerprint.c` hashes itself.
     """
     first_new, version = getattr(layout, "added_later", ("", 0))
     always = end = 0
@@ -403,7 +403,7 @@ def _extent(layout: type[Structure]) -> bytes:
         version_is_needed = name == first_new or always < end
         end = getattr(layout, name).offset + getattr(layout, name).size
         always = always if version_is_needed else end
-    always = min(always, 255)  # the rest of a long struct counts as growth, which version 0 has already
+    always = min(always, 255)  # to fit a byte; the rest of a long struct counts as added in version 0
     return bytes((always, end - always, version))
 
 

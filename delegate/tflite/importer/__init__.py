@@ -1,1 +1,1 @@
-"""Translates the host's nodes into a graph. `ops/` has a function for each TFLite op, which `registry` lists."""
+"""Translates TFLite nodes into a graph. `ops/` has a function for each TFLite op, and `registry` lists them."""

@@ -1,6 +1,6 @@
 """Keeps a node whose inputs are bounded (see `runtime/shapes/rows.py`) in the partition that computes them.
 
-A node that cannot take them waits for a later partition, which gets the tensors in their true shapes.
+A node that cannot take bounded inputs goes to a later partition, which gets the tensors in their true shapes.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from .registry import Translate
 from .source import Scope, Source
 
 _MOST_ELEMENTS = 2**20
-"""Of a bounded result. Past this, the work on rows that do not count costs more than a later partition would."""
+"""The largest bounded result. Above it, computing the padding rows costs more than starting another partition."""
 
 
 def translate_bounded(node: Source, translate: Translate) -> Sequence[Tensor]:
@@ -45,7 +45,7 @@ def translate_bounded(node: Source, translate: Translate) -> Sequence[Tensor]:
 
 
 def last_bounded(nodes: Iterable[HostNode], lengths: Mapping[int, Tensor], outputs: Iterable[int]) -> list[int]:
-    """The bounded tensors at which a length is no longer passed on. A backend works back from these to skip rows."""
+    """The bounded tensors whose length no consumer passes on. A backend works back from these to skip rows."""
     ends = [index for index in outputs if index in lengths]
     for node in nodes:
         passed_on = set(map(lengths.get, node.outputs))

@@ -14,7 +14,7 @@ SET_ITEM = "set item"
 
 
 def with_idioms(subgraph: Subgraph) -> list[HostNode]:
-    """All the nodes, with each idiom as one."""
+    """The subgraph's nodes, with each idiom merged into one node."""
     nodes = dict(subgraph.nodes)
     for merged, idle in set_items(subgraph, subgraph.nodes):
         nodes[merged.index] = merged
@@ -24,10 +24,10 @@ def with_idioms(subgraph: Subgraph) -> list[HostNode]:
 
 
 def set_items(subgraph: Subgraph, members: Container[int]) -> Iterator[tuple[HostNode, list[int]]]:
-    """Each `x[i] = item` among `members`: one node for it, and the indices of the two more that it makes idle.
+    """Each `x[i] = item` among `members`, as one merged node and the indices of the two slices that it replaces.
 
-    Keras loops collect their results as concatenate(x[:i], item, x[i + 1:]). The two slices have another shape in
-    every iteration, though the whole keeps its own. The node's inputs are x, the item and [i, -1, ...].
+    Keras loops collect their results as concatenate(x[:i], item, x[i + 1:]). The two slices change shape in every
+    iteration, although the result does not. The merged node's inputs are x, the item and [i, -1, ...].
     """
     joins = [node for node in subgraph.nodes.values() if node.op == "CONCATENATION" and len(node.inputs) == 3]
     joins = [node for node in joins if node.index in members]

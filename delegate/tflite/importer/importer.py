@@ -20,9 +20,9 @@ class Importer(Scope):
     """Adds nodes to its graph one by one, and checks their results against what the model declares."""
 
     def add(self, node: HostNode, trial: Source | None = None) -> Source:
-        """Translate a node, or raise DelegateError with the reason and leave its outputs to the host.
+        """Translate a node, or raise DelegateError with the reason, in which case TFLite computes its outputs.
 
-        `trial` is a provisional pass's translation of it, which is taken over if it was made from the same inputs.
+        `trial` is the node's translation from a provisional pass. It is reused if it was made from the same inputs.
         """
         is_as_tried = trial is not None and trial.host is node and not trial.has_guessed and self._has_inputs_of(trial)
         source = trial if trial and is_as_tried else self._translate(node)
@@ -35,7 +35,8 @@ class Importer(Scope):
 
     def _translate(self, node: HostNode) -> Source:
         translate = translation_of(self.subgraph, node, self.backends)
-        outputs = [index for index in node.outputs if index != ABSENT or node.op != "WHILE"]  # it drops unused ones
+        # WHILE drops unused outputs
+        outputs = [index for index in node.outputs if index != ABSENT or node.op != "WHILE"]
         if not (outputs or node.op in _MAY_LACK_OUTPUTS) or any(self.subgraph.raw(i).is_variable for i in outputs):
             raise GraphError(f"{node.op} must have outputs, and no variable tensor among them")
         source, results = self._apply(translate, node)
@@ -48,7 +49,7 @@ class Importer(Scope):
             if tensor.type != declared:
                 raise UnsupportedError(f"{node.op} gives {tensor.type}, but the model declares {declared}")
         source.results.update(zip(node.outputs, results, strict=True))
-        del source.scope  # a trial that is kept must not keep the whole graph
+        del source.scope  # so that a stored trial does not keep the whole graph alive
         return source
 
     def _apply(self, translate: Translate, node: HostNode) -> tuple[Source, Sequence[Tensor]]:

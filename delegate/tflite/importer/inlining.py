@@ -38,15 +38,18 @@ class Inliner(Importer):
             raise UnsupportedError(f"its {role}, subgraph {callee.number}, calls itself")
         if len(self._callers) > _DEEPEST:
             raise UnsupportedError(f"composites, loops and branches are nested more than {_DEEPEST} deep")
-        # Nodes that fold never reach the graph's own limit, and nesting can multiply them without bound.
+        # Constant-folded nodes do not count towards the graph's limit, and nesting can multiply them without bound.
         if not isinstance(outer, Inliner) and _expanded_size(callee, {}, _DEEPEST) > MAX_NODES:
             raise UnsupportedError(f"a composite, a loop or a branch may come to at most {MAX_NODES:,} nodes")
 
     def call(
         self, operands: Sequence[Tensor], count: int, first: int = 0, varying: Container[int] = ()
     ) -> list[Tensor]:
-        """Its `count` results. The operands stand for the caller's inputs from `first` on, and none of those at the
-        `varying` positions may decide a shape."""
+        """Add the callee's nodes, and return its `count` results.
+
+        `operands` stand for the caller's inputs from position `first` on. No shape may depend on an operand whose
+        position is in `varying`.
+        """
         callee, caller, role = self._callee, self._caller, self._role
         if (len(callee.inputs), len(callee.ordered_outputs)) != (len(operands), count):
             raise GraphError(f"it has other numbers of inputs and outputs than its {role}, subgraph {callee.number}")
@@ -58,7 +61,7 @@ class Inliner(Importer):
         read = set(callee.ordered_outputs).union(*(source.read for source in sources))
         static = _needed_by_value(sources)
         steady = [index for position, index in enumerate(callee.inputs) if position not in varying]
-        # The caller will be given these by value, and so will know what follows from them.
+        # These inputs will be static when the caller is compiled, so whatever is computed from them is known too.
         counts = (self.tensor(index) for index in steady if self.provisional and self._may_be_a_count(index))
         known = following_from(counts, (added for source in sources for added in source.nodes))
         for index in sorted(static.difference(steady)):
@@ -99,7 +102,7 @@ class Inliner(Importer):
 
 
 def _expanded_size(callee: Callee, known: dict[int, int], depth: int) -> int:
-    """Its nodes, with those of a subgraph for each call of it. Bad calls count nothing: importing them fails."""
+    """The callee's node count with all calls inlined. Invalid calls count as 0, since importing them fails anyway."""
     if depth and callee.number not in known:
         known[callee.number], size = 0, len(callee.nodes)
         for node in callee.nodes.values():

@@ -1,4 +1,4 @@
-"""The table of TFLite ops: for each, its translation into graph ops and the newest version that is taken."""
+"""The table of TFLite ops: each op's translation into graph ops, and its newest supported version."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ Translate = Callable[[Source], Sequence[Tensor]]
 
 @dataclass(frozen=True)
 class Row:
+    """One TFLite op's entry in the table."""
+
     translate: Translate
     newest_version: int
 
@@ -27,8 +29,8 @@ ROWS: dict[tuple[str, bool], Row] = {}
 def imports(op: str, newest_version: int, custom: bool = False) -> Callable[[Translate], Translate]:
     """Register how a TFLite op becomes graph nodes. The function returns the tensors for the node's outputs.
 
-    It raises UnsupportedError for any option that it does not know. Versions past the newest one that was read
-    against LiteRT's kernel are declined.
+    The function must raise UnsupportedError for any option that it does not know. `newest_version` is the last version
+    that was checked against LiteRT's kernel, and later ones are declined.
     """
 
     def register(translate: Translate) -> Translate:
@@ -44,7 +46,7 @@ def imports_as(op: str, newest_version: int, translation: Op) -> None:
 
 
 def translation_of(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend]) -> Translate:
-    """Raises UnsupportedError if the node's op or version is not known."""
+    """The function that translates the node. Raises UnsupportedError if its op or version is unknown."""
     row = ROWS.get((node.op, node.custom)) or _backends_row(subgraph, node, backends)
     if row is None:
         raise UnsupportedError(f"{node.op} is not supported")
@@ -58,7 +60,7 @@ def _require_version(op: str, version: int, newest: int) -> None:
 
 
 def _backends_row(subgraph: Subgraph, host: HostNode, backends: Sequence[Backend]) -> Row | None:
-    """The translation of a custom op, from the first backend that brings one."""
+    """The translation of a custom op, from the first backend that defines one."""
     bringers: list[Backend | type[Backend]] = [*backends, *absent_with_custom_ops(backends)] if host.custom else []
     backend = next((backend for backend in bringers if host.op in backend.custom_ops), None)
     if backend is None:

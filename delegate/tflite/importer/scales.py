@@ -9,9 +9,10 @@ from typing import Any
 from ...errors import UnsupportedError
 from ...graph import Node, Op, ops
 
-# Past this, a 16-bit input leaves int32 when it is rescaled. Long before it, any input but zero saturates the result.
+# Above this gain, rescaling a 16-bit input overflows int32. Well below it, any nonzero input already saturates.
 _LARGEST_GAIN = 2.0**16
-# Some kernels only shift an int32 sum up and multiply it. That wraps in the same way on every machine, as ours do.
+# Some kernels only left-shift an int32 sum and multiply it. That wraps around identically on every machine, and our
+# kernels match it.
 _LARGEST_WRAPPING_GAIN = 2.0**30
 _SUMS = ops.Mean, ops.Sum
 _SUMS_OF_PRODUCTS = ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv2D, ops.BatchMatMul
@@ -22,8 +23,8 @@ def _product(scales: list[float]) -> float:
     return scales[0] * scales[1] if len(scales) > 1 else scales[0]
 
 
-# From the scales of the inputs, the real value of the least step of the result. For other ops it is the largest scale,
-# and matters only if the result is quantised.
+# The real value of one unit of an op's unscaled result, from its input scales. For ops that are not listed it is the
+# largest input scale, and matters only if the result is quantised.
 _STEPS: dict[type[Op], Callable[[list[float]], float]] = {
     **dict.fromkeys((ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv2D), _product),
     **dict.fromkeys((ops.FullyConnected, ops.BatchMatMul, ops.Mul), _product),
@@ -31,9 +32,9 @@ _STEPS: dict[type[Op], Callable[[list[float]], float]] = {
     ops.Prelu: lambda scales: max(scales[0], _product(scales)),
     ops.SquaredDifference: lambda scales: max(scales) ** 2,
     ops.Div: lambda scales: scales[0] / scales[-1],
-    # Attention masks bring huge scales to it, and TFLite caps its multiplier.
+    # Attention masks give softmax huge input scales, but TFLite caps its multiplier.
     ops.Softmax: lambda scales: 0.0,
-    # They shift 8 bits up by 8 more, and then multiply by the scale itself.
+    # Comparisons shift 8-bit inputs left by 8 bits, and then multiply them by the scale itself.
     **dict.fromkeys(_COMPARISONS, lambda scales: max(scales) * 2**9),
 }
 
@@ -51,6 +52,7 @@ def _largest_gain(node: Node[Any]) -> float:
 
 
 def require_moderate_scales(node: Node[Any]) -> None:
+    """Raise UnsupportedError if the node's scales would make TFLite's kernel overflow."""
     scales = [max(x.quantization.scales) for x in node.inputs if x.quantization]
     quantization = node.output.quantization
     if quantization and quantization.per_channel and type(node.op) in _STEPS:

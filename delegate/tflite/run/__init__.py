@@ -1,1 +1,1 @@
-"""The delegate itself: from a subgraph that is offered to nodes that run, by way of the store or the compiler."""
+"""The delegate itself. It turns each offered subgraph into runnable nodes, from the cache or by compiling."""

@@ -1,4 +1,4 @@
-"""Opens a model as LiteRT's CompiledModel, with a delegate as its accelerator. `native/accelerator.c` is the way in."""
+"""Opens a model as LiteRT's CompiledModel, with a delegate as its accelerator. `native/accelerator.c` is the glue."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def compiled_model(
 
 
 def environment_with_library() -> Environment:
-    """LiteRT loads the library while it creates the environment, so the link is not needed after that."""
+    """A LiteRT environment that has loaded our library as an accelerator, through a temporary symlink."""
     import tempfile
 
     try:
@@ -54,7 +54,7 @@ def environment_with_library() -> Environment:
         from ai_edge_litert.environment import Environment
     except ImportError as error:
         raise _unsuitable_litert() from error
-    _create_models_in_turn(extension)
+    _serialize_model_creation(extension)
     library = library_path()
     with tempfile.TemporaryDirectory(prefix="multidelegate-") as folder:
         os.symlink(library, os.path.join(folder, _LIBRARY_NAME))
@@ -62,7 +62,7 @@ def environment_with_library() -> Environment:
 
 
 def create_with(delegate: Delegate, create: Callable[[], CompiledModel]) -> CompiledModel:
-    """`create` makes one model, in an `environment_with_library`."""
+    """Call `create`, which must make one model in an `environment_with_library`, so that it uses `delegate`."""
     from .plugin import Loan
 
     with Loan(delegate) as loan:
@@ -79,7 +79,7 @@ def create_with(delegate: Delegate, create: Callable[[], CompiledModel]) -> Comp
 
 
 def _file_or_content(path: str) -> str | bytes:
-    """LiteRT maps a .tflite file by itself. It has no way to map a part of a file, so a bundle's model is read."""
+    """The path of a .tflite file, which LiteRT maps, or the bytes of a bundle's model, which it cannot map."""
     from ..host.bundle import is_bundle, main_model
 
     try:
@@ -95,20 +95,20 @@ def _file_or_content(path: str) -> str | bytes:
 
 
 @functools.cache
-def _create_models_in_turn(extension: ModuleType) -> None:
-    """Has each thread that creates a CompiledModel, with us or without, wait for its turn in Python.
+def _serialize_model_creation(extension: ModuleType) -> None:
+    """Patch LiteRT so that every thread that creates a CompiledModel, ours or not, first takes a Python lock.
 
     LiteRT creates one model at a time anyway, but waits for its mutex with the GIL held. The thread that has the mutex
     needs the GIL to call the delegate, so the two would deadlock.
     """
 
-    def in_turn(create: Callable[..., object], *arguments: object, **keywords: object) -> object:
+    def locked(create: Callable[..., object], *arguments: object, **keywords: object) -> object:
         with _creation_lock:
             return create(*arguments, **keywords)
 
     for name in dir(extension):
         if name.startswith("CreateCompiledModel"):
-            setattr(extension, name, functools.partial(in_turn, getattr(extension, name)))
+            setattr(extension, name, functools.partial(locked, getattr(extension, name)))
 
 
 def _unsuitable_litert() -> DelegateError:

@@ -1,4 +1,4 @@
-"""What every object needs that the C library calls. See `native/python.h`."""
+"""Error handling for the objects that the C library calls. See `native/python.h`."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 from ...errors import describe_error
 from ...runtime.diagnostics import log
 
-_MESSAGE_BYTES = 790  # C would cut a longer message, even within a character, and the host then cannot decode it
+_MESSAGE_BYTES = 790  # C would truncate a longer message, possibly inside a character, which breaks decoding
 
 
 def explain(error: BaseException) -> str:
-    """The message for the host. A request to stop, such as Ctrl-C, also reaches the host's caller as it is."""
+    """The error message for TFLite. An exception such as KeyboardInterrupt is also re-raised in TFLite's caller."""
     if not isinstance(error, Exception):
         _raise_in(sys._getframe(1), error)
     log.debug("a callback failed", exc_info=error)
@@ -21,14 +21,16 @@ def explain(error: BaseException) -> str:
 
 
 class CalledFromC:
+    """The base of objects that the C library calls. It calls `_explain` to turn an exception into a message."""
+
     _explain = staticmethod(explain)
 
 
 def _raise_in(frame: FrameType, error: BaseException) -> None:
-    """Raise `error` in a frame that has called the host, as soon as the host returns.
+    """Raise `error` in a frame that has called TFLite, as soon as TFLite returns.
 
-    The host makes a RuntimeError of any failure, and has no way to pass on another exception. But what a trace
-    function raises takes the place of the exception in flight, and ends the tracing; that is how pdb quits.
+    TFLite turns every failure into a RuntimeError, and cannot pass on another exception. But an exception from a trace
+    function replaces the one in flight, and ends the tracing. That is also how pdb quits.
     """
 
     def trace(*_event: object) -> Any:

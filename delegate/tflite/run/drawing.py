@@ -13,9 +13,9 @@ from .delegation import Delegation
 
 
 def boxes_of(delegation: Delegation) -> list[Box]:
-    """The nodes that a run computes."""
+    """A box for each node that is computed at run time. Constant-folded nodes are left out."""
     subgraph, verdicts = delegation.compiler.subgraph, delegation.compiler.verdicts
-    # The host does not resize the tensors inside a partition.
+    # TFLite does not resize the tensors inside a partition, so take their types from our graphs.
     graphs = delegation.graphs()
     types = {index: tensor.type for each in graphs for index, tensor in each.tensors.items()}
     running = {index for index, verdict in verdicts.items() if not verdict.constant and not verdict.folded}

@@ -14,7 +14,7 @@ from .recorder import Recorder
 
 
 class InspectableDelegate(Delegate):
-    """For one interpreter. `delegations` may be used only while that lives."""
+    """A delegate for a single interpreter. `delegations` is valid only while that interpreter exists."""
 
     def __init__(self, backends: Sequence[str] | str, **options: object) -> None:
         super().__init__(backends, **options)
@@ -22,24 +22,24 @@ class InspectableDelegate(Delegate):
         self.first_backend = self._backends[0].name
 
     def time_steps(self) -> Profile:
-        """To be called before an interpreter gets the delegate."""
+        """Time each step of every run into the returned profile. Call this before creating the interpreter."""
         self._profile = Profile()
         return self._profile
 
     def keep_graphs(self) -> None:
-        """To be called before an interpreter gets the delegate, if `graphs` is to be used."""
+        """Keep the compiled graphs, for `graphs`. Call this before creating the interpreter."""
         self._keeps_graphs = True
 
     def record_into(self, recorder: Recorder) -> None:
-        """To be called before an interpreter gets the delegate."""
+        """Pass the compiled code to `recorder`. Call this before creating the interpreter."""
         self._recorder = recorder
 
     def describe(self, backend: str) -> dict[str, str]:
-        """Nothing, if it is not among ours."""
+        """The named backend's description, which is empty if the delegate does not use that backend."""
         return next((each.describe() for each in self._backends if each.name == backend), {})
 
     def graphs(self) -> list[tuple[int, Graphs]]:
-        """Those of each partition that has been compiled, with the number of its subgraph."""
+        """The graphs of each compiled partition, with the number of its subgraph."""
         return [(each.subgraph.number, graphs) for each in self.delegations for graphs in each.graphs()]
 
     def _delegation(self, subgraph: OfferedSubgraph, fingerprint: Fingerprint | None) -> Delegation:

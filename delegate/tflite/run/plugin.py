@@ -1,4 +1,4 @@
-"""Where the C library gets a `Delegate` from, for all that it cannot do with a cached network alone."""
+"""Gives the C library a `Delegate`, which it needs for everything except running a cached network."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ class _Options(Structure):
 
 
 class Loan(CalledFromC):
-    """Within a `with` block, the library gets this delegate where it would have made one from its options.
+    """Within a `with` block, the C library uses this delegate and does not create one from its options.
 
-    The library then keeps it alive until the host destroys the library's own delegate.
+    The library then keeps it alive until TFLite destroys the library's own delegate.
     """
 
     def __init__(self, delegate: Delegate) -> None:
         self._delegate = delegate
         self.was_taken = False
         self.error: Exception | None = None
-        """What the delegate raised when it was offered a subgraph. The host passes on only that it failed."""
+        """What the delegate raised when it was offered a subgraph. TFLite itself reports only that it failed."""
 
     def __enter__(self) -> Loan:
         _this_thread.loan = self
@@ -38,7 +38,7 @@ class Loan(CalledFromC):
 
     @staticmethod
     def pending() -> Loan | None:
-        """The one that this thread has made, and the library has not yet taken."""
+        """This thread's loan, if the library has not taken it yet."""
         return getattr(_this_thread, "loan", None)
 
     def _on_offer(self, offer: int) -> None:
@@ -50,10 +50,10 @@ class Loan(CalledFromC):
 
 
 def create_for_version_3(options_address: int) -> Delegate | Loan:
-    """Of two options with one key, the later counts.
+    """The C library's entry point: the pending loan, or a new delegate. If an option is repeated, the last counts.
 
-    A program may load a copy of the library from another release. So this name must change whenever a struct does that
-    Python and C share.
+    A program may load a copy of the library from another release. So rename this function whenever a struct that Python
+    and C share changes.
     """
     if loan := Loan.pending():
         _this_thread.loan, loan.was_taken = None, True

@@ -51,7 +51,7 @@ def multiplicative(node: Source) -> Sequence[Tensor]:
 @imports("POW", newest_version=1)
 def power(node: Source) -> Sequence[Tensor]:
     base, exponent = node.input(0), node.input(1)
-    # TFLite hands a single whole exponent to its MUL kernel.
+    # TFLite computes a power with a single integer exponent by calling its MUL kernel.
     single = exponent.data.item() if exponent.data is not None and exponent.size == 1 else 0
     multiplies = exponent.shape != base.shape and single >= 2 and single % 1 == 0
     return node.apply(ops.Pow(finite=multiplies), base, exponent)
@@ -70,5 +70,5 @@ def atan2(node: Source) -> Sequence[Tensor]:
 def stablehlo_arithmetic(node: Source) -> Sequence[Tensor]:
     a, b = stored(node, node.input(0)), stored(node, node.input(1))
     require(a.shape == b.shape, f"{node.host.op} does not broadcast")
-    # Where either is NaN, these extrema give their first operand, and ours give their second.
+    # If either operand is NaN, StableHLO's minimum and maximum return the first and ours the second, so swap them.
     return as_declared(node, node.step(_STABLEHLO[node.host.op][a.dtype == "bool"], b, a))

@@ -8,12 +8,14 @@ _PADDINGS: dict[int, Padding] = {1: "same", 2: "valid"}
 
 
 def activation(code: int) -> Activation:
+    """The fused activation for a TfLiteFusedActivation code."""
     if code not in _ACTIVATIONS:
         raise UnsupportedError(f"the fused activation {code} is not a clamp")
     return _ACTIVATIONS[code]
 
 
 def padding(code: int) -> Padding:
+    """The padding for a TfLitePadding code."""
     if code not in _PADDINGS:
         raise UnsupportedError(f"the padding {code} is unknown")
     return _PADDINGS[code]

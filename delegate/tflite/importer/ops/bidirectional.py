@@ -1,7 +1,7 @@
 """Two recurrent layers in one node, of which the second runs from the end of the sequence to its start.
 
-Such a node may have a second input. If that has weights of its own, both layers read both inputs. If not, it is the
-input of the backward layer.
+Such a node may have a second input. If that input has weights of its own, both layers read both inputs. Otherwise it is
+the input of the backward layer.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from .recurrent import read_nonlinearity
 from .simple_recurrent import rnn_layer
 from .weighted import signed
 
-# Among the forward LSTM's inputs: each gate's input weights, recurrent weights, bias and peephole.
+# The input positions of each forward gate's input weights, recurrent weights, bias and peephole.
 _GATES = {"input": (1, 5, 12, 9), "forget": (2, 6, 13, 10), "cell": (3, 7, 14), "output": (4, 8, 15, 11)}
 _PROJECTION, _BACKWARD_SHIFT, _STATES, _SECOND_INPUT = (16, 17), 17, 35, 39
 
@@ -53,7 +53,7 @@ def bidirectional_lstm(node: Source) -> Sequence[Tensor]:
         )
         positions = [*(position for gate in op.gates for position in _GATES[gate]), *_PROJECTION]
         parameters = {p: signed(node.input(shift + p), x) for p in positions if node.has_input(shift + p)}
-        if second:  # the two inputs side by side are one input
+        if second:  # concatenate the two inputs, and their weights likewise
             if any(parameter.dtype != "float32" for parameter in parameters.values()):
                 raise UnsupportedError("a dynamic-range LSTM cannot have weights for a second input")
             x = node.step(ops.Concatenate(-1), x, second)
@@ -77,7 +77,7 @@ def _both_ways(
     other: Tensor,
     has_weights: bool,
 ) -> Sequence[Tensor]:
-    """`other` is the second input, or the first if there is none."""
+    """Add the forward and the backward layer. `other` is the second input, or the first if there is no second."""
     x, axis = node.input(0), 0 if options.time_major else 1
     require_dtype(x, "float32")
     require_rank(x, 3)

@@ -21,6 +21,7 @@ _ZERO_POINTS_OF_SPECS = {"cint2_fp32_int4_e8m0_drq": -0.5, "int2_fp32_int4_e8m0_
 
 
 def fully_connected_by_blocks(node: Source, options: FullyConnectedOptions, blocks: ShapedBlocks) -> Sequence[Tensor]:
+    """Translate a FULLY_CONNECTED whose weights have a `block_shape`."""
     require(len(blocks.shape) == 2, "the weights must be a matrix")
     clamp, is_asymmetric = activation(options.activation), options.asymmetric_quantize_inputs
     op = ops.AffineBlockwiseFullyConnected(blocks.rows.bits, clamp, is_asymmetric and node.input(0).dtype != "int8")
@@ -28,7 +29,7 @@ def fully_connected_by_blocks(node: Source, options: FullyConnectedOptions, bloc
 
 
 def fully_connected_by_spec(node: Source, options: FullyConnectedOptions, encoded: bytes) -> Sequence[Tensor]:
-    """The spec is a FlexBuffers map that names a whole scheme of quantisation."""
+    """Translate a FULLY_CONNECTED with a `quant_spec`, a FlexBuffers map that names a quantisation scheme."""
     from flatbuffers import flexbuffers  # few models need it
 
     try:
@@ -55,7 +56,7 @@ def fully_connected_by_spec(node: Source, options: FullyConnectedOptions, encode
 def _fully_connected(
     node: Source, op: AffineBlockwise, rows: BlockRows, depth: int, keep_dims: bool
 ) -> Sequence[Tensor]:
-    """float16 is computed in float32."""
+    """Add the product and the reshapes around it. A float16 input is computed in float32."""
     x, bias = node.input(0), [node.input(2)] if node.has_input(2) else []
     require(depth and x.size % depth == 0, f"the input does not divide into rows of {depth}")
     require(not keep_dims or x.shape[-1:] == (depth,), f"the input's last extent must be {depth}")
@@ -75,7 +76,7 @@ def _product(node: Source, op: AffineBlockwise, x: Tensor, rows: BlockRows, *bia
 
 
 def batch_matmul_by_blocks(node: Source, options: BatchMatMulOptions, blocks: ShapedBlocks) -> Sequence[Tensor]:
-    """Each matrix of the weights gets a product of its own, with all the rows that meet it."""
+    """Translate a BATCH_MATMUL into one product per weight matrix, over all the input rows that use that matrix."""
 
     def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
         return node.step(ops.Transpose(tuple(order)), x)
@@ -105,7 +106,7 @@ def batch_matmul_by_blocks(node: Source, options: BatchMatMulOptions, blocks: Sh
 
 
 def look_up_blocks(node: Source, blocks: ShapedBlocks, indices: Tensor) -> Tensor:
-    """The table's rows in float32. It stays packed."""
+    """Look up rows of the table, and dequantise only those to float32. The table stays packed."""
     require(len(blocks.shape) >= 2, "the table must have a rank of 2 or more")
     rows, count = blocks.rows, indices.size
     if rows.bits == 16:

@@ -10,6 +10,7 @@ BYTE_INTERMEDIATES = 12
 
 
 def basic_lstm(node: Source) -> Sequence[Tensor]:
+    """Translate an LSTM with the basic kernel, whose gates share one weight matrix."""
     results = node.apply(ops.BasicLstmCell(), *node.inputs())
     node.update(1, results[0], may_be_input=True)
     node.update(4, results[1], may_be_input=True)
@@ -17,7 +18,7 @@ def basic_lstm(node: Source) -> Sequence[Tensor]:
 
 
 def byte_lstm(node: Source, cell_clip: float, projection_clip: float) -> Sequence[Tensor]:
-    """Whatever else the model has, the kernel couples the gates, has no peepholes, and uses tanh."""
+    """Translate an LSTM with 8-bit gates. TFLite's kernel always couples the gates, uses tanh and has no peepholes."""
 
     def quantization(position: int) -> Quantization:
         found = node.intermediate_type(position).quantization

@@ -1,7 +1,7 @@
 """STABLEHLO_COMPOSITE, which calls another subgraph: its decomposition.
 
-That is always inlined, whatever the composite's name. The passes then find attention and normalisation in its nodes,
-and so cannot come to compute something else than the interpreter would.
+The decomposition is always inlined, whatever the composite's name. The passes then find attention and normalisation in
+its nodes, so the result cannot differ from what the interpreter would compute.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from ...host.option_layouts import FakeQuantOptions
 from ..registry import imports
 from ..source import Source
 
-# Adding this and rounding down rounds halves up. 0.5 itself would also take the float just below it to 1.
+# floor(x + _HALF) rounds halves up. With exactly 0.5, the float just below 0.5 would round up to 1 too.
 _HALF = np.nextafter(np.float32(0.5), np.float32(0))
 
 
@@ -50,7 +50,7 @@ def fake_quant(node: Source) -> Sequence[Tensor]:
     levels = np.float32(2**options.bits - 1)
     scale = (np.float32(options.high) - np.float32(options.low)) / levels
     require(scale >= np.finfo(np.float32).tiny, f"the range from {options.low:g} to {options.high:g} is too short")
-    # The range is moved until 0 lies on a level.
+    # Nudge the range so that 0 is exactly representable.
     zero_point = np.float32(np.floor(np.clip(-options.low / np.float64(scale), 0, levels).astype(np.float32) + _HALF))
     low, high = (0 - zero_point) * scale, (levels - zero_point) * scale
     before = (ops.Maximum(), low), (ops.Minimum(), high), (ops.Sub(), low), (ops.Mul(), 1 / scale), (ops.Add(), _HALF)

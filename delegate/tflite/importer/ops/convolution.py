@@ -80,7 +80,7 @@ def _volume_attributes(node: Source) -> tuple[Shape, Shape, ops.Padding, ops.Act
 
 
 def _natural_size(forward: ops.Conv2D | ops.Conv3D, x: Tensor, weights: Tensor) -> Shape:
-    """Of the sizes that the forward convolution takes to the extents of `x`, the one that its windows fill."""
+    """The output size at which the forward convolution gives the shape of `x` with no positions left over."""
     require_rank(x, len(forward.weight_axes))
     require_rank(weights, x.rank)
     sizes = [weights.shape[axis] for axis in forward.weight_axes[1:-1]]

@@ -19,7 +19,7 @@ def soft_suppression(node: Source) -> Sequence[Tensor]:
 
 
 def _suppression(node: Source, *positions: int) -> Sequence[Tensor]:
-    max_outputs = node.integer(2, guess=node.input(1).size)  # the most work that any value can mean
+    max_outputs = node.integer(2, guess=node.input(1).size)  # guess the worst case: all the boxes
     return node.apply(ops.NonMaxSuppression(max_outputs), *map(node.input, positions))
 
 

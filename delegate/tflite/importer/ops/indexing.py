@@ -29,7 +29,7 @@ def gather_nd(node: Source) -> Sequence[Tensor]:
 
 @imports("STABLEHLO_GATHER", newest_version=1)
 def stablehlo_gather(node: Source) -> Sequence[Tensor]:
-    """Each vector of indices is where a window starts. A window that would not fit is moved until it does."""
+    """Each index vector is the start of a window. Starts are clamped so that the window fits."""
     options, x = node.options(StablehloGatherOptions), node.input(0)
     sizes, indexed = listed(options.sizes, options.size_count), listed(options.indexed_axes, options.indexed_count)
     fits = len(sizes) == x.rank and all(0 <= size <= extent for size, extent in zip(sizes, x.shape, strict=True))

@@ -41,13 +41,14 @@ def stablehlo_pad(node: Source) -> Sequence[Tensor]:
     options, x = node.options(StablehloPadOptions), node.input(0)
     before, after, between = (listed(numbers, x.rank) for numbers in (options.before, options.after, options.between))
     result = spaced_out(node, x, node.input(1), [gap + 1 for gap in between], before, after)
-    return node.apply(ops.Reshape(result.shape if result.size else (0,) * x.rank), result)  # as TFLite has it
+    # TFLite gives an empty result the size 0 on every axis.
+    return node.apply(ops.Reshape(result.shape if result.size else (0,) * x.rank), result)
 
 
 def spaced_out(
     node: Source, x: Tensor, value: Tensor, steps: Sequence[int], before: Sequence[int], after: Sequence[int]
 ) -> Tensor:
-    """Dilated, and then padded with `value`. A negative padding crops."""
+    """Dilate `x`, and then pad it with `value`. A negative padding crops."""
     if any(step != 1 for step in steps):
         x = node.step(ops.Dilate(tuple(steps)), x, value)
     sizes = tuple(max(sum(parts), 0) for parts in zip(x.shape, before, after, strict=True))
@@ -57,7 +58,7 @@ def spaced_out(
 
 
 def pairs(node: Source, position: int) -> tuple[tuple[int, int], ...]:
-    """An input that holds (before, after) for each axis."""
+    """Read an input that holds (before, after) for each axis."""
     shape = node.input_type(position).shape
     require(shape[1:] == (2,), f"input {position} of {node.host.op} must hold pairs")
     values = node.integers(position, guess=lambda: np.zeros(shape))

@@ -30,12 +30,14 @@ _ON_TRUTH_VALUES: dict[str, Literal["minimum", "maximum"]] = {
 
 
 def pool_2d(op: type[Pooling], node: Source) -> Sequence[Tensor]:
+    """Translate a builtin 2-D pool into `op`."""
     options = node.options(PoolOptions)
     size, stride = (options.filter_height, options.filter_width), (options.stride_height, options.stride_width)
     return node.apply(op(size, stride, (), padding(options.padding), activation(options.activation)), node.input(0))
 
 
 def pool_3d(op: type[Pooling], node: Source) -> Sequence[Tensor]:
+    """Translate a custom 3-D pool into `op`."""
     require_rank(node.input(0), 5)
     size, stride = (node.custom_option(key, lambda values: tuple(map(int, values))) for key in ("ksize", "strides"))
     if node.custom_option("data_format", str) != "NDHWC" or not size[::4] == stride[::4] == (1, 1):

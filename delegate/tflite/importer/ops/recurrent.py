@@ -26,7 +26,7 @@ _GATES = {
     "output": (4, 8, 15, 11, 23),
 }
 _INPUT_GATE, _PEEPHOLE, _NORM, _PROJECTION, _STATES = 1, 11, 21, (16, 17), (18, 19)
-_HIDDEN = 4  # the intermediate after those of the gates
+_HIDDEN = 4  # the position of the hidden state's intermediate, after those of the four gates
 
 
 @imports("LSTM", newest_version=4)
@@ -79,7 +79,7 @@ def _with_intermediates(node: Source, op: ops.Lstm) -> ops.Lstm:
         return found
 
     scales = tuple(quantization(position).scales[0] for position in range(op.coupled, _HIDDEN) if op.layer_norm)
-    return replace(op, activation="tanh", gate_scales=scales, hidden=quantization(_HIDDEN))  # whatever the options say
+    return replace(op, activation="tanh", gate_scales=scales, hidden=quantization(_HIDDEN))  # always tanh
 
 
 @imports("SVDF", newest_version=4)
@@ -89,7 +89,7 @@ def svdf(node: Source) -> Sequence[Tensor]:
     if x.dtype == np.int8:
         if function != ops.Activation.RELU:
             raise UnsupportedError("an int8 SVDF must declare a ReLU")
-        function = ops.Activation.NONE  # the kernel leaves it to the output's range
+        function = ops.Activation.NONE  # the kernel applies no ReLU, and relies on clamping to the output's range
     inputs = [x, node.input(4), signed(node.input(1), x), signed(node.input(2), x)]
     inputs += [node.input(3)] if node.has_input(3) else []
     output, state = node.apply(ops.Svdf(options.rank, function, options.asymmetric_quantize_inputs), *inputs)
@@ -98,4 +98,5 @@ def svdf(node: Source) -> Sequence[Tensor]:
 
 
 def read_nonlinearity(code: int) -> Nonlinearity:
+    """The activation of a recurrent op, which may be tanh or logistic as well as a clamp."""
     return _CURVES[code] if code in _CURVES else activation(code)

@@ -21,6 +21,7 @@ _REDUCTIONS: dict[str, tuple[type[Reduction], int]] = {  # the op and its newest
 
 
 def reduce(op: type[Reduction], node: Source) -> Sequence[Tensor]:
+    """Translate a reduction into `op`."""
     x = node.input(0)
     axes = node.integers(1, guess=lambda: range(x.rank)[::-1][: node.input_type(1).size])
     return node.apply(op(axes, node.options(ReducerOptions).keep_dims), x)

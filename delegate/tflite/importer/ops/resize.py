@@ -11,6 +11,7 @@ from ..source import Source
 
 
 def resize(op: type[Resize], node: Source) -> Sequence[Tensor]:
+    """Translate a resize into `op`."""
     options = node.options(ResizeOptions)
     size = node.integers(1, guess=lambda: [max(extent, 1) for extent in node.output_type().shape[1:3]] or (1, 1))
     return node.apply(op(size, options.align_corners, options.half_pixel_centers), node.input(0))

@@ -1,4 +1,4 @@
-"""Ops that send rows to places named by a tensor, where several may meet."""
+"""Ops that scatter rows to positions given by a tensor, combining rows that land on the same position."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def unsorted_segments(node: Source) -> Sequence[Tensor]:
 
 @imports("SEGMENT_SUM", newest_version=1)
 def segment_sum(node: Source) -> Sequence[Tensor]:
-    """The segments must count up from 0 without a gap. So there are at most as many as there are rows."""
+    """The segment ids must count up from 0 without a gap, so there are at most as many segments as rows."""
     x, segments = node.input(0), node.input(1)
     require_dtype(segments, "int32")
     require_rank(segments, 1)
@@ -50,7 +50,8 @@ def segment_sum(node: Source) -> Sequence[Tensor]:
     previous, last = node.step(ops.Slice((0,), (count,)), padded), node.step(ops.Slice((count,), (1,)), padded)
     is_next = node.step(ops.Equal(), node.step(ops.Add(), previous, one), segments)
     is_valid = node.step(ops.Or(), is_next, node.step(ops.Equal(), node.step(ops.Clamp(0), previous), segments))
-    checked = node.step(ops.Select(), is_valid, segments, node.constant(count, np.int32))  # an error of the run
+    # Replace an invalid id with one that is out of range, so that the run fails.
+    checked = node.step(ops.Select(), is_valid, segments, node.constant(count, np.int32))
     length = node.step(ops.Reshape(()), node.step(ops.Clamp(0, count), node.step(ops.Add(), last, one)))
     if node.is_model_constant(1) and length.data is not None:
         return [_by_segment(node, "sum", x, checked, int(length.data))]
@@ -82,7 +83,7 @@ def sparse_to_dense(node: Source) -> Sequence[Tensor]:
 
 @imports("EMBEDDING_LOOKUP_SPARSE", newest_version=1)
 def embedding_lookup_sparse(node: Source) -> Sequence[Tensor]:
-    """The weighted rows of a table are summed in bags, each named by a row of `indices` less its last element."""
+    """Sums weighted rows of a table into bags. A row of `indices`, without its last element, names the bag."""
     keys, indices, weights, table = map(node.input, (0, 1, 3, 4))
     shape = node.integers(2, guess=lambda: np.ones(node.input_type(2).shape))
     combiner = node.options(SparseLookupOptions).combiner
@@ -91,7 +92,7 @@ def embedding_lookup_sparse(node: Source) -> Sequence[Tensor]:
     require(table.rank >= 2, f"{table} must have a rank of 2 or more")
     require_dtype(table, "float32")
     require_dtype(indices, "int32")
-    # As in TFLite, an index past its axis leads on to a later bag, and only one that leads to no bag is dropped.
+    # As in TFLite, an index past the end of its axis wraps into a later bag. Only one outside all bags is dropped.
     count, bags = _size(shape[:-1]), node.step(ops.BroadcastTo(keys.shape), node.constant(0, np.int32))
     columns = _columns(node, rows_of_indices(node, indices, 1, len(shape)), keys.shape)
     for column, extent in zip(columns[:-1], shape[:-1], strict=True):
@@ -115,7 +116,7 @@ def embedding_lookup_sparse(node: Source) -> Sequence[Tensor]:
 
 @imports("STABLEHLO_SCATTER", newest_version=1)
 def stablehlo_scatter(node: Source) -> Sequence[Tensor]:
-    """Each vector of indices is where a window of updates starts. Updates that fall outside are dropped."""
+    """Each index vector is the start of a window of updates. Updates that fall outside are dropped."""
     options, x, updates = node.options(StablehloScatterOptions), node.input(0), node.input(2)
     if (function := body_op(node, options.body)) not in _BODIES:
         raise UnsupportedError(f"updates cannot be combined by {function}")
@@ -130,7 +131,7 @@ def stablehlo_scatter(node: Source) -> Sequence[Tensor]:
     require(batch == starts.shape[:-1], f"{updates} must have a window for each vector of indices")
     along = dict(zip(spanned, window_axes, strict=True))
 
-    # The last axes that each window covers whole make up a row, whose elements need no places of their own.
+    # Trailing axes that each window covers completely form a row, which needs only one index.
     outer, shape = x.rank, updates.shape
     while along.get(outer - 1, -2) == len(shape) - 1 and outer - 1 not in indexed and shape[-1] == x.shape[outer - 1]:
         outer, shape = outer - 1, shape[:-1]
@@ -171,7 +172,7 @@ def _columns(node: Source, rows: Tensor, shape: Shape) -> list[Tensor]:
 
 
 def _flat_places(node: Source, coordinates: Sequence[Tensor], shape: Shape, outside: int) -> Tensor:
-    """Where the coordinates, which broadcast, lie in a flattened tensor of `shape`, as int32."""
+    """The int32 index of the coordinates in a flattened tensor of `shape`, or `outside` if they are out of range."""
     place, is_inside = node.constant(0, np.int32), node.constant(True)
     for coordinate, extent in zip(coordinates, shape, strict=True):
         held = node.step(ops.Clamp(0, max(extent - 1, 0)), coordinate)

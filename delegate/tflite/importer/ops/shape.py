@@ -40,7 +40,7 @@ def squeeze(node: Source) -> Sequence[Tensor]:
 
 
 def _plausible_shape(node: Source, size: int) -> Shape:
-    """The declared shape, with as many of its last extents as divide the size."""
+    """Guess a target shape: keep as many of the declared trailing sizes as divide `size`, and infer the rest."""
     (rank,) = node.input_type(1).shape
     declared = node.output_type().shape
     tails = (declared[start:] for start in range(1, rank + 1) if len(declared) == rank)
@@ -103,7 +103,7 @@ def range_(node: Source) -> Sequence[Tensor]:
         return _open_range(node)
     if node.input(1).data is None and node.input(1).dtype == "float32" and not node.scope.provisional:
         return _open_range_of_floats(node)
-    # Any step leads from a start to a limit that equals it; a known pair needs a step of the right sign.
+    # Guess values that are valid together: any step works if start == limit, and otherwise it needs the right sign.
     start = node.value(0, guess=lambda: node.value(1, guess=lambda: 0)).ravel()[0]
     limit = node.value(1, guess=lambda: start).ravel()[0]
     delta = node.value(2, guess=lambda: 1 if start <= limit else -1).ravel()[0]
@@ -117,7 +117,7 @@ def range_(node: Source) -> Sequence[Tensor]:
     def values() -> Array:
         steps = np.full(int(count), delta)
         steps[:1] = start
-        return np.cumsum(steps, out=steps)  # floats gather error step by step, as in TFLite
+        return np.cumsum(steps, out=steps)  # rounding errors accumulate from step to step, as in TFLite
 
     return [node.generated(TensorType([int(count)], delta.dtype), values)]
 
@@ -130,7 +130,7 @@ def _open_range(node: Source) -> Sequence[Tensor]:
 
 
 def _open_range_of_floats(node: Source) -> Sequence[Tensor]:
-    """Its limit is computed from an open size. TFLite adds step to step, which is exact for small whole numbers."""
+    """A range whose limit depends on an open size. TFLite adds up the steps, which is exact for small integers."""
     start, delta = (float(node.value(position, guess=float).item()) for position in (0, 2))
     distance = node.step(ops.Div(), node.step(ops.Sub(), node.input(1), node.input(0)), node.input(2))
     counts = node.step(ops.Cast("int32"), node.step(ops.Ceil(), distance)).data
@@ -158,7 +158,7 @@ def densify(node: Source) -> Sequence[Tensor]:
 
 
 def counting(node: Source, count: int, trailing_axes: int = 0) -> Tensor:
-    """The int32 numbers below `count`, along an axis that is followed by some of extent 1."""
+    """`arange(count)` as int32, followed by `trailing_axes` axes of size 1."""
     op = Counting(count, trailing_axes)
     if is_open(count):
         return node.step(op)

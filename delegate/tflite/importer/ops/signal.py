@@ -17,6 +17,7 @@ def rfft_2d(node: Source) -> Sequence[Tensor]:
 
 
 def complex_part(op: Op, node: Source) -> Sequence[Tensor]:
+    """Translate REAL, IMAG or COMPLEX_ABS into `op`."""
     return node.apply(op, node.input(0))
 
 

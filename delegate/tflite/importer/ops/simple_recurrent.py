@@ -1,4 +1,4 @@
-"""The recurrence that has no gates."""
+"""Simple RNNs, which have no gates."""
 
 from collections.abc import Sequence
 from ctypes import Structure
@@ -29,9 +29,10 @@ def sequence_rnn(node: Source) -> Sequence[Tensor]:
 def rnn_layer(
     node: Source, options: Structure, first: int, x: Tensor, time_major: bool, second: Sequence[Tensor] = ()
 ) -> Tensor:
-    """The sequence of states. The inputs from `first` on are its weights, recurrent weights, bias and state.
+    """Add one RNN layer, and return its sequence of states.
 
-    `second` may hold one more input and its weights.
+    The node's inputs from `first` on are the layer's weights, recurrent weights, bias and state. `second` may hold a
+    second input and its weights.
     """
     weights, recurrent, bias, state = (signed(node.input(position), x) for position in range(first, first + 4))
     require_dtype(x, "float32")

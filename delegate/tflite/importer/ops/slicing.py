@@ -20,7 +20,7 @@ from ..source import Source
 
 
 class _Cut(NamedTuple):
-    """All there is to a slice but where it starts."""
+    """A slice's sizes, steps and result shape: everything except its start."""
 
     size: Shape
     step: tuple[int, ...]
@@ -70,7 +70,7 @@ def _only_picks(options: StridedSliceOptions, count: int) -> bool:
 
 
 def _picked(node: Source, x: Tensor, picked_axes: int, starts: Sequence[int]) -> Tensor:
-    """The offsets of such a slice. A negative index counts from the end."""
+    """The start offsets of a slice that passes `_only_picks`. A negative index counts from the end."""
     dtype, count = node.input(1).dtype, node.input(1).size
     begin, zero = node.step(ops.Pad(((0, x.rank - count),)), node.input(1)), node.constant(0, dtype)
     from_the_end = node.step(ops.Maximum(), node.step(ops.Add(), begin, node.sizes(x.shape, dtype)), zero)
@@ -80,7 +80,7 @@ def _picked(node: Source, x: Tensor, picked_axes: int, starts: Sequence[int]) ->
 
 
 def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array) -> tuple[_Cut, list[int]]:
-    """The masks spell out a Python index, one bit per entry."""
+    """Resolve a STRIDED_SLICE into a cut and its start. Its masks encode a Python index, with one bit per entry."""
     entries = list(zip(*(vector.tolist() for vector in vectors), strict=True))
     ellipses = options.ellipsis_mask & (1 << len(entries)) - 1
     new_axes = options.new_axis_mask & ~ellipses & (1 << len(entries)) - 1
@@ -119,7 +119,10 @@ def _locate_strided(shape: Shape, options: StridedSliceOptions, *vectors: Array)
 
 
 def _takes_chosen_boxes(node: Source) -> bool:
-    """Whether it is `x[:count]` of a suppression's result. Other slices mostly feed ops that need the real shape."""
+    """Whether the node is `x[:count]` of a non-max suppression. Only such a slice gets a bounded result.
+
+    Other slices mostly feed ops that need the real shape.
+    """
     suppression, vector = node.producer(0), node.producer(2)
     if not suppression or not suppression.op.startswith("NON_MAX_SUPPRESSION") or node.input(0).rank != 1:
         return False
@@ -144,7 +147,7 @@ def _require_vectors(length: int, *vectors: Tensor) -> None:
 
 
 def _apply_cut(node: Source, x: Tensor, cut: _Cut, offsets: Tensor) -> Sequence[Tensor]:
-    # A window that moves over a constant would be taken for a constant, and compiled in for each place.
+    # A slice of a constant at a size-dependent offset would be constant-folded, and so recompiled for each offset.
     if offsets.data is None or (holds_sizes(offsets) and x.data is not None and not is_open(*cut.size)):
         op, inputs = ops.Slice((0,) * x.rank, cut.size, cut.step), [x, offsets]
     else:

@@ -10,12 +10,13 @@ from ..source import Source
 
 
 def listed(numbers: Sequence[int], count: int) -> tuple[int, ...]:
+    """The first `count` numbers of a fixed-size array in an op's options."""
     require(0 <= count <= len(numbers), f"the options have room for {len(numbers)} axes, not {count}")
     return tuple(numbers[:count])
 
 
 def stored(node: Source, x: Tensor) -> Tensor:
-    """These ops compute on integers as they are stored, whatever their scale."""
+    """`x` without its quantisation. The STABLEHLO ops compute on the stored integers, whatever their scale."""
     return node.step(ops.Cast(x.dtype), x) if x.quantization else x
 
 
@@ -35,7 +36,7 @@ def body_op(node: Source, number: int) -> str:
 
 
 def rows_of_indices(node: Source, indices: Tensor, axis: int, length: int) -> Tensor:
-    """The indices with their vectors, which lie along `axis`, along the last axis."""
+    """Transpose the indices so that their vectors, which lie along `axis`, lie along the last axis."""
     require(indices.dtype in ("int32", "int64"), "the indices must be int32 or int64")
     require(0 <= axis <= indices.rank, f"the indices have no axis {axis}")
     if axis == indices.rank:  # each index is a vector by itself
@@ -46,7 +47,7 @@ def rows_of_indices(node: Source, indices: Tensor, axis: int, length: int) -> Te
 
 
 def other_axes(axes: Sequence[int], rank: int, rising: bool = True) -> list[int]:
-    """Those of `rank` axes that are not among `axes`."""
+    """Check `axes`, and return the remaining axes of a tensor of this rank."""
     is_valid = len(set(axes)) == len(axes) and all(0 <= axis < rank for axis in axes)
     require(is_valid, f"{list(axes)} must be distinct axes of a tensor of rank {rank}")
     require(not rising or list(axes) == sorted(axes), f"the axes {list(axes)} must be in rising order")

@@ -8,7 +8,7 @@ from ..source import Source
 
 
 def signed(weights: Tensor, x: Tensor) -> Tensor:
-    """Converters from before TFLite had int8 stored dynamic-range weights under the type uint8."""
+    """Reinterpret dynamic-range uint8 weights as int8. Converters stored them that way before TFLite had int8."""
     if x.dtype != np.float32 or weights.dtype != np.uint8:
         return weights
     if weights.data is None:
