@@ -19,6 +19,7 @@ from .passes.batches import batch_of, split_batch
 from .passes.chains import with_chains
 from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare_operands
+from .passes.planes import with_planes
 from .passes.row_groups import with_row_groups
 from .passes.spare_rows import with_bounds_as_outputs, without_spare_rows
 from .passes.zeros import skip_zeros
@@ -31,7 +32,7 @@ def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
     """The Executable, and then the weights that it refers to."""
     with ImageBuilder(target.machine) as builder:  # LLVM compiles what it is given while we go on
         widened = with_bounds_as_outputs(graph)
-        program = lower(widened, keep=OPTIONAL_PRIMITIVES)
+        program = lower(with_planes(widened, target), keep=OPTIONAL_PRIMITIVES)
         program, rounds = _for_kernels(program, graph, batch_of(widened), target, fast_math)
         return _linked(program, rounds, target, builder)
 

@@ -18,6 +18,7 @@ Accepts = Callable[[Node[Any]], object]
 """Says whether the backend supports a node that a pass has made."""
 Axes = tuple[int | None, ...]
 """For each axis of a tensor: the corresponding axis of its source tensor, or None for an added axis of extent 1."""
+TO_CHANNELS_FIRST, TO_CHANNELS_LAST = ops.Transpose((0, 3, 1, 2)), ops.Transpose((0, 2, 3, 1))
 
 
 class MismatchError(Exception):
@@ -154,6 +155,16 @@ def with_inputs(node: Node[Any], inputs: Iterable[Tensor]) -> Node[Any]:
     """A copy of the node with other inputs, or the node itself if they are the same."""
     inputs = tuple(inputs)
     return node if inputs == node.inputs else dataclasses.replace(node, inputs=inputs)
+
+
+def plane_by_plane(node: Node[Any]) -> Sequence[Node[Any]]:
+    """The same result as that of a resize or a pool, from a batch of images that have one channel each."""
+    (x,), output, new = node.inputs, node.output, NewNodes(node.name)
+    batch, height, width, channels = x.shape
+    planes = new.reshape(new.apply(TO_CHANNELS_FIRST, x), (batch * channels, height, width, 1))
+    changed = new.apply(node.op, planes, like=output)
+    new.apply(TO_CHANNELS_LAST, new.reshape(changed, (batch, channels, *output.shape[1:3])))
+    return new.ending_in(output)
 
 
 def is_in_order(axes: Sequence[int], shape: Shape) -> bool:

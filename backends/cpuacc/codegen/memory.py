@@ -22,9 +22,17 @@ def load(pointer: Pointer, count: int, lanes: int) -> Value:
     if count == power_of_two(count) or count % code.target.lanes == 0 or not code.target.has_masks:
         return pointer.load(count).padded(lanes)
     whole = power_of_two(count)
-    name = f"llvm.masked.load.{type_suffix(pointer.dtype, whole)}.p0"
-    mask, zeros = first_lanes(pointer, count, whole), code.constant(0, pointer.dtype, whole)
-    return code.call(name, pointer.dtype, whole, pointer, "i32 1", mask, zeros).padded(lanes)
+    return load_where(pointer, first_lanes(pointer, count, whole), whole, 0).padded(lanes)
+
+
+def load_where(pointer: Pointer, mask: Value | None, lanes: int, otherwise: float) -> Value:
+    if mask is None:
+        return pointer.load(lanes)
+    name, others = (
+        f"llvm.masked.load.{type_suffix(pointer.dtype, lanes)}.p0",
+        pointer.code.constant(otherwise, pointer.dtype, lanes),
+    )
+    return pointer.code.call(name, pointer.dtype, lanes, pointer, "i32 1", mask, others)
 
 
 def store(pointer: Pointer, value: Value, count: int) -> None:

@@ -20,7 +20,7 @@ from .evaluator import Evaluator, Formula, lanes_for
 from .loop_nest import SINGLE, Axis, Cursor, Tasks, Tiling, Work, axes_of, move, start
 
 # The new value comes first, so that a NaN is passed over.
-_COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add,
     "product": operator.mul,
     "minimum": minimum,
@@ -39,7 +39,7 @@ class _Reduction:
     def __init__(self, code: Code, primitive: Reduce) -> None:
         self.code, self.primitive, self.output = code, primitive, primitive.output
         self.body, self.value = Formula(primitive.body, code.target), Formula(primitive.value, code.target)
-        self.combine = _COMBINE[primitive.kind]
+        self.combine = COMBINE[primitive.kind]
         self.identity = identity(primitive.kind, primitive.body.dtype)
         self.views = [self.output, *self.value.views, *self.body.views]
         rank = self.output.rank

@@ -46,6 +46,7 @@ from .depthwise import Depthwise, DepthwiseWriter
 from .elementwise import CarryOver, write_carry_over, write_map
 from .first_equals import write_first_equals
 from .loop_nest import Work
+from .planes import PlaneWindows, PlaneWriter
 from .product import RoundedRows, ScaledRows, write_rounded_rows, write_scaled_rows
 from .reduce import Redo, write_redo, write_reduce
 from .scan import write_scan
@@ -94,6 +95,7 @@ PRIMITIVES: dict[type[Primitive], Facts] = {
     RedoneRows: Facts(lambda code, x: RowChecker(code, x).write()),
     CarryOver: Facts(write_carry_over),
     Depthwise: Facts(lambda code, x: DepthwiseWriter(code, x).write()),
+    PlaneWindows: Facts(lambda code, x: PlaneWriter(code, x).write()),
     Redo: Facts(write_redo, updates_output=True),
     RoundedRows: Facts(write_rounded_rows),
     ScaledRows: Facts(write_scaled_rows),

@@ -40,6 +40,7 @@ from ..codegen.instructions import BFLOAT16
 from ..codegen.vector import FLOAT32, INT16, INT32, INT64
 from ..expressions.recognizers import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
+from ..kernels.planes import PlaneWindows
 from ..kernels.product import factoring_pays
 from ..kernels.reduce import Redo
 from ..kernels.sort import Sort, is_worth_sorting
@@ -49,6 +50,7 @@ from .attention import emit_attention
 from .batches import constant_bytes
 from .contractions import PackedProduct, emit_product
 from .dots import Dots
+from .planes import is_of_planes, pool_in_planes
 from .short_rows import with_long_rows
 from .signedness import flip_storage
 from .winograd import as_winograd
@@ -85,6 +87,10 @@ class _Preparer:
         builder = self.builder
         builder.node_names = primitive.nodes
         match primitive:
+            case PlaneWindows():
+                builder.emit(primitive)
+            case Pool() if is_of_planes(primitive, self.target):
+                builder.emit(pool_in_planes(primitive))
             case Pool() if primitive.input.storage in self._inputs and pools.suits_parts(primitive):
                 for part in pools.in_parts(primitive):
                     builder.emit(part)

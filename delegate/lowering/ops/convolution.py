@@ -12,7 +12,7 @@ import numpy as np
 
 from ...graph import Node, Shape, ops
 from ...graph.ops import Window
-from ...sizes import example
+from ...sizes import example, is_open
 from ..builder import Builder, lowers, may_have_elements, unrolled
 from ..expr import Constant, Expr, Load, map_views
 from ..primitives import Conv, DepthwiseConv, meets_padding_unsafely
@@ -57,7 +57,7 @@ def transpose_conv(builder: Builder, node: Node[Any]) -> None:
         _overlap_and_add(builder, node, x, weights)
         return
     unrolled(count, "phases of a transposed convolution")
-    choices = [[_phase(w, extent, first) for first in range(min(w.stride, extent))] for w, extent in axes]
+    x, choices = _padded_for_all(builder, x, weights, list(itertools.starmap(phases_of, axes)))
     for phases in itertools.product(*choices):
         image, kernel, output = x.view, weights.view, builder.view(node.output)
         for axis, phase in enumerate(phases, start=1):
@@ -85,6 +85,10 @@ class _Phase(NamedTuple):
     window: Window
 
 
+def phases_of(forward: Window, extent: int) -> list[_Phase]:
+    return [_phase(forward, extent, first) for first in range(min(forward.stride, extent))]
+
+
 def _phase(forward: Window, extent: int, first: int) -> _Phase:
     """Output o takes tap t from input (o + before - t * dilation) / stride, wherever that is a whole number."""
     stride, dilation, origin = forward.stride, forward.dilation, first + forward.before
@@ -95,6 +99,29 @@ def _phase(forward: Window, extent: int, first: int) -> _Phase:
     start = (origin - last * dilation) // stride
     window = Window(taps.length, 1, dilation // common, max(-start, 0), outputs.length)
     return _Phase(outputs, taps, _Run(max(start, 0), max(forward.outputs - max(start, 0), 0), 1), window)
+
+
+def _padded_for_all(
+    builder: Builder, x: Factor, weights: Factor, choices: list[list[_Phase]]
+) -> tuple[Factor, list[list[_Phase]]]:
+    """One padded copy of the image, where each phase would make its own."""
+    image, kernel, phases = x.view, weights.view, list(itertools.chain(*choices))
+    is_finite = kernel.dtype.kind != "f" or (kernel.is_constant and np.isfinite(kernel.array()).all())
+    if x.offset is not None or not is_finite or is_open(*image.shape) or not all(p.taps.length for p in phases):
+        return x, choices
+    paddings, moved = [], []
+    for own, extent in zip(choices, image.shape[1:], strict=False):
+        starts = [phase.inputs.start - phase.window.before for phase in own]
+        before = max(-min(starts), 0)
+        paddings.append((before, max(*(n + p.window.reach - extent for n, p in zip(starts, own, strict=True)), 0)))
+        moved.append(
+            [
+                p._replace(inputs=_Run(n + before, p.window.reach, 1), window=replace(p.window, before=0))
+                for n, p in zip(starts, own, strict=True)
+            ]
+        )
+    padded = builder.pad(builder.channels_last(image), [(0, 0), *paddings, (0, 0)], Constant(x.zero_point, image.dtype))
+    return replace(x, view=padded), moved
 
 
 def _suits_overlapping(kernel: View, stride: int, phases: int) -> bool:
@@ -223,7 +250,11 @@ def _fold_depth(builder: Builder, volume: View, kernel: View, window: Window) ->
 
 def _ready(builder: Builder, x: Factor, windows: Sequence[Window]) -> tuple[Factor, tuple[Window, ...]]:
     """The image as the primitives take it. They cannot pad with a zero point that only the run knows."""
-    image = builder.channels_last(x.view)
+    image, (rows, columns) = x.view, windows
+    skips_rows = rows.size == 1 < rows.stride and not is_open(*image.shape) and rows.covers(image.shape[1]).all()
+    if skips_rows and rows.outputs and example(image.strides[3]) != 1:  # those need not be transposed
+        image, windows = image.slice(1, 0, rows.outputs, rows.stride), (replace(rows, stride=1), columns)
+    image = builder.channels_last(image)
     if x.offset is not None:
         paddings = [(w.before, w.after(extent)) for w, extent in zip(windows, image.shape[1:3], strict=True)]
         image = builder.pad(image, [(0, 0), *paddings, (0, 0)], x.offset.cast(np.int8))
