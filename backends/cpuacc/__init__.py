@@ -1,4 +1,4 @@
-"""CpuAcc: vector kernels generated for each layer, run on a team of threads with no Python in between."""
+"""CpuAcc: vector kernels generated for each layer, run on a thread pool with no Python between them."""
 
 from .backend import CpuAcc
 

@@ -1,4 +1,4 @@
-"""AMX's eight registers, which go by their numbers. Each holds up to 16 rows of up to 64 bytes."""
+"""AMX's eight tile registers, which are named by number. Each holds up to 16 rows of up to 64 bytes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MOST_ROWS, MOST_ROW_BYTES = 16, 64
 
 @contextlib.contextmanager
 def shaped(code: Code, shapes: Sequence[tuple[int, int]]) -> Iterator[None]:
-    """Give each register its rows and its bytes in a row. Released, they cost a switch of threads nothing."""
+    """Configure each register as (rows, bytes per row). Release them afterwards, so that context switches skip them."""
     palette = np.zeros(64, np.uint8)
     palette[0] = 1
     palette[48 : 48 + len(shapes)], palette[16 : 16 + 2 * len(shapes) : 2] = zip(*shapes, strict=True)
@@ -26,14 +26,17 @@ def shaped(code: Code, shapes: Sequence[tuple[int, int]]) -> Iterator[None]:
 
 
 def load(register: int, first_row: Pointer, stride: Index) -> None:
+    """Load a tile register from rows that are `stride` elements apart."""
     _move("tileloadd64", register, first_row, stride)
 
 
 def store(register: int, first_row: Pointer, stride: Index) -> None:
+    """Store a tile register to rows that are `stride` elements apart."""
     _move("tilestored64", register, first_row, stride)
 
 
 def multiply(code: Code, instruction: str, total: int, inputs: int, weights: int) -> None:
+    """Add the matrix product of the registers `inputs` and `weights` to the register `total`."""
     code.perform(f"llvm.x86.{instruction}", *(f"i8 {register}" for register in (total, inputs, weights)))
 
 

@@ -1,6 +1,6 @@
 """Sequences of instructions that are written once and inlined by LLVM.
 
-Writing a kernel's text is a large part of a compilation, so the text is kept short.
+Generating a kernel's LLVM text is a large part of the compile time, so repeated code is emitted only once.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class _Type(NamedTuple):
 
 
 def routine(function: FunctionT) -> FunctionT:
-    """For a function of Values and hashable settings that touches no memory. Its first argument is a Value."""
+    """Emit `function` once and call it. It takes a Value, then Values or hashable settings, and touches no memory."""
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Value:

@@ -1,1 +1,1 @@
-"""From an expression to one that costs fewer instructions."""
+"""Rewrites expressions so that they take fewer instructions."""

@@ -1,1 +1,1 @@
-"""One writer of code per kind of primitive."""
+"""A code generator for each kind of primitive."""

@@ -1,4 +1,4 @@
-"""Compaction. Most flags are usually clear, so they are looked at a vector at a time."""
+"""Compaction: lists the positions of the set flags. Most are usually clear, so they are tested in vectors."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from delegate.sizes import example
 from ..codegen.vector import BOOL, INT32, INT64, SCALAR, Code, Index, Value
 from .loop_nest import Work
 
-BLOCK = 64  # flags, as the bits of one word
+BLOCK = 64  # the number of flags that are tested at once, as the bits of one word
 
 
 def for_each_found(n: Value, test: Callable[[Index, int], Value], visit: Callable[[Value], None]) -> None:
-    """Visit the places below `n` that pass, in order. `test` takes a first place and a number of lanes."""
+    """Call `visit` on each position below `n` that passes, in order. `test` takes a position and a lane count."""
     code, whole = n.code, n & -BLOCK
     with code.when(whole > 0), code.loop(0, whole, BLOCK) as block:
         bits = test(block.index, BLOCK).bitcast(INT64, SCALAR)
@@ -28,7 +28,7 @@ def for_each_found(n: Value, test: Callable[[Index, int], Value], visit: Callabl
 
 
 def write_compaction(code: Code, compaction: Compaction) -> Work:
-    """The flags are dense."""
+    """Write the kernel of a Compaction, whose flags must be contiguous."""
     assert compaction.output.is_dense
     n = code.parameter(compaction.input.size)
     flags, count = code.address(compaction.input), code.address(compaction.output)

@@ -7,12 +7,13 @@ from delegate.lowering.optional import FirstEquals
 from ..codegen.vector import INT32, INT64, Code, select
 from .loop_nest import Work, axis_at, move, start
 
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # the top bits of a product with it depend on all bits of the other factor
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # Fibonacci hashing: a product's top bits depend on all bits of the key
 
 
 def write_first_equals(code: Code, search: FirstEquals) -> Work:
+    """Write the kernel of a FirstEquals, with linear probing."""
     keys, output = views = search.input, search.output
-    room = 2 * keys.size  # so the table stays half empty, and each search ends soon
+    room = 2 * keys.size  # keeps the table half empty, so that probe sequences are short
     table, slots = code.scratch(INT32, room), code.parameter(room)
     origin, axis = start(code, views), axis_at(views, 0)
     with code.loop(0, slots) as clearing:

@@ -1,19 +1,21 @@
-"""Lets a method that saves float products run only where it is accurate, and takes the plain sums elsewhere.
+"""Guards methods that save float multiplications, such as Winograd's: an inaccurate tile falls back to plain sums.
 
-Such a method mixes the inputs of a whole tile, and counts on them to cancel. So each of the tile's sums gets a rounding
-error in proportion to all of those inputs, even the ones that its own window does not hold. That error is up to about
-1e-6 of the tile's reach,
+Such a method mixes the inputs of a whole tile, and relies on them cancelling out. So each of the tile's sums gets a
+rounding error in proportion to all those inputs, even the ones outside its own window. That error is up to about 1e-6
+of a measure that we call the tile's reach,
 
     reach² = Σ x² · gain² over the tile's pixels and channels,
 
-where an input channel's gain is a mean of the norms of the filters that read it. It is the mean of fourth powers, which
-leans to the largest; the largest itself would overstate the error in trained layers. The tile is kept if
+where an input channel's gain is a mean of the norms of the filters that read it. The mean is taken over fourth powers,
+which favours the largest norms; the maximum itself would overstate the error in trained layers. The tile is kept if
+both of these hold:
 
-- its reach is in proportion to the sums of each of its pixels. That holds whatever a later op may hide or cut off.
-- its reach is in proportion to the range that the epilogue lets through, as with RELU6.
+- Its reach is small enough relative to the sums of each of its pixels. This test does not depend on what later ops hide
+  or clamp.
+- Its reach is small enough relative to the range that the epilogue lets through, as with RELU6.
 
-Infinity or NaN, in the inputs or the weights, always fails the second test. Nothing outside the tile counts, so neither
-strips nor threads change a result. A matrix product is the case of filters of one pixel.
+Infinity or NaN, in the inputs or the weights, always fails the second test. Nothing outside the tile affects the tests,
+so results do not depend on strips or threads. A matrix product is treated as a 1x1 convolution.
 """
 
 from __future__ import annotations
@@ -34,17 +36,19 @@ from ..expressions.recognizers import is_call, scalar_of
 from .loop_nest import Axis, Tiling
 from .reduce import fold
 
-_REACH_PER_MEAN = 56  # of the sizes of a pixel's sums. Random layers come to about 12, and trained ResNets to 50.
-_MOST_PER_CHANNEL = 8  # times the mean that is needed, so that a few huge channels cannot make up for the others
-_REACH_PER_RANGE = 10  # which keeps the error within the tolerance, 1e-5 of the largest result
-_SHALLOW_CHANNELS = 64  # beyond these, the error grows with the root of their number
-_SATURATION = {"tanh": 4.0, "logistic": 8.0}  # where these functions have all but reached their limits
-_UNBOUNDED = 1e30  # such a clamp only keeps the results finite
-_PLAIN_SUMS = 8  # at a time, to hide the latency of their additions
+# The limit on reach / mean |sum| of a pixel. Random layers come to about 12, and trained ResNets to 50.
+_REACH_PER_MEAN = 56
+# Cap each |sum| at this multiple of the required mean, so that a few huge channels cannot hide the others.
+_MOST_PER_CHANNEL = 8
+_REACH_PER_RANGE = 10  # keeps the error within the tolerance, which is 1e-5 of the largest result
+_SHALLOW_CHANNELS = 64  # above this many channels, the error grows with their square root
+_SATURATION = {"tanh": 4.0, "logistic": 8.0}  # beyond these inputs, the functions are nearly constant
+_UNBOUNDED = 1e30  # a clamp this wide only keeps the results finite
+_PLAIN_SUMS = 8  # computed together, to hide the latency of the additions
 
 
 class Patch(NamedTuple):
-    """The inputs of one tile. Their channels are dense."""
+    """The inputs of one tile. Their channels are contiguous."""
 
     first: Pointer
     strides: tuple[Index, Index]
@@ -52,11 +56,12 @@ class Patch(NamedTuple):
     """The last row and column of the tile's outputs that lie in the image."""
 
     def at(self, row: Index, column: Index) -> Pointer:
+        """The first channel of one input pixel."""
         return self.first.moved(row * self.strides[0]).moved(column * self.strides[1])
 
 
 class Guard:
-    """A kernel leaves a tile's sums, with their bias, at `sums`. It calls `settle`, and gives them to its epilogue."""
+    """A kernel stores a tile's sums, bias included, at `sums`, calls `settle`, and then runs its epilogue on them."""
 
     def __init__(self, code: Code, weights: View, tile: tuple[int, int], blocks: Tiling, epilogue: Expr) -> None:
         """The weights are constant and dense: [rows, columns, channels, outputs]. A block fits a register."""
@@ -68,12 +73,13 @@ class Guard:
             self._squared_gains = View.constant(np.sqrt(np.square(squared_norms).mean(-1)), FLOAT32)
 
     def sums(self, block: Index, row: Index, column: Index) -> Pointer:
+        """Where the sums of one pixel and one block of channels are stored."""
         rows, columns = self._tile
         place = self._sums.moved(block * (rows * columns * self._lanes))
         return place.moved(row * (columns * self._lanes)).moved(column * self._lanes)
 
     def settle(self, patch: Patch, biases: View) -> None:
-        """Take the sums again if they may be inaccurate. Each block's bias starts a row of `biases`."""
+        """Recompute the sums directly if they may be inaccurate. Row i of `biases` is the bias of block i."""
         code, reach = self._code, self._reach(patch)
         needed = reach * (1 / _REACH_PER_MEAN)
         is_unsafe = ~(reach < self._most_reach) | (self._mean_sizes(patch, needed * _MOST_PER_CHANNEL) < needed)
@@ -97,7 +103,7 @@ class Guard:
         return fold(part.carried, operator.add).intrinsic("sqrt")
 
     def _mean_sizes(self, patch: Patch, most: Value) -> Value:
-        """Of each pixel's sums, none of which counts for more than `most`. A lane has the least of some pixels."""
+        """The mean |sum| of each pixel, with terms capped at `most`. Each lane holds the minimum over some pixels."""
         code, blocks, lanes = self._code, self._blocks, self._lanes
         rows, columns = ([lesser(x, last) for x in range(n)] for n, last in zip(self._tile, patch.last, strict=True))
         pixels = [(row, column) for row in rows for column in columns]
@@ -113,7 +119,7 @@ class Guard:
         return functools.reduce(minimum, totals) * (1 / (blocks.count * blocks.size))
 
     def _write_plain_sums(self, patch: Patch, block: Index, bias: Value) -> None:
-        """In the order of the reference: rows of the window, its columns, channels, and then the bias."""
+        """Sum in the reference's order: the window's rows, its columns, the channels, and then the bias."""
         code, weights, (height, width) = self._code, self._weights, self._tile
         together = math.gcd(height, max(_PLAIN_SUMS // width, 1))
         filters = code.address(weights).moved(self._blocks.first(code, block))
@@ -137,7 +143,7 @@ class Guard:
 
 
 def most_reach(epilogue: Expr, channels: int) -> float:
-    """The reach that is in proportion to the range which an epilogue lets through. It may be infinite."""
+    """The largest reach that is accurate enough for the range that the epilogue lets through. It may be infinite."""
     return _REACH_PER_RANGE * _visible_range(epilogue) / math.sqrt(max(channels / _SHALLOW_CHANNELS, 1))
 
 
@@ -146,9 +152,9 @@ def _squares(values: Sequence[Value]) -> Value:
 
 
 def _visible_range(epilogue: Expr) -> float:
-    """The size beyond which an epilogue tells no sums apart, or infinity."""
+    """The magnitude beyond which all sums give the same result after the epilogue, or infinity."""
     bounds: dict[Expr, tuple[float, float]] = {}
-    unscaled: set[Expr] = set()  # the sums, perhaps with other terms and clamped
+    unscaled: set[Expr] = set()  # expressions that are the sums with only additions and clamps applied
     for expr in walk(epilogue):
         known = [bounds[arg] for arg in expr.args if arg in bounds]
         if isinstance(expr, Accumulator):

@@ -13,17 +13,20 @@ from delegate.sizes import example, is_open
 
 from ..codegen.vector import Code, Index, Pointer, lesser
 
-TASK_CYCLES = 2000  # long enough to hide the divisions that find a task, short enough to share out evenly
+TASK_CYCLES = 2000  # long enough to hide the divisions that locate a task, short enough to balance the threads
 Cursor = Mapping[View, Pointer]
-"""Where each view is, at one position of the loops."""
+"""A pointer into each view, at one position of the loops."""
 
 
 class Axis(NamedTuple):
+    """One loop: its extent, and each view's stride along it."""
+
     extent: int
     strides: Mapping[View, int]
-    """A view that is not listed stands still."""
+    """A view that is not listed has stride 0."""
 
     def stride(self, view: View) -> int:
+        """The view's stride along this axis, which is 0 if the extent is 1."""
         return self.strides.get(view, 0) if self.extent != 1 else 0
 
 
@@ -31,7 +34,7 @@ SINGLE = Axis(1, {})
 
 
 def axis_at(views: Sequence[View], position: int) -> Axis:
-    """The first view gives the extent. A view of rank 0, such as a table, has no axes."""
+    """The views' axis at this position, with the first view's extent. Views of rank 0, such as tables, do not move."""
     return Axis(views[0].shape[position], {view: view.strides[position] for view in views if view.shape})
 
 
@@ -48,11 +51,12 @@ def axes_of(views: Sequence[View], positions: Iterable[int]) -> list[Axis]:
 
 
 def start(code: Code, views: Iterable[View]) -> Cursor:
+    """A cursor at the first element of each view."""
     return {view: code.address(view) for view in dict.fromkeys(views)}
 
 
 def move(cursor: Cursor, axis: Axis, index: Index, fixed: bool = False) -> Cursor:
-    """Strides other than 1 are parameters, unless they are `fixed` in the code."""
+    """Advance the cursor along an axis. Strides other than 1 are kernel parameters, or constants if `fixed`."""
     if isinstance(index, int) and not index:
         return cursor
     moved, steps = dict(cursor), dict[int, Index]()
@@ -66,14 +70,14 @@ def move(cursor: Cursor, axis: Axis, index: Index, fixed: bool = False) -> Curso
 
 @dataclass(frozen=True)
 class Tasks:
-    """Cuts nested loops of `counts` rounds into tasks of `grains` rounds each."""
+    """Divides nested loops of `counts` iterations into tasks of `grains` iterations each."""
 
     counts: Sequence[int]
     grains: Sequence[int]
 
     @classmethod
     def sized(cls, counts: Sequence[int], cycles: float, inner: int = 2) -> Tasks:
-        """Tasks of a good length, given the cycles of one round. Only the `inner` last loops run within a task."""
+        """Tasks of about TASK_CYCLES, given the cycles per iteration. Only the last `inner` loops run within a task."""
         grains = [1] * len(counts)
         for position in range(len(counts) - 1, max(len(counts) - 1 - inner, -1), -1):
             count = max(example(counts[position]), 1)
@@ -87,15 +91,17 @@ class Tasks:
 
     @property
     def pieces(self) -> list[int]:
+        """The number of parts into which each loop is divided."""
         return [-(-count // grain) for count, grain in zip(self.counts, self.grains, strict=True)]
 
     @property
     def count(self) -> int:
+        """The total number of tasks."""
         return math.prod(self.pieces)
 
     @contextlib.contextmanager
     def each(self, code: Code) -> Iterator[list[tuple[Index, Index]]]:
-        """Loop over the kernel's share of the tasks, giving the first round and the end of each loop."""
+        """Loop over this call's share of the tasks, yielding the (start, stop) of each loop."""
         varying = [position for position, count in enumerate(self.counts) if is_open(count) or count > 1]
         ranges: list[tuple[Index, Index]] = [(0, 1)] * len(self.counts)
         if not varying:
@@ -116,9 +122,9 @@ class Tasks:
 
 @dataclass(frozen=True)
 class Tiling:
-    """An axis in tiles of `size`. The last tile moves back to end with the axis, so none needs code of its own.
+    """An axis in tiles of `size`. The last tile is shifted back to end with the axis, so no remainder loop is needed.
 
-    It then computes some elements a second time, and stores the same values again.
+    It then overlaps the previous tile, and stores the same values there again.
     """
 
     axis: Axis
@@ -126,9 +132,11 @@ class Tiling:
 
     @property
     def count(self) -> int:
+        """The number of tiles."""
         return -(-self.axis.extent // self.size)
 
     def first(self, code: Code, tile: Index) -> Index:
+        """The index at which a tile starts."""
         if not is_open(self.count) and self.count == 1:
             return 0
         return lesser(tile * self.size, code.parameter(self.axis.extent - self.size))

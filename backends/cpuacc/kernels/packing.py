@@ -14,8 +14,8 @@ from delegate.lowering.view import dense_strides
 from delegate.sizes import is_open
 
 LEAST_BLOB_BYTES = 8 << 10  # a smaller constant is not worth a file of its own, and stays in its executable
-UNCACHED_BYTES = 1 << 20  # more weights than this do not stay in a core's own cache
-UNCACHED_BYTES_PER_CYCLE = 12  # how fast those then reach one core, whatever the kernel
+UNCACHED_BYTES = 1 << 20  # weights above this size do not fit a core's private cache
+UNCACHED_BYTES_PER_CYCLE = 12  # how fast such weights reach one core, whatever the kernel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,7 +43,7 @@ def pack_tables(tables: Sequence[Array]) -> View:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Output channels in blocks of `size`, held in `lanes`. The last block moves back, as in `Tiling`."""
+    """Output channels in blocks of `size`, padded to `lanes`. The last block is shifted back, as in `Tiling`."""
 
     channels: int
     size: int
@@ -51,10 +51,11 @@ class Blocks:
 
     @property
     def count(self) -> int:
+        """The number of blocks."""
         return -(-self.channels // self.size)
 
     def spread(self, values: Array) -> Array:
-        """[..., channels] as [..., blocks, lanes]. Spare lanes repeat the last channel."""
+        """Rearrange [..., channels] into [..., blocks, lanes]. Spare lanes repeat the block's last channel."""
         first = np.minimum(np.arange(self.count) * self.size, self.channels - self.size)
         picks = first[:, None] + np.minimum(np.arange(self.lanes), self.size - 1)
         return np.asarray(np.broadcast_to(values, (*values.shape[:-1], self.channels))[..., picks])
@@ -63,7 +64,7 @@ class Blocks:
 def weight_copies(
     weights: View, packed: View, blocks: Blocks, tail_overlaps: bool
 ) -> Iterator[tuple[View, View | None]]:
-    """The (destination, source) pairs that pack weights; without a source, zeros. No element is written twice.
+    """The (destination, source) copies that pack weights. A source of None means zeros. No copies overlap.
 
     `weights` is [..., run, channels], and `packed` is [..., blocks, steps, lanes, group], where the run is cut into
     steps of `group`. A last step that is not full has its zeros first if `tail_overlaps`, and otherwise last.

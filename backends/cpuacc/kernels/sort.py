@@ -1,4 +1,4 @@
-"""TopK for a large k or long rows. Vectors rule out most of the keys, and the rest are sorted."""
+"""TopK for a large k or long rows. Vector comparisons rule out most of the keys, and the rest are radix-sorted."""
 
 from __future__ import annotations
 
@@ -14,22 +14,23 @@ from .compaction import BLOCK, for_each_found
 from .loop_nest import Work
 
 _DIGITS = 256
-_LEAST_PLACES = 32  # for fewer, clearing and summing the counts of the digits costs more than a heap
-_LEAST_KEYS = 2048  # unless the heap would have to look at so many
-_GROUPS_PER_PLACE = 4  # with so many, about 1.15 k keys of a random row are left to sort
+_LEAST_PLACES = 32  # for a smaller k, clearing and summing the digit counts costs more than a heap
+_LEAST_KEYS = 2048  # for rows this long, sorting wins at any k
+_GROUPS_PER_PLACE = 4  # with this many groups, about 1.15 k keys of a random row are left to sort
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sort(TopK):
-    """The keys are dense integers, and the indices dense int32."""
+    """A TopK that is computed by sorting. The keys are dense integers, and the indices dense int32."""
 
 
 def is_worth_sorting(top: TopK) -> bool:
+    """Whether sorting is faster than a heap."""
     return example(top.output.shape[-1]) >= _LEAST_PLACES or example(top.input.shape[-1]) >= _LEAST_KEYS
 
 
 def write_sort(code: Code, sort: Sort) -> Work:
-    """A counting sort for each byte of the keys, from the lowest. Each keeps the order of equals."""
+    """Write the kernel: a stable counting sort for each byte of the keys, from the least significant."""
     length, width = sort.input.shape[-1], sort.input.dtype.itemsize
     n, k = code.parameter(length), code.parameter(sort.output.shape[-1])
     keys, indices = code.address(sort.input), code.address(sort.output)
@@ -49,7 +50,7 @@ def write_sort(code: Code, sort: Sort) -> Work:
 
 
 def _floor(keys: Pointer, n: Value, k: Value, maxima: Pointer) -> Value:
-    """A value that at least k keys reach: the kth greatest of the maxima of some groups, found bit by bit."""
+    """A threshold that at least k keys reach: the kth largest of the maxima of some groups, found bit by bit."""
     code, dtype, whole = n.code, keys.dtype, n & -BLOCK
     least, floor = code.constant(np.iinfo(dtype).min, dtype, SCALAR), code.local(dtype)
     groups = minimum(k * _GROUPS_PER_PLACE + (BLOCK - 1) & -BLOCK, whole)
@@ -72,7 +73,7 @@ def _floor(keys: Pointer, n: Value, k: Value, maxima: Pointer) -> Value:
 
 
 def _list_candidates(keys: Pointer, n: Value, k: Value, floor: Value, indices: Pointer) -> Value:
-    """Returns their number. Once k keys have reached the floor, a later one must exceed it."""
+    """Store the indices of the keys that reach `floor`, and return their count. After k, ties are skipped."""
     count = n.code.local(INT64)
 
     def may_win(first: Index, lanes: int) -> Value:
@@ -90,7 +91,7 @@ def _list_candidates(keys: Pointer, n: Value, k: Value, floor: Value, indices: P
 
 @dataclass(frozen=True)
 class _Digits:
-    """One byte of each key, changed so that the greatest key has the least digit."""
+    """One byte of each key, transformed so that the largest key has the smallest digit."""
 
     first: Pointer
     stride: int

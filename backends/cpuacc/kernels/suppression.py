@@ -1,7 +1,7 @@
-"""Suppression, in work that follows the number of boxes that are looked at.
+"""Lazy non-max suppression, whose cost depends on the number of boxes that are examined.
 
-The boxes that compete wait in a heap. Only the one on top is compared with those that were chosen since it last was.
-If that leaves its score as it was, it is the best.
+The candidate boxes wait in a heap. Only the top one is compared, and only with the boxes that were chosen since its
+last comparison. If its score does not change, it is the best box.
 """
 
 from __future__ import annotations
@@ -36,6 +36,7 @@ _SIZE_BITS = 2**31 - 1
 
 
 def write_suppression(code: Code, suppression: Suppression) -> Work:
+    """Write the kernel of a Suppression."""
     boxes, steps = suppression.scores.size, suppression.output.size
     room = steps + code.target.lanes  # the last vector may reach past the last box
     memory, n, last = code.scratch(INT32, 3 * boxes + 4 * room), code.parameter(boxes), code.parameter(steps)
@@ -66,7 +67,7 @@ def write_suppression(code: Code, suppression: Suppression) -> Work:
 
 @dataclass(frozen=True)
 class _Heap:
-    """Of entries like the results, with the greatest on top."""
+    """A max-heap of int64 entries, each of which encodes a score and a box, like the results."""
 
     entries: Pointer
 
@@ -74,7 +75,7 @@ class _Heap:
         return self.entries.moved(place).load()
 
     def sink(self, entry: Value, place: Index, size: Value) -> None:
-        """Put an entry at this place or below, moving up those that are greater."""
+        """Sift an entry down from this position, moving greater entries up."""
         code, last = entry.code, maximum(size - 1, 0)
         with code.repeat([code.as_index(place)]) as descent:
             (hole,) = descent.carried
@@ -86,7 +87,7 @@ class _Heap:
 
 
 def _fill(code: Code, scores: View, heap: _Heap, compared: Pointer) -> Value:
-    """Returns how many boxes compete."""
+    """Build the heap from the boxes whose score is not NaN, and return their number."""
     filled = code.local(INT64)
 
     def competes(box: Index, lanes: int) -> Value:
@@ -110,7 +111,7 @@ def _fill(code: Code, scores: View, heap: _Heap, compared: Pointer) -> Value:
 def _compare(
     suppression: Suppression, box: Sequence[Value], score: Value, chosen: Sequence[Pointer], start: Value, stop: Value
 ) -> tuple[Value, Value]:
-    """Whether these of the chosen boxes drop a box, and the score that they leave it."""
+    """Compare a box with the chosen boxes from `start` to `stop`. Returns whether it is dropped, and its new score."""
     code, lanes = score.code, score.code.target.lanes
     limit = code.address(suppression.limit).load(1)
     with code.repeat([start, code.constant(0, BOOL, SCALAR), code.constant(0, FLOAT32, lanes)]) as state:

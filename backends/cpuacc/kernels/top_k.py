@@ -1,4 +1,4 @@
-"""TopK. Each row of the output is a heap whose top is the index that ranks last, until it is sorted in place."""
+"""TopK with a heap. Each output row is a heap with the worst index on top, and is finally sorted in place."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .loop_nest import Work
 
 
 def write_top_k(code: Code, top: TopK) -> Work:
-    """The keys are dense int64, and the indices dense int32."""
+    """Write the kernel of a TopK. The keys are dense int64, and the indices dense int32."""
     n, k = code.parameter(top.input.shape[-1]), code.parameter(top.output.shape[-1])
     keys, indices = code.address(top.input), code.address(top.output)
     with code.loop(code.begin, code.end) as row:
@@ -49,7 +49,7 @@ class _Heap:
         return self.keys.moved(index).load()
 
     def sink(self, index: Value, place: Index, size: Value) -> None:
-        """Put an index at this place or below, moving up those that rank behind it."""
+        """Sift an index down from this position, moving up those that rank lower."""
         code = index.code
         with code.repeat([code.as_index(place)]) as descent:
             (hole,) = descent.carried

@@ -1,1 +1,1 @@
-"""From primitives to an Executable: their kernels, their order among threads, and their places in memory."""
+"""Turns primitives into an Executable: their kernels, their schedule on threads, and their memory layout."""

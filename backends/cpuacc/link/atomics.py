@@ -1,8 +1,8 @@
-"""Words that threads share, and calls through addresses: what the driver needs beyond a kernel's vectors.
+"""Atomic operations and indirect calls, which the driver needs and ordinary kernels do not.
 
-Arm reorders plain loads and stores, so whatever one thread hands to another is followed by a store that releases,
-and is read after a load that acquires: a block's count of runs for its inputs, and a queue's count for its results.
-Where each side writes one word and then reads the other's, as in `announce`, all four are sequentially consistent.
+Arm reorders plain loads and stores. So data that one thread hands to another is followed by a release store, and read
+after an acquire load. That word is a block's run count for its inputs, and a queue's count for its results. Where each
+side writes one word and then reads the other's, as in `announce`, all four accesses are sequentially consistent.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import enum
 from ..codegen.vector import BOOL, INT64, SCALAR, Code, Index, Pointer, Value
 from ..target import FUTEX_SYSTEM_CALLS
 
-_FUTEX_WAKE = 129  # within this process
+_FUTEX_WAKE = 129  # FUTEX_WAKE_PRIVATE
 _EVERYONE = 2**31 - 1
 
 
@@ -26,34 +26,39 @@ class Word(enum.IntEnum):
 
 
 def first_argument(code: Code) -> Pointer:
+    """The function's first argument, as a pointer to words."""
     return Pointer(code, INT64, "%arguments")
 
 
 def as_pointer(address: Value) -> Pointer:
+    """An address as a pointer to words."""
     return address.pointing_to(INT64)
 
 
 def call(function: Value, *arguments: Index | Pointer) -> None:
+    """Call the function at an address, and ignore its result."""
     code = function.code
     operands = ", ".join(str(code.as_index(x) if isinstance(x, int) else x) for x in arguments)
     code.assign(f"call i32 {as_pointer(function).base}({operands})")
 
 
 def atomic_load(word: Pointer) -> Value:
+    """A sequentially consistent load."""
     return word.code.emit(INT64, SCALAR, f"load atomic i64, {word} seq_cst, align 8")
 
 
 def atomic_store(word: Pointer, value: Value) -> None:
-    """Whoever loads this value also sees all that was written before it."""
+    """A release store: a thread that loads this value also sees everything that was written before it."""
     word.code.write(f"store atomic {value}, {word} release, align 8")
 
 
 def atomic_add(word: Pointer, amount: Index) -> None:
+    """A sequentially consistent addition."""
     word.code.assign(f"atomicrmw add {word}, {word.code.as_index(amount)} seq_cst")
 
 
 def take_ticket(counter: Pointer, seen: Value, wanted: Value) -> Value:
-    """Increment a counter that still is `seen`, but only if `wanted`: a needless attempt would steal its cache line."""
+    """Compare-and-swap `seen` to `seen + 1`. Tried only if `wanted`, since even a failure steals the cache line."""
     code = counter.code
     outcome = code.local(BOOL)
     outcome.store(code.constant(0, BOOL, SCALAR))
@@ -64,7 +69,7 @@ def take_ticket(counter: Pointer, seen: Value, wanted: Value) -> Value:
 
 
 def announce(team: Pointer, data: Pointer) -> None:
-    """Tell the helpers of a run of this executable. Of two callers at once, the later one gets them."""
+    """Offer a run of this executable to the helper threads. If two callers do so at once, the later one gets them."""
     code, ticket = team.code, team.moved(Word.TICKET)
     atomic_store(team.moved(Word.WORK), code.emit(INT64, SCALAR, f"ptrtoint {data} to i64"))
     atomic_add(ticket, 1)

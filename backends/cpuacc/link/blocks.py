@@ -1,4 +1,4 @@
-"""Steps, and the blocks in which they run. A block is a straight run of steps that names the block after it."""
+"""Steps, and the basic blocks in which they run. A block is a sequence of steps that names its successor."""
 
 from __future__ import annotations
 
@@ -33,27 +33,30 @@ class Step:
 
     @property
     def sources(self) -> list[str]:
-        """The text of its kernel, and of those which that calls."""
+        """The LLVM text of its kernel, and of the kernels that it calls."""
         return [self.kernel, *(argument.source for argument in self.arguments if isinstance(argument, Kernel))]
 
     @property
     def weight_bytes(self) -> int:
-        """The bytes of its constants, if it multiplies. Other steps, such as lookups, may read only a few of theirs."""
+        """The bytes of its constants, if it is a product. Other steps, such as lookups, may read few of theirs."""
         storages = {argument.storage for argument in self.arguments if isinstance(argument, Address)}
         return sum(example(storage.nbytes) for storage in storages if self.macs and storage.data is not None)
 
 
 @dataclass
 class Block:
+    """A basic block: steps that run in order, followed by a jump that may be conditional."""
+
     steps: list[Step]
     following: int
-    """A position among the blocks. The run ends past the last."""
+    """The index of the next block. An index past the last block ends the run."""
     flag: Storage | None = None
     otherwise: int = 0
     """The block that follows instead, if there is a flag and it is false."""
 
 
 def blocks_of(primitives: Iterable[Primitive], steps_of: Callable[[Primitive], Iterable[Step]]) -> list[Block]:
+    """Flatten primitives, with their loops and branches, into basic blocks."""
     blocks = [Block([], following=1)]
 
     def end_block() -> Block:

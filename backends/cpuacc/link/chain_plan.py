@@ -1,6 +1,6 @@
-"""Chooses the strips of a chain, and how much room each inner image needs while they go by.
+"""Chooses the strip heights of a chain, and the buffer size of each intermediate image.
 
-`chain_walk.py` decides their order at run time, so all the numbers here may be open sizes.
+`chain_walk.py` decides the order of the strips at run time, so all the numbers here may be open sizes.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from ..kernels.product import Product
 from ..passes.rows import Reach, Rows, weight_bytes
 from ..target import StripSizes
 
-_WEIGHTS_PER_STRIP = 2  # as bytes, at most
+_WEIGHTS_PER_STRIP = 2  # a strip has at least 1 / this of the weights' bytes
 _FEWEST_STRIPS = 8
 
 
 class ChainPlan:
-    """Links are known by their numbers. Each has strips of one height, and a last one that may be lower."""
+    """Links are identified by index. Each link's strips have one height, except that the last may be shorter."""
 
     def __init__(self, links: Sequence[Rows], sizes: StripSizes) -> None:
         self.links, self.strips_per_slide = links, sizes.strips_per_slide
@@ -40,10 +40,10 @@ class ChainPlan:
         self.last_heights = [(link.count - 1) % height + 1 for link, height in zip(links, self.heights, strict=True)]
 
     def capacity(self, image: Storage) -> int:
-        """The bytes of its buffer: the widest window that is in use at once, and room so that slides are rare."""
+        """The image's buffer size: the most bytes that are live at once, plus slack so that they rarely slide."""
         readers, between = self.readers[image], self._up_to_meeting(image)
-        # The window's ends move with that link's row as a least and a greatest of straight lines do. So it is widest
-        # at the first row or at the last.
+        # The window's start is a minimum, and its end a maximum, of linear functions of the row. So the window is
+        # widest at the first row or at the last.
         widths = (self._window(image, between, row) for row in (0, self.links[between[-1]].count))
         writers = ((self.links[number].written, self.heights[number]) for number in self.writers[image])
         spill = _greatest(reach.high - reach.low + (height - 1) * reach.stride for reach, height in writers)
@@ -52,7 +52,7 @@ class ChainPlan:
         return least(widest + self.strips_per_slide * greatest(moved, 0), image.nbytes)
 
     def _up_to_meeting(self, image: Storage) -> list[int]:
-        """The links from its readers on, up to the first that all their results go through."""
+        """The links from the image's readers up to the first link that all their results flow through."""
         passed, pending = [], {number for number, _ in self.readers[image]}
         while len(pending) > 1:
             passed.append(min(pending))
@@ -61,7 +61,7 @@ class ChainPlan:
         return [*passed, *pending]
 
     def _window(self, image: Storage, between: Sequence[int], row: int) -> int:
-        """A bound on the bytes that its readers span, while the last of these links gets to the strip at `row`."""
+        """A bound on the bytes that the readers span, while the last link of `between` advances to `row`."""
         *others, last = between
         rows = {last: (row - bool(others), row + self.heights[last] - 1)}
 
@@ -75,7 +75,7 @@ class ChainPlan:
             (low, high), stride = bytes_of(link.written.storage), greatest(link.written.stride, 1)
             first = least((low - link.written.high) // stride - height, link.count - 1)
             rows[number] = first, (high - link.written.low) // stride + height
-        # One reader may be at its furthest while another is at its earliest, but none is at both at once.
+        # One reader may be at its furthest while another is at its earliest, but no reader is at both.
         reads = [(reach, self.heights[number], *rows[number]) for number, reach in self.readers[image]]
         strips = [reach.high - reach.low + (height - 1) * reach.stride for reach, height, _, _ in reads]
         distances = [
@@ -90,7 +90,7 @@ def _greatest(values: Iterable[int]) -> int:
 
 
 def _height(link: Rows, count: int, fewest_pixels: int) -> int:
-    """For about `count` strips of its image. One that divides the rows saves a kernel for the rest."""
+    """A strip height that gives about `count` strips. A divisor of the row count saves a remainder kernel."""
     wanted, multiple = _rounded(link.written.storage.nbytes // count, link.written.stride), link.multiple
     if isinstance(link.primitive, Product):
         wanted = greatest(wanted, _rounded(fewest_pixels * link.count, math.prod(link.primitive.output.shape[:-1])))

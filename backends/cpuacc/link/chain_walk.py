@@ -1,8 +1,8 @@
-"""The kernel that takes a chain's strips in their order, with only a window of each inner image in memory.
+"""The kernel that runs a chain's strips in order, with only a window of each intermediate image in memory.
 
-A strip is computed just before another one needs it, and none twice. An image's buffer holds a few strips, and now
-and then the bytes that are still needed slide back to its start. The tasks are the strips of the last link. A thread
-that starts in the middle leaves out those of the other links that come before its needs.
+Each strip is computed once, just before another strip needs it. An image's buffer holds a few strips, and now and then
+the bytes that are still needed slide back to its start. The tasks are the strips of the last link. A thread that starts
+in the middle skips the earlier strips of other links that it does not need.
 """
 
 from __future__ import annotations
@@ -21,11 +21,11 @@ from .chain_plan import ChainPlan
 from .strips import FIRST_IMAGE, Caller, Calls
 
 _NOWHERE = 2**60  # a byte past any image
-_PLACE_WORDS = 3  # a link, a byte that its first row touches, and the stride
+_PLACE_WORDS = 3  # a "place" is a link, a byte offset in its first row, and its row stride
 
 
 class _Link(NamedTuple):
-    """A row of the kernel's table: numbers while it is filled, and values while it is read."""
+    """A row of the kernel's table. The fields are numbers when it is built, and Values when the kernel reads it."""
 
     count: Any
     height: Any
@@ -34,23 +34,23 @@ class _Link(NamedTuple):
     low: Any
     high: Any
     stride: Any
-    """Of the bytes that it writes."""
+    """`low`, `high` and `stride` describe the bytes that the link writes."""
     first_need: Any
     end_need: Any
-    """Places: each writer of what it reads, with the end of the bytes that it reads."""
+    """A range of places: each writer of the link's inputs, with the end of the bytes that the link reads."""
     origin: Any = 0
     buffer: Any = 0
     capacity: Any = 0
     nbytes: Any = 0
-    """Of the image that it writes."""
+    """`origin`, `buffer`, `capacity` and `nbytes` describe the image that the link writes."""
     first_reader: Any = 0
     first_writer: Any = 0
     end_writer: Any = 0
-    """Places: the readers and the writers of that image, each with its first byte."""
+    """Two adjacent ranges of places: that image's readers and its writers, each with its first byte."""
 
 
 def by_plan(groups: Sequence[Sequence[Sequence[Step]]], plan: ChainPlan, target: Target) -> Step:
-    """Each link has the steps of its first strip, and then those of its last one if that may be lower."""
+    """The step for a chain. `groups` has each link's steps for its first strip, and for its last if that may differ."""
     links, capacities = plan.links, list(map(plan.capacity, plan.images))
     flat = [steps for own in groups for steps in own]
     calls = Calls(flat, 1, plan.images, capacities, state_words=2 * len(links) + len(plan.images))
@@ -92,11 +92,11 @@ class _Walker(Caller):
         self._count, images, self._first_group, self._strips_per_slide = self.own
         self._places = self.tables.moved(self._count * len(_Link._fields))
         self._written = self.origins.moved(images)
-        """By origin: the end of the image's bytes so far."""
+        """For each origin, the end of the bytes that have been written to its image."""
         self._done = self._written.moved(images + FIRST_IMAGE)
-        """By link: its next row."""
+        """For each link, its next row."""
         self._waiting = self._done.moved(self._count)
-        """By link: the one that waits for its strip."""
+        """For each link, the link that is waiting for its strip."""
 
     def source(self) -> str:
         code, last = self.code, self._count - 1
@@ -137,7 +137,7 @@ class _Walker(Caller):
         return select(row < self._link(number).count, row * stride + low, _NOWHERE)
 
     def _lowest(self, first: Value, end: Value) -> Value:
-        """The first byte that any of these places is yet to touch."""
+        """The lowest byte that any of these places has yet to touch."""
         with self.code.loop(first, end, carry=[self.code.as_index(_NOWHERE)]) as loop:
             place = _words(self._places.moved(loop.index * _PLACE_WORDS), _PLACE_WORDS)
             loop.carried = [minimum(loop.carried[0], self._next_byte(*place))]
@@ -147,7 +147,7 @@ class _Walker(Caller):
         return minimum(self._done.moved(number).load() + link.height, link.count) - 1
 
     def _writer_behind(self, number: Value, link: _Link) -> Value:
-        """One that has yet to write something that the link's next strip reads, or -1."""
+        """A link that has yet to write something that this link's next strip reads, or -1."""
         code, found, row = self.code, self.code.local(INT64), self._last_row(number, link)
         found.store(code.as_index(-1))
         with code.when(link.first_need < link.end_need), code.loop(link.first_need, link.end_need) as loop:
@@ -165,7 +165,7 @@ class _Walker(Caller):
         self._done.moved(number).store(row + link.height)
 
     def _make_room(self, link: _Link, high: Value) -> None:
-        """For the image's bytes up to `high`. They slide as soon as that moves few, so as to stay in the cache."""
+        """Make room for the image's bytes up to `high`. Slide early, while that moves few bytes, to stay in cache."""
         origin, written = self.origins.moved(link.origin), self._written.moved(link.origin)
         buffer = self.origins.address() + link.buffer
         start, low = buffer - origin.load(), maximum(self._lowest(link.first_reader, link.end_writer), 0) & -ALIGNMENT

@@ -1,10 +1,10 @@
 """The native loops that call a program's kernels. They are the same for all programs, and have a kernel's signature.
 
-A run goes from block to block on the calling thread, which offers each block that is worth it to the helpers.
+A run goes from block to block on the calling thread, which offers each large enough block to the helper threads.
 
-With several threads, a job's tasks are cut into an equal number of chunks for each worker. A worker takes its own
-chunks first, which keeps data in the cache of the same core from layer to layer. At a barrier it takes those that
-others have left; so one worker alone can finish, however late the rest are.
+With several threads, a job's tasks are divided into an equal number of chunks for each worker. A worker takes its own
+chunks first, which keeps data in the same core's cache from layer to layer. At a barrier it steals the chunks that
+others have left, so one worker can finish alone, however late the rest are.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from .atomics import (
 
 LINE_BYTES = 128  # counters lie this far apart, so that no two share a cache line or its neighbour
 _CHUNKS_PER_WORKER = 8
-_PATIENCE = 200  # spins before another worker's chunks are taken, since their data would have to follow
+_PATIENCE = 200  # spins before stealing another worker's chunks, whose data is in that worker's cache
 _SPINS_BEFORE_YIELD = 2000
 
 
@@ -40,16 +40,16 @@ class Header(enum.IntEnum):
 
     TEAM = 0
     THREADS = 1
-    """The loader fills in these two."""
+    """The loader fills in TEAM and THREADS."""
     WORKER = 2
     """The function that helpers call."""
     RUN_STEPS = enum.auto()
     SCRATCH = enum.auto()
     """The first thread's scratch memory."""
     QUEUES = enum.auto()
-    """The first thread's queues: a cache line that says which run it has joined, and then one for each job."""
+    """The first thread's queues: a cache line that says which run it has joined, and then a line for each job."""
     THREAD_BYTES = enum.auto()
-    """From one thread's scratch and queues to the next one's. The loader fills it in."""
+    """The stride from one thread's scratch and queues to the next one's. The loader fills it in."""
     ROUNDS = enum.auto()
     PATCHES = enum.auto()
     PATCH_COUNT = enum.auto()
@@ -58,7 +58,7 @@ class Header(enum.IntEnum):
     BLOCKS = enum.auto()
     BLOCK_COUNT = enum.auto()
     SHARED_BLOCK = 16
-    """The block that was last offered to the helpers. From here on, words change with each run."""
+    """The block that was last offered to the helpers. This word and the later ones change with each run."""
     FLOAT_MODE = enum.auto()
     STATUS = enum.auto()
 
@@ -73,6 +73,8 @@ class CallRow(NamedTuple):
 
 
 class JobRow(NamedTuple):
+    """A call whose tasks are shared among threads."""
+
     function: object
     arguments: object
     first: int
@@ -80,10 +82,12 @@ class JobRow(NamedTuple):
     most_workers: int
     most_chunks: int
     awaited: int
-    """The first job that must be done before the next one begins; none if that is the next one itself."""
+    """The first of the jobs that must finish before the next job begins. If it is the next job itself, none must."""
 
 
 class BlockRow(NamedTuple):
+    """A basic block: its ranges of calls and of jobs, and its successors."""
+
     first_call: int
     end_call: int
     first_job: int
@@ -94,19 +98,19 @@ class BlockRow(NamedTuple):
     following: int
     otherwise: int
     shared_runs: int = 0
-    """How many runs of the block have begun."""
+    """How many multithreaded runs of the block have begun."""
     runs: int = 0
-    """For profiles."""
+    """How often the block has run, for profiles."""
 
 
 class Patch(NamedTuple):
-    """An argument that points into an input or an output, and so is set anew for each run."""
+    """An argument that points into an input or an output, and so must be set for each run."""
 
     argument: object
     tensor: int
     offset: int
     stride: int
-    """From one round to the next."""
+    """The bytes from one round's part of the tensor to the next round's."""
 
 
 class Driver(NamedTuple):
@@ -119,6 +123,7 @@ class Driver(NamedTuple):
 
 @functools.cache
 def write_driver(architecture: str) -> Driver:
+    """Generate the driver's three functions."""
     codes = [Code(Target(architecture, frozenset())) for _ in Driver._fields]
     writers = _write_run, _write_run_steps, _write_worker
     return Driver(*(code.source(write(code) or "i32 0") for write, code in zip(writers, codes, strict=True)))
@@ -153,7 +158,7 @@ def _write_run(code: Code) -> str:
             as_pointer(argument).store(tensors.moved(tensor).load() + offset + stride * round_.index)
         with code.repeat([code.as_index(0)]) as walk:
             following = _write_block(code, walk.carried[0], is_shared.load())
-            # After a failure the values mean nothing, and a loop on them might never end.
+            # Stop after a failure: the values are then garbage, and a loop that depends on them might never end.
             is_sound = _read(code, Header.STATUS).apply("equal", 0)
             walk.carried, walk.again = [following], (following < _read(code, Header.BLOCK_COUNT)) & is_sound
     return str(_read(code, Header.STATUS).cast(INT32))
@@ -182,7 +187,7 @@ def _write_block(code: Code, block: Value, has_helpers: Value) -> Value:
 
 
 def _write_run_steps(code: Code) -> None:
-    """Run the steps from `begin` to `end`, each whole. Without scratch memory, it takes the first thread's."""
+    """Run the steps from `begin` to `end` on this thread. If no scratch memory is given, use the first thread's."""
     given = code.scratch(INT64, 0).address()
     scratch, calls = select(given.apply("equal", 0), _read(code, Header.SCRATCH), given), _read(code, Header.CALLS)
     with code.when(code.begin < code.end), code.loop(code.begin, code.end) as loop:
@@ -191,11 +196,10 @@ def _write_run_steps(code: Code) -> None:
 
 
 def _write_worker(code: Code) -> None:
-    """Be worker `begin` of the latest run of the block that was offered last.
+    """Act as worker number `begin` in the latest run of the block that was offered last.
 
-    Each job has a queue for each worker, which counts the chunks that were taken and those that are done. The counts
-    go on from run to run. So a helper that is still in a run which is over finds nothing to do, and need not be
-    waited for.
+    Each job has a queue per worker, which counts the chunks that were taken and those that are done. The counts are not
+    reset between runs. So a helper that is still in a finished run finds nothing to do, and nobody has to wait for it.
     """
     me, block = code.begin, atomic_load(first_argument(code).moved(Header.SHARED_BLOCK))
     this_run = atomic_load(_block_word(code, block, "shared_runs"))
@@ -208,7 +212,7 @@ def _write_worker(code: Code) -> None:
         return queues.moved(stride * owner + (job + 1) * LINE_BYTES).cast(INT64)
 
     def shares_of(job: Index) -> tuple[Value, Value]:
-        """Its workers, and the chunks of each."""
+        """The job's number of workers, and the number of chunks per worker."""
         *_, most_workers, most_chunks, _awaited = _row(jobs, job, len(JobRow._fields))
         workers = minimum(threads, most_workers)
         return workers, maximum(minimum(_divided(most_chunks, workers), _CHUNKS_PER_WORKER), 1)
@@ -231,8 +235,8 @@ def _write_worker(code: Code) -> None:
 
     def see_done(job: Index) -> None:
         workers, chunks = shares_of(job)
-        with code.loop(0, workers) as turn:
-            owner = (me + turn.index + 1).apply("remainder", workers)
+        with code.loop(0, workers) as other:
+            owner = (me + other.index + 1).apply("remainder", workers)
             done, goal = queue_of(job, owner).moved(1), this_run * chunks
             with code.when(atomic_load(done) < goal):
                 has_joined = atomic_load(queue_of(-1, owner)).apply("equal", presence)

@@ -28,14 +28,19 @@ _MORE_THAN_ANY_TEAM = 2**32
 
 
 class Place(NamedTuple):
+    """A relative address: a region of the loaded executable, and a byte offset into it."""
+
     region: int
     offset: int
 
     def moved(self, nbytes: int) -> Place:
+        """The place `nbytes` further on."""
         return Place(self.region, self.offset + nbytes)
 
 
 class Linker:
+    """Builds the Executable of one program."""
+
     def __init__(self, program: Program, blocks: Sequence[Block], target: Target, rounds: int) -> None:
         """The program runs `rounds` times, each on the next part of every input and output."""
         steps = [step for block in blocks for step in block.steps]
@@ -58,7 +63,7 @@ class Linker:
         self._places[self._scratch] = Place(Region.THREAD_BLOCKS, self._queue_bytes)
 
     def link(self, builder: ImageBuilder) -> list[Blob]:
-        """The Executable, and then the weights that it refers to."""
+        """The blob of the Executable, followed by the blobs of the weights that it refers to."""
         target, driver = self._target, write_driver(self._target.architecture)
         sources = [*driver, *(source for step in self._steps for source in step.sources)]
         image, offsets = builder.link(sources)
@@ -103,12 +108,13 @@ class Linker:
         return [Blob.of(executable.to_bytes()), *self._blobs]
 
     def place_of(self, storage: Storage) -> Place:
+        """Where a storage lies. A constant is added to the executable on first use."""
         if storage not in self._places:
             self._places[storage] = self._add_constant(storage)
         return self._places[storage]
 
     def _room(self, hole: int, nbytes: int) -> int:
-        """What the loader starts with. It makes more room when an open size needs that."""
+        """The initial size of a memory region. An open size also gets a hole, so that the loader can grow it."""
         if isinstance(nbytes, Size) and is_open(nbytes):
             self._holes.extend((hole, nbytes.keep()))
         return example(nbytes)

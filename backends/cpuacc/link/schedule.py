@@ -1,7 +1,7 @@
-"""Decides where buffers lie, which steps are shared among threads, and where those wait for each other.
+"""Decides the memory layout, which steps are shared among threads, and where the barriers go.
 
-None of it depends on the number of threads. On some CPUs a cache line takes a quarter of a microsecond from one core
-to another, so the aim is few barriers.
+None of this depends on the number of threads. On some CPUs a cache line takes a quarter of a microsecond to move
+between cores, so the aim is to have few barriers.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ from ..codegen.vector import STATUS, Address
 from ..kernels.packing import UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE
 from .blocks import Block, Step
 
-_CYCLES_PER_WORKER = 1000  # a share of a step must be worth its barrier
+_CYCLES_PER_WORKER = 1000  # the least work that justifies a worker's barrier
 _CYCLES_PER_CHUNK = 16_000
 _STARTS_PER_CHUNK = 30
-_BARRIER_CYCLES = 2000  # with the lines that cross between cores after it, if those share a cache
+_BARRIER_CYCLES = 2000  # including the cache lines that then move between cores, if those share a cache
 _START_CYCLES = 10_000
 _AMPLE_CYCLES = 2_000_000
 _LEAST_GAIN = 1.2
@@ -46,23 +46,29 @@ class Sharing(NamedTuple):
 
     jobs: list[Job]
     least_threads: int
-    """The fewest threads with which the block runs faster. If no number does, it is 0 and there are no jobs."""
+    """The fewest threads that make the block faster. If no number does, it is 0 and there are no jobs."""
     is_too_small: int = 0
     """A size that is 1 where open sizes leave too little work to share."""
 
 
 class Schedule(NamedTuple):
+    """The memory plan, and how threads share each block."""
+
     memory: MemoryPlan[Storage]
     sharings: list[Sharing]
 
 
 def schedule(blocks: Sequence[Block], external: Collection[Storage]) -> Schedule:
+    """Plan the threads and the memory. The `external` storages belong to the caller, and get no memory here."""
     sharings, phases = zip(*(_share(block.steps) for block in blocks), strict=True)
     return Schedule(_place(blocks, phases, external), list(sharings))
 
 
 def _share(steps: Sequence[Step]) -> tuple[Sharing, list[int]]:
-    """Jobs cannot change between runs. With open sizes they are made for ample work, and used if there is enough."""
+    """Plan a block's jobs. They cannot change between runs, so with open sizes they are planned for large inputs.
+
+    A run with too little work then uses one thread.
+    """
     phases, open_steps = _phases(steps), [step for step in steps if is_open(step.tasks)]
     growth = max(_AMPLE_CYCLES / max(sum(step.cycles for step in open_steps), 1), 1)
     jobs = list(_jobs(_grown(steps, growth), phases))
@@ -81,7 +87,7 @@ def _share(steps: Sequence[Step]) -> tuple[Sharing, list[int]]:
 
 
 def _grown(steps: Sequence[Step], growth: float) -> list[Step]:
-    """As they would be if the open sizes had grown by this factor."""
+    """The steps as they would be if the open sizes grew by this factor."""
     return [
         replace(step, tasks=math.ceil(max(example(step.tasks), 1) * growth), cycles=step.cycles * growth)
         if is_open(step.tasks)
@@ -91,10 +97,11 @@ def _grown(steps: Sequence[Step], growth: float) -> list[Step]:
 
 
 def _phases(steps: Sequence[Step]) -> list[int]:
-    """A number for each step. Those with the same number may run at the same time."""
+    """A phase number for each step. Steps in the same phase may run at the same time."""
     phases, phase, written, read = [], 0, set[Storage](), set[Storage]()
     for step in steps:
-        if not written.isdisjoint(step.needs) or step.output in read:  # a loop writes over what it has read
+        # In a loop, a step may overwrite what an earlier step has read.
+        if not written.isdisjoint(step.needs) or step.output in read:
             phase, written, read = phase + 1, set(), set()
         written.add(step.output)
         read.update(step.needs)
@@ -116,7 +123,7 @@ def _jobs(steps: Sequence[Step], phases: Sequence[int]) -> Iterator[Job]:
 
 
 def _cycles_with_fetching(steps: Sequence[Step]) -> list[float]:
-    """If their weights together overflow a core's cache, each step waits for its own. More cores fetch them sooner."""
+    """Each step's cycles, or the time to fetch its weights if that is longer and the weights overflow the cache."""
     sizes = [step.weight_bytes for step in steps]
     cycles_per_byte = 1 / UNCACHED_BYTES_PER_CYCLE if sum(sizes) > UNCACHED_BYTES else 0
     return [max(step.cycles, nbytes * cycles_per_byte) for step, nbytes in zip(steps, sizes, strict=True)]
@@ -143,22 +150,23 @@ def _place(
     loops = [(starts[x.following], starts[index + 1] - 1) for index, x in enumerate(blocks) if x.following <= index]
     for (start, end), at in itertools.product(loops, uses.values()):
         if any(start <= phase <= end for phase in at) and (min(at) < start or max(at) > end):
-            at += start, end  # what a loop shares with the rest must last through all its iterations
+            at += start, end  # a buffer that is also used outside the loop must stay live throughout it
     uses.pop(STATUS, None)
     return plan_open_memory(uses)
 
 
 def plan_open_memory(uses: Mapping[Storage, Sequence[int]]) -> MemoryPlan[Storage]:
-    """From the moments at which each buffer is used.
+    """Assign offsets to buffers, given the times at which each is used.
 
-    With open sizes, buffers keep the order that they have for the example. Each starts where the last of those ends
-    that lie below it while it is in use.
+    With open sizes, buffers keep the order that they have at the example sizes. Each starts at the highest end of the
+    buffers that lie below it while it is live.
     """
     lives = {storage: Lifetime(example(storage.nbytes), min(at), max(at)) for storage, at in uses.items()}
     plan = plan_memory(lives)
     if not is_open(*(storage.nbytes for storage in uses)):
         return plan
-    offsets, highest = {}, dict[int, tuple[int, int]]()  # by moment: the last buffer so far, by its number and its end
+    # `highest` has, for each time, the number and the end of the topmost buffer so far.
+    offsets, highest = {}, dict[int, tuple[int, int]]()
     for number, storage in enumerate(sorted(uses, key=plan.offsets.__getitem__)):
         moments = range(lives[storage].first, lives[storage].last + 1)
         below = dict(highest[moment] for moment in moments if moment in highest)

@@ -1,8 +1,10 @@
-"""Steps that run others on one strip after another, with their temporaries in the thread's own memory.
+"""Steps that run other steps strip by strip, with their temporaries in the thread's own memory.
 
-The temporaries then stay in the cache. Each thread takes whole strips, and so needs no barrier between the inner steps.
-Such a step's arguments are a table of the others. Each of their arguments is a value, plus one of the origins that lie
-in the scratch memory, plus multiples of the strip's position. Origin 0 is zero, and origin 1 is for temporaries.
+The temporaries then stay in the cache. Each thread takes whole strips, so the inner steps need no barriers.
+
+The outer step's arguments are a table of the inner steps. Each inner argument is the sum of a value, a base address (an
+"origin", stored in the scratch memory), and multiples of the strip's position. Origin 0 is zero, and origin 1 is the
+start of the temporaries.
 """
 
 from __future__ import annotations
@@ -34,25 +36,26 @@ from .blocks import Step
 from .schedule import plan_open_memory
 
 _LOOPS = 3
-FIRST_IMAGE = 2  # among the origins
+FIRST_IMAGE = 2  # the origin of a chain's first intermediate image
 
 
 @dataclass(frozen=True)
 class Walk:
-    """One of the loops over strips: `extent` positions, `size` at a time. The last strip moves back, as in `Tiling`."""
+    """One loop over strips: `extent` positions, `size` at a time. The last strip is shifted back, as in `Tiling`."""
 
     extent: int
     size: int = 1
 
     @property
     def count(self) -> int:
+        """The number of strips."""
         return -(-self.extent // self.size)
 
 
 def by_walks(steps: Sequence[Step], walks: Sequence[Walk], target: Target, length: Storage | None = None) -> Step:
-    """For strips that share nothing. The steps are those of the first one, and the last step writes the result.
+    """The step for independent strips. `steps` compute the first strip, and the last of them writes the result.
 
-    A lone walk may have an int32 `length`, which says in each run how far it goes.
+    If there is only one walk, the int32 `length` may say at run time how far it goes.
     """
     calls, strips = Calls([steps], len(walks)), math.prod(walk.count for walk in walks)
     table: list[Argument] = [x for walk in walks for x in (walk.count, walk.size, walk.extent)]
@@ -62,7 +65,7 @@ def by_walks(steps: Sequence[Step], walks: Sequence[Walk], target: Target, lengt
 
 
 class Calls:
-    """The table of some groups of steps, and the scratch memory: origins, arguments, images, temporaries, the rest."""
+    """The call table for groups of steps, and the scratch layout: origins, arguments, images, temporaries, the rest."""
 
     def __init__(
         self,
@@ -72,7 +75,7 @@ class Calls:
         sizes: Sequence[int] = (),
         state_words: int = 0,
     ) -> None:
-        """The `state_words` follow the origins, and are the calling kernel's to use."""
+        """The `state_words` follow the origins, and are reserved for the calling kernel."""
         self._groups, self._origins = groups, {image: slot for slot, image in enumerate(images, FIRST_IMAGE)}
         self._steps = [step for group in groups for step in group]
         self._loops = loops
@@ -81,7 +84,7 @@ class Calls:
         self._first_argument = FIRST_IMAGE + len(images) + state_words
         words = self._first_argument + max(len(step.arguments) for step in self._steps)
         self.buffers = [_aligned(words * INT64.itemsize)]
-        """Where each image's starts, and then the temporaries."""
+        """The offset of each image's buffer, and then that of the temporaries."""
         for size in sizes:
             self.buffers.append(self.buffers[-1] + _aligned(size) + ALIGNMENT)
         self.table: list[Argument] = []
@@ -89,7 +92,7 @@ class Calls:
         self._inner_scratch = self.buffers[-1] + functools.reduce(greatest, map(self._add, groups))
 
     def _add(self, steps: Sequence[Step]) -> int:
-        """Returns the bytes of its temporaries."""
+        """Add a group of steps to the table, and return the size of its temporaries."""
         own = dict.fromkeys(
             step.output for step in steps if self._whole(step.output) is not self._whole(steps[-1].output)
         )
@@ -121,6 +124,7 @@ class Calls:
         return storage.whole if isinstance(storage, MovingStorage) and len(storage.strides) == self._loops else storage
 
     def step(self, kernel: str, own_table: Sequence[Argument], tasks: int, uses: Sequence[int]) -> Step:
+        """The outer step, whose `kernel` reads this table. `uses` says how often each group is called."""
         counted = [(step, count) for group, count in zip(self._groups, uses, strict=True) for step in group]
         needs = {self._whole(storage) for step in self._steps for storage in step.needs}
         output = self._whole(self._steps[-1].output)
@@ -144,7 +148,7 @@ def _aligned(nbytes: int) -> int:
 
 
 class Caller:
-    """Reads the table of `Calls`."""
+    """Generates the code that reads a table of `Calls`."""
 
     def __init__(self, architecture: str, own_words: int) -> None:
         self.code = code = Code(Target(architecture, frozenset()))
@@ -156,6 +160,7 @@ class Caller:
         self.origins.moved(1).store(self.origins.address() + temporaries)
 
     def call_group(self, start: Value | int, positions: Sequence[Value]) -> None:
+        """Call the group of steps at `start` in the table, for the strip at `positions`."""
         code, group = self.code, self.tables.moved(start)
         with code.loop(0, group.load(), carry=[code.as_index(1)]) as step:
             row = group.moved(step.carried[0])

@@ -1,4 +1,4 @@
-"""A step with open sizes has a few versions of its kernel, and the sizes of a run choose one of them, or none."""
+"""A step with open sizes has a few versions of its kernel. The sizes of each run select at most one of them."""
 
 from __future__ import annotations
 
@@ -16,13 +16,18 @@ from .blocks import Step
 
 
 class Version(NamedTuple):
+    """One version of a step, and the condition under which it runs."""
+
     step: Step
     is_chosen: int
     """A size that is 1 or 0. No two versions are chosen at once."""
 
 
 def one_of(versions: Sequence[Version], target: Target) -> Step:
-    """Its first argument says where the chosen kernel is among the others. That kernel's own arguments follow it."""
+    """A step that dispatches to the chosen version.
+
+    Its first argument is the position of the chosen kernel among its arguments. That kernel's own arguments follow it.
+    """
     first = versions[0]
     if not any(is_open(version.is_chosen) for version in versions):
         return first.step

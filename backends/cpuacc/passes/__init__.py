@@ -1,1 +1,1 @@
-"""From a program to a program whose primitives the kernels can take."""
+"""Passes that rewrite a program into primitives that the kernels support."""

@@ -16,16 +16,17 @@ from delegate.sizes import example, is_open, limits
 
 from ..kernels.table import PRIMITIVES
 
-_CACHE_BYTES = 768 << 10  # about a core's second cache
+_CACHE_BYTES = 768 << 10  # about the size of a core's L2 cache
 
 
 def constant_bytes(program: Program) -> int:
+    """The total size of the constants that the program reads."""
     constants = {view.storage for primitive in program.primitives for view in primitive.reads if view.is_constant}
     return sum(storage.nbytes for storage in constants)
 
 
 def batch_of(graph: Graph) -> int:
-    """What the first extent of every input and output is a multiple of."""
+    """The batch size: a common divisor of the first extent of every input and output."""
     extents = [x.shape[0] if x.shape else 1 for x in (*graph.inputs.values(), *graph.outputs.values())]
     if not is_open(*extents):
         return math.gcd(*extents)
@@ -37,14 +38,14 @@ def batch_of(graph: Graph) -> int:
 
 
 def split_batch(program: Program, batch: int) -> tuple[Program, int]:
-    """A program for an equal part of the first axis of every input and output, and how many such parts there are."""
+    """A program for one equal part of the batch, and the number of such parts."""
     if example(batch) < 2:
         return program, 1
     lifetimes = {key: replace(life, nbytes=example(life.nbytes)) for key, life in program.temporaries().items()}
     nbytes = plan_memory(lifetimes).nbytes
     # Each round reads all the weights again, which must not outweigh what it saves.
     budget = max(_CACHE_BYTES, constant_bytes(program) // 4)
-    # An open batch has no divisor but itself.
+    # The only known divisor of an open batch size is the size itself.
     divisors = [] if is_open(batch) else (count for count in range(1, batch + 1) if batch % count == 0)
     rounds = next((count for count in divisors if nbytes <= count * budget), batch)
     if example(rounds) == 1 or nbytes < example(rounds) * budget // 8:
@@ -91,6 +92,6 @@ def _first_part(program: Program, rounds: int) -> Program:
 
 
 def _gathers_by_data(primitive: Primitive) -> bool:
-    """Whether the data decides where it reads, which might then be in another item."""
+    """Whether it reads at data-dependent indices, which might point into another batch item."""
     gathers = (load for load in loads(*primitive.expressions) if load.args and not load.view.is_constant)
     return any(not index.view.is_constant for load in gathers for index in loads(*load.args))

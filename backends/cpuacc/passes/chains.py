@@ -12,24 +12,25 @@ from delegate.sizes import example
 from ..target import StripSizes
 from .rows import Rows, weight_bytes
 
-_HUGE_BYTES = 8 << 20  # such an image is worth saving, even if the weights then leave the cache
+_HUGE_BYTES = 8 << 20  # not storing an image this large pays off even if the weights then fall out of the cache
 _MOST_WEIGHT_BYTES = 512 << 10
-_MOST_OVERLAP = 0.5  # of an image; rows that have more in common need nearly all of it at once
+_MOST_OVERLAP = 0.5  # as a share of the image; with more overlap, nearly all of it is needed at once
 _MOST_LINKS = 256  # more would take long to plan
 _PRODUCTS_PER_RESULT = 16  # about what storing a result costs
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Chain(Primitive):
-    """Its output is that of its last link. What the others write is read by links alone."""
+    """Primitives, its links, that run strip by strip. Only the last link's output is visible outside the chain."""
 
     links: tuple[Rows, ...]
     repeated: float
-    """The share of the work that a thread does a second time, if it starts in the middle."""
+    """The share of the work that a thread has to repeat if it starts in the middle."""
 
 
 @block_pass
 def with_chains(program: Program, sizes: StripSizes) -> Program:
+    """Replace primitives that pass large images to each other with Chains."""
     finder, left, result = _Finder(program, sizes), list(program.primitives), []
     while left:
         last = left.pop()
@@ -49,10 +50,10 @@ class _Finder(Accesses):
         self._outputs = set(program.outputs)
 
     def chain_up_to(self, last: Primitive) -> Chain | None:
-        """The chain grows backwards: each round adds the writers of one more image that only the chain reads."""
+        """Grow a chain backwards from `last`, each time adding the writers of an image that only the chain reads."""
         if not any(self._may_be_inside(view.storage) for view in last.reads) or not Rows.exist_in(last):
             return None
-        if last.output.size == 1:  # threads share out the rows of the result, so one thread would do all the links
+        if last.output.size == 1:  # threads split the result by rows, so one thread would run the whole chain
             return None
         links, repeated = {last: Rows(last)}, {last: 0.0}
         refused: set[Storage] = set()
@@ -86,7 +87,7 @@ class _Finder(Accesses):
         return {x for x in read if self.readers[x] <= places and self._may_be_inside(x)}
 
     def _may_wait(self, link: Primitive, last: Primitive) -> bool:
-        """Whether it can run as late as `last`. The body of a loop may write over a carried value before then."""
+        """Whether `link` can be delayed until `last`. A loop body may overwrite a carried value before then."""
         carried = (view.storage for view in link.reads if view.storage in self._outputs)
         return not any(self._places[link] < place <= self._places[last] for x in carried for place in self.writers[x])
 

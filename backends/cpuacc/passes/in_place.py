@@ -1,4 +1,4 @@
-"""Lets a value and its successor be one buffer: an input and an output, such as a cache, or what a loop carries."""
+"""Lets a value share a buffer with its next version: an input and an output, such as a KV cache, or loop state."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ..kernels.elementwise import CarryOver
 
 @program_pass
 def mark_carry_overs(program: Program) -> Program:
+    """Mark whole copies from an input to an output as CarryOvers, which are free if the two share a buffer."""
     readers = Accesses(leaves(program.primitives)).readers
 
     def marked(primitive: Primitive) -> Primitive:
@@ -27,7 +28,7 @@ def mark_carry_overs(program: Program) -> Program:
 
 
 def in_place_pairs(program: Program) -> dict[int, int]:
-    """For `Workload.in_place`."""
+    """The output that each input may share a buffer with, by position. This becomes `Workload.in_place`."""
     copies = (primitive for primitive in program.primitives if isinstance(primitive, CarryOver))
     return {program.inputs.index(x.source.storage): program.outputs.index(x.output.storage) for x in copies}
 
@@ -40,7 +41,7 @@ def carry_in_place(program: Program) -> Program:
         if not isinstance(region, Region):
             return region
         first, second = (tuple(map(settled, part)) for part in region.parts)
-        # The results are stored behind the last inner region.
+        # Only the primitives after the last nested region store results.
         start = max((index + 1 for index, each in enumerate(second) if isinstance(each, Region)), default=0)
         tail = second[start:]
         for pair in region.carried:
@@ -51,7 +52,7 @@ def carry_in_place(program: Program) -> Program:
 
 
 def _carry(body: Part, pair: Carried) -> Part:
-    """Write over the present value if nothing reads it any more by then, and else end with a copy."""
+    """Make the body update a carried value in place if nothing reads the old value later, or else end with a copy."""
     present, following = (view.storage for view in pair)
 
     def is_first_copy(primitive: Primitive) -> bool:

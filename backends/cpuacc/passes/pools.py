@@ -1,4 +1,4 @@
-"""Writes a pool over an image that has no room for padding: its inside as it lies, and its edges tap by tap."""
+"""Pools an image without making a padded copy: the interior is read directly, and the edges through index tables."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from delegate.lowering.primitives import identity
 from delegate.lowering.windows import window_view
 from delegate.sizes import is_open
 
-_LEAST_CHANNELS = 16  # vectors run along them
+_LEAST_CHANNELS = 16  # the kernel vectorises over channels
 
 
 def suits_parts(pool: Pool) -> bool:
@@ -28,6 +28,7 @@ def suits_parts(pool: Pool) -> bool:
 
 
 def in_parts(pool: Pool) -> Iterator[Reduce]:
+    """Split the pool into a reduction for the interior and one for each edge."""
     (rows, columns), (_, height, width, _) = map(_inside, pool.windows, pool.input.shape[1:3]), pool.output.shape
     beside = itertools.product([rows], [range(columns.start), columns, range(columns.stop, width)])
     for part in (range(rows.start), range(width)), *beside, (range(rows.stop, height), range(width)):
@@ -63,9 +64,10 @@ def _part(pool: Pool, rows: range, columns: range, is_inside: bool) -> Reduce:
 
 
 def _moves_into_image(pool: Pool, axis: int) -> Array:
-    """[output, tap]: the elements from a tap in the padding to one of the same window that is in the image, or 0.
+    """A table [output, tap] of offsets that move a tap in the padding to a real tap of the same window, or 0.
 
-    A minimum or a maximum may see that one twice. A window that has none belongs to a sum, and is sent to any pixel.
+    Reading that tap twice does not change a minimum or a maximum. A window with no real tap occurs only in sums, which
+    mask it out, so it may read any pixel.
     """
     window, extent = pool.windows[axis], pool.input.shape[1 + axis]
     starts, taps = np.arange(window.outputs) * window.stride - window.before, np.arange(window.size) * window.dilation

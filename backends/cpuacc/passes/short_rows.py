@@ -1,7 +1,7 @@
 """Lengthens the rows of a Map over few channels, such as one that subtracts a mean from each colour of an image.
 
-An operand that repeats for each pixel prevents pixels and channels from merging into one long axis. So it is written
-out for several pixels in a row, and those pixels merge.
+An operand that repeats for each pixel prevents pixels and channels from merging into one long axis. So that operand is
+tiled over several pixels, which can then merge.
 """
 
 from __future__ import annotations
@@ -10,10 +10,11 @@ from delegate.lowering import Builder, Load, Map, View, coalesce, loads
 from delegate.sizes import example, is_open
 
 _MOST_PIXELS = 64
-_LEAST_REPEATS = 8  # of the longer rows, for the copies to pay
+_LEAST_REPEATS = 8  # how many of the longer rows there must be for the tiled copies to pay off
 
 
 def with_long_rows(builder: Builder, primitive: Map, lanes: int) -> Map:
+    """The Map with several pixels merged into each row, or unchanged if that would not help."""
     if example(primitive.output.size) < _LEAST_REPEATS * lanes:
         return primitive
     views = list(dict.fromkeys([primitive.output, *primitive.reads]))

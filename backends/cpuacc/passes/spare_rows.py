@@ -1,6 +1,6 @@
-"""Leaves out the work on rows that do not count, in tensors whose number of rows depends on the data.
+"""Skips the work on unused rows, in tensors whose number of rows depends on the data.
 
-A primitive is cut short if it writes such a tensor, or if only primitives that are cut short alike read its rows.
+A primitive is shortened if it writes such a tensor, or if all readers of its rows are shortened to the same length.
 """
 
 from __future__ import annotations
@@ -25,16 +25,19 @@ _FEWEST_ROWS = 4 * _STRIP_ROWS
 
 
 class Bound(NamedTuple):
+    """The number of rows that a tensor has room for, and where its actual row count is stored."""
+
     rows: int
     length: Storage
-    """An int32: how many of the rows count."""
+    """An int32 that holds the number of rows in use."""
 
     @property
     def height(self) -> int:
-        """The rows of a strip. All primitives use the same, so that none reads a row that its producer left out."""
+        """The rows per strip. All primitives use the same height, so that none reads a row that was skipped."""
         return max(_STRIP_ROWS, self.rows // _MOST_STRIPS)
 
     def is_row_by_row(self, reach: Reach) -> bool:
+        """Whether each row of the primitive touches only the matching row of the storage."""
         return reach.stride * self.rows == reach.storage.nbytes and reach.low >= 0 and reach.high <= reach.stride
 
 
@@ -59,7 +62,7 @@ def with_bounds_as_outputs(graph: Graph) -> Graph:
 
 @program_pass
 def without_spare_rows(program: Program, graph: Graph) -> Program:
-    """From the program of `with_bounds_as_outputs(graph)` to one of the graph."""
+    """Shorten the program of `with_bounds_as_outputs(graph)`, and drop the outputs that were added."""
     outputs = list(zip(with_bounds_as_outputs(graph).outputs.values(), program.outputs, strict=True))
     lengths, storages = _large_bounds(graph), dict(outputs)
     bounds = {storage: Bound(x.shape[0], storages[lengths[x]]) for x, storage in outputs if x in lengths}

@@ -1,8 +1,8 @@
-"""Has teams get their threads from Numba's `prange`, without importing Numba.
+"""Lets thread pools get their threads from Numba's `prange`, without importing Numba.
 
 The loop is machine code in the cache, like any kernel. It runs on a private copy of Numba's OpenMP threading layer, so
-the program's own Numba never sees a layer that has started. Wherever that cannot work, and until the loop has been
-compiled, teams use POSIX threads.
+the program's own Numba never finds that layer already started. Until the loop has been compiled, and wherever this
+cannot work, the pools use POSIX threads.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ from delegate.records import fields_of, integers_of, texts_of
 
 log = logging.getLogger("delegate")
 _SECONDS_BEFORE_COMPILING = 2  # a program that ends sooner is not worth the work
-# With these, OpenMP would bind the program's own thread to a core as it is loaded, or withhold threads from us.
+# With any of these set, OpenMP may pin the program's own thread to a core when it loads, or give us too few threads.
 _OPENMP_SETTINGS = "OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "OMP_THREAD_LIMIT", "OMP_DYNAMIC"
-# It forks, so that the program has no child of ours that its own `os.wait` could find.
+# This script forks, so that the program's own `os.wait` never finds a child process of ours.
 _COMPILER = f"""
 import os, sys
 if os.fork():
@@ -68,7 +68,7 @@ def provide() -> None:
 
 
 def compile_apart(cache: CacheFolder) -> None:
-    """Compile it in a process of its own, store it, and load it. A failure is stored too, so it is only one warning."""
+    """Compile the loop in a separate process, cache it and load it. A failure is cached too, so it warns only once."""
     import subprocess
 
     command, layer = [sys.executable, "-I", "-c", _COMPILER, *map(str, sys.path)], _layer_file()
@@ -114,7 +114,7 @@ def _load(layer: bytes, compiled: bytes) -> None:
 
         log.info("CpuAcc uses POSIX threads, since Numba %s's threading layer cannot load: %s", version("numba"), error)
         return
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(mapped))  # helpers may be in it while the program ends
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(mapped))  # never free it: helpers may be running it at exit
     _use_loop(mapped.address + integers_of(offset)[0])
 
 

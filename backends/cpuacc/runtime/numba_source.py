@@ -1,6 +1,6 @@
-"""The parallel loop that gives a team its threads, and its way through Numba to machine code.
+"""The parallel loop that gives a thread pool its threads, and its compilation to machine code through Numba.
 
-Only a process that was started for it imports this, so Numba never runs in the user's program.
+Only a dedicated subprocess imports this module, so Numba never runs in the user's program.
 """
 
 from __future__ import annotations
@@ -24,14 +24,15 @@ _HEADER = re.compile(r"^(target|source_filename) .*", re.MULTILINE)  # our compi
 
 
 def loop(team: int, helpers: int) -> None:
+    """Run `multidelegate_help` on each of `helpers` threads."""
     _set_thread_count(helpers)
     for index in numba.prange(helpers):
         _help(team, index + 1)
 
 
 def compiled_loop() -> bytes:
-    """A record of its code, the names of its imports, and its offset in the code. It is empty if there can be none."""
-    if old_llvm.IS_IN_USE:  # Numba's text for it has typed pointers, and ours does not
+    """A record of the loop's code, the names of its imports, and its entry offset. Empty if it cannot be compiled."""
+    if old_llvm.IS_IN_USE:  # Numba's IR then has typed pointers, and ours does not
         return b""
     llvm.add_symbol(_help.symbol, 1)  # Numba links the loop, though it is never run here
     function = numba.cfunc(void(int64, int64), parallel=True, error_model="numpy")(loop)
@@ -41,7 +42,7 @@ def compiled_loop() -> bytes:
 
 
 def _without_python(text: str, entry: str) -> str:
-    """Numba's code takes and releases the GIL, and can raise. Our threads need neither, so those calls become empty.
+    """Stub out the calls with which Numba's code takes the GIL and raises exceptions. Our threads need neither.
 
     The optimiser then drops the exceptions' data, whose absolute addresses our linker could not fill in.
     """

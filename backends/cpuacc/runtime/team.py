@@ -1,4 +1,4 @@
-"""The threads that help an interpreter's own with its runs. They are those of `native/team.c`."""
+"""The thread pool that helps an interpreter's own thread with its runs. It is implemented in `native/team.c`."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ _team_size = native.declare("team_size", c_int, c_void_p)
 
 
 class Team:
-    """Its helpers start with the first run that gains from them, and sleep between runs until it is collected."""
+    """A thread pool. Its helper threads start with the first run that benefits, and sleep between runs."""
 
     def __init__(self, threads: int) -> None:
         self.address: int | None = _new_team(min(threads, 2**31 - 1))
         self.size: int = _team_size(self.address)
-        """With the caller."""
+        """The number of threads, including the caller."""
         native.release_with(self, "free_team", self.address)

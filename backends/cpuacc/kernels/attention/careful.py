@@ -1,6 +1,6 @@
-"""Does a row of attention again, the careful way, if the quick way left something that is not finite.
+"""The slow path of attention: recomputes a row for which the fast path gave infinity or NaN.
 
-Such rows are rare, so the code is short and not fast: it takes one query and one key at a time.
+Such rows are rare, so the code is short rather than fast. It handles one query and one key at a time.
 """
 
 from __future__ import annotations
@@ -25,16 +25,20 @@ _exp = VECTOR_FUNCTIONS["exp"]
 
 
 def marked(marks: Value, results: Value) -> Value:
-    """Marks start as 0, and become NaN in each lane that meets a result which is not finite."""
+    """Track non-finite results. `marks` starts as 0, and a lane becomes NaN once a result in it is not finite."""
     return results.intrinsic("fmuladd", 0.0, marks)
 
 
 def any_marked(marks: Value) -> Value:
+    """Whether `marked` has seen a non-finite result in any lane."""
     return marks.apply("not_equal", 0.0).anywhere()
 
 
 class CarefulWriter(AttentionWriter):
+    """An attention writer that can recompute single rows on the slow path."""
+
     def redo_row(self, cursor: Cursor, row: Index) -> None:
+        """Write code that recomputes one row of the output."""
         code, attention = self.code, self.attention
         output, values = Matrix.of(attention.output, cursor), Matrix.of(attention.values, cursor)
         top, total = self._top_and_total(cursor, row)
@@ -46,7 +50,7 @@ class CarefulWriter(AttentionWriter):
         sums, lanes = code.scratch(FLOAT32, self.width), math.gcd(self.width, code.target.lanes)
         with code.loop(0, self.width) as column:
             sums.moved(column.index).store(select(stays_nan, math.nan, total.like(0)))
-        # Even a weight of 0 must meet the values, which may be NaN.
+        # Multiply even by a weight of 0, so that NaN in the values propagates.
         with code.when((~stays_nan).anywhere()), code.loop(0, self.length) as key:
             weight = select(is_nan, 0.0, _exp(self._careful_score(cursor, row, key.index) - top).apply("divide", total))
             with code.loop(0, self.width, lanes) as column:
@@ -57,7 +61,7 @@ class CarefulWriter(AttentionWriter):
             output.at(row, column.index).store(sums.moved(column.index).load(1))
 
     def _top_and_total(self, cursor: Cursor, row: Index) -> list[Value]:
-        """The greatest score, and the sum of the powers relative to it. It stops early at NaN."""
+        """The largest score, and the sum of exp(score - largest). Stops early at a NaN."""
         code = self.code
         with code.repeat([code.as_index(0), code.constant(LOWEST_FLOAT, FLOAT32), code.constant(0, FLOAT32)]) as state:
             key, old_top, total = state.carried
@@ -88,13 +92,15 @@ def _along_row(matrix: Matrix, row: Index, column: Index, lanes: int) -> Value:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RedoneRows(Attention):
-    """Checks the rows that earlier steps have left in the output, and does some again in place."""
+    """Checks the output rows that earlier steps computed, and recomputes the non-finite ones in place."""
 
     quick_results: View
-    """The output itself, named so that this step is known to read it."""
+    """The output itself, listed as an operand so that this step is known to read it."""
 
 
 class RowChecker(CarefulWriter):
+    """Writes the kernel of `RedoneRows`."""
+
     def write(self) -> Work:
         code, lanes = self.code, math.gcd(self.width, self.code.target.lanes)
         counts = [*(axis.extent for axis in self.batch_axes), self.rows]

@@ -48,10 +48,12 @@ class PackedLayout(Layout):
 
 
 class Constants:
+    """A product's packed weights, scales and tables."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self.preparation: list[Map] = []
-        """What must run first, to pack weights that are not constant."""
+        """Primitives that must run first, to pack weights that are not constant."""
         (self.packed, self.corrections), self.tables = self._pack_weights(), self._pack_tables()
         self.scales = layout.product.scales and self._pack_scales(layout.product.scales.array())
         self.by_block = [
@@ -120,7 +122,7 @@ class Constants:
         return packed
 
     def _pack_tables(self) -> View:
-        """[*banks, blocks, registers, rows, lanes]. Row 0 is what the sums start from."""
+        """Pack the per-channel tables as [*banks, blocks, registers, rows, lanes]. Row 0 initialises the sums."""
         layout = self._layout
         bias = layout.epilogue.bias
         if layout.has_open_weights:

@@ -1,7 +1,7 @@
-"""The sums of one tile in matrix registers.
+"""Computes the sums of one tile in AMX's tile registers.
 
-They reach the vector registers through scratch memory. The two kinds of unit work side by side: between the chunks of
-one tile, the results of the tile before are finished.
+The sums reach the vector registers through scratch memory. The matrix and vector units work in parallel: the previous
+tile's epilogue is interleaved with the chunks of the current tile.
 """
 
 from __future__ import annotations
@@ -23,20 +23,22 @@ _INPUTS, _WEIGHTS = MATRIX_SUMS, MATRIX_SUMS + 2  # the first of two registers e
 
 
 class MatrixWriter:
+    """Writes the AMX code for the tiles of one product."""
+
     def __init__(self, code: Code, layout: PackedLayout, share: int) -> None:
-        """Each step fetches ahead the next `share` elements."""
+        """Each step prefetches the next `share` elements."""
         self.code, self.layout, self._share, tile = code, layout, share, layout.tile
         self._rows = tile.pixels // tile.matrices
         self._together = min(4 // tile.vectors, tile.pixels)
         self._sums = code.scratch(layout.dot.accumulator, tile.pixels * layout.blocks.lanes)
         self._earlier = {view: code.local(INT64) for view in (*layout.epilogue.views, layout.constants.tables)}
-        """The cursor of the tile before."""
+        """The cursor of the previous tile."""
         self._finished = code.local(INT64)
-        """How many of its pixels are."""
+        """How many of the previous tile's pixels have been through the epilogue."""
 
     @contextlib.contextmanager
     def prepared(self) -> Iterator[None]:
-        """Around all the tiles of a kernel's call."""
+        """Wraps all the tiles of one kernel call: configures the registers, and finishes the last tile at the end."""
         code, layout = self.code, self.layout
         self._finished.store(code.as_index(layout.tile.pixels))
         self._earlier[layout.constants.tables].store(code.address(layout.constants.tables).address())
@@ -47,6 +49,7 @@ class MatrixWriter:
         self._finisher(layout.tile.pixels)()
 
     def write(self, cursor: Cursor, ahead: Pointer | None) -> None:
+        """Write the code for the tile at `cursor`, prefetching from `ahead` if it is given."""
         layout, tile = self.layout, self.layout.tile
         places = list(itertools.product(range(tile.matrices), range(tile.vectors)))
         for register, (_, vector) in enumerate(places):
@@ -70,7 +73,7 @@ class MatrixWriter:
     def _each_chunk(
         self, inputs: Pointer, tap: Index, taps: Sequence[tuple[int, int]]
     ) -> Iterator[tuple[Pointer, Index]]:
-        """Gives a chunk's inputs and its number."""
+        """Loop over the chunks, yielding each one's inputs and its number."""
         code, layout = self.code, self.layout
         if taps:
             (extent, stride), *inner = taps
@@ -97,7 +100,7 @@ class MatrixWriter:
             matrices.multiply(self.code, layout.dot.matrix, register, x, w)
 
     def _finisher(self, count: int) -> Callable[[], None]:
-        """It writes the code that finishes at least `count` more pixels of the tile before, if any are left."""
+        """A function that emits the epilogue for at least `count` more pixels of the previous tile, if any remain."""
         code, layout, together = self.code, self.layout, self._together
         cursor = {view: place.load().pointing_to(view.dtype) for view, place in self._earlier.items()}
         tables = [scaling_tables(layout, cursor, vector) for vector in range(layout.tile.vectors)]

@@ -1,8 +1,8 @@
-"""Integer weights that are stored in fewer bits than the dot takes, so that they come from memory sooner.
+"""Integer weights that are stored in fewer bits than the dot instruction takes, to save memory bandwidth.
 
-A byte holds the same element of 8 / bits consecutive steps. Below 8 bits each is stored plus half its range, which
-takes one instruction to undo, where extending its sign would take two.
-Arm can shift bytes, so for `sdot` they stay signed.
+A byte holds the same element of 8 / bits consecutive steps. Below 8 bits, each weight is stored with a bias of half its
+range. That takes one instruction to undo, whereas sign extension would take two. Arm can shift bytes, so for `sdot` the
+weights stay signed.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from ...target import Target
 
 
 def bits_needed(weights: Array) -> int:
-    """2, 4 or 8, for int8 values."""
+    """The fewest bits, out of 2, 4 and 8, that hold all these int8 values."""
     return next((bits for bits in (2, 4) if _fits(weights[..., :1], bits) and _fits(weights, bits)), 8)
 
 
@@ -34,7 +34,7 @@ def narrowed(packed: Array, bits: int, target: Target) -> Array:
 
 
 def widened(stored: Value, field: int, bits: int, dtype: DType) -> Value:
-    """The weights of one of the steps that share these bytes."""
+    """Unpack the weights of step `field`, one of the steps that share these bytes."""
     if bits < 8 and stored.code.target.has_sdot:
         stored = raised(stored, field, bits) >> 8 - bits
     elif bits < 8:
@@ -44,5 +44,5 @@ def widened(stored: Value, field: int, bits: int, dtype: DType) -> Value:
 
 
 def raised(stored: Value, field: int, bits: int) -> Value:
-    """For `sdot`: the weights of one step in the top bits of their bytes, which for 4 bits is one instruction."""
+    """For `sdot`: move one step's weights to the top bits of their bytes. For 4 bits that is one instruction."""
     return stored.bitcast(INT8) << 8 - (field + 1) * bits & -(1 << 8 - bits)

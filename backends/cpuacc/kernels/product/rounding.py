@@ -1,9 +1,9 @@
 """For fast math: rounds the operands of a float product to int16, which are then factored as in `factoring.py`.
 
-Each row and each column is scaled to the norm at which their product just fits int32, or lower if an element would
-pass half the range of int16, since two are added. A result is then off by a few 1e-4 of the typical one, a tenth of
-what bfloat16 costs. The integer sums may wrap on the way but end exact, so no row needs plain sums. One whose squares
-are not finite gives NaN.
+Each row and each column is scaled to the norm at which their dot product just fits int32. The scale is lower if an
+element would exceed half the range of int16, since elements are added in pairs. The error is then a few 1e-4 of a
+typical result, a tenth of bfloat16's. The integer sums may wrap around on the way but end up exact, so no row needs a
+fallback. A row whose squares are not finite gives NaN.
 """
 
 from __future__ import annotations
@@ -26,17 +26,17 @@ from .factoring import WEIGHTS_AT_ONCE, as_matrix, channel_factors, in_thirds, r
 from .layout import Factored, Product
 from .rows import Rows, copy_row, row_length, spans, write_rows
 
-_NORM, _LARGEST = 46_000, 16_383  # the first is the root of 2³¹, less what rounding may add
+_NORM, _LARGEST = 46_000, 16_383  # the first is √2³¹, minus what rounding may add
 _LEAST_STEP = 1e-22  # a smaller one might come from squares that have underflowed
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RoundedRows(Rows):
-    """In int16. The sum of x₀·x₁ is an int32, and the scale a float32."""
+    """The input rows rounded to int16. Each is followed by its sum of x₀·x₁ as an int32, and its scale as a float32."""
 
 
 def rounded(product: Product, target: Target) -> tuple[RoundedRows, Factored] | None:
-    """The two steps that stand in for a product, if its weights are finite."""
+    """The two primitives that replace a product, or None if its weights are not all finite."""
     weights = as_matrix(product)
     (columns, depth), dot = weights.shape, choose_dot(target, INT16, INT32)
     third = _third(depth)
@@ -66,11 +66,12 @@ def rounded(product: Product, target: Target) -> tuple[RoundedRows, Factored] | 
 
 
 def _third(depth: int) -> int:
-    """In whole pairs, as the dot takes them."""
+    """A third of the depth, rounded up to an even number since the dot takes pairs."""
     return -(-depth // 6) * 2
 
 
 def write_rounded_rows(code: Code, rows: RoundedRows) -> Work:
+    """Write the kernel of `RoundedRows`."""
     lanes, depth = code.target.lanes, rows.factors.size
     third = _third(depth)
     floats = code.scratch(FLOAT32, 3 * third)
@@ -93,7 +94,7 @@ def write_rounded_rows(code: Code, rows: RoundedRows) -> Work:
 
 
 def _round_thirds(floats: Pointer, row: Pointer, third: int, scale: Value) -> Value:
-    """Returns the sum of x₀·x₁."""
+    """Scale and round the floats into `row`, and return the sum of x₀·x₁."""
     code, lanes = row.code, scale.lanes
     products = [code.constant(0, INT32, lanes)]
     for first, stop, count in spans(third, lanes):

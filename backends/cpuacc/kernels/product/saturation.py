@@ -1,8 +1,8 @@
-"""Makes `vpmaddubsw` exact, which takes a third fewer instructions than 16-bit products do.
+"""Makes `vpmaddubsw` exact. Using it takes a third fewer instructions than 16-bit products do.
 
-It adds two neighbouring products in an int16, which saturates only if their weights add up to more than 128 in size.
-Few pairs do. The larger weight of each is stored 128 nearer to zero, and gets a correction: a tile first sums the
-inputs that its corrections name, and starts from 128 times that.
+It adds two neighbouring products in an int16, which saturates only if the sum of their weights exceeds 128 in
+magnitude. That is rare. In such a pair, the larger weight is stored 128 closer to zero and gets a correction. A tile
+first sums the inputs that its corrections refer to, and starts from 128 times that sum.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from ...codegen.instructions import pair_products, sum_of_halves
 from ...codegen.vector import INT8, INT16, Pointer, Value
 
 _EXCESS = 128
-_MOST_CORRECTIONS = 128  # for one channel, whose inputs are summed in int16 too
+_MOST_CORRECTIONS = 128  # per channel, since the corrections' inputs are summed in int16 too
 _MOST_DEPTH = 2**17  # so that a uint16 can number the groups of four inputs
 # As measured on a Zen 3: how much faster a step is than with 16-bit products, and what corrections cost, in steps.
 _GAIN, _STEPS_PER_CORRECTION, _STEPS_PER_TILE = 1.37, 8, 3
-_WIDEST = 64  # bytes of a vector
+_WIDEST = 64  # the widest vector, in bytes
 
 SIGNS = np.zeros(4 * _WIDEST, np.int8)
 """A vector loaded from `_PLUS - n` has 1 in byte n, one from `_MINUS - n` has -1, and all other bytes are 0."""
@@ -28,22 +28,22 @@ SIGNS[[_PLUS, _MINUS]] = 1, -1
 
 
 def _saturates(weights: Array) -> Array:
-    """For each pair along the last axis."""
+    """Whether each pair of weights along the last axis can saturate."""
     return np.asarray(np.abs(np.add(weights[..., ::2], weights[..., 1::2], dtype=np.int16)) > _EXCESS)
 
 
 def corrections_pay(weights: Array, lanes: int) -> bool:
-    """For int8 weights [channels, depth], whose pairs are those of the dot."""
+    """Whether `vpmaddubsw` with corrections beats 16-bit products, for int8 weights [channels, depth]."""
     counts, steps = _saturates(weights).sum(-1), weights.shape[1] / 4
     extra = counts.any() * _STEPS_PER_TILE + counts.mean() * _STEPS_PER_CORRECTION * lanes / 8
     return bool(counts.max() <= _MOST_CORRECTIONS and weights.shape[1] <= _MOST_DEPTH and steps + extra < _GAIN * steps)
 
 
 def take_corrections(packed: Array, folds: int) -> tuple[Array, Array] | None:
-    """Change int8 weights [blocks, steps, vectors, bytes] so that no pair saturates; None if none did.
+    """Change int8 weights [blocks, steps, vectors, bytes] in place so that no pair saturates. None if none did.
 
-    Each vector of each block gets a list of at least one correction. The results are where these lists start and end,
-    and the corrections: the number of a group of four inputs, and a position in SIGNS.
+    Each vector of each block gets a list of at least one correction. Returns the boundaries of these lists, and the
+    corrections. A correction is the number of a group of four inputs, and a position in SIGNS.
     """
     block, vector, step, pair = np.nonzero(_saturates(packed).swapaxes(1, 2))
     if not block.size:
@@ -60,7 +60,7 @@ def take_corrections(packed: Array, folds: int) -> tuple[Array, Array] | None:
 def corrected(
     starts: list[Value], inputs: list[Pointer], bounds: Pointer, corrections: Pointer, offsets: Pointer, signs: Pointer
 ) -> list[Value]:
-    """What one vector's sums start from, for each pixel. `offsets` says where each group of inputs lies."""
+    """The corrected initial sums of one vector, for each pixel. `offsets` locates each group of inputs."""
     code, lanes = bounds.code, starts[0].lanes
     first, end = (bounds.moved(side).load().index() for side in range(2))
     with code.loop(first, end, carry=[code.constant(0, INT16, 2 * lanes)] * len(inputs)) as loop:
