@@ -24,7 +24,7 @@ from ..codegen.vector import FLOAT32, power_of_two
 from ..kernels.planes import PlaneWindows, best_tile, suits_planes
 from ..target import Target
 
-_MOST_KERNELS = 8
+_MOST_PHASES = 8  # as kernels, and as columns of one kernel
 _TRANSPOSING_CYCLES = 6  # for a vector
 _WINOGRAD_GAIN = 2.5
 
@@ -100,7 +100,9 @@ def _parts(builder: Builder, node: Node[Any], result: View, target: Target) -> l
         return []
     parts: list[PlaneWindows] = []
     for x, kernels, windows, output in _phases(node, image, kernel, result):
-        if len(parts) == _MOST_KERNELS or not (x.size and kernels[0].size and suits_planes(windows, target)):
+        if max(len(parts) + 1, len(kernels)) > _MOST_PHASES or not (
+            x.size and kernels[0].size and suits_planes(windows, target)
+        ):
             return []
         if all(w == Window(1, outputs=n) for w, n in zip(windows, x.shape[2:], strict=True)):  # one long row will do
             flat_x, flat_output = (
