@@ -67,6 +67,41 @@ def test_an_outlier_stays_in_its_windows(shape, epilogue):
             assert_unharmed(run, random(*shape), place, outlier * (4 if len(place) == 4 else 1))
 
 
+@pytest.mark.parametrize(
+    ("shape", "window", "dilation"),
+    [
+        ((2, 1, 150, 50), (1, 3), (1, 1)),
+        ((1, 1, 403, 48), (1, 7), (1, 5)),
+        ((1, 3, 203, 48), (1, 11), (1, 3)),
+        ((1, 37, 5, 48), (5, 1), (1, 1)),
+        ((1, 15, 17, 16), (5, 5), (1, 1)),
+        ((1, 23, 24, 17), (7, 4), (1, 1)),
+        ((1, 25, 31, 16), (3, 3), (2, 3)),
+        ((1, 33, 33, 16), (3, 3), (6, 12)),
+    ],
+)
+def test_other_windows(shape, window, dilation):
+    def graph_of(weights):
+        graph, op = delegate.Graph(), ops.Conv2D(padding="same", dilation=dilation)
+        graph.output("y", graph.apply(op, graph.input("x", shape, "float32"), graph.constant(weights)))
+        return graph
+
+    weights = random(shape[3] + 3, *window, shape[3]) / 20
+    graph, sees = graph_of(weights), delegate.load(graph_of(np.ones_like(weights)), "CpuRef")
+    assert any(x.label.startswith(("Winograd", "GuardedTransform")) for x in steps_for(graph, named_target("avx2")))
+    for side, outlier in zip(guards.SIDES, (-9999, np.nan), strict=True):
+        with guards.guards(side):
+            run = runners(graph)
+            assert_matches(*run(random(*shape)), Tolerance(of_largest=1e-5))
+            for place in (0, 0, 0), (-1, -1, -1), (0, shape[1] // 2, shape[2] // 2):
+                x = random(*shape)
+                x[place] = outlier
+                is_far = sees.run({"x": np.float32(x != random(*shape))})["y"] == 0
+                ours, reference = run(x)
+                assert_matches(ours[is_far], reference[is_far], Tolerance(of_largest=1e-5))
+                np.testing.assert_array_equal(np.isnan(ours), np.isnan(reference))
+
+
 def only_at_the_corner(weights):
     return weights * np.float32([[0, 0, 0], [0, 0, 0], [0, 0, 3]])[..., None]
 

@@ -91,6 +91,17 @@ def test_the_body_of_a_loop_has_chains_too(is_padded):
 
 
 @pytest.mark.usefixtures("_chains_everywhere")
+def test_dilated_layers_of_a_sound_are_one_chain():
+    net = Layers((1, 1, 1003, 48), "float32")
+    x = net.input
+    for taps, dilation in (3, 5), (7, 3):
+        x = net._weighted(ops.Conv2D(padding="same", dilation=(1, dilation)), x, (48, 1, taps, 48), 0)
+    graph = net.finished(x)
+    assert_matches(*results_of(graph, net.feed), Tolerance(of_largest=1e-5))
+    assert [step.label.split()[0] for step in steps_for(graph, with_tiny_strips())] == ["Chain"]
+
+
+@pytest.mark.usefixtures("_chains_everywhere")
 def test_an_infinity_stays_in_its_windows():
     net = Layers((1, 40, 24, 16), "float32")
     net.feed["x"][0, 21, 9, 3] = np.inf
@@ -149,9 +160,12 @@ def test_a_mean_of_everything_leaves_the_layers_before_it_to_all_threads():
     assert max(steps_for(graph, chosen_target()), key=lambda step: step.macs).tasks > 1
 
 
-@pytest.mark.parametrize(("rows", "columns", "dtype"), [(7, 7, "int8"), (14, 11, "uint8"), (43, 50, "int8")])
+@pytest.mark.parametrize(
+    ("rows", "columns", "dtype", "dilation"),
+    [(7, 7, "int8", 1), (14, 11, "uint8", 1), (43, 50, "int8", 1), (37, 26, "int8", 3)],
+)
 @pytest.mark.parametrize("is_baseline", [True, False])
-def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtype, is_baseline):
+def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtype, dilation, is_baseline):
     if is_baseline or host_target().is_arm:
         monkeypatch.setenv(TARGET_VARIABLE, "neon" if host_target().is_arm else "sse2")
     target = dataclasses.replace(with_tiny_strips(), is_recent_zen=True)
@@ -162,7 +176,8 @@ def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtyp
     x[0], weights[:2] = limits.min, np.reshape([limits.min, limits.max], (2, 1, 1, 1))
     image = graph.input("x", x.shape, dtype, Quantization(1.0, middle + 7))
     weights = graph.constant(weights, dtype, Quantization(1.0, middle))
-    graph.output("0", graph.apply(ops.Conv2D(padding="same"), image, weights, quantization=Quantization(25e3, middle)))
+    op = ops.Conv2D(padding="same", dilation=(dilation, dilation))
+    graph.output("0", graph.apply(op, image, weights, quantization=Quantization(25e3, middle)))
     ours, reference = results_of(graph, {"x": x.astype(dtype)})
     np.testing.assert_array_equal(ours, reference)
     assert len(np.unique(reference)) > 20

@@ -117,6 +117,13 @@ def winograd_layers(model):
     return lambda n: [(1, n, 150 // n + 1, 16)]
 
 
+def long_winograd_windows(model):
+    dilated = schema.Conv2DOptionsT(SAME, 1, 1, dilationWFactor=3)
+    x = weighted(model, "CONV_2D", model.input((1, 1, N, 48), FLOAT), (48, 1, 11, 48), dilated)
+    conv(model, x, (48, 1, 7, 48))
+    return lambda n: [(1, 1, n, 48)]
+
+
 def rows(model):
     x = model.input((N, 24), FLOAT)
     x = weighted(model, "FULLY_CONNECTED", x, (40, 24), schema.FullyConnectedOptionsT())
@@ -156,6 +163,7 @@ SHORTEST = {
     batch_of_large_items: 3,
     vocoder: 1,
     winograd_layers: 1,
+    long_winograd_windows: 1,
     rows: 0,
 }
 

@@ -17,7 +17,7 @@ from ..kernels.product.narrow import bits_needed
 from ..kernels.product.saturation import corrections_pay
 from ..target import Target
 from .contractions import middle_of
-from .winograd import winograd_size
+from .winograd import winograd_forms
 
 _WHOLE_PART = 32  # products; rows that do not divide into these keep the dot for 8-bit weights
 
@@ -30,7 +30,7 @@ class Dots:
         self._bits_needed = functools.cache(lambda weights: bits_needed(weights.array()))
         self._corrections_pay = functools.cache(functools.partial(_corrections_pay, lanes=target.lanes))
         self._pairs_fit = functools.cache(_pairs_fit)
-        self.winograd_size = functools.cache(functools.partial(winograd_size, target=target))
+        self.winograd_forms = functools.cache(functools.partial(winograd_forms, target=target))
 
     def bits(self, contraction: Contraction) -> int | None:
         """The bits in which the weights are worth storing, or None to store them as the dot takes them."""
@@ -47,7 +47,7 @@ class Dots:
             if widening and contraction.bits < 8:
                 return widening
             return choose_dot(target, INT8, INT32, contraction.bits)
-        if self.winograd_size(contraction):
+        if self.winograd_forms(contraction):
             return choose_dot(target, INT16, accumulator)
         if factoring_pays(contraction, target):  # it does its own rounding for fast math
             return choose_dot(target, FLOAT32, FLOAT32)

@@ -125,8 +125,8 @@ class _Preparer:
             builder.emit(primitive.replace(input=builder.dense(primitive.input)))
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, primitive, self.target.lanes))
-        elif isinstance(primitive, Conv) and (size := self.dots.winograd_size(primitive)):
-            builder.emit(as_winograd(primitive, size, self.dots.dot(primitive)))
+        elif isinstance(primitive, Conv) and (forms := self.dots.winograd_forms(primitive)):
+            builder.emit(as_winograd(primitive, forms, self.dots.dot(primitive)))
         elif isinstance(primitive, Conv | MatMul):
             details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.dots.bits(primitive)}
             dot = self.dots.dot(primitive)
@@ -192,7 +192,7 @@ class _Preparer:
                 input_zero_point=0,
                 weight_zero_point=0,
             )
-        if not self.dots.winograd_size(contraction):  # its transform widens as it loads
+        if not self.dots.winograd_forms(contraction):  # its transform widens as it loads
             contraction = self._with_input_type(contraction, dot.input)
         if isinstance(contraction, Conv):  # a matrix register reads whole groups, even past the last pixel
             is_ragged = dot.matrix and contraction.input.shape[3] % dot.group

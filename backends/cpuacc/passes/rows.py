@@ -65,7 +65,7 @@ class Rows:
     def __init__(self, primitive: Primitive) -> None:
         self.primitive, self._axis = primitive, _row_axis(primitive)
         self.count = primitive.output.shape[self._axis]
-        self.multiple = primitive.size if isinstance(primitive, Winograd) else 1
+        self.multiple = primitive.period(0) if isinstance(primitive, Winograd) else 1
         """What the height of a strip should be a multiple of."""
         self.written = self._reach(primitive.output)
         reads = [self._reach(load.view, bool(load.args)) for load in loads(*primitive.expressions)]
@@ -99,7 +99,7 @@ class Rows:
             return primitive.replace(
                 output=cut(primitive.output),
                 value=map_views(primitive.value, cut),
-                input=first_strip(image, {axis: height + rows.size - 1}),
+                input=first_strip(image, {axis: height + rows.span - 1}),
                 windows=(dataclasses.replace(rows, outputs=height), columns),
             )
         strip = primitive.map_views(cut)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from delegate.graph import Array
-from delegate.graph.ops import Window
+from delegate.graph import Array, Shape
 from delegate.lowering import Accumulator, Builder, Conv, Primitive, View, map_views, transform
 from delegate.lowering.builder import constant, position
+from delegate.lowering.expr import minimum, select
 from delegate.lowering.passes import recast
 from delegate.lowering.primitives import Contraction
-from delegate.lowering.windows import window_view
 from delegate.sizes import example, is_open
 
 from ..codegen.instructions import Dot, choose_dot
@@ -26,6 +26,8 @@ from ..target import Target
 
 _LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more than they save
 _MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image
+_LEAST_CHANNELS_ALONG_ONE_AXIS, _MOST_PRODUCTS_ALONG_ONE_AXIS = 48, 0.7  # which saves less, and has less to transform
+_MOST_TAPS = 49  # the guard would overstate the error of a larger window, and seldom keep its sums
 _FEW_TILES, _MANY_TILES = 4, 36
 _WEIGHT_BYTES_PER_TILE = 300_000  # with few tiles, more would take longer to read than they save, and too much memory
 # A dot product of bytes is twice as fast as one of int16, which leaves less to gain. From 24 channels on, one
@@ -33,38 +35,79 @@ _WEIGHT_BYTES_PER_TILE = 300_000  # with few tiles, more would take longer to re
 _LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 64, 200_000
 
 
+class Form(NamedTuple):
+    """How the method goes along one axis. With dilation, each of that many phases has tiles of its own."""
+
+    outputs: int
+    taps: int
+    groups: int = 1
+    """A longer window is cut into so many groups of taps, whose products are added up."""
+
+    @property
+    def places(self) -> int:
+        return self.outputs + self.taps - 1
+
+
+Forms = tuple[Form, ...]
+_ONE_TAP, _THREE_TAPS, _SMALL_THREE_TAPS, _FIVE_TAPS = Form(1, 1), Form(4, 3), Form(2, 3), Form(2, 5)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Winograd(Conv):
     """Its input has its padding."""
 
-    size: int
+    forms: Forms
     dot: Dot
     transformed: View
+    """[rows, columns, groups, channels, outputs]"""
+
+    def period(self, axis: int) -> int:
+        """The rows (axis 0) or columns that one tile of each phase covers."""
+        return self.forms[axis].outputs * self.windows[axis].dilation
 
 
-def winograd_size(conv: Contraction, target: Target) -> int:
-    """The side of the output tiles with which Winograd's method pays, or 0."""
+def winograd_forms(conv: Contraction, target: Target) -> Forms:
+    """Those for rows and for columns with which Winograd's method pays, or none."""
     if not isinstance(conv, Conv) or not conv.weights.is_constant or conv.groups > 1:
-        return 0
+        return ()
     # The batch does not count, so that an item's result does not depend on how many there are.
-    (_, rows, columns, outputs), channels = map(example, conv.output.shape), conv.input.shape[3]
-    is_plain = all((window.size, window.stride, window.dilation) == (3, 1, 1) for window in conv.windows)
-    if not is_plain or channels < _LEAST_CHANNELS or outputs < _LEAST_OUTPUTS:
-        return 0
+    (_, *extents, outputs), channels = map(example, conv.output.shape), conv.input.shape[3]
+    if any(window.stride != 1 for window in conv.windows) or channels < _LEAST_CHANNELS or outputs < _LEAST_OUTPUTS:
+        return ()
     is_float, most_per_tile = conv.weights.dtype == FLOAT32, _WEIGHT_BYTES_PER_TILE
     if not is_float and choose_dot(target, UINT8, INT32).input != INT16:
         if not target.is_recent_zen or channels < _LEAST_CHANNELS_BESIDE_BYTES:
-            return 0
+            return ()
         most_per_tile = _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES
 
-    def products(size: int) -> float:
-        tiles, places = math.ceil(rows / size) * math.ceil(columns / size), (size + 2) ** 2
+    def products(forms: Forms) -> float:
+        axes = zip(extents, forms, conv.windows, strict=True)
+        tiles = math.prod(math.ceil(n / form.outputs / window.dilation) * window.dilation for n, form, window in axes)
+        places = math.prod(form.places * form.groups for form in forms)
         nbytes = places * channels * outputs * (4 if is_float else 2)
         fits = tiles >= _MANY_TILES or (tiles >= _FEW_TILES and nbytes <= tiles * most_per_tile)
-        return tiles * places / (9 * rows * columns) if fits else 1
+        return tiles * places / math.prod((*conv.weights.shape[1:3], *extents)) if fits else 1
 
-    size = min((4, 2) if is_float else (4,), key=products)
-    return size if products(size) <= _MOST_PRODUCTS and (is_float or _suits_integers(conv)) else 0
+    least_channels, most_products = 0, _MOST_PRODUCTS
+    if 1 in conv.weights.shape[1:3]:
+        least_channels, most_products = _LEAST_CHANNELS_ALONG_ONE_AXIS, _MOST_PRODUCTS_ALONG_ONE_AXIS
+    forms = min(_possible_forms(conv), key=products, default=())
+    pays = forms and min(channels, outputs) >= least_channels and products(forms) <= most_products
+    return forms if pays and (is_float or _suits_integers(conv)) else ()
+
+
+def _possible_forms(conv: Conv) -> list[Forms]:
+    rows, columns = conv.weights.shape[1:3]
+    if conv.weights.dtype != FLOAT32:
+        return [(_THREE_TAPS, _THREE_TAPS)] if rows == columns == 3 else []
+    if rows == columns == 3:
+        return [(_THREE_TAPS, _THREE_TAPS), (_SMALL_THREE_TAPS, _SMALL_THREE_TAPS)]
+
+    def along(size: int) -> list[Form]:
+        longer = (form._replace(groups=-(-size // form.taps)) for form in (_THREE_TAPS, _FIVE_TAPS))
+        return list(longer) if size > 1 else [_ONE_TAP]
+
+    return list(itertools.product(along(rows), along(columns))) if rows * columns <= _MOST_TAPS else []
 
 
 def _suits_integers(conv: Conv) -> bool:
@@ -75,7 +118,7 @@ def _suits_integers(conv: Conv) -> bool:
     limits = np.iinfo(conv.input.dtype)
     above, below = (np.maximum(sign * weights, 0).sum((1, 2, 3)) for sign in (1, -1))
     largest = np.maximum(above * limits.max - below * limits.min, below * limits.max - above * limits.min).max()
-    fits = abs(weights).max() <= 128 or abs(transformed_weights(weights, 4)).max() < 2**15
+    fits = abs(weights).max() <= 128 or abs(transformed_weights(np.moveaxis(weights, 0, -1), (6, 6))).max() < 2**15
     return bool(largest <= LARGEST_INTEGER_SUM and fits)
 
 
@@ -84,7 +127,9 @@ def _centered(conv: Conv) -> Array:
     return weights if weights.dtype == FLOAT32 else weights.astype(np.int16) - conv.weight_zero_point
 
 
-def as_winograd(conv: Conv, size: int, dot: Dot) -> Winograd:
+def as_winograd(conv: Conv, forms: Forms, dot: Dot) -> Winograd:
+    if example(conv.output.shape[1]) == 1:  # strips are made of rows
+        conv, forms = conv.map_views(lambda view: view.move_axis(1, 2)).replace(windows=conv.windows[::-1]), forms[::-1]
     weights, value = _centered(conv), conv.value
     if dot.accumulator == INT32:
         sums = constant((weights.sum((1, 2, 3), np.int64) * -conv.input_zero_point).astype(np.int32))
@@ -92,55 +137,83 @@ def as_winograd(conv: Conv, size: int, dot: Dot) -> Winograd:
         value = transform(value, lambda expr: expr + sums if isinstance(expr, Accumulator) else expr)
     else:  # the guard reads them with the outputs side by side
         conv = conv.replace(weights=View.constant(np.moveaxis(weights, 0, -1)).move_axis(-1, 0))
-    transformed = View.constant(transformed_weights(weights, size), dot.weight)
-    return recast(conv, Winograd, value=value, size=size, dot=dot, transformed=transformed)
+    taps, (rows, columns) = np.moveaxis(weights, 0, -1), forms
+    spare = [(0, form.groups * form.taps - size) for form, size in zip(forms, taps.shape, strict=False)]
+    taps = np.pad(taps, [*spare, (0, 0), (0, 0)]) if np.any(spare) else taps
+    taps = taps.reshape(rows.groups, rows.taps, columns.groups, columns.taps, *taps.shape[2:]).transpose(
+        1, 3, 0, 2, 4, 5
+    )
+    places = rows.places, columns.places
+    transformed = View.constant(transformed_weights(taps, places).reshape(*places, -1, *taps.shape[4:]), dot.weight)
+    return recast(conv, Winograd, value=value, forms=forms, dot=dot, transformed=transformed)
 
 
 def tile_counts(conv: Winograd) -> tuple[int, ...]:
-    """Items, and rows and columns of tiles."""
+    """Items, and rows and columns of tiles in each phase."""
     items, rows, columns, _ = conv.output.shape
-    return items, -(-rows // conv.size), -(-columns // conv.size)
+    return items, -(-rows // conv.period(0)), -(-columns // conv.period(1))
 
 
 def bytes_per_tile(conv: Winograd) -> int:
-    """The bytes of one tile in the transformed input and in the sums."""
-    return (conv.size + 2) ** 2 * (conv.input.shape[3] * conv.dot.input.itemsize + conv.output.shape[3] * 4)
+    """The bytes of one tile of each phase, in the transformed input and in the sums."""
+    places = math.prod(form.places * window.dilation for form, window in zip(conv.forms, conv.windows, strict=True))
+    inputs = math.prod(conv.transformed.shape[2:4])
+    return places * (inputs * conv.dot.input.itemsize + conv.output.shape[3] * 4)
 
 
 def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive], list[Primitive]]:
     """The primitives that run once beforehand, and then the input transform, the product and the output transform.
 
-    `part` cuts a view [items, rows of tiles, columns of tiles, ...] to the tiles that the three take.
+    Tiles lie along five axes: items, rows and columns of tiles, and phases of rows and of columns. `part` cuts a view
+    that begins with these to the tiles that the three take.
     """
-    size, counts, builder = conv.size, tile_counts(conv), Builder()
-    builder.node_names = conv.nodes
-    last_row, last_column = (_last_places(builder, conv, axis) for axis in (1, 2))
-    ends: dict[str, Any] = {"last_row": last_row and part(last_row), "last_column": last_column and part(last_column)}
-    windows = [Window(size + 2, size, outputs=count) for count in counts[1:]]
-    tiles = part(window_view(conv.input, windows).move_axis(3, -1))
+    (rows, columns), builder = conv.forms, Builder()
+    builder.node_names, tiles = conv.nodes, (*tile_counts(conv), *(window.dilation for window in conv.windows))
 
-    def by_tile(view: View) -> View:
+    def by_tile(view: View, height: int = rows.outputs, width: int = columns.outputs) -> View:
         item, row, column, channel = view.strides
-        strides = item, size * row, size * column, row, column, channel
-        return part(view.restride((*counts, size, size, view.shape[3]), strides))
+        within = row * tiles[3], column * tiles[4], channel
+        strides = item, row * conv.period(0), column * conv.period(1), row, column, *within
+        return part(view.restride((*tiles, height, width, view.shape[3]), strides))
 
+    def ends(is_input: bool) -> dict[str, Any]:
+        tables = (_last_places(builder, conv, tiles, axis, is_input) for axis in range(2))
+        return {name: table and part(table) for name, table in zip(("last_row", "last_column"), tables, strict=True)}
+
+    inputs, input_ends, output_ends = by_tile(conv.input, rows.places, columns.places), ends(True), ends(False)
+    for axis, form in enumerate(conv.forms, 5):
+        inputs = inputs.insert_axis(axis, form.groups, form.taps * inputs.strides[axis - 8])
     with builder.nested() as primitives:
-        x = builder.accumulate(Transform, tiles.shape, conv.dot.input, input=tiles, **ends)
-        weights = conv.transformed.broadcast_to((*tiles.shape[:3], *conv.transformed.shape))
-        macs = example(conv.macs * math.prod(tiles.shape[:3])) // example(math.prod(counts))
-        shape = (*tiles.shape[:-1], conv.output.shape[3])
-        fields = {"input": x, "weights": weights, "dot": conv.dot, "useful_macs": macs}
-        sums = builder.accumulate(Product, shape, conv.dot.accumulator, **fields)
-        outward = Transform(output=by_tile(conv.output), value=map_views(conv.value, by_tile), input=sums, **ends)
+        x = builder.accumulate(Transform, inputs.shape, conv.dot.input, input=inputs, **input_ends)
+        groups = rows.groups * columns.groups
+        x = x.restride((*x.shape[:5], groups, *x.shape[7:]), (*x.strides[:5], *x.strides[6:])).move_axis(5, -2)
+        weights = conv.transformed.broadcast_to((*x.shape[:5], *conv.transformed.shape))
+        macs = example(conv.macs * math.prod(x.shape[:3])) // example(math.prod(tiles[:3]))
+        fields = {"input": x, "weights": weights, "useful_macs": macs}
+        sums = builder.accumulate(
+            Product, (*x.shape[:7], weights.shape[-1]), conv.dot.accumulator, dot=conv.dot, **fields
+        )
+        value = map_views(conv.value, by_tile)
+        outward = Transform(output=by_tile(conv.output), value=value, input=sums, **output_ends)
         if conv.dot.accumulator == FLOAT32:
-            outward = recast(outward, GuardedTransform, tiles=tiles, weights=conv.weights.move_axis(0, -1))
+            height, width = (form.outputs + w.size - 1 for form, w in zip(conv.forms, conv.windows, strict=True))
+            patches, filters = by_tile(conv.input, height, width), conv.weights.move_axis(0, -1)
+            outward = recast(outward, GuardedTransform, patches=patches, weights=filters)
         builder.emit(outward)
     return builder.primitives, primitives
 
 
-def _last_places(builder: Builder, conv: Winograd, axis: int) -> View | None:
-    counts, extent = tile_counts(conv), conv.output.shape[axis]
-    if not is_open(extent % conv.size) and extent % conv.size == 0:
+def _last_places(builder: Builder, conv: Winograd, tiles: Shape, axis: int, is_input: bool) -> View | None:
+    """Of each tile's outputs, or of its inputs for each group of taps. None if no tile reaches past them."""
+    form, window, extent, period = conv.forms[axis], conv.windows[axis], conv.output.shape[1 + axis], conv.period(axis)
+    has_spare_taps = is_input and form.groups * form.taps > window.size
+    if not is_open(extent % period) and extent % period == 0 and not has_spare_taps:
         return None
-    places = builder.table((counts[axis],), extent - 1 - position((counts[axis],), 0) * conv.size)
-    return places.split_axis(0, counts[axis], *[1] * (2 - axis)).broadcast_to(counts)
+    whole = (*tiles, *(form.groups for form in conv.forms)) if is_input else tiles
+    shape = tuple(count if own in (1 + axis, 3 + axis, 5 + axis) else 1 for own, count in enumerate(whole))
+    # The count of outputs in each phase, which is never negative, so that the division rounds down.
+    counts = (extent + window.dilation - 1 - position(shape, 3 + axis)) / window.dilation
+    last = minimum(counts - position(shape, 1 + axis) * form.outputs, form.outputs) - 1
+    if is_input:
+        last = select(last < 0, last, last + window.size - 1 - position(shape, 5 + axis) * form.taps)
+    return builder.table(shape, last).broadcast_to(whole)
