@@ -1,5 +1,5 @@
-/* The library as an accelerator of LiteRT's CompiledModel, which loads it by the name libLiteRtGpuAccelerator.so.
-   An accelerator only has to supply a TFLite delegate, so this wraps the one of delegate.c. */
+/* Makes the library an accelerator for LiteRT's CompiledModel, which loads it as libLiteRtGpuAccelerator.so. An
+   accelerator only has to supply a TFLite delegate, so this wraps the delegate in delegate.c. */
 
 #define _GNU_SOURCE
 #include <stdlib.h>
@@ -8,14 +8,14 @@
 
 #define NAME "multidelegate" /* also the identifier of our opaque options */
 
-enum { INVALID_ARGUMENT = 1, OUT_OF_MEMORY = 2, WRONG_VERSION = 8 }; /* of LiteRtStatus */
+enum { INVALID_ARGUMENT = 1, OUT_OF_MEMORY = 2, WRONG_VERSION = 8 }; /* values of LiteRtStatus */
 enum { ABI_MAJOR = 1, HARDWARE_CPU = 1, MOST_OPTIONS = 64 };
 
 typedef struct {
     uint16_t size, major, minor, reserved;
 } abi_header;
 
-/* The start of LiteRtRuntimeContext: the host's functions. */
+/* The leading fields of LiteRtRuntimeContext, which holds LiteRT's functions. */
 typedef struct {
     abi_header header;
     void *for_buffers[9];
@@ -51,22 +51,22 @@ static int get_version(const void *accelerator, int version[3]) {
     return OK;
 }
 
-/* Whatever the backend, our tensors are in the host's memory. Of a GPU accelerator, LiteRT expects buffer requirements:
-   it warns if there are none, and gives a tensor that has some no address. */
+/* Report CPU whatever the backend, since our tensors are in host memory. LiteRT expects buffer requirements from a GPU
+   accelerator: it warns if there are none, and gives no address to a tensor that has them. */
 static int get_hardware(const void *accelerator, int *hardware) {
     (void)accelerator;
     *hardware = HARDWARE_CPU;
     return OK;
 }
 
-/* So we are applied whichever hardware a program asks for. */
+/* Answer no, so that LiteRT applies us whichever hardware the program asks for. */
 static int is_applied_only_on_request(const void *accelerator, bool *answer) {
     (void)accelerator;
     *answer = false;
     return OK;
 }
 
-/* Cuts `text`, which has one KEY=VALUE a line, into the strings of `list`. */
+/* Splits `text`, which has one KEY=VALUE per line, in place into the strings of `list`. */
 static bool split_options(char *text, option_list *list, problem *why) {
     for (char *line; (line = strsep(&text, "\n"));) {
         if (!*line) continue;

@@ -1,4 +1,4 @@
-/* Calls a native entry on NumPy arrays. Asking Python for an array's address takes longer than a small model runs. */
+/* Calls a native entry on NumPy arrays. In Python, getting an array's address takes longer than a small model runs. */
 
 #include "python.h"
 
@@ -10,8 +10,8 @@ typedef struct {
     intptr_t other_fields[9];
 } buffer;
 
-/* It is called with the GIL, which it releases during the run. `arrays` is a tuple of C-contiguous arrays, and keeps
-   their memory alive. It returns the entry's status, unless it leaves an exception for ctypes to raise. */
+/* Call this with the GIL held; it releases the GIL during the run. `arrays` is a tuple of C-contiguous arrays, and
+   keeps their memory alive. Returns the entry's status, or sets an exception for ctypes to raise. */
 EXPORT int32_t multidelegate_run_on_arrays(int32_t (*entry)(void *, void **), void *context, object *arrays) {
     const intptr_t count = API(intptr_t, PyTuple_Size, object *)(arrays);
     if (count < 0) return 0;

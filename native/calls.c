@@ -1,4 +1,4 @@
-/* Makes a list of calls of C functions, one after the other. A run of GpuAcc is such a list of calls into OpenCL. */
+/* Calls a list of C functions in order. A run of GpuAcc is such a list of OpenCL calls. */
 
 #include "records.h"
 
@@ -10,7 +10,7 @@ typedef struct {
     int64_t arguments[9];
 } call;
 
-/* A native entry. The list ends in a row without a function. It returns 0, or the failed row, counted from 1. */
+/* A native entry. A row without a function ends the list. Returns 0, or the failed row's number, counted from 1. */
 EXPORT int32_t multidelegate_make_calls(call *calls, void **tensors) {
     for (call *next = calls; next->function; next++) {
         int64_t *x = next->arguments;

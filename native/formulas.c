@@ -26,7 +26,7 @@ static bool give_float(float value, int64_t *result) {
     return isfinite(value);
 }
 
-/* False if the result does not fit. */
+/* Computes one step of a formula. Returns false if the result overflows or is not finite. */
 static bool apply(int64_t operation, int64_t a, int64_t b, int64_t *result) {
     const float x = (real){(int32_t)a}.value, y = (real){(int32_t)b}.value;
     switch (operation) {
@@ -35,7 +35,7 @@ static bool apply(int64_t operation, int64_t a, int64_t b, int64_t *result) {
     case MULTIPLY: return !__builtin_mul_overflow(a, b, result);
     case FLOOR_DIVIDE:
         if (a == INT64_MIN) return false;
-        *result = b ? a / b - (a % b && (a < 0) != (b < 0)) : 0; /* a condition rules out that divisor */
+        *result = b ? a / b - (a % b && (a < 0) != (b < 0)) : 0; /* a condition of the formulas rejects b == 0 */
         return true;
     case GREATEST: *result = a > b ? a : b; return true;
     case TO_FLOAT: return give_float((float)a, result);

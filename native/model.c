@@ -1,4 +1,4 @@
-/* multidelegate.h: a whole model, with tensors of our own in place of an interpreter's. */
+/* Implements multidelegate.h: runs a whole model on our own tensors, without an interpreter. */
 
 #define _GNU_SOURCE
 #include <stdlib.h>
@@ -14,11 +14,11 @@ enum { MOST_TENSORS = 1 << 24 };
 typedef struct {
     multidelegate_tensor tensor;
     int64_t index, element_size, shape[MOST_AXES];
-    span least, greatest; /* the extents that an input may be given, unless these are empty */
+    span least, greatest; /* the range of an input's extents; empty if there is no limit */
 } port;
 
 struct multidelegate_model {
-    tflite_context context; /* first, so that `on_resize` finds the model. It has only tensors. */
+    tflite_context context; /* first, so that `on_resize` can cast it to the model; only its tensors are used */
     network file;
     partition partition;
     port *ports; /* the inputs, the outputs, and then the state */
@@ -26,14 +26,14 @@ struct multidelegate_model {
     problem last_failure;
 };
 
-/* One tensor may be listed twice, as an input and an output, say. The first entry has its memory. */
+/* A tensor may be listed twice, for example as an input and an output. The first entry owns its memory. */
 static port *port_of(const multidelegate_model *self, int64_t index) {
     for (size_t i = 0; i < self->port_count; i++)
         if (self->ports[i].index == index) return &self->ports[i];
     return NULL;
 }
 
-/* It takes `dims` over, as the host's function does. A file of version 2 gives sizes in bytes, which never change. */
+/* Takes ownership of `dims`, like TFLite's ResizeTensor. A version 2 file gives fixed sizes in bytes. */
 static int on_resize(tflite_context *context, tflite_tensor *tensor, tflite_array *dims) {
     port *own = port_of((multidelegate_model *)context, tensor - context->tensors);
     int64_t size = !own || dims->size > MOST_AXES ? -1 : own->element_size > 0 ? own->element_size : (int64_t)own->tensor.size;
@@ -106,7 +106,7 @@ static bool load(multidelegate_model *self, const char *path, int threads, probl
     self->partition = (partition){&self->context, multidelegate_new_team(threads > 0 ? threads : self->file.threads)};
     span variants = record, compiled = take(&record);
     if (self->file.version == 2) {
-        variants.size -= record.size; /* it has one, where later ones have a partition */
+        variants.size -= record.size; /* version 2 has a single variant where later ones have a partition */
     } else {
         self->partition.shaped = take(&compiled);
         variants = take(&compiled);

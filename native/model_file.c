@@ -2,15 +2,15 @@
 
 #include "system.h"
 
-/* The numbers of fields in their tables, and of a member of a union, from the schema. */
+/* Field numbers and union tags from TFLite's schema. */
 enum { CODES = 1, SUBGRAPHS = 2 };
 enum { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3 };
 enum { CODE_INDEX = 0, CUSTOM_OPTIONS = 5, OPTIONS_TYPE = 11, OPTIONS = 12 };
 enum { TENSOR_NAME = 3, VERSION = 2, COMPOSITE_NAME = 0, COMPOSITE_OPTIONS = 21 };
 enum { FIRST_OPTIONS_TYPE = 3, FIRST_OPTIONS = 4, FULLY_CONNECTED_OPTIONS = 8, QUANT_SPEC = 5 };
 
-/* What looks like a model's start may be weights, so no offset is trusted. In the functions below, NULL stands both for
-   what the model leaves out and for what lies outside readable memory. */
+/* What looks like the start of a model may be weights, so no offset is trusted. In the functions below, NULL means
+   either that a field is absent or that it lies outside readable memory. */
 
 static const uint8_t *checked(model_file *self, const uint8_t *base, int64_t offset, uint64_t size) {
     uintptr_t address = (uintptr_t)base + offset;
@@ -43,7 +43,7 @@ static const uint8_t *element(model_file *self, const uint8_t *vector, uint32_t 
     return index < length(self, vector) ? follow(self, vector + 4 + 4 * (size_t)index) : NULL;
 }
 
-/* A table begins with its distance from a list: that list's size, the table's size, and each field's offset. */
+/* A table begins with the offset of its vtable, which holds its own size, the table's size, and each field's offset. */
 static const uint8_t *field(model_file *self, const uint8_t *table, uint32_t number) {
     const uint8_t *offsets = checked(self, table, -(int64_t)(int32_t)word(self, table), 2);
     uint32_t entry = 4 + 2 * number;
@@ -59,10 +59,10 @@ static const uint8_t *vector_of(model_file *self, uint32_t number, uint32_t whic
     return child(self, element(self, self->subgraphs, number), which);
 }
 
-/* Offsets point forwards, so a vector that leads to the anchor lies before it, and each element in a word of its own.
-   That bounds the work for a false start. */
+/* Offsets point forwards, so a vector that leads to the anchor lies before it, and each of its elements takes up a
+   separate word. That bounds the work that a false start can cause. */
 typedef struct {
-    const uint8_t *target; /* where the anchor's length is */
+    const uint8_t *target; /* the length word in front of the anchor */
     size_t words_left;
 } search;
 
@@ -86,7 +86,7 @@ static bool subgraph_has(model_file *self, uint32_t number, search *state) {
     return false;
 }
 
-/* Weights can hold another model, so a start counts only if it leads to the anchor. */
+/* Weights can contain another model, so a candidate start is accepted only if it leads to the anchor. */
 static bool starts_model(model_file *self, const uint8_t *anchor, uint32_t number) {
     search state = {anchor - 4, (anchor - self->start) / 4};
     const uint8_t *root = follow(self, self->start);
@@ -98,7 +98,7 @@ static bool starts_model(model_file *self, const uint8_t *anchor, uint32_t numbe
     return false;
 }
 
-/* A model begins with the offset of its root table and "TFL3". Anchors are aligned to its words, wherever it lies. */
+/* A model begins with the offset of its root table and "TFL3". An anchor is a multiple of 4 bytes from that start. */
 model_file model_file_around(const void *anchor, uint32_t number) {
     model_file self = {.start = anchor, .end = anchor};
     while (anchor) {

@@ -34,7 +34,7 @@ void partition_free(partition *self) {
     while (self->variants) partition_drop(self, self->variants);
 }
 
-/* Compares the inputs' numbers with a variant's, and gathers those that are open as the arguments of its formulas. */
+/* Compares the inputs' extents and values with a variant's, and collects the open ones as its formulas' arguments. */
 typedef struct {
     fit *fit;
     size_t position, argument_count;
@@ -47,7 +47,7 @@ static bool accepts(comparison *self, int64_t number, int64_t expected) {
     return self->fit->work[argument] == number;
 }
 
-/* A value is given as integers, which may be open, or else as bytes. */
+/* An expected value is given either as integers, which may be open, or as raw bytes. */
 static bool accepts_value(comparison *self, const tflite_tensor *tensor, span value) {
     const span numbers = take(&value), bytes = take(&value);
     if (tensor->bytes && !tensor->data) return false;
@@ -87,7 +87,7 @@ static bool suits(const partition *self, fit *candidate) {
     return true;
 }
 
-/* Returns the rank. */
+/* Writes a slot's shape for the current sizes, and returns its rank. */
 static size_t present_shape(const variant *self, const slot *which, int64_t shape[MOST_AXES]) {
     size_t axis = 0;
     for (; axis < integer_count(which->extents) && axis < MOST_AXES; axis++) {
@@ -97,14 +97,14 @@ static size_t present_shape(const variant *self, const slot *which, int64_t shap
     return axis;
 }
 
-static bool take_on_sizes(variant *self, problem *why) {
+static bool apply_sizes(variant *self, problem *why) {
     for (slot *each = self->slots; each < self->slots + self->slot_count; each++) {
         int64_t shape[MOST_AXES];
         if (!each->element_size) continue;
         each->size = each->element_size;
         for (size_t axis = present_shape(self, each, shape); axis--;)
             if (__builtin_mul_overflow(each->size, shape[axis], &each->size) || each->size < 0) return DAMAGED(why);
-        each->found = NULL; /* so that staging is decided anew */
+        each->found = NULL; /* so that `decide_staging` runs again */
     }
     const bool has_holes = self->fit.argument_count && self->entry.resize;
     self->fit.is_sized = !has_holes || self->entry.resize(self->entry.context, self->fit.results, self->fit.result_count);
@@ -117,9 +117,10 @@ bool partition_select(partition *self, problem *why) {
                        !memcmp(last->fit.work, last->fit.sized_for, 8 * last->fit.argument_count);
     if (stays) return true;
     for (chosen = self->variants; chosen && !suits(self, &chosen->fit);) chosen = chosen->next;
-    if (last && last != chosen && !last->fit.argument_count) variant_unload(last); /* a file may have many such */
+    /* Unload the previous variant if its shapes are fixed, since a file may have many such variants. */
+    if (last && last != chosen && !last->fit.argument_count) variant_unload(last);
     self->current = NULL;
-    if (chosen && !(variant_load(chosen, self->team, why) && (chosen->fit.is_sized || take_on_sizes(chosen, why))))
+    if (chosen && !(variant_load(chosen, self->team, why) && (chosen->fit.is_sized || apply_sizes(chosen, why))))
         return false;
     self->current = chosen;
     return true;
@@ -149,8 +150,8 @@ bool partition_resize_outputs(const partition *self, problem *why) {
     return true;
 }
 
-/* An input may be the same memory as a result: a variable always is, and a user may give one buffer for both. The code
-   then gets a copy of the input, unless that result is its partner. */
+/* An input may share memory with a result: a variable always does, and a user may pass one buffer for both. The code
+   then gets a copy of the input, unless it can update that result in place (the result is the input's partner). */
 static void decide_staging(variant *self) {
     for (slot *input = self->slots; input < self->slots + self->input_count; input++) {
         const int64_t partner = self->runs_in_python ? NONE : input->partner;

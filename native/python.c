@@ -19,7 +19,7 @@ static exception fetch(void) {
     return taken;
 }
 
-/* A finaliser may call us while an exception is on its way, so that one is set aside. */
+/* A finaliser may call us while an exception is propagating, so save that exception and restore it afterwards. */
 typedef struct {
     int gil;
     exception pending;
@@ -37,7 +37,7 @@ static void leave(visit self) {
 
 static bool is_running(void) { return API(int, Py_IsInitialized, void) && API(int, Py_IsInitialized, void)(); }
 
-/* Takes the exception that was raised, and returns the text that `explainer` makes of it, or else its own. */
+/* Clears the current exception, and returns `explainer`'s message for it, or str(exception) if that is NULL. */
 static object *text_of_exception(object *explainer) {
     exception raised = fetch();
     API(void, PyErr_NormalizeException, object **, object **, object **)(&raised.type, &raised.value, &raised.traceback);
@@ -52,7 +52,7 @@ static object *text_of_exception(object *explainer) {
 
 static void explain_exception(object *explainer, problem *why) {
     object *text = text_of_exception(explainer);
-    if (!text) text = text_of_exception(explainer); /* Ctrl-C may have struck in the explainer */
+    if (!text) text = text_of_exception(explainer); /* Ctrl-C may have interrupted the explainer */
     const char *message = text ? API(const char *, PyUnicode_AsUTF8AndSize, object *, void *)(text, NULL) : NULL;
     (void)FAIL(why, "%s", message && *message ? message : "Python was interrupted, or failed");
     if (!message) API(void, PyErr_WriteUnraisable, object *)(explainer);

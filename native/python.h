@@ -1,7 +1,8 @@
 /* Calls into Python, if this is a Python process. Nothing is linked against Python, and no caller needs the GIL.
 
-   Every object that is called has the method `_explain` of delegate/tflite/run/callbacks.py, which turns an exception into
-   the message for `why`. A ctypes callback would not do: Ctrl-C may strike before its first `try`, and is then lost. */
+   Every object that is called has the method `_explain` of delegate/tflite/run/callbacks.py, which turns an exception
+   into the message for `why`. A ctypes callback would not work: Ctrl-C may arrive before its first `try`, and would
+   then be lost. */
 
 #ifndef PYTHON_H
 #define PYTHON_H
@@ -18,18 +19,19 @@ static inline void *python_symbol(void **known, const char *name) {
     return __atomic_load_n(known, __ATOMIC_RELAXED);
 }
 
-/* A function of Python's stable ABI, by its type. */
+/* Looks up a function of Python's stable ABI, given its result type, name and parameter types. */
 #define API(result, name, ...) ((result(*)(__VA_ARGS__))({ static void *known; python_symbol(&known, #name); }))
 
-/* NULL if it fails. `is_absent` then says whether that is for lack of Python or of the module. */
+/* Imports a module, or returns NULL. `is_absent` then says whether Python or the module is missing. */
 python_object *python_import(const char *module, bool *is_absent, problem *why);
 
-/* The method gets `address` as an integer. Unless `result` is NULL, it gets what the method returns, to be released. */
+/* Calls a method with `address` as an integer. Unless `result` is NULL, it gets the return value, which the caller must
+   release. */
 bool python_call(python_object *target, const char *method, const void *address, python_object **result, problem *why);
 
 python_object *python_retain(python_object *value);
 
-/* It takes NULL too. Once Python has begun to shut down, it does nothing. */
+/* Drops a reference. Does nothing for NULL, or once Python has begun to shut down. */
 void python_release(python_object *value);
 
 #endif

@@ -1,4 +1,4 @@
-/* Reads records, the format of delegate/records.py, and hashes bytes. No read leaves the span that it is given. */
+/* Reads records, the format of delegate/records.py, and hashes bytes. Every read is checked against its span. */
 
 #ifndef RECORDS_H
 #define RECORDS_H
@@ -18,10 +18,10 @@ typedef struct {
 } span;
 
 typedef struct {
-    char text[800]; /* TFLite cuts a message at 1024 */
+    char text[800]; /* TFLite truncates messages at 1024 bytes */
 } problem;
 
-/* Describes a problem, and is false. */
+/* Formats an error message into `why`, and evaluates to false. */
 #define FAIL(why, ...) (snprintf((why)->text, sizeof(why)->text, __VA_ARGS__), false)
 #define DAMAGED(why) FAIL(why, "it is damaged")
 /* The arguments for "%.*s". */
@@ -49,12 +49,12 @@ static inline size_t field_count(span record) {
 
 static inline size_t integer_count(span field) { return field.size / 8; }
 
-/* -1 past the end, which is valid as no size, offset or index. */
+/* The integer at `index`, or -1 past the end. -1 is never a valid size, offset or index. */
 static inline int64_t integer(span field, size_t index) {
     return index < integer_count(field) ? ((const int64_t *)field.start)[index] : -1;
 }
 
-/* A field that ends in a zero byte, as a string; otherwise the empty one. */
+/* The field as a C string, or "" if it does not end in a zero byte. */
 static inline const char *string(span field) {
     return field.size && !field.start[field.size - 1] ? (const char *)field.start : "";
 }

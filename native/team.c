@@ -5,22 +5,22 @@
 
 #include "system.h"
 
-enum { WORKER_WORD = 2 };           /* of an executable's data: the function that helpers call */
-enum { SPIN_NANOSECONDS = 100000 }; /* after a run, so that a helper is there at once if another follows */
-/* Added to the ticket, it makes that negative. It also changes the low half, which is all that a futex compares. */
+enum { WORKER_WORD = 2 };           /* the word in an executable's data that holds the helpers' function */
+enum { SPIN_NANOSECONDS = 100000 }; /* how long a helper spins after a run, in case another follows */
+/* Adding this makes the ticket negative. It also changes the low 32 bits, which are all that a futex compares. */
 #define DISMISSED (1 - ((int64_t)1 << 62))
 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_SEQ_CST)
 #define ADD(word, amount) __atomic_add_fetch(&(word), amount, __ATOMIC_SEQ_CST)
 
-/* Generated code uses the first four, as `Word` in backends/cpuacc/link/atomics.py. What the caller writes and what the
-   helpers write lie on different cache lines. */
+/* Generated code uses the first four fields; see `Word` in backends/cpuacc/link/atomics.py. The caller and the helpers
+   write to different cache lines. */
 typedef struct {
     int64_t has_helpers;
-    int64_t ticket; /* it counts the runs, and helpers sleep on it */
+    int64_t ticket; /* counts the runs; helpers sleep on it */
     int64_t *work;  /* the data of the executable that ran last */
     _Alignas(64) int64_t sleepers;
-    _Alignas(128) int64_t inside; /* the helpers that may be reading some executable's memory */
+    _Alignas(128) int64_t inside; /* how many helpers may be reading an executable's memory */
 } shared_words;
 
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
 struct team {
     shared_words shared; /* first, since generated code is given the team's address */
     int size, started;
-    int generation; /* of the process in which the threads were started. A forked child has none of them. */
+    int generation; /* the fork generation that started the threads, since a forked child has none of them */
     parallel_loop loop;
     member members[];
 };
@@ -92,7 +92,7 @@ void team_start(team *self) {
     if (__atomic_exchange_n(&self->generation, fork_generation(), __ATOMIC_SEQ_CST) == fork_generation()) return;
     self->shared = (shared_words){0};
     self->loop = LOAD(loop_for_new_teams);
-    /* The work of a helper that cannot start is taken over by the others. */
+    /* If a helper cannot start, the others take over its work. */
     for (self->started = 0; self->started < (self->loop ? 1 : self->size - 1); self->started++) {
         member *next = &self->members[self->started];
         *next = (member){.team = self, .number = self->started + 1};

@@ -1,4 +1,4 @@
-/* Reads a variant of a cached network of version 2, which names the host's tensors where later ones name slots. */
+/* Reads a variant from a version 2 cached network, which refers to TFLite's tensors where later versions use slots. */
 
 #include <stdlib.h>
 
@@ -13,7 +13,7 @@ static int64_t find_result(const variant *self, int64_t tensor) {
     return NONE;
 }
 
-/* Without a size for its elements, a slot keeps the size that it is given here. */
+/* The slot has no element size, so it keeps the fixed size that it is given here. */
 static int64_t add_slot(variant *self, int64_t tensor, int64_t size) {
     self->slots[self->slot_count] = (slot){tensor, NONE, NONE, .size = size};
     return self->slot_count++;
@@ -40,7 +40,7 @@ bool variant_read_version_2(variant **result, span record, const network *file) 
 #define ARGUMENT(index, field) integer(arguments, (index) * ARGUMENT_FIELDS + (field))
 #define COPY(index, field) integer(copies, (index) * COPY_FIELDS + (field))
 
-    /* The inputs are those of the code, and then a slot for the source of each copy, which it may not need. */
+    /* The inputs are the code's inputs, followed by a slot for the source of each copy, which may stay unused. */
     for (size_t i = 0; i < argument_count && !ARGUMENT(i, IS_OUTPUT); i++)
         self->arguments[self->argument_count++] = add_slot(self, ARGUMENT(i, TENSOR), ARGUMENT(i, SIZE));
     const size_t code_inputs = self->argument_count;
@@ -59,7 +59,7 @@ bool variant_read_version_2(variant **result, span record, const network *file) 
         copy next = {result_slot(self, COPY(i, DESTINATION), size), NONE};
         if (source < 0) next.constant = network_blob(file, ~source);
         else self->slots[next.source = code_inputs + i] = (slot){source, NONE, NONE, .size = size};
-        for (size_t j = code_inputs; source >= 0 && j < argument_count; j++) /* it may repeat what the code writes */
+        for (size_t j = code_inputs; source >= 0 && j < argument_count; j++) /* the source may be a result */
             if (ARGUMENT(j, TENSOR) == source) next.source = self->arguments[j], self->slots[code_inputs + i].tensor = NONE;
         self->copies[self->copy_count++] = next;
     }

@@ -39,18 +39,20 @@ _DEPENDS_ON_DATA = "its shapes depend on the data, so it cannot be compiled ahea
 
 @dataclass(frozen=True)
 class CachedNetwork:
+    """The result of `compile`."""
+
     path: str
     bytes: int
     target: str | None
-    """The CPUs that it is for, with semicolons between them; None if CpuAcc is not among the backends."""
+    """The CPUs that the code is for, separated by semicolons, or None if CpuAcc is not among the backends."""
     shapes: list[dict[str, Extents]]
-    """Each set of input shapes that it has code for."""
+    """Each set of input shapes that the file has code for."""
     placement: dict[str, int]
     declined: list[Declined]
     needs_python: str | None
-    """Why the C library cannot run it by itself, if so."""
+    """Why the C library cannot run the file by itself, or None if it can."""
     needs_interpreter: str | None
-    """Why `multidelegate_open` cannot, if so."""
+    """Why `multidelegate_open` cannot run the file without an interpreter, or None if it can."""
 
 
 def compile(
@@ -66,8 +68,8 @@ def compile(
 ) -> CachedNetwork:
     """Compile every signature, for each CPU that `target` lists, as in "neon,neon-dot", or else for this one.
 
-    `shapes` are for the inputs of `signature`; where one input gets several, there is code for each. An extent may
-    be a `range`, and there is then code for all of its values.
+    `shapes` are for the inputs of `signature`. If an input is given several shapes, there is code for each. An extent
+    may be a `range`, and the code then covers all its values.
     """
     jobs = _jobs(model, shapes, signature, progress)
     wanted = [extents for job, extents in jobs if job.model.signature == jobs[0][0].model.signature]
@@ -83,7 +85,7 @@ def compile(
         recorders = [Recorder(archive, cpu, writes_as_it_goes=False) for cpu in for_each_cpu]
         for recorder in recorders:
             attempt = replace(for_each_cpu[recorder.target], exclude_nodes=(*parsed.exclude_nodes, *sorted(left_out)))
-            for job, extents in reversed(jobs):  # the last to be compiled is the one that runs without an interpreter
+            for job, extents in reversed(jobs):  # only the job compiled last can run without an interpreter
                 recorder.input_shapes = _input_shapes(job, wanted) if extents is wanted[0] else {}
                 delegate = _compile(job, extents, attempt, recorder, found)
             descriptions[recorder.target] = delegate.describe("CpuAcc").get("target")
@@ -110,7 +112,7 @@ def compile(
 
 
 def _options_by_target(options: Options, names: Sequence[str] | str) -> dict[CpuTarget | None, Options]:
-    """It opens the backends for each name, so that a wrong one is an error before anything is compiled."""
+    """The options for each named target. An unknown name is an error here, before anything is compiled."""
     listed = names if isinstance(names, str) else ",".join(names)
     each = [replace(options, cpu_target=name) for name in map(str.strip, listed.split(",")) if name] or [options]
     return {cpu_target_of(open_backends(own)): own for own in each}
@@ -119,7 +121,7 @@ def _options_by_target(options: Options, names: Sequence[str] | str) -> dict[Cpu
 def _jobs(
     model: File, shapes: ByPort[Extents], signature: str | None, progress: Progress
 ) -> list[tuple[Job, dict[str, Extents]]]:
-    """One for each set of shapes, at its first extents, and then one for each other signature."""
+    """A job for each set of shapes, at its smallest non-empty extents, and then one for each other signature."""
     opened = prepare(model, signature=signature).model
     if not isinstance(opened, Model):
         raise InputError(f"{model}: only a TFLite model can be compiled to a file")
@@ -177,7 +179,7 @@ def _compile(
 
 
 def _try_out(job: Job, session: AnySession) -> None:
-    """A loop's body, and whatever follows a loop or a branch, learns its shapes only in a run."""
+    """Run a few times, because shapes inside or after a loop or a branch are known only during a run."""
     for run in range(_TRIAL_RUNS):
         inputs = job.inputs(run)
         # Larger integers make for longer loops.
@@ -193,7 +195,7 @@ def _try_out(job: Job, session: AnySession) -> None:
 
 
 def _depending_on_data(delegation: Delegation) -> Iterator[str]:
-    """The nodes whose shapes the data decides, and all that follow from those."""
+    """The nodes whose shapes depend on the data, and all the nodes downstream of them."""
     seeds = {index for node in delegation.nodes for index in _unpredictable(node, delegation)}
     if not seeds:
         return
