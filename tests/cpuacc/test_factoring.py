@@ -1,4 +1,4 @@
-"""The inner-product trick is as accurate as the plain sums, and gives way to them where it would not be."""
+"""The inner-product trick and byte digits are as accurate as the plain sums, or else give way to them."""
 
 import numpy as np
 import pytest
@@ -31,6 +31,14 @@ def weights():
     return random(COLUMNS, DEPTH) / np.float32(np.sqrt(DEPTH))
 
 
+def dequantized(w, most=127):
+    scales = np.float32(abs(w).max(1, keepdims=True) / most)
+    return np.float32(np.rint(w / np.where(scales > 0, scales, 1))) * scales
+
+
+in_both_forms = pytest.mark.parametrize("form", [np.float32, dequantized])
+
+
 def layer(op, shape, w):
     graph = delegate.Graph()
     operands = graph.input("x", shape, "float32"), graph.constant(w, "float32"), graph.constant(random(len(w)) / 4)
@@ -43,7 +51,7 @@ def dense(w, rows=ROWS, activation=Activation.NONE):
 
 
 def is_factored(graph):
-    return any(step.label.startswith("Factored") for step in steps_for(graph, as_recent_zen()))
+    return any(step.label.startswith(("Factored", "InDigits")) for step in steps_for(graph, as_recent_zen()))
 
 
 def runner(graph, name="CpuAcc", **options):
@@ -59,11 +67,14 @@ def assert_each_row_matches(graph, inputs):
             assert_matches(*rows, TOLERANCE, f"row {index}")
 
 
-def test_rows_of_any_size_and_pattern():
+@in_both_forms
+def test_rows_of_any_size_and_pattern(form):
     x, places = random(ROWS, DEPTH), np.arange(DEPTH)
     waves = np.cos(places * np.pi / np.arange(1, ROWS + 1)[:, None])
     inputs = x, np.maximum(x, 0), np.maximum(x - 1.5, 0), x + 30, x * 0, x * 0 + 1, waves, np.sign(waves)
-    assert_each_row_matches(dense(weights()), [*inputs, x * np.logspace(-36, 36, ROWS)[:, None], np.eye(ROWS, DEPTH)])
+    assert_each_row_matches(
+        dense(form(weights())), [*inputs, x * np.logspace(-36, 36, ROWS)[:, None], np.eye(ROWS, DEPTH)]
+    )
 
 
 @pytest.mark.parametrize("inversely", [False, True])
@@ -76,7 +87,8 @@ def test_lopsided_scales(inversely):
 
 
 @pytest.mark.parametrize("activation", [Activation.RELU, Activation.RELU6])
-def test_outliers_do_not_reach_the_columns_that_ignore_them(activation):
+@in_both_forms
+def test_outliers_do_not_reach_the_columns_that_ignore_them(activation, form):
     w, places = weights(), [3, 3 + -(-DEPTH // 3), DEPTH - 1]
     w[:, places] = abs(w[:, places]) + 0.01
     w[::9, places] = 0
@@ -84,14 +96,15 @@ def test_outliers_do_not_reach_the_columns_that_ignore_them(activation):
     for count in 1, 2, 3:
         inputs.append(x := random(ROWS, DEPTH))
         x[:, places[:count]] = -np.geomspace(3, 1e12, ROWS)[:, None]
-    assert_each_row_matches(dense(w, activation=activation), inputs)
+    assert_each_row_matches(dense(form(w), activation=activation), inputs)
 
 
-def test_infinity_and_nan_stay_in_their_rows():
+@in_both_forms
+def test_infinity_and_nan_stay_in_their_rows(form):
     w, x = weights(), random(ROWS, DEPTH)
     w[7], w[:, 9], w[11, 5] = 0, 0, 0
     x[0, 5], x[3, 9], x[12, -1], x[13, 200], x[24, 0] = np.inf, np.inf, -np.inf, np.nan, 3e38
-    assert_each_row_matches(dense(w), [x])
+    assert_each_row_matches(dense(form(w)), [x])
 
 
 @pytest.mark.parametrize(
@@ -130,14 +143,28 @@ def test_a_few_uneven_columns_keep_the_plain_sums(column):
     np.testing.assert_array_equal(runner(dense(w, 1))(x[3:4]), ours[3:4])
 
 
-def test_a_row_does_not_depend_on_the_others_or_on_threads():
-    w, x = weights(), random(ROWS, DEPTH)
+@in_both_forms
+def test_a_row_does_not_depend_on_the_others_or_on_threads(form):
+    w, x = form(weights()), random(ROWS, DEPTH)
     x[4, 8], x[20] = 1e9, 0
     alone = runner(dense(w, 1))
     expected = np.concatenate([alone(row[None]) for row in x])
     np.testing.assert_array_equal(runner(dense(w, 3))(x[3:6]), expected[3:6])
     for threads in 1, 2:
         np.testing.assert_array_equal(runner(dense(w), number_of_threads=threads)(x), expected)
+
+
+@pytest.mark.parametrize("most", [127, 7])
+def test_weights_that_were_integers_multiply_digits(most):
+    """The last row would round up to one bit too many."""
+    w = np.rint(random(COLUMNS, DEPTH) * most / 4).clip(-most, most) * np.float32(2**-6)
+    x, graph = np.rint(random(ROWS, DEPTH) * 20), dense(w)
+    x[-1] = np.float32(2 - 2**-23) * np.sign(x[-1])
+    labels = [step.label.split()[0] for step in steps_for(graph, as_recent_zen())]
+    assert ("InDigits" in labels) == as_recent_zen().has_vnni
+    assert_each_row_matches(graph, [x])
+    w[-1, -1] += 1e-4
+    assert not any(step.label.startswith("InDigits") for step in steps_for(dense(w), as_recent_zen()))
 
 
 @pytest.mark.parametrize("depth", [DEPTH, 384, 1000])
@@ -164,9 +191,10 @@ def test_fast_math_with_uneven_weights(change):
 
 
 @pytest.mark.hosted
-def test_open_sizes_give_the_same_results():
+@in_both_forms
+def test_open_sizes_give_the_same_results(form):
     model, kind, x = Model(), Kind.of("float32"), random(70, DEPTH)
-    operands = [model.input((ROWS, DEPTH), kind), model.constant(weights(), kind), None]
+    operands = [model.input((ROWS, DEPTH), kind), model.constant(form(weights()), kind), None]
     model.op("FULLY_CONNECTED", operands, kind, schema.FullyConnectedOptionsT())
     interpreter = open_interpreter(model.serialize(), delegate.Delegate("CpuAcc"))
     (expected,) = feed(interpreter, [x])
@@ -180,13 +208,13 @@ def test_open_sizes_give_the_same_results():
     [
         (ops.Conv2D(activation=Activation.RELU6), 31, (161, 1, 1, 211)),
         (ops.Conv2D(padding="same", stride=(2, 2)), 31, (450, 3, 3, 29)),
-        (ops.Conv2D(padding="same", dilation=(2, 2)), 17, (330, 1, 3, 96)),
+        (ops.Conv2D(padding="same", dilation=(2, 2)), 17, (330, 2, 1, 100)),
     ],
 )
-@pytest.mark.parametrize("fast_math", [False, True])
-def test_convolutions_stay_within_their_tensors(op, side_length, filters, side, fast_math):
+@pytest.mark.parametrize(("form", "fast_math"), [(np.float32, False), (np.float32, True), (dequantized, False)])
+def test_convolutions_stay_within_their_tensors(op, side_length, filters, side, form, fast_math):
     x = random(2, side_length, side_length + 2, filters[3])
-    graph = layer(op, x.shape, random(*filters) / 16)
+    graph = layer(op, x.shape, form(random(*filters).reshape(filters[0], -1) / 16).reshape(filters))
     assert is_factored(graph)
     with guards.guards(side):
         ours = runner(graph, enable_fast_math=fast_math)(x)

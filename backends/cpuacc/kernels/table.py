@@ -47,7 +47,7 @@ from .elementwise import CarryOver, write_carry_over, write_map
 from .first_equals import write_first_equals
 from .loop_nest import Work
 from .planes import PlaneWindows, PlaneWriter
-from .product import RoundedRows, ScaledRows, write_rounded_rows, write_scaled_rows
+from .product import DigitRows, RoundedRows, ScaledRows, write_digit_rows, write_rounded_rows, write_scaled_rows
 from .reduce import Redo, write_redo, write_reduce
 from .scan import write_scan
 from .sort import Sort, write_sort
@@ -97,6 +97,7 @@ PRIMITIVES: dict[type[Primitive], Facts] = {
     Depthwise: Facts(lambda code, x: DepthwiseWriter(code, x).write()),
     PlaneWindows: Facts(lambda code, x: PlaneWriter(code, x).write()),
     Redo: Facts(write_redo, updates_output=True),
+    DigitRows: Facts(write_digit_rows),
     RoundedRows: Facts(write_rounded_rows),
     ScaledRows: Facts(write_scaled_rows),
     Sort: Facts(write_sort),

@@ -14,7 +14,7 @@ from delegate.sizes import assume, example, greatest, is_open, least, nonzero
 from ..codegen.tiles import ANY_EXTENT, Tiles
 from ..codegen.vector import Address, Code
 from ..kernels.loop_nest import Work
-from ..kernels.product import PackedLayout, Product, factored, rounded, write_product
+from ..kernels.product import PackedLayout, Product, factored, in_digits, rounded, write_product
 from ..kernels.table import PRIMITIVES
 from ..passes.chains import Chain
 from ..passes.contractions import PackedProduct
@@ -57,7 +57,7 @@ def steps_of(primitive: Primitive, target: Target, is_wanted: int = 1) -> Iterat
 def _factored(product: Product, target: Target) -> tuple[Primitive, Product] | None:
     if not product.may_factor:
         return None
-    return rounded(product, target) if product.approximate else factored(product)
+    return rounded(product, target) if product.approximate else in_digits(product, target) or factored(product)
 
 
 def _versions(

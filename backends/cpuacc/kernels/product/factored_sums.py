@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ...codegen import memory
 from ...codegen.instructions import add_product, broadcast
-from ...codegen.vector import BOOL, FLOAT32, INT32, SCALAR, Pointer, Value, select
+from ...codegen.vector import BOOL, FLOAT32, SCALAR, Pointer, Value, select
 from ..loop_nest import Cursor
 from .results import finish, table_at
 from .sums import Operands, Sums, TileWriter
 
 _BYTES_AHEAD = 1024  # of the weights, which come from the second cache too slowly if they are not asked for
+Table = Callable[[int], Sums]
+"""Gives a row of the columns' tables, once for each pixel."""
 
 
 class FactoredWriter(TileWriter):
@@ -23,15 +25,12 @@ class FactoredWriter(TileWriter):
     def write(self, cursor: Cursor, ahead: Pointer | None) -> None:
         layout, width, vectors = self.layout, self.layout.width, self.layout.tile.vectors
         at = Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
-        ends = [row.moved(layout.depth * layout.group).cast(FLOAT32) for row in self._pixel_inputs(at)]
+        ends = self._ends(at)
 
         def table(row: int) -> list[Value]:
             return [table_at(layout, cursor, vector, row).load(width) for vector in range(vectors)] * len(ends)
 
-        if layout.dot.accumulator == INT32:
-            sums = [total.cast(FLOAT32) for total in self._factored_sums(table(1), at, ends)]
-        else:
-            sums = self._guarded_sums(table(1), at, ends)
+        sums = self._fast_sums(table, at) if layout.product.approximate else self._guarded_sums(table, at)
         row_scales = [scale for end in ends for scale in [end.moved(1).load(1).spread(width)] * vectors]
         sums = [
             (total * column_scale).intrinsic("fmuladd", row_scale, bias)
@@ -39,11 +38,15 @@ class FactoredWriter(TileWriter):
         ]
         finish(layout, sums, cursor, lambda _: [])
 
-    def _guarded_sums(self, initial: Sums, at: Operands, ends: list[Pointer]) -> Sums:
+    def _ends(self, at: Operands) -> list[Pointer]:
+        """Where each row has the term that its sums lose, and then its scale."""
+        return [row.moved(self.layout.depth * self.layout.group).cast(FLOAT32) for row in self._pixel_inputs(at)]
+
+    def _guarded_sums(self, table: Table, at: Operands) -> Sums:
         """A row or a column that needs the plain sums starts from NaN. A tile with both kinds takes both sums."""
-        code, width, vectors = self.code, self.layout.width, self.layout.tile.vectors
+        code, width, vectors, initial = self.code, self.layout.width, self.layout.tile.vectors, table(1)
         places, factors, redoes = [code.scratch(FLOAT32, width) for _ in initial], code.local(BOOL), code.local(BOOL)
-        rows, columns = [end.load(1) for end in ends], initial[:vectors]
+        rows, columns = [end.load(1) for end in self._ends(at)], initial[:vectors]
         redoes.store(_is_nan(functools.reduce(operator.add, columns) + functools.reduce(operator.add, rows)).anywhere())
         factors.store(code.constant(1, BOOL, SCALAR))
         with code.when(redoes.load()):
@@ -51,7 +54,7 @@ class FactoredWriter(TileWriter):
             for place in places:
                 place.store(initial[0].like(math.nan))
         with code.when(factors.load()):
-            for place, total in zip(places, self._factored_sums(initial, at, ends), strict=True):
+            for place, total in zip(places, self._fast_sums(table, at), strict=True):
                 place.store(total)
         with code.when(redoes.load()):
             for place, total in zip(places, self._plain_sums([initial[0].like(0)] * len(initial), at), strict=True):
@@ -68,16 +71,16 @@ class FactoredWriter(TileWriter):
             outer.carried = inner.carried
         return outer.carried
 
-    def _factored_sums(self, initial: Sums, at: Operands, ends: list[Pointer]) -> Sums:
+    def _fast_sums(self, table: Table, at: Operands) -> Sums:
         dtype, ((places, group), (_, third)) = self.layout.dot.accumulator, self.layout.taps
         step_bytes = self.layout.tile.vectors * self.layout.target.vector_bytes
-        with self.code.loop(0, places, carry=[x.bitcast(dtype) for x in initial]) as loop:
+        with self.code.loop(0, places, carry=[x.bitcast(dtype) for x in table(1)]) as loop:
             here = self._moved(at, loop.index * group, loop.index * 3)
             memory.prefetch_run(here.weights.cast("u1").moved(_BYTES_AHEAD), 3 * step_bytes, first_cache=True)
             first, second, last = (self._moved(here, step * third, step) for step in range(3))
             loop.carried = self._step(self._factored_steps(loop.carried, first, second), last, self._inputs(last))
-        own_products = [own for end in ends for own in [end.cast(dtype).load(1)] * self.layout.tile.vectors]
-        return [total - own for total, own in zip(loop.carried, own_products, strict=True)]
+        own_products = [own for end in self._ends(at) for own in [end.cast(dtype).load(1)] * self.layout.tile.vectors]
+        return [(total - own).cast(FLOAT32) for total, own in zip(loop.carried, own_products, strict=True)]
 
     def _factored_steps(self, sums: Sums, first: Operands, second: Operands) -> Sums:
         accumulate = add_product if sums[0].dtype == FLOAT32 else self.layout.dot.accumulate

@@ -52,8 +52,8 @@ _MOST_DEPTH = 8192  # beyond this even plain sums come near the tolerance
 _NEGLIGIBLE = 1 / 128  # of a scaled weight
 _LEAST_MEAN_WEIGHT = 1 / 200  # times the root of the depth. An outlier lowers a scaled column's mean size from 0.8.
 _SPARE_INPUTS = 8  # that a row needs beyond twice the negligible weights
-_UNDOMINATED = 1 / 4  # of a row's inputs. With so many of some size, any column may be factored.
-_FEWEST_WEIGHTS = 16  # that are not negligible. A column with fewer may well be meant to copy its inputs exactly.
+UNDOMINATED = 1 / 4  # of a row's inputs. With so many of some size, any column may be factored.
+FEWEST_WEIGHTS = 16  # that are not negligible. A column with fewer may well be meant to copy its inputs exactly.
 _MOST_OWN_PRODUCTS = 16  # the sum of their squares, over the depth. Normal values have 1/3.
 _LEAST_SIZE, _MOST_SIZE = 1e-15, 1e15  # of a row, whose squares must be ordinary floats
 _CHANNEL_EXPONENTS, _COLUMN_EXPONENTS = (-20, 0), (-100, 40)  # within these, scaling cannot overflow
@@ -159,19 +159,24 @@ def _scaled_weights(weights: Array) -> _Weights | None:
         own_products[some], means = pairs.sum(1), np.einsum("ij->i", sizes) / depth
         scales[some][means == 0] = 0
         negligible = depth - np.einsum("ij->i", np.minimum(sizes, _NEGLIGIBLE, out=sizes)) / _NEGLIGIBLE
-        fewest_inputs[some] = np.where(means > 0, 2 * negligible, 0) + _SPARE_INPUTS
-        is_even = (means > _LEAST_MEAN_WEIGHT * math.sqrt(depth)) & (depth - negligible > _FEWEST_WEIGHTS)
+        fewest_inputs[some] = fewest_inputs_for(np.where(means > 0, negligible, 0))
+        is_even = (means > _LEAST_MEAN_WEIGHT * math.sqrt(depth)) & (depth - negligible > FEWEST_WEIGHTS)
         is_even &= np.einsum("ij,ij->i", pairs, pairs) < _MOST_OWN_PRODUCTS * depth
         is_uneven[some] = ~is_even & (means > 0)
         if not (means < 2).all() or _with_neighbours(is_uneven).mean() > _MOST_PLAIN:
             return None
     # A sparse column would send most rows to the plain sums. If there are few such columns, only they take them.
-    enough = depth * _UNDOMINATED
+    enough = depth * UNDOMINATED
     is_plain = _with_neighbours(is_uneven | (fewest_inputs > enough))
     is_plain = is_plain if is_plain.mean() <= _MOST_PLAIN else _with_neighbours(is_uneven)
     own_products[is_plain] = np.nan
     found = _Weights(scaled, factors, scales, own_products, min(float(fewest_inputs[~is_plain].max()), enough))
     return found if scales[~is_plain].any() else None
+
+
+def fewest_inputs_for(negligible_weights: Array) -> Array:
+    """So many inputs of some size are sure to meet other weights of a column too."""
+    return np.asarray(2 * negligible_weights + _SPARE_INPUTS)
 
 
 def _with_neighbours(columns: Array) -> Array:

@@ -25,7 +25,7 @@ from ...target import Target
 from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
 from ..packing import LEAST_BLOB_BYTES, UNCACHED_BYTES, UNCACHED_BYTES_PER_CYCLE, Blocks
-from .tiles import Tile, best_tiles, factored_tiles, matrix_tiles, paired_tiles, skipping_tiles
+from .tiles import Tile, best_tiles, digit_tiles, factored_tiles, matrix_tiles, paired_tiles, skipping_tiles
 
 _Way = Literal["vectors", "pairs", "matrices"]
 _MANY_PIXELS = 16
@@ -76,8 +76,13 @@ class Product(Contraction):
 class Factored(Product):
     """One whose operands are scaled and cut into thirds by `factoring.py`. Its last taps are the three thirds."""
 
-    column_tables: tuple[Array, Array]
+    column_tables: tuple[Array, ...]
     """What each column's factored sums start from, and the scale that restores them."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class InDigits(Factored):
+    """One whose inputs `digits.py` has cut into bytes instead. A third table starts the sums of the top byte."""
 
 
 class Layout:
@@ -182,6 +187,8 @@ class Layout:
                 return paired_tiles(extent or 1 << 20, vectors, depth, self.epilogue.instructions)
             if way == "matrices":
                 return matrix_tiles(extent or 1 << 20, vectors, depth // self.chunk_steps, self.epilogue.instructions)
+            if isinstance(self.product, InDigits):
+                return digit_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)
             if isinstance(self.product, Factored):
                 return factored_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)
             if self.product.skips_zeros:

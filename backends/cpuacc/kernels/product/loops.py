@@ -13,8 +13,9 @@ from delegate.sizes import example, is_open
 from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
 from .constants import PackedLayout
+from .digits import DigitWriter
 from .factored_sums import FactoredWriter
-from .layout import Factored
+from .layout import Factored, InDigits, Product
 from .matrix_sums import MatrixWriter
 from .narrow import widened
 from .skipping import SkippingWriter
@@ -26,6 +27,7 @@ _ARM_WEIGHT_BYTES_PER_PASS = 16 << 10  # these stay in the first cache, since sm
 _FETCHING_TILES = 8
 _FEW_TILES = 8
 _MOST_TILES_WITHOUT_PANEL = 2  # so few tiles each widen narrow weights as they read them
+_WRITERS: dict[type[Product], type[TileWriter]] = {Factored: FactoredWriter, InDigits: DigitWriter}
 
 
 def write_product(code: Code, layout: PackedLayout) -> Work:
@@ -65,7 +67,7 @@ def write_product(code: Code, layout: PackedLayout) -> Work:
         # A recent Zen reads floats faster when its own prefetcher is left alone.
         streams = layout.product.streamed and not (layout.target.is_recent_zen and packed.dtype == FLOAT32)
         end = code.address(packed.restride((), (), packed.size - 1)) if is_lone and streams else None
-        kind = FactoredWriter if isinstance(layout.product, Factored) else TileWriter
+        kind = _WRITERS.get(type(layout.product), TileWriter)
         kind = SkippingWriter if layout.product.skips_zeros and layout.folds == 1 else kind
         writer = kind(code, layout, share, None if panel else layout.bits, end)
 

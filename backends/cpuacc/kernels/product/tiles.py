@@ -19,6 +19,7 @@ _L1_BYTES = 24 << 10  # the part of the first cache that weights can count on
 _TILE_CYCLES = 12  # to find a tile's addresses and leave its loops
 _SHARE_OF_ZEROS = 0.5  # after a ReLU
 _SCATTERED_LOAD_CYCLES = 2.5  # for each vector of weights that is picked from the second cache
+DIGITS = 3  # bytes of each input, in `digits.py`
 MATRIX_SUMS = 4  # registers, which leaves two each for inputs and weights
 _MOST_PAIRS = {2: 4, 4: 4, 8: 2}  # by the width: more would not fit the registers
 _MATRIX_TILE_CYCLES, _MATRIX_LOAD_CYCLES = 60, 16
@@ -84,6 +85,17 @@ def skipping_tiles(target: Target, extent: int | None, vectors: int, steps: int,
         return steps * (step * (1 - _SHARE_OF_ZEROS / math.sqrt(high)) + high / 32) + high * wide * epilogue / 3
 
     heights = {wide: (target.registers - 1) // wide - 1 for wide in range(1, min(vectors, _MOST_VECTORS) + 1)}
+    return _best_of_each_width(heights, extent, vectors, sum_cycles)
+
+
+@functools.lru_cache(1024)
+def digit_tiles(target: Target, extent: int | None, vectors: int, steps: int, epilogue: int) -> tuple[Tile, ...]:
+    """As `best_tiles`, for `digits.py`."""
+
+    def sum_cycles(high: int, wide: int) -> float:
+        return steps * (max(DIGITS * high * wide / 2, _LATENCY) + 0.25 + 0.3 * wide) + high * wide * (epilogue + 8) / 3
+
+    heights = {wide: ((target.registers - 1) // wide - 1) // DIGITS for wide in (2, 3, 4)}
     return _best_of_each_width(heights, extent, vectors, sum_cycles)
 
 
