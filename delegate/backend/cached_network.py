@@ -31,10 +31,10 @@ _SEEDS = {b"multidelegate cached network 2\n\0": 0, _MAGIC: 1}  # checksum seeds
 _HEADER = struct.Struct("<32s4Q")  # the magic; the size; the checksum of what follows it; the index's offset and size
 _CHECKED_FROM = 48
 _VERSION_1_COMMENT = b"multidelegate cached network 1"
-_LONGEST_TARGET = 512  # bytes at the start of an executable
+_LONGEST_TARGET = 512  # an executable names its target within this many bytes of its start
 
 Libraries = Mapping[CpuTarget | None, bytes]
-"""What the C library reads, for each target. That is None for code that is not for a CPU."""
+"""The section that the C library reads, for each target. The key is None for code that is not for a CPU."""
 
 _targets_by_path: dict[str, list[CpuTarget]] = {}
 
@@ -49,6 +49,7 @@ class Index(NamedTuple):
 
     @property
     def targets(self) -> list[CpuTarget]:
+        """The CPUs that the file has code for, best first."""
         return list(filter(None, self.libraries))
 
 
@@ -70,7 +71,7 @@ def load_cached_network(path: str, cpu: CpuTarget | None) -> None:
 
 
 def best_target(path: str, cpu: CpuTarget) -> CpuTarget | None:
-    """Among those of a file that was loaded."""
+    """The best target of a loaded cached network that `cpu` can run, or None."""
     return next(filter(cpu.can_run, _targets_by_path.get(path, ())), None)
 
 
@@ -146,7 +147,7 @@ def _target(description: bytes, architecture: bytes, words: bytes, key: bytes = 
 
 
 def _target_of_version_2(library: bytes, blobs: Sequence[Location], content: mmap.mmap) -> CpuTarget | None:
-    """Only its executables name it. The first blob of a variant is one."""
+    """Version 2 names its target only in its executables, so read it from a variant's first blob, which is one."""
     subgraphs = fields_of(fields_of(library)[3]) if library else []
     partitions = (partition for subgraph in subgraphs for partition in fields_of(fields_of(subgraph)[3]))
     variants = (variant for partition in partitions for variant in fields_of(fields_of(partition)[2]))

@@ -283,17 +283,19 @@ class Backend(ABC):
 
 
 class MachineCodeBackend(Backend):
-    """Its code is for one kind of CPU, and also runs on those with more instructions. Not yet part of the documented
-    contract."""
+    """A backend whose code is for one kind of CPU, and also runs on CPUs with more instructions.
+
+    Not yet part of the documented contract.
+    """
 
     @property
     @abstractmethod
     def cpu_target(self) -> CpuTarget:
-        """What it compiles for."""
+        """The CPU that the backend compiles for."""
 
     @abstractmethod
     def cache_key_for(self, target: CpuTarget) -> str:
-        """The `cache_key` that it would have if it compiled for that target."""
+        """The `cache_key` that the backend would have if it compiled for `target`."""
 
 
 def cpu_target_of(backends: Sequence[Backend]) -> CpuTarget | None:
@@ -306,7 +308,7 @@ def traits_of(backend: Backend) -> Traits:
 
 
 def needs_closing(resource: Backend | Workload) -> bool:
-    """A class may declare that its `close` has nothing to do."""
+    """Whether `close` must be called. That is so unless the resource's own class declares otherwise."""
     return resource._needs_closing or not _declares(resource, "_needs_closing")
 
 

@@ -158,7 +158,7 @@ def with_inputs(node: Node[Any], inputs: Iterable[Tensor]) -> Node[Any]:
 
 
 def plane_by_plane(node: Node[Any]) -> Sequence[Node[Any]]:
-    """The same result as that of a resize or a pool, from a batch of images that have one channel each."""
+    """Rewrite a resize or a pool to work on each channel as a separate one-channel image, with the same result."""
     (x,), output, new = node.inputs, node.output, NewNodes(node.name)
     batch, height, width, channels = x.shape
     planes = new.reshape(new.apply(TO_CHANNELS_FIRST, x), (batch * channels, height, width, 1))

@@ -122,11 +122,12 @@ def _find_state(
     is_readable = not model.ops & _RANDOM_OPS and not any(state[x] for x in state if x not in entries)
     is_readable &= not any("Variable" in name or "Random" in name for name in model.custom_ops)  # TensorFlow's ops
     if _ASSIGN_VARIABLE in model.ops:
-        # The delegate takes over either all of a signature's resource variables or none. Each one shows in the tensor
-        # of its handle, where it can be read.
+        # The delegate takes over either all of a signature's resource variables or none. Each one's value can be read
+        # from its handle's tensor.
         handles = [] if has_device else [(x, index) for x in entries for index in model.resources(x)]
         ours = [(x, index) for x, index in handles if host.TensorType(index, x) is not np.object_]
-        is_readable &= bool(ours) and len({x for x, _ in handles}) == 1  # signatures may take turns with the host
+        # With several signatures, some may leave the same variables to TFLite.
+        is_readable &= bool(ours) and len({x for x, _ in handles}) == 1
         for subgraph, index in ours:
             state[subgraph] += (index,)
     return state, is_readable

@@ -32,8 +32,8 @@ KERNEL {
 
     for (int first_key = start; first_key < stop; first_key += GROUP_SIZE) {
         const int count = min(stop - first_key, GROUP_SIZE);
-        EACH(turn, SHARERS) {
-            const int key = item / SHARERS + turn * (GROUP_SIZE / SHARERS);
+        EACH(iteration, SHARERS) {
+            const int key = item / SHARERS + iteration * (GROUP_SIZE / SHARERS);
             union { DEPTHS vector; float lanes[DEPTH_LANES]; } terms = {(DEPTHS)(0)};
             // Past the end, reread the last key. Without a branch, the loads of all iterations can overlap.
             for (int depth = item % SHARERS * DEPTH_LANES; depth < DEPTH; depth += SHARERS * DEPTH_LANES)

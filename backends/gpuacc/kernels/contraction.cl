@@ -132,8 +132,8 @@ INLINE void OWN(tile)(PARAMETERS, local OWN(Shared) *const shared, const uint ba
             }
         }
         if (start > 0) {
-            EACH(turn, STAGE) {
-                const uint step = slice * STAGE + turn;
+            EACH(iteration, STAGE) {
+                const uint step = slice * STAGE + iteration;
                 OWN(Inputs) inputs[ITEM_ROWS];
                 EACH(r, ITEM_ROWS) inputs[r].vector = shared->stage.inputs[item_row + r * GROUP_ROWS][step];
                 EACH(k, STEP) EACH(v, ITEM_VECTORS) {
@@ -171,8 +171,8 @@ INLINE void OWN(tile)(PARAMETERS, local OWN(Shared) *const shared, const uint ba
         UNROLL_CHANNELS
         for (int run = slice * RUN * STEP; run < CHANNELS; run += SLICES * RUN * STEP) {
             UNROLL_RUN
-            for (int turn = 0; turn < RUN; turn++) {
-                const int channel = run + turn * STEP, first_word = ((int)tap * CHANNELS + channel) / PER_WORD;
+            for (int iteration = 0; iteration < RUN; iteration++) {
+                const int channel = run + iteration * STEP, first_word = ((int)tap * CHANNELS + channel) / PER_WORD;
 #if STEP > 1
                 OWN(Inputs) inputs[ITEM_ROWS];
                 EACH(r, ITEM_ROWS) inputs[r].vector = READ_INPUTS(pixels[r], channel);
@@ -237,9 +237,9 @@ INLINE void OWN(tile)(PARAMETERS, local OWN(Shared) *const shared, const uint ba
 INLINE void OWN(run)(PARAMETERS, local OWN(Shared) *const shared) {
     const uint first = GROUP_ID * STRIP, end = LESSER(first + STRIP, ROWS), column_tiles = CEIL_DIVIDE(COLUMNS, TILE_COLUMNS);
 #pragma unroll 1
-    for (uint turn = 0; turn < CEIL_DIVIDE(STRIP, TILE_ROWS) * column_tiles; turn++) {
-        const uint first_row = first + turn / column_tiles * TILE_ROWS;
-        OWN(tile)(ARGUMENTS, shared, 0, first_row, end, turn % column_tiles * TILE_COLUMNS);
+    for (uint iteration = 0; iteration < CEIL_DIVIDE(STRIP, TILE_ROWS) * column_tiles; iteration++) {
+        const uint first_row = first + iteration / column_tiles * TILE_ROWS;
+        OWN(tile)(ARGUMENTS, shared, 0, first_row, end, iteration % column_tiles * TILE_COLUMNS);
         if (SLICES > 1) barrier(CLK_LOCAL_MEM_FENCE);
     }
 }

@@ -1,9 +1,9 @@
-// Each work-item stores LANES successive positions. A scatter that accumulates applies TURNS updates to each, in order.
+// Each work-item stores LANES adjacent positions. An accumulating scatter applies ITERATIONS updates to each in order.
 KERNEL {
     if (ITEM_ID >= VECTORS) return;
     const int position = ITEM_ID * LANES;
-#ifdef TURNS
-    for (int turn = 0; turn < TURNS; turn++) STORE(turn, position);
+#ifdef ITERATIONS
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) STORE(iteration, position);
 #else
     STORE(position);
 #endif

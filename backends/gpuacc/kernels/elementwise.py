@@ -80,7 +80,7 @@ class ScatterKernel(Kernel[Scatter, Schedule]):
 
     def write(self, source: Source, schedule: Schedule) -> Launch:
         scatter = self.primitive
-        output, value, indices, turns = scatter.output, scatter.value, {"position": scatter.output.rank}, 1
+        output, value, indices, iterations = scatter.output, scatter.value, {"position": scatter.output.rank}, 1
         if scatter.add:
             before = Load(output, scatter.offset)
             if isinstance(scatter, CombiningScatter):
@@ -88,8 +88,8 @@ class ScatterKernel(Kernel[Scatter, Schedule]):
             else:
                 value = before | value if output.dtype.kind == "b" else before + value
             if output.rank:
-                indices, turns = {"turn": 1, "position": output.rank - 1}, output.shape[0]
-                source.define(TURNS=source.argument(turns))
+                indices, iterations = {"iteration": 1, "position": output.rank - 1}, output.shape[0]
+                source.define(ITERATIONS=source.argument(iterations))
         define_store(source, output, value, indices, offset=scatter.offset)
-        source.define(LANES=1, VECTORS=source.argument(output.size // turns))
-        return source.launch("elementwise", output.size // turns, schedule.group_size)
+        source.define(LANES=1, VECTORS=source.argument(output.size // iterations))
+        return source.launch("elementwise", output.size // iterations, schedule.group_size)

@@ -133,9 +133,9 @@ def plan_strip(strip: Problem, group_size: int, target: Target) -> StripPlan | N
         tiles = [tile for tile in tiles if tile.local_bytes(strip) <= target.local_bytes - _COMPILERS_SHARE]
     one_tile, plans = replace(strip, rows=1, columns=1), []
     for tile in tiles:
-        turns = tile.groups(strip)
+        iterations = tile.groups(strip)
         steps = strip.taps * ceil_divide(strip.channels // strip.step, tile.slices) + tile.rows * tile.vectors
-        plans.append(StripPlan(tile, turns * cost(tile, one_tile, target), turns * steps))
+        plans.append(StripPlan(tile, iterations * cost(tile, one_tile, target), iterations * steps))
     return min(plans, key=lambda plan: plan.cycles, default=None)
 
 

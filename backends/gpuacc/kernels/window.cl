@@ -1,10 +1,11 @@
-// Depthwise convolution and pooling. A work-item makes PIXELS outputs of one row, for TURNS vectors of LANES channels.
+// Depthwise convolution and pooling.
+// A work-item computes PIXELS outputs of one row, for ITERATIONS vectors of LANES channels.
 // A tap in the padding reads the nearest pixel and discards it, so that no load has to wait for a branch.
 #define LAST_LEFT ((OUTPUTS_X - 1) / PIXELS * PIXELS * STRIDE_X - BEFORE_X)
 // Whether a tap at this offset is inside the image for every work-item. It is a constant where the taps are unrolled.
 #define IS_ALWAYS_INSIDE(reach) ((reach) >= BEFORE_X && LAST_LEFT + (reach) < WIDTH)
 #define LINE_BLOCKS CEIL_DIVIDE(OUTPUTS_X, PIXELS)
-#define BLOCK_ITEMS (CHANNELS / LANES / TURNS)
+#define BLOCK_ITEMS (CHANNELS / LANES / ITERATIONS)
 #ifdef STRIP
 #define IS_OURS(pixel) (PIXELS == 1 || (uint)(pixel) - GROUP_ID * STRIP < STRIP)
 #else
@@ -13,7 +14,7 @@
 
 INLINE void OWN(item)(PARAMETERS, uint rest) {
     if (rest >= ITEMS) return;
-    const int first_channel = rest % BLOCK_ITEMS * TURNS * LANES;
+    const int first_channel = rest % BLOCK_ITEMS * ITERATIONS * LANES;
     rest /= BLOCK_ITEMS;
     const int first_x = rest % LINE_BLOCKS * PIXELS;
     const int line = rest / LINE_BLOCKS;
@@ -21,8 +22,8 @@ INLINE void OWN(item)(PARAMETERS, uint rest) {
     const int left = first_x * STRIDE_X - BEFORE_X;
 
 #pragma unroll 1
-    for (int turn = 0; turn < TURNS; turn++) {
-        const int channel = first_channel + turn * LANES;
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        const int channel = first_channel + iteration * LANES;
         SUMS totals[PIXELS];
         EACH(pixel, PIXELS) totals[pixel] = (SUMS)(IDENTITY);
 

@@ -108,7 +108,7 @@ class _WindowKernel(ChainableKernel[WindowedT, Schedule]):
             schedule = Schedule(self._widest(), pixels, group_size)
             items = self._items(schedule, strip)
             rounds = ceil_divide(items, group_size)
-            steps = rounds * self._turns(schedule) * self._taps
+            steps = rounds * self._iterations(schedule) * self._taps
             plans.append(StripPlan(schedule, self._cycles(schedule, items, rounds), steps))
         return min(plans, key=lambda plan: plan.cycles)
 
@@ -129,7 +129,7 @@ class _WindowKernel(ChainableKernel[WindowedT, Schedule]):
             LANES=lanes,
             PIXELS=schedule.pixels,
             ITEMS=source.argument(self._items(schedule)),
-            TURNS=self._turns(schedule),
+            ITERATIONS=self._iterations(schedule),
             BRANCHES=self.target.is_cpu,
             UNROLL_X=unroll(source.specialised and primitive.windows[1].size <= 8),
             UNROLL_Y=unroll(source.specialised and self._taps < (10 if self.target.is_cpu else _MANY_TAPS)),
@@ -142,24 +142,24 @@ class _WindowKernel(ChainableKernel[WindowedT, Schedule]):
         blocks = lines * ceil_divide(width, schedule.pixels)
         if rest:
             blocks += ceil_divide(rest + schedule.pixels - 1, schedule.pixels)
-        return blocks * channels // schedule.lanes // self._turns(schedule)
+        return blocks * channels // schedule.lanes // self._iterations(schedule)
 
     def _cycles(self, schedule: Schedule, items: int, rounds: int = 1) -> float:
         """Estimated cycles on one compute unit. Reading around a work-item's pixels costs about one more pixel."""
-        taps = items * self._turns(schedule) * (schedule.pixels + 1) * self._taps
+        taps = items * self._iterations(schedule) * (schedule.pixels + 1) * self._taps
         return 2 * taps if self.target.is_cpu else taps / 8 + 600 * rounds
 
     @property
     def _taps(self) -> int:
         return math.prod(window.size for window in self.primitive.windows)
 
-    def _turns(self, schedule: Schedule) -> int:
+    def _iterations(self, schedule: Schedule) -> int:
         """The vectors of channels per work-item. On a CPU, looping over them computes the addresses only once."""
         if not self.target.is_cpu or not self.is_heavy:
             return 1
         vectors = self.primitive.output.shape[3] // schedule.lanes
         most = min(vectors, self.target.step_limit // (_MANY_TAPS * self._taps))
-        return max((turns for turns in range(1, most + 1) if vectors % turns == 0), default=1)
+        return max((iterations for iterations in range(1, most + 1) if vectors % iterations == 0), default=1)
 
     def _widest(self) -> int:
         return math.gcd(self.primitive.output.shape[3], self.target.lanes)

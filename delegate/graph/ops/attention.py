@@ -67,5 +67,5 @@ class Attention(Op):
 
 
 def is_approximate(op: Op) -> bool:
-    """Whether the op is attention, or its last product, and may be approximate."""
+    """Whether the op is an attention, or an attention's last product, that may be computed approximately."""
     return isinstance(op, Attention | BatchMatMul) and op.approximate
