@@ -91,6 +91,15 @@ def test_the_inverse_root_rounds_twice():
         np.testing.assert_array_equal(run("Rsqrt", x), 1 / np.sqrt(x))
 
 
+@pytest.mark.parametrize("scale", [1 / 2, 1 / 4, 1 / 6, 0.1, 0.0123])
+def test_a_dense_layer_rounds_halves_away_from_zero(scale):
+    x, graph = np.arange(-128, 128, dtype=np.int8)[:, None], delegate.Graph()
+    weights = graph.constant(np.arange(-20, 20, dtype=np.int8)[:, None], quantization=Quantization(scale))
+    source = graph.input("x", x.shape, "int8", Quantization(1.0))
+    graph.output("y", graph.apply(ops.FullyConnected(), source, weights, quantization=Quantization(1.0, 3)))
+    np.testing.assert_array_equal(*(delegate.load(graph, [name]).run({"x": x})["y"] for name in ("CpuAcc", "CpuRef")))
+
+
 @pytest.mark.parametrize(("dtype", "zero_point"), [("int8", -7), ("uint8", 0), ("int16", 0)])
 @pytest.mark.parametrize("scale", [1 / 128, 1 / 255, 0.1, 0.0234567, 3, 1e-30, 1e30])
 def test_quantize_steps_up_where_the_quotient_does(scale, dtype, zero_point):

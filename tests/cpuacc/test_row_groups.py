@@ -1,4 +1,4 @@
-"""Large softmaxes and normalisations run on a few rows at a time, and large copies through the C library."""
+"""Large softmaxes and normalisations run on a few rows at a time."""
 
 import numpy as np
 import pytest
@@ -49,10 +49,3 @@ def test_a_step_that_reads_the_statistics_of_other_rows_waits_for_them(keep_dims
 def test_a_softmax_over_planes():
     net = Layers((2, 30, 40, 21), "float32")
     check(net, net.apply(ops.Softmax(axis=1), net.input))
-
-
-@pytest.mark.parametrize(("shape", "dtype"), [((3, 70_001), "float32"), ((2, 31, 5001), "int8")])
-@pytest.mark.parametrize("axis", [0, -1])
-def test_long_copies(shape, dtype, axis):
-    net = Layers(shape, dtype)
-    check(net, net.apply(ops.Concatenate(axis), net.input, net.input))

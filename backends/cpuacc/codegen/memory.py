@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from delegate.sizes import is_open
 
-from .vector import BOOL, INT32, Index, Pointer, Value, minimum, power_of_two, type_suffix
+from .vector import BOOL, FLOAT32, INT32, Index, Pointer, Value, join, minimum, power_of_two, select, type_suffix
 
 LINE_BYTES, _PAGE_BYTES, _STREAM_PAGES = 64, 4096, 8
 STREAM_WINDOW_BYTES = _STREAM_PAGES * _PAGE_BYTES
@@ -85,6 +85,34 @@ def gather(pointer: Pointer, offsets: Value) -> Value:
     name = f"llvm.masked.gather.{type_suffix(pointer.dtype, lanes)}.v{lanes}p0"
     operands = (f"<{lanes} x ptr> {addresses}", "i32 1", code.constant(1, BOOL, lanes))
     return code.call(name, pointer.dtype, lanes, *operands, code.constant(0, pointer.dtype, lanes))
+
+
+def gather_nearby(pointer: Pointer, offsets: Value) -> Value:
+    """A gather of 32-bit elements with AVX-512, whose offsets are likely to rise slowly, as those of a resize do.
+
+    If so, loading all that lies between the first and the last and picking lanes is several times faster.
+    """
+    code, width = pointer.code, pointer.code.target.lanes
+    if offsets.lanes > width:
+        return join([gather_nearby(pointer, part) for part in offsets.parts(width)])
+    first, result = offsets.part(0, 1), code.local(pointer.dtype, offsets.lanes)
+    picks = (offsets - first).bitcast("u4")
+    last = minimum(picks.part(picks.lanes - 1, 1), 4 * width - 1)
+    is_far = (picks > last).anywhere()
+    with code.when(is_far):
+        result.store(gather(pointer, offsets))
+    with code.when(~is_far):
+        start, picks = pointer.moved(first.index()).cast(FLOAT32), picks.padded(width)
+        run = load_where(start, ~(last < code.vector(range(4 * width), "u4")), 4 * width, 0).parts(width)
+        low, high = (picked(run[half], picks, run[half + 1]) for half in (0, 2))
+        result.store(select(picks < 2 * width, low, high).part(0, offsets.lanes).bitcast(pointer.dtype))
+    return result.load(offsets.lanes)
+
+
+def picked(first: Value, index: Value, *second: Value) -> Value:
+    """Lanes of one AVX-512 register of floats, or of two, by the lowest bits of the index."""
+    name = "llvm.x86.avx512." + ("vpermi2var.ps.512" if second else "permvar.sf.512")
+    return first.code.call(name, FLOAT32, first.lanes, first, index, *second)
 
 
 def prefetch(pointer: Pointer, for_writing: bool = False, first_cache: bool = False) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from delegate.graph import Array
 
+from .memory import picked
 from .vector import FLOAT32, INT32, Value, join
 
 PIECES = 32
@@ -24,8 +25,7 @@ def looked_up(table: Array, index: Value) -> Value:
     """From 16 or 32 entries, by the lowest bits of the index."""
     code = index.code
     first, *second = (code.vector(half, FLOAT32) for half in table.reshape(-1, 16).tolist())
-    name = "llvm.x86.avx512." + ("vpermi2var.ps.512" if second else "permvar.sf.512")
-    return by_register(lambda part: code.call(name, FLOAT32, 16, first, part, *second), index.bitcast(INT32))
+    return by_register(lambda part: picked(first, part, *second), index.bitcast(INT32))
 
 
 def times_power_of_two(x: Value, exponent: Value) -> Value:

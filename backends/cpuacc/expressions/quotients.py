@@ -21,8 +21,21 @@ _BELOW_HALF = int(np.nextafter(np.float32(0.5), np.float32(0)).view(INT32))
 
 
 def rounded_to_int32(x: Expr) -> Expr:
-    """With halves away from zero. Adding a whole half would also lift the float below it."""
+    """Round a float32 with halves away from zero. Adding a whole half would also round up the float just below 0.5."""
+    if (bounded := bounded_of(x)) and max(map(abs, bounded[1:])) <= _MOST_STEPS:
+        return small_to_int32(x)
     return (x + (x.bitcast(INT32) & -(2**31) | _BELOW_HALF).bitcast(x.dtype)).cast(INT32)
+
+
+def small_to_int32(x: Expr) -> Expr:
+    """Round with halves away from zero, for a float that fits int32 and has at least two bits of fraction.
+
+    Setting the last bit moves a half away from zero, and takes no other float past one. Adding a large power of two
+    then leaves the nearest integer in the lowest bits.
+    """
+    bits, rounder = np.dtype(f"i{x.dtype.itemsize}"), x.dtype.type(1.5 * 2 ** np.finfo(x.dtype).nmant)
+    rounded: Expr = ((x.bitcast(bits) | 1).bitcast(x.dtype) + rounder).bitcast(bits)
+    return rounded.cast(INT32) - int(rounder.view(bits).astype(INT32))
 
 
 def without_division(steps: Expr) -> Expr:

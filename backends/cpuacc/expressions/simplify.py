@@ -14,7 +14,7 @@ from delegate.lowering.expr import call, clamp
 
 from ..target import Target
 from .linear_sums import as_linear_sum
-from .quotients import rounded_to_int32, without_division
+from .quotients import rounded_to_int32, small_to_int32, without_division
 from .recognizers import (
     INT32,
     elu_of,
@@ -187,6 +187,15 @@ def _rescale(expr: Call) -> Expr:
     return Rescale(x << max(int(shift), 0), int(multiplier), max(-int(shift), 0))
 
 
+def _rescale_double(expr: Call) -> Expr:
+    """A scale under 1/2 cannot take an int32 to the function's bounds."""
+    x, bits = expr.args
+    if x.dtype != INT32 or not isinstance(bits, Load) or bits.args or not bits.view.is_constant:
+        return expr
+    scales = bits.view.without_repeats().array().view(np.float64)
+    return small_to_int32(x.cast(np.float64) * bits.bitcast(np.float64)) if (scales < 0.5).all() else expr
+
+
 _RULES: dict[str, Callable[[Call], Expr]] = {
     "xor": _flip,
     "bitcast": _flip,
@@ -194,6 +203,7 @@ _RULES: dict[str, Callable[[Call], Expr]] = {
     "add": _sum,
     "subtract": _sum,
     "rescale": _rescale,
+    "rescale_double": _rescale_double,
 }
 
 

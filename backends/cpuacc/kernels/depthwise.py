@@ -37,6 +37,7 @@ FIRST_ROW = Storage(0)  # stands for the number of a strip's first row, which is
 MOST_EDGE_PIXELS = 8
 _PRODUCTS_PER_ROUND = 200  # with fewer, a large window leaves too few sums to work on side by side
 _MOST_SUMS = 8  # of a round; one more at the end of a row
+_LONGEST_ROW_BYTES = 512 << 10
 _WORKING_REGISTERS = 12  # for sums, inputs and the epilogue
 _FEWEST_TASKS = 16
 
@@ -117,6 +118,9 @@ class DepthwiseWriter:
         self.weights = self._pack_weights()
         self.tables = self._pack_tables()
         self.holds_weights = math.prod(self.weights.shape[1:5]) + _WORKING_REGISTERS <= code.target.registers
+        _, _, columns, _ = map(example, primitive.input.shape)
+        if channels >= 8 * self.width and columns * channels * primitive.input.dtype.itemsize > _LONGEST_ROW_BYTES:
+            self.holds_weights = False  # each block of channels would walk through more than the cache holds
         self.batch, self.rows, self.pixels, self.channels = (axis_at(self.epilogue.views, axis) for axis in range(4))
 
     def write(self) -> Work:

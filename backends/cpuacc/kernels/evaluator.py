@@ -255,7 +255,8 @@ class Evaluator:
             offsets = part.shuffle(real)
             if stride := self.axis.stride(view):
                 offsets += memory.lane_offsets(cursor[view], stride, self.count, self.width)
-            parts.append(memory.gather(cursor[view], offsets))
+            is_listed = type(load.args[0]) is Load and view.dtype.itemsize == 4 and self.code.target.has_masks
+            parts.append((memory.gather_nearby if is_listed else memory.gather)(cursor[view], offsets))
         return join(parts)
 
     def _in_real_lanes(self, value: Value, otherwise: int) -> Value:
@@ -278,6 +279,9 @@ class Evaluator:
             return x.apply(function, args[1])
         if function == "cast" and self.code.target.is_arm and call.dtype == INT16 and isinstance(call.args[0], Narrow):
             return opaque(x).cast(INT16)  # or LLVM would clamp the words, and not multiply the bytes
+        if function == "cast" and (x.dtype, call.dtype) == (INT64, INT32) and x.lanes % self.code.target.lanes == 0:
+            pairs = x.bitcast(INT32).parts(2 * self.code.target.lanes)  # LLVM would narrow each register on its own
+            return join([pair.shuffle(range(0, pair.lanes, 2)) for pair in pairs])
         if function in ("cast", "bitcast"):
             return x.cast(call.dtype) if function == "cast" else x.bitcast(call.dtype)
         if function in VECTOR_FUNCTIONS and x.dtype == FLOAT32:

@@ -62,14 +62,30 @@ class _Reduction:
         within = min(reversed(self.combined), key=cycles_within, default=SINGLE)
         cycles = cycles_across(across)
         if self.primitive.ordered or cycles <= cycles_within(within):
-            size, reduce = tile_size(code, across, [self.body, self.value], self.output), self._across
-        else:
-            cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
-            heavy = self.body.instructions > 16 or self.body.lanewise_steps(within)
-            is_short = not is_open(within.extent) and within.extent <= 2 * target.lanes
-            is_long = example(within.extent) >= _LONG_ROW * target.lanes  # memory serves one stream best
-            most = code.tiles.length(across.extent, 1 if is_long else 2 if heavy else target.lanes if is_short else 4)
-            size, reduce = 1 << most.bit_length() - 1, functools.partial(self._within, within)
+            size = tile_size(code, across, [self.body, self.value], self.output)
+            is_looped = count * (self.body.instructions + 1) > _UNROLLED_INSTRUCTIONS
+            is_widened = is_looped and size > target.lanes and self.body.instructions + self.value.instructions < 20
+            return self._write(across, self._widest_tile(across) if is_widened else size, cycles, self._across)
+        cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
+        heavy = self.body.instructions > 16 or self.body.lanewise_steps(within)
+        is_short = not is_open(within.extent) and within.extent <= 2 * target.lanes
+        is_long = example(within.extent) >= _LONG_ROW * target.lanes  # memory serves one stream best
+        most = code.tiles.length(across.extent, 1 if is_long else 2 if heavy else target.lanes if is_short else 4)
+        return self._write(across, 1 << most.bit_length() - 1, cycles, functools.partial(self._within, within))
+
+    def _widest_tile(self, across: Axis) -> int:
+        """Equal tiles whose totals take up to 3 / 8 of the registers. Memory serves long runs best."""
+        target = self.code.target
+        lanes = target.vector_bytes // min(self.primitive.body.dtype.itemsize, 4)
+        most = lanes * target.registers * 3 // 8
+        if is_open(across.extent):
+            return self.code.tiles.length(across.extent, 4 * target.lanes)
+        even = -(-across.extent // -(-across.extent // most))
+        return min(even + -even % lanes, across.extent)
+
+    def _write(self, across: Axis, size: int, cycles: float, reduce: Callable[[Cursor, Axis, int], Value]) -> Work:
+        """Write the loops over the outputs, in tiles of `size` along an axis. Each output takes about `cycles`."""
+        code = self.code
         *outer, rows = [SINGLE, *(axis for axis in self.kept if axis is not across)]
         tiling = Tiling(across, size)
         tasks = Tasks.sized([*(axis.extent for axis in outer), rows.extent, tiling.count], cycles * size)
@@ -174,6 +190,41 @@ def fold(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Valu
         low, high = ([pick for pick in picks if pick // width % 2 == side] for side in (0, 1))
         vectors = [combine(a.shuffle(low, b), a.shuffle(high, b)) for a, b in pairs]
     return vectors[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RaggedReduce(Reduce):
+    """Over windows of two axes, which differ from pixel to pixel. `extents` are the greatest that they can have.
+
+    Each element of `rows` and of `columns` moves the body's one load, and is followed by the window's extent.
+    """
+
+    rows: View
+    columns: View
+
+
+class RaggedReduction(_Reduction):
+    def __init__(self, code: Code, primitive: RaggedReduce) -> None:
+        super().__init__(code, primitive)
+        self.tables = primitive.rows, primitive.columns
+        self.views += self.tables
+        self.kept = axes_of(self.views, range(self.output.rank))
+
+    def write(self) -> Work:
+        channels, formulas = self.kept[-1], [self.body, self.value]
+        cycles = cycles_along(channels, formulas, self.output, self.code.target) * math.prod(self.primitive.extents) / 2
+        return self._write(channels, self._widest_tile(channels), cycles, self._windows)
+
+    def _windows(self, cursor: Cursor, across: Axis, size: int) -> Value:
+        code, (image,) = self.code, self.body.views
+        (down, height), (right, width) = ([cursor[table].moved(n).load() for n in range(2)] for table in self.tables)
+        with code.loop(0, height, carry=[self._initial(lanes_for(size, code.target))]) as row:
+            first = cursor[image].moved(down + right + row.index * code.parameter(image.strides[-2]))
+            with code.loop(0, width, carry=row.carried) as column:
+                here = {image: first.moved(column.index * code.parameter(image.strides[-1]))}
+                column.carried = [self.combine(Evaluator(code, [here], across, size).run(self.body), column.carried[0])]
+            row.carried = column.carried
+        return row.carried[0]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -14,19 +14,12 @@ from .compaction import BLOCK, for_each_found
 from .loop_nest import Work
 
 _DIGITS = 256
-_LEAST_PLACES = 32  # for a smaller k, clearing and summing the digit counts costs more than a heap
-_LEAST_KEYS = 2048  # for rows this long, sorting wins at any k
 _GROUPS_PER_PLACE = 4  # with this many groups, about 1.15 k keys of a random row are left to sort
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sort(TopK):
     """A TopK that is computed by sorting. The keys are dense integers, and the indices dense int32."""
-
-
-def is_worth_sorting(top: TopK) -> bool:
-    """Whether sorting is faster than a heap."""
-    return example(top.output.shape[-1]) >= _LEAST_PLACES or example(top.input.shape[-1]) >= _LEAST_KEYS
 
 
 def write_sort(code: Code, sort: Sort) -> Work:

@@ -48,7 +48,7 @@ from .first_equals import write_first_equals
 from .loop_nest import Work
 from .planes import PlaneWindows, PlaneWriter
 from .product import DigitRows, RoundedRows, ScaledRows, write_digit_rows, write_rounded_rows, write_scaled_rows
-from .reduce import Redo, write_redo, write_reduce
+from .reduce import RaggedReduce, RaggedReduction, Redo, write_redo, write_reduce
 from .scan import write_scan
 from .sort import Sort, write_sort
 from .suppression import write_suppression
@@ -96,6 +96,7 @@ PRIMITIVES: dict[type[Primitive], Facts] = {
     CarryOver: Facts(write_carry_over),
     Depthwise: Facts(lambda code, x: DepthwiseWriter(code, x).write()),
     PlaneWindows: Facts(lambda code, x: PlaneWriter(code, x).write()),
+    RaggedReduce: Facts(lambda code, x: RaggedReduction(code, x).write()),
     Redo: Facts(write_redo, updates_output=True),
     DigitRows: Facts(write_digit_rows),
     RoundedRows: Facts(write_rounded_rows),

@@ -1,66 +1,49 @@
-"""TopK with a heap. Each output row is a heap with the worst index on top, and is finally sorted in place."""
+"""TopK for a small k and short rows. Each result takes one pass over its row, without a branch."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import numpy as np
 
 from delegate.lowering import TopK
-from delegate.sizes import example
+from delegate.sizes import example, is_open
 
-from ..codegen.vector import INT32, INT64, Code, Index, Pointer, Value, minimum, select
+from ..codegen.vector import INT32, INT64, Code, maximum, select
+from ..target import Target
 from .loop_nest import Work
+from .reduce import fold
+
+NO_KEY = np.iinfo(INT64).min
+_PASS_CYCLES = 25  # beyond its loads
+_SORT_CYCLES, _SORT_CYCLES_PER_PLACE = 2500, 40
+
+
+def suits_passes(top: TopK, target: Target) -> bool:
+    """Whether this kernel is faster than sorting. It needs room for an index beside each key."""
+    length, k = example(top.input.shape[-1]), top.output.shape[-1]
+    if is_open(k) or top.input.dtype.itemsize > 4:
+        return False
+    return _cycles_per_row(length, k, target) < _SORT_CYCLES + length / 2 + _SORT_CYCLES_PER_PLACE * k
+
+
+def _cycles_per_row(length: int, k: int, target: Target) -> float:
+    return k * (2 * length / target.lanes + _PASS_CYCLES)
 
 
 def write_top_k(code: Code, top: TopK) -> Work:
-    """Write the kernel of a TopK. The keys are dense int64, and the indices dense int32."""
-    n, k = code.parameter(top.input.shape[-1]), code.parameter(top.output.shape[-1])
+    """Write the kernel. Each int64 key is a value times 2³¹, less its index, so no two are equal.
+
+    The rows are dense, and each ends in `target.lanes` times NO_KEY.
+    """
+    length, count, lanes = top.input.shape[-1], top.output.shape[-1], code.target.lanes
+    n, k, none = code.parameter(length - lanes), code.parameter(count), code.constant(NO_KEY, INT64, lanes)
     keys, indices = code.address(top.input), code.address(top.output)
     with code.loop(code.begin, code.end) as row:
-        heap = _Heap(keys.moved(n * row.index), indices.moved(k * row.index))
-        with code.loop(0, k) as filling:
-            heap.put(filling.index, code.as_index(filling.index))
-        with code.loop(0, k) as ordering:
-            place = k - 1 - ordering.index
-            heap.sink(heap.at(place), place, k)
-        with code.when(k < n), code.loop(k, n) as rest:
-            index = code.as_index(rest.index)
-            with code.when(heap.key(index) > heap.key(heap.at(0))):
-                heap.sink(index, 0, k)
-        with code.when(k > 1), code.loop(1, k) as sorting:
-            size = k - sorting.index
-            displaced = heap.at(size)
-            heap.put(size, heap.at(0))
-            heap.sink(displaced, 0, size)
-    return Work(top.input.size // top.input.shape[-1], 4 * example(top.input.size))
-
-
-@dataclass(frozen=True)
-class _Heap:
-    keys: Pointer
-    indices: Pointer
-
-    def at(self, place: Index) -> Value:
-        return self.indices.moved(place).load().cast(INT64)
-
-    def put(self, place: Index, index: Value) -> None:
-        self.indices.moved(place).store(index.cast(INT32))
-
-    def key(self, index: Value) -> Value:
-        return self.keys.moved(index).load()
-
-    def sink(self, index: Value, place: Index, size: Value) -> None:
-        """Sift an index down from this position, moving up those that rank lower."""
-        code = index.code
-        with code.repeat([code.as_index(place)]) as descent:
-            (hole,) = descent.carried
-            first = 2 * hole + 1
-            left, right = (self.at(minimum(child, size - 1)) for child in (first, first + 1))
-            takes_right = self._is_behind(right, left)
-            child = select(takes_right, right, left)
-            descent.again = (first < size) & self._is_behind(child, index)
-            self.put(hole, select(descent.again, child, index))
-            descent.carried = [first + takes_right.cast(INT64)]
-
-    def _is_behind(self, a: Value, b: Value) -> Value:
-        own, other = self.key(a), self.key(b)
-        return (own < other) | (own.apply("equal", other) & (a > b))
+        own = keys.moved(code.parameter(length) * row.index)
+        with code.loop(0, k, carry=[code.constant(np.iinfo(INT64).max, INT64)]) as place:
+            with code.loop(0, n, lanes, carry=[none]) as part:
+                some = own.moved(part.index).load(lanes)
+                part.carried = [maximum(select(some < place.carried[0], some, none), part.carried[0])]
+            place.carried = [fold(part.carried, maximum)]
+            indices.moved(k * row.index + place.index).store((0 - place.carried[0]).cast(INT32) & 2**31 - 1)
+    rows = top.input.size // length
+    return Work(rows, example(rows) * _cycles_per_row(example(length), count, code.target))

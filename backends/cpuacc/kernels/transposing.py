@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 
 from delegate.lowering import Load, View
-from delegate.sizes import example
+from delegate.sizes import example, is_open
 
 from ..codegen.memory import LINE_BYTES, MAX_SHUFFLED_STRIDE
 from ..codegen.vector import BOOL, Code, Index, Pointer, Value, join
@@ -44,7 +44,10 @@ def find_crossing(code: Code, axes: list[Axis], value: Formula, output: View) ->
             width = max(load.dtype.itemsize for load in loads)
             across = _tiling(code, columns, max(code.target.vector_bytes // width, 16))
             in_runs = _aliases(rows, output) and not any(_aliases(columns, load.view) for load in loads)
-            down = _tiling(code, rows, max((_SEGMENT_BYTES if in_runs else LINE_BYTES) // width, _SHORTEST_SIDE))
+            least = max(_SEGMENT_BYTES // width, _SHORTEST_SIDE)
+            down = _tiling(code, rows, max(least if in_runs else LINE_BYTES // width, _SHORTEST_SIDE))
+            if not is_open(rows.extent) and down.size > least and down.count * down.size > 1.25 * rows.extent:
+                down = Tiling(rows, least)  # the last tile would repeat much of the work
             return Crossing(across, down, loads, in_runs) if min(across.size, down.size) >= _SHORTEST_SIDE else None
     return None
 

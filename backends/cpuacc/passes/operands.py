@@ -30,9 +30,11 @@ from delegate.lowering import (
     View,
     fuse,
 )
+from delegate.lowering.builder import position
 from delegate.lowering.expr import select
 from delegate.lowering.passes import block_pass, recast
 from delegate.lowering.primitives import Contraction, identity
+from delegate.lowering.ranking import sort_key
 from delegate.lowering.windows import sum_without_padding, taps_inside, window_view
 from delegate.sizes import is_open
 
@@ -43,7 +45,8 @@ from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
 from ..kernels.planes import PlaneWindows
 from ..kernels.product import factoring_pays
 from ..kernels.reduce import Redo
-from ..kernels.sort import Sort, is_worth_sorting
+from ..kernels.sort import Sort
+from ..kernels.top_k import NO_KEY, suits_passes
 from ..target import Target
 from . import pools
 from .attention import emit_attention
@@ -51,7 +54,7 @@ from .batches import constant_bytes
 from .contractions import PackedProduct, emit_product
 from .dots import Dots
 from .planes import is_of_planes, pool_in_planes
-from .short_rows import with_long_rows
+from .short_rows import with_long_rows, with_short_axis_apart
 from .signedness import flip_storage
 from .winograd import as_winograd
 
@@ -91,9 +94,8 @@ class _Preparer:
                 builder.emit(primitive)
             case Pool() if is_of_planes(primitive, self.target):
                 builder.emit(pool_in_planes(primitive))
-            case Pool() if primitive.input.storage in self._inputs and pools.suits_parts(primitive):
-                for part in pools.in_parts(primitive):
-                    builder.emit(part)
+            case Pool() if primitive.input.storage in self._inputs and pools.suits_ragged_windows(primitive):
+                builder.emit(pools.with_ragged_windows(primitive))
             case Pool():
                 dtype = primitive.accumulator_type
                 blank = identity(primitive.kind, primitive.input.dtype if dtype == primitive.input.dtype else dtype)
@@ -116,15 +118,11 @@ class _Preparer:
         builder = self.builder
         builder.node_names = primitive.nodes
         if isinstance(primitive, TopK):
-            rows, kind = primitive.input, Sort if is_worth_sorting(primitive) else TopK
-            as_they_are = kind is Sort and rows.dtype.kind in "iu"
-            keys = builder.dense(rows) if as_they_are else builder.compute(rows.shape, _sort_key(Load(rows)))
-            indices = builder.accumulate(kind, primitive.output.shape, INT32, input=keys)
-            builder.store(primitive.output, Load(indices))
+            self._top_k(primitive)
         elif isinstance(primitive, Compaction):
             builder.emit(primitive.replace(input=builder.dense(primitive.input)))
         elif isinstance(primitive, Map):
-            builder.emit(with_long_rows(builder, primitive, self.target.lanes))
+            builder.emit(with_long_rows(builder, with_short_axis_apart(builder, primitive), self.target.lanes))
         elif isinstance(primitive, Conv) and (forms := self.dots.winograd_forms(primitive)):
             builder.emit(as_winograd(primitive, forms, self.dots.dot(primitive)))
         elif isinstance(primitive, Conv | MatMul):
@@ -139,6 +137,20 @@ class _Preparer:
             emit_attention(builder, primitive, self._dense_along, may_round)
         else:
             builder.emit(primitive)
+
+    def _top_k(self, top: TopK) -> None:
+        builder, rows = self.builder, top.input
+        key = sort_key(Load(rows))
+        if suits_passes(top, self.target):
+            length, step = rows.shape[-1], self.target.lanes
+            keys = View.empty((*rows.shape[:-1], length + step), INT64)
+            builder.store(keys.slice(-1, 0, length), (key.cast(INT64) << 31) - position(rows.shape, -1).cast(INT64))
+            builder.store(keys.slice(-1, length, step), Constant(NO_KEY, INT64))
+            indices = builder.accumulate(TopK, top.output.shape, INT32, input=keys)
+        else:
+            keys = builder.dense(rows) if rows.dtype.kind in "iu" else builder.compute(rows.shape, key)
+            indices = builder.accumulate(Sort, top.output.shape, INT32, input=keys)
+        builder.store(top.output, Load(indices))
 
     def _dense_along(self, view: View, axis: int) -> View:
         moved = view.move_axis(axis, -1)
@@ -256,11 +268,3 @@ def _bfloat16(x: Expr) -> Expr:
     """The upper half of a float32, rounded."""
     bits = x.bitcast(np.uint32)
     return (select(abs(x) < np.inf, bits + 0x8000, bits) >> 16).cast(BFLOAT16)
-
-
-def _sort_key(x: Expr) -> Expr:
-    """int64 that compare as the values do."""
-    if x.dtype.kind != "f":
-        return (x ^ 2**63).bitcast(INT64) if x.dtype == np.uint64 else x.cast(INT64)
-    bits = (x.cast(np.float64) + 0.0).bitcast(INT64)  # the sum turns -0 into 0
-    return select(bits < 0, bits ^ (2**63 - 1), bits)
