@@ -150,6 +150,7 @@ int32_t multidelegate_execute(void *context, void **tensors) {
     if (self->is_running) self->data[TEAM_WORD] = 0;
     self->is_running = true;
     team_start(self->team);
+    fetch_code_anew(); /* another thread may have loaded it */
     int32_t status = self->run(self->data, (intptr_t)tensors, 0, NULL);
     self->is_running = false;
     return status;
