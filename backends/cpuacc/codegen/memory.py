@@ -130,8 +130,9 @@ def prefetch_stream(position: Pointer, end: Pointer, reads_in_order: bool = True
 
     A Zen 3 core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
     are asked for across its pages. That nearly halves the speed of a Zen 5 that reads in order, so it asks in order.
+    So does Arm, whose narrow cores would spend a third of their instructions on these addresses.
     """
-    if reads_in_order and position.code.target.is_recent_zen:
+    if position.code.target.is_arm or (reads_in_order and position.code.target.is_recent_zen):
         prefetch(position.cast("u1").moved(_PAGE_BYTES))
         return
     address = position.address() + STREAM_WINDOW_BYTES
