@@ -52,6 +52,11 @@ class CpuAcc(MachineCodeBackend):
     def stated_accuracy(self, node: Node[Any]) -> Tolerance:
         from delegate.graph.ops.attention import is_approximate
 
+        if self._takes_float16(self.target):
+            from .passes import float16
+
+            if float16.is_layer(node):
+                return float16.ACCURACY
         return _OF_ROUNDED_ATTENTION if is_approximate(node.op) and self.target.rounds_attention else Tolerance()
 
     def compile(self, graph: Graph) -> Workload:
@@ -91,7 +96,10 @@ class CpuAcc(MachineCodeBackend):
     def _compile(self, graph: Graph, target: Target) -> list[Blob]:
         from .compiler import compile_graph
 
-        return compile_graph(graph, target, self.options.enable_fast_math)
+        return compile_graph(graph, target, self.options.enable_fast_math, self._takes_float16(target))
+
+    def _takes_float16(self, target: Target) -> bool:
+        return target.has_float16_arithmetic and (self.options.enable_fast_math or self.options.reduce_fp32_to_fp16)
 
 
 class _ForAnotherCpu(ResizableWorkload):

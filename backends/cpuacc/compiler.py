@@ -17,6 +17,7 @@ from .link.linker import Linker
 from .link.steps import steps_of
 from .passes.batches import batch_of, split_batch
 from .passes.chains import with_chains
+from .passes.float16 import in_float16, layer_names
 from .passes.in_place import carry_in_place, mark_carry_overs
 from .passes.operands import prepare_operands
 from .passes.planes import with_planes
@@ -28,12 +29,12 @@ from .target import Target
 OPTIONAL_PRIMITIVES = tuple(kind for kind, facts in PRIMITIVES.items() if facts.is_optional)
 
 
-def compile_graph(graph: Graph, target: Target, fast_math: bool) -> list[Blob]:
+def compile_graph(graph: Graph, target: Target, fast_math: bool, float16: bool = False) -> list[Blob]:
     """The Executable, and then the weights that it refers to."""
     with ImageBuilder(target.machine) as builder:  # LLVM compiles what it is given while we go on
         widened = with_bounds_as_outputs(graph)
         program = lower(with_planes(widened, target), keep=OPTIONAL_PRIMITIVES)
-        program, rounds = _for_kernels(program, graph, batch_of(widened), target, fast_math)
+        program, rounds = _for_kernels(program, graph, batch_of(widened), target, fast_math, float16)
         return _linked(program, rounds, target, builder)
 
 
@@ -48,9 +49,13 @@ def _linked(program: Program, rounds: int, target: Target, builder: ImageBuilder
 
 
 @for_the_general_case
-def _for_kernels(program: Program, graph: Graph, batch: int, target: Target, fast_math: bool) -> tuple[Program, int]:
+def _for_kernels(
+    program: Program, graph: Graph, batch: int, target: Target, fast_math: bool, float16: bool
+) -> tuple[Program, int]:
     """The program after all passes, and how many times it runs, each time on the next part of the batch."""
     program, rounds = split_batch(program, 1 if has_regions(program) else batch)
+    if float16:
+        program = in_float16(program, target, layer_names(graph))
     program = prepare_operands(program, target, fast_math)
     program = skip_zeros(program, target)
     program = without_spare_rows(program, graph)

@@ -24,8 +24,8 @@ _NAMED = {
     "avx512-vnni": ("x86_64", (*_AVX512, "avx512vnni")),
     "amx": ("x86_64", (*_AVX512, "avx512vnni", "avx512vbmi", "avx512bf16", "amx-int8", "amx-bf16")),
     "neon": ("aarch64", ("neon",)),
-    "neon-dot": ("aarch64", ("neon", "dotprod")),
-    "neon-i8mm": ("aarch64", ("neon", "dotprod", "i8mm")),
+    "neon-dot": ("aarch64", ("neon", "dotprod", "fullfp16")),
+    "neon-i8mm": ("aarch64", ("neon", "dotprod", "fullfp16", "i8mm")),
 }
 TARGET_NAMES = tuple(_NAMED)
 FUTEX_SYSTEM_CALLS = {"x86_64": 202, "aarch64": 98}
@@ -96,6 +96,7 @@ class Target:
     has_fma = Ability(("fma",), ("aarch64",))
     has_half_floats = Ability(("f16c",), ("aarch64",))
     """One instruction widens float16."""
+    has_float16_arithmetic = Ability(("fullfp16",))
 
     @cached_property
     def vector_bytes(self) -> int:

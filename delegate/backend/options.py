@@ -131,7 +131,7 @@ class Options:
     """The OpenCL device: a part of its name, or `platform:device`. The default comes from PYOPENCL_CTX."""
 
     reduce_fp32_to_fp16: bool = _option(False, _flag)
-    """Let backends store float32 weights and activations as float16. Sums are still taken in float32."""
+    """Let backends store float32 weights and activations as float16, and compute in it where that is faster."""
 
     gpu_tuning_level: int = _option(0, _level)
     """How hard to search for the fastest tiles while loading: 0 (not at all), 1 (rapid), 2 or 3 (exhaustive)."""

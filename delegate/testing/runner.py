@@ -97,7 +97,9 @@ def faults_as_errors() -> Iterator[None]:
 
 def check(model: Model, backend: str, host: str = REFERENCE_HOST, threads: int = 1, **options: Any) -> None:
     """Run the model twice, on different data, wholly on one backend. Raises AssertionError or DeclinedError."""
-    kind = Delegate if is_built_in(backend) else _Eager
+    parsed = Options.parse({**options, "backends": [backend]})
+    may_state_accuracy = not is_built_in(backend) or parsed.enable_fast_math or parsed.reduce_fp32_to_fp16
+    kind = _Eager if may_state_accuracy else Delegate
     delegate = kind([backend], **_as_written(options))
     interpreter = _compare(model, delegate, host, threads)
     placed = [(node.backend or "").lower() for node in delegate.report()]

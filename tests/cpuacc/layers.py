@@ -49,9 +49,9 @@ class Layers:
         return self.apply(op, x, weights)
 
 
-def steps_for(graph, target, fast_math=False):
+def steps_for(graph, target, fast_math=False, float16=False):
     with mock.patch.object(compiler, "Linker") as linker:
-        compiler.compile_graph(graph, target, fast_math)
+        compiler.compile_graph(graph, target, fast_math, float16)
     return [step for block in linker.call_args.args[1] for step in block.steps]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..target import Target
 from .memory import gather
 from .routines import routine
 from .vector import (
+    FLOAT16,
     FLOAT32,
     INT8,
     INT16,
@@ -30,7 +31,8 @@ from .vector import (
     select,
 )
 
-BFLOAT16 = np.dtype(np.uint16)  # as its bits
+BFLOAT16 = FLOAT16_BITS = np.dtype(np.uint16)  # views hold both as their bits; no target multiplies both
+MOST_FLOAT16_PRODUCTS = 128  # each addition rounds to 11 bits, so the error grows with their number
 _SUMS_IN_FLIGHT = 4
 _PAUSES_PER_SECOND = 30_000_000
 
@@ -108,6 +110,18 @@ def bfloat16_dot(target: Target) -> Dot | None:
         return x.code.call("llvm.x86.avx512bf16.dpbf16ps.512", FLOAT32, 16, total, *pairs)
 
     return Dot(2, BFLOAT16, BFLOAT16, FLOAT32, accumulate, matrix="tdpbf16ps" if target.has_matrices else None)
+
+
+def float16_dot(depth: int) -> Dot:
+    """For sums of `depth` products, where the target has float16 arithmetic."""
+
+    def accumulate(total: Value, x: Value, w: Value) -> Value:
+        return x.bitcast(FLOAT16).intrinsic("fma", w.bitcast(FLOAT16), total)
+
+    dot = Dot(1, FLOAT16_BITS, FLOAT16_BITS, FLOAT16, accumulate)
+    if depth <= MOST_FLOAT16_PRODUCTS:
+        return dot
+    return replace(dot, most_products=MOST_FLOAT16_PRODUCTS, finish=lambda total: total.cast(FLOAT32))
 
 
 def _packed(name: str) -> Callable[[Value, Value, Value], Value]:

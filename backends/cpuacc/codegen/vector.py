@@ -24,7 +24,7 @@ from ..target import Target
 from .tiles import Tiles
 
 BOOL, INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("?", "i1", "u1", "i2", "i4", "i8"))
-FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")
+FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("f2", "f4", "f8"))
 SCALAR = 0  # the `lanes` of an index, which is no vector
 
 # The instruction for floats, for signed integers and for all others.

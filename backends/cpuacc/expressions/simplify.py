@@ -8,7 +8,20 @@ from typing import Any, cast
 import numpy as np
 
 from delegate.graph import DType
-from delegate.lowering import Call, Constant, Expr, Function, Load, Require, View, evaluate, expand, transform, walk
+from delegate.lowering import (
+    Accumulator,
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Load,
+    Require,
+    View,
+    evaluate,
+    expand,
+    transform,
+    walk,
+)
 from delegate.lowering.builder import constant, lookup
 from delegate.lowering.expr import call, clamp
 
@@ -166,8 +179,22 @@ def _cast(expr: Call) -> Expr:
             return clamp(x.args[0], x.low - x.offset, x.high - x.offset) + x.offset
         if (stored := _unflipped(x)) is not None:
             return stored.cast(INT32) + (128 if stored.dtype == np.int8 else -128)
+    if expr.dtype == np.float16 and (short := _in_float16(x)) is not None:
+        return short
     saturation = saturation_of(expr) or quantization_of(expr)
     return expr if saturation is None else Narrow(*saturation, expr.dtype)
+
+
+def _in_float16(expr: Expr) -> Expr | None:
+    """The expression without a detour through float32, if it only clamps a float16 sum."""
+    if is_call(expr, "cast") and isinstance(expr.args[0], Accumulator) and expr.args[0].dtype == np.float16:
+        return expr.args[0]
+    if not isinstance(expr, Call) or expr.function not in ("minimum", "maximum"):
+        return None
+    bound, inner = expr.args[0], _in_float16(expr.args[1])
+    if inner is None or not isinstance(bound, Constant) or abs(bound.value) > np.finfo(np.float16).max:
+        return None
+    return Call(expr.function, inner.dtype, Constant(bound.value, inner.dtype), inner)
 
 
 def _sum(expr: Call) -> Expr:

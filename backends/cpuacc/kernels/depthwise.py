@@ -27,7 +27,7 @@ from delegate.sizes import example, is_open
 
 from ..codegen import memory
 from ..codegen.instructions import Dot, byte_products, in_order
-from ..codegen.vector import FLOAT32, INT32, Code, Index, Pointer, Value, join
+from ..codegen.vector import FLOAT16, INT32, Code, Index, Pointer, Value, join
 from .epilogue import Epilogue
 from .evaluator import lanes_for
 from .loop_nest import Cursor, Tasks, Tiling, Work, axis_at, move, start
@@ -35,11 +35,13 @@ from .packing import Blocks, aligned_constant, pack_tables
 
 FIRST_ROW = Storage(0)  # stands for the number of a strip's first row, which is passed as its address
 MOST_EDGE_PIXELS = 8
+MOST_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
 _PRODUCTS_PER_ROUND = 200  # with fewer, a large window leaves too few sums to work on side by side
 _MOST_SUMS = 8  # of a round; one more at the end of a row
 _LONGEST_ROW_BYTES = 512 << 10
 _WORKING_REGISTERS = 12  # for sums, inputs and the epilogue
 _FEWEST_TASKS = 16
+_MOST_PAIRED_TAPS = 9  # whose weights still fit the registers
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -102,17 +104,25 @@ class _Round(NamedTuple):
 class DepthwiseWriter:
     def __init__(self, code: Code, primitive: Depthwise) -> None:
         self.code, self.primitive, self.dot = code, primitive, primitive.dot
-        self.width, channels = code.target.lanes, primitive.output.shape[3]
+        self.width, channels = code.target.vector_bytes // self.dot.accumulator.itemsize, primitive.output.shape[3]
         if self.dot.in_halves:  # interleaving would cost more than it saves, so each lane has a channel of its own
             self.width, self.dot = 2 * self.width, dataclasses.replace(self.dot, group=1)
         self.centered = primitive.weights.array()
-        if self.dot.accumulator != FLOAT32:
+        if self.dot.accumulator.kind != "f":
             self.centered = self.centered.astype(np.int32) - primitive.weight_zero_point
         self.epilogue = Epilogue(
-            primitive.output, primitive.value, code.target, self._per_channel, self._bound, primitive.approximate
+            primitive.output,
+            primitive.value,
+            code.target,
+            self._per_channel,
+            self._bound,
+            primitive.approximate,
+            in_float16=self.dot.accumulator == FLOAT16,
         )
         # Two registers share the work of interleaving, if that wastes few lanes.
         paired = self.dot.group > 1 and (-channels % (2 * self.width) < self.width or channels > 8 * self.width)
+        if code.target.is_arm and self.dot.accumulator.kind == "f":  # twice the sums hide the latency of each
+            paired = channels % (2 * self.width) == 0 and math.prod(self.centered.shape[:2]) <= _MOST_PAIRED_TAPS
         self.vectors = 2 if paired else 1
         self.blocks = Blocks(channels, min(channels, self.vectors * self.width), self.vectors * self.width)
         self.weights = self._pack_weights()
@@ -303,7 +313,7 @@ class DepthwiseWriter:
         group, rest = self.dot.group, self.centered
         parts: list[Array] = []
         while not parts or rest.any():
-            floats = self.dot.weight == FLOAT32
+            floats = self.dot.accumulator.kind == "f"
             parts.append(
                 rest if floats else np.clip(rest, np.iinfo(self.dot.weight).min, np.iinfo(self.dot.weight).max)
             )

@@ -12,7 +12,7 @@ from delegate.graph import Array
 from delegate.lowering import Accumulator, Expr, Load, View, transform, walk
 
 from ..codegen.instructions import rounding_down, rounding_to_nearest
-from ..codegen.vector import INT32, Code, Value, join
+from ..codegen.vector import FLOAT16, INT32, Code, Value, join
 from ..expressions.recognizers import bound_of, is_call, without_offset
 from ..target import Target
 from .evaluator import Evaluator, Formula
@@ -29,7 +29,8 @@ class Epilogue:
 
     `per_channel` gives a view's values by channel, or None if it is not constant or varies by pixel too.
     `bound` is the greatest size that the sum of products can have, per channel. With `pixel_terms`, the kernel
-    also starts its sums from values that are the same for all channels of a pixel.
+    also starts its sums from values that are the same for all channels of a pixel. With `in_float16`, the
+    kernel's sums have that type, where the primitive's are float32.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Epilogue:
         bound: Callable[[], Array],
         approximate: bool,
         pixel_terms: bool = False,
+        in_float16: bool = False,
     ) -> None:
         order = list(walk(value))
         uses = Counter(arg for expr in order for arg in expr.args)
@@ -74,7 +76,10 @@ class Epilogue:
                 low, high = _clamp_of(head, user)
                 scaling = (ApproximateScaling if approximate else Scaling)(multiplier, shift, signed=low < 0)
 
-        accumulator = Accumulator(head.dtype)
+        accumulator = Accumulator(FLOAT16 if in_float16 else head.dtype).cast(head.dtype)
+        if in_float16:
+            with np.errstate(over="ignore"):  # the results are then beyond float16 too
+                self.bias = self.bias.astype(FLOAT16)
         self.formula = Formula(transform(value, lambda expr: accumulator if expr is head else expr), target)
         self.views = [output, *self.pixel_terms, *self.formula.views]
         self.scaling = scaling and self._fastest(scaling, low, high, self._extremes(bound), target)

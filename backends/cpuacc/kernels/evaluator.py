@@ -25,6 +25,7 @@ from ..codegen.routines import routine
 from ..codegen.vector import (
     BINARY_FUNCTIONS,
     BOOL,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     INT16,
@@ -294,7 +295,7 @@ def _is_plain_clamp(call: Call) -> bool:
 
     The reference's sums start from 0, so they are never -0.
     """
-    if call.function not in ("minimum", "maximum") or call.dtype != FLOAT32:
+    if call.function not in ("minimum", "maximum") or call.dtype not in (FLOAT16, FLOAT32):
         return False
     bound, x = call.args
     return isinstance(bound, Constant) and (abs(bound.value) > 0 or isinstance(x, Accumulator))

@@ -24,6 +24,7 @@ from delegate.lowering import (
 )
 from delegate.lowering.expr import map_views
 from delegate.lowering.passes import recast
+from delegate.lowering.primitives import Contraction
 from delegate.lowering.windows import window_view
 from delegate.sizes import is_open
 
@@ -74,13 +75,26 @@ def _in_equal_runs(builder: Builder, operand: View, axis: int) -> View:
 
 
 def in_parts(product: Product, blocks: int) -> Product:
-    """Cut the run of a matrix product into taps: its blocks, or equal parts of those that the dot can sum at once."""
+    """Cut the run into further taps: its blocks, or equal parts of those that the dot can sum at once."""
     length = product.input.shape[-1] // blocks
-    run = next(count for count in range(min(product.dot.most_products or length, length), 0, -1) if length % count == 0)
+    run = longest_part(length, product.dot.most_products or length)
     extents = blocks * length // run, run
     return product.replace(
         input=product.input.split_axis(-1, *extents), weights=product.weights.split_axis(-2, *extents)
     )
+
+
+def longest_part(length: int, most: int) -> int:
+    """The greatest divisor of the length, up to `most`."""
+    return next(count for count in range(min(most, length), 0, -1) if length % count == 0)
+
+
+def depth_of(contraction: Contraction) -> int:
+    """The products in each sum."""
+    shape = contraction.weights.shape
+    if isinstance(contraction, MatMul):
+        return shape[-2]
+    return math.prod(shape[1:] if isinstance(contraction, Conv) else shape[:2])
 
 
 def _as_runs(conv: Conv) -> dict[str, Any]:
@@ -101,13 +115,13 @@ def _as_runs(conv: Conv) -> dict[str, Any]:
     return {"input": x, "weights": weights, "output": by_group(conv.output), "value": map_views(conv.value, by_group)}
 
 
-def _all_stored(view: View) -> Array:
+def all_stored(view: View) -> Array:
     return view.restride((view.storage.nbytes // view.dtype.itemsize,), (1,), -view.offset).array()
 
 
 def middle_of(weights: View, zero_point: int, dtype: DType) -> int:
     """The number to subtract from constant weights so that they fit a type: their zero point, if that suffices."""
-    limits, stored = np.iinfo(dtype), _all_stored(weights)
+    limits, stored = np.iinfo(dtype), all_stored(weights)
     fits = limits.min <= int(stored.min()) - zero_point and int(stored.max()) - zero_point <= limits.max
     return zero_point if fits else int(np.iinfo(weights.dtype).min) + 128
 
@@ -119,9 +133,9 @@ def _with_fitting_weights(builder: Builder, product: Product) -> Product:
     (128 - zero point) times the sum of a pixel's inputs, is added to each of its channels.
     """
     weights, dtype, zero_point = product.weights, product.dot.weight, product.weight_zero_point
-    if not weights.is_constant or (dtype != BFLOAT16 and not zero_point and np.can_cast(weights.dtype, dtype)):
+    if not weights.is_constant or (not zero_point and np.can_cast(weights.dtype, dtype)):
         return product
-    stored = _all_stored(weights)
+    stored = all_stored(weights)
 
     def with_elements(elements: Array) -> Product:
         view = View.constant(elements).restride(weights.shape, weights.strides, weights.offset)

@@ -10,13 +10,22 @@ import numpy as np
 from delegate.lowering import BlockwiseMatMul, DepthwiseConv, MatMul, View
 from delegate.lowering.primitives import Contraction
 
-from ..codegen.instructions import BFLOAT16, Dot, bfloat16_dot, choose_dot, saturating_dot, widening_dot
+from ..codegen.instructions import (
+    BFLOAT16,
+    FLOAT16_BITS,
+    Dot,
+    bfloat16_dot,
+    choose_dot,
+    float16_dot,
+    saturating_dot,
+    widening_dot,
+)
 from ..codegen.vector import FLOAT32, INT8, INT16, INT32
 from ..kernels.product import factoring_pays
 from ..kernels.product.narrow import bits_needed
 from ..kernels.product.saturation import corrections_pay
 from ..target import Target
-from .contractions import middle_of
+from .contractions import depth_of, middle_of
 from .winograd import winograd_forms
 
 _WHOLE_PART = 32  # products; rows that do not divide into these keep the dot for 8-bit weights
@@ -47,6 +56,8 @@ class Dots:
             if widening and contraction.bits < 8:
                 return widening
             return choose_dot(target, INT8, INT32, contraction.bits)
+        if weights.dtype == FLOAT16_BITS:
+            return float16_dot(depth_of(contraction))
         if self.winograd_forms(contraction):
             return choose_dot(target, INT16, accumulator)
         if factoring_pays(contraction, target):  # it does its own rounding for fast math

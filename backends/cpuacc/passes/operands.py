@@ -41,7 +41,7 @@ from delegate.sizes import is_open
 from ..codegen.instructions import BFLOAT16
 from ..codegen.vector import FLOAT32, INT16, INT32, INT64
 from ..expressions.recognizers import flip
-from ..kernels.depthwise import MOST_EDGE_PIXELS, Depthwise
+from ..kernels.depthwise import MOST_EDGE_PIXELS, MOST_TAPS, Depthwise
 from ..kernels.planes import PlaneWindows
 from ..kernels.product import factoring_pays
 from ..kernels.reduce import Redo
@@ -58,7 +58,6 @@ from .short_rows import with_long_rows, with_short_axis_apart
 from .signedness import flip_storage
 from .winograd import as_winograd
 
-_MOST_DEPTHWISE_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
 _CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep from one run to the next
 
 
@@ -180,7 +179,7 @@ class _Preparer:
     def _depthwise(self, conv: DepthwiseConv) -> None:
         accumulator, (rows, columns) = conv.accumulator_type, conv.windows
         is_plain = conv.weights.is_constant and not conv.must_skip_padding
-        if not is_plain or accumulator == INT64 or rows.size * columns.size > _MOST_DEPTHWISE_TAPS:
+        if not is_plain or accumulator == INT64 or rows.size * columns.size > MOST_TAPS:
             seen = self._windows(conv, conv.input_zero_point)
             weights = conv.weights.transpose([2, 0, 1]).broadcast_to(seen.shape)
             x, w = Load(seen).cast(accumulator), _tap_weights(conv, weights).cast(accumulator)

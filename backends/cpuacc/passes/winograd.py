@@ -18,7 +18,7 @@ from delegate.lowering.passes import recast
 from delegate.lowering.primitives import Contraction
 from delegate.sizes import example, is_open
 
-from ..codegen.instructions import Dot, choose_dot
+from ..codegen.instructions import FLOAT16_BITS, Dot, choose_dot
 from ..codegen.vector import FLOAT32, INT16, INT32, UINT8
 from ..kernels.product import Product
 from ..kernels.winograd import LARGEST_INTEGER_SUM, GuardedTransform, Transform, transformed_weights
@@ -69,6 +69,8 @@ class Winograd(Conv):
 def winograd_forms(conv: Contraction, target: Target) -> Forms:
     """Those for rows and for columns with which Winograd's method pays, or none."""
     if not isinstance(conv, Conv) or not conv.weights.is_constant or conv.groups > 1:
+        return ()
+    if conv.weights.dtype == FLOAT16_BITS:  # `float16.py` has found that faster
         return ()
     # The batch does not count, so that an item's result does not depend on how many there are.
     (_, *extents, outputs), channels = map(example, conv.output.shape), conv.input.shape[3]

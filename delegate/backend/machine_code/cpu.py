@@ -41,7 +41,7 @@ _BITS = {
         "amx-bf16": 1 << _LEAF_7_EDX + 22 | _TMM,
         "amx-int8": 1 << _LEAF_7_EDX + 25 | _TMM,
     },
-    "aarch64": {"neon": 1 << 1, "dotprod": 1 << 20, "i8mm": 1 << 32 + 13},
+    "aarch64": {"neon": 1 << 1, "fullfp16": 3 << 9, "dotprod": 1 << 20, "i8mm": 1 << 32 + 13},
 }
 _cpu_words = native.declare("cpu_words", ctypes.POINTER(ctypes.c_uint32))
 

@@ -20,7 +20,7 @@ from ... import __name__ as backend_package
 from ...codegen.instructions import Dot
 from ...codegen.matrices import MOST_ROWS
 from ...codegen.tiles import Tiles
-from ...codegen.vector import FLOAT32, INT32, power_of_two
+from ...codegen.vector import FLOAT16, FLOAT32, INT32, power_of_two
 from ...target import Target
 from ..epilogue import Epilogue
 from ..loop_nest import SINGLE, Axis, axes_of
@@ -104,7 +104,14 @@ class Layout:
         """If so, all blocks and banks have the same tables."""
         channels = channels if self.has_open_weights else int(channels)
         self.epilogue = Epilogue(
-            product.output, product.value, target, self._per_channel, self._bound, product.approximate, pixel_terms=True
+            product.output,
+            product.value,
+            target,
+            self._per_channel,
+            self._bound,
+            product.approximate,
+            pixel_terms=True,
+            in_float16=self.dot.accumulator == FLOAT16 and not product.is_summed_in_parts,
         )
 
         self.input = x.restride(leading, x.strides[: self.lead])
@@ -152,7 +159,7 @@ class Layout:
         chunk = self.chunk_steps * self.group
         self.steps = -(-self.run // chunk) * self.chunk_steps
         self.depth = self.steps * math.prod(extent for extent, _ in self.taps)
-        self.tail_overlaps = self.dot.accumulator != FLOAT32 and self.run > chunk  # 0 * infinity is not 0
+        self.tail_overlaps = self.dot.accumulator.kind != "f" and self.run > chunk  # 0 * infinity is not 0
         self.bits = self._stored_bits()
         """None if the weights are stored as the dot takes them."""
         self.steps_per_byte = 8 // (self.bits or 8)

@@ -12,7 +12,7 @@ from delegate.sizes import is_open
 
 from ...codegen import memory
 from ...codegen.instructions import add_in_halves, in_order
-from ...codegen.vector import FLOAT32, INT16, INT64, Code, Index, Pointer, Value, power_of_two
+from ...codegen.vector import FLOAT16, FLOAT32, INT16, INT64, Code, Index, Pointer, Value, power_of_two
 from ..loop_nest import Cursor
 from .constants import PackedLayout
 from .narrow import raised, widened
@@ -56,7 +56,9 @@ class TileWriter:
     def write(self, cursor: Cursor, ahead: Pointer | None) -> None:
         layout = self.layout
         biases = [table_at(layout, cursor, vector, 0).load(layout.width) for vector in range(layout.tile.vectors)]
-        operands = Operands(cursor[layout.input], cursor[layout.constants.packed], ahead)
+        x = cursor[layout.input]
+        x = x.cast(FLOAT16) if layout.dot.accumulator == FLOAT16 else x  # LLVM would not multiply by a lane of bits
+        operands = Operands(x, cursor[layout.constants.packed], ahead)
         if layout.tile.in_pairs:
             columns = [[bias.shuffle([0, 2, 0, 2])] * (layout.tile.pixels // 2) for bias in biases]
         else:
@@ -75,13 +77,13 @@ class TileWriter:
     def _in_parts(self, initial: Sums, at: Operands, scales: Pointer | None) -> Sums:
         """The totals wait in memory, unless the sums of a part leave half the registers free."""
         code, layout, width = self.code, self.layout, self.layout.width
-        ((parts, stride),), vectors = layout.taps, layout.tile.vectors
+        parts, vectors = math.prod(extent for extent, _ in layout.taps), layout.tile.vectors
         places = [] if layout.keeps_totals else [code.scratch(total.dtype, width) for total in initial]
         for place, total in zip(places, initial, strict=False):
             place.store(total)
         with code.loop(0, code.parameter(parts), carry=[] if places else initial) as loop:
             zeros = [code.constant(0, layout.dot.accumulator, width)] * len(initial)
-            sums = self._over_run(zeros, self._moved(at, loop.index * stride, loop.index * layout.steps))
+            sums = self._over_run(zeros, self._moved(at, self._tap_offset(loop.index), loop.index * layout.steps))
             for vector in range(vectors):
                 scale = scales and self._scale(scales, code.as_index(loop.index), vector)
                 for position in range(vector, len(sums), vectors):
@@ -94,6 +96,15 @@ class TileWriter:
                     else:
                         loop.carried[position] = total
         return loop.carried or [place.load(width) for place in places]
+
+    def _tap_offset(self, tap: Index) -> Index:
+        """Where a tap's inputs start, from its number among all the taps."""
+        (_, outermost), *inner = self.layout.taps
+        offset: Index = 0
+        for extent, stride in reversed(inner):
+            number = self.code.as_index(tap)
+            tap, offset = number.apply("divide", extent), number.apply("remainder", extent) * stride + offset
+        return tap * outermost + offset
 
     def _scale(self, scales: Pointer, part: Value, vector: int) -> Value:
         layout = self.layout
