@@ -14,6 +14,7 @@ STEPS_PER_LOAD = 4  # on Arm, where each of them multiplies by one lane of what 
 _MOST_PIXELS = 14
 _MOST_NARROW_PIXELS = 8  # without AVX-512: more are bound by loads, and Arm takes 16-bit lanes from half its registers
 _MOST_VECTORS = 8
+_SHALLOW_STEPS, _MOST_SHALLOW_SUMS = 32, 16  # so that the core overlaps one tile's epilogue with the next one's sums
 _LATENCY = 4  # cycles until an accumulator can be added to again
 _L1_BYTES = 24 << 10  # the part of the first cache that weights can count on
 _TILE_CYCLES = 12  # to find a tile's addresses and leave its loops
@@ -48,6 +49,8 @@ def best_tiles(
         if target.is_arm:  # every pixel holds a register with its inputs for several steps
             most = (target.registers - spare_registers - wide - 3) // (wide + 1)
         most = most if target.has_masks else min(most, _MOST_NARROW_PIXELS)
+        if target.is_recent_zen and steps <= _SHALLOW_STEPS:
+            most = min(most, _MOST_SHALLOW_SUMS // wide)
         tiles = []
         for high in range(1, min(most, _MOST_PIXELS, extent or _MOST_PIXELS) + 1):
             streamed = vectors * steps * target.vector_bytes > _L1_BYTES
