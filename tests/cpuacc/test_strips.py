@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from cpuacc.layers import Layers, steps_for
+from cpuacc.layers import Layers, compile_as_for_recent_zen, steps_for
 from litert_models import check_network
 from onnx_text import model
 
@@ -185,6 +185,24 @@ def test_integers_are_exact_in_winograds_method(monkeypatch, rows, columns, dtyp
         step.label.split()[0] in ("Winograd", "Transform")
         for step in steps_for(graph, dataclasses.replace(target, strips=StripSizes()))
     )
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("int8", 127), ("uint8", 100), ("uint8", 127)])
+def test_factored_integers_are_exact_at_their_extremes(monkeypatch, dtype, most):
+    """Uniform weights and a checkered image have the greatest transforms. In the last case their sum overflows."""
+    compile_as_for_recent_zen(monkeypatch)
+    rng, graph, limits = np.random.default_rng(0), delegate.Graph(), np.iinfo(dtype)
+    middle = limits.min + 128
+    squares = np.add.outer(np.arange(16) // 2, np.arange(16) // 2) % 2
+    x = np.stack([squares, squares, 1 - squares])[..., None].repeat(70, 3) * 255 + limits.min
+    x[0] = rng.integers(limits.min, limits.max, x.shape[1:])
+    weights = middle + most * rng.choice([-1, 1], (50, 1, 1, 70)) * np.ones((3, 3, 1))
+    image = graph.input("x", x.shape, dtype, Quantization(1.0, middle))
+    weights = graph.constant(weights, dtype, Quantization(1.0, middle))
+    graph.output("0", graph.apply(ops.Conv2D(padding="same"), image, weights, quantization=Quantization(2e4, middle)))
+    ours, reference = results_of(graph, {"x": x.astype(dtype)})
+    np.testing.assert_array_equal(ours, reference)
+    assert len(np.unique(reference)) > 20
 
 
 def test_what_a_tile_computes_past_the_image_raises_no_error(monkeypatch):

@@ -123,7 +123,7 @@ class _Preparer:
         elif isinstance(primitive, Map):
             builder.emit(with_long_rows(builder, with_short_axis_apart(builder, primitive), self.target.lanes))
         elif isinstance(primitive, Conv) and (forms := self.dots.winograd_forms(primitive)):
-            builder.emit(as_winograd(primitive, forms, self.dots.dot(primitive)))
+            builder.emit(as_winograd(primitive, forms, self.dots.dot(primitive), self.target))
         elif isinstance(primitive, Conv | MatMul):
             details = {"approximate": self.fast_math, "streamed": self.streamed, "bits": self.dots.bits(primitive)}
             dot = self.dots.dot(primitive)

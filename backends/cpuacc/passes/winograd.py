@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from delegate.graph import Array, Shape
-from delegate.lowering import Accumulator, Builder, Conv, Primitive, View, map_views, transform
+from delegate.lowering import Accumulator, Builder, Conv, Load, Primitive, Reduce, View, map_views, transform
 from delegate.lowering.builder import constant, position
 from delegate.lowering.expr import minimum, select
 from delegate.lowering.passes import recast
@@ -20,7 +20,7 @@ from delegate.sizes import example, is_open
 
 from ..codegen.instructions import FLOAT16_BITS, Dot, choose_dot
 from ..codegen.vector import FLOAT32, INT16, INT32, UINT8
-from ..kernels.product import Product
+from ..kernels.product import ExactlyFactored, Product
 from ..kernels.winograd import LARGEST_INTEGER_SUM, GuardedTransform, Transform, transformed_weights
 from ..target import Target
 
@@ -28,11 +28,12 @@ _LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more
 _MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image
 _LEAST_CHANNELS_ALONG_ONE_AXIS, _MOST_PRODUCTS_ALONG_ONE_AXIS = 48, 0.7  # which saves less, and has less to transform
 _MOST_TAPS = 49  # the guard would overstate the error of a larger window, and seldom keep its sums
+_LEAST_FACTORED_CHANNELS, _FACTORED_TILES = 48, 8  # from which on the inner-product trick pays for integers
+_LARGEST_TRANSFORMED_INPUT = {"i": 100 * 128, "u": 68 * 255}  # from all of a place's factors, or those of one sign
 _FEW_TILES, _MANY_TILES = 4, 36
 _WEIGHT_BYTES_PER_TILE = 300_000  # with few tiles, more would take longer to read than they save, and too much memory
-# A dot product of bytes is twice as fast as one of int16, which leaves less to gain. From 24 channels on, one
-# thread gains a little, but two lose more.
-_LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 64, 200_000
+# A dot product of bytes is twice as fast as one of int16, which leaves less to gain.
+_LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 32, 200_000
 
 
 class Form(NamedTuple):
@@ -60,6 +61,8 @@ class Winograd(Conv):
     dot: Dot
     transformed: View
     """[rows, columns, groups, channels, outputs]"""
+    may_factor: bool = False
+    """Whether the product takes the inner-product trick."""
 
     def period(self, axis: int) -> int:
         """The rows (axis 0) or columns that one tile of each phase covers."""
@@ -129,7 +132,7 @@ def _centered(conv: Conv) -> Array:
     return weights if weights.dtype == FLOAT32 else weights.astype(np.int16) - conv.weight_zero_point
 
 
-def as_winograd(conv: Conv, forms: Forms, dot: Dot) -> Winograd:
+def as_winograd(conv: Conv, forms: Forms, dot: Dot, target: Target) -> Winograd:
     if example(conv.output.shape[1]) == 1:  # strips are made of rows
         conv, forms = conv.map_views(lambda view: view.move_axis(1, 2)).replace(windows=conv.windows[::-1]), forms[::-1]
     weights, value = _centered(conv), conv.value
@@ -147,7 +150,20 @@ def as_winograd(conv: Conv, forms: Forms, dot: Dot) -> Winograd:
     )
     places = rows.places, columns.places
     transformed = View.constant(transformed_weights(taps, places).reshape(*places, -1, *taps.shape[4:]), dot.weight)
-    return recast(conv, Winograd, value=value, forms=forms, dot=dot, transformed=transformed)
+    winograd = recast(conv, Winograd, value=value, forms=forms, dot=dot, transformed=transformed)
+    return winograd.replace(may_factor=True) if target.is_recent_zen and _suits_factoring(winograd) else winograd
+
+
+def _suits_factoring(conv: Winograd) -> bool:
+    (*_, channels, outputs), tiles = conv.transformed.shape, example(math.prod(tile_counts(conv)[1:]))
+    if (
+        conv.dot.group != 2
+        or channels % 2
+        or min(channels, outputs) < _LEAST_FACTORED_CHANNELS
+        or tiles < _FACTORED_TILES
+    ):
+        return False
+    return int(abs(conv.transformed.array()).max()) + _LARGEST_TRANSFORMED_INPUT[conv.input.dtype.kind] < 2**15
 
 
 def tile_counts(conv: Winograd) -> tuple[int, ...]:
@@ -192,17 +208,29 @@ def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive
         weights = conv.transformed.broadcast_to((*x.shape[:5], *conv.transformed.shape))
         macs = example(conv.macs * math.prod(x.shape[:3])) // example(math.prod(tiles[:3]))
         fields = {"input": x, "weights": weights, "useful_macs": macs}
-        sums = builder.accumulate(
-            Product, (*x.shape[:7], weights.shape[-1]), conv.dot.accumulator, dot=conv.dot, **fields
-        )
+        output = View.empty((*x.shape[:7], weights.shape[-1]), conv.dot.accumulator)
+        product = Product(output=output, value=Accumulator(output.dtype), dot=conv.dot, **fields)
+        builder.emit(_factored(builder, product) if conv.may_factor else product)
         value = map_views(conv.value, by_tile)
-        outward = Transform(output=by_tile(conv.output), value=value, input=sums, **output_ends)
+        outward = Transform(output=by_tile(conv.output), value=value, input=output, **output_ends)
         if conv.dot.accumulator == FLOAT32:
             height, width = (form.outputs + w.size - 1 for form, w in zip(conv.forms, conv.windows, strict=True))
             patches, filters = by_tile(conv.input, height, width), conv.weights.move_axis(0, -1)
             outward = recast(outward, GuardedTransform, patches=patches, weights=filters)
         builder.emit(outward)
     return builder.primitives, primitives
+
+
+def _factored(builder: Builder, product: Product) -> ExactlyFactored:
+    """By the identity in `product/factoring.py`. It is exact modulo 2³², since an input plus a weight fits int16."""
+    x, weights = product.input.take(-2, 0), product.weights.take(-3, 0).without_repeats().array()
+    third, shape = x.shape[-1] // 6 * 2, product.output.shape
+    body = Load(x.slice(-1, 0, third)).cast(INT32) * Load(x.slice(-1, third, third)).cast(INT32)
+    rows = View.empty(shape[:-1], INT32)
+    builder.emit(Reduce(output=rows, value=0 - Accumulator(INT32), kind="sum", extents=(third,), body=body))
+    columns = np.einsum("...ij,...ij->...j", weights[..., :third, :], weights[..., third : 2 * third, :], dtype=INT32)
+    value = product.value + Load(rows.insert_axis(-1, shape[-1])) + Load(View.constant(-columns).broadcast_to(shape))
+    return recast(product, ExactlyFactored, value=value, third=third)
 
 
 def _last_places(builder: Builder, conv: Winograd, tiles: Shape, axis: int, is_input: bool) -> View | None:

@@ -3,12 +3,13 @@
 from .constants import PackedLayout
 from .digits import DigitRows, in_digits, write_digit_rows
 from .factoring import ScaledRows, factored, factoring_pays, write_scaled_rows
-from .layout import Product
+from .layout import ExactlyFactored, Product
 from .loops import write_product
 from .rounding import RoundedRows, rounded, write_rounded_rows
 
 __all__ = [
     "DigitRows",
+    "ExactlyFactored",
     "PackedLayout",
     "Product",
     "RoundedRows",

@@ -11,6 +11,7 @@ from ...codegen import memory
 from ...codegen.instructions import add_product, broadcast
 from ...codegen.vector import BOOL, FLOAT32, SCALAR, Pointer, Value, select
 from ..loop_nest import Cursor
+from .layout import ExactlyFactored
 from .results import finish, table_at
 from .sums import Operands, Sums, TileWriter
 
@@ -92,6 +93,22 @@ class FactoredWriter(TileWriter):
         if at.input.dtype == FLOAT32:
             return map(broadcast, self._pixel_inputs(at))
         return self._single_inputs(at, self.layout.group)
+
+
+class ExactlyFactoredWriter(FactoredWriter):
+    """The thirds follow each other in the run, and then come any steps that are left."""
+
+    write = TileWriter.write
+
+    def _over_run(self, sums: Sums, at: Operands) -> Sums:
+        product, group = self.layout.product, self.layout.group
+        assert isinstance(product, ExactlyFactored) and self.layout.folds == 1
+        steps = product.third // group
+        with self.code.loop(0, steps, carry=sums) as loop:
+            here = self._moved(at, loop.index * group, loop.index)
+            first, second, last = (self._moved(here, part * product.third, part * steps) for part in range(3))
+            loop.carried = self._step(self._factored_steps(loop.carried, first, second), last, self._inputs(last))
+        return self._whole_steps(loop.carried, at, range(3 * steps, self.layout.steps), 1)
 
 
 def _is_nan(x: Value) -> Value:

@@ -85,6 +85,14 @@ class InDigits(Factored):
     """One whose inputs `digits.py` has cut into bytes instead. A third table starts the sums of the top byte."""
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ExactlyFactored(Product):
+    """One of int16 that takes the same trick with no scaling. Its `value` takes off the terms of rows and columns."""
+
+    third: int
+    """Elements of the run. The first so many are paired with the next."""
+
+
 class Layout:
     """The tile of a product, and how its sums and channels are cut. `PackedLayout` adds the packed operands.
 
@@ -196,7 +204,7 @@ class Layout:
                 return matrix_tiles(extent or 1 << 20, vectors, depth // self.chunk_steps, self.epilogue.instructions)
             if isinstance(self.product, InDigits):
                 return digit_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)
-            if isinstance(self.product, Factored):
+            if isinstance(self.product, Factored | ExactlyFactored):
                 return factored_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)
             if self.product.skips_zeros:
                 return skipping_tiles(self.target, extent, vectors, depth, self.epilogue.instructions)

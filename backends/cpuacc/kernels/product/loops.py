@@ -14,8 +14,8 @@ from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
 from .constants import PackedLayout
 from .digits import DigitWriter
-from .factored_sums import FactoredWriter
-from .layout import Factored, InDigits, Product
+from .factored_sums import ExactlyFactoredWriter, FactoredWriter
+from .layout import ExactlyFactored, Factored, InDigits, Product
 from .matrix_sums import MatrixWriter
 from .narrow import widened
 from .skipping import SkippingWriter
@@ -27,7 +27,11 @@ _ARM_WEIGHT_BYTES_PER_PASS = 16 << 10  # these stay in the first cache, since sm
 _FETCHING_TILES = 8
 _FEW_TILES = 8
 _MOST_TILES_WITHOUT_PANEL = 2  # so few tiles each widen narrow weights as they read them
-_WRITERS: dict[type[Product], type[TileWriter]] = {Factored: FactoredWriter, InDigits: DigitWriter}
+_WRITERS: dict[type[Product], type[TileWriter]] = {
+    ExactlyFactored: ExactlyFactoredWriter,
+    Factored: FactoredWriter,
+    InDigits: DigitWriter,
+}
 
 
 def write_product(code: Code, layout: PackedLayout) -> Work:
