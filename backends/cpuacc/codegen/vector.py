@@ -175,9 +175,9 @@ class Value:
     def bitcast(self, dtype: DTypeLike, lanes: int | None = None) -> Value:
         dtype = np.dtype(dtype)
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize if lanes is None else lanes
-        if type_text(dtype, lanes) == self.type:
+        if (type_ := type_text(dtype, lanes)) == self.type:
             return Value(self.code, dtype, lanes, self.text)
-        return self.code.emit(dtype, lanes, f"bitcast {self} to {type_text(dtype, lanes)}")
+        return Value(self.code, dtype, lanes, self.code.assign_once(f"bitcast {self.type} {self.text} to {type_}"))
 
     def index(self) -> Value:
         """A single lane, as an index."""
@@ -365,6 +365,7 @@ class Code:
         """The functions that the code calls, by name."""
         self._count = 0
         self._block = "entry"
+        self._assigned: dict[tuple[str, str], str] = {}
 
     def source(self, result: str = "i32 0") -> str:
         return "\n".join(
@@ -385,6 +386,11 @@ class Code:
         name = f"%v{self._count}"
         self._lines.append(f"{name} = {instruction}")
         return name
+
+    def assign_once(self, instruction: str) -> str:
+        """For an instruction without effects. LLVM would merge its repeats in a block, but takes time for each."""
+        key = self._block, instruction
+        return self._assigned.get(key) or self._assigned.setdefault(key, self.assign(instruction))
 
     def emit(self, dtype: DType, lanes: int, instruction: str) -> Value:
         return Value(self, dtype, lanes, self.assign(instruction))
