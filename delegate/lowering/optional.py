@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..errors import UnsupportedError
+from ..fields import dataclass
 from ..graph.ops.scattering import Combination
 from ..sizes import is_open
 from .builder import Builder, constant, element, placed, position, spread

@@ -5,14 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from ..backend import Lifetime
 from ..caching import cached_property
-from ..fields import describe_fields
+from ..fields import dataclass, describe_fields
 from ..graph import DType, Shape
 from ..graph.ops import Window
 from ..sizes import is_open

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from ..fields import dataclass
 from .builder import Builder, constant, unrolled
 from .expr import Constant, Load
 from .primitives import Primitive

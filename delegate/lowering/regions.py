@@ -10,9 +10,9 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..fields import dataclass
 from .primitives import Primitive, Program
 from .view import Storage, View
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from ..fields import dataclass
 from .builder import Builder, position, unrolled
 from .expr import Expr, Load, call, maximum, minimum, select
 from .primitives import Primitive

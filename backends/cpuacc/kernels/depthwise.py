@@ -16,11 +16,11 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.graph import Array
 from delegate.lowering import DepthwiseConv, Storage, View
 from delegate.sizes import example, is_open

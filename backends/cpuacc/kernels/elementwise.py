@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from delegate.fields import dataclass
 from delegate.lowering import Load, Map, Scatter, View
 from delegate.lowering.optional import CombiningScatter
 from delegate.sizes import example, is_open

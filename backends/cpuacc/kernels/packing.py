@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from delegate.backend import Blob, aligned_bytes
+from delegate.fields import dataclass
 from delegate.graph import Array, DType, Shape
 from delegate.lowering import Storage, View
 from delegate.lowering.view import dense_strides

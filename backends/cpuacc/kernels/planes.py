@@ -10,11 +10,11 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.graph.ops import Window
 from delegate.lowering import Pool, View
 from delegate.lowering.primitives import identity

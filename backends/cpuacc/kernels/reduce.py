@@ -7,8 +7,8 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from delegate.fields import dataclass
 from delegate.lowering import Reduce, View
 from delegate.lowering.primitives import identity
 from delegate.sizes import example, greatest, is_open

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.lowering import TopK
 from delegate.sizes import example
 

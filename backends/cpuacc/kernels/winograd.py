@@ -17,10 +17,10 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.graph import Array
 from delegate.lowering import Primitive, View
 from delegate.sizes import example

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 
+from delegate.fields import dataclass
 from delegate.lowering import Accumulator, Primitive, Program, Storage
 from delegate.lowering.passes import Accesses, block_pass
 from delegate.sizes import example

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from delegate.bit_packing import unpack
+from delegate.fields import dataclass
 from delegate.graph import Array, DType
 from delegate.lowering import (
     Accumulator,

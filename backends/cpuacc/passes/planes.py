@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.graph import Graph, Node, Op, Tensor, ops
 from delegate.graph.ops import Window
 from delegate.graph.ops.elementwise import Elementwise

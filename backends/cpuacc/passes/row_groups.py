@@ -9,8 +9,8 @@ import dataclasses
 import itertools
 import math
 import operator
-from dataclasses import dataclass
 
+from delegate.fields import dataclass
 from delegate.graph.rewriting import MismatchError, need
 from delegate.lowering import Accumulator, Map, Primitive, Program, Reduce, Storage, View, loads, walk
 from delegate.lowering.passes import Accesses, block_pass

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from delegate.fields import dataclass
 from delegate.lowering import Map, Primitive, Reduce, Storage, View, loads, map_views
 from delegate.sizes import example, is_open
 

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from delegate.caching import cached_property
+from delegate.fields import dataclass
 from delegate.graph import Graph, Tensor
 from delegate.lowering import Accumulator, Map, Primitive, Program, Reduce, Storage, View
 from delegate.lowering.passes import block_pass, program_pass

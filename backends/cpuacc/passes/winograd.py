@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.graph import Array, Shape
 from delegate.lowering import Accumulator, Builder, Conv, Load, Primitive, Reduce, View, map_views, transform
 from delegate.lowering.builder import constant, position

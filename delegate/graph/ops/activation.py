@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import broadcast_shapes, require, require_dtype
 from ..types import Tensor, TensorType

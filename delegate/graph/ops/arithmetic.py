@@ -1,8 +1,8 @@
 """Elementwise arithmetic on operands that broadcast."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import require, require_dtype
 from ..types import DType, Tensor, TensorType

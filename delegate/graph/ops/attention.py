@@ -1,8 +1,8 @@
 """Attention."""
 
 import math
-from dataclasses import dataclass
 
+from ...fields import dataclass
 from ...tolerance import OF_PRODUCTS
 from ..op import Op, broadcast_shapes, require, require_dtype
 from ..types import Tensor, TensorType

@@ -4,9 +4,9 @@ The weights are a uint8 constant [rows, bytes] that holds signed integers of `bi
 bits. The scales are a float constant [rows, blocks], and a block is a whole number of bytes.
 """
 
-from dataclasses import dataclass
 from typing import ClassVar
 
+from ...fields import dataclass
 from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_quantized, require_rank
 from ..types import Tensor, TensorType

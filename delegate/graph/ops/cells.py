@@ -1,7 +1,6 @@
 """One step of the two rarer kinds of LSTM that TFLite has. `Lstm` is the usual one."""
 
-from dataclasses import dataclass
-
+from ...fields import dataclass
 from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_quantized, require_rank
 from ..types import Quantization, Shape, Tensor, TensorType

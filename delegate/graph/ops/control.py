@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from ...fields import dataclass
 from ...tolerance import OF_PRODUCTS
 from ..graph import Graph, Node
 from ..op import Op, require

@@ -1,11 +1,11 @@
 """Ops that change the element type."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
 from ...bit_packing import NARROW_INTEGERS
+from ...fields import dataclass
 from ..op import Op, require, require_dtype, require_quantized
 from ..types import Tensor, TensorType
 from .elementwise import Elements

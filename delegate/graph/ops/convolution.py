@@ -1,8 +1,9 @@
 """Convolutions. Images are [batch, height, width, channels], and volumes have a depth before the height."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar
 
+from ...fields import dataclass
 from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_rank
 from ..types import Shape, Tensor, TensorType

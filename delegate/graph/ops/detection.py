@@ -1,8 +1,8 @@
 """Ops that choose among overlapping boxes. A box is (top, left, bottom, right). On equal scores, the first box wins."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype, require_quantized, require_rank, require_same_dtype
 from ..types import Tensor, TensorType

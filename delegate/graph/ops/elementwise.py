@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from ...dtypes import integer_range
+from ...fields import dataclass
 from ..op import Op, broadcast_shapes, require, require_quantized, require_same_dtype
 from ..types import DType, Tensor, TensorType
 

@@ -1,9 +1,9 @@
 """Ops that take their positions from a tensor of indices. An index out of range raises ExecutionError."""
 
 import math
-from dataclasses import dataclass
 
 from ...bit_packing import NARROW_INTEGERS
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import Op, normalize_axis, require, require_dtype, require_same_dtype
 from ..types import Shape, Tensor, TensorType

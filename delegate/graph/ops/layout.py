@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from ...fields import dataclass
 from ..op import Op, normalize_axis, require, require_same_dtype
 from ..types import Quantization, Tensor, TensorType
 from .shape import rearranged

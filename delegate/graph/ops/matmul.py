@@ -1,9 +1,8 @@
 """Matrix products."""
 
-from dataclasses import dataclass
-
 from numpy.typing import DTypeLike
 
+from ...fields import dataclass
 from ...tolerance import OF_PRODUCTS
 from ..op import Op, broadcast_shapes, require, require_dtype, require_rank
 from ..types import Tensor, TensorType

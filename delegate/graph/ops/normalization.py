@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ...dtypes import integer_range
+from ...fields import dataclass
 from ...tolerance import OF_PRODUCTS, Tolerance
 from ..op import Op, normalize_axis, require, require_dtype, require_quantized
 from ..types import Quantization, Tensor, TensorType

@@ -1,8 +1,8 @@
 """Padding."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from ...fields import dataclass
 from ..op import Op, require, require_same_dtype
 from ..types import Tensor, TensorType
 from .shape import rearranged

@@ -1,10 +1,11 @@
 """Pools over the spatial axes of [batch, ..., channels], and windows over any axes."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, Literal
 
 import numpy as np
 
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype, require_quantized, require_same_dtype
 from ..types import Array, Tensor, TensorType

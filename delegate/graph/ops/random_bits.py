@@ -1,8 +1,8 @@
 """Random number generators whose state is an input, so that every backend gives the same numbers."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from ...fields import dataclass
 from ..op import Op, require, require_dtype
 from ..types import Tensor, TensorType
 

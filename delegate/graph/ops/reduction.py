@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import Op, normalize_axis, require, require_dtype, require_quantized
 from ..types import Tensor, TensorType

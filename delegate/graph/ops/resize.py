@@ -1,9 +1,8 @@
 """Ops that resample [batch, height, width, channels] to another height and width."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype, require_rank
 from ..types import Tensor, TensorType

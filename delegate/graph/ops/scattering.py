@@ -1,8 +1,8 @@
 """Ops that write rows at positions given by a tensor of indices, which may repeat."""
 
-from dataclasses import dataclass
 from typing import Literal, get_args
 
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype, require_rank, require_same_dtype
 from ..types import Tensor, TensorType

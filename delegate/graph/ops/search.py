@@ -1,11 +1,10 @@
 """Ops that find elements. On a tie the first element wins, and NaN loses to every number."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ...dtypes import integer_range
+from ...fields import dataclass
 from ..op import Op, normalize_axis, require, require_dtype
 from ..types import Tensor, TensorType
 

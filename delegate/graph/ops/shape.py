@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from ...fields import dataclass
 from ..op import Op, broadcast_shapes, require
 from ..types import Tensor, TensorType
 

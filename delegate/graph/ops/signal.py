@@ -1,7 +1,6 @@
 """The Fourier transform, and the parts of complex numbers."""
 
-from dataclasses import dataclass
-
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import Op, require, require_dtype
 from ..types import Tensor, TensorType

@@ -1,7 +1,6 @@
 """The plain recurrent network, without gates."""
 
-from dataclasses import dataclass
-
+from ...fields import dataclass
 from ...tolerance import OF_PRODUCTS
 from ..op import Op, require, require_dtype, require_rank
 from ..types import Tensor, TensorType

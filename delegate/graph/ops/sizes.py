@@ -1,7 +1,6 @@
 """Ops that turn open sizes into tensor values. Only backends that take open sizes receive them."""
 
-from dataclasses import dataclass
-
+from ...fields import dataclass
 from ..op import Op
 from ..types import TensorType
 

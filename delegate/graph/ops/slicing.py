@@ -1,7 +1,6 @@
 """Ops that read or replace a regular part of a tensor."""
 
-from dataclasses import dataclass
-
+from ...fields import dataclass
 from ..op import Op, normalize_axis, require, require_same_dtype
 from ..types import Tensor, TensorType
 from .indexing import require_indices

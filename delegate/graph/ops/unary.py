@@ -1,10 +1,9 @@
 """Mathematical functions of one element."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...fields import dataclass
 from ...tolerance import Tolerance
 from ..op import require
 from ..types import Tensor, TensorType

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from ...errors import GraphError, UnsupportedError
+from ...fields import dataclass
 from ...graph import Graph, Node, Tensor, ops
 from ...sizes import Size, Trace, is_open
 from .size_folding import constant_of_sizes, holds_sizes

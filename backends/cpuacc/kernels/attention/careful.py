@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 import operator
-from dataclasses import dataclass
 
+from delegate.fields import dataclass
 from delegate.lowering import Attention, Expr, View
 from delegate.lowering.optional import LOWEST_FLOAT
 from delegate.sizes import example

@@ -10,8 +10,8 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
+from delegate.fields import dataclass
 from delegate.lowering import Attention, View
 from delegate.lowering.optional import LOWEST_FLOAT
 from delegate.sizes import example, greatest, is_open

@@ -12,9 +12,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from delegate.fields import dataclass
 from delegate.lowering import Accumulator, Attention, Call, Constant, Expr, View, transform, walk
 
 from ...codegen.functions import rough_softmax_power

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from delegate.fields import dataclass
 from delegate.graph import DType
 from delegate.lowering import Accumulator, Primitive, View
 from delegate.sizes import example

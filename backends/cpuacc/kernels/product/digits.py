@@ -15,10 +15,10 @@ import dataclasses
 import functools
 import math
 import operator
-from dataclasses import dataclass
 
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.graph import Array
 from delegate.lowering import Accumulator, View
 from delegate.lowering.passes import recast

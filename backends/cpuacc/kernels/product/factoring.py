@@ -23,11 +23,11 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.graph import Array
 from delegate.lowering import Accumulator, Conv, MatMul, View
 from delegate.lowering.passes import recast

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import xxhash
 
 from delegate.backend.sources import source_hash
+from delegate.fields import dataclass
 from delegate.graph import Array
 from delegate.lowering import View
 from delegate.lowering.primitives import Contraction

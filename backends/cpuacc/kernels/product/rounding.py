@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import math
 import operator
-from dataclasses import dataclass
 
 import numpy as np
 
+from delegate.fields import dataclass
 from delegate.lowering import Accumulator, View
 
 from ...codegen import memory

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
+from delegate.fields import dataclass
 from delegate.graph import DType
 from delegate.lowering import Primitive, View
 from delegate.sizes import example
