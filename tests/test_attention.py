@@ -130,3 +130,18 @@ def test_a_last_part_of_fewer_keys_than_a_vector_holds(rows):
     arrays = normal(rows, 8), normal(65, 8), normal(65, 8)
     with guards("end"):
         assert_near(attend("CpuAcc", ops.Attention(), *arrays), plain(*arrays))
+
+
+@pytest.mark.parametrize("shares_mask", [False, True])
+@pytest.mark.parametrize(("rows", "length", "depth", "width"), [(3, 150, 64, 64), (4, 67, 24, 200), (1, 5, 3, 1)])
+def test_decoding_from_a_cache_whose_rows_hold_all_heads(backend, rows, length, depth, width, shares_mask):
+    arrays = {"q": normal(2, 3, rows, depth), "k": normal(2, length, 3, depth), "v": normal(2, length, 3, width)}
+    ends = np.reshape([length - 1] if shares_mask else [length, 2, length // 2], (-1, 1, 1))
+    arrays["visible"] = visible = (np.arange(length) < ends) & (np.arange(length) > 0)
+    graph = delegate.Graph()
+    queries, *cache, mask = (graph.input(name, x.shape, x.dtype) for name, x in arrays.items())
+    by_head = (graph.apply(ops.Transpose((0, 2, 1, 3)), x) for x in cache)
+    graph.output("y", graph.apply(ops.Attention(0.2), queries, *by_head, mask))
+    expected = plain(arrays["q"], *(arrays[x].swapaxes(1, 2) for x in "kv"), np.where(visible, 0, -np.inf), scale=0.2)
+    with guards("end"):
+        assert_near(delegate.load(graph, backends=[backend]).run(arrays)["y"], expected)

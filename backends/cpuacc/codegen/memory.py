@@ -125,15 +125,25 @@ def prefetch_run(first: Pointer, count: int, first_cache: bool = False) -> None:
         prefetch(first.moved(start), first_cache=first_cache)
 
 
-def prefetch_stream(position: Pointer, end: Pointer, reads_in_order: bool = True) -> None:
+def prefetch_page(pointer: Pointer) -> None:
+    """Ask for the first line of a page, so that its address is translated early. That takes several reads of memory."""
+    prefetch((pointer.address() & -_PAGE_BYTES).pointing_to(pointer.dtype))
+
+
+def prefetch_stream(position: Pointer, end: Pointer) -> None:
     """For a reader that calls it once for each line up to `end`, and finds them all fetched when it gets there.
 
     A Zen 3 core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
-    are asked for across its pages. That nearly halves the speed of a Zen 5 that reads in order, so it asks in order.
+    are asked for across its pages. That nearly halves the speed of a Zen 5, so it asks in order.
     So does Arm, whose narrow cores would spend a third of their instructions on these addresses.
     """
-    if position.code.target.is_arm or (reads_in_order and position.code.target.is_recent_zen):
+    if position.code.target.is_arm:
         prefetch(position.cast("u1").moved(_PAGE_BYTES))
+        return
+    if position.code.target.is_recent_zen:
+        prefetch(position.cast("u1").moved(2 * _PAGE_BYTES), first_cache=True)
+        if position.shift % (_PAGE_BYTES // 2) < LINE_BYTES:  # once in each iteration of an unrolled loop
+            prefetch_page(position.cast("u1").moved(6 * _PAGE_BYTES))
         return
     address = position.address() + STREAM_WINDOW_BYTES
     page = (address & (_STREAM_PAGES - 1) * LINE_BYTES) * (_PAGE_BYTES // LINE_BYTES)

@@ -14,6 +14,7 @@ from delegate.sizes import example, is_open
 
 from ..codegen.vector import FLOAT32
 from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows, RoundedAttention, Words
+from ..kernels.product.rows import row_length
 
 DenseAlong = Callable[[View, int], View]
 """Gives a view whose stride along an axis is 1, if need be of a copy that other layers share."""
@@ -74,7 +75,7 @@ def _emit_in_parts(builder: Builder, attention: Attention, dense_along: DenseAlo
     *rows, width = attention.output.shape
     length = _part_length(keys)
     shape = (*rows, -(-keys.shape[-2] // length))
-    parts = View.empty((*shape, width + 2), FLOAT32)
+    parts = View.empty((*shape, row_length(width + 2, FLOAT32)), FLOAT32).slice(-1, 0, width + 2)
     laid_out = attention.replace(output=parts, queries=dense_along(attention.queries, -1), keys=keys, values=values)
     builder.emit(recast(laid_out, AttentionInParts, part_length=length))
 
@@ -91,7 +92,7 @@ def _emit_in_parts(builder: Builder, attention: Attention, dense_along: DenseAlo
 def _part_length(keys: View) -> int:
     """How many keys a task takes.
 
-    Where the heads lie side by side in each row, few, so that those rows stay in the cache from one head to the next.
+    Where the heads lie side by side in each row, a task takes them all, and so few keys.
     Otherwise as many as leave enough tasks for the threads.
     """
     *batch, length, depth = map(example, keys.shape)

@@ -79,9 +79,9 @@ def _copy(source: Matrix, target: Matrix, ahead: int = 0) -> None:
         if ahead and is_crossed:  # the bands that share a line each fetch a share of the lanes
             here = source.starting_at(row & -lanes, column + (row & lanes - 1))
             for lane in range(band):
-                memory.prefetch(here.at(0, lane).moved(distance))
+                memory.prefetch(here.at(0, lane).moved(distance), first_cache=True)
         elif ahead:
-            memory.prefetch(first.moved(distance))
+            memory.prefetch(first.moved(distance), first_cache=True)
         if is_crossed:
             vectors = transposed(first, source.strides[1], band, lanes)
         else:

@@ -10,9 +10,10 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from delegate.fields import dataclass
-from delegate.lowering import Attention, View
+from delegate.lowering import Attention
 from delegate.lowering.optional import LOWEST_FLOAT
 from delegate.sizes import example, greatest, is_open
 
@@ -24,6 +25,7 @@ from ...codegen.vector import (
     Code,
     Index,
     Loop,
+    Pointer,
     Value,
     join,
     lesser,
@@ -33,19 +35,37 @@ from ...codegen.vector import (
     select,
 )
 from ..evaluator import Evaluator, lanes_for
-from ..loop_nest import Axis, Cursor, Tasks, Work, move, start
+from ..loop_nest import SINGLE, Axis, Cursor, Tasks, Work, move, start
 from ..reduce import fold
 from .common import AttentionWriter, Matrix
 
 MOST_ROWS = 4
 _LINE = memory.LINE_BYTES // FLOAT32.itemsize
+_STREAMS = 4  # rows of the cache that are read side by side
 _BYTES_PER_CYCLE = 8  # from memory
 
 Span = tuple[Index, Index]
-Store = Callable[[int, Index, Value, int], None]
-"""Takes a row, a first column, a vector, and how many of its lanes count."""
-Fetch = Callable[[Index, Index], None]
-"""Is told the row and the column of each line of an operand that is read, and asks for one that will be."""
+Fetch = Callable[[Pointer], None]
+"""Is told each line of an operand that is read, and asks for one that will be."""
+
+
+class _OfHeads(NamedTuple):
+    """A matrix for each of the heads that a task takes."""
+
+    first: Matrix
+    stride: int
+
+    def of(self, head: Index) -> Matrix:
+        return self.first._replace(origin=self.first.origin.moved(head * self.stride))
+
+
+class _Product(NamedTuple):
+    """left @ right. The rows of `left` and of `result` are dense, and `right` is dense along one of its axes."""
+
+    left: _OfHeads
+    right: _OfHeads
+    result: _OfHeads
+    fetch: Fetch
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -67,82 +87,86 @@ class FewRows(AttentionWriter):
         super().__init__(code, attention)
         self.rows, self.lanes = int(self.rows), code.target.lanes
         self._registers = code.target.registers - 4  # for sums
+        self._heads = next((axis for axis in reversed(self.batch_axes) if self._is_interleaved(axis)), SINGLE)
+        """The axis of heads that lie side by side in each row of the cache. A task takes them all."""
+        self._turn = 1 if code.target.is_recent_zen else _STREAMS
+        """For how many keys each of them is read in turn. A recent Zen is fastest if it reads strictly in order."""
+
+    def _is_interleaved(self, axis: Axis) -> bool:
+        attention = self.attention
+        return (
+            not is_open(axis.extent)
+            and not (axis.stride(attention.start) or axis.stride(attention.stop))
+            and all(
+                x.strides[-2:] == (x.shape[-1] * axis.extent, 1) and axis.stride(x) == x.shape[-1]
+                for x in (attention.keys, attention.values)
+            )
+        )
 
     def write(self) -> Work:
         code, attention = self.code, self.attention
-        # Heads that lie side by side in the rows of the cache are taken in turn for each part, and others one by one.
-        heads = [axis for axis in self.batch_axes if self._interleaves(axis, attention.keys)][-1:]
         parts = Axis(attention.output.shape[-2], {attention.output: attention.output.strides[-2]})
-        axes = [*(axis for axis in self.batch_axes if axis not in heads), parts, *heads]
+        axes = [*(axis for axis in self.batch_axes if axis is not self._heads), parts]
         tasks, cursor = Tasks([axis.extent for axis in axes], [1] * len(axes)), start(code, self.views)
         with tasks.each(code) as ranges:
             for axis, (index, _) in zip(axes, ranges, strict=True):
                 cursor = move(cursor, axis, index)
-            self._part(cursor, ranges[-1 - len(heads)][0], (heads[0], ranges[-1][0]) if heads else None)
-        nbytes = example(tasks.count) * attention.part_length * (self.depth + self.width) * FLOAT32.itemsize
-        return Work(tasks.count, nbytes / _BYTES_PER_CYCLE)
+            self._part(cursor, ranges[-1][0])
+        keys = example(tasks.count) * attention.part_length * self._heads.extent
+        return Work(tasks.count, keys * (self.depth + self.width) * FLOAT32.itemsize / _BYTES_PER_CYCLE)
 
-    @staticmethod
-    def _interleaves(axis: Axis, view: View) -> bool:
-        """Whether the axis is of heads that lie side by side in each row of the view."""
-        return (
-            view.strides[-1] == 1
-            and axis.stride(view) == view.shape[-1]
-            and view.shape[-1] * axis.extent == view.strides[-2]
-        )
-
-    def _part(self, cursor: Cursor, part: Index, head: tuple[Axis, Index] | None) -> None:
-        """`head` is the axis of interleaved heads, if there is one, and the position on it. It only guides fetching."""
+    def _part(self, cursor: Cursor, part: Index) -> None:
         code, attention, lanes, size = self.code, self.attention, self.lanes, self.attention.part_length
-        queries, keys, values = (Matrix.of(x, cursor) for x in (attention.queries, attention.keys, attention.values))
-        output = Matrix(cursor[attention.output], (self.rows, self.width + 2), (attention.output.strides[-3], 1))
+        heads = self._heads
+        queries, keys, values = (
+            _OfHeads(Matrix.of(x, cursor), heads.stride(x))
+            for x in (attention.queries, attention.keys, attention.values)
+        )
+        rows = Matrix(cursor[attention.output], (self.rows, self.width + 2), (attention.output.strides[-3], 1))
+        output = _OfHeads(rows, heads.stride(attention.output))
+        with code.loop(0, heads.extent) as head:
+            for row in range(self.rows):
+                output.of(head.index).at(row, 0).store(code.constant(0, FLOAT32, self.width + 2))
+                output.of(head.index).at(row, self.width).store(code.constant(LOWEST_FLOAT, FLOAT32))
         first, visible_end = self.visible_range(cursor, 0, self.rows)
         first, end = maximum(first, part * size), minimum(visible_end, (part + 1) * size)
-        with code.when(~(first < end)):
-            for row in range(self.rows):
-                output.at(row, 0).store(code.constant(0, FLOAT32, self.width + 2))
-                output.at(row, self.width).store(code.constant(LOWEST_FLOAT, FLOAT32))
         with code.when(first < end):
             visible = first & -lanes, minimum(end + (lanes - 1) & -lanes, self.length)
             # The last vector of scores moves back to end with the keys, so it may need products from before the part.
             scored = minimum(visible[0], greatest(self.length - lanes, 0)), visible[1]
-            # Each row has a margin before it, for a step that moves back out of the part, and one vector after it.
-            # A step that cannot move back far enough spills into the next margin, where nothing reads it.
-            margin = self._registers * lanes
-            pitch = margin + size + lanes
-            products, powers = (
-                Matrix(code.scratch(FLOAT32, self.rows * pitch), (self.rows, self.length), (pitch, 1)).starting_at(
-                    0, margin - code.as_index(part * size)
-                )
-                for _ in range(2)
-            )
-
-            def fetcher(view: View, matrix: Matrix) -> Fetch:
-                if matrix.strides[1] != 1:
-                    return lambda key, column: memory.prefetch(matrix.at(key, column + MOST_ROWS))
-                ahead, limit = matrix, matrix.at(visible_end, 0)
-                if head and self._interleaves(head[0], view):  # each head asks for its share of the next part
-                    width, origin = matrix.shape[1], matrix.at((part + 1) * size, 0)
-                    origin = origin.moved(head[1] * (size * width - width)).moved(part * (-size * width))
-                    ahead = Matrix(origin, matrix.shape, (width, 1))
-                return lambda key, column: memory.prefetch_stream(ahead.at(key, column), limit, ahead is matrix)
-
-            def store_in(matrix: Matrix) -> Store:
-                return lambda row, column, vector, count: memory.store(matrix.at(row, column), vector, count)
-
-            fetch_keys, fetch_values = fetcher(attention.keys, keys), fetcher(attention.values, values)
+            products, powers = self._scratch_for(part), self._scratch_for(part)
+            fetch_keys, fetch_values = (self._fetcher(x.first, visible_end) for x in (keys, values))
             self._multiply(
-                queries,
-                keys.transposed,
+                _Product(queries, keys._replace(first=keys.first.transposed), products, fetch_keys),
                 (0, self.depth),
                 scored,
-                store_in(products),
-                lambda d, key: fetch_keys(key, d),
             )
-            masks = {view: cursor[view] for view in self.score.views}
-            for row, statistics in enumerate(self._exponentiate(products, powers, masks, visible)):
-                output.at(row, self.width).store(join(statistics))
-            self._multiply(powers, values, visible, (0, self.width), store_in(output), fetch_values)
+            with code.loop(0, heads.extent) as head:
+                masks = move({view: cursor[view] for view in self.score.views}, heads, head.index)
+                statistics = self._exponentiate(products.of(head.index), powers.of(head.index), masks, visible)
+                for row, pair in enumerate(statistics):
+                    output.of(head.index).at(row, self.width).store(join(pair))
+            self._multiply(_Product(powers, values, output, fetch_values), visible, (0, self.width))
+
+    def _scratch_for(self, part: Index) -> _OfHeads:
+        """A float for each row and each key of the part.
+
+        Each row has a margin before it, for a step that moves back out of the part, and one vector after it.
+        A step that cannot move back far enough spills into the next margin, where nothing reads it.
+        """
+        code, size, margin = self.code, self.attention.part_length, self._registers * self.lanes
+        pitch = margin + size + self.lanes
+        rows = Matrix(
+            code.scratch(FLOAT32, self._heads.extent * self.rows * pitch), (self.rows, self.length), (pitch, 1)
+        )
+        return _OfHeads(rows.starting_at(0, margin - code.as_index(part * size)), self.rows * pitch)
+
+    @staticmethod
+    def _fetcher(cache: Matrix, end: Index) -> Fetch:
+        if cache.strides[1] != 1:
+            return lambda place: memory.prefetch(place.moved(_STREAMS * cache.strides[1]), first_cache=True)
+        limit = cache.at(end, 0)
+        return lambda place: memory.prefetch_stream(place, limit)
 
     def _exponentiate(self, products: Matrix, powers: Matrix, masks: Cursor, visible: Span) -> list[list[Value]]:
         """Fill `powers` with exp(score - the greatest of its row), and return each row's greatest and its sum."""
@@ -166,53 +190,64 @@ class FewRows(AttentionWriter):
                 loop.carried[row] += power
         return [[top, fold([total], operator.add)] for top, total in zip(tops, loop.carried, strict=True)]
 
-    def _multiply(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch) -> None:
-        """Part of left @ right. The rows of `left` are dense, and `right` has a stride of 1 along one of its axes."""
+    def _multiply(self, product: _Product, summed: Span, columns: Span) -> None:
+        """Compute these columns of the result, from this part of the sums."""
+        right = product.right.first
         is_dense_column = right.shape[1] == 1 and right.strides[0] == 1
-        if right.strides[1] == 1 and not is_dense_column:
-            self._along_columns(left, right, summed, columns, store, fetch)
+        if right.strides[1] != 1 or is_dense_column:
+            self._along_sums(product, summed, columns)
+        elif self._heads is SINGLE:
+            self._along_columns(product, 0, summed, columns)
         else:
-            self._along_sums(left, right, summed, columns, store, fetch)
+            step = self._turn
+            with self.code.loop(*summed, step) as keys, self.code.loop(0, self._heads.extent) as head:
+                self._along_columns(product, head.index, (keys.index, lesser(keys.index + step, summed[1])), columns)
 
-    def _along_columns(
-        self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch
-    ) -> None:
-        """Each lane is a column of the result."""
+    def _along_columns(self, product: _Product, head: Index, summed: Span, columns: Span) -> None:
+        """Each lane is a column of the result. Where heads take turns, each turn adds to the result so far."""
         code, most = self.code, self.lanes << (self._registers // self.rows).bit_length() - 1
-        size = self.code.tiles.length(right.shape[1], most)
+        left, right, result = (x.of(head) for x in (product.left, product.right, product.result))
+        size, takes_turns = code.tiles.length(right.shape[1], most), self._heads is not SINGLE
+        size = math.gcd(size, right.shape[1]) if takes_turns else size  # no column may be added to twice
         lanes = lanes_for(size, code.target)
         with self._steps(columns, size) as (_, column):
-            with code.loop(*summed, carry=[code.constant(0, FLOAT32, lanes)] * self.rows) as loop:
-                here = right.starting_at(loop.index, column)
+            places = [result.at(row, column) for row in range(self.rows)]
+            sums = [memory.load(x, size, lanes) if takes_turns else code.constant(0, FLOAT32, lanes) for x in places]
+            with code.loop(*summed, carry=sums) as loop:
+                here = right.at(loop.index, column)
                 for line in range(0, size, _LINE):
-                    fetch(loop.index, column + line)
-                vector = memory.load(here.origin, size, lanes)
+                    product.fetch(here.moved(line))
+                vector = memory.load(here, size, lanes)
                 for row in range(self.rows):
                     loop.carried[row] = vector.intrinsic("fmuladd", left.at(row, loop.index).load(1), loop.carried[row])
-            for row, total in enumerate(loop.carried):
-                store(row, column, total, size)
+            for place, total in zip(places, loop.carried, strict=True):
+                memory.store(place, total, size)
 
-    def _along_sums(self, left: Matrix, right: Matrix, summed: Span, columns: Span, store: Store, fetch: Fetch) -> None:
+    def _along_sums(self, product: _Product, summed: Span, columns: Span) -> None:
         """Each element of the result has a vector of partial sums."""
-        code, size = self.code, self.code.tiles.length(right.shape[0], self.lanes)
-        count = (
-            1 << self.code.tiles.length(right.shape[1], min(self._registers // self.rows, self.lanes)).bit_length() - 1
-        )
-        lanes = power_of_two(size)
-        with self._steps(columns, count) as (_, column):
+        code, (depth, width) = self.code, product.right.first.shape
+        size, most = code.tiles.length(depth, self.lanes), min(self._registers // self.rows, self.lanes)
+        if self._heads is not SINGLE:
+            most = min(most, self._turn)
+        elif isinstance(summed[0], Value):  # the sums are over the keys, so each column is a stream of its own
+            most = min(most, _STREAMS)
+        count, lanes = 1 << code.tiles.length(width, most).bit_length() - 1, power_of_two(size)
+        with self._steps(columns, count) as (_, column), code.loop(0, self._heads.extent) as head:
+            left, right, result = (x.of(head.index) for x in (product.left, product.right, product.result))
             with self._steps(summed, size, [code.constant(0, FLOAT32, lanes)] * (self.rows * count)) as (loop, index):
                 factors = [memory.load(left.at(row, index), size, lanes) for row in range(self.rows)]
                 here, is_new = right.starting_at(index, column), None
-                if is_open(right.shape[0]) or right.shape[0] % size:  # the last vector overlaps the one before
+                if is_open(depth) or depth % size:  # the last vector overlaps the one before
                     is_new = ~(code.vector(range(lanes), INT32) < code.as_index(loop.index - index).cast(INT32))
                 for own in range(count):
-                    fetch(index, column + own)
+                    product.fetch(here.at(0, own))
                     vector = memory.load(here.at(0, own), size, lanes)
                     for position, factor in zip(range(own, self.rows * count, count), factors, strict=True):
                         total = factor.intrinsic("fmuladd", vector, loop.carried[position])
                         loop.carried[position] = select(is_new, total, loop.carried[position]) if is_new else total
             for row in range(self.rows):
-                store(row, column, fold(loop.carried[row * count : (row + 1) * count], operator.add), count)
+                total = fold(loop.carried[row * count : (row + 1) * count], operator.add)
+                memory.store(result.at(row, column), total, count)
 
     @contextlib.contextmanager
     def _steps(self, span: Span, size: int, carry: list[Value] | None = None) -> Iterator[tuple[Loop, Index]]:

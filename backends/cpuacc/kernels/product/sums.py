@@ -55,6 +55,8 @@ class TileWriter:
 
     def write(self, cursor: Cursor, ahead: Pointer | None) -> None:
         layout = self.layout
+        if self._stream_end and layout.target.is_recent_zen:
+            self._fetch_tables(cursor)
         biases = [table_at(layout, cursor, vector, 0).load(layout.width) for vector in range(layout.tile.vectors)]
         x = cursor[layout.input]
         x = x.cast(FLOAT16) if layout.dot.accumulator == FLOAT16 else x  # LLVM would not multiply by a lane of bits
@@ -73,6 +75,16 @@ class TileWriter:
         else:
             sums = self._over_taps(initial, operands, layout.taps)
         finish(layout, sums, cursor, functools.partial(scaling_tables, layout, cursor))
+
+    def _fetch_tables(self, cursor: Cursor) -> None:
+        """Ask for the next block's tables. They come from memory too, and the stream would pause for each miss."""
+        layout, tables = self.layout, self.layout.constants.tables
+        size = layout.block_axis.stride(tables)
+        if not is_open(size):
+            memory.prefetch_run(cursor[tables].moved(size), size, first_cache=True)
+        for view in layout.epilogue.formula.views:
+            if view.is_constant and view.shape and view.strides[-1] == 1:
+                memory.prefetch_run(cursor[view].moved(layout.blocks.size), layout.blocks.size, first_cache=True)
 
     def _in_parts(self, initial: Sums, at: Operands, scales: Pointer | None) -> Sums:
         """The totals wait in memory, unless the sums of a part leave half the registers free."""
