@@ -175,8 +175,8 @@ class Evaluator:
     def prefetch(self, formula: Formula) -> None:
         """The large views that the loops read in order. Arithmetic keeps the core itself from looking far ahead."""
         for view in formula.views if self.code.target.is_recent_zen else ():
-            nbytes = example(view.size) * view.dtype.itemsize
-            if self.axis.stride(view) == 1 and view.is_dense and nbytes >= _STREAM_BYTES:
+            nbytes = example(view.without_repeats().size) * view.dtype.itemsize
+            if self.axis.stride(view) == 1 and view.without_repeats().is_dense and nbytes >= _STREAM_BYTES:
                 ahead = self.cursors[0][view].moved(_AHEAD_BYTES // view.dtype.itemsize)
                 memory.prefetch_run(ahead, self.count, first_cache=True)
 

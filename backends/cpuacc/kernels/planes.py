@@ -83,7 +83,7 @@ def best_tile(primitive: PlaneWindows, target: Target) -> Tile:
             continue
         loads = len(_sources(down, rows)) * across.size * vectors * across.stride
         waiting = _LATENCY * taps * (channels > 1)  # short sums overlap with those of the next tile
-        step = max(totals * taps / 2, loads, waiting) + loads / 3 + count * phases * taps / 8
+        step = max(totals * taps / 2, loads, waiting) + loads * across.stride**0.5 / 3 + count * phases * taps / 8
         number = items * groups * -(-outputs // count) * -(-down.outputs // rows) * -(-across.outputs // columns)
         tiles.append(Tile(number * (channels * step + 2 * totals + _TILE_CYCLES), count, rows, columns))
     return min(tiles)

@@ -69,9 +69,14 @@ class _Reduction:
         cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
         heavy = self.body.instructions > 16 or self.body.lanewise_steps(within)
         is_short = not is_open(within.extent) and within.extent <= 2 * target.lanes
-        is_long = example(within.extent) >= _LONG_ROW * target.lanes  # memory serves one stream best
+        # Memory serves one long stream best.
+        is_long = self._has_streams(across, within) and example(within.extent) >= _LONG_ROW * target.lanes
         most = code.tiles.length(across.extent, 1 if is_long else 2 if heavy else target.lanes if is_short else 4)
         return self._write(across, 1 << most.bit_length() - 1, cycles, functools.partial(self._within, within))
+
+    def _has_streams(self, across: Axis, within: Axis) -> bool:
+        """Whether neighbouring outputs read different rows. Otherwise they share their loads."""
+        return any(across.stride(view) and within.stride(view) for view in self.body.views)
 
     def _widest_tile(self, across: Axis) -> int:
         """Equal tiles whose totals take up to 3 / 8 of the registers. Memory serves long runs best."""
@@ -139,7 +144,9 @@ class _Reduction:
     def _within(self, within: Axis, cursor: Cursor, across: Axis, rows: int) -> Value:
         """Each of several outputs has a vector of partial results; these are then folded into one vector."""
         code, target = self.code, self.code.target
-        registers = 1 if self.body.lanewise_steps(within) else max(4 // rows, 1)
+        registers = (
+            1 if self.body.lanewise_steps(within) else max(4 // rows, 1) if self._has_streams(across, within) else 4
+        )
         size = max(target.lanes, target.vector_bytes // self.primitive.body.dtype.itemsize) * registers
         is_whole = not is_open(within.extent) and within.extent <= max(size, 2 * target.lanes)
         size = within.extent if is_whole else code.tiles.length(within.extent, size)
@@ -148,7 +155,7 @@ class _Reduction:
         def add(here: Cursor, totals: list[Value], real: Value | None) -> list[Value]:
             cursors = (move(here, across, row, fixed=is_whole) for row in range(rows))
             evaluators = [Evaluator(code, [at], within, size) for at in cursors]
-            for evaluator in evaluators:
+            for evaluator in evaluators if self._has_streams(across, within) else evaluators[:1]:
                 evaluator.prefetch(self.body)
             values = (evaluator.run(self.body) for evaluator in evaluators)
             values = values if real is None else (select(real, value, self._initial(lanes)) for value in values)

@@ -105,12 +105,8 @@ def _parts(builder: Builder, node: Node[Any], result: View, target: Target) -> l
             x.size and kernels[0].size and suits_planes(windows, target)
         ):
             return []
-        if all(w == Window(1, outputs=n) for w, n in zip(windows, x.shape[2:], strict=True)):  # one long row will do
-            flat_x, flat_output = (
-                view.reshape((*view.shape[:2], 1, math.prod(view.shape[2:]))) for view in (x, output)
-            )
-            if flat_x and flat_output:
-                x, output, windows = flat_x, flat_output, (Window(1), Window(1, outputs=flat_x.shape[3]))
+        if all(w.size == 1 and w.covers(n).all() for w, n in zip(windows, x.shape[2:], strict=True)):
+            x, windows, output = _in_long_rows(builder, x, windows, output)
         x, output = (view.split_axis(1, groups, view.shape[1] // groups) for view in (x, output))
         stacked = np.stack([each.array().swapaxes(1, 3) for each in kernels], -1)
         parts.append(
@@ -124,6 +120,18 @@ def _parts(builder: Builder, node: Node[Any], result: View, target: Target) -> l
             )
         )
     return parts
+
+
+def _in_long_rows(
+    builder: Builder, x: View, windows: Sequence[Window], output: View
+) -> tuple[View, tuple[Window, ...], View]:
+    """For a pointwise convolution: only the pixels that it reads, and if possible each plane as one row."""
+    rows, columns = windows
+    x = x.slice(2, 0, rows.outputs, rows.stride).slice(3, 0, columns.outputs, columns.stride)
+    x = builder.dense(x) if columns.stride > 1 else x
+    flat_x, flat_output = (view.reshape((*view.shape[:2], 1, math.prod(view.shape[2:]))) for view in (x, output))
+    x, output = (flat_x, flat_output) if flat_x and flat_output else (x, output)
+    return x, tuple(Window(1, outputs=n) for n in x.shape[2:]), output
 
 
 def _phases(
@@ -152,6 +160,7 @@ def _cycles_otherwise(node: Node[Any], parts: list[PlaneWindows], target: Target
         products /= _WINOGRAD_GAIN
     if channels == 1:
         outputs *= groups
+        results *= 2  # such short sums take about as long to store as to transpose
     if isinstance(node.op, ops.TransposeConv2D):  # its phases are sorted in a further pass, and may share a vector
         results *= 2
         outputs *= math.prod(node.op.stride) if 2 * outputs <= target.lanes or windows[1].size == 1 else 1

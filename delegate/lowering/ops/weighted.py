@@ -13,11 +13,13 @@ from ...graph import Array, Node, Shape, Tensor
 from ...graph.op import broadcast_shapes
 from ...graph.ops import Activation
 from ...graph.ops.weighted import is_dynamic_range
-from ..builder import Builder, constant, may_have_elements
+from ..builder import Builder, constant, load_along, may_have_elements
 from ..expr import Constant, Expr, Load, call, clamp, maximum, select
 from ..primitives import Contraction, MatMul
 from ..quantization import fixed_point, rescale, saturate
 from ..view import View
+
+_SIGNS = View.constant([1, -1], np.float32)  # made once, so that layers with the same input can share its quantisation
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,15 @@ def quantize_dynamically(builder: Builder, view: View, asymmetric: bool, axes: i
     def per_block(value: Expr) -> Expr:
         return Load(builder.compute((*view.shape[:-axes], *[1] * axes), value))
 
-    def largest(body: Expr) -> Expr:
-        return maximum(Load(builder.reduce("maximum", body, view.shape, block)), 0)
-
     if not asymmetric:
-        reach = largest(abs(value))
+        reach = Load(builder.reduce("maximum", abs(value), view.shape, block))
         reach = per_block(select(reach > 0, reach, 127))
         steps = clamp(_nearest(value * per_block(127 / reach)), -127, 127)
         return Factor(builder.compute(view.shape, steps.cast(np.int8)), scale=per_block(reach / 127))
-    below = largest(-value)
-    width = largest(value) + below
+    twice = view.insert_axis(-1 - axes, 2)  # one pass finds the greatest and the least
+    ends = builder.reduce("maximum", Load(twice) * load_along(_SIGNS, 0, 1 + axes), twice.shape, block)
+    above, below = (maximum(Load(ends.take(view.rank - axes, side)), 0) for side in range(2))
+    width = above + below
     scale = per_block(select(width > 0, width / 255, 1))
     offset = per_block(_nearest(below / scale - 128))
     steps = clamp(_nearest(value * per_block(1 / scale)) + offset, -128, 127)
