@@ -47,7 +47,7 @@ def quantize_dynamically(builder: Builder, view: View, asymmetric: bool, axes: i
         return Load(builder.compute((*view.shape[:-axes], *[1] * axes), value))
 
     if not asymmetric:
-        reach = Load(builder.reduce("maximum", abs(value), view.shape, block))
+        reach: Expr = Load(builder.reduce("maximum", abs(value), view.shape, block))
         reach = per_block(select(reach > 0, reach, 127))
         steps = clamp(_nearest(value * per_block(127 / reach)), -127, 127)
         return Factor(builder.compute(view.shape, steps.cast(np.int8)), scale=per_block(reach / 127))
