@@ -5,7 +5,7 @@ import pytest
 from cpuacc.layers import Layers, steps_for
 
 import delegate
-from delegate import ops
+from delegate import Quantization, ops
 from delegate_backends.cpuacc.target import chosen_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
@@ -49,3 +49,10 @@ def test_a_step_that_reads_the_statistics_of_other_rows_waits_for_them(keep_dims
 def test_a_softmax_over_planes():
     net = Layers((2, 30, 40, 21), "float32")
     check(net, net.apply(ops.Softmax(axis=1), net.input))
+
+
+def test_a_statistic_that_a_later_chain_reads_is_kept():
+    """The chain quantises the rows, with their scales, and multiplies them."""
+    net = Layers((1500, 384), "float32")
+    weights = net.graph.constant(net.rng.integers(-127, 128, (64, 384), np.int8), quantization=Quantization(1e-3, 0))
+    assert "Chain" in check(net, net.apply(ops.FullyConnected(asymmetric=True), net.input, weights))

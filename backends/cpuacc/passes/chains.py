@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
+from delegate.caching import cached_property
 from delegate.fields import dataclass
-from delegate.lowering import Accumulator, Primitive, Program, Storage
+from delegate.lowering import Accumulator, Primitive, Program, Storage, View
 from delegate.lowering.passes import Accesses, block_pass
 from delegate.sizes import example
 
@@ -26,6 +27,10 @@ class Chain(Primitive):
     links: tuple[Rows, ...]
     repeated: float
     """The share of the work that a thread has to repeat if it starts in the middle."""
+
+    @cached_property
+    def reads(self) -> list[View]:
+        return [view for link in self.links for view in link.primitive.reads]
 
 
 @block_pass
