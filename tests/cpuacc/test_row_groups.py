@@ -11,12 +11,12 @@ from delegate_backends.cpuacc.target import chosen_target
 pytestmark = pytest.mark.only_on("CpuAcc")
 
 
-def check(net, *results):
+def check(net, *results, **options):
     """Returns the kinds of the steps."""
     graph = net.finished(*results)
-    expected = delegate.load(graph, "CpuRef").run(net.feed)
+    expected = delegate.load(graph, "CpuRef", **options).run(net.feed)
     for threads in 1, 3:
-        for name, actual in delegate.load(graph, "CpuAcc", number_of_threads=threads).run(net.feed).items():
+        for name, actual in delegate.load(graph, "CpuAcc", number_of_threads=threads, **options).run(net.feed).items():
             np.testing.assert_allclose(actual, expected[name], rtol=1e-5, atol=1e-5)
     return [step.label.split()[0] for step in steps_for(graph, chosen_target())]
 
@@ -55,4 +55,4 @@ def test_a_statistic_that_a_later_chain_reads_is_kept():
     """The chain quantises the rows, with their scales, and multiplies them."""
     net = Layers((1500, 384), "float32")
     weights = net.graph.constant(net.rng.integers(-127, 128, (64, 384), np.int8), quantization=Quantization(1e-3, 0))
-    assert "Chain" in check(net, net.apply(ops.FullyConnected(asymmetric=True), net.input, weights))
+    assert "Chain" in check(net, net.apply(ops.FullyConnected(), net.input, weights), asymmetric_activations=False)
