@@ -324,6 +324,20 @@ def lookup_bytes(table: Pointer, index: Value) -> Value:
     return join([lookup(table, part) for part in parts]).part(0, index.lanes)
 
 
+def lookup_words(table: Pointer, index: Value) -> Value:
+    """With AVX-512: table[index] for int32 indices and a table of 256 int32. A recent Zen's gather is slower."""
+
+    def lookup(part: Value) -> Value:
+        pairs = (table.moved(start).load(32).parts(16) for start in range(0, 256, 32))
+        found = [index.code.call("llvm.x86.avx512.vpermi2var.d.512", INT32, 16, a, part, b) for a, b in pairs]
+        for bit in 32, 64, 128:
+            is_set = (part & bit).cast("?")
+            found = [select(is_set, high, low) for low, high in zip(found[::2], found[1::2], strict=True)]
+        return found[0]
+
+    return join([lookup(part) for part in index.parts(16)])
+
+
 def _lookup_vbmi(table: Pointer, index: Value) -> Value:
     quarters = [table.moved(start).load(64) for start in range(0, 256, 64)]
     low, high = (

@@ -16,6 +16,7 @@ from ..codegen.instructions import (
     halves,
     has_byte_lookup,
     lookup_bytes,
+    lookup_words,
     narrow,
     opaque,
     rescale_neon,
@@ -43,7 +44,7 @@ from ..codegen.vector import (
     power_of_two,
     select,
 )
-from ..expressions.recognizers import is_call
+from ..expressions.recognizers import is_call, is_fixed
 from ..expressions.simplify import Lookup, Meanwhile, Narrow, Rescale, Upcoming, simplify
 from ..target import Target
 from .loop_nest import Axis, Cursor
@@ -249,6 +250,9 @@ class Evaluator:
         view = load.view
         if offset.lanes == 1:
             return self._load(view, offset)
+        is_table = is_fixed(load) and view.dtype == INT32 and not view.offset and view.storage.nbytes == 256 * 4
+        if is_table and self.code.target.is_recent_zen and self.code.target.has_masks and offset.lanes % 16 == 0:
+            return lookup_words(self.cursors[0][view], offset)
         # The spare lanes may hold anything, so they fetch what the last real one does.
         real = [min(lane, self.count - 1) for lane in range(self.width)]
         parts = []

@@ -22,7 +22,7 @@ from delegate.lowering import (
     View,
     transform,
 )
-from delegate.lowering.expr import map_views
+from delegate.lowering.expr import Expr, map_views, with_accumulator
 from delegate.lowering.passes import recast
 from delegate.lowering.primitives import Contraction
 from delegate.lowering.windows import window_view
@@ -64,6 +64,21 @@ def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **detai
         fields.update(_as_runs(contraction))
     product = _with_fitting_weights(builder, recast(contraction, Product, **fields))
     builder.emit(in_parts(product, blocks=1) if product.is_summed_in_parts else product)
+
+
+def without_zero_points(builder: Builder, product: Contraction) -> Contraction:
+    """For matrices of bytes. Σ(x - a)(w - b) = Σxw - b·Σ(x - a) - a·Σw, and the last two are found first."""
+    x, weights, total = product.input, product.weights, Accumulator(INT32)
+    of_input, of_weights = product.input_zero_point, product.weight_zero_point
+
+    def term(operand: View, axis: int, offset: int, factor: int) -> Expr:
+        once = operand.restride((*operand.without_repeats().shape[:-2], *operand.shape[-2:]), operand.strides)
+        sums = builder.reduce("sum", Load(once).cast(INT32) - offset, once.shape, [axis])
+        return Load(builder.compute(sums.shape, Load(sums) * factor).broadcast_to(product.output.shape))
+
+    by_row = total + term(x, -1, of_input, -of_weights) if of_weights else total
+    centred = by_row + term(weights, -2, 0, -of_input) if of_input else by_row
+    return product.replace(value=with_accumulator(product.value, centred), input_zero_point=0, weight_zero_point=0)
 
 
 def _in_equal_runs(builder: Builder, operand: View, axis: int) -> View:

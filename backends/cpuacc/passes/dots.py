@@ -9,6 +9,7 @@ import numpy as np
 
 from delegate.lowering import BlockwiseMatMul, DepthwiseConv, MatMul, View
 from delegate.lowering.primitives import Contraction
+from delegate.sizes import example
 
 from ..codegen.instructions import (
     BFLOAT16,
@@ -29,6 +30,7 @@ from .contractions import depth_of, middle_of
 from .winograd import winograd_forms
 
 _WHOLE_PART = 32  # products; rows that do not divide into these keep the dot for 8-bit weights
+_LEAST_SIDE = 32
 
 
 class Dots:
@@ -64,6 +66,8 @@ class Dots:
             return choose_dot(target, FLOAT32, FLOAT32)
         if self._fast_math and accumulator == FLOAT32 and weights.is_constant and _gains_from_bfloat16(contraction):
             return bfloat16_dot(target) or choose_dot(target, FLOAT32, FLOAT32)
+        if _bytes_pay_for_sums(contraction, target):
+            return choose_dot(target, INT8, accumulator)
         # Nothing can be worked out beforehand about weights that are not constant, so they are centred in int16.
         if not weights.is_constant or weights.dtype.itemsize > 1 or contraction.input.dtype.itemsize > 1:
             return choose_dot(target, INT16, accumulator)
@@ -78,6 +82,15 @@ class Dots:
             if whole_groups and self._corrections_pay(rows, 1 if is_matrix else 3, contraction.weight_zero_point):
                 return saturating
         return dot
+
+
+def _bytes_pay_for_sums(contraction: Contraction, target: Target) -> bool:
+    """For two variable matrices, as in quantised attention. Their zero points then take a sum over each of them."""
+    if not isinstance(contraction, MatMul) or contraction.weights.is_constant or contraction.accumulator_type != INT32:
+        return False
+    are_bytes = contraction.input.dtype.itemsize == contraction.weights.dtype.itemsize == 1
+    is_large = min(map(example, contraction.output.shape[-2:])) >= _LEAST_SIDE
+    return are_bytes and is_large and target.is_recent_zen and target.has_vnni
 
 
 def _corrections_pay(weights: View, summed_axes: int, zero_point: int, lanes: int) -> bool:

@@ -39,7 +39,7 @@ from delegate.lowering.windows import sum_without_padding, taps_inside, window_v
 from delegate.sizes import is_open
 
 from ..codegen.instructions import BFLOAT16
-from ..codegen.vector import FLOAT32, INT16, INT32, INT64
+from ..codegen.vector import FLOAT32, INT8, INT16, INT32, INT64
 from ..expressions.recognizers import flip
 from ..kernels.depthwise import MOST_EDGE_PIXELS, MOST_TAPS, Depthwise
 from ..kernels.planes import PlaneWindows
@@ -51,7 +51,7 @@ from ..target import Target
 from . import pools
 from .attention import emit_attention
 from .batches import constant_bytes
-from .contractions import PackedProduct, emit_product
+from .contractions import PackedProduct, emit_product, without_zero_points
 from .dots import Dots
 from .planes import is_of_planes, pool_in_planes
 from .short_rows import with_long_rows, with_short_axis_apart
@@ -196,7 +196,14 @@ class _Preparer:
 
     def _contraction(self, contraction: Contraction) -> None:
         dot = self.dots.dot(contraction)
-        if dot.accumulator != FLOAT32 and not contraction.weights.is_constant:
+        if dot.weight == INT8 and not contraction.weights.is_constant:
+            shift = 128 if contraction.weights.dtype != INT8 else 0
+            weights, zero_point = self._convert(contraction.weights, INT8), contraction.weight_zero_point - shift
+            contraction = self._with_input_type(contraction, dot.input)
+            contraction = without_zero_points(
+                self.builder, contraction.replace(weights=weights, weight_zero_point=zero_point)
+            )
+        elif dot.accumulator != FLOAT32 and not contraction.weights.is_constant:
             contraction = contraction.replace(
                 input=self._convert(contraction.input, INT16, contraction.input_zero_point),
                 weights=self._convert(contraction.weights, INT16, contraction.weight_zero_point),
