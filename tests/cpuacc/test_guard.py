@@ -1,12 +1,13 @@
 """Winograd's method keeps each output as accurate as the plain sum, whatever lies outside its window."""
 
+import dataclasses
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from cpuacc import guards
-from cpuacc.layers import Layers, steps_for
+from cpuacc.layers import Layers, compile_as_for_recent_zen, steps_for
 from helpers import run_python
 
 import delegate
@@ -100,6 +101,25 @@ def test_other_windows(shape, window, dilation):
                 ours, reference = run(x)
                 assert_matches(ours[is_far], reference[is_far], Tolerance(of_largest=1e-5))
                 np.testing.assert_array_equal(np.isnan(ours), np.isnan(reference))
+
+
+@pytest.mark.parametrize("window", [(3, 3), (5, 5), (1, 7)])
+def test_deep_layers_that_also_take_the_inner_product_trick(monkeypatch, window):
+    compile_as_for_recent_zen(monkeypatch)
+    shape, weights = (1, 12, 16, 128), random(131, *window, 128) / np.float32(np.sqrt(128 * np.prod(window)))
+    graph = convolution(shape, weights, Activation.RELU if window == (5, 5) else Activation.RELU6)
+    assert any(
+        "vfmadd231ps" in text
+        for step in steps_for(graph, dataclasses.replace(named_target("avx2"), is_recent_zen=True))
+        for text in step.sources
+    )
+    run = runners(graph)
+    for size in 0, 1e-20, 1, 2, 3, 4:
+        x = random(*shape) * np.float32(size)
+        x[0, 11, 0] = 0
+        assert_matches(*run(x), Tolerance(of_largest=1e-5))
+    x[0, 5, 5, 7] = np.nan
+    assert_matches(*run(x), Tolerance(of_largest=1e-5))
 
 
 def only_at_the_corner(weights):

@@ -27,7 +27,7 @@ from ..kernels.product.narrow import bits_needed
 from ..kernels.product.saturation import corrections_pay
 from ..target import Target
 from .contractions import depth_of, middle_of
-from .winograd import winograd_forms
+from .winograd_forms import winograd_forms
 
 _WHOLE_PART = 32  # products; rows that do not divide into these keep the dot for 8-bit weights
 _LEAST_SIDE = 32

@@ -25,7 +25,7 @@ from ..codegen.vector import FLOAT16, FLOAT32
 from ..kernels.depthwise import MOST_TAPS
 from ..target import Target
 from .contractions import all_stored, depth_of, longest_part
-from .winograd import winograd_forms
+from .winograd_forms import winograd_forms
 
 ACCURACY = Tolerance(of_largest=0.02, absolute=1e-5)
 _LEAST_CHANNELS = 8  # a register

@@ -1,56 +1,30 @@
-"""Chooses the convolutions that take Winograd's method, and writes each as two transforms around a product."""
+"""Writes a convolution that takes Winograd's method as two transforms around a product."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from delegate.fields import dataclass
-from delegate.graph import Array, Shape
+from delegate.graph import Shape
 from delegate.lowering import Accumulator, Builder, Conv, Load, Primitive, Reduce, View, map_views, transform
 from delegate.lowering.builder import constant, position
 from delegate.lowering.expr import minimum, select
 from delegate.lowering.passes import recast
-from delegate.lowering.primitives import Contraction
 from delegate.sizes import example, is_open
 
-from ..codegen.instructions import FLOAT16_BITS, Dot, choose_dot
-from ..codegen.vector import FLOAT32, INT16, INT32, UINT8
+from ..codegen.instructions import Dot
+from ..codegen.vector import FLOAT32, INT32
 from ..kernels.product import ExactlyFactored, Product
-from ..kernels.winograd import LARGEST_INTEGER_SUM, GuardedTransform, Transform, transformed_weights
+from ..kernels.winograd import GuardedTransform, Transform, transformed_weights
 from ..target import Target
+from .winograd_forms import Forms, centered_weights
 
-_LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more than they save
-_MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image
-_LEAST_CHANNELS_ALONG_ONE_AXIS, _MOST_PRODUCTS_ALONG_ONE_AXIS = 48, 0.7  # which saves less, and has less to transform
-_MOST_TAPS = 49  # the guard would overstate the error of a larger window, and seldom keep its sums
-_LEAST_FACTORED_CHANNELS, _FACTORED_TILES = 48, 8  # from which on the inner-product trick pays for integers
+_LEAST_FACTORED_TILES, _LEAST_FACTORED_CHANNELS = 8, {INT32: 48, FLOAT32: 128}  # for the inner-product trick to pay
 _LARGEST_TRANSFORMED_INPUT = {"i": 100 * 128, "u": 68 * 255}  # from all of a place's factors, or those of one sign
-_FEW_TILES, _MANY_TILES = 4, 36
-_WEIGHT_BYTES_PER_TILE = 300_000  # with few tiles, more would take longer to read than they save, and too much memory
-# A dot product of bytes is twice as fast as one of int16, which leaves less to gain.
-_LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 32, 200_000
-
-
-class Form(NamedTuple):
-    """How the method goes along one axis. With dilation, each of that many phases has tiles of its own."""
-
-    outputs: int
-    taps: int
-    groups: int = 1
-    """A longer window is cut into so many groups of taps, whose products are added up."""
-
-    @property
-    def places(self) -> int:
-        return self.outputs + self.taps - 1
-
-
-Forms = tuple[Form, ...]
-_ONE_TAP, _THREE_TAPS, _SMALL_THREE_TAPS, _FIVE_TAPS = Form(1, 1), Form(4, 3), Form(2, 3), Form(2, 5)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,73 +43,10 @@ class Winograd(Conv):
         return self.forms[axis].outputs * self.windows[axis].dilation
 
 
-def winograd_forms(conv: Contraction, target: Target) -> Forms:
-    """Those for rows and for columns with which Winograd's method pays, or none."""
-    if not isinstance(conv, Conv) or not conv.weights.is_constant or conv.groups > 1:
-        return ()
-    if conv.weights.dtype == FLOAT16_BITS:  # `float16.py` has found that faster
-        return ()
-    # The batch does not count, so that an item's result does not depend on how many there are.
-    (_, *extents, outputs), channels = map(example, conv.output.shape), conv.input.shape[3]
-    if any(window.stride != 1 for window in conv.windows) or channels < _LEAST_CHANNELS or outputs < _LEAST_OUTPUTS:
-        return ()
-    is_float, most_per_tile = conv.weights.dtype == FLOAT32, _WEIGHT_BYTES_PER_TILE
-    if not is_float and choose_dot(target, UINT8, INT32).input != INT16:
-        if not target.is_recent_zen or channels < _LEAST_CHANNELS_BESIDE_BYTES:
-            return ()
-        most_per_tile = _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES
-
-    def products(forms: Forms) -> float:
-        axes = zip(extents, forms, conv.windows, strict=True)
-        tiles = math.prod(math.ceil(n / form.outputs / window.dilation) * window.dilation for n, form, window in axes)
-        places = math.prod(form.places * form.groups for form in forms)
-        nbytes = places * channels * outputs * (4 if is_float else 2)
-        fits = tiles >= _MANY_TILES or (tiles >= _FEW_TILES and nbytes <= tiles * most_per_tile)
-        return tiles * places / math.prod((*conv.weights.shape[1:3], *extents)) if fits else 1
-
-    least_channels, most_products = 0, _MOST_PRODUCTS
-    if 1 in conv.weights.shape[1:3]:
-        least_channels, most_products = _LEAST_CHANNELS_ALONG_ONE_AXIS, _MOST_PRODUCTS_ALONG_ONE_AXIS
-    forms = min(_possible_forms(conv), key=products, default=())
-    pays = forms and min(channels, outputs) >= least_channels and products(forms) <= most_products
-    return forms if pays and (is_float or _suits_integers(conv)) else ()
-
-
-def _possible_forms(conv: Conv) -> list[Forms]:
-    rows, columns = conv.weights.shape[1:3]
-    if conv.weights.dtype != FLOAT32:
-        return [(_THREE_TAPS, _THREE_TAPS)] if rows == columns == 3 else []
-    if rows == columns == 3:
-        return [(_THREE_TAPS, _THREE_TAPS), (_SMALL_THREE_TAPS, _SMALL_THREE_TAPS)]
-
-    def along(size: int) -> list[Form]:
-        longer = (form._replace(groups=-(-size // form.taps)) for form in (_THREE_TAPS, _FIVE_TAPS))
-        return list(longer) if size > 1 else [_ONE_TAP]
-
-    return list(itertools.product(along(rows), along(columns))) if rows * columns <= _MOST_TAPS else []
-
-
-def _suits_integers(conv: Conv) -> bool:
-    """Whether the transformed operands fit int16, and the sums can be told from their multiples."""
-    if conv.input.dtype.itemsize > 1:
-        return False
-    weights = _centered(conv)
-    limits = np.iinfo(conv.input.dtype)
-    above, below = (np.maximum(sign * weights, 0).sum((1, 2, 3)) for sign in (1, -1))
-    largest = np.maximum(above * limits.max - below * limits.min, below * limits.max - above * limits.min).max()
-    fits = abs(weights).max() <= 128 or abs(transformed_weights(np.moveaxis(weights, 0, -1), (6, 6))).max() < 2**15
-    return bool(largest <= LARGEST_INTEGER_SUM and fits)
-
-
-def _centered(conv: Conv) -> Array:
-    weights = conv.weights.array()
-    return weights if weights.dtype == FLOAT32 else weights.astype(np.int16) - conv.weight_zero_point
-
-
 def as_winograd(conv: Conv, forms: Forms, dot: Dot, target: Target) -> Winograd:
     if example(conv.output.shape[1]) == 1:  # strips are made of rows
         conv, forms = conv.map_views(lambda view: view.move_axis(1, 2)).replace(windows=conv.windows[::-1]), forms[::-1]
-    weights, value = _centered(conv), conv.value
+    weights, value = centered_weights(conv), conv.value
     if dot.accumulator == INT32:
         sums = constant((weights.sum((1, 2, 3), np.int64) * -conv.input_zero_point).astype(np.int32))
         sums = map_views(sums, lambda view: view.broadcast_to(conv.output.shape))
@@ -145,9 +56,8 @@ def as_winograd(conv: Conv, forms: Forms, dot: Dot, target: Target) -> Winograd:
     taps, (rows, columns) = np.moveaxis(weights, 0, -1), forms
     spare = [(0, form.groups * form.taps - size) for form, size in zip(forms, taps.shape, strict=False)]
     taps = np.pad(taps, [*spare, (0, 0), (0, 0)]) if np.any(spare) else taps
-    taps = taps.reshape(rows.groups, rows.taps, columns.groups, columns.taps, *taps.shape[2:]).transpose(
-        1, 3, 0, 2, 4, 5
-    )
+    taps = taps.reshape(rows.groups, rows.taps, columns.groups, columns.taps, *taps.shape[2:])
+    taps = np.moveaxis(taps, (1, 3), (0, 1))
     places = rows.places, columns.places
     transformed = View.constant(transformed_weights(taps, places).reshape(*places, -1, *taps.shape[4:]), dot.weight)
     winograd = recast(conv, Winograd, value=value, forms=forms, dot=dot, transformed=transformed)
@@ -156,12 +66,11 @@ def as_winograd(conv: Conv, forms: Forms, dot: Dot, target: Target) -> Winograd:
 
 def _suits_factoring(conv: Winograd) -> bool:
     (*_, channels, outputs), tiles = conv.transformed.shape, example(math.prod(tile_counts(conv)[1:]))
-    if (
-        conv.dot.group != 2
-        or channels % 2
-        or min(channels, outputs) < _LEAST_FACTORED_CHANNELS
-        or tiles < _FACTORED_TILES
-    ):
+    if tiles < _LEAST_FACTORED_TILES or min(channels, outputs) < _LEAST_FACTORED_CHANNELS[conv.dot.accumulator]:
+        return False
+    if conv.dot.accumulator == FLOAT32:
+        return True
+    if conv.dot.group != 2 or channels % 2:
         return False
     return int(abs(conv.transformed.array()).max()) + _LARGEST_TRANSFORMED_INPUT[conv.input.dtype.kind] < 2**15
 
@@ -207,9 +116,9 @@ def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive
         x = x.restride((*x.shape[:5], groups, *x.shape[7:]), (*x.strides[:5], *x.strides[6:])).move_axis(5, -2)
         weights = conv.transformed.broadcast_to((*x.shape[:5], *conv.transformed.shape))
         macs = example(conv.macs * math.prod(x.shape[:3])) // example(math.prod(tiles[:3]))
-        fields = {"input": x, "weights": weights, "useful_macs": macs}
         output = View.empty((*x.shape[:7], weights.shape[-1]), conv.dot.accumulator)
-        product = Product(output=output, value=Accumulator(output.dtype), dot=conv.dot, **fields)
+        sums = Accumulator(output.dtype)
+        product = Product(output=output, value=sums, input=x, weights=weights, dot=conv.dot, useful_macs=macs)
         builder.emit(_factored(builder, product) if conv.may_factor else product)
         value = map_views(conv.value, by_tile)
         outward = Transform(output=by_tile(conv.output), value=value, input=output, **output_ends)
@@ -221,8 +130,10 @@ def expand(conv: Winograd, part: Callable[[View], View]) -> tuple[list[Primitive
     return builder.primitives, primitives
 
 
-def _factored(builder: Builder, product: Product) -> ExactlyFactored:
-    """By the identity in `product/factoring.py`. It is exact modulo 2³², since an input plus a weight fits int16."""
+def _factored(builder: Builder, product: Product) -> Product:
+    """See `product/factoring.py`. With integers it is exact modulo 2³², since an input plus a weight fits int16."""
+    if product.dot.accumulator == FLOAT32:
+        return product.replace(may_factor=True)
     x, weights = product.input.take(-2, 0), product.weights.take(-3, 0).without_repeats().array()
     third, shape = x.shape[-1] // 6 * 2, product.output.shape
     body = Load(x.slice(-1, 0, third)).cast(INT32) * Load(x.slice(-1, third, third)).cast(INT32)

@@ -102,7 +102,7 @@ class ExactlyFactoredWriter(FactoredWriter):
 
     def _over_run(self, sums: Sums, at: Operands) -> Sums:
         product, group = self.layout.product, self.layout.group
-        assert isinstance(product, ExactlyFactored) and self.layout.folds == 1
+        assert isinstance(product, ExactlyFactored)
         steps = product.third // group
         with self.code.loop(0, steps, carry=sums) as loop:
             here = self._moved(at, loop.index * group, loop.index)

@@ -120,10 +120,19 @@ def factored(product: Product) -> tuple[ScaledRows, Factored] | None:
 
 
 def as_matrix(product: Product) -> Array:
-    """The weights, as [columns, depth]."""
+    """The weights, as [columns, depth]. The columns of several banks follow each other."""
     weights, lead = product.weights, product.output.rank - 1
-    by_column = weights.restride(weights.shape[lead:], weights.strides[lead:]).move_axis(-1, 0).array()
-    return by_column.reshape(len(by_column), -1)
+    once = weights.restride((*banks_of(product), *weights.shape[lead:]), weights.strides)
+    return once.move_axis(-1, lead).array().reshape(-1, math.prod(weights.shape[lead:-1]))
+
+
+def banks_of(product: Product) -> list[int]:
+    """The leading extents, with 1 where the weights stay the same."""
+    lead = product.output.rank - 1
+    return [
+        extent if stride else 1
+        for extent, stride in zip(product.weights.shape[:lead], product.weights.strides, strict=False)
+    ]
 
 
 def in_thirds(product: Product, rows: View, weights: Array, third: int, tables: tuple[Array, Array]) -> Factored:
@@ -133,14 +142,15 @@ def in_thirds(product: Product, rows: View, weights: Array, third: int, tables: 
         group = product.dot.group
         return view.slice(-1, 0, 3 * third).split_axis(-1, 3, third // group, group).move_axis(-3, -2)
 
-    columns = by_step(View.constant(weights)).move_axis(0, -1)
+    banks = banks_of(product)
+    columns = by_step(View.constant(weights.reshape(*banks, -1, weights.shape[1]))).move_axis(len(banks), -1)
     return recast(
         product,
         Factored,
         input=by_step(rows),
-        weights=columns.broadcast_to((*rows.shape[:-1], *columns.shape)),
+        weights=columns.broadcast_to((*rows.shape[:-1], *columns.shape[len(banks) :])),
         useful_macs=example(product.macs),
-        column_tables=tables,
+        column_tables=tuple(table.reshape(*banks, -1) for table in tables),
     )
 
 
