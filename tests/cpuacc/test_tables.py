@@ -11,7 +11,7 @@ from delegate.lowering.optional import EXPANSIONS, RowUpdates
 from delegate.lowering.recurrence import Recurrence
 from delegate.lowering.regions import Region
 from delegate_backends.cpuacc.compiler import OPTIONAL_PRIMITIVES
-from delegate_backends.cpuacc.kernels.product.layout import Factored, Product
+from delegate_backends.cpuacc.kernels.product.layout import ExactlyFactored, Factored, InDigits, Product
 from delegate_backends.cpuacc.kernels.product.rows import Rows
 from delegate_backends.cpuacc.kernels.table import PRIMITIVES
 from delegate_backends.cpuacc.link.steps import COMPOUND_PRIMITIVES
@@ -20,7 +20,7 @@ from delegate_backends.cpuacc.target import FUTEX_SYSTEM_CALLS, TARGET_NAMES, Ab
 
 ROOT = Path(__file__).parents[2]
 NEVER_COMPILED = {Contraction, Region, Recurrence, RowUpdates, Rows}  # bases, and two that `lower` always expands
-PRODUCTS = {Product, Factored, PackedProduct}  # `steps_of` takes these itself, to pack their weights
+PRODUCTS = {Product, Factored, ExactlyFactored, InDigits, PackedProduct}  # `steps_of` packs their weights itself
 
 
 def descendants(kind):

@@ -84,8 +84,8 @@ def _possible_forms(conv: Conv) -> list[Forms]:
         return [(_THREE_TAPS, _THREE_TAPS)] if rows == columns == 3 else []
     if rows == columns == 3:
         return [(_THREE_TAPS, _THREE_TAPS), (_SMALL_THREE_TAPS, _SMALL_THREE_TAPS)]
-    if min(rows, columns) > 1 and most_reach(conv.value, 1) < math.inf:
-        return []  # under a clamp such as RELU6, the guard would seldom keep the sums of so large a window
+    if rows * columns > 9 and most_reach(conv.value, 1) < math.inf:
+        return []  # so large a window rounds too much for a narrow range of results, such as RELU6 has
 
     def along(size: int) -> list[Form]:
         longer = (form._replace(groups=-(-size // form.taps)) for form in (_THREE_TAPS, _FIVE_TAPS))
