@@ -62,8 +62,8 @@ class StripSizes:
     """The bytes that are written between two slides of a buffer, for each byte that a slide moves."""
     least_rows_bytes: int = 128 << 10
     """A softmax or a normalisation of less runs step by step."""
-    rows_bytes: int = 12 << 10
-    """Of the rows that a larger one takes at a time."""
+    rows_bytes: int = 48 << 10
+    """A larger one takes as many rows at a time as keep all its tensors within this, and so in the first cache."""
 
 
 _STRIPS = {"x86_64": StripSizes(), "aarch64": StripSizes(least_image_bytes=128 << 10, strip_bytes=24 << 10)}

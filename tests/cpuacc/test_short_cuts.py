@@ -42,6 +42,11 @@ def test_transpositions_with_a_short_axis(shape, order):
     check(net, net.apply(ops.Transpose(order), net.input))
 
 
+def test_a_repeated_image_with_its_channels_first():
+    net = Layers((1, 17, 19, 20), "uint8")
+    check(net, net.apply(ops.Transpose((0, 3, 1, 2)), net.apply(ops.ResizeNearestNeighbor((34, 57)), net.input)))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize(("size", "stride"), [((3, 3), (1, 1)), ((7, 2), (7, 2)), ((12, 5), (2, 3))])
 def test_pools_that_skip_their_padding(size, stride, dtype):
@@ -56,3 +61,10 @@ def test_top_k_keeps_the_order_of_equals(length, k, dtype):
     ends = (-np.inf, np.inf) if dtype == "float32" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     net.feed["x"] = net.rng.choice(np.array([*ends, -1, 0, 1], dtype), (3, length))
     check(net, *net.graph.add_node(ops.TopK(k), net.input).outputs)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("length", [64, 700])
+def test_means_of_long_rows_of_bytes(length, dtype):
+    net = Layers((5, length), dtype)
+    check(net, net.graph.apply(ops.Mean((1,)), net.input, quantization=delegate.Quantization(0.002, 100)))

@@ -18,6 +18,7 @@ from .evaluator import Evaluator, Formula
 from .loop_nest import SINGLE, Axis, Tasks, Tiling, Work, axes_of, move, start
 from .transposing import find_crossing, write_transposing
 
+_PREFETCHING_INSTRUCTIONS = 7  # with fewer, the core itself looks far enough ahead
 _LEAST_COPY_BYTES = 256 << 10  # less is likely to stay in the second cache, where a loop is as fast
 _LEAST_RUN_BYTES, _MOST_RUN_BYTES = 4 << 10, 128 << 10
 
@@ -61,7 +62,8 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
             with code.loop(*tile_range) as tile:
                 evaluator = Evaluator(code, [move(at_row, along, tiling.first(code, tile.index))], along, tiling.size)
                 evaluator.known.update(fixed.known)
-                evaluator.prefetch(value)
+                if value.instructions >= _PREFETCHING_INSTRUCTIONS:
+                    evaluator.prefetch(value)
                 evaluator.store(output, evaluator.run(value), shift)
     return Work(tasks.count, cycles * example(output.size))
 
@@ -117,15 +119,17 @@ def _write_in_order(code: Code, scatter: Scatter) -> Work:
     return Work(1, 0)
 
 
-def cycles_along(axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target) -> float:
-    """Roughly what one element costs if vectors run along this axis."""
+def cycles_along(
+    axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target, setup: float = 3
+) -> float:
+    """Roughly what one element costs if vectors run along this axis. A row takes `setup` more."""
     stride = axis.stride(output) if output else 0
     shuffled = target.has_masks and 1 < example(stride) <= MAX_SHUFFLED_STRIDE
     lanewise = sum(formula.lanewise_steps(axis) for formula in formulas) + (stride not in (0, 1) and not shuffled)
     skipping = sum(step for step in map(abs, map(example, axis.strides.values())) if 1 < step <= MAX_SHUFFLED_STRIDE)
     instructions = sum(formula.instructions for formula in formulas) + 2 * skipping + 2
     extent = max(example(axis.extent), 1)
-    return lanewise * 1.2 + (instructions * math.ceil(extent / target.lanes) / 2.5 + 3) / extent
+    return lanewise * 1.2 + (instructions * math.ceil(extent / target.lanes) / 2.5 + setup) / extent
 
 
 def tile_size(code: Code, axis: Axis, formulas: Sequence[Formula], output: View | None) -> int:

@@ -13,8 +13,10 @@ from delegate.lowering import Reduce, View
 from delegate.lowering.primitives import identity
 from delegate.sizes import example, greatest, is_open
 
+from ..codegen.instructions import in_order
 from ..codegen.memory import first_lanes
-from ..codegen.vector import INT32, Code, Value, maximum, minimum, select
+from ..codegen.vector import INT32, INT64, Code, Value, maximum, minimum, select
+from ..expressions.recognizers import is_byte, is_call
 from .elementwise import cycles_along, tile_size
 from .evaluator import Evaluator, Formula, lanes_for
 from .loop_nest import SINGLE, Axis, Cursor, Tasks, Tiling, Work, axes_of, move, start
@@ -49,10 +51,11 @@ class _Reduction:
 
     def write(self) -> Work:
         code, target, count = self.code, self.code.target, example(math.prod(self.primitive.extents))
+        is_looped = count * (self.body.instructions + 1) > _UNROLLED_INSTRUCTIONS
 
         def cycles_across(axis: Axis) -> float:
             latency = (3 if self.primitive.ordered else 1.5) / min(example(axis.extent) or 1, 4 * target.lanes)
-            each = max(cycles_along(axis, [self.body], None, target), latency)
+            each = max(cycles_along(axis, [self.body], None, target, setup=3 if is_looped else 0.5), latency)
             return each * count + cycles_along(axis, [self.value], self.output, target)
 
         def cycles_within(axis: Axis) -> float:
@@ -63,7 +66,6 @@ class _Reduction:
         cycles = cycles_across(across)
         if self.primitive.ordered or cycles <= cycles_within(within):
             size = tile_size(code, across, [self.body, self.value], self.output)
-            is_looped = count * (self.body.instructions + 1) > _UNROLLED_INSTRUCTIONS
             is_widened = is_looped and size > target.lanes and self.body.instructions + self.value.instructions < 20
             return self._write(across, self._widest_tile(across) if is_widened else size, cycles, self._across)
         cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
@@ -144,19 +146,27 @@ class _Reduction:
     def _within(self, within: Axis, cursor: Cursor, across: Axis, rows: int) -> Value:
         """Each of several outputs has a vector of partial results; these are then folded into one vector."""
         code, target = self.code, self.code.target
-        registers = (
-            1 if self.body.lanewise_steps(within) else max(4 // rows, 1) if self._has_streams(across, within) else 4
-        )
+        streams = rows if self._has_streams(across, within) else 1
+        registers = 1 if self.body.lanewise_steps(within) else max(4 // streams, 1)
         size = max(target.lanes, target.vector_bytes // self.primitive.body.dtype.itemsize) * registers
         is_whole = not is_open(within.extent) and within.extent <= max(size, 2 * target.lanes)
         size = within.extent if is_whole else code.tiles.length(within.extent, size)
         lanes = lanes_for(size, target)
+        root = self.body.root
+        is_widened = is_call(root, "cast") and root.dtype == INT32 and is_byte(root.args[0])
+        sums_bytes = is_widened and self.primitive.kind == "sum" and target.has_masks and size == target.vector_bytes
+        byte = Formula(root.args[0], target) if sums_bytes else self.body
 
         def add(here: Cursor, totals: list[Value], real: Value | None) -> list[Value]:
             cursors = (move(here, across, row, fixed=is_whole) for row in range(rows))
             evaluators = [Evaluator(code, [at], within, size) for at in cursors]
-            for evaluator in evaluators if self._has_streams(across, within) else evaluators[:1]:
+            for evaluator in evaluators[:streams]:
                 evaluator.prefetch(self.body)
+            if sums_bytes and real is None:
+                return [
+                    total + _sums_of_eight(x.run(byte)).padded(lanes)
+                    for x, total in zip(evaluators, totals, strict=True)
+                ]
             values = (evaluator.run(self.body) for evaluator in evaluators)
             values = values if real is None else (select(real, value, self._initial(lanes)) for value in values)
             return [self.combine(value, total) for value, total in zip(values, totals, strict=True)]
@@ -180,6 +190,13 @@ class _Reduction:
         with self.code.loop(0, self.code.parameter(axes[0].extent), carry=totals) as loop:
             loop.carried = self._loops(move(cursor, axes[0], loop.index), axes[1:], loop.carried, step)
         return loop.carried
+
+
+def _sums_of_eight(x: Value) -> Value:
+    """int32 lanes with the same sum as a register of bytes, in one instruction."""
+    unsigned = x ^ -128 if x.dtype.kind == "i" else x
+    sums = x.code.call("llvm.x86.avx512.psad.bw.512", INT64, 8, unsigned, x.like(0)).bitcast(INT32)
+    return in_order(sums - 4 * 128) if x.dtype.kind == "i" else sums  # or the total would wait for the subtraction
 
 
 def fold(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:

@@ -18,7 +18,7 @@ _SEGMENT_BYTES = 16  # the cheap shuffles of x86 stay within these
 _UNROLLED_INSTRUCTIONS = 6
 _ALIASING_BYTES = 2048
 _RUN_COLUMNS, _RUN_ROWS = 256, 64
-_SHORTEST_SIDE = 4
+SHORTEST_SIDE = 4
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ def find_crossing(code: Code, axes: list[Axis], value: Formula, output: View) ->
     scattered = [load for load in plain if abs(example(columns.stride(load.view))) > MAX_SHUFFLED_STRIDE]
     for rows in axes:
         loads = [load for load in scattered if rows.stride(load.view) == 1]
-        if loads and min(example(rows.extent), example(columns.extent)) >= _SHORTEST_SIDE:
+        if loads and min(example(rows.extent), example(columns.extent)) >= SHORTEST_SIDE:
             width = max(load.dtype.itemsize for load in loads)
             across = _tiling(code, columns, max(code.target.vector_bytes // width, 16))
             in_runs = _aliases(rows, output) and not any(_aliases(columns, load.view) for load in loads)
-            least = max(_SEGMENT_BYTES // width, _SHORTEST_SIDE)
-            down = _tiling(code, rows, max(least if in_runs else LINE_BYTES // width, _SHORTEST_SIDE))
+            least = max(_SEGMENT_BYTES // width, SHORTEST_SIDE)
+            down = _tiling(code, rows, max(least if in_runs else LINE_BYTES // width, SHORTEST_SIDE))
             if not is_open(rows.extent) and down.size > least and down.count * down.size > 1.25 * rows.extent:
                 down = Tiling(rows, least)  # the last tile would repeat much of the work
-            return Crossing(across, down, loads, in_runs) if min(across.size, down.size) >= _SHORTEST_SIDE else None
+            return Crossing(across, down, loads, in_runs) if min(across.size, down.size) >= SHORTEST_SIDE else None
     return None
 
 

@@ -54,8 +54,9 @@ from .batches import constant_bytes
 from .contractions import PackedProduct, emit_product, without_zero_points
 from .dots import Dots
 from .planes import is_of_planes, pool_in_planes
-from .short_rows import with_long_rows, with_short_axis_apart
+from .short_rows import with_long_rows
 from .signedness import flip_storage
+from .transpositions import with_transposition_apart
 from .winograd import as_winograd
 
 _CACHED_WEIGHT_BYTES = 4 << 20  # of a whole model, which a last cache may keep from one run to the next
@@ -121,7 +122,7 @@ class _Preparer:
         elif isinstance(primitive, Compaction):
             builder.emit(primitive.replace(input=builder.dense(primitive.input)))
         elif isinstance(primitive, Map):
-            builder.emit(with_long_rows(builder, with_short_axis_apart(builder, primitive), self.target.lanes))
+            builder.emit(with_long_rows(builder, with_transposition_apart(builder, primitive), self.target.lanes))
         elif isinstance(primitive, Conv) and (forms := self.dots.winograd_forms(primitive)):
             builder.emit(as_winograd(primitive, forms, self.dots.dot(primitive), self.target))
         elif isinstance(primitive, Conv | MatMul):

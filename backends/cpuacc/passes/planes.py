@@ -155,16 +155,16 @@ def _phases(
 def _cycles_otherwise(node: Node[Any], parts: list[PlaneWindows], target: Target) -> float:
     """Roughly, with the channels last."""
     (_, groups, channels, *_), outputs, windows = parts[0].input.shape, parts[0].output.shape[2], parts[0].windows
-    products, results = sum(part.macs for part in parts) / (2 * target.lanes), node.output.size
+    (x, weights, *_), products, results = node.inputs, sum(part.macs for part in parts), node.output.size
     if min(channels, outputs) >= target.lanes and all((w.size, w.stride, w.dilation) == (3, 1, 1) for w in windows):
-        products /= _WINOGRAD_GAIN
-    if channels == 1:
-        outputs *= groups
-        results *= 2  # such short sums take about as long to store as to transpose
-    if isinstance(node.op, ops.TransposeConv2D):  # its phases are sorted in a further pass, and may share a vector
-        results *= 2
-        outputs *= math.prod(node.op.stride) if 2 * outputs <= target.lanes or windows[1].size == 1 else 1
+        products = int(products / _WINOGRAD_GAIN)
+    if channels == 1:  # vectors run across the groups, and storing such short sums takes as long as transposing them
+        outputs, results = outputs * groups, 2 * results
+    if isinstance(node.op, ops.TransposeConv2D):
+        results *= 2  # a further pass sorts the phases
+        if 2 * outputs <= target.lanes or windows[1].size == 1 or channels >= 8 * target.lanes:  # all taps at once
+            outputs, products = weights.size // channels, x.size * weights.size // channels
     lanes = min(outputs + -outputs % target.lanes, 2 * power_of_two(outputs))
-    moved = (node.inputs[0].size * (node.inputs[0].shape[3] > 1) + results * (node.output.shape[3] > 1)) / target.lanes
-    slowness = 1.8 if channels == 1 < groups or parts[0].output.shape[2] < target.lanes else 1.3
-    return products * lanes / outputs * slowness + moved * _TRANSPOSING_CYCLES
+    slowness = 1.8 if channels == 1 < groups or outputs < target.lanes else 1.3
+    moved = x.size * (x.shape[3] > 1) + results * (node.output.shape[3] > 1)
+    return (products / 2 * lanes / outputs * slowness + moved * _TRANSPOSING_CYCLES) / target.lanes

@@ -23,7 +23,7 @@ from .rows import first_strip
 
 _MOST_STEPS = 8
 _FEWEST_STRIPS = 8  # for threads to share them evenly
-_ROWS_AT_ONCE = 16  # a Reduce has one in each lane
+_ROWS_AT_ONCE = 16  # a Reduce of short rows has one in each lane
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -67,7 +67,10 @@ def _group_from(start: int, accesses: Accesses, program: Program, sizes: StripSi
     parts = parts[:count]
     if count < 2 or any(view.storage is parts[-1].output.storage for part in parts for view in part.reads):
         return None
-    height = min(max(sizes.rows_bytes // row_bytes, 1), rows // _FEWEST_STRIPS)
+    touched = {
+        view.storage: view.strides[0] * view.dtype.itemsize for part in parts for view in (part.output, *part.reads)
+    }
+    height = min(max(sizes.rows_bytes // (sum(touched.values()) + row_bytes), 1), rows // _FEWEST_STRIPS)
     height -= height % _ROWS_AT_ONCE if height > _ROWS_AT_ONCE else 0
     own = {
         part.output.storage: Storage(part.output.strides[0] * height * part.output.dtype.itemsize)

@@ -9,9 +9,6 @@ from __future__ import annotations
 from delegate.lowering import Builder, Load, Map, View, coalesce, loads
 from delegate.sizes import example, is_open
 
-from ..codegen.memory import MAX_SHUFFLED_STRIDE
-
-_SHORTEST_SIDE, _LEAST_ELEMENTS = 4, 4096
 _MOST_PIXELS = 64
 _LEAST_REPEATS = 8  # how many of the longer rows there must be for the tiled copies to pay off
 
@@ -44,24 +41,3 @@ def with_long_rows(builder: Builder, primitive: Map, lanes: int) -> Map:
 
     changed = {view: lengthened(merged[view]) for view in views}
     return primitive.map_views(changed.__getitem__)
-
-
-def with_short_axis_apart(builder: Builder, primitive: Map) -> Map:
-    """Split a transposition in two if the last axis of its output is too short for a tile.
-
-    The first step transposes the other axes, and the second interleaves its results.
-    """
-    output = primitive.output
-    if (
-        type(primitive.value) is not Load
-        or primitive.value.args
-        or is_open(*output.shape, *primitive.value.view.strides)
-    ):
-        return primitive
-    output, source = coalesce([output, primitive.value.view])
-    if output.rank < 3 or output.shape[-1] >= _SHORTEST_SIDE or not output.is_dense or output.size < _LEAST_ELEMENTS:
-        return primitive
-    if min(source.strides[-2:]) <= MAX_SHUFFLED_STRIDE:
-        return primitive
-    apart = source.move_axis(-1, 0)
-    return primitive.replace(output=output, value=Load(builder.compute(apart.shape, Load(apart)).move_axis(0, -1)))

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from delegate.graph import Array, Node, ops
 
@@ -53,6 +54,10 @@ def _finish(node: Node[Any], values: Array) -> Array:
 @reference(ops.ReduceWindow)
 def reduce_window(node: Node[ops.ReduceWindow], x: Array, initial: Array) -> Array:
     op, result = node.op, np.full(node.output.shape, initial.reshape(()))
+    if op.kind in ("minimum", "maximum") and result.size and set(op.stride + op.dilation) == {1}:  # windows may be huge
+        function, windows = np.fmin if op.kind == "minimum" else np.fmax, sliding_window_view(x, op.size)
+        best = function.reduce(windows, tuple(range(x.ndim, 2 * x.ndim)))
+        return np.where(best < result if op.kind == "minimum" else best > result, best, result)
     for tap in np.ndindex(op.size):
         axes = zip(tap, op.dilation, op.stride, result.shape, strict=True)
         values = x[tuple(slice(i * step, i * step + n * stride, stride) for i, step, stride, n in axes)]

@@ -22,6 +22,7 @@ from .weighted import Factor, contract, finish, input_factor, output_scales, res
 
 _LANES = 16  # of a wide vector
 _MOST_PHASES = 32  # of a transposed convolution, each of which is a kernel to compile
+_ADDING_BYTES = 200  # of weights in a sum that takes as long as storing a result and adding it to the others
 _MOST_OVERLAPS = 32  # of whole windows, which take so many times the memory of the output
 _MOST_TAPS_IN_PLANES = 16  # with more, the depthwise kernel gains back the two transpositions that it needs
 
@@ -49,11 +50,7 @@ def transpose_conv(builder: Builder, node: Node[Any]) -> None:
         _tile(builder, node, x, weights)
         return
     count = math.prod(min(w.stride, extent) for w, extent in axes)
-    if (
-        _suits_overlapping(weights.view, axes[-1][0].stride, count)
-        and x.view.size
-        and all(w.dilation == 1 for w, _ in axes)
-    ):
+    if _suits_overlapping(weights.view, axes, count) and x.view.size and all(w.dilation == 1 for w, _ in axes):
         _overlap_and_add(builder, node, x, weights)
         return
     unrolled(count, "phases of a transposed convolution")
@@ -124,7 +121,7 @@ def _padded_for_all(
     return replace(x, view=padded), moved
 
 
-def _suits_overlapping(kernel: View, stride: int, phases: int) -> bool:
+def _suits_overlapping(kernel: View, axes: Sequence[tuple[Window, int]], phases: int) -> bool:
     """Whether the phases are too many, or would leave much of each vector empty.
 
     Adding up the windows is slow too if its blocks are short, which only deep sums make up for.
@@ -133,7 +130,12 @@ def _suits_overlapping(kernel: View, stride: int, phases: int) -> bool:
     if math.prod(window) > _MOST_OVERLAPS * phases:
         return False
     is_narrow = phases > 1 and 2 * channels <= _LANES
-    return phases > _MOST_PHASES or (is_narrow and (2 * stride * channels >= _LANES or depth >= 2 * _LANES))
+    if phases > _MOST_PHASES or (is_narrow and (2 * axes[-1][0].stride * channels >= _LANES or depth >= 2 * _LANES)):
+        return True
+    # For each useful product, the phases also multiply the image's padding and the spare lanes.
+    padding = math.prod(example(extent) / max(example(w.outputs) * w.stride, 1) for w, extent in axes)
+    wasted = padding * (channels + -channels % _LANES) / channels - 1
+    return phases > 1 and wasted * depth * kernel.dtype.itemsize > _ADDING_BYTES
 
 
 def _whole_windows(builder: Builder, x: Factor, weights: Factor) -> View:

@@ -8,6 +8,7 @@ import numpy as np
 from ...graph import Op, Tensor, ops
 from ...graph.op import normalize_axis
 from ...graph.ops.elementwise import is_float
+from ...sizes import is_open
 from ..source import Source, Span, imports
 from ..terms import Term
 
@@ -47,16 +48,21 @@ def extremum(node: Source) -> Tensor:
     if x.dtype == bool:
         return node.apply((ops.ReduceAny if greatest else ops.ReduceAll)(*attributes), x)
     op = (ops.ReduceMax if greatest else ops.ReduceMin)(*attributes)
-    result = node.apply(op, x)
     if not is_float(x.dtype):
-        return result
+        return node.apply(op, x)
+    shape, axes = op.infer(x).shape, op.reduced(x)
     start = -math.inf if greatest else math.inf  # our ops start from the largest finite number instead
     if not op.count(x):
-        return node.broadcast(node.constant(start, x.dtype), result.shape)
-    first = Term(node, node.slice(x, dict.fromkeys(op.reduced(x), Span(0, 1)))).reshape(*result.shape)
-    is_number = Term(node, x) > start if greatest else Term(node, x) < start
-    has_number = is_number.choose(node.constant(1, x.dtype), 0).apply(ops.ReduceMax(*attributes)) > 0
-    return first.is_nan().choose(first, has_number.choose(result, start)).tensor
+        return node.broadcast(node.constant(start, x.dtype), shape)
+    first = Term(node, node.slice(x, dict.fromkeys(axes, Span(0, 1)))).reshape(*shape)
+    if is_open(*x.shape):  # a window has a fixed size, so a second pass looks for a finite element
+        is_number = Term(node, x) > start if greatest else Term(node, x) < start
+        result = is_number.apply(ops.ReduceAny(*attributes)).choose(node.apply(op, x), start)
+    else:
+        size, ones = tuple(n if axis in axes else 1 for axis, n in enumerate(x.shape)), (1,) * x.rank
+        window = ops.ReduceWindow("maximum" if greatest else "minimum", size, ones, ones)
+        result = Term(node, x).apply(window, start).reshape(*shape)
+    return first.is_nan().choose(first, result).tensor
 
 
 @imports("ReduceLogSumExp", widens=True)
