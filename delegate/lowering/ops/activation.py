@@ -20,7 +20,7 @@ from ..elementwise import (
 )
 from ..expr import Expr, call, clamp, select
 from ..fixed_point import rounding_shift_right
-from ..lookup import logistic_int16, tanh_int16, through_table
+from ..lookup_tables import logistic_int16, tanh_int16, through_table
 from ..quantization import centered, fixed_point, rescale, saturate, stored_range
 
 

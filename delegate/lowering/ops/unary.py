@@ -10,7 +10,7 @@ from ...graph import Node, ops
 from ..elementwise import elementwise, real_value, rounded_once, simply, store_float
 from ..expr import Constant, Expr, Require, call, select
 from ..fixed_point import inverse_sqrt
-from ..lookup import through_table
+from ..lookup_tables import through_table
 from ..quantization import centered, rescale, saturate
 
 
