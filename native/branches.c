@@ -37,7 +37,8 @@ static bool mend(tflite_context *context, tflite_node *node, tflite_registration
         context->ReleaseSubgraphContext(context, numbers[side]);
         found.branches[side].count = found.branches[side].context->tensors_size;
     }
-    mended_if *self = lasting_memory(found.branches[0].context, sizeof found + found.branches[0].count + found.branches[1].count);
+    const size_t size = sizeof found + found.branches[0].count + found.branches[1].count;
+    mended_if *self = lasting_memory(found.branches[0].context, size);
     if (!self) return false;
     found.branches[0].was_custom = (bool *)(self + 1);
     found.branches[1].was_custom = found.branches[0].was_custom + found.branches[0].count;
@@ -52,8 +53,8 @@ bool mend_branches(tflite_context *context, const tflite_array *plan) {
         tflite_node *node;
         tflite_registration *kernel;
         if (context->GetNodeAndRegistration(context, plan->data[i], &node, &kernel) != OK) return false;
-        const bool is_new_if = kernel->builtin_code == IF_OP && kernel->invoke && node->builtin_data && !node->custom_initial_data;
-        if (is_new_if && !mend(context, node, kernel)) return false;
+        const bool is_if = kernel->builtin_code == IF_OP && kernel->invoke && node->builtin_data;
+        if (is_if && !node->custom_initial_data && !mend(context, node, kernel)) return false;
     }
     return true;
 }

@@ -175,8 +175,8 @@ static int on_prepare(tflite_context *context, tflite_node *node) {
 static bool run(delegate_node *self, problem *why) {
     partition *own = &self->partition;
     if ((self->is_dynamic && !partition_resize_outputs(own, why)) || !partition_find_tensors(own, why)) return false;
-    if (own->current->slot_count > own->current->input_count + own->current->resized_count)
-        variables_changed(&self->offer->variables);
+    const bool assigns = own->current->slot_count > own->current->input_count + own->current->resized_count;
+    if (assigns) variables_changed(&self->offer->variables);
     if (own->current->runs_in_python) return python_call(self->in_python, "run", own->current->addresses, NULL, why);
     const int32_t status = partition_execute(own);
     if (!status) return true;

@@ -36,7 +36,8 @@ static void ignore_error(tflite_context *context, const char *format, ...) { (vo
 
 static int require_same_shape(tflite_context *context, tflite_tensor *tensor, tflite_array *dims) {
     (void)context;
-    const bool is_same = dims->size == tensor->dims->size && !memcmp(dims->data, tensor->dims->data, dims->size * sizeof(int));
+    const tflite_array *own = tensor->dims;
+    const bool is_same = dims->size == own->size && !memcmp(dims->data, own->data, dims->size * sizeof(int));
     free(dims);
     return is_same ? OK : ERROR;
 }
@@ -244,8 +245,9 @@ static tflite_array *find_shapeless_reads(tflite_context *context, const tflite_
     tflite_array *found = array_new(plan->size);
     tflite_node *node;
     tflite_registration *kernel;
-    if (found) found->size = 0;
-    for (int i = 0; found && i < plan->size && context->GetNodeAndRegistration(context, plan->data[i], &node, &kernel) == OK; i++) {
+    if (!found) return NULL;
+    found->size = 0;
+    for (int i = 0; i < plan->size && context->GetNodeAndRegistration(context, plan->data[i], &node, &kernel) == OK; i++) {
         if (kernel->builtin_code != READ_VARIABLE_OP || !node->outputs->size) continue;
         const tflite_tensor *result = tensor_at(context, node->outputs->data[0]);
         if (result && result->dims && !result->dims->size) found->data[found->size++] = node->outputs->data[0];
@@ -289,7 +291,8 @@ bool variables_install(kept_variables *self, tflite_context *context, const tfli
     if (!count) return true;
     *self = (kept_variables){context, find_store(context, plan, (int)integer(fields, SUBGRAPH)), calloc(count, sizeof(home))};
     self->shapeless_reads = find_shapeless_reads(context, plan);
-    if (!self->store || !self->homes || !self->shapeless_reads) return FAIL(why, "there is no memory for the variables, or no CALL_ONCE");
+    if (!self->store || !self->homes || !self->shapeless_reads)
+        return FAIL(why, "there is no memory for the variables, or no CALL_ONCE");
     for (; self->count < count; self->count++) {
         const int64_t index = integer(fields, self->count * VARIABLE_FIELDS + HOME);
         variable *found = find_variable(self, plan, index);
