@@ -66,7 +66,12 @@ class StripSizes:
     """A larger one takes as many rows at a time as keep all its tensors within this, and so in the first cache."""
 
 
-_STRIPS = {"x86_64": StripSizes(), "aarch64": StripSizes(least_image_bytes=128 << 10, strip_bytes=24 << 10)}
+_STRIPS = {
+    "x86_64": StripSizes(),
+    "aarch64": StripSizes(
+        least_image_bytes=128 << 10, most_repeated=1 / 100, strip_bytes=8 << 10, fewest_pixels=24, strips_per_slide=6
+    ),
+}
 
 
 @dataclass(frozen=True)

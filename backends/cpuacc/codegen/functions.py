@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .instructions import in_order
 from .pieces import PIECES, fit, looked_up, rough_reciprocal, times_power_of_two
 from .routines import routine
 from .vector import FLOAT32, FLOAT64, INT32, INT64, Operand, Value, join, maximum, minimum, select, unify
@@ -42,8 +43,18 @@ def _multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
 def _polynomial(coefficients: Sequence[Operand], x: Value) -> Value:
     result, _ = unify(coefficients[0], x)
     for coefficient in coefficients[1:]:
-        result = _multiply_add(result, x, coefficient)
+        if x.code.target.is_arm and isinstance(coefficient, float) and x.dtype == FLOAT32 and x.lanes % 4 == 0:
+            result = _horner_step_on_arm(result, x, coefficient)
+        else:
+            result = _multiply_add(result, x, coefficient)
     return result
+
+
+def _horner_step_on_arm(result: Value, x: Value, coefficient: float) -> Value:
+    """Each multiply-add overwrites its coefficient. That is loaded again, since a copy would double the work."""
+    addend = x.code.constant_in_memory(coefficient, FLOAT32, 4)
+    parts = [_multiply_add(a, b, addend.again()) for a, b in zip(result.parts(4), x.parts(4), strict=True)]
+    return join([in_order(part) for part in parts])
 
 
 def _piecewise(function: Callable[[float], float], x: Value, width: float, degree: int) -> Value:

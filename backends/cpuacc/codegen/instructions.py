@@ -371,6 +371,14 @@ def round_to_int32(x: Value) -> Value:
     return x.code.call(f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32", INT32, x.lanes, x)
 
 
+def round_away_to_int32(x: Value) -> Value:
+    """On Arm: with halves away from zero. LLVM would round and convert in two instructions."""
+    parts = x.padded(-(-x.lanes // 4) * 4).parts(4)
+    return join([x.code.call("llvm.aarch64.neon.fcvtas.v4i32.v4f32", INT32, 4, part) for part in parts]).part(
+        0, x.lanes
+    )
+
+
 def pause(code: Code) -> None:
     """Wait for some tens of nanoseconds in a spin loop, so that a count of spins stands for a time."""
     if code.target.architecture == "x86_64":

@@ -256,14 +256,24 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     return a.code.emit(a.dtype, lanes, f"select {condition.spread(lanes)}, {a.spread(lanes)}, {b.spread(lanes)}")
 
 
+def _is_plain_bound(bound: Operand, x: Operand) -> bool:
+    """Whether Arm's `fmin` and `fmax` give what comparing and selecting would. They differ only between 0 and -0."""
+    is_float = isinstance(x, Value) and x.dtype == FLOAT32 and x.code.target.is_arm
+    return is_float and isinstance(bound, float) and abs(bound) > 0
+
+
 def minimum(a: Operand, b: Operand) -> Value:
     """a if a < b else b."""
+    if _is_plain_bound(a, b):
+        return cast(Value, b).intrinsic("minimum", a)
     a, b = unify(a, b)
     return select(a < b, a, b) if a.dtype.kind in "fb" else a.intrinsic("smin" if a.dtype.kind == "i" else "umin", b)
 
 
 def maximum(a: Operand, b: Operand) -> Value:
     """a if a > b else b."""
+    if _is_plain_bound(a, b):
+        return cast(Value, b).intrinsic("maximum", a)
     a, b = unify(a, b)
     return select(a > b, a, b) if a.dtype.kind in "fb" else a.intrinsic("smax" if a.dtype.kind == "i" else "umax", b)
 
@@ -409,6 +419,13 @@ class Code:
         if is_open(number):
             return self.parameter(cast(int, number)).cast(dtype).spread(lanes)
         return Value(self, dtype, lanes, _constant_text(number, dtype, lanes))
+
+    def constant_in_memory(self, number: float, dtype: DType, lanes: int) -> Value:
+        """A constant that can be loaded `again`."""
+        value = self.constant(number, dtype, lanes)
+        name = f"constant.{type_suffix(dtype, lanes)}.{_literal(number, dtype)}"
+        self.definitions[name] = f"@{name} = private constant {value}"
+        return Pointer(self, dtype, f"@{name}").load(lanes)
 
     def vector(self, numbers: Sequence[float], dtype: DTypeLike) -> Value:
         dtype = np.dtype(dtype)

@@ -1,7 +1,8 @@
 """Depthwise convolution, in rounds of a few pixels of one row and one block of channels.
 
 Where the registers hold a block's weights, a whole row goes by them. Otherwise each round takes the blocks in turn,
-so that memory is read in its order, and loads the weights for one row of the window at a time.
+so that memory is read in its order, and loads the weights for one row of the window at a time. On Arm, rounds also take
+the blocks in turn where the window's rows would not stay in the first cache.
 
 Each column of the input is loaded once and added to every output that sees it. Where the dot instruction sums
 several products in a lane, the rows of the window are interleaved to be that group. Padding costs nothing: rows
@@ -41,6 +42,7 @@ _MOST_SUMS = 8  # of a round; one more at the end of a row
 _LONGEST_ROW_BYTES = 512 << 10
 _WORKING_REGISTERS = 12  # for sums, inputs and the epilogue
 _FEWEST_TASKS = 16
+_ARM_CACHED_BYTES = 24 << 10  # of the first cache, for the rows that each block of channels goes through again
 _MOST_PAIRED_TAPS = 9  # whose weights still fit the registers
 
 
@@ -131,6 +133,9 @@ class DepthwiseWriter:
         _, _, columns, _ = map(example, primitive.input.shape)
         if channels >= 8 * self.width and columns * channels * primitive.input.dtype.itemsize > _LONGEST_ROW_BYTES:
             self.holds_weights = False  # each block of channels would walk through more than the cache holds
+        row_bytes = example(primitive.input.shape[2]) * channels * primitive.input.dtype.itemsize
+        overflows = code.target.is_arm and (len(self.centered) + 1) * row_bytes > _ARM_CACHED_BYTES
+        self.goes_by_rows = self.holds_weights and not overflows
         self.batch, self.rows, self.pixels, self.channels = (axis_at(self.epilogue.views, axis) for axis in range(4))
 
     def write(self) -> Work:
@@ -140,8 +145,9 @@ class DepthwiseWriter:
         strip_cycles = example(self.pixels.extent) * pixel_cycles + 20
         channels = Tiling(self.channels, self.blocks.size)
         tasks = Tasks.sized([self.batch.extent, self.rows.extent, channels.count], strip_cycles)
-        if not self.holds_weights:
+        if not self.goes_by_rows:
             blocks = channels.count * example(self.batch.extent * self.rows.extent) // _FEWEST_TASKS
+            blocks = channels.count if self.primitive.is_strip else blocks  # one thread has the whole strip
             tasks = Tasks(tasks.counts, [*tasks.grains[:-1], max(tasks.grains[-1], min(blocks, channels.count))])
         origin, pixel_data = start(code, self.epilogue.views), code.address(image)
         weights, tables = code.address(self.weights), code.address(self.tables)
@@ -163,7 +169,7 @@ class DepthwiseWriter:
                     self._registers(tables, self.tables, 2, block),
                 )
 
-            if self.holds_weights:
+            if self.goes_by_rows:
                 with code.loop(*block_range) as block:
                     strip = strip_of(block.index)
                     for each in self._rounds():

@@ -16,7 +16,7 @@ from ..codegen.vector import FLOAT16, INT32, Code, Value, join
 from ..expressions.recognizers import bound_of, is_call, without_offset
 from ..target import Target
 from .evaluator import Evaluator, Formula
-from .loop_nest import Axis, Cursor, move
+from .loop_nest import Axis, Cursor, move, spans
 from .offset_scaling import OffsetScaling
 from .scaling import ApproximateScaling, FloatScaling, Scaling
 
@@ -126,13 +126,19 @@ class Epilogue:
         lanes = sums[0].lanes
         registers = -(-lanes // code.target.lanes)
         rolled = len(sums) * registers * self.formula.instructions > _UNROLLED_INSTRUCTIONS
-        if len(sums) > 1 and (rolled or self.formula.lanewise_steps(channels) or channels.stride(self.output) > 1):
+        is_lanewise = self.formula.lanewise_steps(channels) or channels.stride(self.output) > 1
+        if len(sums) > 1 and (rolled or is_lanewise):
             spill = code.scratch(sums[0].dtype, len(sums) * lanes)
             for pixel, total in enumerate(sums):
                 spill.moved(pixel * lanes).store(total)
-            with code.loop(0, len(sums)) as loop:
-                evaluator = Evaluator(code, [move(cursor, pixels, loop.index, fixed=True)], channels, count)
-                evaluator.store(self.output, evaluator.run(self.formula, spill.moved(loop.index * lanes).load(lanes)))
+            # Arm's cores look least far ahead.
+            together = self.pixels_together(lanes, code.target) if code.target.is_arm and not is_lanewise else 1
+            for first, stop, size in spans(len(sums), together):
+                with code.loop(first, stop, size) as loop:
+                    at = move(cursor, pixels, loop.index, fixed=True)
+                    cursors = [move(at, pixels, index, fixed=True) for index in range(size)]
+                    evaluator, group = Evaluator(code, cursors, channels, count), spill.moved(loop.index * lanes)
+                    evaluator.store(self.output, evaluator.run(self.formula, group.load(size * lanes)))
             return
         together = self.pixels_together(lanes, code.target)
         for first in range(0, len(sums), together):

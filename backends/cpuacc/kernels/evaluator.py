@@ -20,6 +20,7 @@ from ..codegen.instructions import (
     narrow,
     opaque,
     rescale_neon,
+    round_away_to_int32,
     widening_products,
 )
 from ..codegen.routines import routine
@@ -287,6 +288,8 @@ class Evaluator:
         if function == "cast" and (x.dtype, call.dtype) == (INT64, INT32) and x.lanes % self.code.target.lanes == 0:
             pairs = x.bitcast(INT32).parts(2 * self.code.target.lanes)  # LLVM would narrow each register on its own
             return join([pair.shuffle(range(0, pair.lanes, 2)) for pair in pairs])
+        if function == "cast" and self.code.target.is_arm and _rounds_to_int32(call):
+            return round_away_to_int32(self.known[call.args[0].args[0]])
         if function in ("cast", "bitcast"):
             return x.cast(call.dtype) if function == "cast" else x.bitcast(call.dtype)
         if function in VECTOR_FUNCTIONS and x.dtype == FLOAT32:
@@ -297,12 +300,17 @@ class Evaluator:
 def _is_plain_clamp(call: Call) -> bool:
     """Whether Arm's `fmax` or `fmin` can replace comparing and selecting. They differ only between 0 and -0.
 
-    The reference's sums start from 0, so they are never -0.
+    The reference's sums start from 0, so they are never -0, even with another term.
     """
     if call.function not in ("minimum", "maximum") or call.dtype not in (FLOAT16, FLOAT32):
         return False
     bound, x = call.args
-    return isinstance(bound, Constant) and (abs(bound.value) > 0 or isinstance(x, Accumulator))
+    has_sum = any(isinstance(term, Accumulator) for term in (x.args if is_call(x, "add") else (x,)))
+    return isinstance(bound, Constant) and (abs(bound.value) > 0 or has_sum)
+
+
+def _rounds_to_int32(cast: Call) -> bool:
+    return cast.dtype == INT32 and is_call(cast.args[0], "round_away") and cast.args[0].dtype == FLOAT32
 
 
 def _negate(x: Value) -> Value:

@@ -109,11 +109,12 @@ class Guard:
         pixels = [(row, column) for row in rows for column in columns]
         pixels += pixels[-1:] * (power_of_two(len(pixels)) - len(pixels))
         most, totals = most.spread(lanes), []
+        at_most = (lambda x, bound: x.intrinsic("minnum", bound)) if code.target.is_arm else minimum  # one instruction
         for first in range(0, len(pixels), lanes):
             some = pixels[first : first + lanes]
             with code.loop(0, blocks.count, carry=[most.like(-0.0)] * len(some)) as block:
                 sums = (memory.load(self.sums(block.index, *pixel), blocks.size, lanes) for pixel in some)
-                sizes = (minimum(x.intrinsic("fabs"), most) for x in sums)
+                sizes = (at_most(x.intrinsic("fabs"), most) for x in sums)
                 block.carried = [total + size for total, size in zip(block.carried, sizes, strict=True)]
             totals.append(fold(block.carried, operator.add))
         return functools.reduce(minimum, totals) * (1 / (blocks.count * blocks.size))

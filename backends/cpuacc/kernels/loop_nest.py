@@ -68,6 +68,12 @@ def move(cursor: Cursor, axis: Axis, index: Index, fixed: bool = False) -> Curso
     return moved
 
 
+def spans(extent: int, lanes: int) -> Iterator[tuple[int, int, int]]:
+    """The start, the end and the step of a loop over whole vectors, and of one over what is left."""
+    whole = extent // lanes * lanes
+    return ((first, stop, min(stop - first, lanes)) for first, stop in ((0, whole), (whole, extent)) if first < stop)
+
+
 @dataclass(frozen=True)
 class Tasks:
     """Divides nested loops of `counts` iterations into tasks of `grains` iterations each."""

@@ -38,10 +38,10 @@ from ...codegen import memory
 from ...codegen.vector import FLOAT32, INT32, Code, Index, Pointer, Value, minimum, select
 from ...target import Target
 from ..guard import most_reach
-from ..loop_nest import Work
+from ..loop_nest import Work, spans
 from ..reduce import fold
 from .layout import Factored, Product
-from .rows import Rows, copy_row, row_length, spans, write_rows
+from .rows import Rows, copy_row, row_length, write_rows
 
 # With fewer of these, scaling the rows costs what factoring saves. A matrix may meet a single row, which gains nothing.
 _LEAST_DEPTH, _LEAST_COLUMNS, _LEAST_PIXELS = 80, 128, 32

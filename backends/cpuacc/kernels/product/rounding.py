@@ -20,11 +20,11 @@ from ...codegen import memory
 from ...codegen.instructions import choose_dot, round_to_int32
 from ...codegen.vector import FLOAT32, INT16, INT32, Code, Pointer, Value, maximum
 from ...target import Target
-from ..loop_nest import Work
+from ..loop_nest import Work, spans
 from ..reduce import fold
 from .factoring import WEIGHTS_AT_ONCE, as_matrix, channel_factors, in_thirds, root_mean_squares
 from .layout import Factored, Product
-from .rows import Rows, copy_row, row_length, spans, write_rows
+from .rows import Rows, copy_row, row_length, write_rows
 
 _NORM, _LARGEST = 46_000, 16_383  # the first is √2³¹, minus what rounding may add
 _LEAST_STEP = 1e-22  # a smaller one might come from squares that have underflowed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from delegate.fields import dataclass
 from delegate.graph import DType
@@ -13,7 +13,7 @@ from delegate.sizes import example
 
 from ...codegen import memory
 from ...codegen.vector import FLOAT32, Code, Pointer, Value
-from ..loop_nest import Tasks, Work, axes_of, move, start
+from ..loop_nest import Tasks, Work, axes_of, move, spans, start
 from ..reduce import fold
 
 
@@ -73,9 +73,3 @@ def _copy_taps(source: Pointer, factors: Pointer, row: Pointer, taps: list[tuple
             loop.carried = [x.intrinsic("fmuladd", x, loop.carried[0])]
         (squares,) = loop.carried
     return squares
-
-
-def spans(extent: int, lanes: int) -> Iterator[tuple[int, int, int]]:
-    """The start, the end and the step of a loop over whole vectors, and of one over what is left."""
-    whole = extent // lanes * lanes
-    return ((first, stop, min(stop - first, lanes)) for first, stop in ((0, whole), (whole, extent)) if first < stop)

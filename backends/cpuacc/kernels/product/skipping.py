@@ -12,7 +12,7 @@ import operator
 from ...codegen import memory
 from ...codegen.instructions import add_product, broadcast
 from ...codegen.vector import BOOL, INT32, INT64, SCALAR, Index, Value
-from .rows import spans
+from ..loop_nest import spans
 from .sums import Operands, Sums, TileWriter
 
 _CHANNELS = 64  # as the bits of one word

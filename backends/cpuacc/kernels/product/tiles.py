@@ -61,6 +61,8 @@ def best_tiles(
                 in_halves
             ):  # two multiplications for each sum, and for each pixel two copies of a lane, which get in their way
                 step = max(2 * high * wide + high / 2, 1.5 * high * wide + high, _LATENCY) + loads / 2 + 0.25
+            if target.is_arm and wide * steps * target.vector_bytes > _L1_BYTES:
+                step += 0.3 * wide  # each tile reads the weights from the second cache
             each = steps * step + high * wide * epilogue / 3 + _TILE_CYCLES
             per_pixel = math.ceil(extent / high) / extent if extent else 1 / high
             tiles.append(Tile(high, wide, each * math.ceil(vectors / wide) * per_pixel))
