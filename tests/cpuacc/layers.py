@@ -56,7 +56,8 @@ def steps_for(graph, target, fast_math=False, float16=False):
 
 
 def as_recent_zen():
-    return dataclasses.replace(chosen_target(), is_recent_zen=True)
+    target = chosen_target()  # without Arm's float16, which fast math would prefer
+    return dataclasses.replace(target, features=target.features - {"fullfp16"}, is_recent_zen=True)
 
 
 def compile_as_for_recent_zen(monkeypatch):

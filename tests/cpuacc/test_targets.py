@@ -10,6 +10,8 @@ import delegate
 from delegate import OptionError, ops
 from delegate.backend import Options, create_backend
 from delegate.backend.machine_code.llvm import Compiler
+from delegate_backends.cpuacc.codegen import instructions
+from delegate_backends.cpuacc.codegen.vector import Code
 from delegate_backends.cpuacc.target import TARGET_VARIABLE, host_target, named_target
 
 pytestmark = pytest.mark.only_on("CpuAcc")
@@ -118,3 +120,11 @@ def test_a_target_that_cannot_run_is_an_error(monkeypatch, name):
     monkeypatch.setenv(TARGET_VARIABLE, name)
     with pytest.raises(OptionError, match=f"'{name}', but this CPU can run only (sse2|neon)"):
         delegate.Delegate(["CpuAcc"])
+
+
+def test_another_architecture_gets_no_assembly_to_parse(monkeypatch):
+    monkeypatch.setattr(instructions, "host_architecture", lambda: "aarch64")
+    code = Code(named_target("avx512"))
+    x = instructions.broadcast(code.scratch("float32", 1))
+    instructions.add_product(x, x, x)
+    assert " asm " not in code.source()

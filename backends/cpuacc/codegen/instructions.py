@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from delegate.backend.machine_code import host_architecture
 from delegate.graph import Array, DType
 
 from ..target import Target
@@ -208,10 +209,15 @@ def opaque(x: Value) -> Value:
     return join([x.code.emit(x.dtype, part.lanes, f'call {part.type} asm "", "=w,0"({part})') for part in parts])
 
 
+def _takes_assembly(target: Target) -> bool:
+    """llvmlite can parse only the host's assembly, and ends the process at any other."""
+    return target.has_avx2 and host_architecture() == target.architecture
+
+
 def broadcast(x: Pointer) -> Value:
     """A float32 in every lane. LLVM would choose `vbroadcastss`, which takes an adder's turn on Zen 4."""
     code, lanes = x.code, x.code.target.lanes
-    if not code.target.has_avx2:
+    if not _takes_assembly(code.target):
         return x.load(1).spread(lanes)
     operand = str(x).replace("ptr", "ptr elementtype(float)", 1)
     assembly = f'asm sideeffect "vpbroadcastd $1, $0", "=v,*m"({operand})'
@@ -220,7 +226,7 @@ def broadcast(x: Pointer) -> Value:
 
 def add_product(total: Value, a: Value, b: Value) -> Value:
     """In the register of `total`. Where the factors are not used again, LLVM would take theirs, and then copy it."""
-    if not total.code.target.has_avx2:
+    if not _takes_assembly(total.code.target):
         return a.intrinsic("fmuladd", b, total)
     assembly = f'asm sideeffect "vfmadd231ps $3, $2, $0", "=v,0,v,v"({total}, {a}, {b})'
     return total.code.emit(FLOAT32, total.lanes, f"call {total.type} {assembly}")
