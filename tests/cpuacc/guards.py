@@ -12,6 +12,7 @@ from unittest import mock
 
 import numpy as np
 
+import delegate
 from delegate.backend import Blob
 from delegate.testing import DeclinedError, check, runner
 from delegate.tflite.host import abi
@@ -94,6 +95,15 @@ def guards(side):
         mock.patch.object(backend, "CpuWorkload", functools.partial(GuardedWorkload, side=side)),
     ):
         yield
+
+
+def results_of(graph, feed):
+    """Against each guard, and then on several threads, for which the guarded scratch memory has no room."""
+    results = []
+    for side in SIDES:
+        with guards(side):
+            results.append(delegate.load(graph, "CpuAcc", number_of_threads=1).run(feed))
+    return [*results, delegate.load(graph, "CpuAcc", number_of_threads=3).run(feed)]
 
 
 def check_case(case):

@@ -53,10 +53,8 @@ def layer(node, shape, weights):
 def test_results(node, shape, weights):
     proto, x = layer(node, shape, weights)
     (expected,) = in_onnx_runtime(proto, {"x": x})
-    for side in guards.SIDES:  # loads reach into the padding, and must leave it out
-        with guards.guards(side):
-            actual = delegate.load(delegate.onnx.load(proto), "CpuAcc", number_of_threads=3).run({"x": x})["y"]
-        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * abs(expected).max())
+    for actual in guards.results_of(delegate.onnx.load(proto), {"x": x}):  # loads must leave out the padding
+        np.testing.assert_allclose(actual["y"], expected, rtol=0, atol=1e-5 * abs(expected).max())
 
 
 @pytest.mark.parametrize(("node", "shape", "weights"), LAYERS)

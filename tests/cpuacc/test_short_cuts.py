@@ -14,9 +14,7 @@ pytestmark = pytest.mark.only_on("CpuAcc")
 def check(net, *results):
     graph = net.finished(*results)
     expected = delegate.load(graph, "CpuRef").run(net.feed)
-    for side in guards.SIDES:
-        with guards.guards(side):
-            actual = delegate.load(graph, "CpuAcc", number_of_threads=2).run(net.feed)
+    for actual in guards.results_of(graph, net.feed):
         for name, values in expected.items():
             np.testing.assert_array_equal(actual[name], values)
 
@@ -68,3 +66,16 @@ def test_top_k_keeps_the_order_of_equals(length, k, dtype):
 def test_means_of_long_rows_of_bytes(length, dtype):
     net = Layers((5, length), dtype)
     check(net, net.graph.apply(ops.Mean((1,)), net.input, quantization=delegate.Quantization(0.002, 100)))
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_sums_of_int16_that_need_64_bits(outputs):
+    net = Layers((2, 5, 6, 67), "int16")
+    weights = net.rng.choice(np.int8([-127, 127, 100]), (outputs, 5, 5, 67))
+    weights = net.graph.constant(weights, quantization=delegate.Quantization(1e-4))
+    check(net, net.apply(ops.Conv2D(padding="same"), net.input, weights))
+
+
+def test_a_gather_of_long_rows():
+    net = Layers((7, 20_001), "float32")
+    check(net, net.apply(ops.Gather(axis=0), net.input, net.graph.constant([6, 0, 3, 3, 5], "int32")))

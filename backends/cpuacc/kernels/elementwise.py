@@ -36,7 +36,7 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
     if not scatter and (crossing := find_crossing(code, axes, value, output)):
         return write_transposing(code, axes, value, output, crossing)
     if not scatter and axes and _is_long_copy(value, axes[-1], output):
-        return _write_copy(code, axes, value.views[0], output)
+        return _write_copy(code, axes, value, output)
 
     # A vector is stored to one place.
     possible = [axis for axis in axes if not (offset and offset.root in offset.varying(axis))]
@@ -69,7 +69,12 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
 
 
 def _is_long_copy(value: Formula, along: Axis, output: View) -> bool:
-    if type(value.root) is not Load or value.root.args or is_open(along.extent) or output.dtype == bool:
+    if (
+        type(value.root) is not Load
+        or not value.varying(along).isdisjoint(value.root.args)
+        or is_open(along.extent)
+        or output.dtype == bool
+    ):
         return False
     run, whole = (example(count) * output.dtype.itemsize for count in (along.extent, output.size))
     return (
@@ -79,18 +84,22 @@ def _is_long_copy(value: Formula, along: Axis, output: View) -> bool:
     )
 
 
-def _write_copy(code: Code, axes: list[Axis], source: View, output: View) -> Work:
+def _write_copy(code: Code, axes: list[Axis], value: Formula, output: View) -> Work:
     """The C library knows the CPU's best way, which need not first read the lines that it overwrites."""
+    assert isinstance(value.root, Load)
     *outer, along = axes
     width = output.dtype.itemsize
     tiling = Tiling(along, -(-along.extent // -(-along.extent * width // _MOST_RUN_BYTES)))
     tasks = Tasks.sized([*(axis.extent for axis in outer), tiling.count], tiling.size * width / 16, inner=0)
-    here = start(code, [source, output])
+    here = start(code, [*value.views, output])
     with tasks.each(code) as (*outer_ranges, (tile, _)):
         for axis, (index, _) in zip(outer, outer_ranges, strict=True):
             here = move(here, axis, index)
         here = move(here, along, tiling.first(code, tile))
-        code.perform("llvm.memmove.p0.p0.i64", here[output], here[source], code.parameter(tiling.size * width), "i1 0")
+        source = here[value.root.view]
+        for offset in value.root.args:  # a gather of whole rows
+            source = source.moved(Evaluator(code, [here], SINGLE, 1).run(Formula(offset, code.target)).index())
+        code.perform("llvm.memmove.p0.p0.i64", here[output], source, code.parameter(tiling.size * width), "i1 0")
     return Work(tasks.count, example(output.size) * width / 16)
 
 

@@ -68,11 +68,13 @@ class Tile(NamedTuple):
 
 
 def suits_planes(windows: Sequence[Window], target: Target) -> bool:
+    """Whether the kernel can take these windows on this target."""
     fits = math.prod(window.size for window in windows) <= _MOST_UNROLLED // 8
     return target.has_masks and fits and windows[1].stride <= memory.MAX_SHUFFLED_STRIDE
 
 
 def best_tile(primitive: PlaneWindows, target: Target) -> Tile:
+    """The tile that fits the registers and is expected to take the fewest cycles."""
     (down, across), (items, groups, outputs, *_), phases = primitive.windows, primitive.output.shape, primitive.phases
     taps, channels, tiles = down.size * across.size, primitive.input.shape[2], []
     counts, heights = (range(1, min(extent, _LONGEST_SIDE) + 1) for extent in (outputs, down.outputs))
@@ -98,6 +100,8 @@ def _sources(window: Window, rows: int) -> dict[int, list[tuple[int, int]]]:
 
 
 class PlaneWriter:
+    """Writes the kernel. A tile keeps the totals of a few outputs, rows and vectors of columns in registers."""
+
     def __init__(self, code: Code, primitive: PlaneWindows) -> None:
         self.code, self.primitive, self.tile = code, primitive, best_tile(primitive, code.target)
         self.value, self.blank = Formula(primitive.value, code.target), identity(primitive.kind, FLOAT32)

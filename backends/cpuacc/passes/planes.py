@@ -25,6 +25,7 @@ from ..codegen.vector import FLOAT32, power_of_two
 from ..kernels.planes import PlaneWindows, best_tile, suits_planes
 from ..target import Target
 
+_WINDOWED = ops.Conv2D, ops.DepthwiseConv2D, ops.TransposeConv2D, ops.MaxPool, ops.AveragePool
 _MOST_PHASES = 8  # as kernels, and as columns of one kernel
 _TRANSPOSING_CYCLES = 6  # for a vector
 _WINOGRAD_GAIN = 2.5
@@ -39,10 +40,10 @@ class ReadAsPlanes(Op):
 
 
 def with_planes(graph: Graph, target: Target) -> Graph:
+    """Mark the convolutions whose results are transposed, and pool each plane of a transposed image on its own."""
+
     def rule(node: Node[Any], links: Links) -> Sequence[Node[Any]]:
-        need(
-            isinstance(node.op, ops.Conv2D | ops.DepthwiseConv2D | ops.TransposeConv2D | ops.MaxPool | ops.AveragePool)
-        )
+        need(isinstance(node.op, _WINDOWED))
         x, *weights = node.inputs
         need(x.rank == 4 and all(tensor.dtype == FLOAT32 for tensor in node.inputs))
         need(not is_open(*x.shape, *node.output.shape) and x.size and node.output.size)
@@ -58,12 +59,14 @@ def with_planes(graph: Graph, target: Target) -> Graph:
 
 
 def _is_read_as_planes(x: Tensor, links: Links) -> bool:
+    """Whether the tensor only goes, perhaps through elementwise ops, into transpositions to channels first."""
     while len(links.readers[x]) == 1 and (reader := links.readers[x][0]) and isinstance(reader.op, Elementwise):
         x = reader.output
     return x.shape[-1] == 1 or all(reader and reader.op == TO_CHANNELS_FIRST for reader in links.readers[x])
 
 
 def is_of_planes(pool: Pool, target: Target) -> bool:
+    """Whether a pool has one channel, in dense rows that the kernel for planes can take."""
     x = pool.input
     if x.dtype != FLOAT32 or is_open(*x.shape, *x.strides, *pool.output.shape, *pool.output.strides):
         return False
@@ -71,11 +74,13 @@ def is_of_planes(pool: Pool, target: Target) -> bool:
 
 
 def pool_in_planes(pool: Pool) -> PlaneWindows:
+    """The same pool, as one group of one channel."""
     return recast(pool.map_views(lambda view: view.move_axis(3, 1).insert_axis(1)), PlaneWindows)
 
 
 @lowers(ReadAsPlanes)
 def convolution(builder: Builder, marked: Node[ReadAsPlanes]) -> None:
+    """Lower it in planes if that is expected to be faster, and otherwise as usual."""
     node, target = replace(marked, op=marked.op.convolution), marked.op.target
     items, height, width, channels = node.output.shape
     result = View.empty((items, channels, height, width), FLOAT32)
@@ -89,7 +94,7 @@ def convolution(builder: Builder, marked: Node[ReadAsPlanes]) -> None:
 
 
 def _parts(builder: Builder, node: Node[Any], result: View, target: Target) -> list[PlaneWindows]:
-    """Empty if the kernel cannot serve."""
+    """The convolution as primitives that write to the planes of `result`, or none if the kernel cannot take it."""
     source, weights, *biases = node.inputs
     image, kernel = builder.view(source).move_axis(3, 1), builder.view(weights).transpose(node.op.weight_axes)
     groups = image.shape[1] // kernel.shape[3]
@@ -101,9 +106,8 @@ def _parts(builder: Builder, node: Node[Any], result: View, target: Target) -> l
         return []
     parts: list[PlaneWindows] = []
     for x, kernels, windows, output in _phases(node, image, kernel, result):
-        if max(len(parts) + 1, len(kernels)) > _MOST_PHASES or not (
-            x.size and kernels[0].size and suits_planes(windows, target)
-        ):
+        is_short = len(parts) < _MOST_PHASES and len(kernels) <= _MOST_PHASES
+        if not (is_short and x.size and kernels[0].size and suits_planes(windows, target)):
             return []
         if all(w.size == 1 and w.covers(n).all() for w, n in zip(windows, x.shape[2:], strict=True)):
             x, windows, output = _in_long_rows(builder, x, windows, output)
@@ -153,7 +157,7 @@ def _phases(
 
 
 def _cycles_otherwise(node: Node[Any], parts: list[PlaneWindows], target: Target) -> float:
-    """Roughly, with the channels last."""
+    """Estimate the cycles of the usual kernels, with their two transpositions. The factors were fitted on a Zen 5."""
     (_, groups, channels, *_), outputs, windows = parts[0].input.shape, parts[0].output.shape[2], parts[0].windows
     (x, weights, *_), products, results = node.inputs, sum(part.macs for part in parts), node.output.size
     if min(channels, outputs) >= target.lanes and all((w.size, w.stride, w.dilation) == (3, 1, 1) for w in windows):
@@ -165,6 +169,6 @@ def _cycles_otherwise(node: Node[Any], parts: list[PlaneWindows], target: Target
         if 2 * outputs <= target.lanes or windows[1].size == 1 or channels >= 8 * target.lanes:  # all taps at once
             outputs, products = weights.size // channels, x.size * weights.size // channels
     lanes = min(outputs + -outputs % target.lanes, 2 * power_of_two(outputs))
-    slowness = 1.8 if channels == 1 < groups or outputs < target.lanes else 1.3
+    slowness = 1.8 * windows[1].stride if channels == 1 < groups else 1.8 if outputs < target.lanes else 1.3
     moved = x.size * (x.shape[3] > 1) + results * (node.output.shape[3] > 1)
     return (products / 2 * lanes / outputs * slowness + moved * _TRANSPOSING_CYCLES) / target.lanes

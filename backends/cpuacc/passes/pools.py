@@ -11,17 +11,21 @@ from delegate.sizes import is_open
 from ..kernels.reduce import RaggedReduce
 
 _LEAST_CHANNELS = 16  # the kernel vectorises over channels
+_LEAST_PIXEL_BYTES = 128  # at a stride of 1, for which each row of a padded copy is one long vector
 
 
 def suits_ragged_windows(pool: Pool) -> bool:
     """Whether that is possible, and faster than pooling a padded copy."""
     if is_open(*pool.input.shape, *pool.input.strides, *pool.output.shape) or pool.input.shape[3] < _LEAST_CHANNELS:
         return False
+    if pool.windows[1].stride == 1 and pool.input.shape[3] * pool.input.dtype.itemsize < _LEAST_PIXEL_BYTES:
+        return False
     real = [window.covers(extent) for window, extent in zip(pool.windows, pool.input.shape[1:3], strict=True)]
     return all(taps.any(1).all() for taps in real) and not all(taps.all() for taps in real)
 
 
 def with_ragged_windows(pool: Pool) -> RaggedReduce:
+    """The pool as a reduction over only those taps that lie in the image."""
     image, shape, tables = pool.input, pool.output.shape, {}
     for name, axis, window in zip(("rows", "columns"), (1, 2), pool.windows, strict=True):
         is_real = window.covers(image.shape[axis])

@@ -38,6 +38,7 @@ class RowGroup(Primitive):
 
 @block_pass
 def with_row_groups(program: Program, sizes: StripSizes) -> Program:
+    """Replace each run of primitives that work row by row, and pass on only their last result, by a RowGroup."""
     accesses, result, place = Accesses(program.primitives), list[Primitive](), 0
     while place < len(program.primitives):
         group = _group_from(place, accesses, program, sizes)
@@ -47,7 +48,7 @@ def with_row_groups(program: Program, sizes: StripSizes) -> Program:
 
 
 def _group_from(start: int, accesses: Accesses, program: Program, sizes: StripSizes) -> RowGroup | None:
-    """The longest that begins with a Reduce, whose outputs are then the rows."""
+    """The longest group that begins with a Reduce, whose outputs are then the rows."""
     first = program.primitives[start]
     if type(first) is not Reduce or is_open(first.output.size, *first.extents):
         return None
@@ -111,7 +112,7 @@ def _with_prefetches(parts: list[Primitive], height: int) -> tuple[Primitive, ..
 
 
 def _by_rows(primitive: Primitive, rows: int, written: set[Storage]) -> Primitive:
-    """With the rows as its first axis. In what the group writes, each row must keep to its own share of the storage."""
+    """The primitive with the rows as its first axis. In what the group writes, no row may touch another's bytes."""
     need(type(primitive) in (Map, Reduce))
     need(all(is_fixed(load) for load in loads(*primitive.expressions) if load.args))
     views = [primitive.output, *primitive.reads]

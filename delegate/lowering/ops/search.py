@@ -28,6 +28,9 @@ def greatest(builder: Builder, rows: View, count: int) -> tuple[Expr, Expr]:
 @lowers(ops.ArgMax, ops.ArgMin)
 def arg_extremum(builder: Builder, node: Node[ops.ArgMax | ops.ArgMin]) -> None:
     (x,), axis = node.inputs, node.op.axis
+    if not is_open(x.shape[axis]) and x.shape[axis] == 1:
+        builder.define(node.output, Constant(0, node.output.dtype))
+        return
     value = builder.load(x)
     if isinstance(node.op, ops.ArgMin):
         value = -value if x.dtype.kind == "f" else ~value

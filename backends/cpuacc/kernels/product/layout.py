@@ -160,7 +160,7 @@ class Layout:
             self.chunk_steps = self._chunk_steps()
         elif way == "pairs":
             self.folds = 2
-        elif (self.dot.group > 1 or self.dot.accumulator == FLOAT32) and not self.product.is_summed_in_parts:
+        elif (self.dot.group > 1 or self.dot.accumulator != INT32) and not self.product.is_summed_in_parts:
             most = 1 if is_open(channels) else self.width // power_of_two(channels)
             self.folds = max(min(most, 1 << max(self.run // self.dot.group, 1).bit_length() - 1), 1)
         self.group = self.dot.group * self.folds
