@@ -3,9 +3,9 @@
     python benchmarks/compare.py FOLDER ... [--threads 2] [--chart speed.svg]
 
 Each model has a process of its own, in which they all take turns. The table is Markdown, and its ratios are
-XNNPACK's time over the column's. A file whose name ends in its type, as in `_int8` or `_float32`, also counts
-towards the geometric mean of that group. Plain convolutional networks, told by their names, have means of their own,
-since models that XNNPACK takes only in part lift the others. A dash means that the runtime cannot run the model.
+XNNPACK's time over the column's. Plain convolutional networks have geometric means of their own, since models that
+XNNPACK takes only in part lift the mean of all. They are recognised by their names, which must end in their type, as in
+`_int8` or `_float32`. A dash means that the runtime cannot run the model.
 """
 
 import importlib.util
@@ -21,8 +21,12 @@ import delegate
 
 BASELINE, OURS, FAST, OPENVINO = "XNNPACK", "CpuAcc", "fast math", "OpenVINO"
 PLAIN = "(mobilenet|deeplab|resnet|vww|movenet|yolo|blazeface|palm|edsr).*"
-BYTES, FLOATS = "_u?int8$", "_float(16|32)$"
-GROUPS = {"plain 8-bit": PLAIN + BYTES, "plain float": PLAIN + FLOATS, "8-bit": BYTES, "float": FLOATS, "all": ""}
+GROUPS = {
+    "plain, signed int8": PLAIN + "_int8$",
+    "plain, uint8": PLAIN + "_uint8$",
+    "plain, float": PLAIN + "_float(16|32)$",
+    "all": "",
+}
 
 
 def openvino_function(path, threads, inputs):
