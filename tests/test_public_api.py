@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import importlib
 import inspect
+import pkgutil
 import re
 import sys
 from collections.abc import Mapping
@@ -133,6 +134,18 @@ def test_every_public_function_has_a_docstring():
     methods = [x for kind in filter(is_ours, exported) for name, x in inspect.getmembers(kind) if name[0] != "_"]
     functions = [x for x in (*exported, *methods) if inspect.isfunction(x) or inspect.ismethod(x)]
     assert {x.__qualname__ for x in functions if x.__name__ != "infer" and not inspect.getdoc(x)} == set()
+
+
+def test_no_submodule_hides_an_exported_name():
+    """Importing a submodule sets the package's attribute of that name, whenever that import happens."""
+    roots = [importlib.import_module(name) for name in ("delegate", "delegate_backends")]
+    found = (each for root in roots for each in pkgutil.walk_packages(root.__path__, f"{root.__name__}."))
+    modules = set()
+    for package, _, name in (each.name.rpartition(".") for each in found):
+        is_exported = name in getattr(sys.modules[package], "__all__", ())
+        if is_exported and importlib.import_module(f"{package}.{name}") is getattr(sys.modules[package], name):
+            modules.add(f"{package}.{name}")
+    assert modules == {"delegate.graph.ops"}  # which is meant to be one
 
 
 @pytest.mark.parametrize(
