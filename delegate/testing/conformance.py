@@ -6,12 +6,14 @@ pytest -p delegate.testing.plugin --pyargs delegate.testing.conformance --backen
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
 
 from ..backend.registry import is_built_in
+from ..runtime.diagnostics import log
 from ..runtime.opening import REFERENCE_BACKEND
 from .case import Case, all_cases
 from .generated.plans import Plan, report, run_plan
@@ -19,7 +21,7 @@ from .model import Model, ModelTensor
 from .plugin import record
 from .runner import REFERENCE_HOST, Claims, DeclinedError, check, check_claims, coverage_of, open_interpreter
 
-_LISTED = 8  # the most nodes that a failure prints
+_LISTED = 6  # the most nodes that a failure lists, besides the wrong one
 _NO_DOUBLES = "has no float64"  # most phone GPUs lack float64; they must still support every other node of the case
 
 
@@ -80,11 +82,14 @@ def test_generated(
 @contextlib.contextmanager
 def _reported(request: pytest.FixtureRequest, describe: Callable[[Exception], str]) -> Iterator[None]:
     """Shorten a failure to a few lines. The backend's traceback is shown only for a single case run with `--case`."""
+    is_alone = request.config.getoption("case")
+    if is_alone:  # TFLite passes on only an exception's message, but the log has its traceback
+        request.getfixturevalue("caplog").set_level(logging.DEBUG, log.name)
     try:
         yield
     except Exception as error:
         cause = error.__cause__ if isinstance(error, AssertionError) else error
-        cause = cause if request.config.getoption("case") else None
+        cause = cause if is_alone else None
         raise pytest.fail.Exception(describe(error), pytrace=cause is not None) from cause
 
 

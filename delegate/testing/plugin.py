@@ -34,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--option", action="append", default=[], metavar="KEY=VALUE", help="a delegate option (repeatable)")
     effort = "rounds of generated cases; 0 gives a few graphs (default: 1, and 0 for the built-in backends)"
     group.addoption("--effort", type=int, metavar="N", help=effort)
-    group.addoption("--case", help="run only this written or generated case, as a failure has printed it")
+    group.addoption("--case", help="run only this written or generated case, and show the backend's traceback")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -156,7 +156,8 @@ class Tally:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for backend, refusals in self._refusals.items():
             taken = self._taken[backend]
-            terminalreporter.section(f"{backend} computed {taken.total()} nodes and declined {refusals.total()}")
+            nodes = "1 node" if taken.total() == 1 else f"{taken.total()} nodes"
+            terminalreporter.section(f"{backend} computed {nodes} and declined {refusals.total()}")
             for line in _coverage(taken) if taken else ():
                 terminalreporter.line(line)
             for reason, count in refusals.most_common(None if terminalreporter.verbosity > 0 else _REASONS):

@@ -15,10 +15,10 @@ from ..backend.registry import is_built_in
 from ..checking.host_reference import needs_cpuref_as_judge
 from ..checking.watching import WatchingDelegate
 from ..errors import BackendWarning, DelegateError
-from ..graph import Array, Node, ops
+from ..graph import Array, Graph, Node, ops
 from ..runtime.closing import OpenBackends
 from ..runtime.opening import REFERENCE_BACKEND
-from ..tflite import Delegate
+from ..tflite import Delegate, NodeReport
 from ..tflite.host.context import HostSubgraph
 from ..tflite.host.internals import op_names
 from .compare import assert_matches
@@ -214,4 +214,16 @@ def _compare(model: Model, delegate: Delegate, host: str, threads: int) -> Any:
 def _examine(delegate: WatchingDelegate, run: int) -> None:
     if wrong := delegate.examine():
         node, how = wrong
-        raise AssertionError(f"node {node.number}, {node.op} {node.name!r}, is wrong in run {run}: {how}") from None
+        problem = f"node {node.number}, {node.op} {node.name!r}, is wrong in run {run}: {how}"
+        raise AssertionError(f"{problem}\n{_as_imported(delegate, node)}".strip()) from None
+
+
+def _as_imported(delegate: WatchingDelegate, wrong: NodeReport) -> Graph:
+    """The graph's nodes for a node of the model. They print with their attributes, such as strides."""
+    nodes = {
+        node.name: node  # once, though it may have been compiled for several shapes
+        for subgraph, graphs in delegate.graphs()
+        for node in graphs.compilation.placements
+        if (subgraph, graphs.origins.get(node.output)) == (wrong.subgraph, wrong.index)
+    }
+    return Graph.of({}, list(nodes.values()), {})

@@ -51,6 +51,18 @@ class Flushing(OnlyAdd):
         return workload
 
 
+class Crashing(OnlyAdd):
+    name = "Crashing"
+
+    def compile(self, graph):
+        def crash(inputs, outputs):
+            raise KeyError("lost")
+
+        workload = super().compile(graph)
+        workload.run = crash
+        return workload
+
+
 class Honest(Flushing):
     name, preserves_nan_and_infinity = "Honest", False
 
@@ -61,7 +73,7 @@ class StillWrong(Wrong):
 
 @pytest.fixture(autouse=True)
 def _faulty(register):
-    for backend in (Idle, Raising, Wrong, Flushing, Honest, StillWrong):
+    for backend in (Idle, Raising, Wrong, Flushing, Crashing, Honest, StillWrong):
         register(backend)
 
 
@@ -92,6 +104,20 @@ def test_a_failing_written_case_is_short_and_says_how_to_repeat_it(pytester):
     again = pytester.runpytest(*shlex.split(lines[end + 1])[1:])
     again.assert_outcomes(failed=1)
     assert lines[start + 2] in again.outlines
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "line"),
+    [
+        ("Wrong", "float_arithmetic-ADD", "t* = Add(*t0*, finite=True)"),
+        ("Crashing", "add_n-float32", "*test_suite.py*in crash"),
+        ("OnlyAdd", "add_n-float32", "* OnlyAdd computed 1 node and declined 0 *"),
+    ],
+    ids=["attributes", "traceback", "count"],
+)
+def test_what_one_written_case_shows(pytester, name, case, line):
+    command = f"-p delegate.testing.plugin --pyargs delegate.testing.conformance --backend {name} --case {case}"
+    pytester.runpytest(*command.split()).stdout.fnmatch_lines([line])
 
 
 def test_verify_says_what_it_left_out(tmp_path, capsys):
