@@ -118,22 +118,27 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
+        """The extent of each axis."""
         return self.type.shape
 
     @property
     def dtype(self) -> DType:
+        """The NumPy type of the elements as they are stored."""
         return self.type.dtype
 
     @property
     def quantization(self) -> Quantization | None:
+        """The scales and zero points, or None if the tensor is not quantised."""
         return self.type.quantization
 
     @property
     def rank(self) -> int:
+        """The number of axes."""
         return len(self.type.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self.type.size
 
     @property

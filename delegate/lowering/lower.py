@@ -45,7 +45,10 @@ def support(
     accepts: Callable[[Primitive], Support] = lambda _: Support.yes(),
     keep: Container[type[Primitive]] = (),
 ) -> Support:
-    """Whether the node can be lowered, to primitives that the backend `accepts`. `keep` is as for `lower`."""
+    """Whether the node can be lowered, to primitives that the backend `accepts`. `keep` is as for `lower`.
+
+    `accepts` gets each primitive, and returns `Support.yes()` or `Support.no(reason)`.
+    """
 
     if any(is_open(*tensor.shape) for tensor in (*node.inputs, *node.outputs)) and type(node.op) in LOWERINGS:
         # Lowering records conditions on open sizes, which would remain even if a pass then removed the node. So leave

@@ -146,6 +146,7 @@ class Conv(Contraction):
 
     @property
     def groups(self) -> int:
+        """The number of groups of channels that are convolved separately."""
         return self.input.shape[3] // self.weights.shape[3]
 
     @property

@@ -18,6 +18,8 @@ Move = tuple[str | None, dict[str, str], str]
 
 @dataclass(frozen=True)
 class NodeReport:
+    """Where one node of a model runs, and why."""
+
     subgraph: int
     index: int
     """The node's position among its subgraph's operators."""
