@@ -91,16 +91,22 @@ class TileWriter:
         code, layout, width = self.code, self.layout, self.layout.width
         parts, vectors = math.prod(extent for extent, _ in layout.taps), layout.tile.vectors
         places = [] if layout.keeps_totals else [code.scratch(total.dtype, width) for total in initial]
+        middle = self._float_to_start_from() if scales else None
         for place, total in zip(places, initial, strict=False):
             place.store(total)
         with code.loop(0, code.parameter(parts), carry=[] if places else initial) as loop:
             zeros = [code.constant(0, layout.dot.accumulator, width)] * len(initial)
+            if middle:
+                zeros = [middle.again().bitcast(layout.dot.accumulator) for _ in initial]
             sums = self._over_run(zeros, self._moved(at, self._tap_offset(loop.index), loop.index * layout.steps))
             for vector in range(vectors):
                 scale = scales and self._scale(scales, code.as_index(loop.index), vector)
                 for position in range(vector, len(sums), vectors):
                     part = layout.dot.finish(sums[position])
-                    part = part >> self._raised_by if self._raised_by else part
+                    if middle:
+                        part = part.bitcast(FLOAT32) - middle
+                    elif self._raised_by:
+                        part >>= self._raised_by
                     total = places[position].load(width) if places else loop.carried[position]
                     total = part.cast(FLOAT32).intrinsic("fmuladd", scale, total) if scale else total + part
                     if places:
@@ -108,6 +114,13 @@ class TileWriter:
                     else:
                         loop.carried[position] = total
         return loop.carried or [place.load(width) for place in places]
+
+    def _float_to_start_from(self) -> Value | None:
+        """Arm is slow to convert integers. But a small one that is added to this float's bits is added to its value."""
+        layout = self.layout
+        if not layout.target.is_arm or layout.dot.input.itemsize > 1 or layout.run * 128 * 128 > 2**22:
+            return None
+        return self.code.constant_in_memory(1.5 * 2 ** (23 - self._raised_by), FLOAT32, layout.width)
 
     def _tap_offset(self, tap: Index) -> Index:
         """Where a tap's inputs start, from its number among all the taps."""
