@@ -257,6 +257,14 @@ def test_labels_that_do_not_fit_are_not_guessed_at(tmp_path, content, message):
         LabelFile(tmp_path / "labels.txt").for_counts([3])
 
 
+@pytest.mark.parametrize("gap", ["n/a", "N/A", "???"])
+def test_a_gap_in_the_labels_counts_only_if_the_model_has_a_class_for_it(tmp_path, gap):
+    (tmp_path / "labels.txt").write_text(f"cat\n{gap}\ndog")
+    labels = LabelFile(tmp_path / "labels.txt")
+    assert labels.for_count(2) == {0: "cat", 1: "dog"}
+    assert labels.for_count(3) == labels.for_any_count() == {0: "cat", 1: gap, 2: "dog"}
+
+
 def test_indices_that_leave_classes_out_are_a_warning(tmp_path):
     (tmp_path / "labels.txt").write_text("0 cat\n2 dog")
     with pytest.warns(UserWarning, match="it has 2 labels, but the model has 1001 classes"):

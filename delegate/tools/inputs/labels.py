@@ -19,6 +19,7 @@ _HEADING_LINES = 10
 # In order of preference.
 _INDEX_TITLES = ("index", "classindex", "idx", "classid", "labelid", "id")
 _NAME_TITLES = ("displayname", "classname", "labelname", "name", "label", "class", "category")
+_UNUSED = ("n/a", "???")  # COCO's list of 90 has these in its gaps, which a model of 80 classes leaves out
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -93,7 +94,8 @@ class LabelFile:
             # are part of the labels.
             if max(indexed) < count and (len(indexed) == count or all(a < b for a, b in itertools.pairwise(indexed))):
                 return indexed
-        return next((dict(enumerate(each)) for each in (self._filled, self._lines) if len(each) == count), None)
+        used = [label for label in self._filled if label.lower() not in _UNUSED]
+        return next((dict(enumerate(each)) for each in (self._filled, self._lines, used) if len(each) == count), None)
 
 
 def check_reach(labels: dict[int, str], found: Collection[int], count: int | None = None) -> None:
