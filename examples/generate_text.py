@@ -99,6 +99,9 @@ def read_tokenizer(path: Path) -> tuple[Vocabulary, Any]:
         metadata = LlmMetadata(jinja_prompt_template=text, stop_tokens=[{"token_str": end}])
     except Exception as error:  # `tokenizers` raises nothing more specific
         raise delegate.InputError(f"{path}: the tokenizer or its settings cannot be read: {error}") from None
+    if not text:
+        lack = f"found no chat template in {settings} or {template.name}"
+        print(f"warning: {lack}, so the model continues your text instead of answering", file=sys.stderr)
     if config.get("add_bos_token") or "bos_token" in (text or ""):
         metadata.start_token.token_str = start
     return vocabulary, metadata

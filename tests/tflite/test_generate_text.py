@@ -157,6 +157,13 @@ def test_the_commands_of_the_manual(talk, by_letters, tmp_path, monkeypatch):
     assert answers == [letters_after("^<hello>")] * 2
 
 
+def test_a_tokenizer_without_its_chat_template_is_a_warning(plain, tmp_path):
+    (tmp_path / "tokenizer_config.json").unlink()
+    command = [sys.executable, EXAMPLES / "generate_text.py", *plain, "ab", *GREEDY, "--backend", "CpuRef"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr.startswith(f"warning: found no chat template in {tmp_path / 'tokenizer_config.json'}")
+
+
 def test_the_program_prints_none_of_literts_log(plain):
     command = [sys.executable, EXAMPLES / "generate_text.py", *plain, "ab", *GREEDY, "--backend", "CpuRef"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
