@@ -101,7 +101,7 @@ def verify(job: Job, options: Settings, as_json: bool, runs: int | None, toleran
 @with_job
 @click.option("--seconds", default=1.0, type=click.FloatRange(0), metavar="S", help="Time per backend.  [default: 1]")
 def bench(job: Job, options: Settings, as_json: bool, seconds: float) -> None:
-    """Time MODEL on each backend (by default, all) beside XNNPACK, or ONNX Runtime."""
+    """Time MODEL on each backend (by default, all but CpuRef) beside XNNPACK, or ONNX Runtime."""
     from .. import tools
     from . import output, views
 

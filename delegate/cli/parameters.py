@@ -112,7 +112,12 @@ def with_entry_point(command: Command) -> Command:
     return _decorate(
         command,
         click.option(
-            "--shape", "shapes", multiple=True, type=_shape, metavar="[NAME=]1,8,8,3", help="Resize an input."
+            "--shape",
+            "shapes",
+            multiple=True,
+            type=_shape,
+            metavar="[NAME=]1,8,8,3",
+            help="Resize an input. For compile, an extent can be a range, as in 1..16,8,8,3.",
         ),
         click.option("--signature", metavar="NAME", help="The entry point.  [default: the first]"),
     )
@@ -152,7 +157,7 @@ def with_job(command: Command) -> Command:
     return _decorate(
         gather,
         click.argument("model"),
-        click.argument("more", nargs=-1, metavar=""),
+        click.argument("more", nargs=-1, metavar="[FILE]..."),
         click.option(
             "-i",
             "--input",

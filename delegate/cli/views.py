@@ -60,9 +60,9 @@ def _declined(groups: Sequence[Declined], everything: bool) -> Iterator[Part]:
 
 def cached_network(result: CachedNetwork) -> Iterator[Part]:
     """The view of `delegate compile`."""
-    yield text(
-        f"Wrote {result.path}, {size(result.bytes)}" + (f", for {result.target}" if result.target else ""), "bold"
-    )
+    yield text(f"Wrote {result.path}, {size(result.bytes)}", "bold")
+    if result.target:
+        yield from (f"Target: {target}" for target in result.target.split("; "))
     for shapes in result.shapes:
         yield "Inputs: " + ", ".join(f"{name} {_listed(shape)}" for name, shape in shapes.items())
     yield placement_line(result.placement)
@@ -90,7 +90,7 @@ def _needs(result: CachedNetwork | CompiledFile) -> Iterator[Part]:
     elif result.needs_interpreter:
         yield f"It runs without Python, but needs an interpreter, since {result.needs_interpreter}."
     else:
-        yield "Nothing stays with the interpreter: it runs without Python, and also without TFLite."
+        yield "It runs without Python, and without TFLite."
 
 
 def verification(result: Verification) -> Iterator[Part]:
@@ -166,7 +166,7 @@ def breakdown(result: Breakdown, everything: bool) -> Iterator[Part]:
     yield text(
         f"Medians of {counted(result.runs, 'run')}: kernels {duration(result.compute_seconds)}, "
         f"transfers {duration(result.transfer_seconds)}, "
-        f"{'TFLite and ' if HOST in result.placement else ''}measuring {duration(result.other_seconds)}.",
+        f"{'TFLite and ' if HOST in result.placement else ''}the overhead of timing {duration(result.other_seconds)}.",
         "bold",
     )
 

@@ -131,6 +131,17 @@ def test_profile_names_the_models_nodes(command, backend):
     assert durations == pytest.approx([step["seconds"] * 1e6 for step in result["steps"]])
 
 
+def test_bench_times_the_reference_only_if_it_is_named(command, register, monkeypatch):
+    monkeypatch.setattr("delegate.tools.commands.benchmark.available_backends", lambda: ["CpuRef", "OnlyAdd"])
+    result = command("bench", DIGITS, "--seconds", 0, "--json").json()
+    assert [each["name"] for each in result["measurements"]] == ["XNNPACK", "OnlyAdd"]
+
+
+def test_the_help_shows_how_to_give_files_and_ranges(command):
+    assert "MODEL [FILE]..." in command("run", "--help").out
+    assert "1..16" in command("compile", "--help").out
+
+
 def test_bench_measures_each_backend_beside_xnnpack(command, register):
     result = command("bench", DIGITS, "-b", "cpuref,onlyadd", "--seconds", 0, "--json").json()
     baseline, installed, only_here = result["measurements"]

@@ -16,13 +16,13 @@ pytestmark = pytest.mark.only_on("CpuAcc")
 
 
 def test_it_says_what_it_wrote(command):
-    wrote, inputs, placement, verdict = command(
+    wrote, target, inputs, placement, verdict = command(
         "compile", DIGITS, "-o", "file", "--target", "NEON-dot"
     ).out.splitlines()
     assert wrote.startswith("Wrote file, ")
-    assert wrote.endswith("for aarch64, 128-bit vectors, SDOT dot products")
+    assert target == "Target: aarch64, 128-bit vectors, SDOT dot products (neon-dot)"
     assert (inputs, placement) == ("Inputs: image [1, 8, 8, 1]", "9 nodes: 9 on CpuAcc.")
-    assert verdict.startswith("Nothing stays with the interpreter")
+    assert verdict == "It runs without Python, and without TFLite."
     assert Path("file").read_bytes().startswith(b"multidelegate cached network 3\n")
 
 
@@ -91,7 +91,7 @@ def test_explain_describes_a_file_of_the_last_release(command):
 
 def test_explain_lists_the_targets_with_the_best_first(command):
     wrote = command("compile", DIGITS, "-o", "file", "--target", "neon, neon-dot", "--target", "NEON").out
-    assert wrote.splitlines()[0].endswith("16-bit dot products; aarch64, 128-bit vectors, SDOT dot products")
+    assert [line.split()[-1] for line in wrote.splitlines() if line.startswith("Target")] == ["(neon)", "(neon-dot)"]
     assert command("explain", "file").out.splitlines()[1:3] == [
         "Target: aarch64, 128-bit vectors, SDOT dot products (neon-dot)",
         "Target: aarch64, 128-bit vectors, 16-bit dot products (neon)",

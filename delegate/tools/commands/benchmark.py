@@ -12,6 +12,7 @@ from ...backend import Options, available_backends
 from ...errors import ExecutionError
 from ...graph import Array
 from ...runtime.drawing import HOST
+from ...tflite.run.delegate import DEFAULT_BACKENDS
 from ..files import File
 from ..job import Job, as_job
 from ..models.onnx_model import ONNX_RUNTIME, AnySession, OnnxModel, inspector_for
@@ -54,13 +55,14 @@ class Benchmark:
 def bench(
     model: Job | File, backends: Sequence[str] | str = (), *, seconds: float = 1.0, **options: object
 ) -> Benchmark:
-    """Time each backend on its own, by default all that are available, for about `seconds`.
+    """Time each backend on its own, for about `seconds`. The default is all but CpuRef, which would take minutes.
 
     The backends and the baseline are timed in alternation, so that changes in the machine's speed affect all alike.
     """
     job, parsed = as_job(model), Options.parse({"backends": backends, **options})
     threads = parsed.number_of_threads or 1
-    ours = [inspector_for(job.model, [name], **options) for name in parsed.backends or available_backends()]
+    names = parsed.backends or [name for name in available_backends() if name != "CpuRef"] or DEFAULT_BACKENDS
+    ours = [inspector_for(job.model, [name], **options) for name in names]
     peer = ONNX_RUNTIME if isinstance(job.model, OnnxModel) else BASELINE
     delegates = {peer: None, **{delegate.first_backend: delegate for delegate in ours}}
     sessions, first_loads, verdicts = {}, {}, []

@@ -44,7 +44,7 @@ class CachedNetwork:
     path: str
     bytes: int
     target: str | None
-    """The CPUs that the code is for, separated by semicolons, or None if CpuAcc is not among the backends."""
+    """The CPUs that the code is for, separated by semicolons, or None if no backend makes machine code."""
     shapes: list[dict[str, Extents]]
     """Each set of input shapes that the file has code for."""
     placement: dict[str, int]
@@ -78,7 +78,6 @@ def compile(
     settings = {**options, "cached_network_filepath": output, "save_cached_network": True}
     parsed = Options.parse({**settings, "backends": backends})
     for_each_cpu = _options_by_target(parsed, target or parsed.cpu_target)
-    descriptions: dict[CpuTarget | None, str | None] = {}
     left_out: set[str] = set()
     while True:
         archive, found = Archive(os.fspath(output)), set[str]()
@@ -88,7 +87,6 @@ def compile(
             for job, extents in reversed(jobs):  # only the job compiled last can run without an interpreter
                 recorder.input_shapes = _input_shapes(job, wanted) if extents is wanted[0] else {}
                 delegate = _compile(job, extents, attempt, recorder, found)
-            descriptions[recorder.target] = delegate.describe("CpuAcc").get("target")
             if not found <= left_out:
                 break
         else:
@@ -102,7 +100,7 @@ def compile(
     return CachedNetwork(
         os.fspath(output),
         os.path.getsize(output),
-        "; ".join(filter(None, descriptions.values())) or None,
+        "; ".join(cpu.description for cpu in for_each_cpu if cpu) or None,
         wanted,
         count_placement(report),
         group_declined(report),
