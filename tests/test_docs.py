@@ -41,6 +41,7 @@ IN_OTHER_STAGES = {
     "pip install ./examples/tiny_backend": ("Makefile", "examples/tiny_backend/"),
     "pip install ./examples/toy_npu": ("Makefile", "examples/toy_npu/"),
     'pip install ".[text]"': ("pyproject.toml", "multidelegate[gpu,text]"),
+    "pip install --editable .": ("Makefile", '--editable ".['),
     "pip install .": (".ci/install", 'inside(*install, folder / "sources")'),
     f"pytest {CONFORMANCE}": ("Makefile", CONFORMANCE),
     "benchmarks/arm/make_environment": (".ci/arm", "benchmarks/arm/make_environment"),
