@@ -54,7 +54,10 @@ def library_path() -> str:
     host_architecture()
     spec = importlib.util.find_spec(f"{__package__}._library")
     if spec is None or spec.origin is None:
-        raise BackendUnavailableError("this copy of multidelegate lacks its C library; install it with pip")
+        raise BackendUnavailableError(
+            f"the copy of multidelegate in {os.path.dirname(__file__)} lacks its C library; "
+            "in a clone, build it with `pip install --editable .`, or start Python in another folder"
+        )
     return spec.origin
 
 
