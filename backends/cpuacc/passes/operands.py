@@ -200,10 +200,8 @@ class _Preparer:
         if dot.weight == INT8 and not contraction.weights.is_constant:
             shift = 128 if contraction.weights.dtype != INT8 else 0
             weights, zero_point = self._convert(contraction.weights, INT8), contraction.weight_zero_point - shift
-            contraction = self._with_input_type(contraction, dot.input)
-            contraction = without_zero_points(
-                self.builder, contraction.replace(weights=weights, weight_zero_point=zero_point)
-            )
+            contraction = contraction.replace(weights=weights, weight_zero_point=zero_point)
+            contraction = without_zero_points(self.builder, self._with_input_type(contraction, dot.input))
         elif dot.accumulator != FLOAT32 and not contraction.weights.is_constant:
             contraction = contraction.replace(
                 input=self._convert(contraction.input, INT16, contraction.input_zero_point),
