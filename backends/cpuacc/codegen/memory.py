@@ -7,6 +7,7 @@ from delegate.sizes import is_open
 from .vector import BOOL, FLOAT32, INT32, Index, Pointer, Value, join, minimum, power_of_two, select, type_suffix
 
 LINE_BYTES, _PAGE_BYTES, _STREAM_PAGES = 64, 4096, 8
+_PAGES_AHEAD = 6
 STREAM_WINDOW_BYTES = _STREAM_PAGES * _PAGE_BYTES
 MAX_SHUFFLED_STRIDE = 4  # up to here, loading all that lies between and picking lanes beats a gather
 
@@ -130,6 +131,12 @@ def prefetch_page(pointer: Pointer) -> None:
     prefetch((pointer.address() & -_PAGE_BYTES).pointing_to(pointer.dtype))
 
 
+def start_stream(first: Pointer) -> None:
+    """Before a stream is read: ask at once for the pages that `prefetch_stream` comes too late for."""
+    for page in range(_PAGES_AHEAD if first.code.target.is_recent_zen else 0):
+        prefetch(first.cast("u1").moved(page * _PAGE_BYTES))
+
+
 def prefetch_stream(position: Pointer, end: Pointer) -> None:
     """For a reader that calls it once for each line up to `end`, and finds them all fetched when it gets there.
 
@@ -143,7 +150,7 @@ def prefetch_stream(position: Pointer, end: Pointer) -> None:
     if position.code.target.is_recent_zen:
         prefetch(position.cast("u1").moved(2 * _PAGE_BYTES), first_cache=True)
         if position.shift % (_PAGE_BYTES // 2) < LINE_BYTES:  # once in each iteration of an unrolled loop
-            prefetch_page(position.cast("u1").moved(6 * _PAGE_BYTES))
+            prefetch_page(position.cast("u1").moved(_PAGES_AHEAD * _PAGE_BYTES))
         return
     address = position.address() + STREAM_WINDOW_BYTES
     page = (address & (_STREAM_PAGES - 1) * LINE_BYTES) * (_PAGE_BYTES // LINE_BYTES)

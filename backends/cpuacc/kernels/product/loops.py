@@ -10,6 +10,7 @@ import math
 
 from delegate.sizes import example, is_open
 
+from ...codegen import memory
 from ...codegen.vector import FLOAT32, INT64, Code, Index, Pointer
 from ..loop_nest import TASK_CYCLES, Tasks, Tiling, Work, axis_at, move, start
 from .constants import PackedLayout
@@ -83,6 +84,8 @@ def write_product(code: Code, layout: PackedLayout) -> Work:
             origin = move(origin, axis, index)
         if panel:
             panel.hold(origin[packed], *block_range)
+        if is_lone and layout.product.streamed:
+            memory.start_stream(origin[packed].moved(block_range[0] * layout.block_axis.stride(packed)))
         earlier_tiles = outer_ranges[-1][0] * code.parameter(pixels.count) if others and fetches else 0
         with code.loop(*tile_range) as tile:
             at_tile = move(origin, pixels.axis, pixels.first(code, tile.index), fixed=True)
