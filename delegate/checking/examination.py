@@ -47,7 +47,7 @@ class Examination:
         only_finite = () if backend.preserves_nan_and_infinity else self._own
         self._judge = Judge(stated := functools.partial(_stated, backend, self._own), relative, only_finite)
         self.left_out = self._judge.left_out
-        # Approximate attention's error is below that of the rounding after it, so it does not widen the tolerance.
+        # Approximate attention is checked as a fused group. The rounding that follows it loosens the outputs as much.
         self._has_stated_accuracy = any(stated(node) != EXACT and not is_approximate(node.op) for node in self._own)
         run = functools.partial(benches.run, backend=backend, foreign=set(self.nodes) - self._own)
         self._interior = Interior(units, compilation.results, self._judge, run)

@@ -19,7 +19,7 @@ pytestmark = [
     pytest.mark.skipif(chosen_target().is_arm, reason="it takes x86's dot product of pairs"),
 ]
 
-USUAL, STATED = Tolerance(of_largest=5e-4), Tolerance(of_largest=4e-3)
+USUAL, STATED = Tolerance(of_largest=5e-4), Tolerance(of_largest=0.01)
 OP = ops.Attention(0.2, approximate=True)
 
 
@@ -126,6 +126,15 @@ def test_hard_inputs_keep_to_the_stated_accuracy(name):
     assert_matches(attend(arrays), attend(arrays, backend="CpuRef"), STATED)
 
 
+def test_the_largest_scores_that_are_rounded_keep_to_the_stated_accuracy():
+    """The norms of the queries rise past the limit, and the values differ as much as they can."""
+    q, k, v = operands(500, 200, 64)
+    q, k = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (q, k))
+    arrays = [q * np.linspace(1000, 2500, 500, dtype=np.float32)[:, None], k, np.sign(v)]
+    assert 0.2 < rounded_rows(arrays).mean() < 0.8
+    assert_matches(attend(arrays), attend(arrays, backend="CpuRef"), STATED)
+
+
 @pytest.mark.parametrize("operand", [0, 1, 2])
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
 def test_what_is_not_finite_spreads_as_in_the_reference(operand, poison):
@@ -201,7 +210,7 @@ def test_the_report_and_verify_show_the_stated_accuracy(tmp_path):
 @pytest.mark.hosted
 def test_verify_holds_the_kernel_to_that_accuracy(tmp_path, monkeypatch):
     (path := tmp_path / "attention.tflite").write_bytes(spelt_out(100))
-    monkeypatch.setattr(rounded, "rough_softmax_power", lambda x: softmax_power(x * 0.95))
+    monkeypatch.setattr(rounded, "rough_softmax_power", lambda x: softmax_power(x * 0.9))
     (result,) = tools.verify(path, "CpuAcc").backends
     assert (result.ok, result.first_divergence.node.index) == (False, 2)
 

@@ -64,8 +64,8 @@ def _rounded(builder: Builder, attention: Attention) -> RoundedAttention:
 
     words = Words.of(keys, values, bound("minimum", attention.start), bound("maximum", attention.stop))
     builder.emit(words)
-    steps = words.parts.key_steps
-    views = {**words.parts._asdict(), "largest_step": builder.reduce("maximum", Load(steps), steps.shape, [-2])}
+    sizes = words.parts.key_sizes
+    views = {**words.parts._asdict(), "largest_key": builder.reduce("maximum", Load(sizes), sizes.shape, [-2])}
     fields = {name: view.broadcast_to((*shape[:-1], *view.shape[-2:])) for name, view in views.items()}
     return recast(attention, RoundedAttention, **fields)
 

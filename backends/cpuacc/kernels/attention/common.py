@@ -15,6 +15,8 @@ from ..loop_nest import Axis, Cursor, axes_of
 from ..reduce import fold
 from ..transposing import transposed
 
+BLOCK = 96
+"""The keys whose softmax is taken at once, on a recent Zen. In `rounded.py` their weights share a step."""
 _SQUARE = 4  # the side of the squares of floats that are transposed in registers
 
 

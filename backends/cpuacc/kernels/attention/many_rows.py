@@ -20,15 +20,12 @@ from ...codegen.vector import FLOAT32, Code, Index, Pointer, Value, join, maximu
 from ..evaluator import Evaluator, lanes_for
 from ..loop_nest import Cursor, Tasks, Tiling, Work, move, start
 from .careful import CarefulWriter, any_marked, marked
-from .common import Matrix, RowsInLanes
+from .common import BLOCK, Matrix, RowsInLanes
 
 _POWERS_AT_ONCE = 2
 
 
 class ManyRows(CarefulWriter):
-    block = 48
-    """How many keys, in whole groups. With their values and scores they stay in the first cache."""
-
     def __init__(self, code: Code, attention: Attention) -> None:
         super().__init__(code, attention)
         target = code.target
@@ -36,6 +33,8 @@ class ManyRows(CarefulWriter):
         self.lanes = lanes_for(self.size, target)
         self.group = 6 if target.registers == 16 and self.lanes > target.lanes else 8
         """How many keys, or columns of values, are taken at once: the registers hold a vector of sums for each."""
+        self.block = BLOCK if target.is_recent_zen else BLOCK // 2
+        """How many keys, in whole groups. With their values and scores they stay in the first cache."""
         self.queries, self.sums = (RowsInLanes(code, self.size, n, self.lanes) for n in (self.depth, self.width))
         self.zeros = code.constant(0, FLOAT32, self.lanes)
         self._scores = code.scratch(FLOAT32, (self.block + 2 * self.group) * self.lanes).moved(self.group * self.lanes)

@@ -22,33 +22,34 @@ from ...codegen.vector import FLOAT32, INT16, INT32, Code, Index, Pointer, Value
 from ..evaluator import Formula
 from ..loop_nest import Cursor
 from .careful import any_marked
-from .common import Matrix
+from .common import BLOCK, Matrix
 from .many_rows import ManyRows
-from .words import BLOCK, THIRD, WEIGHT_NORM, WORD_NORM, add_pair_products, as_pairs, round_factors, steps_by_norm
+from .words import THIRD, WEIGHT_NORM, WORD_NORM, add_pair_products, as_pairs, round_factors, steps_and_norms
 
-_MOST_SCORE = 400  # that a row's steps may allow. A score's error then has a standard deviation of at most 0.0035.
+# The standard deviation of a score's error. At this limit, the worst of a million results was off by 0.009 of the
+# largest. It is reached where the scale times the norms of a query and a key is between 150 and 400.
+_MOST_ERROR = 0.0035
 _LEAST_SQUARES = 1e-35  # of a block's weights. It makes up for those that have underflowed.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RoundedAttention(Attention):
-    """Its depth is even. All but `largest_step` are the `Parts` of its keys and values."""
+    """Its depth is even. All but `largest_key` are the `Parts` of its keys and values."""
 
-    key_steps: View
+    key_sizes: View
     key_pairs: View
     key_products: View
     value_steps: View
     value_words: View
     value_products: View
-    largest_step: View
-    """float32 [..., 1, 1], of the keys."""
+    largest_key: View
+    """float32 [..., 1, 2]: the greatest of `key_sizes`."""
 
 
 class ManyRoundedRows(ManyRows):
     """In scratch memory, a lane of the queries or of the weights holds a pair of words."""
 
     attention: RoundedAttention
-    block = BLOCK
 
     def __init__(self, code: Code, attention: RoundedAttention) -> None:
         super().__init__(code, attention)
@@ -60,9 +61,11 @@ class ManyRoundedRows(ManyRows):
     def attend(self, cursor: Cursor, first_row: Index) -> Value:
         code, attention, lanes = self.code, self.attention, self.lanes
         self.queries.read(Matrix.of(attention.queries, cursor).starting_at(first_row, 0))
-        steps = steps_by_norm(self.queries)
-        most_product = min(_MOST_SCORE / (attention.scale or 1), attention.safe_product)
-        is_suited = steps * cursor[attention.largest_step].load(1) < most_product / WORD_NORM**2
+        steps, norms = steps_and_norms(self.queries)
+        key_step, key_norm = (Matrix.of(attention.largest_key, cursor).at(0, column).load(1) for column in range(2))
+        a, b = norms * key_step * attention.scale, steps * key_norm * attention.scale
+        is_suited = a * a + b * b < 12 * _MOST_ERROR**2  # a rounding has a variance of 1 / 12 step²
+        is_suited &= steps * key_step < attention.safe_product / WORD_NORM**2
         marks = code.local(FLOAT32, lanes)
         marks.store(self.zeros.like(math.nan))
         with code.when(is_suited.anywhere()):
@@ -81,7 +84,7 @@ class ManyRoundedRows(ManyRows):
         code, attention, lanes = self.code, self.attention, self.lanes
         pairs, own_products, steps = (
             Matrix.of(view, cursor).starting_at(key, 0)
-            for view in (attention.key_pairs, attention.key_products, attention.key_steps)
+            for view in (attention.key_pairs, attention.key_products, attention.key_sizes)
         )
 
         def operands(pair: Index, number: int) -> list[_Step]:

@@ -18,10 +18,8 @@ from ...codegen.vector import FLOAT32, INT16, INT32, Code, Index, Value, join, m
 from ..evaluator import lanes_for
 from ..loop_nest import Cursor, Tasks, Work, axes_of, move, start
 from ..reduce import fold
-from .common import Matrix, RowsInLanes
+from .common import BLOCK, Matrix, RowsInLanes
 
-BLOCK = 96
-"""The keys whose weights share a step."""
 THIRD = BLOCK // 3
 WORD_NORM = 46_000
 """The greatest norm of a rounded query or key. It is the root of 2³¹, less what rounding may add."""
@@ -38,8 +36,8 @@ _LINE = memory.LINE_BYTES // INT32.itemsize
 class Parts(NamedTuple):
     """What `Words` makes of the keys and the values. Each is dense along the keys."""
 
-    key_steps: View
-    """float32 [..., S, 1]"""
+    key_sizes: View
+    """float32 [..., S, 2]: each key's step and its norm."""
     key_pairs: View
     """int32 [..., S, D / 2], each of which is two words."""
     key_products: View
@@ -70,7 +68,7 @@ class Words(Primitive):
         *batch, length, depth = keys.shape
         # The rows of words are half as long. Both kinds are no power of two apart, and so fall in different sets.
         pitch = ((length + length // 32) // (4 * _LINE) + 1) * 4 * _LINE + 2 * _LINE
-        output = View.empty((*batch, 3 + depth // 2 + -(-values.shape[-1] // 2), pitch), INT32)
+        output = View.empty((*batch, 4 + depth // 2 + -(-values.shape[-1] // 2), pitch), INT32)
         return cls(output=output, value=Accumulator(INT32), keys=keys, values=values, start=start, stop=stop)
 
     @property
@@ -83,12 +81,12 @@ class Words(Primitive):
             own_strides = (*(stride * (INT32.itemsize // dtype.itemsize) for stride in strides), 1, distance)
             return View(self.output.storage, dtype, (*batch, rows, columns), own_strides, offset)
 
-        values = (3 + depth // 2) * pitch  # each column's products follow its words
+        values = (4 + depth // 2) * pitch  # each column's products follow its words
         return Parts(
-            key_steps=part(FLOAT32, 0, length, 1),
-            value_steps=part(FLOAT32, pitch, length, 1),
-            key_products=part(INT32, 2 * pitch, length, 1),
-            key_pairs=part(INT32, 3 * pitch, length, depth // 2),
+            key_sizes=part(FLOAT32, 0, length, 2),
+            value_steps=part(FLOAT32, 2 * pitch, length, 1),
+            key_products=part(INT32, 3 * pitch, length, 1),
+            key_pairs=part(INT32, 4 * pitch, length, depth // 2),
             value_words=part(INT16, 2 * values, length, width),
             value_products=part(INT32, values + length // 2 + 1, length // BLOCK + 1, width, pitch // 2),
         )
@@ -127,12 +125,13 @@ def _round_tile(words: Words, cursor: Cursor, first: Value, size: int) -> None:
         return rows
 
     with code.when(~is_visible.anywhere()):
-        for part in parts.key_steps, parts.value_steps:
-            store(part, 0, code.constant(0, FLOAT32, lanes))
+        for part, column in (parts.key_sizes, 0), (parts.key_sizes, 1), (parts.value_steps, 0):
+            store(part, column, code.constant(0, FLOAT32, lanes))
     with code.when(is_visible.anywhere()):
         keys = read(words.keys)
-        steps = steps_by_norm(keys)
-        store(parts.key_steps, 0, select(is_visible, steps, 0.0))
+        steps, norms = steps_and_norms(keys)
+        store(parts.key_sizes, 0, select(is_visible, steps, 0.0))
+        store(parts.key_sizes, 1, select(is_visible, norms, 0.0))
         store(parts.key_products, 0, round_factors(keys, steps))
         with code.loop(0, keys.columns // 2) as pair:
             store(parts.key_pairs, pair.index, keys[2 * pair.index].load(lanes))
@@ -142,8 +141,8 @@ def _round_tile(words: Words, cursor: Cursor, first: Value, size: int) -> None:
         steps = select((largest > 0.0) & (largest < _LEAST_VALUE), math.nan, largest * (1 / _LARGEST_VALUE))
         store(parts.value_steps, 0, select(is_visible, steps, 0.0))
         scale = select(is_visible & (largest > 0.0), steps.like(1).apply("divide", steps), 0.0)
-        with code.loop(0, values.columns) as column:
-            store(parts.value_words, column.index, _rounded(values[column.index].load(lanes), scale).cast(INT16))
+        with code.loop(0, values.columns) as loop:
+            store(parts.value_words, loop.index, _rounded(values[loop.index].load(lanes), scale).cast(INT16))
 
 
 def _sum_own_products(parts: Parts, cursor: Cursor, block: Index) -> None:
@@ -164,11 +163,12 @@ def _sizes(rows: RowsInLanes) -> tuple[Value, Value]:
     return functools.reduce(maximum, magnitudes).bitcast(FLOAT32), functools.reduce(operator.add, sums)
 
 
-def steps_by_norm(rows: RowsInLanes) -> Value:
+def steps_and_norms(rows: RowsInLanes) -> tuple[Value, Value]:
     """For queries and keys. A step is not finite if an element is not, or if its square overflows."""
     largest, squares = _sizes(rows)
     by_element = maximum(largest * (1 / _LARGEST_WORD), _LEAST_STEP)
-    return maximum(by_element, squares.intrinsic("sqrt") * (1 / WORD_NORM))
+    norms = squares.intrinsic("sqrt")
+    return maximum(by_element, norms * (1 / WORD_NORM)), norms
 
 
 def round_factors(rows: RowsInLanes, steps: Value) -> Value:
