@@ -14,7 +14,7 @@ from ..exits import finalize
 
 
 class OpenBackends(list[Backend]):
-    """Backends that are closed when the last holder of this list lets go of it."""
+    """A list of backends, which are closed when the list is garbage collected."""
 
     def __init__(self, backends: Iterable[Backend]) -> None:
         super().__init__(backends)
@@ -22,18 +22,18 @@ class OpenBackends(list[Backend]):
 
 
 def closing_with(owner: object, resources: Iterable[Backend | Workload], needed: object = None) -> Callable[[], object]:
-    """Close them when `owner` goes, when the process ends, or at the first call of the result.
+    """Close the resources when `owner` is collected, at exit, or when the returned function is called.
 
-    `needed` is kept until then.
+    `needed` is kept alive until then.
     """
     resources = list(resources)
     if not any(map(needs_closing, resources)):
-        return lambda: None  # a finaliser with nothing to do could still swallow a Ctrl-C
+        return lambda: None  # register nothing, since even an idle finaliser could swallow a Ctrl-C
     return finalize(owner, functools.partial(_close, resources, os.getpid(), needed))
 
 
 def close_each(resources: Iterable[Backend | Workload]) -> None:
-    """One that fails is a warning, so that the others are still closed."""
+    """Close each resource. A failure only warns, so that the others are still closed."""
     for each in resources:
         try:
             each.close()

@@ -1,4 +1,4 @@
-"""Writes convolutions and matrix multiplications, whose operands are padded and of the right type, as Products."""
+"""Turns convolutions and matrix multiplications into Products. Their operands are already padded and converted."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _OPEN_RUN = 8
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PackedProduct(BlockwiseMatMul):
-    """Its input is of the dot's type, with dense rows."""
+    """A product with packed blockwise weights. Its input has the dot's type, and dense rows."""
 
     dot: Dot
     streamed: bool
@@ -52,7 +52,7 @@ class PackedProduct(BlockwiseMatMul):
 
 
 def emit_product(builder: Builder, contraction: Conv | MatMul, dot: Dot, **details: Any) -> None:
-    """The details are further fields of the Product."""
+    """Emit a contraction as a Product. `details` are further fields of the Product."""
     fields = {"dot": dot, "is_matrix": isinstance(contraction, MatMul), **details}
     if isinstance(contraction, MatMul) and is_open(contraction.input.shape[-1]) and not contraction.weights.is_constant:
         x, weights = _in_equal_runs(builder, contraction.input, -1), _in_equal_runs(builder, contraction.weights, -2)
@@ -82,7 +82,7 @@ def without_zero_points(builder: Builder, product: Contraction) -> Contraction:
 
 
 def _in_equal_runs(builder: Builder, operand: View, axis: int) -> View:
-    """An open axis of sums as a number of runs. Such an operand has no zero point, so zeros fill up the last."""
+    """Split an open reduction axis into equal runs. The operand has no zero point, so the last is padded with zeros."""
     paddings, runs = [(0, 0)] * operand.rank, -(-operand.shape[axis] // _OPEN_RUN)
     paddings[axis] = 0, _OPEN_RUN
     padded = builder.pad(operand, paddings, Constant(0, operand.dtype))
@@ -117,7 +117,7 @@ def _as_runs(conv: Conv) -> dict[str, Any]:
     x = window_view(conv.input, conv.windows).split_axis(3, groups, conv.weights.shape[3]).move_axis(4, -1)
     weights = conv.weights.split_axis(0, groups, channels // groups).move_axis(1, -1)
     weights = weights.broadcast_to((items, rows, columns, *weights.shape))
-    for _ in conv.windows:  # the taps that follow each other in memory make one run
+    for _ in conv.windows:  # merge the taps that are contiguous in memory into one run
         shape = (*x.shape[:-2], x.shape[-2] * x.shape[-1])
         longer, its_weights = x.reshape(shape), weights.reshape((*shape, weights.shape[-1]))
         if longer is None or its_weights is None or (shape[-1] != 1 and longer.strides[-1] != 1):
@@ -142,10 +142,10 @@ def middle_of(weights: View, zero_point: int, dtype: DType) -> int:
 
 
 def _with_fitting_weights(builder: Builder, product: Product) -> Product:
-    """Constant weights less their zero point, in the dot's type.
+    """Subtract the zero point from constant weights, and convert them to the dot's type.
 
-    uint8 weights may then not fit int8. They are taken less 128 instead, and what that leaves out, which is
-    (128 - zero point) times the sum of a pixel's inputs, is added to each of its channels.
+    uint8 weights may then not fit int8. In that case 128 is subtracted instead, and the difference, which is (128 -
+    zero point) times the sum of a pixel's inputs, is added to each of the pixel's channels.
     """
     weights, dtype, zero_point = product.weights, product.dot.weight, product.weight_zero_point
     if not weights.is_constant or (not zero_point and np.can_cast(weights.dtype, dtype)):

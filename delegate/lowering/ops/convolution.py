@@ -20,11 +20,11 @@ from ..view import View
 from ..windows import suits_planes, window_view
 from .weighted import Factor, contract, finish, input_factor, output_scales, rescale_sum, reshaped
 
-_LANES = 16  # of a wide vector
-_MOST_PHASES = 32  # of a transposed convolution, each of which is a kernel to compile
+_LANES = 16  # in a wide vector
+_MOST_PHASES = 32  # each phase of a transposed convolution is a kernel to compile
 _ADDING_BYTES = 200  # of weights in a sum that takes as long as storing a result and adding it to the others
-_MOST_OVERLAPS = 32  # of whole windows, which take so many times the memory of the output
-_MOST_TAPS_IN_PLANES = 16  # with more, the depthwise kernel gains back the two transpositions that it needs
+_MOST_OVERLAPS = 32  # storing whole windows takes this many times the output's memory
+_MOST_TAPS_IN_PLANES = 16  # with more taps, the depthwise kernel repays the two transpositions that it needs
 
 
 @lowers(ops.Conv2D, ops.Conv3D, ops.DepthwiseConv2D)
@@ -122,9 +122,9 @@ def _padded_for_all(
 
 
 def _suits_overlapping(kernel: View, axes: Sequence[tuple[Window, int]], phases: int) -> bool:
-    """Whether the phases are too many, or would leave much of each vector empty.
+    """Whether to use overlap-and-add: if the phases are too many, or would leave much of each vector empty.
 
-    Adding up the windows is slow too if its blocks are short, which only deep sums make up for.
+    Overlap-and-add is slow too if its blocks are short, unless the sums are deep enough to hide that.
     """
     channels, *window, depth = map(example, kernel.shape)
     if math.prod(window) > _MOST_OVERLAPS * phases:
@@ -148,7 +148,7 @@ def _whole_windows(builder: Builder, x: Factor, weights: Factor) -> View:
 
 
 def _overlap_and_add(builder: Builder, node: Node[Any], x: Factor, weights: Factor) -> None:
-    """Cuts the output and each window into blocks of one stride. Block b of input i's window adds to block i + b."""
+    """Cut the output and each window into blocks of one stride. Block b of input i's window adds to block i + b."""
     windows, sums = node.op.windows(*node.inputs[:2]), _whole_windows(builder, x, weights)
     rank, channels = len(windows), sums.shape[-1]
     overlaps = [-(-w.size // w.stride) for w in windows]
@@ -172,7 +172,7 @@ def _overlap_and_add(builder: Builder, node: Node[Any], x: Factor, weights: Fact
 
 
 def _tile(builder: Builder, node: Node[Any], x: Factor, weights: Factor) -> None:
-    """Where the windows tile the output, they only have to be put side by side."""
+    """For windows that tile the output exactly, and so only have to be placed side by side."""
     sums, rank = _whole_windows(builder, x, weights), x.view.rank - 2
     interleaved = sums.transpose([0, *(axis + shift for axis in range(1, rank + 1) for shift in (0, rank)), -1])
     if x.scale is not None:
@@ -181,7 +181,7 @@ def _tile(builder: Builder, node: Node[Any], x: Factor, weights: Factor) -> None
 
 
 def _factors(builder: Builder, node: Node[Any]) -> tuple[Factor, Factor]:
-    """The weights become [output channels, *window, input channels]."""
+    """The two operands, with the weights as [output channels, *window, input channels]."""
     x, weights = node.inputs[:2]
     return (
         input_factor(builder, builder.view(x), x, weights, node.op.is_asymmetric(x, weights), axes=x.rank - 1),
@@ -197,7 +197,7 @@ def _convolve(builder: Builder, x: Factor, weights: Factor, windows: Sequence[Wi
         planes = _convolve(builder, *_fold_depth(builder, x.view, weights.view, windows[0]), windows[1:])
         assert isinstance(planes, Load)
         return Load(planes.view.split_axis(0, *shape[:2]))
-    if weights.view.shape[3] == 1 < x.view.shape[3]:  # one channel in each group, however the model spells that
+    if weights.view.shape[3] == 1 < x.view.shape[3]:  # one channel per group is depthwise, whichever op says so
         return _convolve_depthwise(builder, x, weights, windows, shape)
     x, windows = _ready(builder, x, windows)
     return contract(builder, Conv, shape, x, weights, summed=(1, 2, 3), windows=windows)
@@ -223,7 +223,7 @@ def _convolve_depthwise(builder: Builder, x: Factor, weights: Factor, windows: S
 def _convolve_without_padded_planes(
     builder: Builder, volume: View, kernel: View, windows: Sequence[Window], shape: Shape
 ) -> Expr:
-    """Output planes that have the same taps within the volume are one convolution, with only those taps."""
+    """Skip a 3-D convolution's depth padding, by convolving each run of output planes with only its valid taps."""
     result, depth, first = View.empty(shape, volume.dtype), windows[0], 0
     for taps, planes in itertools.groupby(np.flatnonzero(row).tolist() for row in depth.covers(volume.shape[1])):
         window = replace(depth, size=len(taps), before=0, outputs=len(list(planes)))
@@ -239,7 +239,7 @@ def _convolve_without_padded_planes(
 
 
 def _fold_depth(builder: Builder, volume: View, kernel: View, window: Window) -> tuple[Factor, Factor]:
-    """Make each output plane an image of the batch, with the planes that it sees side by side as channels."""
+    """Turn a 3-D convolution into a 2-D one: output planes join the batch, and depth taps the channels."""
     batch, depth, height, width, channels = volume.shape
     paddings = [(0, 0), (window.before, window.after(depth)), (0, 0), (0, 0), (0, 0)]
     padded = builder.pad(volume, paddings, Constant(0, volume.dtype))
@@ -251,7 +251,7 @@ def _fold_depth(builder: Builder, volume: View, kernel: View, window: Window) ->
 
 
 def _ready(builder: Builder, x: Factor, windows: Sequence[Window]) -> tuple[Factor, tuple[Window, ...]]:
-    """The image as the primitives take it. They cannot pad with a zero point that only the run knows."""
+    """Make the image's channels dense. Pad it now if its zero point is dynamic, since the primitives cannot."""
     image, (rows, columns) = x.view, windows
     skips_rows = rows.size == 1 < rows.stride and not is_open(*image.shape) and rows.covers(image.shape[1]).all()
     if skips_rows and rows.outputs and example(image.strides[3]) != 1:  # those need not be transposed

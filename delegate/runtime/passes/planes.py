@@ -1,4 +1,4 @@
-"""Resizes each channel as an image of its own, where the larger of the two images has its channels first.
+"""Resizes each channel as a separate image, if the larger of input and output is stored channels-first.
 
 The resize ops take channels last. Without this, a segmenter would transpose its whole enlarged result.
 """
@@ -16,7 +16,7 @@ from ...sizes import example
 
 @for_each_node
 def resize_planes(node: Node[Any], links: Links) -> Sequence[Node[Any]] | None:
-    """The transpositions that it adds are left for the layout pass to cancel."""
+    """Rewrite one resize. The layout pass then cancels the transpositions that this adds."""
     need(isinstance(node.op, Resize))
     (x,), output = node.inputs, node.output
     _, height, width, channels = x.shape

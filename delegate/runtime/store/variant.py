@@ -1,4 +1,4 @@
-"""A graph as compiled for one set of inputs, and its one stored form: the record that `native/variant.c` reads too."""
+"""A graph compiled for one set of inputs, and its stored form: a record that `native/variant.c` also reads."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ NONE = -1
 
 
 class Ports(NamedTuple):
-    """How the tensors of a TFLite interpreter reach a pipeline. Other front ends pass arrays, and leave this empty."""
+    """Maps a pipeline's slots to a TFLite interpreter's tensors. Other front ends leave this empty."""
 
     tensors: Sequence[int] = ()
-    """For each input and result: its tensor, or NONE."""
+    """For each input and result: the index of its tensor, or NONE."""
     lengths: Sequence[int] = ()
-    """For each of them: the result that says how many of its rows count, or NONE."""
+    """For each input and result: the result that says how many of its rows are valid, or NONE."""
     resized: int = 0
-    """How many results, from the first on, give their tensors a shape. The others update variables."""
+    """How many leading results resize their tensors. The others update variables."""
 
 
 class HandedBack(NamedTuple):
@@ -47,30 +47,33 @@ class HandedBack(NamedTuple):
 
 @dataclass(eq=False)
 class Variant:
+    """A pipeline for one set of input shapes, or a range of them, with what a front end needs to run it."""
+
     pipeline: Pipeline
     nbytes: int
-    """Of all the tensors in its graph, as a measure of the memory that it holds."""
+    """The size of all the tensors in its graph, as a measure of the memory that it holds."""
     ports: Ports = field(default_factory=Ports)
     notes: Any = None
     """Whatever else the front end needs after a restore, as data for JSON."""
     may_be_stored: bool = True
     still_suits: Callable[[], bool] | None = None
-    """For code that also depends on values which no key holds. It is then never stored."""
+    """A further check, for code that depends on values which no key covers. Such a variant is never stored."""
     sources: Any = None
-    """What it was compiled from, if the front end keeps that. A restored one has none."""
+    """What it was compiled from, if the front end keeps that. A restored variant has none."""
     opening: Opening | None = None
-    """If its sizes are open."""
+    """The inputs that it accepts, if its sizes are open."""
     handed_back: HandedBack | None = None
     """If it has no code, so that the interpreter's own kernels run."""
 
     @property
     def constants(self) -> list[Array]:
+        """The results that are constants."""
         return [np.ascontiguousarray(x) for x in self.pipeline.copies.values() if not isinstance(x, int)]
 
     def fields_for_a_run(self, inputs: Inputs, stays_open: bool = True) -> list[bytes]:
-        """The first fields of its record, which are all that it takes to run workloads that are loaded.
+        """The first fields of its record, which are enough to run workloads that are already loaded.
 
-        It must have the sizes for `inputs`. Unless it `stays_open`, the fields serve those inputs alone.
+        The pipeline must already be sized for `inputs`. Unless `stays_open`, the fields serve only those inputs.
         """
         opening = self.opening if stays_open else None
         pipeline, ports, partners = self.pipeline, self.ports, self._partners()
@@ -95,7 +98,7 @@ class Variant:
         ]
 
     def save(self, inputs: Inputs) -> tuple[bytes, list[Blob]] | None:
-        """Its record, and the blobs that this names. None if it cannot be stored."""
+        """Its record, and the blobs that the record names. None if it cannot be stored."""
         pipeline = self.pipeline
         if not self.may_be_stored or self.still_suits or pipeline.printed:
             return None
@@ -116,7 +119,7 @@ class Variant:
 
     @classmethod
     def restore(cls, content: bytes, store: Store) -> Variant | None:
-        """None if a blob is gone, or a backend now declines."""
+        """The inverse of `save`. None if a blob is missing, or a backend now declines."""
         counts, rows, wiring, pairs, constant_names, workload_names, for_python = fields_of(content)[4:]
         dtypes, labels, handed_back, nbytes, notes = json.loads(for_python)
         wanted = [texts_of(names) for names in (constant_names, *fields_of(workload_names))]
@@ -127,7 +130,8 @@ class Variant:
             return None
         input_count, result_count, resized, _ = integers_of(counts)
         numbers, copied = list(map(integers_of, fields_of(rows))), integers_of(pairs)
-        shapes = [tuple(max(extent, 0) for extent in row[4:]) for row in numbers]  # open extents follow with `resize`
+        # `resize` sets the open extents later
+        shapes = [tuple(max(extent, 0) for extent in row[4:]) for row in numbers]
         slots = [
             Slot(shape, x, math.prod(shape) * as_dtype(x).itemsize) for shape, x in zip(shapes, dtypes, strict=True)
         ]
@@ -144,7 +148,7 @@ class Variant:
         return cls(pipeline, nbytes, ports, notes, opening=opening_of(content), handed_back=handed_back)
 
     def _partners(self) -> dict[int, int]:
-        """For each input that the only call may write a result over: that result."""
+        """If there is a single call: for each input slot that it may overwrite in place, the result's slot."""
         if len(self.pipeline.calls) != 1:
             return {}
         (call,), copied = self.pipeline.calls, {x for x in self.pipeline.copies.values() if isinstance(x, int)}
@@ -153,12 +157,13 @@ class Variant:
 
 
 def opening_of(content: bytes) -> Opening | None:
-    """From a variant's record."""
+    """Read the Opening from a variant's record, if it has one."""
     shapes, values, places, formulas = fields_of(content)[:4]
     return Opening(Inputs.from_fields(shapes, values), integers_of(places), Formulas(formulas)) if places else None
 
 
 def to_json(value: object) -> bytes:
+    """Compact JSON, as bytes."""
     return json.dumps(value, separators=(",", ":")).encode()
 
 
@@ -173,7 +178,7 @@ def _restore_calls(
     for (backend, name, nodes), slots, blobs in zip(labels, wiring, workloads, strict=True):
         try:
             workload = backends[backend].restore(blobs)
-        except BackendUnavailableError:  # compiling will meet it again, and knows what to do
+        except BackendUnavailableError:  # compiling will hit the same error, and handles it
             workload = None
         if workload is None:
             close_each(call.workload for call in calls)
