@@ -43,6 +43,11 @@ def describe_error(error: BaseException) -> str:
     return str(error) if isinstance(error, DelegateError) else f"{kind}: {error}"
 
 
+def describes_crash(message: str) -> bool:
+    """Whether `describe_error` made this message from an exception that is not one of ours."""
+    return message.startswith("unexpected ")
+
+
 def blamed(error: Exception, circumstances: str) -> DelegateError:
     """Append `circumstances` to a backend's error. Our errors keep their type, and others become BackendError."""
     kind = next((kind for kind in type(error).__mro__ if kind.__module__ == __name__), BackendError)

@@ -24,7 +24,14 @@ bounds, and where there is none, between the least and the greatest finite float
 be ±infinity is ±3.4028235e38 in float32, while NaN stays NaN. Without it, infinity is kept, as in ONNX.
 `op.activation.bounds(dtype, op.finite)` gives the two bounds. A device that cannot keep to this should
 [say so](../backends/devices.md#accuracy).
-"""
+
+**`Activation`**, as the type of a field, is an enum that clamps the op's result to a pair of bounds:
+{activations}.
+
+**`Padding`**, as the type of a field, is one of TFLite's two rules or a `(before, after)` pair of element counts for
+each spatial axis. `"valid"` adds nothing. `"same"` adds enough for ceil(size / stride) outputs, and puts an odd
+element at the end.
+""".format(activations=", ".join(f"`{each.name}` {each.value}" for each in ops.Activation))
 
 
 def own_docstring(thing):

@@ -100,6 +100,9 @@ def verification(result: Verification) -> Iterator[Part]:
         verdict = f"{word} {result.reference} over {counted(result.runs, 'run')}"
         if each.ok and each.backend not in each.placement:
             verdict, colour = "takes no node, so there is nothing to verify", "yellow"
+        if each.failures:
+            others = f" (and {counted(len(each.failures) - 1, 'other failure')})" if each.failures[1:] else ""
+            verdict = f"FAILED: {each.failures[0]}{others}"
         yield text(f"{each.backend} {verdict}.", f"bold {colour}")
         yield f"  {placement_line(each.placement)}"
         yield f"  {counted(each.judged_alone, 'node')} judged one by one, on the reference's inputs."

@@ -30,8 +30,8 @@ def test_case(
     case: Case, backend: str, host: str, backend_options: dict[str, Any], request: pytest.FixtureRequest
 ) -> None:
     """A built-in backend must run every node of a case. Any other backend must be correct on the nodes it takes."""
-    model, flags = case.model(), ["--host", host] * (host != REFERENCE_HOST)
-    with _reported(request, lambda error: report(error, _listing(model), case.name, backend, backend_options, *flags)):
+    model, flags = case.model(), ["--host", host] * (host != REFERENCE_HOST) + ["--case", case.name]
+    with _reported(request, lambda error: report(error, _listing(model), backend, backend_options, *flags)):
         _check_written(model, backend, host, backend_options, request.node)
 
 

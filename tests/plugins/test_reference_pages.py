@@ -30,3 +30,8 @@ def test_the_requantisation_on_the_page_is_ours(scale):
     assert twice == lowering.evaluate(quantization.rescale(x, scale)).tolist()
     once = [code["rescale_double"](value, scale) for value in values]
     assert once == lowering.evaluate(quantization.rescale_double(x, scale)).tolist()
+
+
+@pytest.mark.parametrize("name", ["Activation", "Padding"])
+def test_the_types_of_the_ops_fields_are_defined(name):
+    assert f"**`{name}`**, as the type of a field, is" in op_reference.current_page()

@@ -84,7 +84,7 @@ def _faulty(register):
         ("Idle", False, ["*[0-9]  … is too hard", "FAILED: Idle computed no node*"]),
         ("Raising", False, ["*the support check of Raising raised KeyError*"]),
         ("Wrong", False, ["Wrong: node *, ADD *, is wrong in run 0: * elements differ; at *"]),
-        ("Flushing", False, ["*ADD * is wrong in run 0*"]),
+        ("Flushing", False, ["*ADD * is wrong in run 0*", "*set `preserves_nan_and_infinity = False`."]),
         ("Honest", True, ["Left out, as Honest does not preserve NaN and infinity: [1-9]* ADD*"]),
         ("StillWrong", False, ["*ADD * is wrong in run 0*"]),
     ],
@@ -94,11 +94,13 @@ def test_the_suite_from_another_project(pytester, name, passes, lines):
     result = pytester.runpytest(*command.split(), "-k", "(add or shape) and float32 or float_arithmetic-ADD")
     assert result.ret == (pytest.ExitCode.OK if passes else pytest.ExitCode.TESTS_FAILED)
     result.stdout.fnmatch_lines(lines)
+    assert ("preserves_nan_and_infinity" in result.stdout.str()) == (name == "Flushing")
 
 
-def test_a_failing_written_case_is_short_and_says_how_to_repeat_it(pytester):
-    command = "-p delegate.testing.plugin --pyargs delegate.testing.conformance --backend Wrong -x -r N"
-    lines = pytester.runpytest(*command.split(), "-k", "test_case and add and float32").outlines
+@pytest.mark.parametrize(("name", "tests"), [("Wrong", "test_case and add and float32"), ("Raising", "test_generated")])
+def test_a_failure_is_short_and_says_how_to_repeat_it(pytester, name, tests):
+    command = f"-p delegate.testing.plugin --pyargs delegate.testing.conformance --backend {name} -x -r N"
+    lines = pytester.runpytest(*command.split(), "-k", tests).outlines
     start, end = (next(n for n, line in enumerate(lines) if text in line) for text in ("FAILURES", "To run it again"))
     assert end - start < 15
     again = pytester.runpytest(*shlex.split(lines[end + 1])[1:])
@@ -133,6 +135,21 @@ def test_verify_says_what_it_left_out(tmp_path, capsys):
     assert not tools.verify(tools.prepare(model, x), "Flushing").ok
     assert execute(["verify", str(model), str(tmp_path / "x.npy"), "--backend", "Honest"]) == 0
     assert "does not preserve NaN and infinity: node 0 (ADD), node 2 (ADD)." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "message"),
+    [
+        ("Raising", 1, "Raising FAILED: the support check of Raising raised KeyError"),
+        ("Crashing", 2, "; --option logging-severity=debug shows the traceback"),
+    ],
+)
+def test_the_verify_command_fails_if_a_backend_raises(tmp_path, capsys, name, status, message):
+    (model := tmp_path / "model.tflite").write_bytes(sandwich_model().serialize())
+    assert execute(["verify", str(model), "--backend", name]) == status
+    printed = "".join(capsys.readouterr())
+    assert message in printed
+    assert "matches" not in printed
 
 
 def test_other_projects_do_not_load_the_pytest_plugin():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ...backend import Backend, Options, Support, create_backend
+from ...errors import BackendWarning
 from ...graph import Node
 from ...runtime.closing import close_each
 from ..runner import faults_as_errors
@@ -21,6 +23,8 @@ GRAPHS, NETWORKS = "graphs", "networks"
 _GRAPHS_PER_ROUND, _FEW_GRAPHS = 24, 2
 _SIZES = (*EDGES, *PAST_A_BYTE, *(2**power for power in range(10, 17)), *PAST_TWO_BYTES)
 _MOST_RUNS = 200
+_EXPECTS_NOT_FINITE = re.compile(r" and not -?(nan|inf|3\.40282\d*e\+38)")  # TFLite clamps infinity to the last
+_NOT_FINITE_HINT = "If the device cannot compute with NaN and infinity, set `preserves_nan_and_infinity = False`."
 
 
 class Plan(NamedTuple):
@@ -70,9 +74,12 @@ def run_plan(
                     nodes += run_case(sketch, backend, left_out)
                 except WrongError as error:
                     small, cause = _shrink(sketch, error, backend) if plan.dtype else (sketch, error)
-                    raise AssertionError(
-                        report(cause, small.build().graph, str(small), name, options)
-                    ) from cause.__cause__
+                    problem = report(cause, small.build().graph, name, options, "--case", str(small))
+                    raise AssertionError(problem) from cause.__cause__
+    except BackendWarning as error:  # there is no case yet, so the command repeats the whole plan
+        whole = ["--effort", str(plan.effort), "-k", f"test_generated[{name}-{plan}]"]
+        flags = whole if plan.dtype else ["--case", plan.subject]
+        raise AssertionError(report(error, f"This was while planning {plan}.", name, options, *flags)) from error
     finally:
         close_each([backend])
     return nodes
@@ -107,9 +114,9 @@ def _simpler(sketch: Sketch) -> Iterator[Sketch]:
         yield from (sketch.with_layer(i, layer._replace(width=size)) for i, layer in layers if size < layer.width)
 
 
-def report(error: Exception, nodes: object, case: str, name: str, options: Mapping[str, object], *flags: str) -> str:
-    """What went wrong, the nodes of the case, and the command that repeats it."""
+def report(error: Exception, nodes: object, name: str, options: Mapping[str, object], *flags: str) -> str:
+    """What went wrong, the nodes of the case, and the command that repeats it. `flags` select the case."""
     command = ["pytest", "-p", "delegate.testing.plugin", "--pyargs", "delegate.testing.conformance", "--backend", name]
     command += [word for key, value in options.items() for word in ("--option", f"{key}={value}")]
-    again = shlex.join([*command, *flags, "--case", case])
-    return f"{name}: {error}\n\n{nodes}\n\nTo run it again:\n{again}"
+    hint = f"\n{_NOT_FINITE_HINT}" if _EXPECTS_NOT_FINITE.search(str(error)) else ""
+    return f"{name}: {error}{hint}\n\n{nodes}\n\nTo run it again:\n{shlex.join([*command, *flags])}"

@@ -9,14 +9,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...backend import Options
 from ...checking.differences import Comparison, compare
 from ...checking.watching import WatchingDelegate, WatchingInspector
-from ...errors import InputError
+from ...errors import BackendWarning, InputError
 from ...tflite import NodeReport
 from ...tflite.run.delegate import DEFAULT_BACKENDS
 from ..files import File
@@ -52,6 +53,8 @@ class BackendVerification:
     """Each accuracy that the backend states, such as "within 1 step", and the number of nodes that it covers."""
     left_out: list[NodeReport] = field(default_factory=list)
     """The nodes that were excused because they met NaN or infinity, which the backend does not preserve."""
+    failures: list[str] = field(default_factory=list)
+    """Each failure of the backend that a normal run only warns about, such as a support check that raised."""
 
 
 @dataclass(frozen=True)
@@ -115,16 +118,19 @@ class _BackendCheck:
         self, job: Job, delegate: WatchingDelegate | WatchingInspector, resolver: str, tolerance: float | None
     ) -> None:
         self._job, self._delegate, self._resolver, self._tolerance = job, delegate, resolver, tolerance
-        self._session, self._first = job.start(self._delegate, resolver=resolver)
+        self._failures: list[str] = []
+        with self._collecting_failures():
+            self._session, self._first = job.start(self._delegate, resolver=resolver)
         self._outputs: dict[str, list[Comparison]] = {port.name: [] for port in job.model.outputs}
         self._divergence: Divergence | None = None
 
     def check(self, run: int, answer: Answer) -> None:
-        found = self._session.run(self._job.inputs(run)) if run else self._first
-        if not self._divergence:
-            with self._job.progress(f"Judging the nodes of {self._delegate.first_backend}"):
-                wrong = self._delegate.examine(answer.tensors)
-            self._divergence = Divergence(*wrong) if wrong else None
+        with self._collecting_failures():
+            found = self._session.run(self._job.inputs(run)) if run else self._first
+            if not self._divergence:
+                with self._job.progress(f"Judging the nodes of {self._delegate.first_backend}"):
+                    wrong = self._delegate.examine(answer.tensors)
+                self._divergence = Divergence(*wrong) if wrong else None
         is_exact = self._delegate.is_exact and self._resolver != "AUTO"
         allowed = self._tolerance if self._tolerance is not None else 0.0 if is_exact else math.inf
         allowed = math.inf if self._delegate.left_out() else allowed
@@ -137,11 +143,25 @@ class _BackendCheck:
         worst = {name: max(runs, key=lambda x: (bool(x.mismatch), x.error)) for name, runs in self._outputs.items()}
         return BackendVerification(
             delegate.first_backend,
-            not self._divergence and not any(each.mismatch for each in worst.values()),
+            not (self._failures or self._divergence or any(each.mismatch for each in worst.values())),
             count_placement(report),
             worst,
             self._divergence,
             delegate.judged_alone(),
             dict(Counter(node.accuracy for node in report if node.accuracy)),
             delegate.left_out(),
+            list(dict.fromkeys(self._failures)),
         )
+
+    @contextlib.contextmanager
+    def _collecting_failures(self) -> Iterator[None]:
+        """Record each BackendWarning, since the fallback that follows it gives right results and hides the failure."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", BackendWarning)
+            warnings.filterwarnings("ignore", "the backend .* is ignored")  # a name clash, which was already reported
+            yield
+        for each in caught:
+            if each.category is BackendWarning:
+                self._failures.append(str(each.message))
+            else:
+                warnings.showwarning(each.message, each.category, each.filename, each.lineno)

@@ -18,7 +18,7 @@ from flatbuffers import flexbuffers
 
 from ...backend.cached_network import is_cached_network
 from ...caching import cached_property
-from ...errors import ExecutionError, InputError
+from ...errors import ExecutionError, InputError, describes_crash
 from ...graph import Array, DType, Shape
 from ...text import one_line
 from ...tflite import Delegate
@@ -232,6 +232,9 @@ class Session:
         except (RuntimeError, ValueError) as error:
             ours = re.search("multidelegate: (.*)", str(error))  # the host's own message may come before ours
             cause = ours[1] if ours else one_line(error)
+            if describes_crash(cause):
+                hint = "--option logging-severity=debug shows the traceback"
+                raise ExecutionError(f"{self._model.path}: {cause}; {hint}") from None
             chosen = [port for port in self._model.inputs if port.open_axes or self._shapes[port.name] != port.shape]
             shapes = ", ".join(f"{port} of shape {list(self._shapes[port.name])}" for port in chosen)
             context = f"with {shapes} (see --shape): " if chosen else ""
