@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -17,7 +18,7 @@ from ..expressions.recognizers import bound_of, is_call, without_offset
 from ..target import Target
 from .evaluator import Evaluator, Formula
 from .loop_nest import Axis, Cursor, move, spans
-from .offset_scaling import OffsetScaling
+from .offset_scaling import LEAST_LIKELY_SHIFT, OffsetScaling
 from .scaling import ApproximateScaling, FloatScaling, Scaling
 
 _UNROLLED_INSTRUCTIONS = 700  # past this, a tile's epilogue is a loop over its pixels
@@ -82,17 +83,20 @@ class Epilogue:
                 self.bias = self.bias.astype(FLOAT16)
         self.formula = Formula(transform(value, lambda expr: accumulator if expr is head else expr), target)
         self.views = [output, *self.pixel_terms, *self.formula.views]
-        self.scaling = scaling and self._fastest(scaling, low, high, self._extremes(bound), target)
+        extremes = functools.cache(lambda: self._extremes(bound))  # it reads all the weights
+        self.scaling = scaling and self._fastest(scaling, low, high, extremes, target)
         self.instructions = self.formula.instructions + (8 if scaling else 0)
 
-    def _fastest(self, plain: Scaling, low: float, high: float, extremes: Array, target: Target) -> Scaling:
+    def _fastest(
+        self, plain: Scaling, low: float, high: float, extremes: Callable[[], Array], target: Target
+    ) -> Scaling:
         """Of the scalings that give the same results. It adapts the bias and the formula to the one that it returns."""
         formula, offset = self.formula, None
-        if target.has_fma and 0 < high - low < 256:
-            offset = OffsetScaling.of(plain, range(int(low), int(high) + 1), extremes, formula.zero_point)
+        if target.has_fma and 0 < high - low < 256 and plain.shift.max() >= LEAST_LIKELY_SHIFT:
+            offset = OffsetScaling.of(plain, range(int(low), int(high) + 1), extremes(), formula.zero_point)
         if target.has_sdot or (offset and target.is_arm):  # there, saturating costs more
             factor = np.ldexp(plain.multiplier.astype(np.float64), plain.shift - 31)
-            formula.has_short_sums = bool((abs(extremes).max(0) < (2**15 - 300) / np.maximum(factor, 2**-40)).all())
+            formula.has_short_sums = bool((abs(extremes()).max(0) < (2**15 - 300) / np.maximum(factor, 2**-40)).all())
         if offset:
             self.bias = self.bias + offset.start
             formula.omit_zero_point()
@@ -137,8 +141,8 @@ class Epilogue:
                 with code.loop(first, stop, size) as loop:
                     at = move(cursor, pixels, loop.index, fixed=True)
                     cursors = [move(at, pixels, index, fixed=True) for index in range(size)]
-                    evaluator, group = Evaluator(code, cursors, channels, count), spill.moved(loop.index * lanes)
-                    evaluator.store(self.output, evaluator.run(self.formula, group.load(size * lanes)))
+                    evaluator, first_sum = Evaluator(code, cursors, channels, count), spill.moved(loop.index * lanes)
+                    evaluator.store(self.output, evaluator.run(self.formula, first_sum.load(size * lanes)))
             return
         together = self.pixels_together(lanes, code.target)
         for first in range(0, len(sums), together):

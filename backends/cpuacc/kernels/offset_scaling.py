@@ -27,6 +27,7 @@ from ..codegen.vector import FLOAT32, INT32, Value
 from ..target import Target
 from .scaling import Scaling
 
+LEAST_LIKELY_SHIFT = -9  # a layer whose scales are all smaller seldom has such lines, so a search would be wasted
 _LEAST = 2**23
 _MIDDLE = 3 * 2**22  # of those integers
 _MIDDLE_BITS = int(np.float32(_MIDDLE).view(np.int32))
@@ -84,9 +85,8 @@ class OffsetScaling(Scaling):
         if any((term.astype(np.float32) != term).any() for term in terms):
             return None
         start = (offset.astype(np.int64) + (_MIDDLE_BITS - _MIDDLE)).astype(np.int32).reshape(shape)
-        return cls(
-            plain.multiplier, plain.shift, plain.signed, start, [x.astype(FLOAT32).reshape(shape) for x in terms]
-        )
+        terms = [term.astype(FLOAT32).reshape(shape) for term in terms]
+        return cls(plain.multiplier, plain.shift, plain.signed, start, terms)
 
     def tables(self, target: Target, blocked: Callable[[Array], Array]) -> list[Array]:
         return [blocked(term.view(np.int32)) for term in self.terms]
@@ -101,10 +101,8 @@ class OffsetScaling(Scaling):
                 some = slice(first, first + _SIDE_BY_SIDE)
                 operands = [(x, factor.bitcast(FLOAT32), addend.again().bitcast(FLOAT32)) for x in values[some]]
                 values[some] = [x.intrinsic("fma", *others) for x, *others in operands]
-                if (
-                    len(values) > 1 and self.signed and factor.code.target.is_arm
-                ):  # or LLVM would load all addends first
-                    values[some] = map(in_order, values[some])
+                if len(values) > 1 and self.signed and factor.code.target.is_arm:
+                    values[some] = map(in_order, values[some])  # or LLVM would load all addends first, and spill them
         return [x.bitcast(INT32) - _MIDDLE_BITS for x in values]
 
 

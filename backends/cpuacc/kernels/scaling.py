@@ -106,14 +106,15 @@ class FloatScaling(Scaling):
     """float32: both parts of a, b, and b for negative sums."""
 
     @classmethod
-    def of(cls, plain: Scaling, limit: float, ends: Array) -> FloatScaling | None:
-        """None if it would not be exact. Results beyond `limit` are clamped; `ends` are those of the sums."""
+    def of(cls, plain: Scaling, limit: float, extremes: Callable[[], Array]) -> FloatScaling | None:
+        """None if it would not be exact. Results beyond `limit` are clamped; `extremes` are those of the sums."""
         factor = np.ldexp(plain.multiplier.astype(np.float64), plain.shift - 31)
         first_part = np.floor(factor * _EXACT_SUMS) / _EXACT_SUMS
         nudge = np.where(plain.shift < 0, np.ldexp(0.5, plain.shift), 0)
         terms = np.stack(np.broadcast_arrays(first_part, factor - first_part, 0.5 + nudge, 0.5 - nudge))
         are_floats = (terms.astype(np.float32) == terms).all(0)
         if not (are_floats & (factor * _EXACT_SUMS > limit + 1)).all():
+            ends = extremes()
             if not np.isfinite(ends).all():
                 return None
             # A dead channel has a tiny factor and a huge bias, and always gives the same.
