@@ -26,6 +26,9 @@ from .schedule import Job, schedule
 _WORD_BYTES = 8
 _MORE_THAN_ANY_TEAM = 2**32
 
+# A core prefetches past the end of its scratch memory. Without a gap, it would keep taking lines from the next thread.
+_THREAD_GAP_BYTES = 24 << 10
+
 
 class Place(NamedTuple):
     """A relative address: a region of the loaded executable, and a byte offset into it."""
@@ -88,7 +91,8 @@ class Linker:
         for word, value in header.items():
             self._set(word, value)
         arena_bytes = self._room(ARENA_HOLE, _in_lines(self._schedule.memory.nbytes))
-        thread_bytes = self._room(THREAD_HOLE, self._queue_bytes + self._scratch.nbytes)
+        gap = _THREAD_GAP_BYTES if example(self._scratch.nbytes) > LINE_BYTES else 0
+        thread_bytes = self._room(THREAD_HOLE, self._queue_bytes + self._scratch.nbytes + gap)
         least_threads = min((x.least_threads for x in self._schedule.sharings if x.least_threads), default=0)
         executable = Executable(
             str(target),
