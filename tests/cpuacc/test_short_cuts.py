@@ -40,9 +40,10 @@ def test_transpositions_with_a_short_axis(shape, order):
     check(net, net.apply(ops.Transpose(order), net.input))
 
 
-def test_a_repeated_image_with_its_channels_first():
+@pytest.mark.parametrize("size", [(34, 57), (15, 14)])
+def test_a_resized_image_with_its_channels_first(size):
     net = Layers((1, 17, 19, 20), "uint8")
-    check(net, net.apply(ops.Transpose((0, 3, 1, 2)), net.apply(ops.ResizeNearestNeighbor((34, 57)), net.input)))
+    check(net, net.apply(ops.Transpose((0, 3, 1, 2)), net.apply(ops.ResizeNearestNeighbor(size), net.input)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

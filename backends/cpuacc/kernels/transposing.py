@@ -14,11 +14,11 @@ from ..codegen.vector import BOOL, Code, Index, Pointer, Value, join
 from .evaluator import Evaluator, Formula
 from .loop_nest import Axis, Cursor, Tasks, Tiling, Work, move, start
 
-_SEGMENT_BYTES = 16  # the cheap shuffles of x86 stay within these
+SEGMENT_BYTES = 16  # the cheap shuffles of x86 stay within these
 _UNROLLED_INSTRUCTIONS = 6
 _ALIASING_BYTES = 2048
 _RUN_COLUMNS, _RUN_ROWS = 256, 64
-SHORTEST_SIDE = 4
+_SHORTEST_SIDE = 4
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ def find_crossing(code: Code, axes: list[Axis], value: Formula, output: View) ->
     scattered = [load for load in plain if abs(example(columns.stride(load.view))) > MAX_SHUFFLED_STRIDE]
     for rows in axes:
         loads = [load for load in scattered if rows.stride(load.view) == 1]
-        if loads and min(example(rows.extent), example(columns.extent)) >= SHORTEST_SIDE:
+        if loads and min(example(rows.extent), example(columns.extent)) >= _SHORTEST_SIDE:
             width = max(load.dtype.itemsize for load in loads)
             across = _tiling(code, columns, max(code.target.vector_bytes // width, 16))
             in_runs = _aliases(rows, output) and not any(_aliases(columns, load.view) for load in loads)
-            least = max(_SEGMENT_BYTES // width, SHORTEST_SIDE)
-            down = _tiling(code, rows, max(least if in_runs else LINE_BYTES // width, SHORTEST_SIDE))
+            least = max(SEGMENT_BYTES // width, _SHORTEST_SIDE)
+            down = _tiling(code, rows, max(least if in_runs else LINE_BYTES // width, _SHORTEST_SIDE))
             if not is_open(rows.extent) and down.size > least and down.count * down.size > 1.25 * rows.extent:
                 down = Tiling(rows, least)  # the last tile would repeat much of the work
-            return Crossing(across, down, loads, in_runs) if min(across.size, down.size) >= SHORTEST_SIDE else None
+            return Crossing(across, down, loads, in_runs) if min(across.size, down.size) >= _SHORTEST_SIDE else None
     return None
 
 
@@ -56,9 +56,9 @@ def write_transposing(code: Code, axes: list[Axis], value: Formula, output: View
     """A tile reads whole lines. It is taken in bands of as many rows as a segment of a register has elements."""
     width = max(load.dtype.itemsize for load in crossing.loads)
     columns, rows, in_runs = crossing.columns, crossing.rows, crossing.in_runs
-    band = min(_SEGMENT_BYTES // width, rows.size, columns.size)
+    band = min(SEGMENT_BYTES // width, rows.size, columns.size)
     outer = [axis for axis in axes if axis is not rows.axis and axis is not columns.axis]
-    cycles = rows.size * columns.size / code.target.lanes * (value.instructions / 2 + 2 * len(crossing.loads))
+    cycles = rows.size * columns.size / code.target.lanes * (value.instructions / 2 + 5 * len(crossing.loads))
     tasks = Tasks.sized([*(axis.extent for axis in outer), rows.count, columns.count], cycles)
     if in_runs:  # a task takes all rows through a run of columns, whose part of the input stays in the cache
         counts = [*(axis.extent for axis in outer), columns.count, rows.count]
