@@ -1,7 +1,8 @@
-"""Cheaper dataclasses for ops and primitives.
+"""Dataclasses that are cheaper to define, for ops and primitives.
 
-A cold start imports over a hundred of them and uses a third, and `dataclasses` compiles each method of each class. So
-they inherit the methods that compare and print, and get the others when they are first used.
+`dataclasses` compiles each generated method of each class, but a cold start imports over a hundred such classes and
+uses only a third. So these classes inherit `__eq__`, `__hash__` and `__repr__`, and their other methods are generated
+on first use.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 else:
 
     def dataclass(cls=None, /, **options):
-        """Like `dataclasses.dataclass`, but a class that is frozen and has neither `eq` nor `repr` is finished late."""
+        """Like `dataclasses.dataclass`, but lazy for a class with `frozen=True, eq=False, repr=False`."""
         if not options.items() >= {("frozen", True), ("eq", False), ("repr", False)}:
             return dataclasses.dataclass(cls, **options)
         return functools.partial(_finished_late, options=options)
@@ -49,13 +50,13 @@ def _finished_late(cls: Any, options: dict[str, bool]) -> Any:
 
 
 class _Unfinished:
-    """Stands for one of a class's generated attributes. Reading it replaces them all."""
+    """A placeholder for one of a class's generated attributes. The first read generates them all."""
 
     def __init__(self, cls: type, name: str, options: dict[str, bool]) -> None:
         self._cls, self._name, self._options = cls, name, options
 
     def __get__(self, instance: object, owner: type) -> Any:
-        # They are generated for a copy, so that another thread, a fork or Ctrl-C never meets a half-finished class.
+        # Generate them on a copy, so that another thread, a fork or Ctrl-C never sees a half-finished class.
         generated = vars(dataclasses.dataclass(**self._options)(_copy_with_only_fields(self._cls)))
         for name in _GENERATED:
             setattr(self._cls, name, generated[name])
@@ -73,7 +74,7 @@ def _copy_with_only_fields(cls: type) -> type:
 
 @functools.cache
 def _refusing(change: Callable[..., None]) -> Callable[..., None]:
-    """As in any frozen dataclass, a subclass that is none may have further attributes that change."""
+    """A frozen `__setattr__` or `__delattr__`. As usual, a plain subclass may still change attributes of its own."""
 
     def refuse(self: object, name: str, *value: object) -> None:
         if _FIELDS in vars(type(self)) or name in getattr(self, _FIELDS):

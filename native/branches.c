@@ -6,13 +6,13 @@ typedef struct {
     int (*invoke)(tflite_context *, tflite_node *);
     struct {
         tflite_context *context;
-        size_t count; /* of the tensors that the model gives it */
+        size_t count; /* the number of tensors that the model gives the branch */
         bool *was_custom;
     } branches[2];
 } mended_if;
 
-/* The host makes a tensor CUSTOM to lend it memory. It does so to a branch's inputs when it prepares the node, and to
-   its results when it runs it. */
+/* TFLite marks a tensor CUSTOM to lend it memory: a branch's inputs when it prepares the node, and its results when it
+   runs it. */
 static int on_invoke(tflite_context *context, tflite_node *node) {
     const mended_if *self = node->custom_initial_data;
     for (int side = 0; side < 2; side++)
@@ -44,7 +44,7 @@ static bool mend(tflite_context *context, tflite_node *node, tflite_registration
     found.branches[1].was_custom = found.branches[0].was_custom + found.branches[0].count;
     *self = found;
     kernel->invoke = on_invoke;
-    node->custom_initial_data = self; /* a builtin op has no use for it */
+    node->custom_initial_data = self; /* builtin ops do not use this field */
     return true;
 }
 

@@ -34,7 +34,7 @@ python_object *delegate_in_python(library_delegate *self, bool as_compiled, bool
     }
     if (!made || __atomic_compare_exchange_n(kept, &existing, made, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
         return made;
-    python_release(made); /* another thread was quicker */
+    python_release(made); /* another thread created one first */
     return existing;
 }
 
@@ -64,8 +64,8 @@ void offer_release(offer *self) {
     free(self);
 }
 
-/* Every executable must suit the CPU, since the choice between the file and Python is made only once. A file of version 2
-   lists no targets, so only its executables tell. */
+/* Every executable must suit the CPU, since the choice between the file and Python is made only once. A version 2 file
+   lists no targets, so its executables have to be checked. */
 static bool suits_cpu(const network *file, problem *why) {
     for (span subgraphs = file->subgraphs; subgraphs.size;) {
         span subgraph = take(&subgraphs);
@@ -86,7 +86,7 @@ static bool suits_cpu(const network *file, problem *why) {
 
 static bool find_number(offer *self) {
     tflite_context *context = self->host.context, *found = NULL;
-    for (self->number = -1; found != context;) { /* the context does not know its number, but can hand out each one's */
+    for (self->number = -1; found != context;) { /* a context does not know its own subgraph number, so search for it */
         if (context->AcquireSubgraphContext(context, ++self->number, &found) != OK) return false;
         context->ReleaseSubgraphContext(context, self->number);
     }
@@ -116,7 +116,7 @@ int multidelegate_offer_to_python(tflite_context *context, tflite_delegate *base
     return ok ? OK : report(context, &why);
 }
 
-/* `claim` gets the waves, the partitions and the variables. */
+/* Looks up the subgraph in the cached network. `claim` receives its waves, partitions and variables. */
 static bool find_in_file(offer *self, span *claim, problem *why) {
     const network *file = &self->library->file;
     const span extents = file->option_extents;
@@ -190,7 +190,7 @@ bool may_fall_back(const library_delegate *self) {
     return true;
 }
 
-/* Whether the file can serve under an option that was given. */
+/* Whether the cached network can be used with this option from the caller. */
 static bool accept_option(library_delegate *self, const char *key, const char *value, problem *why) {
     if (!strcmp(key, PATH_OPTION)) return true;
     if (!strcmp(key, "save-cached-network") && !strcasecmp(as_flag(value), "false")) return true;
@@ -216,7 +216,7 @@ static bool use_file(library_delegate *self, problem *why) {
     if (!self->path || !network_open(&self->file, self->path, why) || !suits_cpu(&self->file, why)) return false;
     for (int i = 0; i < given; i++)
         if (!accept_option(self, options->keys[i], options->values[i], why)) return false;
-    /* If Python has to compile another shape, it does so with these. */
+    /* Add the file's own options, which Python uses if it has to compile another shape. */
     for (span own = self->file.options; own.size;) {
         const char *key = string(take(&own)), *value = string(take(&own));
         if (!add_option(options, key, value)) return FAIL(why, "out of memory");

@@ -9,7 +9,7 @@
 #include "partition.h"
 #include "tensors.h"
 
-/* `_Binding` of delegate/tflite/run/node.py says what these mean. */
+/* `_Binding` in delegate/tflite/run/node.py documents these fields. */
 typedef struct {
     int64_t id;
     span record;
@@ -20,20 +20,21 @@ typedef struct {
 } binding;
 
 typedef struct {
-    tflite_partition lists; /* these two are for Python to read */
+    tflite_partition lists; /* Python reads these first two fields */
     int64_t current_id;
     offer *offer;
     python_object *in_python;
     partition partition;
     host_kernels kernels;
-    bool is_sized_by_run; /* its outputs' shapes never follow from what is known when it is prepared */
-    bool is_dynamic;      /* they did not when it was last prepared */
+    bool is_sized_by_run; /* its output shapes are never known at prepare time */
+    bool is_dynamic;      /* its output shapes were unknown at the last prepare */
     bool has_told_of_host;
 } delegate_node;
 
 static _Thread_local offer *being_replaced; /* `init` is not told which subgraph it is for */
 
-/* `record` is a partition's in a cached network, past its nodes. Python's has no variants, and it keeps that alive. */
+/* The bytes are a partition's record as in a cached network, after its list of nodes. A record from Python has no
+   variants, and Python keeps it alive. */
 EXPORT bool multidelegate_configure(delegate_node *self, const uint8_t *start, size_t size, problem *why) {
     span record = {start, size};
     self->partition.shaped = take(&record);
@@ -105,7 +106,8 @@ static void *on_init(tflite_context *context, const char *buffer, size_t length)
     return self;
 }
 
-/* For a node from a file that has met a new shape. Sets `is_absent` if there is no Python to turn to. */
+/* Creates the Python side of a node from a file, to compile a new shape. Sets `is_absent` if Python is not
+   available. */
 static bool turn_to_python(delegate_node *self, bool *is_absent, problem *why) {
     offer *subgraph = self->offer;
     if (!subgraph->in_python) {
@@ -116,11 +118,11 @@ static bool turn_to_python(delegate_node *self, bool *is_absent, problem *why) {
     return make_counterpart(self, why);
 }
 
-/* Afterwards the partition has a current variant, or else the host's kernels are to run. */
+/* Selects the variant for the current inputs, or sets `is_for_host` if TFLite's kernels must run instead. */
 static bool select_variant(delegate_node *self, bool *is_for_host, problem *why) {
     partition *own = &self->partition;
     *is_for_host = !variables_fetch(&self->offer->variables);
-    if (*is_for_host) return self->is_dynamic = true; /* any later run may find them in their old shapes again */
+    if (*is_for_host) return self->is_dynamic = true; /* the variables may regain their shapes in any later run */
     if (!partition_select(own, why)) return false;
     if (!own->current || own->current->needs_values) {
         bool is_absent = false;
@@ -139,7 +141,7 @@ static bool select_variant(delegate_node *self, bool *is_for_host, problem *why)
     return true;
 }
 
-/* If the host's kernel fails, Python knows why it had to run. */
+/* If TFLite's fallback kernel fails too, Python adds the reason for the fallback to the error. */
 static bool explain_host_failure(delegate_node *self, problem *why) {
     if (self->in_python) python_call(self->in_python, "on_host_failure", why, NULL, why);
     return false;
@@ -153,7 +155,7 @@ static bool are_values_known(const partition *self) {
     return true;
 }
 
-/* A loop of the host's prepares its body again in each run, mostly with the shapes that it had. */
+/* A loop that TFLite runs prepares its body again in each run, usually with unchanged shapes. */
 static int on_prepare(tflite_context *context, tflite_node *node) {
     delegate_node *self = node->user_data;
     problem why;
@@ -171,7 +173,7 @@ static int on_prepare(tflite_context *context, tflite_node *node) {
     return ok ? OK : report(context, &why);
 }
 
-/* Python may drop the variant and succeed. That asks for another run, with other code. */
+/* Python may drop the variant and return success, which means: select new code and run again. */
 static bool run(delegate_node *self, problem *why) {
     partition *own = &self->partition;
     if ((self->is_dynamic && !partition_resize_outputs(own, why)) || !partition_find_tensors(own, why)) return false;
@@ -184,7 +186,7 @@ static bool run(delegate_node *self, problem *why) {
     return python_call(self->in_python, "on_failure", (void *)(uintptr_t)(uint32_t)status, NULL, why);
 }
 
-/* Whether the variant that was chosen when the node was prepared must still suit. */
+/* Whether the variant chosen at prepare time is certain to be still valid. */
 static bool is_settled(const delegate_node *self) {
     const variant *current = self->partition.current;
     const bool suits = current && !self->is_dynamic && !current->needs_values && !current->is_handed_back;

@@ -10,7 +10,7 @@
 
 #include "system.h"
 
-/* These follow backends/cpuacc/runtime/executable.py. */
+/* These must match backends/cpuacc/runtime/executable.py. */
 enum { TEAM_WORD, THREADS_WORD, THREAD_BYTES_WORD = 6 };
 enum { THREAD_BLOCKS = -1, DATA, CODE, MEMORY, FIRST_BLOB };
 enum { RUN, RUN_STEPS };
@@ -18,7 +18,7 @@ enum { ARENA_BYTES, THREAD_BYTES, LEAST_THREADS };
 enum { LINE_BYTES = 128, STUB_BYTES = 16, SLOT_OFFSET = 8 };
 #define MOST_BYTES ((uint64_t)1 << 48)
 
-/* All that generated code is known to call. A table, unlike dlsym, works in a static program too. */
+/* The functions that generated code is known to call. A table, unlike dlsym, also works in a static program. */
 #define IMPORT(name) {#name, (void (*)(void))name}
 #define IN_BOTH_WIDTHS(name) IMPORT(name), IMPORT(name##f)
 static const struct {
@@ -36,7 +36,7 @@ static const struct {
 
 #pragma weak dlsym
 
-/* Another release of LLVM may call another function of the C library. */
+/* Looks in the table first. Another release of LLVM may call a C library function that is not listed there. */
 static void *address_of(span name) {
     for (size_t i = 0; i < sizeof imports / sizeof *imports; i++)
         if (is_text(name, imports[i].name)) return (void *)imports[i].address;
@@ -82,7 +82,7 @@ static bool relocate(executable *self) {
     return true;
 }
 
-/* Gives it new memory with this room, and data as before its first run. */
+/* Maps new memory of the sizes in `room`, and resets the data to its state before the first run. */
 static bool map_memory(executable *self, const uint64_t room[2], problem *why) {
     if (room[ARENA_BYTES] > MOST_BYTES || room[THREAD_BYTES] > MOST_BYTES) return FAIL(why, "out of memory");
     const int threads = multidelegate_team_size(self->team);
@@ -146,7 +146,7 @@ void multidelegate_unload(executable *self) {
 
 int32_t multidelegate_execute(void *context, void **tensors) {
     executable *self = context;
-    /* This process was forked in the middle of a run, whose half-done tasks helpers would wait for. */
+    /* The process was forked during a run. Run on one thread, or the workers would wait for its unfinished tasks. */
     if (self->is_running) self->data[TEAM_WORD] = 0;
     self->is_running = true;
     team_start(self->team);
@@ -156,14 +156,14 @@ int32_t multidelegate_execute(void *context, void **tensors) {
     return status;
 }
 
-/* A helper that is still in the last run reads none of the holes. */
+/* Safe while a worker thread is still leaving the last run, since it reads none of the holes. */
 bool multidelegate_resize_executable(void *context, const int64_t *results, size_t count) {
     executable *self = context;
     uint64_t room[2] = {self->room[ARENA_BYTES], self->room[THREAD_BYTES]};
     const int64_t *holes = (const int64_t *)self->holes.start, *end = holes + integer_count(self->holes) / 2 * 2;
     for (const int64_t *hole = holes; hole < end; hole += 2) {
         if ((uint64_t)hole[1] >= count) return false;
-        const uint64_t needed = results[hole[1]]; /* twice as much, since pages that stay unused cost nothing */
+        const uint64_t needed = results[hole[1]]; /* reserve twice this, since unused pages cost nothing */
         if (hole[0] < 0 && needed > room[~hole[0]]) room[~hole[0]] = 2 * (needed + -needed % LINE_BYTES);
     }
     if (memcmp(room, self->room, sizeof room) && !map_memory(self, room, &(problem){0})) return false;

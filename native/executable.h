@@ -6,9 +6,9 @@
 
 #include "team.h"
 
-/* Up to `run_steps`, it is `_Loaded` of backends/cpuacc/runtime/workload.py. */
+/* The fields up to `run_steps` match `_Loaded` in backends/cpuacc/runtime/workload.py. */
 typedef struct {
-    int64_t *data; /* the start of one mapping, in which the arena and a block for each thread follow */
+    int64_t *data; /* the start of one mapping: the data, the arena, and a block for each thread */
     size_t data_size, mapped_size;
     generated_function run_steps, run;
     uint8_t *code;
@@ -18,7 +18,7 @@ typedef struct {
     span messages, first_data, relocations, holes;
     span *blobs;
     size_t blob_count;
-    uint64_t room[2];    /* for the arena, and for each thread */
+    uint64_t room[2];    /* bytes for the arena, and for each thread */
     int64_t *hole_bases; /* what the holes hold before a size is added */
 } executable;
 
@@ -28,10 +28,11 @@ bool executable_suits_cpu(span record, problem *why);
 EXPORT executable *multidelegate_load(const span *blobs, size_t count, team *helpers, problem *why);
 EXPORT void multidelegate_unload(executable *self);
 
-/* A native entry: `tensors` holds the data of the inputs and then of the outputs. It returns 0, or a status. */
+/* The native entry point. `tensors` holds the inputs' and then the outputs' addresses. Returns 0, or an error
+   status. */
 EXPORT int32_t multidelegate_execute(void *self, void **tensors);
 
-/* For code with open sizes: takes on those that its formulas gave. It fails without memory. */
+/* Switches code with open sizes to new shapes, using its formulas' `results`. Fails if memory runs out. */
 EXPORT bool multidelegate_resize_executable(void *self, const int64_t *results, size_t count);
 
 EXPORT void multidelegate_explain(const executable *self, int32_t status, problem *why);

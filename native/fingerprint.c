@@ -4,17 +4,17 @@
 
 #include "system.h"
 
-enum { USED = 1, INTERMEDIATE = 2, OUTPUT = 4, HANDLE = 8 }; /* what is known of a tensor */
-enum { BYTES, GROWTH, GROWN_IN_VERSION, FIELDS }; /* of an entry in the table of extents */
+enum { USED = 1, INTERMEDIATE = 2, OUTPUT = 4, HANDLE = 8 }; /* flags for each tensor */
+enum { BYTES, GROWTH, GROWN_IN_VERSION, FIELDS }; /* the fields of an entry in the table of extents */
 
-/* What the hashing of a subgraph and of its callees shares. */
+/* State shared while hashing a subgraph and its callees. */
 typedef struct {
     description *result;
     span extents;
     tflite_context *root;
     int root_number;
     tflite_array *plan; /* of the root */
-    int64_t tensor;     /* the root's that is being hashed, or -1 */
+    int64_t tensor;     /* the root's tensor that is being hashed, or -1 */
     bool has_sought_name, has_sought_model, is_out_of_memory;
     const char *inner_name;
     int *queue, queued; /* the numbers of the callees, each once */
@@ -23,14 +23,14 @@ typedef struct {
 
 static void add(uint64_t *hash, const void *bytes, size_t size) { *hash = xxh64(bytes, bytes ? size : 0, *hash); }
 
-/* For bytes that lie in the model's file. */
+/* Hashes bytes from the model's file, and records their location so that they can be checked again. */
 static void add_stored(walk *self, uint64_t *hash, const void *bytes, size_t size) {
     description *result = self->result;
     const size_t count = result->hashed_count;
     const uint64_t seed = *hash;
     add(hash, bytes, size);
     if (!bytes || !size) return;
-    bool is_full = !(count & (count - 1)); /* the list doubles */
+    bool is_full = !(count & (count - 1)); /* the list doubles at each power of two */
     hashed_bytes *list = is_full ? realloc(result->hashed, (2 * count + 1) * sizeof *list) : result->hashed;
     self->is_out_of_memory |= !list;
     if (!list) return;
@@ -46,7 +46,7 @@ static void add_array(uint64_t *hash, const tflite_array *array) {
     add(hash, array ? array->data : NULL, array ? array->size * sizeof(int) : 0);
 }
 
-/* Newer hosts keep only one of zero points that are all equal. */
+/* Newer hosts store equal zero points only once, so hash both forms alike. */
 static void add_zero_points(uint64_t *hash, const tflite_array *points) {
     int equal = 0;
     while (points && equal < points->size && points->data[equal] == points->data[0]) equal++;
@@ -90,7 +90,7 @@ static size_t option_bytes(span extents, size_t code, int version) {
     return extent[BYTES] + (version >= extent[GROWN_IN_VERSION] ? extent[GROWTH] : 0);
 }
 
-/* The context does not list them, but they are what a delegate that took every node would have to give. */
+/* The subgraph's outputs. The context does not list them, so ask what a delegate that took every node would produce. */
 static tflite_array *find_outputs(tflite_context *context, const tflite_array *plan, uint8_t *marks) {
     tflite_partition *parts;
     int count;
@@ -104,7 +104,8 @@ static tflite_array *find_outputs(tflite_context *context, const tflite_array *p
     return outputs;
 }
 
-/* That of a result which is no output, or else of a constant. The host may rename a subgraph's inputs and outputs. */
+/* The name of an intermediate tensor, or else of a constant. Inputs and outputs will not do, as TFLite may rename
+   them. */
 static const char *inner_name(tflite_context *context, const tflite_array *plan) {
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
     tflite_array *outputs = marks ? find_outputs(context, plan, marks) : NULL;
@@ -133,7 +134,7 @@ static const char *root_inner_name(walk *self) {
     return self->inner_name;
 }
 
-/* It searches only once, so that the model is known either to all the nodes that need it or to none. */
+/* Finds the model's file in memory. It searches only once, so that all the nodes that need it get the same answer. */
 static model_file *find_model(walk *self, const void *anchor, int number) {
     if (anchor && !self->has_sought_model) self->result->model = model_file_around(anchor, number);
     self->has_sought_model |= anchor != NULL;
@@ -153,7 +154,7 @@ static bool enqueue(walk *self, uint32_t called) {
     return true;
 }
 
-/* Its name and attributes have no say in what it computes. */
+/* A composite's name and attributes do not affect what it computes, so they are not hashed. */
 static bool add_composite(walk *self, const tflite_composite *options, int number) {
     if (!options || !options->name) return true;
     ADD_INTEGERS(&self->result->computation, options->subgraph_index);
@@ -161,7 +162,8 @@ static bool add_composite(walk *self, const tflite_composite *options, int numbe
     return enqueue(self, options->subgraph_index);
 }
 
-/* The host says version 1 for each custom op that it has no kernel for, whatever the model says. */
+/* TFLite reports version 1 for any custom op that it has no kernel for, so the version is read from the model's
+   file. */
 static void add_custom(walk *self, int number, int index, const tflite_node *node, const char *name) {
     add_text(&self->result->computation, name);
     add_stored(self, &self->result->computation, node->custom_initial_data, node->custom_initial_data_size);
@@ -177,14 +179,15 @@ static bool find_by_name(walk *self) {
     return self->result->is_found_by_name;
 }
 
-/* The first version of FULLY_CONNECTED that proves that the host's options have a quant_spec. It is 0 in the table of
-   release 0.1, whose hashes cover neither those nor blocks that have a shape. */
+/* The first version of FULLY_CONNECTED whose options are certain to have a quant_spec. It is 0 in release 0.1's table,
+   whose hashes cover neither quant_specs nor blocks that have a shape. */
 static int version_with_spec(const walk *self) {
     const size_t place = FIELDS * FULLY_CONNECTED_OP + GROWN_IN_VERSION;
     return place < self->extents.size ? self->extents.start[place] : 0;
 }
 
-/* LiteRT obeys it at earlier versions too, but only on int2 weights. Then it is read from the model's file. */
+/* LiteRT also honours a quant_spec at earlier versions, but only on int2 weights. Then it is read from the model's
+   file. */
 static void add_quant_spec(walk *self, const tflite_context *context, int number, int index, const tflite_node *node,
                            int version) {
     const tflite_fully_connected *options = node->builtin_data;
@@ -197,7 +200,7 @@ static void add_quant_spec(walk *self, const tflite_context *context, int number
     if (spec.count) add_stored(self, &self->result->computation, spec.start, spec.count);
 }
 
-/* Whether variables can be ours depends on every other subgraph, so CALL_ONCE counts as calling them all. */
+/* Whether we can keep the variables depends on every other subgraph, so CALL_ONCE counts as calling them all. */
 static bool add_references(walk *self, int code, const void *options) {
     for (int i = 0; code == VAR_HANDLE_OP && i < 2; i++)
         add_text(&self->result->computation, ((const char *const *)options)[i]);
@@ -210,7 +213,8 @@ static bool add_references(walk *self, int code, const void *options) {
     return true;
 }
 
-/* The builtin code of the only node of subgraph `called`, nothing if it has no node, and otherwise -1. */
+/* Hashes the builtin code of the only node of subgraph `called`: nothing if it has no node, and -1 if it has
+   several. */
 static void add_short_body(uint64_t *hash, tflite_context *caller, int number, int called) {
     tflite_context *body;
     tflite_array *plan;
@@ -218,7 +222,7 @@ static void add_short_body(uint64_t *hash, tflite_context *caller, int number, i
     tflite_registration *registration;
     int code = -1, count = 1;
     if (called != number && caller->AcquireSubgraphContext(caller, called, &body) == OK) {
-        /* A delegate's node is numbered after those that it replaces. So a plan of {1} also stands for one node. */
+        /* A delegate's node is numbered after the nodes that it replaces, so a plan of {1} also means one node. */
         if (body->GetExecutionPlan(body, &plan) == OK && plan->size <= 1) count = plan->size;
         else plan = NULL;
         if (plan && count && plan->data[0] <= 1 && body->GetNodeAndRegistration(body, 0, &node, &registration) == OK)
@@ -228,7 +232,7 @@ static void add_short_body(uint64_t *hash, tflite_context *caller, int number, i
     add(hash, &code, count * sizeof code);
 }
 
-/* The option struct and, for the few ops whose result depends on more, what it leads to. */
+/* Hashes the option struct and, for the few ops that need it, the data that the struct refers to. */
 static void add_options(walk *self, tflite_context *context, int number, int code, const tflite_node *node,
                         size_t size) {
     uint64_t *hash = &self->result->computation;
@@ -295,7 +299,7 @@ static void add_tensors(walk *self, const tflite_context *context, const uint8_t
     for (size_t index = 0; index < context->tensors_size; index++) {
         if (!marks[index]) continue;
         tflite_tensor *tensor = &context->tensors[index], handle;
-        if (marks[index] & HANDLE && tensor->allocation_type == CUSTOM) /* for now it shows a variable's value */
+        if (marks[index] & HANDLE && tensor->allocation_type == CUSTOM) /* we are using it to hold a variable's value */
             handle = (tflite_tensor){RESOURCE_TYPE, .name = tensor->name}, tensor = &handle;
         self->tensor = context == self->root ? (int64_t)index : -1;
         add_tensor(self, tensor);
@@ -326,7 +330,7 @@ static bool add_callee(walk *self, tflite_context *caller, int number) {
     if (caller->AcquireSubgraphContext(caller, number, &context) != OK) return false;
     const outline body = multidelegate_outline(&self->result->model, number);
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
-    bool ok = marks, overwrites = false; /* if it does, only its callers are declined */
+    bool ok = marks, overwrites = false; /* overwriting only makes us decline the callers */
     ADD_INTEGERS(&self->result->computation, number, (int)body.node_count);
     for (uint32_t index = 0; ok && index < body.node_count; index++)
         ok = add_node(self, context, number, (int)index, marks, &overwrites);
@@ -343,12 +347,12 @@ static bool add_callee(walk *self, tflite_context *caller, int number) {
 bool multidelegate_describe(tflite_context *context, int number, const uint8_t *extents, size_t extents_size,
                             description *result) {
     *result = (description){0};
-    add(&result->details, extents, extents_size); /* the table may be that of an older release's file */
+    add(&result->details, extents, extents_size); /* the table may come from an older release's file */
     walk self = {result, {extents, extents_size}, context, number, .tensor = -1};
     tflite_array *plan;
     uint8_t *marks = calloc(context->tensors_size + 1, 1);
     bool ok = marks && context->GetExecutionPlan(context, &plan) == OK, overwrites = false;
-    /* The host frees its own array if a callee names this subgraph as a body, whose plan is then asked for. */
+    /* Copy the plan: TFLite frees it when asked again, as happens if a callee names this subgraph as its body. */
     ok = ok && (self.plan = plan = array_copy(plan));
     for (int i = 0; ok && i < plan->size; i++)
         ok = add_node(&self, context, number, plan->data[i], marks, &overwrites) && !overwrites;

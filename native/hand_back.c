@@ -4,7 +4,7 @@
 
 #include "tensors.h"
 
-enum { SPARE_TENSORS = 16, SPARE_BYTES = 64 }; /* kernels count on both */
+enum { SPARE_TENSORS = 16, SPARE_BYTES = 64 }; /* TFLite's kernels rely on both margins */
 
 typedef struct {
     int index;
@@ -33,8 +33,8 @@ static bool is_in_arena(const tflite_tensor *tensor) {
     return tensor->allocation_type == IN_ARENA || tensor->allocation_type == LASTING_IN_ARENA;
 }
 
-/* A kernel keeps pointers to tensors while it adds others, so the host makes room before each one that it calls. We
-   cannot ask for that. But the array doubles whenever it moves, so we add tensors until it has moved. */
+/* A kernel keeps pointers to tensors while it adds others, so TFLite reserves spare tensors before calling one. A
+   delegate cannot request that. But the array doubles whenever it moves, so we add tensors until it has moved. */
 static bool make_room_for_tensors(host_subgraph *host) {
     tflite_context *context = host->context;
     for (int first; context->tensors_size + SPARE_TENSORS > host->tensor_capacity;) {
@@ -45,14 +45,14 @@ static bool make_room_for_tensors(host_subgraph *host) {
     return true;
 }
 
-/* A tensor that a kernel is about to size, and the memory that it has from the heap. */
+/* A tensor that a kernel is about to resize, and the heap memory that it had before. */
 typedef struct {
     int index;
     void *memory;
     size_t bytes;
 } holding;
 
-/* A kernel that sizes a tensor of the arena forgets its memory, and we give it some from the heap. */
+/* Resizing an arena tensor drops its memory. The arena has no room planned for it, so allocate it on the heap. */
 static bool settle(tflite_tensor *tensor, holding held) {
     const bool is_ours = is_in_arena(tensor);
     if (is_ours && (tensor->data != held.memory || tensor->bytes != held.bytes)) /* RESHAPE sets only the bytes */
@@ -70,7 +70,8 @@ static void swap_temporaries(host_subgraph *host, host_node found) {
     host->temporaries[found.index] = listed;
 }
 
-/* A kernel sizes a temporary only if its shape is another, so one that the host has freed must lose its shape. */
+/* Kernels resize a temporary only if its shape differs. So spoil the shape of each that TFLite freed, to get it
+   reallocated. */
 static void forget_freed(tflite_context *context, const tflite_array *temporaries) {
     for (int i = 0; i < temporaries->size; i++) {
         const tflite_tensor *tensor = tensor_at(context, temporaries->data[i]);
@@ -78,8 +79,8 @@ static void forget_freed(tflite_context *context, const tflite_array *temporarie
     }
 }
 
-/* LiteRT frees the temporaries of replaced nodes whenever it has allocated, though kernels keep results in them. So a
-   node lists its temporaries only while we call it: this is to be called before that, and `swap_temporaries` after. */
+/* After each allocation, LiteRT frees the temporaries of replaced nodes, although kernels keep results in them. So we
+   hide a node's temporaries except while we call it. Call this before the kernel, and `swap_temporaries` after it. */
 static bool show_temporaries(host_subgraph *host, host_node found) {
     if ((size_t)found.index >= host->node_capacity) {
         const size_t capacity = 2 * (size_t)found.index + 1;
@@ -98,7 +99,8 @@ void host_subgraph_free(host_subgraph *self) {
     free(self->temporaries);
 }
 
-/* `planned` are outputs that may stay in the arena. Sets `is_dynamic` if only a run shows the node's shapes. */
+/* `planned` lists the outputs that may stay in the arena. Sets `is_dynamic` if the node's shapes are known only after a
+   run. */
 static bool prepare_node(host_subgraph *host, host_node found, span planned, bool *is_dynamic) {
     tflite_context *context = host->context;
     if (!found.kernel->invoke || !make_room_for_tensors(host)) return false;
@@ -121,7 +123,8 @@ static bool prepare_node(host_subgraph *host, host_node found, span planned, boo
         *is_dynamic |= outputs->data[i] >= 0 && context->tensors[outputs->data[i]].allocation_type == DYNAMIC;
     for (int i = 0; i < count; i++)
         if (held[i].index >= 0) ok &= settle(&context->tensors[held[i].index], held[i]);
-    for (int i = 0; found.node->temporaries && i < found.node->temporaries->size; i++) { /* it may have new ones */
+    /* the kernel may have added some */
+    for (int i = 0; found.node->temporaries && i < found.node->temporaries->size; i++) {
         tflite_tensor *tensor = tensor_at(context, found.node->temporaries->data[i]);
         if (tensor && is_in_arena(tensor)) ok &= settle(tensor, (holding){0});
     }
@@ -141,15 +144,16 @@ static bool failed(const host_node *found, problem *why) {
     return FAIL(why, "the interpreter's own kernel for node %d failed too", found->index);
 }
 
-/* The handle of a variable that we keep has been given its number already. */
+/* Whether to skip the node: a VAR_HANDLE for a variable that we keep, whose handle already holds its id. */
 static bool is_left_out(const host_kernels *self, host_node found) {
     if (found.kernel->builtin_code != VAR_HANDLE_OP || !found.node->outputs->size) return false;
     const tflite_tensor *handle = tensor_at(self->host->context, found.node->outputs->data[0]);
     return self->variables->store && handle && handle->allocation_type == CUSTOM;
 }
 
-/* READ_VARIABLE takes the variable's shape if the model declares none, and otherwise keeps the declared one. It tells the
-   two apart by its result's rank when it is prepared, and by whether that is dynamic when it runs. We change both. */
+/* READ_VARIABLE takes the variable's shape if the model declares none, and otherwise keeps the declared one. It tells
+   the two cases apart by its result's rank in `prepare`, and by whether the result is dynamic in `invoke`. The delegate
+   alters both, so the callers use this tensor to restore them. */
 static tflite_tensor *result_of_read(const host_kernels *self, host_node found, bool is_shapeless) {
     if (found.kernel->builtin_code != READ_VARIABLE_OP || !self->variables->store || !found.node->outputs->size) return NULL;
     const int index = found.node->outputs->data[0];
@@ -211,7 +215,7 @@ static bool invoke_nodes(host_kernels *self, problem *why) {
             return DAMAGED(why);
         if (!is_left_out(self, found) && !invoke_node(self, found)) return self->prepared = 0, failed(&found, why);
     }
-    self->prepared = first_dynamic; /* what follows such a node is prepared in each run */
+    self->prepared = first_dynamic; /* the nodes after a dynamic one are prepared in each run */
     for (size_t i = 0; i < integer_count(self->outputs); i++) free_if_empty(&context->tensors[integer(self->outputs, i)]);
     return true;
 }
@@ -221,12 +225,12 @@ bool host_kernels_invoke(host_kernels *self, problem *why) {
     variables_show_handles(self->variables);
     const bool ok = invoke_nodes(self, why);
     variables_show_values(self->variables);
-    variables_fetch(self->variables); /* for a program that reads their homes */
+    variables_fetch(self->variables); /* a program may read the values from the handles' tensors */
     return ok;
 }
 
-/* The tensors between the nodes would keep values that look current. A kernel whose inputs are all constant may count on
-   finding its result again. */
+/* Frees the intermediate tensors, whose stale values would look current. A constant result stays, since a kernel whose
+   inputs are all constant may rely on finding it again. */
 void host_kernels_release(host_kernels *self) {
     tflite_tensor *tensors = self->host->context->tensors;
     host_node found;

@@ -16,7 +16,7 @@ extern "C" {
 
 typedef struct multidelegate_model multidelegate_model;
 
-/* The commonest element types. All have the numbers that TfLiteType gives them. */
+/* The commonest element types. Every type has the same number as in TfLiteType. */
 enum {
     MULTIDELEGATE_FLOAT32 = 1,
     MULTIDELEGATE_INT32 = 2,
@@ -34,7 +34,7 @@ typedef struct {
     int type;
     int rank;
     const int64_t *shape;
-    double scale; /* real = scale * (stored - zero_point); the scale is 0 where nothing is quantised */
+    double scale; /* real = scale * (stored - zero_point); the scale is 0 if the tensor is not quantised */
     int64_t zero_point;
     size_t size; /* in bytes */
     void *data;  /* in row-major order */
@@ -44,16 +44,17 @@ typedef struct {
    The file holds machine code, so open only one that you trust, and do not write to it while it is open. */
 multidelegate_model *multidelegate_open(const char *path, int threads, char *error, size_t error_size);
 
-/* In the model's order. Past the last, they return NULL. */
+/* The inputs and outputs in the model's order. Both return NULL for an index past the last. */
 const multidelegate_tensor *multidelegate_input(const multidelegate_model *model, int index);
 const multidelegate_tensor *multidelegate_output(const multidelegate_model *model, int index);
 
-/* Gives the inputs other shapes that the file has code for, and the outputs theirs. `shapes` has, for each input, as many
-   extents as its rank, or NULL to keep its shape. A tensor that changes gets new `data`. Returns NULL, or what is wrong. */
+/* Resizes the inputs to shapes that the file has code for, and the outputs to match. `shapes` has, for each input, as
+   many extents as its rank, or NULL to keep its shape. A tensor that changes gets new `data`. Returns NULL on success,
+   or else an error message. */
 const char *multidelegate_resize(multidelegate_model *model, const int64_t *const *shapes);
 
-/* Fills the outputs from the inputs, and carries a recurrent model's state on. Returns NULL, or what is wrong with the
-   data, such as an index out of range. That text lasts until the next call. */
+/* Computes the outputs from the inputs, and updates a recurrent model's state. Returns NULL on success, or else an
+   error message, such as for an index out of range. The message is valid until the next call. */
 const char *multidelegate_run(multidelegate_model *model);
 
 void multidelegate_close(multidelegate_model *model);

@@ -16,14 +16,14 @@ static span part_of(span file, uint64_t offset, uint64_t size) {
     return fits ? (span){file.start + offset, size} : (span){NULL, 0};
 }
 
-/* The best target comes first. */
+/* Targets are stored best first, so take the first that this CPU can run. */
 static bool choose_target(span targets, span *library, problem *why) {
     char refused[400] = "";
     bool has_architecture = false;
     while (targets.size) {
         span target = take(&targets);
         const span description = take(&target), architecture = take(&target), required = take(&target);
-        take(&target); /* its key, for Python */
+        take(&target); /* skip its cache key, which only Python uses */
         if (cpu_can_run(architecture, required)) return *library = take(&target), true;
         has_architecture |= is_text(architecture, ARCHITECTURE);
         const size_t length = strlen(refused);

@@ -10,7 +10,7 @@ typedef struct {
     int version;
     span blob_places; /* an offset and a size for each */
     span blob_names;
-    span options;     /* keys and values in turn */
+    span options;     /* alternating keys and values */
     int threads;
     span option_extents;
     span subgraphs;

@@ -21,7 +21,7 @@ static uint32_t cpu_words[CPU_WORDS];
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-/* /proc/cpuinfo will not do: under an emulator or Valgrind it describes another CPU. */
+/* Uses CPUID, since under an emulator or Valgrind /proc/cpuinfo describes a different CPU. */
 static void read_cpu(void) {
     uint32_t unused, *words = cpu_words;
     __get_cpuid(1, &unused, &unused, &words[0], &unused);
@@ -29,7 +29,7 @@ static void read_cpu(void) {
     __get_cpuid_count(7, 1, &words[3], &unused, &unused, &unused);
     __get_cpuid(0x80000001, &unused, &unused, &words[4], &unused);
     if (words[0] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(words[5]) : "c"(0) : "edx");
-    enum { TILES = 0x60000, ASK_FOR_REGISTERS = 0x1023, TILE_DATA = 18 }; /* Linux gives AMX's only on request */
+    enum { TILES = 0x60000, ASK_FOR_REGISTERS = 0x1023, TILE_DATA = 18 }; /* Linux enables AMX state only on request */
     if (words[5] & TILES && syscall(SYS_arch_prctl, ASK_FOR_REGISTERS, TILE_DATA)) words[5] &= ~TILES;
 }
 
@@ -70,7 +70,7 @@ static FILE *open_in(const char *folder, const char *name) {
     return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path ? fopen(path, "re") : NULL;
 }
 
-/* How many numbers the file starts with, up to two. */
+/* Reads up to two numbers from the start of a file, and returns how many it found. */
 static int read_numbers(const char *folder, const char *name, long numbers[2]) {
     FILE *file = open_in(folder, name);
     int count = file ? fscanf(file, "%ld %ld", &numbers[0], &numbers[1]) : 0;
@@ -78,7 +78,8 @@ static int read_numbers(const char *folder, const char *name, long numbers[2]) {
     return count;
 }
 
-/* In whole CPUs. Version 2 of cgroups has one file for the quota and its period, and version 1 has two. */
+/* A cgroup's quota in whole CPUs. Version 2 of cgroups has one file for the quota and its period, and version 1 has
+   two. */
 static long quota_of(const char *cgroup) {
     long numbers[3];
     bool is_stated = read_numbers(cgroup, "cpu.max", numbers) == 2 ||
@@ -108,7 +109,7 @@ int multidelegate_usable_cpus(const char *root) {
     return count > 1 ? (int)count : 1;
 }
 
-/* The kernel reads the word for us, and wakes and moves no waiters. No sandbox forbids this call. */
+/* A futex call makes the kernel read the word, and wakes and moves no waiters. No sandbox forbids this call. */
 bool is_readable(const void *address) {
     uintptr_t word = (uintptr_t)address & ~(uintptr_t)3;
     return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, 0) >= 0 || errno == EAGAIN;
@@ -140,7 +141,7 @@ void unmap(const void *start, size_t size) {
     if (start) munmap((void *)start, size);
 }
 
-/* A process that may not make memory executable, as under PR_SET_MDWE, may still map a file so. */
+/* If mprotect is forbidden, as under PR_SET_MDWE, a memfd can still be mapped as executable. */
 bool multidelegate_make_executable(uint8_t *code, size_t size, problem *why) {
     __builtin___clear_cache((char *)code, (char *)code + size);
     if (!mprotect(code, size, PROT_READ | PROT_EXEC)) return true;

@@ -23,24 +23,24 @@ EXPORT const uint32_t *multidelegate_cpu_words(void);
 /* `required` has the bits of those words that some code needs. */
 bool cpu_can_run(span architecture, span required);
 
-/* Says that code for these targets cannot run here, and is false. */
+/* Writes to `why` that code for these targets cannot run here, and returns false. */
 bool refuse_cpu(span targets, bool has_architecture, problem *why);
 
 /* How many CPUs this process may keep busy, by its affinity and its cgroups' quotas. /proc and /sys lie under `root`. */
 EXPORT int multidelegate_usable_cpus(const char *root);
 
-/* Whether a byte can be read without a signal. One past the end of a mapped file that has shrunk cannot. */
+/* Whether a byte can be read without a signal. That fails past the end of a mapped file that was truncated. */
 bool is_readable(const void *address);
 
-/* Both give pages to be returned with `unmap`, which also takes NULL. */
+/* Release the pages from either function with `unmap`, which also accepts NULL. */
 uint8_t *map_zeros(size_t size);
 bool map_file(span *file, const char *path, problem *why);
 void unmap(const void *start, size_t size);
 
-/* For whole pages that hold machine code. */
+/* Makes whole pages of machine code executable. */
 EXPORT bool multidelegate_make_executable(uint8_t *code, size_t size, problem *why);
 
-/* The thread gets no signals, which are for the program's own threads. */
+/* Starts a thread with all signals blocked, so that they go to the program's own threads. */
 bool start_thread(pthread_t *thread, void *(*function)(void *), void *argument);
 void name_this_thread(const char *name);
 

@@ -1,4 +1,4 @@
-/* What we do to the host's tensors. */
+/* Helpers for TFLite's tensors. */
 
 #ifndef TENSORS_H
 #define TENSORS_H
@@ -18,7 +18,7 @@ void free_if_empty(tflite_tensor *tensor);
 /* Tells the host that a tensor's shape is known only once its node has run. */
 void make_dynamic(tflite_tensor *tensor);
 
-/* Zeros that last as long as the interpreter, since they lie in a new tensor of this subgraph. NULL without memory. */
+/* Allocates zeros that live as long as the interpreter, in a new tensor of this subgraph. NULL if memory runs out. */
 void *lasting_memory(tflite_context *context, size_t size);
 
 #endif

@@ -10,12 +10,13 @@ enum { ALIGNMENT = 64 };
 typedef int (*kernel_function)(tflite_context *, tflite_node *);
 
 typedef struct {
-    int32_t id;          /* the host's, which a handle holds */
-    tflite_tensor value; /* like its first value, but with memory of ours */
+    int32_t id;          /* TFLite's resource id, which a handle holds */
+    tflite_tensor value; /* a copy of its initial value's tensor, with our own memory */
     bool is_stale;       /* the host's kernels may have changed the host's copy */
 } variable;
 
-/* It lies in a tensor of the subgraph that sets the first values, and each CALL_ONCE of that subgraph points to it. */
+/* Stored in a tensor of the subgraph that sets the initial values. Each CALL_ONCE that calls that subgraph points to
+   it. */
 struct variable_store {
     tflite_context *caller;
     tflite_node first_call; /* a CALL_ONCE of `caller` */
@@ -28,7 +29,7 @@ struct variable_store {
 struct home {
     int index;
     variable *variable;
-    tflite_tensor handle; /* what the tensor was */
+    tflite_tensor handle; /* the tensor before we reused it */
     tflite_array *dims;   /* of the value */
 };
 
@@ -42,8 +43,8 @@ static int require_same_shape(tflite_context *context, tflite_tensor *tensor, tf
     return is_same ? OK : ERROR;
 }
 
-/* Runs a kernel on two tensors that are in no subgraph: the variable's handle, and then our copy of its value. The
-   kernel takes `inputs` of them, and gives the next, if there is one. */
+/* Runs a kernel on two tensors that belong to no subgraph: the variable's handle, and our copy of its value. The first
+   `inputs` of them are the kernel's inputs, and the next, if there is one, is its output. */
 static bool run_on(variable *which, tflite_context *context, kernel_function invoke, int inputs, void *user_data) {
     struct {
         int size, data[2];
@@ -58,7 +59,7 @@ static bool run_on(variable *which, tflite_context *context, kernel_function inv
     return invoke(&borrowed, &(tflite_node){(tflite_array *)&taken, (tflite_array *)&given, .user_data = user_data}) == OK;
 }
 
-/* The host does this only the first time. */
+/* Runs TFLite's CALL_ONCE, which has an effect only the first time. */
 static bool set_first_values(variable_store *self) { return self->call_once(self->caller, &self->first_call) == OK; }
 
 static bool send(variable_store *self) {
@@ -71,7 +72,8 @@ static bool send(variable_store *self) {
     return ok;
 }
 
-/* A subgraph whose variables stay with the host starts with a CALL_ONCE, whose kernel we replace with this. */
+/* Replaces the kernel of the CALL_ONCE that starts a subgraph whose variables stay with TFLite, to send it our
+   values. */
 static int on_call_once(tflite_context *context, tflite_node *node) {
     (void)context;
     return send((variable_store *)node->custom_initial_data) ? OK : ERROR;
@@ -122,8 +124,8 @@ void variables_uninstall(kept_variables *self) {
     *self = (kept_variables){0};
 }
 
-/* Calls `visit` for the nodes of a subgraph that has been acquired, and also for those that a delegate has replaced.
-   Nothing tells how many there are but an error. */
+/* Calls `visit` for each node of an acquired subgraph, including those that a delegate has replaced. TFLite does not
+   give their count, so it goes on until a lookup fails. */
 typedef void (*visitor)(void *state, tflite_context *, tflite_node *, tflite_registration *);
 
 static void visit_nodes(tflite_context *context, visitor visit, void *state) {
@@ -151,10 +153,10 @@ static bool is_call_of(int start, const tflite_node *node, const tflite_registra
     return kernel->builtin_code == CALL_ONCE_OP && node->builtin_data && *(const int *)node->builtin_data == start;
 }
 
-/* The state of the walks that make a store. Until `store` is set, they only count. */
+/* The state of the passes that build a store. Until `store` is set, they only count. */
 typedef struct {
-    int start; /* the number of the subgraph that sets the first values */
-    int32_t *ids; /* by the tensors of that subgraph's handles */
+    int start; /* the number of the subgraph that sets the initial values */
+    int32_t *ids; /* the resource id for each handle tensor of that subgraph */
     size_t count, bytes;
     variable_store *store;
     uint8_t *next_value;
@@ -183,8 +185,8 @@ static void add_variable(void *state, tflite_context *start, tflite_node *node, 
     const int32_t id = self->ids[node->inputs->data[0]];
     while (added < end && added->id != id) added++; /* if it is assigned twice, the later value counts */
     self->store->count += added == end;
-    *added = (variable){id, *first, .is_stale = first->allocation_type != READ_ONLY}; /* the host computes such a one */
-    added->value.allocation_type = DYNAMIC; /* so that READ_VARIABLE tells the shape */
+    *added = (variable){id, *first, .is_stale = first->allocation_type != READ_ONLY}; /* TFLite computes any other */
+    added->value.allocation_type = DYNAMIC; /* so that READ_VARIABLE sets its shape */
     added->value.data = self->next_value;
     if (first->bytes && !added->is_stale) memcpy(self->next_value, first->data, first->bytes);
     self->next_value += aligned(first->bytes + dims_size);
@@ -199,7 +201,7 @@ static void connect_node(void *state, tflite_context *context, tflite_node *node
     if (!is_call_of(self->start, node, kernel)) return;
     if (!store->caller) store->caller = context, store->first_call = *node, store->call_once = kernel->invoke;
     kernel->invoke = on_call_once;
-    node->custom_initial_data = store; /* a builtin op has no use for it */
+    node->custom_initial_data = store; /* builtin ops do not use this field */
 }
 
 static variable_store *new_store(tflite_context *context, int number) {
@@ -266,8 +268,8 @@ static void remove_handles(const kept_variables *self, tflite_array *tensors) {
     tensors->size = kept;
 }
 
-/* Our nodes are the new ones in the plan. They pass each other no handles, which the host would take for results of
-   unknown size. Only their order tells what each reads, so a later delegate must not change it. */
+/* Our nodes are the new ones in the plan. Remove the handles that they pass to each other, which TFLite would treat as
+   results of unknown size. Then only their order decides what each reads, so a later delegate must not change it. */
 static bool adjust_our_nodes(const kept_variables *self, const tflite_array *before) {
     tflite_context *context = self->context;
     tflite_array *plan;
@@ -301,7 +303,7 @@ bool variables_install(kept_variables *self, tflite_context *context, const tfli
         if (!self->homes[self->count].dims) return FAIL(why, "out of memory");
     }
     variables_show_values(self);
-    variables_fetch(self);   /* a program may read the homes, */
+    variables_fetch(self);   /* a program may read the handles' tensors, */
     variables_changed(self); /* or write to them */
     return adjust_our_nodes(self, plan) || DAMAGED(why);
 }

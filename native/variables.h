@@ -1,8 +1,8 @@
-/* The resource variables that we keep.
+/* The resource variables that the delegate keeps.
 
-   Our code needs their addresses, which the host does not tell. So we have a copy of each, which all the subgraphs of an
-   interpreter share. Values go to the host's own variables before its kernels use those, and come back when our code
-   next runs. Both ways lead through the host's kernels for READ_VARIABLE and ASSIGN_VARIABLE. */
+   Our code needs their addresses, which TFLite does not expose. So we keep a copy of each, shared by all the subgraphs
+   of an interpreter. Values are sent to TFLite's own variables before its kernels use them, and fetched when our code
+   next runs. Both directions use TFLite's kernels for READ_VARIABLE and ASSIGN_VARIABLE. */
 
 #ifndef VARIABLES_H
 #define VARIABLES_H
@@ -12,7 +12,7 @@
 typedef struct variable_store variable_store;
 typedef struct home home;
 
-/* Those of one subgraph. The tensor of each one's handle, its home, shows our copy of its value. */
+/* The variables of one subgraph. The tensor of each one's handle is reused to expose our copy of its value. */
 typedef struct {
     tflite_context *context;
     variable_store *store; /* NULL if it keeps none */
@@ -21,20 +21,21 @@ typedef struct {
     tflite_array *shapeless_reads; /* the results of READ_VARIABLE for which the model declares no axes */
 } kept_variables;
 
-/* `fields` has those of `KeptVariable` in delegate/tflite/host/context.py for each. To be called while the subgraph is
-   offered, once its nodes have been replaced. `plan` is the one from before. */
+/* For each variable, `fields` holds the fields of `KeptVariable` in delegate/tflite/host/context.py. Call it while the
+   subgraph is offered, after its nodes have been replaced. `plan` is the plan from before that. */
 bool variables_install(kept_variables *self, tflite_context *context, const tflite_array *plan, span fields, problem *why);
 
-/* Makes handles of the homes again. The values last as long as the interpreter. */
+/* Restores the handles' tensors. The values last as long as the interpreter. */
 void variables_uninstall(kept_variables *self);
 
-/* Brings our copies up to date. It fails while the host's kernels have given one another shape or type. */
+/* Brings our copies up to date. Fails if TFLite's kernels have given a variable another shape or type. */
 bool variables_fetch(const kept_variables *self);
 
-/* To be called when our code has written to them. */
+/* Call this after our code has written to the variables. */
 void variables_changed(const kept_variables *self);
 
-/* The host's kernels for the subgraph's nodes may be called between these two, and run if the values were sent. */
+/* TFLite's kernels for the subgraph's nodes may be prepared only between these two calls. To run them, also call
+   `variables_send`. */
 void variables_show_handles(const kept_variables *self);
 void variables_show_values(const kept_variables *self);
 bool variables_send(const kept_variables *self);

@@ -96,7 +96,7 @@ static variant *checked(variant *self, bool is_whole, problem *why) {
     return NULL;
 }
 
-/* Several calls, with the slots between them, are for Python to run. */
+/* Reads a variant of at most one call. Python runs those that have several, and keeps the slots between them. */
 variant *variant_read(span record, const span *constants, size_t constant_count, problem *why) {
     const span shapes = take(&record), values = take(&record), places = take(&record), formulas = take(&record);
     span counts = take(&record), rows = take(&record), calls = take(&record), copies = take(&record);

@@ -23,7 +23,7 @@ def reference_backend() -> Backend:
 
 
 def open_backends(options: Options) -> OpenBackends:
-    """The chosen backends that work here. Each one that does not is a warning, and none at all is an error."""
+    """Create the chosen backends. Warns about each unavailable one, and raises if none is available."""
     if not options.backends:
         raise OptionError("the list of backends is empty")
     start_logging(options)
@@ -47,7 +47,7 @@ def open_backends(options: Options) -> OpenBackends:
 
 
 def absent_with_custom_ops(backends: Sequence[Backend]) -> list[type[Backend]]:
-    """The chosen backends that do not work here, but bring custom ops, which can then still fall back."""
+    """The chosen backends that are unavailable but define custom ops. Those ops can still run on other backends."""
     absent = []
     for name in backends[0].options.backends:
         if all(name.lower() != backend.name.lower() for backend in backends):

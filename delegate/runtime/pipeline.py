@@ -1,4 +1,4 @@
-"""Workloads in the order in which they run, and the host memory between them. It runs without a graph."""
+"""Runs a sequence of workloads, and owns the host memory between them. It does not need the graph."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _LEAST_ALIGNED_BYTES = 128 << 10
 
 
 class Slot(NamedTuple):
-    """A tensor that passes through host memory. It is referred to by its position among the slots."""
+    """A tensor that passes through host memory. Slots are referred to by their index in the pipeline."""
 
     shape: Shape
     dtype: str
@@ -40,7 +40,7 @@ class Slot(NamedTuple):
         return np.ndarray(self.shape, as_dtype(self.dtype), memory, offset)
 
     def maker(self) -> Callable[[], Array]:
-        """Of new arrays. Large ones start on a cache line, since each vector would otherwise be stored to two."""
+        """A function that allocates an array. Large ones are aligned, so that no vector store spans two cache lines."""
         shape, dtype, nbytes = self.shape, as_dtype(self.dtype), self.nbytes
 
         def aligned() -> Array:
@@ -62,7 +62,7 @@ class Stage:
 
 
 class WorkloadCall(NamedTuple):
-    """What a run needs of a stage. Unlike that, it can be restored from the cache."""
+    """The part of a Stage that a run needs. Unlike a Stage, it can be restored from the cache."""
 
     backend: str
     name: str
@@ -78,7 +78,7 @@ class WorkloadCall(NamedTuple):
 
 
 class TakesTurns:
-    """Has a lock for its runs. A forked child gets a new one, or it would wait for ever for a run of its parent's."""
+    """Has a lock that serialises runs. A forked child gets a new one, since the parent's may have been held."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -96,7 +96,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Pipeline(TakesTurns):
-    """Its slots are the inputs, the results, and then those between calls. Runs from several threads take turns."""
+    """The slots are the inputs, then the results, then the tensors between calls. Runs are serialised by a lock."""
 
     def __init__(
         self,
@@ -108,22 +108,22 @@ class Pipeline(TakesTurns):
         backends: Sequence[Backend] = (),
         printed: Mapping[int, str] | None = None,
     ) -> None:
-        """`backends` stay open as long as it does."""
+        """The pipeline keeps `backends` open for as long as it is open itself."""
         super().__init__()
         self.slots, self.calls = slots, calls
         self.input_count, self.results = input_count, range(input_count, input_count + result_count)
         self.copies = copies
-        """For each result that no call writes: the slot that it repeats, or the constant that it is."""
+        """For each result that no call writes: the slot to copy it from, or its constant value."""
         self.printed = printed or {}
         """For `debug-data`, the name under which each slot is printed."""
         self.watcher: Callable[[Sequence[Array], Sequence[Array]], None] | None = None
-        """It is shown the inputs and the results of each run."""
+        """If set, it is called with the inputs and the results of each run."""
         self.open_slots: Mapping[int, Sequence[tuple[int, int]]] = {
             position: [(axis, n.keep()) for axis, n in enumerate(slot.shape) if isinstance(n, Size) and is_open(n)]
             for position, slot in enumerate(slots)
             if is_open(*slot.shape)
         }
-        """For each slot with open extents: those axes, each with the position of its result among the formulas'."""
+        """For each slot with open extents: pairs of an open axis and the index of the formula result that sizes it."""
         self._backends, self._is_closed = backends, False
         self._close_workloads = closing_with(self, (call.workload for call in calls), needed=backends)
         self._between = self._allocate_between()
@@ -136,7 +136,7 @@ class Pipeline(TakesTurns):
 
     @property
     def is_one_call(self) -> bool:
-        """Or none. Native code can then run it, since nothing has to pass from one workload to another."""
+        """Whether there is at most one call and no intermediate slot, so that native code can run the pipeline."""
         return len(self.calls) <= 1 and not self._between
 
     def with_workloads(self, workloads: Sequence[Workload]) -> Pipeline:
@@ -144,13 +144,13 @@ class Pipeline(TakesTurns):
         return Pipeline(self.slots, self.input_count, len(self.results), calls, self.copies)
 
     def close(self) -> None:
-        """Close the workloads now. Otherwise that happens when the pipeline goes away."""
+        """Close the workloads now, without waiting for garbage collection."""
         with self.lock:
             self._close_workloads()
             self._backends, self._is_closed = (), True
 
     def execute(self, inputs: Sequence[Array], results: Sequence[Array], totals: Profile | None = None) -> None:
-        """The arrays are trusted, as by `Workload.run`. With `totals`, each step is timed and added to it."""
+        """Run once. Like `Workload.run`, it does not check the arrays. Step timings are added to any `totals`."""
         with self.lock:
             arrays = self._arrays(inputs, results)
             for call in self.calls:
@@ -209,7 +209,7 @@ class Pipeline(TakesTurns):
         return [make() for make in self._result_makers]
 
     def _arrays(self, inputs: Sequence[Array], results: Sequence[Array]) -> list[Array]:
-        """One for each slot."""
+        """The array for each slot."""
         if self._is_closed:
             raise ExecutionError("the network was closed")
         return [*inputs, *results, *self._between]

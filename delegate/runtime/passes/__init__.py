@@ -1,7 +1,7 @@
 """Rewrites of a graph. Each takes time in proportion to the number of nodes.
 
-Finding attention and normalisations, hoisting products and splitting off uniform channels change how floats round.
-The others change no bit.
+Finding attention and normalisations, hoisting products and splitting off uniform channels change how floats round. The
+other passes are bit-exact.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ __all__ = ["fold_constants", "remove_dead_nodes", "simplify"]
 
 
 def _rearrange(graph: Graph, accepts: Accepts = lambda _: True) -> Graph:
-    """Only the transpositions that are left after cancelling show which images must have their channels first."""
+    """Cancel transpositions first, since only those that remain show which images are stored channels-first."""
     graph = cancel_rearrangements(graph, accepts)
     in_planes = resize_planes(graph, accepts)
     return graph if in_planes is graph else cancel_rearrangements(in_planes, accepts)
@@ -47,7 +47,7 @@ _PASSES: tuple[GraphPass, ...] = (
 
 @for_the_general_case
 def simplify(graph: Graph, backend: Backend) -> Graph:
-    """Apply each rewrite whose result the backend supports, also in loops and branches. Inputs and outputs stay."""
+    """Apply each rewrite whose result the backend supports, also in loops and branches. Keeps inputs and outputs."""
     nodes = [with_inner_graphs(node, lambda inner: simplify(inner, backend)) for node in graph.nodes]
     graph = remove_dead_nodes(Graph.of(graph.inputs, nodes, graph.outputs))
     for each in _PASSES:

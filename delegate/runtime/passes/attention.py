@@ -1,7 +1,7 @@
 """Finds attention: a product of two tensors, elementwise steps with a softmax, and a product with a third.
 
-Which operand holds the keys and which axes are heads is not guessed from shapes. It follows from where the `factors`
-of the first product's axes have got to when the softmax and the second product take them.
+Shapes alone cannot tell which operand holds the keys or which axes are heads. So the pass tracks the `factors` of the
+first product's axes through each reshape and transposition, up to the softmax and the second product.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from .scores import Mask, Scores
 
 _STEPS = (ops.Reshape, ops.Cast, ops.Transpose, ops.Mul, ops.Div, ops.Tanh, ops.Add, ops.Sub, ops.Select, ops.Softmax)
 Path = tuple[tuple[Node[Any], Tensor], ...]
-"""Nodes in the order in which they run, each with the input that comes from the one before."""
+"""A chain of nodes in execution order, each paired with the input that it gets from the previous node."""
 
 
 @for_each_node
@@ -42,10 +42,10 @@ def _is_float_product(node: Node[Any]) -> bool:
 
 
 def _chains(links: Links, tensor: Tensor, later: Path = ()) -> Iterator[tuple[Node[Any], Path]]:
-    """Each product that leads to the tensor and on through the `later` steps, with one softmax on the way.
+    """Search backwards for products whose path to `tensor`, followed by the `later` steps, has one softmax.
 
-    No other node may read the scores, so no two searches visit the same nodes. A test for hidden rows is the
-    exception: it reads the softmax's input once more, or its output twice.
+    No other node may read the scores, so no two searches visit the same nodes. The exception is a test for fully masked
+    rows, which reads the softmax's input once more, or its output twice.
     """
     node = links.producers.get(tensor)
     if node is None or len(later) > LONGEST_CHAIN:
@@ -90,8 +90,8 @@ def _rewritten(
     op = dataclasses.replace(scores.op(key_scaling, value_scaling), approximate=last.op.approximate)
     masks = [mask._replace(values=unrepeated(links, mask.values, may_clamp=op.finite)[0]) for mask in scores.masks]
 
-    # Kernels use each key for many queries, so the longest factor that shares keys and values counts the queries.
-    # Each of the others is an axis of its own, so that operands broadcast along just those that they lack.
+    # Kernels reuse each key for many queries, so the longest factor that shares keys and values becomes the query axis.
+    # Every other factor gets its own axis, so that an operand broadcasts only along the factors that it lacks.
     leading, own_keys = joined([*batch, kept]), leaves([*keys.factors, *values.factors])
     query_axis = sorted((x for x in leading if x not in own_keys), key=lambda x: x.extent)[-1:]
     outer = [[factor] for factor in leading if factor not in query_axis]
@@ -120,12 +120,12 @@ def _operand(
 
 
 def _mask_operand(nodes: NewNodes, mask: Mask, axes: list[list[Factor]], finite: bool) -> Tensor:
-    """Its values are changed before it is arranged, which may repeat them."""
+    """The mask as Attention takes it. Its values are adjusted before `arrange`, which may make it larger."""
     x = mask.values.tensor
     if mask.is_inverted:
         x = nodes.apply(ops.Neg() if mask.is_added else ops.Not(), x)
     if mask.gain != 1:
-        if finite:  # as the sum was, before it was scaled
+        if finite:  # the original sum was clamped before it was scaled
             x = nodes.apply(ops.Clamp(*ops.Activation.NONE.bounds(x.dtype, finite)), x)
         x = nodes.apply(ops.Mul(), x, Tensor("gain", TensorType((), x.dtype), np.array(mask.gain, x.dtype)))
     return arrange(nodes, Factored(x, mask.values.factors), axes)

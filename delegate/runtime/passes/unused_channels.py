@@ -14,11 +14,11 @@ import numpy as np
 from ...graph import Array, Graph, Node, Quantization, Tensor, TensorType, ops
 from ...graph.rewriting import Accepts, Links
 
-_MULTIPLE = 16  # of the channels that are kept. Fewer would only leave lanes of a vector empty.
+_MULTIPLE = 16  # keep a multiple of this many channels; fewer would only leave vector lanes empty
 
 
 def drop_unused_channels(graph: Graph, accepts: Accepts = lambda _: True) -> Graph:
-    """Goes backwards, since the weights of a channel that is dropped use no channel before it."""
+    """Visit the nodes last to first, since dropping a channel's weights can leave earlier channels unused."""
     links, current = Links(graph), {node: node for node in graph.nodes}
     for reader in reversed(graph.nodes):
         kept = _used_channels(current[reader]) if _mixes_all_channels(reader) else None
@@ -55,7 +55,7 @@ def _keeps_channels_apart(node: Node[Any]) -> bool:
 
 
 def _used_channels(convolution: Node[Any]) -> Array | None:
-    """With enough others to make a multiple. None if that is all of them."""
+    """The input channels with nonzero weights, padded to a multiple of _MULTIPLE. None if that is all of them."""
     weights = convolution.inputs[1]
     assert weights.data is not None
     is_unused = (weights.data == weights.zero_point).all((0, 1, 2))
@@ -64,7 +64,7 @@ def _used_channels(convolution: Node[Any]) -> Array | None:
 
 
 def _makers(x: Tensor, links: Links) -> list[Node[Any]]:
-    """A convolution and any depthwise ones after it, which compute `x` for one reader alone. Otherwise nothing."""
+    """The convolution, and any depthwise ones after it, that compute `x`. Empty if a result has a second reader."""
     later: list[Node[Any]] = []
     while links.uses(x) == 1 and (node := links.producers.get(x)):
         if _mixes_all_channels(node):

@@ -19,11 +19,11 @@ _PRODUCTS = (
     ops.AffineBlockwiseFullyConnected,
     ops.MicroscaledFullyConnected,
 )
-_FEWEST_ROWS = 16  # attention for fewer, as in decoding, is bound by reading its keys
+_FEWEST_ROWS = 16  # with fewer query rows, as in decoding, reading the keys is the bottleneck
 
 
 def approximable(graph: Graph) -> list[Node[Any]]:
-    """Each such Attention, and the last product of each that is spelt out."""
+    """The Attention nodes that may be approximate. For attention made of separate ops, its last product."""
     candidates = [
         node for node in _ends_of_attention(graph) if min(map(example, node.output.shape[-2:])) >= _FEWEST_ROWS
     ]
@@ -46,7 +46,7 @@ def _ends_of_attention(graph: Graph) -> Iterator[Node[Any]]:
 
 
 def _only_rounded(graph: Graph) -> set[Tensor]:
-    """The tensors whose elements go nowhere but into the rows of dynamic-range products."""
+    """The tensors that are used only as the input rows of dynamic-range products, which round them to 8 bits."""
     readers, rounded = Links(graph).readers, set[Tensor]()
 
     def rounds(reader: Node[Any] | None, x: Tensor) -> bool:

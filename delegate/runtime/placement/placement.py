@@ -15,7 +15,7 @@ from .asymmetry import preferred_form
 from .support import Match, ask, ask_accuracy, find_matches
 
 Barred = Mapping[Tensor, Mapping[str, str]]
-"""The backends that must not take a node, with reasons. The key is its first output, which rewrites do not change."""
+"""For each node, the backends that must not take it and why. Keyed by its first output, which rewrites keep."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Placement:
     backend: Backend | None
     reasons: dict[str, str]
     match: Match | None = None
-    """The pattern as part of which the backend takes the node."""
+    """The matched pattern that the node is part of, if any."""
     form: Node[Any] | None = None
     """What the backend agreed to compute: the node itself, or its asymmetric or approximate form."""
 
@@ -73,13 +73,13 @@ def _preferred_match(match: Match) -> Match:
 
 
 def stated_accuracy(placements: Mapping[Node[Any], Placement]) -> str:
-    """In words, what the backends say of these nodes. It is empty where they keep to the ops' own tolerances."""
+    """A description of the accuracy that the backends state for these nodes. Empty if they state none."""
     stated = dict.fromkeys(ask_accuracy(x.backend, x.form or node) for node, x in placements.items() if x.backend)
     return ", ".join(str(each) for each in stated if each != Tolerance())
 
 
 def may_match(placement: Placement, backend: Backend, barred: Mapping[str, str]) -> bool:
-    """Whether this backend may take the node into a pattern: not if it is barred, or a preferred one took it."""
+    """Whether the backend may use the node in a pattern: not if it is barred, or an earlier backend took the node."""
     return backend.name not in barred and (placement.backend is backend or backend.name in placement.reasons)
 
 

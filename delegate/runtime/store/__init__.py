@@ -1,7 +1,8 @@
 """Keeps compiled code for every front end: in memory by input shapes, and on disk under a key.
 
-A front end names its model, and gives a function that builds and compiles the graph for some inputs. `Variants.select`
-calls that only if neither memory nor the cache has the answer. So nothing here imports a graph.
+A front end identifies its model, and supplies a function that builds and compiles the graph for given inputs.
+`Variants.select` calls it only if the code is neither in memory nor in the cache. So that a cache hit stays fast,
+nothing here imports the graph package.
 """
 
 from .archive import Archive

@@ -24,7 +24,7 @@ class Archive:
 
     @staticmethod
     def at(path: str) -> Archive:
-        """One for each file, which so gathers all the models that a process saves there."""
+        """The shared Archive for this path. It collects all the models that the process saves there."""
         return _archive_at(os.path.abspath(path))
 
     def add_entry(self, key: str, content: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Makes the keys of the cache, for which no graph has to be built, and reads and writes their entries."""
+"""Computes cache keys without building a graph, and reads and writes the cache entries."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ OPTIONS_OUTSIDE_THE_KEY = (
     "logging_severity",
     "serialize_to_dot",
     "enable_internal_profiling",
-    "backend_options",  # those that a backend declares are among its fields
+    "backend_options",  # a backend's declared options enter the key as fields of its own Options
     "number_of_threads",
     "cpu_target",
 )
 
 
 class Store:
-    """The entries of one model under one set of backends and options. Each has a name, whose `repr` joins the key."""
+    """The cache entries of one model for one set of backends and options. The `repr` of a name goes into its key."""
 
     def __init__(self, model: str | None, backends: Sequence[Backend], archive: Archive | None = None) -> None:
-        """`model` must name all that the front end's translation depends on. Without one, nothing is stored.
+        """`model` must identify everything that the front end's translation depends on. If None, nothing is stored.
 
         `archive` also gets each entry and blob that is read or written.
         """
@@ -49,7 +49,7 @@ class Store:
         return self.get_from_file(name) or self.get_from_cache(name)
 
     def get_from_file(self, name: object) -> bytes | None:
-        """From the cached network. Its code may be for a lesser CPU, and so must not be put into the cache."""
+        """Read an entry from the cached network. Its code may target an older CPU, so do not copy it to the cache."""
         return entry_in_memory(f"{self._prefix_in_file} {name!r}") if self._prefix_in_file else None
 
     def get_from_cache(self, name: object) -> bytes | None:
@@ -75,7 +75,7 @@ class Store:
 
 
 def _key_in_file(backend: Backend) -> str | None:
-    """The key under which it finds the best code in the cached network that it can run."""
+    """The backend's cache key for the best target in the cached network that this CPU can run."""
     from ...backend.cached_network import best_target
 
     key = cache_key_of(backend)
@@ -87,7 +87,7 @@ def _key_in_file(backend: Backend) -> str | None:
 
 
 def _key_prefix(model: str, backends: Sequence[Backend], key_of: Callable[[Backend], str | None]) -> str | None:
-    """None unless every backend has a key."""
+    """The start of every key. None if a backend has no cache key, so that nothing can be cached."""
     keys = list(map(key_of, backends))
     if None in keys or absent_with_custom_ops(backends):
         return None

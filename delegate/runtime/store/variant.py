@@ -63,7 +63,7 @@ class Variant:
     opening: Opening | None = None
     """The inputs that it accepts, if its sizes are open."""
     handed_back: HandedBack | None = None
-    """If it has no code, so that the interpreter's own kernels run."""
+    """Set if the variant has no code, so that the interpreter's own kernels run instead."""
 
     @property
     def constants(self) -> list[Array]:

@@ -1,6 +1,7 @@
-"""Finds the variant of a graph for some inputs: in memory, in the cache, or else by having it compiled.
+"""Finds the variant of a graph for given inputs: in memory, in the cache, or else by compiling it.
 
-The first shapes get code of their own. After that, the numbers that have changed are open: see `delegate.sizes`.
+The first shapes are compiled exactly. After that, the extents and values that have varied are left open, so that one
+variant serves many shapes. See `delegate.sizes`.
 """
 
 from __future__ import annotations
@@ -17,12 +18,12 @@ from .inputs import FIXED, Inputs, Opening
 from .store import Store
 from .variant import Variant, opening_of, to_json
 
-# A few are always kept. Small ones are kept by the hundred, since a loop may bring a new shape in each iteration.
+# A few variants are always kept, and hundreds if they are small, since a loop may have a new shape in each iteration.
 _FEWEST_KEPT, _MOST_KEPT, _KEPT_BYTES = 4, 256, 32 * 2**20
-_EXACT_COMPILATIONS = 2  # a model's own shapes, and those that its user wants instead
+_EXACT_COMPILATIONS = 2  # the model's own shapes, and the ones that the user resizes it to
 _MOST_STORED_OPEN = 16
 OUT_OF_ROOM = "the room for what a loop appends"
-"""A run whose error names this needs code with more `enlargements`."""
+"""If a run's error contains this text, the graph must be compiled again with more `enlargements`."""
 
 
 class _Kept:
@@ -46,7 +47,7 @@ class _Kept:
 
 
 class Variants:
-    """Those of one graph of a model, which has this `name` in the store."""
+    """The variants of one graph of a model. `name` identifies the graph in the store."""
 
     def __init__(
         self,
@@ -55,20 +56,20 @@ class Variants:
         compile_for: Callable[[Inputs], Variant],
         exact_compilations: int = _EXACT_COMPILATIONS,
     ) -> None:
-        """If `compile_for` raises for open sizes, the graph does without them from then on."""
+        """If `compile_for` raises for open sizes, every later shape is compiled exactly."""
         self._store, self._name, self._compile_for = store, name, compile_for
         self._exact_compilations = exact_compilations
         self.may_open = traits_of(store.backends[0]).takes_open_sizes and not store.backends[0].options.debug_data
         self.may_restore = True
-        """A tool that wants to see each graph turns off both of these."""
+        """A tool that needs to see each graph turns off both `may_open` and `may_restore`."""
         self.learns_from_earlier_processes = False
         """Whether the shapes of an earlier process count too, so that programs that run once also get open sizes."""
         self.on_new: Callable[[Inputs, Variant], None] = lambda _inputs, _variant: None
-        """It is told of each one that was compiled or restored."""
+        """Called with each variant that is compiled or restored."""
         self._kept: list[_Kept] = []
-        """The one used last comes first."""
+        """The most recently used comes first."""
         self._history: list[Inputs] = []
-        """Those that needed new code."""
+        """The inputs that needed new code."""
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -77,7 +78,7 @@ class Variants:
         return (item.variant for item in self._kept)
 
     def select(self, inputs: Inputs) -> Variant:
-        """The result is valid until the next call, which may resize it."""
+        """The variant for these inputs. It is valid until the next call, which may resize it."""
         kept = self._kept
         chosen = next((item for item in kept if item.suits(inputs)), None)
         chosen = chosen or next((item for item in kept if item.resize_to(inputs)), None)
@@ -90,7 +91,7 @@ class Variants:
 
     def _new(self, inputs: Inputs) -> _Kept:
         learns = self.learns_from_earlier_processes and self.may_open and self.may_restore
-        # The user of a cached network for a range of shapes wants no compilation, even for the first of them.
+        # A cached network for a range of shapes must avoid compilation even for the first shape.
         is_in_file = self.may_open and self.may_restore and self._store.get_from_file(self._open_entry(inputs))
         kept = (self._restore_exact(inputs) or self._restore_open(inputs)) if learns or is_in_file else None
         if learns and not kept and not self._history:
@@ -104,7 +105,7 @@ class Variants:
         return kept
 
     def _recall_first_numbers(self, inputs: Inputs) -> None:
-        """Start the history with the first inputs that any process had compiled."""
+        """Start the history with the first inputs that any process compiled this graph for."""
         if content := self._store.get((self._name, "first numbers")):
             self._history = [Inputs([tuple(json.loads(content))], [])]
         elif inputs.numbers:
@@ -168,7 +169,7 @@ class Variants:
         return variant
 
     def _varying_places(self, inputs: Inputs) -> list[list[int]]:
-        """The numbers that have changed, grouped with those that have always been the same as they."""
+        """The positions in `inputs.numbers` that have varied, grouped where their values have always been equal."""
         alike = [x for x in self._history if len(x.numbers) == len(inputs.numbers)]
         groups: dict[tuple[int, ...], list[int]] = {}
         for place, history in enumerate(zip(inputs.numbers, *(x.numbers for x in alike), strict=True)):
@@ -177,7 +178,7 @@ class Variants:
         return list(groups.values())
 
     def _steady_distances(self, inputs: Inputs, places: list[list[int]]) -> dict[int, int]:
-        """For each group of values that has kept its distance from an earlier one, as in `x[i : i + 4]`: that one."""
+        """Map each group to an earlier one from which it has kept a constant offset, as in `x[i : i + 4]`."""
         alike = [x.numbers for x in self._history if len(x.numbers) == len(inputs.numbers)]
         first_value, leaders = sum(map(len, inputs.shapes)), dict[tuple[int, ...], int]()
         moves = {

@@ -28,8 +28,8 @@ from .patterns import claim_patterns
 from .profitability import STRANDED, refused_nodes, stranded_nodes
 from .verdict import Verdict
 
-# The host prepares a graph before an earlier delegate that wants static shapes, and then allows no dynamic tensor.
-# Shapes that follow from such results stay static only if it goes on computing them.
+# If an earlier delegate needs static shapes, TFLite prepares the graph first and then allows no dynamic tensor. Shapes
+# that depend on results computed during that step stay static only if TFLite keeps computing them.
 _ALREADY_KNOWN = "the interpreter computes it while it prepares the model"
 _ROOMY_EXTENTS = (64, 240)  # larger than most windows, and divisible by most blocks
 _LIKELY_RANKS, _SMALL_BLOCKS = (4, 3, 2, 1, 5), 24
@@ -41,7 +41,7 @@ def known_ops() -> list[str]:
 
 
 def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Source]) -> dict[int, Verdict]:
-    """A verdict for each node, by its index. `trials` gets the translations that were made on the way."""
+    """A verdict for each node, by its index. The trial translations are stored in `trials` for reuse."""
     if flaw := subgraph.flaw:
         return {index: Verdict(reasons={backend.name: flaw for backend in backends}) for index in subgraph.nodes}
     if any(node.op in VARIABLE_OPS for node in subgraph.nodes.values()):
@@ -49,7 +49,7 @@ def judge(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[int, Sou
     verdicts = _judge_nodes(subgraph, backends, trials)
     if not subgraph.resources.left_to_the_host and (obstacle := _why_the_host_needs_variables(subgraph, verdicts)):
         subgraph.resources = Resources(f"its variables stay with the interpreter, since {obstacle}")
-        subgraph.constants.clear()  # the handles are among them
+        subgraph.constants.clear()  # they include the variables' handles
         trials.clear()
         verdicts = _judge_nodes(subgraph, backends, trials)
     return verdicts
@@ -60,7 +60,7 @@ def _why_the_host_needs_variables(subgraph: Subgraph, verdicts: Mapping[int, Ver
     # Each partition makes its own handles, so one that comes out of a loop or a branch cannot reach another partition.
     read = {x for node in subgraph.nodes.values() for x in node.inputs if x in subgraph.producers and x != ABSENT}
     needs_one_partition = any(subgraph.is_handle(x) and subgraph.producers[x].op != "VAR_HANDLE" for x in read)
-    # A handle is left to the host only for the sake of a later node, whose reason says more.
+    # Report constant nodes last: a handle stays with TFLite only because of a later node, whose reason says more.
     for index in sorted(left, key=lambda index: verdicts[index].constant):
         node = subgraph.nodes[index]
         if uses_variables(subgraph, node) or (needs_one_partition and not verdicts[index].constant):
@@ -74,8 +74,8 @@ def _judge_nodes(subgraph: Subgraph, backends: Sequence[Backend], trials: dict[i
     verdicts = {}
     for index, node in subgraph.nodes.items():
         verdicts[index] = _trial(importer, node, backends, barred[index], trials)
-        # The fault may lie with the provisional shapes, or with a value that was guessed on the way.
-        # Or a backend may lack the ops with which lengths are carried, and do without them in a later partition.
+        # Retry the node alone, since the provisional shapes or a guessed value may have made it invalid. Or a backend
+        # may lack the ops that track a padded input's length, which the node does not need in a later partition.
         may_do_alone = verdicts[index].invalid or (verdicts[index].carried and not verdicts[index].backend)
         if may_do_alone and not (alone := judge_alone(subgraph, node, backends, barred[index])).invalid:
             verdicts[index] = alone
@@ -108,13 +108,14 @@ def _drop_refused_partitions(importer: Importer, verdicts: Mapping[int, Verdict]
 def waves(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> list[list[int]]:
     """The claimed nodes, in groups that must not share a partition.
 
-    A partition's shapes are settled before it runs. So a node whose shape depends on a value that the run computes
-    belongs to a later wave than the node that computes it, unless it takes that tensor padded; see `bounded`.
-    A loop whose values grow may have to run twice, so it shares its partition only with nodes that take them padded.
-    An IF that is compiled for each choice has one to itself, or several would make a variant for each combination.
+    A partition's shapes are fixed before it runs. So a node whose shape depends on a value that the run computes
+    belongs to a later wave than the node that computes it, unless it accepts that tensor padded; see `bounded`. A loop
+    whose values grow may have to run twice, so it shares its partition only with nodes that accept them padded. An IF
+    that is compiled separately for each condition gets its own partition, since several in one partition would need a
+    variant for each combination.
     """
     groups: dict[tuple[int, int], list[int]] = defaultdict(list)
-    loops: dict[int, int] = {}  # by bounded tensor: the loop that its length comes from, or -1
+    loops: dict[int, int] = {}  # for each bounded tensor: the loop that decides its length, or -1
     for index, wave in _wave_numbers(subgraph, verdicts).items():
         verdict, node = verdicts[index], subgraph.nodes[index]
         grows = verdict.trimmed and node.op == "WHILE"
@@ -143,7 +144,7 @@ def _wave_numbers(subgraph: Subgraph, verdicts: Mapping[int, Verdict]) -> dict[i
 
 
 def _is_chosen_by_data(subgraph: Subgraph, verdicts: Mapping[int, Verdict], node: HostNode) -> bool:
-    """Whether it is an IF that needs its choice before each run, and the shapes do not decide that."""
+    """Whether the node is an IF whose condition must be read before each run, and does not follow from shapes."""
     if node.op != "IF" or verdicts[node.index].static.isdisjoint(node.inputs[:1]):
         return False
     chooser = subgraph.producers.get(node.inputs[0])
@@ -151,7 +152,7 @@ def _is_chosen_by_data(subgraph: Subgraph, verdicts: Mapping[int, Verdict], node
 
 
 def judge_alone(subgraph: Subgraph, node: HostNode, backends: Sequence[Backend], barred: Mapping[str, str]) -> Verdict:
-    """Try a node apart from its neighbours, at the shapes that the model allows, until it is valid for one."""
+    """Judge a node without its neighbours, trying shapes that the model allows until one is valid."""
     at_open_extents = ((extents, dict[int, Shape]()) for extents in _trial_extents(subgraph, node))
     at_other_ranks = ((None, shapes) for shapes in _trial_shapes(subgraph, node))
     for open_extents, shapes in itertools.chain(at_open_extents, at_other_ranks):
@@ -173,7 +174,7 @@ def _barred(subgraph: Subgraph, options: Options) -> dict[int, dict[str, str]]:
 
 
 def _barred_with_callees(subgraph: Subgraph, backends: Sequence[Backend]) -> dict[int, dict[str, str]]:
-    """A node is kept off a backend if any node that it calls is."""
+    """The backends barred from each node, including those barred from any node in a subgraph that it calls."""
     options = backends[0].options
     barred = _barred(subgraph, options)
     for index, node in subgraph.nodes.items():
@@ -188,7 +189,7 @@ def _barred_with_callees(subgraph: Subgraph, backends: Sequence[Backend]) -> dic
 
 
 def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | None]:
-    """Open axes are stored as 1, but may have to hold a window or to match an axis of another tensor."""
+    """Extents to try for open axes. The stored 1 may be too small for a window, or may not match another tensor."""
     tensors = [index for index in (*node.inputs, *node.outputs) if index != ABSENT]
     extents = dict.fromkeys(extent for index in tensors for extent in subgraph.shape(index, (-1, -1)))
     if -1 not in extents:
@@ -198,9 +199,10 @@ def _trial_extents(subgraph: Subgraph, node: HostNode) -> list[OpenExtents | Non
 
 
 def _trial_shapes(subgraph: Subgraph, node: HostNode) -> Iterator[dict[int, Shape]]:
-    """For the inputs that have no stored shape: each rank, with the extents of the node's other tensors.
+    """Shapes to try for inputs with no stored shape: each rank, with the extents of the node's other tensors.
 
-    The converter stores none where it cannot infer the rank, as behind a custom op. That looks like a scalar.
+    The converter stores no shape if it cannot infer the rank, as after a custom op. The tensor then looks like a
+    scalar.
     """
     unknown = [index for index in node.inputs if index in subgraph.producers and not subgraph.shape(index)]
     unknown = [index for index in unknown if index != ABSENT and index not in subgraph.constants]
@@ -254,14 +256,15 @@ def _refusal(error: DelegateError, backends: Sequence[Backend]) -> Verdict:
 
 
 def _try_other_extents(subgraph: Subgraph, verdicts: dict[int, Verdict], backends: Sequence[Backend]) -> None:
-    """Open axes are stored as 1, at which a loop's values, two branches or a variable may only seem to keep a shape."""
+    """Recheck loops, branches and variables at other extents, since the stored extent of 1 can hide a shape change."""
     at_risk = {i for i, node in subgraph.nodes.items() if verdicts[i].backend and node.op in _KEEPING_SHAPES}
     tensors = (tensor for node in subgraph.nodes.values() for tensor in node.inputs if tensor != ABSENT)
     if not at_risk or all(subgraph.shape(x) == subgraph.shape(x, _OTHER_EXTENTS) for x in tensors):
         return
     branches = {index for index in at_risk if subgraph.nodes[index].op == "IF"}
     _try_extents(subgraph, verdicts, backends, _OTHER_EXTENTS, at_risk)
-    # A branch may be valid only for long inputs, or for all but empty ones. To split there would cost us the variables.
+    # A branch may be valid only for long inputs, or only for non-empty ones. Skip this if we keep variables, since
+    # splitting the graph there would force them back to TFLite.
     for extents in (_ROOMY_EXTENTS, (0, 0)) if branches and not subgraph.resources.homes else ():
         _try_extents(subgraph, verdicts, backends, extents, branches, may_decline=all(extents))
 
@@ -296,7 +299,7 @@ def _try_extents(
 
 
 def _place(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, str]) -> Placement:
-    """A loop or a branch stays with the host if a backend that comes earlier wants some of the nodes in it."""
+    """Place a node. A loop or a branch stays with TFLite if a preferred backend wants some of the nodes inside it."""
     placement = place_node(node, backends, barred)
     if placement.backend is None:
         return placement
@@ -311,7 +314,7 @@ def _place(node: Node[Any], backends: Sequence[Backend], barred: Mapping[str, st
 def _leave_constants_that_the_host_reads(
     subgraph: Subgraph, verdicts: dict[int, Verdict], backends: Sequence[Backend]
 ) -> None:
-    """The host's kernels treat unpacked weights as constants only if one of the host's own nodes unpacks them."""
+    """Leave to TFLite the nodes that unpack its kernels' weights, or it would not treat those as constants."""
     host_reads: set[int] = set()
     for index, node in reversed(subgraph.nodes.items()):
         if verdicts[index].constant and not host_reads.isdisjoint(node.outputs):

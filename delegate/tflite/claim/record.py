@@ -33,11 +33,11 @@ class NodeReport:
     folded: bool = False
     """Whether its result follows from constants and shapes, so that it is computed once and not in each run."""
     accuracy: str = ""
-    """What its backend states, such as "within 1 step". It is empty where the op's own tolerance holds."""
+    """The accuracy that its backend states, such as "within 1 step". Empty if the op's own tolerance holds."""
 
     @property
     def number(self) -> str:
-        """As `exclude-nodes` takes it."""
+        """The node's number in the form that `exclude-nodes` takes."""
         return f"{self.subgraph}/{self.index}" if self.subgraph else str(self.index)
 
     def __str__(self) -> str:
@@ -48,31 +48,31 @@ class NodeReport:
 
 
 class Partition(NamedTuple):
-    """Nodes that the host runs as one. The other lists hold indices of the host's tensors."""
+    """Nodes that TFLite replaces with one delegate node. `inputs`, `outputs` and `by_value` are tensor indices."""
 
     nodes: Sequence[int]
     inputs: Sequence[int]
-    """Those that are not constant."""
+    """The inputs that are not constant."""
     outputs: Sequence[int]
     by_value: Sequence[int]
     """The inputs whose values decide a shape."""
     is_sized_by_run: bool
-    """Whether the outputs' shapes are known only in a run, even if the values of those inputs are known before."""
+    """Whether the output shapes are known only after a run, even given the values of the `by_value` inputs."""
     for_host: Sequence[int]
-    """What the host's own kernels run in its place: its nodes and the makers of their constants, in running order."""
+    """The nodes that TFLite's kernels run as a fallback, in order: its own, and those that compute their constants."""
 
     @property
     def is_dynamic(self) -> bool:
         return bool(self.by_value) or self.is_sized_by_run
 
     def to_record(self, variants: bytes) -> bytes:
-        """For `multidelegate_configure` of `native/delegate_node.c`."""
+        """The record that `multidelegate_configure` in `native/delegate_node.c` reads."""
         rest = self.by_value, self.outputs, self.for_host, [self.is_sized_by_run]
         return record(integers(self.inputs), variants, *map(integers, rest))
 
 
 class ClaimRecord:
-    """It does not refer to the interpreter, and so may outlive it."""
+    """Which nodes of a subgraph were claimed. It does not refer to the interpreter, and so may outlive it."""
 
     def __init__(
         self,
@@ -88,24 +88,24 @@ class ClaimRecord:
         self.waves = waves
         """The claimed nodes, in groups that must not share a partition."""
         self.pattern_inputs = pattern_inputs
-        """Each node of a pattern, with all that the pattern reads."""
+        """For each node of a pattern: all the tensors that the pattern reads."""
         self.callees = callees
         """The number of each subgraph that a node calls, and whether we run that call in place of the interpreter."""
         self.unsteady = unsteady
-        """The callees of the host's own loops whose shapes change in each iteration."""
+        """The subgraphs of loops that TFLite runs and whose shapes change in each iteration."""
         self.state = state
         """The resource variables that we keep."""
         self.shares_state = shares_state
-        """Whether more than one partition may use them, so that none can keep them on a device."""
+        """Whether several partitions may use the variables, in which case none may keep them on a device."""
         self.declared_shapes = declared_shapes
         """As in `Subgraph`. A later compilation could no longer read them from the interpreter."""
         self.partitions: dict[int, Partition] = {}
-        """By the index of the first node of each."""
+        """Keyed by the index of each partition's first node."""
         self.moves: dict[int, Move] = {}
         self._nodes = nodes
 
     def nodes(self) -> list[dict[str, Any]]:
-        """For each node, its `index`, `op` and `name`, and the fields of its verdict. A start does not need them."""
+        """For each node: its `index`, `op`, `name` and verdict. Parsed on demand, since a warm start needs none."""
         rows: list[dict[str, Any]] = json.loads(self._nodes)
         return rows
 

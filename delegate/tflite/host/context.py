@@ -1,4 +1,4 @@
-"""A subgraph in the interpreter's memory: what is needed to run it, before and without reading its nodes."""
+"""A subgraph in the interpreter's memory: enough to run it from the cache, without parsing its nodes."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ ABSENT = -1  # the index of an optional input that is left out
 class HostFunctions(NamedTuple):
     """The addresses of GetNodeAndRegistration and AcquireSubgraphContext.
 
-    The host takes them out of the context once the delegate has chosen. But it keeps the nodes, and we need these
-    to read them later, if a partition is not in the cache.
+    TFLite removes them from the context once the delegate has claimed its nodes. But it keeps the nodes, and we need
+    these functions to read them later if a partition is not in the cache.
     """
 
     get_node: int
@@ -29,23 +29,23 @@ class HostFunctions(NamedTuple):
 
 
 class KeptVariable(NamedTuple):
-    """A resource variable that we keep."""
+    """A resource variable that the delegate stores in place of TFLite."""
 
     home: int
-    """The tensor that shows its value. This is its handle's tensor, which no node of the host uses any more."""
+    """The index of its handle's tensor. No TFLite node uses that any more, so we reuse it to hold the value."""
     subgraph: int
     first_value: int
-    """A tensor of that subgraph."""
+    """The index, in `subgraph`, of the tensor that holds its initial value."""
 
 
 class HostSubgraph:
-    """Valid only while the interpreter exists."""
+    """A view of one subgraph. It is valid only while the interpreter exists."""
 
     def __init__(self, address: int, number: int, plan: Sequence[int], functions: HostFunctions) -> None:
         """`plan` has the indices of the nodes as they were before we replaced any."""
         self.address, self.number, self.plan, self.functions = address, number, plan, functions
         self.refusal: str | None = None
-        """Why we take none of its nodes, if that follows from how it is called."""
+        """If the way the subgraph is called rules out claiming any of its nodes: the reason."""
         self.context = abi.Context.from_address(address)
         self._get_node = abi.GetNode(functions.get_node)
 
@@ -58,7 +58,7 @@ class HostSubgraph:
         return HostSubgraph(found.value, number, range(node_count), self.functions)
 
     def body_number(self, index: int) -> int | None:
-        """If the node combines elements by another subgraph, as STABLEHLO_SCATTER does: which one."""
+        """The number of the subgraph with which the node combines elements, as in STABLEHLO_SCATTER, or None."""
         node, registration = self.raw_node(index)
         layout = LAYOUTS.get(registration.builtin_code)
         has_body = node.builtin_data and hasattr(layout, "body")
@@ -76,19 +76,19 @@ class HostSubgraph:
                 return None
         finally:
             body.context.ReleaseSubgraphContext(found, number)
-        # A delegate's node is numbered after those that it replaces. So a plan of (1,) also stands for one node.
+        # A delegate's node is numbered after the nodes that it replaces, so a plan of (1,) also means one node.
         indices = abi.read_ints(plan.value)
         return tuple(body.raw_node(0)[1].builtin_code for _ in indices) if indices in ((), (0,), (1,)) else None
 
     def raw(self, index: int) -> abi.Tensor:
-        """Valid only until control returns to the host."""
+        """TFLite's struct for a tensor. It is valid only until control returns to TFLite."""
         if not 0 <= index < self.context.tensors_size:
             raise GraphError(f"there is no tensor {index}")
         tensor: abi.Tensor = self.context.tensors[index]
         return tensor
 
     def raw_node(self, index: int) -> tuple[abi.Node, abi.Registration]:
-        """Valid only until the host adds a node."""
+        """TFLite's structs for a node. They are valid only until TFLite adds a node."""
         node, registration = ctypes.POINTER(abi.Node)(), ctypes.POINTER(abi.Registration)()
         if self._get_node(self.address, index, node, registration) != abi.OK:
             raise DelegateError(f"the interpreter has no node {index}")

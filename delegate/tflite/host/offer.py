@@ -37,7 +37,7 @@ _install_variables = native.declare("install_variables", c_bool, c_void_p, c_voi
 
 
 class OfferedSubgraph(HostSubgraph):
-    """Its own methods may be used only during the call from C that gave its address."""
+    """A subgraph on offer. The methods defined here work only during the call from C that passed its address."""
 
     def __init__(self, address: int) -> None:
         offer = self._offer = _Offer.from_address(address)

@@ -1,4 +1,4 @@
-"""Decides whether a subgraph's resource variables can be ours.
+"""Decides whether the delegate can store a subgraph's resource variables in place of TFLite.
 
 Our code works on copies of the host's variables. `native/variables.c` hands their values to the host at each CALL_ONCE
 that the host runs, and fetches them before our code runs. So within one run of a signature, they must be used either
@@ -14,7 +14,7 @@ from .context import ABSENT, KeptVariable
 from .subgraph import Callee, HostNode, Resources, Subgraph
 
 VARIABLE_OPS = ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
-# What converters put between a constant and a variable. The host runs them for us.
+# The ops that converters put between a constant and a variable's initial value. TFLite runs them for us.
 _MAKERS_OF_FIRST_VALUES = ("DEQUANTIZE", "QUANTIZE", "DENSIFY", "CAST", "RESHAPE", "FILL", "BROADCAST_TO")
 
 
@@ -33,14 +33,14 @@ def find_resources(subgraph: Subgraph) -> Resources:
 
 
 def uses_variables(subgraph: Subgraph, node: HostNode) -> bool:
-    """Whether it or a node that it calls may. The node of an earlier delegate hides what it does."""
+    """Whether the node, or one that it calls, may use variables. An earlier delegate's node is assumed to."""
     if node.op in (*VARIABLE_OPS, "DELEGATE") or any(x != ABSENT and subgraph.is_handle(x) for x in node.inputs):
         return True
     return any(inner.op in VARIABLE_OPS for callee in subgraph.called_by(node) for inner in callee.nodes.values())
 
 
 def _starter(subgraph: Subgraph) -> Callee | None:
-    """What its CALL_ONCE calls, if that comes before every other use of a variable."""
+    """The subgraph that CALL_ONCE calls, if CALL_ONCE comes before every other use of a variable."""
     uses = (node for node in subgraph.nodes.values() if node.op != "VAR_HANDLE" and uses_variables(subgraph, node))
     first = next(uses, None)
     return subgraph.callees_of(first)[0] if first and first.op == "CALL_ONCE" else None
@@ -84,7 +84,7 @@ def _own_resources(subgraph: Subgraph) -> Resources:
 
 
 def _first_values(start: Callee) -> dict[tuple[bytes, ...], int]:
-    """For each variable, the tensor that holds its first value."""
+    """For each variable, the tensor that holds its initial value."""
     names: dict[int, tuple[bytes, ...]] = {}
     values = {}
     for node in start.nodes.values():

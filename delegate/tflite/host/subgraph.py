@@ -60,7 +60,7 @@ class Resources:
     left_to_the_host: str
     """Why the host keeps the variables, or empty if we do."""
     homes: dict[tuple[bytes, ...], int] = field(default_factory=dict)
-    """By the name of each variable: the host's tensor that holds its value. See `KeptVariable`."""
+    """For each variable's name: the index of its handle's tensor, which holds its value. See `KeptVariable`."""
     types: dict[int, TensorType] = field(default_factory=dict)
     state: list[KeptVariable] = field(default_factory=list)
     are_shared: bool = False
@@ -68,26 +68,26 @@ class Resources:
 
 
 class Subgraph(HostSubgraph):
-    """A host subgraph whose nodes have been read, and whose tensors can be had as graph tensors."""
+    """A host subgraph whose nodes have been parsed, and whose tensors can be converted to graph tensors."""
 
     def __init__(self, host: HostSubgraph, fingerprint: Fingerprint | None) -> None:
         super().__init__(host.address, host.number, host.plan, host.functions)
         self.nodes = {index: self._read_node(index) for index in self.plan}
         self.flaw = host.refusal or self._find_flaw()
-        """Why no node can be claimed, if so."""
+        """If no node can be claimed: the reason."""
         self.outputs = set(fingerprint.outputs if fingerprint else ())
         self.constants: dict[int, Tensor] = {}
-        """The model's constants that were asked for, and all that was computed from constants alone."""
+        """The model's constants that were read so far, and everything folded from constants alone."""
         self.blockwise: dict[int, BlockwiseWeights] = {}
-        """The weights with a `block_size` that were asked for."""
+        """The weights with a `block_size` that were read so far."""
         self.shaped_blocks: dict[int, ShapedBlocks] = {}
-        """The weights with a `block_shape` that were asked for."""
+        """The weights with a `block_shape` that were read so far."""
         self._handles = {index for node in self.nodes.values() if node.op == "VAR_HANDLE" for index in node.outputs}
         self._family = _Family(fingerprint.model, fingerprint.is_found_by_name) if fingerprint else _Family(ModelFile())
 
     @cached_property
     def producers(self) -> dict[int, HostNode]:
-        """By the indices of their outputs."""
+        """The node that computes each tensor, by tensor index."""
         return {output: node for node in self.nodes.values() for output in node.outputs}
 
     @cached_property
@@ -125,13 +125,13 @@ class Subgraph(HostSubgraph):
         return [self._callee(options.subgraph_index, "decomposition")]
 
     def called_by(self, node: HostNode) -> Iterator[Callee]:
-        """The subgraphs that it calls, and those that they call, each once."""
+        """Each subgraph that the node calls, directly or indirectly, once."""
         pending, seen = [(self, node)], set()
         while pending:
             caller, node = pending.pop()
             try:
                 callees = caller.callees_of(node)
-            except DelegateError:  # its import gives the reason
+            except DelegateError:  # importing the node will report the error
                 continue
             for callee in callees:
                 if callee.number not in seen:
@@ -145,11 +145,11 @@ class Subgraph(HostSubgraph):
         return [self._loop_callee(number, "sibling") for number in numbers if number != self.number]
 
     def custom_version(self, node: HostNode) -> int:
-        """The host says 1 for each custom op that it has no kernel for, whatever the model says."""
+        """A custom op's version in the model's file. TFLite reports 1 for any custom op that it has no kernel for."""
         return self._family.model.version(self.number, node.index) or node.version
 
     def quant_spec(self, node: HostNode, weights: int) -> bytes:
-        """Of a FULLY_CONNECTED. LiteRT obeys it at any version of the op, but only on int2 weights."""
+        """A FULLY_CONNECTED's quant_spec. LiteRT also honours it in older versions of the op, on int2 weights."""
         if node.options_address and node.version >= FullyConnectedOptions.added_later[1]:
             options = FullyConnectedOptions.from_address(node.options_address)
             return ctypes.string_at(options.quant_spec, options.quant_spec_size) if options.quant_spec else b""
@@ -183,12 +183,12 @@ class Subgraph(HostSubgraph):
         return tuple(open_extents[axis == len(shape) - 1] if signature[axis] < 0 else n for axis, n in enumerate(shape))
 
     def declared_shape(self, index: int) -> Shape:
-        """The shape at the first call, which comes while nodes are claimed. The host overwrites it in a resize."""
+        """The tensor's shape while nodes were claimed. It is remembered, since TFLite overwrites it in a resize."""
         return tuple(self.declared_shapes.setdefault(f"{self.number}/{index}", self.shape(index)))
 
     @property
     def declared_shapes(self) -> dict[str, Sequence[int]]:
-        """Those that were asked for, here or in a callee."""
+        """The shapes that `declared_shape` has remembered, for this subgraph and its callees."""
         return self._family.declared_shapes
 
     def type(self, index: int, shape: Shape | None = None) -> TensorType:
@@ -244,7 +244,7 @@ class Subgraph(HostSubgraph):
         )
 
     def _find_flaw(self) -> str | None:
-        """The host runs its nodes in turn on shared memory, which is a graph only if each tensor has one value."""
+        """Why the subgraph cannot become a graph, such as a tensor that is written twice, or None."""
         if len(self.nodes) > MAX_NODES:
             return f"the subgraph has {len(self.nodes):,} nodes, past the limit of {MAX_NODES:,}"
         used: set[int] = set()
@@ -269,11 +269,11 @@ class Callee(Subgraph):
 
 @dataclass
 class _Family:
-    """What a subgraph shares with all that it calls."""
+    """State that a subgraph shares with all the subgraphs that it calls."""
 
     model: ModelFile
     is_found_by_name: bool = False
-    """See `Fingerprint`. Without it the cache's key leaves out loops' callees, so they must not be compiled."""
+    """See `Fingerprint`. If False, the cache key does not cover loops' subgraphs, so they must not be compiled."""
     by_number: dict[int, Callee] = field(default_factory=dict)
     """The callees that were read so far."""
     declared_shapes: dict[str, Sequence[int]] = field(default_factory=dict)
@@ -297,10 +297,10 @@ def _read_quantization(tensor: abi.Tensor, dtype: str, rank: int) -> Quantizatio
         raise UnsupportedError(f"{dtype} tensors with scales are not supported")
     if "int" not in dtype:  # converters leave scales on floats, and no kernel reads them
         return None
-    # A scale of 0 means none. No kernel reads the scales of a bias, and some converters leave zeros among them.
+    # A scale of 0 means unquantised. No kernel reads a bias's scales, and some converters leave zeros among them.
     if not any(scales) or (dtype in ("int32", "int64") and not all(scales)):
         return None
-    # A dead channel of weights may have the scale 0. The least float gives the same integers.
+    # An all-zero channel of weights may have the scale 0. The smallest positive float gives the same integers.
     scales = tuple(scale or 2.0**-149 for scale in scales)
     # Old converters copy the weights' axis to their bias.
     return Quantization(scales, abi.read_ints(affine.zero_point), affine.quantized_dimension if rank > 1 else 0)
@@ -327,6 +327,6 @@ def _read_elements(tensor: abi.Tensor, type_: TensorType, count: int) -> Array:
         raise GraphError(f"the data of a constant {type_} is cut short")
     if bits < 8:
         values = unpack(stored[:nbytes], bits)[:count]
-        values &= 2**bits - 1  # as ml_dtypes holds them, which saves the copy of a conversion
+        values &= 2**bits - 1  # ml_dtypes stores them this way, so a view works and no copy is needed
         return values.view(type_.dtype)
     return stored[:nbytes].view(type_.dtype)

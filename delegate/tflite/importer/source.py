@@ -1,4 +1,4 @@
-"""What a translation works with: its TFLite node, and the graph that it adds to."""
+"""The interface for translating one TFLite node: its inputs and options, and the graph being built."""
 
 from __future__ import annotations
 
@@ -40,15 +40,15 @@ class Probe:
     expected: object
 
     def present_value(self) -> Array | None:
-        """None if the graph does not suit the present values."""
+        """The input's value for the current run, or None if the graph must be compiled again."""
         found, values = self.read()
         return np.array(values, np.int64) if found == self.expected else None
 
 
 class Scope:
-    """The graph so far, and what the host's tensors have become, in one pass over some nodes of a subgraph.
+    """The graph being built from some nodes of a subgraph, and the graph tensor for each TFLite tensor.
 
-    A `provisional` pass only asks which nodes can be claimed. It guesses the values that a run would bring, and
+    A `provisional` pass only asks which nodes can be claimed. It guesses values that are known only at run time, and
     may try `open_extents` for the axes that the model leaves open.
     """
 
@@ -68,13 +68,13 @@ class Scope:
         self.updated: list[int] = []
         """The variable tensors that were given a new value."""
         self.lengths: dict[int, Tensor] = {}
-        """For each of the host's tensors that is bounded, how many of its rows count. See `bounded`."""
+        """For each bounded TFLite tensor: how many of its rows are valid. See `bounded`."""
         self.input_shapes: Mapping[int, Shape] = {}
         """By the index of the host's tensor: a shape to use in place of its present one. It may have open sizes."""
         self.enlargements = 0
-        """How often a loop has outgrown its room."""
+        """How many times a growing loop has overflowed its buffer, which is then enlarged."""
         self.variables: dict[int, Tensor] = {}
-        """The present values of the resource variables, by the host's tensors that hold them."""
+        """The current value of each resource variable, by the index of its handle's tensor."""
 
     def variable(self, home: int) -> Tensor:
         if home not in self.variables:
@@ -84,7 +84,7 @@ class Scope:
         return self.variables[home]
 
     def fix_value(self, index: int, sizes: Sequence[int] | None) -> None:
-        """Make the graph specific to the present value of one of the host's tensors, which may be given as sizes."""
+        """Specialise the graph to the current value of a TFLite tensor, or to `sizes` if they are given."""
         name, type_ = self.subgraph.name(index), self.subgraph.type(index, self.input_shapes[index])
         if sizes is None:
             self.tensors[index] = Tensor(name, type_, self.subgraph.array(index).reshape(type_.shape).copy())
@@ -92,7 +92,7 @@ class Scope:
             self.tensors[index] = constant_of_sizes(name, type_, sizes)
 
     def tensor(self, index: int, preferred: Tensor | None = None) -> Tensor:
-        """What one of the host's tensors has become. A new input of the graph reuses `preferred` if its type fits."""
+        """The graph tensor for a TFLite tensor. A new graph input reuses `preferred` if its type fits."""
         if index not in self.tensors:
             self.tensors[index] = self.subgraph.constant(index) or self._new_input(index, preferred)
         return self.tensors[index]
@@ -123,20 +123,20 @@ class Source:
         self.measured: set[int] = set()
         """The tensors in `read` that were given to `measure`."""
         self.seen: dict[int, Tensor] = {}
-        """What the host's tensors stood for when the translation asked for them."""
+        """The graph tensor for each TFLite tensor, at the time that the translation read it."""
         self.results: dict[int, Tensor] = {}
-        """What they stand for afterwards: the outputs, and the variables that were `updated`."""
+        """The graph tensor for each TFLite tensor that it wrote: the outputs, and the variables in `updated`."""
         self.updated: list[int] = []
         self.lengths: dict[int, Tensor] = {}
         self.carried: set[int] = set()
         """The bounded inputs that it takes with their padding, so that it needs no later partition."""
         self.saw_lengths = not scope.lengths.keys().isdisjoint(host.inputs)
         self.has_guessed = False
-        """Whether a value was needed that only a run has."""
+        """Whether the translation needed a value that is known only at run time."""
         self.scope = scope
 
     def options(self, layout: type[StructT]) -> StructT:
-        """The node's option struct. Read a field added since TFLite 2.14 only if `host.version` vouches for it."""
+        """The node's option struct. Read a field added since TFLite 2.14 only if `host.version` proves it exists."""
         if not self.host.options_address:
             raise GraphError(f"{self.host.op} has no options")
         assert layout is LAYOUTS[CODES[self.host.op]], "the cache's key must cover all that is read"
@@ -147,7 +147,7 @@ class Source:
         return options
 
     def custom_option(self, key: str, convert: Callable[[Any], ValueT], default: ValueT | None = None) -> ValueT:
-        """An entry of a custom op's FlexBuffers map. It must be there unless it has a default."""
+        """An entry of a custom op's FlexBuffers map. It is required unless there is a `default`."""
         from flatbuffers import flexbuffers
 
         try:
@@ -164,19 +164,19 @@ class Source:
         return self.scope.subgraph.constant(self._index(position)) is not None
 
     def is_sparse(self, position: int) -> bool:
-        """Whether the model stores this input sparsely. Its tensor is dense all the same."""
+        """Whether the model stores this input sparsely. `input` still returns a dense tensor."""
         return bool(self.scope.subgraph.raw(self._index(position)).sparsity)
 
     def blockwise(self, position: int) -> BlockwiseWeights | None:
-        """An input, if it has a scale for each block. `input` refuses those."""
+        """The input as blockwise weights, or None if it has no scale per block. `input` rejects such weights."""
         return blockwise_weights(self.scope.subgraph, self._index(position))
 
     def shaped_blocks(self, position: int) -> ShapedBlocks | None:
-        """An input, if its quantisation has a `block_shape`."""
+        """The input as ShapedBlocks, or None if its quantisation has no `block_shape`."""
         return shaped_blocks(self.scope.subgraph, self._index(position))
 
     def widened_input(self, position: int) -> Tensor:
-        """`input`, for the ops that also take a uint4 constant. That comes as uint8."""
+        """Like `input`, but also accepts a uint4 constant, which it widens to uint8."""
         return self.scope.subgraph.widened_constant(self._index(position)) or self.input(position)
 
     def quant_spec(self) -> bytes:
@@ -187,12 +187,12 @@ class Source:
         return self._tensor(position)
 
     def inputs(self) -> list[Tensor]:
-        """All the inputs, less those left out at the end."""
+        """All the inputs, except trailing ones that are absent."""
         count = max((position + 1 for position in range(len(self.host.inputs)) if self.has_input(position)), default=0)
         return [self.input(position) for position in range(count)]
 
     def input_type(self, position: int) -> TensorType:
-        """For a translation that does not depend on the input's elements."""
+        """An input's type, for a translation that does not depend on its elements."""
         return self._tensor(position).type
 
     def value(self, position: int, guess: Callable[[], ArrayLike]) -> Array:
@@ -209,7 +209,7 @@ class Source:
         return np.asarray(guess()).astype(tensor.dtype) if tensor.data is None else tensor.data
 
     def integers(self, position: int, guess: Callable[[], ArrayLike]) -> tuple[int, ...]:
-        """`value`, flattened."""
+        """Like `value`, but as a flat tuple of integers."""
         values = self.value(position, guess)
         if self.input_type(position).dtype.kind not in "iu":
             raise GraphError(f"input {position} of {self.host.op} must hold integers")
@@ -218,11 +218,11 @@ class Source:
     def measure(
         self, function: Callable[..., tuple[ResultT, Sequence[int]]], guesses: Mapping[int, int]
     ) -> tuple[ResultT, Tensor]:
-        """For inputs of which only some aspect becomes an attribute, such as the distance between two bounds.
+        """Like `value`, where only one property of the inputs is an attribute, such as the distance between bounds.
 
-        From the values of the inputs at the positions in `guesses`, `function` gives that aspect and a vector of
-        integers. The partition is compiled again for each new aspect, while the vector becomes a tensor.
-        A backend that takes open sizes needs no such help: it gets the values, and is compiled once for all of them.
+        `function` gets the values of the inputs at the positions in `guesses`, and returns that property and a vector
+        of integers. The partition is compiled again for each new value of the property, while the vector becomes a
+        graph input. A backend that takes open sizes simply gets the values, and is compiled once for all of them.
         """
         scope, subgraph = self.scope, self.scope.subgraph
         if traits_of(scope.backends[0]).takes_open_sizes:
@@ -255,22 +255,22 @@ class Source:
         return aspect, scope.graph.input(f"probe of node {self.host.index}", [len(vector)], np.int64)
 
     def integer(self, position: int, guess: int) -> int:
-        """`value`, of an input that holds one integer."""
+        """Like `value`, for an input that holds one integer."""
         values = self.integers(position, lambda: guess)
         if len(values) != 1:
             raise GraphError(f"input {position} of {self.host.op} must hold one integer")
         return values[0]
 
     def output_type(self, position: int = 0, shape: Shape | None = None) -> TensorType:
-        """What the model declares. Its shape may be out of date, so use that for guesses alone."""
+        """An output's type as the model declares it. The shape may be out of date, so use it only for guesses."""
         if position >= len(self.host.outputs):
             raise GraphError(f"{self.host.op} lacks output {position}")
         subgraph, index = self.scope.subgraph, self.host.outputs[position]
         return subgraph.type(index, subgraph.shape(index, self.scope.open_extents) if shape is None else shape)
 
     def declared_shape(self, position: int = 0) -> Shape:
-        """An output's shape in the model, for ops whose result depends on it. Ask for it whatever the input shapes."""
-        self.output_type(position)  # which checks that there is one
+        """An output's shape in the model, for ops that depend on it. Always call it, so that claiming records it."""
+        self.output_type(position)  # raises if there is no such output
         return self.scope.subgraph.declared_shape(self.host.outputs[position])
 
     def intermediate_type(self, position: int) -> TensorType:
@@ -286,7 +286,7 @@ class Source:
         return constant_of_sizes(self.name, TensorType([len(values)], dtype), values)
 
     def generated(self, type_: TensorType, make: Callable[[], Array], sources: Sequence[Tensor] = ()) -> Tensor:
-        """A constant that may be far larger than what describes it, or than the stored `sources`."""
+        """Compute a constant that may be far larger than the model's data for it, `sources`, within a size limit."""
         allowance = self.scope.allowance
         if self.scope.provisional and not allowance.grants(type_.nbytes, sources):
             raise UnsupportedError(f"{type_} is too large to compute while loading")
@@ -295,17 +295,17 @@ class Source:
         return tensor
 
     def apply(self, op: Op, *inputs: Tensor, only_output: int | None = None) -> tuple[Tensor, ...]:
-        """Add the node whose first outputs are this node's, or one of them, quantised as the model declares."""
+        """Add the node that computes the TFLite node's outputs, or `only_output`, quantised as the model declares."""
         positions = range(len(self.host.outputs)) if only_output is None else [only_output]
         quantizations = [self.output_type(position).quantization for position in positions]
         return self._keep(self.scope.graph.add_node(op, *inputs, quantizations=quantizations, name=self.name))
 
     def step(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> Tensor:
-        """Add a node for an intermediate result, which is none of the TFLite node's outputs."""
+        """Add a node for an intermediate result, which is not an output of the TFLite node."""
         return self.steps(op, *inputs, quantization=quantization)[0]
 
     def steps(self, op: Op, *inputs: Tensor, quantization: Quantization | None = None) -> tuple[Tensor, ...]:
-        """`step`, with all of the node's outputs. The `quantization` is for the first."""
+        """Like `step`, but returns all the node's outputs. `quantization` applies to the first."""
         return self._keep(self.scope.graph.add_node(op, *inputs, quantizations=[quantization], name=self.name))
 
     def update(self, position: int, value: Tensor, may_be_input: bool = False) -> None:
@@ -321,7 +321,7 @@ class Source:
         self.updated.append(index)
 
     def trim(self, position: int, length: Tensor) -> None:
-        """Say that an output has only as many rows as the run leaves in the int32 scalar `length`."""
+        """Mark an output as bounded: only its first `length` rows are valid. `length` is an int32 scalar."""
         self.lengths[self.host.outputs[position]] = length
 
     def producer(self, position: int) -> HostNode | None:

@@ -1,4 +1,4 @@
-"""All that is done for a subgraph when the cache has no answer: judging its nodes, and compiling its partitions."""
+"""The work done for a subgraph on a cache miss: judging its nodes, and compiling its partitions."""
 
 from __future__ import annotations
 
@@ -29,28 +29,28 @@ from ..importer.source import Probe, Source
 class Graphs(NamedTuple):
     compilation: Compilation
     tensors: dict[int, Tensor]
-    """What each of the host's tensors that the partition touches has become."""
+    """The graph tensor for each TFLite tensor that the partition uses."""
     origins: dict[Tensor, int]
     """For the first output of each of the graph's nodes, the index of the host's node."""
 
 
 class Sources(NamedTuple):
-    """What a variant that was compiled keeps."""
+    """What a freshly compiled variant keeps of its source. A restored one has none."""
 
     probes: dict[int, Probe]
-    """By the inputs that they give."""
+    """Keyed by the graph input that each computes."""
     graphs: Graphs | None
-    """Only the tools keep these."""
+    """Kept only for the tools."""
 
 
 class SubgraphCompiler:
     def __init__(self, subgraph: Subgraph, backends: Sequence[Backend], claim: ClaimRecord | None) -> None:
-        """Without a claim from the cache, it judges the nodes."""
+        """If the cache had no `claim`, judge the nodes to make one."""
         self.subgraph, self._backends = subgraph, backends
         self._positions = {index: position for position, index in enumerate(subgraph.plan)}
         self._members: dict[int, dict[HostNode, Verdict]] = {}
         self._trials: dict[int, Source] = {}
-        """What judging made of each node. The first compilation takes it over, unless shapes have changed since."""
+        """Each node's translation from judging. The first compilation reuses them, unless shapes have changed."""
         if claim is None:
             self.verdicts = judge(subgraph, backends, self._trials)
             self.claim = self._new_claim()
@@ -64,28 +64,28 @@ class SubgraphCompiler:
 
     @property
     def verdicts_may_be_cached(self) -> bool:
-        """A backend's fault must be a warning at each start."""
+        """False if a support check raised, so that every start repeats the warning."""
         return not any(
             x.startswith(CHECK_RAISED) for verdict in self.verdicts.values() for x in verdict.reasons.values()
         )
 
     def partition(self, nodes: Sequence[int], inputs: Sequence[int], outputs: Sequence[int]) -> Partition:
-        """From the lists that the host gives."""
+        """Build a Partition from the lists of nodes and tensors that TFLite gives."""
         subgraph, members = self.subgraph, self._members_of(nodes)
         inputs = [i for i in inputs if i >= 0 and i not in subgraph.constants and not subgraph.is_read_only(i)]
-        # Our other partitions find constants for themselves.
+        # Constants need not be outputs, since our other partitions compute their own.
         outputs = [index for index in outputs if index not in subgraph.constants or index in subgraph.outputs]
         by_value = _inputs_needed_by_value(members, inputs)
         is_sized_by_run = any(x.trimmed or not x.measured.isdisjoint(inputs) for x in members.values())
         return Partition(nodes, inputs, outputs, by_value, is_sized_by_run, self._with_their_constants(nodes))
 
     def sources_of(self, partition: Partition) -> set[int]:
-        """The tensors that its nodes touch, and those from which the constants among them were computed."""
+        """The tensors that the partition's nodes use, and those from which their constants were computed."""
         nodes = (self.subgraph.nodes[index] for index in partition.for_host)
         return {index for node in nodes for index in (*node.inputs, *node.outputs)}
 
     def _with_their_constants(self, nodes: Sequence[int]) -> list[int]:
-        """In running order, and with the claimed nodes of other partitions that compute constants for them."""
+        """These nodes, and the claimed nodes of other partitions that compute their constants, in execution order."""
         pending, found = list(nodes), set(nodes)
         while pending:
             producers = filter(None, map(self.subgraph.producers.get, self.subgraph.nodes[pending.pop()].inputs))
@@ -96,9 +96,9 @@ class SubgraphCompiler:
         return sorted(found, key=self._positions.__getitem__)
 
     def compile(self, partition: Partition, inputs: Inputs, is_examined: bool) -> Variant:
-        """For the present shapes and values of its inputs. If some are open, only the first backend is used.
+        """Compile a partition for these input shapes and values. If any are open, only the first backend is used.
 
-        Rows that do not count are computed too if the partition `is_examined`, which compares whole tensors.
+        With `is_examined`, padding rows are computed too, since the checker compares whole tensors.
         """
         backends = self._backends[:1] if is_open(*inputs.numbers) else self._backends
         importer, sources = Importer(self.subgraph, backends), {}
@@ -146,7 +146,7 @@ class SubgraphCompiler:
             for index, node in subgraph.nodes.items()
         ]
         for index, verdict in self.verdicts.items():
-            verdict.placements = {}  # they hold the graph
+            verdict.placements = {}  # drop them, as they keep the graph alive
             if not verdict.backend or verdict.constant:
                 self._trials.pop(index, None)
         calls = {
@@ -154,7 +154,7 @@ class SubgraphCompiler:
             for index, node in subgraph.nodes.items()
             for body in subgraph.called_by(node)
         }
-        # The host never runs a body, even that of a node which it keeps: it only looks at the op in it.
+        # TFLite only inspects StableHLO bodies and never runs them, so they need no delegation.
         calls |= {(number, True) for number in map(subgraph.body_number, subgraph.nodes) if number is not None}
         groups, patterns = waves(subgraph, self.verdicts), pattern_inputs(subgraph, self.verdicts)
         loops = [node for index, node in subgraph.nodes.items() if node.op == "WHILE" and self.verdicts[index].unsteady]
@@ -173,7 +173,7 @@ class SubgraphCompiler:
                 self.subgraph.constants.update({output: importer.tensors[output] for output in node.outputs})
 
     def _members_of(self, nodes: Sequence[int]) -> dict[HostNode, Verdict]:
-        """The nodes of a partition that a run computes, with each idiom as one."""
+        """The nodes of a partition that run at run time. Each multi-node idiom is merged into one node."""
         if nodes[0] not in self._members:
             # Where the host has inlined composites itself, the nodes do not run in the order of their indices.
             in_order = sorted(nodes, key=self._positions.__getitem__)
@@ -197,7 +197,7 @@ class SubgraphCompiler:
 
 
 def _ports(partition: Partition, importer: Importer, outputs: Sequence[int]) -> Ports:
-    """The graph's results are its outputs, and then the lengths of those of which only some rows count."""
+    """The graph's results are its outputs, followed by the valid lengths of the bounded ones."""
     inputs = [source if isinstance(source, int) else ABSENT for source in importer.inputs]
     trimmed = [index for index in outputs if index in importer.lengths]
     slots = {index: slot for slot, index in enumerate(trimmed, len(inputs) + len(outputs))}

@@ -43,7 +43,7 @@ class Delegate(CalledFromC):
     _keeps_graphs = False
 
     def __init__(self, backends: Sequence[str] | str = DEFAULT_BACKENDS, **options: object) -> None:
-        native.host_architecture()  # raises where we cannot work
+        native.host_architecture()  # raises on an unsupported platform
         self.options = Options.parse({"backends": backends, **options})
         self._backends = open_backends(self.options)
         if self.options.exclude_ops:
@@ -70,7 +70,7 @@ class Delegate(CalledFromC):
         return functools.partial(type(self), **dataclasses.asdict(self.options)), ()
 
     def _get_native_delegate_pointer(self) -> int:
-        """This is what an Interpreter asks of the objects in `experimental_delegates`."""
+        """An Interpreter calls this on each object in `experimental_delegates`."""
         return ctypes.addressof(self._struct)
 
     def _on_offer(self, offer: int) -> None:
@@ -78,7 +78,7 @@ class Delegate(CalledFromC):
         self._take(OfferedSubgraph(offer))
 
     def _stand_in(self, offer: int) -> Delegation:
-        """C calls this for a subgraph that it took from a cached network, once a shape comes that the file lacks."""
+        """C calls this when a subgraph from a cached network gets a shape that the file has no code for."""
         subgraph = OfferedSubgraph(offer)
         return self._delegation(subgraph, subgraph.fingerprint_in_file())
 
@@ -119,7 +119,7 @@ class Delegate(CalledFromC):
 
     def _delegation(self, subgraph: OfferedSubgraph, fingerprint: Fingerprint | None) -> Delegation:
         backends = self._backends_for(subgraph)
-        # It holds on to us, since the host points into our struct.
+        # The Delegation keeps this object alive, since TFLite holds a pointer to our struct.
         delegation = Delegation(
             subgraph, fingerprint, backends, self, self._profile, self._recorder, self._keeps_graphs
         )
@@ -127,7 +127,10 @@ class Delegate(CalledFromC):
         return delegation
 
     def _backends_for(self, subgraph: HostSubgraph) -> OpenBackends:
-        """An interpreter offers its subgraphs in turn, on one thread. They share backends, and so helper threads."""
+        """The backends for a subgraph. One interpreter's subgraphs share them, and so share one thread pool.
+
+        An interpreter offers its subgraphs in order on one thread, so thread-local state identifies it.
+        """
         threads = self.options.number_of_threads or max(subgraph.context.recommended_num_threads, 1)
         earlier: OpenBackends | None = getattr(self._latest, "backends", lambda: None)() if subgraph.number else None
         if earlier and earlier[0].options.number_of_threads == threads:

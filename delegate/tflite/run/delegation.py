@@ -31,11 +31,11 @@ from .recorder import Recorder
 if TYPE_CHECKING:
     from .compiler import Graphs, SubgraphCompiler
 
-_CLAIM = "claim"  # the name of that entry in the store
+_CLAIM = "claim"  # the name of the claim's entry in the store
 
 
 class Delegation(CalledFromC):
-    """It may be used only while the interpreter lives. Each of its nodes keeps it alive, and so `owner` too."""
+    """Valid only while the interpreter lives. Each of its nodes keeps it alive, and it keeps `owner` alive."""
 
     def __init__(
         self,
@@ -78,12 +78,12 @@ class Delegation(CalledFromC):
         return [node for reference in self._nodes if (node := reference())]
 
     def graphs(self) -> list[Graphs]:
-        """Of each partition's present variant, if they are kept."""
+        """The graphs of each partition's current variant. Empty without `keeps_graphs`."""
         variants = (node.current for node in self.nodes if node.current and node.current.sources)
         return [variant.sources.graphs for variant in variants if variant.sources.graphs]
 
     def replace_nodes(self) -> None:
-        """Have the host put nodes of ours in the place of those that were claimed."""
+        """Have TFLite replace the claimed nodes with delegate nodes."""
         is_new = self._cached_claim is None  # a cached claim has already passed the next check
         if is_new and self.backends[0].options.disable_tflite_runtime_fallback:
             self._require_every_node()
@@ -128,10 +128,10 @@ class Delegation(CalledFromC):
         return variant
 
     def _handed_back(self, partition: Partition, inputs: Inputs, error: Exception) -> Variant:
-        """For inputs that no backend could compile, the host's own kernels run. A fault must not hide behind them."""
+        """Fall back to TFLite's kernels for inputs that no backend could compile. A backend's fault still warns."""
         is_fault = not isinstance(error, GraphError | UnsupportedError)
         may_not = self.backends[0].options.disable_tflite_runtime_fallback or (is_fault and self.on_compiled)
-        # A shape error holds for all the sizes that lead to it. Any other failure may be due to their being open.
+        # A shape error would recur with exact sizes. Any other failure may come from open sizes, so retry without.
         may_compile_exactly = is_open(*inputs.numbers) and not isinstance(error, GraphError)
         if may_not or isinstance(error, OptionError) or may_compile_exactly:
             raise error
@@ -157,12 +157,12 @@ class Delegation(CalledFromC):
             self._write_unless_more_is_coming(self._recorder, besides=partition)
 
     def _write_unless_more_is_coming(self, recorder: Recorder, besides: Partition | None = None) -> None:
-        """While some partitions have yet to be compiled, a large file would be written many times."""
+        """Write the file only once every partition is compiled, to avoid rewriting a large file many times."""
         if recorder.writes_as_it_goes and all(node.current or node.partition is besides for node in self.nodes):
             recorder.write()
 
     def _unchanged(self, tensors: Collection[int] | None = None) -> contextlib.AbstractContextManager[None]:
-        """What is stored under the fingerprint must come from the bytes that were hashed."""
+        """A guard that the model's bytes still match the fingerprint under which the results will be stored."""
         return self.fingerprint.unchanged(tensors) if self.fingerprint else contextlib.nullcontext()
 
     def _require_every_node(self) -> None:
@@ -175,10 +175,10 @@ class Delegation(CalledFromC):
 
     @contextlib.contextmanager
     def _patterns_held_together(self, wave: set[int]) -> Iterator[None]:
-        """While the host groups a wave, each node of a pattern appears to read all that the pattern reads.
+        """While TFLite partitions a wave, make each node of a pattern appear to read all the pattern's inputs.
 
-        The host puts a node in the first partition that has its inputs. Left alone, it would cut a pattern in two
-        wherever a later node also needs a result of the host's.
+        TFLite puts a node in the first partition that has its inputs. Without this, it would split a pattern wherever a
+        later node of it also needs the result of a node that TFLite runs.
         """
         lists = {index: abi.int_array(inputs) for index, inputs in self.claim.pattern_inputs if index in wave}
         originals = {}

@@ -22,13 +22,13 @@ from .callbacks import CalledFromC
 
 
 class NativeNode(Structure):
-    """The start of the C node."""
+    """The leading fields of the C node's struct."""
 
     _fields_ = (("lists", abi.DelegateParams), ("current_id", c_int64))
 
 
 class _Binding(Structure):
-    """A variant, as the C node is to run it."""
+    """What the C node needs in order to run a variant."""
 
     _fields_ = (
         ("id", c_int64),
@@ -39,7 +39,7 @@ class _Binding(Structure):
         ("run", c_void_p),
         ("resize", c_void_p),
         ("context", c_void_p),
-        ("runs_in_python", c_bool),  # by `run`, and not by the native entry
+        ("runs_in_python", c_bool),  # through `DelegateNode.run`, not the native entry point
         ("needs_values", c_bool),  # `select` must look at the inputs before each run
     )
 
@@ -50,10 +50,11 @@ _drop_variant = native.declare("drop_variant", None, c_void_p, c_int64)
 
 
 class DelegateNode(CalledFromC):
-    """Each method that C calls gets one integer.
+    """The Python side of one partition. Each method that C calls takes one integer.
 
-    C switches among its variants by itself. One that Python must know the end of, because it keeps state on a device,
-    is resized by Python, or is reported as handed back, is therefore the only one that C has.
+    C switches between its variants without telling Python. But Python must know when some variants stop being used:
+    those that keep state on a device, are resized by Python, or are reported as handed back. While such a variant is in
+    use, C is given no other.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ class DelegateNode(CalledFromC):
         """The one that was last selected here. C may have switched to another since."""
         self._address, self._profile, self._homes = address, profile, [each.home for each in variables]
         self._bound: dict[int, tuple[Variant, object]] = {}
-        """By their ids, those that C has, each with the memory that C reads."""
+        """The variants that C has, by id, each with the memory that C reads and that must stay alive."""
         self._inputs: Inputs | None = None
         self._enlargements = 0
         self._is_alone = self._has_logged_python = False
@@ -82,7 +83,7 @@ class DelegateNode(CalledFromC):
         _configure(address, self._record, len(self._record), native.Problem())
 
     def select(self, _unused: int) -> None:
-        """See that C has a variant for the present inputs."""
+        """Make sure that C has a variant for the current inputs."""
         subgraph, partition, current = self.subgraph, self.partition, self.current
         shapes = [subgraph.present_shape(index) for index in partition.inputs]
         inputs = Inputs(shapes, [as_input_value(subgraph.array(x)) for x in partition.by_value], self._enlargements)
@@ -110,7 +111,7 @@ class DelegateNode(CalledFromC):
             self._enlarge_or_raise(error)
 
     def on_failure(self, status: int) -> None:
-        """Of a native entry."""
+        """C calls this when a native entry point returns a failure status."""
         (call,) = self._running.pipeline.calls
         assert call.workload.native
         self._enlarge_or_raise(
@@ -131,8 +132,12 @@ class DelegateNode(CalledFromC):
         return f"the partition at node {self.subgraph.number}/{self.partition.nodes[0]}"
 
     def _enlarge_or_raise(self, error: Exception) -> None:
-        """Nothing runs before a growing loop in its partition, so the inputs are as they were, and C can run again."""
-        # A message is all that a backend tells of a failed run, so the node that fails has a name to look for.
+        """If a growing loop overflowed its buffer, drop the code so that C runs again with a larger one.
+
+        That is safe because the loop comes first in its partition, so the inputs are unchanged. Any other error is
+        raised.
+        """
+        # A backend reports a failed run only as a message, so look in it for the name of the node that overflows.
         if not (self.partition.is_sized_by_run and OUT_OF_ROOM in str(error)):
             raise error
         log.info("%s is compiled again, since its loop has outgrown its room", self.name)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ...backend.machine_code.cpu import CpuTarget
     from ...graph import Shape
 
-LIBRARY_BACKEND = "CpuAcc"  # the one whose code the C library can load
+LIBRARY_BACKEND = "CpuAcc"  # the only backend whose code the C library can load
 _INT8 = 9
 _NOT_YET = "its tensors were never allocated"
 
@@ -34,10 +34,10 @@ class _Subgraph:
     waves: Sequence[Sequence[int]]
     partitions: list[Partition]
     problem: str
-    """Why the library cannot run it, if so."""
+    """Why the library cannot run the subgraph; empty if it can."""
     state: Sequence[KeptVariable] = ()
     first_values: dict[int, bytes] = dataclasses.field(default_factory=dict, compare=False)
-    """By the homes of the variables."""
+    """Each variable's initial value, by the index of its handle's tensor."""
     variants: dict[int, dict[str, bytes]] = dataclasses.field(default_factory=dict, compare=False)
     """By a partition's first node, and then by the shapes of its inputs."""
 
@@ -55,24 +55,24 @@ class _Subgraph:
 
 class Recorder:
     def __init__(self, archive: Archive, target: CpuTarget | None, writes_as_it_goes: bool) -> None:
-        """It records the code for one kind of CPU."""
+        """Record the code for one CPU target."""
         self.archive, self.target, self.writes_as_it_goes = archive, target, writes_as_it_goes
         self._lock = threading.Lock()
         self._options, self._threads = b"", 0
         self._subgraphs: dict[tuple[int, int], _Subgraph] = {}
         self._whole_model: tuple[_Subgraph, bytes] | None = None
-        """Its subgraph, and the records of its inputs, outputs and state."""
+        """If the model runs without TFLite: its subgraph, and the records of its inputs, outputs and state."""
         self._is_behind = True
         """Whether the file lacks something that was recorded."""
         self.needs_interpreter = _NOT_YET
         """Why the file cannot run without TFLite; empty if it can."""
         self.entry_subgraph = 0
         self.ports: tuple[Sequence[int], Sequence[int]] | None = None
-        """The model's inputs and outputs. The host does not tell their order, so by default it is by index."""
+        """The model's inputs and outputs. TFLite does not give their order, so the default is by tensor index."""
         self.input_shapes: dict[int, tuple[Shape, Shape, Shape]] = {}
-        """By input: the shape that a whole model starts with, and the least and the greatest extents that it takes."""
+        """For each input: its initial shape when run without TFLite, and its smallest and largest shapes."""
         self.names: dict[int, str] = {}
-        """The signature's names for the inputs and outputs. The host tells only those of their tensors."""
+        """The signature's names for the inputs and outputs. TFLite gives a delegate only the tensors' names."""
         self.description = "{}"
         """JSON, for `delegate explain`."""
 
@@ -104,7 +104,7 @@ class Recorder:
                 self._whole_model, self.needs_interpreter = None, problem or _why_not_whole(claim) or _NOT_YET
 
     def add_inlined(self, number: int, fingerprint: Fingerprint | None) -> None:
-        """Have the library leave a callee alone. The file is written when the callers have been compiled."""
+        """Record that the library must skip this callee. The file is written once its callers are compiled."""
         if fingerprint:
             with self._lock:
                 self._is_behind = True
@@ -183,7 +183,7 @@ class Recorder:
 
 @functools.cache
 def recorder_for(archive: Archive, target: CpuTarget | None) -> Recorder:
-    """One for all the delegates that save there."""
+    """The Recorder shared by all the delegates that save to this archive for this target."""
     return Recorder(archive, target, writes_as_it_goes=True)
 
 
@@ -195,7 +195,7 @@ def _why_not_whole(claim: ClaimRecord) -> str:
 
 
 def spelt_out(options: Options) -> bytes:
-    """The options that bear on the code, as `load_delegate` would be given them: keys and values in turn."""
+    """The options that affect compilation, spelt as for `load_delegate`, as alternating keys and values."""
     values = {**vars(options), **options.backend_options}
     texts: list[str] = []
     for name, value in values.items():

@@ -1,4 +1,4 @@
-"""Ops that give each element the number of the group that it belongs to."""
+"""Ops that give each element the index of its bucket or group."""
 
 from collections.abc import Sequence
 

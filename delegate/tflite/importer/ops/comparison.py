@@ -1,4 +1,4 @@
-"""Elementwise comparisons, and the choice by their result."""
+"""Elementwise comparisons, and selection by a condition."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _ORDERINGS = {
 @imports("GREATER", newest_version=3)
 @imports("GREATER_EQUAL", newest_version=3)
 def ordering(node: Source) -> Sequence[Tensor]:
-    # TFLite orders int16 by what is stored, whatever the scales.
+    # TFLite compares the stored int16 values, and ignores their scales.
     inputs = [node.step(ops.Cast("int16"), x) if x.dtype == "int16" and x.quantization else x for x in node.inputs()]
     return node.apply(_ORDERINGS[node.host.op], *inputs)
 

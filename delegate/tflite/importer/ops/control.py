@@ -1,7 +1,7 @@
 """WHILE, IF, and the resource variables.
 
-A variable's present value is a tensor like any other, which goes into and comes out of each loop and branch as a
-further operand. A handle is a constant that holds the variable's number.
+A variable's current value is an ordinary tensor, which is passed into and out of each loop and branch as an extra
+operand. A handle is a constant that holds the variable's number.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class _Called(NamedTuple):
 
 
 _Parts = Callable[[Sequence[Tensor]], tuple[_Called, _Called]]
-"""From a loop's values to its condition and its body, imported for their types."""
+"""Given a loop's values, imports its condition and its body for those values' types."""
 
 
 @imports("WHILE", newest_version=1)
@@ -54,24 +54,28 @@ def while_(node: Source) -> Sequence[Tensor]:
         return test, _call(node, body, "body", values, carried, count, varying=varying)
 
     try:
-        test, turn = parts(values)
+        test, iteration = parts(values)
     except GraphError:
         if node.scope.provisional or _first_answer(node, condition, values) is not False:
             raise
-        return _without_variables(node, values)  # as for an empty sequence: no run reaches the body
-    if _changes(values, turn.results) and _settles(parts, values, turn) and _first_answer(node, condition, values):
-        # As when a state of one row meets a larger batch: the first turn goes before the loop.
+        return _without_variables(node, values)  # the body never runs, as for an empty sequence
+    if (
+        _changes(values, iteration.results)
+        and _settles(parts, values, iteration)
+        and _first_answer(node, condition, values)
+    ):
+        # Peel off the first iteration, which alone changes shapes, as when a one-row state meets a larger batch.
         values = [*inline(node, body, "body", values[:count], varying=varying), *_variables(node)]
-        test, turn = parts(values)
+        test, iteration = parts(values)
     if any(before is not after for before, after in zip(_given(test, values)[count:], test.results[1:], strict=True)):
         raise UnsupportedError("its condition assigns to a variable")
-    if changes := _changes(values, turn.results):
+    if changes := _changes(values, iteration.results):
         try:
-            return _without_variables(node, _growing(node, parts, values, carried, turn.results))
+            return _without_variables(node, _growing(node, parts, values, carried, iteration.results))
         except DelegateError as error:
             raise UnsteadyShapesError(f"a value goes from {' to '.join(map(str, changes[0]))}, and {error}") from None
-    loop = ops.While(test.graph(test.results[:1]), turn.graph([turn.results[at] for at in carried]))
-    unchanged = [before is after for before, after in zip(_given(turn, values), turn.results, strict=True)]
+    loop = ops.While(test.graph(test.results[:1]), iteration.graph([iteration.results[at] for at in carried]))
+    unchanged = [before is after for before, after in zip(_given(iteration, values), iteration.results, strict=True)]
     for at, result in zip(carried, node.steps(loop, *(values[at] for at in carried)), strict=True):
         values[at] = values[at] if unchanged[at] and at >= count else result
     return _without_variables(node, values)
@@ -82,58 +86,60 @@ def _changes(values: Sequence[Tensor], results: Sequence[Tensor]) -> list[tuple[
 
 
 def _settles(parts: _Parts, values: Sequence[Tensor], first: _Called) -> bool:
-    """Whether the second turn keeps the types that the first gives."""
+    """Whether the second iteration keeps the types that the first one produces."""
     later = [x if x.type == y.type else Tensor(x.name, y.type) for x, y in zip(values, first.results, strict=True)]
     return not _changes(later, parts(later)[1].results)
 
 
 def _first_answer(node: Source, condition: Callee, values: Sequence[Tensor]) -> bool | None:
-    """Whether the body runs at all. None if only a run knows."""
+    """Whether the body runs at least once. None if that is known only at run time."""
     unknown = [at for at, value in enumerate(values) if value.data is None]
     answer = _call(node, condition, "condition", values, unknown, 1).results[0].data
     return None if answer is None else bool(answer.all())
 
 
 def _growing(
-    node: Source, parts: _Parts, values: Sequence[Tensor], carried: Sequence[int], after_one_turn: Sequence[Tensor]
+    node: Source, parts: _Parts, values: Sequence[Tensor], carried: Sequence[int], after_one_iteration: Sequence[Tensor]
 ) -> list[Tensor]:
-    """The results of a loop in which some values gain the same number of rows in each turn."""
+    """The results of a loop in which some values gain the same number of rows in each iteration."""
     gains = {}
-    for at, (old, new) in enumerate(zip(values, after_one_turn, strict=True)):
+    for at, (old, new) in enumerate(zip(values, after_one_iteration, strict=True)):
         if old.type != new.type:
             gains[at] = int(new.shape[0] - old.shape[0]) if old.rank == new.rank > 0 else 0
             if gains[at] <= 0 or new.type != old.type.with_shape((new.shape[0], *old.shape[1:])) or old.zero_point:
                 raise UnsupportedError("only rows can be added, and to a value without a zero point")
 
-    def build(first: Sequence[Tensor], turn: int) -> list[Graph]:
-        test, step = parts(_grown(first, gains, turn))
-        need(not _changes(_grown(first, gains, turn + 1), step.results), "it does not grow evenly")
+    def build(first: Sequence[Tensor], iteration: int) -> list[Graph]:
+        test, step = parts(_grown(first, gains, iteration))
+        need(not _changes(_grown(first, gains, iteration + 1), step.results), "it does not grow evenly")
         return [test.graph(test.results[:1]), step.graph([step.results[at] for at in carried])]
 
     graphs: Sequence[Graph] = ()
     if any(is_open(*x.shape) or holds_sizes(x) for x in values):
-        # An open number of first rows is tried as 1, since the later turns then pass through all the others.
+        # If the initial row count is open, try it as 1, since later iterations then cover every larger count.
         fewer = {at: 1 - example(values[at].shape[0]) for at in gains if is_open(values[at].shape[0])}
         examples = _grown([with_plain_sizes(x, example) for x in values], fewer, 1)
         with contextlib.suppress(DelegateError):
             graphs = for_any_count_and_open_sizes(partial(build, examples), partial(build, values))
     condition, body = graphs or for_any_counts(partial(build, list(map(with_plain_sizes, values))))
-    results, turns = growing_loop(node.steps, condition, body, [values[at] for at in carried], node.scope.enlargements)
+    results, iterations = growing_loop(
+        node.steps, condition, body, [values[at] for at in carried], node.scope.enlargements
+    )
     for at, gain in gains.items():
-        added = node.step(ops.Mul(), turns, node.constant(gain, np.int32))
+        added = node.step(ops.Mul(), iterations, node.constant(gain, np.int32))
         rows = node.step(ops.Add(), added, node.sizes(values[at].shape[:1], np.int32))
         node.trim(at, node.step(ops.Reshape(()), rows))
     return [dict(zip(carried, results, strict=True)).get(at, value) for at, value in enumerate(values)]
 
 
-def _grown(values: Sequence[Tensor], gains: Mapping[int, int], turns: int) -> list[Tensor]:
-    shapes = {at: (values[at].shape[0] + gain * turns, *values[at].shape[1:]) for at, gain in gains.items()}
+def _grown(values: Sequence[Tensor], gains: Mapping[int, int], iterations: int) -> list[Tensor]:
+    shapes = {at: (values[at].shape[0] + gain * iterations, *values[at].shape[1:]) for at, gain in gains.items()}
     return [Tensor(x.name, x.type.with_shape(shapes[at])) if at in shapes else x for at, x in enumerate(values)]
 
 
 @imports("IF", newest_version=1)
 def if_(node: Source) -> Sequence[Tensor]:
-    """If the choice is known before the run, only that branch is compiled. Otherwise both are, and must be alike."""
+    """Compile only the chosen branch if the condition is known. Otherwise compile both, whose types must agree."""
     choice, *operands = node.inputs()
     require(choice.dtype == bool and choice.size == 1, "the choice must be one bool")
     callees = node.scope.subgraph.callees_of(node.host)
@@ -151,7 +157,7 @@ def if_(node: Source) -> Sequence[Tensor]:
         if not node.scope.provisional:
             raise
         return _either_branch(node, callees, operands)
-    # What both branches only hand on, as they do most variables and all handles, goes around them.
+    # Values that both branches pass through unchanged, such as most variables and all handles, bypass the IF.
     outside = [dict(zip(_given(each, values), values, strict=True)) for each in (then, otherwise)]
     results = [
         same if (same := outside[0].get(first)) is outside[1].get(second) and same and at >= count else None
@@ -165,7 +171,7 @@ def if_(node: Source) -> Sequence[Tensor]:
 
 
 def _either_branch(node: Source, callees: Sequence[Callee], operands: Sequence[Tensor]) -> Sequence[Tensor]:
-    """While nodes are claimed: ask for the choice before each run, and try the nodes of both branches.
+    """While claiming nodes: check both branches, and require the condition's value before each run.
 
     The results are those of the first branch that is valid for these shapes.
     """
@@ -182,7 +188,7 @@ def _either_branch(node: Source, callees: Sequence[Callee], operands: Sequence[T
         raise errors[0]
 
     def as_seen_later(result: Tensor, *others: Tensor) -> Tensor:
-        """A constant must not decide a later shape unless it is a constant for either choice."""
+        """Hide a constant result unless it is constant in both branches, so that no later shape depends on it."""
         if result.data is None or (is_known and not errors and all(x.data is not None for x in others)):
             return result
         node.nodes.append(node.scope.graph.add_node(ops.Reshape(result.shape), result, name=node.name))
@@ -193,7 +199,7 @@ def _either_branch(node: Source, callees: Sequence[Callee], operands: Sequence[T
 
 @imports("CALL_ONCE", newest_version=1)
 def call_once(node: Source) -> Sequence[Tensor]:
-    """It only gives the variables their first values, which they get when they are made."""
+    """CALL_ONCE needs no code: it only sets initial values, which the variables get when they are created."""
     _require_own_variables(node)
     return []
 
@@ -207,7 +213,7 @@ def var_handle(node: Source) -> Sequence[Tensor]:
 @imports("READ_VARIABLE", newest_version=1)
 def read_variable(node: Source) -> Sequence[Tensor]:
     value = node.scope.variable(_handle(node))
-    # The host copies as much as the model declares. Once it has run this node, its tensor no longer shows that.
+    # TFLite copies as many bytes as the model declares. Check while claiming, as a run changes the tensor's shape.
     if node.scope.provisional and node.output_type().shape not in ((), value.shape):
         raise UnsupportedError(f"the variable holds {value.type}, but the model declares {node.output_type()}")
     return node.apply(ops.Reshape(value.shape), value)
@@ -234,12 +240,12 @@ def _handle(node: Source) -> int:
     handle = node.input(0)
     if handle.data is None or not node.scope.subgraph.is_handle(node.host.inputs[0]):
         raise UnsupportedError("which variable it means is known only in a run")
-    node.has_guessed = True  # it depends on the nodes before it in a way that its inputs do not show
+    node.has_guessed = True  # the result depends on earlier nodes in a way that the inputs do not show
     return int(handle.data.item())
 
 
 def _homes(node: Source) -> list[int]:
-    """The variables that go through a loop or a branch: all of them, or none if it uses none."""
+    """The variables passed through a loop or a branch: all of them, or none if it uses none."""
     subgraph = node.scope.subgraph
     return (
         list(subgraph.resources.homes.values())

@@ -65,7 +65,7 @@ def _with_shuffled_weights(node: Source, options: FullyConnectedOptions) -> Sequ
 def _as_convolution(
     node: Source, op: ops.FullyConnected, x: Tensor, weights: Tensor, *bias: Tensor
 ) -> Sequence[Tensor]:
-    """The kernels for sparse and for shuffled weights round as the convolutions do, and not as the dense one."""
+    """Import as a 1×1 convolution, since TFLite's sparse and shuffled kernels round as its convolutions do."""
     shape = op.infer(x, weights, *bias).shape
     units, depth = weights.shape
     image = node.step(ops.Reshape((1, 1, x.size // depth, depth)), x)
