@@ -4,7 +4,7 @@
 
 #include "tensors.h"
 
-enum { HOME, SUBGRAPH, FIRST_VALUE, VARIABLE_FIELDS };
+enum { HANDLE, SUBGRAPH, FIRST_VALUE, VARIABLE_FIELDS };
 enum { ALIGNMENT = 64 };
 
 typedef int (*kernel_function)(tflite_context *, tflite_node *);
@@ -26,7 +26,7 @@ struct variable_store {
     variable variables[];
 };
 
-struct home {
+struct reused_handle {
     int index;
     variable *variable;
     tflite_tensor handle; /* the tensor before we reused it */
@@ -84,7 +84,7 @@ bool variables_send(const kept_variables *self) { return !self->store || send(se
 bool variables_fetch(const kept_variables *self) {
     variable_store *store = self->store;
     for (size_t i = 0; i < self->count; i++) {
-        variable *each = self->homes[i].variable;
+        variable *each = self->handles[i].variable;
         if (!each->is_stale) continue;
         if (!set_first_values(store) || (store->read && !run_on(each, store->caller, store->read, 1, NULL))) return false;
         each->is_stale = false;
@@ -103,12 +103,12 @@ static void show(tflite_tensor *tensor, int type, tflite_array *dims, void *data
 }
 
 void variables_show_handles(const kept_variables *self) {
-    for (const home *each = self->homes; each < self->homes + self->count; each++)
+    for (const reused_handle *each = self->handles; each < self->handles + self->count; each++)
         show(&self->context->tensors[each->index], each->handle.type, each->handle.dims, &each->variable->id, sizeof(int32_t));
 }
 
 void variables_show_values(const kept_variables *self) {
-    for (const home *each = self->homes; each < self->homes + self->count; each++) {
+    for (const reused_handle *each = self->handles; each < self->handles + self->count; each++) {
         const tflite_tensor *value = &each->variable->value;
         show(&self->context->tensors[each->index], value->type, each->dims, value->data, value->bytes);
     }
@@ -116,10 +116,10 @@ void variables_show_values(const kept_variables *self) {
 
 void variables_uninstall(kept_variables *self) {
     for (size_t i = 0; i < self->count; i++) {
-        self->context->tensors[self->homes[i].index] = self->homes[i].handle;
-        free(self->homes[i].dims);
+        self->context->tensors[self->handles[i].index] = self->handles[i].handle;
+        free(self->handles[i].dims);
     }
-    free(self->homes);
+    free(self->handles);
     free(self->shapeless_reads);
     *self = (kept_variables){0};
 }
@@ -262,7 +262,7 @@ static void remove_handles(const kept_variables *self, tflite_array *tensors) {
     for (int i = 0; i < tensors->size; i++) {
         const tflite_tensor *tensor = tensor_at(self->context, tensors->data[i]);
         bool is_handle = tensor && tensor->type == RESOURCE_TYPE;
-        for (size_t j = 0; j < self->count; j++) is_handle |= self->homes[j].index == tensors->data[i];
+        for (size_t j = 0; j < self->count; j++) is_handle |= self->handles[j].index == tensors->data[i];
         if (!is_handle) tensors->data[kept++] = tensors->data[i];
     }
     tensors->size = kept;
@@ -291,16 +291,18 @@ static bool adjust_our_nodes(const kept_variables *self, const tflite_array *bef
 bool variables_install(kept_variables *self, tflite_context *context, const tflite_array *plan, span fields, problem *why) {
     const size_t count = integer_count(fields) / VARIABLE_FIELDS;
     if (!count) return true;
-    *self = (kept_variables){context, find_store(context, plan, (int)integer(fields, SUBGRAPH)), calloc(count, sizeof(home))};
+    *self = (kept_variables){context, find_store(context, plan, (int)integer(fields, SUBGRAPH)),
+                             calloc(count, sizeof(reused_handle))};
     self->shapeless_reads = find_shapeless_reads(context, plan);
-    if (!self->store || !self->homes || !self->shapeless_reads)
+    if (!self->store || !self->handles || !self->shapeless_reads)
         return FAIL(why, "there is no memory for the variables, or no CALL_ONCE");
     for (; self->count < count; self->count++) {
-        const int64_t index = integer(fields, self->count * VARIABLE_FIELDS + HOME);
+        const int64_t index = integer(fields, self->count * VARIABLE_FIELDS + HANDLE);
         variable *found = find_variable(self, plan, index);
         if (!found || !tensor_at(context, index)) return DAMAGED(why);
-        self->homes[self->count] = (home){(int)index, found, context->tensors[index], array_copy(found->value.dims)};
-        if (!self->homes[self->count].dims) return FAIL(why, "out of memory");
+        self->handles[self->count] =
+            (reused_handle){(int)index, found, context->tensors[index], array_copy(found->value.dims)};
+        if (!self->handles[self->count].dims) return FAIL(why, "out of memory");
     }
     variables_show_values(self);
     variables_fetch(self);   /* a program may read the handles' tensors, */

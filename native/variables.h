@@ -10,13 +10,13 @@
 #include "tflite.h"
 
 typedef struct variable_store variable_store;
-typedef struct home home;
+typedef struct reused_handle reused_handle;
 
 /* The variables of one subgraph. The tensor of each one's handle is reused to expose our copy of its value. */
 typedef struct {
     tflite_context *context;
     variable_store *store; /* NULL if it keeps none */
-    home *homes;
+    reused_handle *handles;
     size_t count;
     tflite_array *shapeless_reads; /* the results of READ_VARIABLE for which the model declares no axes */
 } kept_variables;

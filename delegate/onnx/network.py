@@ -15,7 +15,7 @@ from ..errors import ExecutionError, GraphError
 from ..graph import Array, DType, Graph, Shape, Tensor, TensorType
 from ..runtime.loader import GraphVariants, LoadedGraph, Loader
 from ..runtime.network import Network, RunGraph, as_array, network_of
-from ..runtime.pipeline import TakesTurns
+from ..runtime.pipeline import HasRunLock
 from ..runtime.store import Inputs, Store, as_input_value
 from .outline import CONSTANT, NOISE, BodyOutline, Continuation, ModelOutline, PythonNode, Remainder
 from .places import naming
@@ -141,7 +141,7 @@ def _value(name: str, values: Values) -> Any:
     return values[name if name in values else CONSTANT + name]
 
 
-class SegmentedNetwork(Network, TakesTurns):
+class SegmentedNetwork(Network, HasRunLock):
     """Runs a model in segments, followed by any edits to its graph. Its attributes describe the last run."""
 
     def __init__(
@@ -155,7 +155,7 @@ class SegmentedNetwork(Network, TakesTurns):
         whole: Network | None,
     ) -> None:
         """`whole` has the initialisers as constants, and serves every run that feeds none of them."""
-        TakesTurns.__init__(self)
+        HasRunLock.__init__(self)
         self.totals, self._loader, self._has_regions = None, loader, has_regions
         self._outline, self._program, self._edit, self._unfed = outline, program, edit, whole
         self._store: Store | None = store

@@ -77,7 +77,7 @@ class WorkloadCall(NamedTuple):
         return blamed(error, f"{self.backend}, running {self.nodes}")
 
 
-class TakesTurns:
+class HasRunLock:
     """Has a lock that serialises runs. A forked child gets a new one, since the parent's may have been held."""
 
     def __init__(self) -> None:
@@ -90,12 +90,12 @@ def _renew_locks() -> None:
         owner.lock = threading.Lock()
 
 
-_LOCK_OWNERS: weakref.WeakSet[TakesTurns] = weakref.WeakSet()
+_LOCK_OWNERS: weakref.WeakSet[HasRunLock] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)
 
 
-class Pipeline(TakesTurns):
+class Pipeline(HasRunLock):
     """The slots are the inputs, then the results, then the tensors between calls. Runs are serialised by a lock."""
 
     def __init__(

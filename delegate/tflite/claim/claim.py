@@ -265,7 +265,7 @@ def _try_other_extents(subgraph: Subgraph, verdicts: dict[int, Verdict], backend
     _try_extents(subgraph, verdicts, backends, _OTHER_EXTENTS, at_risk)
     # A branch may be valid only for long inputs, or only for non-empty ones. Skip this if we keep variables, since
     # splitting the graph there would force them back to TFLite.
-    for extents in (_ROOMY_EXTENTS, (0, 0)) if branches and not subgraph.resources.homes else ():
+    for extents in (_ROOMY_EXTENTS, (0, 0)) if branches and not subgraph.resources.handles else ():
         _try_extents(subgraph, verdicts, backends, extents, branches, may_decline=all(extents))
 
 

@@ -31,7 +31,7 @@ class HostFunctions(NamedTuple):
 class KeptVariable(NamedTuple):
     """A resource variable that the delegate stores in place of TFLite."""
 
-    home: int
+    handle: int
     """The index of its handle's tensor. No TFLite node uses that any more, so we reuse it to hold the value."""
     subgraph: int
     first_value: int

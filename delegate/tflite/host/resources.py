@@ -73,14 +73,14 @@ def _own_resources(subgraph: Subgraph) -> Resources:
         raise UnsupportedError("a loop or a branch has a CALL_ONCE")
 
     first_values = _first_values(start)
-    homes = {variable_name(node): node.outputs[0] for node in nodes if node.op == "VAR_HANDLE" and node.outputs}
+    handles = {variable_name(node): node.outputs[0] for node in nodes if node.op == "VAR_HANDLE" and node.outputs}
     names = {variable_name(node) for x in inner.values() for node in x.nodes.values() if node.op == "VAR_HANDLE"}
-    if not homes.keys() >= names or not subgraph.outputs.isdisjoint(homes.values()):
+    if not handles.keys() >= names or not subgraph.outputs.isdisjoint(handles.values()):
         raise UnsupportedError("a handle is an output, or is made only in a loop or a branch")
-    if not first_values.keys() >= homes.keys():
+    if not first_values.keys() >= handles.keys():
         raise UnsupportedError("CALL_ONCE does not set all of them")
-    state = [KeptVariable(home, start.number, first_values[name]) for name, home in homes.items()]
-    return Resources("", homes, {x.home: start.type(x.first_value) for x in state}, state, are_shared)
+    state = [KeptVariable(handle, start.number, first_values[name]) for name, handle in handles.items()]
+    return Resources("", handles, {x.handle: start.type(x.first_value) for x in state}, state, are_shared)
 
 
 def _first_values(start: Callee) -> dict[tuple[bytes, ...], int]:

@@ -59,7 +59,7 @@ class Resources:
 
     left_to_the_host: str
     """Why the host keeps the variables, or empty if we do."""
-    homes: dict[tuple[bytes, ...], int] = field(default_factory=dict)
+    handles: dict[tuple[bytes, ...], int] = field(default_factory=dict)
     """For each variable's name: the index of its handle's tensor, which holds its value. See `KeptVariable`."""
     types: dict[int, TensorType] = field(default_factory=dict)
     state: list[KeptVariable] = field(default_factory=list)
@@ -156,12 +156,12 @@ class Subgraph(HostSubgraph):
         if self.raw(weights).type != abi.INT2:
             return b""
         if not self._family.is_found_by_name:  # the host's struct may be too short, so only the file can tell
-            raise UnsupportedError("no inner tensor has a name, by which a quant_spec for int2 weights could be found")
+            raise UnsupportedError("no inner tensor has a name, so the int2 weights' quant_spec cannot be located")
         return self._family.model.quant_spec(self.number, node.index)
 
     def _loop_callee(self, number: int, role: str) -> Callee:
         if not self._family.is_found_by_name:
-            raise UnsupportedError("no inner tensor has a name, by which the subgraphs that it calls could be found")
+            raise UnsupportedError("no inner tensor has a name, so the subgraphs that it calls cannot be located")
         return self._callee(number, role)
 
     def _callee(self, number: int, role: str) -> Callee:
@@ -193,7 +193,7 @@ class Subgraph(HostSubgraph):
 
     def type(self, index: int, shape: Shape | None = None) -> TensorType:
         tensor = self.raw(index)
-        if self.resources.homes and self.is_handle(index):
+        if self.resources.handles and self.is_handle(index):
             return TensorType((), np.int32)
         if tensor.type not in abi.ELEMENT_TYPES:
             kind = abi.OTHER_TYPES.get(tensor.type, f"type {tensor.type}")

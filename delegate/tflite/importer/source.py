@@ -76,12 +76,14 @@ class Scope:
         self.variables: dict[int, Tensor] = {}
         """The current value of each resource variable, by the index of its handle's tensor."""
 
-    def variable(self, home: int) -> Tensor:
-        if home not in self.variables:
-            type_ = self.subgraph.resources.types[home]
-            self.variables[home] = self.graph.input(f"variable {home}", type_.shape, type_.dtype, type_.quantization)
-            self.inputs.append(home)
-        return self.variables[home]
+    def variable(self, handle: int) -> Tensor:
+        if handle not in self.variables:
+            type_ = self.subgraph.resources.types[handle]
+            self.variables[handle] = self.graph.input(
+                f"variable {handle}", type_.shape, type_.dtype, type_.quantization
+            )
+            self.inputs.append(handle)
+        return self.variables[handle]
 
     def fix_value(self, index: int, sizes: Sequence[int] | None) -> None:
         """Specialise the graph to the current value of a TFLite tensor, or to `sizes` if they are given."""

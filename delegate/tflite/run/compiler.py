@@ -116,10 +116,10 @@ class SubgraphCompiler:
         outputs = list(dict.fromkeys([*partition.outputs, *importer.updated]))
         for index in outputs:
             importer.graph.output(str(index), importer.tensor(index), importer.lengths.get(index))
-        for home, value in importer.variables.items():
+        for handle, value in importer.variables.items():
             if value not in importer.graph.inputs.values():
-                outputs.append(home)
-                importer.graph.output(str(home), value)
+                outputs.append(handle)
+                importer.graph.output(str(handle), value)
         if not is_examined:
             ends = last_bounded([source.host for source in sources.values()], importer.lengths, outputs)
             importer.graph._bounds = {importer.tensor(index): importer.lengths[index] for index in ends}

@@ -71,7 +71,7 @@ class DelegateNode(CalledFromC):
         self.on_selected: Callable[[Variant], None] = lambda _variant: None
         self.current: Variant | None = None
         """The one that was last selected here. C may have switched to another since."""
-        self._address, self._profile, self._homes = address, profile, [each.home for each in variables]
+        self._address, self._profile, self._handles = address, profile, [each.handle for each in variables]
         self._bound: dict[int, tuple[Variant, object]] = {}
         """The variants that C has, by id, each with the memory that C reads and that must stay alive."""
         self._inputs: Inputs | None = None
@@ -187,8 +187,8 @@ class DelegateNode(CalledFromC):
         """The host cannot see a resource variable, so a device may keep it from one run to the next."""
         (call,), tensors = variant.pipeline.calls, variant.ports.tensors
         read, written = ({tensors[slot]: at for at, slot in enumerate(side)} for side in (call.inputs, call.outputs))
-        homes = [home for home in self._homes if home in read and home in written]
-        successors = {read[home]: written[home] for home in homes}
-        values = (self.subgraph.array(home) for home in homes)
-        if homes and isinstance(call.workload, StatefulWorkload) and call.workload.keep_state(successors, [*values]):
-            self._on_device = homes
+        handles = [handle for handle in self._handles if handle in read and handle in written]
+        successors = {read[handle]: written[handle] for handle in handles}
+        values = (self.subgraph.array(handle) for handle in handles)
+        if handles and isinstance(call.workload, StatefulWorkload) and call.workload.keep_state(successors, [*values]):
+            self._on_device = handles

@@ -96,7 +96,7 @@ class Recorder:
             self._threads = options.number_of_threads
             if fingerprint:
                 key = fingerprint.computation, subgraph.number
-                first_values = {x.home: subgraph.array(x.home).tobytes() for x in claim.state}
+                first_values = {x.handle: subgraph.array(x.handle).tobytes() for x in claim.state}
                 new = _Subgraph(claim.waves, partitions, problem, claim.state, first_values)
                 if self._subgraphs.get(key) != new:
                     self._subgraphs[key] = new

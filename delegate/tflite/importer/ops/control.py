@@ -207,7 +207,7 @@ def call_once(node: Source) -> Sequence[Tensor]:
 @imports("VAR_HANDLE", newest_version=1)
 def var_handle(node: Source) -> Sequence[Tensor]:
     _require_own_variables(node)
-    return [node.constant(node.scope.subgraph.resources.homes[variable_name(node.host)], np.int32)]
+    return [node.constant(node.scope.subgraph.resources.handles[variable_name(node.host)], np.int32)]
 
 
 @imports("READ_VARIABLE", newest_version=1)
@@ -222,11 +222,11 @@ def read_variable(node: Source) -> Sequence[Tensor]:
 @imports("ASSIGN_VARIABLE", newest_version=1)
 def assign_variable(node: Source) -> Sequence[Tensor]:
     scope, value = node.scope, node.input(1)
-    before = scope.variable(home := _handle(node))
+    before = scope.variable(handle := _handle(node))
     if (value.shape, value.dtype) != (before.shape, before.dtype):
         raise UnsupportedError(f"the variable goes from {before.type} to {value.type}")
     # The host copies the bytes, whatever their scale.
-    scope.variables[home] = node.steps(ops.Reshape(value.shape), value, quantization=before.quantization)[0]
+    scope.variables[handle] = node.steps(ops.Reshape(value.shape), value, quantization=before.quantization)[0]
     return []
 
 
@@ -244,26 +244,26 @@ def _handle(node: Source) -> int:
     return int(handle.data.item())
 
 
-def _homes(node: Source) -> list[int]:
+def _variable_handles(node: Source) -> list[int]:
     """The variables passed through a loop or a branch: all of them, or none if it uses none."""
     subgraph = node.scope.subgraph
     return (
-        list(subgraph.resources.homes.values())
-        if subgraph.resources.homes and uses_variables(subgraph, node.host)
+        list(subgraph.resources.handles.values())
+        if subgraph.resources.handles and uses_variables(subgraph, node.host)
         else []
     )
 
 
 def _variables(node: Source) -> list[Tensor]:
-    homes = _homes(node)
-    node.has_guessed |= bool(homes)
-    return list(map(node.scope.variable, homes))
+    handles = _variable_handles(node)
+    node.has_guessed |= bool(handles)
+    return list(map(node.scope.variable, handles))
 
 
 def _without_variables(node: Source, results: Sequence[Tensor]) -> Sequence[Tensor]:
-    count, homes = len(node.host.outputs), _homes(node)
-    require(len(results) == count + len(homes), "it must have an output for each input")
-    node.scope.variables.update(zip(homes, results[count:], strict=True))
+    count, handles = len(node.host.outputs), _variable_handles(node)
+    require(len(results) == count + len(handles), "it must have an output for each input")
+    node.scope.variables.update(zip(handles, results[count:], strict=True))
     return results[:count]
 
 
@@ -279,13 +279,13 @@ def _call(
 ) -> _Called:
     """Import a callee into a graph of its own, which has inputs for the values at the `passed` positions."""
     inliner = Inliner(node, callee, role, graph := Graph())
-    given, homes = list(values), _homes(node)
+    given, handles = list(values), _variable_handles(node)
     for at in passed:
         given[at] = graph.input(str(at), values[at].shape, values[at].dtype, values[at].quantization)
-    operands = len(values) - len(homes)
-    inliner.variables.update(zip(homes, given[operands:], strict=True))
+    operands = len(values) - len(handles)
+    inliner.variables.update(zip(handles, given[operands:], strict=True))
     results = inliner.call(given[:operands], count, first, varying)
-    return _Called(graph.inputs, [*results, *map(inliner.variable, homes)], inliner)
+    return _Called(graph.inputs, [*results, *map(inliner.variable, handles)], inliner)
 
 
 def _given(called: _Called, values: Sequence[Tensor]) -> list[Tensor]:
