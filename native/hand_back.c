@@ -123,7 +123,7 @@ static bool prepare_node(host_subgraph *host, host_node found, span planned, boo
         *is_dynamic |= outputs->data[i] >= 0 && context->tensors[outputs->data[i]].allocation_type == DYNAMIC;
     for (int i = 0; i < count; i++)
         if (held[i].index >= 0) ok &= settle(&context->tensors[held[i].index], held[i]);
-    /* the kernel may have added some */
+    /* The kernel may have added some. */
     for (int i = 0; found.node->temporaries && i < found.node->temporaries->size; i++) {
         tflite_tensor *tensor = tensor_at(context, found.node->temporaries->data[i]);
         if (tensor && is_in_arena(tensor)) ok &= settle(tensor, (holding){0});

@@ -22,7 +22,7 @@ from .target import Target, chosen_target, host_target, name_of, named_target
 if TYPE_CHECKING:
     from delegate.graph import Array, Graph, Node
 
-_OF_ROUNDED_ATTENTION = Tolerance(of_largest=0.01)  # at the limit of its guard; 2e-4 is usual
+_OF_ROUNDED_ATTENTION = Tolerance(of_largest=0.01)  # the worst that its error guard lets through; 2e-4 is typical
 
 
 class CpuAcc(MachineCodeBackend):
@@ -66,7 +66,7 @@ class CpuAcc(MachineCodeBackend):
             self._compile(graph, self.target), functools.partial(self._load, graph, chosen_target())
         )
         if any(is_open(*tensor.shape) for node in graph.nodes for tensor in (*node.inputs, *node.outputs)):
-            _ = workload.stand_in  # sizes are open only until this compilation ends
+            _ = workload.stand_in  # compile it now, since sizes are open only until this compilation ends
         return workload
 
     @property
@@ -85,7 +85,7 @@ class CpuAcc(MachineCodeBackend):
         return CpuWorkload(blobs, self._team) if host_target().can_run(self.target) else None
 
     def _compile_driver_ahead(self) -> None:
-        """A compilation is likely to follow, and another core can begin while the compiler is being imported."""
+        """Start compiling the driver on another core, while this one imports the compiler."""
         from .link.driver import write_driver
 
         compile_ahead(write_driver(self.target.architecture), self.target.machine)
@@ -103,7 +103,7 @@ class CpuAcc(MachineCodeBackend):
 
 
 class _ForAnotherCpu(ResizableWorkload):
-    """It saves code that cannot run here. If it is run all the same, it is compiled for this CPU too."""
+    """Code for another CPU, which can only be saved. Running it compiles the graph again, for this CPU."""
 
     def __init__(self, blobs: Sequence[Blob], compile_for_this_cpu: Callable[[], CpuWorkload]) -> None:
         self._blobs, self._compile_for_this_cpu = blobs, compile_for_this_cpu

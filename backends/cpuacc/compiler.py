@@ -31,7 +31,7 @@ OPTIONAL_PRIMITIVES = tuple(kind for kind, facts in PRIMITIVES.items() if facts.
 
 def compile_graph(graph: Graph, target: Target, fast_math: bool, float16: bool = False) -> list[Blob]:
     """The Executable, and then the weights that it refers to."""
-    with ImageBuilder(target.machine) as builder:  # LLVM compiles what it is given while we go on
+    with ImageBuilder(target.machine) as builder:  # LLVM compiles in the background while we write more kernels
         widened = with_bounds_as_outputs(graph)
         program = lower(with_planes(widened, target), keep=OPTIONAL_PRIMITIVES)
         program, rounds = _for_kernels(program, graph, batch_of(widened), target, fast_math, float16)

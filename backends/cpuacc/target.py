@@ -32,7 +32,7 @@ FUTEX_SYSTEM_CALLS = {"x86_64": 202, "aarch64": 98}
 
 
 class Ability:
-    """An attribute of a Target. It is true if the target has all the features, or the architecture, in any one way."""
+    """A Target attribute that is true if the target has all the features (or architecture) of any one of `ways`."""
 
     def __init__(self, *ways: tuple[str, ...]) -> None:
         self.ways = ways
@@ -42,7 +42,7 @@ class Ability:
 
     def __get__(self, target: Target, _: type[Target]) -> bool:
         found = any(map({target.architecture, *target.features}.issuperset, self.ways))
-        vars(target)[self._name] = found  # later reads find it there
+        vars(target)[self._name] = found  # cache it on the instance
         return found
 
 
@@ -51,19 +51,19 @@ class StripSizes:
     """When layers run strip by strip, and in what strips. The defaults suit x86's caches; Arm's are smaller."""
 
     least_image_bytes: int = 384 << 10
-    """A smaller image stays in the second-level cache as it is."""
+    """A smaller image stays in the L2 cache without strips."""
     most_repeated: float = 1 / 20
-    """The share of the work that a thread may do again, if it starts in the middle of the image."""
+    """The share of the work that a thread may recompute, if it starts in the middle of the image."""
     strip_bytes: int = 96 << 10
-    """In a strip of the largest image."""
+    """The bytes in a strip of the largest image."""
     fewest_pixels: int = 48
-    """In a strip of a product, since each one reads all the weights."""
+    """The fewest pixels in a strip of a product, since each strip reads all the weights."""
     strips_per_slide: int = 3
     """The bytes that are written between two slides of a buffer, for each byte that a slide moves."""
     least_rows_bytes: int = 128 << 10
-    """A softmax or a normalisation of less runs step by step."""
+    """A softmax or a normalisation of fewer bytes runs each step over the whole tensor."""
     rows_bytes: int = 48 << 10
-    """A larger one takes as many rows at a time as keep all its tensors within this, and so in the first cache."""
+    """A larger one runs on groups of rows whose tensors total at most this, and so fit the L1 cache."""
 
 
 _STRIPS = {
@@ -76,7 +76,7 @@ _STRIPS = {
 
 @dataclass(frozen=True)
 class Target:
-    """Kernels ask about its abilities, and never look at `features` themselves."""
+    """A CPU to generate code for. Kernels ask about its abilities, and never look at `features` directly."""
 
     architecture: str
     features: frozenset[str]
@@ -155,12 +155,12 @@ def named_target(name: str) -> Target:
 
 
 def name_of(target: Target) -> str | None:
-    """None for the host's own target."""
+    """The target's name in TARGET_NAMES, or None for the host's own target."""
     return next((name for name in TARGET_NAMES if named_target(name) == target), None)
 
 
 def chosen_target() -> Target:
-    """The host, unless the environment asks for less."""
+    """The host's target, unless the environment variable names one with fewer features."""
     name, host = os.environ.get(TARGET_VARIABLE, "").lower(), host_target()
     if not name:
         return host

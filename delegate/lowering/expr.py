@@ -182,7 +182,7 @@ class Constant(Expr):
 
 
 class OpenSize(Expr):
-    """The value of a size that is an argument of the code. Only a backend that takes open sizes meets it."""
+    """The value of a size that is an argument of the code. Only a backend that takes open sizes gets one."""
 
     __slots__ = ("size",)
 
@@ -242,7 +242,7 @@ class Call(Expr):
 
 
 class Require(Expr):
-    """`value`. Where `condition` is false, the run goes on, and ends in an ExecutionError with `message`."""
+    """`value`. If `condition` is ever false, the run continues, and then raises ExecutionError with `message`."""
 
     __slots__ = ("message",)
 
@@ -285,7 +285,7 @@ def maximum(a: Operand, b: Operand) -> Expr:
 
 
 def clamp(x: Expr, low: float, high: float) -> Expr:
-    """A NaN stays one. An infinite bound costs nothing."""
+    """Limit `x` to [low, high]. NaN stays NaN, and an infinite bound costs nothing."""
     x = x if low == -np.inf else maximum(low, x)
     return x if high == np.inf else minimum(high, x)
 

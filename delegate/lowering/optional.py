@@ -21,7 +21,7 @@ from .view import View
 from .windows import sum_without_padding
 
 LOWEST_FLOAT = float(np.finfo(np.float32).min)
-_FEWEST_LOOPED_STEPS = 33  # an iteration costs about 35 ns, which slows a small layer; so few unroll quickly
+_FEWEST_LOOPED_STEPS = 33  # an iteration costs about 35 ns, which slows a small layer, and fewer steps unroll quickly
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,9 +32,9 @@ class Attention(Primitive):
     shape [..., M, S], and its accumulator is the product of a query and a key. Each row may leave out the keys outside
     `start` to `stop`, which are int32 [..., M] and never meet. Its `value` is the bare accumulator.
 
-    That is the quick way, which can overflow where the op does not. A kernel therefore computes with `guarded_score`,
-    and does each row whose result is not finite again, the careful way: over all keys, with the three careful
-    expressions, and with weights that are divided by their sum before they meet the values.
+    That is the fast path, which can overflow where the op does not. A kernel therefore computes with `guarded_score`,
+    and recomputes each row whose result is not finite on the careful path: over all keys, with the three `careful_`
+    expressions, and with weights that are normalised before they multiply the values.
     """
 
     queries: View
@@ -46,7 +46,7 @@ class Attention(Primitive):
     zero_hidden_rows: bool
     """Whether a row of scores that are all -inf gives 0, and not NaN."""
     safe_product: float
-    """The size up to which a product of a query and a key is safe in the quick way. It is 1 or more."""
+    """The largest product of a query and a key that is safe on the fast path. It is at least 1."""
     careful_key: Expr
     """Its accumulator is an element of a key."""
     careful_value: Expr
@@ -54,7 +54,7 @@ class Attention(Primitive):
     careful_score: Expr
     """Its accumulator is the product of a query and a careful key."""
     zero_nan_rows: bool
-    """Whether weights that are NaN become 0, in the careful way."""
+    """Whether weights that are NaN become 0 on the careful path."""
     scale: float = 1.0
     """A score changes by at most this much times a change of its product."""
     approximate: bool = False
@@ -62,7 +62,7 @@ class Attention(Primitive):
 
     @property
     def guarded_score(self) -> Expr:
-        """`score`, but of NaN for a product that is not safe: that is made to overflow, and 0 × infinity is NaN."""
+        """`score`, but NaN for an unsafe product, which is scaled so that it overflows and then multiplied by 0."""
         product, gain = Accumulator(np.float32), -LOWEST_FLOAT / self.safe_product
         return with_accumulator(self.score, call("multiply_add", product if gain == 1 else product * gain, 0, product))
 
@@ -88,7 +88,7 @@ class BlockwiseMatMul(Contraction):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CombiningScatter(Scatter):
-    """A Scatter that keeps the order of one that adds, but stores `combined(what the element held)`."""
+    """A Scatter that stores `combined(old value)`. Colliding positions are applied in order, as with `add`."""
 
     add: bool = True
     kind: Combination
@@ -104,7 +104,7 @@ class CombiningScatter(Scatter):
 class RowUpdates(Primitive):
     """`value` [R, W], with `updates` [N, W] combined in turn into the rows `indices` [N], unless these are negative.
 
-    No backend gets it. It becomes a scatter if there is one that can combine so, and otherwise a search.
+    No backend gets it. It becomes a scatter if the backend has one that combines this way, and otherwise a search.
     """
 
     kind: Combination
@@ -160,14 +160,14 @@ def expand_primitives(primitives: Iterable[Primitive], keep: Container[type[Prim
 
 
 def unpacked(byte: Expr, bits: int) -> Expr:
-    """The int32 values in a byte, along a last axis on which the byte's view stands still."""
+    """The int32 values packed in a byte, along a last axis on which the byte's view has stride 0."""
     if bits == 8:
         return byte.bitcast(np.int8).cast(np.int32)
     return byte.cast(np.int32) << constant(32 - bits - np.arange(0, 8, bits), np.int32) >> 32 - bits
 
 
 def _expand_attention(builder: Builder, attention: Attention) -> None:
-    """Every row is done the careful way."""
+    """Compute every row on the careful path."""
 
     def changed(view: View, change: Expr) -> View:
         if isinstance(change, Accumulator):
@@ -240,12 +240,12 @@ def _scatter_rows(builder: Builder, rows: RowUpdates) -> None:
 
 
 def _search_rows(builder: Builder, rows: RowUpdates) -> None:
-    """Each row looks through all the indices for its own."""
+    """For each output row, search all the indices for the updates to it."""
     count, shape = rows.indices.size, rows.output.shape
     is_own = call("equal", Load(rows.indices), position((shape[0], 1, count), 0))
     if rows.kind == "replace":
-        turns = select(is_own, position((count,), 0), -1)
-        last = Load(builder.reduce("maximum", turns, (shape[0], 1, count), [2]).take(2, 0))
+        order = select(is_own, position((count,), 0), -1)
+        last = Load(builder.reduce("maximum", order, (shape[0], 1, count), [2]).take(2, 0))
         update = Load(rows.updates.take(0, 0), maximum(last, 0) * rows.updates.strides[0])
         builder.store(rows.output, select(last >= 0, update, rows.value))
         return
@@ -255,7 +255,7 @@ def _search_rows(builder: Builder, rows: RowUpdates) -> None:
 
 
 def _expand_first_equals(builder: Builder, search: FirstEquals) -> None:
-    """Sorting makes a run of each value, which begins with its first appearance."""
+    """Sort stably, so that each run of equal values begins with that value's first appearance."""
     shape, rest = search.input.shape, search.input.size - 1
     order = builder.accumulate(TopK, shape, np.int32, input=search.input)
     in_order = builder.compute(shape, element(search.input, Load(order)))

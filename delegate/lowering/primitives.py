@@ -100,8 +100,8 @@ class Scatter(Primitive):
 class Reduce(Primitive):
     """Combines `body`, whose loads have the shape output.shape + extents, over `extents`, none of which is 0.
 
-    A minimum or a maximum passes over NaN, and starts from `identity`. Sums and products may be taken in any order
-    unless `ordered` is set. The type is never bool.
+    A minimum or a maximum ignores NaN, and starts from `identity`. Sums and products may be taken in any order unless
+    `ordered` is set. The type is never bool.
     """
 
     kind: Reduction
@@ -141,7 +141,7 @@ class Conv(Contraction):
 
     @cached_property
     def must_skip_padding(self) -> bool:
-        """Whether zeros will not do for the padding, since a weight may be infinite or NaN."""
+        """Whether padding with zeros would be wrong, since a weight may be infinite or NaN."""
         return meets_padding_unsafely(self.input, self.weights, self.windows)
 
     @property
@@ -196,7 +196,7 @@ class TopK(Primitive):
 
 
 def meets_padding_unsafely(image: View, weights: View, windows: Sequence[Window]) -> bool:
-    """The windows slide along the image's axes from the second on."""
+    """Whether a possibly non-finite weight may multiply padding. The windows apply to axes 1 and up."""
     if weights.dtype.kind != "f" or not any(
         is_open(w.before, w.after(n)) or w.before or w.after(n) for w, n in zip(windows, image.shape[1:], strict=False)
     ):

@@ -1,7 +1,7 @@
 """The common float32 functions on vectors, each within a few units in the last place.
 
-The coefficients are minimax fits, highest power first. NaN passes through all of them. With AVX-512, tables take the
-place of long polynomials and of most divisions.
+The coefficients are minimax fits, highest power first. Every function propagates NaN. With AVX-512, table lookups
+replace long polynomials and most divisions.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _ROUGH_POWER_OF_TWO = (0.0780245, 0.2260672, 0.6958335, 0.9999252)  # 2^f, 0 <= 
 _LOG_TAIL = (2.38614349e-05, -0.00068933976, 0.00782349881, -0.0530276573, -0.459041522, -1.15112184, -1.0)
 _TAIL_ENDS = 12.978  # where that polynomial is -127
 _PI_PARTS = (3.141592502593994, 1.5099578831723193e-07, 1.078060505991553e-14)  # floats; all positive, to keep -0
-_PI_LOW = 1.2246467991473532e-16  # what a double leaves out of π
+_PI_LOW = 1.2246467991473532e-16  # π minus its nearest double
 _LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's lowest bits
@@ -51,14 +51,14 @@ def _polynomial(coefficients: Sequence[Operand], x: Value) -> Value:
 
 
 def _horner_step_on_arm(result: Value, x: Value, coefficient: float) -> Value:
-    """Each multiply-add overwrites its coefficient. That is loaded again, since a copy would double the work."""
+    """Reload the coefficient that each multiply-add overwrites, since copying a register would double the work."""
     addend = x.code.constant_in_memory(coefficient, FLOAT32, 4)
     parts = [_multiply_add(a, b, addend.again()) for a, b in zip(result.parts(4), x.parts(4), strict=True)]
     return join([in_order(part) for part in parts])
 
 
 def _piecewise(function: Callable[[float], float], x: Value, width: float, degree: int) -> Value:
-    """For x from 0 on, a polynomial around the nearest multiple of `width`, which is a power of two."""
+    """For x ≥ 0, evaluate a polynomial around the nearest multiple of `width`, which is a power of two."""
     x = minimum((PIECES - 1) * width, x)
     rounded = x + _ROUNDER * width
     coefficients = [looked_up(row, rounded) for row in fit(function, width, degree)]
@@ -80,7 +80,7 @@ def _reduced(x: Value) -> tuple[Value, Value]:
 
 
 def _exp_factors(x: Value, sign: int) -> tuple[Value, Value]:
-    """Their product is e^(sign x). One is halved and the other doubled, since 2^128 itself is no float."""
+    """Two factors of e^(sign x). One is halved and the other doubled, since 2^128 overflows float32."""
     half_power, r = _split(x, sign, bias=-1)
     rising = [2 * term * sign**power for power, term in enumerate(reversed((*_EXPM1, 1.0, 1.0)))]
     return half_power, _polynomial(rising[::-1], r)
@@ -104,7 +104,7 @@ def exp(x: Value) -> Value:
 
 
 def _power_of_two(x: Value) -> Value:
-    """For x from -127, which gives 0, up to 127."""
+    """2^x for x from -127, which gives 0, up to 127."""
     rounded = x + (_ROUNDER + 127)
     return _polynomial(_POWER_OF_TWO, x - (rounded - (_ROUNDER + 127))) * (rounded.bitcast(INT32) << 23).bitcast(
         FLOAT32
@@ -113,13 +113,13 @@ def _power_of_two(x: Value) -> Value:
 
 @routine
 def softmax_power(x: Value) -> Value:
-    """e^x for x up to 0. It is shorter than `exp`, and less exact only for powers that add little to a sum."""
+    """e^x for x ≤ 0. Faster than `exp`, and less exact only for results that add little to a sum."""
     return _power_of_two(maximum(-127.0, x * math.log2(math.e)))
 
 
 @routine
 def rough_softmax_power(x: Value) -> Value:
-    """Within 1e-4 of `softmax_power`. With AVX-512 it is half as long, but may give a subnormal number."""
+    """Within 1e-4 of `softmax_power`. With AVX-512 it takes half the instructions, but may give a subnormal."""
     if not x.code.target.has_masks or x.lanes % 16:
         return softmax_power(x)
 
@@ -133,14 +133,14 @@ def rough_softmax_power(x: Value) -> Value:
 
 
 def gelu(x: Value) -> Value:
-    """x times the normal distribution's share below x. The error is under 3e-7, or else 2 units in the last place."""
+    """x times the normal distribution's CDF at x. The error is under 3e-7, or else 2 units in the last place."""
     size = x.intrinsic("fabs")
     if x.code.target.has_masks:
         tail = _piecewise(lambda z: math.erfc(z / math.sqrt(2)) / 2, size, width=1 / 4, degree=4)
     else:
         size = minimum(_TAIL_ENDS, size)
         tail = _power_of_two(_polynomial(_LOG_TAIL, size))
-    if not x.code.target.has_fma:  # the polynomials round more, which leaves no room for rounding 1 - tail
+    if not x.code.target.has_fma:  # without FMA the polynomials use up the error budget, so avoid rounding 1 - tail
         return select(x.bitcast(INT32) < 0, x * tail, x - size * tail)
     return x * select(x.bitcast(INT32) < 0, tail, 1.0 - tail)
 
@@ -186,7 +186,7 @@ def _tanh_by_table(x: Value) -> Value:
 def rsqrt(x: Value) -> Value:
     """Exactly 1 / sqrt(x). The divider is busy with the root, so AVX-512 finds the reciprocal by Newton's method.
 
-    Two steps round correctly, except that they fall one short where the root's fraction is all ones.
+    Two steps round correctly, except that the result is one unit too low where the root's fraction is all ones.
     """
     root = x.intrinsic("sqrt")
     if not x.code.target.has_masks:
@@ -241,7 +241,7 @@ def cos(x: Value) -> Value:
 def _periodic(x: Value, name: str, quarter_turn: bool) -> Value:
     """±sin(r), where x = (n - ½) π + r for the cosine and n π + r for the sine.
 
-    Finding r takes fused multiplications in float32, or else doubles. Huge arguments go to the C library.
+    Finding r needs FMA in float32, or else doubles. Huge arguments go to the C library.
     """
     code, offset, size = x.code, 0.5 if quarter_turn else 0.0, x.intrinsic("fabs")
     result = code.local(FLOAT32, x.lanes)

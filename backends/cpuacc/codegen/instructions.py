@@ -50,20 +50,20 @@ class Dot:
     """(accumulator, inputs, weights)"""
     spare_registers: int = 0
     most_products: int | None = None
-    """If set, an accumulator can take only so many, and is a sum only after `finish`."""
+    """If set, an accumulator holds at most this many products, and `finish` must turn it into the sum."""
     finish: Callable[[Value], Value] = lambda total: total
     saturates: bool = False
     """Whether it is exact only with the corrections of `kernels/product/saturation.py`."""
     matrix: str | None = None
     """The instruction that does the same for whole matrices, if the target has one."""
     accumulate_pairs: Callable[[Value, Value, Value], Value] | None = None
-    """Takes two groups of each of two pixels and of two channels. The four sums are pixel after pixel."""
+    """Multiplies two groups each of two pixels and two channels. The four sums are ordered by pixel."""
     in_halves: bool = False
     """Whether a register of weights has the first half of each lane's group, and then the second halves."""
 
 
 def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bits: int = 8) -> Dot:
-    """The fastest exact way. 8-bit inputs must then be brought to `input`, and weights to `weight`."""
+    """The fastest exact Dot. The caller must convert 8-bit inputs to its `input` type, and weights to `weight`."""
     if accumulator == FLOAT32:
         return Dot(
             1, FLOAT32, FLOAT32, FLOAT32, lambda total, x, w: x.intrinsic("fmuladd", w, total), not target.has_fma
@@ -87,7 +87,7 @@ def choose_dot(target: Target, input_type: DType, accumulator: DType, weight_bit
 
 
 def saturating_dot(target: Target) -> Dot | None:
-    """For 8-bit operands where there is no exact dot product of bytes."""
+    """A Dot for 8-bit operands on CPUs that lack an exact dot product of bytes."""
     if not target.has_avx2 or target.has_vnni:
         return None
     return Dot(4, UINT8, INT8, INT32, _add_pairs, spare_registers=2, saturates=True)
@@ -114,7 +114,7 @@ def bfloat16_dot(target: Target) -> Dot | None:
 
 
 def float16_dot(depth: int) -> Dot:
-    """For sums of `depth` products, where the target has float16 arithmetic."""
+    """A Dot for sums of `depth` products, on a target with float16 arithmetic."""
 
     def accumulate(total: Value, x: Value, w: Value) -> Value:
         return x.bitcast(FLOAT16).intrinsic("fma", w.bitcast(FLOAT16), total)
@@ -143,7 +143,7 @@ def _smmla(total: Value, x: Value, w: Value) -> Value:
 
 
 def byte_products(*factors: tuple[Value, Value]) -> Value:
-    """On Arm: the int16 sum of one or two products of eight int8. Only twice -128 times -128 would not fit."""
+    """On Arm: the int16 sum of one or two products of eight int8. It overflows only if both are -128 × -128."""
     first, *others = (x.code.call("llvm.aarch64.neon.smull.v8i16", INT16, 8, x, w) for x, w in factors)
     return sum(others, first)
 
@@ -151,7 +151,7 @@ def byte_products(*factors: tuple[Value, Value]) -> Value:
 def add_in_halves(totals: list[Value], x: Value, weights: list[Value]) -> list[Value]:
     """One pixel's step of `widening_dot`. A multiplication gives eight products, and the other pipeline widens them.
 
-    Each instruction is done for several sums before the next one, so that an in-order core need not wait for it.
+    Each instruction is issued for several sums in a row, so that an in-order core does not stall on its latency.
     """
     first, second = (in_order(x.bitcast(INT16).shuffle([*range(half, 8, 2)] * 2).bitcast(INT8)) for half in range(2))
     results, count = [], -(-len(totals) // _SUMS_IN_FLIGHT)
@@ -181,7 +181,7 @@ def pair_products(x: Value, w: Value) -> Value:
 
 
 def sum_of_halves(total: Value, factor: int = 1) -> Value:
-    """Of the two int16 in each int32, times a factor."""
+    """The sum of the two int16 in each int32, times `factor`."""
     halves = total.bitcast(INT16)
     name = _x86(total.code, "", "pmadd.wd", "pmaddw.d")
     return total.code.call(name, INT32, halves.lanes // 2, halves, halves.like(factor))
@@ -202,7 +202,7 @@ def in_order(total: Value) -> Value:
 
 
 def opaque(x: Value) -> Value:
-    """On Arm: the same bytes, but LLVM no longer knows where they came from."""
+    """On Arm: return `x` through empty assembly, so that LLVM cannot optimise across it."""
     if x.lanes % 8:
         return x
     parts = x.parts(8 if x.lanes % 16 else 16)
@@ -210,12 +210,12 @@ def opaque(x: Value) -> Value:
 
 
 def _takes_assembly(target: Target) -> bool:
-    """llvmlite can parse only the host's assembly, and ends the process at any other."""
+    """Whether inline assembly is safe. llvmlite parses only the host's, and aborts the process on any other."""
     return target.has_avx2 and host_architecture() == target.architecture
 
 
 def broadcast(x: Pointer) -> Value:
-    """A float32 in every lane. LLVM would choose `vbroadcastss`, which takes an adder's turn on Zen 4."""
+    """Load a float32 into every lane. LLVM's choice, `vbroadcastss`, would occupy an adder on Zen 4."""
     code, lanes = x.code, x.code.target.lanes
     if not _takes_assembly(code.target):
         return x.load(1).spread(lanes)
@@ -225,7 +225,7 @@ def broadcast(x: Pointer) -> Value:
 
 
 def add_product(total: Value, a: Value, b: Value) -> Value:
-    """In the register of `total`. Where the factors are not used again, LLVM would take theirs, and then copy it."""
+    """total + a·b, in the register of `total`. LLVM would overwrite a dead factor instead, and then need a copy."""
     if not _takes_assembly(total.code.target):
         return a.intrinsic("fmuladd", b, total)
     assembly = f'asm sideeffect "vfmadd231ps $3, $2, $0", "=v,0,v,v"({total}, {a}, {b})'
@@ -253,7 +253,7 @@ def narrow(x: Value, offset: int, low: int, high: int, dtype: DType) -> Value:
 
 
 def _pack(parts: list[Value], offset: int, dtype: DType) -> Value:
-    """Up to four registers into one. The instructions work within each 16 bytes, so a shuffle restores the order."""
+    """Pack up to four registers into one. Packing works within each 16 bytes, so a shuffle restores the order."""
     code, width = parts[0].code, parts[0].lanes
 
     def pack(name: str, result: DType, pair: list[Value]) -> Value:
@@ -266,7 +266,7 @@ def _pack(parts: list[Value], offset: int, dtype: DType) -> Value:
 
 
 def rescale_neon(x: Value, multiplier: Value, shift: Value, signed: bool, may_not_shift: bool) -> Value:
-    """TFLite's two roundings, for a `shift` of 0 or less. The instruction takes halves up, so negatives lose 1."""
+    """TFLite's double rounding, for `shift` ≤ 0. The instruction rounds halves up, so negatives subtract 1 first."""
     if x.lanes > 4:
         parts = zip(x.parts(4), multiplier.parts(4), shift.parts(4), strict=True)
         return join([rescale_neon(*part, signed, may_not_shift) for part in parts])
@@ -301,7 +301,7 @@ def product_lanes(target: Target, lanes: int) -> tuple[range, range]:
 
 
 def as_multipliers(target: Target, values: Array) -> Array:
-    """Half a register of multipliers, as the whole one of int32 that `widening_products` takes."""
+    """Lay out half a register of multipliers as the full int32 register that `widening_products` takes."""
     return (np.repeat(values, 2, -1) if target.architecture == "x86_64" else np.tile(values, 2)).astype(np.int32)
 
 
@@ -373,12 +373,12 @@ def _lookup_neon(table: Pointer, index: Value) -> Value:
 
 
 def round_to_int32(x: Value) -> Value:
-    """To the nearest, for floats that int32 can hold."""
+    """Round to the nearest integer. The floats must fit int32."""
     return x.code.call(f"llvm.lrint.v{x.lanes}i32.v{x.lanes}f32", INT32, x.lanes, x)
 
 
 def round_away_to_int32(x: Value) -> Value:
-    """On Arm: with halves away from zero. LLVM would round and convert in two instructions."""
+    """On Arm: round halves away from zero, and convert. LLVM would take two instructions."""
     parts = x.padded(-(-x.lanes // 4) * 4).parts(4)
     return join([x.code.call("llvm.aarch64.neon.fcvtas.v4i32.v4f32", INT32, 4, part) for part in parts]).part(
         0, x.lanes
@@ -386,11 +386,11 @@ def round_away_to_int32(x: Value) -> Value:
 
 
 def pause(code: Code) -> None:
-    """Wait for some tens of nanoseconds in a spin loop, so that a count of spins stands for a time."""
+    """Wait some tens of nanoseconds in a spin loop, so that a count of spins measures time."""
     if code.target.architecture == "x86_64":
         code.perform("llvm.x86.sse2.pause")
         return
-    # Arm's `yield` takes no time, so this watches the system's timer. `isb` lets the pipeline rest between readings.
+    # Arm's `yield` takes no time, so poll the system timer. `isb` idles the pipeline between readings.
     ticks = _system_register(code, "cntfrq_el0").apply("divide", _PAUSES_PER_SECOND) + 1
     start = _system_register(code, "cntvct_el0")
     with code.repeat() as wait:
@@ -423,7 +423,7 @@ def set_float_mode(mode: Value) -> None:
 
 @contextlib.contextmanager
 def rounding_down(code: Code) -> Iterator[None]:
-    """On x86: for float arithmetic, and for `round_to_int32`."""
+    """On x86: make float arithmetic and `round_to_int32` round down."""
     before = float_mode(code)
     set_float_mode(before & ~0x6000 | 0x2000)
     yield
@@ -432,7 +432,7 @@ def rounding_down(code: Code) -> Iterator[None]:
 
 @contextlib.contextmanager
 def rounding_to_nearest(code: Code) -> Iterator[None]:
-    """Whatever the calling program has chosen. Nearly all have chosen this, and then the slow write is left out."""
+    """Round to nearest, whatever mode the caller set. The slow write is skipped if that is already the mode."""
     before, field = float_mode(code), 0xC00000 if code.target.is_arm else 0x6000
     differs = (before & field).apply("not_equal", 0)
     with code.when(differs):

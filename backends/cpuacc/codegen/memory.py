@@ -9,7 +9,7 @@ from .vector import BOOL, FLOAT32, INT32, Index, Pointer, Value, join, minimum, 
 LINE_BYTES, _PAGE_BYTES, _STREAM_PAGES = 64, 4096, 8
 _PAGES_AHEAD = 6
 STREAM_WINDOW_BYTES = _STREAM_PAGES * _PAGE_BYTES
-MAX_SHUFFLED_STRIDE = 4  # up to here, loading all that lies between and picking lanes beats a gather
+MAX_SHUFFLED_STRIDE = 4  # up to this stride, a contiguous load and a shuffle beat a gather
 
 
 def first_lanes(like: Pointer | Value, count: int, lanes: int) -> Value:
@@ -18,7 +18,7 @@ def first_lanes(like: Pointer | Value, count: int, lanes: int) -> Value:
 
 
 def load(pointer: Pointer, count: int, lanes: int) -> Value:
-    """`count` consecutive elements, and zeros in the lanes that are left."""
+    """Load `count` consecutive elements, with zeros in the remaining lanes."""
     code = pointer.code
     if count == power_of_two(count) or count % code.target.lanes == 0 or not code.target.has_masks:
         return pointer.load(count).padded(lanes)
@@ -37,7 +37,7 @@ def load_where(pointer: Pointer, mask: Value | None, lanes: int, otherwise: floa
 
 
 def store(pointer: Pointer, value: Value, count: int) -> None:
-    """The first `count` lanes, to consecutive elements."""
+    """Store the first `count` lanes to consecutive elements."""
     code = pointer.code
     if count == power_of_two(count) or count % code.target.lanes == 0 or not code.target.has_masks:
         pointer.store(value.part(0, count))
@@ -91,7 +91,7 @@ def gather(pointer: Pointer, offsets: Value) -> Value:
 def gather_nearby(pointer: Pointer, offsets: Value) -> Value:
     """A gather of 32-bit elements with AVX-512, whose offsets are likely to rise slowly, as those of a resize do.
 
-    If so, loading all that lies between the first and the last and picking lanes is several times faster.
+    If they do, loading the whole range and permuting its lanes is several times faster.
     """
     code, width = pointer.code, pointer.code.target.lanes
     if offsets.lanes > width:
@@ -111,13 +111,13 @@ def gather_nearby(pointer: Pointer, offsets: Value) -> Value:
 
 
 def picked(first: Value, index: Value, *second: Value) -> Value:
-    """Lanes of one AVX-512 register of floats, or of two, by the lowest bits of the index."""
+    """Permute one or two AVX-512 registers of floats, by the lowest bits of each index."""
     name = "llvm.x86.avx512." + ("vpermi2var.ps.512" if second else "permvar.sf.512")
     return first.code.call(name, FLOAT32, first.lanes, first, index, *second)
 
 
 def prefetch(pointer: Pointer, for_writing: bool = False, first_cache: bool = False) -> None:
-    """Ask for a line to be brought to the second cache, or to the first. Any address is harmless."""
+    """Prefetch a cache line into L2, or into L1. An invalid address is harmless."""
     pointer.code.perform("llvm.prefetch.p0", pointer, f"i32 {for_writing:d}", f"i32 {2 + first_cache}", "i32 1")
 
 
@@ -127,22 +127,22 @@ def prefetch_run(first: Pointer, count: int, first_cache: bool = False) -> None:
 
 
 def prefetch_page(pointer: Pointer) -> None:
-    """Ask for the first line of a page, so that its address is translated early. That takes several reads of memory."""
+    """Prefetch a page's first line, so that the slow page-table walk happens early."""
     prefetch((pointer.address() & -_PAGE_BYTES).pointing_to(pointer.dtype))
 
 
 def start_stream(first: Pointer) -> None:
-    """Before a stream is read: ask at once for the pages that `prefetch_stream` comes too late for."""
+    """Before reading a stream, prefetch its first pages, which `prefetch_stream` does not cover."""
     for page in range(_PAGES_AHEAD if first.code.target.is_recent_zen else 0):
         prefetch(first.cast("u1").moved(page * _PAGE_BYTES))
 
 
 def prefetch_stream(position: Pointer, end: Pointer) -> None:
-    """For a reader that calls it once for each line up to `end`, and finds them all fetched when it gets there.
+    """Prefetch ahead of a sequential reader, which calls this once for each cache line up to `end`.
 
-    A Zen 3 core gets half as much again from memory if it reads several pages in turns. So the lines of the next window
-    are asked for across its pages. That nearly halves the speed of a Zen 5, so it asks in order.
-    So does Arm, whose narrow cores would spend a third of their instructions on these addresses.
+    A Zen 3 core gets 1.5 times the bandwidth if it interleaves several pages, so the next window's lines are prefetched
+    across its pages. That nearly halves the speed of a Zen 5, which therefore prefetches in order. So does Arm, whose
+    narrow cores would spend a third of their instructions on these addresses.
     """
     if position.code.target.is_arm:
         prefetch(position.cast("u1").moved(_PAGE_BYTES))

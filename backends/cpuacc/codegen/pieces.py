@@ -22,7 +22,7 @@ def by_register(function: Callable[..., Value], *operands: Value) -> Value:
 
 
 def looked_up(table: Array, index: Value) -> Value:
-    """From 16 or 32 entries, by the lowest bits of the index."""
+    """Look up a table of 16 or 32 entries, by the lowest bits of the index."""
     code = index.code
     first, *second = (code.vector(half, FLOAT32) for half in table.reshape(-1, 16).tolist())
     return by_register(lambda part: picked(first, part, *second), index.bitcast(INT32))
@@ -38,7 +38,7 @@ def times_power_of_two(x: Value, exponent: Value) -> Value:
 
 
 def rough_reciprocal(x: Value) -> Value:
-    """To 14 bits."""
+    """1 / x, accurate to 14 bits."""
     name = "llvm.x86.avx512.rcp14.ps.512"
     return by_register(lambda part: x.code.call(name, FLOAT32, 16, part, part.like(0), "i16 -1"), x)
 

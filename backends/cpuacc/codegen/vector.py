@@ -1,4 +1,4 @@
-"""A typed layer over LLVM's text, so that a kernel reads as loops over vectors.
+"""A typed layer over textual LLVM IR, so that a kernel reads as loops over vectors.
 
 Running a kernel's Python function writes its code. Python numbers become constants of that code, while
 `Code.parameter` and `Code.address` become arguments, so that layers which differ only in those share one kernel.
@@ -25,7 +25,7 @@ from .tiles import Tiles
 
 BOOL, INT8, UINT8, INT16, INT32, INT64 = map(np.dtype, ("?", "i1", "u1", "i2", "i4", "i8"))
 FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("f2", "f4", "f8"))
-SCALAR = 0  # the `lanes` of an index, which is no vector
+SCALAR = 0  # the `lanes` of an index, which is a scalar
 
 # The instruction for floats, for signed integers and for all others.
 _ARITHMETIC = {
@@ -62,7 +62,7 @@ def type_suffix(dtype: DType, lanes: int) -> str:
 
 
 def power_of_two(count: int) -> int:
-    """The least that is not below `count`."""
+    """The least power of two that is at least `count`."""
     return 1 << (count - 1).bit_length()
 
 
@@ -86,11 +86,11 @@ def _lane_list(picks: tuple[int, ...]) -> str:
 
 
 class Value:
-    """A vector, or an index. In arithmetic, numbers and vectors of one lane are spread to fit."""
+    """A vector, or a scalar index. In arithmetic, numbers and one-lane vectors are broadcast."""
 
     __slots__ = ("code", "dtype", "lanes", "source", "text", "type")
     source: Pointer
-    """Only a value that was loaded has one."""
+    """The address that it was loaded from. Only a loaded value has this attribute."""
 
     def __init__(self, code: Code, dtype: DType, lanes: int, text: str) -> None:
         self.code, self.dtype, self.lanes, self.text = code, dtype, lanes, text
@@ -145,7 +145,7 @@ class Value:
         return self ^ -1
 
     def spread(self, lanes: int) -> Value:
-        """An index or a single lane, in every lane."""
+        """Broadcast an index or a single lane to every lane."""
         if lanes == self.lanes:
             return self
         if self.text.startswith("splat"):
@@ -188,7 +188,7 @@ class Value:
         return Pointer(self.code, UINT8 if dtype == BOOL else dtype, self.code.assign(f"inttoptr {self} to ptr"))
 
     def shuffle(self, picks: Sequence[int], other: Value | None = None) -> Value:
-        """Lanes by number; those of `other`, which is as long, are numbered after ours."""
+        """Pick lanes by number. The lanes of `other`, which has the same length, are numbered after ours."""
         picks = tuple(picks)
         if picks == tuple(range(self.lanes)):
             return self
@@ -204,7 +204,7 @@ class Value:
         return [self.part(start, lanes) for start in range(0, self.lanes, lanes)]
 
     def padded(self, lanes: int) -> Value:
-        """With zeros in further lanes."""
+        """Extend to `lanes` lanes with zeros."""
         if lanes == self.lanes:
             return self
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], self.like(0))
@@ -214,9 +214,9 @@ class Value:
         return self.code.call(f"llvm.vector.reduce.or.{type_suffix(BOOL, self.lanes)}", BOOL, SCALAR, self)
 
     def again(self) -> Value:
-        """A constant that was loaded, for an instruction that overwrites its register.
+        """A loaded constant, for use by an instruction that overwrites its register.
 
-        On Arm it is loaded again, since to copy a register takes a turn of the multiplying pipelines.
+        On Arm it is loaded again, since a register copy would occupy a multiply pipeline.
         """
         if not self.code.target.is_arm:
             return self
@@ -226,7 +226,7 @@ class Value:
         return self.code.constant(number, self.dtype, self.lanes)
 
     def intrinsic(self, name: str, *others: Operand, flags: str = "") -> Value:
-        """One of LLVM's own functions, whose operands and result have one type."""
+        """Call an LLVM intrinsic whose operands and result all have the same type."""
         values: Sequence[Any] = self, *others
         for other in others:
             if type(other) is not Value or other.lanes != self.lanes:
@@ -283,7 +283,7 @@ def lesser(a: Index, b: Index) -> Index:
 
 
 def join(values: Sequence[Value]) -> Value:
-    """Vectors end to end."""
+    """Concatenate vectors."""
     if len(values) == 1:
         return values[0]
     half = 1 << (len(values) - 1).bit_length() - 1
@@ -346,19 +346,19 @@ class Address(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Stands for the status number of a message."""
+    """A placeholder for the status code of an error message."""
 
     message: str
 
 
 class Kernel(NamedTuple):
-    """Stands for the address of the function that has this LLVM text."""
+    """A placeholder for the address of the function with this LLVM IR."""
 
     source: str
 
 
 Argument = int | Address | Failure | Kernel
-STATUS = Storage(8)  # stands for the word in which a run records a failure
+STATUS = Storage(8)  # a placeholder for the word in which a run records a failure
 
 
 class Code:
@@ -398,7 +398,7 @@ class Code:
         return name
 
     def assign_once(self, instruction: str) -> str:
-        """For an instruction without effects. LLVM would merge its repeats in a block, but takes time for each."""
+        """Emit a pure instruction once per block. LLVM would merge the repeats, but each costs compile time."""
         key = self._block, instruction
         return self._assigned.get(key) or self._assigned.setdefault(key, self.assign(instruction))
 
@@ -436,7 +436,7 @@ class Code:
         return index if isinstance(index, Value) else self.constant(index, INT64, SCALAR)
 
     def parameter(self, value: int | Failure) -> Value:
-        """An index that is not part of the code."""
+        """An index that is passed as an argument, so that the code does not depend on its value."""
         return Value(self, INT64, SCALAR, self._argument(value, "i64"))
 
     def address(self, view: View) -> Pointer:
@@ -445,7 +445,7 @@ class Code:
         return Pointer(self, UINT8 if view.dtype == BOOL else view.dtype, base)
 
     def scratch(self, dtype: DTypeLike, count: int) -> Pointer:
-        """Memory of the running thread's own. Only the size asked for last may vary without changing the code."""
+        """Allocate per-thread scratch memory. Only the last allocation's size may vary without changing the code."""
         pointer = Pointer(self, UINT8, "%scratch").moved(self.scratch_bytes).cast(dtype)
         self.scratch_bytes += -(-count * pointer.dtype.itemsize // 64) * 64
         return pointer
@@ -471,7 +471,7 @@ class Code:
 
     @contextlib.contextmanager
     def repeat(self, carry: Sequence[Value] = ()) -> Iterator[Repetition]:
-        """A loop that goes on while the condition which its body leaves in `again` holds."""
+        """A do-while loop. Its body sets `again` to the condition for another iteration."""
         # LLVM would carry a vector whose length is no power of two lane by lane.
         firsts = [value.padded(power_of_two(value.lanes)) if value.lanes else value for value in carry]
         before, head = self._block, self._label()
@@ -492,7 +492,7 @@ class Code:
 
     @contextlib.contextmanager
     def when(self, condition: Value) -> Iterator[None]:
-        """Values made inside cannot be used after it."""
+        """Run the body only if the condition holds. Values made inside cannot be used after it."""
         body, after = self._label(), self._label()
         self._jump(f"br {condition}, label %{body}, label %{after}", body)
         yield

@@ -1,4 +1,4 @@
-"""A shorter way to the same results as TFLite's quantised ADD and SUB.
+"""Computes the same results as TFLite's quantised ADD and SUB in fewer instructions.
 
 Those rescale each 8-bit operand and then the sum, which takes some thirty instructions. But there are only 65,536
 pairs of operands, so a formula (a * m + b * n + c) >> s can be proved against every one of them. For most scales
@@ -19,11 +19,11 @@ from delegate.lowering.expr import clamp
 
 from .recognizers import INT16, INT32, flip, is_byte, is_call, saturation_of, scalar_of
 
-_FINE_BITS = 8  # of a second pair of multipliers, for when 32 bits are too few
+_FINE_BITS = 8  # extra bits in a second pair of multipliers, for when 32 bits are too few
 
 
 def as_linear_sum(expr: Expr, by_bytes: bool) -> Expr:
-    """`by_bytes` is for a CPU that multiplies eight bytes faster than four int32."""
+    """The shorter form of `expr`, if any. `by_bytes` suits a CPU that multiplies 8 bytes faster than 4 int32."""
     saturation = saturation_of(expr)
     if saturation is None or not is_call(saturation.value, "rescale"):
         return expr

@@ -1,4 +1,4 @@
-"""A shorter way to the same integers as QUANTIZE, which divides by a scale and rounds.
+"""Computes the same integers as QUANTIZE, which divides by a scale and rounds, without the division.
 
 With the scale's reciprocal in two parts, x * high + x * low is nearly always the rounded quotient. Both rise with x, so
 they give the same integers if they step up at the same floats. There are few such steps, and each is checked.
@@ -30,8 +30,8 @@ def rounded_to_int32(x: Expr) -> Expr:
 def small_to_int32(x: Expr) -> Expr:
     """Round with halves away from zero, for a float that fits int32 and has at least two bits of fraction.
 
-    Setting the last bit moves a half away from zero, and takes no other float past one. Adding a large power of two
-    then leaves the nearest integer in the lowest bits.
+    Setting the last bit moves an exact half away from zero, and moves no other float across a half. Adding a large
+    power of two then leaves the nearest integer in the lowest bits.
     """
     bits, rounder = np.dtype(f"i{x.dtype.itemsize}"), x.dtype.type(1.5 * 2 ** np.finfo(x.dtype).nmant)
     rounded: Expr = ((x.bitcast(bits) | 1).bitcast(x.dtype) + rounder).bitcast(bits)
@@ -39,7 +39,7 @@ def small_to_int32(x: Expr) -> Expr:
 
 
 def without_division(steps: Expr) -> Expr:
-    """For a bounded quotient that is then rounded, on a target whose `multiply_add` rounds once."""
+    """Replace the division in a bounded quotient that is then rounded. Needs a fused `multiply_add`."""
     bounded = bounded_of(steps)
     if bounded is None or not is_call(bounded[0], "divide"):
         return steps
@@ -52,7 +52,7 @@ def without_division(steps: Expr) -> Expr:
 
 @functools.lru_cache(256)
 def reciprocal(scale: float, most: float) -> tuple[float, float] | None:
-    """The two parts, if they are right for quotients up to `most`. Both are positive, so that infinity stays one."""
+    """1 / scale as (high, low), if exact for quotients up to `most`. Both are positive, to preserve infinity."""
     if not 2.0**-60 < scale < 2.0**60:
         return None
     high = np.float32(1 / scale)

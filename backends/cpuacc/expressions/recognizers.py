@@ -1,4 +1,4 @@
-"""Recognises the shapes that lowering gives to expressions."""
+"""Recognises the patterns that lowering produces in expressions."""
 
 from __future__ import annotations
 
@@ -125,7 +125,7 @@ def bounded_of(expr: Expr) -> tuple[Expr, float, float] | None:
 
 
 def quantization_of(expr: Expr) -> Saturation | None:
-    """QUANTIZE bounds its floats before it rounds them and adds the zero point. So saturating changes nothing."""
+    """Recognise QUANTIZE as a Saturation. It clamps its floats before rounding, so saturating changes nothing."""
     if not (is_call(expr, "cast") and is_byte(expr) and is_call(expr.args[0], "add")):
         return None
     steps, zero_point = expr.args[0].args[0], scalar_of(expr.args[0].args[1])

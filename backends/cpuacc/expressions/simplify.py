@@ -1,4 +1,4 @@
-"""Rewrites an expression into the forms for which vector code is short. Only GELU and ELU change by a bit."""
+"""Rewrites an expression into forms with short vector code. Only GELU and ELU do not stay bit-exact."""
 
 from __future__ import annotations
 
@@ -86,13 +86,13 @@ class Lookup(Load):
 
 
 class Upcoming(Load):
-    """Fetches its place into the cache, and has no value. The place need not exist."""
+    """A prefetch of its address, which need not be valid. It has no value."""
 
     __slots__ = ()
 
 
 class Meanwhile(Expr):
-    """Its first argument. The others are `Upcoming`."""
+    """The value of its first argument. The other arguments are `Upcoming` prefetches."""
 
     __slots__ = ()
 
@@ -109,11 +109,11 @@ def simplify(root: Expr, target: Target) -> Expr:
 
 
 def _collapse_tables(root: Expr, fast_tables: bool) -> Expr:
-    """Make one table of any chain that leads from one byte to another, if it is long or has a table already."""
+    """Replace each byte-to-byte chain of operations by one table, if it is long or already has a table."""
     order = list(walk(root))
     if sum(map(is_byte, order)) < 2:
         return root
-    source: dict[Expr, Expr | None] = {}  # the one node that decides each; constants are left out
+    source: dict[Expr, Expr | None] = {}  # the single node that each depends on; constants are left out
     for expr in order:
         sources = {source[arg] for arg in expr.args if arg in source}
         fixed = not isinstance(expr, Require) and (not isinstance(expr, Load) or (is_fixed(expr)))
@@ -215,7 +215,7 @@ def _rescale(expr: Call) -> Expr:
 
 
 def _rescale_double(expr: Call) -> Expr:
-    """A scale under 1/2 cannot take an int32 to the function's bounds."""
+    """Drop the clamp if all scales are under 1/2, since no int32 can then reach its bounds."""
     x, bits = expr.args
     if x.dtype != INT32 or not isinstance(bits, Load) or bits.args or not bits.view.is_constant:
         return expr
@@ -235,7 +235,7 @@ _RULES: dict[str, Callable[[Call], Expr]] = {
 
 
 def _recognize(expr: Expr, target: Target) -> Expr:
-    """The forms that `_rewrite` would take apart."""
+    """Recognise the patterns that `_rewrite` would destroy, so this runs first."""
     if isinstance(expr, Load) and is_byte_table(expr):
         return Lookup(expr.view, expr.args[0].args[0])
     for name, argument_of in ("gelu", gelu_of), ("elu", elu_of), ("rsqrt", rsqrt_of):  # functions of this backend alone

@@ -1,8 +1,8 @@
-"""Depthwise convolution, in rounds of a few pixels of one row and one block of channels.
+"""Depthwise convolution. Each round computes a few pixels of one row, for one block of channels.
 
-Where the registers hold a block's weights, a whole row goes by them. Otherwise each round takes the blocks in turn,
-so that memory is read in its order, and loads the weights for one row of the window at a time. On Arm, rounds also take
-the blocks in turn where the window's rows would not stay in the first cache.
+If a block's weights fit in registers, they stay there for a whole row. Otherwise each round loops over the blocks, so
+that memory is read in order, and loads the weights for one row of the window at a time. On Arm, rounds also loop over
+the blocks if the window's rows would not fit the L1 cache.
 
 Each column of the input is loaded once and added to every output that sees it. Where the dot instruction sums
 several products in a lane, the rows of the window are interleaved to be that group. Padding costs nothing: rows
@@ -34,16 +34,16 @@ from .evaluator import lanes_for
 from .loop_nest import Cursor, Tasks, Tiling, Work, axis_at, move, start
 from .packing import Blocks, aligned_constant, pack_tables
 
-FIRST_ROW = Storage(0)  # stands for the number of a strip's first row, which is passed as its address
+FIRST_ROW = Storage(0)  # a placeholder whose address is the number of a strip's first row
 MOST_EDGE_PIXELS = 8
 MOST_TAPS = 64  # beyond this the weights do not nearly fit in registers, and the code grows long
 _PRODUCTS_PER_ROUND = 200  # with fewer, a large window leaves too few sums to work on side by side
-_MOST_SUMS = 8  # of a round; one more at the end of a row
+_MOST_SUMS = 8  # per round; one more at the end of a row
 _LONGEST_ROW_BYTES = 512 << 10
 _WORKING_REGISTERS = 12  # for sums, inputs and the epilogue
 _FEWEST_TASKS = 16
-_ARM_CACHED_BYTES = 24 << 10  # of the first cache, for the rows that each block of channels goes through again
-_MOST_PAIRED_TAPS = 9  # whose weights still fit the registers
+_ARM_CACHED_BYTES = 24 << 10  # the L1 budget for the rows that each block of channels reads again
+_MOST_PAIRED_TAPS = 9  # the most whose weights still fit the registers
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -63,9 +63,9 @@ class _Strip:
     cursor: Cursor
     rows: list[Pointer]
     weight: Callable[[int, int, int, int], Value]
-    """By register, part, group of rows and column."""
+    """Loads a weight, given its register, part, group of rows and column."""
     table: Callable[[int, int], Value]
-    """By register and row. Row 0 is what the sums start from."""
+    """Loads a table entry, given its register and row. Row 0 holds the sums' initial values."""
 
 
 class _Sum:
@@ -199,13 +199,13 @@ class DepthwiseWriter:
         ]
 
     def _rounds(self) -> Iterator[_Round]:
-        """The left edge, whole rounds of pixels that see no padding, and what is left. Each comes inside its loop."""
+        """Yield the left edge, the whole rounds that touch no padding, and the rest, each from inside its loop."""
         window, count = self.primitive.windows[1], self.pixels.extent
         together = self.epilogue.pixels_together(self.blocks.lanes, self.code.target)
         size = _MOST_SUMS // self.vectors
         if self.holds_weights:
             size = min(max(_PRODUCTS_PER_ROUND // math.prod(self.weights.shape[1:5]) // together, 1) * together, 8)
-        if is_open(count):  # the padding is written out, and the last round moves back
+        if is_open(count):  # the input is already padded, and the last round overlaps the one before
             tiling = Tiling(self.pixels, self.code.tiles.length(count, size))
             with self.code.loop(0, tiling.count) as loop:
                 yield _Round(range(tiling.size), tiling.first(self.code, loop.index))
@@ -225,7 +225,7 @@ class DepthwiseWriter:
             yield _Round(pixels, end, rounds * size)
 
     def _parts(self, pixels: range, size: int) -> list[range]:
-        """Held weights finish one pixel after another. Otherwise the sums of a whole round need registers."""
+        """Split pixels so that their sums fit in registers. With held weights, pixels finish one by one, so all fit."""
         count = min(len(pixels), 1) if self.holds_weights else -(-len(pixels) // (size + 1))
         return [pixels[len(pixels) * part // count : len(pixels) * (part + 1) // count] for part in range(count)]
 
@@ -263,7 +263,7 @@ class DepthwiseWriter:
                 ready = []
 
     def _interleaved(self, rows: list[Pointer]) -> list[Value]:
-        """For each register of channels, a group with one element of each row. No rows stand for padding."""
+        """For each register of channels, a group with one element of each row. Empty `rows` means padding."""
         group, lanes = self.dot.group, self.blocks.lanes
         if not rows:
             return [
@@ -290,7 +290,7 @@ class DepthwiseWriter:
         return join(sums).part(0, lanes_for(self.blocks.size, self.code.target))
 
     def _registers(self, address: Pointer, packed: View, axes: int, block: Index) -> Callable[..., Value]:
-        """Gives a block's registers by their next `axes` indices. Each is loaded once: now, or at its first use."""
+        """A loader of a block's registers by their next `axes` indices. Each is loaded once: now, or on first use."""
         own, lanes = address.moved(block * packed.strides[0]), packed.strides[axes]
 
         @functools.cache
@@ -314,7 +314,7 @@ class DepthwiseWriter:
     def _pack_weights(self) -> View:
         """[blocks, registers, parts, groups of rows, columns, lanes, group].
 
-        A weight that the dot's type cannot hold, as uint8 less its zero point, is the sum of several parts.
+        A weight that the dot's type cannot hold, such as uint8 minus its zero point, is the sum of several parts.
         """
         group, rest = self.dot.group, self.centered
         parts: list[Array] = []

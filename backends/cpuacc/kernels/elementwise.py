@@ -18,8 +18,8 @@ from .evaluator import Evaluator, Formula
 from .loop_nest import SINGLE, Axis, Tasks, Tiling, Work, axes_of, move, start
 from .transposing import find_crossing, write_transposing
 
-_PREFETCHING_INSTRUCTIONS = 7  # with fewer, the core itself looks far enough ahead
-_LEAST_COPY_BYTES = 256 << 10  # less is likely to stay in the second cache, where a loop is as fast
+_PREFETCHING_INSTRUCTIONS = 7  # with fewer, out-of-order execution reads far enough ahead
+_LEAST_COPY_BYTES = 256 << 10  # a smaller copy is likely to stay in L2, where a loop is as fast
 _LEAST_RUN_BYTES, _MOST_RUN_BYTES = 4 << 10, 128 << 10
 
 
@@ -38,7 +38,7 @@ def write_map(code: Code, primitive: Map | Scatter) -> Work:
     if not scatter and axes and _is_long_copy(value, axes[-1], output):
         return _write_copy(code, axes, value, output)
 
-    # A vector is stored to one place.
+    # A vector is stored contiguously, so the scatter's offset must not vary along its axis.
     possible = [axis for axis in axes if not (offset and offset.root in offset.varying(axis))]
     along = min(reversed(possible), key=lambda axis: cycles_along(axis, [value], output, target), default=SINGLE)
     *outer, rows = [SINGLE, *(axis for axis in axes if axis is not along)]
@@ -85,7 +85,7 @@ def _is_long_copy(value: Formula, along: Axis, output: View) -> bool:
 
 
 def _write_copy(code: Code, axes: list[Axis], value: Formula, output: View) -> Work:
-    """The C library knows the CPU's best way, which need not first read the lines that it overwrites."""
+    """Copy with `memmove`, which knows the CPU's best method and can avoid reading the lines that it overwrites."""
     assert isinstance(value.root, Load)
     *outer, along = axes
     width = output.dtype.itemsize
@@ -104,7 +104,7 @@ def _write_copy(code: Code, axes: list[Axis], value: Formula, output: View) -> W
 
 
 def _write_in_order(code: Code, scatter: Scatter) -> Work:
-    """A scatter whose positions may meet in one element. It is a single task, and its tiles do not overlap."""
+    """A scatter whose positions may collide. It runs as a single task, and its tiles do not overlap."""
     output, target = scatter.output, code.target
     before = Load(output, scatter.offset)
     after = scatter.combined(before) if isinstance(scatter, CombiningScatter) else scatter.value + before
@@ -131,7 +131,7 @@ def _write_in_order(code: Code, scatter: Scatter) -> Work:
 def cycles_along(
     axis: Axis, formulas: Sequence[Formula], output: View | None, target: Target, setup: float = 3
 ) -> float:
-    """Roughly what one element costs if vectors run along this axis. A row takes `setup` more."""
+    """Estimate the cycles per element if vectors run along this axis. Each row adds `setup` cycles."""
     stride = axis.stride(output) if output else 0
     shuffled = target.has_masks and 1 < example(stride) <= MAX_SHUFFLED_STRIDE
     lanewise = sum(formula.lanewise_steps(axis) for formula in formulas) + (stride not in (0, 1) and not shuffled)
@@ -142,7 +142,7 @@ def cycles_along(
 
 
 def tile_size(code: Code, axis: Axis, formulas: Sequence[Formula], output: View | None) -> int:
-    """Several registers at a time: four make one register of bytes, and two or more hide each other's latency."""
+    """Elements per tile. It is several registers: four pack into one of bytes, and two or more hide latency."""
     target = code.target
     awkward = any(formula.lanewise_steps(axis) for formula in formulas) or (
         output and axis.stride(output) not in (0, 1)

@@ -82,16 +82,16 @@ class Formula:
 
     def __init__(self, expr: Expr, target: Target) -> None:
         self.has_short_sums = False
-        """Whether the accumulator is known to fit int16, so that it needs no saturation on its way there."""
+        """Whether the accumulator is known to fit int16, so that narrowing it needs no saturation."""
         self.root = simplify(expr, target)
         self.order = list(walk(self.root))
         self.views = list(dict.fromkeys(load.view for load in loads(self.root)))
         self.has_bytes = any(expr.dtype.itemsize == 1 for expr in self.order if expr.dtype != BOOL)
         self.has_floats = any(expr.dtype.kind == "f" or is_call(expr, "rescale_double") for expr in self.order)
         self.has_long_chains = any(is_call(expr, name) for expr in self.order for name in ("logistic", "tanh"))
-        """Whether each instruction waits for the last, up to a division."""
+        """Whether it has a long dependency chain that ends in a division."""
         self.instructions = sum(map(_instructions, self.order))
-        """Roughly, for one register of results."""
+        """An estimate of the instructions per register of results."""
         self._target = target
 
     @property
@@ -101,7 +101,7 @@ class Formula:
         return users[0].offset if len(users) == 1 and isinstance(users[0], Narrow) else 0
 
     def omit_zero_point(self) -> None:
-        """For an accumulator that has it already."""
+        """Stop adding the zero point, because the accumulator already includes it."""
 
         def omitted(expr: Expr) -> Expr:
             if isinstance(expr, Narrow) and isinstance(expr.args[0], Accumulator):
@@ -175,7 +175,7 @@ class Evaluator:
                 self.known[expr] = self._node(expr, [self.known[arg] for arg in expr.args])
 
     def prefetch(self, formula: Formula) -> None:
-        """The large views that the loops read in order. Arithmetic keeps the core itself from looking far ahead."""
+        """Prefetch the large views that are read in order. Heavy arithmetic stops the core from reading far ahead."""
         for view in formula.views if self.code.target.is_recent_zen else ():
             nbytes = example(view.without_repeats().size) * view.dtype.itemsize
             if self.axis.stride(view) == 1 and view.without_repeats().is_dense and nbytes >= _STREAM_BYTES:
@@ -254,7 +254,7 @@ class Evaluator:
         is_table = is_fixed(load) and view.dtype == INT32 and not view.offset and view.storage.nbytes == 256 * 4
         if is_table and self.code.target.is_recent_zen and self.code.target.has_masks and offset.lanes % 16 == 0:
             return lookup_words(self.cursors[0][view], offset)
-        # The spare lanes may hold anything, so they fetch what the last real one does.
+        # The spare lanes may hold any offset, so make them repeat the last real lane.
         real = [min(lane, self.count - 1) for lane in range(self.width)]
         parts = []
         for cursor, part in zip(self.cursors, offset.parts(self.width), strict=True):
@@ -300,7 +300,7 @@ class Evaluator:
 def _is_plain_clamp(call: Call) -> bool:
     """Whether Arm's `fmax` or `fmin` can replace comparing and selecting. They differ only between 0 and -0.
 
-    The reference's sums start from 0, so they are never -0, even with another term.
+    The reference's sums start from 0, so they are never -0, even after another term is added.
     """
     if call.function not in ("minimum", "maximum") or call.dtype not in (FLOAT16, FLOAT32):
         return False
@@ -349,7 +349,7 @@ def _rescale(x: Value, multiplier: int, right: int) -> Value:
         factor = x.code.constant(multiplier, INT32, width)
         pairs = (widening_products(part, (factor, factor)) for part in x.parts(width))
         high = join([halves(((a + 2**30) << 1, (b + 2**30) << 1), high=True) for a, b in pairs])
-    # Halves go away from zero: less 1 if negative, then halves upwards, in two shifts so that nothing overflows.
+    # Round halves away from zero: subtract 1 if negative, then round halves up, in two shifts to avoid overflow.
     return (((high + (high >> 31)) >> (right - 1)) + 1) >> 1 if right else high
 
 

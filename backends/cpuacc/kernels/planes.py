@@ -1,6 +1,6 @@
 """Float convolutions and pools of images that have their channels first. Vectors run along the rows.
 
-Loads leave out the lanes that lie in the padding, so no padded copy is made. Only AVX-512 does that at no cost.
+Masked loads skip the lanes that lie in the padding, so no padded copy is made. Masks are free only with AVX-512.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ _LONGEST_SIDE = 8
 _LATENCY, _TILE_CYCLES = 4, 20
 
 _Totals = dict[tuple[int, int, int, int], Value]
-"""By output, row, first column and phase."""
+"""Keyed by output, row, first column and phase."""
 _Masks = dict[tuple[int, int, int], Value | None]
-"""By a load's row, column and lanes."""
+"""Keyed by a load's row, column and lanes."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,7 +61,7 @@ class PlaneWindows(Pool):
 
 class Tile(NamedTuple):
     cycles: float
-    """Of the whole primitive."""
+    """The estimate for the whole primitive."""
     outputs: int
     rows: int
     columns: int
@@ -92,7 +92,7 @@ def best_tile(primitive: PlaneWindows, target: Target) -> Tile:
 
 
 def _sources(window: Window, rows: int) -> dict[int, list[tuple[int, int]]]:
-    """For each row of the input that a tile reads: the tile's rows that take it, and with which tap."""
+    """For each input row that a tile reads: the (output row, tap) pairs that use it."""
     takers: dict[int, list[tuple[int, int]]] = {}
     for row, tap in itertools.product(range(rows), range(window.size)):
         takers.setdefault(row * window.stride + tap * window.dilation - window.before, []).append((row, tap))
@@ -177,7 +177,7 @@ class PlaneWriter:
                     totals[key] = add_product(totals[key], pixels, factors[index])
 
     def _span(self, tap: int, first: int) -> tuple[int, int, list[int]]:
-        """The column at which a vector's load starts, its lanes, and those to pick. Taps within a stride share it."""
+        """A load's first column, its lanes, and the lanes to pick. Taps within one stride share the load."""
         across = self.primitive.windows[1]
         steps, shift = divmod(tap * across.dilation, across.stride)
         lanes = max(power_of_two(self.vectors[first] * across.stride), self.code.target.lanes)

@@ -1,4 +1,4 @@
-"""Reduce, with vectors either across the outputs or along what is combined."""
+"""Reduce, with vectors either across the outputs or along the reduced axes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .elementwise import cycles_along, tile_size
 from .evaluator import Evaluator, Formula, lanes_for
 from .loop_nest import SINGLE, Axis, Cursor, Tasks, Tiling, Work, axes_of, move, start
 
-# The new value comes first, so that a NaN is passed over.
+# The new value comes first, so that a NaN is ignored.
 COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add,
     "product": operator.mul,
@@ -71,7 +71,7 @@ class _Reduction:
         cycles, across = cycles_within(within), [SINGLE, *self.kept][-1]
         heavy = self.body.instructions > 16 or self.body.lanewise_steps(within)
         is_short = not is_open(within.extent) and within.extent <= 2 * target.lanes
-        # Memory serves one long stream best.
+        # One long stream gets the most memory bandwidth.
         is_long = self._has_streams(across, within) and example(within.extent) >= _LONG_ROW * target.lanes
         most = code.tiles.length(across.extent, 1 if is_long else 2 if heavy else target.lanes if is_short else 4)
         return self._write(across, 1 << most.bit_length() - 1, cycles, functools.partial(self._within, within))
@@ -81,7 +81,7 @@ class _Reduction:
         return any(across.stride(view) and within.stride(view) for view in self.body.views)
 
     def _widest_tile(self, across: Axis) -> int:
-        """Equal tiles whose totals take up to 3 / 8 of the registers. Memory serves long runs best."""
+        """The size of equal tiles whose totals take up to 3/8 of the registers. Long runs read memory fastest."""
         target = self.code.target
         lanes = target.vector_bytes // min(self.primitive.body.dtype.itemsize, 4)
         most = lanes * target.registers * 3 // 8
@@ -128,7 +128,7 @@ class _Reduction:
         return totals[0]
 
     def _in_chains(self, cursor: Cursor, initial: Value, step: Step) -> Value:
-        """A narrow vector would wait for its own last result, so neighbouring elements go to different totals."""
+        """Spread neighbouring elements over several totals, since one narrow vector would be bound by latency."""
         *outer, last = self.combined or [SINGLE]
         most = (
             1
@@ -177,7 +177,8 @@ class _Reduction:
             last = code.parameter(within.extent - size)
             with code.loop(0, last, size, totals) as loop:
                 loop.carried = add(move(here, within, loop.index), loop.carried, None)
-            # The last vector overlaps the one before. If they are the same, all of it was counted.
+            # The last vector overlaps the one before, so mask off the lanes that were counted, which may be all of
+            # them.
             counted = code.parameter(greatest(-(-within.extent // size), 2) * size - within.extent).cast(INT32)
             return add(move(here, within, last), loop.carried, ~(code.vector(range(size), INT32) < counted))
 
@@ -200,7 +201,7 @@ def _sums_of_eight(x: Value) -> Value:
 
 
 def fold(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:
-    """One lane from each vector. Every step halves the lanes that an output has, for two vectors at once."""
+    """Reduce each vector to one lane of the result. Each step halves the lanes of two vectors at once."""
     rows, width = len(vectors), min(vectors[0].lanes, vectors[0].code.target.lanes)
     vectors = [functools.reduce(combine, vector.parts(width)) for vector in vectors]
     while len(vectors) > 1 or vectors[0].lanes > rows:
@@ -218,9 +219,9 @@ def fold(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Valu
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RaggedReduce(Reduce):
-    """Over windows of two axes, which differ from pixel to pixel. `extents` are the greatest that they can have.
+    """Reduces 2-D windows whose size differs from pixel to pixel. `extents` is the largest window.
 
-    Each element of `rows` and of `columns` moves the body's one load, and is followed by the window's extent.
+    Each entry of `rows` and of `columns` is an offset for the body's one load, followed by the window's extent.
     """
 
     rows: View
@@ -253,7 +254,7 @@ class RaggedReduction(_Reduction):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Redo(Reduce):
-    """Runs only if the int32 `trouble` is set, and then writes over what is there."""
+    """A Reduce that runs only if the int32 flag `trouble` is set, and then overwrites the earlier result."""
 
     trouble: View
 

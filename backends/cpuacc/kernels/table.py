@@ -58,11 +58,11 @@ from .winograd import GuardedTransform, Transform, write_transform
 
 class Facts(NamedTuple):
     write: Callable[[Code, Any], Work] | None
-    """Writes the kernel. It is None if the primitive becomes others first, in `passes` or in `link`."""
+    """Writes the kernel. None if `passes` or `link` first replaces the primitive by others."""
     is_optional: bool = False
     """Whether `lower` must be asked to keep it."""
     batch_rank: int | None = None
-    """From this rank of the output on, its first axis holds independent items, so that a batch can be split."""
+    """If the output has at least this rank, its first axis holds independent items, so a batch can be split."""
     has_epilogue: bool = False
     """Whether a pass may wrap its `value` in further arithmetic, and so change the type of its output."""
     updates_output: bool = False

@@ -7,7 +7,7 @@ for six, which rounds less than ±1 and ±2 do. An axis of one tap has one place
 Floats are kept only where `guard.py` finds them accurate.
 
 Integers take 0, ±1, ±2 and ∞, with G scaled to whole numbers. The transformed 8-bit operands then fit int16, and the
-result is exactly 576 times the plain sum, modulo 2³². That tells the sum, as long as it is within 2²⁵.
+result is exactly 576 times the plain sum, modulo 2³². The sum can be recovered from that if its magnitude is under 2²⁵.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ _NINTH = pow(9, -1, 2**32)  # multiplying by it divides a multiple of 9, even on
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Transform(Primitive):
-    """From tiles [..., rows, columns, channels] to tiles of that size, which is Bᵀ d B, or smaller, which is Aᵀ m A."""
+    """Transforms tiles [..., rows, columns, channels]: by Bᵀ d B if the size is kept, and by Aᵀ m A if it shrinks."""
 
     input: View
     last_row: View | None = None
@@ -55,7 +55,7 @@ class Transform(Primitive):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GuardedTransform(Transform):
-    """Aᵀ m A in floats, with what it takes to compute a tile directly where that would be inaccurate."""
+    """Aᵀ m A in floats, with the operands needed to compute a tile directly if that would be inaccurate."""
 
     patches: View
     """The inputs that each tile's outputs see, as [..., rows, columns, channels]."""
@@ -157,7 +157,7 @@ class _Writer:
         return move(cursor, self.channels.axis, self.channels.first(self.code, block))
 
     def _within(self, cursor: Cursor, axis: int, index: Index) -> Index:
-        """What lies past the image is replaced by the last that is in it."""
+        """Clamp a row or column index to the image."""
         end = self.ends[axis]
         return index if end is None else lesser(index, cursor[end].load().index())
 
@@ -214,7 +214,7 @@ class _Outward(_Writer):
         return [list(row) for row in zip(*columns, strict=True)]
 
     def _store_rows(self, cursor: Cursor, results_of: Callable[[Value, Sequence[Index]], list[Value]]) -> None:
-        """Columns past the image repeat the last that is in it, since an epilogue may refuse any other value."""
+        """Columns past the image repeat the last real one, since any other value might make the epilogue fail."""
         code, together = self.code, self.epilogue.pixels_together(self.lanes, self.code.target)
         columns = [self._within(cursor, 1, column) for column in range(self.width)]
         with code.loop(0, self._within(cursor, 0, self.height - 1) + 1) as loop:

@@ -29,13 +29,13 @@ from .chain_walk import by_plan
 from .strips import Walk, by_walks
 from .versions import Version, one_of
 
-_WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in the second cache
+_WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in L2
 _FEWEST_TILES = 8  # in a strip, since each one reads all the weights
 _FEWEST_STRIPS = 6  # for threads to share them evenly
 
 
 def steps_of(primitive: Primitive, target: Target, is_wanted: int = 1) -> Iterator[Step]:
-    """`is_wanted` is a size. Where it is 0, the steps do nothing."""
+    """The steps that compute a primitive. `is_wanted` may be an open size; where it is 0, they do nothing."""
     if isinstance(primitive, PackedProduct):
         primitive = primitive.unpacked()
     if make_steps := COMPOUND_PRIMITIVES.get(type(primitive)):
@@ -63,7 +63,7 @@ def _factored(product: Product, target: Target) -> tuple[Primitive, Product] | N
 def _versions(
     primitive: Primitive, target: Target, left: int, tiles: Tiles | None, preparation: list[Step]
 ) -> list[Version]:
-    """Those that together serve all sizes at which `left` is 1. Steps that must come first are added to a list."""
+    """Kernel versions that together cover all sizes at which `left` is 1. Preparatory steps are added to a list."""
     _assume_operands(primitive, left)
     versions = []
     while tiles:
@@ -85,7 +85,7 @@ def _versions(
 def _assume_operands(primitive: Primitive, runs: int) -> None:
     """A kernel's loops run at least once, so nothing that it reads may turn out empty. `runs` is 1 or 0.
 
-    What is empty in the example belongs to a loop that does not run, and must then stay so.
+    A view that is empty at the example's sizes belongs to a loop that does not run, and must stay empty.
     """
     for view in (*primitive.reads, primitive.output):
         for count in (*view.shape, view.storage.nbytes):
@@ -149,7 +149,7 @@ COMPOUND_PRIMITIVES: dict[type[Primitive], Callable[[Any, Target], Iterator[Step
     RowGroup: _row_group_steps,
     Shortened: _shortened_steps,
 }
-"""Those that take several kernels. One with a single kernel is a Product, or a row of `kernels.table.PRIMITIVES`."""
+"""The primitives that take several kernels. Any other is a Product, or has a row in `kernels.table.PRIMITIVES`."""
 
 
 def _even_part(extent: int, most: int) -> int:

@@ -17,7 +17,7 @@ from ..kernels.attention import MOST_ROWS, AttentionInParts, RedoneRows, Rounded
 from ..kernels.product.rows import row_length
 
 DenseAlong = Callable[[View, int], View]
-"""Gives a view whose stride along an axis is 1, if need be of a copy that other layers share."""
+"""Returns a view with stride 1 along an axis. If that takes a copy, other layers share it."""
 
 _SHORTEST_PART = 64  # keys; also a whole number of vectors on any target
 _ENOUGH_TASKS = 6
@@ -47,7 +47,7 @@ def _rounding_pays(attention: Attention) -> bool:
 
 
 def _own_batch(attention: Attention) -> list[int]:
-    """The leading extents, with 1 for those along which the keys and the values are shared."""
+    """The batch extents, with 1 where the keys and the values are shared."""
     axes = zip(attention.keys.shape[:-2], attention.keys.strides, attention.values.strides, strict=False)
     return [extent if of_keys or of_values else 1 for extent, of_keys, of_values in axes]
 
@@ -57,7 +57,7 @@ def _rounded(builder: Builder, attention: Attention) -> RoundedAttention:
     keys, values = (x.restride((*batch, *x.shape[-2:]), x.strides) for x in (attention.keys, attention.values))
 
     def bound(kind: Reduction, of_rows: View) -> View:
-        """Over all the rows that share the keys."""
+        """Reduce a bound over all the rows that share the keys."""
         once = of_rows.without_repeats()
         shared = [axis for axis, extent in enumerate((*batch, 1)) if extent == 1 and once.shape[axis] != 1]
         return (builder.reduce(kind, Load(once), once.shape, shared) if shared else once).broadcast_to((*batch, 1))

@@ -1,7 +1,8 @@
-"""Multiplies layers in float16, of which an Arm core with that arithmetic takes twice as many at once.
+"""Runs layers in float16, which doubles the products per instruction on Arm cores that support it.
 
-Fusion hands the conversion of an input to the layer that produces it, so tensors between such layers are float16 too.
-A sum stays in float16 only for `MOST_FLOAT16_PRODUCTS`. A longer one is added up from such parts in float32.
+Fusion moves the conversion of an input into the layer that produces it, so tensors between such layers are float16 too.
+A float16 sum has at most `MOST_FLOAT16_PRODUCTS` products. A longer one is split into such parts, which are added in
+float32.
 """
 
 from __future__ import annotations
@@ -30,11 +31,11 @@ from .winograd_forms import winograd_forms
 ACCURACY = Tolerance(of_largest=0.02, absolute=1e-5)
 _LEAST_CHANNELS = 8  # a register
 _SHORTEST_PART = 32  # with shorter ones, adding them up costs what the products save
-_LARGEST_WEIGHT = 2.0**-10, 2.0**10  # outside this range, the weights or their products would soon leave float16's
+_LARGEST_WEIGHT = 2.0**-10, 2.0**10  # outside this range, weights or products may overflow or underflow float16
 
 
 def is_layer(node: Node[Any]) -> bool:
-    """Other ops that multiply by constants, such as Fourier transforms and recurrent ops, need their precision."""
+    """Whether the node may use float16. Other products, as in Fourier transforms and recurrent ops, need float32."""
     is_product = isinstance(node.op, Convolution | ops.FullyConnected | ops.BatchMatMul)
     return is_product and all(tensor.dtype == FLOAT32 for tensor in node.inputs[:2])
 
@@ -64,7 +65,7 @@ def in_float16(program: Program, target: Target, layers: Collection[str]) -> Pro
 
 
 def _run_of(layer: Conv | MatMul) -> int:
-    """How many of a sum's inputs follow each other in memory."""
+    """How many of a sum's inputs are contiguous in memory."""
     if isinstance(layer, MatMul):
         return layer.input.shape[-1]
     _, _, columns, channels = layer.weights.shape

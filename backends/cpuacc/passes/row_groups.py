@@ -1,6 +1,7 @@
 """Gathers the steps of a softmax or a normalisation, so that they run on a few rows at a time.
 
-Each step is a pass over the rows. A large tensor would leave the cache between them, and threads would meet there.
+Each step is a pass over the rows. Without this, a large tensor would leave the cache between steps, and threads would
+have to synchronise after each.
 """
 
 from __future__ import annotations
@@ -28,10 +29,10 @@ _ROWS_AT_ONCE = 16  # a Reduce of short rows has one in each lane
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RowGroup(Primitive):
-    """Its output is that of its last part. What the others write is read by parts alone."""
+    """Primitives that run strip by strip. Only the last part's output is read from outside the group."""
 
     parts: tuple[Primitive, ...]
-    """Those of the first strip."""
+    """The primitives for the first strip."""
     rows: int
     height: int
 
@@ -95,7 +96,7 @@ def _group_from(start: int, accesses: Accesses, program: Program, sizes: StripSi
 
 
 def _with_prefetches(parts: list[Primitive], height: int) -> tuple[Primitive, ...]:
-    """The step with the most arithmetic fetches the next strip's rows, and the place of this one's results."""
+    """Make the step with the most arithmetic prefetch the next strip's rows, and this strip's output."""
 
     def main_field(part: Primitive) -> str:
         return "body" if isinstance(part, Reduce) else "value"

@@ -1,6 +1,6 @@
 """Keeps 8-bit activations in the type that the dot instruction wants: uint8 on x86, int8 on Arm.
 
-The two differ by 128, which costs nothing where a value is made or used: it joins the zero point.
+The two differ by 128. Converting is free where a value is produced or used, since the 128 joins the zero point.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _OTHER: dict[DType, DType] = {np.dtype(np.int8): np.dtype(np.uint8), np.dtype(np
 
 @block_pass
 def flip_storage(program: Program, wanted: Callable[[Contraction], DType]) -> Program:
-    """Flip the signedness of each temporary that a contraction wants so, if all its readers and writers can adapt."""
+    """Flip the signedness of each temporary for which a contraction wants that, if all its users can adapt."""
     chosen: dict[Storage, DType] = {
         primitive.input.storage: primitive.input.dtype
         for primitive in program.primitives

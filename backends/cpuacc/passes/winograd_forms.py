@@ -20,7 +20,7 @@ from ..kernels.winograd import LARGEST_INTEGER_SUM, transformed_weights
 from ..target import Target
 
 _LEAST_CHANNELS, _LEAST_OUTPUTS = 16, 12  # with fewer, the transforms cost more than they save
-_MOST_PRODUCTS = 0.6  # of the plain ones, counting those of tiles that reach past the image
+_MOST_PRODUCTS = 0.6  # as a share of the plain products, counting tiles that reach past the image
 _LEAST_CHANNELS_ALONG_ONE_AXIS, _MOST_PRODUCTS_ALONG_ONE_AXIS = 48, 0.7  # which saves less, and has less to transform
 _MOST_TAPS = 49  # the guard would overstate the error of a larger window, and seldom keep its sums
 _FEW_TILES, _MANY_TILES = 4, 36
@@ -30,7 +30,7 @@ _LEAST_CHANNELS_BESIDE_BYTES, _WEIGHT_BYTES_PER_TILE_BESIDE_BYTES = 32, 200_000
 
 
 class Form(NamedTuple):
-    """How the method goes along one axis. With dilation, each of that many phases has tiles of its own."""
+    """Winograd's form along one axis. With dilation d, each of the d phases has its own tiles."""
 
     outputs: int
     taps: int
@@ -47,12 +47,12 @@ _ONE_TAP, _THREE_TAPS, _SMALL_THREE_TAPS, _FIVE_TAPS = Form(1, 1), Form(4, 3), F
 
 
 def winograd_forms(conv: Contraction, target: Target) -> Forms:
-    """Those for rows and for columns with which Winograd's method pays, or none."""
+    """The forms for rows and for columns, or () if Winograd's method would not be faster."""
     if not isinstance(conv, Conv) or not conv.weights.is_constant or conv.groups > 1:
         return ()
     if conv.weights.dtype == FLOAT16_BITS:  # `float16.py` has found that faster
         return ()
-    # The batch does not count, so that an item's result does not depend on how many there are.
+    # Ignore the batch size, so that an item's result does not depend on it.
     (_, *extents, outputs), channels = map(example, conv.output.shape), conv.input.shape[3]
     if any(window.stride != 1 for window in conv.windows) or channels < _LEAST_CHANNELS or outputs < _LEAST_OUTPUTS:
         return ()
@@ -95,7 +95,7 @@ def _possible_forms(conv: Conv) -> list[Forms]:
 
 
 def _suits_integers(conv: Conv) -> bool:
-    """Whether the transformed operands fit int16, and the sums can be told from their multiples."""
+    """Whether the transformed operands fit int16, and the sums can be recovered from their wrapped multiples."""
     if conv.input.dtype.itemsize > 1:
         return False
     weights = centered_weights(conv)
@@ -107,6 +107,6 @@ def _suits_integers(conv: Conv) -> bool:
 
 
 def centered_weights(conv: Conv) -> Array:
-    """Less their zero point."""
+    """The weights minus their zero point."""
     weights = conv.weights.array()
     return weights if weights.dtype == FLOAT32 else weights.astype(np.int16) - conv.weight_zero_point

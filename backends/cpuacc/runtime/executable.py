@@ -16,7 +16,7 @@ KernelFunction = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)
 """Makes a function of the code callable from Python."""
 
 PACKED_WEIGHTS: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
-"""Those in use in this process, by a hash of what they were packed from and how, so that a new shape can find them."""
+"""The packed weights in use, by a hash of their source and layout, so that a new shape can reuse them."""
 
 
 class Region(enum.IntEnum):
@@ -32,14 +32,14 @@ class Region(enum.IntEnum):
 
 
 ARENA_HOLE, THREAD_HOLE = -1, -2
-"""In place of a word: the open size is that of the arena, or of a thread's block."""
+"""Used in place of a word's index in `holes`, for the open size of the arena or of a thread's block."""
 
 
 class Sizes(NamedTuple):
     arena_bytes: int
     thread_bytes: int
     least_threads: int
-    """With fewer than these, a run is faster on one. 0 if it always is."""
+    """The fewest threads that are faster than one. 0 if one thread is always fastest."""
 
 
 class Functions(NamedTuple):
@@ -51,7 +51,7 @@ class Functions(NamedTuple):
 
 class Executable(NamedTuple):
     target: str
-    """For messages."""
+    """The target's name, for messages."""
     architecture: str
     required_cpu_bits: list[int]
     image: Image
@@ -62,7 +62,7 @@ class Executable(NamedTuple):
     relocations: bytes
     """Pairs of a word of the data and a Region, whose address the loader adds to that word."""
     messages: tuple[str, ...]
-    """For each status from 1 on."""
+    """The error message for each status from 1 on."""
     steps: bytes
     """JSON, for profiles: each step's label, nodes and multiply-accumulates, and the word that counts its runs."""
     packings: dict[str, int]

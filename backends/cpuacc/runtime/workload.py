@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class _Loaded(Structure):
-    """The start of `executable` in `native/executable.h`."""
+    """The leading fields of `executable` in `native/executable.h`."""
 
     _fields_ = (("data", c_void_p), ("data_size", c_size_t), ("mapped_size", c_size_t), ("run_steps", KernelFunction))
 
@@ -74,7 +74,7 @@ class CpuWorkload(ResizableWorkload):
             raise ExecutionError(entry.explain(status))
 
     def profile(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Timing]:
-        """Times each kernel once on one thread, and counts that for each part of a batch and each turn of a loop."""
+        """Time each kernel once on one thread, and multiply by how often it runs over batch parts and iterations."""
         before = self._data.copy()
         self.run(inputs, outputs)
         steps = json.loads(Executable.from_bytes(self._blobs[0].data.tobytes()).steps)
@@ -86,7 +86,7 @@ class CpuWorkload(ResizableWorkload):
             run_steps(data, first, end, 0)
             return time.perf_counter() - start
 
-        call = min(seconds_for(0, 0) for _ in range(3))  # it must not count again for each turn
+        call = min(seconds_for(0, 0) for _ in range(3))  # the call overhead, counted only once
         for index, (label, nodes, macs, word) in enumerate(steps):
             if runs := int(self._data[word] - before[word]):
                 once = seconds_for(index, index + 1)

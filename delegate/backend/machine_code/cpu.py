@@ -1,4 +1,4 @@
-"""The processors that code is made for, and their features as bits of what a CPU reports to `native/system.c`."""
+"""The CPUs that code is compiled for, and their features as bits of the words that `native/system.c` reads."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Machine(NamedTuple):
     features: tuple[str, ...] = ()
     """LLVM's names for those beyond the architecture's baseline."""
     tuned: bool = False
-    """Whether instructions are chosen and ordered to suit the CPU that compiles them. Others can still run them."""
+    """Whether the code is tuned for the CPU that compiles it. Other CPUs can still run it."""
 
 
 class CpuTarget(NamedTuple):
@@ -61,7 +61,7 @@ class CpuTarget(NamedTuple):
     architecture: str
     required_words: tuple[int, ...]
     key: str
-    """Its part in the keys of the cache."""
+    """Identifies the target in cache keys."""
 
     @property
     def rank(self) -> int:

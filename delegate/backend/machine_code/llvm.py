@@ -1,4 +1,4 @@
-"""Compiles LLVM text. All that we use of llvmlite beyond its documented interface is here and in `old_llvm.py`."""
+"""Compiles LLVM IR. Only this module and `old_llvm.py` use llvmlite's undocumented internals."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LEVELS = {"x86_64": 1, "aarch64": 2}
 
 
 class Compiler:
-    """For one thread. It calls into LLVM only once it is given a module."""
+    """An LLVM compiler for use by one thread. It does not call into LLVM until it is given a module."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
@@ -48,7 +48,7 @@ class Compiler:
             llvm.initialize_native_asmparser()
             target = llvm.Target.from_triple(f"{architecture}-unknown-linux-gnu")
             features = list(self._machine.features)
-            if architecture == "aarch64" and "dotprod" not in features:  # the code may meet a Cortex-A53
+            if architecture == "aarch64" and "dotprod" not in features:  # the code may run on a Cortex-A53
                 features.append("fix-cortex-a53-835769")
             self._target_machines[level] = target.create_target_machine(
                 cpu="x86-64" if architecture == "x86_64" else "generic",
@@ -72,14 +72,14 @@ class Compiler:
 
     @contextlib.contextmanager
     def _parsed(self, source: str, target_machine: Any) -> Iterator[Any]:
-        """The module is freed even after an error. The garbage collector might free its context first, and crash."""
+        """Parse a module, and free it even on error. The garbage collector might free its context first, and crash."""
         source = f"{self._opening_lines}\n{source}\n{self._closing_lines}"
         module = old_llvm.parse(source) if old_llvm.IS_IN_USE else llvm.parse_assembly(source, llvm.create_context())
         with module:
             module.verify()
             if old_llvm.IS_IN_USE:
                 old_llvm.inline(module)
-            elif "alwaysinline" in source:  # code is written as it should run, and needs no other pass
+            elif "alwaysinline" in source:  # the IR is already optimised, and needs no other pass
                 _inline(module, target_machine)
             yield module
 
@@ -91,7 +91,7 @@ def _inline(module: Any, target_machine: Any) -> None:
 
 
 def _emit_object(target_machine: Any, module: Any) -> bytes:
-    """As `TargetMachine.emit_object`, but if possible outside the lock with which llvmlite admits one thread at a time.
+    """Like `TargetMachine.emit_object`, but if possible without llvmlite's global lock, so threads run in parallel.
 
     LLVM needs no lock here, as no other thread has this target machine or the module's context.
     """

@@ -17,8 +17,8 @@ from ..view import View
 
 _HIDING_DISTANCE = 2.0**24  # a key that the masks put this far below another counts as hidden
 _SAFE_SCORE = _HIDING_DISTANCE / 4  # scores up to this size leave a hidden key without weight
-_FEWEST_KEYS_TO_SKIP = 33  # fewer are read in less time than it takes to find the hidden ones
-_MOST_BOUNDED_KEYS = 4  # for each query; more are a cache, whose unfilled part would take too long to read
+_FEWEST_KEYS_TO_SKIP = 33  # reading fewer is faster than finding the hidden ones
+_MOST_BOUNDED_KEYS = 4  # per query; more means a KV cache, whose unfilled part would take too long to read
 
 
 @lowers(ops.Attention)
@@ -66,7 +66,7 @@ def _scaled(x: Expr, gain: float, limit: float) -> Expr:
 
 
 def _safe_product(op: ops.Attention, has_masks: bool) -> float:
-    """Up to this size, a product's score does not overflow, is not clamped, and cannot make up for a mask."""
+    """The largest product whose score does not overflow, is not clamped, and cannot outweigh a mask."""
     safe_score = min(op.score_limit, _SAFE_SCORE if has_masks else -LOWEST_FLOAT)
     return min(max(safe_score / abs(op.scale or 1), 1), -LOWEST_FLOAT)
 
@@ -81,7 +81,7 @@ def _masked(op: ops.Attention, score: Expr, masks: Sequence[View]) -> Expr:
 
 
 def _visible_range(builder: Builder, op: ops.Attention, masks: Sequence[View], length: int) -> list[View]:
-    """The first key of each row that is not hidden, and the end of those. Layers with the same masks share them."""
+    """The start and the end of each row's visible keys. Layers with the same masks share them."""
     if not masks or _is_short(length):
         return [builder.table((), constant(bound, np.int32)) for bound in (0, length)]
     shape = broadcast_shapes((length,), *(mask.shape for mask in masks))
@@ -105,7 +105,7 @@ def _may_outweigh_its_mask(node: Node[ops.Attention]) -> bool:
 
 
 def _widened_for_large_scores(builder: Builder, node: Node[ops.Attention], start: View, stop: View) -> list[View]:
-    """A head gets all keys unless its scores are safe by the bound |q · k| ≤ depth × max(|q|) × max(|k|)."""
+    """Widen a head's range to all keys, unless |q · k| ≤ depth × max(|q|) × max(|k|) shows its scores are safe."""
     queries, keys = map(builder.view, node.inputs[:2])
     shape = (2, *start.shape)  # both ends in one kernel
     largest_query, largest_key = (

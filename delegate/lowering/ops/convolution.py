@@ -22,7 +22,7 @@ from .weighted import Factor, contract, finish, input_factor, output_scales, res
 
 _LANES = 16  # in a wide vector
 _MOST_PHASES = 32  # each phase of a transposed convolution is a kernel to compile
-_ADDING_BYTES = 200  # of weights in a sum that takes as long as storing a result and adding it to the others
+_ADDING_BYTES = 200  # summing this many bytes of weights costs as much as storing and adding a result
 _MOST_OVERLAPS = 32  # storing whole windows takes this many times the output's memory
 _MOST_TAPS_IN_PLANES = 16  # with more taps, the depthwise kernel repays the two transpositions that it needs
 
@@ -101,7 +101,7 @@ def _phase(forward: Window, extent: int, first: int) -> _Phase:
 def _padded_for_all(
     builder: Builder, x: Factor, weights: Factor, choices: list[list[_Phase]]
 ) -> tuple[Factor, list[list[_Phase]]]:
-    """One padded copy of the image, where each phase would make its own."""
+    """Pad the image once for all the phases, instead of once for each."""
     image, kernel, phases = x.view, weights.view, list(itertools.chain(*choices))
     is_finite = kernel.dtype.kind != "f" or (kernel.is_constant and np.isfinite(kernel.array()).all())
     if x.offset is not None or not is_finite or is_open(*image.shape) or not all(p.taps.length for p in phases):
@@ -254,7 +254,7 @@ def _ready(builder: Builder, x: Factor, windows: Sequence[Window]) -> tuple[Fact
     """Make the image's channels dense. Pad it now if its zero point is dynamic, since the primitives cannot."""
     image, (rows, columns) = x.view, windows
     skips_rows = rows.size == 1 < rows.stride and not is_open(*image.shape) and rows.covers(image.shape[1]).all()
-    if skips_rows and rows.outputs and example(image.strides[3]) != 1:  # those need not be transposed
+    if skips_rows and rows.outputs and example(image.strides[3]) != 1:  # skipped rows need not be transposed
         image, windows = image.slice(1, 0, rows.outputs, rows.stride), (replace(rows, stride=1), columns)
     image = builder.channels_last(image)
     if x.offset is not None:

@@ -26,7 +26,7 @@ class CompiledFile:
     targets: list[str]
     """The CPUs that it has code for. A loader takes the first that it can run."""
     options: dict[str, str]
-    """Those that it was compiled with, where they differ from the defaults."""
+    """The options that it was compiled with, where they differ from the defaults."""
     needs_python: str | None
     needs_interpreter: str | None
     model: str | None = None
@@ -34,7 +34,7 @@ class CompiledFile:
     shapes: list[dict[str, list[int | str]]] = field(default_factory=list)
     """Each set of input shapes that it has code for. A range is text, as in "1..16"."""
     inputs: dict[str, str] = field(default_factory=dict)
-    """The type and the quantisation of each, by its name."""
+    """Each input's type and quantisation, by name."""
     outputs: dict[str, str] = field(default_factory=dict)
 
 

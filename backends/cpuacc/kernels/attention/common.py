@@ -1,4 +1,4 @@
-"""What the kernels of attention need."""
+"""Helpers that the attention kernels share."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..reduce import fold
 from ..transposing import transposed
 
 BLOCK = 96
-"""The keys whose softmax is taken at once, on a recent Zen. In `rounded.py` their weights share a step."""
+"""How many keys go through the softmax at once, on a recent Zen. In `rounded.py` their weights share a scale."""
 _SQUARE = 4  # the side of the squares of floats that are transposed in registers
 
 
@@ -56,7 +56,7 @@ class RowsInLanes:
             self[column.index].store(self.code.constant(0, FLOAT32, self.lanes))
 
     def read(self, source: Matrix, ahead: int = 0) -> None:
-        """Fill it with the first rows of a matrix, and any spare lanes with zeros. Fetch the rows so far `ahead`."""
+        """Load a matrix's first rows, with zeros in any spare lanes. Prefetch the rows `ahead` further on."""
         if self.rows < self.lanes:
             self.clear()
         _copy(source._replace(shape=self._matrix.shape), self._matrix, ahead)
@@ -66,7 +66,7 @@ class RowsInLanes:
 
 
 def _copy(source: Matrix, target: Matrix, ahead: int = 0) -> None:
-    """Vectors run along the target's dense axis. The last step along each axis moves back to end with it."""
+    """Copy with vectors along the target's dense axis. The last step on each axis overlaps, to stay in bounds."""
     distance = ahead * source.strides[0]
     if target.strides[0] == 1:
         source, target = source.transposed, target.transposed

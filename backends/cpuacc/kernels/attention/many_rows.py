@@ -1,8 +1,8 @@
 """Attention with a query in each lane, as for a prompt or an encoder.
 
-Keys and values are read one element at a time and spread over the lanes, so they may have any strides and are never
-packed. They come in blocks: each row keeps its greatest score so far, and scales down what it has summed when that
-rises. The masks are dense along the rows.
+Keys and values are read one element at a time and broadcast, so they may have any strides and are never packed. They
+are processed in blocks with an online softmax: each row keeps its greatest score so far, and scales down its sums when
+that rises. The masks are dense along the rows.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class ManyRows(CarefulWriter):
         self.group = 6 if target.registers == 16 and self.lanes > target.lanes else 8
         """How many keys, or columns of values, are taken at once: the registers hold a vector of sums for each."""
         self.block = BLOCK if target.is_recent_zen else BLOCK // 2
-        """How many keys, in whole groups. With their values and scores they stay in the first cache."""
+        """Keys per block, a multiple of `group`. With their values and scores they fit the L1 cache."""
         self.queries, self.sums = (RowsInLanes(code, self.size, n, self.lanes) for n in (self.depth, self.width))
         self.zeros = code.constant(0, FLOAT32, self.lanes)
         self._scores = code.scratch(FLOAT32, (self.block + 2 * self.group) * self.lanes).moved(self.group * self.lanes)
@@ -91,7 +91,7 @@ class ManyRows(CarefulWriter):
         return loop.carried[0]
 
     def _score(self, cursor: Cursor, masks: Cursor, begin: Value, stop: Value, top: Value) -> Value:
-        """Store the scores of a block, and return the greatest so far. The last group of all keys moves back."""
+        """Store a block's scores, and return the greatest so far. The very last group overlaps the one before."""
         code, count = self.code, self.code.tiles.length(self.length, self.group)
         with code.loop(begin, stop, count, [top]) as group:
             key = minimum(code.as_index(group.index), code.parameter(self.length - count))
@@ -105,7 +105,7 @@ class ManyRows(CarefulWriter):
         return group.carried[0]
 
     def _products(self, cursor: Cursor, key: Value, count: int) -> list[Value]:
-        """Of the queries and each of `count` keys."""
+        """The dot products of the queries with each of `count` keys."""
         code, unrolled = self.code, math.gcd(self.depth, 4)
         keys, values = Matrix.of(self.attention.keys, cursor), Matrix.of(self.attention.values, cursor)
         for matrix, distance in (keys, self.block), (values, 0):
@@ -122,13 +122,13 @@ class ManyRows(CarefulWriter):
     def _add_block(
         self, cursor: Cursor, begin: Value, count: Value, top: Value, total: Value, shrinkage: Value
     ) -> Value:
-        """Shrink the sums, and add the block's values to them. Returns the total with the block's powers."""
+        """Rescale the sums, and add the block's weighted values. Returns `total` plus the block's exponentials."""
         total = self._exponentiate(count, top, total)
         self._weigh(cursor, begin, count, shrinkage)
         return total
 
     def _exponentiate(self, count: Value, top: Value, total: Value) -> Value:
-        """Several keys at a time, since each power is a long chain of instructions."""
+        """Exponentiate several keys' scores at a time, to hide the latency of each."""
         lanes = self.lanes * _POWERS_AT_ONCE
         self._scores.moved(count * self.lanes).store(self.code.constant(-math.inf, FLOAT32, lanes - self.lanes))
         with self.code.loop(0, count, _POWERS_AT_ONCE, [total]) as loop:
@@ -139,7 +139,7 @@ class ManyRows(CarefulWriter):
         return loop.carried[0]
 
     def _weigh(self, cursor: Cursor, begin: Value, count: Value, shrinkage: Value) -> None:
-        """Add the values of a block, times their powers, to the sums."""
+        """Add a block's values, weighted by their exponentials, to the sums."""
         values = Matrix.of(self.attention.values, cursor).starting_at(begin, 0)
         for first, places in self._groups_of_columns():
             with self.code.loop(0, count, carry=[place.load(self.lanes) * shrinkage for place in places]) as loop:
@@ -150,7 +150,7 @@ class ManyRows(CarefulWriter):
                 place.store(total)
 
     def _groups_of_columns(self) -> Iterator[tuple[Index, list[Pointer]]]:
-        """The first column and the sums of the whole groups, from within a loop, and then of those that are left."""
+        """Yield each group's first column and sums: in a loop over the whole groups, and then for the remainder."""
         whole = self.width // self.group * self.group
         for start_column, stop, count in (0, whole, self.group), (whole, self.width, self.width - whole):
             if start_column < stop:

@@ -1,11 +1,11 @@
-"""Attention with a query in each lane, whose two products take int16 and so under half the time.
+"""Attention with a query in each lane, whose two products use int16 and so take under half the time.
 
-Each query, key and value is rounded in steps of its own, by `words.py`. So are a row's weights for each block of keys,
-times the steps of their values. The steps are such that no sum can overflow. Two thirds of each sum are factored, as in
-`product/factoring.py`, which in integers is exact.
+`words.py` quantises each query, key and value with its own step (scale). A row's weights, times the steps of their
+values, are quantised for each block of keys. The steps are chosen so that no sum can overflow. Two thirds of each sum
+are factored as in `product/factoring.py`, which is exact in integers.
 
-The error of a score is in proportion to the steps of its query and its key. A row for which that would be too much is
-done in floats. So is one that meets anything which is not finite, since that makes a step NaN or infinite.
+A score's error is proportional to the steps of its query and its key. A row whose error would be too large is computed
+in floats. So is a row with a NaN or infinite operand, which makes a step NaN or infinite.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from .words import THIRD, WEIGHT_NORM, WORD_NORM, add_pair_products, as_pairs, r
 # The standard deviation of a score's error. At this limit, the worst of a million results was off by 0.009 of the
 # largest. It is reached where the scale times the norms of a query and a key is between 150 and 400.
 _MOST_ERROR = 0.0035
-_LEAST_SQUARES = 1e-35  # of a block's weights. It makes up for those that have underflowed.
+_LEAST_SQUARES = 1e-35  # added to the sum of a block's squared weights, to cover those that underflow
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -160,7 +160,7 @@ class ManyRoundedRows(ManyRows):
 
 
 def _without_gain(score: Expr) -> tuple[float, Expr]:
-    """A number that multiplies the product first, and the rest of the score. The queries' steps can then include it."""
+    """Split off a constant that multiplies the product, so that the queries' steps can include it."""
     match [expr for expr in walk(score) if any(isinstance(arg, Accumulator) for arg in expr.args)]:
         case [Call(function="multiply", args=(Accumulator() as product, Constant() as gain)) as scaled]:
             return float(gain.value), transform(score, lambda expr: product if expr is scaled else expr)
@@ -178,7 +178,7 @@ class _Step(NamedTuple):
 
 
 def _without(of_rows: Value, of_factors: Sequence[Pointer]) -> list[Value]:
-    """What factored sums start from, given the own products of both operands."""
+    """The initial values of factored sums: minus both operands' sums of x₀·x₁."""
     negated = 0 - of_rows
     return [negated - place.load(1) for place in of_factors]
 

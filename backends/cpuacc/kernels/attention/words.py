@@ -1,4 +1,4 @@
-"""Rounds the keys and the values of attention to int16, each in steps of its own, for `rounded.py`."""
+"""Quantises each key and value of attention to int16 words with its own step (scale), for `rounded.py`."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ from .common import BLOCK, Matrix, RowsInLanes
 THIRD = BLOCK // 3
 WORD_NORM = 46_000
 """The greatest norm of a rounded query or key. It is the root of 2³¹, less what rounding may add."""
-WEIGHT_NORM, _LARGEST_VALUE = 24_500, 8191  # their sum fits int16, and their product times the root of BLOCK int32
+WEIGHT_NORM, _LARGEST_VALUE = 24_500, 8191  # their sum fits int16, and their product times √BLOCK fits int32
 _LARGEST_WORD = 16_383  # of a query or a key, since two are added
 _LEAST_STEP = 1e-22  # a smaller one might come from squares that have underflowed
 _LEAST_VALUE = 1e-8  # the square of a smaller one's step, times its weight, might underflow
 _ROUNDER = 1.5 * 2**23  # adding it to a small float leaves the nearest integer in the low bits
 _TILE = 16  # keys that are rounded at once
-_TILES_AHEAD = 2  # a cache comes from memory, in pieces that are too short for the CPU to foresee
+_TILES_AHEAD = 2  # tiles to prefetch: the KV cache's runs are too short for the hardware prefetcher
 _LINE = memory.LINE_BYTES // INT32.itemsize
 
 
@@ -66,7 +66,7 @@ class Words(Primitive):
     @classmethod
     def of(cls, keys: View, values: View, start: View, stop: View) -> Words:
         *batch, length, depth = keys.shape
-        # The rows of words are half as long. Both kinds are no power of two apart, and so fall in different sets.
+        # Rows of words are half as long. Neither pitch is a power of two, so that rows map to different cache sets.
         pitch = ((length + length // 32) // (4 * _LINE) + 1) * 4 * _LINE + 2 * _LINE
         output = View.empty((*batch, 4 + depth // 2 + -(-values.shape[-1] // 2), pitch), INT32)
         return cls(output=output, value=Accumulator(INT32), keys=keys, values=values, start=start, stop=stop)
@@ -164,7 +164,7 @@ def _sizes(rows: RowsInLanes) -> tuple[Value, Value]:
 
 
 def steps_and_norms(rows: RowsInLanes) -> tuple[Value, Value]:
-    """For queries and keys. A step is not finite if an element is not, or if its square overflows."""
+    """Each query's or key's step and norm. The step is not finite if an element or its square is not."""
     largest, squares = _sizes(rows)
     by_element = maximum(largest * (1 / _LARGEST_WORD), _LEAST_STEP)
     norms = squares.intrinsic("sqrt")
@@ -172,7 +172,7 @@ def steps_and_norms(rows: RowsInLanes) -> tuple[Value, Value]:
 
 
 def round_factors(rows: RowsInLanes, steps: Value) -> Value:
-    """Round queries or keys in place, with each pair of columns over its first.
+    """Round queries or keys in place. Each pair of columns is packed into the first of the two.
 
     Of each three pairs, the first two are factored. Returns each row's sum of x₀·x₁ over those.
     """
@@ -190,7 +190,7 @@ def round_factors(rows: RowsInLanes, steps: Value) -> Value:
 
 
 def _rounded(x: Value, scale: Value) -> Value:
-    """As int32, of which only the low half counts."""
+    """x·scale, rounded to the int16 in the low half of an int32. The high half is garbage."""
     return x.intrinsic("fmuladd", scale, _ROUNDER).bitcast(INT32)
 
 

@@ -4,9 +4,9 @@ Each row of inputs is rounded to 24-bit integers, on a scale that its largest el
 multiplied by the weights exactly, as three rows. That takes three quarters of the instructions that floats take, and a
 quarter of the memory for the weights.
 
-Rounding costs each input up to 2⁻²⁴ of the largest. As in `factoring.py`, a row takes the plain sums if that may be
-too much: if a few inputs dominate it which a column might ignore, if it is out of proportion to the epilogue's range,
-or if it is not finite.
+Rounding changes each input by up to 2⁻²⁴ of the largest. As in `factoring.py`, a row falls back to plain float sums if
+that may be too much: if it is dominated by a few inputs that a column might ignore, if it is far larger than the
+epilogue's range, or if it is not finite.
 """
 
 from __future__ import annotations
@@ -38,10 +38,10 @@ from .rows import Rows, copy_row, row_length, write_rows
 from .sums import Operands, Sums
 from .tiles import DIGITS
 
-_MIDDLE = 2**23  # which is added to make the digits unsigned
-_SOME_SIZE = _MIDDLE / 32  # of a rounded input, from which on it counts in full against those that dominate
-_SCALES = 1e-20, 1e20  # of a column, within which a sum of digits can be scaled without overflow
-_LEAST_EXPONENT = 30  # of a row, as float32 stores it. The scale of a smaller one would overflow.
+_MIDDLE = 2**23  # added to make the digits unsigned
+_SOME_SIZE = _MIDDLE / 32  # a rounded input of at least this size counts fully as significant
+_SCALES = 1e-20, 1e20  # a column's scale must be in this range, so that scaling cannot overflow
+_LEAST_EXPONENT = 30  # a row's least biased exponent; the scale of a smaller one would overflow
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,11 +49,11 @@ class DigitRows(Rows):
     """Each row has all the low bytes, then the middle and the high ones. If it takes the plain sums, it has floats."""
 
     limits: View
-    """The fewest inputs of some size that a rounded row has, and its greatest element."""
+    """The fewest significant inputs, and the greatest element, that a rounded row may have."""
 
 
 def in_digits(product: Product, target: Target) -> tuple[DigitRows, InDigits] | None:
-    """The two steps that stand in for a product, if the target and the weights allow it."""
+    """The two steps that replace a product, if the target and the weights allow it."""
     with np.errstate(all="ignore"):
         found = _as_integers(as_matrix(product)) if target.has_vnni and math.prod(banks_of(product)) == 1 else None
     if found is None:
@@ -91,7 +91,7 @@ def _whole_lines(depth: int) -> int:
 
 
 def _as_integers(weights: Array) -> tuple[Array, Array] | None:
-    """[columns, depth] as int8 and a scale for each column, if that is what the floats were made of."""
+    """Recover int8 weights [columns, depth] and column scales from dequantised floats. None if there are none."""
     integers, scales = np.empty(weights.shape, np.int8), np.empty(len(weights), FLOAT32)
     count = max(WEIGHTS_AT_ONCE // weights.shape[1], 1)
     for some in (slice(0, 1), *(slice(first, first + count) for first in range(0, len(weights), count))):

@@ -15,7 +15,7 @@ from .layout import ExactlyFactored
 from .results import finish, table_at
 from .sums import Operands, Sums, TileWriter
 
-_BYTES_AHEAD = 1024  # of the weights, which come from the second cache too slowly if they are not asked for
+_BYTES_AHEAD = 1024  # how far to prefetch the weights, which otherwise arrive too slowly from L2
 Table = Callable[[int], Sums]
 """Gives a row of the columns' tables, once for each pixel."""
 
@@ -40,11 +40,11 @@ class FactoredWriter(TileWriter):
         finish(layout, sums, cursor, lambda _: [])
 
     def _ends(self, at: Operands) -> list[Pointer]:
-        """Where each row has the term that its sums lose, and then its scale."""
+        """The address of each row's correction term, which its scale follows."""
         return [row.moved(self.layout.depth * self.layout.group).cast(FLOAT32) for row in self._pixel_inputs(at)]
 
     def _guarded_sums(self, table: Table, at: Operands) -> Sums:
-        """A row or a column that needs the plain sums starts from NaN. A tile with both kinds takes both sums."""
+        """A row or a column that needs plain sums starts from NaN. A tile with both kinds computes both sums."""
         code, width, vectors, initial = self.code, self.layout.width, self.layout.tile.vectors, table(1)
         places, factors, redoes = [code.scratch(FLOAT32, width) for _ in initial], code.local(BOOL), code.local(BOOL)
         rows, columns = [end.load(1) for end in self._ends(at)], initial[:vectors]

@@ -10,7 +10,7 @@ Adding x to w loses the digits of the smaller. So channels, columns and rows are
 until both are about 1. Each sum then has the rounding error of a plain one to which its whole row contributes. That is
 too much if a few inputs dominate the row and a column ignores them. So a row is factored only if
 
-- it has more inputs of some size than any column has negligible weights, or so many that none dominates;
+- it has more significant inputs than any column has negligible weights, or so many that none dominates;
 - its own products x₀·x₁ are not much larger than the sums;
 - its size is finite, not tiny, and in proportion to the range that the epilogue lets through, as in `guard.py`.
 
@@ -43,24 +43,25 @@ from ..reduce import fold
 from .layout import Factored, Product
 from .rows import Rows, copy_row, row_length, write_rows
 
-# With fewer of these, scaling the rows costs what factoring saves. A matrix may meet a single row, which gains nothing.
+# Below these sizes, scaling the rows costs what factoring saves. A matrix needs more weights, since it may be
+# multiplied by a single row, which gains nothing.
 _LEAST_DEPTH, _LEAST_COLUMNS, _LEAST_PIXELS = 80, 128, 32
 _LEAST_FILTER_WEIGHTS, _LEAST_MATRIX_WEIGHTS = 128 * 128, 384 * 384
 _LEAST_IMAGE_PRODUCTS = 8_000_000  # fewer save too little to be worth compiling a second kernel
 _MOST_COPIES = 3  # of each pixel, in the rows of overlapping windows. More would take too much memory.
 _MOST_DEPTH = 8192  # beyond this even plain sums come near the tolerance
-_NEGLIGIBLE = 1 / 128  # of a scaled weight
+_NEGLIGIBLE = 1 / 128  # a scaled weight below this is negligible
 _LEAST_MEAN_WEIGHT = 1 / 200  # times the root of the depth. An outlier lowers a scaled column's mean size from 0.8.
-_SPARE_INPUTS = 8  # that a row needs beyond twice the negligible weights
-UNDOMINATED = 1 / 4  # of a row's inputs. With so many of some size, any column may be factored.
-FEWEST_WEIGHTS = 16  # that are not negligible. A column with fewer may well be meant to copy its inputs exactly.
-_MOST_OWN_PRODUCTS = 16  # the sum of their squares, over the depth. Normal values have 1/3.
-_LEAST_SIZE, _MOST_SIZE = 1e-15, 1e15  # of a row, whose squares must be ordinary floats
+_SPARE_INPUTS = 8  # a row needs this many significant inputs more than twice the negligible weights
+UNDOMINATED = 1 / 4  # if this share of a row's inputs is significant, any column may be factored
+FEWEST_WEIGHTS = 16  # a column with fewer significant weights may be meant to copy its inputs exactly
+_MOST_OWN_PRODUCTS = 16  # a limit on the sum of (x₀·x₁)², over the depth. Normal values give 1/3.
+_LEAST_SIZE, _MOST_SIZE = 1e-15, 1e15  # limits on a row's size, so that its squares are normal floats
 _CHANNEL_EXPONENTS, _COLUMN_EXPONENTS = (-20, 0), (-100, 40)  # within these, scaling cannot overflow
 _PLAIN_GROUP = 96  # columns that take the plain sums together, so that tiles seldom need both kinds
-_MOST_PLAIN = 0.4  # of the columns
-_SAMPLED_COLUMNS = 128  # that decide the channels' scales. Where they mislead, the other columns come out uneven.
-WEIGHTS_AT_ONCE = 1 << 16  # which stay in the cache while NumPy goes over them
+_MOST_PLAIN = 0.4  # the largest share of the columns that may take plain sums
+_SAMPLED_COLUMNS = 128  # these decide the channels' scales. A misleading sample makes other columns uneven.
+WEIGHTS_AT_ONCE = 1 << 16  # so many stay in the cache between NumPy's passes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,7 +69,7 @@ class ScaledRows(Rows):
     """In float32. The sum of x₀·x₁ is NaN if the row must take the plain sums."""
 
     limits: View
-    """The fewest inputs of some size that a factored row has, and its greatest mean square."""
+    """The fewest significant inputs, and the greatest mean square, that a factored row may have."""
 
 
 class _Weights(NamedTuple):
@@ -82,7 +83,7 @@ class _Weights(NamedTuple):
 
 
 def factoring_pays(contraction: Contraction, target: Target) -> bool:
-    """Neither the batch nor a matrix's rows count, so that an item's result does not depend on how many there are."""
+    """Whether factoring is faster. It ignores the batch size and row count, so that results do not depend on them."""
     weights, shape = contraction.weights, contraction.output.shape
     if not target.is_recent_zen or not weights.is_constant or not contraction.input.dtype == weights.dtype == FLOAT32:
         return False
@@ -100,7 +101,7 @@ def factoring_pays(contraction: Contraction, target: Target) -> bool:
 
 
 def factored(product: Product) -> tuple[ScaledRows, Factored] | None:
-    """The two steps that stand in for a product, if its weights allow it."""
+    """The two steps that replace a product, if its weights allow it."""
     with np.errstate(all="ignore"):
         found = _scaled_weights(as_matrix(product))
     if found is None:
@@ -155,7 +156,7 @@ def in_thirds(product: Product, rows: View, weights: Array, third: int, tables: 
 
 
 def _scaled_weights(weights: Array) -> _Weights | None:
-    """From [columns, depth]. None if too many columns are too uneven to be factored."""
+    """Scale weights [columns, depth]. None if too many columns are too uneven to be factored."""
     columns, depth = weights.shape
     third, factors = -(-depth // 3), channel_factors(weights[:: -(-columns // _SAMPLED_COLUMNS)])
     scaled, inverses = np.zeros((columns, row_length(3 * third, FLOAT32)), np.float32), 1 / factors
@@ -185,7 +186,7 @@ def _scaled_weights(weights: Array) -> _Weights | None:
 
 
 def fewest_inputs_for(negligible_weights: Array) -> Array:
-    """So many inputs of some size are sure to meet other weights of a column too."""
+    """How many significant inputs a row needs, so that some are sure to meet a column's significant weights."""
     return np.asarray(2 * negligible_weights + _SPARE_INPUTS)
 
 
@@ -220,7 +221,7 @@ def write_scaled_rows(code: Code, rows: ScaledRows) -> Work:
 
 
 def _measure_row(rows: ScaledRows, source: Pointer, row: Pointer) -> None:
-    """Copies it, and leaves its mean square after its end."""
+    """Copy a row, and store its mean square after its end."""
     length = 3 * -(-rows.factors.size // 3)
     row.moved(length).store(copy_row(rows, source, row, length) * (1 / rows.factors.size))
 

@@ -29,12 +29,13 @@ from .tiles import Tile, best_tiles, digit_tiles, factored_tiles, matrix_tiles, 
 
 _Way = Literal["vectors", "pairs", "matrices"]
 _MANY_PIXELS = 16
-_LEAST_OPEN_PIXELS = {"vectors": 2, "pairs": 16, "matrices": 128}  # for the tile that suits a great many
+# Open sizes need this many pixels to use the tile that is best for large counts.
+_LEAST_OPEN_PIXELS = {"vectors": 2, "pairs": 16, "matrices": 128}
 _FEW_PIXELS = 4
-_LEAST_MATRIX_PRODUCTS = 200_000  # fewer do not pay for setting up the registers
-_SCATTERED_PIXELS_PENALTY = 1.15  # the model of a core does not count what it costs to leave a cache line
-# A tile's width decides how weights are packed. So that all shapes share one copy, they take the width that suits
-# a great many pixels, unless it is slower by these factors: for weights that overflow the cache, and for smaller ones.
+_LEAST_MATRIX_PRODUCTS = 200_000  # fewer do not repay the setup of the matrix registers
+_SCATTERED_PIXELS_PENALTY = 1.15  # the cost model does not count crossing cache lines
+# A tile's width decides how weights are packed. So that all shapes share one packed copy, they use the width that is
+# best for many pixels, unless it is slower by these factors: for weights that overflow the cache, and for smaller ones.
 _LARGE_ALLOWANCE, _SMALL_ALLOWANCE = 1.35, 1.05
 
 
@@ -42,23 +43,23 @@ _LARGE_ALLOWANCE, _SMALL_ALLOWANCE = 1.35, 1.05
 class Product(Contraction):
     """input [..., *taps, run] by weights [..., *taps, run, channels]; the run is dense, and of the dot's type.
 
-    Weights with a zero point, or not constant, have been brought to a form that the dot takes as it is.
+    Weights that have a zero point or are not constant have already been converted to the form that the dot takes.
     """
 
     dot: Dot
     approximate: bool = False
     useful_macs: int = 0
-    """If set, those of the convolution that this product stands in for."""
+    """If set, the multiply-adds of the convolution that this product replaces."""
     streamed: bool = False
     """Whether the model has too many weights for the caches, so that these come from memory in each run."""
     is_matrix: bool = False
-    """Whether it is no convolution, so that the same weights may well meet a single row."""
+    """Whether it is a matrix product rather than a convolution, so that its weights may also get a single row."""
     may_factor: bool = False
     """Whether the method of `factoring.py` pays, should the weights allow it."""
     skips_zeros: bool = False
     """Whether many of the inputs are likely to be zero, and the weights are finite."""
     bits: int | None = None
-    """If set, constant int8 weights need no more than these, and may be stored in them."""
+    """If set, the constant int8 weights fit in this many bits, and may be stored so."""
     scales: View | None = None
     """float32 [blocks, channels]. If set, the sums over equal parts of the one axis of taps are scaled by these."""
 
@@ -74,7 +75,7 @@ class Product(Contraction):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Factored(Product):
-    """One whose operands are scaled and cut into thirds by `factoring.py`. Its last taps are the three thirds."""
+    """A product whose operands `factoring.py` has scaled and cut into thirds. Its last taps are the three thirds."""
 
     column_tables: tuple[Array, ...]
     """What each column's factored sums start from, and the scale that restores them."""
@@ -82,15 +83,15 @@ class Factored(Product):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class InDigits(Factored):
-    """One whose inputs `digits.py` has cut into bytes instead. A third table starts the sums of the top byte."""
+    """A product whose inputs `digits.py` has cut into bytes. A third table starts the sums of the top byte."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ExactlyFactored(Product):
-    """One of int16 that takes the same trick with no scaling. Its `value` takes off the terms of rows and columns."""
+    """An int16 product that is factored without scaling. Its `value` subtracts the row and column terms."""
 
     third: int
-    """Elements of the run. The first so many are paired with the next."""
+    """The length of a third of the run. The first third is paired with the second."""
 
 
 class Layout:
@@ -109,7 +110,7 @@ class Layout:
         self.banks = tuple(extent if stride else 1 for extent, stride in zip(leading, weights.strides, strict=False))
         self.weights = weights.restride((*self.banks, *weights.shape[self.lead :]), weights.strides)
         self.has_open_weights = not weights.is_constant and is_open(channels, *self.banks)
-        """If so, all blocks and banks have the same tables."""
+        """If the weights' shape is open, all blocks and banks share the same tables."""
         channels = channels if self.has_open_weights else int(channels)
         self.epilogue = Epilogue(
             product.output,
@@ -147,14 +148,15 @@ class Layout:
         if not self.weights.is_constant or product.is_summed_in_parts or rows < _FEW_PIXELS:
             return
         is_whole = self.run % self.dot.group == 0 if self.dot.accumulator == FLOAT32 else self.run >= self.dot.group
-        pixels = example(math.prod(axis.extent for axis in axes))  # a few are bound by reading the weights
+        # With few pixels, reading the weights is the bottleneck.
+        pixels = example(math.prod(axis.extent for axis in axes))
         if self.dot.matrix and is_whole and pixels >= _MANY_PIXELS and example(product.macs) >= _LEAST_MATRIX_PRODUCTS:
             yield "matrices"
         if self.dot.accumulate_pairs and self.run >= 2 * self.dot.group:
             yield "pairs"
 
     def _cut(self, axes: list[Axis], channels: int, way: _Way) -> tuple[Axis, Tile]:
-        """Divide the run into steps, in place of any way that was tried before. Returns a tile, after its axis."""
+        """Divide the run into steps for this `way`, replacing any earlier division. Returns the pixel axis and tile."""
         self.folds = self.chunk_steps = 1
         if way == "matrices":
             self.chunk_steps = self._chunk_steps()
@@ -174,7 +176,7 @@ class Layout:
         return self._choose_tile(axes, -(-example(channels) * self.folds // self.width), way)
 
     def _chunk_steps(self) -> int:
-        """For as few chunks as can be, of which none reads past the end of the input's storage."""
+        """The steps per chunk that give the fewest chunks, without reading past the end of the input's storage."""
         x, group = self.product.input, self.dot.group
         last = x.offset + sum((extent - 1) * max(stride, 0) for extent, stride in zip(x.shape, x.strides, strict=True))
         spare = x.storage.nbytes // x.dtype.itemsize - 1 - last
@@ -236,13 +238,13 @@ class Layout:
 
     @property
     def overlap(self) -> range:
-        """The elements that a last chunk, which moves back to end with the run, sees again. Their weights are 0."""
+        """The elements that the last chunk reads again, as it is shifted to end with the run. Their weights are 0."""
         chunk = self.chunk_steps * self.group
         whole = self.run // chunk * chunk
         return range(self.run - chunk, whole) if self.tail_overlaps and whole < self.run else range(0)
 
     def _hash_of_weights(self) -> str | None:
-        """None for weights that get no blob."""
+        """A hash of the weights, or None if they are too small or not constant, and so get no blob."""
         weights = self.weights
         if not weights.is_constant or weights.size * self.dot.weight.itemsize < LEAST_BLOB_BYTES:
             return None

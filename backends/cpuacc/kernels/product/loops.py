@@ -22,12 +22,12 @@ from .narrow import widened
 from .skipping import SkippingWriter
 from .sums import TileWriter
 
-_WEIGHT_BYTES_PER_PASS = 256 << 10  # weights that stay in the second cache while all pixels go by
-_CACHED_INPUT_BYTES = 512 << 10  # an input that stays there too, and so can afford many short passes
-_ARM_WEIGHT_BYTES_PER_PASS = 16 << 10  # these stay in the first cache, since small cores are slow to read the second
+_WEIGHT_BYTES_PER_PASS = 256 << 10  # so many stay in L2 during a pass
+_CACHED_INPUT_BYTES = 512 << 10  # an input this small stays in L2 too, so many short passes are cheap
+_ARM_WEIGHT_BYTES_PER_PASS = 16 << 10  # these stay in L1, since small cores read L2 slowly
 _FETCHING_TILES = 8
 _FEW_TILES = 8
-_MOST_TILES_WITHOUT_PANEL = 2  # so few tiles each widen narrow weights as they read them
+_MOST_TILES_WITHOUT_PANEL = 2  # with so few tiles, each widens narrow weights as it reads them
 _WRITERS: dict[type[Product], type[TileWriter]] = {
     ExactlyFactored: ExactlyFactoredWriter,
     Factored: FactoredWriter,
@@ -53,8 +53,8 @@ def write_product(code: Code, layout: PackedLayout) -> Work:
         grains[-1] = min(grains[-1], -(-example(pixels.count) // 4))
     tasks = Tasks(counts[turn:] + counts[:turn], grains[turn:] + grains[:turn])
 
-    # Large weights come from memory. While a pass runs, each of its tiles fetches a share of the next one's.
-    # A lone tile of vectors reads them as one stream, which it fetches only if no cache can keep the model.
+    # Large weights come from memory. While a pass runs, each of its tiles prefetches a share of the next pass's. A
+    # single tile of vectors reads them as one stream, and prefetches only if the model is too large for the caches.
     several_passes = (banks or per_pass < example(channels.count)) and not pixels_first
     sharers = _FETCHING_TILES if is_open(layout.product.output.size) else min(tiles, _FETCHING_TILES)
     is_large = layout.product.streamed or example(packed.storage.nbytes) > _WEIGHT_BYTES_PER_PASS
@@ -114,7 +114,7 @@ class _Panel:
         self._first_block.store(code.as_index(-1))
 
     def hold(self, weights: Pointer, first: Index, end: Index) -> None:
-        """Fill it with these blocks, unless the task before has."""
+        """Fill the panel with these blocks, unless the previous task already did."""
         code, layout, size = self._code, self._layout, self._step_size
         assert layout.bits is not None
         lanes, rows = size // layout.tile.vectors, layout.depth // layout.steps_per_byte
@@ -143,6 +143,6 @@ def _blocks_per_pass(layout: PackedLayout, tiles: int, tile_cycles: float) -> in
     if layout.target.is_arm and input_stays:
         budget = _ARM_WEIGHT_BYTES_PER_PASS
     passes = -(-nbytes // budget)
-    if tiles < _FEW_TILES:  # too few to share among threads, so the channels are
+    if tiles < _FEW_TILES:  # too few to share among threads, so split the channels instead
         passes = max(passes, min(int(blocks * tile_cycles * tiles / TASK_CYCLES), _FEW_TILES))
     return -(-blocks // passes)

@@ -21,7 +21,7 @@ def scaling_tables(layout: PackedLayout, cursor: Cursor, vector: int) -> list[Va
 
 
 def finish(layout: PackedLayout, sums: list[Value], cursor: Cursor, tables_of: Callable[[int], list[Value]]) -> None:
-    """The sums are pixel after pixel. They are scaled by columns, so that few tables are in registers at once."""
+    """Run the epilogue on sums that are ordered by pixel. It scales column by column, to keep few tables live."""
     code, epilogue, pixels, vectors = sums[0].code, layout.epilogue, layout.pixels, layout.tile.vectors
     count, lanes = len(sums) // vectors, layout.width // layout.folds
     count, unfolded = (2 * count, 1) if layout.tile.in_pairs else (count, layout.folds)

@@ -28,13 +28,13 @@ class Rows(Primitive):
 
 
 def row_length(count: int, dtype: DType) -> int:
-    """An odd number of cache lines, so that rows fall in different sets."""
+    """A row length of an odd number of cache lines, so that rows map to different cache sets."""
     per_line = memory.LINE_BYTES // dtype.itemsize
     return (-(-count // per_line) | 1) * per_line
 
 
 def write_rows(code: Code, rows: Rows, *phases: Callable[[Pointer, Pointer], None]) -> Work:
-    """Each phase takes the inputs of a pixel, and its row. It does all rows of a task, so that their waits overlap."""
+    """Call each phase with a pixel's inputs and its row. A phase does all of a task's rows, to overlap latency."""
     views = [rows.output, rows.input]
     axes, cycles = axes_of(views, range(rows.output.rank - 1)), rows.factors.size / code.target.lanes * 4 + 40
     tasks, origin = Tasks.sized([axis.extent for axis in axes], cycles, inner=1), start(code, views)

@@ -15,12 +15,12 @@ from ...codegen.vector import BOOL, INT32, INT64, SCALAR, Index, Value
 from ..loop_nest import spans
 from .sums import Operands, Sums, TileWriter
 
-_CHANNELS = 64  # as the bits of one word
+_CHANNELS = 64  # one for each bit of a 64-bit mask
 
 
 class SkippingWriter(TileWriter):
     def _over_run(self, sums: Sums, at: Operands) -> Sums:
-        """The words are all found first, so that no loop waits for its own."""
+        """Compute all the masks first, so that no loop has to wait for its own."""
         code, run = self.code, self.layout.run
         words, count = code.scratch(INT64, -(-run // _CHANNELS)), -(-run // _CHANNELS)
         for first, stop, size in spans(run, _CHANNELS):
@@ -42,6 +42,6 @@ class SkippingWriter(TileWriter):
         return [add_product(next(totals), x, w) for x in map(broadcast, self._pixel_inputs(at)) for w in weights]
 
     def _channels_in_use(self, at: Operands, first: Index, count: int) -> Value:
-        """A bit for each. The first always counts, since a loop runs at least once."""
+        """A mask of the channels that are nonzero in some pixel. Bit 0 is always set, as a loop runs at least once."""
         pixels = (memory.load(x.moved(first).cast(INT32), count, _CHANNELS) for x in self._pixel_inputs(at))
         return functools.reduce(operator.or_, pixels).cast(BOOL).bitcast(INT64, SCALAR) | 1

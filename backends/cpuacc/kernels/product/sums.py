@@ -29,18 +29,18 @@ class Operands(NamedTuple):
     input: Pointer
     weights: Pointer
     ahead: Pointer | None
-    """What to fetch for later."""
+    """The address to prefetch."""
     field: int = 0
-    """Which of the steps that share the bytes at `weights` this is."""
+    """If several steps are packed into the bytes at `weights`: which of them this is."""
 
 
 class TileWriter:
     def __init__(
         self, code: Code, layout: PackedLayout, share: int, bits: int | None, stream_end: Pointer | None
     ) -> None:
-        """Each step fetches ahead the next `share` elements. The weights that it is given are stored in `bits`.
+        """Each step prefetches the next `share` elements. `bits` is the width in which the weights are stored.
 
-        With a `stream_end`, they are read only once, and up to there.
+        With a `stream_end`, the weights are streamed: read only once, up to that address.
         """
         self._stream_end = stream_end
         self.code, self.layout, self._share, self._bits = code, layout, share, bits
@@ -50,7 +50,7 @@ class TileWriter:
         self._lanes = layout.width * layout.dot.group
 
     def prepared(self) -> contextlib.AbstractContextManager[None]:
-        """Around all the tiles of a kernel's call."""
+        """A context that is entered once per kernel call, around all its tiles."""
         return contextlib.nullcontext()
 
     def write(self, cursor: Cursor, ahead: Pointer | None) -> None:
@@ -59,7 +59,7 @@ class TileWriter:
             self._fetch_tables(cursor)
         biases = [table_at(layout, cursor, vector, 0).load(layout.width) for vector in range(layout.tile.vectors)]
         x = cursor[layout.input]
-        x = x.cast(FLOAT16) if layout.dot.accumulator == FLOAT16 else x  # LLVM would not multiply by a lane of bits
+        x = x.cast(FLOAT16) if layout.dot.accumulator == FLOAT16 else x  # LLVM would not multiply by an integer lane
         operands = Operands(x, cursor[layout.constants.packed], ahead)
         if layout.tile.in_pairs:
             columns = [[bias.shuffle([0, 2, 0, 2])] * (layout.tile.pixels // 2) for bias in biases]
@@ -77,7 +77,7 @@ class TileWriter:
         finish(layout, sums, cursor, functools.partial(scaling_tables, layout, cursor))
 
     def _fetch_tables(self, cursor: Cursor) -> None:
-        """Ask for the next block's tables. They come from memory too, and the stream would pause for each miss."""
+        """Prefetch the next block's tables. They come from memory too, and each miss would stall the stream."""
         layout, tables = self.layout, self.layout.constants.tables
         size = layout.block_axis.stride(tables)
         if not is_open(size):
@@ -87,7 +87,7 @@ class TileWriter:
                 memory.prefetch_run(cursor[view].moved(layout.blocks.size), layout.blocks.size, first_cache=True)
 
     def _in_parts(self, initial: Sums, at: Operands, scales: Pointer | None) -> Sums:
-        """The totals wait in memory, unless the sums of a part leave half the registers free."""
+        """Sum each part separately. The totals stay in memory, unless a part's sums leave half the registers free."""
         code, layout, width = self.code, self.layout, self.layout.width
         parts, vectors = math.prod(extent for extent, _ in layout.taps), layout.tile.vectors
         places = [] if layout.keeps_totals else [code.scratch(total.dtype, width) for total in initial]
@@ -116,7 +116,7 @@ class TileWriter:
         return loop.carried or [place.load(width) for place in places]
 
     def _float_to_start_from(self) -> Value | None:
-        """Arm is slow to convert integers. But a small one that is added to this float's bits is added to its value."""
+        """A float that converts a small integer when it is added to the float's bits. Arm's conversion is slow."""
         layout = self.layout
         if not layout.target.is_arm or layout.dot.input.itemsize > 1 or layout.run * 128 * 128 > 2**22:
             return None
@@ -161,7 +161,8 @@ class TileWriter:
         by_lane = self.code.target.is_arm and (self.layout.folds == 1 or self.layout.tile.in_pairs)
         together = STEPS_PER_LOAD // self.layout.folds if by_lane else 1
         least = max(together, self._steps_per_byte)
-        most = _UNROLLED_PRODUCTS // 2 if self.layout.keeps_totals else _UNROLLED_PRODUCTS  # which measured faster
+        # With totals in registers, half as much unrolling measured faster.
+        most = _UNROLLED_PRODUCTS // 2 if self.layout.keeps_totals else _UNROLLED_PRODUCTS
         unrolled = whole if whole * len(sums) <= most else max(24 // len(sums) // least, 1) * least
         looped = whole // unrolled * unrolled if whole else 0
         if looped:
@@ -189,7 +190,7 @@ class TileWriter:
         return sums
 
     def _single_inputs(self, at: Operands, count: int) -> Iterable[Value]:
-        """What each row of accumulators takes in one step. Each is loaded just before its use."""
+        """The inputs of each row of accumulators for one step. Each is loaded just before its use."""
         inputs = (_repeated(x, count, self.layout.group, self._lanes) for x in self._pixel_inputs(at))
         return self._picked_inputs(list(inputs), 0) if self.layout.tile.in_pairs else inputs
 
@@ -206,7 +207,7 @@ class TileWriter:
         ]
 
     def _moved(self, at: Operands, inputs: Index, steps: Index) -> Operands:
-        """If `steps` is known only at run time, it must be a multiple of the steps that share a byte."""
+        """Advance the operands. A run-time `steps` must be a multiple of the steps that share a byte."""
         size, field = self.layout.blocks.lanes * self.layout.group, at.field
         if isinstance(steps, int):
             whole, field = divmod(field + steps, self._steps_per_byte)
@@ -216,7 +217,7 @@ class TileWriter:
         return Operands(at.input.moved(inputs), weights, at.ahead and at.ahead.moved(steps * self._share), field)
 
     def _weights(self, at: Operands) -> list[Value]:
-        """Load those of one step, and fetch later ones."""
+        """Load one step's weights, and prefetch later ones."""
         lanes, vectors = self._lanes, self.layout.tile.vectors
         places = [at.weights.moved(vector * lanes) for vector in range(vectors)]
         factors = [place.load(lanes) for place in places]
@@ -248,7 +249,7 @@ class TileWriter:
 
 
 def _picked(x: Value, index: int, group: int, lanes: int) -> Value:
-    """One of a vector's groups, over and over."""
+    """Broadcast one of a vector's groups."""
     if x.code.target.is_arm and not x.code.target.has_sdot and group == 4:  # as the pairs that `widening_dot` takes
         return x.bitcast(INT16).shuffle([2 * index, 2 * index + 1] * (lanes // group)).bitcast(x.dtype)
     groups = x if group == 1 else x.bitcast(f"i{group * x.dtype.itemsize}")
@@ -256,8 +257,8 @@ def _picked(x: Value, index: int, group: int, lanes: int) -> Value:
 
 
 def _repeated(x: Pointer, count: int, group: int, lanes: int) -> Value:
-    """`count` elements, filled up with zeros to a group, over and over."""
-    if x.code.target.is_arm and count == group and group * x.dtype.itemsize == 4:  # to be taken by lane
+    """Load `count` elements, pad them with zeros to a group, and broadcast that."""
+    if x.code.target.is_arm and count == group and group * x.dtype.itemsize == 4:  # for a by-lane multiplication
         return _picked(in_order(x.cast("i4").load(1).shuffle([0, 1, 1, 1])).bitcast(x.dtype), 0, group, lanes)
     if count == group and (nbytes := group * x.dtype.itemsize) in (4, 8):
         return x.cast(f"i{nbytes}").load(1).spread(lanes // group).bitcast(x.dtype)

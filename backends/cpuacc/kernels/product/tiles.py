@@ -10,16 +10,16 @@ from typing import NamedTuple
 from ...codegen.matrices import MOST_ROWS
 from ...target import Target
 
-STEPS_PER_LOAD = 4  # on Arm, where each of them multiplies by one lane of what was loaded
+STEPS_PER_LOAD = 4  # on Arm, where each step multiplies by one lane of the load
 _MOST_PIXELS = 14
 _MOST_NARROW_PIXELS = 8  # without AVX-512: more are bound by loads, and Arm takes 16-bit lanes from half its registers
 _MOST_VECTORS = 8
 _SHALLOW_STEPS, _MOST_SHALLOW_SUMS = 32, 16  # so that the core overlaps one tile's epilogue with the next one's sums
 _LATENCY = 4  # cycles until an accumulator can be added to again
-_L1_BYTES = 24 << 10  # the part of the first cache that weights can count on
+_L1_BYTES = 24 << 10  # the part of the L1 cache that weights can count on
 _TILE_CYCLES = 12  # to find a tile's addresses and leave its loops
 _SHARE_OF_ZEROS = 0.5  # after a ReLU
-_SCATTERED_LOAD_CYCLES = 2.5  # for each vector of weights that is picked from the second cache
+_SCATTERED_LOAD_CYCLES = 2.5  # for each vector of weights that is read out of order from L2
 DIGITS = 3  # bytes of each input, in `digits.py`
 MATRIX_SUMS = 4  # registers, which leaves two each for inputs and weights
 _MOST_PAIRS = {2: 4, 4: 4, 8: 2}  # by the width: more would not fit the registers
@@ -34,14 +34,14 @@ class Tile(NamedTuple):
     in_pairs: bool = False
     """Whether two pixels share each register, which then has two channels."""
     matrices: int = 0
-    """If set, the pixels are the rows of so many matrix registers."""
+    """If set, the tile uses this many matrix registers, with a pixel in each row."""
 
 
 @functools.lru_cache(1024)
 def best_tiles(
     target: Target, extent: int | None, vectors: int, steps: int, epilogue: int, spare_registers: int, in_halves: bool
 ) -> tuple[Tile, ...]:
-    """The best of each width for `extent` pixels, or a great many, of `vectors` registers, `steps` products deep."""
+    """The best tile of each width, for `extent` pixels (None for many), `vectors` registers and depth `steps`."""
     best = []
     for wide in range(1, min(vectors, _MOST_VECTORS) + 1):
         # Beside the accumulators, a step holds its weights and one input; with one pixel, only the input.
@@ -83,7 +83,7 @@ def factored_tiles(target: Target, extent: int | None, vectors: int, steps: int,
 
 @functools.lru_cache(1024)
 def skipping_tiles(target: Target, extent: int | None, vectors: int, steps: int, epilogue: int) -> tuple[Tile, ...]:
-    """As `best_tiles`, for `skipping.py`. The fewer its pixels, the more channels are zero in all of them."""
+    """As `best_tiles`, for `skipping.py`. A tile with fewer pixels has more channels that are zero in all."""
 
     def sum_cycles(high: int, wide: int) -> float:
         step = max(high * wide / 2, _SCATTERED_LOAD_CYCLES * wide, (high + wide + 1) / 2, _LATENCY) + 0.25 + 0.3 * wide
@@ -107,7 +107,7 @@ def digit_tiles(target: Target, extent: int | None, vectors: int, steps: int, ep
 def _best_of_each_width(
     heights: dict[int, int], extent: int | None, vectors: int, cycles: Callable[[int, int], float]
 ) -> tuple[Tile, ...]:
-    """From the most pixels that fit the registers at each width, and the cycles of a tile by its height and width."""
+    """The best tile of each width, given the most pixels that fit at that width and a cost for each tile."""
 
     def tile(high: int, wide: int) -> Tile:
         per_pixel = math.ceil(extent / high) / extent if extent else 1 / high
