@@ -5,12 +5,12 @@ from importlib.metadata import distribution
 
 import numpy as np
 import pytest
-from helpers import OnlyAdd, X, sandwich_graph, sandwich_model
+from helpers import FLOAT, OnlyAdd, X, add, sandwich_graph, sandwich_model
 
 from delegate import BackendWarning, ExecutionError, Graph, ops, tools
 from delegate.backend import Support
 from delegate.cli.main import execute
-from delegate.testing import DeclinedError, all_cases, verify
+from delegate.testing import DeclinedError, Model, all_cases, verify
 
 all_cases()  # imported here, as pytester forgets the modules that its runs import
 
@@ -145,11 +145,14 @@ def test_verify_says_what_it_left_out(tmp_path, capsys):
     ],
 )
 def test_the_verify_command_fails_if_a_backend_raises(tmp_path, capsys, name, status, message):
-    (model := tmp_path / "model.tflite").write_bytes(sandwich_model().serialize())
-    assert execute(["verify", str(model), "--backend", name]) == status
+    x = (model := Model()).input((4,), FLOAT)
+    add(model, x, x)
+    (path := tmp_path / "model.tflite").write_bytes(model.serialize())
+    assert execute(["verify", str(path), "--backend", name, "--shape", "8"]) == status
     printed = "".join(capsys.readouterr())
     assert message in printed
     assert "matches" not in printed
+    assert "--shape" not in printed
 
 
 def test_other_projects_do_not_load_the_pytest_plugin():
