@@ -90,7 +90,7 @@ def _in_equal_runs(builder: Builder, operand: View, axis: int) -> View:
 
 
 def in_parts(product: Product, blocks: int) -> Product:
-    """Cut the run into further taps: its blocks, or equal parts of those that the dot can sum at once."""
+    """Split the run into further taps: its blocks, or equal parts of them that the dot can sum at once."""
     length = product.input.shape[-1] // blocks
     run = longest_part(length, product.dot.most_products or length)
     extents = blocks * length // run, run

@@ -1,7 +1,7 @@
 """Attention for the few queries that share a head's keys in one step of decoding.
 
-It is bound by reading the cache, so keys and values are read where they lie, with vectors along whichever of their
-axes is dense. The queries are dense along their elements.
+Reading the KV cache is the bottleneck, so keys and values are read in place, with vectors along whichever of their axes
+is dense. The queries are dense along their elements.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ _BYTES_PER_CYCLE = 8  # from memory
 
 Span = tuple[Index, Index]
 Fetch = Callable[[Pointer], None]
-"""Is told each line of an operand that is read, and asks for one that will be."""
+"""Called with each cache line of an operand that is read, to prefetch a later one."""
 
 
 class _OfHeads(NamedTuple):
@@ -70,10 +70,10 @@ class _Product(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AttentionInParts(Attention):
-    """Each part of the keys by itself, so that threads can share one head.
+    """Attention over each part of the keys separately, so that threads can share one head.
 
-    The output is [..., M, parts, E + 2]: the values summed with their powers, the greatest score, which those powers
-    are relative to, and the sum of the powers.
+    The output is [..., M, parts, E + 2]: the sum of the values weighted by exp(score - greatest score), that greatest
+    score, and the sum of the weights.
     """
 
     part_length: int
@@ -89,8 +89,8 @@ class FewRows(AttentionWriter):
         self._registers = code.target.registers - 4  # for sums
         self._heads = next((axis for axis in reversed(self.batch_axes) if self._is_interleaved(axis)), SINGLE)
         """The axis of heads that lie side by side in each row of the cache. A task takes them all."""
-        self._turn = 1 if code.target.is_recent_zen else _STREAMS
-        """For how many keys each of them is read in turn. A recent Zen is fastest if it reads strictly in order."""
+        self._keys_per_head = 1 if code.target.is_recent_zen else _STREAMS
+        """How many keys to read of one head before the next. A recent Zen is fastest if it reads strictly in order."""
 
     def _is_interleaved(self, axis: Axis) -> bool:
         attention = self.attention
@@ -199,20 +199,20 @@ class FewRows(AttentionWriter):
         elif self._heads is SINGLE:
             self._along_columns(product, 0, summed, columns)
         else:
-            step = self._turn
+            step = self._keys_per_head
             with self.code.loop(*summed, step) as keys, self.code.loop(0, self._heads.extent) as head:
                 self._along_columns(product, head.index, (keys.index, lesser(keys.index + step, summed[1])), columns)
 
     def _along_columns(self, product: _Product, head: Index, summed: Span, columns: Span) -> None:
-        """Each lane is a column of the result. Where heads take turns, each turn adds to the result so far."""
+        """Each lane is a column of the result. With interleaved heads, each visit adds to the result so far."""
         code, most = self.code, self.lanes << (self._registers // self.rows).bit_length() - 1
         left, right, result = (x.of(head) for x in (product.left, product.right, product.result))
-        size, takes_turns = code.tiles.length(right.shape[1], most), self._heads is not SINGLE
-        size = math.gcd(size, right.shape[1]) if takes_turns else size  # no column may be added to twice
+        size, is_interleaved = code.tiles.length(right.shape[1], most), self._heads is not SINGLE
+        size = math.gcd(size, right.shape[1]) if is_interleaved else size  # no column may be added to twice
         lanes = lanes_for(size, code.target)
         with self._steps(columns, size) as (_, column):
             places = [result.at(row, column) for row in range(self.rows)]
-            sums = [memory.load(x, size, lanes) if takes_turns else code.constant(0, FLOAT32, lanes) for x in places]
+            sums = [memory.load(x, size, lanes) if is_interleaved else code.constant(0, FLOAT32, lanes) for x in places]
             with code.loop(*summed, carry=sums) as loop:
                 here = right.at(loop.index, column)
                 for line in range(0, size, _LINE):
@@ -228,7 +228,7 @@ class FewRows(AttentionWriter):
         code, (depth, width) = self.code, product.right.first.shape
         size, most = code.tiles.length(depth, self.lanes), min(self._registers // self.rows, self.lanes)
         if self._heads is not SINGLE:
-            most = min(most, self._turn)
+            most = min(most, self._keys_per_head)
         elif isinstance(summed[0], Value):  # the sums are over the keys, so each column is a stream of its own
             most = min(most, _STREAMS)
         count, lanes = 1 << code.tiles.length(width, most).bit_length() - 1, power_of_two(size)
@@ -251,7 +251,7 @@ class FewRows(AttentionWriter):
 
     @contextlib.contextmanager
     def _steps(self, span: Span, size: int, carry: list[Value] | None = None) -> Iterator[tuple[Loop, Index]]:
-        """A loop over the span, and where each step begins. The last moves back to end with it, but not before 0."""
+        """Loop over the span, yielding each step's start. The last is shifted to end with the span, but not below 0."""
         first, end = span
         last = maximum(end - size, 0) if isinstance(end, Value) else greatest(end - size, 0)
         is_even = isinstance(end, int) and end % size == 0
