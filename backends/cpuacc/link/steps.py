@@ -30,6 +30,7 @@ from .strips import Walk, by_walks
 from .versions import Version, one_of
 
 _WINOGRAD_BYTES = 160 << 10  # for the temporaries of a strip, so that they stay in L2
+_CACHED_BYTES, _BYTES_PER_CYCLE = 768 << 10, 24
 _FEWEST_TILES = 8  # in a strip, since each one reads all the weights
 _FEWEST_STRIPS = 6  # for threads to share them evenly
 
@@ -162,6 +163,15 @@ def _label(primitive: Primitive) -> str:
     return f"{type(primitive).__name__} {primitive.output.dtype}{list(primitive.output.shape)}"
 
 
+def _cycles_in_memory(primitive: Primitive) -> float:
+    """A lower bound on the cycles of a primitive whose tensors are too large to be in L2."""
+    views = (view for view in (primitive.output, *primitive.reads) if not view.is_constant)
+    sizes = {
+        x.storage: min(example(x.storage.nbytes), math.prod(map(example, x.shape)) * x.dtype.itemsize) for x in views
+    }
+    return sum(sizes.values()) / _BYTES_PER_CYCLE if sum(sizes.values()) > _CACHED_BYTES else 0
+
+
 def _step(primitive: Primitive, code: Code, work: Work, updates_output: bool = False) -> Step:
     output = primitive.output
     touched = frozenset(argument.storage for argument in code.arguments if isinstance(argument, Address))
@@ -171,7 +181,7 @@ def _step(primitive: Primitive, code: Code, work: Work, updates_output: bool = F
         code.source(),
         code.arguments,
         work.tasks,
-        work.cycles,
+        max(work.cycles, _cycles_in_memory(primitive)),
         code.scratch_bytes,
         needs,
         output.storage,

@@ -22,7 +22,7 @@ from .weighted import Factor, contract, finish, input_factor, output_scales, res
 
 _LANES = 16  # in a wide vector
 _MOST_PHASES = 32  # each phase of a transposed convolution is a kernel to compile
-_ADDING_BYTES = 200  # summing this many bytes of weights costs as much as storing and adding a result
+_ADDING_BYTES = 128  # summing this many bytes of weights costs as much as storing and adding a result
 _MOST_OVERLAPS = 32  # storing whole windows takes this many times the output's memory
 _MOST_TAPS_IN_PLANES = 16  # with more taps, the depthwise kernel repays the two transpositions that it needs
 
