@@ -28,6 +28,7 @@ from .loop_nest import Cursor, Tasks, Tiling, Work, axis_at, move, start
 from .reduce import COMBINE
 
 _MOST_UNROLLED = 450  # multiplications
+_CACHED_BYTES = 256 << 10
 _LONGEST_SIDE = 8
 _LATENCY, _TILE_CYCLES = 4, 20
 
@@ -119,11 +120,15 @@ class PlaneWriter:
         columns = columns._replace(extent=across.outputs)
         tilings = Tiling(items, 1), Tiling(groups, 1), Tiling(rows, tile.rows), Tiling(columns, tile.columns)
         blocks = Tiling(outputs, tile.outputs)
-        counts = [tiling.count for tiling in (*tilings, blocks)]
+        counts = [tiling.count for tiling in tilings]
+        # If a group's input stays in the cache, each block of outputs is finished first, and so is written in order.
+        place = 2 if math.prod(x.shape[2:]) * x.dtype.itemsize <= _CACHED_BYTES and x.shape[2] < outputs.extent else 4
+        counts.insert(place, blocks.count)
         tasks = Tasks.sized(counts, tile.cycles / math.prod(counts), inner=len(counts))
         packed = self._packed_weights(blocks)
         with tasks.each(code) as ranges, contextlib.ExitStack() as loops:
-            *indices, block = (loops.enter_context(code.loop(*each)).index for each in ranges)
+            indices = [loops.enter_context(code.loop(*each)).index for each in ranges]
+            block = indices.pop(place)
             item, group, row, column = (t.first(code, index) for t, index in zip(tilings, indices, strict=True))
             source = code.address(x).moved(item * code.parameter(x.strides[0]) + group * code.parameter(x.strides[1]))
             weights = packed and code.address(packed).moved((group * blocks.count + block) * packed.strides[1])

@@ -162,7 +162,7 @@ def _cycles_otherwise(node: Node[Any], parts: list[PlaneWindows], target: Target
     (x, weights, *_), products, results = node.inputs, sum(part.macs for part in parts), node.output.size
     if min(channels, outputs) >= target.lanes and all((w.size, w.stride, w.dilation) == (3, 1, 1) for w in windows):
         products = int(products / _WINOGRAD_GAIN)
-    if channels == 1:  # vectors run across the groups, and storing such short sums takes as long as transposing them
+    if channels == 1 < groups:  # vectors run across the groups, and storing a result costs as much as transposing it
         outputs, results = outputs * groups, 2 * results
     if isinstance(node.op, ops.TransposeConv2D):
         results *= 2  # a further pass sorts the phases
