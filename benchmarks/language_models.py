@@ -11,7 +11,8 @@ figure and then ours. The two take turns at each step.
   Share     of the bandwidth that early decoding uses, if it reads the whole file and the filled part of the cache once
   Memory    the peak resident megabytes of a process that does all this alone, with a filled cache of compiled code
 
-The bandwidth is that of a loop which only reads, in eight places at once, and it takes its turns too.
+The bandwidth is that of a loop which only reads, and it takes its turns too. It reads in one place or in eight at once,
+whichever this CPU does faster.
 """
 
 import json
@@ -38,17 +39,17 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from generate_text import DECODE, LanguageModel
 
 PROMPT, EARLY, STEPS = 1024, 128, 24
-READ_BYTES, STREAMS, LINE = 256 << 20, 8, 16
+READ_BYTES, STREAMS, LINE = 256 << 20, (1, 8), 16
 
 
-def reading_loop(threads):
-    """A function that reads READ_BYTES."""
-    code, length = Code(chosen_target()), READ_BYTES // 4 // STREAMS - 7 * LINE
+def reading_loop(threads, streams):
+    """A function that reads READ_BYTES, in this many places at once."""
+    code, length = Code(chosen_target()), READ_BYTES // 4 // streams - 7 * LINE
     data = code.scratch(INT32, 0)
     with code.loop(code.begin, code.end, LINE, [code.constant(0, INT32, LINE)]) as loop:
-        for stream in range(STREAMS):
+        for stream in range(streams):
             place = data.moved(loop.index).moved(stream * length)
-            memory.prefetch(place.moved(8 * LINE))
+            memory.prefetch(place.moved(64 // streams * LINE))
             loop.carried = [loop.carried[0] | place.load(LINE)]
     data.store(loop.carried[0])
     image, (offsets,) = compile_image([code.source()], code.target.machine)
@@ -89,7 +90,9 @@ def peak_megabytes(path, threads, ours):
 
 
 def speeds(path, threads):
-    models, read, seconds = [open_model(path, threads, ours) for ours in (False, True)], reading_loop(threads), []
+    models, seconds = [open_model(path, threads, ours) for ours in (False, True)], []
+    loops = (reading_loop(threads, streams) for streams in STREAMS)
+    read = min(loops, key=lambda loop: statistics.median(harness.seconds_of(loop) for _ in range(7)))
     rates = tokens_a_second(models, lambda: seconds.append(harness.seconds_of(read)))
     cache = (x for name, x in models[0].details[DECODE].items() if name in models[0].outputs[DECODE])
     cache_bytes = sum(np.prod(x["shape"]) * np.dtype(x["dtype"]).itemsize for x in cache)
