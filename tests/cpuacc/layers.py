@@ -9,7 +9,7 @@ from delegate import Graph, Quantization, ops
 from delegate.graph.ops import Activation
 from delegate.testing import Kind
 from delegate_backends.cpuacc import backend, compiler
-from delegate_backends.cpuacc.target import chosen_target
+from delegate_backends.cpuacc.target import StripSizes, chosen_target
 
 WINDOW = {"padding": "same", "activation": Activation.RELU6}
 
@@ -57,7 +57,7 @@ def steps_for(graph, target, fast_math=False, float16=False):
 
 def as_recent_zen():
     target = chosen_target()  # without Arm's float16, which fast math would prefer
-    return dataclasses.replace(target, features=target.features - {"fullfp16"}, is_recent_zen=True)
+    return dataclasses.replace(target, features=target.features - {"fullfp16"}, strips=StripSizes(), is_recent_zen=True)
 
 
 def compile_as_for_recent_zen(monkeypatch):

@@ -123,7 +123,8 @@ class DepthwiseWriter:
         )
         # Two registers share the work of interleaving, if that wastes few lanes.
         paired = self.dot.group > 1 and (-channels % (2 * self.width) < self.width or channels > 8 * self.width)
-        if code.target.is_arm and self.dot.accumulator.kind == "f":  # twice the sums hide the latency of each
+        is_dense_on_arm = code.target.is_arm and primitive.windows[1].dilation == 1
+        if is_dense_on_arm and self.dot.accumulator.kind == "f":  # twice the sums hide the latency of each
             paired = channels % (2 * self.width) == 0 and math.prod(self.centered.shape[:2]) <= _MOST_PAIRED_TAPS
         self.vectors = 2 if paired else 1
         self.blocks = Blocks(channels, min(channels, self.vectors * self.width), self.vectors * self.width)
@@ -134,7 +135,7 @@ class DepthwiseWriter:
         if channels >= 8 * self.width and columns * channels * primitive.input.dtype.itemsize > _LONGEST_ROW_BYTES:
             self.holds_weights = False  # each block of channels would walk through more than the cache holds
         row_bytes = example(primitive.input.shape[2]) * channels * primitive.input.dtype.itemsize
-        overflows = code.target.is_arm and (len(self.centered) + 1) * row_bytes > _ARM_CACHED_BYTES
+        overflows = is_dense_on_arm and (len(self.centered) + 1) * row_bytes > _ARM_CACHED_BYTES
         self.goes_by_rows = self.holds_weights and not overflows
         self.batch, self.rows, self.pixels, self.channels = (axis_at(self.epilogue.views, axis) for axis in range(4))
 
