@@ -42,6 +42,7 @@ _MOST_SUMS = 8  # per round; one more at the end of a row
 _LONGEST_ROW_BYTES = 128 << 10
 _WORKING_REGISTERS = 12  # for sums, inputs and the epilogue
 _FEWEST_TASKS = 16
+_LEAST_SHARE_BYTES = 2048
 _ARM_CACHED_BYTES = 24 << 10  # the L1 budget for the rows that each block of channels reads again
 _MOST_PAIRED_TAPS = 9  # the most whose weights still fit the registers
 
@@ -150,6 +151,9 @@ class DepthwiseWriter:
             blocks = channels.count * example(self.batch.extent * self.rows.extent) // _FEWEST_TASKS
             blocks = channels.count if self.primitive.is_strip else blocks  # one thread has the whole strip
             tasks = Tasks(tasks.counts, [*tasks.grains[:-1], max(tasks.grains[-1], min(blocks, channels.count))])
+        if example(self.batch.extent * self.rows.extent) == 1:  # threads that split a pixel fight over its lines
+            blocks = min(_LEAST_SHARE_BYTES // (channels.size * self.primitive.output.dtype.itemsize), channels.count)
+            tasks = Tasks(tasks.counts, [*tasks.grains[:-1], max(tasks.grains[-1], blocks)])
         origin, pixel_data = start(code, self.epilogue.views), code.address(image)
         weights, tables = code.address(self.weights), code.address(self.tables)
         first_row = code.address(View(FIRST_ROW, INT32, (), ())).address() if self.primitive.is_strip else 0
