@@ -24,7 +24,7 @@ _SINE = (2.60576052e-06, -0.000198095943, 0.00833306614, -0.166666595)  # (sin(r
 _TANH = (0.131694501, -0.333322203)  # (tanh(b) / b - 1) / b² in b², |b| <= _TANH_STEP / 2
 _TANH_STEP = 19 / 64  # its multiples are exact, and the table ends with 1
 _POWER_OF_TWO = (0.00132647387, 0.00967151667, 0.0555073375, 0.24022242, 0.693146978, 1.0)  # 2^f, |f| <= 1 / 2
-_ROUGH_POWER_OF_TWO = (0.0780245, 0.2260672, 0.6958335, 0.9999252)  # 2^f, 0 <= f <= 1
+_ROUGH_POWER_OF_TWO = (0.0135342, 0.0520115, 0.2414428, 0.6930038, 1.0000026)  # 2^f, 0 <= f <= 1
 # log2 of the normal distribution's upper tail, with the least error in x times that tail
 _LOG_TAIL = (2.38614349e-05, -0.00068933976, 0.00782349881, -0.0530276573, -0.459041522, -1.15112184, -1.0)
 _TAIL_ENDS = 12.978  # where that polynomial is -127
@@ -119,7 +119,7 @@ def softmax_power(x: Value) -> Value:
 
 @routine
 def rough_softmax_power(x: Value) -> Value:
-    """Within 1e-4 of `softmax_power`. With AVX-512 it takes half the instructions, but may give a subnormal."""
+    """Within 1e-5 of `softmax_power`. With AVX-512 it takes fewer instructions, but may give a subnormal."""
     if not x.code.target.has_masks or x.lanes % 16:
         return softmax_power(x)
 

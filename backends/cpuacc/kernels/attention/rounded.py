@@ -26,9 +26,9 @@ from .common import BLOCK, Matrix
 from .many_rows import ManyRows
 from .words import THIRD, WEIGHT_NORM, WORD_NORM, add_pair_products, as_pairs, round_factors, steps_and_norms
 
-# The standard deviation of a score's error. At this limit, the worst of a million results was off by 0.009 of the
-# largest. It is reached where the scale times the norms of a query and a key is between 150 and 400.
-_MOST_ERROR = 0.0035
+# The standard deviation of a score's error. At 0.0035, the worst of a million results was off by 0.009 of the largest,
+# too near the stated 0.01. The limit is reached where the scale times the norms of a query and a key is 100 to 300.
+_MOST_ERROR = 0.0025
 _LEAST_SQUARES = 1e-35  # added to the sum of a block's squared weights, to cover those that underflow
 
 
