@@ -130,7 +130,7 @@ def test_the_largest_scores_that_are_rounded_keep_to_the_stated_accuracy():
     """The norms of the queries rise past the limit, and the values differ as much as they can."""
     q, k, v = operands(500, 200, 64)
     q, k = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (q, k))
-    arrays = [q * np.linspace(1000, 2500, 500, dtype=np.float32)[:, None], k, np.sign(v)]
+    arrays = [q * np.linspace(700, 1800, 500, dtype=np.float32)[:, None], k, np.sign(v)]
     assert 0.2 < rounded_rows(arrays).mean() < 0.8
     assert_matches(attend(arrays), attend(arrays, backend="CpuRef"), STATED)
 

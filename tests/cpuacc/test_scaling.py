@@ -50,6 +50,12 @@ def test_a_step_among_huge_sums_is_left_to_integers():
     assert not compare(np.array([1e-7, 0.1]), [int(20.5 * 1.0009765625 / 1e-7) - 128, 0])
 
 
+@pytest.mark.parametrize("bias", [2**31 - 100, 2**31 - 256])
+@pytest.mark.parametrize("scale", [1.5e-9, 3e-8, 1e-30, 0.01])
+def test_sums_that_wrap_around_are_not_taken_for_a_dead_channel(scale, bias):
+    compare(np.array([scale, 0.1]), [bias, 0])
+
+
 def test_the_callers_rounding_is_restored():
     compare(np.array([0.1]), [0])
     assert np.float32(1) + np.float32(0.75 * 2**-23) > 1

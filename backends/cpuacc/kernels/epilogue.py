@@ -113,7 +113,9 @@ class Epilogue:
 
     def _extremes(self, bound: Callable[[], Array]) -> Array:
         size = np.inf if self.pixel_terms else bound().astype(np.float64)
-        return np.stack([self.bias - size, self.bias + size])
+        least, most = self.bias - size, self.bias + size
+        may_wrap = (least < -(2**31)) | (most >= 2**31)  # as it does in the reference, where a bias is saturated
+        return np.stack([np.where(may_wrap, -(2**31), least), np.where(may_wrap, 2**31 - 1, most)])
 
     def _fits(self, shift: Array, bound: Callable[[], Array]) -> bool:
         """Whether the sums survive the shift to the left that `Scaling` gives some of them."""

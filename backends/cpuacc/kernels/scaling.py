@@ -115,8 +115,6 @@ class FloatScaling(Scaling):
         are_floats = (terms.astype(np.float32) == terms).all(0)
         if not (are_floats & (factor * _EXACT_SUMS > limit + 1)).all():
             ends = extremes()
-            if not np.isfinite(ends).all():
-                return None
             # A dead channel has a tiny factor and a huge bias, and always gives the same.
             least, most = (
                 np.floor(end * factor + 0.5 + side * (nudge + 2**-20)) for end, side in zip(ends, (-1, 1), strict=True)
