@@ -15,7 +15,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 ROUNDS = 5
 ROUND_SECONDS = 0.04
-SETTLING_SECONDS = 0.03  # for the threads of the one who ran before to stop spinning
+SETTLING_SECONDS = 0.005
 
 
 def argument_parser(description):
@@ -87,12 +87,22 @@ def interleaved_seconds(functions, threads, round_seconds=ROUND_SECONDS):
     medians = {name: [] for name in functions}
     for _ in range(ROUNDS):
         for name, function in functions.items():
-            time.sleep(SETTLING_SECONDS if threads > 1 else 0)
+            if threads > 1:
+                wait_until_idle()
             times, deadline = [], time.perf_counter() + round_seconds
             while len(times) < 2 or time.perf_counter() < deadline:
                 times.append(seconds_of(function))
             medians[name].append(statistics.median(times[1:]))  # the first run fills the caches
     return {name: statistics.median(each) for name, each in medians.items()}
+
+
+def wait_until_idle():
+    """A runtime's threads spin after its last run, and would take a core from the next runtime."""
+    for _ in range(200):
+        before = time.process_time()
+        time.sleep(SETTLING_SECONDS)
+        if time.process_time() - before < SETTLING_SECONDS / 10:
+            return
 
 
 def seconds_of(function, *arguments):

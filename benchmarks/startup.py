@@ -65,7 +65,7 @@ def second_interpreter(path, threads, ours):
 def processor_time_of_a_frame(runner):
     for _ in range(3):
         runner.invoke()
-    time.sleep(harness.SETTLING_SECONDS)
+    harness.wait_until_idle()
     start = time.process_time()
     for _ in range(FRAMES):
         runner.invoke()
