@@ -27,7 +27,7 @@ _STARTS_PER_CHUNK = 30
 _BARRIER_CYCLES = 2000  # including the cache lines that then move between cores, if those share a cache
 _START_CYCLES = 10_000
 _AMPLE_CYCLES = 2_000_000
-_LEAST_GAIN = 1.2
+_LEAST_GAIN = 1.1
 _THREAD_COUNTS = (2, 3, 4, 6, 8, 16)
 
 
