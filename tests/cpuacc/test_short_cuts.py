@@ -54,7 +54,7 @@ def test_pools_that_skip_their_padding(size, stride, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "int32", "int64"])
-@pytest.mark.parametrize(("length", "k"), [(1, 1), (7, 7), (64, 5), (333, 20), (333, 200)])
+@pytest.mark.parametrize(("length", "k"), [(1, 1), (7, 7), (64, 5), (70, 41), (333, 20), (333, 200)])
 def test_top_k_keeps_the_order_of_equals(length, k, dtype):
     net = Layers((3, length), dtype)
     ends = (-np.inf, np.inf) if dtype == "float32" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
