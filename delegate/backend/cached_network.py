@@ -53,7 +53,7 @@ class Index(NamedTuple):
         return list(filter(None, self.libraries))
 
 
-def load_cached_network(path: str, cpu: CpuTarget | None) -> None:
+def load_cached_network(path: str) -> None:
     """Make the file's entries and blobs available to the caches. An unusable file only costs time, so just warn."""
     _targets_by_path[path] = []
     try:
@@ -64,8 +64,12 @@ def load_cached_network(path: str, cpu: CpuTarget | None) -> None:
     _targets_by_path[path] = index.targets
     in_cached_networks.update(index.blobs)
     DiskCache.preload(index.entries)
-    if cpu and index.targets and not best_target(path, cpu):
-        targets = "; ".join(target.description for target in index.targets)
+
+
+def warn_if_for_another_cpu(path: str, cpu: CpuTarget | None) -> None:
+    """Warn if a loaded cached network has code, but none that `cpu` can run."""
+    if cpu and _targets_by_path[path] and not best_target(path, cpu):
+        targets = "; ".join(target.description for target in _targets_by_path[path])
         cause = f"it was compiled for another CPU ({targets}), and this one is {cpu.description}"
         warnings.warn(f"the cached network {path} is not used: {cause}", stacklevel=4)
 

@@ -27,6 +27,11 @@ def open_backends(options: Options) -> OpenBackends:
     if not options.backends:
         raise OptionError("the list of backends is empty")
     start_logging(options)
+    cached_network = None if options.save_cached_network else options.cached_network_filepath
+    if cached_network:
+        from ..backend.cached_network import load_cached_network, warn_if_for_another_cpu
+
+        load_cached_network(cached_network)  # first, since creating a backend may read the cache
     backends, problems = {}, []
     for name in {name.lower(): name for name in options.backends}.values():
         try:
@@ -39,10 +44,8 @@ def open_backends(options: Options) -> OpenBackends:
         raise BackendUnavailableError("; ".join(problems))
     for problem in problems:
         warnings.warn(problem, BackendWarning, stacklevel=3)
-    if options.cached_network_filepath and not options.save_cached_network:
-        from ..backend.cached_network import load_cached_network
-
-        load_cached_network(options.cached_network_filepath, cpu_target_of(opened))
+    if cached_network:
+        warn_if_for_another_cpu(cached_network, cpu_target_of(opened))
     return opened
 
 

@@ -101,7 +101,8 @@ def test_blockwise_weights_stay_packed(bits):
     network = compare_with_reference(blockwise(1, bits), SUMS)
     assert labels(network)[-1] == "blockwise product"  # with its epilogue
     weights, scales, weight_sums = 256 * 512 * bits // 8, 256 * 16 * 2, 256 * 4
-    assert device_bytes(network, "constants") == weights + scales + weight_sums
+    signs = 128  # the two factors with which one pass finds a row's range, aligned
+    assert device_bytes(network, "constants") == weights + scales + weight_sums + signs
 
 
 def test_prefill_and_decode_share_their_weights_until_both_are_gone(monkeypatch):

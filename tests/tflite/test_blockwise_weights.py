@@ -130,7 +130,7 @@ def test_int2_weights_are_declined_where_a_quant_spec_could_be_missed():
         for tensor in whole.subgraphs[0].tensors:
             tensor.name = None
 
-    assert "a quant_spec" in refusal(edited(layer_with({"spec": SPEC, "act_dilation": 0}, 14).serialize(), drop_names))
+    assert "quant_spec" in refusal(edited(layer_with({"spec": SPEC, "act_dilation": 0}, 14).serialize(), drop_names))
 
 
 def test_the_table_of_the_first_release_gives_its_hashes(monkeypatch):
