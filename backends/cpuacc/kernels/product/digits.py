@@ -32,7 +32,7 @@ from ..guard import most_reach
 from ..loop_nest import Work
 from ..reduce import fold
 from .factored_sums import FactoredWriter, Table
-from .factoring import FEWEST_WEIGHTS, UNDOMINATED, WEIGHTS_AT_ONCE, as_matrix, banks_of, fewest_inputs_for
+from .factoring import FEWEST_WEIGHTS, UNDOMINATED, WEIGHTS_AT_ONCE, as_matrix, fewest_inputs_for
 from .layout import InDigits, Product
 from .rows import Rows, copy_row, row_length, write_rows
 from .sums import Operands, Sums
@@ -55,7 +55,7 @@ class DigitRows(Rows):
 def in_digits(product: Product, target: Target) -> tuple[DigitRows, InDigits] | None:
     """The two steps that replace a product, if the target and the weights allow it."""
     with np.errstate(all="ignore"):
-        found = _as_integers(as_matrix(product)) if target.has_vnni and math.prod(banks_of(product)) == 1 else None
+        found = _as_integers(as_matrix(product)) if target.has_vnni and math.prod(product.banks) == 1 else None
     if found is None:
         return None
     (integers, scales), lead = found, product.output.shape[:-1]

@@ -123,17 +123,8 @@ def factored(product: Product) -> tuple[ScaledRows, Factored] | None:
 def as_matrix(product: Product) -> Array:
     """The weights, as [columns, depth]. The columns of several banks follow each other."""
     weights, lead = product.weights, product.output.rank - 1
-    once = weights.restride((*banks_of(product), *weights.shape[lead:]), weights.strides)
+    once = weights.restride((*product.banks, *weights.shape[lead:]), weights.strides)
     return once.move_axis(-1, lead).array().reshape(-1, math.prod(weights.shape[lead:-1]))
-
-
-def banks_of(product: Product) -> list[int]:
-    """The leading extents, with 1 where the weights stay the same."""
-    lead = product.output.rank - 1
-    return [
-        extent if stride else 1
-        for extent, stride in zip(product.weights.shape[:lead], product.weights.strides, strict=False)
-    ]
 
 
 def in_thirds(product: Product, rows: View, weights: Array, third: int, tables: tuple[Array, Array]) -> Factored:
@@ -143,7 +134,7 @@ def in_thirds(product: Product, rows: View, weights: Array, third: int, tables: 
         group = product.dot.group
         return view.slice(-1, 0, 3 * third).split_axis(-1, 3, third // group, group).move_axis(-3, -2)
 
-    banks = banks_of(product)
+    banks = product.banks
     columns = by_step(View.constant(weights.reshape(*banks, -1, weights.shape[1]))).move_axis(len(banks), -1)
     return recast(
         product,

@@ -64,6 +64,12 @@ class Product(Contraction):
     """float32 [blocks, channels]. If set, the sums over equal parts of the one axis of taps are scaled by these."""
 
     @property
+    def banks(self) -> tuple[int, ...]:
+        """The output's leading extents, with 1 where the weights stay the same."""
+        axes = zip(self.output.shape[:-1], self.weights.strides, strict=False)
+        return tuple(extent if stride else 1 for extent, stride in axes)
+
+    @property
     def is_summed_in_parts(self) -> bool:
         """Whether each tap has sums of its own, which are then added up."""
         return self.scales is not None or self.dot.most_products is not None
@@ -107,7 +113,7 @@ class Layout:
         x, weights, (*leading, channels) = product.input, product.weights, product.output.shape
         self.lead, self.run = len(leading), int(x.shape[-1])
         self.taps = list(zip(x.shape[self.lead : -1], x.strides[self.lead : -1], strict=True))
-        self.banks = tuple(extent if stride else 1 for extent, stride in zip(leading, weights.strides, strict=False))
+        self.banks = product.banks
         self.weights = weights.restride((*self.banks, *weights.shape[self.lead :]), weights.strides)
         self.has_open_weights = not weights.is_constant and is_open(channels, *self.banks)
         """If the weights' shape is open, all blocks and banks share the same tables."""
